@@ -1,0 +1,30 @@
+//! What every Weir controller builds on. `docs/architecture.md` shows how the parts fit.
+
+#![warn(missing_docs)]
+
+pub mod admission;
+pub mod apply;
+pub mod certificates;
+mod cluster;
+pub mod conditions;
+pub mod crd;
+pub mod destination;
+pub mod diff;
+pub mod events;
+mod failure;
+mod leader;
+mod metrics;
+pub mod names;
+mod object;
+pub mod owner;
+pub mod process;
+pub mod reconcile;
+pub mod selector;
+pub mod watch;
+pub mod work;
+
+pub use cluster::{ApiError, Cluster};
+pub use failure::Failure;
+pub use object::{Key, Kind, Object};
+pub use process::Process;
+pub use work::Pass;

@@ -1,0 +1,127 @@
+//! Creates, updates and prunes children, and never writes without a reason.
+
+mod takeover;
+
+use std::sync::Arc;
+
+use md5::{Digest, Md5};
+use serde_json::{Value, json};
+
+use crate::{Cluster, Failure, Key, Object, Pass, diff, owner, watch::Mirror};
+
+/// A digest of what we last applied. A removal changes it, though the child still holds all that is wanted.
+const INTENT: &str = "weir.dev/intent";
+
+/// The children of one kind. The mirror's scope must cover what [`Self::apply`] writes.
+#[derive(Clone)]
+pub struct Children {
+    cluster: Cluster,
+    mirror: Mirror,
+    predecessors: &'static [&'static str],
+}
+
+/// A child, and what was done to it.
+#[derive(Debug)]
+pub struct Applied {
+    /// The child as it is now.
+    pub object: Arc<Object>,
+    /// What this pass did.
+    pub write: Write,
+}
+
+/// What [`Children::apply`] did.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Write {
+    /// Nothing that a user would notice.
+    None,
+    /// There was no such child.
+    Created,
+    /// These paths changed.
+    Updated(Vec<String>),
+}
+
+impl Children {
+    /// `predecessors` are the field managers of the controller that this one replaces.
+    pub fn new(cluster: &Cluster, mirror: Mirror, predecessors: &'static [&'static str]) -> Self {
+        Self { cluster: cluster.clone(), mirror, predecessors }
+    }
+
+    /// The child of this name, as far as the cache knows.
+    pub fn cached(&self, pass: &Pass, parent: &Object, name: &str) -> Option<Arc<Object>> {
+        self.mirror.get(pass, &Key::new(&parent.key.namespace, name)).filter(|child| owner::controls(parent, child))
+    }
+
+    /// The child of this name. If the name belongs to somebody else, the reason is `NameConflict`.
+    pub async fn live(&self, pass: &Pass, parent: &Object, name: &str) -> Result<Option<Arc<Object>>, Failure> {
+        let (kind, key) = (self.mirror.kind(), Key::new(&parent.key.namespace, name));
+        let found = match self.mirror.get(pass, &key) {
+            Some(cached) => Some(cached),
+            // A stranger has none of our labels, so only the server can say that the name is free.
+            None => self.cluster.get(kind, &key).await?.map(Arc::new),
+        };
+        match found {
+            Some(other) if !owner::controls(parent, &other) => Err(Failure::retry(
+                "NameConflict",
+                format!("{} {name} exists and belongs to something else: remove it, or rename this object", kind.name),
+            )),
+            found => Ok(found),
+        }
+    }
+
+    /// Makes the child hold `wanted`, and drop what we wanted before. `live` comes from [`Self::live`].
+    ///
+    /// `wanted` has its name, namespace and owner, but needs no `apiVersion` or `kind`.
+    pub async fn apply(&self, live: Option<Arc<Object>>, mut wanted: Value) -> Result<Applied, Failure> {
+        wanted["metadata"]["annotations"][INTENT] = json!(format!("{:x}", Md5::digest(wanted.to_string())));
+        let Some(live) = live else {
+            return Ok(Applied { object: self.write(wanted).await?, write: Write::Created });
+        };
+        let before = live.to_value()?;
+        let drift = diff::drift(&wanted, &before);
+        if drift.is_empty() || live.deleting {
+            return Ok(Applied { object: live, write: Write::None });
+        }
+        tracing::debug!(child = %live.key, ?drift, "applying");
+        let live = self.take_over(live).await?;
+        wanted["metadata"]["resourceVersion"] = json!(live.resource_version);
+        // Without the UID, applying to a child that is gone by now would bring it back.
+        wanted["metadata"]["uid"] = json!(live.uid);
+        let object = self.write(wanted).await?;
+        let mut paths = diff::changes(&before, &object.to_value()?);
+        paths.retain(|path| !path.ends_with(INTENT));
+        Ok(Applied { object, write: if paths.is_empty() { Write::None } else { Write::Updated(paths) } })
+    }
+
+    /// Deletes the children of `parent` that are not named in `keep`, and returns their names.
+    pub async fn prune(&self, pass: &Pass, parent: &Object, keep: &[&str]) -> Result<Vec<String>, Failure> {
+        let mut pruned = Vec::new();
+        for child in self.mirror.find(pass, &parent.uid) {
+            let ours = child.key.namespace == parent.key.namespace && owner::controls(parent, &child);
+            if ours && !child.deleting && !keep.contains(&child.key.name.as_str()) {
+                self.cluster.delete(self.mirror.kind(), &child).await?;
+                pruned.push(child.key.name.clone());
+            }
+        }
+        Ok(pruned)
+    }
+
+    async fn write(&self, mut wanted: Value) -> Result<Arc<Object>, Failure> {
+        let kind = self.mirror.kind();
+        wanted["apiVersion"] = json!(kind.api_version);
+        wanted["kind"] = json!(kind.name);
+        let text = |field: &str| wanted["metadata"][field].as_str().unwrap_or_default();
+        let written = self.cluster.apply(kind, &Key::new(text("namespace"), text("name")), &wanted).await?;
+        Ok(self.mirror.remember(written))
+    }
+
+    async fn take_over(&self, live: Arc<Object>) -> Result<Arc<Object>, Failure> {
+        if !live.managers.iter().any(|manager| self.predecessors.contains(&manager.as_str())) {
+            return Ok(live);
+        }
+        let kind = self.mirror.kind();
+        let whole: Value = self.cluster.get_as(kind, &live.key).await?.unwrap_or_default();
+        let entries = whole["metadata"]["managedFields"].as_array().map(Vec::as_slice).unwrap_or_default();
+        let folded = takeover::fold(entries, self.predecessors, &kind.api_version);
+        Ok(self.mirror.remember(self.cluster.set(kind, &live, &[("/metadata/managedFields", json!(folded))]).await?))
+    }
+}

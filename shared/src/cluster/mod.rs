@@ -1,0 +1,246 @@
+//! The one way to the API server: every request is timed out and counted, and every write is guarded.
+
+mod discovery;
+mod error;
+
+use std::{fmt::Display, sync::Arc, time::Duration};
+
+use futures::{Stream, StreamExt};
+use kube::{
+    api::{
+        DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, WatchEvent, WatchParams,
+    },
+    core::{ListMeta, Request},
+};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use serde_json::{Value, json};
+
+pub use self::error::ApiError;
+use crate::{Key, Kind, Object, leader::Leadership, metrics, watch::Scope};
+
+pub(crate) const FIELD_MANAGER: &str = "weir";
+
+/// Longer than a webhook's usual 10 s, so that the server's own explanation arrives first.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// A client whose writes fail, unsent, unless this replica leads.
+#[derive(Clone)]
+pub struct Cluster {
+    client: kube::Client,
+    guard: Option<Leadership>,
+    discovery: Arc<discovery::Discovery>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Page {
+    pub(crate) metadata: ListMeta,
+    pub(crate) items: Vec<Object>,
+}
+
+impl Cluster {
+    pub(crate) fn new(client: kube::Client, leadership: Leadership) -> Self {
+        Self { client, guard: Some(leadership), discovery: Arc::default() }
+    }
+
+    /// For the Lease itself, and for Events, which every replica writes.
+    pub(crate) fn unguarded(&self) -> Self {
+        Self { guard: None, ..self.clone() }
+    }
+
+    /// Reads an object from the server, past every cache.
+    pub async fn get(&self, kind: &Kind, key: &Key) -> Result<Option<Object>, ApiError> {
+        self.get_as(kind, key).await
+    }
+
+    pub(crate) async fn get_as<T: DeserializeOwned>(&self, kind: &Kind, key: &Key) -> Result<Option<T>, ApiError> {
+        let request = collection(kind, &key.namespace)?.get(segment(&key.name)?, &GetParams::default());
+        match self.send("get", &kind.plural, request).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub(crate) async fn page(
+        &self,
+        kind: &Kind,
+        scope: &Scope,
+        limit: u32,
+        continue_token: Option<String>,
+    ) -> Result<Page, ApiError> {
+        let params = ListParams {
+            label_selector: scope.labels.clone(),
+            field_selector: scope.field_selector(),
+            limit: Some(limit),
+            continue_token,
+            ..ListParams::default()
+        };
+        self.send("list", &kind.plural, collection(kind, &scope.namespace)?.list(&params)).await
+    }
+
+    pub(crate) async fn watch(
+        &self,
+        kind: &Kind,
+        scope: &Scope,
+        version: &str,
+        seconds: u32,
+    ) -> Result<impl Stream<Item = Result<WatchEvent<Object>, ApiError>> + use<>, ApiError> {
+        let params = WatchParams {
+            label_selector: scope.labels.clone(),
+            field_selector: scope.field_selector(),
+            timeout: Some(seconds),
+            ..WatchParams::default()
+        };
+        let request = collection(kind, &scope.namespace)?.watch(&params, version).map_err(ApiError::no_answer)?;
+        let events = measured("watch", &kind.plural, self.client.request_events(request)).await?;
+        Ok(events.map(|event| event.map_err(ApiError::from)))
+    }
+
+    /// Creates an object, and fails with a conflict if the name is taken.
+    pub async fn create(&self, kind: &Kind, namespace: &str, object: &Value) -> Result<Object, ApiError> {
+        let request = collection(kind, namespace)?.create(&post_params(), object.to_string().into_bytes());
+        self.write("create", kind, request).await
+    }
+
+    /// Posts to a subresource such as a ServiceAccount's `token`.
+    pub async fn create_in(&self, kind: &Kind, key: &Key, subresource: &str, body: &Value) -> Result<Object, ApiError> {
+        let (name, body) = (segment(&key.name)?, body.to_string().into_bytes());
+        let request = collection(kind, &key.namespace)?.create_subresource(subresource, name, &post_params(), body);
+        self.write("create", kind, request).await
+    }
+
+    pub(crate) async fn apply(&self, kind: &Kind, key: &Key, object: &Value) -> Result<Object, ApiError> {
+        let params = PatchParams::apply(FIELD_MANAGER).force().validation_strict();
+        let request = collection(kind, &key.namespace)?.patch(segment(&key.name)?, &params, &Patch::Apply(object));
+        self.write("apply", kind, request).await
+    }
+
+    /// Sends a JSON patch, which fails with a conflict unless the object is still exactly `read`.
+    pub async fn patch(&self, kind: &Kind, read: &Object, patch: json_patch::Patch) -> Result<Object, ApiError> {
+        self.patch_at(kind, read, None, patch).await
+    }
+
+    /// Replaces the values at these JSON pointers, under the same condition as [`Self::patch`].
+    pub async fn set(&self, kind: &Kind, read: &Object, values: &[(&str, Value)]) -> Result<Object, ApiError> {
+        self.patch_at(kind, read, None, additions(values)?).await
+    }
+
+    pub(crate) async fn set_status(&self, kind: &Kind, read: &Object, status: Value) -> Result<Object, ApiError> {
+        self.patch_at(kind, read, Some("status"), additions(&[("/status", status)])?).await
+    }
+
+    async fn patch_at(
+        &self,
+        kind: &Kind,
+        read: &Object,
+        subresource: Option<&str>,
+        mut patch: json_patch::Patch,
+    ) -> Result<Object, ApiError> {
+        patch.0.extend(additions(&[("/metadata/resourceVersion", json!(read.resource_version))])?.0);
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        let (collection, name) = (collection(kind, &read.key.namespace)?, segment(&read.key.name)?);
+        let request = match subresource {
+            Some(subresource) => collection.patch_subresource(subresource, name, &params, &Patch::<()>::Json(patch)),
+            None => collection.patch(name, &params, &Patch::<()>::Json(patch)),
+        };
+        self.write("patch", kind, request).await
+    }
+
+    /// Deletes `read`, but no later object of the same name. One that is already gone is no error.
+    pub async fn delete(&self, kind: &Kind, read: &Object) -> Result<(), ApiError> {
+        let same_object = Preconditions { uid: Some(read.uid.clone()), resource_version: None };
+        let params = DeleteParams::background().preconditions(same_object);
+        let request = collection(kind, &read.key.namespace)?.delete(segment(&read.key.name)?, &params);
+        match self.write::<IgnoredAny>("delete", kind, request).await {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn write<T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        kind: &Kind,
+        request: Result<http::Request<Vec<u8>>, impl Display>,
+    ) -> Result<T, ApiError> {
+        if self.guard.as_ref().is_some_and(|leadership| !leadership.is_held()) {
+            return Err(ApiError::not_leader());
+        }
+        self.send(verb, &kind.plural, request).await
+    }
+
+    async fn send<T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        resource: &str,
+        request: Result<http::Request<Vec<u8>>, impl Display>,
+    ) -> Result<T, ApiError> {
+        let request = request.map_err(ApiError::no_answer)?;
+        // `Client::request` would log a body that it cannot parse, and that may be a Secret.
+        let text = measured(verb, resource, self.client.request_text(request)).await?;
+        serde_json::from_str(&text).map_err(ApiError::no_answer)
+    }
+}
+
+async fn measured<T>(verb: &str, resource: &str, call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    let timer = metrics::API_DURATION.with_label_values(&[verb]).start_timer();
+    let result = match tokio::time::timeout(REQUEST_TIMEOUT, Box::pin(call)).await {
+        Ok(result) => result.map_err(ApiError::from),
+        Err(elapsed) => Err(ApiError::no_answer(elapsed)),
+    };
+    timer.observe_duration();
+    let code = match &result {
+        Ok(_) => "2xx".to_owned(),
+        Err(error) => error.code().map_or_else(|| "none".to_owned(), |code| code.to_string()),
+    };
+    metrics::API_REQUESTS.with_label_values(&[verb, resource, &code]).inc();
+    result
+}
+
+fn post_params() -> PostParams {
+    PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() }
+}
+
+fn additions(values: &[(&str, Value)]) -> Result<json_patch::Patch, ApiError> {
+    let operations = values.iter().map(|(path, value)| json!({"op": "add", "path": path, "value": value}));
+    serde_json::from_value(operations.collect()).map_err(ApiError::no_answer)
+}
+
+fn root(api_version: &str) -> String {
+    if api_version.contains('/') { format!("/apis/{api_version}") } else { format!("/api/{api_version}") }
+}
+
+fn collection(kind: &Kind, namespace: &str) -> Result<Request, ApiError> {
+    let root = root(&kind.api_version);
+    Ok(Request::new(match namespace {
+        "" => format!("{root}/{}", kind.plural),
+        namespace => format!("{root}/namespaces/{}/{}", segment(namespace)?, kind.plural),
+    }))
+}
+
+/// Users choose the names that we look up, so a name must not be able to leave its place in the path.
+fn segment(name: &str) -> Result<&str, ApiError> {
+    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte));
+    if plain && !matches!(name, "" | "." | "..") {
+        Ok(name)
+    } else {
+        Err(ApiError::refused(400, format!("{name:?} is not a valid name")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_change_the_path() {
+        for name in ["", ".", "..", "../secrets/a", "a/status", "a?watch=1", "a%2Fb", "a#b", "a b"] {
+            assert!(segment(name).is_err(), "{name:?}");
+        }
+        for name in ["a", "a.b-c", "system:a"] {
+            assert_eq!(segment(name).unwrap(), name);
+        }
+    }
+}

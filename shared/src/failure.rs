@@ -1,0 +1,55 @@
+//! Why a pass fell short, and what happens next.
+
+use std::fmt::Display;
+
+use crate::ApiError;
+
+/// A cause that a user can read, with the decision whether to try again.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{reason}: {message}")]
+pub struct Failure {
+    /// One of a small, fixed set: it is a condition's reason and a metric label.
+    pub reason: &'static str,
+    /// What is wrong and what to do. It may quote a user's spec, so it goes on the object and not to the log.
+    pub message: String,
+    pub(crate) next: Next,
+}
+
+/// Ordered so that, of several failures in one pass, the greatest decides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Next {
+    /// Only a change to something that the pass read can help, and that wakes it.
+    Stall,
+    Retry,
+    /// The pass worked from an outdated object, so what it found is not worth reporting.
+    Redo,
+}
+
+impl Failure {
+    /// Lasts until the object, or something that the pass read, changes.
+    pub fn stalled(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), next: Next::Stall }
+    }
+
+    /// Is tried again with backoff, because no watch will tell when it has passed.
+    pub fn retry(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), next: Next::Retry }
+    }
+
+    /// A field that the user has to correct.
+    pub fn invalid(path: &str, problem: impl Display) -> Self {
+        Self::stalled("InvalidSpec", format!("{path}: {problem}"))
+    }
+
+    /// The same failure under the reason that a condition documents.
+    pub fn with_reason(self, reason: &'static str) -> Self {
+        Self { reason, ..self }
+    }
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        let next = if error.is_conflict() || error.is_not_leader() { Next::Redo } else { Next::Retry };
+        Self { reason: "InternalError", message: error.to_string(), next }
+    }
+}

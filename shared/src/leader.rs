@@ -1,0 +1,171 @@
+//! Leader election on a Lease.
+//!
+//! Every write to the Lease carries the version that was read, and every deadline runs on this process's
+//! monotonic clock, so neither a late candidate nor a wrong wall clock can make two leaders.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::{api::coordination::v1::LeaseSpec, apimachinery::pkg::apis::meta::v1::MicroTime};
+use serde_json::json;
+use tokio::{sync::watch, time::Instant};
+use tokio_util::sync::CancellationToken;
+
+use crate::{ApiError, Cluster, Key, Kind, Object, metrics};
+
+const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease", "leases");
+/// How often a candidate looks, and so the longest that a released Lease stays free.
+const POLL: Duration = Duration::from_secs(1);
+
+/// Until when this replica may start a write.
+#[derive(Clone, Default)]
+pub(crate) struct Leadership(Arc<watch::Sender<Option<Instant>>>);
+
+impl Leadership {
+    /// Asks the clock, not a flag, so it is already false when a frozen process resumes.
+    pub(crate) fn is_held(&self) -> bool {
+        self.0.borrow().is_some_and(|until| Instant::now() < until)
+    }
+
+    pub(crate) async fn held(&self) {
+        _ = self.0.subscribe().wait_for(|until| until.is_some_and(|until| Instant::now() < until)).await;
+    }
+}
+
+pub(crate) struct Election {
+    cluster: Cluster,
+    key: Key,
+    identity: String,
+    duration: Duration,
+    leadership: Leadership,
+    /// The Lease as last seen, and since when it has been so.
+    seen: Option<(Object, Instant)>,
+}
+
+impl Election {
+    pub(crate) fn new(
+        cluster: &Cluster,
+        key: Key,
+        identity: String,
+        duration: Duration,
+        leadership: Leadership,
+    ) -> Self {
+        Self { cluster: cluster.unguarded(), key, identity, duration, leadership, seen: None }
+    }
+
+    /// Campaigns and renews until `stop`, then hands the Lease back.
+    pub(crate) async fn run(mut self, stop: CancellationToken) {
+        stop.run_until_cancelled(self.campaign()).await;
+        self.leadership.0.send_replace(None);
+        metrics::LEADER.set(0);
+        match tokio::time::timeout(2 * POLL, self.release()).await {
+            Ok(Ok(())) => {}
+            _ => tracing::warn!("cannot release the Lease: the next leader waits for it to expire"),
+        }
+    }
+
+    async fn campaign(&mut self) {
+        let (mut leading, mut failing) = (false, false);
+        loop {
+            // A third of the Lease, so that one lost request leaves time for another.
+            let attempt = tokio::time::timeout(self.duration / 3, self.attempt()).await;
+            let error = attempt.unwrap_or_else(|elapsed| Err(ApiError::no_answer(elapsed))).err();
+            let error = error.filter(|error| !error.is_conflict());
+            if let (Some(error), false) = (&error, failing) {
+                tracing::warn!(lease = %self.key, %error, "cannot reach the Lease; retrying");
+            }
+            failing = error.is_some();
+            if leading != self.leadership.is_held() {
+                leading = !leading;
+                tracing::info!(lease = %self.key, "{}", if leading { "leading" } else { "no longer leading" });
+            }
+            metrics::LEADER.set(leading.into());
+            tokio::time::sleep(if leading && !failing { self.duration / 5 } else { POLL }).await;
+        }
+    }
+
+    async fn attempt(&mut self) -> Result<(), ApiError> {
+        let started = Instant::now();
+        let live = self.cluster.get(&LEASE, &self.key).await?;
+        if let Some(live) = &live
+            && self.seen.as_ref().is_none_or(|(seen, _)| seen.resource_version != live.resource_version)
+        {
+            self.seen = Some((live.clone(), Instant::now()));
+        }
+        // A Lease that was deleted still counts as last seen: its holder may not have noticed yet.
+        let (current, unchanged_for) = match &self.seen {
+            Some((seen, since)) => (seen.parse("spec").unwrap_or_default(), since.elapsed()),
+            None => (LeaseSpec::default(), Duration::ZERO),
+        };
+        let Some(spec) = claim(current, unchanged_for, &self.identity, self.duration) else {
+            self.leadership.0.send_replace(None);
+            return Ok(());
+        };
+        let written = match &live {
+            Some(live) => self.cluster.set(&LEASE, live, &[("/spec", json!(spec))]).await?,
+            None => {
+                let lease = json!({"metadata": {"name": self.key.name}, "spec": spec});
+                self.cluster.create(&LEASE, &self.key.namespace, &lease).await?
+            }
+        };
+        self.seen = Some((written, Instant::now()));
+        // The last third is left for writes that are under way to land before anyone else may lead.
+        self.leadership.0.send_replace(Some(started + self.duration * 2 / 3));
+        Ok(())
+    }
+
+    async fn release(&self) -> Result<(), ApiError> {
+        let Some(live) = self.cluster.get(&LEASE, &self.key).await? else { return Ok(()) };
+        if live.parse::<LeaseSpec>("spec").is_ok_and(|spec| spec.holder_identity.as_ref() == Some(&self.identity)) {
+            self.cluster.set(&LEASE, &live, &[("/spec/holderIdentity", json!(""))]).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The Lease to write, unless somebody else holds it.
+fn claim(current: LeaseSpec, unchanged_for: Duration, identity: &str, duration: Duration) -> Option<LeaseSpec> {
+    let now = Some(MicroTime(jiff::Timestamp::now()));
+    let holder = current.holder_identity.as_deref().unwrap_or_default();
+    let ours = holder == identity;
+    let promised = Duration::from_secs(current.lease_duration_seconds.unwrap_or(0).unsigned_abs().into());
+    (ours || holder.is_empty() || unchanged_for >= promised).then(|| LeaseSpec {
+        holder_identity: Some(identity.to_owned()),
+        lease_duration_seconds: duration.as_secs().try_into().ok(),
+        acquire_time: if ours { current.acquire_time.clone() } else { now.clone() },
+        renew_time: now,
+        lease_transitions: Some(current.lease_transitions.map_or(0, |count| count.saturating_add((!ours).into()))),
+        ..LeaseSpec::default()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lease_is_claimed_only_when_free_ours_or_unchanged_for_its_holders_duration() {
+        for (holder, unchanged_for, transitions) in
+            [("", 0, Some(4)), ("me", 0, Some(3)), ("other", 59, None), ("other", 60, Some(4))]
+        {
+            let current = LeaseSpec {
+                holder_identity: Some(holder.to_owned()),
+                lease_duration_seconds: Some(60),
+                lease_transitions: Some(3),
+                // Long expired by the wall clock, which must not matter.
+                renew_time: Some(MicroTime(jiff::Timestamp::UNIX_EPOCH)),
+                ..LeaseSpec::default()
+            };
+            let claimed = claim(current, Duration::from_secs(unchanged_for), "me", Duration::from_secs(15));
+            assert_eq!(claimed.and_then(|spec| spec.lease_transitions), transitions, "{holder:?} {unchanged_for}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn leadership_ends_by_the_clock_alone() {
+        let leadership = Leadership::default();
+        leadership.0.send_replace(Some(Instant::now() + Duration::from_secs(10)));
+        assert!(leadership.is_held());
+        tokio::time::advance(Duration::from_secs(10)).await;
+        assert!(!leadership.is_held());
+    }
+}

@@ -1,0 +1,227 @@
+//! One compact form for objects of every kind.
+
+use std::{borrow::Cow, collections::BTreeMap, fmt};
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error as _};
+use serde_json::{Value, json, value::RawValue};
+
+use crate::Failure;
+
+/// A kind of object, and where the API server keeps it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Kind {
+    /// Group and version, such as `apps/v1`.
+    pub api_version: Cow<'static, str>,
+    /// Such as `Deployment`.
+    pub name: Cow<'static, str>,
+    /// Such as `deployments`.
+    pub plural: Cow<'static, str>,
+}
+
+impl Kind {
+    /// Core `v1` ConfigMaps.
+    pub const CONFIG_MAP: Self = Self::new("v1", "ConfigMap", "configmaps");
+    /// Core `v1` Secrets.
+    pub const SECRET: Self = Self::new("v1", "Secret", "secrets");
+    /// Core `v1` Services.
+    pub const SERVICE: Self = Self::new("v1", "Service", "services");
+
+    /// A kind that is known in advance. [`crate::Cluster::discover`] finds those that users name.
+    pub const fn new(api_version: &'static str, name: &'static str, plural: &'static str) -> Self {
+        Self { api_version: Cow::Borrowed(api_version), name: Cow::Borrowed(name), plural: Cow::Borrowed(plural) }
+    }
+
+    /// The API group, empty for the core group.
+    pub fn group(&self) -> &str {
+        crate::names::group(&self.api_version)
+    }
+}
+
+/// Names an object within its kind.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Key {
+    /// Empty for a cluster-scoped object.
+    pub namespace: String,
+    /// The object's name.
+    pub name: String,
+}
+
+impl Key {
+    /// The key of `name` in `namespace`.
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => write!(f, "{}", self.name),
+            namespace => write!(f, "{namespace}/{}", self.name),
+        }
+    }
+}
+
+/// An object as the API server sent it: parsed metadata, and every other field as JSON text.
+///
+/// Text is several times smaller than a parsed tree, keeps fields that we do not know, and cannot fail
+/// to parse, so one malformed or deeply nested object never breaks the list or watch that carries it.
+#[derive(Clone)]
+pub struct Object {
+    /// Namespace and name.
+    pub key: Key,
+    /// `metadata.uid`.
+    pub uid: String,
+    /// `metadata.resourceVersion`.
+    pub resource_version: String,
+    /// `metadata.generation`, or 0 for kinds without one.
+    pub generation: i64,
+    /// `metadata.creationTimestamp`.
+    pub created: Option<Timestamp>,
+    /// Whether `metadata.deletionTimestamp` is set.
+    pub deleting: bool,
+    /// `metadata.labels`.
+    pub labels: BTreeMap<String, String>,
+    /// `metadata.annotations`, without kubectl's copy of the whole object.
+    pub annotations: BTreeMap<String, String>,
+    /// `metadata.ownerReferences`.
+    pub owners: Vec<OwnerReference>,
+    /// `metadata.finalizers`.
+    pub finalizers: Vec<String>,
+    /// The field managers that wrote to the object itself, not to a subresource.
+    pub(crate) managers: Vec<String>,
+    fields: Vec<(String, Box<RawValue>)>,
+}
+
+impl Object {
+    /// Parses a top-level field such as `spec`. An absent one reads as `{}`.
+    ///
+    /// The failure has the reason `InvalidSpec` and names the path that does not fit.
+    pub fn parse<T: DeserializeOwned>(&self, field: &str) -> Result<T, Failure> {
+        let mut json = serde_json::Deserializer::from_str(self.text(field).unwrap_or("{}"));
+        serde_path_to_error::deserialize(&mut json).map_err(|error| {
+            let path = error.path().to_string();
+            let path = if path == "." { field.to_owned() } else { format!("{field}.{path}") };
+            Failure::invalid(&path, error.inner())
+        })
+    }
+
+    /// The JSON text of a top-level field. The API server sorts keys, so equal values have equal text.
+    pub fn text(&self, field: &str) -> Option<&str> {
+        self.fields.iter().find(|(name, _)| name == field).map(|(_, value)| value.get())
+    }
+
+    /// Everything that a writer can set, as a tree to compare with.
+    pub(crate) fn to_value(&self) -> Result<Value, Failure> {
+        let mut value = json!({"metadata": {
+            "name": self.key.name,
+            "namespace": self.key.namespace,
+            "labels": self.labels,
+            "annotations": self.annotations,
+            "ownerReferences": self.owners,
+            "finalizers": self.finalizers,
+        }});
+        for (name, _) in self.fields.iter().filter(|(name, _)| name != "status") {
+            value[name] = self.parse(name)?;
+        }
+        Ok(value)
+    }
+
+    /// Orders the versions of one kind. It is 0 where the server's versions are not numbers.
+    pub(crate) fn revision(&self) -> u64 {
+        self.resource_version.parse().unwrap_or(0)
+    }
+
+    pub(crate) fn same_apart_from_status(&self, other: &Self) -> bool {
+        self.uid == other.uid
+            && self.generation == other.generation
+            && self.deleting == other.deleting
+            && self.labels == other.labels
+            && self.annotations == other.annotations
+            && self.owners == other.owners
+            && self.finalizers == other.finalizers
+    }
+}
+
+/// Shows no content, because the object may be a Secret.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.key, self.resource_version)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    namespace: String,
+    name: String,
+    uid: String,
+    resource_version: String,
+    generation: i64,
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<Timestamp>,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    owner_references: Vec<OwnerReference>,
+    finalizers: Vec<String>,
+    managed_fields: Vec<Manager>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Manager {
+    manager: String,
+    subresource: String,
+}
+
+impl<'de> Deserialize<'de> for Object {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut fields = BTreeMap::<String, Box<RawValue>>::deserialize(deserializer)?;
+        let metadata = fields.remove("metadata").ok_or_else(|| D::Error::missing_field("metadata"))?;
+        let mut metadata: Metadata = serde_json::from_str(metadata.get()).map_err(D::Error::custom)?;
+        fields.retain(|name, _| name != "apiVersion" && name != "kind");
+        metadata.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        let managers = metadata.managed_fields.into_iter().filter(|entry| entry.subresource.is_empty());
+        Ok(Self {
+            key: Key::new(metadata.namespace, metadata.name),
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+            generation: metadata.generation,
+            created: metadata.creation_timestamp,
+            deleting: metadata.deletion_timestamp.is_some(),
+            labels: metadata.labels,
+            annotations: metadata.annotations,
+            owners: metadata.owner_references,
+            finalizers: metadata.finalizers,
+            managers: managers.map(|entry| entry.manager).collect(),
+            fields: fields.into_iter().collect(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_nested_past_the_parser_limit_loads_and_fails_alone() {
+        let deep = format!("{}{}", "[".repeat(5000), "]".repeat(5000));
+        let text = format!(
+            r#"{{"metadata":{{"name":"a","managedFields":[{{"fieldsV1":{deep}}}]}},"spec":{{"template":{deep}}}}}"#
+        );
+        let object: Object = serde_json::from_str(&text).unwrap();
+        assert_eq!(object.key.name, "a");
+        let message = object.parse::<Value>("spec").unwrap_err().message;
+        assert!(message.starts_with("spec.template") && message.contains("recursion limit"), "{message}");
+    }
+
+    #[test]
+    fn a_parse_failure_names_the_field() {
+        let object: Object = serde_json::from_str(r#"{"metadata":{},"spec":{"a":{"b":1}}}"#).unwrap();
+        let failure = object.parse::<BTreeMap<String, BTreeMap<String, String>>>("spec").unwrap_err();
+        assert_eq!(failure.reason, "InvalidSpec");
+        assert!(failure.message.starts_with("spec.a.b: invalid type"), "{}", failure.message);
+    }
+}

@@ -1,0 +1,169 @@
+//! What surrounds a controller: flags, logs, probes, leader election and graceful shutdown.
+//!
+//! `/metrics` serves the default registry of the `prometheus` crate, where a controller may add its own.
+
+mod flags;
+mod logs;
+mod probes;
+
+use std::{io::Write, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use clap::{CommandFactory, FromArgMatches};
+use serde_json::Value;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use self::{
+    flags::{Command, CommandLine, Common},
+    probes::Readiness,
+};
+use crate::{
+    Cluster, Key,
+    events::Events,
+    leader::{Election, Leadership},
+};
+
+/// Describes a controller to [`main`].
+pub struct Controller {
+    /// The name of the crate and its binary.
+    pub name: &'static str,
+    /// One line for `--help`.
+    pub about: &'static str,
+    /// Its CustomResourceDefinitions, from [`crate::crd::definition`].
+    pub crds: fn() -> Vec<Value>,
+    /// A data path gets a thread for each core. A control plane alone needs only one.
+    pub has_data_path: bool,
+}
+
+/// A handle to the running process.
+#[derive(Clone)]
+pub struct Process(Arc<Inner>);
+
+struct Inner {
+    cluster: Cluster,
+    events: Events,
+    namespace: String,
+    leadership: Leadership,
+    readiness: Readiness,
+    shutdown: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Process {
+    /// The API server.
+    pub fn cluster(&self) -> &Cluster {
+        &self.0.cluster
+    }
+
+    /// Publishes Events.
+    pub fn events(&self) -> &Events {
+        &self.0.events
+    }
+
+    /// The namespace that the controller is installed in.
+    pub fn namespace(&self) -> &str {
+        &self.0.namespace
+    }
+
+    /// `/readyz` fails, and names `part`, while any part is not ready.
+    pub fn set_ready(&self, part: &'static str, ready: bool) {
+        self.0.readiness.set(part, ready);
+    }
+
+    /// Cancelled on SIGTERM or SIGINT.
+    pub fn shutdown(&self) -> CancellationToken {
+        self.0.shutdown.child_token()
+    }
+
+    /// Starts a task that shutdown waits for, up to `--drain-seconds`.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.0.tasks.spawn(task);
+    }
+
+    pub(crate) fn spawn_until_shutdown(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.shutdown().run_until_cancelled_owned(task));
+    }
+
+    pub(crate) fn leadership(&self) -> &Leadership {
+        &self.0.leadership
+    }
+}
+
+/// The whole of a controller's `main`. `start` sets the work going, and the process is ready once it returns.
+pub fn main<Flags: clap::Args>(
+    controller: &Controller,
+    start: impl AsyncFnOnce(Process, Flags) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let matches = CommandLine::<Flags>::command().name(controller.name).about(controller.about).long_about(None);
+    let CommandLine { command, common, own } = CommandLine::<Flags>::from_arg_matches(&matches.get_matches())?;
+    if let Some(Command::Crds) = command {
+        return Ok(std::io::stdout().write_all(crate::crd::to_yaml(&(controller.crds)())?.as_bytes())?);
+    }
+    logs::init(controller.name, common.log_level, common.log_format);
+    let mut runtime = match controller.has_data_path {
+        true => tokio::runtime::Builder::new_multi_thread(),
+        false => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build()?;
+    let result = runtime.block_on(run(controller.name, common, async |process| start(process, own).await));
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+async fn run(
+    name: &'static str,
+    flags: Common,
+    start: impl AsyncFnOnce(Process) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let readiness = Readiness::default();
+    readiness.set("starting", false);
+    let address = flags.metrics_addr;
+    let listener =
+        tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    tokio::spawn(axum::serve(listener, probes::routes(readiness.clone())).into_future());
+
+    let mut config = kube::Config::infer().await.context("found no cluster: set KUBECONFIG, or run in a pod")?;
+    // Our loops retry. The client's own retries could send a write long after the Lease has run out.
+    config.default_retry = false;
+    let namespace = flags.system_namespace.unwrap_or_else(|| config.default_namespace.clone());
+    let leadership = Leadership::default();
+    let cluster = Cluster::new(config.try_into()?, leadership.clone());
+
+    let drained = CancellationToken::new();
+    let (events, publisher) = Events::new(cluster.unguarded(), name, flags.pod_name.clone(), drained.clone());
+    let publisher = tokio::spawn(publisher);
+    let lease = Key::new(&namespace, flags.lease_name.as_deref().unwrap_or(name));
+    // A restarted container has the same pod name, but must not inherit the Lease.
+    let identity = format!("{}_{:08x}", flags.pod_name, fastrand::u32(..));
+    let election =
+        Election::new(&cluster, lease, identity, Duration::from_secs(flags.lease_seconds), leadership.clone());
+    let election = tokio::spawn(election.run(drained.clone()));
+
+    let (shutdown, tasks) = Default::default();
+    let process = Process(Arc::new(Inner { cluster, events, namespace, leadership, readiness, shutdown, tasks }));
+    let serve = async {
+        start(process.clone()).await?;
+        process.set_ready("starting", true);
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), "started");
+        std::future::pending().await
+    };
+    let result = tokio::select! {
+        result = serve => result,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+
+    tracing::info!("draining");
+    process.set_ready("shutting down", false);
+    process.0.shutdown.cancel();
+    process.0.tasks.close();
+    if tokio::time::timeout(Duration::from_secs(flags.drain_seconds), process.0.tasks.wait()).await.is_err() {
+        tracing::warn!(tasks = process.0.tasks.len(), "gave up draining");
+    }
+    drained.cancel();
+    _ = tokio::join!(election, tokio::time::timeout(Duration::from_secs(2), publisher));
+    result
+}

@@ -1,0 +1,38 @@
+//! `/metrics`, `/healthz` and `/readyz`.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use axum::{Router, http::StatusCode, http::header::CONTENT_TYPE, response::IntoResponse, routing::get};
+use parking_lot::Mutex;
+use prometheus::TextEncoder;
+
+/// What the process still waits for.
+#[derive(Clone, Default)]
+pub(super) struct Readiness(Arc<Mutex<BTreeSet<&'static str>>>);
+
+impl Readiness {
+    pub(super) fn set(&self, part: &'static str, ready: bool) {
+        let mut waiting = self.0.lock();
+        _ = if ready { waiting.remove(part) } else { waiting.insert(part) };
+    }
+
+    fn answer(&self) -> (StatusCode, String) {
+        match Vec::from_iter(self.0.lock().iter().copied()).as_slice() {
+            [] => (StatusCode::OK, "ok\n".to_owned()),
+            waiting => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {}\n", waiting.join(", "))),
+        }
+    }
+}
+
+pub(super) fn routes(readiness: Readiness) -> Router {
+    Router::new()
+        .route("/metrics", get(metrics))
+        // A restart does not help against an absent API server or broker, so only a stuck runtime fails this.
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(async move || readiness.answer()))
+}
+
+async fn metrics() -> Result<impl IntoResponse, StatusCode> {
+    let text = TextEncoder::new().encode_to_string(&prometheus::gather());
+    Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?))
+}

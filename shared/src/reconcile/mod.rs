@@ -1,0 +1,134 @@
+//! The life cycle of a custom resource: finalizer, reconciliation, and one exit for status and Events.
+
+mod census;
+mod report;
+
+use std::sync::Arc;
+
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::json;
+
+use self::report::Reporter;
+use crate::{
+    Failure, Key, Object, Pass, Process,
+    conditions::Condition,
+    watch::Mirror,
+    work::{self, RunsOn},
+};
+
+/// What is particular to one kind. It runs on the leader.
+pub trait Reconciler: Send + Sync + 'static {
+    /// A spec that does not parse is reported on its object, and [`Self::reconcile`] is not called.
+    type Spec: DeserializeOwned + Send;
+    /// The fields of the status besides `observedGeneration` and `conditions`.
+    type Status: Serialize + DeserializeOwned + Default + Send;
+
+    /// The conditions that `Ready` sums up, the most telling first.
+    const CONDITIONS: &'static [&'static str];
+    /// Added before the first reconciliation, and removed after [`Self::finalize`].
+    const FINALIZER: Option<&'static str> = None;
+
+    /// Brings the world in line with `object`. On `Err`, `Ready` is False and the other fields stay.
+    fn reconcile(
+        &self,
+        pass: &Pass,
+        object: &Arc<Object>,
+        spec: Self::Spec,
+    ) -> impl Future<Output = Result<Outcome<Self::Status>, Failure>> + Send;
+
+    /// Cleans up after an object that is being deleted. It must cope with an invalid spec.
+    fn finalize(&self, _pass: &Pass, _object: &Arc<Object>) -> impl Future<Output = Result<(), Failure>> + Send {
+        async { Ok(()) }
+    }
+}
+
+/// What a pass found and did.
+#[derive(Debug, Default)]
+pub struct Outcome<Status> {
+    /// The kind's own status fields.
+    pub status: Status,
+    /// In any order. Those of [`Reconciler::CONDITIONS`] that are left out are Unknown.
+    pub conditions: Vec<Condition>,
+    /// The reason and message of a Normal Event, if the pass changed something.
+    pub change: Option<(&'static str, String)>,
+    /// Something that the pass waits for is about to outdate this status, so it is held back a few seconds.
+    pub provisional: bool,
+}
+
+/// Reconciles every object of `mirror` until shutdown. The mirrors that `reconciler` reads must be synced.
+pub fn start<R: Reconciler>(process: &Process, mirror: &Mirror, reconciler: R) {
+    let reporter = Arc::new(Reporter::new(process, mirror));
+    let driver =
+        Arc::new(Driver { process: process.clone(), mirror: mirror.clone(), reporter: reporter.clone(), reconciler });
+    let add = work::start(process, &mirror.kind().name, RunsOn::Leader, move |pass, key| {
+        let driver = driver.clone();
+        async move { driver.run(&pass, &key).await }
+    });
+    let own_write = reporter.own_writes();
+    mirror.on_change(move |change| {
+        // A failure whose wording varies would otherwise rerun itself past any backoff.
+        if !own_write(change) {
+            add(change.key);
+        }
+    });
+    census::keep(mirror);
+}
+
+struct Driver<R> {
+    process: Process,
+    mirror: Mirror,
+    reporter: Arc<Reporter>,
+    reconciler: R,
+}
+
+impl<R: Reconciler> Driver<R> {
+    async fn run(&self, pass: &Pass, key: &Key) -> Result<(), Failure> {
+        let Some(mut object) = self.mirror.peek(key) else {
+            self.reporter.forget(key);
+            return Ok(());
+        };
+        let result = if object.deleting {
+            match work::contained(self.finalize(pass, &object)).await {
+                Ok(()) => return Ok(()),
+                Err(failure) => Err(failure),
+            }
+        } else {
+            match self.with_finalizer(&object).await {
+                Ok(guarded) => {
+                    object = guarded;
+                    work::contained(async { self.reconciler.reconcile(pass, &object, object.parse("spec")?).await })
+                        .await
+                }
+                Err(failure) => Err(failure),
+            }
+        };
+        self.reporter.report(pass, &object, R::CONDITIONS, result).await
+    }
+
+    async fn with_finalizer(&self, object: &Arc<Object>) -> Result<Arc<Object>, Failure> {
+        match R::FINALIZER {
+            Some(ours) if !object.finalizers.iter().any(|finalizer| finalizer == ours) => {
+                let finalizers = object.finalizers.iter().map(String::as_str).chain([ours]).collect();
+                Ok(self.mirror.remember(self.set_finalizers(object, finalizers).await?))
+            }
+            _ => Ok(object.clone()),
+        }
+    }
+
+    async fn finalize(&self, pass: &Pass, object: &Arc<Object>) -> Result<(), Failure> {
+        let others: Vec<_> =
+            object.finalizers.iter().map(String::as_str).filter(|f| Some(*f) != R::FINALIZER).collect();
+        if others.len() == object.finalizers.len() {
+            return Ok(());
+        }
+        self.reconciler.finalize(pass, object).await?;
+        match self.set_finalizers(object, others).await {
+            Err(error) if !error.is_not_found() => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn set_finalizers(&self, object: &Object, finalizers: Vec<&str>) -> Result<Object, crate::ApiError> {
+        self.process.cluster().set(self.mirror.kind(), object, &[("/metadata/finalizers", json!(finalizers))]).await
+    }
+}

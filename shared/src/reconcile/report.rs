@@ -1,0 +1,128 @@
+//! The single exit of a pass: turns its outcome into status, Events, a log line and a retry.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use jiff::{Timestamp, Unit};
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::Outcome;
+use crate::{
+    Failure, Key, Object, Pass, Process,
+    conditions::{self, Condition, READY, Status},
+    diff,
+    failure::Next,
+    watch::{Change, Mirror},
+};
+
+/// How long a provisional status waits to be outdated. Meanwhile `observedGeneration` shows the lag.
+const HOLD: Duration = Duration::from_secs(10);
+
+pub(super) struct Reporter {
+    process: Process,
+    mirror: Mirror,
+    held_since: Mutex<HashMap<Key, Instant>>,
+    in_flight: Arc<Mutex<HashMap<Key, Value>>>,
+}
+
+impl Reporter {
+    pub(super) fn new(process: &Process, mirror: &Mirror) -> Self {
+        Self {
+            process: process.clone(),
+            mirror: mirror.clone(),
+            held_since: Mutex::default(),
+            in_flight: Arc::default(),
+        }
+    }
+
+    /// Recognises the change that our own status write causes.
+    pub(super) fn own_writes(&self) -> impl Fn(&Change<'_>) -> bool + use<> {
+        let in_flight = self.in_flight.clone();
+        move |change| {
+            let (Some(old), Some(new)) = (change.old, change.new) else { return false };
+            old.same_apart_from_status(new)
+                && in_flight.lock().get(change.key).is_some_and(|ours| has_status(new, ours))
+        }
+    }
+
+    pub(super) fn forget(&self, key: &Key) {
+        self.held_since.lock().remove(key);
+    }
+
+    pub(super) async fn report<S: Serialize + DeserializeOwned + Default>(
+        &self,
+        pass: &Pass,
+        object: &Object,
+        required: &[&str],
+        result: Result<Outcome<S>, Failure>,
+    ) -> Result<(), Failure> {
+        let Status { conditions: previous, fields, .. } = Status::<S>::of(object);
+        let outcome = result.unwrap_or_else(|failure| Outcome {
+            status: fields,
+            conditions: vec![Condition::failed(READY, &failure)],
+            ..Outcome::default()
+        });
+        if let Some((reason, message)) = &outcome.change {
+            tracing::info!(reason, "{message}");
+            self.process.events().normal(self.mirror.kind(), object, reason, message);
+        }
+        let failure = outcome.conditions.iter().filter_map(Condition::failure).max_by_key(|failure| failure.next);
+        let outdated = failure.as_ref().is_some_and(|failure| failure.next == Next::Redo);
+        if !outdated && !self.holds_back(pass, &object.key, outcome.provisional && failure.is_none()) {
+            let now = Timestamp::now();
+            let conditions =
+                conditions::summarise(required, outcome.conditions, &previous, now.round(Unit::Second).unwrap_or(now));
+            let news = new_failure(&conditions, &previous);
+            let status =
+                json!(Status { observed_generation: Some(object.generation), conditions, fields: outcome.status });
+            self.write(object, status).await?;
+            if let Some(failure) = news {
+                tracing::warn!(reason = failure.reason, "not ready: the object's status has the details");
+                self.process.events().warning(self.mirror.kind(), object, failure.reason, &failure.message);
+            }
+        }
+        failure.map_or(Ok(()), Err)
+    }
+
+    fn holds_back(&self, pass: &Pass, key: &Key, provisional: bool) -> bool {
+        if !provisional {
+            self.forget(key);
+            return false;
+        }
+        let since = *self.held_since.lock().entry(key.clone()).or_insert_with(Instant::now);
+        HOLD.checked_sub(since.elapsed()).inspect(|left| pass.again_in(*left)).is_some()
+    }
+
+    async fn write(&self, object: &Object, status: Value) -> Result<(), Failure> {
+        if has_status(object, &status) {
+            return Ok(());
+        }
+        self.in_flight.lock().insert(object.key.clone(), status.clone());
+        let written = self.process.cluster().set_status(self.mirror.kind(), object, status).await;
+        let written = written.map(|written| self.mirror.remember(written));
+        self.in_flight.lock().remove(&object.key);
+
+        let Err(error) = written else { return Ok(()) };
+        let failure = Failure::from(error.clone()).with_reason("UpdateFailed");
+        if error.is_not_found() && self.mirror.peek(&object.key).is_none() {
+            return Ok(());
+        }
+        if failure.next == Next::Retry && !error.is_not_found() {
+            tracing::warn!(%error, "cannot write status");
+            self.process.events().warning(self.mirror.kind(), object, failure.reason, &failure.message);
+        }
+        Err(failure)
+    }
+}
+
+fn has_status(object: &Object, status: &Value) -> bool {
+    object.parse("status").is_ok_and(|stored| diff::changes(&stored, status).is_empty())
+}
+
+/// The first failure whose reason the object did not show yet.
+fn new_failure(conditions: &[Condition], previous: &[Condition]) -> Option<Failure> {
+    let known = |new: &Condition| previous.iter().any(|old| old.type_ == new.type_ && old.reason == new.reason);
+    conditions.iter().filter(|condition| !known(condition)).find_map(Condition::failure)
+}

@@ -1,0 +1,181 @@
+//! Keeps one watch going, with its own backoff.
+//!
+//! kube's `watcher` always begins with a full list, which a lookup of one Secret must not cause, and it
+//! does not tell when a broken watch is back, which the health metric needs.
+
+use std::{pin::pin, sync::Weak, time::Duration};
+
+use futures::TryStreamExt;
+use kube::api::WatchEvent;
+use prometheus::IntGauge;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Scope;
+use crate::{ApiError, Cluster, Kind, Object, metrics, work::backoff};
+
+/// Small, because a page is in memory twice while it is parsed.
+const PAGE_SIZE: u32 = 250;
+const WATCH_SECONDS: u32 = 280;
+/// The server ends each watch in time. One that outlives this has lost its connection unnoticed.
+const WATCH_DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
+/// A cache that is down is stale, so it is retried sooner than an object.
+const MAX_DELAY: Duration = Duration::from_secs(5);
+
+/// The cache that a feed fills.
+pub(super) trait Consumer: Send + Sync + 'static {
+    /// Whether [`Self::restart`] needs the objects that exist.
+    const LISTS: bool;
+
+    /// Changes may have been missed. The feed goes on from `revision`.
+    fn restart(&self, objects: Vec<Object>, revision: u64);
+
+    fn changed(&self, object: Object, exists: bool);
+}
+
+/// `None` until the first attempt has ended.
+type Health = Option<Result<(), ApiError>>;
+
+/// Stops its watch when dropped.
+pub(super) struct Feed {
+    health: watch::Receiver<Health>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Feed {
+    pub(super) fn start<C: Consumer>(cluster: Cluster, kind: Kind, scope: Scope, consumer: Weak<C>) -> Self {
+        let (sender, health) = watch::channel(None);
+        let failing = metrics::WATCHES_FAILING.with_label_values(&[&kind.plural]);
+        let task = Task { cluster, kind, scope, consumer, health: sender, failing, version: None };
+        Self { health, _task: AbortOnDropHandle::new(tokio::spawn(task.run())) }
+    }
+
+    /// Whether the watch is up, once its first attempt has ended.
+    pub(super) async fn health(&self) -> Result<(), ApiError> {
+        let mut health = self.health.clone();
+        let settled = health.wait_for(Option::is_some).await.map_err(ApiError::no_answer)?;
+        settled.clone().unwrap_or(Ok(()))
+    }
+
+    pub(super) async fn up(&self) {
+        _ = self.health.clone().wait_for(|health| matches!(health, Some(Ok(())))).await;
+    }
+}
+
+pub(super) async fn list(cluster: &Cluster, kind: &Kind, scope: &Scope) -> Result<(Vec<Object>, String), ApiError> {
+    let (mut objects, mut next) = (Vec::new(), None);
+    loop {
+        let page = cluster.page(kind, scope, PAGE_SIZE, next).await?;
+        objects.extend(page.items);
+        next = page.metadata.continue_.filter(|token| !token.is_empty());
+        if next.is_none() {
+            return Ok((objects, page.metadata.resource_version.unwrap_or_default()));
+        }
+    }
+}
+
+struct Task<C> {
+    cluster: Cluster,
+    kind: Kind,
+    scope: Scope,
+    consumer: Weak<C>,
+    health: watch::Sender<Health>,
+    failing: IntGauge,
+    version: Option<String>,
+}
+
+impl<C: Consumer> Task<C> {
+    async fn run(mut self) {
+        let mut delays = backoff();
+        loop {
+            let started = tokio::time::Instant::now();
+            if let Err(error) = self.follow().await {
+                // 410: our version is too old. 504: it is too new, as after a restore of etcd.
+                if matches!(error.code(), Some(404 | 410 | 504)) {
+                    self.version = None;
+                }
+                if error.code() != Some(410) {
+                    metrics::WATCH_ERRORS.with_label_values(&[&self.kind.plural]).inc();
+                    self.report(Err(error));
+                }
+            }
+            if started.elapsed() > MAX_DELAY {
+                delays = backoff();
+            }
+            tokio::time::sleep(delays.next().map_or(MAX_DELAY, |delay| delay.min(MAX_DELAY))).await;
+        }
+    }
+
+    async fn follow(&mut self) -> Result<(), ApiError> {
+        let version = match self.version.clone() {
+            Some(version) => version,
+            None => self.restart().await?,
+        };
+        let mut events = pin!(self.cluster.watch(&self.kind, &self.scope, &version, WATCH_SECONDS).await?);
+        self.report(Ok(()));
+        let deadline = tokio::time::Instant::now() + WATCH_DEADLINE;
+        while let Some(event) = tokio::time::timeout_at(deadline, events.try_next()).await.unwrap_or(Ok(None))? {
+            let (object, exists) = match event {
+                WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
+                WatchEvent::Deleted(object) => (object, false),
+                WatchEvent::Bookmark(bookmark) => {
+                    self.version = Some(bookmark.metadata.resource_version);
+                    continue;
+                }
+                WatchEvent::Error(status) => return Err(ApiError::refused(status.code, status.message)),
+            };
+            self.version = Some(object.resource_version.clone());
+            if let Some(consumer) = self.consumer.upgrade() {
+                consumer.changed(object, exists);
+            }
+        }
+        Ok(())
+    }
+
+    async fn restart(&mut self) -> Result<String, ApiError> {
+        let (objects, version) = if C::LISTS {
+            list(&self.cluster, &self.kind, &self.scope).await?
+        } else {
+            let page = self.cluster.page(&self.kind, &self.scope, 1, None).await?;
+            (Vec::new(), page.metadata.resource_version.unwrap_or_default())
+        };
+        self.version = Some(version.clone());
+        // Before the consumer wakes its readers, who would otherwise still see the last error.
+        if !C::LISTS {
+            self.report(Ok(()));
+        }
+        if let Some(consumer) = self.consumer.upgrade() {
+            consumer.restart(objects, version.parse().unwrap_or(0));
+        }
+        Ok(version)
+    }
+}
+
+impl<C> Task<C> {
+    fn is_failing(&self) -> bool {
+        matches!(*self.health.borrow(), Some(Err(_)))
+    }
+
+    fn report(&self, health: Result<(), ApiError>) {
+        match (&health, self.is_failing()) {
+            (Err(error), false) => {
+                tracing::warn!(resource = %self.kind.plural, %error, "cannot watch; retrying");
+                self.failing.inc();
+            }
+            (Ok(()), true) => {
+                tracing::info!(resource = %self.kind.plural, "watching again");
+                self.failing.dec();
+            }
+            _ => {}
+        }
+        self.health.send_replace(Some(health));
+    }
+}
+
+impl<C> Drop for Task<C> {
+    fn drop(&mut self) {
+        if self.is_failing() {
+            self.failing.dec();
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! A cache of every object in a scope.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    Scope,
+    feed::{Consumer, Feed},
+};
+use crate::{ApiError, Cluster, Key, Kind, Object, Pass, owner, work::Notifier};
+
+/// Every object of one kind in a [`Scope`]. Wait for [`Self::synced`] before the first read.
+#[derive(Clone)]
+pub struct Mirror {
+    kind: Kind,
+    store: Arc<Store>,
+    feed: Arc<Feed>,
+}
+
+pub(crate) struct Change<'a> {
+    pub(crate) key: &'a Key,
+    pub(crate) old: Option<&'a Object>,
+    pub(crate) new: Option<&'a Object>,
+}
+
+type Listener = Box<dyn Fn(&Change<'_>) + Send>;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Topic {
+    Object(Key),
+    Namespace(String),
+    Term(String),
+}
+
+struct Store {
+    state: Mutex<State>,
+    terms: fn(&Object) -> Vec<String>,
+    notifier: Notifier<Topic>,
+}
+
+#[derive(Default)]
+struct State {
+    objects: BTreeMap<Key, Arc<Object>>,
+    index: BTreeSet<(String, Key)>,
+    /// How far the watch has come.
+    revision: u64,
+    listeners: Vec<Listener>,
+}
+
+impl Mirror {
+    /// Starts to watch. The watch ends with the last clone.
+    pub fn start(cluster: &Cluster, kind: Kind, scope: Scope) -> Self {
+        Self::start_indexed(cluster, kind, scope, |_| Vec::new())
+    }
+
+    /// As [`Self::start`], with the terms under which [`Self::find`] finds an object.
+    pub fn start_indexed(cluster: &Cluster, kind: Kind, scope: Scope, terms: fn(&Object) -> Vec<String>) -> Self {
+        let store = Arc::new(Store::new(terms));
+        let feed = Feed::start(cluster.clone(), kind.clone(), scope, Arc::downgrade(&store));
+        Self { kind, store, feed: Arc::new(feed) }
+    }
+
+    /// The kind that it holds.
+    pub fn kind(&self) -> &Kind {
+        &self.kind
+    }
+
+    /// Waits, through any errors, until the objects are loaded.
+    pub async fn synced(&self) {
+        self.feed.up().await;
+    }
+
+    /// Waits for the first attempt to load the objects, and fails while the watch is down.
+    pub async fn health(&self) -> Result<(), ApiError> {
+        self.feed.health().await
+    }
+
+    /// One object.
+    pub fn get(&self, pass: &Pass, key: &Key) -> Option<Arc<Object>> {
+        self.store.notifier.subscribe(pass, Topic::Object(key.clone()));
+        self.peek(key)
+    }
+
+    /// One object, without subscribing to it.
+    pub fn peek(&self, key: &Key) -> Option<Arc<Object>> {
+        self.store.state.lock().objects.get(key).cloned()
+    }
+
+    /// The objects of a namespace, by name.
+    pub fn list(&self, pass: &Pass, namespace: &str) -> Vec<Arc<Object>> {
+        self.store.notifier.subscribe(pass, Topic::Namespace(namespace.to_owned()));
+        self.peek_list(namespace)
+    }
+
+    /// The objects of a namespace, without subscribing to them.
+    pub fn peek_list(&self, namespace: &str) -> Vec<Arc<Object>> {
+        let state = self.store.state.lock();
+        let from_namespace = state.objects.range(Key::new(namespace, "")..);
+        from_namespace.take_while(|(key, _)| key.namespace == namespace).map(|(_, object)| object.clone()).collect()
+    }
+
+    /// The objects indexed under `term`, by key. Each is also indexed under the UID of its controller.
+    pub fn find(&self, pass: &Pass, term: &str) -> Vec<Arc<Object>> {
+        self.store.notifier.subscribe(pass, Topic::Term(term.to_owned()));
+        self.store.find(term)
+    }
+
+    /// Takes in what a write returned, so that the next pass need not wait for the watch.
+    pub fn remember(&self, written: Object) -> Arc<Object> {
+        self.store.remember(written)
+    }
+
+    /// Calls `listener` for the objects that are there, then for each change. It must not read this mirror.
+    pub(crate) fn on_change(&self, listener: impl Fn(&Change<'_>) + Send + 'static) {
+        let mut state = self.store.state.lock();
+        for (key, object) in &state.objects {
+            listener(&Change { key, old: None, new: Some(object) });
+        }
+        state.listeners.push(Box::new(listener));
+    }
+}
+
+impl Store {
+    fn new(terms: fn(&Object) -> Vec<String>) -> Self {
+        Self { state: Mutex::default(), terms, notifier: Notifier::default() }
+    }
+
+    fn find(&self, term: &str) -> Vec<Arc<Object>> {
+        let state = self.state.lock();
+        let found = state.index.range((term.to_owned(), Key::default())..).take_while(|(found, _)| found == term);
+        found.filter_map(|(_, key)| state.objects.get(key).cloned()).collect()
+    }
+
+    fn remember(&self, written: Object) -> Arc<Object> {
+        let written = Arc::new(written);
+        let mut state = self.state.lock();
+        // If the watch is past the write, the object may have been deleted since.
+        if written.revision() > state.revision && !state.has_newer(&written) {
+            self.put(&mut state, &written.key, Some(written.clone()));
+        }
+        written
+    }
+
+    fn terms_of(&self, object: Option<&Object>) -> Vec<String> {
+        let Some(object) = object else { return Vec::new() };
+        let mut terms = (self.terms)(object);
+        terms.extend(owner::controller(object).map(|reference| reference.uid.clone()));
+        terms
+    }
+
+    fn put(&self, state: &mut State, key: &Key, new: Option<Arc<Object>>) {
+        let old = match &new {
+            Some(new) => state.objects.insert(key.clone(), new.clone()),
+            None => state.objects.remove(key),
+        };
+        let (old, new) = (old.as_deref(), new.as_deref());
+        if old.map(|object| &object.resource_version) == new.map(|object| &object.resource_version) {
+            return;
+        }
+        let (old_terms, new_terms) = (self.terms_of(old), self.terms_of(new));
+        for term in &old_terms {
+            state.index.remove(&(term.clone(), key.clone()));
+        }
+        state.index.extend(new_terms.iter().map(|term| (term.clone(), key.clone())));
+
+        state.listeners.iter().for_each(|listener| listener(&Change { key, old, new }));
+        self.notifier.notify(&Topic::Object(key.clone()));
+        self.notifier.notify(&Topic::Namespace(key.namespace.clone()));
+        for term in old_terms.into_iter().chain(new_terms) {
+            self.notifier.notify(&Topic::Term(term));
+        }
+    }
+}
+
+impl State {
+    fn has_newer(&self, object: &Object) -> bool {
+        self.objects.get(&object.key).is_some_and(|held| held.revision() > object.revision())
+    }
+}
+
+impl Consumer for Store {
+    const LISTS: bool = true;
+
+    fn restart(&self, objects: Vec<Object>, revision: u64) {
+        let mut state = self.state.lock();
+        state.revision = revision;
+        let listed: HashSet<_> = objects.iter().map(|object| &object.key).collect();
+        let gone: Vec<_> = state.objects.keys().filter(|key| !listed.contains(key)).cloned().collect();
+        for key in gone {
+            self.put(&mut state, &key, None);
+        }
+        for object in objects {
+            self.put(&mut state, &object.key.clone(), Some(Arc::new(object)));
+        }
+    }
+
+    fn changed(&self, object: Object, exists: bool) {
+        let mut state = self.state.lock();
+        state.revision = object.revision();
+        if !state.has_newer(&object) {
+            self.put(&mut state, &object.key.clone(), exists.then(|| Arc::new(object)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn object(name: &str, revision: u64, colour: &str) -> Object {
+        let metadata =
+            serde_json::json!({"name": name, "resourceVersion": revision.to_string(), "labels": {"c": colour}});
+        serde_json::from_str(&format!(r#"{{"metadata": {metadata}}}"#)).unwrap()
+    }
+
+    fn store() -> Store {
+        Store::new(|object| object.labels.values().cloned().collect())
+    }
+
+    fn found(store: &Store, term: &str) -> Vec<(String, u64)> {
+        store.find(term).iter().map(|object| (object.key.name.clone(), object.revision())).collect()
+    }
+
+    #[test]
+    fn a_lagging_watch_does_not_undo_a_remembered_write() {
+        let store = store();
+        store.remember(object("a", 5, "red"));
+        store.changed(object("a", 3, "blue"), true);
+        store.changed(object("a", 4, "blue"), false);
+        assert_eq!((found(&store, "red"), found(&store, "blue")), (vec![("a".into(), 5)], vec![]));
+    }
+
+    #[test]
+    fn a_late_answer_does_not_revive_a_deleted_object() {
+        let store = store();
+        store.changed(object("a", 5, "red"), true);
+        store.changed(object("a", 6, "red"), false);
+        store.remember(object("a", 5, "red"));
+        assert_eq!(found(&store, "red"), vec![]);
+    }
+
+    #[test]
+    fn a_new_list_reports_exactly_what_the_watch_missed() {
+        let store = store();
+        store.restart(vec![object("gone", 1, "red"), object("same", 2, "red"), object("edited", 3, "red")], 3);
+        let changed = Arc::new(Mutex::new(Vec::new()));
+        let log = changed.clone();
+        store.state.lock().listeners.push(Box::new(move |change| log.lock().push(change.key.name.clone())));
+        store.restart(vec![object("same", 2, "red"), object("edited", 8, "blue"), object("new", 9, "red")], 9);
+        assert_eq!(*changed.lock(), ["gone", "edited", "new"]);
+        assert_eq!(found(&store, "red"), [("new".into(), 9), ("same".into(), 2)]);
+    }
+}
