@@ -1,1 +1,39 @@
+//! A local Kubernetes cluster, and the means to test, show and measure controllers on it.
+//!
+//! A test starts from [`Cluster::shared`] and works in a [`Namespace`]. Methods panic with the reason when they fail;
+//! those named `try_*` return it. `docs/local-cluster.md` is the manual.
 
+// A failure here is a failed test, and a panic is how a test fails.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod api;
+pub mod bench;
+mod credentials;
+pub mod demo;
+mod folder;
+mod harness;
+pub mod host;
+mod json;
+pub mod programs;
+pub mod tools;
+pub mod up;
+mod web;
+pub mod workspace;
+
+pub use rustix::process::Signal;
+pub use serde_json::{Value, json};
+
+pub use self::{
+    credentials::{ADMIN, Certificate},
+    harness::{
+        audit::{ApiRequest, Audit},
+        cluster::Cluster,
+        helm::{Chart, Release},
+        namespace::Namespace,
+        nats::Nats,
+        pod::{Pod, Usage, metric},
+        sink::{Received, Reply, Sink},
+    },
+    host::Workloads,
+    json::Json,
+};

@@ -1,0 +1,46 @@
+# Every cargo command covers the whole workspace, so that all see the same features and nothing is compiled twice.
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+E2E := $(TARGET)/debug/e2e
+CONTROLLERS := $(patsubst %/Cargo.toml,%,$(wildcard *-controller/Cargo.toml))
+CHARTS := $(patsubst %/Chart.yaml,%,$(wildcard charts/*-controller/Chart.yaml))
+
+.PHONY: help demo up cluster test lint bench crds build prerequisites
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
+
+demo: build ## Show the controllers at work on a local cluster [ONLY=<crate>]
+	@$(E2E) demo $(ONLY)
+
+up: build ## Keep a cluster running, with every chart installed
+	@$(E2E) up
+
+cluster: build ## Keep an empty cluster running, for `make test REUSE=1`
+	@$(E2E) up --bare
+
+test: build ## Run the tests [SUITE=<name in e2e/tests>] [TEST=<filter>] [REUSE=1]
+	@$(E2E) fetch
+	WEIR_REUSE_CLUSTER=$(REUSE) cargo test --workspace --no-fail-fast $(if $(SUITE),--test $(SUITE)) $(TEST)
+
+lint: build ## Check formatting, Rust, shell scripts and charts
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- --deny warnings
+	$(E2E) tool shellcheck .ci/run
+	$(if $(CHARTS),$(E2E) tool helm lint --strict $(CHARTS))
+
+bench: prerequisites ## Measure release builds [ONLY=<crate>]
+	cargo build --workspace --bins --release
+	@$(TARGET)/release/e2e bench $(ONLY)
+
+crds: build ## Regenerate each chart's CRDs from the Rust types
+	@set -e; for crate in $(CONTROLLERS); do \
+		file=charts/$$crate/files/crds.yaml; echo $$file; mkdir -p charts/$$crate/files; \
+		$(TARGET)/debug/$$crate crds > $(TARGET)/crds.yaml; mv $(TARGET)/crds.yaml $$file; \
+	done
+
+build: prerequisites ## Build the programs that the cluster runs
+	cargo build --workspace --bins
+
+prerequisites:
+	@command -v cargo > /dev/null || { echo "Rust is not installed: see https://rustup.rs" >&2; exit 1; }
+	@command -v cc > /dev/null || { echo "A C compiler is not installed: install the package gcc" >&2; exit 1; }

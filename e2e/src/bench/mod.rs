@@ -1,0 +1,54 @@
+//! `make bench`: each controller's benchmark, on a cluster of its own.
+
+use anyhow::{Result, ensure};
+use futures::future::LocalBoxFuture;
+
+use crate::{Cluster, Workloads};
+
+struct Benchmark {
+    /// The controller's crate.
+    name: &'static str,
+    workloads: Workloads,
+    run: for<'a> fn(&'a Cluster, &'a mut Report) -> LocalBoxFuture<'a, ()>,
+}
+
+const BENCHMARKS: &[Benchmark] = &[];
+
+pub async fn run(only: Option<&str>) -> Result<()> {
+    ensure!(!cfg!(debug_assertions), "benchmarks need release builds: run `make bench`");
+    let chosen: Vec<_> = BENCHMARKS.iter().filter(|it| only.is_none_or(|only| only == it.name)).collect();
+    ensure!(!chosen.is_empty(), "ONLY must be one of {:?}", Vec::from_iter(BENCHMARKS.iter().map(|it| it.name)));
+
+    let mut report = Report::default();
+    for benchmark in chosen {
+        println!("\n== {}", benchmark.name);
+        (benchmark.run)(&Cluster::try_start(benchmark.workloads).await?, &mut report).await;
+    }
+    ensure!(report.missed.is_empty(), "targets missed: {}", report.missed.join("; "));
+    Ok(())
+}
+
+/// Prints figures as they are measured. A missed target fails the run at its end.
+#[derive(Default)]
+pub struct Report {
+    missed: Vec<String>,
+}
+
+impl Report {
+    pub fn figure(&mut self, name: &str, value: f64, unit: &str) {
+        println!("{name:<48} {value:>10.2} {unit}");
+    }
+
+    pub fn at_most(&mut self, name: &str, value: f64, unit: &str, limit: f64) {
+        self.target(name, value, &format!("{unit:<8} at most {limit:.2}"), value <= limit);
+    }
+
+    pub fn at_least(&mut self, name: &str, value: f64, unit: &str, limit: f64) {
+        self.target(name, value, &format!("{unit:<8} at least {limit:.2}"), value >= limit);
+    }
+
+    fn target(&mut self, name: &str, value: f64, target: &str, met: bool) {
+        self.figure(name, value, &format!("{target}: {}", if met { "met" } else { "MISSED" }));
+        self.missed.extend((!met).then(|| name.to_owned()));
+    }
+}

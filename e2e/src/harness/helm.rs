@@ -1,0 +1,134 @@
+//! Charts and their releases.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+use tokio::process::Command;
+
+use super::{cluster::output, objects};
+use crate::{Json, Namespace, Pod, tools::HELM, workspace};
+
+#[derive(Clone)]
+pub struct Chart(PathBuf);
+
+impl Chart {
+    /// `charts/<name>`, or the chart at an absolute path.
+    pub fn named(name: &str) -> Self {
+        Self(workspace::path("charts").join(name))
+    }
+
+    /// The objects that `helm template` renders, which needs no cluster.
+    pub async fn template(&self, release: &str, namespace: &str, values: Value) -> Vec<Value> {
+        self.try_template(release, namespace, values).await.unwrap_or_else(|error| panic!("helm template: {error}"))
+    }
+
+    /// The error is Helm's, such as a refusal by the values schema.
+    pub async fn try_template(&self, release: &str, namespace: &str, values: Value) -> Result<Vec<Value>, String> {
+        HELM.fetch().map_err(|error| format!("{error:#}"))?;
+        let mut helm = Command::new(HELM.path("helm"));
+        helm.args(["template", release]).arg(&self.0).args(["--namespace", namespace, "--values", "-"]);
+        Ok(objects::parse(&output(&mut helm, &values.to_string()).await?))
+    }
+}
+
+#[derive(Clone)]
+pub struct Release {
+    chart: Chart,
+    namespace: Namespace,
+    name: String,
+}
+
+impl Release {
+    /// A handle to a release that need not be installed yet.
+    pub fn new(chart: Chart, namespace: Namespace, name: &str) -> Self {
+        Self { chart, namespace, name: name.into() }
+    }
+
+    pub fn namespace(&self) -> &Namespace {
+        &self.namespace
+    }
+
+    /// Installs or upgrades with exactly these values, and waits until the release runs.
+    pub async fn upgrade(&self, values: Value) {
+        self.try_upgrade(values).await.unwrap_or_else(|error| panic!("helm upgrade --install {}: {error}", self.name));
+        self.wait().await;
+    }
+
+    /// Does not wait. The error is Helm's.
+    pub async fn try_upgrade(&self, values: Value) -> Result<(), String> {
+        // The API server validates, so Helm need not spend seconds on parsing its OpenAPI document.
+        let flags = ["--install", "--reset-values", "--disable-openapi-validation", "--values", "-"];
+        output(self.helm("upgrade").arg(&self.chart.0).args(flags), &values.to_string()).await.map(drop)
+    }
+
+    pub async fn uninstall(&self) {
+        output(&mut self.helm("uninstall"), "").await.unwrap_or_else(|error| panic!("helm uninstall: {error}"));
+    }
+
+    /// The pods of the release's Deployments, once they have rolled out.
+    pub async fn pods(&self) -> Vec<Pod> {
+        let mut pods = Vec::new();
+        for deployment in self.objects("deployments").await {
+            pods.extend(self.namespace.pods_of(deployment.name()).await);
+        }
+        pods
+    }
+
+    /// The name that the release's service account has in the audit log.
+    pub async fn user(&self) -> String {
+        let deployments = self.objects("deployments").await;
+        let pod = &deployments.first().expect("the release has a Deployment")["spec"]["template"]["spec"];
+        format!(
+            "system:serviceaccount:{}:{}",
+            self.namespace.name(),
+            pod["serviceAccountName"].as_str().unwrap_or("default")
+        )
+    }
+
+    /// Deletes the release's pods, and waits until they are gone and new ones run.
+    pub async fn restart(&self) {
+        let pods = self.pods().await;
+        for pod in &pods {
+            self.namespace.delete("pod", pod.name()).await;
+        }
+        for pod in &pods {
+            self.namespace.wait_gone("pod", pod.name()).await;
+        }
+        // A Deployment's status may still be that of the old pods.
+        let replaced = async || {
+            let new = self.pods().await;
+            if new.len() >= pods.len() { Ok(new) } else { Err("too few pods") }
+        };
+        for pod in self.namespace.eventually("new pods", replaced).await {
+            self.namespace.wait_ready("pod", pod.name()).await;
+        }
+        self.wait().await;
+    }
+
+    /// Waits until the Deployments have rolled out, and the Services lead to their pods.
+    pub async fn wait(&self) {
+        self.pods().await;
+        for service in self.objects("services").await {
+            let selector = format!("kubernetes.io/service-name={}", service.name());
+            let settled = |it: &Value| it["conditions"]["ready"] == true || it["conditions"]["terminating"] == true;
+            let published = async || {
+                let slices = self.namespace.list("endpointslices", &selector).await;
+                let mut endpoints = slices.iter().flat_map(|slice| slice["endpoints"].items());
+                endpoints.find(|it| !settled(it)).map_or(Ok(()), |endpoint| Err(endpoint.to_string()))
+            };
+            self.namespace.eventually(&format!("the endpoints of {}", service.name()), published).await;
+        }
+    }
+
+    async fn objects(&self, kind: &str) -> Vec<Value> {
+        let mut objects = self.namespace.list(kind, "").await;
+        objects.retain(|object| object["metadata"]["annotations"]["meta.helm.sh/release-name"] == self.name);
+        objects
+    }
+
+    fn helm(&self, verb: &str) -> Command {
+        let mut helm = self.namespace.cluster().command(HELM.path("helm"));
+        helm.args([verb, &self.name, "--namespace", self.namespace.name()]);
+        helm
+    }
+}

@@ -1,0 +1,20 @@
+//! A cluster as tests, the demo and benchmarks use it, from outside its namespaces.
+
+pub(crate) mod audit;
+pub(crate) mod cluster;
+mod discovery;
+pub(crate) mod helm;
+mod launch;
+pub(crate) mod namespace;
+pub(crate) mod nats;
+mod objects;
+pub(crate) mod pod;
+pub(crate) mod sink;
+mod wait;
+
+use std::sync::LazyLock;
+
+use tokio::runtime::Runtime;
+
+/// For work that outlives the test that began it, and so that test's runtime.
+static BACKGROUND: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("a runtime starts"));

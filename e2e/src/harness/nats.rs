@@ -1,0 +1,112 @@
+//! A NATS server: a pod behind a Service, with storage that outlives the pod.
+
+use std::{fs, net::SocketAddr, path::PathBuf};
+
+use serde_json::json;
+
+use crate::{Namespace, Pod, Signal, tools};
+
+const PORT: u16 = 4222;
+
+pub struct Nats {
+    namespace: Namespace,
+    name: String,
+    /// Mounted at `/data`.
+    data: PathBuf,
+    service: SocketAddr,
+    local: SocketAddr,
+}
+
+impl Nats {
+    /// Creates the Service, with no server behind it until [`Self::start`].
+    pub async fn new(namespace: &Namespace, name: &str) -> Self {
+        tools::NATS.fetch().unwrap_or_else(|error| panic!("{error:#}"));
+        let data = namespace.cluster().folder().file("nats").join(namespace.name()).join(name);
+        fs::create_dir_all(&data).expect("the cluster's folder is writable");
+        let service = json!({
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"name": name},
+            "spec": {"selector": {"e2e.weir/nats": name}, "ports": [{"name": "client", "port": PORT}]},
+        });
+        namespace.apply_json(&service).await;
+        let service = namespace.service_address(name, PORT).await;
+        Self {
+            namespace: namespace.clone(),
+            name: name.into(),
+            data,
+            service,
+            local: namespace.cluster().forward(service),
+        }
+    }
+
+    /// The name that pods use.
+    pub fn host(&self) -> String {
+        format!("{}.{}.svc.cluster.local", self.name, self.namespace.name())
+    }
+
+    /// The URL that pods use.
+    pub fn url(&self) -> String {
+        format!("nats://{}:{PORT}", self.host())
+    }
+
+    /// The URL that the test uses. It stays the same across restarts.
+    pub fn local_url(&self) -> String {
+        format!("nats://{}", self.local)
+    }
+
+    /// The server's pod. Its port `monitor` serves `/connz`, `/subsz` and `/jsz`.
+    pub fn pod(&self) -> Pod {
+        self.namespace.pod(&self.name)
+    }
+
+    /// Writes a file that the configuration can name as `/data/<name>`, such as a certificate.
+    pub fn write_file(&self, name: &str, content: &str) {
+        fs::write(self.data.join(name), content).expect("the cluster's folder is writable");
+    }
+
+    /// Starts the server and waits until the Service leads to it. `config` is the text of a configuration file,
+    /// without ports. With `jetstream { store_dir: /data }`, streams survive a restart.
+    pub async fn start(&self, config: &str) {
+        // The server refuses a file without a setting.
+        self.write_file("nats.conf", &format!("http_port: 8222\n{config}\n"));
+        let pod = json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": self.name, "labels": {"e2e.weir/nats": self.name}},
+            "spec": {
+                "restartPolicy": "Never",
+                "automountServiceAccountToken": false,
+                "containers": [{
+                    "name": "nats",
+                    "image": "nats",
+                    "args": ["--config", "/data/nats.conf"],
+                    "ports": [{"name": "client", "containerPort": PORT}, {"name": "monitor", "containerPort": 8222}],
+                    "readinessProbe": {"httpGet": {"path": "/healthz", "port": "monitor"}},
+                    "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+                }],
+                "volumes": [{"name": "data", "hostPath": {"path": self.data}}],
+            },
+        });
+        self.namespace.apply_json(&pod).await;
+        self.namespace.wait_ready("pod", &self.name).await;
+        self.namespace.eventually("the NATS Service", || self.namespace.cluster().connect(self.service)).await;
+    }
+
+    /// Stops the server with SIGTERM, and waits until it is gone.
+    pub async fn stop(&self) {
+        self.namespace.delete("pod", &self.name).await;
+        self.namespace.wait_gone("pod", &self.name).await;
+    }
+
+    /// Stops the server as a crash would.
+    pub async fn kill(&self) {
+        self.pod().signal(Signal::KILL);
+        self.stop().await;
+    }
+
+    pub async fn restart(&self, config: &str) {
+        self.stop().await;
+        self.start(config).await;
+    }
+}

@@ -1,0 +1,98 @@
+//! The commands behind the Makefile, the cluster's host, and the example programs.
+
+use std::{env, ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process};
+
+use anyhow::{Result, bail};
+use clap::{Parser, ValueEnum};
+use e2e::{
+    Workloads,
+    programs::{self, event_display, heartbeat},
+    tools,
+};
+
+/// Runs Weir on a local cluster.
+#[derive(Parser)]
+enum Command {
+    /// Start a cluster, install the charts, and keep it until Ctrl-C
+    Up {
+        /// Install no chart, as tests bring their own
+        #[arg(long)]
+        bare: bool,
+    },
+    /// Show each controller at work
+    Demo {
+        /// A controller's crate
+        only: Option<String>,
+    },
+    /// Measure each controller
+    Bench {
+        /// A controller's crate
+        only: Option<String>,
+    },
+    /// Fetch every server that is not in the download cache yet
+    Fetch,
+    /// Run a pinned tool
+    Tool {
+        tool: Tool,
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
+    #[command(hide = true)]
+    Host {
+        folder: PathBuf,
+        #[arg(long)]
+        system_only: bool,
+    },
+    Heartbeat(heartbeat::Args),
+    EventDisplay(event_display::Args),
+}
+
+#[derive(Clone, ValueEnum)]
+enum Tool {
+    Helm,
+    Kubectl,
+    Shellcheck,
+}
+
+fn main() -> Result<()> {
+    let command = Command::parse_from(arguments());
+    let mut runtime = match command {
+        Command::Demo { .. } | Command::Bench { .. } => tokio::runtime::Builder::new_multi_thread(),
+        // The host needs this: its children die with the thread that started them.
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    runtime.enable_all().build()?.block_on(run(command))
+}
+
+/// Under the name of an example program, the binary is that program.
+fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<_> = env::args_os().collect();
+    let called = arguments.first().map(PathBuf::from).unwrap_or_default();
+    if let Some(name) = programs::NAMES.iter().find(|name| called.ends_with(name)) {
+        arguments.splice(..1, ["e2e".into(), name.into()]);
+    }
+    arguments
+}
+
+async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Up { bare } => e2e::up::run(bare).await,
+        Command::Demo { only } => e2e::demo::run(only.as_deref()).await,
+        Command::Bench { only } => e2e::bench::run(only.as_deref()).await,
+        Command::Fetch => tools::CLUSTER.iter().chain(tools::BROKERS).try_for_each(tools::Tool::fetch),
+        Command::Tool { tool, arguments } => {
+            let (tool, program) = match tool {
+                Tool::Helm => (tools::HELM, "helm"),
+                Tool::Kubectl => (tools::KUBECTL, "kubectl"),
+                Tool::Shellcheck => (tools::SHELLCHECK, "shellcheck"),
+            };
+            tool.fetch()?;
+            bail!("cannot run {program}: {}", process::Command::new(tool.path(program)).args(arguments).exec())
+        }
+        Command::Host { folder, system_only } => {
+            e2e::host::run(folder, if system_only { Workloads::SystemOnly } else { Workloads::All }).await
+        }
+        Command::Heartbeat(args) => heartbeat::run(args).await,
+        Command::EventDisplay(args) => event_display::run(args).await,
+    }
+}

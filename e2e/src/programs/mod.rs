@@ -1,0 +1,17 @@
+//! Small programs for examples and tests. They live in the `e2e` binary, which a pod runs under their names.
+
+pub mod event_display;
+pub mod heartbeat;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Each is the image `weir/<name>`.
+pub const NAMES: &[&str] = &["heartbeat", "event-display"];
+
+/// Listens for SIGTERM from now on.
+fn terminated() -> std::io::Result<impl Future<Output = ()>> {
+    let mut signals = signal(SignalKind::terminate())?;
+    Ok(async move {
+        signals.recv().await;
+    })
+}

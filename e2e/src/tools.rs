@@ -1,0 +1,166 @@
+//! The programs that the cluster runs: pinned, and fetched once into the download cache.
+
+use std::{
+    env,
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+
+/// A package of one or more programs.
+pub struct Tool {
+    name: &'static str,
+    version: &'static str,
+    source: Source,
+}
+
+enum Source {
+    /// The conda-forge package of the tool's name.
+    Conda,
+    /// A Go module, built from source.
+    Go(&'static str),
+}
+
+pub const BUBBLEWRAP: Tool = Tool { name: "bubblewrap", version: "0.11.1", source: Source::Conda };
+pub const ETCD: Tool = Tool { name: "etcd", version: "3.4.16", source: Source::Conda };
+pub const HELM: Tool = Tool { name: "kubernetes-helm", version: "4.2.0", source: Source::Conda };
+pub const KUBECTL: Tool = Tool { name: "kubernetes-client", version: KUBERNETES.version, source: Source::Conda };
+pub const KUBERNETES: Tool = Tool { name: "kubernetes-server", version: "1.34.3", source: Source::Conda };
+pub const NATS: Tool =
+    Tool { name: "nats-server", version: "2.14.2", source: Source::Go("github.com/nats-io/nats-server/v2") };
+pub const SHELLCHECK: Tool = Tool { name: "shellcheck", version: "0.11.0", source: Source::Conda };
+const GO: Tool = Tool { name: "go-nocgo", version: "1.26.3", source: Source::Conda };
+const OLDEST_GO_MINOR: u32 = 25;
+
+/// What every cluster needs.
+pub const CLUSTER: &[Tool] = &[BUBBLEWRAP, ETCD, KUBERNETES, KUBECTL, HELM];
+/// What only some pods need.
+pub const BROKERS: &[Tool] = &[NATS];
+
+impl Tool {
+    pub fn version(&self) -> &'static str {
+        self.version
+    }
+
+    /// Where `program` is, once the tool is fetched.
+    pub fn path(&self, program: &str) -> PathBuf {
+        self.prefix().join("bin").join(program)
+    }
+
+    /// Fetches the tool unless the cache has it. This needs the network, so it cannot run inside a cluster.
+    pub fn fetch(&self) -> Result<()> {
+        let (prefix, name, version) = (self.prefix(), self.name, self.version);
+        let complete = prefix.join(".complete");
+        if complete.exists() {
+            return Ok(());
+        }
+        // Before the lock, which is not reentrant.
+        if matches!(self.source, Source::Go(_)) && recent_go().is_none() {
+            GO.fetch()?;
+        }
+        let _lock = lock_cache()?;
+        if complete.exists() {
+            return Ok(());
+        }
+        progress(&format!("Fetching {name} {version} into {}", prefix.display()));
+        // A conda package records its prefix, so it is installed in place, over what an interrupted run left.
+        if prefix.exists() {
+            fs::remove_dir_all(&prefix)?;
+        }
+        match self.source {
+            Source::Conda => conda_install(&format!("{name}={version}"), &prefix),
+            Source::Go(module) => go_install(&format!("{module}@v{version}"), &prefix),
+        }
+        .with_context(|| format!("cannot fetch {name} {version}"))?;
+        Ok(fs::write(complete, "")?)
+    }
+
+    fn prefix(&self) -> PathBuf {
+        cache().join(format!("{}-{}", self.name, self.version))
+    }
+}
+
+/// Finds a program of the machine, or says how to get it.
+pub fn require(program: &str, remedy: &str) -> Result<PathBuf> {
+    find(program).with_context(|| format!("`{program}` is not installed: {remedy}"))
+}
+
+/// The directories to search for programs: `ip` is often in one that an ordinary user's PATH lacks.
+pub(crate) fn search_path() -> String {
+    format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default())
+}
+
+/// Writes past the test runner's capture, so that a long wait is never silent.
+pub(crate) fn progress(message: &str) {
+    let _ = writeln!(io::stderr(), "{message}");
+}
+
+fn find(program: &str) -> Option<PathBuf> {
+    env::split_paths(&search_path()).map(|dir| dir.join(program)).find(|path| path.is_file())
+}
+
+/// The machine's Go, if it can build the pinned modules.
+fn recent_go() -> Option<PathBuf> {
+    let go = find("go")?;
+    let version = String::from_utf8(Command::new(&go).args(["env", "GOVERSION"]).output().ok()?.stdout).ok()?;
+    let minor: u32 = version.trim().split('.').nth(1)?.parse().ok()?;
+    (minor >= OLDEST_GO_MINOR).then_some(go)
+}
+
+fn cache() -> PathBuf {
+    let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    base.unwrap_or_else(|| env::home_dir().unwrap_or_else(env::temp_dir).join(".cache")).join("weir")
+}
+
+fn lock_cache() -> Result<File> {
+    fs::create_dir_all(cache()).with_context(|| format!("cannot create {}", cache().display()))?;
+    let lock = File::create(cache().join("lock"))?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            progress("Waiting for another run's download");
+            lock.lock()?;
+        }
+        result => result?,
+    }
+    Ok(lock)
+}
+
+fn conda_install(package: &str, prefix: &Path) -> Result<()> {
+    let micromamba = require(
+        "micromamba",
+        "it fetches the cluster's servers; see https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html",
+    )?;
+    // micromamba lists each prefix in the home directory, so it gets another, and keeps only the user's settings.
+    let settings = [("CONDARC", ".condarc"), ("MAMBARC", ".mambarc")].into_iter().filter_map(|(variable, file)| {
+        let path = env::var_os(variable).map(PathBuf::from).or(env::home_dir().map(|home| home.join(file)))?;
+        path.exists().then_some((variable, path))
+    });
+    run(Command::new(micromamba)
+        .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", package, "--prefix"])
+        .arg(prefix)
+        .env("MAMBA_ROOT_PREFIX", cache().join("mamba"))
+        .env("CONDA_PKGS_DIRS", cache().join("mamba/pkgs"))
+        .env("HOME", cache().join("mamba"))
+        .envs(settings))
+}
+
+fn go_install(module: &str, prefix: &Path) -> Result<()> {
+    let scratch = tempfile::tempdir_in(cache())?;
+    run(Command::new(recent_go().unwrap_or_else(|| GO.path("go")))
+        .args(["install", "-v", "-modcacherw", module])
+        .env("GOBIN", prefix.join("bin"))
+        .env("GOMODCACHE", scratch.path().join("modules"))
+        .env("GOPATH", scratch.path())
+        .env("GOCACHE", scratch.path().join("build"))
+        // A static binary needs nothing else in its pod.
+        .env("CGO_ENABLED", "0"))
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let status = command.stdin(Stdio::null()).stdout(io::stderr()).status()?;
+    ensure!(status.success(), "{} failed ({status})", command.get_program().display());
+    Ok(())
+}

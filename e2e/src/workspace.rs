@@ -1,0 +1,37 @@
+//! Where the repository's files and built programs are.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+/// A path in the repository, such as `examples/containersource.yaml`.
+pub fn path(relative: &str) -> PathBuf {
+    // Cargo sets the variable when it runs a test, which stays right if the build directory has moved.
+    let package = env::var("CARGO_MANIFEST_DIR").unwrap_or_else(|_| env!("CARGO_MANIFEST_DIR").into());
+    Path::new(&package).parent().expect("the crate is in a workspace").join(relative)
+}
+
+/// The text of a file in the repository.
+pub fn read(relative: &str) -> String {
+    fs::read_to_string(path(relative)).unwrap_or_else(|error| panic!("cannot read {relative}: {error}"))
+}
+
+/// A program of the workspace, built with the same profile as the running one.
+pub fn program(name: &str) -> PathBuf {
+    let mut directory = env::current_exe().expect("/proc is mounted");
+    directory.pop();
+    if directory.ends_with("deps") {
+        directory.pop();
+    }
+    directory.join(name)
+}
+
+/// The names of the controllers' charts.
+pub fn charts() -> Vec<String> {
+    let entries = fs::read_dir(path("charts")).into_iter().flatten().flatten();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    let mut charts: Vec<_> = names.filter(|name| name.ends_with("-controller")).collect();
+    charts.sort();
+    charts
+}
