@@ -38,8 +38,9 @@ crds: build ## Regenerate each chart's CRDs from the Rust types
 		$(TARGET)/debug/$$crate crds > $(TARGET)/crds.yaml; mv $(TARGET)/crds.yaml $$file; \
 	done
 
+# With --examples cargo picks the features that it picks for tests, so `cargo test` reuses this build.
 build: prerequisites ## Build the programs that the cluster runs
-	cargo build --workspace --bins
+	cargo build --workspace --bins --examples
 
 prerequisites:
 	@command -v cargo > /dev/null || { echo "Rust is not installed: see https://rustup.rs" >&2; exit 1; }

@@ -2,7 +2,8 @@
 
 use std::{path::Path, time::Duration};
 
-use e2e::{ADMIN, Certificate, Cluster, Json, Namespace, Reply, Signal, Value, json};
+use e2e::{ADMIN, Certificate, Cluster, Json, Namespace, Reply, Signal, Value, Workloads, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 async fn namespace() -> Namespace {
     Cluster::shared().await.namespace().await
@@ -231,7 +232,7 @@ async fn a_pod_reaches_the_api_server_under_rbac_and_is_audited() {
 }
 
 #[tokio::test]
-async fn a_sink_fails_hangs_and_goes_down_when_told() {
+async fn a_sink_fails_disconnects_and_goes_down_when_told() {
     let ns = namespace().await;
     let sink = ns.sink("sink").await;
     sink.reply(Reply::status(503));
@@ -246,6 +247,83 @@ async fn a_sink_fails_hangs_and_goes_down_when_told() {
     sink.reply(Reply::status(200));
     sink.up().await;
     sink.wait_for(|request| request.header("ce-id") == "2").await;
+}
+
+#[tokio::test]
+async fn a_sink_delays_streams_and_hangs_when_told() {
+    let ns = namespace().await;
+    let (sink, address) = (ns.sink("sink").await, ns.service_address("sink", 80).await);
+    let request = async || {
+        let mut connection = ns.cluster().connect(address).await.unwrap();
+        connection.write_all(b"GET / HTTP/1.1\r\nhost: sink\r\n\r\n").await.unwrap();
+        connection
+    };
+    let delay = Duration::from_millis(200);
+    sink.reply(Reply::status(429).header("retry-after", "7").after(delay).endless_body());
+    let mut answer = String::new();
+    request().await.take(1 << 20).read_to_string(&mut answer).await.unwrap();
+    assert!(answer.starts_with("HTTP/1.1 429") && answer.contains("retry-after: 7") && answer.len() == 1 << 20);
+    assert!(sink.received()[0].at.elapsed() >= delay);
+
+    sink.reply(Reply::hang());
+    let mut hanging = request().await;
+    sink.wait_count(2).await;
+    sink.down().await;
+    assert_eq!(hanging.read_to_end(&mut Vec::new()).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn a_new_kind_is_usable_at_once_and_refusals_are_text() {
+    let ns = namespace().await;
+    let group = format!("{}.example.com", ns.name());
+    let widget = |size| format!("{{apiVersion: {group}/v1, kind: Widget, metadata: {{name: a}}, size: {size}}}");
+    ns.apply(&format!(
+        "
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {{name: widgets.{group}}}
+spec:
+  group: {group}
+  scope: Namespaced
+  names: {{kind: Widget, plural: widgets}}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {{status: {{}}}}
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties: {{size: {{type: integer, minimum: 1}}, status: {{type: object, x-kubernetes-preserve-unknown-fields: true}}}}
+---
+{}",
+        widget(1)
+    ))
+    .await;
+    assert!(ns.try_apply(&widget(0)).await.unwrap_err().contains("size: Invalid value: 0"));
+    let kind = format!("widget.{group}");
+    ns.patch(&kind, "a", json!([{"op": "replace", "path": "/size", "value": 2}])).await;
+    ns.patch_status(&kind, "a", json!({"conditions": [{"type": "Ready", "status": "True"}]})).await;
+    assert_eq!(ns.wait_ready(&kind, "a").await["size"], 2);
+    ns.delete("customresourcedefinition", &format!("widgets.{group}")).await;
+}
+
+#[tokio::test]
+async fn a_headless_service_resolves_to_its_pods() {
+    let ns = namespace().await;
+    ns.apply(&DISPLAY.replace("  ports: [{port: 80", "  clusterIP: None\n  ports: [{port: 80")).await;
+    ns.apply(&heartbeat("source", &format!("http://display.{}.svc:8080", ns.name()))).await;
+    ns.pod("source").wait_log("beat 1 accepted").await;
+}
+
+#[tokio::test]
+async fn a_benchmarks_cluster_runs_only_system_pods() {
+    let cluster = Cluster::try_start(Workloads::SystemOnly).await.unwrap();
+    let (ns, system) = (cluster.namespace().await, cluster.namespace_named(Cluster::SYSTEM_NAMESPACE).await);
+    ns.apply(&heartbeat("source", "http://display")).await;
+    system.apply(DISPLAY).await;
+    assert_eq!(system.pods_of("display").await.len(), 2);
+    assert_eq!(ns.get("pod", "source").await["spec"]["nodeName"], Value::Null);
 }
 
 /// NATS's monitoring port is the TLS server at hand. Its 404 shows that the call arrived and its certificate passed.

@@ -1,13 +1,13 @@
 //! Starts a cluster's host in new namespaces, and ends it.
 
 use std::{
-    fs::{File, Permissions},
-    io::{BufRead, BufReader},
+    fs::{self, File, Permissions},
+    io::{self, BufRead, BufReader, Seek},
     os::unix::{fs::PermissionsExt, process::CommandExt},
     process::{Child, Command, Stdio},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::{
     Workloads,
@@ -55,8 +55,8 @@ impl Host {
         BufReader::new(host.process.stdout.as_mut().expect("it is piped")).read_line(&mut line)?;
         if line != "ready\n" {
             // The folder is gone by now, but not the open file.
-            std::io::Seek::rewind(&mut log)?;
-            anyhow::bail!("the cluster did not start:\n{}", std::io::read_to_string(log)?);
+            log.rewind()?;
+            bail!("the cluster did not start:\n{}", io::read_to_string(log)?);
         }
         Ok(host)
     }
@@ -66,6 +66,8 @@ impl Drop for Host {
     fn drop(&mut self) {
         // This closes the host's standard input first, which is its signal to end.
         let _ = self.process.wait();
+        // The host does this itself, unless it was killed.
+        let _ = fs::remove_dir_all(&self.folder.0);
     }
 }
 

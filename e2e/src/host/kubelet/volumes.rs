@@ -32,17 +32,22 @@ pub(super) struct Volumes {
 }
 
 impl Volumes {
+    /// A volume that fails does not hold back the others.
     pub(super) async fn refresh(&mut self, kubelet: &Kubelet, pod: &Value, scratch: &Path) -> Result<()> {
+        let mut outcome = Ok(());
         for volume in pod["spec"]["volumes"].items() {
             let name = volume["name"].text();
-            let files = self.files(kubelet, pod, volume).await.with_context(|| format!("volume {name}"))?;
-            if self.written.get(name) != Some(&files) {
-                let previous = self.written.remove(name).unwrap_or_default();
-                write(&directory(scratch, volume), &previous, &files, scratch)?;
-                self.written.insert(name.into(), files);
-            }
+            let refreshed = self.files(kubelet, pod, volume).await.and_then(|files| {
+                if self.written.get(name) != Some(&files) {
+                    let previous = self.written.remove(name).unwrap_or_default();
+                    write(&directory(scratch, volume), &previous, &files, scratch)?;
+                    self.written.insert(name.into(), files);
+                }
+                Ok(())
+            });
+            outcome = outcome.and(refreshed.with_context(|| format!("volume {name}")));
         }
-        Ok(())
+        outcome
     }
 
     async fn files(&mut self, kubelet: &Kubelet, pod: &Value, volume: &Value) -> Result<Data> {
