@@ -26,6 +26,9 @@ pub(crate) enum Next {
 }
 
 impl Failure {
+    /// The reason of a failed request, and of anything else that has no better one.
+    pub const INTERNAL: &str = "InternalError";
+
     /// Lasts until the object, or something that the pass read, changes.
     pub fn stalled(reason: &'static str, message: impl Into<String>) -> Self {
         Self { reason, message: message.into(), next: Next::Stall }
@@ -45,11 +48,19 @@ impl Failure {
     pub fn with_reason(self, reason: &'static str) -> Self {
         Self { reason, ..self }
     }
+
+    /// Combines two steps: the first failure, unless the second needs a retry that the first would not bring.
+    pub fn more_urgent(first: Result<(), Self>, second: Result<(), Self>) -> Result<(), Self> {
+        match (first, second) {
+            (Err(first), Err(second)) if second.next > first.next => Err(second),
+            (first, second) => first.and(second),
+        }
+    }
 }
 
 impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
         let next = if error.is_conflict() || error.is_not_leader() { Next::Redo } else { Next::Retry };
-        Self { reason: "InternalError", message: error.to_string(), next }
+        Self { reason: Self::INTERNAL, message: error.to_string(), next }
     }
 }

@@ -33,7 +33,7 @@ impl Credentials {
 
     pub(super) fn issue(host: &str, now: Timestamp, previous: Option<&Self>) -> Result<Self, Failure> {
         let failed =
-            |error: rcgen::Error| Failure::retry("InternalError", format!("cannot issue a certificate: {error}"));
+            |error: rcgen::Error| Failure::retry(Failure::INTERNAL, format!("cannot issue a certificate: {error}"));
         let date = |at: Timestamp| {
             let date = at.to_zoned(TimeZone::UTC).date();
             rcgen::date_time_ymd(date.year().into(), date.month().unsigned_abs(), date.day().unsigned_abs())

@@ -70,10 +70,10 @@ impl Webhooks {
     }
 
     /// Serves `routes`. The leader lets `configure` edit the entries, again whenever something it read changes.
-    pub async fn serve(
+    pub fn serve<F: Future<Output = Vec<Value>> + Send>(
         &self,
         routes: Router,
-        configure: impl Fn(&Pass, &mut [Value]) + Send + Sync + 'static,
+        configure: impl Fn(Pass, Vec<Value>) -> F + Send + Sync + 'static,
     ) -> anyhow::Result<()> {
         let listener = std::net::TcpListener::bind(self.address);
         let listener = listener.with_context(|| format!("cannot listen on {}", self.address))?;
@@ -103,7 +103,11 @@ impl Webhooks {
         self.configuration.0.get(pass, &self.configuration.1)
     }
 
-    async fn maintain(&self, pass: &Pass, configure: &(impl Fn(&Pass, &mut [Value]) + Sync)) -> Result<(), Failure> {
+    async fn maintain<F: Future<Output = Vec<Value>>>(
+        &self,
+        pass: &Pass,
+        configure: &impl Fn(Pass, Vec<Value>) -> F,
+    ) -> Result<(), Failure> {
         let configuration = self.configuration(pass).ok_or_else(|| {
             let message =
                 format!("{} {} does not exist: apply the chart again", CONFIGURATION.name, self.configuration.1);
@@ -120,7 +124,7 @@ impl Webhooks {
         for entry in &mut wanted {
             entry["clientConfig"]["caBundle"] = json!(credentials.trusted);
         }
-        configure(pass, &mut wanted);
+        let wanted = configure(pass.clone(), wanted).await;
         let patch = json_patch::diff(&json!({"webhooks": stored}), &json!({"webhooks": wanted}));
         if !patch.is_empty() {
             self.configuration.0.remember(self.process.cluster().patch(&CONFIGURATION, &configuration, patch).await?);
@@ -138,8 +142,6 @@ impl Webhooks {
         let ((secrets, key), cluster, now) = (&self.secret, self.process.cluster(), Timestamp::now());
         let secret = secrets.get(pass, key);
         let stored = secret.as_deref().and_then(Credentials::of);
-        // Owned by the configuration, so that uninstalling leaves no key behind.
-        let owners = vec![owner::reference(&CONFIGURATION, configuration)];
         if let Some(stored) = stored.clone().filter(|stored| stored.serve(host, now)) {
             return Ok(stored);
         }
@@ -148,6 +150,8 @@ impl Webhooks {
         secrets.remember(match secret {
             Some(secret) => cluster.set(&Kind::SECRET, &secret, &[("/data", json!(issued))]).await?,
             None => {
+                // Owned by the configuration, so that uninstalling leaves no key behind.
+                let owners = [owner::reference(&CONFIGURATION, configuration)];
                 let secret = json!({"metadata": {"name": key.name, "ownerReferences": owners}, "data": issued});
                 cluster.create(&Kind::SECRET, &key.namespace, &secret).await?
             }
@@ -169,8 +173,9 @@ impl Webhooks {
         let trusted = self.entries(pass).iter().any(|entry| entry["clientConfig"]["caBundle"] == bundle);
         if trusted && serving.lock().as_ref() != Some(&stored) {
             let loaded = tls.reload_from_pem(stored.certificate.0.clone(), stored.key.0.clone()).await;
-            loaded
-                .map_err(|error| Failure::stalled("InternalError", format!("cannot load the certificate: {error}")))?;
+            loaded.map_err(|error| {
+                Failure::stalled(Failure::INTERNAL, format!("cannot load the certificate: {error}"))
+            })?;
             *serving.lock() = Some(stored);
             self.process.set_ready(READINESS, true);
         }

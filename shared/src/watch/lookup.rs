@@ -96,6 +96,13 @@ impl Lookup {
         self.ask(pass, kind, Question::Labels { namespace: namespace.to_owned(), selector: selector.clone() }).await
     }
 
+    /// Whether objects of `kind` in `namespace` can be watched now.
+    pub async fn health(&self, pass: &Pass, kind: &Kind, namespace: &str) -> Result<(), ApiError> {
+        let watched = self.watched(kind, namespace);
+        pass.hold(watched.clone());
+        watched.feed.health().await
+    }
+
     /// Takes in what a write returned, so that the next pass need not wait for the watch.
     pub fn remember(&self, kind: &Kind, written: Object) {
         let watched = self.watches.lock().get(&self.watch_key(kind, &written.key.namespace)).and_then(Weak::upgrade);

@@ -116,7 +116,7 @@ pub(crate) async fn contained<T>(work: impl Future<Output = Result<T, Failure>>)
 async fn bounded<T>(deadline: Duration, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     match tokio::time::timeout(deadline, AssertUnwindSafe(Box::pin(work)).catch_unwind()).await {
         Ok(Ok(result)) => result,
-        Ok(Err(_)) => Err(Failure::retry("InternalError", "the controller hit a bug: its log has the details")),
+        Ok(Err(_)) => Err(Failure::retry(Failure::INTERNAL, "the controller hit a bug: its log has the details")),
         Err(_) => Err(Failure::retry("DeadlineExceeded", format!("the work did not finish within {deadline:?}"))),
     }
 }
