@@ -1,1 +1,92 @@
+//! Serves Knative's ContainerSource and SinkBinding. `docs/containersource.md` is the manual.
 
+mod api;
+mod bindings;
+mod reconcile;
+mod resources;
+mod status;
+#[cfg(test)]
+mod testing;
+mod trust_bundles;
+mod webhook;
+
+use shared::{
+    Kind, Process,
+    admission::{WebhookFlags, Webhooks},
+    apply::Children,
+    destination::{Resolver, SinkFlags},
+    process::Controller,
+    watch::{Lookup, Mirror, Scope},
+};
+
+use self::{
+    api::{BINDING, SOURCE},
+    bindings::Bindings,
+    reconcile::{BindingReconciler, Oidc, SourceReconciler, Subjects},
+    resources::{deployment, trust_bundle, webhook_entries::SelectionMode},
+    trust_bundles::TrustBundles,
+};
+
+/// This controller, for [`shared::process::main`].
+pub const CONTROLLER: Controller = Controller {
+    name: "containersource-controller",
+    about: "Serves Knative's ContainerSource and SinkBinding",
+    crds: api::crds,
+    has_data_path: false,
+};
+
+/// The field managers of Knative Eventing.
+const PREDECESSORS: &[&str] = &["controller", "webhook", "sinkbinding-controller"];
+
+/// The flags of this controller, beside those that all have.
+#[derive(clap::Args)]
+pub struct Flags {
+    #[command(flatten)]
+    sinks: SinkFlags,
+    #[command(flatten)]
+    webhook: WebhookFlags,
+    /// The controller's own ServiceAccount, whose writes bypass the binding webhook
+    #[arg(long, env = "WEIR_SERVICE_ACCOUNT", default_value = "")]
+    service_account: String,
+    /// "inclusion" has the webhook see only labelled namespaces and workloads; anything else is "exclusion"
+    #[arg(long, env = "SINK_BINDING_SELECTION_MODE", default_value = "exclusion")]
+    selection_mode: SelectionMode,
+}
+
+/// Loads the caches, then starts the webhooks and both reconcilers.
+pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
+    let cluster = process.cluster();
+    let all = Scope::default;
+    let sources = Mirror::start(cluster, SOURCE, all());
+    let binding_mirror = Mirror::start_indexed(cluster, BINDING, all(), bindings::index_terms);
+    let deployments = Mirror::start(cluster, deployment::KIND, all().labelled(deployment::selector()));
+    let bundles = Mirror::start(cluster, Kind::CONFIG_MAP, all().labelled(trust_bundle::selector()));
+    let features =
+        Mirror::start(cluster, Kind::CONFIG_MAP, all().in_namespace(process.namespace()).named(Oidc::FEATURES));
+    let webhooks = Webhooks::load(&process, flags.webhook).await;
+    for mirror in [&sources, &binding_mirror, &deployments, &bundles, &features] {
+        mirror.synced().await;
+    }
+
+    let lookup = Lookup::new(cluster);
+    let trust_bundles = TrustBundles::new(&process, bundles, binding_mirror.clone());
+    let bindings = Bindings::new(binding_mirror.clone(), trust_bundles.clone());
+    if let Some(webhooks) = &webhooks {
+        let own_user = format!("system:serviceaccount:{}:{}", process.namespace(), flags.service_account);
+        webhook::serve(&process, webhooks, &lookup, &bindings, flags.selection_mode, own_user)?;
+    }
+    let source_reconciler = SourceReconciler {
+        bindings: bindings.clone(),
+        binding_children: Children::new(cluster, binding_mirror.clone(), PREDECESSORS),
+        deployments: Children::new(cluster, deployments, PREDECESSORS),
+    };
+    let binding_reconciler = BindingReconciler {
+        resolver: Resolver::new(cluster, &lookup, flags.sinks),
+        oidc: Oidc::new(&process, features),
+        trust_bundles,
+        subjects: Subjects { process: process.clone(), lookup, bindings, webhooks, mode: flags.selection_mode },
+    };
+    shared::reconcile::start(&process, &sources, source_reconciler);
+    shared::reconcile::start(&process, &binding_mirror, binding_reconciler);
+    Ok(())
+}

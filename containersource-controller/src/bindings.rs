@@ -1,0 +1,105 @@
+//! Which binding a workload belongs to, and what that binding injects. Reconcilers and webhook both ask here.
+
+use std::sync::Arc;
+
+use shared::{
+    Object, Pass,
+    conditions::{Status, Truth},
+    selector::Expression,
+    watch::Mirror,
+};
+
+use crate::{
+    api::{BindingSpec, BindingStatus, Overrides, Subject, Target},
+    resources::{binding::source_of, injection::Injection, workload::BOUND_BY},
+    status::TOKEN_CREATED,
+    trust_bundles::TrustBundles,
+};
+
+/// The index term of every binding that a user wrote, as opposed to a source's.
+const STANDALONE: &str = "standalone";
+
+#[derive(Clone)]
+pub(crate) struct Bindings {
+    mirror: Mirror,
+    trust_bundles: TrustBundles,
+}
+
+/// Who has a say over a workload.
+pub(crate) enum Claim {
+    /// This ContainerSource, whose Deployment it is.
+    Source(String),
+    /// The oldest binding that names it. That does not change when another binding is edited or added.
+    Binding(Arc<Object>),
+    /// Only bindings that are being deleted.
+    Leaving,
+    Nobody,
+}
+
+/// Files a binding under its subject's name or first required label, so that a workload meets few of them.
+pub(crate) fn index_terms(binding: &Object) -> Vec<String> {
+    let Some((subject, target)) = source_of(binding).map_or_else(|| Subject::of(binding), |_| None) else {
+        return Vec::new();
+    };
+    let required =
+        |expression| if let Expression::Equal(key, value) = expression { Some(format!("{key}={value}")) } else { None };
+    let detail = match target {
+        Target::Name(name) => name,
+        Target::Labels(selector) => selector.into_iter().find_map(required).unwrap_or_default(),
+    };
+    vec![STANDALONE.to_owned(), term(&binding.key.namespace, subject.group(), &subject.kind, &detail)]
+}
+
+fn term(namespace: &str, group: &str, kind: &str, detail: &str) -> String {
+    format!("{namespace} {group} {kind} {detail}")
+}
+
+impl Bindings {
+    pub(crate) fn new(mirror: Mirror, trust_bundles: TrustBundles) -> Self {
+        Self { mirror, trust_bundles }
+    }
+
+    pub(crate) fn standalone(&self, pass: &Pass) -> Vec<Arc<Object>> {
+        self.mirror.find(pass, STANDALONE)
+    }
+
+    pub(crate) fn claim(&self, pass: &Pass, group: &str, kind: &str, workload: &Object) -> Claim {
+        if let Some(source) = source_of(workload) {
+            return Claim::Source(source.to_owned());
+        }
+        let labels = workload.labels.iter().map(|(key, value)| format!("{key}={value}"));
+        let details = labels.chain([workload.key.name.clone(), String::new()]);
+        let claimants = details
+            .flat_map(|detail| self.mirror.find(pass, &term(&workload.key.namespace, group, kind, &detail)))
+            .filter(|binding| Subject::of(binding).is_some_and(|(_, target)| target.matches(workload)));
+        // Creation times have whole seconds. Within one, the binding that got there first keeps the workload.
+        let holds = |binding: &Object| workload.labels.get(BOUND_BY) == Some(&binding.uid);
+        match claimants.min_by_key(|binding| (binding.deleting, binding.created, !holds(binding), binding.key.clone()))
+        {
+            Some(binding) if binding.deleting => Claim::Leaving,
+            Some(binding) => Claim::Binding(binding),
+            None => Claim::Nobody,
+        }
+    }
+
+    /// What `binding` injects, going by its stored status.
+    pub(crate) fn injection(&self, pass: &Pass, binding: &Object) -> Option<Injection> {
+        let status = Status::<BindingStatus>::of(binding);
+        let token_failed = status.condition(TOKEN_CREATED).is_some_and(|token| token.status == Truth::False);
+        let overrides = binding.parse::<BindingSpec>("spec").ok()?.ce_overrides;
+        self.injection_for(pass, &binding.key.namespace, &status.fields, overrides.as_ref(), token_failed)
+    }
+
+    /// `None` while a part is missing: pods that started without it would only have to start again.
+    pub(crate) fn injection_for(
+        &self,
+        pass: &Pass,
+        namespace: &str,
+        status: &BindingStatus,
+        overrides: Option<&Overrides>,
+        token_failed: bool,
+    ) -> Option<Injection> {
+        let lacks_token = token_failed && status.oidc_token_secret_name.is_none();
+        Injection::new(status, overrides, &self.trust_bundles.mounted(pass, namespace)).filter(|_| !lacks_token)
+    }
+}

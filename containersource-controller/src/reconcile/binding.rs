@@ -1,0 +1,81 @@
+//! One pass over a SinkBinding.
+
+use std::sync::Arc;
+
+use shared::{
+    Failure, Object, Pass,
+    conditions::{Condition, Status, Truth},
+    destination::Resolver,
+    reconcile::{Outcome, Reconciler},
+};
+
+use super::{Oidc, Subjects, subjects};
+use crate::{
+    api::{Auth, BindingSpec, BindingStatus},
+    resources::binding::{FINALIZER, source_of},
+    status::{BINDING_AVAILABLE, BUNDLES_PROPAGATED, IDENTITY_CREATED, SINK_PROVIDED, TOKEN_CREATED},
+    trust_bundles::TrustBundles,
+};
+
+pub(crate) struct BindingReconciler {
+    pub(crate) resolver: Resolver,
+    pub(crate) oidc: Oidc,
+    pub(crate) trust_bundles: TrustBundles,
+    pub(crate) subjects: Subjects,
+}
+
+impl Reconciler for BindingReconciler {
+    type Spec = BindingSpec;
+    type Status = BindingStatus;
+
+    const CONDITIONS: &'static [&'static str] =
+        &[SINK_PROVIDED, IDENTITY_CREATED, TOKEN_CREATED, BUNDLES_PROPAGATED, BINDING_AVAILABLE];
+    const FINALIZER: Option<&'static str> = Some(FINALIZER);
+
+    async fn reconcile(
+        &self,
+        pass: &Pass,
+        binding: &Arc<Object>,
+        spec: BindingSpec,
+    ) -> Result<Outcome<BindingStatus>, Failure> {
+        let namespace = &binding.key.namespace;
+        let target = spec.validate(namespace)?;
+        // A sink that loses its address keeps the last one, so its workloads and their token stay as they are.
+        let mut status = Status::<BindingStatus>::of(binding).fields;
+        let sink =
+            self.resolver.resolve(pass, namespace, &spec.sink).await.map(|address| status.sink.set_address(address));
+
+        let oidc = self.oidc.reconcile(pass, binding, &status).await;
+        status.sink.auth = oidc.account.map(|service_account_name| Auth { service_account_name });
+        status.oidc_token_secret_name = oidc.secret;
+        let bundles = self.trust_bundles.propagate(pass, binding).await;
+        let bundles = bundles.map_err(|failure| failure.with_reason("FailedTrustBundlePropagation"));
+
+        let available = if let Some(source) = source_of(binding) {
+            let message = format!("ContainerSource {source} binds its own Deployment");
+            Condition::new(BINDING_AVAILABLE, Truth::True, "BoundBySource", &message)
+        } else {
+            let (overrides, token_failed) = (spec.ce_overrides.as_ref(), oidc.token.status == Truth::False);
+            let injection = self.subjects.bindings.injection_for(pass, namespace, &status, overrides, token_failed);
+            let bound = self.subjects.bind(pass, binding, &spec.subject, &target, injection.as_ref()).await;
+            subjects::record_kinds(&mut status, &bound.kinds);
+            bound.available
+        };
+        let provisional = available.status == Truth::Unknown;
+        let (sink, bundles) = (Condition::of(SINK_PROVIDED, &sink), Condition::of(BUNDLES_PROPAGATED, &bundles));
+        Ok(Outcome {
+            status,
+            conditions: vec![sink, oidc.identity, oidc.token, bundles, available],
+            change: None,
+            provisional,
+        })
+    }
+
+    async fn finalize(&self, pass: &Pass, binding: &Arc<Object>) -> Result<(), Failure> {
+        // A source's Deployment goes with the source, or gets a new binding: unbinding would only restart it.
+        match source_of(binding) {
+            Some(_) => Ok(()),
+            None => self.subjects.unbind_all(pass, binding).await,
+        }
+    }
+}

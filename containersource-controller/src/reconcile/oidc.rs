@@ -1,0 +1,144 @@
+//! Keeps a fresh OIDC token for each binding whose sink has an audience.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use shared::{
+    Failure, Key, Kind, Object, Pass, Process,
+    apply::Children,
+    conditions::{Condition, Truth},
+    watch::{Mirror, Scope},
+};
+
+use crate::{
+    PREDECESSORS,
+    api::BindingStatus,
+    resources::{names, oidc},
+    status::{IDENTITY_CREATED, TOKEN_CREATED},
+};
+
+// Knative's reasons, which alerts may match on.
+const DISABLED: &str = "authentication-oidc feature disabled";
+const NO_AUDIENCE: &str = "Sink has no audience defined";
+const NO_IDENTITY: &str = "Unable to resolve service account for OIDC authentication";
+const NO_TOKEN: &str = "Unable to reconcile OIDC token secret";
+
+pub(crate) struct Oidc {
+    process: Process,
+    features: Mirror,
+    /// Watched from their first use, so that a cluster without OIDC need not grant access to them.
+    accounts: OnceLock<Mirror>,
+    secrets: OnceLock<Mirror>,
+}
+
+/// What a binding's status says about its token.
+pub(super) struct Identity {
+    pub(super) account: Option<String>,
+    pub(super) secret: Option<String>,
+    pub(super) identity: Condition,
+    pub(super) token: Condition,
+}
+
+impl Oidc {
+    /// The ConfigMap with Knative's feature flags.
+    pub(crate) const FEATURES: &str = "config-features";
+
+    pub(crate) fn new(process: &Process, features: Mirror) -> Self {
+        Self { process: process.clone(), features, accounts: OnceLock::new(), secrets: OnceLock::new() }
+    }
+
+    /// After a failure the names in `status` stay, so that pods keep the token that they have.
+    pub(super) async fn reconcile(&self, pass: &Pass, binding: &Object, status: &BindingStatus) -> Identity {
+        let (had_account, had_secret) = (status.sink.auth.clone(), status.oidc_token_secret_name.clone());
+        let audience = match (self.is_enabled(pass), &status.sink.sink_audience) {
+            (true, Some(audience)) => audience,
+            (enabled, _) => {
+                return self.withdraw(pass, binding, had_secret, if enabled { NO_AUDIENCE } else { DISABLED }).await;
+            }
+        };
+        let account = self.ensure_account(pass, binding).await.map_err(|failure| failure.with_reason(NO_IDENTITY));
+        let token = match &account {
+            Ok(account) => self.ensure_token(pass, binding, account, audience).await,
+            Err(failure) => Err(failure.clone()),
+        };
+        let token = token.map_err(|failure| failure.with_reason(NO_TOKEN));
+        Identity {
+            identity: Condition::of(IDENTITY_CREATED, &account),
+            account: account.ok().map(|a| a.key.name.clone()).or(had_account.map(|auth| auth.service_account_name)),
+            secret: token.is_ok().then(|| names::token_secret(&binding.key.name)).or(had_secret),
+            token: Condition::of(TOKEN_CREATED, &token),
+        }
+    }
+
+    fn is_enabled(&self, pass: &Pass) -> bool {
+        let features = self.features.get(pass, &Key::new(self.process.namespace(), Self::FEATURES));
+        let flags: BTreeMap<String, String> = features.and_then(|map| map.parse("data").ok()).unwrap_or_default();
+        flags.get("authentication-oidc").is_some_and(|flag| flag.trim().eq_ignore_ascii_case("enabled"))
+    }
+
+    async fn children(&self, mirror: &OnceLock<Mirror>, kind: Kind) -> Result<Children, Failure> {
+        let cluster = self.process.cluster();
+        let mirror = mirror.get_or_init(|| Mirror::start(cluster, kind, Scope::default().labelled(oidc::selector())));
+        mirror.health().await.map_err(|error| match error.is_forbidden() {
+            true => Failure::retry(NO_IDENTITY, format!("{error}; install the chart with rbac.oidc=true")),
+            false => error.into(),
+        })?;
+        Ok(Children::new(cluster, mirror.clone(), PREDECESSORS))
+    }
+
+    async fn withdraw(&self, pass: &Pass, binding: &Object, had_secret: Option<String>, reason: &str) -> Identity {
+        let prune = async { self.children(&self.secrets, Kind::SECRET).await?.prune(pass, binding, &[]).await };
+        let pruned = if had_secret.is_some() { prune.await } else { Ok(Vec::new()) };
+        let not_needed = |type_| Condition::new(type_, Truth::True, reason, "");
+        let (secret, token) = match pruned {
+            Ok(_) => (None, not_needed(TOKEN_CREATED)),
+            Err(failure) => (had_secret, Condition::failed(TOKEN_CREATED, &failure.with_reason(NO_TOKEN))),
+        };
+        Identity { account: None, secret, identity: not_needed(IDENTITY_CREATED), token }
+    }
+
+    /// Fails if the account is not the binding's own, so no token is ever minted for somebody else's.
+    async fn ensure_account(&self, pass: &Pass, binding: &Object) -> Result<Arc<Object>, Failure> {
+        let accounts = self.children(&self.accounts, oidc::SERVICE_ACCOUNT).await?;
+        let live = accounts.live(pass, binding, &names::service_account(&binding.key.name)).await?;
+        Ok(accounts.apply(live, oidc::service_account(binding)).await?.object)
+    }
+
+    async fn ensure_token(
+        &self,
+        pass: &Pass,
+        binding: &Object,
+        account: &Object,
+        audience: &str,
+    ) -> Result<(), Failure> {
+        let secrets = self.children(&self.secrets, Kind::SECRET).await?;
+        let live = secrets.live(pass, binding, &names::token_secret(&binding.key.name)).await?;
+        let with_time_left = |token: String| {
+            oidc::time_to_renewal(&token, account, audience, Timestamp::now()).map(|left| (token, left))
+        };
+        let (token, left) = match live.as_deref().and_then(oidc::token_in).and_then(with_time_left) {
+            Some(fresh) => fresh,
+            // Storing a token that already counts as due would only bring on the next one.
+            None => with_time_left(self.mint(account, audience).await?).ok_or_else(|| {
+                Failure::retry(NO_TOKEN, "a new token is already due for renewal: check this node's clock")
+            })?,
+        };
+        secrets.apply(live, oidc::secret(binding, &token)).await?;
+        pass.again_in(left);
+        Ok(())
+    }
+
+    async fn mint(&self, account: &Object, audience: &str) -> Result<String, Failure> {
+        #[derive(Deserialize)]
+        struct Issued {
+            token: String,
+        }
+        let request = oidc::token_request(audience);
+        let answer = self.process.cluster().create_in(&oidc::SERVICE_ACCOUNT, &account.key, "token", &request).await?;
+        Ok(answer.parse::<Issued>("status")?.token)
+    }
+}

@@ -1,0 +1,115 @@
+//! One pass over a ContainerSource.
+
+use std::sync::Arc;
+
+use shared::{
+    Failure, Object, Pass,
+    apply::{Applied, Children, Write},
+    conditions::{Condition, Status, Truth},
+    reconcile::{Outcome, Reconciler},
+};
+
+use crate::{
+    api::{SinkStatus, SourceSpec},
+    bindings::Bindings,
+    resources::{binding, deployment, injection::Injection, names},
+    status::{self, ADAPTER_READY, BINDING_READY},
+};
+
+pub(crate) struct SourceReconciler {
+    pub(crate) bindings: Bindings,
+    pub(crate) binding_children: Children,
+    pub(crate) deployments: Children,
+}
+
+impl Reconciler for SourceReconciler {
+    type Spec = SourceSpec;
+    type Status = SinkStatus;
+
+    const CONDITIONS: &'static [&'static str] = &[BINDING_READY, ADAPTER_READY];
+
+    async fn reconcile(
+        &self,
+        pass: &Pass,
+        source: &Arc<Object>,
+        spec: SourceSpec,
+    ) -> Result<Outcome<SinkStatus>, Failure> {
+        spec.validate()?;
+        let previous = Status::<SinkStatus>::of(source).fields;
+        let binding = match self.apply_binding(pass, source, &spec).await {
+            Ok(binding) => binding,
+            Err(failed) => return Ok(Outcome { status: previous, conditions: vec![failed], ..Outcome::default() }),
+        };
+        let settled = status::settled(&binding.object);
+        let binding_ready = status::binding_ready(settled.as_ref());
+        let injection = settled.as_ref().and_then(|_| self.bindings.injection(pass, &binding.object));
+        let deployment =
+            self.apply_deployment(pass, source, &spec, injection, binding_ready.status == Truth::True).await;
+
+        let applied = deployment.as_ref().ok().and_then(Option::as_ref);
+        let adapter_ready = status::adapter_ready(deployment.as_ref().map(|_| applied.map(|applied| &*applied.object)));
+        // A new source shows its sink at once. After that, a Deployment's brief lag is no news.
+        let lags = previous.sink_uri.is_some() && applied.is_some_and(|applied| status::lags(&applied.object));
+        Ok(Outcome {
+            change: change(&binding, applied),
+            provisional: settled.is_none() || lags,
+            status: settled.map_or(previous, |binding| binding.fields.sink),
+            conditions: vec![binding_ready, adapter_ready],
+        })
+    }
+}
+
+impl SourceReconciler {
+    async fn apply_binding(&self, pass: &Pass, source: &Object, spec: &SourceSpec) -> Result<Applied, Condition> {
+        let name = names::binding(&source.key.name);
+        let failed = |failure| Condition::failed(BINDING_READY, &refused(failure, "SinkBindingRefused"));
+        let live = self.binding_children.live(pass, source, &name).await.map_err(failed)?;
+        if live.is_none() {
+            // A binding names its subject, and Knative's webhook would bind a stranger's Deployment of that name.
+            let deployment = self.deployments.live(pass, source, &names::deployment(&source.key.name)).await;
+            deployment.map_err(|failure| Condition::failed(ADAPTER_READY, &failure))?;
+        }
+        self.binding_children.apply(live, binding::build(source, spec)).await.map_err(failed)
+    }
+
+    /// While the binding is not ready, a Deployment that runs follows its template, but none is started.
+    async fn apply_deployment(
+        &self,
+        pass: &Pass,
+        source: &Object,
+        spec: &SourceSpec,
+        injection: Option<Injection>,
+        may_start: bool,
+    ) -> Result<Option<Applied>, Failure> {
+        let name = names::deployment(&source.key.name);
+        let cached = self.deployments.cached(pass, source, &name);
+        let Some(injection) = injection.filter(|_| may_start || cached.is_some()) else {
+            return Ok(cached.map(|object| Applied { object, write: Write::None }));
+        };
+        let live = self.deployments.live(pass, source, &name).await?;
+        let wanted = deployment::build(source, spec, &injection, live.as_deref())?;
+        self.deployments.apply(live, wanted).await.map(Some).map_err(|failure| refused(failure, "DeploymentRefused"))
+    }
+}
+
+fn refused(failure: Failure, reason: &'static str) -> Failure {
+    if failure.reason == Failure::INTERNAL { failure.with_reason(reason) } else { failure }
+}
+
+/// The first binding gets no Event of its own: the Deployment's follows, and each costs a write.
+fn change(binding: &Applied, deployment: Option<&Applied>) -> Option<(&'static str, String)> {
+    let described = |child: &Applied, kind: &str, created, updated| match &child.write {
+        Write::Created => Some((created, format!("created {kind} {}", child.object.key.name))),
+        Write::Updated(paths) => {
+            Some((updated, format!("updated {kind} {}: {}", child.object.key.name, paths.join(", "))))
+        }
+        Write::None => None,
+    };
+    let of_deployment = deployment.and_then(|deployment| {
+        described(deployment, "Deployment", "ContainerSourceDeploymentCreated", "ContainerSourceDeploymentUpdated")
+    });
+    of_deployment.or_else(|| {
+        described(binding, "SinkBinding", "ContainerSourceSinkBindingCreated", "ContainerSourceSinkBindingUpdated")
+            .filter(|_| deployment.is_some() || binding.write != Write::Created)
+    })
+}

@@ -1,0 +1,286 @@
+//! Binds the workloads that a binding names, and unbinds those that it no longer does.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use serde_json::json;
+use shared::{
+    ApiError, Failure, Key, Kind, Object, Pass, Process,
+    admission::Webhooks,
+    conditions::{Condition, Status, Truth},
+    selector::{Expression, Selector},
+    watch::Lookup,
+};
+
+use crate::{
+    api::{BINDING, BindingStatus, Subject, Target},
+    bindings::{Bindings, Claim},
+    resources::{
+        injection::{self, Injection},
+        webhook_entries::{self, EXCLUDE_LABEL, INCLUDE_LABEL, SelectionMode, is_job},
+        workload::{self, BOUND_BY, Bond},
+    },
+    status::BINDING_AVAILABLE,
+};
+
+const NAMESPACE: Kind = Kind::new("v1", "Namespace", "namespaces");
+const BINDING_FAILED: &str = "BindingFailed";
+/// In `status.annotations`, which Knative's CRD keeps too: where to look for workloads after `subject` changes.
+const BOUND_KINDS: &str = "weir.dev/bound-kinds";
+
+/// Pairs of `apiVersion` and `kind`.
+type Kinds = BTreeSet<(String, String)>;
+
+pub(crate) struct Subjects {
+    pub(crate) process: Process,
+    pub(crate) lookup: Lookup,
+    pub(crate) bindings: Bindings,
+    pub(crate) webhooks: Option<Webhooks>,
+    pub(crate) mode: SelectionMode,
+}
+
+pub(super) struct Bound {
+    pub(super) available: Condition,
+    /// The kinds of which the binding may hold workloads.
+    pub(super) kinds: Kinds,
+}
+
+pub(super) fn record_kinds(status: &mut BindingStatus, kinds: &Kinds) {
+    let kinds: Vec<_> = kinds.iter().map(|(api_version, kind)| format!("{api_version}/{kind}")).collect();
+    status.annotations.insert(BOUND_KINDS.to_owned(), kinds.join(","));
+}
+
+fn recorded_kinds(status: &BindingStatus) -> Kinds {
+    let kinds = status.annotations.get(BOUND_KINDS).into_iter().flat_map(|kinds| kinds.split(','));
+    kinds
+        .filter_map(|kind| kind.rsplit_once('/'))
+        .map(|(version, kind)| (version.to_owned(), kind.to_owned()))
+        .collect()
+}
+
+impl Subjects {
+    /// Without an `injection`, subjects are still checked and former ones unbound.
+    pub(super) async fn bind(
+        &self,
+        pass: &Pass,
+        binding: &Object,
+        subject: &Subject,
+        target: &Target,
+        injection: Option<&Injection>,
+    ) -> Bound {
+        let current = (subject.api_version.clone(), subject.kind.clone());
+        let mut kinds = recorded_kinds(&Status::of(binding).fields);
+        kinds.insert(current.clone());
+        let mut released = Ok(());
+        for kind in kinds.clone() {
+            // The same workloads may be named in another version of their kind.
+            let still_named = (shared::names::group(&kind.0), &kind.1) == (subject.group(), &subject.kind);
+            let result = self.release(pass, binding, &kind, |workload| still_named && target.matches(workload)).await;
+            if result.is_ok() && kind != current {
+                kinds.remove(&kind);
+            }
+            released = Failure::more_urgent(released, result);
+        }
+        let available = match self.bind_named(pass, binding, subject, target, injection).await {
+            Ok(available) => released.map(|()| available),
+            Err(failure) => Failure::more_urgent(Err(failure), released).map(|()| Condition::met(BINDING_AVAILABLE)),
+        };
+        Bound { available: available.unwrap_or_else(|failure| Condition::failed(BINDING_AVAILABLE, &failure)), kinds }
+    }
+
+    pub(super) async fn unbind_all(&self, pass: &Pass, binding: &Object) -> Result<(), Failure> {
+        let status = Status::<BindingStatus>::of(binding).fields;
+        let mut kinds = recorded_kinds(&status);
+        if let Some((subject, target)) = Subject::of(binding) {
+            // Knative bound these and left no label on them.
+            if status.sink.sink_uri.is_some() && kinds.is_empty() {
+                let named = reachable(self.named(pass, binding, &subject.api_version, &subject.kind, &target).await)?;
+                self.unbind(pass, binding, named, |workload| workload.labels.contains_key(BOUND_BY)).await?;
+            }
+            kinds.insert((subject.api_version, subject.kind));
+        }
+        for kind in &kinds {
+            self.release(pass, binding, kind, |_| false).await?;
+        }
+        Ok(())
+    }
+
+    async fn named(
+        &self,
+        pass: &Pass,
+        binding: &Object,
+        api_version: &str,
+        kind: &str,
+        target: &Target,
+    ) -> Result<(Kind, Vec<Arc<Object>>), ApiError> {
+        let (kind, namespace) = (self.process.cluster().discover(api_version, kind).await?, &binding.key.namespace);
+        let workloads = match target {
+            Target::Name(name) => Vec::from_iter(self.lookup.get(pass, &kind, &Key::new(namespace, name)).await?),
+            Target::Labels(selector) => self.lookup.select(pass, &kind, namespace, selector).await?,
+        };
+        Ok((kind, workloads))
+    }
+
+    async fn bind_named(
+        &self,
+        pass: &Pass,
+        binding: &Object,
+        subject: &Subject,
+        target: &Target,
+        injection: Option<&Injection>,
+    ) -> Result<Condition, Failure> {
+        let named = self.named(pass, binding, &subject.api_version, &subject.kind, target).await;
+        let (kind, workloads) = named.map_err(unavailable)?;
+        self.include_namespace(pass, &binding.key.namespace).await.map_err(|f| f.with_reason(BINDING_FAILED))?;
+        let mut result = match target {
+            Target::Name(name) if workloads.is_empty() => {
+                Err(Failure::stalled("SubjectMissing", format!("{} {name} does not exist yet", kind.name)))
+            }
+            _ => Ok(()),
+        };
+        for workload in workloads.iter().filter(|workload| !workload.deleting) {
+            let bound = self.bind_one(pass, binding, &kind, workload, target, injection).await;
+            result = Failure::more_urgent(result, bound.map_err(|failure| about(&kind, workload, failure)));
+        }
+        result?;
+        let sees_jobs =
+            || self.webhooks.as_ref().is_some_and(|hooks| webhook_entries::cover(&hooks.entries(pass), &kind));
+        if is_job(kind.group(), &kind.name) && !sees_jobs() {
+            let message = "only the webhook can bind Jobs, and it does not receive them yet";
+            return Ok(Condition::new(BINDING_AVAILABLE, Truth::Unknown, "WebhookPending", message));
+        }
+        Ok(Condition::met(BINDING_AVAILABLE))
+    }
+
+    async fn bind_one(
+        &self,
+        pass: &Pass,
+        binding: &Object,
+        kind: &Kind,
+        workload: &Object,
+        target: &Target,
+        injection: Option<&Injection>,
+    ) -> Result<(), Failure> {
+        let rival = match self.bindings.claim(pass, kind.group(), &kind.name, workload) {
+            Claim::Source(source) => Some(format!("ContainerSource {source}")),
+            Claim::Binding(winner) if winner.uid != binding.uid => Some(format!("SinkBinding {}", winner.key.name)),
+            _ => None,
+        };
+        if let Some(rival) = rival {
+            return Err(Failure::stalled("BindingConflict", format!("it belongs to {rival}: narrow one of the two")));
+        }
+        match injection {
+            Some(injection) if !is_job(kind.group(), &kind.name) => {
+                self.patch(kind, workload, Some((&binding.uid, injection))).await
+            }
+            // Finished Jobs from before the binding are normal under a selector. A named one is the whole point.
+            Some(_) if matches!(target, Target::Name(_)) && !injection::is_bound(&workload::template(workload)?) => {
+                Err(Failure::stalled(
+                    BINDING_FAILED,
+                    "it is older than the binding, and cannot change: create it again",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Unbinds the workloads of one kind that carry the label of `binding`, except those to `keep`.
+    async fn release(
+        &self,
+        pass: &Pass,
+        binding: &Object,
+        (api_version, kind): &(String, String),
+        keep: impl Fn(&Object) -> bool,
+    ) -> Result<(), Failure> {
+        if is_job(shared::names::group(api_version), kind) {
+            return Ok(());
+        }
+        let labelled = Target::Labels(Selector::from(Expression::Equal(BOUND_BY.to_owned(), binding.uid.clone())));
+        let held = reachable(self.named(pass, binding, api_version, kind, &labelled).await)?;
+        self.unbind(pass, binding, held, keep).await
+    }
+
+    async fn unbind(
+        &self,
+        pass: &Pass,
+        binding: &Object,
+        found: Option<(Kind, Vec<Arc<Object>>)>,
+        keep: impl Fn(&Object) -> bool,
+    ) -> Result<(), Failure> {
+        let Some((kind, workloads)) = found.filter(|(kind, _)| !is_job(kind.group(), &kind.name)) else {
+            return Ok(());
+        };
+        let mut result = Ok(());
+        for workload in workloads.iter().filter(|workload| !workload.deleting && !keep(workload)) {
+            // Handing a workload straight to the next binding saves it a restart.
+            let heir = match self.bindings.claim(pass, kind.group(), &kind.name, workload) {
+                Claim::Binding(heir) => self.bindings.injection(pass, &heir).map(|injection| (heir, injection)),
+                Claim::Source(_) => continue,
+                Claim::Leaving | Claim::Nobody => None,
+            };
+            let bond = heir.as_ref().map(|(heir, injection)| (heir.uid.as_str(), injection));
+            match self.patch(&kind, workload, bond).await.map_err(|failure| about(&kind, workload, failure)) {
+                // A workload that refuses to change must not keep the binding from going.
+                Err(failure) if binding.deleting && failure.reason == BINDING_FAILED => {
+                    self.process.events().warning(&BINDING, binding, "UnbindingFailed", &failure.message);
+                }
+                patched => result = Failure::more_urgent(result, patched),
+            }
+        }
+        result
+    }
+
+    /// Fails with `BindingFailed` if the workload or the API server refuses, as opposed to a passing fault.
+    async fn patch(&self, kind: &Kind, workload: &Object, bond: Bond<'_>) -> Result<(), Failure> {
+        let patch = workload::patch(workload, bond).map_err(|failure| failure.with_reason(BINDING_FAILED))?;
+        if patch.is_empty() {
+            return Ok(());
+        }
+        match self.process.cluster().patch(kind, workload, patch).await {
+            Ok(patched) => self.lookup.remember(kind, patched),
+            Err(error) if error.is_not_found() => {}
+            Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
+                return Err(Failure::from(error).with_reason(BINDING_FAILED));
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    /// In inclusion mode the webhook sees only labelled namespaces, and a binding opts its own in.
+    async fn include_namespace(&self, pass: &Pass, name: &str) -> Result<(), Failure> {
+        if self.mode != SelectionMode::Inclusion {
+            return Ok(());
+        }
+        let Some(namespace) = self.lookup.get(pass, &NAMESPACE, &Key::new("", name)).await? else { return Ok(()) };
+        if [INCLUDE_LABEL, EXCLUDE_LABEL].iter().all(|label| namespace.labels.get(*label).is_none_or(String::is_empty))
+        {
+            let mut labels = json!(namespace.labels);
+            labels[INCLUDE_LABEL] = json!("true");
+            let labelled = self.process.cluster().set(&NAMESPACE, &namespace, &[("/metadata/labels", labels)]).await?;
+            self.lookup.remember(&NAMESPACE, labelled);
+        }
+        Ok(())
+    }
+}
+
+/// A kind that is gone, or closed to us, has nothing that we could unbind.
+fn reachable<T>(result: Result<T, ApiError>) -> Result<Option<T>, Failure> {
+    match result {
+        Err(error) if error.is_not_found() || error.is_forbidden() => Ok(None),
+        other => other.map(Some).map_err(unavailable),
+    }
+}
+
+fn unavailable(error: ApiError) -> Failure {
+    let hint = if error.is_forbidden() {
+        "; allow it in a ClusterRole labelled duck.knative.dev/podspecable=true"
+    } else {
+        ""
+    };
+    Failure::retry("SubjectUnavailable", format!("cannot read the subject: {error}{hint}"))
+}
+
+fn about(kind: &Kind, workload: &Object, mut failure: Failure) -> Failure {
+    failure.message = format!("{} {}: {}", kind.name, workload.key.name, failure.message);
+    failure
+}

@@ -1,0 +1,181 @@
+//! The Deployment of a source.
+
+use std::collections::{BTreeMap, HashSet};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use shared::{Failure, Kind, Object, owner, selector, selector::SelectorExt};
+
+use super::{
+    injection::{self, Injection},
+    names,
+};
+use crate::api::{SOURCE, SourceSpec};
+
+pub(crate) const KIND: Kind = Kind::new("apps/v1", "Deployment", "deployments");
+
+const CONTROLLER_LABEL: (&str, &str) = ("sources.knative.dev/source", "container-source-controller");
+const SOURCE_LABEL: &str = "sources.knative.dev/containerSource";
+
+/// Selects the Deployments of all sources.
+pub(crate) fn selector() -> String {
+    format!("{}={}", CONTROLLER_LABEL.0, CONTROLLER_LABEL.1)
+}
+
+/// `replicas` is never set, so whatever scales the Deployment keeps its say.
+pub(crate) fn build(
+    source: &Object,
+    spec: &SourceSpec,
+    injection: &Injection,
+    live: Option<&Object>,
+) -> Result<Value, Failure> {
+    let fixed = BTreeMap::from([
+        (CONTROLLER_LABEL.0.to_owned(), CONTROLLER_LABEL.1.to_owned()),
+        (SOURCE_LABEL.to_owned(), names::label_value(&source.key.name)),
+    ]);
+    let mut template = spec.template.clone();
+    let metadata = template.metadata.get_or_insert_default();
+    let annotations = metadata.annotations.clone().unwrap_or_default();
+    let labels = metadata.labels.get_or_insert_default();
+    labels.extend(fixed.clone());
+    let labels = labels.clone();
+    let selector = match live {
+        Some(live) => inherited_selector(live, &labels)?,
+        None => LabelSelector { match_labels: Some(fixed), match_expressions: None },
+    };
+
+    let mut template = json!(template);
+    drop_nulls(&mut template);
+    name_containers(&mut template, &source.key.name);
+    if let Some(pod) = template["spec"].as_object_mut() {
+        injection::containers(pod).for_each(drop_overridden_variables);
+        pair_service_account_fields(pod);
+    }
+    injection.apply_to(&mut template);
+    Ok(json!({
+        "metadata": {
+            "name": names::deployment(&source.key.name),
+            "namespace": source.key.namespace,
+            "labels": labels,
+            "annotations": annotations,
+            "ownerReferences": [owner::controller_reference(&SOURCE, source, true)],
+        },
+        "spec": {"selector": selector, "template": template},
+    }))
+}
+
+/// Gives each unnamed container of `template` its default name.
+pub(crate) fn name_containers(template: &mut Value, source: &str) {
+    let Some(Value::Array(containers)) = template.pointer_mut("/spec/containers") else { return };
+    for (index, container) in containers.iter_mut().enumerate() {
+        if container.is_object() && (container["name"].is_null() || container["name"] == "") {
+            container["name"] = json!(names::container(source, index));
+        }
+    }
+}
+
+/// A selector cannot change, and Knative put all of the template's labels into it.
+fn inherited_selector(live: &Object, labels: &BTreeMap<String, String>) -> Result<LabelSelector, Failure> {
+    #[derive(Deserialize)]
+    struct Spec {
+        selector: LabelSelector,
+    }
+    let Spec { selector } = live.parse("spec")?;
+    let parsed = selector::parse(&selector, "spec.selector")?;
+    if parsed.matches(labels) {
+        return Ok(selector);
+    }
+    let advice = "restore those labels in spec.template, or delete the Deployment to have it made anew";
+    let message = format!("Deployment {} selects {parsed}, which cannot change: {advice}", live.key.name);
+    Err(Failure::stalled("SelectorMismatch", message))
+}
+
+/// `env:` with nothing after it means the same as no `env`.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// A pod takes the last of two variables of one name, but server-side apply refuses the pair.
+///
+/// One that another variable expands is kept, so that the refusal names it rather than a value changing.
+fn drop_overridden_variables(container: &mut Map<String, Value>) {
+    let Some(Value::Array(env)) = container.get_mut("env") else { return };
+    let values = env.iter().filter_map(|variable| variable["value"].as_str());
+    let references = values.flat_map(|value| value.split("$(").skip(1).filter_map(|rest| rest.split(')').next()));
+    let expanded: HashSet<_> = references.map(str::to_owned).collect();
+    let mut seen = HashSet::new();
+    env.reverse();
+    env.retain(|variable| {
+        variable["name"].as_str().is_none_or(|name| seen.insert(name.to_owned()) || expanded.contains(name))
+    });
+    env.reverse();
+}
+
+/// The server copies each of these two into the other, so one that we did not own would undo a removal.
+fn pair_service_account_fields(pod: &mut Map<String, Value>) {
+    let fields = ["serviceAccountName", "serviceAccount"];
+    if let Some(account) = fields.iter().filter_map(|field| pod.get(*field)).find(|name| *name != "").cloned() {
+        pod.extend(fields.map(|field| (field.to_owned(), account.clone())));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{object, parse};
+
+    fn built(template: Value, live: Option<&Object>) -> Result<Value, Failure> {
+        let spec = parse(json!({"sink": {"uri": "http://s"}, "template": template}));
+        build(&object("a.b", json!({})), &spec, &Injection::NOTHING, live)
+    }
+
+    #[test]
+    fn the_template_passes_through_with_names_and_fixed_labels() {
+        let template = json!({
+            "metadata": {"labels": {"app": "x", SOURCE_LABEL: "forged"}, "annotations": {"note": "y"}},
+            "spec": {"fromTheFuture": 1, "containers": [{"image": "i", "env": null}, {"name": "own", "image": "j"}]},
+        });
+        let deployment = built(template, None).unwrap();
+        let fixed = json!({CONTROLLER_LABEL.0: CONTROLLER_LABEL.1, SOURCE_LABEL: "a.b"});
+        let labels = json!({CONTROLLER_LABEL.0: CONTROLLER_LABEL.1, SOURCE_LABEL: "a.b", "app": "x"});
+        let expected = json!({
+            "selector": {"matchLabels": fixed},
+            "template": {
+                "metadata": {"labels": labels, "annotations": {"note": "y"}},
+                "spec": {"fromTheFuture": 1, "containers": [{"name": "a-b-0", "image": "i"}, {"name": "own", "image": "j"}]},
+            },
+        });
+        assert_eq!(deployment["spec"], expected);
+        assert_eq!(deployment["metadata"]["labels"], labels);
+    }
+
+    #[test]
+    fn an_inherited_selector_stays_while_it_matches() {
+        let selector = json!({"matchLabels": {"app": "x"}});
+        let live = object("d", json!({"spec": {"selector": selector}}));
+        let labelled = |app| json!({"metadata": {"labels": {"app": app}}, "spec": {"containers": [{"image": "i"}]}});
+        assert_eq!(built(labelled("x"), Some(&live)).unwrap()["spec"]["selector"], selector);
+        assert_eq!(built(labelled("y"), Some(&live)).unwrap_err().reason, "SelectorMismatch");
+    }
+
+    #[test]
+    fn of_two_variables_the_last_stays_unless_the_first_may_matter() {
+        let variable = |name, value| json!({"name": name, "value": value});
+        let env = |env: &[Value]| {
+            let deployment = built(json!({"spec": {"containers": [{"image": "i", "env": env}]}}), None).unwrap();
+            deployment["spec"]["template"]["spec"]["containers"][0]["env"].clone()
+        };
+        let plain = [variable("A", "1"), variable("B", "2"), variable("A", "3")];
+        assert_eq!(env(&plain), json!(plain[1..]));
+        let expanding = [variable("A", "1"), variable("A", "$(A):2")];
+        assert_eq!(env(&expanding), json!(expanding));
+    }
+}

@@ -1,0 +1,186 @@
+//! What a binding adds to a pod template.
+//!
+//! Order and spelling are Knative's, so that neither a takeover nor its webhook beside ours restarts a pod.
+
+use serde_json::{Map, Value, json};
+use shared::diff;
+
+use crate::api::{BindingStatus, Overrides};
+
+const SINK: &str = "K_SINK";
+const CA_CERTS: &str = "K_CA_CERTS";
+const OVERRIDES: &str = "K_CE_OVERRIDES";
+const TOKEN_VOLUME: &str = "oidc-token";
+const BUNDLE_PREFIX: &str = "kne-bundle-";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Injection {
+    env: Vec<Value>,
+    mounts: Vec<Value>,
+    volumes: Vec<Value>,
+}
+
+impl Injection {
+    /// Takes out what a binding added.
+    pub(crate) const NOTHING: Self = Self { env: Vec::new(), mounts: Vec::new(), volumes: Vec::new() };
+
+    /// `None` until the sink has had an address. `bundles` are the names of ConfigMaps.
+    pub(crate) fn new(status: &BindingStatus, overrides: Option<&Overrides>, bundles: &[String]) -> Option<Self> {
+        let mut injection = Self::default();
+        injection.env.push(variable(SINK, status.sink.sink_uri.as_ref()?));
+        injection.env.extend(status.sink.sink_ca_certs.as_ref().map(|pem| variable(CA_CERTS, pem)));
+        injection.env.push(variable(OVERRIDES, &overrides.map(as_go_writes_it).unwrap_or_default()));
+        if !bundles.is_empty() {
+            let sources = bundles.iter().map(|name| json!({"configMap": {"name": name}})).collect();
+            injection.mount(&format!("{BUNDLE_PREFIX}volume"), "/knative-custom-certs", sources);
+        }
+        if let Some(secret) = &status.oidc_token_secret_name {
+            injection.mount(TOKEN_VOLUME, "/oidc", vec![json!({"secret": {"name": secret}})]);
+        }
+        Some(injection)
+    }
+
+    fn mount(&mut self, name: &str, path: &str, sources: Vec<Value>) {
+        self.mounts.push(json!({"name": name, "mountPath": path, "readOnly": true}));
+        self.volumes.push(json!({"name": name, "projected": {"sources": sources}}));
+    }
+
+    /// Replaces whatever a binding may have put into `template`. What is not shaped like a pod stays as it is.
+    pub(crate) fn apply_to(&self, template: &mut Value) {
+        let Some(pod) = template.get_mut("spec").and_then(Value::as_object_mut) else { return };
+        let is_volume = |name: &str| name == TOKEN_VOLUME || name.starts_with(BUNDLE_PREFIX);
+        for container in containers(pod) {
+            replace(container, "env", |name| [SINK, CA_CERTS, OVERRIDES].contains(&name), self.env.clone());
+            replace(container, "volumeMounts", is_volume, self.mounts.clone());
+        }
+        // A volume that is right stays, with the defaults that the server gave it.
+        let present = pod.get("volumes").and_then(Value::as_array).map(Vec::as_slice).unwrap_or_default();
+        let volumes = self.volumes.iter().map(|wanted| {
+            let sources = |volume: &Value| volume["projected"]["sources"].as_array().map(Vec::len);
+            let right = |volume: &&Value| diff::drift(wanted, volume).is_empty() && sources(volume) == sources(wanted);
+            present.iter().find(right).unwrap_or(wanted).clone()
+        });
+        let volumes = volumes.collect();
+        replace(pod, "volumes", is_volume, volumes);
+    }
+}
+
+/// Whether the containers of `template` have been given a sink.
+pub(crate) fn is_bound(template: &Value) -> bool {
+    template["spec"]["containers"][0]["env"].as_array().is_some_and(|env| env.iter().any(|v| v["name"] == SINK))
+}
+
+/// The containers and init containers of a pod spec.
+pub(super) fn containers(pod: &mut Map<String, Value>) -> impl Iterator<Item = &mut Map<String, Value>> {
+    let lists = pod.iter_mut().filter(|(field, _)| ["containers", "initContainers"].contains(&field.as_str()));
+    lists.filter_map(|(_, list)| list.as_array_mut()).flatten().filter_map(Value::as_object_mut)
+}
+
+fn replace(parent: &mut Map<String, Value>, field: &str, is_ours: impl Fn(&str) -> bool, ours: Vec<Value>) {
+    let mut items = match parent.get_mut(field) {
+        Some(Value::Array(items)) => std::mem::take(items),
+        None | Some(Value::Null) => Vec::new(),
+        Some(_) => return,
+    };
+    items.retain(|item| !item["name"].as_str().is_some_and(&is_ours));
+    items.extend(ours);
+    _ = if items.is_empty() { parent.remove(field) } else { parent.insert(field.to_owned(), items.into()) };
+}
+
+fn variable(name: &str, value: &str) -> Value {
+    match value {
+        "" => json!({"name": name}),
+        // The kubelet expands these, so a sink's address of `http://host/$(PASSWORD)` would carry off a secret.
+        _ if value.contains("$(") || value.contains("$$") => json!({"name": name, "value": value.replace('$', "$$")}),
+        _ => json!({"name": name, "value": value}),
+    }
+}
+
+fn as_go_writes_it(overrides: &Overrides) -> String {
+    let escape = |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
+    ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(json!(overrides).to_string(), escape)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::parse;
+
+    fn injection(status: Value, overrides: Value, bundles: &[&str]) -> Injection {
+        let bundles: Vec<_> = bundles.iter().map(|name| (*name).to_owned()).collect();
+        Injection::new(&parse(status), parse::<Option<Overrides>>(overrides).as_ref(), &bundles).unwrap()
+    }
+
+    fn applied(injection: &Injection, mut template: Value) -> Value {
+        injection.apply_to(&mut template);
+        template
+    }
+
+    #[test]
+    fn everything_is_appended_in_order_and_comes_off_again() {
+        let status = json!({"sinkUri": "https://s", "sinkCACerts": "pem", "oidcTokenSecretName": "t"});
+        let own = json!({"name": "A", "value": "1"});
+        let template = json!({"spec": {
+            "initContainers": [{"name": "i"}],
+            "containers": [{"name": "c", "env": [{"name": "K_SINK", "value": "mine"}, own]}],
+            "volumes": [{"name": "kne-bundle-old"}, {"name": "v"}],
+        }});
+        let bound = applied(&injection(status, json!(null), &["a", "b"]), template);
+
+        let env = [
+            json!({"name": "K_SINK", "value": "https://s"}),
+            json!({"name": "K_CA_CERTS", "value": "pem"}),
+            json!({"name": "K_CE_OVERRIDES"}),
+        ];
+        let mounts = json!([
+            {"name": "kne-bundle-volume", "mountPath": "/knative-custom-certs", "readOnly": true},
+            {"name": "oidc-token", "mountPath": "/oidc", "readOnly": true},
+        ]);
+        let expected = json!({"spec": {
+            "initContainers": [{"name": "i", "env": env, "volumeMounts": mounts}],
+            "containers": [{"name": "c", "env": [own, env[0], env[1], env[2]], "volumeMounts": mounts}],
+            "volumes": [
+                {"name": "v"},
+                {"name": "kne-bundle-volume", "projected": {"sources": [{"configMap": {"name": "a"}}, {"configMap": {"name": "b"}}]}},
+                {"name": "oidc-token", "projected": {"sources": [{"secret": {"name": "t"}}]}},
+            ],
+        }});
+        assert_eq!(bound, expected);
+        let unbound = json!({"spec": {
+            "initContainers": [{"name": "i"}], "containers": [{"name": "c", "env": [own]}], "volumes": [{"name": "v"}],
+        }});
+        assert_eq!(applied(&Injection::NOTHING, bound), unbound);
+    }
+
+    #[test]
+    fn a_defaulted_volume_stays_until_its_sources_change() {
+        let with = |bundles| injection(json!({"sinkUri": "http://s"}), json!(null), bundles);
+        let mut stored = applied(&with(&["a", "b"]), json!({"spec": {"containers": [{}]}}));
+        stored["spec"]["volumes"][0]["projected"]["defaultMode"] = json!(420);
+        assert_eq!(applied(&with(&["a", "b"]), stored.clone()), stored);
+        let sources = &applied(&with(&["a"]), stored)["spec"]["volumes"][0]["projected"]["sources"];
+        assert_eq!(*sources, json!([{"configMap": {"name": "a"}}]));
+    }
+
+    #[test]
+    fn overrides_are_spelled_as_knative_does_and_stay_text() {
+        for (overrides, expected) in [
+            (json!({}), "{}"),
+            (json!({"extensions": {}}), "{}"),
+            (json!({"extensions": {"b": "<&>", "A": "é$1"}}), r#"{"extensions":{"A":"é$1","b":"\u003c\u0026\u003e"}}"#),
+            (json!({"extensions": {"a": "$(SECRET)"}}), r#"{"extensions":{"a":"$$(SECRET)"}}"#),
+        ] {
+            assert_eq!(injection(json!({"sinkUri": "http://s"}), overrides, &[]).env[1]["value"], expected);
+        }
+    }
+
+    #[test]
+    fn what_is_not_a_pod_template_is_left_alone() {
+        let injection = injection(json!({"sinkUri": "http://s"}), json!(null), &[]);
+        for template in
+            [json!(1), json!({"spec": []}), json!({"spec": {"containers": [1, {"env": "x"}], "volumes": 2}})]
+        {
+            assert_eq!(applied(&injection, template.clone()), template);
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! What should exist, as pure functions.
+
+pub(crate) mod binding;
+pub(crate) mod deployment;
+pub(crate) mod injection;
+pub(crate) mod names;
+pub(crate) mod oidc;
+pub(crate) mod trust_bundle;
+pub(crate) mod webhook_entries;
+pub(crate) mod workload;

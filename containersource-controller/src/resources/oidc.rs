@@ -1,0 +1,93 @@
+//! The ServiceAccount and token Secret of a binding.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use jiff::Timestamp;
+use k8s_openapi::ByteString;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use shared::{Kind, Object, owner};
+
+use super::names;
+use crate::api::BINDING;
+
+pub(crate) const SERVICE_ACCOUNT: Kind = Kind::new("v1", "ServiceAccount", "serviceaccounts");
+
+const LABEL: (&str, &str) = ("eventing.knative.dev/oidc", "enabled");
+const LIFETIME_SECONDS: i64 = 3600;
+/// Long enough for the kubelet to refresh the file, and for an outage of the controller.
+const RENEW_WITH_SECONDS: i64 = 35 * 60;
+
+/// Selects the accounts and Secrets of all bindings.
+pub(crate) fn selector() -> String {
+    format!("{}={}", LABEL.0, LABEL.1)
+}
+
+fn metadata(binding: &Object, name: &str) -> Value {
+    json!({
+        "name": name,
+        "namespace": binding.key.namespace,
+        "labels": {LABEL.0: LABEL.1},
+        "ownerReferences": [owner::controller_reference(&BINDING, binding, false)],
+    })
+}
+
+pub(crate) fn service_account(binding: &Object) -> Value {
+    let mut metadata = metadata(binding, &names::service_account(&binding.key.name));
+    metadata["annotations"] = json!({"description": format!("The OIDC identity of SinkBinding {}", binding.key.name)});
+    json!({"metadata": metadata})
+}
+
+pub(crate) fn token_request(audience: &str) -> Value {
+    json!({"spec": {"audiences": [audience], "expirationSeconds": LIFETIME_SECONDS}})
+}
+
+pub(crate) fn secret(binding: &Object, token: &str) -> Value {
+    json!({
+        "metadata": metadata(binding, &names::token_secret(&binding.key.name)),
+        "type": "Opaque",
+        "data": {"token": ByteString(token.into())},
+    })
+}
+
+pub(crate) fn token_in(secret: &Object) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Data {
+        token: ByteString,
+    }
+    String::from_utf8(secret.parse::<Data>("data").ok()?.token.0).ok()
+}
+
+/// How much longer `token` can stay, if it is for this account and audience. The receiver checks its signature.
+pub(crate) fn time_to_renewal(token: &str, account: &Object, audience: &str, now: Timestamp) -> Option<Duration> {
+    let claims: Value = serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?).ok()?;
+    let fits = claims["aud"] == json!([audience]) && claims["kubernetes.io"]["serviceaccount"]["uid"] == account.uid;
+    let left = claims["exp"].as_i64()?.checked_sub(now.as_second() + RENEW_WITH_SECONDS)?;
+    (fits && left > 0).then(|| Duration::from_secs(left.unsigned_abs()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::object;
+
+    #[test]
+    fn a_token_stays_while_it_fits_and_has_over_35_minutes_left() {
+        let token = |audience: &str, uid: &str, expires: i64| {
+            let claims = json!({"aud": [audience], "exp": expires, "kubernetes.io": {"serviceaccount": {"uid": uid}}});
+            format!("header.{}.signature", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string()))
+        };
+        for (token, expected) in [
+            (token("sink", "uid-a", 3600), Some(25 * 60)),
+            (token("sink", "uid-a", 35 * 60), None),
+            (token("sink", "uid-a", i64::MIN), None),
+            (token("other", "uid-a", 3600), None),
+            (token("sink", "uid-of-a-deleted-account", 3600), None),
+            ("not a token".to_owned(), None),
+        ] {
+            let left = time_to_renewal(&token, &object("a", json!({})), "sink", Timestamp::UNIX_EPOCH);
+            assert_eq!(left, expected.map(Duration::from_secs), "{token}");
+        }
+    }
+}

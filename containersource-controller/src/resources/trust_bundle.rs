@@ -1,0 +1,138 @@
+//! The copies of the system namespace's trust bundles that every namespace with a binding gets.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use k8s_openapi::ByteString;
+use serde_json::{Value, json};
+use shared::{Object, certificates, owner};
+
+use super::names;
+use crate::api::BINDING;
+
+const LABEL: (&str, &str) = ("networking.knative.dev/trust-bundle", "true");
+/// Changes with the original, so that a label or annotation that it loses goes from the copy too.
+const ORIGINAL_VERSION: &str = "weir.dev/original-version";
+const COMBINED: &str = "kn-combined-kne-bundle";
+/// A ConfigMap holds 1 MiB.
+const MAX_COMBINED_BYTES: usize = 1_000_000;
+
+pub(crate) fn selector() -> String {
+    format!("{}={}", LABEL.0, LABEL.1)
+}
+
+pub(crate) fn is_copy(config_map: &Object) -> bool {
+    config_map.owners.iter().any(|reference| owner::is_kind(reference, &BINDING))
+}
+
+/// What one copy holds. The data is JSON text, as in the cache, so that large bundles compare quickly.
+pub(crate) struct Copy {
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    data: Option<String>,
+    binary_data: Option<String>,
+}
+
+impl Copy {
+    pub(crate) fn is_held_by(&self, live: &Object) -> bool {
+        let within = |ours: &BTreeMap<_, _>, all: &BTreeMap<_, _>| ours.iter().all(|(k, v)| all.get(k) == Some(v));
+        live.text("data") == self.data.as_deref()
+            && live.text("binaryData") == self.binary_data.as_deref()
+            && within(&self.labels, &live.labels)
+            && within(&self.annotations, &live.annotations)
+    }
+
+    /// The ConfigMap, which lasts as long as any of `bindings`.
+    pub(crate) fn build(&self, name: &str, bindings: &[Arc<Object>]) -> Value {
+        let owners: Vec<_> = bindings.iter().map(|binding| owner::reference(&BINDING, binding)).collect();
+        let map = |text: &Option<String>| text.as_deref().and_then(|text| text.parse().ok()).unwrap_or(json!({}));
+        json!({
+            "metadata": {"name": name, "labels": self.labels, "annotations": self.annotations, "ownerReferences": owners},
+            "data": map(&self.data),
+            "binaryData": map(&self.binary_data),
+        })
+    }
+}
+
+/// By name: a copy of each of the `originals`, and one file with all their certificates.
+pub(crate) fn copies(originals: &[Arc<Object>]) -> BTreeMap<String, Copy> {
+    let mut copies = BTreeMap::new();
+    for original in originals {
+        let mut annotations = original.annotations.clone();
+        annotations.insert(ORIGINAL_VERSION.to_owned(), original.resource_version.clone());
+        let [data, binary_data] = ["data", "binaryData"].map(|field| original.text(field).map(str::to_owned));
+        let copy = Copy { labels: original.labels.clone(), annotations, data, binary_data };
+        copies.insert(names::bundle_copy(&original.key.name), copy);
+    }
+    let combined = combine(originals);
+    if !combined.is_empty() {
+        let copy = Copy {
+            labels: BTreeMap::from([(LABEL.0.to_owned(), LABEL.1.to_owned())]),
+            annotations: BTreeMap::new(),
+            data: None,
+            binary_data: Some(json!({format!("{COMBINED}.pem"): ByteString(combined.into_bytes())}).to_string()),
+        };
+        copies.insert(names::bundle_copy(COMBINED), copy);
+    }
+    copies
+}
+
+fn combine(originals: &[Arc<Object>]) -> String {
+    let files = originals.iter().flat_map(|original| original.parse::<BTreeMap<String, String>>("data")).flatten();
+    let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    let mut combined = String::new();
+    for (_, text) in files {
+        for certificate in certificates::valid(&text) {
+            let block = pem::encode_config(&pem::Pem::new("CERTIFICATE", certificate.to_vec()), config);
+            if combined.len() + block.len() > MAX_COMBINED_BYTES {
+                return combined;
+            }
+            combined += &block;
+        }
+    }
+    combined
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{object, parse};
+
+    fn certificate() -> (String, String) {
+        let issued = rcgen::generate_simple_self_signed(["a".to_owned()]).unwrap();
+        (issued.cert.pem(), issued.signing_key.serialize_pem())
+    }
+
+    fn bundle(name: &str, data: Value) -> Arc<Object> {
+        Arc::new(object(name, json!({"data": data})))
+    }
+
+    #[test]
+    fn only_valid_certificates_are_combined_in_order() {
+        let ((first, key), (second, _), (third, _)) = (certificate(), certificate(), certificate());
+        let broken = "-----BEGIN CERTIFICATE-----\n!\n-----END CERTIFICATE-----\n";
+        let originals = [
+            bundle("a", json!({"2": second.replace('\n', "\r\n"), "1": format!("# note\n{key}{broken}{first}")})),
+            bundle("b", json!({"0": third})),
+        ];
+        assert_eq!(combine(&originals), [first, second, third].concat());
+    }
+
+    #[test]
+    fn the_combined_file_fits_a_config_map() {
+        let (pem, _) = certificate();
+        let combined = combine(&[bundle("a", json!({"many": pem.repeat(MAX_COMBINED_BYTES / pem.len() + 5)}))]);
+        assert_eq!(combined.len(), MAX_COMBINED_BYTES / pem.len() * pem.len());
+    }
+
+    #[test]
+    fn a_copy_with_a_key_too_many_is_outdated() {
+        let copies = copies(&[bundle("a", json!({"k": "v"}))]);
+        assert_eq!(Vec::from_iter(copies.keys()), ["akne-bundle"]);
+        let copy = &copies["akne-bundle"];
+        let mut live = copy.build("akne-bundle", &[]);
+        live.as_object_mut().unwrap().remove("binaryData");
+        assert!(copy.is_held_by(&parse(live.clone())));
+        live["data"]["removed"] = json!("v");
+        assert!(!copy.is_held_by(&parse(live)));
+    }
+}

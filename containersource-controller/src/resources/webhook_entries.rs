@@ -1,0 +1,201 @@
+//! Which requests the API server sends to the binding webhook.
+//!
+//! The strict entry refuses a request while no replica answers, so its conditions let through only workloads
+//! that a binding names. The lenient one sees every creation of those kinds and refuses nothing. It binds a
+//! workload that arrives right behind its binding, and those that did not fit into the conditions.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+use shared::{Kind, selector::Expression};
+
+use crate::api::Target;
+
+const STRICT: &str = "sinkbindings.webhook.sources.knative.dev";
+const LENIENT: &str = "lenient.sinkbindings.webhook.sources.knative.dev";
+pub(crate) const INCLUDE_LABEL: &str = "bindings.knative.dev/include";
+pub(crate) const EXCLUDE_LABEL: &str = "bindings.knative.dev/exclude";
+
+/// The API server compiles the conditions on each change, and runs them on each write of a workload.
+const MAX_CONDITION_BYTES: usize = 32 * 1024;
+
+/// Which namespaces and workloads the webhook sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SelectionMode {
+    Inclusion,
+    Exclusion,
+}
+
+impl From<&str> for SelectionMode {
+    fn from(text: &str) -> Self {
+        if text.eq_ignore_ascii_case("inclusion") { Self::Inclusion } else { Self::Exclusion }
+    }
+}
+
+/// The workloads that one binding names.
+pub(crate) struct Named {
+    pub(crate) kind: Kind,
+    pub(crate) namespace: String,
+    pub(crate) target: Target,
+}
+
+pub(crate) struct Settings {
+    pub(crate) mode: SelectionMode,
+    pub(crate) own_namespace: String,
+    pub(crate) own_user: String,
+}
+
+/// A Job's template is fixed at creation, so only the webhook can bind it, and only then.
+pub(crate) fn is_job(group: &str, kind: &str) -> bool {
+    (group, kind) == ("batch", "Job")
+}
+
+/// Whether the creation of a `kind` reaches the webhook.
+pub(crate) fn cover(entries: &[Value], kind: &Kind) -> bool {
+    let mut rules = entries.iter().filter_map(|entry| entry["rules"].as_array()).flatten();
+    rules.any(|rule| rule["apiGroups"][0] == kind.group() && rule["resources"][0] == *kind.plural)
+}
+
+pub(crate) fn configure(entries: &mut [Value], named: &[Named], settings: &Settings) {
+    // The reconciler's patches are ahead of the status that the webhook binds from.
+    let not_ours = format!("request.userInfo.username != {}", quoted(&settings.own_user));
+    let not_ours = json!({"name": "not-the-controller", "expression": not_ours});
+    for entry in entries.iter_mut().filter(|entry| entry["name"] == STRICT || entry["name"] == LENIENT) {
+        let strict = entry["name"] == STRICT;
+        entry["matchConditions"] = match strict {
+            true => json!([not_ours, {"name": "named-by-a-binding", "expression": any_of(named, settings)}]),
+            false => json!([not_ours]),
+        };
+        set_selectors(entry, settings.mode);
+        match (rules(named, strict), entry.as_object_mut()) {
+            (rules, Some(entry)) if rules.is_empty() => _ = entry.remove("rules"),
+            (rules, _) => entry["rules"] = rules.into(),
+        }
+    }
+}
+
+fn set_selectors(entry: &mut Value, mode: SelectionMode) {
+    let ours = match mode {
+        SelectionMode::Inclusion => json!({"key": INCLUDE_LABEL, "operator": "In", "values": ["true"]}),
+        SelectionMode::Exclusion => json!({"key": EXCLUDE_LABEL, "operator": "NotIn", "values": ["true"]}),
+    };
+    entry["objectSelector"] = json!({"matchExpressions": [ours]});
+    // Admins and managed control planes add expressions of their own, and put them back if they go.
+    let mut expressions = entry["namespaceSelector"]["matchExpressions"].as_array().cloned().unwrap_or_default();
+    expressions.retain(|kept| *kept == ours || !kept["key"].as_str().is_some_and(|key| key.contains("knative.dev")));
+    if !expressions.contains(&ours) {
+        expressions.push(ours);
+    }
+    entry["namespaceSelector"]["matchExpressions"] = expressions.into();
+}
+
+fn rules(named: &[Named], with_updates: bool) -> Vec<Value> {
+    let mut versions = BTreeMap::<_, BTreeSet<_>>::new();
+    for Named { kind, .. } in named {
+        let resource = (kind.group(), &kind.plural, is_job(kind.group(), &kind.name));
+        versions.entry(resource).or_default().extend(kind.api_version.rsplit('/').next());
+    }
+    let rule = |((group, plural, is_job), versions): ((_, _, bool), _)| {
+        let operations = if with_updates && !is_job { json!(["CREATE", "UPDATE"]) } else { json!(["CREATE"]) };
+        json!({
+            "apiGroups": [group], "apiVersions": versions, "resources": [plural],
+            "operations": operations, "scope": "Namespaced",
+        })
+    };
+    versions.into_iter().map(rule).collect()
+}
+
+/// A CEL expression that is true for the `named` workloads. No part of it can fail, which would refuse a request.
+fn any_of(named: &[Named], settings: &Settings) -> String {
+    // Nothing in our own namespace may wait for us, or a broken controller could not be repaired.
+    let others = named.iter().filter(|named| named.namespace != settings.own_namespace);
+    let jobs_first: BTreeSet<_> = others.map(|n| (!is_job(n.kind.group(), &n.kind.name), term(n))).collect();
+    let mut expression = "false".to_owned();
+    for (_, term) in jobs_first {
+        if expression.len() + term.len() < MAX_CONDITION_BYTES {
+            expression += " || ";
+            expression += &term;
+        }
+    }
+    expression
+}
+
+fn term(Named { kind, namespace, target }: &Named) -> String {
+    let mut tests = vec![
+        format!("request.namespace == {}", quoted(namespace)),
+        format!("request.resource.group == {}", quoted(kind.group())),
+        format!("request.resource.resource == {}", quoted(&kind.plural)),
+    ];
+    match target {
+        Target::Name(name) => tests.push(format!("object.metadata.?name.orValue('') == {}", quoted(name))),
+        Target::Labels(selector) => tests.extend(selector.clone().into_iter().map(label_test)),
+    }
+    tests.join(" && ")
+}
+
+fn label_test(expression: Expression) -> String {
+    // No label can have the value "-", so it stands for an absent one.
+    let label = |key: &str| format!("object.metadata.?labels[?{}].orValue('-')", quoted(key));
+    match expression {
+        Expression::Equal(key, value) => format!("{} == {}", label(&key), quoted(&value)),
+        Expression::NotEqual(key, value) => format!("{} != {}", label(&key), quoted(&value)),
+        Expression::In(key, values) => format!("{} in {}", label(&key), json!(values)),
+        Expression::NotIn(key, values) => format!("!({} in {})", label(&key), json!(values)),
+        Expression::Exists(key) => format!("{} != '-'", label(&key)),
+        Expression::DoesNotExist(key) => format!("{} == '-'", label(&key)),
+    }
+}
+
+/// A JSON string is also a CEL string.
+fn quoted(text: &str) -> String {
+    json!(text).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::resources::deployment;
+
+    const JOB: Kind = Kind::new("batch/v1", "Job", "jobs");
+
+    fn named(kind: Kind, namespace: &str, name: &str) -> Named {
+        Named { kind, namespace: namespace.to_owned(), target: Target::Name(name.to_owned()) }
+    }
+
+    fn configured(entry: Value, named: &[Named], mode: SelectionMode) -> Value {
+        let mut entries = [entry];
+        configure(&mut entries, named, &Settings { mode, own_namespace: "own".into(), own_user: "us".into() });
+        entries[0].take()
+    }
+
+    #[test]
+    fn there_is_one_rule_for_each_kind_in_use_and_none_for_updates_of_jobs() {
+        let in_use = [named(JOB, "a", "x"), named(JOB, "b", "y"), named(deployment::KIND, "a", "z")];
+        let entry = configured(json!({"name": STRICT}), &in_use, SelectionMode::Exclusion);
+        let rules: Vec<_> =
+            entry["rules"].as_array().unwrap().iter().map(|r| json!([r["resources"], r["operations"]])).collect();
+        assert_eq!(rules, [json!([["deployments"], ["CREATE", "UPDATE"]]), json!([["jobs"], ["CREATE"]])]);
+        assert!(cover(std::slice::from_ref(&entry), &JOB));
+        assert_eq!(configured(entry, &[], SelectionMode::Exclusion).get("rules"), None);
+    }
+
+    #[test]
+    fn a_change_of_mode_keeps_the_admins_expressions() {
+        let admins = json!({"key": "control-plane", "operator": "DoesNotExist"});
+        let entry = json!({"name": LENIENT, "namespaceSelector": {"matchExpressions": [admins]}});
+        let entry = configured(configured(entry, &[], SelectionMode::Exclusion), &[], "inclusion".into());
+        let included = json!({"key": INCLUDE_LABEL, "operator": "In", "values": ["true"]});
+        assert_eq!(entry["namespaceSelector"]["matchExpressions"], json!([admins, included]));
+        assert_eq!(entry["objectSelector"]["matchExpressions"], json!([included]));
+    }
+
+    #[test]
+    fn the_condition_is_bounded_prefers_jobs_and_spares_our_namespace() {
+        let mut all: Vec<_> = (0..1000).map(|n| named(deployment::KIND, "a", &format!("d{n}"))).collect();
+        all.extend([named(JOB, "z", "last-job"), named(JOB, "own", "spared")]);
+        let entry = configured(json!({"name": STRICT}), &all, SelectionMode::Exclusion);
+        let expression = entry["matchConditions"][1]["expression"].as_str().unwrap();
+        assert!(expression.len() <= MAX_CONDITION_BYTES + " || ".len());
+        assert!(expression.contains("last-job") && !expression.contains("spared"));
+    }
+}

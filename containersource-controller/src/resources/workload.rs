@@ -1,0 +1,73 @@
+//! A workload that a user owns, as a binding leaves it.
+
+use serde_json::{Value, json};
+use shared::{Failure, Object, diff};
+
+use super::injection::Injection;
+
+/// On a workload, not its pods: the UID of its binding, which finds it by this when it is no longer a subject.
+pub(crate) const BOUND_BY: &str = "weir.dev/bound-by";
+
+/// A binding's UID, and what it injects. `None` unbinds.
+pub(crate) type Bond<'a> = Option<(&'a str, &'a Injection)>;
+
+/// Changes `workload`, a whole object, to hold `bond` and no other. One without a pod template stays as it is.
+pub(crate) fn bind(workload: &mut Value, bond: Bond<'_>) {
+    let Some(template) = workload.pointer_mut("/spec/template").filter(|template| is_pod_template(template)) else {
+        return;
+    };
+    let before = template.clone();
+    bond.map_or(&Injection::NOTHING, |(_, injection)| injection).apply_to(template);
+    if diff::changes(&before, template).is_empty() {
+        *template = before;
+    }
+    let label = json!({"metadata": {"labels": {BOUND_BY: bond.map(|(uid, _)| uid)}}});
+    if workload["metadata"]["labels"][BOUND_BY] != label["metadata"]["labels"][BOUND_BY] {
+        json_patch::merge(workload, &label);
+    }
+}
+
+fn is_pod_template(template: &Value) -> bool {
+    template["spec"]["containers"].is_array()
+}
+
+pub(crate) fn template(workload: &Object) -> Result<Value, Failure> {
+    let template = workload.parse::<Value>("spec")?.get_mut("template").map(Value::take).filter(is_pod_template);
+    template.ok_or_else(|| Failure::stalled("BindingFailed", "it has no pod template at spec.template"))
+}
+
+/// The JSON patch that gives a stored `workload` the `bond`. It is empty if there is nothing to do.
+pub(crate) fn patch(workload: &Object, bond: Bond<'_>) -> Result<json_patch::Patch, Failure> {
+    let mut before = json!({"metadata": {}, "spec": {"template": template(workload)?}});
+    if !workload.labels.is_empty() {
+        before["metadata"]["labels"] = json!(workload.labels);
+    }
+    let mut after = before.clone();
+    bind(&mut after, bond);
+    Ok(json_patch::diff(&before, &after))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{object, parse};
+
+    #[test]
+    fn a_patch_touches_only_what_differs() {
+        let injection = Injection::new(&parse(json!({"sinkUri": "http://s"})), None, &[]).unwrap();
+        let paths = |workload: &Value, bond| {
+            let patch = patch(&object("w", workload.clone()), bond).unwrap();
+            patch.iter().map(|operation| operation.path().to_string()).collect::<Vec<_>>()
+        };
+        let mut workload = json!({"spec": {"template": {"spec": {"containers": [{"name": "c"}], "volumes": []}}}});
+        assert_eq!(paths(&workload, None), [""; 0]);
+
+        bind(&mut workload, Some(("uid", &injection)));
+        assert_eq!(paths(&workload, Some(("uid", &injection))), [""; 0]);
+        assert_eq!(paths(&workload, Some(("other", &injection))), ["/metadata/labels/weir.dev~1bound-by"]);
+        assert_eq!(
+            paths(&workload, None),
+            ["/metadata/labels/weir.dev~1bound-by", "/spec/template/spec/containers/0/env"]
+        );
+    }
+}

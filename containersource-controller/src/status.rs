@@ -1,0 +1,101 @@
+//! The conditions of both kinds, and what a source's children say about it.
+
+use serde::Deserialize;
+use shared::{
+    Failure, Object,
+    conditions::{Condition, READY, Status, Truth},
+};
+
+use crate::api::BindingStatus;
+
+pub(crate) const BINDING_READY: &str = "SinkBindingReady";
+pub(crate) const ADAPTER_READY: &str = "ReceiveAdapterReady";
+
+pub(crate) const SINK_PROVIDED: &str = "SinkProvided";
+pub(crate) const BINDING_AVAILABLE: &str = "SinkBindingAvailable";
+pub(crate) const BUNDLES_PROPAGATED: &str = "TrustBundlePropagated";
+pub(crate) const IDENTITY_CREATED: &str = "OIDCIdentityCreated";
+pub(crate) const TOKEN_CREATED: &str = "OIDCTokenSecretCreated";
+
+/// A binding's status, once it describes the binding's present spec.
+pub(crate) fn settled(binding: &Object) -> Option<Status<BindingStatus>> {
+    Some(Status::of(binding)).filter(|status| status.is_current(binding) && !binding.deleting)
+}
+
+pub(crate) fn binding_ready(settled: Option<&Status<BindingStatus>>) -> Condition {
+    match settled.and_then(|status| status.condition(READY)) {
+        Some(ready) => Condition::new(BINDING_READY, ready.status, &ready.reason, &ready.message),
+        None => {
+            Condition::new(BINDING_READY, Truth::Unknown, "SinkBindingPending", "the SinkBinding has yet to report")
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+struct AnyFields {}
+
+/// Whether the Deployment controller has yet to see the Deployment's present spec.
+pub(crate) fn lags(deployment: &Object) -> bool {
+    !Status::<AnyFields>::of(deployment).is_current(deployment)
+}
+
+pub(crate) fn adapter_ready(deployment: Result<Option<&Object>, &Failure>) -> Condition {
+    let unknown = |message: &str| Condition::new(ADAPTER_READY, Truth::Unknown, "DeploymentUnavailable", message);
+    let deployment = match deployment {
+        Ok(Some(deployment)) => deployment,
+        Ok(None) => return unknown("the Deployment is made once the SinkBinding is ready"),
+        Err(failure) => return Condition::failed(ADAPTER_READY, failure),
+    };
+    let status = Status::<AnyFields>::of(deployment);
+    let with = |type_, truth| status.condition(type_).filter(|condition| condition.status == truth);
+    let Some(available) = status.condition("Available").filter(|_| status.is_current(deployment)) else {
+        return unknown(&format!("Deployment {} has yet to report", deployment.key.name));
+    };
+    // Pods of an earlier template keep a Deployment available while the present one fails to start.
+    let stuck = with("Progressing", Truth::False);
+    let Some(cause) = Some(available).filter(|available| available.status != Truth::True).or(stuck) else {
+        return Condition::met(ADAPTER_READY);
+    };
+    // Only this one says why pods are refused, as by a quota or by Pod Security.
+    let message = &with("ReplicaFailure", Truth::True).unwrap_or(cause).message;
+    Condition::new(ADAPTER_READY, cause.status, &cause.reason, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::object;
+
+    #[test]
+    fn the_adapter_is_ready_only_when_the_present_template_runs() {
+        let condition = |type_, status| json!({"type": type_, "status": status, "reason": type_, "message": format!("100%s {type_}")});
+        let (up, down) = (condition("Available", "True"), condition("Available", "False"));
+        let lagging = (Truth::Unknown, "DeploymentUnavailable", "Deployment d has yet to report");
+        for (observed, conditions, expected) in [
+            (1, json!([up]), (Truth::True, "", "")),
+            (0, json!([up]), lagging),
+            (1, json!([]), lagging),
+            (1, json!([down]), (Truth::False, "Available", "100%s Available")),
+            (1, json!([up, condition("Progressing", "False")]), (Truth::False, "Progressing", "100%s Progressing")),
+            (
+                1,
+                json!([down, condition("ReplicaFailure", "True")]),
+                (Truth::False, "Available", "100%s ReplicaFailure"),
+            ),
+        ] {
+            let deployment = object("d", json!({"status": {"observedGeneration": observed, "conditions": conditions}}));
+            let ready = adapter_ready(Ok(Some(&deployment)));
+            assert_eq!((ready.status, ready.reason.as_str(), ready.message.as_str()), expected);
+        }
+    }
+
+    #[test]
+    fn a_binding_that_has_not_seen_its_spec_is_not_ready() {
+        for (observed, expected) in [(0, Truth::Unknown), (1, Truth::True)] {
+            let status = json!({"observedGeneration": observed, "conditions": [{"type": "Ready", "status": "True"}]});
+            assert_eq!(binding_ready(settled(&object("b", json!({"status": status}))).as_ref()).status, expected);
+        }
+    }
+}

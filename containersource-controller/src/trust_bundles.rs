@@ -1,0 +1,96 @@
+//! Keeps the copies of the trust bundles, and knows which bundles a namespace mounts.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use shared::{Failure, Key, Kind, Object, Pass, Process, watch::Mirror};
+
+use crate::resources::trust_bundle::{self, Copy, is_copy};
+
+type Copies = Arc<BTreeMap<String, Copy>>;
+
+#[derive(Clone)]
+pub(crate) struct TrustBundles(Arc<Inner>);
+
+struct Inner {
+    process: Process,
+    config_maps: Mirror,
+    bindings: Mirror,
+    /// With the versions of the originals. Every binding needs it, and parsing certificates is slow.
+    wanted: Mutex<(Vec<String>, Copies)>,
+    /// The bindings of a namespace share the copies: one writes, and the rest find the work done.
+    writing: tokio::sync::Mutex<()>,
+}
+
+impl TrustBundles {
+    pub(crate) fn new(process: &Process, config_maps: Mirror, bindings: Mirror) -> Self {
+        let (wanted, writing) = Default::default();
+        Self(Arc::new(Inner { process: process.clone(), config_maps, bindings, wanted, writing }))
+    }
+
+    /// The names to mount, sorted. Copies count from the moment they are wanted, so that pods restart once.
+    pub(crate) fn mounted(&self, pass: &Pass, namespace: &str) -> Vec<String> {
+        let local = self.0.config_maps.list(pass, namespace);
+        let own = local.iter().filter(|bundle| !is_copy(bundle)).map(|bundle| bundle.key.name.clone());
+        own.chain(self.wanted(pass).keys().cloned()).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Makes the copies in the namespace of `binding` exact.
+    pub(crate) async fn propagate(&self, pass: &Pass, binding: &Object) -> Result<(), Failure> {
+        let wanted = self.wanted(pass);
+        let mut result = Ok(());
+        for (name, copy) in wanted.iter() {
+            result = result.and(self.ensure(binding, name, copy).await);
+        }
+        for bundle in self.0.config_maps.list(pass, &binding.key.namespace) {
+            if !wanted.contains_key(&bundle.key.name) && is_copy(&bundle) && !bundle.deleting {
+                self.0.process.cluster().delete(&Kind::CONFIG_MAP, &bundle).await?;
+            }
+        }
+        result
+    }
+
+    fn wanted(&self, pass: &Pass) -> Copies {
+        let mut originals = self.0.config_maps.list(pass, self.0.process.namespace());
+        originals.retain(|bundle| !is_copy(bundle));
+        let versions: Vec<_> = originals.iter().map(|original| original.resource_version.clone()).collect();
+        let mut wanted = self.0.wanted.lock();
+        if wanted.0 != versions {
+            *wanted = (versions, Arc::new(trust_bundle::copies(&originals)));
+        }
+        wanted.1.clone()
+    }
+
+    async fn ensure(&self, binding: &Object, name: &str, copy: &Copy) -> Result<(), Failure> {
+        let Inner { process, config_maps, bindings, writing, .. } = &*self.0;
+        let (cluster, key) = (process.cluster(), Key::new(&binding.key.namespace, name));
+        let is_done = |live: Arc<Object>| live.owners.iter().any(|o| o.uid == binding.uid) && copy.is_held_by(&live);
+        if config_maps.peek(&key).is_some_and(is_done) {
+            return Ok(());
+        }
+        let _writing = writing.lock().await;
+        let live = match config_maps.peek(&key) {
+            Some(cached) if is_done(cached.clone()) => return Ok(()),
+            Some(cached) => Some(cached),
+            None => cluster.get(&Kind::CONFIG_MAP, &key).await?.map(Arc::new),
+        };
+        let wanted = copy.build(name, &bindings.peek_list(&key.namespace));
+        config_maps.remember(match live {
+            None => cluster.create(&Kind::CONFIG_MAP, &key.namespace, &wanted).await?,
+            Some(live) if is_copy(&live) => {
+                let fields =
+                    ["/metadata/labels", "/metadata/annotations", "/metadata/ownerReferences", "/data", "/binaryData"];
+                let values = fields.map(|field| (field, wanted.pointer(field).cloned().unwrap_or_default()));
+                cluster.set(&Kind::CONFIG_MAP, &live, &values).await?
+            }
+            Some(_) => {
+                let message = format!("ConfigMap {name} exists and is not a copy of a trust bundle: rename it");
+                return Err(Failure::retry("NameConflict", message));
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! The two webhooks, and the upkeep of their configuration.
+
+mod binding;
+mod defaulting;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use shared::{
+    Cluster, Kind, Pass, Process,
+    admission::{self, Webhooks},
+    watch::Lookup,
+};
+
+use crate::{
+    api::Subject,
+    bindings::Bindings,
+    resources::webhook_entries::{self, Named, SelectionMode, Settings},
+};
+
+/// No watch tells when a kind is installed or opened to us.
+const UNKNOWN_KIND_POLL: Duration = Duration::from_secs(10);
+
+pub(crate) fn serve(
+    process: &Process,
+    webhooks: &Webhooks,
+    lookup: &Lookup,
+    bindings: &Bindings,
+    mode: SelectionMode,
+    own_user: String,
+) -> anyhow::Result<()> {
+    let claims = bindings.clone();
+    let routes = admission::route("/defaulting", async |request| defaulting::review(&request))
+        .merge(admission::route("/sinkbindings", move |request| binding::review(claims.clone(), request)));
+    let settings = Settings { mode, own_namespace: process.namespace().to_owned(), own_user };
+    let upkeep = Arc::new((process.cluster().clone(), lookup.clone(), bindings.clone(), settings));
+    webhooks.serve(routes, move |pass, mut entries| {
+        let upkeep = upkeep.clone();
+        async move {
+            let (cluster, lookup, bindings, settings) = &*upkeep;
+            webhook_entries::configure(&mut entries, &named(&pass, cluster, lookup, bindings).await, settings);
+            entries
+        }
+    })
+}
+
+async fn named(pass: &Pass, cluster: &Cluster, lookup: &Lookup, bindings: &Bindings) -> Vec<Named> {
+    let (mut named, mut kinds) = (Vec::new(), HashMap::new());
+    for binding in bindings.standalone(pass) {
+        let Some((Subject { api_version, kind, .. }, target)) = Subject::of(&binding) else { continue };
+        let (namespace, key) = (binding.key.namespace.clone(), (api_version, kind));
+        if !kinds.contains_key(&key) {
+            kinds.insert(key.clone(), bindable(pass, cluster, lookup, &key, &namespace).await);
+        }
+        match &kinds[&key] {
+            Some(kind) => named.push(Named { kind: kind.clone(), namespace, target }),
+            None => pass.again_in(UNKNOWN_KIND_POLL),
+        }
+    }
+    named
+}
+
+/// Only kinds that the admin opened to us, so that a tenant cannot route any other through the webhook.
+async fn bindable(
+    pass: &Pass,
+    cluster: &Cluster,
+    lookup: &Lookup,
+    (api_version, kind): &(String, String),
+    namespace: &str,
+) -> Option<Kind> {
+    let kind = cluster.discover(api_version, kind).await.ok()?;
+    let closed = lookup.health(pass, &kind, namespace).await.is_err_and(|e| e.is_forbidden() || e.is_not_found());
+    (!closed).then_some(kind)
+}
