@@ -44,6 +44,11 @@ impl Failure {
         Self::stalled("InvalidSpec", format!("{path}: {problem}"))
     }
 
+    /// Whether it may pass by itself, so that what worked before is worth keeping.
+    pub fn is_transient(&self) -> bool {
+        self.next != Next::Stall
+    }
+
     /// The same failure under the reason that a condition documents.
     pub fn with_reason(self, reason: &'static str) -> Self {
         Self { reason, ..self }

@@ -1,6 +1,6 @@
 //! The admin's settings for sinks.
 
-use crate::Failure;
+use crate::{Failure, names};
 
 /// Flags of every controller that resolves sinks.
 #[derive(Clone, Debug, clap::Args)]
@@ -58,12 +58,8 @@ impl Policy {
     }
 
     pub(super) fn check_host(&self, host: &str) -> Result<(), Failure> {
-        let host = host.trim_end_matches('.');
-        let admits = |pattern: &String| match pattern.strip_prefix('*') {
-            Some(suffix) => suffix.starts_with('.') && host.ends_with(suffix),
-            None => host == pattern,
-        };
-        if self.allowed_hosts.is_empty() || self.allowed_hosts.iter().any(admits) {
+        if self.allowed_hosts.is_empty() || self.allowed_hosts.iter().any(|pattern| names::host_matches(pattern, host))
+        {
             return Ok(());
         }
         refused(format!(

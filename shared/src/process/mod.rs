@@ -44,6 +44,7 @@ struct Inner {
     cluster: Cluster,
     events: Events,
     namespace: String,
+    drain_time: Duration,
     leadership: Leadership,
     readiness: Readiness,
     shutdown: CancellationToken,
@@ -74,6 +75,11 @@ impl Process {
     /// Cancelled on SIGTERM or SIGINT.
     pub fn shutdown(&self) -> CancellationToken {
         self.0.shutdown.child_token()
+    }
+
+    /// How long shutdown waits for the tasks of [`Self::spawn`].
+    pub fn drain_time(&self) -> Duration {
+        self.0.drain_time
     }
 
     /// Starts a task that shutdown waits for, up to `--drain-seconds`.
@@ -143,7 +149,9 @@ async fn run(
     let election = tokio::spawn(election.run(drained.clone()));
 
     let (shutdown, tasks) = Default::default();
-    let process = Process(Arc::new(Inner { cluster, events, namespace, leadership, readiness, shutdown, tasks }));
+    let drain_time = Duration::from_secs(flags.drain_seconds);
+    let process =
+        Process(Arc::new(Inner { cluster, events, namespace, drain_time, leadership, readiness, shutdown, tasks }));
     let serve = async {
         start(process.clone()).await?;
         process.set_ready("starting", true);
@@ -160,7 +168,7 @@ async fn run(
     process.set_ready("shutting down", false);
     process.0.shutdown.cancel();
     process.0.tasks.close();
-    if tokio::time::timeout(Duration::from_secs(flags.drain_seconds), process.0.tasks.wait()).await.is_err() {
+    if tokio::time::timeout(drain_time, process.0.tasks.wait()).await.is_err() {
         tracing::warn!(tasks = process.0.tasks.len(), "gave up draining");
     }
     drained.cancel();
