@@ -3,7 +3,7 @@
 use std::{
     env,
     fs::{self, File, TryLockError},
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -141,6 +141,8 @@ fn conda_install(package: &str, prefix: &Path) -> Result<()> {
     run(Command::new(micromamba)
         .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", package, "--prefix"])
         .arg(prefix)
+        // Its progress bars are for a terminal.
+        .args((!io::stderr().is_terminal()).then_some("--quiet"))
         .env("MAMBA_ROOT_PREFIX", cache().join("mamba"))
         .env("CONDA_PKGS_DIRS", cache().join("mamba/pkgs"))
         .env("HOME", cache().join("mamba"))
@@ -150,7 +152,9 @@ fn conda_install(package: &str, prefix: &Path) -> Result<()> {
 fn go_install(module: &str, prefix: &Path) -> Result<()> {
     let scratch = tempfile::tempdir_in(cache())?;
     run(Command::new(recent_go().unwrap_or_else(|| GO.path("go")))
-        .args(["install", "-v", "-modcacherw", module])
+        .args(["install", "-modcacherw"])
+        .args(io::stderr().is_terminal().then_some("-v"))
+        .arg(module)
         .env("GOBIN", prefix.join("bin"))
         .env("GOMODCACHE", scratch.path().join("modules"))
         .env("GOPATH", scratch.path())
