@@ -159,13 +159,13 @@ impl Question {
     }
 
     async fn read(&self, cluster: &Cluster, kind: &Kind) -> Result<Vec<Object>, ApiError> {
-        match self {
-            Self::Name(key) => Ok(cluster.get(kind, key).await?.into_iter().collect()),
-            Self::Labels { namespace, selector } => {
-                let scope = Scope::default().in_namespace(namespace).labelled(selector.to_string());
-                Ok(feed::list(cluster, kind, &scope).await?.0)
-            }
-        }
+        let scope = Scope::default().in_namespace(self.namespace());
+        // A list even for one name: the roles that Knative's add-ons bring allow `list` but not always `get`.
+        let scope = match self {
+            Self::Name(key) => scope.named(&key.name),
+            Self::Labels { selector, .. } => scope.labelled(selector.to_string()),
+        };
+        Ok(feed::list(cluster, kind, &scope).await?.0)
     }
 
     fn admits(&self, object: &Object) -> bool {
