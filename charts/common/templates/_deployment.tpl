@@ -1,0 +1,98 @@
+{{/*
+The controller's Deployment and its PodDisruptionBudget. Takes a dict:
+  root     the chart's context
+  env      optional, the chart's own variables as YAML text
+  webhook  optional, true to open the port `webhook`
+*/}}
+{{- define "weir.deployment" }}
+{{- $root := .root }}
+{{- $values := $root.Values }}
+---
+apiVersion: apps/v1
+kind: Deployment
+{{ include "weir.metadata" (dict "root" $root) }}
+spec:
+  {{- if not (kindIs "invalid" $values.replicas) }}
+  replicas: {{ $values.replicas }}
+  {{- end }}
+  selector:
+    matchLabels: {{- include "weir.selectorLabels" $root | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (include "weir.labels" $root | fromYaml) $values.podLabels | toYaml | nindent 8 }}
+      {{- with $values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "weir.name" $root }}
+      # The drain, and time for the pause before it and the release of the Lease after it.
+      terminationGracePeriodSeconds: {{ add $values.drainSeconds 10 }}
+      {{- include "weir.podSettings" $root | nindent 6 }}
+      containers:
+        - name: controller
+          {{- include "weir.containerSettings" $root | nindent 10 }}
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}}
+            - {name: SYSTEM_NAMESPACE, value: {{ quote $root.Release.Namespace }}}
+            - {name: WEIR_LEASE_NAME, value: {{ include "weir.name" $root }}}
+            - {name: WEIR_LEASE_SECONDS, value: {{ quote $values.leaseSeconds }}}
+            - {name: WEIR_DRAIN_SECONDS, value: {{ quote $values.drainSeconds }}}
+            - {name: WEIR_LOG_LEVEL, value: {{ $values.log.level }}}
+            - {name: WEIR_LOG_FORMAT, value: {{ $values.log.format }}}
+            {{- with .env }}
+            {{- trim . | nindent 12 }}
+            {{- end }}
+            {{- with $values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: 9090}
+            {{- if .webhook }}
+            - {name: webhook, containerPort: 8443}
+          lifecycle:
+            # The Service needs a moment to stop sending admission requests to this pod.
+            preStop: {sleep: {seconds: 2}}
+            {{- end }}
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{- toYaml $values.resources | nindent 12 }}
+{{- if $values.podDisruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "weir.metadata" (dict "root" $root) }}
+spec:
+  maxUnavailable: {{ $values.podDisruptionBudget.maxUnavailable }}
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "weir.selectorLabels" $root | nindent 6 }}
+{{- end }}
+{{- end }}
+
+{{/* Security and scheduling of a pod. There is no user id, because OpenShift assigns one. */}}
+{{- define "weir.podSettings" -}}
+enableServiceLinks: false
+{{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+securityContext: {{- mergeOverwrite $restricted .Values.podSecurityContext | toYaml | nindent 2 }}
+{{- range list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}
+{{- if get $.Values . }}
+{{ pick $.Values . | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Image and security of a container. */}}
+{{- define "weir.containerSettings" -}}
+image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}

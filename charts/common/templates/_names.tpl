@@ -1,0 +1,51 @@
+{{/* The name of the release's objects. It leaves room for a suffix such as "-metrics". */}}
+{{- define "weir.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) (contains .Chart.Name .Release.Name) -}}
+{{- /* A Service's name has no dot, and starts with a letter. */ -}}
+{{- $name = regexReplaceAll "^([0-9])" (replace "." "-" $name) "weir-${1}" -}}
+{{- if gt (len $name) 48 -}}
+{{- $name = printf "%s-%s" (trunc 41 $name | trimAll "-") (sha256sum $name | trunc 6) -}}
+{{- end -}}
+{{- $name -}}
+{{- end }}
+
+{{/* The name of cluster-scoped objects, which releases of one name in two namespaces must not share. */}}
+{{- define "weir.clusterName" -}}
+{{ include "weir.name" . }}.{{ .Release.Namespace }}
+{{- end }}
+
+{{- define "weir.selectorLabels" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "weir.labels" -}}
+{{ include "weir.selectorLabels" . }}
+app.kubernetes.io/part-of: weir
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/*
+The metadata of a namespaced object. Takes a dict:
+  root    the chart's context
+  suffix  optional, after the release's name
+  extra   optional, values that have `labels` and `annotations`
+*/}}
+{{- define "weir.metadata" -}}
+{{- $extra := .extra | default dict -}}
+metadata:
+  name: {{ include "weir.name" .root }}{{ .suffix }}
+  namespace: {{ .root.Release.Namespace | quote }}
+  labels: {{- merge (include "weir.labels" .root | fromYaml) ($extra.labels | default dict) | toYaml | nindent 4 }}
+  {{- with $extra.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+
+{{/* The metadata of a cluster-scoped object. Takes `root`, and optionally `suffix` and `labels`. */}}
+{{- define "weir.clusterMetadata" -}}
+metadata:
+  name: {{ include "weir.clusterName" .root }}{{ .suffix }}
+  labels: {{- merge (include "weir.labels" .root | fromYaml) (.labels | default dict) | toYaml | nindent 4 }}
+{{- end }}

@@ -1,0 +1,11 @@
+{{- define "containersource.env" -}}
+- {name: SINK_BINDING_SELECTION_MODE, value: {{ .Values.selectionMode }}}
+- {name: WEIR_SERVICE_ACCOUNT, value: {{ include "weir.name" . }}}
+- {name: WEIR_WEBHOOK_CONFIGURATION, value: {{ include "weir.clusterName" . }}}
+- {name: WEIR_WEBHOOK_SECRET, value: {{ include "weir.name" . }}-webhook}
+{{- include "weir.sinkEnv" . }}
+{{- end }}
+
+{{- include "weir.crds" . }}
+{{ include "weir.deployment" (dict "root" . "env" (include "containersource.env" .) "webhook" true) }}
+{{ include "weir.metrics" . }}

@@ -1,0 +1,41 @@
+{{- define "containersource.hook" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+matchPolicy: Equivalent
+clientConfig:
+  service: {name: {{ include "weir.name" .root }}-webhook, namespace: {{ quote .root.Release.Namespace }}, path: {{ .path }}}
+{{- end -}}
+
+apiVersion: v1
+kind: Service
+{{ include "weir.metadata" (dict "root" . "suffix" "-webhook") }}
+spec:
+  selector: {{- include "weir.selectorLabels" . | nindent 4 }}
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
+---
+# The controller adds the CA bundle, and the rules, selectors and conditions of the binding webhooks.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+{{ include "weir.clusterMetadata" (dict "root" .) }}
+webhooks:
+  - name: defaulting.webhook.sources.knative.dev
+    {{- include "containersource.hook" (dict "root" . "path" "/defaulting") | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    rules:
+      - apiGroups: [sources.knative.dev]
+        apiVersions: [v1]
+        resources: [containersources, sinkbindings]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+  - name: sinkbindings.webhook.sources.knative.dev
+    {{- include "containersource.hook" (dict "root" . "path" "/sinkbindings") | nindent 4 }}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    reinvocationPolicy: IfNeeded
+  - name: lenient.sinkbindings.webhook.sources.knative.dev
+    {{- include "containersource.hook" (dict "root" . "path" "/sinkbindings") | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    reinvocationPolicy: IfNeeded

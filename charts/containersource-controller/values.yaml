@@ -1,0 +1,58 @@
+# docs/operations.md describes the values that all of Weir's charts have.
+
+# "exclusion": the webhook skips namespaces and workloads labelled bindings.knative.dev/exclude=true.
+# "inclusion": it sees only those labelled bindings.knative.dev/include=true.
+selectionMode: exclusion
+
+rbac:
+  # Lets the controller keep the ServiceAccounts and Secrets of OIDC tokens, in any namespace.
+  # Turn it off unless you enable authentication-oidc in the ConfigMap config-features.
+  oidc: true
+
+sinks:
+  clusterDomain: ""
+  denyCrossNamespace: false
+  allowedHosts: []
+
+crds:
+  install: true
+
+image:
+  repository: weir/containersource-controller
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Unset, the Deployment starts with one, and an autoscaler's choice survives upgrades.
+replicas: null
+resources:
+  requests: {cpu: 10m, memory: 32Mi}
+  limits: {memory: 256Mi}
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+priorityClassName: ""
+
+podLabels: {}
+podAnnotations: {}
+podSecurityContext: {}
+serviceAccount:
+  labels: {}
+  annotations: {}
+serviceMonitor:
+  enabled: false
+  interval: ""
+  labels: {}
+  annotations: {}
+
+log:
+  level: info
+  format: text
+leaseSeconds: 15
+drainSeconds: 20
+extraEnv: []

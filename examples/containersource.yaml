@@ -1,0 +1,42 @@
+# A container that sends an event each second, and a Service that prints what it receives.
+apiVersion: sources.knative.dev/v1
+kind: ContainerSource
+metadata:
+  name: heartbeat
+spec:
+  sink:
+    ref: {apiVersion: v1, kind: Service, name: event-display}
+  ceOverrides:
+    extensions:
+      team: platform
+  template:
+    spec:
+      containers:
+        - name: heartbeat
+          image: weir/heartbeat
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: event-display
+spec:
+  selector: {app: event-display}
+  ports:
+    - {port: 80, targetPort: 8080}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: event-display
+spec:
+  selector:
+    matchLabels: {app: event-display}
+  template:
+    metadata:
+      labels: {app: event-display}
+    spec:
+      containers:
+        - name: display
+          image: weir/event-display
+          readinessProbe:
+            httpGet: {path: /healthz, port: 8080}
