@@ -41,7 +41,8 @@ pub fn definition<Spec: JsonSchema, Fields: JsonSchema>(kind: &Kind, about: &str
     })
 }
 
-fn schema<T: JsonSchema>() -> Value {
+/// The structural schema of a type, for a definition that needs more than [`definition`] gives.
+pub fn schema<T: JsonSchema>() -> Value {
     let settings = schemars::generate::SchemaSettings::openapi3()
         .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None))
         .with_transform(kube::core::schema::StructuralSchemaRewriter)

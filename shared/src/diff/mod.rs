@@ -1,6 +1,6 @@
 //! Compares objects by meaning, and names the paths that differ.
 
-mod quantity;
+pub mod quantity;
 
 use serde_json::{Map, Value};
 
@@ -33,7 +33,8 @@ impl Path<'_> {
         matches!(
             self,
             Path::Field(Path::Field(_, "limits" | "requests" | "overhead"), _)
-                | Path::Field(_, "sizeLimit" | "divisor")
+                | Path::Field(Path::Field(_, "target"), "value" | "averageValue")
+                | Path::Field(_, "sizeLimit" | "divisor" | "tolerance")
         )
     }
 

@@ -4,16 +4,19 @@ use serde_json::Value;
 
 /// Whether two values are the same quantity, such as `1000m` and `1`.
 pub(super) fn equal(a: &Value, b: &Value) -> bool {
-    let value = |json: &Value| match json {
-        Value::String(text) => thousandths(text),
-        Value::Number(number) => thousandths(&number.to_string()),
-        _ => None,
-    };
-    value(a).is_some_and(|a| Some(a) == value(b))
+    thousandths(a).is_some_and(|a| Some(a) == thousandths(b))
 }
 
-/// Rounded away from zero to a thousandth, as the API server stores resources.
-fn thousandths(text: &str) -> Option<i128> {
+/// A quantity, given as text or as a number, rounded away from zero to a thousandth as the API server stores it.
+pub fn thousandths(quantity: &Value) -> Option<i128> {
+    match quantity {
+        Value::String(text) => parse(text),
+        Value::Number(number) => parse(&number.to_string()),
+        _ => None,
+    }
+}
+
+fn parse(text: &str) -> Option<i128> {
     let text = text.trim();
     let (sign, text) = text.strip_prefix('-').map_or((1, text.strip_prefix('+').unwrap_or(text)), |rest| (-1, rest));
     let (number, suffix) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));

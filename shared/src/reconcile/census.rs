@@ -1,23 +1,19 @@
 //! Counts objects by readiness, on every replica.
 
-use serde::Deserialize;
-
+use super::Reconciler;
 use crate::{
     Object,
-    conditions::{READY, Status, Truth},
+    conditions::{READY, Truth},
     metrics,
     watch::Mirror,
 };
 
-#[derive(Default, Deserialize)]
-struct AnyFields {}
-
-pub(super) fn keep(mirror: &Mirror) {
+pub(super) fn keep<R: Reconciler>(mirror: &Mirror) {
     let gauge = |ready| metrics::OBJECTS.with_label_values(&[&*mirror.kind().name, ready]);
     let (ready, not_ready, unknown) = (gauge("True"), gauge("False"), gauge("Unknown"));
     mirror.on_change(move |change| {
         for (object, step) in [(change.old, -1), (change.new, 1)] {
-            match object.map(readiness) {
+            match object.map(readiness::<R>) {
                 Some(Truth::True) => ready.add(step),
                 Some(Truth::False) => not_ready.add(step),
                 Some(Truth::Unknown) => unknown.add(step),
@@ -27,7 +23,7 @@ pub(super) fn keep(mirror: &Mirror) {
     });
 }
 
-fn readiness(object: &Object) -> Truth {
-    let status = Status::<AnyFields>::of(object);
+fn readiness<R: Reconciler>(object: &Object) -> Truth {
+    let status = R::read_status(object);
     status.condition(READY).filter(|_| status.is_current(object)).map_or(Truth::Unknown, |ready| ready.status)
 }

@@ -6,12 +6,12 @@ mod report;
 use std::sync::Arc;
 
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::report::Reporter;
 use crate::{
     Failure, Key, Object, Pass, Process,
-    conditions::Condition,
+    conditions::{Condition, Status},
     watch::Mirror,
     work::{self, RunsOn},
 };
@@ -27,6 +27,26 @@ pub trait Reconciler: Send + Sync + 'static {
     const CONDITIONS: &'static [&'static str];
     /// Added before the first reconciliation, and removed after [`Self::finalize`].
     const FINALIZER: Option<&'static str> = None;
+
+    /// Whether `object` is ours to touch. If not, its status and finalizers are left alone too.
+    fn manages(&self, _object: &Object) -> bool {
+        true
+    }
+
+    /// Whether `object` has anything to clean up. If not, [`Self::FINALIZER`] is left off, or taken off.
+    fn needs_finalizer(&self, _object: &Object) -> bool {
+        true
+    }
+
+    /// Reads the stored status. With [`Self::stored_status`], it serves a kind whose `conditions` is no list.
+    fn read_status(object: &Object) -> Status<Self::Status> {
+        Status::of(object)
+    }
+
+    /// The form in which a status is stored.
+    fn stored_status(status: Status<Self::Status>) -> Value {
+        json!(status)
+    }
 
     /// Brings the world in line with `object`. On `Err`, `Ready` is False and the other fields stay.
     fn reconcile(
@@ -71,7 +91,7 @@ pub fn start<R: Reconciler>(process: &Process, mirror: &Mirror, reconciler: R) {
             add(change.key);
         }
     });
-    census::keep(mirror);
+    census::keep::<R>(mirror);
 }
 
 struct Driver<R> {
@@ -83,7 +103,7 @@ struct Driver<R> {
 
 impl<R: Reconciler> Driver<R> {
     async fn run(&self, pass: &Pass, key: &Key) -> Result<(), Failure> {
-        let Some(mut object) = self.mirror.peek(key) else {
+        let Some(mut object) = self.mirror.peek(key).filter(|object| self.reconciler.manages(object)) else {
             self.reporter.forget(key);
             return Ok(());
         };
@@ -102,17 +122,17 @@ impl<R: Reconciler> Driver<R> {
                 Err(failure) => Err(failure),
             }
         };
-        self.reporter.report(pass, &object, R::CONDITIONS, result).await
+        self.reporter.report::<R>(pass, &object, result).await
     }
 
     async fn with_finalizer(&self, object: &Arc<Object>) -> Result<Arc<Object>, Failure> {
-        match R::FINALIZER {
-            Some(ours) if !object.finalizers.iter().any(|finalizer| finalizer == ours) => {
-                let finalizers = object.finalizers.iter().map(String::as_str).chain([ours]).collect();
-                Ok(self.mirror.remember(self.set_finalizers(object, finalizers).await?))
-            }
-            _ => Ok(object.clone()),
+        let Some(ours) = R::FINALIZER else { return Ok(object.clone()) };
+        let needed = self.reconciler.needs_finalizer(object);
+        if needed == object.finalizers.iter().any(|finalizer| finalizer == ours) {
+            return Ok(object.clone());
         }
+        let others = object.finalizers.iter().map(String::as_str).filter(|finalizer| *finalizer != ours);
+        Ok(self.mirror.remember(self.set_finalizers(object, others.chain(needed.then_some(ours)).collect()).await?))
     }
 
     async fn finalize(&self, pass: &Pass, object: &Arc<Object>) -> Result<(), Failure> {
@@ -121,7 +141,9 @@ impl<R: Reconciler> Driver<R> {
         if others.len() == object.finalizers.len() {
             return Ok(());
         }
-        self.reconciler.finalize(pass, object).await?;
+        if self.reconciler.needs_finalizer(object) {
+            self.reconciler.finalize(pass, object).await?;
+        }
         match self.set_finalizers(object, others).await {
             Err(error) if !error.is_not_found() => Err(error.into()),
             _ => Ok(()),

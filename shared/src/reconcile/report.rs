@@ -4,11 +4,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::{Timestamp, Unit};
 use parking_lot::Mutex;
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::Instant;
 
-use super::Outcome;
+use super::{Outcome, Reconciler};
 use crate::{
     Failure, Key, Object, Pass, Process,
     conditions::{self, Condition, READY, Status},
@@ -51,14 +50,13 @@ impl Reporter {
         self.held_since.lock().remove(key);
     }
 
-    pub(super) async fn report<S: Serialize + DeserializeOwned + Default>(
+    pub(super) async fn report<R: Reconciler>(
         &self,
         pass: &Pass,
         object: &Object,
-        required: &[&str],
-        result: Result<Outcome<S>, Failure>,
+        result: Result<Outcome<R::Status>, Failure>,
     ) -> Result<(), Failure> {
-        let Status { conditions: previous, fields, .. } = Status::<S>::of(object);
+        let Status { conditions: previous, fields, .. } = R::read_status(object);
         let outcome = result.unwrap_or_else(|failure| Outcome {
             status: fields,
             conditions: vec![Condition::failed(READY, &failure)],
@@ -72,12 +70,15 @@ impl Reporter {
         let outdated = failure.as_ref().is_some_and(|failure| failure.next == Next::Redo);
         if !outdated && !self.holds_back(pass, &object.key, outcome.provisional && failure.is_none()) {
             let now = Timestamp::now();
-            let conditions =
-                conditions::summarise(required, outcome.conditions, &previous, now.round(Unit::Second).unwrap_or(now));
+            let conditions = conditions::summarise(
+                R::CONDITIONS,
+                outcome.conditions,
+                &previous,
+                now.round(Unit::Second).unwrap_or(now),
+            );
             let news = new_failure(&conditions, &previous);
-            let status =
-                json!(Status { observed_generation: Some(object.generation), conditions, fields: outcome.status });
-            self.write(object, status).await?;
+            let status = Status { observed_generation: Some(object.generation), conditions, fields: outcome.status };
+            self.write(object, R::stored_status(status)).await?;
             if let Some(failure) = news {
                 tracing::warn!(reason = failure.reason, "not ready: the object's status has the details");
                 self.process.events().warning(self.mirror.kind(), object, failure.reason, &failure.message);
