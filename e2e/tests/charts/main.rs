@@ -1,0 +1,142 @@
+//! What every controller's chart promises.
+
+#![allow(clippy::unwrap_used)]
+
+use std::process::Command;
+
+use e2e::{Chart, Cluster, Json, Value, json, workspace};
+
+/// The most that client-side `kubectl apply` can keep of an object.
+const ANNOTATION_LIMIT: usize = 256 * 1024;
+
+fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a Value> {
+    objects.iter().filter(move |object| object["kind"] == kind)
+}
+
+#[test]
+fn the_crds_are_those_of_the_rust_types() {
+    for chart in workspace::charts() {
+        let generated = Command::new(workspace::program(&chart)).arg("crds").output().unwrap().stdout;
+        let stored = workspace::read(&format!("charts/{chart}/files/crds.yaml"));
+        assert!(generated == stored.as_bytes(), "the CRDs of {chart} are stale: run `make crds`");
+    }
+}
+
+#[tokio::test]
+async fn rendering_is_repeatable_and_leaves_user_ids_and_replicas_to_the_cluster() {
+    for name in workspace::charts() {
+        let chart = Chart::named(&name);
+        let objects = chart.template("1.x", "ns", json!({})).await;
+        assert_eq!(objects, chart.template("1.x", "ns", json!({})).await);
+        for deployment in of_kind(&objects, "Deployment") {
+            assert!(deployment["spec"]["replicas"].is_null() && !deployment.to_string().contains("runAsUser"), "{name}");
+        }
+        let sizes: Vec<_> = of_kind(&objects, "CustomResourceDefinition").map(|crd| crd.to_string().len()).collect();
+        assert!(!sizes.is_empty() && sizes.iter().all(|size| *size < ANNOTATION_LIMIT), "{name}: {sizes:?}");
+
+        let without = chart.template("x", "ns", json!({"crds": {"install": false}})).await;
+        assert_eq!(of_kind(&without, "CustomResourceDefinition").count(), 0);
+        assert!(chart.try_template("x", "ns", json!({"replcas": 2})).await.unwrap_err().contains("replcas"));
+    }
+}
+
+#[tokio::test]
+async fn the_common_values_reach_their_objects() {
+    let tagged = json!({"labels": {"team": "a: b"}, "annotations": {"note": "true"}});
+    let scheduling = json!({
+        "nodeSelector": {"zone": "a"},
+        "tolerations": [{"operator": "Exists"}],
+        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}},
+        "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAnyway"}],
+        "priorityClassName": "high",
+        "imagePullSecrets": [{"name": "registry"}],
+    });
+    let mut values = json!({
+        "podLabels": tagged["labels"], "podAnnotations": tagged["annotations"],
+        "serviceAccount": tagged, "serviceMonitor": tagged, "replicas": 0,
+    });
+    values["serviceMonitor"]["enabled"] = json!(true);
+    json_patch::merge(&mut values, &scheduling);
+
+    for name in workspace::charts() {
+        let objects = Chart::named(&name).template(&name, "ns", values.clone()).await;
+        let find = |kind, name: &str| of_kind(&objects, kind).find(|object| object.name() == name).unwrap();
+        let (deployment, monitor) = (find("Deployment", &name), find("ServiceMonitor", &name));
+        let pod = &deployment["spec"]["template"];
+        assert_eq!(deployment["spec"]["replicas"], 0);
+        for (field, value) in scheduling.as_object().unwrap() {
+            assert_eq!(pod["spec"][field], *value, "{name}: {field}");
+        }
+        for object in [pod, find("ServiceAccount", &name), monitor] {
+            assert_eq!(object["metadata"]["labels"]["team"], "a: b");
+            assert_eq!(object["metadata"]["annotations"]["note"], "true");
+        }
+        let service = find("Service", &format!("{name}-metrics"));
+        let selected = |selector: &Value, object: &Value| {
+            selector.strings().count() > 0 && selector.strings().all(|(k, v)| object["metadata"]["labels"][k] == v)
+        };
+        assert!(selected(&monitor["spec"]["selector"]["matchLabels"], service));
+        assert!(selected(&service["spec"]["selector"], pod));
+        assert!(selected(&find("PodDisruptionBudget", &name)["spec"]["selector"]["matchLabels"], pod));
+    }
+}
+
+#[tokio::test]
+async fn a_chart_installs_upgrades_its_crds_and_leaves_only_them_behind() {
+    let cluster = Cluster::start().await;
+    for name in workspace::charts() {
+        let ns = cluster.namespace().await;
+        let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+        ns.patch("namespace", ns.name(), restricted).await;
+        let release = e2e::Release::new(Chart::named(&name), ns.clone(), "x");
+        release.try_upgrade(json!({})).await.unwrap();
+        let deployment = format!("x-{name}");
+        ns.eventually("a pod", async || ns.pods("").await.pop().ok_or("none")).await.wait_log("leading").await;
+
+        let objects = Chart::named(&name).template("x", ns.name(), json!({})).await;
+        let crd = of_kind(&objects, "CustomResourceDefinition").next().unwrap().name();
+        let columns = "/spec/versions/0/additionalPrinterColumns";
+        let outdated = json!([{"op": "remove", "path": columns}]).to_string();
+        ns.kubectl(&["patch", "crd", crd, "--type=json", "-p", &outdated, "--field-manager=helm"]).await;
+        ns.kubectl(&["scale", "deployment", &deployment, "--replicas=2"]).await;
+        release.try_upgrade(json!({})).await.unwrap();
+        assert!(ns.get("customresourcedefinition", crd).await.pointer(columns).is_some());
+        assert_eq!(ns.get("deployment", &deployment).await["spec"]["replicas"], 2);
+
+        release.uninstall().await;
+        for object in &objects {
+            match object["kind"].text() {
+                "CustomResourceDefinition" => _ = ns.get("customresourcedefinition", object.name()).await,
+                kind => ns.wait_gone(&kind.to_lowercase(), object.name()).await,
+            }
+        }
+        ns.eventually("no Secret", async || ns.list("secret", "").await.pop().map_or(Ok(()), |s| Err(s.name().to_owned()))).await;
+    }
+}
+
+#[tokio::test]
+async fn applying_the_rendered_chart_again_undoes_nothing_that_the_controller_wrote() {
+    let name = "containersource-controller";
+    let ns = Cluster::start().await.namespace().await;
+    let objects = Chart::named(name).template("1.gitops", ns.name(), json!({})).await;
+    let apply_all = async || {
+        let mut stored = Vec::new();
+        for object in &objects {
+            stored.push(ns.apply_json(object).await);
+        }
+        stored
+    };
+    apply_all().await;
+    ns.wait_rollout(of_kind(&objects, "Deployment").next().unwrap().name()).await;
+    ns.kubectl(&["apply", "-f", "examples/sinkbinding.yaml"]).await;
+    let configuration = of_kind(&objects, "MutatingWebhookConfiguration").next().unwrap().name();
+    let complete = |configuration: &Value| configuration["webhooks"].items().iter().all(|hook| hook["rules"].is_array());
+    let configured = ns.wait_for("mutatingwebhookconfiguration", configuration, complete).await;
+
+    let (first, second) = (apply_all().await, apply_all().await);
+    assert_eq!(of_kind(&second, "MutatingWebhookConfiguration").next(), Some(&configured));
+    for (first, second) in first.iter().zip(&second) {
+        assert_eq!(first["metadata"]["generation"], second["metadata"]["generation"], "{}", first.name());
+    }
+    assert_eq!(of_kind(&second, "Deployment").next().unwrap()["metadata"]["generation"], 1);
+}

@@ -1,0 +1,94 @@
+//! Tokens for sinks that have an audience.
+
+use e2e::{Cluster, Json, Namespace, Received, Value, json};
+
+use crate::fixture::*;
+
+const SECRET: &str = "s-sinkbinding-oidc-token";
+
+async fn set_feature(cluster: &Cluster, value: &str) {
+    let features = json!({
+        "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "config-features"},
+        "data": {"authentication-oidc": value},
+    });
+    cluster.namespace_named(Cluster::SYSTEM_NAMESPACE).await.apply_json(&features).await;
+}
+
+/// Who the API server says sent `event`, if its token is valid for `audience`.
+async fn sender(ns: &Namespace, event: &Received, audience: &str) -> Option<String> {
+    let token = event.header("authorization").strip_prefix("Bearer ")?;
+    let spec = json!({"token": token, "audiences": [audience]});
+    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": spec});
+    ns.create_as("sink", &review).await["status"]["user"]["username"].as_str().map(str::to_owned)
+}
+
+fn mounts_token(workload: &Value) -> bool {
+    pod_spec(workload)["volumes"].named("oidc-token").is_object()
+}
+
+#[tokio::test]
+async fn events_carry_a_token_that_follows_the_audience() {
+    let ns = namespace().await;
+    set_feature(ns.cluster(), "Enabled").await;
+    settle(ns.cluster()).await;
+    let sink = ns.sink("sink").await;
+    let template = pod(json!({"image": "weir/heartbeat"}));
+    ns.apply_json(&source("s", json!({"sink": {"uri": sink.url(), "audience": "one"}, "template": template}))).await;
+
+    let account = ns.wait_ready(SOURCE, "s").await["status"]["auth"]["serviceAccountName"].text().to_owned();
+    let expected = Some(format!("system:serviceaccount:{}:{account}", ns.name()));
+    assert_eq!(sender(&ns, &sink.wait_count(1).await[0], "one").await, expected);
+    assert_eq!(writes_of_another_pass(&ns).await, []);
+
+    ns.patch(SOURCE, "s", json!({"spec": {"sink": {"audience": "two"}}})).await;
+    ns.eventually("a token for the new audience", async || {
+        sender(&ns, sink.received().last().unwrap(), "two").await.ok_or("the old one")
+    })
+    .await;
+    let secret = ns.get("secret", SECRET).await;
+    ns.delete("secret", SECRET).await;
+    ns.wait_for("secret", SECRET, |new| new["metadata"]["uid"] != secret["metadata"]["uid"]).await;
+    assert_eq!(replica_sets(&ns, "s-deployment").await.len(), 1);
+
+    ns.patch(SOURCE, "s", json!({"spec": {"sink": {"audience": null}}})).await;
+    ns.wait_gone("secret", SECRET).await;
+    ns.wait_for("deployment", "s-deployment", |deployment| !mounts_token(deployment)).await;
+    ns.wait_for(SOURCE, "s", |source| source["status"]["auth"].is_null()).await;
+    wait_reason(&ns, BINDING, "s-sinkbinding", "OIDCTokenSecretCreated", "Sink has no audience defined").await;
+    ns.get("serviceaccount", &account).await;
+}
+
+#[tokio::test]
+async fn no_token_is_minted_for_somebody_elses_account() {
+    let ns = namespace().await;
+    set_feature(ns.cluster(), "Enabled").await;
+    settle(ns.cluster()).await;
+    ns.kubectl(&["create", "serviceaccount", "s-sinkbinding-oidc-sources.knative.dev-sinkbinding"]).await;
+    let audit = ns.cluster().audit();
+    ns.apply_json(&source("s", json!({"sink": {"audience": "one"}}))).await;
+
+    wait_reason(&ns, SOURCE, "s", "Ready", "Unable to resolve service account for OIDC authentication").await;
+    assert!(controller_writes(&ns, &audit).iter().all(|write| !write.resource.starts_with("serviceaccounts")));
+    assert_eq!(ns.try_get("deployment", "s-deployment").await, None);
+}
+
+#[tokio::test]
+async fn the_feature_flag_is_live_and_the_permissions_are_optional() {
+    let (release, ns) = own_cluster(json!({"rbac": {"oidc": false}})).await;
+    let account = format!("--as={}", release.user().await);
+    assert!(ns.try_kubectl(&["get", "secrets", &account]).await.unwrap_err().contains("forbidden"));
+    ns.apply_json(&workload("Deployment", "w", "a")).await;
+    ns.apply_json(&binding("b", json!({"sink": {"audience": "one"}, "subject": {"name": "w"}}))).await;
+    wait_reason(&ns, BINDING, "b", "OIDCIdentityCreated", "authentication-oidc feature disabled").await;
+
+    set_feature(ns.cluster(), "enabled").await;
+    ns.wait_for(BINDING, "b", |binding| binding.condition("Ready")["message"].text().contains("rbac.oidc=true")).await;
+    release.upgrade(json!({})).await;
+    ns.wait_for("deployment", "w", mounts_token).await;
+    ns.wait_ready(BINDING, "b").await;
+    assert_eq!(writes_of_another_pass(&ns).await, []);
+
+    set_feature(ns.cluster(), "disabled").await;
+    ns.wait_gone("secret", "b-oidc-token").await;
+    ns.wait_for("deployment", "w", |deployment| !mounts_token(deployment)).await;
+}

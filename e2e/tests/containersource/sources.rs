@@ -1,0 +1,219 @@
+//! A ContainerSource and its two children.
+
+use e2e::{Json, Value, json};
+
+use crate::fixture::*;
+
+#[tokio::test]
+async fn a_source_delivers_from_its_first_replica_set_and_takes_its_children_along() {
+    let ns = namespace().await;
+    let sink = ns.sink("sink").await;
+    let spec = json!({
+        "sink": reference("v1", "Service", "sink"),
+        "ceOverrides": {"extensions": {"team": "$(HOME) <a&b>"}},
+        "template": pod(json!({"image": "weir/heartbeat", "env": [{"name": "HOME", "value": "secret"}]})),
+    });
+    ns.apply_json(&source("beat", spec)).await;
+
+    assert_eq!(sink.wait_count(1).await[0].header("ce-team"), "$(HOME) <a&b>");
+    let ready = ns.wait_ready(SOURCE, "beat").await;
+    assert_eq!(ready["status"]["sinkUri"], format!("http://sink.{}.svc.cluster.local", ns.name()));
+    assert_eq!(replica_sets(&ns, "beat-deployment").await.len(), 1);
+    let event = wait_event(&ns, "ContainerSourceDeploymentCreated").await;
+    assert_eq!(event["involvedObject"]["uid"], ready["metadata"]["uid"]);
+
+    ns.delete(SOURCE, "beat").await;
+    ns.wait_gone(BINDING, "beat-sinkbinding").await;
+    ns.wait_gone("deployment", "beat-deployment").await;
+}
+
+#[tokio::test]
+async fn no_pod_starts_before_the_sink_resolves() {
+    let ns = namespace().await;
+    ns.apply_json(&source("early", json!({"sink": reference("v1", "Service", "late")}))).await;
+    let ready = wait_reason(&ns, SOURCE, "early", "Ready", "NoAddressable").await;
+    assert!(ready["message"].text().contains("late does not exist"), "{ready}");
+    assert_eq!(ns.try_get("deployment", "early-deployment").await, None);
+
+    let sink = ns.sink("late").await;
+    wait_sink(&ns, "deployment", "early-deployment", Some(&sink.url())).await;
+    assert_eq!(replica_sets(&ns, "early-deployment").await.len(), 1);
+}
+
+#[tokio::test]
+async fn removals_reach_the_children() {
+    let (ns, other) = (namespace().await, namespace().await);
+    let (here, there) = (ns.sink("sink").await, other.sink("sink").await);
+    let mut spec = json!({
+        "sink": merged(reference("v1", "Service", "sink"), &json!({"uri": "/path", "ref": {"namespace": other.name()}})),
+        "ceOverrides": {"extensions": {"a": "1", "b": "2"}},
+        "template": {
+            "metadata": {"annotations": {"note": "x"}},
+            "spec": {
+                "serviceAccountName": "default",
+                "nodeSelector": {"a": "1", "b": "2"},
+                "volumes": [{"name": "v", "emptyDir": {}}],
+                "containers": [
+                    {"name": "main", "image": IDLE, "args": ["one", "two"], "env": [{"name": "A", "value": "1"}]},
+                    {"name": "second", "image": IDLE},
+                ],
+            },
+        },
+    });
+    ns.apply_json(&source("s", spec.clone())).await;
+    wait_sink(&ns, "deployment", "s-deployment", Some(&format!("{}/path", there.url()))).await;
+
+    let (here, there) = (here.url(), there.url());
+    let steps: [(&str, &dyn Fn(&Value) -> bool); _] = [
+        ("/template/spec/containers/0/env", &|d| env(d, "A").is_none()),
+        ("/template/spec/containers/0/args/1", &|d| pod_spec(d)["containers"][0]["args"] == json!(["one"])),
+        ("/template/spec/containers/1", &|d| pod_spec(d)["containers"].items().len() == 1),
+        ("/template/spec/volumes", &|d| pod_spec(d)["volumes"].is_null()),
+        ("/template/spec/nodeSelector/b", &|d| pod_spec(d)["nodeSelector"] == json!({"a": "1"})),
+        ("/template/spec/serviceAccountName", &|d| pod_spec(d)["serviceAccountName"].is_null()),
+        ("/template/metadata/annotations", &|d| d["spec"]["template"]["metadata"]["annotations"].is_null()),
+        ("/ceOverrides/extensions/b", &|d| env(d, "K_CE_OVERRIDES") == Some(r#"{"extensions":{"a":"1"}}"#)),
+        ("/ceOverrides", &|d| env(d, "K_CE_OVERRIDES") == Some("")),
+        ("/sink/uri", &|d| env(d, "K_SINK") == Some(&there)),
+        ("/sink/ref/namespace", &|d| env(d, "K_SINK") == Some(&here)),
+    ];
+    for (path, is_gone) in steps {
+        assert!(!is_gone(&ns.get("deployment", "s-deployment").await), "{path}");
+        spec = ns.patch(SOURCE, "s", json!([{"op": "remove", "path": format!("/spec{path}")}])).await["spec"].take();
+        ns.wait_for("deployment", "s-deployment", is_gone).await;
+    }
+    assert_eq!(ns.get(BINDING, "s-sinkbinding").await["spec"]["sink"]["ref"]["name"], spec["sink"]["ref"]["name"]);
+}
+
+#[tokio::test]
+async fn a_change_to_a_label_or_annotation_alone_rolls_the_pods() {
+    let ns = namespace().await;
+    let with = |label, note| json!({"template": {"metadata": {"labels": {"v": label}, "annotations": {"n": note}}}});
+    for (count, spec) in (1..).zip([with("1", "1"), with("1", "2"), with("2", "2")]) {
+        ns.apply_json(&source("s", spec.clone())).await;
+        let (wanted, metadata) = (&spec["template"]["metadata"], |d: &Value| d["spec"]["template"]["metadata"].clone());
+        let applied = |d: &Value| metadata(d)["labels"]["v"] == wanted["labels"]["v"] && metadata(d)["annotations"] == wanted["annotations"];
+        let deployment = ns.wait_for("deployment", "s-deployment", applied).await;
+        assert_eq!(deployment["spec"]["selector"]["matchLabels"].strings().count(), 2);
+        assert_eq!(replica_sets(&ns, "s-deployment").await.len(), count);
+    }
+    let event = wait_event(&ns, "ContainerSourceDeploymentUpdated").await;
+    assert!(event["message"].text().contains("spec.template.metadata."), "{event}");
+}
+
+#[tokio::test]
+async fn a_template_as_people_write_it_costs_no_write_once_it_is_applied() {
+    let ns = namespace().await;
+    let container = json!({
+        "imagePullPolicy": "",
+        "readinessProbe": {"httpGet": {"port": 8080}, "periodSeconds": 0},
+        "resources": {"limits": {"cpu": 0.5, "memory": "1024Mi"}, "requests": {}},
+        "ports": [{"containerPort": 8080}],
+        "args": [],
+        "env": [
+            {"name": "TWICE", "value": "first"},
+            {"name": "K_SINK", "value": "http://mine"},
+            {"name": "EMPTY", "value": ""},
+            {"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+            {"name": "TWICE", "value": "last"},
+        ],
+    });
+    let mut manifest = source("s", json!({"template": pod(container)}));
+    manifest["spec"]["template"]["metadata"] = json!({"creationTimestamp": null, "labels": null});
+    ns.create_as("kubectl-create", &manifest).await;
+
+    let deployment = wait_sink(&ns, "deployment", "s-deployment", Some(SINK)).await;
+    assert_eq!(env(&deployment, "TWICE"), Some("last"));
+    wait_reason(&ns, SOURCE, "s", "Ready", "MinimumReplicasUnavailable").await;
+    assert_eq!(writes_of_another_pass(&ns).await, []);
+}
+
+#[tokio::test]
+async fn what_others_add_to_the_deployment_stays_and_what_they_break_is_repaired() {
+    let ns = namespace().await;
+    ns.apply_json(&source("s", json!({}))).await;
+    let first = wait_sink(&ns, "deployment", "s-deployment", Some(SINK)).await;
+    ns.kubectl(&["scale", "deployment/s-deployment", "--replicas=2"]).await;
+    ns.kubectl(&["rollout", "restart", "deployment/s-deployment"]).await;
+    ns.kubectl(&["set", "env", "deployment/s-deployment", "K_SINK=http://elsewhere", "THEIRS=1"]).await;
+
+    let repaired = wait_sink(&ns, "deployment", "s-deployment", Some(SINK)).await;
+    assert_eq!((&repaired["spec"]["replicas"], env(&repaired, "THEIRS")), (&json!(2), Some("1")));
+    assert!(repaired["spec"]["template"]["metadata"]["annotations"]["kubectl.kubernetes.io/restartedAt"].is_string());
+
+    let binding = ns.get(BINDING, "s-sinkbinding").await;
+    ns.delete(BINDING, "s-sinkbinding").await;
+    ns.wait_for(BINDING, "s-sinkbinding", |new| new["metadata"]["uid"] != binding["metadata"]["uid"]).await;
+    settle(ns.cluster()).await;
+    assert_eq!(ns.get("deployment", "s-deployment").await["spec"], repaired["spec"]);
+
+    ns.delete("deployment", "s-deployment").await;
+    ns.wait_for("deployment", "s-deployment", |new| new["metadata"]["uid"] != first["metadata"]["uid"]).await;
+}
+
+#[tokio::test]
+async fn a_refused_update_ends_readiness_and_gives_the_cause() {
+    let ns = namespace().await;
+    let with = |container: Value| source("s", json!({"template": pod(merged(json!({"image": "weir/event-display"}), &container))}));
+    ns.apply_json(&with(json!({}))).await;
+    ns.wait_ready(SOURCE, "s").await;
+
+    // The percent signs must come through as they are.
+    for (container, cause) in [(json!({"imagePullPolicy": "100%s%d"}), "\"100%s%d\""), (json!({"imagee": "x"}), "imagee")] {
+        ns.apply_json(&with(container)).await;
+        let ready = wait_reason(&ns, SOURCE, "s", "Ready", "DeploymentRefused").await;
+        assert!(ready["status"] == "False" && ready["message"].text().contains(cause), "{ready}");
+    }
+    assert_eq!(wait_event(&ns, "DeploymentRefused").await["type"], "Warning");
+    ns.apply_json(&with(json!({}))).await;
+    ns.wait_ready(SOURCE, "s").await;
+}
+
+#[tokio::test]
+async fn a_childs_message_is_copied_unchanged() {
+    let ns = namespace().await;
+    ns.apply_json(&source("s", json!({"sink": reference("v1", "100%s%d", "x")}))).await;
+    let of_source = wait_reason(&ns, SOURCE, "s", "SinkBindingReady", "NoAddressable").await;
+    assert!(of_source["message"].text().contains("100%s%d"));
+    assert_eq!(of_source["message"], ns.get(BINDING, "s-sinkbinding").await.condition("Ready")["message"]);
+}
+
+#[tokio::test]
+async fn a_strangers_deployment_of_the_same_name_is_left_alone() {
+    let ns = namespace().await;
+    let stranger = ns.apply_json(&workload("Deployment", "s-deployment", "theirs")).await;
+    ns.apply_json(&source("s", json!({}))).await;
+
+    let ready = wait_reason(&ns, SOURCE, "s", "Ready", "NameConflict").await;
+    assert!(ready["message"].text().contains("Deployment s-deployment"), "{ready}");
+    assert_eq!(ns.get("deployment", "s-deployment").await["spec"], stranger["spec"]);
+    assert_eq!(ns.try_get(BINDING, "s-sinkbinding").await, None);
+
+    ns.delete("deployment", "s-deployment").await;
+    wait_sink(&ns, "deployment", "s-deployment", Some(SINK)).await;
+}
+
+#[tokio::test]
+async fn any_valid_name_gives_valid_children() {
+    let ns = namespace().await;
+    let unnamed = json!({"template": {"spec": {"containers": [{"image": "weir/event-display"}]}}});
+    for metadata in [json!({"name": "with.dots"}), json!({"name": "long-".repeat(40) + "x"}), json!({"generateName": "made-"})] {
+        let mut manifest = source("", unnamed.clone());
+        manifest["metadata"] = metadata;
+        let created = ns.create_as("kubectl-create", &manifest).await;
+        ns.wait_ready(SOURCE, created.name()).await;
+    }
+    let deployment = ns.get("deployment", "with.dots-deployment").await;
+    assert_eq!(pod_spec(&deployment)["containers"][0]["name"], "with-dots-0");
+}
+
+#[tokio::test]
+async fn the_examples_deliver() {
+    let ns = namespace().await;
+    ns.kubectl(&["apply", "-f", "examples/containersource.yaml", "-f", "examples/sinkbinding.yaml"]).await;
+    ns.wait_ready(BINDING, "report").await;
+    let display = ns.pods_of("event-display").await.remove(0);
+    display.wait_log("ce-team=platform").await;
+    ns.kubectl(&["create", "job", "now", "--from=cronjob/report"]).await;
+    display.wait_log("/heartbeat/now-").await;
+}
