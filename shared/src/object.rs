@@ -104,7 +104,9 @@ impl Object {
         serde_path_to_error::deserialize(&mut json).map_err(|error| {
             let path = error.path().to_string();
             let path = if path == "." { field.to_owned() } else { format!("{field}.{path}") };
-            Failure::invalid(&path, error.inner())
+            // A position in our copy of the text means nothing to the user.
+            let problem = error.inner().to_string();
+            Failure::invalid(&path, problem.rsplit_once(" at line ").map_or(&*problem, |(problem, _)| problem))
         })
     }
 
@@ -222,6 +224,6 @@ mod tests {
         let object: Object = serde_json::from_str(r#"{"metadata":{},"spec":{"a":{"b":1}}}"#).unwrap();
         let failure = object.parse::<BTreeMap<String, BTreeMap<String, String>>>("spec").unwrap_err();
         assert_eq!(failure.reason, "InvalidSpec");
-        assert!(failure.message.starts_with("spec.a.b: invalid type"), "{}", failure.message);
+        assert_eq!(failure.message, "spec.a.b: invalid type: integer `1`, expected a string");
     }
 }
