@@ -1,5 +1,7 @@
 //! `make bench`: each controller's benchmark, on a cluster of its own.
 
+mod containersource;
+
 use anyhow::{Result, ensure};
 use futures::future::LocalBoxFuture;
 
@@ -12,7 +14,11 @@ struct Benchmark {
     run: for<'a> fn(&'a Cluster, &'a mut Report) -> LocalBoxFuture<'a, ()>,
 }
 
-const BENCHMARKS: &[Benchmark] = &[];
+const BENCHMARKS: &[Benchmark] = &[Benchmark {
+    name: "containersource-controller",
+    workloads: Workloads::SystemOnly,
+    run: |cluster, report| Box::pin(containersource::run(cluster, report)),
+}];
 
 pub async fn run(only: Option<&str>) -> Result<()> {
     ensure!(!cfg!(debug_assertions), "benchmarks need release builds: run `make bench`");

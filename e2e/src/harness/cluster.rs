@@ -150,7 +150,7 @@ impl Cluster {
         &self.0.folder
     }
 
-    pub(super) fn api(&self) -> &Api {
+    pub(crate) fn api(&self) -> &Api {
         &self.0.api
     }
 

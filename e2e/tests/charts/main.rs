@@ -4,13 +4,24 @@
 
 use std::process::Command;
 
-use e2e::{Chart, Cluster, Json, Value, json, workspace};
+use e2e::{Chart, Cluster, Json, Release, Value, json, workspace};
 
 /// The most that client-side `kubectl apply` can keep of an object.
 const ANNOTATION_LIMIT: usize = 256 * 1024;
 
 fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a Value> {
     objects.iter().filter(move |object| object["kind"] == kind)
+}
+
+/// A folder with a copy of the chart, in whose CRDs a column has another heading.
+fn with_older_crds(chart: &str) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let copied =
+        Command::new("cp").arg("-rL").arg(workspace::path(&format!("charts/{chart}"))).arg(folder.path()).status();
+    assert!(copied.unwrap().success());
+    let crds = workspace::read(&format!("charts/{chart}/files/crds.yaml")).replace("name: Age", "name: Older");
+    std::fs::write(folder.path().join(chart).join("files/crds.yaml"), crds).unwrap();
+    folder
 }
 
 #[test]
@@ -29,7 +40,10 @@ async fn rendering_is_repeatable_and_leaves_user_ids_and_replicas_to_the_cluster
         let objects = chart.template("1.x", "ns", json!({})).await;
         assert_eq!(objects, chart.template("1.x", "ns", json!({})).await);
         for deployment in of_kind(&objects, "Deployment") {
-            assert!(deployment["spec"]["replicas"].is_null() && !deployment.to_string().contains("runAsUser"), "{name}");
+            assert!(
+                deployment["spec"]["replicas"].is_null() && !deployment.to_string().contains("runAsUser"),
+                "{name}"
+            );
         }
         let sizes: Vec<_> = of_kind(&objects, "CustomResourceDefinition").map(|crd| crd.to_string().len()).collect();
         assert!(!sizes.is_empty() && sizes.iter().all(|size| *size < ANNOTATION_LIMIT), "{name}: {sizes:?}");
@@ -88,19 +102,20 @@ async fn a_chart_installs_upgrades_its_crds_and_leaves_only_them_behind() {
         let ns = cluster.namespace().await;
         let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
         ns.patch("namespace", ns.name(), restricted).await;
-        let release = e2e::Release::new(Chart::named(&name), ns.clone(), "x");
-        release.try_upgrade(json!({})).await.unwrap();
+        let older = with_older_crds(&name);
+        let older_chart = Chart::named(older.path().join(&name).to_str().unwrap());
+        Release::new(older_chart, ns.clone(), "x").try_upgrade(json!({})).await.unwrap();
         let deployment = format!("x-{name}");
         ns.eventually("a pod", async || ns.pods("").await.pop().ok_or("none")).await.wait_log("leading").await;
 
         let objects = Chart::named(&name).template("x", ns.name(), json!({})).await;
         let crd = of_kind(&objects, "CustomResourceDefinition").next().unwrap().name();
-        let columns = "/spec/versions/0/additionalPrinterColumns";
-        let outdated = json!([{"op": "remove", "path": columns}]).to_string();
-        ns.kubectl(&["patch", "crd", crd, "--type=json", "-p", &outdated, "--field-manager=helm"]).await;
+        let is_older = async || ns.get("customresourcedefinition", crd).await["spec"].to_string().contains("Older");
+        assert!(is_older().await);
+        let release = Release::new(Chart::named(&name), ns.clone(), "x");
         ns.kubectl(&["scale", "deployment", &deployment, "--replicas=2"]).await;
         release.try_upgrade(json!({})).await.unwrap();
-        assert!(ns.get("customresourcedefinition", crd).await.pointer(columns).is_some());
+        assert!(!is_older().await);
         assert_eq!(ns.get("deployment", &deployment).await["spec"]["replicas"], 2);
 
         release.uninstall().await;
@@ -110,7 +125,10 @@ async fn a_chart_installs_upgrades_its_crds_and_leaves_only_them_behind() {
                 kind => ns.wait_gone(&kind.to_lowercase(), object.name()).await,
             }
         }
-        ns.eventually("no Secret", async || ns.list("secret", "").await.pop().map_or(Ok(()), |s| Err(s.name().to_owned()))).await;
+        ns.eventually("no Secret", async || {
+            ns.list("secret", "").await.pop().map_or(Ok(()), |s| Err(s.name().to_owned()))
+        })
+        .await;
     }
 }
 
@@ -130,7 +148,8 @@ async fn applying_the_rendered_chart_again_undoes_nothing_that_the_controller_wr
     ns.wait_rollout(of_kind(&objects, "Deployment").next().unwrap().name()).await;
     ns.kubectl(&["apply", "-f", "examples/sinkbinding.yaml"]).await;
     let configuration = of_kind(&objects, "MutatingWebhookConfiguration").next().unwrap().name();
-    let complete = |configuration: &Value| configuration["webhooks"].items().iter().all(|hook| hook["rules"].is_array());
+    let complete =
+        |configuration: &Value| configuration["webhooks"].items().iter().all(|hook| hook["rules"].is_array());
     let configured = ns.wait_for("mutatingwebhookconfiguration", configuration, complete).await;
 
     let (first, second) = (apply_all().await, apply_all().await);

@@ -15,7 +15,7 @@ async fn admission_refuses_an_invalid_object_and_names_the_field() {
         (source("s", json!({"sink": {"uri": null}})), "spec.sink"),
         (source("s", json!({"sink": {"uri": "no-scheme/x"}})), "spec.sink.uri"),
         (sink(json!({"uri": "http://absolute"})), "spec.sink.uri"),
-        (sink(json!({"uri": "/x", "ref": {"name": null}})), "spec.sink.ref.name"),
+        (sink(json!({"uri": "/x", "ref": {"name": null}})), "spec.sink.ref: missing field `name`"),
         (sink(json!({"uri": "/x", "ref": {"kind": ""}})), "spec.sink.ref.kind"),
         (sink(json!({"CACerts": "not PEM"})), "spec.sink.CACerts"),
         (source("s", json!({"ceOverrides": {"extensions": {"a-b": "c"}}})), "spec.ceOverrides.extensions"),
@@ -36,13 +36,15 @@ async fn admission_refuses_an_invalid_object_and_names_the_field() {
 #[tokio::test]
 async fn admission_fills_in_defaults_and_who_wrote_the_spec() {
     let ns = namespace().await;
-    let unnamed = json!({"sink": reference("v1", "Service", "a"), "template": {"spec": {"containers": [{"image": IDLE}]}}});
+    let unnamed =
+        json!({"sink": reference("v1", "Service", "a"), "template": {"spec": {"containers": [{"image": IDLE}]}}});
     let stored = ns.apply_json(&source("s", unnamed.clone())).await;
     assert_eq!(pod_spec(&stored)["containers"][0]["name"], "s-0");
     assert!(stored["spec"]["sink"]["ref"]["namespace"].is_null());
     assert_eq!(ns.apply_json(&source("s", unnamed)).await["metadata"]["generation"], 1);
 
-    let stored = ns.apply_json(&binding("b", json!({"sink": reference("v1", "Service", "a"), "subject": {"name": "w"}}))).await;
+    let stored =
+        ns.apply_json(&binding("b", json!({"sink": reference("v1", "Service", "a"), "subject": {"name": "w"}}))).await;
     assert_eq!([&stored["spec"]["subject"]["namespace"], &stored["spec"]["sink"]["ref"]["namespace"]], [ns.name(); 2]);
 
     // The built-in role `edit` covers our kinds.
@@ -53,6 +55,9 @@ async fn admission_fills_in_defaults_and_who_wrote_the_spec() {
         let annotations = ns.get(BINDING, "b").await["metadata"]["annotations"].take();
         ["creator", "lastModifier"].map(|key| annotations[format!("sources.knative.dev/{key}")].text().to_owned())
     };
-    assert_eq!(users_after(r#"{"metadata": {"annotations": {"sources.knative.dev/creator": "forged"}}}"#).await, [ADMIN; 2]);
+    assert_eq!(
+        users_after(r#"{"metadata": {"annotations": {"sources.knative.dev/creator": "forged"}}}"#).await,
+        [ADMIN; 2]
+    );
     assert_eq!(users_after(r#"{"spec": {"subject": {"name": "other"}}}"#).await, [ADMIN, "editor"]);
 }

@@ -32,7 +32,8 @@ async fn a_custom_kind_with_an_irregular_plural_is_bound_once_it_is_opened() {
     let octopus = |name: &str, spec| json!({"apiVersion": api_version, "kind": "Octopus", "metadata": {"name": name}, "spec": spec});
     ns.apply_json(&octopus("a-misfit", json!({"template": "text"}))).await;
     ns.apply_json(&octopus("old", json!({"template": pod(json!({}))}))).await;
-    ns.apply_json(&binding("b", json!({"subject": {"apiVersion": api_version, "kind": "Octopus", "selector": {}}}))).await;
+    ns.apply_json(&binding("b", json!({"subject": {"apiVersion": api_version, "kind": "Octopus", "selector": {}}})))
+        .await;
     let closed = wait_reason(&ns, BINDING, "b", "Ready", "SubjectUnavailable").await;
     assert!(closed["message"].text().contains("duck.knative.dev/podspecable"), "{closed}");
 
@@ -60,7 +61,8 @@ async fn the_webhook_binds_a_new_workload_and_keeps_a_replaced_one_bound() {
     assert_eq!(env(&ns.apply_json(&workload("Deployment", "other", "c")).await, "K_SINK"), None);
     let strip = r#"[{"op": "remove", "path": "/spec/template/spec/containers/0/env"}]"#;
     ns.eventually("an update to be bound", async || {
-        let stored = ns.kubectl(&["patch", "deployment/w", "--type=json", "-p", strip, "--dry-run=server", "-o", "json"]).await;
+        let stored =
+            ns.kubectl(&["patch", "deployment/w", "--type=json", "-p", strip, "--dry-run=server", "-o", "json"]).await;
         if stored.contains("K_SINK") { Ok(()) } else { Err(stored) }
     })
     .await;
@@ -71,7 +73,9 @@ async fn the_webhook_binds_a_new_workload_and_keeps_a_replaced_one_bound() {
 #[tokio::test]
 async fn a_workload_that_is_no_longer_a_subject_is_unbound() {
     let ns = namespace().await;
-    for (kind, name) in [("Deployment", "relabelled"), ("Deployment", "dropped"), ("Deployment", "kept"), ("StatefulSet", "set")] {
+    for (kind, name) in
+        [("Deployment", "relabelled"), ("Deployment", "dropped"), ("Deployment", "kept"), ("StatefulSet", "set")]
+    {
         ns.apply_json(&workload(kind, name, "a")).await;
     }
     ns.apply_json(&binding("b", json!({"subject": by_label("a")}))).await;
@@ -109,7 +113,9 @@ async fn our_finalizer_goes_wherever_it_stands() {
 async fn a_missing_subject_and_a_missing_sink_are_both_reported_and_block_no_deletion() {
     let ns = namespace().await;
     let sink = reference("v1", "Service", "none");
-    for (subject, reason) in [(json!({"name": "none"}), "SubjectMissing"), (json!({"kind": "Nonsense", "name": "x"}), "SubjectUnavailable")] {
+    for (subject, reason) in
+        [(json!({"name": "none"}), "SubjectMissing"), (json!({"kind": "Nonsense", "name": "x"}), "SubjectUnavailable")]
+    {
         ns.apply_json(&binding("b", json!({"sink": sink, "subject": subject}))).await;
         wait_reason(&ns, BINDING, "b", "SinkBindingAvailable", reason).await;
         assert_eq!(ns.get(BINDING, "b").await.condition("SinkProvided")["reason"], "NoAddressable");
@@ -176,7 +182,8 @@ async fn a_workload_that_refuses_to_change_is_reported_and_blocks_no_deletion() 
     }))
     .await;
     let edit = json!({"metadata": {"labels": {"x": "y"}}});
-    ns.eventually("the policy", async || ns.try_patch("deployment", "w", edit.clone()).await.err().ok_or("allowed")).await;
+    ns.eventually("the policy", async || ns.try_patch("deployment", "w", edit.clone()).await.err().ok_or("allowed"))
+        .await;
 
     ns.patch(BINDING, "b", json!({"spec": {"sink": {"uri": "http://new"}}})).await;
     assert!(wait_reason(&ns, BINDING, "b", "Ready", "BindingFailed").await["message"].text().contains("frozen"));

@@ -82,7 +82,8 @@ pub(crate) async fn custom_kind(ns: &Namespace, kind: &str, plural: &str) -> Str
         "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
         "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
     });
-    ns.apply_json(&object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("{plural}.{group}"), spec)).await;
+    ns.apply_json(&object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("{plural}.{group}"), spec))
+        .await;
     format!("{group}/v1")
 }
 
@@ -113,7 +114,8 @@ pub(crate) async fn wait_sink(ns: &Namespace, kind: &str, name: &str, sink: Opti
 /// Waits until a condition has `reason` at the object's present generation, and returns the condition.
 pub(crate) async fn wait_reason(ns: &Namespace, kind: &str, name: &str, condition: &str, reason: &str) -> Value {
     let current = |object: &Value| object["status"]["observedGeneration"] == object["metadata"]["generation"];
-    let object = ns.wait_for(kind, name, |object| current(object) && object.condition(condition)["reason"] == reason).await;
+    let object =
+        ns.wait_for(kind, name, |object| current(object) && object.condition(condition)["reason"] == reason).await;
     object.condition(condition).clone()
 }
 
@@ -163,7 +165,8 @@ pub(crate) async fn wait_event(ns: &Namespace, reason: &str) -> Value {
 pub(crate) async fn admitted(ns: &Namespace, object: &Value) -> Option<Value> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, object.to_string()).unwrap();
-    let arguments = ["create", "--dry-run=server", "--validate=false", "-o", "json", "-f", file.path().to_str().unwrap()];
+    let arguments =
+        ["create", "--dry-run=server", "--validate=false", "-o", "json", "-f", file.path().to_str().unwrap()];
     ns.try_kubectl(&arguments).await.ok().map(|output| output.parse().unwrap())
 }
 

@@ -12,7 +12,8 @@ fn jobs(subject: Value) -> Value {
 async fn a_job_delivers_and_is_left_alone_when_its_binding_changes_or_goes() {
     let ns = namespace().await;
     let sink = ns.sink("sink").await;
-    let spec = json!({"subject": jobs(by_label("a")), "sink": {"uri": sink.url()}, "ceOverrides": {"extensions": {"n": "1"}}});
+    let spec =
+        json!({"subject": jobs(by_label("a")), "sink": {"uri": sink.url()}, "ceOverrides": {"extensions": {"n": "1"}}});
     ns.apply_json(&binding("b", spec)).await;
     ns.wait_ready(BINDING, "b").await;
     wait_webhook(&ns, &job("first", "a")).await;

@@ -39,7 +39,10 @@ async fn while_the_controller_is_down_only_named_workloads_wait_and_what_slips_i
     wait_webhook(&ns, &workload("Deployment", "w", "a")).await;
     wait_reason(&ns, BINDING, "named", "Ready", "SubjectMissing").await;
     system.wait_ready(BINDING, "everything").await;
-    ns.wait_for("mutatingwebhookconfiguration", &format!("{CHART}.{}", system.name()), |c| c.to_string().contains("by-name")).await;
+    ns.wait_for("mutatingwebhookconfiguration", &format!("{CHART}.{}", system.name()), |c| {
+        c.to_string().contains("by-name")
+    })
+    .await;
 
     release.upgrade(json!({"replicas": 0})).await;
     for named in [workload("Deployment", "w", "a"), workload("Deployment", "by-name", "b")] {
@@ -61,7 +64,14 @@ async fn while_the_controller_is_down_only_named_workloads_wait_and_what_slips_i
     }
     ns.apply_json(&source("good", json!({}))).await;
     ns.apply_json(&source("deep", json!({}))).await;
-    ns.kubectl(&["patch", "containersource/deep", "--type=merge", "-p", &json!({"spec": {"template": {"x": deep}}}).to_string()]).await;
+    ns.kubectl(&[
+        "patch",
+        "containersource/deep",
+        "--type=merge",
+        "-p",
+        &json!({"spec": {"template": {"x": deep}}}).to_string(),
+    ])
+    .await;
 
     release.upgrade(json!({"replicas": 1})).await;
     wait_sink(&ns, "deployment", "good-deployment", Some(SINK)).await;
@@ -96,7 +106,9 @@ async fn a_restart_writes_only_the_lease_and_an_absent_api_server_is_outlasted()
     wait_metric(&ns, &first, "weir_objects", &[("kind", "ContainerSource"), ("ready", "False")], |n| n == 3.0).await;
     wait_metric(&ns, &first, "weir_reconcile_errors_total", &[("reason", "NoAddressable")], |n| n >= 1.0).await;
     let page = first.get("metrics", "/metrics").await;
-    for name in ["reconciles_total", "reconcile_duration_seconds_count", "api_requests_total", "admission_requests_total"] {
+    for name in
+        ["reconciles_total", "reconcile_duration_seconds_count", "api_requests_total", "admission_requests_total"]
+    {
         assert!(metric(&page, &format!("weir_{name}"), &[]) > Some(0.0), "{name}");
     }
     assert!(metric(&page, "weir_queue_depth", &[("queue", "SinkBinding")]).is_some());

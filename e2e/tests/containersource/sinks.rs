@@ -5,7 +5,8 @@ use e2e::{Certificate, Json, Namespace, Value, json};
 use crate::fixture::*;
 
 async fn publish(ns: &Namespace, api_version: &str, status: Value) {
-    ns.apply_json(&json!({"apiVersion": api_version, "kind": "Cactus", "metadata": {"name": "c"}, "status": status})).await;
+    ns.apply_json(&json!({"apiVersion": api_version, "kind": "Cactus", "metadata": {"name": "c"}, "status": status}))
+        .await;
 }
 
 #[tokio::test]
@@ -14,7 +15,8 @@ async fn an_addressable_with_an_irregular_plural_is_followed_from_before_its_kin
     let api_version = format!("{}.example/v1", ns.name());
     let sink = merged(reference(&api_version, "Cactus", "c"), &json!({"uri": "x"}));
     ns.apply_json(&source("s", json!({"sink": sink}))).await;
-    let says = async |text: &str| ns.wait_for(SOURCE, "s", |s| s.condition("Ready")["message"].text().contains(text)).await;
+    let says =
+        async |text: &str| ns.wait_for(SOURCE, "s", |s| s.condition("Ready")["message"].text().contains(text)).await;
 
     says("install its CRD").await;
     custom_kind(&ns, "Cactus", "cacti").await;
@@ -59,7 +61,8 @@ async fn certificates_make_a_service_https_and_a_lone_uri_keeps_its_spelling() {
     let ns = namespace().await;
     let _sink = ns.sink("sink").await;
     let ca = Certificate::new(&["sink"]).unwrap().ca;
-    ns.apply_json(&source("tls", json!({"sink": merged(reference("v1", "Service", "sink"), &json!({"CACerts": ca}))}))).await;
+    ns.apply_json(&source("tls", json!({"sink": merged(reference("v1", "Service", "sink"), &json!({"CACerts": ca}))})))
+        .await;
     ns.apply_json(&source("uri", json!({"sink": {"uri": "http://Host:80\n"}}))).await;
 
     let url = format!("https://sink.{}.svc.cluster.local", ns.name());
@@ -69,11 +72,13 @@ async fn certificates_make_a_service_https_and_a_lone_uri_keeps_its_spelling() {
 
 #[tokio::test]
 async fn the_admin_can_limit_sinks_and_what_the_webhook_sees() {
-    let sinks = json!({"clusterDomain": "corp", "denyCrossNamespace": true, "allowedHosts": ["*.svc.corp", "sink.example"]});
+    let sinks =
+        json!({"clusterDomain": "corp", "denyCrossNamespace": true, "allowedHosts": ["*.svc.corp", "sink.example"]});
     let (_release, ns) = own_cluster(json!({"sinks": sinks, "selectionMode": "inclusion"})).await;
     let _sink = ns.sink("sink").await;
     let elsewhere = merged(reference("v1", "Service", "kubernetes"), &json!({"ref": {"namespace": "default"}}));
-    let refused = [elsewhere, json!({"uri": "http://kubernetes.default.svc.corp"}), json!({"uri": "http://other.example"})];
+    let refused =
+        [elsewhere, json!({"uri": "http://kubernetes.default.svc.corp"}), json!({"uri": "http://other.example"})];
     for sink in refused {
         ns.apply_json(&source("s", json!({"sink": sink}))).await;
         wait_reason(&ns, SOURCE, "s", "Ready", "SinkNotAllowed").await;

@@ -64,7 +64,8 @@ async fn removals_reach_the_children() {
     wait_sink(&ns, "deployment", "s-deployment", Some(&format!("{}/path", there.url()))).await;
 
     let (here, there) = (here.url(), there.url());
-    let steps: [(&str, &dyn Fn(&Value) -> bool); _] = [
+    type Check<'a> = &'a dyn Fn(&Value) -> bool;
+    let steps: [(&str, Check<'_>); _] = [
         ("/template/spec/containers/0/env", &|d| env(d, "A").is_none()),
         ("/template/spec/containers/0/args/1", &|d| pod_spec(d)["containers"][0]["args"] == json!(["one"])),
         ("/template/spec/containers/1", &|d| pod_spec(d)["containers"].items().len() == 1),
@@ -92,7 +93,9 @@ async fn a_change_to_a_label_or_annotation_alone_rolls_the_pods() {
     for (count, spec) in (1..).zip([with("1", "1"), with("1", "2"), with("2", "2")]) {
         ns.apply_json(&source("s", spec.clone())).await;
         let (wanted, metadata) = (&spec["template"]["metadata"], |d: &Value| d["spec"]["template"]["metadata"].clone());
-        let applied = |d: &Value| metadata(d)["labels"]["v"] == wanted["labels"]["v"] && metadata(d)["annotations"] == wanted["annotations"];
+        let applied = |d: &Value| {
+            metadata(d)["labels"]["v"] == wanted["labels"]["v"] && metadata(d)["annotations"] == wanted["annotations"]
+        };
         let deployment = ns.wait_for("deployment", "s-deployment", applied).await;
         assert_eq!(deployment["spec"]["selector"]["matchLabels"].strings().count(), 2);
         assert_eq!(replica_sets(&ns, "s-deployment").await.len(), count);
@@ -154,12 +157,16 @@ async fn what_others_add_to_the_deployment_stays_and_what_they_break_is_repaired
 #[tokio::test]
 async fn a_refused_update_ends_readiness_and_gives_the_cause() {
     let ns = namespace().await;
-    let with = |container: Value| source("s", json!({"template": pod(merged(json!({"image": "weir/event-display"}), &container))}));
+    let with = |container: Value| {
+        source("s", json!({"template": pod(merged(json!({"image": "weir/event-display"}), &container))}))
+    };
     ns.apply_json(&with(json!({}))).await;
     ns.wait_ready(SOURCE, "s").await;
 
     // The percent signs must come through as they are.
-    for (container, cause) in [(json!({"imagePullPolicy": "100%s%d"}), "\"100%s%d\""), (json!({"imagee": "x"}), "imagee")] {
+    for (container, cause) in
+        [(json!({"imagePullPolicy": "100%s%d"}), "\"100%s%d\""), (json!({"imagee": "x"}), "imagee")]
+    {
         ns.apply_json(&with(container)).await;
         let ready = wait_reason(&ns, SOURCE, "s", "Ready", "DeploymentRefused").await;
         assert!(ready["status"] == "False" && ready["message"].text().contains(cause), "{ready}");
@@ -197,7 +204,9 @@ async fn a_strangers_deployment_of_the_same_name_is_left_alone() {
 async fn any_valid_name_gives_valid_children() {
     let ns = namespace().await;
     let unnamed = json!({"template": {"spec": {"containers": [{"image": "weir/event-display"}]}}});
-    for metadata in [json!({"name": "with.dots"}), json!({"name": "long-".repeat(40) + "x"}), json!({"generateName": "made-"})] {
+    for metadata in
+        [json!({"name": "with.dots"}), json!({"name": "long-".repeat(40) + "x"}), json!({"generateName": "made-"})]
+    {
         let mut manifest = source("", unnamed.clone());
         manifest["metadata"] = metadata;
         let created = ns.create_as("kubectl-create", &manifest).await;

@@ -10,7 +10,8 @@ async fn knatives_objects_are_adopted_without_a_restart() {
     let own = json!({"name": "OWN", "value": "1"});
     let injected = [json!({"name": "K_SINK", "value": SINK}), json!({"name": "K_CE_OVERRIDES"})];
     let container = json!({"env": [own], "readinessProbe": {"tcpSocket": {"port": 1}}});
-    let template = merged(pod(container), &json!({"metadata": {"labels": {"v": "1"}}, "spec": {"serviceAccountName": "default"}}));
+    let template =
+        merged(pod(container), &json!({"metadata": {"labels": {"v": "1"}}, "spec": {"serviceAccountName": "default"}}));
     let stored = ns.apply_json(&source("s", json!({"template": template}))).await;
 
     let owners = json!([{
@@ -19,7 +20,8 @@ async fn knatives_objects_are_adopted_without_a_restart() {
     }]);
     let finalized = json!({"metadata": {"finalizers": ["sinkbindings.sources.knative.dev"]}});
     let child = binding("s-sinkbinding", json!({"subject": {"name": "s-deployment", "namespace": ns.name()}}));
-    ns.create_as("controller", &merged(merged(child, &finalized), &json!({"metadata": {"ownerReferences": owners}}))).await;
+    ns.create_as("controller", &merged(merged(child, &finalized), &json!({"metadata": {"ownerReferences": owners}})))
+        .await;
     let labels = json!({"v": "1", "sources.knative.dev/source": "container-source-controller", "sources.knative.dev/containerSource": "s"});
     let mut deployment = json!({
         "apiVersion": "apps/v1", "kind": "Deployment",
@@ -56,5 +58,6 @@ async fn knatives_objects_are_adopted_without_a_restart() {
     ns.patch(SOURCE, "s", json!({"spec": {"template": {"metadata": {"labels": {"v": "2"}}}}})).await;
     assert!(wait_reason(&ns, SOURCE, "s", "Ready", "SelectorMismatch").await["message"].text().contains("v=1"));
     ns.delete("deployment", "s-deployment").await;
-    ns.wait_for("deployment", "s-deployment", |new: &Value| new["spec"]["template"]["metadata"]["labels"]["v"] == "2").await;
+    ns.wait_for("deployment", "s-deployment", |new: &Value| new["spec"]["template"]["metadata"]["labels"]["v"] == "2")
+        .await;
 }

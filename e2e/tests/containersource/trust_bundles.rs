@@ -33,7 +33,9 @@ async fn the_systems_bundles_are_copied_exactly() {
     let (release, ns) = own_cluster(json!({})).await;
     let system = release.namespace();
     let [first, second] = ["a", "b"].map(|host| Certificate::new(&[host]).unwrap().ca);
-    let combines = |pem: String| move |map: &Value| map["binaryData"]["kn-combined-kne-bundle.pem"] == BASE64_STANDARD.encode(&pem);
+    let combines = |pem: String| {
+        move |map: &Value| map["binaryData"]["kn-combined-kne-bundle.pem"] == BASE64_STANDARD.encode(&pem)
+    };
     let annotated = json!({"metadata": {"annotations": {"note": "x"}}});
     system.apply_json(&merged(bundle("ca", json!({"1": first, "2": second, "readme": "<text>"})), &annotated)).await;
     settle(ns.cluster()).await;
@@ -47,7 +49,8 @@ async fn the_systems_bundles_are_copied_exactly() {
     }
     assert_eq!(replica_sets(&ns, "s-deployment").await.len(), 1);
     ns.wait_for("configmap", COMBINED, combines(format!("{first}{second}"))).await;
-    let copy = ns.wait_for("configmap", "cakne-bundle", |copy| copy["metadata"]["ownerReferences"].items().len() == 2).await;
+    let copy =
+        ns.wait_for("configmap", "cakne-bundle", |copy| copy["metadata"]["ownerReferences"].items().len() == 2).await;
     assert_eq!(copy["metadata"]["annotations"]["note"], "x");
     assert_eq!(writes_of_another_pass(&ns).await, []);
     system.wait_ready(BINDING, "at-home").await;

@@ -1,0 +1,160 @@
+//! 500 sources at once, until each has its sink in its status and in its Deployment.
+
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, WatchEvent, WatchParams};
+use serde_json::{Value, json};
+
+use super::Report;
+use crate::{Chart, Cluster, Json, Namespace, Workloads, api::MERGE_PATCH, metric};
+
+const CHART: &str = "containersource-controller";
+const SOURCES: usize = 500;
+/// As many requests at a time as each of the controller's loops makes.
+const CONCURRENCY: usize = 16;
+const IDLE: Duration = Duration::from_secs(20);
+const MIB: f64 = 1024.0 * 1024.0;
+
+pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
+    let plain = plain_client().await;
+    let release = cluster.shared_release(CHART, json!({})).await;
+    let (pod, user) = (release.pods().await.remove(0), release.user().await);
+    let ns = namespace_with_sink(cluster).await;
+    let (idle, audit) = (pod.usage(), cluster.audit());
+
+    let time = timed(&ns, async |name| _ = create(&ns, source(&name)).await).await;
+    // What follows the measured moment counts too: each source goes on to report on its Deployment.
+    ns.eventually("every source to report", async || {
+        let page = pod.get("metrics", "/metrics").await;
+        let reported = metric(&page, "weir_objects", &[("kind", "ContainerSource"), ("ready", "False")]);
+        if reported == Some(SOURCES as f64) { Ok(()) } else { Err(format!("{reported:?}")) }
+    })
+    .await;
+    ns.eventually("every Event", async || {
+        let events = ns.list("event", "").await.iter().filter(|event| event["source"]["component"] == CHART).count();
+        if events >= SOURCES { Ok(()) } else { Err(events) }
+    })
+    .await;
+    let busy = pod.usage();
+    // The creation of the source counts, as it does among the plain client's four.
+    let writes = audit.writes_in(&user, ns.name()).len() + SOURCES;
+    let replica_sets = ns.list("replicaset", "").await.len();
+
+    let audit = cluster.audit();
+    tokio::time::sleep(IDLE).await;
+    release.restart().await;
+    tokio::time::sleep(IDLE).await;
+    let page = release.pods().await[0].get("metrics", "/metrics").await;
+    assert!(metric(&page, "weir_reconciles_total", &[]) >= Some(2.0 * SOURCES as f64), "the new leader did not run");
+    let needless = audit.writes(&user).iter().filter(|write| write.resource != "leases").count();
+
+    let per_source = |count: usize| count as f64 / SOURCES as f64;
+    report.figure("time of the plain client", plain.as_secs_f64(), "s");
+    report.at_most("time", time.as_secs_f64(), "s", 2.0 * plain.as_secs_f64());
+    report.at_most("CPU", (busy.cpu - idle.cpu).as_secs_f64(), "s", 2.87);
+    report.at_most("memory, idle", idle.rss_bytes as f64 / MIB, "MiB", 12.0);
+    report.at_most("memory, peak", busy.peak_rss_bytes as f64 / MIB, "MiB", 30.0);
+    report.at_most("writes per source", per_source(writes), "", 7.0);
+    report.at_most("ReplicaSets per source", per_source(replica_sets), "", 1.0);
+    report.at_most("writes when idle and after a restart", needless as f64, "", 0.0);
+}
+
+/// The fewest writes that reach the same state, on a cluster that has the CRDs and no controller or webhook.
+async fn plain_client() -> Duration {
+    let cluster = Cluster::try_start(Workloads::SystemOnly).await.expect("a second cluster starts");
+    let ns = namespace_with_sink(&cluster).await;
+    for object in Chart::named(CHART).template(CHART, ns.name(), json!({})).await {
+        if object["kind"] == "CustomResourceDefinition" {
+            ns.apply_json(&object).await;
+        }
+    }
+    timed(&ns, async |name| {
+        let source = create(&ns, source(&name)).await;
+        let owners = json!([{
+            "apiVersion": source["apiVersion"], "kind": source["kind"], "name": name, "uid": source["metadata"]["uid"],
+            "controller": true, "blockOwnerDeletion": true,
+        }]);
+        let subject = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": format!("{name}-deployment")});
+        let binding = json!({
+            "apiVersion": source["apiVersion"], "kind": "SinkBinding",
+            "metadata": {"name": format!("{name}-sinkbinding"), "ownerReferences": owners},
+            "spec": {"sink": source["spec"]["sink"], "subject": subject},
+        });
+        create(&ns, binding).await;
+        let (labels, mut pod) = (json!({"source": name}), source["spec"]["template"]["spec"].clone());
+        pod["containers"][0]["env"] = json!([{"name": "K_SINK", "value": sink_url(&ns)}, {"name": "K_CE_OVERRIDES"}]);
+        let deployment = json!({
+            "apiVersion": "apps/v1", "kind": "Deployment",
+            "metadata": {"name": subject["name"], "ownerReferences": owners},
+            "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}},
+        });
+        create(&ns, deployment).await;
+        let path = format!("{}/{name}/status", collection(&ns, &source));
+        let status = json!({"status": {"sinkUri": sink_url(&ns)}});
+        cluster.api().patch(&path, MERGE_PATCH, &status).await.map_err(|failure| failure.message).unwrap();
+    })
+    .await
+}
+
+async fn namespace_with_sink(cluster: &Cluster) -> Namespace {
+    let ns = cluster.namespace_named("bench").await.within(Duration::from_secs(300));
+    ns.apply("{apiVersion: v1, kind: Service, metadata: {name: sink}, spec: {ports: [{port: 80}]}}").await;
+    ns
+}
+
+fn sink_url(ns: &Namespace) -> String {
+    format!("http://sink.{}.svc.cluster.local", ns.name())
+}
+
+fn source(name: &str) -> Value {
+    json!({
+        "apiVersion": "sources.knative.dev/v1", "kind": "ContainerSource", "metadata": {"name": name},
+        "spec": {
+            "sink": {"ref": {"apiVersion": "v1", "kind": "Service", "name": "sink"}},
+            "template": {"spec": {"containers": [{"name": "main", "image": "weir/heartbeat", "args": ["--period=1"]}]}},
+        },
+    })
+}
+
+fn collection(ns: &Namespace, object: &Value) -> String {
+    format!("/apis/{}/namespaces/{}/{}s", object["apiVersion"].text(), ns.name(), object["kind"].text().to_lowercase())
+}
+
+async fn create(ns: &Namespace, object: Value) -> Value {
+    ns.cluster().api().post(&collection(ns, &object), &object).await.map_err(|failure| failure.message).unwrap()
+}
+
+/// Runs `make` for every name, and measures until watches have shown the sink everywhere.
+async fn timed(ns: &Namespace, make: impl AsyncFn(String)) -> Duration {
+    let url = sink_url(ns);
+    let in_status = |source: &Value| source["status"]["sinkUri"] == url;
+    let in_pods = |d: &Value| d["spec"]["template"]["spec"]["containers"][0]["env"].named("K_SINK")["value"] == url;
+    let sources = all_hold(ns, GroupVersionKind::gvk("sources.knative.dev", "v1", "ContainerSource"), in_status).await;
+    let deployments = all_hold(ns, GroupVersionKind::gvk("apps", "v1", "Deployment"), in_pods).await;
+    let started = Instant::now();
+    let made = stream::iter(0..SOURCES).for_each_concurrent(CONCURRENCY, |number| make(format!("source-{number}")));
+    tokio::join!(made, sources, deployments);
+    started.elapsed()
+}
+
+/// Opens a watch, and returns the wait for every object of the kind to pass `holds`.
+async fn all_hold(ns: &Namespace, kind: GroupVersionKind, holds: impl Fn(&Value) -> bool) -> impl Future<Output = ()> {
+    let api =
+        Api::<DynamicObject>::namespaced_with(ns.cluster().client().await, ns.name(), &ApiResource::from_gvk(&kind));
+    let mut events = api.watch(&WatchParams::default(), "0").await.unwrap().boxed();
+    async move {
+        let mut done = HashSet::new();
+        while done.len() < SOURCES {
+            let event = events.try_next().await.unwrap().expect("the watch lasts until all sources are done");
+            if let WatchEvent::Added(object) | WatchEvent::Modified(object) = event
+                && holds(&object.data)
+            {
+                done.insert(object.metadata.name);
+            }
+        }
+    }
+}
