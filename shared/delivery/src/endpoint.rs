@@ -1,0 +1,259 @@
+//! An address, and one attempt to post to it.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock, Weak},
+    time::Duration,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri, header};
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Incoming};
+use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+use tokio::time::{Instant, timeout_at};
+use url::{Position, Url};
+
+use crate::{
+    Failure, Message,
+    failure::{Cause, ERROR_DATA_LIMIT},
+    pool::{self, Pool},
+};
+
+/// A body that nobody wants is read only to save the connection, which is worth no more than this.
+const DISCARD_BYTES: usize = 64 * 1024;
+const DISCARD_TIME: Duration = Duration::from_millis(250);
+
+/// Makes [`Endpoint`]s. Those with the same origin and trust share their connections.
+pub struct Client {
+    connection_age: Duration,
+    pools: Mutex<HashMap<PoolKey, Weak<Pool>>>,
+    system_trust: OnceLock<Arc<ClientConfig>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct PoolKey {
+    origin: Uri,
+    ca_certs: Option<String>,
+}
+
+/// Why an address cannot be used. The text does not repeat the address, which may hold a password.
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidEndpoint {
+    #[error("the address is not a valid URL: {0}")]
+    Url(String),
+    #[error("the address must start with http:// or https://")]
+    Scheme,
+    #[error("CACerts is not usable: {0}")]
+    Certificates(String),
+}
+
+impl Default for Client {
+    fn default() -> Self {
+        Self::new(Duration::from_secs(30))
+    }
+}
+
+impl Client {
+    /// A client whose connections take no new request after `connection_age`. The default is 30 seconds.
+    pub fn new(connection_age: Duration) -> Self {
+        Self { connection_age, pools: Mutex::default(), system_trust: OnceLock::new() }
+    }
+
+    /// HTTPS trusts the system's authorities and those in `ca_certs` (PEM). A user and password in the URL are sent
+    /// as basic authentication.
+    pub fn endpoint(&self, url: &str, ca_certs: Option<&str>) -> Result<Endpoint, InvalidEndpoint> {
+        fn invalid(error: impl ToString) -> InvalidEndpoint {
+            InvalidEndpoint::Url(error.to_string())
+        }
+        let url = Url::parse(url).map_err(invalid)?;
+        if !matches!(url.scheme(), "http" | "https") {
+            return Err(InvalidEndpoint::Scheme);
+        }
+        let host = &url[Position::BeforeHost..Position::AfterPort];
+        let path = &url[Position::BeforePath..Position::AfterQuery];
+        let origin = format!("{}://{host}", url.scheme());
+        let ca_certs = ca_certs.filter(|pem| !pem.trim().is_empty()).map(str::to_owned);
+        let address = Address {
+            pool: self.pool(PoolKey { origin: origin.parse().map_err(invalid)?, ca_certs })?,
+            host: HeaderValue::from_str(host).map_err(invalid)?,
+            path: path.parse().map_err(invalid)?,
+            authorization: basic_authorization(&url),
+        };
+        Ok(Endpoint { name: format!("{origin}{path}").into(), address: Some(address) })
+    }
+
+    fn pool(&self, key: PoolKey) -> Result<Arc<Pool>, InvalidEndpoint> {
+        let mut pools = self.pools.lock();
+        if let Some(pool) = pools.get(&key).and_then(Weak::upgrade) {
+            return Ok(pool);
+        }
+        let tls = match (key.origin.scheme_str(), &key.ca_certs, self.system_trust.get()) {
+            (Some("http"), ..) => None,
+            (_, Some(pem), _) => Some(trust(Some(pem))?),
+            (_, None, Some(system)) => Some(system.clone()),
+            (_, None, None) => Some(trust(None).map(|system| self.system_trust.get_or_init(|| system).clone())?),
+        };
+        let pool = Arc::new(Pool::new(key.origin.clone(), tls, self.connection_age));
+        if pools.len() == pools.capacity() {
+            pools.retain(|_, pool| pool.strong_count() > 0);
+        }
+        pools.insert(key, Arc::downgrade(&pool));
+        Ok(pool)
+    }
+}
+
+#[expect(deprecated, reason = "rustls wants a post-quantum provider, and ring, which kube brings, is none")]
+fn trust(ca_certs: Option<&str>) -> Result<Arc<ClientConfig>, InvalidEndpoint> {
+    fn invalid(error: impl ToString) -> InvalidEndpoint {
+        InvalidEndpoint::Certificates(error.to_string())
+    }
+    let mut roots = RootCertStore::empty();
+    if let Some(pem) = ca_certs {
+        for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
+            roots.add(certificate.map_err(invalid)?).map_err(invalid)?;
+        }
+        if roots.is_empty() {
+            return Err(invalid("it holds no PEM certificate"));
+        }
+    }
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    Ok(Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth()))
+}
+
+fn basic_authorization(url: &Url) -> Option<HeaderValue> {
+    if url.username().is_empty() && url.password().is_none() {
+        return None;
+    }
+    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    let pair: Vec<u8> = percent_decode_str(&pair).collect();
+    secret_header(format!("Basic {}", BASE64_STANDARD.encode(pair)))
+}
+
+fn secret_header(text: String) -> Option<HeaderValue> {
+    let mut value = HeaderValue::try_from(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+/// Where messages are posted. Redirects are never followed.
+#[derive(Clone, PartialEq)]
+pub struct Endpoint {
+    /// The URL without credentials, or why there is no address.
+    name: Arc<str>,
+    address: Option<Address>,
+}
+
+#[derive(Clone)]
+struct Address {
+    pool: Arc<Pool>,
+    host: HeaderValue,
+    path: Uri,
+    authorization: Option<HeaderValue>,
+}
+
+impl PartialEq for Address {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.pool, &other.pool) && self.path == other.path && self.authorization == other.authorization
+    }
+}
+
+/// An endpoint's answer.
+pub struct Response {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    /// As much of the body as was asked for.
+    pub body: Bytes,
+    /// Whether `body` is all of it: not so if it was too long, too slow or broke off.
+    pub complete: bool,
+}
+
+impl Endpoint {
+    /// Stands in for an address that is not known yet. Every attempt fails with `reason`, and may be retried.
+    pub fn unavailable(reason: &str) -> Self {
+        Self { name: reason.into(), address: None }
+    }
+
+    pub fn is_available(&self) -> bool {
+        self.address.is_some()
+    }
+
+    /// Sends `token` with every request to this endpoint, and so never to a route's other one.
+    pub fn with_bearer_token(mut self, token: &str) -> Self {
+        if let Some(address) = &mut self.address {
+            address.authorization = secret_header(format!("Bearer {}", token.trim()));
+        }
+        self
+    }
+
+    /// One attempt. Any 2xx is success, whatever becomes of the body, of which `keep` bytes are kept.
+    pub(crate) async fn post(&self, message: &Message, timeout: Duration, keep: usize) -> Result<Response, Failure> {
+        let fail = |cause| Failure { endpoint: self.name.clone(), cause };
+        let address = self.address.as_ref().ok_or_else(|| fail(Cause::Unavailable))?;
+        let deadline = Instant::now() + timeout;
+        let (response, connection) = timeout_at(deadline, address.pool.send(address.request(message)))
+            .await
+            .map_err(|_| fail(Cause::TimedOut(timeout)))?
+            .map_err(|error| fail(Cause::Transport(describe(&error))))?;
+
+        let (head, mut body) = response.into_parts();
+        let accepted = head.status.is_success();
+        let wanted = accepted && keep > 0;
+        let deadline = if wanted { deadline } else { deadline.min(Instant::now() + DISCARD_TIME) };
+        let keep = if accepted { keep } else { ERROR_DATA_LIMIT };
+        let mut kept = Vec::new();
+        let length = timeout_at(deadline, read(&mut body, &mut kept, keep)).await.ok().flatten();
+        if length.is_some() {
+            address.pool.give_back(connection);
+        }
+        let complete = length == Some(kept.len());
+        let response = Response { status: head.status, headers: head.headers, body: kept.into(), complete };
+        if accepted { Ok(response) } else { Err(fail(Cause::Refused(Box::new(response)))) }
+    }
+}
+
+impl Address {
+    fn request(&self, message: &Message) -> Request<Full<Bytes>> {
+        let mut request = Request::new(Full::new(message.body.clone()));
+        *request.method_mut() = Method::POST;
+        *request.uri_mut() = self.path.clone();
+        let headers = request.headers_mut();
+        *headers = message.headers.clone();
+        headers.insert(header::HOST, self.host.clone());
+        // hyper leaves the length of an empty body out, which some servers answer with 411.
+        headers.insert(header::CONTENT_LENGTH, message.body.len().into());
+        if let Some(authorization) = &self.authorization {
+            headers.insert(header::AUTHORIZATION, authorization.clone());
+        }
+        request
+    }
+}
+
+/// Keeps the first `keep` bytes. Returns the length of the body if its end was reached.
+async fn read(body: &mut Incoming, kept: &mut Vec<u8>, keep: usize) -> Option<usize> {
+    let mut length = 0;
+    while !body.is_end_stream() {
+        let Some(frame) = body.frame().await else { break };
+        if let Ok(data) = frame.ok()?.into_data() {
+            kept.extend_from_slice(&data[..data.len().min(keep - kept.len())]);
+            length += data.len();
+            if length > keep.max(DISCARD_BYTES) {
+                return None;
+            }
+        }
+    }
+    Some(length)
+}
+
+/// The telling part of a transport error is at the end of its chain.
+fn describe(error: &pool::Error) -> String {
+    let first: &dyn std::error::Error = error.as_ref();
+    let chain = std::iter::successors(Some(first), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

@@ -1,0 +1,171 @@
+//! What is sent: headers and a body, with the HTTP binding of CloudEvents.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, header::CONTENT_TYPE};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde_json::value::{RawValue, to_raw_value};
+
+/// What the HTTP binding escapes in an attribute, besides everything outside ASCII.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
+
+/// A publisher chooses the headers of a message. This keeps it from overflowing the map, which would panic.
+const MAX_HEADERS: usize = 1024;
+
+/// The headers and body of a POST request.
+#[derive(Clone, Default)]
+pub struct Message {
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Message {
+    pub fn new(body: Bytes) -> Self {
+        Self { headers: HeaderMap::with_capacity(12), body }
+    }
+
+    /// Sets an attribute of a CloudEvent in binary mode, in place of any earlier value.
+    ///
+    /// The name is lower-cased and reduced to `a-z0-9`, and the value is percent-encoded, so any text is safe in
+    /// either. An attribute is left out if nothing remains of its name, or if the message has 1,024 headers.
+    pub fn set_attribute(&mut self, name: &str, value: &str) {
+        let name = attribute_name(name);
+        if name == "datacontenttype" {
+            return self.set_content_type(value);
+        }
+        if name.is_empty() || self.headers.len() >= MAX_HEADERS {
+            return;
+        }
+        let value = utf8_percent_encode(value, ESCAPED).to_string();
+        if let (Ok(name), Ok(value)) = (HeaderName::try_from(format!("ce-{name}")), HeaderValue::try_from(value)) {
+            self.headers.insert(name, value);
+        }
+    }
+
+    /// Sets `Content-Type`, unless no header can hold the text.
+    pub fn set_content_type(&mut self, content_type: &str) {
+        if let Ok(value) = HeaderValue::from_str(content_type) {
+            self.headers.insert(CONTENT_TYPE, value);
+        }
+    }
+
+    /// Passes a W3C trace context on. A malformed `traceparent` is left out, and its `tracestate` with it.
+    pub fn set_trace(&mut self, traceparent: &str, tracestate: Option<&str>) {
+        if !is_traceparent(traceparent) {
+            return;
+        }
+        for (name, value) in [("traceparent", Some(traceparent)), ("tracestate", tracestate)] {
+            if let Some(Ok(value)) = value.map(HeaderValue::from_str) {
+                self.headers.insert(name, value);
+            }
+        }
+    }
+
+    /// Adds extensions where a receiver looks for them: in the body of a structured event, else in the headers.
+    pub(crate) fn extend(&mut self, extensions: &[(String, String)]) {
+        match self.extended_body(extensions) {
+            Some(body) => self.body = body.into(),
+            None => extensions.iter().for_each(|(name, value)| self.set_attribute(name, value)),
+        }
+    }
+
+    fn extended_body(&self, extensions: &[(String, String)]) -> Option<Vec<u8>> {
+        let media_type = self.headers.get(CONTENT_TYPE)?.to_str().ok()?.split(';').next()?;
+        if !media_type.trim().eq_ignore_ascii_case("application/cloudevents+json") {
+            return None;
+        }
+        // Raw values keep the data as it was written, large numbers included.
+        let mut event: BTreeMap<String, Box<RawValue>> = serde_json::from_slice(&self.body).ok()?;
+        for (name, value) in extensions {
+            event.insert(attribute_name(name), to_raw_value(value).ok()?);
+        }
+        serde_json::to_vec(&event).ok()
+    }
+}
+
+pub(crate) fn attribute_name(text: &str) -> String {
+    text.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
+}
+
+fn is_traceparent(text: &str) -> bool {
+    let hex = |part: &str, len| part.len() == len && part.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
+    let id = |part: &str, len| hex(part, len) && part.bytes().any(|b| b != b'0');
+    let mut parts = text.split('-');
+    let (Some(version), Some(trace), Some(span), Some(flags)) =
+        (parts.next(), parts.next(), parts.next(), parts.next())
+    else {
+        return false;
+    };
+    // Later versions may add fields.
+    let ends_well = version != "00" || parts.next().is_none();
+    hex(version, 2) && version != "ff" && id(trace, 32) && id(span, 16) && hex(flags, 2) && ends_well
+}
+
+#[cfg(test)]
+mod tests {
+    use percent_encoding::percent_decode;
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn attributes_follow_the_http_binding() {
+        for (name, value, header, expected) in [
+            ("subject", "Euro € 😀", "ce-subject", "Euro%20%E2%82%AC%20%F0%9F%98%80"),
+            ("My-Ext_1", "a\r\nHost: b", "ce-myext1", "a%0D%0AHost:%20b"),
+            ("id", "\"100%\"", "ce-id", "%22100%25%22"),
+            ("datacontenttype", "text/plain; charset=utf-8", "content-type", "text/plain; charset=utf-8"),
+        ] {
+            let mut message = Message::default();
+            message.set_attribute(name, "earlier");
+            message.set_attribute(name, value);
+            assert_eq!(message.headers[header], expected);
+            assert_eq!(message.headers.len(), 1);
+        }
+    }
+
+    #[test]
+    fn too_many_attributes_are_left_out() {
+        let mut message = Message::default();
+        (0..40_000).for_each(|n| message.set_attribute(&format!("a{n}"), ""));
+        assert_eq!(message.headers.len(), MAX_HEADERS);
+    }
+
+    #[test]
+    fn only_a_well_formed_trace_context_passes() {
+        for (traceparent, passes) in [
+            ("00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01", true),
+            ("01-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01-more", true),
+            ("00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01-more", false),
+            ("ff-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01", false),
+            ("00-00000000000000000000000000000000-00f067aa0ba902b7-01", false),
+            ("00-4BF92F3577B34DA6A3CE929D0E0E4736-00f067aa0ba902b7-01", false),
+            ("", false),
+        ] {
+            let mut message = Message::default();
+            message.set_trace(traceparent, Some("a=b"));
+            assert_eq!(message.headers.len(), if passes { 2 } else { 0 }, "{traceparent}");
+        }
+    }
+
+    #[test]
+    fn a_structured_event_is_extended_in_its_body() {
+        let mut message = Message::new(r#"{"data":{"n": 123456789012345678901234567890},"id":"1"}"#.into());
+        message.set_content_type("application/cloudevents+json; charset=utf-8");
+        message.extend(&[("note".into(), "a \"b\"".into())]);
+        assert_eq!(message.body, r#"{"data":{"n": 123456789012345678901234567890},"id":"1","note":"a \"b\""}"#);
+        assert_eq!(message.headers.len(), 1);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_text_survives_as_an_attribute(value in any::<Vec<char>>().prop_map(String::from_iter)) {
+            let mut message = Message::default();
+            message.set_attribute("x", &value);
+            prop_assert_eq!(percent_decode(message.headers["ce-x"].as_bytes()).decode_utf8().unwrap(), value);
+        }
+    }
+}
