@@ -1,0 +1,365 @@
+# Generated from the Rust types by `make crds`.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: natstriggers.kubeless.io
+spec:
+  group: kubeless.io
+  names:
+    kind: NATSTrigger
+    plural: natstriggers
+    singular: natstrigger
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.topic
+      name: Topic
+      type: string
+    - jsonPath: .spec.jetStream.stream
+      name: Stream
+      type: string
+    - jsonPath: .status.functionCount
+      name: Functions
+      type: string
+    - jsonPath: .status.sinkUri
+      name: Sink
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Connected')].status
+      name: Connected
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: Delivers the messages of a NATS subject to Functions and to a sink.
+        properties:
+          spec:
+            properties:
+              concurrency:
+                description: >-
+                  Calls at a time to each target from each replica. The default, 1, keeps
+                  messages in order.
+                format: int32
+                maximum: 1000
+                minimum: 1
+                type: integer
+              connection:
+                description: Another server or identity than the controller's.
+                properties:
+                  secretRef:
+                    description: "A Secret in this namespace with any of: url, username, password, token, nkey, creds, ca.crt, tls.crt, tls.key."
+                    properties:
+                      name:
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  url:
+                    description: >-
+                      Servers, separated by commas. The controller's credentials are never sent to
+                      them.
+                    type: string
+                type: object
+              delivery:
+                description: Retries, timeout and dead letters. By default there is one attempt.
+                properties:
+                  backoffDelay:
+                    description: An ISO 8601 duration. The default is PT0.2S.
+                    type: string
+                  backoffPolicy:
+                    description: >-
+                      Before retry k, wait backoffDelay times k (linear) or times 2^k (exponential,
+                      the default).
+                    enum:
+                    - linear
+                    - exponential
+                    type: string
+                  deadLetterSink:
+                    description: Receives the events that could not be delivered.
+                    properties:
+                      CACerts:
+                        description: PEM certificates to trust, instead of those of the address.
+                        type: string
+                      audience:
+                        description: The OIDC audience, instead of that of the address.
+                        type: string
+                      ref:
+                        description: A Service, or any object with an address in its status.
+                        properties:
+                          apiVersion:
+                            description: Its group and version.
+                            type: string
+                          kind:
+                            description: Its kind.
+                            type: string
+                          name:
+                            description: Its name.
+                            type: string
+                          namespace:
+                            description: Its namespace, if not that of the referring object.
+                            type: string
+                        required:
+                        - apiVersion
+                        - kind
+                        - name
+                        type: object
+                      uri:
+                        description: An absolute URI or, with ref, a relative one.
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set ref, uri or both
+                      rule: has(self.ref) || has(self.uri)
+                  retry:
+                    description: >-
+                      How many more attempts follow one that fails with 404, 408, 409, 429, 5xx or no
+                      answer.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  retryAfterMax:
+                    description: >-
+                      The longest Retry-After of a 429 or 503 to honour, as an ISO 8601 duration. By
+                      default it is ignored.
+                    type: string
+                  timeout:
+                    description: How long each attempt may take, as an ISO 8601 duration.
+                    type: string
+                type: object
+              functionSelector:
+                description: >-
+                  The Functions of this namespace to call. An empty one selects all, and so does
+                  none unless there is a sink.
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              jetStream:
+                description: Reads from a stream, and delivers at least once.
+                properties:
+                  ackWait:
+                    description: >-
+                      How soon the messages of a replica that has died go to another, as an ISO 8601
+                      duration. The default is PT30S.
+                    type: string
+                  consumer:
+                    description: >-
+                      An existing durable pull consumer to read from, instead of one of the trigger's
+                      own for each target.
+                    maxLength: 255
+                    minLength: 1
+                    type: string
+                  deletionPolicy:
+                    description: Whether the trigger's durables are deleted with it. The default is Delete.
+                    enum:
+                    - Delete
+                    - Retain
+                    type: string
+                  maxAckPending:
+                    description: >-
+                      Unacknowledged messages for each target over all replicas. The default is 1000;
+                      1 gives strict order.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                  start:
+                    description: Where a durable begins when it is created. The default is New.
+                    enum:
+                    - New
+                    - All
+                    - Last
+                    - LastPerSubject
+                    type: string
+                  startSequence:
+                    description: Begins at this sequence number instead.
+                    format: int64
+                    minimum: 1
+                    type: integer
+                  startTime:
+                    description: Begins at this time instead.
+                    format: date-time
+                    type: string
+                  stream:
+                    description: An existing stream.
+                    maxLength: 255
+                    minLength: 1
+                    type: string
+                required:
+                - stream
+                type: object
+                x-kubernetes-validations:
+                - message: set only one of start, startSequence and startTime
+                  rule: "[has(self.start), has(self.startSequence), has(self.startTime)].filter(set, set).size() <= 1"
+                - message: a bound consumer is never changed, so only stream can be set with it
+                  rule: "!has(self.consumer) || !(has(self.start) || has(self.startSequence) || has(self.startTime) || has(self.ackWait) || has(self.maxAckPending) || has(self.deletionPolicy))"
+              paused:
+                description: Stops the deliveries. Only JetStream keeps what is published meanwhile.
+                type: boolean
+              reply:
+                description: Sends a target's answer to the message's reply subject.
+                type: boolean
+              sink:
+                description: Receives each message as a CloudEvent.
+                properties:
+                  CACerts:
+                    description: PEM certificates to trust, instead of those of the address.
+                    type: string
+                  audience:
+                    description: The OIDC audience, instead of that of the address.
+                    type: string
+                  ref:
+                    description: A Service, or any object with an address in its status.
+                    properties:
+                      apiVersion:
+                        description: Its group and version.
+                        type: string
+                      kind:
+                        description: Its kind.
+                        type: string
+                      name:
+                        description: Its name.
+                        type: string
+                      namespace:
+                        description: Its namespace, if not that of the referring object.
+                        type: string
+                    required:
+                    - apiVersion
+                    - kind
+                    - name
+                    type: object
+                  uri:
+                    description: An absolute URI or, with ref, a relative one.
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: set ref, uri or both
+                  rule: has(self.ref) || has(self.uri)
+              topic:
+                description: The NATS subject. `*` and `>` are wildcards.
+                type: string
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-validations:
+            - message: "reply needs core NATS: JetStream keeps no reply subject"
+              rule: "!(has(self.reply) && self.reply && has(self.jetStream))"
+          status:
+            description: What the controller last observed.
+            properties:
+              conditions:
+                description: Ready, and the conditions that it sums up.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      type: string
+                    message:
+                      description: The cause, and what to do about it.
+                      type: string
+                    reason:
+                      description: A fixed name for the cause.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+              deadLetterSinkUri:
+                description: The address of the dead-letter sink.
+                type: string
+              durables:
+                description: Where the trigger has durable consumers of its own.
+                properties:
+                  deletionPolicy:
+                    enum:
+                    - Delete
+                    - Retain
+                    type: string
+                  stream:
+                    type: string
+                required:
+                - deletionPolicy
+                - stream
+                type: object
+              functionCount:
+                description: How many Functions the selector matches.
+                format: int64
+                type: integer
+              functions:
+                description: The first 100 of them, by name.
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              server:
+                description: The NATS servers in use, without credentials.
+                type: string
+              sinkUri:
+                description: The address of the sink.
+                type: string
+            type: object
+        type: object
+        x-kubernetes-preserve-unknown-fields: true
+    served: true
+    storage: true
+    subresources:
+      status: {}

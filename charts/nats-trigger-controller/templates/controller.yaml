@@ -1,0 +1,28 @@
+{{- define "nats.env" -}}
+{{- $rules := list }}
+{{- range $namespace, $subjects := .Values.nats.allowedSubjects }}
+{{- range $subjects }}
+{{- $rules = append $rules (printf "%s=%s" $namespace .) }}
+{{- end }}
+{{- end }}
+{{- range $name, $value := dict
+  "NATS_URL" .Values.nats.url
+  "WEIR_NATS_SECRET" .Values.nats.existingSecret
+  "WEIR_ALLOWED_SUBJECTS" (join "," $rules)
+  "WEIR_ALLOWED_NATS_HOSTS" (join "," .Values.nats.allowedHosts)
+  "WEIR_BUFFER_MIB" .Values.bufferMiB
+  "WEIR_WATCH_NAMESPACE" .Values.watchNamespace
+  "KUBELESS_NAMESPACE" .Values.kubeless.namespace
+  "KUBELESS_CONFIG" .Values.kubeless.configMap
+}}
+{{- if $value }}
+{{- /* Doubled, or the kubelet would expand a $( in a subject or a password. */}}
+- {name: {{ $name }}, value: {{ toString $value | replace "$" "$$" | quote }}}
+{{- end }}
+{{- end }}
+{{- include "weir.sinkEnv" . }}
+{{- end }}
+
+{{- include "weir.crds" . }}
+{{ include "weir.deployment" (dict "root" . "env" (include "nats.env" .)) }}
+{{ include "weir.metrics" . }}

@@ -1,0 +1,30 @@
+{{- define "nats.clusterRules" -}}
+- {apiGroups: [kubeless.io], resources: [natstriggers], verbs: [get, list, watch, patch]}
+- {apiGroups: [kubeless.io], resources: [natstriggers/status], verbs: [patch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+# Targets.
+- {apiGroups: [kubeless.io], resources: [functions], verbs: [list, watch]}
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
+{{- if not .Values.watchNamespace }}
+# Kubeless's choice of namespace.
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [functions.kubeless.io], verbs: [get]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ .Values.kubeless.configMap | default "kubeless-config" | quote }}], verbs: [get]}
+{{- end }}
+{{- if .Values.rbac.secrets }}
+{{ include "nats.secretRules" . }}
+{{- end }}
+{{- end }}
+
+{{- define "nats.secretRules" -}}
+- {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+{{- end }}
+
+{{- include "weir.serviceAccount" . }}
+{{ include "weir.clusterRole" (dict "root" . "rules" (include "nats.clusterRules" .)) }}
+{{ include "weir.sinkRole" . }}
+{{- if and .Values.nats.existingSecret (not .Values.rbac.secrets) }}
+{{ include "weir.role" (dict "root" . "suffix" "-secrets" "rules" (include "nats.secretRules" .)) }}
+{{- end }}
+{{- /* Kubeless runs a Function's code, so who may write one is its decision unless the CRD is ours. */}}
+{{- $kinds := concat (list "natstriggers") (ternary (list "functions") list .Values.functionCrd.install) }}
+{{ include "weir.userRoles" (dict "root" . "group" "kubeless.io" "resources" $kinds) }}

@@ -1,0 +1,80 @@
+# docs/operations.md describes the values that all of Weir's charts have.
+
+nats:
+  # The servers of triggers that name none, separated by commas.
+  url: nats://nats.nats-io.svc.cluster.local:4222
+  # A Secret in the release's namespace with the credentials for them. docs/nats-trigger.md lists its keys.
+  existingSecret: ""
+  # What triggers without credentials of their own may read, by namespace. Empty allows everything.
+  #   shop: [orders.>]
+  #   "*": ["{namespace}.>"]
+  allowedSubjects: {}
+  # The only hosts that a trigger may name as its server. Empty allows any.
+  allowedHosts: []
+
+# Memory for messages that wait. Keep resources.limits.memory well above it.
+bufferMiB: 64
+
+# The one namespace to serve. Empty means functions-namespace of Kubeless's ConfigMap, else all.
+watchNamespace: ""
+# Where that ConfigMap is, if not where the Function CRD says, or at kubeless/kubeless-config.
+kubeless:
+  namespace: ""
+  configMap: ""
+
+functionCrd:
+  # Installs the Function CRD, for a cluster without Kubeless. Nothing runs a Function: it names a Service to call.
+  install: false
+
+rbac:
+  # Lets the controller read Secrets in any namespace, for triggers with spec.connection.secretRef.
+  # Without it, grant list and watch on Secrets in just the namespaces that need it.
+  secrets: true
+
+sinks:
+  clusterDomain: ""
+  denyCrossNamespace: false
+  allowedHosts: []
+
+crds:
+  install: true
+
+image:
+  repository: weir/nats-trigger-controller
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Unset, the Deployment starts with one, and an autoscaler's choice survives upgrades.
+replicas: null
+resources:
+  requests: {cpu: 50m, memory: 64Mi}
+  limits: {memory: 256Mi}
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+priorityClassName: ""
+
+podLabels: {}
+podAnnotations: {}
+podSecurityContext: {}
+serviceAccount:
+  labels: {}
+  annotations: {}
+serviceMonitor:
+  enabled: false
+  interval: ""
+  labels: {}
+  annotations: {}
+
+log:
+  level: info
+  format: text
+leaseSeconds: 15
+drainSeconds: 20
+extraEnv: []

@@ -1,0 +1,64 @@
+//! The NATSTrigger kind: what users write, what it means, and what status tells them.
+
+mod spec;
+pub(crate) mod subject;
+mod validate;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use shared::Kind;
+
+pub(crate) use self::{
+    spec::{ConnectionSpec, DeletionPolicy, JetStreamSpec, Spec, unknown_fields},
+    validate::{Durables, Source, Start, Trigger},
+};
+
+pub(crate) const TRIGGER: Kind = Kind::new("kubeless.io/v1beta1", "NATSTrigger", "natstriggers");
+pub(crate) const FINALIZER: &str = "kubeless.io/natstrigger";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Status {
+    /// The NATS servers in use, without credentials.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
+    /// How many Functions the selector matches.
+    #[schemars(with = "i64")]
+    pub function_count: usize,
+    /// The first 100 of them, by name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub functions: Vec<String>,
+    /// The address of the sink.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sink_uri: Option<String>,
+    /// The address of the dead-letter sink.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dead_letter_sink_uri: Option<String>,
+    /// Where the trigger has durable consumers of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub durables: Option<DurablesStatus>,
+}
+
+// Kept in status so that the durables can be found when the spec no longer names their stream.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct DurablesStatus {
+    pub stream: String,
+    pub deletion_policy: DeletionPolicy,
+}
+
+pub(crate) fn crds() -> Vec<Value> {
+    let columns = [
+        ("Topic", ".spec.topic"),
+        ("Stream", ".spec.jetStream.stream"),
+        ("Functions", ".status.functionCount"),
+        ("Sink", ".status.sinkUri"),
+        ("Connected", ".status.conditions[?(@.type=='Connected')].status"),
+    ];
+    let about = "Delivers the messages of a NATS subject to Functions and to a sink.";
+    let mut crd = shared::crd::definition::<Spec, Status>(&TRIGGER, about, &columns);
+    // Upstream's CRD has no schema, so existing objects may hold anything.
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-preserve-unknown-fields"] = true.into();
+    vec![crd]
+}

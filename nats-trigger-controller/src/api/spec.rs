@@ -1,0 +1,126 @@
+//! The spec as users write it. The schema is as lax about upstream's two fields as upstream was.
+
+use std::collections::BTreeMap;
+
+use delivery::DeliverySpec;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use shared::{Object, destination::Destination};
+
+pub(super) const MAX_CONCURRENCY: i32 = 1000;
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true, "x-kubernetes-validations" = [{
+    "rule": "!(has(self.reply) && self.reply && has(self.jetStream))",
+    "message": "reply needs core NATS: JetStream keeps no reply subject",
+}]))]
+pub(crate) struct Spec {
+    /// The NATS subject. `*` and `>` are wildcards.
+    pub topic: Option<String>,
+    /// The Functions of this namespace to call. An empty one selects all, and so does none unless there is a sink.
+    pub function_selector: Option<LabelSelector>,
+    /// Receives each message as a CloudEvent.
+    pub sink: Option<Destination>,
+    /// Retries, timeout and dead letters. By default there is one attempt.
+    pub delivery: Option<DeliverySpec>,
+    /// Calls at a time to each target from each replica. The default, 1, keeps messages in order.
+    #[schemars(range(min = 1, max = MAX_CONCURRENCY))]
+    pub concurrency: Option<i32>,
+    /// Sends a target's answer to the message's reply subject.
+    pub reply: Option<bool>,
+    /// Stops the deliveries. Only JetStream keeps what is published meanwhile.
+    pub paused: Option<bool>,
+    /// Reads from a stream, and delivers at least once.
+    pub jet_stream: Option<JetStreamSpec>,
+    /// Another server or identity than the controller's.
+    pub connection: Option<ConnectionSpec>,
+}
+
+const FIELDS: [&str; 9] =
+    ["topic", "functionSelector", "sink", "delivery", "concurrency", "reply", "paused", "jetStream", "connection"];
+
+/// The fields of the spec that the CRD keeps and we do not know.
+pub(crate) fn unknown_fields(trigger: &Object) -> impl Iterator<Item = String> {
+    let all: BTreeMap<String, IgnoredAny> = trigger.parse("spec").unwrap_or_default();
+    all.into_keys().filter(|name| !FIELDS.contains(&name.as_str()))
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "[has(self.start), has(self.startSequence), has(self.startTime)].filter(set, set).size() <= 1",
+        "message": "set only one of start, startSequence and startTime",
+    },
+    {
+        "rule": "!has(self.consumer) || !(has(self.start) || has(self.startSequence) || has(self.startTime) \
+                 || has(self.ackWait) || has(self.maxAckPending) || has(self.deletionPolicy))",
+        "message": "a bound consumer is never changed, so only stream can be set with it",
+    },
+]))]
+pub(crate) struct JetStreamSpec {
+    /// An existing stream.
+    #[schemars(length(min = 1, max = 255))]
+    pub stream: String,
+    /// An existing durable pull consumer to read from, instead of one of the trigger's own for each target.
+    #[schemars(length(min = 1, max = 255))]
+    pub consumer: Option<String>,
+    /// Where a durable begins when it is created. The default is New.
+    pub start: Option<Position>,
+    /// Begins at this sequence number instead.
+    #[schemars(range(min = 1))]
+    pub start_sequence: Option<i64>,
+    /// Begins at this time instead.
+    #[schemars(extend("format" = "date-time"))]
+    pub start_time: Option<String>,
+    /// How soon the messages of a replica that has died go to another, as an ISO 8601 duration. The default is PT30S.
+    pub ack_wait: Option<String>,
+    /// Unacknowledged messages for each target over all replicas. The default is 1000; 1 gives strict order.
+    #[schemars(range(min = 1))]
+    pub max_ack_pending: Option<i32>,
+    /// Whether the trigger's durables are deleted with it. The default is Delete.
+    pub deletion_policy: Option<DeletionPolicy>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+pub(crate) enum Position {
+    New,
+    All,
+    Last,
+    LastPerSubject,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) enum DeletionPolicy {
+    #[default]
+    Delete,
+    Retain,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ConnectionSpec {
+    /// Servers, separated by commas. The controller's credentials are never sent to them.
+    pub url: Option<String>,
+    /// A Secret in this namespace with any of: url, username, password, token, nkey, creds, ca.crt, tls.crt, tls.key.
+    pub secret_ref: Option<SecretRef>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct SecretRef {
+    pub name: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_known_fields_are_those_of_the_schema() {
+        let schema = schemars::schema_for!(Spec).to_value();
+        let fields = schema["properties"].as_object().unwrap();
+        assert!(fields.len() == FIELDS.len() && FIELDS.iter().all(|field| fields.contains_key(*field)));
+    }
+}

@@ -1,0 +1,219 @@
+//! From a spec to what it means, with defaults filled in. Objects older than the CRD have passed no schema.
+
+use std::time::Duration;
+
+use delivery::{Policy, parse_duration};
+use shared::{
+    Failure,
+    destination::Destination,
+    selector::{self, Selector},
+};
+
+use super::{
+    ConnectionSpec, DeletionPolicy, JetStreamSpec, Spec,
+    spec::{MAX_CONCURRENCY, Position},
+    subject,
+};
+
+/// A valid trigger.
+#[derive(Debug)]
+pub(crate) struct Trigger {
+    pub source: Source,
+    /// None calls no Function.
+    pub functions: Option<Selector>,
+    pub sink: Option<Destination>,
+    pub dead_letter_sink: Option<Destination>,
+    pub policy: Policy,
+    /// If not, each Function's own timeout applies to it.
+    pub has_timeout: bool,
+    pub concurrency: usize,
+    pub paused: bool,
+    pub connection: ConnectionSpec,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Source {
+    /// Core NATS: a queue subscription for each target.
+    Subject { topic: String, reply: bool },
+    /// A durable of ours for each target.
+    Stream(Durables),
+    /// Somebody else's durable, for all targets.
+    Consumer { stream: String, name: String, topic: Option<String> },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Durables {
+    pub stream: String,
+    pub topic: String,
+    pub start: Start,
+    pub ack_wait: Duration,
+    pub max_ack_pending: i32,
+    pub deletion_policy: DeletionPolicy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Start {
+    New,
+    All,
+    Last,
+    LastPerSubject,
+    Sequence(i64),
+    Time(jiff::Timestamp),
+}
+
+fn require(holds: bool, path: &str, fault: &str) -> Result<(), Failure> {
+    if holds { Ok(()) } else { Err(Failure::invalid(path, fault)) }
+}
+
+impl Spec {
+    pub(crate) fn validate(self) -> Result<Trigger, Failure> {
+        let source = self.source()?;
+        let functions = match (&self.function_selector, &self.sink) {
+            (Some(labels), _) => Some(selector::parse(labels, "spec.functionSelector")?),
+            (None, None) => Some(Selector::default()),
+            (None, Some(_)) => None,
+        };
+        if let Some(sink) = &self.sink {
+            sink.validate("spec.sink")?;
+        }
+        let concurrency = self.concurrency.unwrap_or(1);
+        require((1..=MAX_CONCURRENCY).contains(&concurrency), "spec.concurrency", "must be from 1 to 1000")?;
+        let connection = self.connection.unwrap_or_default();
+        let is_name = connection.secret_ref.as_ref().is_none_or(|secret| shared::names::is_dns_subdomain(&secret.name));
+        require(is_name, "spec.connection.secretRef.name", "is not the name of a Secret")?;
+        let delivery = self.delivery.unwrap_or_default();
+        Ok(Trigger {
+            source,
+            functions,
+            sink: self.sink,
+            policy: delivery.policy("spec.delivery")?,
+            has_timeout: delivery.timeout.is_some(),
+            dead_letter_sink: delivery.dead_letter_sink,
+            concurrency: concurrency as usize,
+            paused: self.paused.unwrap_or(false),
+            connection,
+        })
+    }
+
+    fn source(&self) -> Result<Source, Failure> {
+        let topic = || {
+            let topic = self.topic.clone().unwrap_or_default();
+            subject::validate(&topic).map_err(|fault| Failure::invalid("spec.topic", fault))?;
+            Ok::<_, Failure>(topic)
+        };
+        let reply = self.reply.unwrap_or(false);
+        let Some(jet_stream) = &self.jet_stream else { return Ok(Source::Subject { topic: topic()?, reply }) };
+        require(!reply, "spec.reply", "needs core NATS: JetStream keeps no reply subject")?;
+        let stream = jet_stream.stream()?;
+        let Some(name) = &jet_stream.consumer else { return jet_stream.durables(topic()?).map(Source::Stream) };
+        require(!jet_stream.shapes_durables(), "spec.jetStream", "only stream can be set with a bound consumer")?;
+        Ok(Source::Consumer {
+            stream,
+            name: token(name, "spec.jetStream.consumer")?,
+            topic: self.topic.as_ref().filter(|topic| !topic.is_empty()).map(|_| topic()).transpose()?,
+        })
+    }
+}
+
+impl JetStreamSpec {
+    pub(crate) fn stream(&self) -> Result<String, Failure> {
+        token(&self.stream, "spec.jetStream.stream")
+    }
+
+    fn shapes_durables(&self) -> bool {
+        let start = self.start.is_some() || self.start_sequence.is_some() || self.start_time.is_some();
+        start || self.ack_wait.is_some() || self.max_ack_pending.is_some() || self.deletion_policy.is_some()
+    }
+
+    fn durables(&self, topic: String) -> Result<Durables, Failure> {
+        let ack_wait = parse_duration(self.ack_wait.as_deref().unwrap_or("PT30S"))
+            .map_err(|fault| Failure::invalid("spec.jetStream.ackWait", fault))?;
+        require(ack_wait >= Duration::from_secs(1), "spec.jetStream.ackWait", "must be at least PT1S")?;
+        let max_ack_pending = self.max_ack_pending.unwrap_or(1000);
+        require(max_ack_pending > 0, "spec.jetStream.maxAckPending", "must be at least 1")?;
+        let (stream, start, deletion_policy) =
+            (self.stream()?, self.start()?, self.deletion_policy.unwrap_or_default());
+        Ok(Durables { stream, topic, start, ack_wait, max_ack_pending, deletion_policy })
+    }
+
+    fn start(&self) -> Result<Start, Failure> {
+        match (self.start, self.start_sequence, &self.start_time) {
+            (None | Some(Position::New), None, None) => Ok(Start::New),
+            (Some(Position::All), None, None) => Ok(Start::All),
+            (Some(Position::Last), None, None) => Ok(Start::Last),
+            (Some(Position::LastPerSubject), None, None) => Ok(Start::LastPerSubject),
+            (None, Some(sequence @ 1..), None) => Ok(Start::Sequence(sequence)),
+            (None, Some(_), None) => Err(Failure::invalid("spec.jetStream.startSequence", "must be at least 1")),
+            (None, None, Some(time)) => time.parse().map(Start::Time).map_err(|_| {
+                Failure::invalid("spec.jetStream.startTime", "is not a time such as 2025-01-31T12:00:00Z")
+            }),
+            _ => Err(Failure::invalid("spec.jetStream", "set only one of start, startSequence and startTime")),
+        }
+    }
+}
+
+/// The name of a stream or consumer, which becomes one token in the subjects of the JetStream API.
+fn token(name: &str, path: &str) -> Result<String, Failure> {
+    let plain = name.len() <= 255 && subject::validate(name).is_ok() && !name.contains(['.', '*', '>', '/', '\\']);
+    require(plain, path, "must have 1 to 255 bytes, without whitespace or any of . * > / \\")?;
+    Ok(name.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn validate(spec: Value) -> Result<Trigger, Failure> {
+        serde_json::from_value::<Spec>(spec).unwrap().validate()
+    }
+
+    #[test]
+    fn upstreams_spec_means_what_it_did() {
+        let trigger = validate(json!({"topic": "orders.*"})).unwrap();
+        assert_eq!(trigger.source, Source::Subject { topic: "orders.*".into(), reply: false });
+        assert_eq!((trigger.concurrency, trigger.policy.retries), (1, 0));
+        assert!(trigger.functions.unwrap().selects_all());
+    }
+
+    #[test]
+    fn a_sink_replaces_only_a_selector_that_is_absent() {
+        let sink = json!({"uri": "http://sink"});
+        assert!(validate(json!({"topic": "a", "sink": sink})).unwrap().functions.is_none());
+        let both = validate(json!({"topic": "a", "sink": sink, "functionSelector": {}})).unwrap();
+        assert!(both.functions.unwrap().selects_all());
+    }
+
+    #[test]
+    fn a_bound_consumer_needs_no_topic() {
+        let trigger = validate(json!({"jetStream": {"stream": "S", "consumer": "c"}})).unwrap();
+        assert_eq!(trigger.source, Source::Consumer { stream: "S".into(), name: "c".into(), topic: None });
+    }
+
+    #[test]
+    fn a_bad_field_is_named() {
+        let on_stream = |key: &str, value: Value| json!({"topic": "a", "jetStream": {"stream": "S", key: value}});
+        for (spec, path) in [
+            (json!({}), "spec.topic"),
+            (json!({"topic": "a b"}), "spec.topic"),
+            (json!({"jetStream": {"stream": "S"}}), "spec.topic"),
+            (json!({"topic": "a", "concurrency": 0}), "spec.concurrency"),
+            (json!({"topic": "a", "sink": {"uri": "/x"}}), "spec.sink.uri"),
+            (json!({"topic": "a", "delivery": {"timeout": "5s"}}), "spec.delivery.timeout"),
+            (json!({"topic": "a", "connection": {"secretRef": {"name": "a/b"}}}), "spec.connection.secretRef.name"),
+            (json!({"topic": "a", "reply": true, "jetStream": {"stream": "S"}}), "spec.reply"),
+            (json!({"jetStream": {"stream": "S", "consumer": "c", "start": "All"}}), "spec.jetStream"),
+            (json!({"topic": "a", "jetStream": {"stream": "S", "start": "All", "startSequence": 1}}), "spec.jetStream"),
+            (on_stream("stream", json!("S.other")), "spec.jetStream.stream"),
+            (on_stream("consumer", json!(">")), "spec.jetStream.consumer"),
+            (on_stream("ackWait", json!("PT0.1S")), "spec.jetStream.ackWait"),
+            (on_stream("maxAckPending", json!(-1)), "spec.jetStream.maxAckPending"),
+            (on_stream("startSequence", json!(0)), "spec.jetStream.startSequence"),
+            (on_stream("startTime", json!("yesterday")), "spec.jetStream.startTime"),
+        ] {
+            let message = validate(spec).unwrap_err().message;
+            assert!(message.starts_with(&format!("{path}: ")), "{message}");
+        }
+    }
+}

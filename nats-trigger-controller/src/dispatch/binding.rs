@@ -1,0 +1,127 @@
+//! The checks that a durable must pass before anything is pulled from it.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use shared::Failure;
+
+use super::{
+    Connection, TriggerId, durables,
+    jetstream::{Api, CONSUMER_NOT_FOUND, strings},
+};
+use crate::{api::subject, tenancy::AllowedSubjects};
+
+/// A durable, and what is expected of it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Binding {
+    pub stream: String,
+    pub consumer: String,
+    pub expect: Expect,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Expect {
+    Ours { topic: String, ack_wait: Duration },
+    Theirs { topic: Option<String>, allowed: AllowedSubjects },
+}
+
+/// What a durable asks of those who pull from it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Terms {
+    pub ack_wait: Duration,
+    pub max_batch: usize,
+    pub max_bytes: usize,
+    pub max_expires: Duration,
+}
+
+impl Binding {
+    pub(super) async fn check(&self, connection: &Connection, trigger: &TriggerId) -> Result<Terms, Failure> {
+        let Self { stream, consumer, expect } = self;
+        let api = Api::new(connection, stream)?;
+        let missing =
+            |what| Failure::retry(CONSUMER_NOT_FOUND, format!("consumer {consumer} of stream {stream} {what}"));
+        let config = api.consumer(consumer).await?.ok_or_else(|| missing("does not exist"))?;
+        let terms = terms(&config);
+        match expect {
+            Expect::Ours { topic, ack_wait } => {
+                let current = config["filter_subject"] == **topic && terms.ack_wait == *ack_wait;
+                if !(current && durables::is_owned_by(&config, trigger)) {
+                    return Err(missing("does not match the trigger yet"));
+                }
+            }
+            Expect::Theirs { topic, allowed } => {
+                let unsuitable = |fault| Failure::retry("ConsumerUnsuitable", format!("consumer {consumer} {fault}"));
+                suitable(&config, &trigger.namespace).map_err(unsuitable)?;
+                let mut subjects = strings(&config["filter_subjects"]);
+                subjects.extend(config["filter_subject"].as_str().filter(|s| !s.is_empty()).map(str::to_owned));
+                if subjects.is_empty() && (topic.is_some() || *allowed != AllowedSubjects::All) {
+                    subjects = api.subjects().await?;
+                }
+                for read in &subjects {
+                    allowed.check(read)?;
+                    if topic.as_ref().is_some_and(|topic| !subject::covers(topic, read)) {
+                        return Err(unsuitable("reads more than spec.topic; widen the topic or leave it out"));
+                    }
+                }
+            }
+        }
+        Ok(terms)
+    }
+}
+
+fn suitable(config: &Value, namespace: &str) -> Result<(), &'static str> {
+    if durables::owning_namespace(config).is_some_and(|owner| owner != namespace) {
+        Err("belongs to a trigger in another namespace")
+    } else if config["deliver_subject"].is_string() {
+        Err("is a push consumer; only pull consumers can be bound")
+    } else if config["ack_policy"] != "explicit" {
+        Err("must have the ack policy explicit, or messages could be lost")
+    } else if config["max_deliver"].as_i64() > Some(0) {
+        Err("must have max_deliver -1, or the server would give up on messages that nobody has accepted")
+    } else {
+        Ok(())
+    }
+}
+
+fn terms(config: &Value) -> Terms {
+    let positive = |value: &Value| value.as_u64().filter(|number| *number > 0);
+    let limit = |key: &str| positive(&config[key]).and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
+    // A list of backoffs takes the place of `ack_wait`.
+    let waits = config["backoff"].as_array().into_iter().flatten().chain([&config["ack_wait"]]);
+    Terms {
+        ack_wait: waits.filter_map(positive).min().map_or(Duration::from_secs(30), Duration::from_nanos),
+        max_batch: limit("max_batch"),
+        max_bytes: limit("max_bytes"),
+        max_expires: positive(&config["max_expires"]).map_or(Duration::MAX, Duration::from_nanos),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_consumer_that_loses_nothing_is_bound() {
+        for (config, fault) in [
+            (json!({"ack_policy": "explicit", "max_deliver": -1}), None),
+            (json!({"ack_policy": "explicit", "metadata": {"weir.dev/trigger": "shop/old"}}), None),
+            (json!({"ack_policy": "explicit", "metadata": {"weir.dev/trigger": "blog/a"}}), Some("another namespace")),
+            (json!({"ack_policy": "explicit", "deliver_subject": "a"}), Some("push")),
+            (json!({"ack_policy": "all"}), Some("explicit")),
+            (json!({"ack_policy": "explicit", "max_deliver": 5}), Some("max_deliver")),
+        ] {
+            match (suitable(&config, "shop"), fault) {
+                (Err(text), Some(fault)) => assert!(text.contains(fault), "{text}"),
+                (result, fault) => assert!(result.is_ok() && fault.is_none(), "{config}"),
+            }
+        }
+    }
+
+    #[test]
+    fn the_shortest_wait_sets_the_pace() {
+        let terms = terms(&json!({"ack_wait": 9, "backoff": [9, 4, 20], "max_batch": 2}));
+        assert_eq!((terms.ack_wait, terms.max_batch, terms.max_bytes), (Duration::from_nanos(4), 2, usize::MAX));
+    }
+}

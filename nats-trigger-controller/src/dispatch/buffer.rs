@@ -1,0 +1,116 @@
+//! The memory that messages may take while they wait or are being delivered.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use async_nats::Message;
+use bytes::Bytes;
+
+/// What a message and each of its headers take beyond their text. This also bounds the number of small messages.
+const MESSAGE_OVERHEAD: usize = 384;
+const HEADER_OVERHEAD: usize = 192;
+
+/// One limit for the process.
+pub(super) struct Buffer {
+    limit: usize,
+    used: AtomicUsize,
+}
+
+impl Buffer {
+    pub(super) fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, used: AtomicUsize::new(0) })
+    }
+
+    pub(super) fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+}
+
+/// A subscription's part of the buffer, which may grow until it is as large as what is still free.
+///
+/// So one stalled subscription takes half of the buffer, two take two thirds, and some is always left for the rest.
+pub(super) struct Share {
+    buffer: Arc<Buffer>,
+    used: usize,
+}
+
+impl Share {
+    pub(super) fn new(buffer: Arc<Buffer>) -> Self {
+        Self { buffer, used: 0 }
+    }
+
+    pub(super) fn room(&self) -> usize {
+        self.buffer.limit.saturating_sub(self.buffer.used()).saturating_sub(self.used) / 2
+    }
+
+    /// A subscription that holds nothing has room for a message of any size.
+    pub(super) fn fits(&self, cost: usize) -> bool {
+        self.used == 0 || cost <= self.room()
+    }
+
+    pub(super) fn take(&mut self, cost: usize) {
+        self.used += cost;
+        self.buffer.used.fetch_add(cost, Relaxed);
+    }
+
+    pub(super) fn release(&mut self, cost: usize) {
+        self.used -= cost;
+        self.buffer.used.fetch_sub(cost, Relaxed);
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.release(self.used);
+    }
+}
+
+pub(super) fn cost(message: &Message) -> usize {
+    let headers: usize = message.headers.iter().flat_map(|all| all.iter()).map(|(_, values)| values.len()).sum();
+    message.length + MESSAGE_OVERHEAD + headers * HEADER_OVERHEAD
+}
+
+/// A payload is a slice of the connection's read buffer, and would keep all of that alive while it waits.
+pub(super) fn detach(mut message: Message) -> Message {
+    message.payload = Bytes::copy_from_slice(&message.payload);
+    message
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn stalled_subscriptions_leave_room_for_another() {
+        let buffer = Buffer::new(1000);
+        let mut stalled: Vec<_> = (0..4).map(|_| Share::new(buffer.clone())).collect();
+        for _ in 0..1000 {
+            stalled.iter_mut().filter(|share| share.room() > 0).for_each(|share| share.take(1));
+        }
+        assert!((790..=800).contains(&buffer.used()), "{}", buffer.used());
+        assert!(Share::new(buffer).room() >= 100);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn only_a_first_message_passes_the_limit(offers in prop::collection::vec((0..5usize, 1..300usize), 0..200)) {
+            let buffer = Buffer::new(1000);
+            let mut shares: Vec<_> = (0..5).map(|_| Share::new(buffer.clone())).collect();
+            for (index, cost) in offers {
+                let first = shares[index].used == 0;
+                if shares[index].fits(cost) {
+                    shares[index].take(cost);
+                    prop_assert!(first || buffer.used() <= 1000);
+                }
+            }
+            drop(shares);
+            prop_assert_eq!(buffer.used(), 0);
+        }
+    }
+}

@@ -1,0 +1,335 @@
+//! A subscription on JetStream: at least once. A message is kept in progress for as long as it is held, and
+//! acknowledged when every target or the dead-letter sink has accepted it.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use async_nats::{Message, Subject};
+use bytes::Bytes;
+use delivery::Outcome;
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, join_all},
+    stream::{BoxStream, FuturesUnordered, SelectAll},
+};
+use shared::Failure;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{
+    binding::Binding,
+    buffer,
+    jetstream::{self, nanos},
+    mapping::Stored,
+    pull::Puller,
+    subscription::{Config, Health, Signal, Subscription, when},
+};
+
+/// Ahead of its calls, a replica pulls only as many messages as it delivered in this time. So a fast target never
+/// waits for NATS, and a slow one leaves the backlog to the other replicas.
+const PREFETCH_TIME: Duration = Duration::from_millis(100);
+const MAX_PREFETCH: usize = 256;
+/// Bounds what can arrive at once for a request that was made when there was more room.
+const MAX_PULL_BYTES: usize = 1024 * 1024;
+const MAX_REDELIVERY_DELAY: Duration = Duration::from_secs(60);
+const MAX_BIND_DELAY: Duration = Duration::from_secs(3);
+
+pub(super) async fn run(subscription: Subscription, binding: Binding) {
+    let mut reader = Reader::new(subscription, binding);
+    let mut in_flight = FuturesUnordered::new();
+    let mut arrivals = Vec::new();
+    reader.follow_link();
+    loop {
+        while let Some((ticket, message)) = reader.next_to_deliver() {
+            in_flight.push(call(reader.subscription.config.clone(), ticket, message));
+        }
+        reader.send_answers().await;
+        if reader.subscription.is_ending() && in_flight.is_empty() && reader.leaving.is_empty() {
+            return reader.subscription.config.connection.flush().await;
+        }
+        reader.pull().await;
+        let holding = !in_flight.is_empty() || !reader.waiting.is_empty();
+        tokio::select! {
+            Some(finished) = in_flight.next() => reader.finish(finished),
+            news = reader.feed.next(&mut arrivals) => {
+                arrivals.drain(..).for_each(|message| reader.admit(message));
+                reader.update_feed(news);
+            }
+            message = reader.leaving.next(), if !reader.leaving.is_empty() => {
+                message.into_iter().for_each(|message| reader.admit(message));
+            }
+            () = when(holding.then(|| sleep_until(reader.next_progress))) => reader.report_progress(),
+            signal = reader.subscription.signal() => reader.obey(signal),
+        }
+    }
+}
+
+struct Finished {
+    ticket: u64,
+    cost: usize,
+    answer: Answer,
+}
+
+#[derive(Clone, Copy)]
+enum Answer {
+    Done,
+    InProgress,
+    Again { after: Duration },
+}
+
+async fn call(config: Arc<Config>, ticket: u64, message: Message) -> Finished {
+    let outcomes = join_all(config.targets.iter().map(|target| target.deliver(&message))).await;
+    let answer = if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Failed { .. })) {
+        let deliveries = message.reply.as_deref().and_then(Stored::parse).map_or(1, |stored| stored.deliveries);
+        let after = Duration::from_secs(2u64.saturating_pow(deliveries.saturating_sub(1)));
+        Answer::Again { after: after.min(MAX_REDELIVERY_DELAY) }
+    } else if outcomes.is_empty() || outcomes.iter().any(|outcome| matches!(outcome, Outcome::Interrupted(_))) {
+        Answer::Again { after: Duration::ZERO }
+    } else {
+        Answer::Done
+    };
+    Finished { ticket, cost: buffer::cost(&message), answer }
+}
+
+enum Feed {
+    Off,
+    Binding(BoxFuture<'static, Result<Box<Puller>, Failure>>),
+    Pulling(Box<Puller>),
+}
+
+impl Feed {
+    /// Returns the puller when binding has just succeeded.
+    async fn next(&mut self, arrivals: &mut Vec<Message>) -> Result<Option<Box<Puller>>, Failure> {
+        match self {
+            Self::Off => std::future::pending().await,
+            Self::Binding(binding) => binding.await.map(Some),
+            Self::Pulling(puller) => puller.receive(arrivals).await.map(|()| None),
+        }
+    }
+}
+
+struct Reader {
+    subscription: Subscription,
+    binding: Arc<Binding>,
+    feed: Feed,
+    leaving: SelectAll<BoxStream<'static, Message>>,
+    bind_delay: Duration,
+    bound_at: Instant,
+    waiting: VecDeque<Message>,
+    /// The reply subjects of the messages in flight.
+    started: HashMap<u64, Subject>,
+    tickets: u64,
+    /// Kept while NATS is away, which spares a redelivery if it is soon back.
+    answers: VecDeque<(Subject, Answer)>,
+    progress_interval: Duration,
+    next_progress: Instant,
+    pace: Pace,
+}
+
+impl Reader {
+    fn new(subscription: Subscription, binding: Binding) -> Self {
+        let now = Instant::now();
+        Self {
+            subscription,
+            binding: Arc::new(binding),
+            feed: Feed::Off,
+            leaving: SelectAll::new(),
+            bind_delay: Duration::ZERO,
+            bound_at: now,
+            waiting: VecDeque::new(),
+            started: HashMap::new(),
+            tickets: 0,
+            answers: VecDeque::new(),
+            progress_interval: Duration::from_secs(1),
+            next_progress: now,
+            pace: Pace { since: now, current: 0, previous: 0 },
+        }
+    }
+
+    fn obey(&mut self, signal: Signal) {
+        match signal {
+            Signal::Reconfigured => {}
+            Signal::LinkChanged => self.follow_link(),
+            Signal::Refusal(text) => {
+                let Binding { stream, consumer, .. } = &*self.binding;
+                let about_acks = text.contains("\"$JS.ACK.") && text.contains(&format!(".{stream}.{consumer}."));
+                if matches!(&self.feed, Feed::Pulling(puller) if about_acks || puller.is_named_in(&text)) {
+                    // Subjects that differ each time would make each refusal a new status.
+                    let what = if about_acks { "publish to $JS.ACK.>" } else { "pull, or subscribe to _INBOX.>" };
+                    self.bind_delay = MAX_BIND_DELAY;
+                    self.fail(Failure::retry(jetstream::REFUSED, format!("NATS does not let this user {what}")));
+                }
+            }
+            Signal::Removed | Signal::Shutdown => {
+                self.set_feed(Feed::Off);
+                self.subscription.stop_retries();
+                for message in std::mem::take(&mut self.waiting) {
+                    self.subscription.ledger.meters.waiting.dec();
+                    self.subscription.share.release(buffer::cost(&message));
+                    self.hand_back(message);
+                }
+            }
+        }
+    }
+
+    /// A pull request does not outlive its connection, however briefly that was away.
+    fn follow_link(&mut self) {
+        self.set_feed(Feed::Off);
+        self.bind_delay = Duration::ZERO;
+        self.subscription.set_health(Health::Starting);
+        if !self.subscription.is_ending() && self.subscription.config.connection.client().is_some() {
+            self.bind();
+        }
+    }
+
+    fn bind(&mut self) {
+        let (connection, binding) = (self.subscription.config.connection.clone(), self.binding.clone());
+        let (ledger, delay) = (self.subscription.ledger.clone(), self.bind_delay);
+        self.bind_delay = (delay * 2).clamp(Duration::from_millis(25), MAX_BIND_DELAY);
+        let binding = async move {
+            sleep(delay).await;
+            let terms = binding.check(&connection, &ledger.id).await?;
+            let client = connection.client().ok_or_else(|| Failure::retry(jetstream::UNAVAILABLE, "NATS has gone"))?;
+            Puller::new(client, &binding, terms).await.map(Box::new)
+        };
+        self.set_feed(Feed::Binding(binding.boxed()));
+    }
+
+    fn set_feed(&mut self, feed: Feed) {
+        if let Feed::Pulling(puller) = std::mem::replace(&mut self.feed, feed) {
+            self.leaving.push(puller.leave(self.subscription.config.connection.clone()));
+        }
+    }
+
+    fn update_feed(&mut self, news: Result<Option<Box<Puller>>, Failure>) {
+        match news {
+            Ok(None) => {}
+            Ok(Some(puller)) => {
+                self.progress_interval = (puller.terms.ack_wait / 3).max(Duration::from_millis(10));
+                self.next_progress = Instant::now();
+                self.bound_at = Instant::now();
+                self.set_feed(Feed::Pulling(puller));
+                self.subscription.set_health(Health::Active);
+            }
+            Err(failure) => {
+                // A feed that has worked for a while is tried again at once.
+                if matches!(self.feed, Feed::Pulling(_)) && self.bound_at.elapsed() > MAX_BIND_DELAY {
+                    self.bind_delay = Duration::ZERO;
+                }
+                self.fail(failure);
+            }
+        }
+    }
+
+    fn fail(&mut self, failure: Failure) {
+        self.subscription.set_health(Health::Failing(failure));
+        self.bind();
+    }
+
+    /// A target whose address is unknown is waited for, rather than failed with the whole backlog.
+    fn targets_are_known(&self) -> bool {
+        self.subscription.config.targets.iter().all(|target| target.courier.route().sink.is_available())
+    }
+
+    async fn pull(&mut self) {
+        if !matches!(&self.feed, Feed::Pulling(puller) if puller.is_idle()) || !self.targets_are_known() {
+            return;
+        }
+        let (concurrency, prefetch) = (self.subscription.config.concurrency, self.pace.recent().min(MAX_PREFETCH));
+        let (held, share) = (self.waiting.len() + self.started.len(), &self.subscription.share);
+        // Refilling at half keeps the batches large.
+        if held < concurrency + prefetch / 2
+            && share.fits(1)
+            && let Feed::Pulling(puller) = &mut self.feed
+            && let Err(failure) = puller.request(concurrency + prefetch - held, share.room().min(MAX_PULL_BYTES)).await
+        {
+            self.fail(failure);
+        }
+    }
+
+    fn admit(&mut self, message: Message) {
+        if self.subscription.is_ending() {
+            return self.hand_back(message);
+        }
+        let Subscription { ledger, share, config, .. } = &mut self.subscription;
+        ledger.meters.received.inc_by(config.targets.len() as u64);
+        ledger.meters.waiting.inc();
+        share.take(buffer::cost(&message));
+        self.waiting.push_back(buffer::detach(message));
+    }
+
+    fn hand_back(&mut self, message: Message) {
+        self.answers.extend(message.reply.map(|reply| (reply, Answer::Again { after: Duration::ZERO })));
+    }
+
+    fn next_to_deliver(&mut self) -> Option<(u64, Message)> {
+        let free = self.started.len() < self.subscription.config.concurrency;
+        if !free || self.waiting.is_empty() || !self.targets_are_known() {
+            return None;
+        }
+        let message = self.waiting.pop_front()?;
+        self.subscription.ledger.meters.waiting.dec();
+        self.tickets += 1;
+        self.started.extend(message.reply.clone().map(|reply| (self.tickets, reply)));
+        Some((self.tickets, message))
+    }
+
+    fn finish(&mut self, Finished { ticket, cost, answer }: Finished) {
+        self.subscription.share.release(cost);
+        self.answers.extend(self.started.remove(&ticket).map(|reply| (reply, answer)));
+        if let Answer::Done = answer {
+            self.pace.count();
+        }
+    }
+
+    fn report_progress(&mut self) {
+        self.next_progress = Instant::now() + self.progress_interval;
+        if self.subscription.config.connection.client().is_some() {
+            let held = self.started.values().chain(self.waiting.iter().filter_map(|message| message.reply.as_ref()));
+            self.answers.extend(held.map(|reply| (reply.clone(), Answer::InProgress)));
+        }
+    }
+
+    async fn send_answers(&mut self) {
+        if self.answers.is_empty() {
+            return;
+        }
+        let Some(client) = self.subscription.config.connection.client() else { return };
+        while let Some((reply, answer)) = self.answers.pop_front() {
+            let body = match answer {
+                Answer::Done => Bytes::from_static(b"+ACK"),
+                Answer::InProgress => Bytes::from_static(b"+WPI"),
+                Answer::Again { after: Duration::ZERO } => Bytes::from_static(b"-NAK"),
+                Answer::Again { after } => format!("-NAK {{\"delay\":{}}}", nanos(after)).into(),
+            };
+            // An answer that is lost costs a redelivery, and nothing more.
+            _ = client.publish(reply, body).await;
+        }
+    }
+}
+
+/// Deliveries in the current and the previous [`PREFETCH_TIME`].
+struct Pace {
+    since: Instant,
+    current: usize,
+    previous: usize,
+}
+
+impl Pace {
+    fn count(&mut self) {
+        self.recent();
+        self.current += 1;
+    }
+
+    /// One delivery says nothing of speed, so it does not count.
+    fn recent(&mut self) -> usize {
+        let age = self.since.elapsed();
+        if age >= PREFETCH_TIME {
+            let previous = if age < PREFETCH_TIME * 2 { self.current } else { 0 };
+            *self = Self { since: Instant::now(), current: 0, previous };
+        }
+        self.current.max(self.previous).saturating_sub(1)
+    }
+}

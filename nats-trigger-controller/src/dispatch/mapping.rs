@@ -1,0 +1,324 @@
+//! From a NATS message to an HTTP request: as Kubeless calls a function, or as a CloudEvent.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use delivery::Message as Request;
+use http::{HeaderName, HeaderValue, header::CONTENT_TYPE};
+use jiff::Timestamp;
+use serde::{Deserialize, de::IgnoredAny};
+
+const EVENT_TYPE: &str = "dev.weir.nats.message";
+const STRUCTURED: &str = "application/cloudevents";
+/// A message with more headers than this is never taken for a binary event, as not all could be passed on.
+const MAX_EVENT_HEADERS: usize = 1000;
+
+/// Where JetStream keeps a message, as its reply subject tells.
+#[derive(Debug, PartialEq)]
+pub(super) struct Stored<'a> {
+    stream: &'a str,
+    sequence: u64,
+    time: Timestamp,
+    pub deliveries: u32,
+}
+
+impl<'a> Stored<'a> {
+    pub(super) fn parse(reply: &'a str) -> Option<Self> {
+        let tokens: Vec<_> = reply.strip_prefix("$JS.ACK.")?.split('.').collect();
+        // The longer form starts with a domain and an account.
+        let ([stream, _, deliveries, sequence, _, time, _] | [_, _, stream, _, deliveries, sequence, _, time, _, ..]) =
+            tokens[..]
+        else {
+            return None;
+        };
+        let time = Timestamp::from_nanosecond(time.parse::<i64>().ok()?.into()).ok()?;
+        Some(Self { stream, sequence: sequence.parse().ok()?, time, deliveries: deliveries.parse().ok()? })
+    }
+}
+
+pub(super) fn function_call(message: &async_nats::Message) -> Request {
+    let payload = message.payload.trim_ascii();
+    let json = (payload.starts_with(b"{") || payload == b"null") && is_json(&message.payload);
+    let content_type =
+        HeaderValue::from_static(if json { "application/json" } else { "application/x-www-form-urlencoded" });
+    let mut request = request(message);
+    request.headers.insert(CONTENT_TYPE, content_type.clone());
+    request.headers.insert("event-type", content_type);
+    request.headers.insert("event-namespace", HeaderValue::from_static("natstriggers.kubeless.io"));
+    insert(&mut request, "event-id", random_id());
+    insert(&mut request, "event-time", go_time(Timestamp::now()));
+    request
+}
+
+/// A message that is already a CloudEvent stays as it is; any other becomes the data of a new one.
+pub(super) fn cloud_event(message: &async_nats::Message, source: &str) -> Request {
+    let mut event = request(message);
+    let content_type = header(message, "content-type");
+    if let Some(structured) = content_type.filter(|text| strip_prefix(text, STRUCTURED).is_some()) {
+        event.set_content_type(structured);
+    } else if is_binary_event(message) {
+        content_type.inspect(|content_type| event.set_content_type(content_type));
+        headers(message).for_each(|(name, value)| pass_attribute(&mut event, name, value));
+    } else {
+        match (content_type, sniff(&message.payload)) {
+            (_, Payload::Event) => {
+                event.set_content_type("application/cloudevents+json");
+                return event;
+            }
+            (Some(content_type), _) => event.set_content_type(content_type),
+            (None, Payload::Json) => event.set_content_type("application/json"),
+            (None, Payload::Other) => event.set_content_type("application/octet-stream"),
+        }
+        describe(&mut event, message, source);
+    }
+    event
+}
+
+fn describe(event: &mut Request, message: &async_nats::Message, source: &str) {
+    // A redelivery keeps its id. The time is part of it because a stream that is made anew counts from 1 again.
+    let (id, time) = match message.reply.as_deref().and_then(Stored::parse) {
+        Some(Stored { stream, sequence, time, .. }) => (format!("{stream}:{sequence}:{}", time.as_nanosecond()), time),
+        None => (random_id(), Timestamp::now()),
+    };
+    event.headers.insert("ce-specversion", HeaderValue::from_static("1.0"));
+    event.headers.insert("ce-type", HeaderValue::from_static(EVENT_TYPE));
+    insert(event, "ce-source", source.to_owned());
+    insert(event, "ce-time", time.to_string());
+    event.set_attribute("id", &id);
+    event.set_attribute("subject", &message.subject);
+    // Sorted, so that the same header wins each time two reduce to one name.
+    let all = message.headers.iter().flat_map(|all| all.iter());
+    let sorted: BTreeMap<&str, _> = all.map(|(name, values)| (name.as_ref(), values)).collect();
+    for (name, values) in sorted {
+        let values: Vec<_> = values.iter().map(|value| value.as_str()).collect();
+        event.set_attribute(&format!("natsheader{name}"), &values.join(","));
+    }
+}
+
+fn is_binary_event(message: &async_nats::Message) -> bool {
+    let has = |name| header(message, name).is_some_and(|value| !value.is_empty());
+    ["ce-specversion", "ce-id", "ce-source", "ce-type"].into_iter().all(has)
+        && headers(message).count() <= MAX_EVENT_HEADERS
+}
+
+/// The NATS binding encodes values as the HTTP binding does, so one that a header can hold is not encoded again.
+fn pass_attribute(event: &mut Request, name: &str, value: &str) {
+    let Some(attribute) = strip_prefix(name, "ce-") else { return };
+    match (HeaderName::try_from(name), HeaderValue::from_str(value)) {
+        (Ok(name), Ok(verbatim)) if value.is_ascii() && name != "ce-datacontenttype" => {
+            event.headers.insert(name, verbatim);
+        }
+        _ => event.set_attribute(attribute, value),
+    }
+}
+
+enum Payload {
+    Event,
+    Json,
+    Other,
+}
+
+/// Publishers that follow version 1.0 of the NATS binding send structured events without any header.
+fn sniff(payload: &[u8]) -> Payload {
+    #[derive(Deserialize)]
+    struct Required<'a> {
+        #[serde(borrow)]
+        specversion: Option<Cow<'a, str>>,
+        id: Option<IgnoredAny>,
+        source: Option<IgnoredAny>,
+        r#type: Option<IgnoredAny>,
+    }
+    let object = payload.trim_ascii_start().starts_with(b"{").then(|| serde_json::from_slice(payload).ok());
+    match object.flatten() {
+        Some(Required { specversion: Some(version), id: Some(_), source: Some(_), r#type: Some(_) })
+            if matches!(&*version, "1.0" | "0.3") =>
+        {
+            Payload::Event
+        }
+        Some(_) => Payload::Json,
+        None if is_json(payload) => Payload::Json,
+        None => Payload::Other,
+    }
+}
+
+fn is_json(payload: &[u8]) -> bool {
+    serde_json::from_slice::<IgnoredAny>(payload).is_ok()
+}
+
+fn request(message: &async_nats::Message) -> Request {
+    let mut request = Request::new(message.payload.clone());
+    if let Some(traceparent) = header(message, "traceparent") {
+        request.set_trace(traceparent, header(message, "tracestate"));
+    }
+    request
+}
+
+fn insert(request: &mut Request, name: &'static str, value: String) {
+    if let Ok(value) = HeaderValue::try_from(value) {
+        request.headers.insert(name, value);
+    }
+}
+
+/// The first value of each header.
+fn headers(message: &async_nats::Message) -> impl Iterator<Item = (&str, &str)> {
+    let all = message.headers.iter().flat_map(|all| all.iter());
+    all.filter_map(|(name, values)| Some((name.as_ref(), values.first()?.as_str())))
+}
+
+/// NATS keeps the case of header names, and publishers differ in it.
+fn header<'a>(message: &'a async_nats::Message, wanted: &str) -> Option<&'a str> {
+    headers(message).find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
+}
+
+fn strip_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+    text.split_at_checked(prefix.len()).filter(|(head, _)| head.eq_ignore_ascii_case(prefix)).map(|(_, rest)| rest)
+}
+
+fn random_id() -> String {
+    let mut bytes = [0; 11];
+    fastrand::fill(&mut bytes);
+    BASE64_URL_SAFE_NO_PAD.encode(bytes)
+}
+
+/// As Go prints a time.
+fn go_time(time: Timestamp) -> String {
+    time.to_string().replace('T', " ").replace('Z', " +0000 UTC")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    const TRACE: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
+    const EVENT: &str = r#"{"specversion":"1.0","id":"1","source":"/s","type":"t"}"#;
+
+    fn message(headers: &[(&str, &str)], payload: impl AsRef<[u8]>) -> async_nats::Message {
+        let mut map = async_nats::HeaderMap::new();
+        headers.iter().for_each(|(name, value)| map.append(*name, *value));
+        async_nats::Message {
+            subject: "orders.new".into(),
+            reply: None,
+            payload: payload.as_ref().to_vec().into(),
+            headers: Some(map),
+            status: None,
+            description: None,
+            length: 0,
+        }
+    }
+
+    fn names(request: &Request) -> String {
+        let mut names: Vec<_> = request.headers.keys().map(HeaderName::as_str).collect();
+        names.sort();
+        names.join(" ")
+    }
+
+    #[test]
+    fn only_an_object_or_null_is_json_to_a_function() {
+        let form = ["", "[1]", "\"a\"", "1", "true", "{", "{} x", "nullx", "a=b"].map(|payload| (payload, false));
+        for (payload, json) in [("{}", true), (" {\"a\":[1]}\n", true), (" null ", true)].into_iter().chain(form) {
+            let call = function_call(&message(&[], payload));
+            let expected = if json { "application/json" } else { "application/x-www-form-urlencoded" };
+            assert_eq!(call.headers["content-type"], expected, "{payload}");
+            assert_eq!(call.headers["event-type"], expected);
+            assert_eq!(call.body, payload);
+        }
+    }
+
+    #[test]
+    fn a_function_gets_upstreams_headers_and_the_trace() {
+        let message = message(&[("Traceparent", TRACE), ("Authorization", "x")], "");
+        let call = function_call(&message);
+        assert_eq!(names(&call), "content-type event-id event-namespace event-time event-type traceparent");
+        assert_eq!(call.headers["event-id"].len(), 15);
+        assert_ne!(call.headers["event-id"], function_call(&message).headers["event-id"]);
+    }
+
+    #[test]
+    fn times_are_printed_as_go_prints_them() {
+        for (time, expected) in [
+            ("2024-03-09T07:05:01.250Z", "2024-03-09 07:05:01.25 +0000 UTC"),
+            ("2024-03-09T07:05:01Z", "2024-03-09 07:05:01 +0000 UTC"),
+            ("2024-03-09T07:05:01.000000001Z", "2024-03-09 07:05:01.000000001 +0000 UTC"),
+        ] {
+            assert_eq!(go_time(time.parse().unwrap()), expected);
+        }
+    }
+
+    #[test]
+    fn a_plain_message_becomes_an_event() {
+        let mut message = message(&[("X-Tag", "a b"), ("X-Tag", "c"), ("ce-id", "alone")], "[1]");
+        for reply in
+            ["$JS.ACK.ORDERS.c.2.17.5.1700000000000000000.0", "$JS.ACK._.H.ORDERS.c.2.17.5.1700000000000000000.0"]
+        {
+            message.reply = Some(reply.into());
+            let event = cloud_event(&message, "/source");
+            for (name, value) in [
+                ("ce-specversion", "1.0"),
+                ("ce-type", "dev.weir.nats.message"),
+                ("ce-source", "/source"),
+                ("ce-subject", "orders.new"),
+                ("ce-id", "ORDERS:17:1700000000000000000"),
+                ("ce-time", "2023-11-14T22:13:20Z"),
+                ("ce-natsheaderxtag", "a%20b,c"),
+                ("ce-natsheaderceid", "alone"),
+                ("content-type", "application/json"),
+            ] {
+                assert_eq!(event.headers[name], value);
+            }
+        }
+    }
+
+    #[test]
+    fn the_content_type_tells_events_from_data() {
+        for (given, payload, expected, passes) in [
+            (None, EVENT, "application/cloudevents+json", true),
+            (Some("application/json"), EVENT, "application/cloudevents+json", true),
+            (Some("Application/CloudEvents+avro"), "x", "Application/CloudEvents+avro", true),
+            (None, r#"{"specversion":"1.0","id":"1"}"#, "application/json", false),
+            (None, r#"{"specversion":1}"#, "application/json", false),
+            (None, r#"["1.0","1","/s","t"]"#, "application/json", false),
+            (Some("text/plain"), "1", "text/plain", false),
+            (None, "", "application/octet-stream", false),
+        ] {
+            let headers: Vec<_> = given.map(|given| ("Content-Type", given)).into_iter().collect();
+            let event = cloud_event(&message(&headers, payload), "/source");
+            assert_eq!(event.headers["content-type"], expected, "{payload}");
+            assert_eq!(names(&event) == "content-type", passes, "{payload}");
+        }
+    }
+
+    #[test]
+    fn a_binary_event_passes_through() {
+        let headers = [
+            ("CE-SpecVersion", "1.0"),
+            ("ce-id", "a%20b"),
+            ("ce-source", "/s"),
+            ("ce-type", "größe"),
+            ("ce-datacontenttype", "text/csv"),
+            ("Host", "elsewhere"),
+        ];
+        let event = cloud_event(&message(&headers, "a,b"), "/source");
+        assert_eq!(names(&event), "ce-id ce-source ce-specversion ce-type content-type");
+        let values = ["ce-id", "ce-type", "content-type"].map(|name| event.headers[name].clone());
+        assert_eq!(values, ["a%20b", "gr%C3%B6%C3%9Fe", "text/csv"]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_publisher_sets_no_http_header_of_its_own(
+            headers in prop::collection::vec(("(ce-)?[!-9;-~]{1,8}", ".*"), 0..8),
+            payload: Vec<u8>,
+            reply in r"\$JS\.ACK(\.[-0-9a]{0,22}){5,11}",
+        ) {
+            let headers: Vec<_> = headers.iter().map(|(name, value)| (&**name, &**value)).collect();
+            let message = async_nats::Message { reply: Some(reply.into()), ..message(&headers, &payload) };
+            let event = cloud_event(&message, "/source");
+            prop_assert!(event.headers.keys().all(|name| name.as_str().starts_with("ce-") || name == CONTENT_TYPE));
+            prop_assert_eq!(event.body, payload);
+        }
+    }
+}

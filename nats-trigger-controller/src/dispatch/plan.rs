@@ -1,0 +1,34 @@
+//! What the dispatcher is asked to do for one trigger.
+
+use delivery::Route;
+
+use super::Settings;
+use crate::{api::Source, tenancy::AllowedSubjects};
+
+pub(crate) type TriggerId = shared::Key;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum TargetId {
+    Function(String),
+    Sink,
+}
+
+impl TargetId {
+    /// The target's part in the name of a queue group or a durable. No Function has capitals in its name.
+    pub(super) fn token(&self) -> &str {
+        match self {
+            Self::Function(name) => name,
+            Self::Sink => "SINK",
+        }
+    }
+}
+
+pub(crate) struct Plan {
+    pub settings: Settings,
+    pub allowed: AllowedSubjects,
+    pub source: Source,
+    pub targets: Vec<(TargetId, Route)>,
+    /// Calls at a time, for each target.
+    pub concurrency: usize,
+    pub paused: bool,
+}

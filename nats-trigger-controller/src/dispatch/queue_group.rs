@@ -1,0 +1,225 @@
+//! A subscription on core NATS: at most once, in the order of arrival, through a bounded buffer.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use async_nats::{Message, Subscriber};
+use delivery::Outcome;
+use futures::{
+    StreamExt,
+    stream::{BoxStream, FuturesUnordered, SelectAll},
+};
+use shared::Failure;
+use tokio::time::{Instant, sleep_until};
+
+use super::{
+    Connection, buffer,
+    connection::Link,
+    metrics::DropReason,
+    reply,
+    subscription::{Config, Health, Signal, Subscription, arrived, leave, when},
+    target::{Ledger, Target},
+};
+
+/// NATS confirms no subscription. One that it has not refused within this time is taken to stand.
+const SETTLE: Duration = Duration::from_millis(100);
+const RETRY_REFUSED: Duration = Duration::from_secs(5);
+
+pub(super) async fn run(subscription: Subscription, target: Arc<Target>) {
+    let mut member = Member { subscription, target, feed: None, leaving: SelectAll::new(), waiting: VecDeque::new() };
+    let mut in_flight = FuturesUnordered::new();
+    member.follow_config().await;
+    loop {
+        let Subscription { config, ledger, .. } = &member.subscription;
+        // A pause keeps what is waiting, but at the end of the process it is now or never.
+        let open = config.topic.is_some() || member.subscription.is_ending();
+        while open
+            && in_flight.len() < config.concurrency
+            && let Some(message) = member.waiting.pop_front()
+        {
+            ledger.meters.waiting.dec();
+            in_flight.push(call(member.target.clone(), config.clone(), ledger.clone(), message));
+        }
+        if in_flight.is_empty() {
+            if member.subscription.is_ending() && member.leaving.is_empty() {
+                return member.subscription.config.connection.flush().await;
+            }
+            member.waiting.shrink_to(4);
+        }
+        let timer = member.feed.as_ref().and_then(|feed| feed.standing.next_step());
+        tokio::select! {
+            Some(cost) = in_flight.next() => member.subscription.share.release(cost),
+            message = when(member.feed.as_mut().map(|feed| feed.subscriber.next())) => match message {
+                Some(message) => member.admit_all(message),
+                // The client has closed. The link will announce the next.
+                None => member.feed = None,
+            },
+            message = member.leaving.next(), if !member.leaving.is_empty() => {
+                message.into_iter().for_each(|message| member.admit_all(message));
+            }
+            () = when(timer.map(sleep_until)) => member.step().await,
+            signal = member.subscription.signal() => member.obey(signal).await,
+        }
+    }
+}
+
+/// Returns the message's cost in the buffer.
+async fn call(target: Arc<Target>, config: Arc<Config>, ledger: Arc<Ledger>, message: Message) -> usize {
+    let outcome = target.deliver(&message).await;
+    match outcome {
+        Outcome::Delivered(_) | Outcome::DeadLettered(_) => {}
+        Outcome::Failed { .. } => ledger.dropped(DropReason::Undeliverable, 1),
+        Outcome::Interrupted(_) => ledger.dropped(DropReason::Unsubscribed, 1),
+    }
+    if let Some(subject) = message.reply.clone().filter(|_| config.reply)
+        && let Err(cause) = Box::pin(reply::send(&config, subject, outcome)).await
+    {
+        ledger.unanswered(cause);
+    }
+    buffer::cost(&message)
+}
+
+/// This replica's member of one queue group. Its buffer outlasts changes of topic and connection.
+struct Member {
+    subscription: Subscription,
+    target: Arc<Target>,
+    feed: Option<Feed>,
+    leaving: SelectAll<BoxStream<'static, Message>>,
+    waiting: VecDeque<Message>,
+}
+
+struct Feed {
+    subscriber: Subscriber,
+    connection: Arc<Connection>,
+    session: u64,
+    topic: String,
+    standing: Standing,
+}
+
+#[derive(Clone, Copy)]
+enum Standing {
+    Asked { settles: Instant },
+    Accepted,
+    Refused { retry: Instant },
+}
+
+impl Standing {
+    fn next_step(self) -> Option<Instant> {
+        match self {
+            Self::Asked { settles: at } | Self::Refused { retry: at } => Some(at),
+            Self::Accepted => None,
+        }
+    }
+}
+
+impl Member {
+    /// Upstream's name, so that its controller and ours share messages while both run.
+    fn group(&self, topic: &str) -> String {
+        let id = &self.subscription.ledger.id;
+        format!("{}_{}_{}_{topic}", id.namespace, id.name, self.target.id.token())
+    }
+
+    fn admit_all(&mut self, first: Message) {
+        self.admit(first);
+        while let Some(message) = self.feed.as_mut().and_then(|feed| arrived(&mut feed.subscriber)) {
+            self.admit(message);
+        }
+        while let Some(message) = arrived(&mut self.leaving) {
+            self.admit(message);
+        }
+    }
+
+    fn admit(&mut self, message: Message) {
+        let removed = self.subscription.is_removed();
+        let Subscription { ledger, share, .. } = &mut self.subscription;
+        let cost = buffer::cost(&message);
+        ledger.meters.received.inc();
+        if removed {
+            ledger.dropped(DropReason::Unsubscribed, 1);
+        } else if share.fits(cost) {
+            share.take(cost);
+            ledger.meters.waiting.inc();
+            self.waiting.push_back(buffer::detach(message));
+        } else {
+            ledger.dropped(DropReason::BufferFull, 1);
+        }
+    }
+
+    async fn obey(&mut self, signal: Signal) {
+        match signal {
+            Signal::Reconfigured | Signal::LinkChanged | Signal::Shutdown => self.follow_config().await,
+            Signal::Refusal(text) => self.hear(&text),
+            Signal::Removed => {
+                self.retire(Duration::ZERO);
+                self.subscription.stop_retries();
+                let Subscription { ledger, share, .. } = &mut self.subscription;
+                ledger.meters.waiting.sub(self.waiting.len() as i64);
+                ledger.dropped(DropReason::Unsubscribed, self.waiting.len() as u64);
+                self.waiting.drain(..).for_each(|message| share.release(buffer::cost(&message)));
+            }
+        }
+    }
+
+    async fn follow_config(&mut self) {
+        let config = self.subscription.config.clone();
+        let topic = config.topic.as_deref().filter(|_| !self.subscription.is_ending());
+        // With new credentials for the same servers, the old connection serves until the new one is up.
+        let still_wanted = |feed: &Feed| {
+            Some(&*feed.topic) == topic && feed.connection.settings.servers() == config.connection.settings.servers()
+        };
+        if !self.feed.as_ref().is_some_and(still_wanted) {
+            self.retire(Duration::ZERO);
+            self.subscription.set_health(Health::Starting);
+        }
+        let (Some(topic), Link::Up { client, session }) = (topic, config.connection.link()) else { return };
+        let is_current = |feed: &Feed| Arc::ptr_eq(&feed.connection, &config.connection) && feed.session == session;
+        if let Some(feed) = self.feed.as_ref().filter(|feed| is_current(feed)) {
+            // An edit that was undone before we saw it has reset the health.
+            if let Standing::Accepted = feed.standing {
+                self.subscription.set_health(Health::Active);
+            }
+            return;
+        }
+        // The queue group keeps the overlap from doubling any message.
+        self.retire(SETTLE);
+        if let Ok(subscriber) = client.queue_subscribe(topic.to_owned(), self.group(topic)).await {
+            let (connection, standing) =
+                (config.connection.clone(), Standing::Asked { settles: Instant::now() + SETTLE });
+            self.feed = Some(Feed { subscriber, connection, session, topic: topic.to_owned(), standing });
+        }
+    }
+
+    fn retire(&mut self, after: Duration) {
+        if let Some(feed) = self.feed.take() {
+            self.leaving.push(leave(feed.subscriber, feed.connection, Instant::now() + after));
+        }
+    }
+
+    fn hear(&mut self, refusal: &str) {
+        let Some(feed) = &self.feed else { return };
+        let about_subject = refusal.contains(&format!("Subscription to \"{}\"", feed.topic));
+        let about_us = match refusal.split_once(" using queue ") {
+            Some((_, queue)) => queue.contains(&format!("\"{}\"", self.group(&feed.topic))),
+            // The limit on subscriptions names none, so all that have just asked ask again.
+            None if refusal.eq_ignore_ascii_case("maximum subscriptions exceeded") => {
+                matches!(feed.standing, Standing::Asked { .. })
+            }
+            None => about_subject,
+        };
+        if let Some(feed) = self.feed.as_mut().filter(|_| about_us) {
+            feed.standing = Standing::Refused { retry: Instant::now() + RETRY_REFUSED.mul_f64(0.5 + fastrand::f64()) };
+            let message = format!("NATS refused the subscription: {refusal}");
+            self.subscription.set_health(Health::Failing(Failure::stalled("SubscriptionRefused", message)));
+        }
+    }
+
+    async fn step(&mut self) {
+        let Some(feed) = &mut self.feed else { return };
+        if let Standing::Refused { .. } = feed.standing {
+            self.retire(Duration::ZERO);
+            self.follow_config().await;
+        } else {
+            feed.standing = Standing::Accepted;
+            self.subscription.set_health(Health::Active);
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! Which servers to connect to, and as whom.
+
+use std::collections::BTreeMap;
+
+use async_nats::{ConnectOptions, ServerAddr};
+use percent_encoding::percent_decode_str;
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use url::Url;
+
+const DEFAULT_PORT: u16 = 4222;
+const MAX_SERVERS: usize = 16;
+
+/// Triggers with equal settings share a connection. Not `Debug`, so that it cannot end up in a log.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Settings {
+    /// Sorted, and without credentials.
+    servers: Vec<Url>,
+    login: Option<Login>,
+    ca: Option<String>,
+    /// A certificate and its key.
+    client_certificate: Option<(String, String)>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Login {
+    Password { user: String, password: String },
+    Token(String),
+    NKey(String),
+    Credentials(String),
+}
+
+/// The entries of a Secret.
+pub(crate) type SecretData = BTreeMap<String, Vec<u8>>;
+
+impl Settings {
+    /// Reads a comma-separated list of servers, as the Go client does. Errors never quote their input.
+    pub(crate) fn from_url(list: &str) -> Result<Self, String> {
+        let mut settings = Self { servers: Vec::new(), login: None, ca: None, client_certificate: None };
+        for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
+            let (server, login) = parse_server(entry)?;
+            if login.is_some() && settings.login.is_some() && login != settings.login {
+                return Err("its servers have different credentials".into());
+            }
+            settings.login = settings.login.or(login);
+            settings.servers.push(server);
+        }
+        settings.servers.sort();
+        settings.servers.dedup();
+        match settings.servers.len() {
+            1..=MAX_SERVERS => Ok(settings),
+            _ => Err(format!("it must name from 1 to {MAX_SERVERS} servers")),
+        }
+    }
+
+    /// The same servers, with nothing that says who we are.
+    pub(crate) fn anonymous(&self) -> Self {
+        Self { servers: self.servers.clone(), login: None, ca: self.ca.clone(), client_certificate: None }
+    }
+
+    /// The servers that a Secret names, if it does.
+    pub(crate) fn from_secret_url(data: &SecretData) -> Option<Result<Self, String>> {
+        let url = text(data, "url").transpose()?;
+        Some(url.and_then(|url| Self::from_url(&url).map_err(|fault| format!("its key url is not usable: {fault}"))))
+    }
+
+    /// Adds the credentials and certificates that a Secret holds.
+    pub(crate) fn with_secret(mut self, data: &SecretData) -> Result<Self, String> {
+        let text = |key| text(data, key);
+        const KEYS: [&str; 9] =
+            ["url", "username", "password", "token", "nkey", "creds", "ca.crt", "tls.crt", "tls.key"];
+        if !KEYS.iter().any(|key| data.contains_key(*key)) {
+            return Err(format!("it has none of the keys {}", KEYS.join(", ")));
+        }
+        let password = both(text("username")?, text("password")?).ok_or("it needs both username and password")?;
+        let logins = [
+            password.map(|(user, password)| Login::Password { user, password }),
+            text("token")?.map(Login::Token),
+            text("nkey")?.map(Login::NKey),
+            text("creds")?.map(|file| Login::Credentials(file + "\n")),
+        ];
+        let mut logins = logins.into_iter().flatten();
+        self.login = logins.next().or(self.login);
+        if logins.next().is_some() {
+            return Err("it may hold only one of username, token, nkey and creds".into());
+        }
+        self.ca = text("ca.crt")?.or(self.ca);
+        self.client_certificate =
+            both(text("tls.crt")?, text("tls.key")?).ok_or("it needs both tls.crt and tls.key")?;
+        Ok(self)
+    }
+
+    pub(crate) fn has_identity(&self) -> bool {
+        self.login.is_some() || self.client_certificate.is_some()
+    }
+
+    pub(crate) fn servers(&self) -> &[Url] {
+        &self.servers
+    }
+
+    /// The servers, fit for logs and status.
+    pub(crate) fn address(&self) -> String {
+        self.servers.iter().map(Url::as_str).collect::<Vec<_>>().join(",")
+    }
+
+    pub(super) fn addresses(&self) -> Vec<ServerAddr> {
+        self.servers.iter().filter_map(|url| ServerAddr::from_url(url.clone()).ok()).collect()
+    }
+
+    pub(super) fn options(&self) -> Result<ConnectOptions, String> {
+        let options = match self.login.clone() {
+            None => ConnectOptions::new(),
+            Some(Login::Password { user, password }) => ConnectOptions::with_user_and_password(user, password),
+            Some(Login::Token(token)) => ConnectOptions::with_token(token),
+            Some(Login::NKey(seed)) => ConnectOptions::with_nkey(seed),
+            Some(Login::Credentials(file)) => ConnectOptions::with_credentials(&file)
+                .map_err(|_| "creds is not a credentials file with a user JWT and an NKey seed")?,
+        };
+        if self.ca.is_none() && self.client_certificate.is_none() {
+            return Ok(options);
+        }
+        Ok(options.require_tls(true).tls_client_config(self.tls()?))
+    }
+
+    #[expect(deprecated, reason = "rustls wants a post-quantum provider, and ring, which kube brings, is none")]
+    fn tls(&self) -> Result<ClientConfig, String> {
+        let mut roots = RootCertStore::empty();
+        let authorities = match &self.ca {
+            Some(pem) => certificates(pem).ok_or("ca.crt holds no PEM certificate")?,
+            None => rustls_native_certs::load_native_certs().certs,
+        };
+        roots.add_parsable_certificates(authorities);
+        let builder = ClientConfig::builder().with_root_certificates(roots);
+        let Some((certificate, key)) = &self.client_certificate else { return Ok(builder.with_no_client_auth()) };
+        let chain = certificates(certificate).ok_or("tls.crt holds no PEM certificate")?;
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| "tls.key holds no PEM private key")?;
+        builder
+            .with_client_auth_cert(chain, key)
+            .map_err(|error| format!("tls.crt and tls.key are not usable: {error}"))
+    }
+}
+
+fn parse_server(entry: &str) -> Result<(Url, Option<Login>), String> {
+    let full = if entry.contains("://") { entry.to_owned() } else { format!("nats://{entry}") };
+    let url = Url::parse(&full).map_err(|error| error.to_string())?;
+    if !matches!(url.scheme(), "nats" | "tls") {
+        return Err("the scheme must be nats:// or tls://".into());
+    }
+    // What looks like a path is most often the rest of a password, whose start would then be shown as the host.
+    if !matches!(url.path(), "" | "/") || url.query().is_some() || url.fragment().is_some() {
+        return Err("it has more than a host and a port; percent-encode any / ? or # in a password".into());
+    }
+    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let login = match (url.username(), url.password()) {
+        ("", None) => None,
+        (token, None) => Some(Login::Token(decode(token))),
+        (user, Some(password)) => Some(Login::Password { user: decode(user), password: decode(password) }),
+    };
+    let host = url.host_str().filter(|host| !host.is_empty()).ok_or("it has no host")?.to_ascii_lowercase();
+    let server = format!("{}://{host}:{}", url.scheme(), url.port().unwrap_or(DEFAULT_PORT));
+    Ok((Url::parse(&server).map_err(|error| error.to_string())?, login))
+}
+
+fn text(data: &SecretData, key: &str) -> Result<Option<String>, String> {
+    let Some(value) = data.get(key) else { return Ok(None) };
+    let text = str::from_utf8(value).map_err(|_| format!("its key {key} is not UTF-8 text"))?;
+    // Files and `echo` leave a line break behind.
+    Ok(Some(text.trim_end_matches(['\r', '\n']).to_owned()).filter(|text| !text.is_empty()))
+}
+
+/// Both or neither; `None` if there is only one.
+fn both<T>(a: Option<T>, b: Option<T>) -> Option<Option<(T, T)>> {
+    (a.is_some() == b.is_some()).then(|| a.zip(b))
+}
+
+fn certificates(pem: &str) -> Option<Vec<CertificateDer<'static>>> {
+    let all: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().ok()?;
+    (!all.is_empty()).then_some(all)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(entries: &[(&str, &str)]) -> Result<Settings, String> {
+        let data: SecretData =
+            entries.iter().map(|(key, value)| (key.to_string(), value.as_bytes().to_vec())).collect();
+        Settings::from_secret_url(&data).unwrap_or_else(|| Settings::from_url("nats://a"))?.with_secret(&data)
+    }
+
+    #[test]
+    fn urls_are_read_as_the_go_client_reads_them() {
+        let password = || Some(Login::Password { user: "u".into(), password: "p@ss".into() });
+        for (list, address, login) in [
+            ("NATS.example", "nats://nats.example:4222", None),
+            ("tls://b:1/, nats://a,,a:4222", "nats://a:4222,tls://b:1", None),
+            ("nats://u:p%40ss@a,nats://b", "nats://a:4222,nats://b:4222", password()),
+            ("t0ken@[::1]:5", "nats://[::1]:5", Some(Login::Token("t0ken".into()))),
+        ] {
+            let settings = Settings::from_url(list).unwrap();
+            assert_eq!(settings.address(), address);
+            assert!(settings.login == login, "{list}");
+            assert!(!settings.anonymous().has_identity());
+        }
+    }
+
+    #[test]
+    fn a_bad_url_is_refused_without_being_quoted() {
+        for list in ["", "ws://secret@a", "nats://u:secret@", "secret@a:port", "secret@a,other@b", "secret:12/x@a"] {
+            let error = Settings::from_url(list).err().unwrap();
+            assert!(!error.contains("secret"), "{error}");
+        }
+    }
+
+    #[test]
+    fn the_same_identity_is_equal_however_it_is_written() {
+        assert!(with(&[("username", "u"), ("password", "p\n")]) == Settings::from_url("u:p@a:4222"));
+        assert!(with(&[("url", "t@b")]) == with(&[("url", "b"), ("token", "t")]));
+        assert!(with(&[("token", "t")]) != with(&[("token", "other")]));
+    }
+
+    #[test]
+    fn a_bad_secret_is_refused_with_its_cause() {
+        for (entries, cause) in [
+            (&[("user", "u")][..], "none of the keys"),
+            (&[("username", "u")], "both username and password"),
+            (&[("token", "t"), ("nkey", "n")], "only one of"),
+            (&[("tls.key", "k")], "both tls.crt and tls.key"),
+            (&[("ca.crt", "junk")], "ca.crt holds no PEM"),
+            (&[("creds", "junk")], "not a credentials file"),
+        ] {
+            let error = with(entries).and_then(|settings| settings.options()).err().unwrap();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}

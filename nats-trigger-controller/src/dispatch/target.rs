@@ -1,0 +1,146 @@
+//! The delivery of one message to one function or sink, and the record that is kept of it.
+
+use std::{borrow::Cow, sync::Arc, time::Instant};
+
+use async_nats::Message;
+use delivery::{Courier, Outcome, Route};
+use parking_lot::Mutex;
+use shared::Failure;
+
+use super::{
+    TargetId, TriggerId, mapping,
+    metrics::{DropReason, Meters},
+};
+
+pub(super) struct Target {
+    pub id: TargetId,
+    pub courier: Courier,
+    ledger: Arc<Ledger>,
+}
+
+impl Target {
+    pub(super) fn new(id: TargetId, route: Route, ledger: Arc<Ledger>) -> Self {
+        Self { id, courier: Courier::new(route), ledger }
+    }
+
+    pub(super) async fn deliver(&self, message: &Message) -> Outcome {
+        let Ledger { meters, source, .. } = &*self.ledger;
+        let as_event = || mapping::cloud_event(message, source);
+        let request = match self.id {
+            TargetId::Function(_) => mapping::function_call(message),
+            TargetId::Sink => as_event(),
+        };
+        let start = Instant::now();
+        meters.in_flight.inc();
+        let outcome = self.courier.deliver(&request, as_event, |_| meters.retried.inc()).await;
+        meters.in_flight.dec();
+        meters.duration.observe(start.elapsed().as_secs_f64());
+        match &outcome {
+            Outcome::Delivered(_) => meters.delivered.inc(),
+            Outcome::DeadLettered(failure) => {
+                meters.dead_lettered.inc();
+                self.ledger.failed(format!("{failure}, and the dead-letter sink took the message"));
+            }
+            Outcome::Failed { sink, dead_letter_sink: None } => self.ledger.failed(sink.to_string()),
+            Outcome::Failed { sink, dead_letter_sink: Some(dead) } => self.ledger.failed(format!("{sink}, and {dead}")),
+            Outcome::Interrupted(_) => {}
+        }
+        outcome
+    }
+}
+
+/// What has become of one trigger's messages: metrics, and failures gathered up for the next warning.
+pub(super) struct Ledger {
+    pub id: TriggerId,
+    pub meters: Arc<Meters>,
+    /// The `source` of the events that we make.
+    source: String,
+    /// One for each [`Trouble`].
+    tallies: Mutex<[Tally; 3]>,
+}
+
+#[derive(Clone, Copy)]
+enum Trouble {
+    Failed,
+    Dropped,
+    Unanswered,
+}
+
+#[derive(Default)]
+struct Tally {
+    count: u64,
+    last_cause: Cow<'static, str>,
+}
+
+impl Ledger {
+    pub(super) fn new(id: TriggerId, meters: Arc<Meters>) -> Self {
+        let source = format!("/apis/kubeless.io/v1beta1/namespaces/{}/natstriggers/{}", id.namespace, id.name);
+        Self { id, meters, source, tallies: Mutex::default() }
+    }
+
+    fn failed(&self, cause: String) {
+        self.meters.failed.inc();
+        self.note(Trouble::Failed, 1, cause.into());
+    }
+
+    pub(super) fn dropped(&self, reason: DropReason, count: u64) {
+        self.meters.dropped(reason).inc_by(count);
+        let cause = match reason {
+            DropReason::BufferFull => "the buffer is full; raise spec.concurrency, or use JetStream",
+            DropReason::Unsubscribed => "the subscription ended before its turn came",
+            // Its failure is warned of already.
+            DropReason::Undeliverable => return,
+        };
+        self.note(Trouble::Dropped, count, cause.into());
+    }
+
+    pub(super) fn unanswered(&self, cause: &'static str) {
+        self.note(Trouble::Unanswered, 1, cause.into());
+    }
+
+    fn note(&self, trouble: Trouble, count: u64, cause: Cow<'static, str>) {
+        if count > 0 {
+            let tally = &mut self.tallies.lock()[trouble as usize];
+            tally.count += count;
+            tally.last_cause = cause;
+        }
+    }
+
+    /// Offers a warning for each kind of trouble, which covers everything since the last that was taken.
+    pub(super) fn offer_warnings(&self, mut take: impl FnMut(&Failure) -> bool) {
+        let kinds = [("DeliveryFailed", "failed"), ("MessagesDropped", "dropped"), ("ReplyFailed", "not answered")];
+        for (tally, (reason, what)) in self.tallies.lock().iter_mut().zip(kinds) {
+            let Tally { count, last_cause } = &*tally;
+            let warning =
+                || Failure::stalled(reason, format!("{count} message(s) {what}; the last because {last_cause}"));
+            if *count > 0 && take(&warning()) {
+                *tally = Tally::default();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dispatch::metrics::Metrics;
+
+    #[test]
+    fn warnings_count_every_failure_once() {
+        let id = TriggerId { namespace: "shop".into(), name: "orders".into() };
+        let registry = prometheus::Registry::new();
+        let ledger = Ledger::new(id.clone(), Metrics::register(&registry).unwrap().meters(&id));
+        let mut offered = Vec::new();
+        for (failures, taken) in [(1, true), (200, false), (300, true), (0, true)] {
+            (0..failures).for_each(|_| ledger.failed("a".into()));
+            ledger.offer_warnings(|warning| {
+                offered.push(warning.message.clone());
+                taken
+            });
+        }
+        assert_eq!(offered, [1, 200, 500].map(|count| format!("{count} message(s) failed; the last because a")));
+
+        drop(ledger);
+        assert!(registry.gather().iter().all(|family| !family.name().contains("messages")), "series were left");
+    }
+}

@@ -1,0 +1,53 @@
+//! The controller's own flags. `NATS_URL` and the `KUBELESS_` variables are upstream's.
+
+use shared::destination::SinkFlags;
+
+use crate::tenancy::SubjectRule;
+
+const DEFAULT_NATS_URL: &str = "nats://nats.nats-io.svc.cluster.local:4222";
+
+#[derive(clap::Args)]
+pub(crate) struct Flags {
+    /// The servers of triggers that name none, separated by commas
+    #[arg(long, env = "NATS_URL", hide_env_values = true, default_value = DEFAULT_NATS_URL)]
+    nats_url: String,
+    /// A Secret in the controller's namespace with the credentials for those servers
+    #[arg(long, env = "WEIR_NATS_SECRET")]
+    pub nats_secret: Option<String>,
+    /// What triggers without credentials of their own may read, such as shop=orders.>,*={namespace}.> [default: any]
+    #[arg(long, env = "WEIR_ALLOWED_SUBJECTS", value_delimiter = ',')]
+    pub allowed_subjects: Vec<SubjectRule>,
+    /// The only NATS hosts that a trigger may name, such as a.example,*.svc.cluster.local [default: any]
+    #[arg(long, env = "WEIR_ALLOWED_NATS_HOSTS", value_delimiter = ',')]
+    pub allowed_nats_hosts: Vec<String>,
+    /// Memory for the messages that wait or are being delivered
+    #[arg(long, env = "WEIR_BUFFER_MIB", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..))]
+    buffer_mib: u16,
+    #[command(flatten)]
+    pub scope: ScopeFlags,
+    #[command(flatten)]
+    pub sinks: SinkFlags,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ScopeFlags {
+    /// The one namespace to serve [default: functions-namespace of Kubeless's ConfigMap, else all]
+    #[arg(long, env = "WEIR_WATCH_NAMESPACE")]
+    pub watch_namespace: Option<String>,
+    /// The namespace of Kubeless's ConfigMap [default: as the Function CRD says, else kubeless]
+    #[arg(long, env = "KUBELESS_NAMESPACE")]
+    pub kubeless_namespace: Option<String>,
+    /// The name of Kubeless's ConfigMap [default: as the Function CRD says, else kubeless-config]
+    #[arg(long, env = "KUBELESS_CONFIG")]
+    pub kubeless_config: Option<String>,
+}
+
+impl Flags {
+    pub(crate) fn nats_url(&self) -> &str {
+        if self.nats_url.trim().is_empty() { DEFAULT_NATS_URL } else { &self.nats_url }
+    }
+
+    pub(crate) fn buffer_bytes(&self) -> usize {
+        usize::from(self.buffer_mib) << 20
+    }
+}

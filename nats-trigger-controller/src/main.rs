@@ -1,0 +1,3 @@
+fn main() -> anyhow::Result<()> {
+    nats_trigger_controller::main()
+}

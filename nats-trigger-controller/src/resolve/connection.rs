@@ -1,0 +1,102 @@
+//! Which servers a trigger reads from, and as whom.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::ByteString;
+use shared::{Failure, Key, Kind, Pass, Process, names, watch::Lookup};
+
+use crate::{
+    api::ConnectionSpec,
+    dispatch::{SecretData, Settings},
+    flags::Flags,
+};
+
+pub(super) struct Connections {
+    secrets: Lookup,
+    default: Settings,
+    default_secret: Option<Key>,
+    allowed_hosts: Vec<String>,
+}
+
+impl Connections {
+    pub(super) fn new(process: &Process, flags: &Flags) -> anyhow::Result<Self> {
+        let default = Settings::from_url(flags.nats_url());
+        let secret = flags.nats_secret.as_ref().filter(|name| !name.is_empty());
+        Ok(Self {
+            // So that the admin can grant Secrets namespace by namespace.
+            secrets: Lookup::per_namespace(process.cluster()),
+            default: default.map_err(|fault| anyhow::anyhow!("NATS_URL is not usable: {fault}"))?,
+            default_secret: secret.map(|name| Key::new(process.namespace(), name)),
+            allowed_hosts: flags.allowed_nats_hosts.clone(),
+        })
+    }
+
+    /// Also tells whether the trigger has brought an identity of its own.
+    pub(super) async fn settings(
+        &self,
+        pass: &Pass,
+        namespace: &str,
+        spec: &ConnectionSpec,
+    ) -> Result<(Settings, bool), Failure> {
+        let url = spec.url.as_deref().filter(|url| !url.trim().is_empty());
+        let named = url.map(Settings::from_url).transpose();
+        let named = named.map_err(|fault| Failure::invalid("spec.connection.url", fault))?;
+        let (settings, names_servers) = match (named, &spec.secret_ref) {
+            (None, None) => return Ok((self.controllers(pass).await?, false)),
+            (Some(named), None) => (named, true),
+            (named, Some(secret)) => {
+                let key = Key::new(namespace, &secret.name);
+                let data = self.secret(pass, &key).await?;
+                let named = named.map(Ok).or_else(|| Settings::from_secret_url(&data)).transpose();
+                let named = named.map_err(|fault| invalid(&key, &fault))?;
+                let names_servers = named.is_some();
+                let base = match named {
+                    Some(named) => named,
+                    None => self.controllers(pass).await?.anonymous(),
+                };
+                (base.with_secret(&data).map_err(|fault| invalid(&key, &fault))?, names_servers)
+            }
+        };
+        if names_servers {
+            self.check_hosts(&settings)?;
+        }
+        let own_identity = settings.has_identity();
+        Ok((settings, own_identity))
+    }
+
+    async fn controllers(&self, pass: &Pass) -> Result<Settings, Failure> {
+        let Some(key) = &self.default_secret else { return Ok(self.default.clone()) };
+        let data = self.secret(pass, key).await?;
+        let base = Settings::from_secret_url(&data).unwrap_or_else(|| Ok(self.default.clone()));
+        base.and_then(|base| base.with_secret(&data)).map_err(|fault| invalid(key, &fault))
+    }
+
+    async fn secret(&self, pass: &Pass, key: &Key) -> Result<SecretData, Failure> {
+        let secret = self
+            .secrets
+            .get(pass, &Kind::SECRET, key)
+            .await
+            .map_err(|error| Failure::retry("SecretUnreadable", format!("cannot read Secret {key}: {error}")))?;
+        let secret =
+            secret.ok_or_else(|| Failure::stalled("SecretNotFound", format!("Secret {key} does not exist")))?;
+        // The parser's message could quote the data.
+        let data: BTreeMap<String, ByteString> = secret.parse("data").map_err(|_| invalid(key, "it is malformed"))?;
+        Ok(data.into_iter().map(|(name, value)| (name, value.0)).collect())
+    }
+
+    fn check_hosts(&self, settings: &Settings) -> Result<(), Failure> {
+        let patterns = &self.allowed_hosts;
+        let allowed = |host: &str| patterns.is_empty() || patterns.iter().any(|it| names::host_matches(it, host));
+        match settings.servers().iter().filter_map(|server| server.host_str()).find(|host| !allowed(host)) {
+            Some(host) => {
+                let message = format!("host {host} is not among this cluster's NATS hosts: {}", patterns.join(", "));
+                Err(Failure::stalled("ServerNotAllowed", message))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn invalid(secret: &Key, fault: &str) -> Failure {
+    Failure::stalled("InvalidSecret", format!("Secret {secret} is not usable: {fault}"))
+}

@@ -1,0 +1,87 @@
+//! Looks up what a trigger refers to, and makes its plan. Every read is from a cache that follows changes.
+
+mod connection;
+mod targets;
+
+use shared::{Failure, Object, Pass, Process};
+
+pub(crate) use self::targets::Sink;
+use self::{connection::Connections, targets::Targets};
+use crate::{
+    api::{self, ConnectionSpec, Source, Spec},
+    dispatch::{Plan, Settings, TargetId},
+    flags::Flags,
+    tenancy::{AllowedSubjects, SubjectRule},
+};
+
+pub(crate) struct Resolver {
+    connections: Connections,
+    targets: Targets,
+    subject_rules: Vec<SubjectRule>,
+}
+
+/// What the leader needs to know of a plan.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Resolved {
+    pub source: Source,
+    pub paused: bool,
+    pub targets: Vec<TargetId>,
+    pub sink: Option<Sink>,
+    pub dead_letter_sink: Option<Sink>,
+    /// The first target that has no address. The others are served all the same.
+    pub unresolved: Option<Failure>,
+    /// The paths of fields that have no effect.
+    pub ignored: Vec<String>,
+}
+
+impl Resolver {
+    pub(crate) fn new(process: &Process, flags: &Flags) -> anyhow::Result<Self> {
+        Ok(Self {
+            connections: Connections::new(process, flags)?,
+            targets: Targets::new(process.cluster(), flags.sinks.clone()),
+            subject_rules: flags.allowed_subjects.clone(),
+        })
+    }
+
+    /// `before` is what the same spec resolved to last time.
+    pub(crate) async fn resolve(
+        &self,
+        pass: &Pass,
+        object: &Object,
+        before: Option<&Resolved>,
+    ) -> Result<(Plan, Resolved), Failure> {
+        let namespace = &object.key.namespace;
+        let trigger = object.parse::<Spec>("spec")?.validate()?;
+        let (settings, own_identity) = self.connections.settings(pass, namespace, &trigger.connection).await?;
+        let allowed = AllowedSubjects::of(namespace, if own_identity { &[] } else { &self.subject_rules });
+        // What a bound consumer reads, only the server knows.
+        if let Source::Subject { topic, .. } | Source::Stream(api::Durables { topic, .. }) = &trigger.source {
+            allowed.check(topic)?;
+        }
+        let found = self.targets.find(pass, namespace, &trigger, before).await?;
+
+        let audiences = [("sink", &trigger.sink), ("delivery.deadLetterSink", &trigger.dead_letter_sink)].into_iter();
+        let audiences = audiences.filter(|(_, sink)| sink.as_ref().is_some_and(|sink| sink.audience.is_some()));
+        let ignored = api::unknown_fields(object).chain(audiences.map(|(path, _)| format!("{path}.audience")));
+        let resolved = Resolved {
+            source: trigger.source.clone(),
+            paused: trigger.paused,
+            targets: found.routes.iter().map(|(target, _)| target.clone()).collect(),
+            sink: found.sink,
+            dead_letter_sink: found.dead_letter_sink,
+            unresolved: found.unresolved,
+            ignored: ignored.map(|path| format!("spec.{path}")).collect(),
+        };
+        let api::Trigger { source, concurrency, paused, .. } = trigger;
+        Ok((Plan { settings, allowed, source, targets: found.routes, concurrency, paused }, resolved))
+    }
+
+    pub(crate) async fn settings(
+        &self,
+        pass: &Pass,
+        namespace: &str,
+        spec: &ConnectionSpec,
+    ) -> Result<Settings, Failure> {
+        Ok(self.connections.settings(pass, namespace, spec).await?.0)
+    }
+}

@@ -1,0 +1,128 @@
+//! The Functions and the sink that a trigger calls, and their addresses.
+
+use delivery::{Endpoint, Policy, Route};
+use shared::{
+    ApiError, Cluster, Failure, Key, Kind, Pass,
+    destination::{self, Destination, SinkFlags},
+    watch::Lookup,
+};
+
+use super::Resolved;
+use crate::{
+    api::{Source, Trigger},
+    dispatch::{REPLY_LIMIT, TargetId},
+    kubeless,
+};
+
+pub(super) struct Targets {
+    lookup: Lookup,
+    sinks: destination::Resolver,
+    http: delivery::Client,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Sink {
+    /// None while it has no address.
+    pub uri: Option<String>,
+    endpoint: Endpoint,
+}
+
+#[derive(Default)]
+pub(super) struct Found {
+    pub routes: Vec<(TargetId, Route)>,
+    pub sink: Option<Sink>,
+    pub dead_letter_sink: Option<Sink>,
+    pub unresolved: Option<Failure>,
+}
+
+impl Found {
+    /// A target without an address keeps its subscription, so that its messages are counted, retried or kept.
+    fn missing(&mut self, failure: Failure) -> Endpoint {
+        let endpoint = Endpoint::unavailable(&failure.message);
+        // A transient failure comes first, because it is the one that needs another pass.
+        if self.unresolved.as_ref().is_none_or(|first| failure.is_transient() && !first.is_transient()) {
+            self.unresolved = Some(failure);
+        }
+        endpoint
+    }
+
+    /// A sink that merely cannot be read keeps the address that it had.
+    fn sink_at(&mut self, path: &str, now: Result<Sink, Failure>, before: Option<&Sink>) -> Sink {
+        now.unwrap_or_else(|mut failure| {
+            failure.message = format!("{path}: {}", failure.message);
+            let kept = before.filter(|_| failure.is_transient()).cloned();
+            let endpoint = self.missing(failure);
+            kept.unwrap_or(Sink { uri: None, endpoint })
+        })
+    }
+}
+
+impl Targets {
+    pub(super) fn new(cluster: &Cluster, flags: SinkFlags) -> Self {
+        let lookup = Lookup::new(cluster);
+        Self { sinks: destination::Resolver::new(cluster, &lookup, flags), lookup, http: delivery::Client::default() }
+    }
+
+    pub(super) async fn find(
+        &self,
+        pass: &Pass,
+        namespace: &str,
+        trigger: &Trigger,
+        before: Option<&Resolved>,
+    ) -> Result<Found, Failure> {
+        let mut found = Found::default();
+        if let Some(sink) = &trigger.sink {
+            let before = before.and_then(|before| before.sink.as_ref());
+            found.sink = Some(found.sink_at("spec.sink", self.sink(pass, namespace, sink).await, before));
+        }
+        if let Some(sink) = &trigger.dead_letter_sink {
+            let before = before.and_then(|before| before.dead_letter_sink.as_ref());
+            let now = self.sink(pass, namespace, sink).await;
+            found.dead_letter_sink = Some(found.sink_at("spec.delivery.deadLetterSink", now, before));
+        }
+        let dead_letter_sink = found.dead_letter_sink.as_ref().map(|sink| sink.endpoint.clone());
+        let response_limit =
+            if matches!(trigger.source, Source::Subject { reply: true, .. }) { REPLY_LIMIT } else { 0 };
+        let route = |sink, policy| Route { sink, dead_letter_sink: dead_letter_sink.clone(), policy, response_limit };
+
+        let functions = match &trigger.functions {
+            Some(selector) => self.lookup.select(pass, &kubeless::FUNCTION, namespace, selector).await,
+            None => Ok(Vec::new()),
+        };
+        // A cluster without the CRD has no Functions.
+        let functions = functions.or_else(|error| if error.is_not_found() { Ok(Vec::new()) } else { Err(error) });
+        for function in functions.map_err(unreadable)?.iter().filter(|function| !function.deleting) {
+            let endpoint = self.function(pass, &function.key).await?.unwrap_or_else(|failure| found.missing(failure));
+            let timeout = if trigger.has_timeout { trigger.policy.timeout } else { kubeless::call_timeout(function) };
+            let target = TargetId::Function(function.key.name.clone());
+            found.routes.push((target, route(endpoint, Policy { timeout, ..trigger.policy })));
+        }
+        if let Some(sink) = &found.sink {
+            found.routes.push((TargetId::Sink, route(sink.endpoint.clone(), trigger.policy)));
+        }
+        Ok(found)
+    }
+
+    /// The outer failure is ours, the inner one the Function's.
+    async fn function(&self, pass: &Pass, key: &Key) -> Result<Result<Endpoint, Failure>, Failure> {
+        let lacks = |what: &str| Failure::stalled("NoService", format!("Function {} has no {what}", key.name));
+        let service = self.lookup.get(pass, &Kind::SERVICE, key).await.map_err(unreadable)?;
+        let port = service.ok_or_else(|| lacks("Service of its name"));
+        let port = port.and_then(|service| kubeless::first_port(&service).ok_or_else(|| lacks("port in its Service")));
+        Ok(port.and_then(|port| {
+            let url = format!("http://{}:{port}", self.sinks.service_host(key));
+            self.http.endpoint(&url, None).map_err(|error| lacks(&format!("usable address: {error}")))
+        }))
+    }
+
+    async fn sink(&self, pass: &Pass, namespace: &str, destination: &Destination) -> Result<Sink, Failure> {
+        let address = self.sinks.resolve(pass, namespace, destination).await?;
+        let endpoint = self.http.endpoint(&address.url, address.ca_certs.as_deref());
+        let endpoint = endpoint.map_err(|error| Failure::stalled("NoAddressable", error.to_string()))?;
+        Ok(Sink { uri: Some(address.url), endpoint })
+    }
+}
+
+fn unreadable(error: ApiError) -> Failure {
+    Failure::retry("InternalError", format!("cannot read Functions and their Services: {error}"))
+}

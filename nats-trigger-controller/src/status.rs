@@ -1,0 +1,126 @@
+//! From what the leader's replica observes to a trigger's status.
+
+use shared::{
+    Failure,
+    conditions::{Condition, READY, Truth},
+    reconcile::Outcome,
+};
+
+use crate::{
+    api::Status,
+    dispatch::{Health, TargetId},
+    resolve::{Resolved, Sink},
+};
+
+const CONNECTED: &str = "Connected";
+const TARGETS_RESOLVED: &str = "TargetsResolved";
+const SUBSCRIBED: &str = "Subscribed";
+/// Present only when false, and no part of `Ready`.
+const FIELDS_HONOURED: &str = "FieldsHonoured";
+
+pub(crate) const CONDITIONS: &[&str] = &[CONNECTED, TARGETS_RESOLVED, SUBSCRIBED];
+const MAX_LISTED_FUNCTIONS: usize = 100;
+
+pub(crate) fn of(resolved: &Resolved, server: String, connection: &Health, subscriptions: &Health) -> Outcome<Status> {
+    let paused =
+        |type_| Condition::new(type_, Truth::True, "Paused", "nothing is delivered until spec.paused is unset");
+    let targets = match &resolved.unresolved {
+        Some(failure) => Err(failure.clone()),
+        None if resolved.targets.is_empty() => {
+            Err(Failure::stalled("NoTargets", "no Function matches spec.functionSelector, and there is no spec.sink"))
+        }
+        None => Ok(()),
+    };
+    let mut conditions = vec![condition(CONNECTED, connection), Condition::of(TARGETS_RESOLVED, &targets)];
+    let mut provisional = *connection == Health::Starting;
+    if *connection == Health::Active && !resolved.targets.is_empty() {
+        if resolved.paused && !matches!(subscriptions, Health::Failing(_)) {
+            conditions.push(paused(SUBSCRIBED));
+            conditions.extend(targets.is_ok().then(|| paused(READY)));
+        } else {
+            conditions.push(condition(SUBSCRIBED, subscriptions));
+            provisional = *subscriptions == Health::Starting;
+        }
+    }
+    if !resolved.ignored.is_empty() {
+        let message = format!("these fields have no effect: {}", resolved.ignored.join(", "));
+        conditions.push(Condition::new(FIELDS_HONOURED, Truth::False, "FieldsIgnored", &message));
+    }
+
+    let functions = resolved.targets.iter().filter_map(|target| match target {
+        TargetId::Function(name) => Some(name),
+        TargetId::Sink => None,
+    });
+    let uri = |sink: &Option<Sink>| sink.as_ref()?.uri.clone();
+    let status = Status {
+        server: Some(server),
+        function_count: functions.clone().count(),
+        functions: functions.take(MAX_LISTED_FUNCTIONS).cloned().collect(),
+        sink_uri: uri(&resolved.sink),
+        dead_letter_sink_uri: uri(&resolved.dead_letter_sink),
+        durables: None,
+    };
+    Outcome { status, conditions, change: None, provisional }
+}
+
+/// A trigger without a plan has no connection and no targets to show.
+pub(crate) fn halted(failure: &Failure) -> Outcome<Status> {
+    Outcome { conditions: vec![Condition::failed(READY, failure)], ..Outcome::default() }
+}
+
+fn condition(type_: &str, health: &Health) -> Condition {
+    match health {
+        Health::Starting => Condition::new(type_, Truth::Unknown, "Starting", "waiting for NATS to answer"),
+        Health::Active => Condition::met(type_),
+        Health::Failing(failure) => Condition::failed(type_, failure),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Health::*, *};
+    use crate::api::Source;
+
+    fn resolved(functions: usize) -> Resolved {
+        Resolved {
+            source: Source::Subject { topic: "a".into(), reply: false },
+            paused: false,
+            targets: (0..functions).map(|n| TargetId::Function(format!("f{n}"))).collect(),
+            sink: None,
+            dead_letter_sink: None,
+            unresolved: None,
+            ignored: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn conditions_tell_the_first_thing_to_mend() {
+        let failure = |reason| Failure::stalled(reason, "");
+        let paused = Resolved { paused: true, ..resolved(1) };
+        let unresolved = Resolved { unresolved: Some(failure("NoService")), ..paused.clone() };
+        let typo = Resolved { ignored: vec!["spec.concurency".into()], ..resolved(1) };
+        for (resolved, connection, subscriptions, expected, provisional) in [
+            (resolved(1), Active, Active, "True True True", false),
+            (resolved(1), Starting, Starting, "Unknown:Starting True", true),
+            (resolved(1), Active, Starting, "True True Unknown:Starting", true),
+            (resolved(1), Failing(failure("Down")), Active, "False:Down True", false),
+            (resolved(1), Active, Failing(failure("Refused")), "True True False:Refused", false),
+            (resolved(0), Active, Active, "True False:NoTargets", false),
+            (paused.clone(), Active, Starting, "True True True:Paused True:Paused", false),
+            (paused, Active, Failing(failure("NoStream")), "True True False:NoStream", false),
+            (unresolved, Active, Active, "True False:NoService True:Paused", false),
+            (typo, Active, Active, "True True True False:FieldsIgnored", false),
+        ] {
+            let outcome = of(&resolved, String::new(), &connection, &subscriptions);
+            let each = outcome.conditions.iter().map(|c| format!("{:?}:{}", c.status, c.reason));
+            let found = each.map(|text| text.trim_end_matches(':').to_owned()).collect::<Vec<_>>().join(" ");
+            assert_eq!((&*found, outcome.provisional), (expected, provisional));
+        }
+    }
+
+    #[test]
+    fn a_long_list_of_functions_is_cut_but_counted() {
+        let status = of(&resolved(250), String::new(), &Active, &Active).status;
+        assert_eq!((status.functions.len(), status.function_count), (100, 250));
+    }
+}

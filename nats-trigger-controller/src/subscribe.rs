@@ -1,0 +1,136 @@
+//! Keeps this replica's subscriptions in line with the triggers, whoever leads.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use shared::{
+    Failure, Key, Object, Pass, Process,
+    events::Events,
+    watch::Mirror,
+    work::{self, Notifier, RunsOn},
+};
+
+use crate::{
+    api,
+    dispatch::{Dispatcher, Observer, Report},
+    resolve::{Resolved, Resolver},
+};
+
+pub(crate) struct Subscriptions {
+    pub dispatcher: Dispatcher,
+    resolver: Arc<Resolver>,
+    findings: Mutex<HashMap<Key, Arc<Finding>>>,
+    news: Arc<News>,
+}
+
+/// What one generation of a trigger came to.
+#[derive(PartialEq)]
+struct Finding {
+    uid: String,
+    generation: i64,
+    /// The last that succeeded.
+    resolved: Option<Arc<Resolved>>,
+    failure: Option<Failure>,
+}
+
+impl Finding {
+    fn is_about(&self, object: &Object) -> bool {
+        self.uid == object.uid && self.generation == object.generation
+    }
+}
+
+impl Subscriptions {
+    pub(crate) fn start(
+        process: &Process,
+        triggers: &Mirror,
+        resolver: Arc<Resolver>,
+        buffer_bytes: usize,
+    ) -> anyhow::Result<Arc<Self>> {
+        let (triggers_seen, events) = (triggers.clone(), process.events().clone());
+        let news = Arc::new(News { changes: Notifier::default(), triggers: triggers_seen, events });
+        let dispatcher = Dispatcher::new(buffer_bytes, prometheus::default_registry(), news.clone())?;
+        let this = Arc::new(Self { dispatcher, resolver, findings: Mutex::default(), news });
+
+        let (running, shutdown) = (this.clone(), process.shutdown());
+        let grace = process.drain_time().mul_f32(0.95);
+        process.spawn(async move {
+            shutdown.run_until_cancelled(running.dispatcher.watch_over()).await;
+            running.dispatcher.drain(grace).await;
+        });
+        let following = this.clone();
+        work::for_each(process, "subscriptions", RunsOn::EveryReplica, triggers, move |pass, key, object| {
+            let this = following.clone();
+            async move { this.follow(&pass, &key, object.as_deref()).await }
+        });
+        Ok(this)
+    }
+
+    async fn follow(&self, pass: &Pass, key: &Key, object: Option<&Object>) -> Result<(), Failure> {
+        let before = self.findings.lock().get(key).cloned();
+        // The trigger may have gone and come again since the last pass.
+        let before = before.filter(|before| object.is_some_and(|object| object.uid == before.uid));
+        if before.is_none() {
+            self.dispatcher.forget(key);
+            self.findings.lock().remove(key);
+        }
+        let Some(object) = object else { return Ok(()) };
+        if object.deleting {
+            self.dispatcher.halt(key);
+            return Ok(());
+        }
+        if before.is_none() && !object.finalizers.iter().any(|finalizer| finalizer == api::FINALIZER) {
+            return Ok(());
+        }
+
+        let last = before.as_ref().filter(|before| before.is_about(object)).and_then(|before| before.resolved.clone());
+        let (resolved, failure) = match self.resolver.resolve(pass, object, last.as_deref()).await {
+            Ok((plan, resolved)) => {
+                self.dispatcher.apply(key, &plan);
+                (Some(Arc::new(resolved)), None)
+            }
+            // Trouble with the API server stops no delivery that the spec still asks for.
+            Err(failure) if failure.is_transient() && last.is_some() => (last, Some(failure)),
+            Err(failure) => {
+                self.dispatcher.halt(key);
+                (None, Some(failure))
+            }
+        };
+        let cause = failure.as_ref().or(resolved.as_ref().and_then(|resolved| resolved.unresolved.as_ref()));
+        // The loop logs what it retries. The rest, which may quote the spec, is only for status.
+        let retry = cause.filter(|cause| cause.is_transient()).cloned();
+        let finding = Finding { uid: object.uid.clone(), generation: object.generation, resolved, failure };
+        if before.as_deref() != Some(&finding) {
+            self.findings.lock().insert(key.clone(), Arc::new(finding));
+            self.news.changed(key);
+        }
+        retry.map_or(Ok(()), Err)
+    }
+
+    /// How the present spec fares on this replica, or None if it has not got that far. `pass` reruns on any news.
+    pub(crate) fn observe(&self, pass: &Pass, object: &Object) -> Result<Option<(Arc<Resolved>, Report)>, Failure> {
+        self.news.changes.subscribe(pass, object.key.clone());
+        let finding = self.findings.lock().get(&object.key).filter(|finding| finding.is_about(object)).cloned();
+        let Some(finding) = finding else { return Ok(None) };
+        match &finding.failure {
+            Some(failure) => Err(failure.clone()),
+            None => Ok(finding.resolved.clone().zip(self.dispatcher.report(&object.key))),
+        }
+    }
+}
+
+struct News {
+    changes: Notifier<Key>,
+    triggers: Mirror,
+    events: Events,
+}
+
+impl Observer for News {
+    fn changed(&self, trigger: &Key) {
+        self.changes.notify(trigger);
+    }
+
+    fn warn(&self, trigger: &Key, warning: &Failure) -> bool {
+        let object = self.triggers.peek(trigger);
+        object.is_none_or(|object| self.events.warning(&api::TRIGGER, &object, warning.reason, &warning.message))
+    }
+}
