@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap::{Parser, ValueEnum};
 use e2e::{
     Workloads,
-    programs::{self, event_display, heartbeat},
+    programs::{self, event_display, heartbeat, nats_bench, nats_publish},
     tools,
 };
 
@@ -45,6 +45,8 @@ enum Command {
     },
     Heartbeat(heartbeat::Args),
     EventDisplay(event_display::Args),
+    NatsPublish(nats_publish::Args),
+    NatsBench(nats_bench::Args),
 }
 
 #[derive(Clone, ValueEnum)]
@@ -94,5 +96,7 @@ async fn run(command: Command) -> Result<()> {
         }
         Command::Heartbeat(args) => heartbeat::run(args).await,
         Command::EventDisplay(args) => event_display::run(args).await,
+        Command::NatsPublish(args) => nats_publish::run(args).await,
+        Command::NatsBench(args) => nats_bench::run(args).await,
     }
 }

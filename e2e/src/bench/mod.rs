@@ -1,6 +1,7 @@
 //! `make bench`: each controller's benchmark, on a cluster of its own.
 
 mod containersource;
+mod nats_trigger;
 
 use anyhow::{Result, ensure};
 use futures::future::LocalBoxFuture;
@@ -14,11 +15,18 @@ struct Benchmark {
     run: for<'a> fn(&'a Cluster, &'a mut Report) -> LocalBoxFuture<'a, ()>,
 }
 
-const BENCHMARKS: &[Benchmark] = &[Benchmark {
-    name: "containersource-controller",
-    workloads: Workloads::SystemOnly,
-    run: |cluster, report| Box::pin(containersource::run(cluster, report)),
-}];
+const BENCHMARKS: &[Benchmark] = &[
+    Benchmark {
+        name: "containersource-controller",
+        workloads: Workloads::SystemOnly,
+        run: |cluster, report| Box::pin(containersource::run(cluster, report)),
+    },
+    Benchmark {
+        name: "nats-trigger-controller",
+        workloads: Workloads::All,
+        run: |cluster, report| Box::pin(nats_trigger::run(cluster, report)),
+    },
+];
 
 pub async fn run(only: Option<&str>) -> Result<()> {
     ensure!(!cfg!(debug_assertions), "benchmarks need release builds: run `make bench`");

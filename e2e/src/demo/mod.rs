@@ -1,6 +1,7 @@
 //! `make demo`: each controller at work, one step after another on one cluster.
 
 mod containersource;
+mod nats_trigger;
 
 use anyhow::{Result, ensure};
 use futures::future::LocalBoxFuture;
@@ -11,8 +12,10 @@ use crate::{Cluster, Namespace, Workloads, workspace};
 type Step = fn(&Namespace) -> LocalBoxFuture<'_, ()>;
 
 /// A step runs in a namespace of its own, once the chart of its crate is installed.
-const STEPS: &[(&str, Step)] =
-    &[("containersource-controller", |namespace| Box::pin(containersource::show(namespace)))];
+const STEPS: &[(&str, Step)] = &[
+    ("containersource-controller", |namespace| Box::pin(containersource::show(namespace))),
+    ("nats-trigger-controller", |namespace| Box::pin(nats_trigger::show(namespace))),
+];
 
 pub async fn run(only: Option<&str>) -> Result<()> {
     let steps: Vec<_> = STEPS.iter().filter(|(name, _)| only.is_none_or(|only| only == *name)).collect();

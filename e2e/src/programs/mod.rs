@@ -2,11 +2,13 @@
 
 pub mod event_display;
 pub mod heartbeat;
+pub mod nats_bench;
+pub mod nats_publish;
 
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Each is the image `weir/<name>`.
-pub const NAMES: &[&str] = &["heartbeat", "event-display"];
+pub const NAMES: &[&str] = &["heartbeat", "event-display", "nats-publish", "nats-bench"];
 
 /// Listens for SIGTERM from now on.
 fn terminated() -> std::io::Result<impl Future<Output = ()>> {

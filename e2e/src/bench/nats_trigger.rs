@@ -1,0 +1,171 @@
+//! nats-trigger-controller: speed against a direct HTTP client, and memory at rest, at scale and under a flood.
+
+use std::{net::SocketAddr, time::Duration};
+
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::Report;
+use crate::{Cluster, Json, Namespace, Pod, Release, metric};
+
+const TRIGGER: &str = "natstrigger";
+/// Direct and delivered runs take turns, and the median of each counts.
+const ROUNDS: usize = 5;
+const FUNCTIONS: usize = 100;
+const PAIRS: usize = 1000;
+const FLOOD: usize = 1_000_000;
+
+struct Bench {
+    namespace: Namespace,
+    release: Release,
+    load: Pod,
+    sink: SocketAddr,
+    nats: SocketAddr,
+}
+
+pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
+    let namespace = cluster.namespace_named("bench").await.within(Duration::from_secs(300));
+    let server = namespace.nats("nats", "jetstream { store_dir: /data }").await;
+    let client = async_nats::connect(server.local_url()).await.unwrap();
+    let stream = json!({"name": "BENCH", "subjects": ["stored"], "max_msgs": 100_000}).to_string();
+    client.request("$JS.API.STREAM.CREATE.BENCH", stream.into()).await.unwrap();
+    let nats = server.pod().address("client").await;
+    let values = json!({"nats": {"url": nats.to_string()}, "functionCrd": {"install": true}});
+    let release = cluster.shared_release("nats-trigger-controller", values).await;
+    let (sink, load) = (start(&namespace, "sink").await, start(&namespace, "load").await);
+    let bench = Bench { sink: sink.address("8080").await, namespace, release, load, nats };
+
+    bench.ready_trigger("speed", json!({"topic": "core", "sink": {"uri": format!("http://{}", bench.sink)}})).await;
+    report.at_most("memory, idle with one trigger", mib(bench.controller().await.usage().rss_bytes), "MiB", 12.0);
+    bench.speed(report).await;
+    bench.flood(report).await;
+    bench.scale(report).await;
+}
+
+async fn start(namespace: &Namespace, name: &str) -> Pod {
+    let container =
+        json!({"name": "main", "image": "weir/nats-bench", "readinessProbe": {"tcpSocket": {"port": 8080}}});
+    let metadata = json!({"name": name, "labels": {"app": name}});
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]}});
+    namespace.apply_json(&pod).await;
+    namespace.wait_ready("pod", name).await;
+    namespace.pod(name)
+}
+
+impl Bench {
+    async fn speed(&self, report: &mut Report) {
+        let (audit, user) = (self.namespace.cluster().audit(), self.release.user().await);
+        for (mode, subject, jet_stream) in
+            [("core NATS", "core", Value::Null), ("JetStream", "stored", json!({"stream": "BENCH"}))]
+        {
+            for (concurrency, count) in [(1, 32_000), (64, 128_000)] {
+                let spec = json!({"topic": subject, "concurrency": concurrency, "jetStream": jet_stream});
+                self.namespace.patch(TRIGGER, "speed", json!({"spec": spec})).await;
+                self.namespace.wait_ready(TRIGGER, "speed").await;
+                let (mut direct, mut delivered) = (Vec::new(), Vec::new());
+                for _ in 0..ROUNDS {
+                    direct.push(self.rate("direct", subject, count, concurrency).await);
+                    delivered.push(self.rate("publish", subject, count, concurrency).await);
+                }
+                let (direct, delivered, name) =
+                    (median(direct), median(delivered), format!("{mode}, concurrency {concurrency}"));
+                report.figure(&format!("{name}: direct"), direct, "requests/s");
+                report.figure(&format!("{name}: delivered"), delivered, "messages/s");
+                let (name, share) = (format!("{name}: share of direct"), 100.0 * delivered / direct);
+                match jet_stream {
+                    Value::Null => report.at_least(&name, share, "%", 70.0),
+                    // The server also stores each message and each acknowledgement, on the same processors.
+                    _ => report.figure(&name, share, "%"),
+                }
+            }
+        }
+        let requests = audit.requests().into_iter().filter(|it| it.user == user && it.resource != "leases").count();
+        report.at_most("API requests for 4 edits and 1.6M messages", requests as f64, "requests", 20.0);
+        self.namespace.delete(TRIGGER, "speed").await;
+        self.namespace.wait_gone(TRIGGER, "speed").await;
+    }
+
+    async fn flood(&self, report: &mut Report) {
+        self.release.restart().await;
+        self.ready_trigger("flood", json!({"topic": "flood", "sink": {"uri": format!("http://{}/stall", self.sink)}}))
+            .await;
+        report.figure("flood into a stalled sink", self.rate("flood", "flood", FLOOD, 1).await, "messages/s");
+        self.wait_total("weir_nats_messages_received_total", FLOOD).await;
+        let controller = self.controller().await;
+        report.at_most("memory, peak under 1M such messages", mib(controller.usage().peak_rss_bytes), "MiB", 56.0);
+        self.namespace.delete(TRIGGER, "flood").await;
+        self.namespace.wait_gone(TRIGGER, "flood").await;
+    }
+
+    /// A trigger for each pair, which costs more than few triggers with many Functions.
+    async fn scale(&self, report: &mut Report) {
+        self.release.restart().await;
+        let function = |index| {
+            let metadata = json!({"name": format!("f{index}"), "labels": {"function": format!("f{index}")}});
+            let spec = json!({"selector": {"app": "sink"}, "ports": [{"port": 8080}]});
+            [
+                json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}),
+                json!({"apiVersion": "kubeless.io/v1beta1", "kind": "Function", "metadata": metadata}),
+            ]
+        };
+        let pair = |index| {
+            let selector = json!({"matchLabels": {"function": format!("f{}", index % FUNCTIONS)}});
+            trigger(&format!("t{index}"), json!({"topic": format!("pairs.{index}"), "functionSelector": selector}))
+        };
+        let objects = stream::iter((0..FUNCTIONS).flat_map(function).chain((0..PAIRS).map(pair)));
+        objects.for_each_concurrent(8, async |object| _ = self.namespace.apply_json(&object).await).await;
+        let all_ready = async || {
+            let triggers = self.namespace.list(TRIGGER, "").await;
+            let ready = triggers.iter().filter(|it| it.condition("Ready")["status"] == "True").count();
+            if ready == PAIRS { Ok(()) } else { Err(ready) }
+        };
+        self.namespace.eventually("every trigger", all_ready).await;
+
+        let client = async_nats::connect(self.namespace.cluster().forward(self.nats).to_string()).await.unwrap();
+        for index in 0..PAIRS {
+            client.publish(format!("pairs.{index}"), vec![b'x'; 1024].into()).await.unwrap();
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        self.wait_total("weir_nats_messages_delivered_total", PAIRS).await;
+        let usage = self.controller().await.usage();
+        report.at_most("memory, peak with 1,000 trigger-function pairs", mib(usage.peak_rss_bytes), "MiB", 40.0);
+    }
+
+    async fn rate(&self, manner: &str, subject: &str, count: usize, concurrency: usize) -> f64 {
+        let Self { sink, nats, .. } = self;
+        let path =
+            format!("/{manner}?count={count}&concurrency={concurrency}&subject={subject}&sink={sink}&nats={nats}");
+        count as f64 / self.load.get("8080", &path).await.parse::<f64>().unwrap()
+    }
+
+    async fn ready_trigger(&self, name: &str, spec: Value) {
+        self.namespace.apply_json(&trigger(name, spec)).await;
+        self.namespace.wait_ready(TRIGGER, name).await;
+    }
+
+    async fn wait_total(&self, name: &str, expected: usize) {
+        let controller = self.controller().await;
+        let reached = async || {
+            let total = metric(&controller.get("metrics", "/metrics").await, name, &[]).unwrap_or_default();
+            if total as usize == expected { Ok(()) } else { Err(total) }
+        };
+        self.namespace.eventually(name, reached).await;
+    }
+
+    async fn controller(&self) -> Pod {
+        self.release.pods().await.remove(0)
+    }
+}
+
+fn trigger(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "kubeless.io/v1beta1", "kind": "NATSTrigger", "metadata": {"name": name}, "spec": spec})
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn mib(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
+}

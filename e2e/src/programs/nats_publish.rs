@@ -1,0 +1,30 @@
+//! A publisher for the NATS example.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::json;
+
+/// Publishes a numbered message each second.
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long)]
+    server: String,
+    subject: String,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let terminated = super::terminated()?;
+    let publish = async {
+        let client = async_nats::ConnectOptions::new().retry_on_initial_connect().connect(&args.server).await?;
+        for number in 1u64.. {
+            client.publish(args.subject.clone(), json!({"order": number}).to_string().into()).await?;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        result = publish => result,
+        () = terminated => Ok(()),
+    }
+}

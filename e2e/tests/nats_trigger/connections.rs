@@ -1,0 +1,195 @@
+//! Every way to log in, against servers that insist on it.
+
+use std::time::Duration;
+
+use async_nats::ConnectOptions;
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use e2e::{Certificate, Json, Nats, Signal, Value, json};
+use nkeys::KeyPair;
+
+use crate::fixture::*;
+
+pub(crate) fn secret(name: &str, entries: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": entries})
+}
+
+/// The trigger fails with the first Secret, and delivers once that is rotated to the second.
+async fn logs_in(t: Fixture, nats: &Nats, wrong: Value, reason: &str, right: Value, publisher: ConnectOptions) {
+    let sink = t.sink("sink").await;
+    t.trigger("t", json!({"sink": to(&sink), "connection": {"url": nats.url(), "secretRef": {"name": "login"}}})).await;
+    t.wait_reason("t", "SecretNotFound").await;
+    t.apply_json(&secret("login", wrong)).await;
+    t.wait_reason("t", reason).await;
+    t.apply_json(&secret("login", right)).await;
+    t.wait_ready(TRIGGER, "t").await;
+    let t = Fixture::on(t.ns, t.release, publisher.connect(nats.local_url()).await.unwrap());
+    t.publish("t", "in").await;
+    sink.wait_count(1).await;
+}
+
+#[tokio::test]
+async fn a_token() {
+    let t = Fixture::new().await;
+    let nats = t.nats("nats", "authorization { token: right }").await;
+    let publisher = ConnectOptions::with_token("right".into());
+    logs_in(t, &nats, json!({"token": "wrong"}), "AuthenticationFailed", json!({"token": "right\n"}), publisher).await;
+}
+
+#[tokio::test]
+async fn an_nkey() {
+    let (t, user) = (Fixture::new().await, KeyPair::new_user());
+    let nats = t.nats("nats", &format!("authorization {{ users: [{{ nkey: {} }}] }}", user.public_key())).await;
+    let (seed, publisher) = (user.seed().unwrap(), ConnectOptions::with_nkey(user.seed().unwrap()));
+    logs_in(t, &nats, json!({"nkey": "junk"}), "AuthenticationFailed", json!({"nkey": seed}), publisher).await;
+}
+
+fn jwt(issuer: &KeyPair, subject: &KeyPair, mut claims: Value) -> String {
+    claims["version"] = 2.into();
+    let body = json!({"iss": issuer.public_key(), "sub": subject.public_key(), "iat": 1, "nats": claims});
+    let parts = [json!({"typ": "JWT", "alg": "ed25519-nkey"}), body];
+    let signed = parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+    format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(issuer.sign(signed.as_bytes()).unwrap()))
+}
+
+#[tokio::test]
+async fn a_credentials_file() {
+    let t = Fixture::new().await;
+    let (operator, account, user) = (KeyPair::new_operator(), KeyPair::new_account(), KeyPair::new_user());
+    let limits = json!({"subs": -1, "data": -1, "payload": -1, "conn": -1});
+    let config = format!(
+        "operator: {}\nresolver: MEMORY\nresolver_preload: {{ {}: {} }}",
+        jwt(&operator, &operator, json!({"type": "operator"})),
+        account.public_key(),
+        jwt(&operator, &account, json!({"type": "account", "limits": limits})),
+    );
+    let nats = t.nats("nats", &config).await;
+    let section = |title, text| format!("-----BEGIN {title}-----\n{text}\n------END {title}------\n");
+    let claims = json!({"type": "user", "subs": -1, "data": -1, "payload": -1});
+    let file =
+        section("NATS USER JWT", jwt(&account, &user, claims)) + &section("USER NKEY SEED", user.seed().unwrap());
+    let publisher = ConnectOptions::with_credentials(&file).unwrap();
+    logs_in(t, &nats, json!({"creds": "junk"}), "InvalidSecret", json!({"creds": file}), publisher).await;
+}
+
+async fn tls(mutual: bool) {
+    let t = Fixture::new().await;
+    let nats = Nats::new(&t, "nats").await;
+    let [server, client] = [&[&*nats.host(), "127.0.0.1"][..], &["client"]].map(|it| Certificate::new(it).unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name: &str, content: &str| {
+        nats.write_file(name, content);
+        std::fs::write(folder.path().join(name), content).unwrap();
+        folder.path().join(name)
+    };
+    let publisher = ConnectOptions::new()
+        .add_root_certificates(file("server.ca", &server.ca))
+        .add_client_certificate(file("client.crt", &client.cert), file("client.key", &client.key));
+    for (name, content) in [("crt", &server.cert), ("key", &server.key), ("ca", &client.ca)] {
+        file(name, content);
+    }
+    nats.start(&format!("tls {{ cert_file: /data/crt, key_file: /data/key, ca_file: /data/ca, verify: {mutual} }}"))
+        .await;
+    let (wrong, right) = match mutual {
+        false => (json!({"ca.crt": client.ca}), json!({"ca.crt": server.ca})),
+        true => {
+            (json!({"ca.crt": server.ca}), json!({"ca.crt": server.ca, "tls.crt": client.cert, "tls.key": client.key}))
+        }
+    };
+    logs_in(t, &nats, wrong, "ConnectionFailed", right, publisher).await;
+}
+
+#[tokio::test]
+async fn tls_with_a_private_authority() {
+    tls(false).await;
+}
+
+#[tokio::test]
+async fn mutual_tls() {
+    tls(true).await;
+}
+
+const USERS: &str = "
+    no_auth_user: publisher
+    authorization { users: [{user: publisher, password: p}, {user: old, password: p}, {user: new, password: p}] }";
+
+#[tokio::test]
+async fn a_password_rotates_under_load_without_loss_and_identities_have_a_connection_each() {
+    let (t, nats) = Fixture::with_own_server(&format!("{JETSTREAM}\n{USERS}")).await;
+    let (core, stored) = (t.sink("core").await, t.sink("stored").await);
+    let login = |name, user| secret(name, json!({"username": user, "password": "p"}));
+    let wait_users = async |expected: &[&str]| {
+        let settled = async || {
+            let mut users =
+                Vec::from_iter(connections(&nats).await.iter().map(|it| it["authorized_user"].text().to_owned()));
+            users.sort();
+            if users == expected { Ok(()) } else { Err(format!("{users:?}")) }
+        };
+        t.eventually("the connections", settled).await;
+    };
+    t.apply_json(&login("a", "old")).await;
+    t.apply_json(&login("b", "old")).await;
+    t.ready_trigger("core", json!({"topic": "t", "sink": to(&core), "connection": {"secretRef": {"name": "a"}}})).await;
+    let jet_stream = json!({"stream": t.stream().await});
+    let spec =
+        json!({"topic": "t", "sink": to(&stored), "jetStream": jet_stream, "connection": {"secretRef": {"name": "b"}}});
+    t.ready_trigger("stored", spec).await;
+    wait_users(&["old"]).await;
+
+    let mut sent = 0;
+    let load = async {
+        loop {
+            t.publish("t", sent.to_string()).await;
+            sent += 1;
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    };
+    let rotation = async {
+        t.apply_json(&login("a", "new")).await;
+        wait_users(&["new", "old"]).await;
+        t.apply_json(&login("b", "new")).await;
+        wait_users(&["new"]).await;
+    };
+    tokio::select! {
+        () = load => {}
+        () = rotation => {}
+    }
+    for sink in [&core, &stored] {
+        t.wait_all(sink, 0..sent).await;
+        assert_eq!(sink.count(), sent);
+    }
+    t.remove("core").await;
+    // As when a namespace is deleted.
+    t.delete("secret", "b").await;
+    t.wait_reason("stored", "SecretNotFound").await;
+    t.remove("stored").await;
+    assert!(t.consumers().await.is_empty());
+    wait_users(&[]).await;
+}
+
+#[tokio::test]
+async fn missing_permissions_show_in_status_until_they_are_granted() {
+    let config = |permissions: &str| {
+        let users =
+            format!("{{user: publisher, password: p}}, {{user: limited, password: p, permissions: {permissions}}}");
+        format!("{JETSTREAM}\nno_auth_user: publisher\nauthorization {{ users: [{users}] }}")
+    };
+    let (t, nats) =
+        Fixture::with_own_server(&config(r#"{subscribe: {deny: "*.core"}, publish: {deny: "$JS.API.>"}}"#)).await;
+    let (sink, stream) = (t.sink("sink").await, t.stream().await);
+    t.apply_json(&secret("login", json!({"username": "limited", "password": "p"}))).await;
+    let mut spec = json!({"sink": to(&sink), "connection": {"secretRef": {"name": "login"}}});
+    t.trigger("core", spec.clone()).await;
+    t.ready_trigger("permitted", spec.clone()).await;
+    spec["jetStream"] = json!({"stream": stream});
+    t.trigger("stored", spec).await;
+    assert!(t.wait_reason("core", "SubscriptionRefused").await.contains("Permissions Violation"));
+    assert!(t.wait_reason("stored", "JetStreamRefused").await.contains("Permissions Violation"));
+
+    nats.write_file("nats.conf", &format!("http_port: 8222\n{}\n", config(r#"{subscribe: ">"}"#)));
+    nats.pod().signal(Signal::HUP);
+    for name in ["core", "stored", "permitted"] {
+        t.wait_ready(TRIGGER, name).await;
+        t.publish(name, name).await;
+        sink.wait_for(|event| event.text() == name).await;
+    }
+}

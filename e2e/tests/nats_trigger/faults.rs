@@ -1,0 +1,155 @@
+//! NATS and functions that fail, with every message accounted for.
+
+use std::time::Duration;
+
+use e2e::{Json, Nats, Reply, json, metric};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::fixture::*;
+
+#[tokio::test]
+async fn subscriptions_wait_for_nats_and_outlast_a_long_outage() {
+    let t = Fixture::new().await;
+    let (function, nats) = (t.function("f").await, Nats::new(&t, "nats").await);
+    for name in ["kept", "removed"] {
+        t.trigger(name, json!({"connection": {"url": nats.url()}})).await;
+    }
+    assert!(t.wait_reason("kept", "ConnectionFailed").await.contains(&nats.url()));
+    for round in 0..2 {
+        nats.start("").await;
+        t.wait_ready(TRIGGER, "kept").await;
+        let publisher = Fixture::on(t.ns.clone(), t.release.clone(), connect(&nats).await);
+        publisher.publish_numbers("kept", round * 50..round * 50 + 50).await;
+        function.wait_count(round * 50 + 50).await;
+        if round == 0 {
+            nats.kill().await;
+            // This message comes only once the client has used up its own attempts.
+            t.wait_for(TRIGGER, "kept", |it| it.condition("Connected")["message"].text().starts_with("cannot")).await;
+            t.remove("removed").await;
+        }
+    }
+    assert_eq!(numbers(&function), Vec::from_iter(0..100));
+    t.wait_groups(&nats, &[t.group("kept", "f", "kept")]).await;
+}
+
+#[tokio::test]
+async fn jetstream_loses_nothing_when_nats_restarts() {
+    let (mut t, nats) = Fixture::with_own_server(JETSTREAM).await;
+    let sink = t.sink("sink").await;
+    sink.reply(Reply::status(200).after(Duration::from_millis(20)));
+    let jet_stream = json!({"stream": t.stream().await, "ackWait": "PT2S"});
+    t.ready_trigger("t", json!({"sink": to(&sink), "concurrency": 4, "jetStream": jet_stream})).await;
+    t.store("t", 0..600).await;
+    sink.wait_count(20).await;
+    nats.restart(JETSTREAM).await;
+    sink.wait_count(sink.count() + 20).await;
+    nats.kill().await;
+    assert!(sink.count() < 600, "the restarts came too late to test anything");
+    nats.start(JETSTREAM).await;
+
+    sink.reply(Reply::status(200));
+    t.client = connect(&nats).await;
+    t.store("t", 600..700).await;
+    t.wait_all(&sink, 0..700).await;
+    t.wait_acknowledged().await;
+    t.wait_ready(TRIGGER, "t").await;
+}
+
+#[tokio::test]
+async fn a_function_that_is_down_costs_counted_messages_and_one_event() {
+    let t = Fixture::new().await;
+    let function = t.function("f").await;
+    t.ready_trigger("t", json!({})).await;
+    function.down().await;
+    t.publish_numbers("t", 0..100).await;
+    t.wait_metric("t", "messages_failed_total", 100).await;
+    let event = t.wait_events("DeliveryFailed").await.remove(0);
+    assert!(event["message"].text().contains("Connection refused"), "{event}");
+    assert_eq!(event["reportingInstance"], t.controller().await.name());
+    t.publish_numbers("t", 100..200).await;
+    t.wait_metric("t", "messages_dropped_total", 200).await;
+
+    function.up().await;
+    t.publish_numbers("t", 200..210).await;
+    function.wait_count(10).await;
+    assert_eq!(numbers(&function), Vec::from_iter(200..210));
+    assert_eq!(t.metric("t", "retries_total", &[]).await, 0);
+    assert_eq!(t.wait_events("DeliveryFailed").await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_call_that_hangs_ends_after_the_functions_own_timeout() {
+    let t = Fixture::new().await;
+    let function = t.function("f").await;
+    t.patch("function", "f", json!({"spec": {"timeout": "1"}})).await;
+    function.reply_with(|call| if call.text() == "0" { Reply::hang() } else { Reply::status(200) });
+    t.ready_trigger("t", json!({})).await;
+    t.publish_numbers("t", 0..2).await;
+    let calls = function.wait_count(2).await;
+    assert!(calls[1].at - calls[0].at >= Duration::from_secs(1));
+    assert!(t.wait_events("DeliveryFailed").await[0]["message"].text().ends_with("did not answer within 3s"));
+}
+
+#[tokio::test]
+async fn a_flood_into_a_stalled_sink_is_bounded_counted_and_delays_no_other_trigger() {
+    const FLOOD: usize = 1000;
+    let (t, _nats) = Fixture::with_own_server("").await;
+    let (stalled, healthy) = (t.sink("stalled").await, t.sink("healthy").await);
+    stalled.reply(Reply::hang());
+    t.ready_trigger("flooded", json!({"sink": to(&stalled)})).await;
+    t.ready_trigger("quiet", json!({"sink": to(&healthy)})).await;
+
+    let payload = bytes::Bytes::from(vec![0; 64 * 1024]);
+    for index in 0..FLOOD {
+        t.publish("flooded", payload.clone()).await;
+        if index % 100 == 99 {
+            t.publish("quiet", payload.clone()).await;
+            healthy.wait_count(index / 100 + 1).await;
+        }
+    }
+    t.wait_metric("flooded", "messages_received_total", FLOOD).await;
+    let dropped = t.metric("flooded", "messages_dropped_total", &[("reason", "buffer_full")]).await;
+    let waiting = t.metric("flooded", "messages_waiting", &[]).await;
+    assert_eq!(dropped + waiting + 1, FLOOD);
+    assert!(waiting * payload.len() <= 32 << 20, "{waiting} wait, which is more than half of the buffer");
+    assert!(t.wait_events("MessagesDropped").await[0]["message"].text().contains("buffer is full"));
+
+    t.edit("flooded", json!({"sink": to(&healthy), "concurrency": 2})).await;
+    assert_eq!(healthy.wait_count(10 + waiting).await.len(), 10 + waiting);
+}
+
+#[tokio::test]
+async fn messages_that_wait_for_a_function_that_leaves_are_counted() {
+    let t = Fixture::new().await;
+    let function = t.function("f").await;
+    function.reply(Reply::hang());
+    t.ready_trigger("t", json!({})).await;
+    t.publish_numbers("t", 0..10).await;
+    t.wait_metric("t", "messages_waiting", 9).await;
+    t.delete("function", "f").await;
+    t.wait_metric("t", "messages_waiting", 0).await;
+    assert_eq!(t.metric("t", "messages_dropped_total", &[("reason", "unsubscribed")]).await, 9);
+}
+
+/// The NATS client cannot read a header that is not UTF-8, and reconnects.
+#[tokio::test]
+async fn a_message_with_an_unreadable_header_does_not_stop_the_others() {
+    let (t, _nats) = Fixture::with_own_server(JETSTREAM).await;
+    let sink = t.sink("sink").await;
+    let stream = t.stream().await;
+    t.store("t", 0..20).await;
+    let mut raw = t.cluster().connect(t.service_address("nats", 4222).await).await.unwrap();
+    let head = format!("CONNECT {{\"headers\":true,\"verbose\":false}}\r\nHPUB {} 18 18\r\n", t.subject("t"));
+    raw.write_all(&[head.as_bytes(), b"NATS/1.0\r\nA: \xff\r\n\r\n\r\nPING\r\n"].concat()).await.unwrap();
+    let mut answer = Vec::new();
+    while !answer.ends_with(b"PONG\r\n") {
+        answer.push(raw.read_u8().await.unwrap());
+    }
+    t.store("t", 20..40).await;
+
+    let jet_stream = json!({"stream": stream, "start": "All", "ackWait": "PT1S"});
+    t.trigger("t", json!({"sink": to(&sink), "jetStream": jet_stream})).await;
+    t.wait_all(&sink, 0..40).await;
+    let page = t.controller().await.get("metrics", "/metrics").await;
+    assert!(metric(&page, "weir_nats_disconnects_total", &[]) > Some(0.0));
+}

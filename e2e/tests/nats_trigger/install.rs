@@ -1,0 +1,135 @@
+//! The admin's settings. Each needs another release, so they share a cluster of their own and run one after another.
+
+use async_nats::ConnectOptions;
+use e2e::{Chart, Cluster, Json, Nats, Release, Value, json};
+
+use crate::{connections::secret, fixture::*};
+
+#[tokio::test]
+async fn the_admins_settings_take_effect() {
+    let cluster = Cluster::start().await;
+    let users = "authorization { users: [{user: weir, password: p}, {user: tenant, password: p}] }";
+    let nats = cluster.namespace_named("nats").await.nats("nats", &format!("{JETSTREAM}\n{users}")).await;
+    let release = Release::new(Chart::named(CHART), cluster.namespace_named(Cluster::SYSTEM_NAMESPACE).await, "x");
+    let fixture = async |name| {
+        let client = ConnectOptions::with_user_and_password("weir".into(), "p".into()).connect(nats.local_url());
+        Fixture::on(cluster.namespace_named(name).await, release.clone(), client.await.unwrap())
+    };
+    let (shop, blog) = (fixture("shop").await, fixture("blog").await);
+    let mut values = json!({
+        "nats": {
+            "url": nats.url(),
+            "existingSecret": "login",
+            "allowedSubjects": {"*": ["{namespace}.>"], "blog": ["shop.public"]},
+            "allowedHosts": ["*.nats.svc.cluster.local"],
+        },
+        "sinks": {"denyCrossNamespace": true, "allowedHosts": ["*.svc.cluster.local"]},
+    });
+    release.upgrade(values.clone()).await;
+
+    it_starts_without_kubeless_and_follows_its_own_secret(&shop).await;
+    tenants_stay_apart(&shop, &blog, &nats).await;
+    a_function_crd_may_come_later(&shop, &mut values).await;
+    upstreams_namespace_setting_and_the_cluster_domain_apply(&shop, &blog, &mut values).await;
+}
+
+async fn it_starts_without_kubeless_and_follows_its_own_secret(t: &Fixture) {
+    assert!(t.try_get("customresourcedefinition", "functions.kubeless.io").await.is_none());
+    let sink = t.sink("sink").await;
+    t.trigger("t", json!({"sink": to(&sink)})).await;
+    t.wait_reason("t", "SecretNotFound").await;
+    for (password, state) in [("wrong", "False"), ("p", "True")] {
+        t.release.namespace().apply_json(&secret("login", json!({"username": "weir", "password": password}))).await;
+        t.wait_condition(TRIGGER, "t", "Connected", state).await;
+    }
+    t.wait_ready(TRIGGER, "t").await;
+    t.publish("t", "hello").await;
+    sink.wait_count(1).await;
+    t.remove("t").await;
+}
+
+async fn tenants_stay_apart(shop: &Fixture, blog: &Fixture, nats: &Nats) {
+    let (shops, blogs) = (shop.sink("shops").await, blog.sink("blogs").await);
+    let stream = shop.stream().await;
+    shop.apply_json(&secret("private", json!({"username": "tenant", "password": "p"}))).await;
+    shop.ready_trigger("own", json!({"topic": "public", "sink": to(&shops), "jetStream": {"stream": stream}})).await;
+    let unfiltered = json!({"stream_name": stream, "config": {"durable_name": "all", "ack_policy": "explicit"}});
+    shop.api("CONSUMER.CREATE.shop.all", unfiltered).await;
+
+    let bound = |consumer| json!({"topic": "", "jetStream": {"stream": stream, "consumer": consumer}});
+    let in_shop = json!({"apiVersion": "v1", "kind": "Service", "namespace": "shop", "name": "shops"});
+    let spec = |more: &Value| {
+        let mut spec = json!({"topic": "blog.a", "sink": to(&blogs)});
+        spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        trigger("t", spec)
+    };
+    for (more, reason) in [
+        (json!({"topic": "shop.orders"}), "SubjectNotAllowed"),
+        (json!({"topic": "*.public"}), "SubjectNotAllowed"),
+        (json!({"topic": "shop.>", "jetStream": {"stream": stream}}), "SubjectNotAllowed"),
+        (bound("all"), "SubjectNotAllowed"),
+        (bound("weir_shop_own_SINK"), "ConsumerUnsuitable"),
+        (json!({"connection": {"secretRef": {"name": "private"}}}), "SecretNotFound"),
+        (json!({"connection": {"secretRef": {"name": "login"}}}), "SecretNotFound"),
+        // The controller's password is not sent to a server that a trigger names, even to the same one.
+        (json!({"connection": {"url": nats.url()}}), "AuthenticationFailed"),
+        (json!({"connection": {"url": "blogs.blog.svc.cluster.local"}}), "ServerNotAllowed"),
+        (json!({"sink": {"ref": in_shop}}), "SinkNotAllowed"),
+        (json!({"sink": to(&shops)}), "SinkNotAllowed"),
+        (json!({"sink": {"uri": "http://blogs.blog"}}), "SinkNotAllowed"),
+        (json!({"delivery": {"deadLetterSink": to(&shops)}}), "SinkNotAllowed"),
+    ] {
+        blog.apply_json(&spec(&more)).await;
+        blog.wait_reason("t", reason).await;
+        shop.publish_numbers("orders", 0..1).await;
+    }
+
+    blog.apply_json(&secret("private", json!({"username": "tenant", "password": "p"}))).await;
+    let own_identity = json!({"topic": "shop.other", "connection": {"secretRef": {"name": "private"}}});
+    for (more, subject) in [(json!({"topic": "shop.public"}), "public"), (own_identity, "other")] {
+        blog.apply_json(&spec(&more)).await;
+        blog.wait_ready(TRIGGER, "t").await;
+        shop.publish(subject, subject).await;
+        blogs.wait_for(|event| event.text() == subject).await;
+    }
+    shops.wait_count(1).await;
+    assert_eq!((texts(&blogs), shops.count()), (vec!["public".to_owned(), "other".to_owned()], 1));
+    blog.remove("t").await;
+}
+
+async fn a_function_crd_may_come_later(t: &Fixture, values: &mut Value) {
+    t.trigger("functions", json!({})).await;
+    t.wait_reason("functions", "NoTargets").await;
+    let pod = t.controller().await;
+    values["functionCrd"] = json!({"install": true});
+    t.release.upgrade(values.clone()).await;
+    t.wait_condition("customresourcedefinition", "functions.kubeless.io", "Established", "True").await;
+    let _function = t.function("f").await;
+    t.wait_functions("functions", &["f"]).await;
+    assert_eq!(t.controller().await.name(), pod.name());
+}
+
+async fn upstreams_namespace_setting_and_the_cluster_domain_apply(shop: &Fixture, blog: &Fixture, values: &mut Value) {
+    let config = json!({"functions-namespace": "shop"});
+    let config =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "kubeless-config"}, "data": config});
+    shop.cluster().namespace_named("kubeless").await.apply_json(&config).await;
+    let old = shop.controller().await;
+    values["sinks"]["clusterDomain"] = "cluster.invalid".into();
+    shop.release.upgrade(values.clone()).await;
+    shop.release.namespace().wait_gone("pod", old.name()).await;
+
+    blog.trigger("unserved", json!({})).await;
+    shop.ready_trigger("domain", json!({})).await;
+    assert!(blog.get(TRIGGER, "unserved").await["metadata"]["finalizers"].is_null());
+    shop.publish("domain", "").await;
+    let event = shop.wait_events("DeliveryFailed").await.remove(0);
+    assert!(event["message"].text().contains("http://f.shop.svc.cluster.invalid/"), "{event}");
+}
+
+#[tokio::test]
+async fn the_charts_crds_are_current() {
+    let printed = std::process::Command::new(e2e::workspace::program(CHART)).arg("crds").output().unwrap().stdout;
+    let stored = e2e::workspace::read(&format!("charts/{CHART}/files/crds.yaml"));
+    assert!(printed == stored.as_bytes(), "run `make crds`");
+}

@@ -1,0 +1,11 @@
+//! nats-trigger-controller, installed from its chart, between real NATS servers and recording sinks.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod connections;
+mod delivery;
+mod drop_in;
+mod faults;
+mod fixture;
+mod install;
+mod jetstream;
+mod replicas;
