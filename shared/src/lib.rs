@@ -12,6 +12,7 @@ pub mod destination;
 pub mod diff;
 pub mod events;
 mod failure;
+pub mod knative;
 mod leader;
 mod metrics;
 pub mod names;

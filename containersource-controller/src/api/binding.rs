@@ -69,7 +69,7 @@ pub(crate) struct BindingStatus {
 impl BindingSpec {
     pub(crate) fn validate(&self, namespace: &str) -> Result<Target, Failure> {
         self.sink.validate("spec.sink")?;
-        self.ce_overrides.as_ref().map_or(Ok(()), Overrides::validate)?;
+        self.ce_overrides.as_ref().map_or(Ok(()), |overrides| overrides.validate("spec"))?;
         self.subject.validate(namespace)
     }
 }

@@ -1,17 +1,16 @@
 //! The two kinds: their fields, defaults and validation.
 
 mod binding;
-mod overrides;
 mod source;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+pub(crate) use shared::knative::Overrides;
 use shared::{Kind, crd, destination::Address};
 
 pub(crate) use self::{
     binding::{BindingSpec, BindingStatus, Subject, Target},
-    overrides::Overrides,
     source::SourceSpec,
 };
 

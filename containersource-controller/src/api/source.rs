@@ -64,7 +64,7 @@ fn template_schema(_: &mut SchemaGenerator) -> Schema {
 impl SourceSpec {
     pub(crate) fn validate(&self) -> Result<(), Failure> {
         self.sink.validate("spec.sink")?;
-        self.ce_overrides.as_ref().map_or(Ok(()), Overrides::validate)?;
+        self.ce_overrides.as_ref().map_or(Ok(()), |overrides| overrides.validate("spec"))?;
         let path = "spec.template.spec.containers";
         let containers = self.template.spec.get("containers").and_then(Value::as_array).filter(|list| !list.is_empty());
         let containers = containers.ok_or_else(|| Failure::invalid(path, "must list at least one container"))?;

@@ -1,16 +1,13 @@
 //! Keeps a fresh OIDC token for each binding whose sink has an audience.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, OnceLock},
-};
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
-use serde::Deserialize;
 use shared::{
     Failure, Key, Kind, Object, Pass, Process,
     apply::Children,
     conditions::{Condition, Truth},
+    knative,
     watch::{Mirror, Scope},
 };
 
@@ -45,7 +42,7 @@ pub(super) struct Identity {
 
 impl Oidc {
     /// The ConfigMap with Knative's feature flags.
-    pub(crate) const FEATURES: &str = "config-features";
+    pub(crate) const FEATURES: &str = knative::FEATURES;
 
     pub(crate) fn new(process: &Process, features: Mirror) -> Self {
         Self { process: process.clone(), features, accounts: OnceLock::new(), secrets: OnceLock::new() }
@@ -76,8 +73,7 @@ impl Oidc {
 
     fn is_enabled(&self, pass: &Pass) -> bool {
         let features = self.features.get(pass, &Key::new(self.process.namespace(), Self::FEATURES));
-        let flags: BTreeMap<String, String> = features.and_then(|map| map.parse("data").ok()).unwrap_or_default();
-        flags.get("authentication-oidc").is_some_and(|flag| flag.trim().eq_ignore_ascii_case("enabled"))
+        knative::is_enabled(features.as_deref(), knative::oidc::FEATURE)
     }
 
     async fn children(&self, mirror: &OnceLock<Mirror>, kind: Kind) -> Result<Children, Failure> {
@@ -123,22 +119,13 @@ impl Oidc {
         let (token, left) = match live.as_deref().and_then(oidc::token_in).and_then(with_time_left) {
             Some(fresh) => fresh,
             // Storing a token that already counts as due would only bring on the next one.
-            None => with_time_left(self.mint(account, audience).await?).ok_or_else(|| {
-                Failure::retry(NO_TOKEN, "a new token is already due for renewal: check this node's clock")
-            })?,
+            None => with_time_left(knative::oidc::mint(self.process.cluster(), &account.key, audience).await?)
+                .ok_or_else(|| {
+                    Failure::retry(NO_TOKEN, "a new token is already due for renewal: check this node's clock")
+                })?,
         };
         secrets.apply(live, oidc::secret(binding, &token)).await?;
         pass.again_in(left);
         Ok(())
-    }
-
-    async fn mint(&self, account: &Object, audience: &str) -> Result<String, Failure> {
-        #[derive(Deserialize)]
-        struct Issued {
-            token: String,
-        }
-        let request = oidc::token_request(audience);
-        let answer = self.process.cluster().create_in(&oidc::SERVICE_ACCOUNT, &account.key, "token", &request).await?;
-        Ok(answer.parse::<Issued>("status")?.token)
     }
 }

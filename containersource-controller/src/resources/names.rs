@@ -1,10 +1,8 @@
 //! The names of children. They are Knative's to the byte, or a takeover would start second copies.
 
-use md5::{Digest, Md5};
-use shared::names::MAX_LABEL;
+use shared::knative::{child_name as child, oidc};
 
-/// What is left of a name beside an MD5 digest in hex.
-const ROOM: usize = MAX_LABEL - 32;
+use crate::api::BINDING;
 
 pub(crate) fn binding(source: &str) -> String {
     child(source, "-sinkbinding")
@@ -24,7 +22,7 @@ pub(crate) fn container(source: &str, index: usize) -> String {
 }
 
 pub(crate) fn service_account(binding: &str) -> String {
-    child(binding, "-oidc-sources.knative.dev-SinkBinding").to_ascii_lowercase()
+    oidc::account_name(&BINDING, binding)
 }
 
 pub(crate) fn token_secret(binding: &str) -> String {
@@ -35,25 +33,13 @@ pub(crate) fn bundle_copy(original: &str) -> String {
     child(original, "kne-bundle")
 }
 
-fn child(parent: &str, suffix: &str) -> String {
-    let whole = format!("{parent}{suffix}");
-    if whole.len() <= MAX_LABEL {
-        whole
-    } else if suffix.len() < ROOM {
-        format!("{parent:.kept$}{:x}{suffix}", Md5::digest(parent), kept = ROOM - suffix.len())
-    } else {
-        let name = format!("{parent:.ROOM$}{:x}{suffix}", Md5::digest(&whole));
-        format!("{name:.MAX_LABEL$}").trim_end_matches(|c: char| !c.is_ascii_alphanumeric()).to_owned()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::{
         prelude::*,
         test_runner::{Config, RngSeed},
     };
-    use shared::names::{is_dns_label, is_dns_subdomain};
+    use shared::names::{MAX_LABEL, is_dns_label, is_dns_subdomain};
 
     use super::*;
 

@@ -7,22 +7,18 @@ use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use shared::{Kind, Object, owner};
+pub(crate) use shared::knative::oidc::{SERVICE_ACCOUNT, selector};
+use shared::{
+    Object,
+    knative::oidc::{self, LABEL},
+    owner,
+};
 
 use super::names;
 use crate::api::BINDING;
 
-pub(crate) const SERVICE_ACCOUNT: Kind = Kind::new("v1", "ServiceAccount", "serviceaccounts");
-
-const LABEL: (&str, &str) = ("eventing.knative.dev/oidc", "enabled");
-const LIFETIME_SECONDS: i64 = 3600;
 /// Long enough for the kubelet to refresh the file, and for an outage of the controller.
 const RENEW_WITH_SECONDS: i64 = 35 * 60;
-
-/// Selects the accounts and Secrets of all bindings.
-pub(crate) fn selector() -> String {
-    format!("{}={}", LABEL.0, LABEL.1)
-}
 
 fn metadata(binding: &Object, name: &str) -> Value {
     json!({
@@ -34,13 +30,7 @@ fn metadata(binding: &Object, name: &str) -> Value {
 }
 
 pub(crate) fn service_account(binding: &Object) -> Value {
-    let mut metadata = metadata(binding, &names::service_account(&binding.key.name));
-    metadata["annotations"] = json!({"description": format!("The OIDC identity of SinkBinding {}", binding.key.name)});
-    json!({"metadata": metadata})
-}
-
-pub(crate) fn token_request(audience: &str) -> Value {
-    json!({"spec": {"audiences": [audience], "expirationSeconds": LIFETIME_SECONDS}})
+    oidc::account(&BINDING, binding)
 }
 
 pub(crate) fn secret(binding: &Object, token: &str) -> Value {

@@ -4,12 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
-use shared::{Object, certificates, owner};
+use shared::{Object, certificates, knative::TRUST_BUNDLE_LABEL as LABEL, owner};
 
 use super::names;
 use crate::api::BINDING;
 
-const LABEL: (&str, &str) = ("networking.knative.dev/trust-bundle", "true");
 /// Changes with the original, so that a label or annotation that it loses goes from the copy too.
 const ORIGINAL_VERSION: &str = "weir.dev/original-version";
 const COMBINED: &str = "kn-combined-kne-bundle";
