@@ -21,7 +21,7 @@ pub(crate) enum Next {
     /// Only a change to something that the pass read can help, and that wakes it.
     Stall,
     Retry,
-    /// The pass worked from an outdated object, so what it found is not worth reporting.
+    /// The pass worked from an outdated object or came too early, so what it found is not worth reporting.
     Redo,
 }
 
@@ -37,6 +37,11 @@ impl Failure {
     /// Is tried again with backoff, because no watch will tell when it has passed.
     pub fn retry(reason: &'static str, message: impl Into<String>) -> Self {
         Self { reason, message: message.into(), next: Next::Retry }
+    }
+
+    /// An ordinary wait, such as a finalizer's for the children to go. It is tried again, and not reported.
+    pub fn pending() -> Self {
+        Self { reason: "Pending", message: String::new(), next: Next::Redo }
     }
 
     /// A field that the user has to correct.

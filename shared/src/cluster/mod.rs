@@ -45,7 +45,7 @@ impl Cluster {
         Self { client, guard: Some(leadership), discovery: Arc::default() }
     }
 
-    /// For the Lease itself, and for Events, which every replica writes.
+    /// For the Lease itself, for Events, which every replica writes, and for a process that elects no leader.
     pub(crate) fn unguarded(&self) -> Self {
         Self { guard: None, ..self.clone() }
     }
@@ -125,6 +125,16 @@ impl Cluster {
     /// Replaces the values at these JSON pointers, under the same condition as [`Self::patch`].
     pub async fn set(&self, kind: &Kind, read: &Object, values: &[(&str, Value)]) -> Result<Object, ApiError> {
         self.patch_at(kind, read, None, additions(values)?).await
+    }
+
+    /// Sets one annotation, under the same condition as [`Self::patch`].
+    pub async fn annotate(&self, kind: &Kind, read: &Object, key: &str, value: &str) -> Result<Object, ApiError> {
+        // A JSON patch would have to know whether there are annotations, and `read` does not hold them all.
+        let patch = json!({"metadata": {"resourceVersion": read.resource_version, "annotations": {key: value}}});
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        let name = segment(&read.key.name)?;
+        self.write("patch", kind, collection(kind, &read.key.namespace)?.patch(name, &params, &Patch::Merge(patch)))
+            .await
     }
 
     pub(crate) async fn set_status(&self, kind: &Kind, read: &Object, status: Value) -> Result<Object, ApiError> {

@@ -10,6 +10,7 @@ use std::{io::Write, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches};
+use futures::future::OptionFuture;
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -101,7 +102,26 @@ pub fn main<Flags: clap::Args>(
     controller: &Controller,
     start: impl AsyncFnOnce(Process, Flags) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let matches = CommandLine::<Flags>::command().name(controller.name).about(controller.about).long_about(None);
+    shell(controller, None, start)
+}
+
+/// As [`main`], for a further binary `name` of the controller's crate, whose replicas all work and elect no leader.
+pub fn worker<Flags: clap::Args>(
+    controller: &Controller,
+    name: &'static str,
+    start: impl AsyncFnOnce(Process, Flags) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    shell(controller, Some(name), start)
+}
+
+fn shell<Flags: clap::Args>(
+    controller: &Controller,
+    worker: Option<&'static str>,
+    start: impl AsyncFnOnce(Process, Flags) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let (name, elects) = (worker.unwrap_or(controller.name), worker.is_none());
+    let matches = CommandLine::<Flags>::command().name(name).about(controller.about).long_about(None);
+    let matches = matches.mut_arg("lease_name", |a| a.hide(!elects)).mut_arg("lease_seconds", |a| a.hide(!elects));
     let CommandLine { command, common, own } = CommandLine::<Flags>::from_arg_matches(&matches.get_matches())?;
     if let Some(Command::Crds) = command {
         return Ok(std::io::stdout().write_all(crate::crd::to_yaml(&(controller.crds)())?.as_bytes())?);
@@ -112,7 +132,7 @@ pub fn main<Flags: clap::Args>(
         false => tokio::runtime::Builder::new_current_thread(),
     };
     let runtime = runtime.enable_all().build()?;
-    let result = runtime.block_on(run(controller.name, common, async |process| start(process, own).await));
+    let result = runtime.block_on(run(name, elects, common, async |process| start(process, own).await));
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     result
@@ -120,6 +140,7 @@ pub fn main<Flags: clap::Args>(
 
 async fn run(
     name: &'static str,
+    elects: bool,
     flags: Common,
     start: impl AsyncFnOnce(Process) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
@@ -137,6 +158,7 @@ async fn run(
     let namespace = flags.system_namespace.unwrap_or_else(|| config.default_namespace.clone());
     let leadership = Leadership::default();
     let cluster = Cluster::new(config.try_into()?, leadership.clone());
+    let cluster = if elects { cluster } else { cluster.unguarded() };
 
     let drained = CancellationToken::new();
     let (events, publisher) = Events::new(cluster.unguarded(), name, flags.pod_name.clone(), drained.clone());
@@ -146,7 +168,7 @@ async fn run(
     let identity = format!("{}_{:08x}", flags.pod_name, fastrand::u32(..));
     let election =
         Election::new(&cluster, lease, identity, Duration::from_secs(flags.lease_seconds), leadership.clone());
-    let election = tokio::spawn(election.run(drained.clone()));
+    let election = tokio::spawn(OptionFuture::from(elects.then(|| election.run(drained.clone()))));
 
     let (shutdown, tasks) = Default::default();
     let drain_time = Duration::from_secs(flags.drain_seconds);
