@@ -32,6 +32,7 @@ pub use self::{
         namespace::Namespace,
         nats::Nats,
         pod::{Pod, Usage, metric},
+        pulsar::Pulsar,
         sink::{Received, Reply, Sink},
     },
     host::Workloads,

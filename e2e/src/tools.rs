@@ -22,6 +22,10 @@ enum Source {
     Conda,
     /// A Go module, built from source.
     Go(&'static str),
+    /// A `bin` archive on Maven Central, by group and artifact.
+    MavenArchive(&'static str),
+    /// Packages from PyPI for [`PYTHON`], with all that they need.
+    Pip(&'static [&'static str]),
 }
 
 pub const BUBBLEWRAP: Tool = Tool { name: "bubblewrap", version: "0.11.1", source: Source::Conda };
@@ -32,13 +36,39 @@ pub const KUBERNETES: Tool = Tool { name: "kubernetes-server", version: "1.34.3"
 pub const NATS: Tool =
     Tool { name: "nats-server", version: "2.14.2", source: Source::Go("github.com/nats-io/nats-server/v2") };
 pub const SHELLCHECK: Tool = Tool { name: "shellcheck", version: "0.11.0", source: Source::Conda };
+pub const JAVA: Tool = Tool { name: "openjdk", version: "21.0.10", source: Source::Conda };
+pub const PULSAR: Tool = Tool {
+    name: "pulsar",
+    version: "4.0.6",
+    source: Source::MavenArchive("org.apache.pulsar:pulsar-server-distribution"),
+};
+pub const PYTHON: Tool = Tool { name: "python", version: "3.12.15", source: Source::Conda };
+/// What Pulsar's Python instance imports.
+pub const PULSAR_PYTHON: Tool = Tool {
+    name: "pulsar-client",
+    version: "3.13.0",
+    source: Source::Pip(&[
+        "pulsar-client==3.13.0",
+        "apache-bookkeeper-client==4.18.2",
+        "certifi",
+        "grpcio==1.86.1",
+        "prometheus-client==0.27.0",
+        "protobuf==7.37.1",
+        "pymmh3==0.0.5",
+        "pytz==2026.6",
+        "ratelimit==2.2.1",
+        "six==1.17.0",
+        "typing-extensions==4.16.0",
+    ]),
+};
+const MAVEN: Tool = Tool { name: "maven", version: "3.9.16", source: Source::Conda };
 const GO: Tool = Tool { name: "go-nocgo", version: "1.26.3", source: Source::Conda };
 const OLDEST_GO_MINOR: u32 = 25;
 
 /// What every cluster needs.
 pub const CLUSTER: &[Tool] = &[BUBBLEWRAP, ETCD, KUBERNETES, KUBECTL, HELM];
 /// What only some pods need.
-pub const BROKERS: &[Tool] = &[NATS];
+pub const BROKERS: &[Tool] = &[NATS, JAVA, PULSAR, PYTHON, PULSAR_PYTHON];
 
 impl Tool {
     pub fn version(&self) -> &'static str {
@@ -58,8 +88,11 @@ impl Tool {
             return Ok(());
         }
         // Before the lock, which is not reentrant.
-        if matches!(self.source, Source::Go(_)) && recent_go().is_none() {
-            GO.fetch()?;
+        match self.source {
+            Source::Go(_) if recent_go().is_none() => GO.fetch()?,
+            Source::MavenArchive(_) if find("mvn").is_none() => MAVEN.fetch()?,
+            Source::Pip(_) => PYTHON.fetch()?,
+            _ => {}
         }
         let _lock = lock_cache()?;
         if complete.exists() {
@@ -73,12 +106,15 @@ impl Tool {
         match self.source {
             Source::Conda => conda_install(&format!("{name}={version}"), &prefix),
             Source::Go(module) => go_install(&format!("{module}@v{version}"), &prefix),
+            Source::MavenArchive(artifact) => maven_unpack(&format!("{artifact}:{version}:tar.gz:bin"), &prefix),
+            Source::Pip(packages) => pip_install(packages, &prefix),
         }
         .with_context(|| format!("cannot fetch {name} {version}"))?;
         Ok(fs::write(complete, "")?)
     }
 
-    fn prefix(&self) -> PathBuf {
+    /// The directory that holds the tool.
+    pub fn prefix(&self) -> PathBuf {
         cache().join(format!("{}-{}", self.name, self.version))
     }
 }
@@ -161,6 +197,46 @@ fn go_install(module: &str, prefix: &Path) -> Result<()> {
         .env("GOCACHE", scratch.path().join("build"))
         // A static binary needs nothing else in its pod.
         .env("CGO_ENABLED", "0"))
+}
+
+/// The machine's Maven has its settings, such as a mirror, so it is preferred.
+fn maven(scratch: &Path) -> Command {
+    let mut maven = find("mvn").map(Command::new).unwrap_or_else(|| {
+        let mut maven = Command::new(MAVEN.path("mvn"));
+        maven.env("JAVA_HOME", MAVEN.prefix().join("lib/jvm"));
+        maven
+    });
+    maven.args(["--batch-mode", "--quiet", "--strict-checksums"]).current_dir(scratch);
+    maven.arg(format!("-Dmaven.repo.local={}", cache().join("maven-repository").display()));
+    maven
+}
+
+fn maven_unpack(artifact: &str, prefix: &Path) -> Result<()> {
+    let scratch = tempfile::tempdir_in(cache())?;
+    let goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy";
+    run(maven(scratch.path()).args([goal, "-DoutputDirectory=.", &format!("-Dartifact={artifact}")]))?;
+    let archive = fs::read_dir(&scratch)?.flatten().find(|file| file.path().extension() == Some("gz".as_ref()));
+    fs::create_dir_all(prefix)?;
+    run(Command::new("tar")
+        .args(["--extract", "--gzip", "--no-same-owner", "--strip-components=1", "--file"])
+        .arg(archive.context("Maven left no archive")?.path())
+        .current_dir(prefix))
+}
+
+fn pip_install(packages: &[&str], prefix: &Path) -> Result<()> {
+    run(Command::new(PYTHON.path("python"))
+        .args([
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-deps",
+            "--no-cache-dir",
+            "--root-user-action=ignore",
+            "--target",
+        ])
+        .arg(prefix)
+        .args(packages))
 }
 
 fn run(command: &mut Command) -> Result<()> {

@@ -9,6 +9,7 @@ pub(crate) mod namespace;
 pub(crate) mod nats;
 mod objects;
 pub(crate) mod pod;
+pub(crate) mod pulsar;
 pub(crate) mod sink;
 mod wait;
 

@@ -1,6 +1,6 @@
 //! The table from image to local program.
 
-use std::path::PathBuf;
+use std::{fs, path::PathBuf};
 
 use crate::{programs, tools, workspace};
 
@@ -9,6 +9,10 @@ pub(super) struct Image {
     pub(super) program: PathBuf,
     /// Where the container sees it.
     pub(super) entrypoint: String,
+    /// Bubblewrap's arguments for the image's other files.
+    pub(super) files: Vec<String>,
+    pub(super) variables: Vec<(&'static str, String)>,
+    pub(super) directory: &'static str,
 }
 
 /// Finds the program for an image, whatever its tag or digest, or says why there is none.
@@ -19,10 +23,33 @@ pub(super) fn pull(image: &str) -> Result<Image, String> {
         (_, Some(name)) if !name.contains('/') => (name, workspace::program(name)),
         ("nats", _) => ("nats-server", tools::NATS.path("nats-server")),
         ("busybox", _) => ("sh", "/bin/sh".into()),
+        ("apachepulsar/pulsar", _) => return pulsar(),
         _ => return Err(format!("the local cluster has no program for the image {image}")),
     };
     if !program.is_file() {
         return Err(format!("{} is not built or fetched yet", program.display()));
     }
-    Ok(Image { program, entrypoint: format!("/app/{name}") })
+    Ok(Image { program, entrypoint: format!("/app/{name}"), files: Vec::new(), variables: Vec::new(), directory: "/" })
+}
+
+/// Pulsar's distribution in `/pulsar`, with Java and Python. As in the real image, new files may go there.
+fn pulsar() -> Result<Image, String> {
+    let text = |path: PathBuf| path.display().to_string();
+    let [java, pulsar, python, packages] =
+        [tools::JAVA, tools::PULSAR, tools::PYTHON, tools::PULSAR_PYTHON].map(|tool| tool.prefix());
+    let configuration = fs::read_dir(pulsar.join("conf")).map_err(|_| "Pulsar is not fetched yet")?;
+    let configuration = configuration.flatten().map(|file| format!("conf/{}", file.file_name().display()));
+    let parts = ["bin", "lib", "instances", "examples"].map(String::from).into_iter().chain(configuration);
+    let mounts = parts.map(|part| (pulsar.join(&part), format!("/pulsar/{part}")));
+    // A conda package works only at the prefix that it was installed in.
+    let mounts = mounts.chain([&java, &python, &packages].map(|prefix| (prefix.clone(), text(prefix.clone()))));
+    let mut files: Vec<_> = mounts.flat_map(|(from, to)| ["--ro-bind".into(), text(from), to]).collect();
+    files.extend(["--dir", "/pulsar/logs"].map(String::from));
+    let variables = vec![
+        ("PATH", format!("{}:{}:/pulsar/bin:/usr/bin:/bin", text(java.join("bin")), text(python.join("bin")))),
+        ("PYTHONPATH", text(packages)),
+        // No cgroup tells the JVM its memory, and tests need it to start fast more than to run fast.
+        ("JAVA_TOOL_OPTIONS", "-XX:MaxRAM=512m -XX:TieredStopAtLevel=1".into()),
+    ];
+    Ok(Image { program: "/bin/sh".into(), entrypoint: "/app/sh".into(), files, variables, directory: "/pulsar" })
 }

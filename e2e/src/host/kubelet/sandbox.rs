@@ -101,6 +101,7 @@ fn arguments(pod: &Pod, container: &Value, image: &Image) -> Result<Vec<String>>
         add(&["--ro-bind", &text(&pod.scratch.join(file)), &format!("/etc/{file}")]);
     }
     add(&["--ro-bind", &text(&image.program), &image.entrypoint]);
+    add(&image.files.iter().map(String::as_str).collect::<Vec<_>>());
 
     let mut mounts: Vec<_> = container["volumeMounts"].items().iter().collect();
     // A mount would hide those made below it earlier.
@@ -119,8 +120,8 @@ fn arguments(pod: &Pod, container: &Value, image: &Image) -> Result<Vec<String>>
         add(&["--remount-ro", "/"]);
     }
 
-    let variables = environment::variables(&pod.kubelet, &pod.object, container)?;
-    add(&["--chdir", container["workingDir"].as_str().unwrap_or("/"), "--clearenv"]);
+    let variables = environment::variables(&pod.kubelet, &pod.object, container, &image.variables)?;
+    add(&["--chdir", container["workingDir"].as_str().unwrap_or(image.directory), "--clearenv"]);
     for (name, value) in &variables {
         add(&["--setenv", name, value]);
     }

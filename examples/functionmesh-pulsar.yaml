@@ -1,0 +1,58 @@
+# A small Pulsar for trying things out. It keeps nothing when its pod ends.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: pulsar
+data:
+  brokerServiceURL: pulsar://pulsar:6650
+  webServiceURL: http://pulsar:8080
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: pulsar
+spec:
+  selector: {app: pulsar}
+  ports:
+    - {name: pulsar, port: 6650}
+    - {name: http, port: 8080}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: pulsar
+spec:
+  selector:
+    matchLabels: {app: pulsar}
+  template:
+    metadata:
+      labels: {app: pulsar}
+    spec:
+      terminationGracePeriodSeconds: 1
+      containers:
+        - name: pulsar
+          image: apachepulsar/pulsar:4.0.6
+          command:
+            - sh
+            - -c
+            - >-
+              sed 's/^enablePackagesManagement=.*/enablePackagesManagement=true/
+              ; s/^packagesManagementStorageProvider=.*/packagesManagementStorageProvider=$(PACKAGES)/'
+              conf/standalone.conf > /tmp/standalone.conf &&
+              exec bin/pulsar standalone --no-functions-worker --no-stream-storage --advertised-address $(POD_IP)
+          env:
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - name: PACKAGES
+              value: org.apache.pulsar.packages.management.storage.filesystem.FileSystemPackagesStorageProvider
+            - {name: PULSAR_STANDALONE_CONF, value: /tmp/standalone.conf}
+            - {name: PULSAR_MEM, value: -Xmx512m -XX:MaxDirectMemorySize=512m}
+            - {name: PULSAR_GC, value: -XX:+UseSerialGC}
+          ports:
+            - {name: pulsar, containerPort: 6650}
+            - {name: http, containerPort: 8080}
+          readinessProbe:
+            # The namespace is the last thing that the broker sets up.
+            httpGet: {path: /admin/v2/namespaces/public/default/bundles, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 10
+            failureThreshold: 12
