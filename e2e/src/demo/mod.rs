@@ -1,6 +1,7 @@
 //! `make demo`: each controller at work, one step after another on one cluster.
 
 mod containersource;
+mod functionmesh;
 mod nats_trigger;
 
 use anyhow::{Result, ensure};
@@ -15,6 +16,7 @@ type Step = fn(&Namespace) -> LocalBoxFuture<'_, ()>;
 const STEPS: &[(&str, Step)] = &[
     ("containersource-controller", |namespace| Box::pin(containersource::show(namespace))),
     ("nats-trigger-controller", |namespace| Box::pin(nats_trigger::show(namespace))),
+    ("functionmesh-controller", |namespace| Box::pin(functionmesh::show(namespace))),
 ];
 
 pub async fn run(only: Option<&str>) -> Result<()> {

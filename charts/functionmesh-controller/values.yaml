@@ -1,0 +1,70 @@
+# docs/operations.md describes the values that all of Weir's charts have.
+
+# The only namespace to serve. Empty for all.
+watchedNamespace: ""
+# Download packages in an init container, and not in the instance's own.
+enableInitContainers: false
+# Prefer to spread a component's pods over nodes.
+addDefaultAffinity: true
+# Set runAsNonRoot in the default security context of components' pods.
+runAsNonRoot: false
+# Update no component's objects until its spec changes.
+pauseRollout: false
+
+# The BackendConfig that applies to every namespace, if any, and the name of those that apply to their own.
+globalBackendConfig: ""
+globalBackendConfigNamespace: default
+namespacedBackendConfig: backend-config
+
+# What upstream's configuration file holds.
+config:
+  # Keys: java, python, go, and genericRuntime.<language>.
+  runnerImages: {}
+  runnerImagePullSecrets: []
+  runnerImagePullPolicy: ""
+  # For components' pods.
+  resourceLabels: {}
+  resourceAnnotations: {}
+
+crds:
+  install: true
+
+image:
+  repository: weir/functionmesh-controller
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Unset, the Deployment starts with one, and an autoscaler's choice survives upgrades.
+replicas: null
+resources:
+  requests: {cpu: 10m, memory: 32Mi}
+  limits: {memory: 256Mi}
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+priorityClassName: ""
+
+podLabels: {}
+podAnnotations: {}
+podSecurityContext: {}
+serviceAccount:
+  labels: {}
+  annotations: {}
+serviceMonitor:
+  enabled: false
+  interval: ""
+  labels: {}
+  annotations: {}
+
+log:
+  level: info
+  format: text
+leaseSeconds: 15
+drainSeconds: 20
+extraEnv: []

@@ -1,0 +1,145 @@
+//! The fields that are accepted, because upstream accepts them, but have no effect where they stand.
+
+use super::{BackendSpec, Connection, FileType, Log, LogAgent, Role, Runtime, Spec};
+
+#[derive(Default)]
+struct Ignored(Vec<String>);
+
+impl Ignored {
+    fn under(&mut self, parent: &str, fields: &[(&str, bool)]) {
+        let set = fields.iter().filter(|(_, ignored)| *ignored);
+        self.0.extend(set.map(|(field, _)| format!("{parent}.{field}")));
+    }
+}
+
+impl Spec {
+    pub(crate) fn ignored_fields(&self, role: Role, runtime: Runtime<'_>, init_containers: bool) -> Vec<String> {
+        let mut ignored = Ignored::default();
+        let (used, _) = runtime.fields();
+        let (java, downloads) = (matches!(runtime, Runtime::Java(_)), !runtime.package().1.is_empty());
+        let agent = self.log_topic_agent;
+        let provider = self.stateful_config.as_ref().and_then(|state| state.pulsar.as_ref()?.java_provider.as_ref());
+        let batch = self.source_config.as_ref().is_some_and(|config| config.0.contains_key("batchSourceConfig"));
+        ignored.under(
+            "spec",
+            &[
+                ("python", self.python.is_some() && used != "python"),
+                ("golang", self.golang.is_some() && used != "golang"),
+                ("genericRuntime", self.generic_runtime.is_some() && used != "genericRuntime"),
+                ("sourceType", !self.source_type.is_empty()),
+                ("sinkType", !self.sink_type.is_empty()),
+                ("runtimeFlags", !self.runtime_flags.is_empty()),
+                ("sourceConfig", role == Role::Function && !java && self.source_config.is_some()),
+                ("sinkConfig", role == Role::Function && !java && self.sink_config.is_some()),
+                ("sourceConfig.batchSourceConfig", role == Role::Function && batch),
+                ("maxPendingAsyncRequests", !java && self.max_pending_async_requests != Some(1000)),
+                ("logTopic", role != Role::Function && !self.log_topic.is_empty() && agent == Some(LogAgent::Runtime)),
+                ("logTopicAgent", self.log_topic.is_empty() && agent.is_some()),
+                ("filebeatImage", !self.filebeat_image.is_empty() && !self.ships_log_by_sidecar()),
+                ("downloaderImage", !(self.downloader_image.is_empty() || init_containers && downloads)),
+                ("pulsarPackageService", self.pulsar_package_service.is_some() && !downloads),
+                ("cleanupImage", !self.cleanup_image.is_empty() && !self.wants_cleanup()),
+                ("statefulConfig.pulsar.javaProvider", provider.is_some() && !java),
+                ("statefulConfig.pulsar.javaProvider.config", java && provider.is_some_and(|p| p.config.is_some())),
+                ("output.customSchemaSinks", self.output.custom_schema_sinks.keys().any(|t| *t != self.output.topic)),
+            ],
+        );
+        connection(&mut ignored, "spec.pulsar", &self.pulsar, self.wants_cleanup());
+        if let Some(packages) = self.pulsar_package_service.as_ref().filter(|_| downloads) {
+            connection(&mut ignored, "spec.pulsarPackageService", packages, false);
+        }
+        self.ignored_scaling(&mut ignored);
+        match runtime {
+            Runtime::Java(java) => log(&mut ignored, runtime, &java.log),
+            Runtime::Python(python) => log(&mut ignored, runtime, &python.log),
+            Runtime::Go(go) => {
+                log(&mut ignored, runtime, &go.log);
+                self.ignored_by_go(&mut ignored);
+            }
+            Runtime::Generic(_) => {}
+        }
+        ignored.0
+    }
+
+    fn ignored_scaling(&self, ignored: &mut Ignored) {
+        let builtin = !self.pod.builtin_autoscaler.is_empty();
+        let has_range = self.max_replicas > self.min_replicas;
+        let custom_unused = self.max_replicas.is_none() || (builtin && has_range);
+        ignored.under(
+            "spec.pod",
+            &[
+                ("builtinAutoscaler", builtin && !has_range),
+                ("autoScalingMetrics", custom_unused && !self.pod.auto_scaling_metrics.is_empty()),
+                ("autoScalingBehavior", custom_unused && self.pod.auto_scaling_behavior.is_some()),
+                ("liveness", self.pod.liveness.as_ref().is_some_and(|liveness| liveness.period_seconds <= 0)),
+            ],
+        );
+    }
+
+    /// The Go instance's configuration has no place for these.
+    fn ignored_by_go(&self, ignored: &mut Ignored) {
+        let encrypted = self.input.source_specs.values().any(|consumer| consumer.crypto_config.is_some());
+        ignored.under(
+            "spec",
+            &[
+                ("className", !self.class_name.is_empty()),
+                ("skipToLatest", self.skip_to_latest),
+                ("forwardSourceMessageProperty", self.forward_source_message_property == Some(false)),
+                ("input.sourceSpecs.*.cryptoConfig", encrypted),
+                ("output.producerConf", self.output.producer_conf.is_some()),
+                ("output.sinkSerdeClassName", !self.output.sink_serde_class_name.is_empty()),
+                ("output.customSchemaSinks", self.output.custom_schema_sinks.contains_key(&self.output.topic)),
+            ],
+        );
+    }
+}
+
+fn connection(ignored: &mut Ignored, path: &str, connection: &Connection, cleans_up: bool) {
+    let both = connection.auth_config.as_ref().is_some_and(|a| a.oauth2_config.is_some() && a.generic_auth.is_some());
+    ignored.under(
+        path,
+        &[
+            ("authSecret", !connection.auth_secret.is_empty() && connection.auth_config.is_some()),
+            ("tlsSecret", !connection.tls_secret.is_empty() && connection.tls_config.is_some()),
+            ("authConfig.genericAuth", both),
+            ("cleanupAuthConfig", connection.cleanup_auth_config.is_some() && !cleans_up),
+        ],
+    );
+}
+
+fn log(ignored: &mut Ignored, runtime: Runtime<'_>, log: &Log) {
+    let (java, go) = (matches!(runtime, Runtime::Java(_)), matches!(runtime, Runtime::Go(_)));
+    let not_generated = go || log.log_config.is_some();
+    ignored.under(
+        &format!("spec.{}.log", runtime.fields().0),
+        &[
+            ("level", log.level.is_some() && not_generated && !java && !go),
+            ("format", log.format.is_some() && not_generated),
+            ("rotatePolicy", log.rotate_policy.is_some() && not_generated),
+            ("logConfig", log.log_config.is_some() && go),
+            ("javaLog4JConfigFileType", log.file_type.is_some_and(|type_| !java || type_ == FileType::Ini)),
+        ],
+    );
+}
+
+impl BackendSpec {
+    pub(crate) fn ignored_fields(&self) -> Vec<String> {
+        let (mut ignored, pod) = (Ignored::default(), &self.pod);
+        ignored.under("spec", &[("name", !self.name.is_empty())]);
+        ignored.under(
+            "spec.pod",
+            &[
+                ("disableDefaultAffinity", pod.disable_default_affinity),
+                ("volumes", !pod.volumes.is_empty()),
+                ("initContainers", !pod.init_containers.is_empty()),
+                ("sidecars", !pod.sidecars.is_empty()),
+                ("env", !pod.env.is_empty()),
+                ("builtinAutoscaler", !pod.builtin_autoscaler.is_empty()),
+                ("autoScalingMetrics", !pod.auto_scaling_metrics.is_empty()),
+                ("autoScalingBehavior", pod.auto_scaling_behavior.is_some()),
+                ("vpa", pod.vpa.is_some()),
+            ],
+        );
+        ignored.0
+    }
+}

@@ -1,0 +1,159 @@
+//! The code that a component runs.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Role, Spec};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Java {
+    /// The path of the JAR or NAR in the container.
+    pub(crate) jar: String,
+    /// Where to download it from at each start.
+    pub(crate) jar_location: String,
+    pub(crate) extra_dependencies_dir: String,
+    /// Options for the JVM. Each is split into words as a shell would, but nothing in it is run.
+    pub(crate) java_opts: Vec<String>,
+    pub(crate) instance_path: String,
+    pub(crate) entry_class: String,
+    pub(crate) log: Log,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Python {
+    /// The path of the file or package in the container.
+    pub(crate) py: String,
+    /// Where to download it from at each start.
+    pub(crate) py_location: String,
+    pub(crate) log: Log,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Golang {
+    /// The path of the program in the container.
+    pub(crate) go: String,
+    /// Where to download it from at each start.
+    pub(crate) go_location: String,
+    pub(crate) log: Log,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Generic {
+    /// The path of the function in the container.
+    pub(crate) function_file: String,
+    /// Where to download it from at each start.
+    pub(crate) function_file_location: String,
+    pub(crate) language: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Log {
+    pub(crate) level: Option<Level>,
+    pub(crate) format: Option<Format>,
+    /// Also writes the log to files, of which five are kept.
+    pub(crate) rotate_policy: Option<Rotation>,
+    /// A key of a ConfigMap that replaces the generated configuration.
+    pub(crate) log_config: Option<ConfigMapKey>,
+    #[serde(rename = "javaLog4JConfigFileType")]
+    pub(crate) file_type: Option<FileType>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ConfigMapKey {
+    pub(crate) name: String,
+    pub(crate) key: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Level {
+    Off,
+    Trace,
+    Debug,
+    Info,
+    Warn,
+    Error,
+    Fatal,
+    All,
+    Panic,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Format {
+    Json,
+    Text,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum FileType {
+    Yaml,
+    Xml,
+    Ini,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub(crate) enum Rotation {
+    TimedPolicyWithDaily,
+    TimedPolicyWithWeekly,
+    TimedPolicyWithMonthly,
+    SizedPolicyWith10MB,
+    SizedPolicyWith50MB,
+    SizedPolicyWith100MB,
+}
+
+/// The one runtime of a spec that is used.
+#[derive(Clone, Copy)]
+pub(crate) enum Runtime<'a> {
+    Java(&'a Java),
+    Python(&'a Python),
+    Go(&'a Golang),
+    Generic(&'a Generic),
+}
+
+impl Spec {
+    pub(crate) fn runtime(&self, role: Role) -> Option<Runtime<'_>> {
+        let others = (self.python.as_ref().map(Runtime::Python))
+            .or(self.golang.as_ref().map(Runtime::Go))
+            .or(self.generic_runtime.as_ref().map(Runtime::Generic));
+        self.java.as_ref().map(Runtime::Java).or(others.filter(|_| role == Role::Function))
+    }
+}
+
+impl<'a> Runtime<'a> {
+    /// The path of the code in the container, and where it is downloaded from, if it is.
+    pub(crate) fn package(self) -> (&'a str, &'a str) {
+        match self {
+            Self::Java(java) => (&java.jar, &java.jar_location),
+            Self::Python(python) => (&python.py, &python.py_location),
+            Self::Go(go) => (&go.go, &go.go_location),
+            Self::Generic(generic) => (&generic.function_file, &generic.function_file_location),
+        }
+    }
+
+    /// Its field in the spec, and its own field for the path of the code.
+    pub(super) fn fields(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Java(_) => ("java", "jar"),
+            Self::Python(_) => ("python", "py"),
+            Self::Go(_) => ("golang", "go"),
+            Self::Generic(_) => ("genericRuntime", "functionFile"),
+        }
+    }
+}
+
+/// Whether a location names a package in Pulsar's package service.
+pub(crate) fn is_package_url(location: &str) -> bool {
+    matches!(location.split_once("://"), Some(("function" | "source" | "sink", _)))
+}
+
+pub(crate) fn is_http_url(location: &str) -> bool {
+    matches!(location.split_once("://"), Some(("http" | "https", _)))
+}

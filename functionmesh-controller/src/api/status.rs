@@ -1,0 +1,106 @@
+//! The status of a component, whose `conditions` is a map.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use shared::{
+    Failure, Object,
+    conditions::{Condition, READY, Status, Truth},
+};
+
+/// The state of one child, in upstream's form.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ChildCondition {
+    condition: String,
+    pub(crate) status: Truth,
+    /// Create, Update, Delete, Wait or NoAction.
+    action: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    reason: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    message: String,
+}
+
+/// What is left to do about a child.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Action {
+    Create,
+    Update,
+    Delete,
+    Wait,
+    #[expect(clippy::enum_variant_names, reason = "upstream's word")]
+    NoAction,
+}
+
+impl ChildCondition {
+    pub(crate) fn new(condition: &str, holds: bool, action: Action) -> Self {
+        let status = if holds { Truth::True } else { Truth::False };
+        Self { condition: condition.to_owned(), status, action: format!("{action:?}"), ..Self::default() }
+    }
+
+    pub(crate) fn failed(condition: &str, action: Action, failure: &Failure) -> Self {
+        let Condition { reason, message, .. } = Condition::failed(condition, failure);
+        Self { reason, message, ..Self::new(condition, false, action) }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ComponentStatus {
+    /// Stored in `conditions`, beside Ready.
+    #[serde(skip)]
+    pub(crate) children: BTreeMap<String, ChildCondition>,
+    /// The StatefulSet's desired number of pods.
+    pub(crate) replicas: i64,
+    /// The pods that are ready.
+    pub(crate) ready_replicas: i64,
+    /// Selects the pods.
+    pub(crate) selector: String,
+    /// The last generation for which every child was written.
+    pub(crate) applied_generation: i64,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) global_backend_config_revision: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) namespaced_backend_config_revision: String,
+    /// The paths in the StatefulSet that a paused rollout would change.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) pending_change: String,
+    /// The fields that are set but have no effect.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) ignored_fields: Vec<String>,
+}
+
+impl ComponentStatus {
+    /// Reads a status that either this controller or upstream wrote.
+    pub(crate) fn read(component: &Object) -> Status<Self> {
+        let stored: Value = component.parse("status").unwrap_or_default();
+        let observed_generation = stored["observedGeneration"].as_i64();
+        let mut fields = Self::deserialize(&stored).unwrap_or_default();
+        if stored["appliedGeneration"].is_null() {
+            // Upstream observes a generation only once it has applied it.
+            fields.applied_generation = observed_generation.unwrap_or(0);
+        }
+        fields.children = BTreeMap::deserialize(&stored["conditions"]).unwrap_or_default();
+        fields.children.remove(READY);
+        let conditions = Condition::deserialize(&stored["conditions"][READY]).into_iter().collect();
+        Status { observed_generation, conditions, fields }
+    }
+
+    pub(crate) fn stored(status: Status<Self>) -> Value {
+        let mut conditions = json!(status.fields.children);
+        for condition in &status.conditions {
+            conditions[&condition.type_] = json!(condition);
+        }
+        let mut stored = json!(status);
+        stored["conditions"] = conditions;
+        stored
+    }
+
+    /// Whether the child of this kind is there and as it should be.
+    pub(crate) fn is_current(&self, kind: &str) -> bool {
+        self.children.get(kind).is_some_and(|child| child.status == Truth::True)
+    }
+}

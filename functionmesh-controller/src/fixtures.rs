@@ -1,0 +1,106 @@
+//! Inputs for the unit tests.
+
+use clap::Parser;
+use serde_json::{Value, json};
+use shared::{Failure, Object};
+
+use crate::{
+    api::{BackendSpec, Role, Spec},
+    resources::{Component, stateful_set},
+    settings::Settings,
+};
+
+pub(crate) fn object(json: Value) -> Object {
+    serde_json::from_str(&json.to_string()).unwrap()
+}
+
+pub(crate) fn yaml(text: &str) -> Value {
+    serde_saphyr::from_str(text).unwrap()
+}
+
+pub(crate) fn settings(flags: &[&str]) -> Settings {
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        settings: Settings,
+    }
+    Flags::parse_from(["test"].iter().chain(flags)).settings
+}
+
+/// A component called `a` in the namespace `team`, and what surrounds it.
+#[derive(Clone)]
+pub(crate) struct Case {
+    pub(crate) role: Role,
+    pub(crate) name: &'static str,
+    pub(crate) spec: Value,
+    pub(crate) settings: Settings,
+    pub(crate) backend: BackendSpec,
+}
+
+impl Case {
+    /// The least that is valid.
+    pub(crate) fn new(role: Role) -> Self {
+        let mut spec = yaml("{className: Main, java: {jar: /a.jar}, pulsar: {pulsarConfig: pulsar}}");
+        spec["resources"] = json!({"requests": {"memory": "1G"}});
+        if role != Role::Source {
+            spec["input"] = json!({"topics": ["in"]});
+        }
+        if role != Role::Sink {
+            spec["output"] = json!({"topic": "out"});
+        }
+        Self { role, name: "a", spec, settings: settings(&[]), backend: BackendSpec::default() }
+    }
+
+    pub(crate) fn function(patch: &str) -> Self {
+        Self::new(Role::Function).with(patch)
+    }
+
+    /// Applies a merge patch, given as the inside of a YAML mapping.
+    pub(crate) fn with(self, patch: &str) -> Self {
+        self.with_json(&yaml(&format!("{{{patch}}}")))
+    }
+
+    pub(crate) fn with_json(mut self, patch: &Value) -> Self {
+        json_patch::merge(&mut self.spec, patch);
+        self
+    }
+
+    pub(crate) fn object(&self) -> Object {
+        object(json!({"metadata": {"name": self.name, "namespace": "team", "uid": "uid"}, "spec": self.spec}))
+    }
+
+    pub(crate) fn try_build<T>(&self, build: impl FnOnce(&Component<'_>) -> Result<T, Failure>) -> Result<T, Failure> {
+        let object = self.object();
+        let spec = object.parse::<Spec>("spec")?.defaulted(self.role, self.name);
+        build(&Component::new(self.role, &object, &spec, &self.settings, &self.backend)?)
+    }
+
+    pub(crate) fn build<T>(&self, build: impl FnOnce(&Component<'_>) -> T) -> T {
+        self.try_build(|component| Ok(build(component))).unwrap()
+    }
+
+    pub(crate) fn stateful_set(&self) -> Value {
+        self.build(|component| stateful_set::build(component, None).unwrap().wanted)
+    }
+
+    pub(crate) fn pod(&self) -> Value {
+        self.stateful_set()["spec"]["template"]["spec"].take()
+    }
+
+    /// The container of the instance.
+    pub(crate) fn runner(&self) -> Value {
+        let name = format!("pulsar-{}", self.role.word());
+        self.pod()["containers"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|container| container["name"] == *name)
+            .unwrap()
+            .clone()
+    }
+
+    /// Why it is refused, or nothing.
+    pub(crate) fn refusal(&self) -> String {
+        self.try_build(|component| stateful_set::build(component, None)).err().map(|f| f.message).unwrap_or_default()
+    }
+}

@@ -1,0 +1,100 @@
+//! Finds the BackendConfigs that apply to a component, and reports on each BackendConfig.
+
+use std::sync::Arc;
+
+use shared::{
+    Failure, Key, Object, Pass, Process,
+    conditions::{Condition, READY, Status, Truth},
+    reconcile::{self, Outcome, Reconciler},
+    watch::{Mirror, Scope},
+};
+
+use crate::{
+    api::{BACKEND_CONFIG, BackendSpec, BackendStatus},
+    settings::Settings,
+};
+
+#[derive(Clone)]
+pub(super) struct Backends {
+    watched: Mirror,
+    /// It has a watch of its own, because it may be outside the watched namespace.
+    global: Option<(Mirror, Key)>,
+    namespaced_name: String,
+}
+
+/// The global BackendConfig and that of the namespace, in this order.
+#[derive(Default)]
+pub(super) struct Resolved {
+    pub(super) merged: BackendSpec,
+    pub(super) revisions: [String; 2],
+    pub(super) auto_update: [bool; 2],
+}
+
+/// Only one with `autoUpdate` can be found under its key, so only its edits wake the components.
+fn wakes(config: &Object) -> Vec<String> {
+    let auto_update = config.parse::<BackendSpec>("spec").map_or(true, |spec| spec.auto_update);
+    auto_update.then(|| config.key.to_string()).into_iter().collect()
+}
+
+/// Writing its status moves its resource version, which must not look like an edit at takeover.
+fn revision(config: &Object) -> String {
+    let status = Status::<BackendStatus>::of(config);
+    if status.is_current(config) { status.fields.revision } else { config.resource_version.clone() }
+}
+
+impl Backends {
+    pub(super) async fn start(process: &Process, settings: &Settings, scope: Scope) -> Self {
+        let watch = |scope| Mirror::start_indexed(process.cluster(), BACKEND_CONFIG, scope, wakes);
+        let key = Key::new(&settings.global_backend_config_namespace, &settings.global_backend_config);
+        let global = (!key.name.is_empty() && !key.namespace.is_empty())
+            .then(|| (watch(Scope::default().in_namespace(&key.namespace).named(&key.name)), key));
+        let this = Self { watched: watch(scope), global, namespaced_name: settings.namespaced_backend_config.clone() };
+        for mirror in this.global.iter().map(|(mirror, _)| mirror).chain([&this.watched]) {
+            mirror.synced().await;
+        }
+        reconcile::start(process, &this.watched, this.clone());
+        this
+    }
+
+    pub(super) fn resolve(&self, pass: &Pass, namespace: &str) -> Result<Resolved, Failure> {
+        let own = (self.watched.clone(), Key::new(namespace, &self.namespaced_name));
+        let mut resolved = Resolved::default();
+        for (at, source) in [self.global.as_ref(), Some(&own)].into_iter().enumerate() {
+            let Some((mirror, key)) = source else { continue };
+            mirror.find(pass, &key.to_string());
+            let Some(config) = mirror.peek(key) else { continue };
+            let mut spec: BackendSpec = config.parse("spec").map_err(|failure| {
+                Failure::stalled("InvalidBackendConfig", format!("BackendConfig {key}: {}", failure.message))
+            })?;
+            spec.inherit(&resolved.merged);
+            resolved.revisions[at] = revision(&config);
+            resolved.auto_update[at] = spec.auto_update;
+            resolved.merged = spec;
+        }
+        Ok(resolved)
+    }
+}
+
+impl Reconciler for Backends {
+    type Spec = BackendSpec;
+    type Status = BackendStatus;
+
+    const CONDITIONS: &'static [&'static str] = &[];
+
+    async fn reconcile(
+        &self,
+        _: &Pass,
+        config: &Arc<Object>,
+        spec: BackendSpec,
+    ) -> Result<Outcome<BackendStatus>, Failure> {
+        let is_global = self.global.as_ref().is_some_and(|(_, key)| *key == config.key);
+        let ready = if is_global || config.key.name == self.namespaced_name {
+            Condition::met(READY)
+        } else {
+            let message = format!("only the global BackendConfig and those named {:?} apply", self.namespaced_name);
+            Condition::new(READY, Truth::False, "NotUsed", &message)
+        };
+        let status = BackendStatus { revision: revision(config), ignored_fields: spec.ignored_fields() };
+        Ok(Outcome { status, conditions: vec![ready], ..Outcome::default() })
+    }
+}

@@ -1,0 +1,120 @@
+//! Removes a deleted component's subscriptions: stops the instances, runs a Job, and lets the component go.
+
+use serde::Deserialize;
+use shared::{
+    Failure, Key, Object, Pass,
+    conditions::{Status, Truth},
+    owner,
+};
+
+use super::{Context, JOB, STATEFUL_SET};
+use crate::{
+    api::{Role, Spec},
+    resources::{self, Component, cleanup_job},
+};
+
+/// It would idle for ever, and its pod is behind the Service. Its script ends quietly on SIGTERM.
+pub(super) async fn remove_upstreams_job(
+    context: &Context,
+    pass: &Pass,
+    role: Role,
+    object: &Object,
+) -> Result<(), Failure> {
+    let job = context.jobs.get(pass, &Key::new(&object.key.namespace, cleanup_job::name(role, object)));
+    if let Some(job) =
+        job.filter(|job| cleanup_job::is_for(job, object) && cleanup_job::is_upstreams(job) && !job.deleting)
+    {
+        context.cluster().delete(&JOB, &job).await?;
+    }
+    Ok(())
+}
+
+/// `Ok` releases the component, also when the clean-up cannot succeed. An Event then says so.
+pub(super) async fn run(context: &Context, pass: &Pass, role: Role, object: &Object) -> Result<(), Failure> {
+    if let Ended::GaveUp(why) = attempt(context, pass, role, object).await? {
+        let message = format!("the subscription may still be in Pulsar: {why}");
+        context.process.events().warning(&role.kind(), object, "CleanupFailed", &message);
+    }
+    Ok(())
+}
+
+enum Ended {
+    Clean,
+    GaveUp(String),
+}
+
+fn waiting(what: &str) -> Failure {
+    let escape = "to skip the clean-up, set the annotation compute.functionmesh.io/need-cleanup to false";
+    Failure::stalled("CleaningUp", format!("waiting for {what}; {escape}"))
+}
+
+async fn attempt(context: &Context, pass: &Pass, role: Role, object: &Object) -> Result<Ended, Failure> {
+    let (cluster, namespace) = (context.cluster(), &object.key.namespace);
+    let set_name = resources::child_name(role, object);
+    let set = context.stateful_set_cache.get(pass, &Key::new(namespace, &set_name));
+    let orphans = object.finalizers.iter().any(|finalizer| finalizer == "orphan");
+    if orphans || set.as_ref().is_some_and(|set| !owner::controls(object, set)) {
+        return Ok(Ended::GaveUp(format!("StatefulSet {set_name} stays, and uses it")));
+    }
+    // Pulsar keeps a subscription that has consumers, and a running instance would subscribe again.
+    if let Some(set) = set.filter(|set| !set.deleting) {
+        cluster.delete(&STATEFUL_SET, &set).await?;
+    }
+    let is_instance = |pod: &Object| {
+        owner::controller(pod).is_some_and(|set| set.name == set_name && owner::is_kind(set, &STATEFUL_SET))
+    };
+    if context.pods.list(pass, namespace).iter().any(|pod| is_instance(pod)) {
+        return Err(waiting("the pods to end"));
+    }
+
+    let name = cleanup_job::name(role, object);
+    match context.jobs.get(pass, &Key::new(namespace, &name)) {
+        Some(job) if cleanup_job::is_for(&job, object) && !cleanup_job::is_upstreams(&job) => match result(&job) {
+            Some(true) => return Ok(cluster.delete(&JOB, &job).await.map(|()| Ended::Clean)?),
+            Some(false) => return Ok(Ended::GaveUp(format!("Job {name} failed, and its pods' logs say why"))),
+            None => {}
+        },
+        // Upstream's, or one left by an earlier component of this name.
+        Some(job) if job.labels.contains_key("owner") && !job.deleting => cluster.delete(&JOB, &job).await?,
+        Some(_) => {}
+        None => {
+            if let Some(why) = start_job(context, pass, role, object).await? {
+                return Ok(Ended::GaveUp(why));
+            }
+        }
+    }
+    Err(waiting(&format!("Job {name}")))
+}
+
+/// Returns the reason, if the Job can never be made.
+async fn start_job(context: &Context, pass: &Pass, role: Role, object: &Object) -> Result<Option<String>, Failure> {
+    let spec = object.parse::<Spec>("spec")?.defaulted(role, &object.key.name);
+    let backend = context.backends.resolve(pass, &object.key.namespace)?.merged;
+    let job =
+        match Component::new(role, object, &spec, &context.settings, &backend).and_then(|c| cleanup_job::build(&c)) {
+            Ok(job) => job,
+            Err(invalid) => return Ok(Some(invalid.message)),
+        };
+    // The cache may be behind: another component of this name may be using the subscription by now.
+    if context.cluster().get(&role.kind(), &object.key).await?.is_none_or(|live| live.uid != object.uid) {
+        return Err(waiting("the cache"));
+    }
+    match context.cluster().create(&JOB, &object.key.namespace, &job).await {
+        Ok(job) => _ = context.jobs.remember(job),
+        Err(error) if matches!(error.code(), Some(400 | 422)) || error.to_string().contains("being terminated") => {
+            return Ok(Some(error.to_string()));
+        }
+        Err(error) if error.is_conflict() => return Err(Failure::retry("NameConflict", error.to_string())),
+        Err(error) => return Err(error.into()),
+    }
+    Ok(None)
+}
+
+/// Whether the Job succeeded, once it has ended.
+fn result(job: &Object) -> Option<bool> {
+    #[derive(Default, Deserialize)]
+    struct Counts {}
+    let status = Status::<Counts>::of(job);
+    let holds = |type_| status.condition(type_).is_some_and(|condition| condition.status == Truth::True);
+    holds("Complete").then_some(true).or(holds("Failed").then_some(false))
+}

@@ -1,0 +1,119 @@
+//! Reconciles a FunctionMesh. Each entry succeeds or fails by itself.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use shared::{
+    Cluster, Failure, Key, Object, Pass, owner,
+    reconcile::{Outcome, Reconciler},
+    watch::Mirror,
+};
+
+use crate::{
+    api::{self, Free, MeshSpec, MeshStatus, Role},
+    resources::entry,
+    status::mesh::Summary,
+};
+
+pub(super) struct Meshes {
+    pub(super) cluster: Cluster,
+    pub(super) components: [(Role, Mirror); 3],
+}
+
+impl Reconciler for Meshes {
+    type Spec = MeshSpec;
+    type Status = MeshStatus;
+
+    const CONDITIONS: &'static [&'static str] = &[];
+
+    fn manages(&self, mesh: &Object) -> bool {
+        api::is_managed(mesh)
+    }
+
+    async fn reconcile(&self, pass: &Pass, mesh: &Arc<Object>, spec: MeshSpec) -> Result<Outcome<MeshStatus>, Failure> {
+        let (mut summary, mut changes) = (Summary::default(), Vec::new());
+        for (role, mirror) in &self.components {
+            let mut entries = BTreeMap::<&str, Vec<&Free>>::new();
+            spec.entries(*role).iter().for_each(|entry| entries.entry(entry.text("name")).or_default().push(entry));
+            let mut kind = Entries { cluster: &self.cluster, role: *role, mirror, pass, mesh, changes: &mut changes };
+            for (name, entries) in &entries {
+                let live = mirror.get(pass, &Key::new(&mesh.key.namespace, entry::child_name(mesh, name)));
+                let exists = live.as_ref().is_some_and(|live| owner::controls(mesh, live));
+                match kind.write(name, entries, live).await {
+                    Ok(child) => summary.child(*role, name, &child),
+                    Err(failure) => summary.failed(*role, name, exists, failure),
+                }
+            }
+            kind.prune(|name| entries.contains_key(name), &mut summary).await;
+        }
+        let change = (!changes.is_empty()).then(|| ("ComponentsChanged", changes.join(", ")));
+        Ok(Outcome { change, ..summary.outcome() })
+    }
+}
+
+/// The entries of one kind.
+///
+/// A child's spec is replaced whole and not applied, so that a field that somebody added by hand goes too.
+struct Entries<'a> {
+    cluster: &'a Cluster,
+    role: Role,
+    mirror: &'a Mirror,
+    pass: &'a Pass,
+    mesh: &'a Object,
+    changes: &'a mut Vec<String>,
+}
+
+impl Entries<'_> {
+    async fn write(
+        &mut self,
+        name: &str,
+        entries: &[&Free],
+        live: Option<Arc<Object>>,
+    ) -> Result<Arc<Object>, Failure> {
+        let (kind, child) = (self.mirror.kind(), entry::child_name(self.mesh, name));
+        let entry = match entries {
+            _ if name.is_empty() => return Err(Failure::invalid("name", "is required")),
+            [entry] => entry,
+            _ => return Err(Failure::invalid("name", format!("{} entries have it", entries.len()))),
+        };
+        if let Some(live) = &live {
+            if !owner::controls(self.mesh, live) {
+                let message = format!("{} {child} exists and belongs to something else: rename the entry", kind.name);
+                return Err(Failure::stalled("NameConflict", message));
+            }
+            if live.deleting || !api::is_managed(live) {
+                return Ok(live.clone());
+            }
+        }
+        let (verb, written) = match (entry::spec(self.role, &child, entry, live.as_deref())?, live) {
+            (None, Some(live)) => return Ok(live),
+            (spec, Some(live)) => ("updated", self.cluster.set(kind, &live, &[("/spec", spec.into())]).await),
+            (spec, None) => {
+                let wanted = entry::build(self.role, self.mesh, &child, spec.into());
+                ("created", self.cluster.create(kind, &self.mesh.key.namespace, &wanted).await)
+            }
+        };
+        let written = written.map_err(|error| Failure::from(error).with_reason("ApplyFailed"))?;
+        self.changes.push(format!("{verb} {} {child}", self.role.word()));
+        Ok(self.mirror.remember(written))
+    }
+
+    /// Finds the children by their owner, so it does not depend on what the status remembers.
+    async fn prune(&mut self, has_entry: impl Fn(&str) -> bool, summary: &mut Summary) {
+        let prefix = entry::child_name(self.mesh, "");
+        for child in self.mirror.find(self.pass, &self.mesh.uid) {
+            let name = child.key.name.strip_prefix(&prefix).unwrap_or(&child.key.name);
+            if child.key.namespace != self.mesh.key.namespace || has_entry(name) || !api::is_managed(&child) {
+                continue;
+            }
+            summary.orphan(self.role, name);
+            if !child.deleting {
+                match self.cluster.delete(self.mirror.kind(), &child).await {
+                    Ok(()) => self.changes.push(format!("deleted {} {}", self.role.word(), child.key.name)),
+                    Err(error) => {
+                        summary.failed(self.role, name, true, Failure::from(error).with_reason("ApplyFailed"))
+                    }
+                }
+            }
+        }
+    }
+}

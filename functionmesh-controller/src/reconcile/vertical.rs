@@ -1,0 +1,40 @@
+//! VerticalPodAutoscalers, whose API is optional and may be installed at any time.
+
+use std::sync::OnceLock;
+
+use shared::{
+    Cluster, Failure,
+    apply::Children,
+    watch::{Mirror, Scope},
+};
+
+use super::PREDECESSORS;
+
+pub(super) struct VerticalAutoscalers {
+    cluster: Cluster,
+    scope: Scope,
+    mirror: OnceLock<Mirror>,
+}
+
+impl VerticalAutoscalers {
+    pub(super) fn new(cluster: &Cluster, scope: Scope) -> Self {
+        Self { cluster: cluster.clone(), scope, mirror: OnceLock::new() }
+    }
+
+    /// Starts the watch on first use. `None` if the cluster does not serve the kind.
+    pub(super) async fn children(&self) -> Result<Option<Children>, Failure> {
+        let mirror = match self.mirror.get() {
+            Some(mirror) => mirror,
+            None => match self.cluster.discover("autoscaling.k8s.io/v1", "VerticalPodAutoscaler").await {
+                Ok(kind) => self.mirror.get_or_init(|| Mirror::start(&self.cluster, kind, self.scope.clone())),
+                Err(error) if error.is_not_found() => return Ok(None),
+                Err(error) => return Err(error.into()),
+            },
+        };
+        match mirror.health().await {
+            Ok(()) => Ok(Some(Children::new(&self.cluster, mirror.clone(), PREDECESSORS))),
+            Err(error) if error.is_not_found() => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The Job that removes what a deleted component leaves in Pulsar.
+
+use serde_json::{Value, json};
+use shared::{Failure, Object};
+
+use super::{
+    COMPONENT_LABEL, Component, child_name,
+    command::{self, Access},
+    compact, pod,
+    volumes::Volumes,
+};
+use crate::api::{Role, or};
+
+/// On the Job and its pod, with the UID of the component.
+const CLEANS_UP: &str = "weir.dev/cleans-up";
+
+pub(crate) fn name(role: Role, component: &Object) -> String {
+    format!("{}-cleanup", child_name(role, component))
+}
+
+pub(crate) fn is_for(job: &Object, component: &Object) -> bool {
+    job.labels.get("owner") == Some(&component.uid)
+}
+
+/// Upstream starts its Job early, and lets it wait for a signal.
+pub(crate) fn is_upstreams(job: &Object) -> bool {
+    !job.labels.contains_key(CLEANS_UP)
+}
+
+/// It has no owner, because a foreground deletion would remove it before it had run.
+pub(crate) fn build(component: &Component<'_>) -> Result<Value, Failure> {
+    let (spec, uid) = (component.spec, &component.object.uid);
+    let (policy, access) = (pod::policy(component), Access::for_cleanup(spec));
+    let mut volumes = Volumes::new(&spec.pod.volumes);
+    let mut mounts = volumes.for_client(component, std::slice::from_ref(&access));
+    let volumes = volumes.finish()?;
+    // Those of the claim templates belong to the instances.
+    mounts.retain(|mount| volumes.as_array().into_iter().flatten().any(|volume| volume["name"] == mount["name"]));
+    let mut container = compact(json!({
+        "name": "cleanup",
+        "image": or(&spec.cleanup_image, &pod::image(component)?),
+        "imagePullPolicy": pod::pull_policy(component),
+        "command": command::cleanup(component, &access)?,
+        "env": pod::variables(component),
+        "envFrom": access.variables(),
+        "resources": spec.resources,
+        "volumeMounts": mounts,
+        "securityContext": pod::unprivileged(),
+    }));
+    pod::add_backend_variables(component, &mut container);
+
+    // It has no sidecars, which would keep it from ending.
+    let mut pod = pod::common_spec(component, &policy);
+    pod["containers"] = json!([container]);
+    pod["volumes"] = volumes;
+    pod["restartPolicy"] = json!("Never");
+    // The user's labels may be what a NetworkPolicy admits. Ours would put the pod behind the Service.
+    let (mut labels, selector) = (component.settings.runners.resource_labels.clone(), component.labels());
+    labels.extend(policy.labels);
+    labels.retain(|name, _| !selector.contains_key(name));
+    labels.insert(CLEANS_UP.to_owned(), uid.clone());
+    let mut annotations = component.settings.runners.resource_annotations.clone();
+    annotations.extend(policy.annotations);
+    Ok(json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {
+            "name": name(component.role, component.object),
+            "labels": {COMPONENT_LABEL: component.role.word(), "owner": uid, CLEANS_UP: uid},
+        },
+        "spec": {
+            "backoffLimit": 3,
+            "activeDeadlineSeconds": 600,
+            // One that failed stays for a while, for its log.
+            "ttlSecondsAfterFinished": 3600,
+            "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": compact(pod)},
+        },
+    }))
+}

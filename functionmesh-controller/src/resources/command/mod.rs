@@ -1,0 +1,87 @@
+//! The shell scripts that a component's containers run.
+
+mod access;
+mod admin;
+mod details;
+mod go;
+mod instance;
+mod logging;
+mod shell;
+
+use serde_json::Value;
+use shared::Failure;
+
+pub(super) use self::{
+    access::{Access, OAUTH2_PLUGIN},
+    logging::LogFile,
+    shell::{Script, words},
+};
+use self::{admin::Admin, shell::Word};
+use super::Component;
+use crate::api::{Runtime, or};
+
+pub(super) const DOWNLOAD_DIRECTORY: &str = "/pulsar/download";
+
+fn downloads(component: &Component<'_>) -> bool {
+    !component.runtime.package().1.is_empty()
+}
+
+pub(super) fn downloads_at_start(component: &Component<'_>) -> bool {
+    downloads(component) && !component.settings.enable_init_containers
+}
+
+pub(super) fn downloads_in_init_container(component: &Component<'_>) -> bool {
+    downloads(component) && component.settings.enable_init_containers
+}
+
+/// Where the instance finds its code. What an init container downloads is mounted under `/pulsar`.
+pub(super) fn package_path(component: &Component<'_>) -> String {
+    let (path, _) = component.runtime.package();
+    match downloads_in_init_container(component) && !path.starts_with("/pulsar/") {
+        true => format!("/pulsar/{}", path.trim_start_matches("./").trim_start_matches('/')),
+        false => path.to_owned(),
+    }
+}
+
+/// Downloads the code if need be, sets up the log, and becomes the instance.
+pub(super) fn instance(component: &Component<'_>) -> Result<Value, Failure> {
+    let (mut script, path) = (Script::default(), package_path(component));
+    let generic = matches!(component.runtime, Runtime::Generic(_));
+    if downloads_at_start(component) {
+        let has_tools = generic || has_tools(&component.spec.image);
+        let admin = Admin::new(Access::for_downloads(component.spec), has_tools || component.spec.image_has_pulsarctl);
+        admin.download(&mut script, component.runtime.package().1, &path, has_tools || component.spec.image_has_wget);
+    }
+    script.run([Word::code("SHARD_ID=${POD_NAME##*-}")]);
+    logging::configure(&mut script, component);
+    instance::start(&mut script, component, &path)?;
+    script.command(if generic { "sh" } else { "bash" })
+}
+
+pub(super) fn downloader(component: &Component<'_>) -> Result<Value, Failure> {
+    let (mut script, (path, location)) = (Script::default(), component.runtime.package());
+    let file = format!("{DOWNLOAD_DIRECTORY}/{}", path.rsplit('/').next().unwrap_or(path));
+    Admin::new(Access::for_downloads(component.spec), true).download(&mut script, location, &file, true);
+    script.command("sh")
+}
+
+pub(super) fn cleanup(component: &Component<'_>, access: &Access<'_>) -> Result<Value, Failure> {
+    let (mut script, spec) = (Script::default(), component.spec);
+    let generic = matches!(component.runtime, Runtime::Generic(_));
+    let pulsarctl = generic || spec.image_has_pulsarctl || has_tools(or(&spec.cleanup_image, &spec.image));
+    Admin::new(access.clone(), pulsarctl).clean_up(&mut script, spec);
+    script.command("sh")
+}
+
+/// Whether an image is one of the runners that are known to have pulsarctl and wget.
+fn has_tools(image: &str) -> bool {
+    image.split("pulsar-functions-").skip(1).any(|name| {
+        let mut parts = name.splitn(3, '-');
+        matches!(parts.next(), Some("pulsarctl" | "sn" | "generic"))
+            && matches!(parts.next(), Some("java" | "python" | "go" | "nodejs" | "base"))
+            && parts.next().is_some_and(|rest| rest.starts_with("runner"))
+    })
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,131 @@
+//! Builds a script in which users' text can only ever be text.
+//!
+//! Two programs read a script: the kubelet, which replaces `$(NAME)` and `$$` without regard for quotes, and then
+//! the shell. So a script holds neither sequence, and where a user refers to a variable, the shell reads it.
+
+use serde_json::{Value, json};
+use shared::Failure;
+
+/// Linux passes no single argument longer than 128 KiB.
+const MAX_BYTES: usize = 127 * 1024;
+
+/// One word of a command, in shell syntax. Any string that becomes one is quoted.
+#[derive(Clone, Debug, Default)]
+pub(in crate::resources) struct Word(String);
+
+/// A list of words, from anything that can become one.
+macro_rules! words {
+    ($($word:expr),* $(,)?) => { vec![$($word.into()),*] };
+}
+pub(in crate::resources) use words;
+
+impl Word {
+    /// Shell syntax of our own.
+    pub(super) fn code(code: &'static str) -> Self {
+        Self(code.to_owned())
+    }
+
+    /// The value of a variable whose name is ours. `name` may go on with a default, as in `a:-true`.
+    pub(super) fn variable(prefix: &'static str, name: &'static str) -> Self {
+        Self(format!("\"${{{prefix}{name}}}\""))
+    }
+
+    /// Exactly this text.
+    pub(super) fn literal(text: &str) -> Self {
+        let quoter = shlex::Quoter::new().allow_nul(true);
+        let quote = |part| quoter.quote(part).unwrap_or_default();
+        let (mut word, mut start) = (String::new(), 0);
+        for (at, _) in text.match_indices('$').filter(|(at, _)| text[at + 1..].starts_with(['(', '$'])) {
+            word += &quote(&text[start..=at]);
+            start = at + 1;
+        }
+        Self(word + &quote(&text[start..]))
+    }
+
+    /// The text, in which `$(NAME)` stands for that variable if the container has it, and `$$(NAME)` for `$(NAME)`.
+    fn text(mut text: &str) -> Self {
+        let mut word = Self::default();
+        while let Some((before, reference, after)) = split_at_reference(text) {
+            let unchanged = Self::literal(reference);
+            word = match before.strip_suffix('$') {
+                Some(before) => word.then(Self::literal(before)).then(unchanged),
+                None => {
+                    let name = &reference[2..reference.len() - 1];
+                    let value = format!("\"`printenv {name} || printf %s '$''({name})'`\"");
+                    word.then(Self::literal(before)).then(Self(value))
+                }
+            };
+            text = after;
+        }
+        if text.is_empty() && !word.0.is_empty() { word } else { word.then(Self::literal(text)) }
+    }
+
+    /// One word made of both.
+    pub(super) fn then(self, next: impl Into<Self>) -> Self {
+        Self(self.0 + &next.into().0)
+    }
+
+    /// What a command prints, as one word. The command must hold no text of the user's.
+    pub(super) fn output(command: Vec<Self>) -> Self {
+        Self(format!("\"`{}`\"", join(command)))
+    }
+}
+
+/// Splits around the first `$(NAME)` whose name a container's variable can have.
+fn split_at_reference(text: &str) -> Option<(&str, &str, &str)> {
+    text.match_indices("$(").find_map(|(at, _)| {
+        let rest = &text[at + 2..];
+        let length = rest.find(|c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c))?;
+        let end = at + length + 3;
+        (length > 0 && !rest.starts_with('-') && rest[length..].starts_with(')'))
+            .then(|| (&text[..at], &text[at..end], &text[end..]))
+    })
+}
+
+impl<T: AsRef<str> + ?Sized> From<&T> for Word {
+    fn from(text: &T) -> Self {
+        Self::text(text.as_ref())
+    }
+}
+
+impl From<String> for Word {
+    fn from(text: String) -> Self {
+        Self::text(&text)
+    }
+}
+
+fn join(words: impl IntoIterator<Item = Word>) -> String {
+    words.into_iter().map(|word| word.0).collect::<Vec<_>>().join(" ")
+}
+
+/// Steps, of which each runs only if those before it succeeded.
+#[derive(Default)]
+pub(in crate::resources) struct Script(Vec<String>);
+
+impl Script {
+    pub(in crate::resources) fn run(&mut self, command: impl IntoIterator<Item = Word>) {
+        self.0.push(join(command));
+    }
+
+    /// Runs `second` only if `first` fails.
+    pub(super) fn run_either(&mut self, first: Vec<Word>, second: Vec<Word>) {
+        self.0.push(format!("{{ {} || {}; }}", join(first), join(second)));
+    }
+
+    pub(in crate::resources) fn write_file(&mut self, path: &str, content: &str) {
+        self.run(words!["printf", "%s", Word::literal(content), Word::code(">"), path]);
+    }
+
+    /// A container's `command`.
+    pub(in crate::resources) fn command(self, shell: &str) -> Result<Value, Failure> {
+        let script = self.0.join(" && ");
+        if script.contains('\0') {
+            return Err(Failure::invalid("spec", "a value holds a NUL character, which no command line can carry"));
+        }
+        if script.len() > MAX_BYTES {
+            let problem = format!("the command would be {} bytes, and the limit is {MAX_BYTES}", script.len());
+            return Err(Failure::invalid("spec", format!("{problem}: move large configuration into a mounted file")));
+        }
+        Ok(json!([shell, "-c", script]))
+    }
+}

@@ -1,0 +1,73 @@
+//! The component that an entry of a mesh becomes.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use shared::{Failure, Object, diff, owner};
+
+use crate::api::{FUNCTION_MESH, Free, Role, Spec};
+
+pub(crate) fn child_name(mesh: &Object, entry: &str) -> String {
+    format!("{}-{entry}", mesh.key.name)
+}
+
+/// The spec that the child should have, or `None` if `live` already says the same.
+pub(crate) fn spec(role: Role, name: &str, entry: &Free, live: Option<&Object>) -> Result<Option<Value>, Failure> {
+    let mut written = Value::from(entry);
+    let mut wanted =
+        Spec::deserialize(&written).map_err(|error| Failure::invalid("spec", error))?.defaulted(role, name);
+    wanted.validate(role, name)?;
+    let live = live.and_then(|live| live.parse::<Spec>("spec").ok()).map(|live| live.defaulted(role, name));
+    wanted.replicas = replicas(&wanted, live.as_ref());
+    // The scale subresource fails without it.
+    written["replicas"] = json!(wanted.replicas);
+    let same = live.is_some_and(|live| diff::changes(&meaning(&live), &meaning(&wanted)).is_empty());
+    Ok((!same).then_some(written))
+}
+
+pub(crate) fn build(role: Role, mesh: &Object, name: &str, spec: Value) -> Value {
+    let kind = role.kind();
+    let owner = owner::controller_reference(&FUNCTION_MESH, mesh, true);
+    json!({
+        "apiVersion": kind.api_version,
+        "kind": kind.name,
+        "metadata": {"name": name, "ownerReferences": [owner]},
+        "spec": spec,
+    })
+}
+
+/// With an autoscaler, the entry's count is only where the child starts. An entry's 0 stops it all the same.
+fn replicas(entry: &Spec, live: Option<&Spec>) -> Option<i32> {
+    let (Some(min), Some(max), Some(1..)) = (entry.min_replicas, entry.max_replicas, entry.replicas) else {
+        return entry.replicas;
+    };
+    let scaled = live.and_then(|live| live.replicas).filter(|replicas| *replicas > 0);
+    scaled.or(entry.replicas).map(|replicas| replicas.max(min).min(max))
+}
+
+/// A spec without the differences that come from a trip through upstream's Go types.
+///
+/// Rewriting a child over one of them would count as a change of its inputs, and restart its pods.
+fn meaning(spec: &Spec) -> Value {
+    let mut spec = json!(spec);
+    for field in ["pod", "volumeMounts", "volumeClaimTemplates"] {
+        drop_zeros(&mut spec[field]);
+    }
+    spec
+}
+
+fn drop_zeros(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_zeros),
+        Value::Object(fields) => fields.retain(|name, value| {
+            drop_zeros(value);
+            match (name.as_str(), &*value) {
+                ("resources" | "status" | "metadata", Value::Object(fields)) => !fields.is_empty(),
+                ("value" | "subPath", Value::String(text)) => !text.is_empty(),
+                ("divisor", Value::String(text)) => text != "0",
+                ("readOnly", Value::Bool(false)) | (_, Value::Null) => false,
+                _ => true,
+            }
+        }),
+        _ => {}
+    }
+}

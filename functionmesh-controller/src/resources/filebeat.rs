@@ -1,0 +1,87 @@
+//! The sidecar that ships an instance's log files to its log topic.
+
+use serde_json::{Value, json};
+use shared::Failure;
+
+use super::{
+    Component,
+    command::{Access, OAUTH2_PLUGIN, Script, words},
+    pod,
+    volumes::Volumes,
+};
+use crate::api::or;
+
+const CONFIG: &str = "/usr/share/filebeat/config/filebeat.yaml";
+
+pub(super) fn container(component: &Component<'_>, volumes: &mut Volumes) -> Result<Option<Value>, Failure> {
+    let spec = component.spec;
+    if !spec.ships_log_by_sidecar() {
+        return Ok(None);
+    }
+    let access = Access::main(spec);
+    let mut mounts = volumes.for_client(component, std::slice::from_ref(&access));
+    mounts.push(volumes.log_files());
+
+    let mut variables: Vec<_> = spec.pod.env.iter().map(Value::from).collect();
+    variables.push(pod::pod_name_variable());
+    let settings = [("logTopic", spec.log_topic.clone())].into_iter().chain(credentials(&access));
+    variables.extend(settings.map(|(name, value)| json!({"name": name, "value": value})));
+
+    let mut script = Script::default();
+    script.write_file(CONFIG, &config().to_string());
+    script.run(words!["exec", "/usr/share/filebeat/filebeat", "-e", "-c", CONFIG]);
+    let mut context = pod::unprivileged();
+    context["runAsUser"] = json!(1000);
+    Ok(Some(json!({
+        "name": "filebeat",
+        "image": or(&spec.filebeat_image, "streamnative/filebeat:v0.6.0"),
+        "imagePullPolicy": "IfNotPresent",
+        "command": script.command("/bin/sh")?,
+        "env": variables,
+        "envFrom": access.variables(),
+        "volumeMounts": mounts,
+        "securityContext": context,
+    })))
+}
+
+/// Filebeat knows tokens and OAuth2. Those of `authSecret` reach it as variables without our help.
+fn credentials(access: &Access<'_>) -> Vec<(&'static str, String)> {
+    match access.literal_credentials() {
+        Some((OAUTH2_PLUGIN, parameters)) => {
+            let parameters: Value = serde_json::from_str(&parameters).unwrap_or_default();
+            let field = |name: &str| parameters[name].as_str().unwrap_or_default().to_owned();
+            vec![
+                ("oauth2Enabled", "true".to_owned()),
+                ("oauth2IssuerUrl", field("issuerUrl")),
+                ("oauth2Audience", field("audience")),
+                ("oauth2PrivateKey", field("privateKey")),
+                ("oauth2Scope", field("scope")),
+            ]
+        }
+        Some(("org.apache.pulsar.client.impl.auth.AuthenticationToken", token)) => {
+            vec![("clientAuthenticationParameters", token)]
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// JSON is YAML too. Filebeat fills in the variables, so no text of the user's is in the file.
+fn config() -> Value {
+    json!({
+        "filebeat.inputs": [{"type": "log", "paths": ["/pulsar/logs/functions/*.log"]}],
+        "output.pulsar": {
+            "url": "${brokerServiceURL}",
+            "topic": "${logTopic}",
+            "name": "${POD_NAME}",
+            "fast_fail": true,
+            "token": "${clientAuthenticationParameters:}",
+            "oauth2": {
+                "enabled": "${oauth2Enabled:false}",
+                "issuerUrl": "${oauth2IssuerUrl:}",
+                "audience": "${oauth2Audience:}",
+                "privateKey": "${oauth2PrivateKey:}",
+                "scope": "${oauth2Scope:}",
+            },
+        },
+    })
+}

@@ -1,0 +1,101 @@
+//! The StatefulSet, and when one that upstream wrote may stay as it is.
+
+use md5::{Digest, Md5};
+use serde_json::{Value, json};
+use shared::{Failure, Object, diff};
+
+use super::{Component, compact, pod, service};
+
+/// A digest of the template that we build from the inputs. The StatefulSet holds that template, unless it is adopted.
+const TEMPLATE: &str = "weir.dev/template";
+/// Takes the place of [`TEMPLATE`] while the StatefulSet keeps upstream's template for the same inputs.
+const ADOPTED: &str = "weir.dev/adopted-template";
+
+pub(crate) struct StatefulSet {
+    pub(crate) wanted: Value,
+    digest: String,
+    /// Kubernetes lets nobody change the claim templates, so the spec's have no effect.
+    pub(crate) keeps_other_claims: bool,
+}
+
+pub(crate) fn build(component: &Component<'_>, live: Option<&Object>) -> Result<StatefulSet, Failure> {
+    let mut spec = compact(json!({
+        "replicas": component.spec.replicas,
+        "selector": {"matchLabels": component.labels()},
+        "serviceName": service::name(component),
+        "podManagementPolicy": "Parallel",
+        "updateStrategy": {"type": "RollingUpdate"},
+        "volumeClaimTemplates": component.spec.volume_claim_templates,
+        "persistentVolumeClaimRetentionPolicy": component.spec.persistent_volume_claim_retention_policy,
+    }));
+    let mut keeps_other_claims = false;
+    if let Some(live) = live {
+        let mut live: Value = live.parse("spec")?;
+        for immutable in ["selector", "serviceName", "podManagementPolicy"] {
+            spec[immutable] = live[immutable].take();
+        }
+        let (wanted, claims) = (&spec["volumeClaimTemplates"], live["volumeClaimTemplates"].take());
+        let count = |claims: &Value| claims.as_array().map_or(0, Vec::len);
+        keeps_other_claims = count(wanted) != count(&claims) || !diff::drift(wanted, &claims).is_empty();
+        if keeps_other_claims {
+            spec["volumeClaimTemplates"] = claims;
+        }
+    }
+    spec["template"] = pod::instance(component, &spec["selector"]["matchLabels"])?;
+    let inputs = format!("{}{}", spec["template"], spec["persistentVolumeClaimRetentionPolicy"]);
+    let digest = format!("{:x}", Md5::digest(inputs));
+    let mut metadata = component.metadata(&component.child_name());
+    metadata["annotations"] = json!({TEMPLATE: digest});
+    Ok(StatefulSet { wanted: json!({"metadata": metadata, "spec": compact(spec)}), digest, keeps_other_claims })
+}
+
+impl StatefulSet {
+    pub(crate) fn selector(&self) -> &Value {
+        &self.wanted["spec"]["selector"]["matchLabels"]
+    }
+
+    /// Whether `live` has a template of upstream's that still says what ours would, in other words.
+    ///
+    /// `reported_current` is upstream's word that it matched the present inputs. From then on the digest tells.
+    pub(crate) fn adopts(&self, live: &Object, reported_current: bool) -> bool {
+        !live.annotations.contains_key(TEMPLATE)
+            && live.annotations.get(ADOPTED).map_or(reported_current, |digest| *digest == self.digest)
+    }
+
+    /// What an adopted StatefulSet lacks, by JSON pointer.
+    ///
+    /// It is patched and not applied, because upstream's templates can repeat a variable, which apply refuses.
+    pub(crate) fn adoption(&self, live: &Object) -> Result<Vec<(&'static str, Value)>, Failure> {
+        let mut changes = Vec::new();
+        if !live.annotations.contains_key(ADOPTED) {
+            let mut annotations = json!(live.annotations);
+            annotations[ADOPTED] = json!(self.digest);
+            changes.push(("/metadata/annotations", annotations));
+        }
+        let (mut labels, wanted) = (json!(live.labels), &self.wanted["metadata"]["labels"]);
+        if !diff::drift(wanted, &labels).is_empty() {
+            wanted.as_object().into_iter().flatten().for_each(|(name, value)| labels[name] = value.clone());
+            changes.push(("/metadata/labels", labels));
+        }
+        let replicas = &self.wanted["spec"]["replicas"];
+        if live.parse::<Value>("spec")?["replicas"] != *replicas {
+            changes.push(("/spec/replicas", replicas.clone()));
+        }
+        Ok(changes)
+    }
+
+    /// The paths in `live` that applying would change.
+    pub(crate) fn pending(&self, live: &Object) -> Result<Vec<String>, Failure> {
+        let mut paths = spec_drift(&self.wanted, live)?;
+        // A removal shows only in the digest.
+        if paths.is_empty() && live.annotations.get(TEMPLATE) != Some(&self.digest) {
+            paths.push("spec.template".to_owned());
+        }
+        Ok(paths)
+    }
+}
+
+/// The paths at which the spec of any child does not hold what is wanted.
+pub(crate) fn spec_drift(wanted: &Value, live: &Object) -> Result<Vec<String>, Failure> {
+    Ok(diff::drift(&json!({"spec": wanted["spec"]}), &json!({"spec": live.parse::<Value>("spec")?})))
+}

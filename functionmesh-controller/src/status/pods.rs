@@ -1,0 +1,184 @@
+//! Whether a component's pods run, and if not, why.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use shared::{
+    Object,
+    conditions::{Condition, READY, Truth},
+};
+
+/// An instance has no readiness probe, so one that keeps crashing is ready for a moment after each start.
+const SETTLES_IN: Duration = Duration::from_secs(30);
+
+pub(crate) struct Observed {
+    pub(crate) ready: Condition,
+    pub(crate) replicas: i64,
+    pub(crate) ready_replicas: i64,
+    /// When time alone will change the answer.
+    pub(crate) again_in: Option<Duration>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Counts {
+    observed_generation: i64,
+    replicas: i64,
+    ready_replicas: i64,
+    updated_replicas: i64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodStatus {
+    conditions: Vec<Condition>,
+    init_container_statuses: Vec<Container>,
+    container_statuses: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    name: String,
+    state: State,
+    last_state: State,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct State {
+    waiting: Option<Detail>,
+    running: Option<Detail>,
+    terminated: Option<Detail>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Detail {
+    reason: String,
+    message: String,
+    exit_code: i32,
+    started_at: Option<Timestamp>,
+}
+
+struct Trouble {
+    reason: &'static str,
+    message: String,
+    passes_in: Option<Duration>,
+}
+
+pub(crate) fn observe(set: &Object, pods: &[Arc<Object>], now: Timestamp) -> Observed {
+    let replicas = set.parse::<Counts>("spec").unwrap_or_default().replicas;
+    let counts: Counts = set.parse("status").unwrap_or_default();
+    let trouble = pods.iter().filter(|pod| !pod.deleting).find_map(|pod| trouble(pod, now));
+    let settled = counts.observed_generation >= set.generation
+        && [counts.replicas, counts.ready_replicas, counts.updated_replicas] == [replicas; 3];
+    let ready = match &trouble {
+        Some(trouble) => Condition::new(READY, Truth::False, trouble.reason, &trouble.message),
+        None if settled && replicas == 0 => Condition::new(READY, Truth::True, "ScaledToZero", "replicas is 0"),
+        None if settled => Condition::met(READY),
+        // One wording for every step of a rollout, because each new one costs a write here and on the mesh.
+        None => {
+            let message =
+                format!("waiting for the pods; if none appear, see the Events of StatefulSet {}", set.key.name);
+            Condition::new(READY, Truth::False, "PodsNotReady", &message)
+        }
+    };
+    Observed { ready, replicas, ready_replicas: counts.ready_replicas, again_in: trouble.and_then(|t| t.passes_in) }
+}
+
+fn trouble(pod: &Object, now: Timestamp) -> Option<Trouble> {
+    let (name, status) = (&pod.key.name, pod.parse::<PodStatus>("status").ok()?);
+    if let Some(condition) = status.conditions.iter().find(|condition| condition.reason == "Unschedulable") {
+        let message = format!("pod {name}: {}", condition.message);
+        return Some(Trouble { reason: "Unschedulable", message, passes_in: None });
+    }
+    // Only an init container may end well: the Java instance exits with 0 when its function fails.
+    let is_done = |init: &&Container| init.state.terminated.as_ref().is_some_and(|exit| exit.exit_code == 0);
+    let unfinished = status.init_container_statuses.iter().filter(|init| !is_done(init));
+    unfinished.chain(&status.container_statuses).find_map(|container| container_trouble(name, container, now))
+}
+
+fn container_trouble(pod: &str, container: &Container, now: Timestamp) -> Option<Trouble> {
+    let Container { name, state, last_state } = container;
+    if let Some(waiting) = &state.waiting {
+        let reason = match waiting.reason.as_str() {
+            "" | "ContainerCreating" | "PodInitializing" | "CrashLoopBackOff" => None,
+            image if image.contains("Image") => Some("ImagePullFailed"),
+            _ => Some("ContainerCannotStart"),
+        };
+        if let Some(reason) = reason {
+            let message = format!("pod {pod}, container {name}: {}: {}", waiting.reason, waiting.message);
+            return Some(Trouble { reason, message, passes_in: None });
+        }
+    }
+    let exit = state.terminated.as_ref().or(last_state.terminated.as_ref())?;
+    let passes_in = match state.running.as_ref().and_then(|running| running.started_at) {
+        Some(started) => Some(SETTLES_IN.checked_sub(now.duration_since(started).try_into().unwrap_or_default())?),
+        None => None,
+    };
+    let message = format!(
+        "pod {pod}, container {name} exited with code {} ({}): see kubectl logs {pod} -c {name} --previous",
+        exit.exit_code, exit.reason
+    );
+    Some(Trouble { reason: "ContainerCrashing", message, passes_in })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::fixtures::object;
+
+    fn observed(replicas: i64, [generation, all, ready, updated]: [i64; 4], pod: Value) -> Observed {
+        let set = object(json!({
+            "metadata": {"name": "a-function", "generation": 2},
+            "spec": {"replicas": replicas},
+            "status": {"observedGeneration": generation, "replicas": all, "readyReplicas": ready, "updatedReplicas": updated},
+        }));
+        let pod = Arc::new(object(json!({"metadata": {"name": "a-function-0"}, "status": pod})));
+        observe(&set, &[pod], "2026-01-01T00:01:00Z".parse().unwrap())
+    }
+
+    #[test]
+    fn ready_needs_every_pod_on_the_present_template() {
+        for (replicas, counts, expected) in [
+            (2, [2, 2, 2, 2], (Truth::True, "")),
+            (0, [2, 0, 0, 0], (Truth::True, "ScaledToZero")),
+            (2, [1, 2, 2, 2], (Truth::False, "PodsNotReady")),
+            (2, [2, 2, 1, 2], (Truth::False, "PodsNotReady")),
+            (2, [2, 2, 2, 1], (Truth::False, "PodsNotReady")),
+            (2, [2, 3, 2, 2], (Truth::False, "PodsNotReady")),
+        ] {
+            let ready = observed(replicas, counts, json!({})).ready;
+            assert_eq!((ready.status, ready.reason.as_str()), expected, "{counts:?}");
+        }
+    }
+
+    #[test]
+    fn a_pods_trouble_is_the_reason() {
+        let container = |state: Value, last: Value| json!({"containerStatuses": [{"name": "c", "state": state, "lastState": last}]});
+        let waiting = |reason: &str| json!({"waiting": {"reason": reason}});
+        let running = |since: &str| json!({"running": {"startedAt": format!("2026-01-01T00:00:{since}Z")}});
+        let (crash, none) = (json!({"terminated": {"exitCode": 137, "reason": "OOMKilled"}}), json!({}));
+        let unschedulable =
+            json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
+        let done = json!({"initContainerStatuses": [{"state": {"terminated": {"exitCode": 0}}, "lastState": crash}]});
+        for (pod, reason, again_in) in [
+            (unschedulable, "Unschedulable", None),
+            (container(waiting("ImagePullBackOff"), none.clone()), "ImagePullFailed", None),
+            (container(waiting("CreateContainerConfigError"), none.clone()), "ContainerCannotStart", None),
+            (container(waiting("CrashLoopBackOff"), crash.clone()), "ContainerCrashing", None),
+            (container(json!({"terminated": {"exitCode": 0}}), none.clone()), "ContainerCrashing", None),
+            (container(running("50"), crash.clone()), "ContainerCrashing", Some(Duration::from_secs(20))),
+            (container(running("10"), crash.clone()), "", None),
+            (container(running("59"), none), "", None),
+            (done, "", None),
+        ] {
+            let observed = observed(1, [2, 1, 1, 1], pod.clone());
+            assert_eq!((observed.ready.reason.as_str(), observed.again_in), (reason, again_in), "{pod}");
+        }
+    }
+}
