@@ -8,3 +8,9 @@ pub fn valid(text: &str) -> impl Iterator<Item = CertificateDer<'static>> {
         .flatten()
         .filter(|der| x509_parser::parse_x509_certificate(der).is_ok())
 }
+
+/// The same certificates, each as a PEM block.
+pub fn valid_pem(text: &str) -> impl Iterator<Item = String> {
+    let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    valid(text).map(move |der| pem::encode_config(&pem::Pem::new("CERTIFICATE", der.to_vec()), config))
+}

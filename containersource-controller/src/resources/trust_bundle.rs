@@ -77,11 +77,9 @@ pub(crate) fn copies(originals: &[Arc<Object>]) -> BTreeMap<String, Copy> {
 
 fn combine(originals: &[Arc<Object>]) -> String {
     let files = originals.iter().flat_map(|original| original.parse::<BTreeMap<String, String>>("data")).flatten();
-    let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
     let mut combined = String::new();
     for (_, text) in files {
-        for certificate in certificates::valid(&text) {
-            let block = pem::encode_config(&pem::Pem::new("CERTIFICATE", certificate.to_vec()), config);
+        for block in certificates::valid_pem(&text) {
             if combined.len() + block.len() > MAX_COMBINED_BYTES {
                 return combined;
             }

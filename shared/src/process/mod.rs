@@ -45,6 +45,7 @@ struct Inner {
     cluster: Cluster,
     events: Events,
     namespace: String,
+    pod_name: String,
     drain_time: Duration,
     leadership: Leadership,
     readiness: Readiness,
@@ -66,6 +67,11 @@ impl Process {
     /// The namespace that the controller is installed in.
     pub fn namespace(&self) -> &str {
         &self.0.namespace
+    }
+
+    /// The name of this replica.
+    pub fn pod_name(&self) -> &str {
+        &self.0.pod_name
     }
 
     /// `/readyz` fails, and names `part`, while any part is not ready.
@@ -172,8 +178,17 @@ async fn run(
 
     let (shutdown, tasks) = Default::default();
     let drain_time = Duration::from_secs(flags.drain_seconds);
-    let process =
-        Process(Arc::new(Inner { cluster, events, namespace, drain_time, leadership, readiness, shutdown, tasks }));
+    let process = Process(Arc::new(Inner {
+        cluster,
+        events,
+        namespace,
+        pod_name: flags.pod_name,
+        drain_time,
+        leadership,
+        readiness,
+        shutdown,
+        tasks,
+    }));
     let serve = async {
         start(process.clone()).await?;
         process.set_ready("starting", true);
