@@ -1,0 +1,139 @@
+//! Servers and credentials, as settings for a client.
+
+use rdkafka::{
+    ClientConfig, ClientContext,
+    client::Client,
+    config::{FromClientConfigAndContext, RDKafkaLogLevel},
+    error::KafkaError,
+};
+use shared::Failure;
+
+use crate::{Auth, Context, msk::Signer};
+
+const MAX_SERVERS: usize = 100;
+
+/// All that it takes to reach one cluster.
+#[derive(Clone, PartialEq)]
+pub struct Connection {
+    pub(crate) servers: Vec<String>,
+    pub(crate) auth: Auth,
+    pub(crate) signer: Option<Signer>,
+}
+
+/// Splits the comma-separated list at `path` into entries of the form `host` or `host:port`.
+pub fn parse_servers(list: &str, path: &str) -> Result<Vec<String>, Failure> {
+    let mut servers = Vec::new();
+    for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
+        // Java's client ignores a listener's name in front. librdkafka would take it for the protocol.
+        let server = entry.split_once("://").map_or(entry, |(_, server)| server);
+        if host(server).is_none() {
+            return Err(Failure::invalid(path, format!("{entry:?} is not of the form host:port")));
+        }
+        servers.push(server.to_owned());
+    }
+    match servers.len() {
+        1..=MAX_SERVERS => Ok(servers),
+        _ => Err(Failure::invalid(path, format!("needs 1 to {MAX_SERVERS} servers"))),
+    }
+}
+
+pub(crate) fn host(server: &str) -> Option<&str> {
+    let (host, port) = server.rsplit_once(':').filter(|_| !server.ends_with(']')).unwrap_or((server, "9092"));
+    let valid = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
+        None => {
+            (1..=253).contains(&host.len()) && host.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
+        }
+    };
+    (valid && port.parse::<u16>().is_ok_and(|port| port > 0)).then_some(host)
+}
+
+impl Connection {
+    /// The bootstrap servers, joined by commas.
+    pub fn servers(&self) -> String {
+        self.servers.join(",")
+    }
+
+    /// The credentials.
+    pub fn auth(&self) -> &Auth {
+        &self.auth
+    }
+
+    /// What a client of this connection needs as its context, or as a part of it.
+    pub fn context(&self) -> Context {
+        Context::new(self.signer.clone())
+    }
+
+    /// Makes a consumer, producer or admin client with further `properties`. The error quotes no credential.
+    pub fn client<'a, C: ClientContext, T: FromClientConfigAndContext<C>>(
+        &self,
+        properties: impl IntoIterator<Item = (&'a str, &'a str)>,
+        context: C,
+    ) -> Result<T, String> {
+        let mut config = ClientConfig::new();
+        // Errors reach the context. The log would only repeat them.
+        config.set_log_level(RDKafkaLogLevel::Critical);
+        config.set("client.id", "weir").set("socket.keepalive.enable", "true").set("enable.metrics.push", "false");
+        config.set("reconnect.backoff.max.ms", "2000");
+        for (name, value) in properties {
+            config.set(name, value);
+        }
+        let Auth { tls, mechanism, values, .. } = &self.auth;
+        let protocol = match (mechanism.is_some(), tls) {
+            (false, false) => "PLAINTEXT",
+            (true, false) => "SASL_PLAINTEXT",
+            (false, true) => "SSL",
+            (true, true) => "SASL_SSL",
+        };
+        config.set("bootstrap.servers", self.servers()).set("security.protocol", protocol);
+        for (name, value) in [
+            ("sasl.mechanism", mechanism.map(|mechanism| mechanism.name())),
+            ("sasl.username", values.user.as_deref()),
+            ("sasl.password", values.password.as_deref()),
+            ("ssl.ca.pem", values.ca.as_deref()),
+            ("ssl.certificate.pem", values.cert.as_deref()),
+            ("ssl.key.pem", values.key.as_deref()),
+        ] {
+            if let Some(value) = value {
+                config.set(name, value);
+            }
+        }
+        config.create_with_context(context).map_err(|error| match error {
+            // This error's own text includes the value.
+            KafkaError::ClientConfig(_, problem, ..) | KafkaError::ClientCreation(problem) => problem,
+            other => other.to_string(),
+        })
+    }
+
+    /// Moves a `client` of this connection to `next`, if only the SASL user and password differ. Tells whether it did.
+    pub fn rotate<C: ClientContext>(&self, client: &Client<C>, next: &Self) -> bool {
+        let (old, new) = (&self.auth.values, &next.auth.values);
+        let (Some(user), Some(password)) = (&new.user, &new.password) else { return false };
+        (&self.servers, self.auth.tls, self.auth.mechanism) == (&next.servers, next.auth.tls, next.auth.mechanism)
+            && (&old.ca, &old.cert, &old.key) == (&new.ca, &new.cert, &new.key)
+            && client.sasl_set_credentials(user, password).is_ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn servers_are_hosts_with_ports() {
+        for (list, expected) in [
+            ("a.b:9092, c:1,", Some("a.b:9092 c:1")),
+            ("SASL_SSL://a:9093", Some("a:9093")),
+            ("[::1]:9092,[::1],a", Some("[::1]:9092 [::1] a")),
+            ("", None),
+            (":9092", None),
+            ("a:0", None),
+            ("a:port", None),
+            ("a:1 b:2", None),
+            ("a/b:1", None),
+            (&"a:1,".repeat(101), None),
+        ] {
+            assert_eq!(parse_servers(list, "p").ok().map(|servers| servers.join(" ")).as_deref(), expected, "{list}");
+        }
+    }
+}

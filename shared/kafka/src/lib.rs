@@ -1,0 +1,21 @@
+//! How Weir's processes connect to Kafka: the settings that users write, their Secrets, and the admin's limits.
+//!
+//! A [`Connector`] turns servers and an [`AuthSource`] into a [`Connection`], which configures `rdkafka` clients.
+
+#![warn(missing_docs)]
+
+mod auth;
+mod connection;
+mod connector;
+mod context;
+mod headers;
+mod msk;
+mod net;
+
+pub use auth::{Auth, AuthSource, Mechanism, SecretKeys};
+pub use connection::{Connection, parse_servers};
+pub use connector::{BrokerFlags, Connector};
+pub use context::Context;
+pub use headers::headers;
+pub use net::{Net, SecretKey};
+pub use rdkafka;
