@@ -45,3 +45,5 @@ build: prerequisites ## Build the programs that the cluster runs
 prerequisites:
 	@command -v cargo > /dev/null || { echo "Rust is not installed: see https://rustup.rs" >&2; exit 1; }
 	@command -v cc > /dev/null || { echo "A C compiler is not installed: install the package gcc" >&2; exit 1; }
+	@command -v c++ > /dev/null || { echo "A C++ compiler is not installed: install the package g++" >&2; exit 1; }
+	@pkg-config openssl 2> /dev/null || { echo "OpenSSL's headers are not installed: install the packages libssl-dev (on Fedora, openssl-devel) and pkg-config" >&2; exit 1; }

@@ -106,7 +106,8 @@ async fn a_chart_installs_upgrades_its_crds_and_leaves_only_them_behind() {
         let older_chart = Chart::named(older.path().join(&name).to_str().unwrap());
         Release::new(older_chart, ns.clone(), "x").try_upgrade(json!({})).await.unwrap();
         let deployment = format!("x-{name}");
-        ns.eventually("a pod", async || ns.pods("").await.pop().ok_or("none")).await.wait_log("leading").await;
+        let own = format!("app.kubernetes.io/name={name}");
+        ns.eventually("a pod", async || ns.pods(&own).await.pop().ok_or("none")).await.wait_log("leading").await;
 
         let objects = Chart::named(&name).template("x", ns.name(), json!({})).await;
         let crd = of_kind(&objects, "CustomResourceDefinition").next().unwrap().name();

@@ -1,0 +1,13 @@
+{{/* The admin's limits on connections, which the controller and the dispatchers both apply. */}}
+{{- define "consumergroup.kafkaEnv" -}}
+- {name: WEIR_ALLOWED_BROKER_HOSTS, value: {{ join "," .Values.kafka.allowedHosts | quote }}}
+- {name: WEIR_SHARED_SECRET_NAMESPACES, value: {{ join "," .Values.kafka.sharedSecretNamespaces | quote }}}
+- {name: WEIR_MSK_NAMESPACES, value: {{ join "," .Values.kafka.mskNamespaces | quote }}}
+# Each Kafka client has several threads, and glibc would give each of them a heap of its own.
+- {name: MALLOC_ARENA_MAX, value: "2"}
+{{- end }}
+
+{{/* The StatefulSet of a pool. The names are Knative's, so stored placements stay valid after a takeover. */}}
+{{- define "consumergroup.statefulSet" -}}
+kafka-{{ eq . "trigger" | ternary "broker" . }}-dispatcher
+{{- end }}

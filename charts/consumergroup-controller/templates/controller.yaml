@@ -1,0 +1,14 @@
+{{- define "consumergroup.env" -}}
+- {name: WEIR_POOLS, value: {{ join "," .Values.pools | quote }}}
+- {name: POD_CAPACITY, value: {{ quote .Values.scheduler.podCapacity }}}
+- {name: DISPATCHERS_MIN_REPLICAS, value: {{ quote .Values.scheduler.minDispatchers }}}
+- {name: WEIR_MAX_DISPATCHERS, value: {{ quote .Values.scheduler.maxDispatchers }}}
+- {name: AUTOSCALER_REFRESH_PERIOD, value: {{ quote .Values.scheduler.shrinkAfterSeconds }}}
+- {name: WEIR_DELETION_TIMEOUT_SECONDS, value: {{ quote .Values.kafka.deletionTimeoutSeconds }}}
+{{ include "consumergroup.kafkaEnv" . }}
+{{- include "weir.sinkEnv" . }}
+{{- end }}
+
+{{- include "weir.crds" . }}
+{{ include "weir.deployment" (dict "root" . "env" (include "consumergroup.env" .)) }}
+{{ include "weir.metrics" . }}

@@ -1,0 +1,32 @@
+{{- define "consumergroup.clusterRules" -}}
+- {apiGroups: [sources.knative.dev], resources: [kafkasources], verbs: [get, list, watch, patch]}
+- {apiGroups: [sources.knative.dev], resources: [kafkasources/status], verbs: [patch]}
+- {apiGroups: [internal.kafka.eventing.knative.dev], resources: [consumergroups, consumers], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [internal.kafka.eventing.knative.dev], resources: [consumergroups/status, consumers/status], verbs: [patch]}
+# Lets children hold up their owner's foreground deletion.
+- {apiGroups: [sources.knative.dev], resources: [kafkasources/finalizers], verbs: [update]}
+- {apiGroups: [internal.kafka.eventing.knative.dev], resources: [consumergroups/finalizers], verbs: [update]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+# Sinks, credentials, the zones and cordons of dispatchers, and OIDC accounts.
+- {apiGroups: [""], resources: [services, secrets, nodes, serviceaccounts], verbs: [list, watch]}
+{{- if .Values.rbac.oidc }}
+- {apiGroups: [""], resources: [serviceaccounts], verbs: [get, create, patch]}
+{{- end }}
+{{- if .Values.rbac.keda }}
+- {apiGroups: [keda.sh], resources: [scaledobjects, triggerauthentications], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [secrets], verbs: [get, create, patch, delete]}
+{{- end }}
+{{- end }}
+
+{{- define "consumergroup.poolRules" -}}
+- {apiGroups: [""], resources: [configmaps, pods], verbs: [list, watch]}
+{{- range .Values.pools }}
+- {apiGroups: [apps], resources: [statefulsets], resourceNames: [{{ include "consumergroup.statefulSet" . }}], verbs: [list, watch, patch]}
+{{- end }}
+{{- end }}
+
+{{- include "weir.serviceAccount" . }}
+{{ include "weir.clusterRole" (dict "root" . "rules" (include "consumergroup.clusterRules" .)) }}
+{{ include "weir.sinkRole" . }}
+{{ include "weir.role" (dict "root" . "suffix" "-pools" "rules" (include "consumergroup.poolRules" .)) }}
+{{ include "weir.userRoles" (dict "root" . "group" "sources.knative.dev" "resources" (list "kafkasources" "kafkasources/scale")) }}

@@ -1,0 +1,87 @@
+# docs/operations.md describes the values that all of Weir's charts have.
+
+# The pools of dispatchers to run: source (KafkaSources, and groups without an owner), trigger and channel.
+pools: [source]
+
+scheduler:
+  # Virtual replicas on each dispatcher.
+  podCapacity: 20
+  # Of each pool.
+  minDispatchers: 0
+  maxDispatchers: 50
+  shrinkAfterSeconds: 100
+
+kafka:
+  # The only hosts that a bootstrap server may have, such as "*.kafka.svc". Empty allows any.
+  allowedHosts: []
+  # Namespaces whose Secrets a group in any namespace may use.
+  sharedSecretNamespaces: []
+  # Namespaces whose objects may use the pods' AWS identity for Amazon MSK.
+  mskNamespaces: []
+  # How long a deletion waits for a cluster that cannot be reached.
+  deletionTimeoutSeconds: 120
+
+rbac:
+  # Lets the controller make ServiceAccounts, and the dispatchers their tokens, for authentication-oidc.
+  oidc: true
+  # Lets the controller keep ScaledObjects, TriggerAuthentications and their Secrets, for controller-autoscaler-keda.
+  keda: true
+
+# Also takes nodeSelector, tolerations, affinity, topologySpreadConstraints, priorityClassName, podLabels,
+# podAnnotations, serviceAccount and extraEnv. What is not set here is as for the controller.
+dispatcher:
+  image:
+    repository: weir/consumergroup-dispatcher
+  resources:
+    requests: {cpu: 100m, memory: 100Mi}
+    limits: {memory: 1Gi}
+  # Of these, the last ten are for committing and leaving the groups.
+  drainSeconds: 40
+
+sinks:
+  clusterDomain: ""
+  denyCrossNamespace: false
+  allowedHosts: []
+
+crds:
+  install: true
+
+image:
+  repository: weir/consumergroup-controller
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Unset, the Deployment starts with one, and an autoscaler's choice survives upgrades.
+replicas: null
+resources:
+  requests: {cpu: 10m, memory: 32Mi}
+  limits: {memory: 256Mi}
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+priorityClassName: ""
+
+podLabels: {}
+podAnnotations: {}
+podSecurityContext: {}
+serviceAccount:
+  labels: {}
+  annotations: {}
+serviceMonitor:
+  enabled: false
+  interval: ""
+  labels: {}
+  annotations: {}
+
+log:
+  level: info
+  format: text
+leaseSeconds: 15
+drainSeconds: 20
+extraEnv: []

@@ -1,0 +1,91 @@
+//! The CustomResourceDefinitions, with Knative's names, versions and columns.
+
+use serde_json::{Value, json};
+use shared::crd::definition;
+
+use super::*;
+
+const DURATION: &str = "^P([0-9]+[WD])*(T([0-9]+([.,][0-9]+)?[HMS])+)?$";
+
+pub(crate) fn crds() -> Vec<Value> {
+    vec![source(), group(), consumer()]
+}
+
+fn source() -> Value {
+    let columns = [("Topics", ".spec.topics"), ("BootstrapServers", ".spec.bootstrapServers")];
+    let about = "Sends the records of Kafka topics to a sink, as CloudEvents.";
+    let mut crd = definition::<SourceSpec, SourceStatus>(&SOURCE, about, &columns);
+    crd["metadata"]["labels"] = json!({
+        "duck.knative.dev/source": "true", "eventing.knative.dev/source": "true", "knative.dev/crd-install": "true",
+    });
+    crd["spec"]["names"]["categories"] = json!(["all", "knative", "eventing", "sources"]);
+    constrain(spec(&mut crd));
+    scale(&mut crd, "consumers");
+    // Both versions have the same fields, so they need no conversion and lose nothing in storage.
+    let stored = crd["spec"]["versions"][0].take();
+    let mut v1 = stored.clone();
+    (v1["name"], v1["storage"]) = (json!("v1"), json!(false));
+    crd["spec"]["versions"] = json!([stored, v1]);
+    crd
+}
+
+fn group() -> Value {
+    let columns = [
+        ("Subscriber", ".status.subscriberUri"),
+        ("Replicas", ".spec.replicas"),
+        ("Ready Replicas", ".status.replicas"),
+    ];
+    let mut crd = definition::<GroupSpec, GroupStatus>(&GROUP, "A Kafka consumer group on the dispatchers.", &columns);
+    let fields = &mut spec(&mut crd)["properties"];
+    fields["topLevelResourceRef"]["x-kubernetes-preserve-unknown-fields"] = json!(true);
+    let template = &mut fields["template"]["properties"];
+    template["metadata"]["x-kubernetes-preserve-unknown-fields"] = json!(true);
+    constrain(&mut template["spec"]);
+    scale(&mut crd, "replicas");
+    crd
+}
+
+fn consumer() -> Value {
+    let about = "One member of a Kafka consumer group, on one dispatcher.";
+    let mut crd =
+        definition::<ConsumerSpec, ConsumerStatus>(&CONSUMER, about, &[("Subscriber", ".status.subscriberUri")]);
+    constrain(spec(&mut crd));
+    spec(&mut crd)["required"] = json!(["topics", "configs", "subscriber", "podBind"]);
+    crd
+}
+
+fn spec(crd: &mut Value) -> &mut Value {
+    let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    schema["required"] = json!(["spec"]);
+    &mut schema["properties"]["spec"]
+}
+
+/// The rules for the fields that all three kinds have.
+fn constrain(spec: &mut Value) {
+    let topics = &mut spec["properties"]["topics"];
+    (topics["minItems"], topics["maxItems"]) = (json!(1), json!(MAX_TOPICS));
+    let delivery = &mut spec["properties"]["delivery"]["properties"];
+    for field in ["backoffDelay", "timeout", "retryAfterMax"] {
+        let field = &mut delivery[field];
+        (field["pattern"], field["minLength"], field["maxLength"]) = (json!(DURATION), json!(3), json!(64));
+    }
+    delivery["timeout"]["x-kubernetes-validations"] =
+        json!([{"rule": "self.matches('[1-9]')", "message": "must be longer than zero"}]);
+    // Knative writes an empty string for these when they are unset.
+    for field in ["ordering", "initialOffset"] {
+        if let Some(Value::Array(values)) = delivery.pointer_mut(&format!("/{field}/enum")) {
+            values.push(json!(""));
+        }
+    }
+}
+
+fn scale(crd: &mut Value, field: &str) {
+    // The subresource fails on an object without the field, so this one default is the schema's.
+    let replicas = &mut spec(crd)["properties"][field];
+    (replicas["default"], replicas["maximum"]) = (json!(1), json!(MAX_REPLICAS));
+    crd["spec"]["versions"][0]["subresources"]["scale"] = json!({
+        "specReplicasPath": format!(".spec.{field}"),
+        "statusReplicasPath": format!(".status.{field}"),
+        "labelSelectorPath": ".status.selector",
+    });
+}

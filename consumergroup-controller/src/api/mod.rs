@@ -1,0 +1,29 @@
+//! The three kinds: their fields, annotations, defaults and validation.
+
+mod consumer;
+mod crds;
+mod group;
+mod options;
+mod report;
+mod source;
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+use shared::Kind;
+
+pub(crate) use self::{consumer::*, crds::crds, group::*, options::*, report::*, source::*};
+
+/// The stored version, which every release of Knative serves and which needs no conversion webhook.
+pub(crate) const SOURCE: Kind = Kind::new("sources.knative.dev/v1beta1", "KafkaSource", "kafkasources");
+pub(crate) const GROUP: Kind = Kind::new(INTERNAL, "ConsumerGroup", "consumergroups");
+pub(crate) const CONSUMER: Kind = Kind::new(INTERNAL, "Consumer", "consumers");
+const INTERNAL: &str = "internal.kafka.eventing.knative.dev/v1alpha1";
+
+/// Labels or annotations. What we add to a status goes into its `annotations`, which Knative's CRDs also keep.
+pub(crate) type Strings = BTreeMap<String, String>;
+
+/// The JSON under `key`, if it is there and readable.
+pub(crate) fn stored<T: DeserializeOwned>(annotations: &Strings, key: &str) -> Option<T> {
+    serde_json::from_str(annotations.get(key)?).ok()
+}

@@ -1,0 +1,194 @@
+//! Our options. They are annotations, because Knative's CRDs and webhooks would erase or refuse new fields.
+
+use std::{ops::RangeInclusive, time::Duration};
+
+use jiff::Timestamp;
+use shared::Failure;
+
+use super::Strings;
+
+pub(crate) const MAX_IN_FLIGHT: &str = "weir.dev/max-in-flight";
+pub(crate) const MAX_RATE: &str = "weir.dev/max-rate";
+pub(crate) const DELETION_POLICY: &str = "weir.dev/deletion-policy";
+const UNDELIVERABLE: &str = "weir.dev/undeliverable";
+const STALLED_AFTER: &str = "weir.dev/stalled-after";
+const CLIENT_PROPERTIES: &str = "weir.dev/client-properties";
+const PAUSED: &str = "weir.dev/paused";
+const REPLAY_ID: &str = "weir.dev/replay-id";
+const REPLAY_TO: &str = "weir.dev/replay-to";
+
+/// Those that a group hands to its Consumers as they are. The two limits it divides among them.
+pub(crate) const MEMBER_OPTIONS: [&str; 3] = [UNDELIVERABLE, STALLED_AFTER, CLIENT_PROPERTIES];
+pub(crate) const GROUP_OPTIONS: [&str; 6] = [MAX_IN_FLIGHT, MAX_RATE, DELETION_POLICY, PAUSED, REPLAY_ID, REPLAY_TO];
+
+enum Allowed {
+    Number(RangeInclusive<u32>),
+    OneOf(&'static [&'static str]),
+    Name,
+}
+
+/// None of these can lose a record, reach a file or another host, or lift the bounds on memory.
+const PROPERTIES: &[(&str, Allowed)] = &[
+    ("auto.commit.interval.ms", Allowed::Number(100..=60_000)),
+    ("check.crcs", Allowed::OneOf(&["true", "false"])),
+    ("client.id", Allowed::Name),
+    ("client.rack", Allowed::Name),
+    ("fetch.min.bytes", Allowed::Number(1..=524_288)),
+    ("fetch.wait.max.ms", Allowed::Number(10..=2_000)),
+    ("heartbeat.interval.ms", Allowed::Number(100..=100_000)),
+    ("isolation.level", Allowed::OneOf(&["read_committed", "read_uncommitted"])),
+    ("max.partition.fetch.bytes", Allowed::Number(1_024..=524_288)),
+    ("session.timeout.ms", Allowed::Number(1_000..=300_000)),
+    ("topic.metadata.refresh.interval.ms", Allowed::Number(1_000..=3_600_000)),
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Options {
+    pub(crate) paused: bool,
+    pub(crate) replay: Option<Replay>,
+    pub(crate) max_in_flight: Option<u32>,
+    /// Records a second.
+    pub(crate) max_rate: Option<f64>,
+    /// Whether a record that nobody accepts holds its partition, instead of being dropped.
+    pub(crate) hold: bool,
+    pub(crate) stalled_after: Duration,
+    pub(crate) properties: Strings,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Replay {
+    pub(crate) id: String,
+    pub(crate) to: Position,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Position {
+    Earliest,
+    Latest,
+    Time(Timestamp),
+}
+
+impl Options {
+    pub(crate) fn parse(annotations: &Strings) -> Result<Self, Failure> {
+        deletes_offsets(annotations)?;
+        let id = read(annotations, REPLAY_ID, |id| {
+            (id.len() <= 63).then(|| id.to_owned()).ok_or("may have at most 63 characters".to_owned())
+        })?;
+        let replay = match (id, read(annotations, REPLAY_TO, position)?) {
+            (Some(id), Some(to)) => Some(Replay { id, to }),
+            (None, None) => None,
+            _ => return Err(invalid(REPLAY_ID, format!("goes together with {REPLAY_TO}: set both or neither"))),
+        };
+        let stalled_after = read(annotations, STALLED_AFTER, delivery::parse_duration)?;
+        Ok(Self {
+            paused: read(annotations, PAUSED, |text| either(text, "true", "false"))?.unwrap_or(false),
+            replay,
+            max_in_flight: read(annotations, MAX_IN_FLIGHT, |text| number(text, &(1..=1000)))?,
+            max_rate: read(annotations, MAX_RATE, |text| number(text, &(1e-9..=1e9)))?,
+            hold: read(annotations, UNDELIVERABLE, |text| either(text, "hold", "drop"))?.unwrap_or(false),
+            stalled_after: stalled_after.unwrap_or(Duration::from_secs(60)).max(Duration::from_secs(1)),
+            properties: read(annotations, CLIENT_PROPERTIES, properties)?.unwrap_or_default(),
+        })
+    }
+}
+
+/// The deletion policy, if one is set.
+pub(crate) fn deletes_offsets(annotations: &Strings) -> Result<Option<bool>, Failure> {
+    read(annotations, DELETION_POLICY, |text| either(text, "delete", "keep"))
+}
+
+/// Parses an annotation. An empty one counts as none.
+pub(crate) fn read<T>(
+    annotations: &Strings,
+    key: &str,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<Option<T>, Failure> {
+    let text = annotations.get(key).map(|text| text.trim()).filter(|text| !text.is_empty());
+    text.map(parse).transpose().map_err(|problem| invalid(key, problem))
+}
+
+fn invalid(key: &str, problem: String) -> Failure {
+    Failure::invalid(&format!("metadata.annotations[{key}]"), problem)
+}
+
+fn either(text: &str, yes: &str, no: &str) -> Result<bool, String> {
+    (text == yes || text == no).then_some(text == yes).ok_or_else(|| format!("must be {yes} or {no}"))
+}
+
+pub(crate) fn number<T>(text: &str, range: &RangeInclusive<T>) -> Result<T, String>
+where
+    T: std::str::FromStr + PartialOrd + std::fmt::Display,
+{
+    let number = text.parse().ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| format!("must be a number from {} to {}", range.start(), range.end()))
+}
+
+fn position(text: &str) -> Result<Position, String> {
+    match (text, text.parse::<Timestamp>()) {
+        ("earliest", _) => Ok(Position::Earliest),
+        ("latest", _) => Ok(Position::Latest),
+        // Kafka gives negative times other meanings.
+        (_, Ok(time)) if time >= Timestamp::UNIX_EPOCH => Ok(Position::Time(time)),
+        _ => Err("must be earliest, latest, or a time such as 2026-01-31T12:00:00Z".into()),
+    }
+}
+
+fn properties(text: &str) -> Result<Strings, String> {
+    let property = |entry: &str| {
+        let (name, value) = entry.split_once('=').map_or((entry, ""), |(name, value)| (name.trim(), value.trim()));
+        let Some((_, allowed)) = PROPERTIES.iter().find(|(known, _)| *known == name) else {
+            let known: Vec<_> = PROPERTIES.iter().map(|(name, _)| *name).collect();
+            return Err(format!("{name:?} is none of {}", known.join(", ")));
+        };
+        let value = match allowed {
+            // In its plain form, or librdkafka would read a leading zero as octal.
+            Allowed::Number(range) => number(value, range).map(|number| number.to_string()),
+            Allowed::OneOf(values) if values.contains(&value) => Ok(value.to_owned()),
+            Allowed::OneOf(values) => Err(format!("must be {}", values.join(" or "))),
+            Allowed::Name if (1..=255).contains(&value.len()) && !value.contains(char::is_control) => Ok(value.into()),
+            Allowed::Name => Err("must have 1 to 255 characters".to_owned()),
+        };
+        value.map(|value| (name.to_owned(), value)).map_err(|problem| format!("{name} {problem}"))
+    };
+    text.split([',', '\n']).map(str::trim).filter(|entry| !entry.is_empty()).map(property).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(pairs: &[(&str, &str)]) -> Result<Options, Failure> {
+        Options::parse(&pairs.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect())
+    }
+
+    #[test]
+    fn options_are_read() {
+        let properties = "client.id = a b,\n session.timeout.ms=06000\n";
+        let replay = [(REPLAY_ID, "1"), (REPLAY_TO, "1970-01-01T01:00:01+01:00")];
+        let options = parse(&[(MAX_RATE, "0.5"), (PAUSED, ""), (CLIENT_PROPERTIES, properties), replay[0], replay[1]]);
+        let options = options.unwrap();
+        assert_eq!((options.max_rate, options.paused, options.hold), (Some(0.5), false, false));
+        assert_eq!(Vec::from_iter(options.properties.values()), ["a b", "6000"]);
+        assert_eq!(options.replay.unwrap().to, Position::Time(Timestamp::from_second(1).unwrap()));
+    }
+
+    #[test]
+    fn a_bad_value_is_refused_under_its_name() {
+        for (key, value) in [
+            (PAUSED, "yes"),
+            (MAX_IN_FLIGHT, "0"),
+            (MAX_RATE, "NaN"),
+            (UNDELIVERABLE, "retry"),
+            (DELETION_POLICY, "Delete"),
+            (STALLED_AFTER, "60s"),
+            (REPLAY_ID, "alone"),
+            (REPLAY_TO, "1969-12-31T23:59:59Z"),
+            (CLIENT_PROPERTIES, "plugin.library.paths=/x"),
+            (CLIENT_PROPERTIES, "enable.auto.offset.store=true"),
+            (CLIENT_PROPERTIES, "max.partition.fetch.bytes=999999999"),
+        ] {
+            let message = parse(&[(key, value)]).unwrap_err().message;
+            assert!(message.starts_with(&format!("metadata.annotations[{key}]: ")), "{message}");
+        }
+    }
+}

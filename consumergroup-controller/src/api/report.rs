@@ -1,0 +1,37 @@
+//! What a dispatcher tells the controller about a Consumer.
+//!
+//! It is an annotation, so that the controller stays the only writer of status and can speak for a dead pod.
+
+use serde::{Deserialize, Serialize};
+use shared::Object;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Report {
+    /// A report of an earlier pod of the same name says nothing.
+    pub(crate) pod_uid: String,
+    pub(crate) generation: i64,
+    #[serde(flatten)]
+    pub(crate) state: State,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", content = "message")]
+pub(crate) enum State {
+    Joining,
+    /// In the Kafka group, with the brokers in reach.
+    Member,
+    /// In the group, but a record does not finish.
+    Stalled(String),
+    Failing(String),
+    /// Drained, committed and out of the group.
+    Stopped,
+}
+
+impl Report {
+    pub(crate) const ANNOTATION: &str = "weir.dev/report";
+
+    pub(crate) fn of(consumer: &Object) -> Option<Self> {
+        super::stored(&consumer.annotations, Self::ANNOTATION)
+    }
+}

@@ -1,0 +1,133 @@
+//! The controller's work in Kafka. It runs beside the passes, so that a cluster that does not answer holds up none.
+
+mod client;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use kafka::Connection;
+use parking_lot::Mutex;
+use shared::{Pass, work::Notifier};
+use tokio::sync::Semaphore;
+
+use crate::api::Position;
+
+/// Each job has a client, and each client several threads.
+const JOBS_PER_CLUSTER: usize = 4;
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
+
+/// By topic, then by partition.
+pub(crate) type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Request {
+    pub(crate) connection: Connection,
+    pub(crate) group_id: String,
+    pub(crate) task: Task,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Task {
+    /// Commits the end of each of these topics in which the group has no offset at all.
+    SkipToEnd(Vec<String>),
+    /// Finds where the group is in these topics, and where the position is.
+    Locate(Vec<String>, Position),
+    Commit(Offsets),
+    DeleteGroup,
+}
+
+/// Empty except after [`Task::Locate`].
+#[derive(Clone, Default)]
+pub(crate) struct Located {
+    pub(crate) committed: Offsets,
+    pub(crate) found: Offsets,
+}
+
+#[derive(Clone)]
+pub(crate) enum Error {
+    /// Kafka lets no outsider change a group that has members.
+    HasMembers,
+    Other(String),
+}
+
+/// At most one job for each ConsumerGroup, by its UID.
+#[derive(Clone, Default)]
+pub(crate) struct Jobs(Arc<Inner>);
+
+#[derive(Default)]
+struct Inner {
+    jobs: Mutex<HashMap<String, Job>>,
+    clusters: Mutex<HashMap<String, Weak<Semaphore>>>,
+    ended: Notifier<String>,
+}
+
+struct Job {
+    request: Arc<Request>,
+    running: bool,
+    attempts: u32,
+    last: Option<(Instant, Result<Located, Error>)>,
+}
+
+impl Jobs {
+    /// The last result of `request`. Until it succeeds it is started again with backoff, and `pass` reruns.
+    pub(crate) fn poll(&self, pass: &Pass, uid: &str, request: Request) -> Option<Result<Located, Error>> {
+        self.0.ended.subscribe(pass, uid.to_owned());
+        let mut jobs = self.0.jobs.lock();
+        let request = Arc::new(request);
+        let fresh = || Job { request: request.clone(), running: false, attempts: 0, last: None };
+        let job = jobs.entry(uid.to_owned()).or_insert_with(fresh);
+        if job.request != request {
+            if job.running {
+                return None;
+            }
+            *job = fresh();
+        }
+        let wait = match &job.last {
+            Some((_, Ok(located))) => return Some(Ok(located.clone())),
+            Some((at, Err(_))) => {
+                (Duration::from_millis(500) * job.attempts).min(LONGEST_WAIT).saturating_sub(at.elapsed())
+            }
+            None => Duration::ZERO,
+        };
+        if !wait.is_zero() {
+            pass.again_in(wait);
+        } else if !job.running {
+            (job.running, job.attempts) = (true, job.attempts + 1);
+            tokio::spawn(self.clone().run(uid.to_owned(), job.request.clone()));
+        }
+        job.last.as_ref().map(|(_, result)| result.clone())
+    }
+
+    /// Drops the result. A job that still waits for its turn does not start.
+    pub(crate) fn forget(&self, uid: &str) {
+        self.0.jobs.lock().remove(uid);
+    }
+
+    async fn run(self, uid: String, request: Arc<Request>) {
+        let slots = self.slots(request.connection.servers());
+        let _slot = slots.acquire().await;
+        let is_ours = |job: &Job| Arc::ptr_eq(&job.request, &request);
+        if !self.0.jobs.lock().get(&uid).is_some_and(is_ours) {
+            return;
+        }
+        let work = request.clone();
+        let result = tokio::task::spawn_blocking(move || client::run(&work)).await;
+        let result = result.unwrap_or_else(|_| Err(Error::Other("the Kafka client failed".into())));
+        if let Some(job) = self.0.jobs.lock().get_mut(&uid).filter(|job| is_ours(job)) {
+            (job.running, job.last) = (false, Some((Instant::now(), result)));
+        }
+        self.0.ended.notify(&uid);
+    }
+
+    fn slots(&self, servers: String) -> Arc<Semaphore> {
+        let mut clusters = self.0.clusters.lock();
+        clusters.retain(|_, slots| slots.strong_count() > 0);
+        let slots = clusters.get(&servers).and_then(Weak::upgrade);
+        let slots = slots.unwrap_or_else(|| Arc::new(Semaphore::new(JOBS_PER_CLUSTER)));
+        clusters.insert(servers, Arc::downgrade(&slots));
+        slots
+    }
+}

@@ -1,0 +1,238 @@
+//! A member's Kafka client. Rebalances are handed to the session, so that it can drain without blocking a poll.
+
+use std::{
+    collections::BTreeMap,
+    error::Error,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use kafka::{
+    Connection,
+    rdkafka::{
+        ClientContext, Message, Offset, TopicPartitionList,
+        client::OAuthToken,
+        consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, RebalanceProtocol, StreamConsumer},
+        error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
+        types::RDKafkaRespErr,
+    },
+};
+use tokio::sync::mpsc;
+
+use super::{backlog::PartitionId, plan::Plan};
+use crate::{
+    api::{ConsumerSpec, Strings},
+    event::Record,
+};
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Each header costs memory, and a record can have a hundred thousand.
+const MAX_HEADERS: usize = 1024;
+
+pub(super) type Offsets = BTreeMap<PartitionId, i64>;
+
+pub(super) fn properties(spec: &ConsumerSpec, pod: &str, users: Strings) -> Strings {
+    let ours = [
+        ("group.id", spec.configs.group_id()),
+        ("client.id", pod),
+        ("partition.assignment.strategy", "cooperative-sticky"),
+        ("session.timeout.ms", "10000"),
+        // Members learn of a rebalance from a heartbeat.
+        ("heartbeat.interval.ms", "1000"),
+        // The client commits what we store, and we store only what is finished.
+        ("enable.auto.offset.store", "false"),
+        ("auto.commit.interval.ms", "5000"),
+        ("auto.offset.reset", "earliest"),
+        ("isolation.level", "read_committed"),
+        ("topic.metadata.refresh.interval.ms", "30000"),
+        ("socket.timeout.ms", "30000"),
+        // Small fetches bound memory; a larger batch still comes whole. Ordered delivery needs many partitions at hand.
+        ("max.partition.fetch.bytes", if spec.is_ordered() { "65536" } else { "262144" }),
+        ("fetch.max.bytes", "524288"),
+        ("message.max.bytes", "65536"),
+        ("queued.max.messages.kbytes", "256"),
+        ("queued.min.messages", "1000"),
+        ("fetch.queue.backoff.ms", "5"),
+        // A partition that resumes waits for the fetch that is under way.
+        ("fetch.wait.max.ms", "250"),
+        // Also the most that a zstd batch may expand to.
+        ("receive.message.max.bytes", "536870912"),
+    ];
+    ours.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).chain(users).collect()
+}
+
+/// The client waits until [`Client::complete`] has answered it.
+pub(super) struct Rebalance {
+    pub(super) assigns: bool,
+    /// The group has moved on without us, so nothing can be committed.
+    pub(super) lost: bool,
+    list: TopicPartitionList,
+}
+
+struct Context {
+    inner: kafka::Context,
+    rebalances: mpsc::UnboundedSender<Rebalance>,
+    closing: AtomicBool,
+}
+
+impl ClientContext for Context {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.inner.error(error, reason);
+    }
+
+    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
+        self.inner.generate_oauth_token(config)
+    }
+}
+
+impl ConsumerContext for Context {
+    fn rebalance(&self, consumer: &BaseConsumer<Self>, event: RDKafkaRespErr, list: &mut TopicPartitionList) {
+        let assigns = event == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+        let rebalance = Rebalance { assigns, lost: consumer.assignment_lost(), list: list.clone() };
+        if self.closing.load(Ordering::Acquire) {
+            _ = complete(consumer, &rebalance);
+        } else if let Err(unheard) = self.rebalances.send(rebalance) {
+            _ = complete(consumer, &unheard.0);
+        }
+    }
+}
+
+fn complete(consumer: &impl Consumer<Context>, rebalance: &Rebalance) -> KafkaResult<()> {
+    match (consumer.rebalance_protocol(), rebalance.assigns) {
+        (RebalanceProtocol::Cooperative, true) => consumer.incremental_assign(&rebalance.list),
+        (RebalanceProtocol::Cooperative, false) => consumer.incremental_unassign(&rebalance.list),
+        (_, true) => consumer.assign(&rebalance.list),
+        (_, false) => consumer.unassign(),
+    }
+}
+
+/// Dropping it leaves the group, and blocks.
+pub(super) struct Client {
+    consumer: StreamConsumer<Context>,
+    pub(super) topics: Vec<String>,
+}
+
+impl Client {
+    pub(super) fn join(plan: &Plan) -> Result<(Arc<Self>, mpsc::UnboundedReceiver<Rebalance>), String> {
+        let (sender, rebalances) = mpsc::unbounded_channel();
+        let context = Context { inner: plan.connection.context(), rebalances: sender, closing: AtomicBool::new(false) };
+        let properties = plan.subscription.properties.iter().map(|(name, value)| (&**name, &**value));
+        let consumer: StreamConsumer<_> = plan.connection.client(properties, context)?;
+        let topics = plan.subscription.topics.clone();
+        consumer.subscribe(&Vec::from_iter(topics.iter().map(String::as_str))).map_err(|error| error.to_string())?;
+        Ok((Arc::new(Self { consumer, topics }), rebalances))
+    }
+
+    /// The next record. Rebalances and errors are only noticed while this is awaited. It is safe to cancel.
+    pub(super) async fn receive(&self) -> KafkaResult<Option<(PartitionId, Record)>> {
+        let message = self.consumer.recv().await?;
+        let headers = kafka::headers(&message).take(MAX_HEADERS);
+        let record = Record {
+            partition: message.partition(),
+            offset: message.offset(),
+            millis: message.timestamp().to_millis(),
+            key: message.key().unwrap_or_default().to_vec(),
+            value: Bytes::copy_from_slice(message.payload().unwrap_or_default()),
+            headers: headers.map(|(name, value)| (name.to_owned(), value.to_vec())).collect(),
+        };
+        Ok(self.id(message.topic(), message.partition()).map(|id| (id, record)))
+    }
+
+    pub(super) fn partitions(&self, rebalance: &Rebalance) -> Vec<PartitionId> {
+        rebalance.list.elements().iter().filter_map(|it| self.id(it.topic(), it.partition())).collect()
+    }
+
+    pub(super) fn complete(&self, rebalance: &Rebalance) -> KafkaResult<()> {
+        complete(&self.consumer, rebalance)
+    }
+
+    /// From now on rebalances are answered at once.
+    pub(super) fn begin_closing(&self) {
+        self.consumer.context().closing.store(true, Ordering::Release);
+    }
+
+    pub(super) fn set_paused(&self, partitions: &[PartitionId], paused: bool) -> KafkaResult<()> {
+        if partitions.is_empty() {
+            return Ok(());
+        }
+        let list = self.list(partitions.iter().map(|id| (*id, Offset::Invalid)));
+        if paused { self.consumer.pause(&list) } else { self.consumer.resume(&list) }
+    }
+
+    /// How far [`Self::receive`] has come.
+    pub(super) fn fetched(&self) -> Offsets {
+        self.consumer.position().map(|list| self.offsets(&list)).unwrap_or_default()
+    }
+
+    /// Sets what the next commit holds.
+    pub(super) fn store(&self, offsets: &Offsets) {
+        if !offsets.is_empty() {
+            // It fails only for partitions that are no longer ours.
+            _ = self.consumer.store_offsets(&self.list(offsets.iter().map(|(id, at)| (*id, Offset::Offset(*at)))));
+        }
+    }
+
+    /// Commits what is stored. It blocks.
+    pub(super) fn commit(&self) -> KafkaResult<()> {
+        match self.consumer.commit_consumer_state(CommitMode::Sync) {
+            Err(KafkaError::ConsumerCommit(Code::NoOffset)) => Ok(()),
+            other => other,
+        }
+    }
+
+    /// Checks that `topics` can be read, and finds the ends of `partitions`, paused or not. It blocks.
+    pub(super) fn probe(&self, topics: &[String], partitions: &[PartitionId]) -> Result<Offsets, String> {
+        let deadline = Instant::now() + PROBE_TIMEOUT;
+        let left = || deadline.saturating_duration_since(Instant::now()).max(Duration::from_secs(1));
+        let unreachable = |error: KafkaError| format!("cannot reach Kafka: {}", self.explain(&error));
+        for topic in topics {
+            let metadata = self.consumer.fetch_metadata(Some(topic), left()).map_err(unreachable)?;
+            match metadata.topics().iter().find_map(|found| found.error()).map(Code::from) {
+                None => {}
+                Some(Code::UnknownTopicOrPartition) => return Err(format!("topic {topic} does not exist: create it")),
+                Some(code) => return Err(format!("topic {topic}: {code}")),
+            }
+        }
+        if partitions.is_empty() {
+            return Ok(Offsets::new());
+        }
+        let ends = self.consumer.offsets_for_times(self.list(partitions.iter().map(|id| (*id, Offset::End))), left());
+        Ok(self.offsets(&ends.map_err(unreachable)?))
+    }
+
+    pub(super) fn explain(&self, error: &KafkaError) -> String {
+        self.consumer.context().inner.trouble().unwrap_or_else(|| error.to_string())
+    }
+
+    /// Tells whether the client could take on the new credentials.
+    pub(super) fn rotate(&self, from: &Connection, to: &Connection) -> bool {
+        from.rotate(self.consumer.client(), to)
+    }
+
+    fn id(&self, topic: &str, partition: i32) -> Option<PartitionId> {
+        Some((self.topics.iter().position(|known| known == topic)?, partition))
+    }
+
+    fn list(&self, offsets: impl Iterator<Item = (PartitionId, Offset)>) -> TopicPartitionList {
+        let mut list = TopicPartitionList::new();
+        for ((topic, partition), offset) in offsets {
+            // Only a negative offset is refused.
+            _ = list.add_partition(&self.topics[topic], partition).set_offset(offset);
+        }
+        list
+    }
+
+    fn offsets(&self, list: &TopicPartitionList) -> Offsets {
+        let known = list.elements().into_iter().filter_map(|it| match it.offset() {
+            Offset::Offset(offset) => Some((self.id(it.topic(), it.partition())?, offset)),
+            _ => None,
+        });
+        known.collect()
+    }
+}

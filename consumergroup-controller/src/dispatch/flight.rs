@@ -1,0 +1,199 @@
+//! The way of one record: filter, sink, reply, dead letter, and what is left when all fail.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use delivery::{Courier, Endpoint, Message, Outcome, Policy, Response, Route};
+use http::{HeaderName, HeaderValue};
+use parking_lot::Mutex;
+use shared::events::Events;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    backlog::Ticket,
+    metrics::{Finished, Metrics},
+    plan::{Plan, Replies},
+    reply::TopicReplies,
+};
+use crate::event::{Event, Record};
+
+const LONGEST_HOLD: Duration = Duration::from_secs(30);
+const PREFER: HeaderName = HeaderName::from_static("prefer");
+const NAMESPACE: HeaderName = HeaderName::from_static("kn-namespace");
+
+/// What the partitions of a session have in common.
+pub(super) struct Base {
+    pub(super) metrics: Metrics,
+    pub(super) events: Events,
+    pub(super) replies: TopicReplies,
+}
+
+/// What the records of one partition have in common. A revocation stops it, and no other.
+pub(super) struct Lane {
+    base: Arc<Base>,
+    pub(super) topic: String,
+    sink: Courier,
+    replies: Courier,
+    stopped: CancellationToken,
+    aborted: CancellationToken,
+    /// The last failure of each unfinished record, by offset.
+    troubles: Mutex<HashMap<i64, String>>,
+}
+
+pub(super) struct Flight {
+    pub(super) ticket: Ticket,
+    pub(super) lane: Arc<Lane>,
+    record: Record,
+    started: Instant,
+    /// How often nobody has accepted it.
+    holds: u32,
+}
+
+pub(super) enum Fate {
+    Finished,
+    /// Nobody has accepted it, and it may not be dropped: fly it again.
+    Held,
+    /// Left for the partition's next owner.
+    Abandoned,
+}
+
+impl Lane {
+    pub(super) fn new(base: Arc<Base>, topic: String, plan: &Plan) -> Self {
+        let [sink, replies] = [(); 2].map(|()| Courier::new(plan.route.clone()));
+        let (stopped, aborted, troubles) = Default::default();
+        let lane = Self { base, topic, sink, replies, stopped, aborted, troubles };
+        lane.follow(plan);
+        lane
+    }
+
+    pub(super) fn follow(&self, plan: &Plan) {
+        self.sink.set_route(plan.route.clone());
+        if let Replies::ToUrl(route) = &plan.replies {
+            self.replies.set_route((**route).clone());
+        }
+    }
+
+    /// Requests that are under way finish, and no retry follows.
+    pub(super) fn stop(&self) {
+        self.sink.stop();
+        self.replies.stop();
+        self.stopped.cancel();
+    }
+
+    pub(super) fn abort(&self) {
+        self.aborted.cancel();
+    }
+
+    pub(super) fn trouble(&self, offset: i64) -> Option<String> {
+        self.troubles.lock().get(&offset).cloned()
+    }
+}
+
+impl Flight {
+    pub(super) fn new(ticket: Ticket, lane: Arc<Lane>, record: Record, started: Instant) -> Self {
+        Self { ticket, lane, record, started, holds: 0 }
+    }
+
+    pub(super) async fn fly(mut self, plan: Arc<Plan>) -> (Self, Fate) {
+        let fate = self.lane.aborted.run_until_cancelled(self.attempt(&plan)).await.unwrap_or(Fate::Abandoned);
+        self.holds += 1;
+        (self, fate)
+    }
+
+    async fn attempt(&self, plan: &Plan) -> Fate {
+        let Self { lane, record, .. } = self;
+        if self.holds > 0 {
+            let wait = tokio::time::sleep(Duration::from_secs(self.holds.into()).min(LONGEST_HOLD));
+            if lane.stopped.run_until_cancelled(wait).await.is_none() {
+                return Fate::Abandoned;
+            }
+        }
+        let Some(message) = self.message(plan) else { return self.finish(Finished::Filtered) };
+        let mut outcome = lane.sink.deliver(&message, || message.clone(), |failure| self.retry(failure)).await;
+        if let (Outcome::Delivered(response), Replies::ToTopic | Replies::ToUrl(_)) = (&outcome, &plan.replies)
+            // Boxed, so that the many records without a reply do not carry its size.
+            && let Some(of_reply) = Box::pin(self.reply(plan, &message, response)).await
+        {
+            outcome = of_reply;
+        }
+        match outcome {
+            Outcome::Delivered(_) => self.finish(Finished::Delivered),
+            Outcome::DeadLettered(_) => self.finish(Finished::DeadLettered),
+            Outcome::Interrupted(_) => Fate::Abandoned,
+            Outcome::Failed { sink, dead_letter_sink: Some(other) } => self.hold(format!("{sink}, and {other}")),
+            Outcome::Failed { sink, .. } if plan.hold => self.hold(sink.to_string()),
+            Outcome::Failed { sink, .. } => {
+                let (kind, subject) = &plan.subject;
+                let what = format!(
+                    "dropped offset {} of {} partition {}: {sink}",
+                    record.offset, lane.topic, record.partition
+                );
+                let remedy = "set a dead-letter sink, or the annotation weir.dev/undeliverable=hold";
+                if lane.base.events.warning(kind, subject, "RecordDropped", &format!("{what}; {remedy}")) {
+                    tracing::warn!("{what}");
+                }
+                self.finish(Finished::Dropped)
+            }
+        }
+    }
+
+    /// `None` if the filter does not let the record pass.
+    fn message(&self, plan: &Plan) -> Option<Message> {
+        let event = plan.mapping.event(&self.lane.topic, &self.record);
+        let mut message = plan.filter.passes(&event).then(|| event.to_message())?;
+        message.headers.insert(PREFER, HeaderValue::from_static("reply"));
+        message.headers.insert(NAMESPACE, plan.namespace.clone());
+        if let Some(parent) = self.record.header("traceparent") {
+            message.set_trace(&parent, self.record.header("tracestate").as_deref());
+        }
+        Some(message)
+    }
+
+    /// What became of the record, unless its delivery to the sink is the whole story.
+    async fn reply(&self, plan: &Plan, original: &Message, response: &Response) -> Option<Outcome> {
+        let event = Event::from_http(&response.headers, &response.body).filter(|_| response.complete);
+        let problem = match (event, &plan.replies) {
+            (None, _) if response.body.is_empty() && response.complete => return None,
+            (None, _) => "the sink's answer is not a CloudEvent of at most 1 MiB".to_owned(),
+            (Some(event), Replies::ToUrl(_)) => {
+                let mut reply = event.to_message();
+                reply.headers.insert(NAMESPACE, plan.namespace.clone());
+                return Some(self.lane.replies.deliver(&reply, || original.clone(), |it| self.retry(it)).await);
+            }
+            (Some(event), _) => {
+                format!(
+                    "Kafka did not take the sink's reply: {}",
+                    self.lane.base.replies.send(plan, &event).await.err()?
+                )
+            }
+        };
+        // A route whose sink fails at once leads straight to the dead-letter sink.
+        let policy = Policy { retries: 0, ..plan.route.policy };
+        let courier = Courier::new(Route { sink: Endpoint::unavailable(&problem), policy, ..plan.route.clone() });
+        Some(courier.deliver(original, || original.clone(), |_| {}).await)
+    }
+
+    fn retry(&self, failure: &delivery::Failure) {
+        self.lane.base.metrics.retries.inc();
+        self.lane.troubles.lock().insert(self.record.offset, failure.to_string());
+    }
+
+    fn hold(&self, cause: String) -> Fate {
+        self.lane.base.metrics.retries.inc();
+        self.lane.troubles.lock().insert(self.record.offset, cause);
+        Fate::Held
+    }
+
+    fn finish(&self, finished: Finished) -> Fate {
+        let metrics = &self.lane.base.metrics;
+        metrics.count(finished);
+        if !matches!(finished, Finished::Filtered) {
+            metrics.duration.observe(self.started.elapsed().as_secs_f64());
+        }
+        self.lane.troubles.lock().remove(&self.record.offset);
+        Fate::Finished
+    }
+}

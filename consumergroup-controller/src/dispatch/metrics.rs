@@ -1,0 +1,102 @@
+//! The metrics of each source. Their number is bounded by the pod's capacity, and they go with the member.
+
+#![expect(clippy::expect_used, reason = "fixed names, each registered once")]
+
+use std::{collections::HashMap, sync::LazyLock};
+
+use parking_lot::Mutex;
+use prometheus::{
+    Gauge, GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec, register_gauge_vec, register_histogram_vec,
+    register_int_counter_vec,
+};
+use shared::{Kind, Object};
+
+const LABELS: [&str; 3] = ["namespace", "kind", "name"];
+const OUTCOMES: [&str; 4] = ["delivered", "dead_lettered", "filtered", "dropped"];
+
+struct Families {
+    records: IntCounterVec,
+    retries: IntCounterVec,
+    duration: HistogramVec,
+    gauges: [GaugeVec; 4],
+    /// A member may still be draining when its successor starts.
+    users: Mutex<HashMap<[String; 3], usize>>,
+}
+
+static FAMILIES: LazyLock<Families> = LazyLock::new(|| {
+    let counter = |name, help, labels: &[&str]| register_int_counter_vec!(name, help, labels).expect("a valid counter");
+    let buckets = vec![0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 600.0];
+    let (name, help) = ("weir_kafka_delivery_duration_seconds", "Time until a record was finished, with retries.");
+    Families {
+        records: counter("weir_kafka_records_total", "Records finished.", &[&LABELS[..], &["outcome"]].concat()),
+        retries: counter("weir_kafka_retries_total", "Attempts that failed and were repeated.", &LABELS),
+        duration: register_histogram_vec!(name, help, &LABELS, buckets).expect("a valid histogram"),
+        gauges: [
+            ("weir_kafka_lag_records", "Offsets from the first unfinished record to the end of its partition."),
+            ("weir_kafka_oldest_unfinished_seconds", "How long the oldest unfinished record has been in work."),
+            ("weir_kafka_in_flight_records", "Records being delivered."),
+            ("weir_kafka_waiting_records", "Records fetched and not yet started."),
+        ]
+        .map(|(name, help)| register_gauge_vec!(name, help, &LABELS).expect("a valid gauge")),
+        users: Mutex::default(),
+    }
+});
+
+/// How a record was finished, in the order of [`OUTCOMES`].
+#[derive(Clone, Copy)]
+pub(super) enum Finished {
+    Delivered,
+    DeadLettered,
+    Filtered,
+    Dropped,
+}
+
+pub(super) struct Metrics {
+    labels: [String; 3],
+    records: [IntCounter; 4],
+    pub(super) retries: IntCounter,
+    pub(super) duration: Histogram,
+    pub(super) lag: Gauge,
+    pub(super) oldest: Gauge,
+    pub(super) in_flight: Gauge,
+    pub(super) waiting: Gauge,
+}
+
+impl Metrics {
+    pub(super) fn new((kind, subject): &(Kind, Object)) -> Self {
+        let labels = [subject.key.namespace.clone(), kind.name.to_string(), subject.key.name.clone()];
+        let [namespace, kind, name] = labels.each_ref().map(String::as_str);
+        let mut users = FAMILIES.users.lock();
+        *users.entry(labels.clone()).or_default() += 1;
+        let [lag, oldest, in_flight, waiting] = FAMILIES.gauges.each_ref().map(|it| it.with_label_values(&labels));
+        Self {
+            records: OUTCOMES.map(|outcome| FAMILIES.records.with_label_values(&[namespace, kind, name, outcome])),
+            retries: FAMILIES.retries.with_label_values(&labels),
+            duration: FAMILIES.duration.with_label_values(&labels),
+            lag,
+            oldest,
+            in_flight,
+            waiting,
+            labels,
+        }
+    }
+
+    pub(super) fn count(&self, finished: Finished) {
+        self.records[finished as usize].inc();
+    }
+}
+
+impl Drop for Metrics {
+    fn drop(&mut self) {
+        let (mut users, labels) = (FAMILIES.users.lock(), &self.labels);
+        if let Some(count @ 2..) = users.get_mut(labels) {
+            *count -= 1;
+            return;
+        }
+        users.remove(labels);
+        let [namespace, kind, name] = labels.each_ref().map(String::as_str);
+        OUTCOMES.iter().for_each(|outcome| _ = FAMILIES.records.remove_label_values(&[namespace, kind, name, outcome]));
+        FAMILIES.gauges.iter().for_each(|gauge| _ = gauge.remove_label_values(labels));
+        _ = (FAMILIES.retries.remove_label_values(labels), FAMILIES.duration.remove_label_values(labels));
+    }
+}

@@ -1,0 +1,112 @@
+//! The dispatcher: one member of a Kafka group for each Consumer that is bound to this pod.
+
+mod backlog;
+mod client;
+mod flight;
+mod health;
+mod member;
+mod metrics;
+mod pace;
+mod plan;
+mod reply;
+mod session;
+mod tokens;
+
+use std::{collections::HashMap, sync::Arc};
+
+use kafka::BrokerFlags;
+use parking_lot::Mutex;
+use serde_json::json;
+use shared::{
+    Failure, Key, Object, Pass, Process,
+    process::Controller,
+    watch::{Mirror, Scope},
+    work::{self, RunsOn},
+};
+
+use self::{
+    member::Member,
+    plan::{Planner, Wanted},
+};
+use crate::api::{CONSUMER, DISPATCHER_LABEL, Report, State};
+
+/// The dispatcher, for [`shared::process::worker`].
+pub const DISPATCHER: Controller = Controller {
+    about: "Delivers the records of the Consumers that are bound to its pod",
+    has_data_path: true,
+    ..crate::CONTROLLER
+};
+
+/// The flags of the dispatcher, beside those that all processes have.
+#[derive(clap::Args)]
+pub struct Flags {
+    #[command(flatten)]
+    brokers: BrokerFlags,
+    /// The UID of this pod, which tells its reports from those of an earlier pod
+    #[arg(long, env = "POD_UID", default_value = "")]
+    pod_uid: String,
+}
+
+struct Dispatcher {
+    process: Process,
+    pod_uid: String,
+    planner: Planner,
+    consumers: Mirror,
+    members: Mutex<HashMap<Key, Arc<Member>>>,
+}
+
+/// Loads this pod's Consumers, and keeps a member running for each.
+pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
+    let scope = Scope::default().labelled(format!("{DISPATCHER_LABEL}={}", process.pod_name()));
+    let consumers = Mirror::start(process.cluster(), CONSUMER, scope);
+    let planner = Planner::new(&process, flags.brokers).await;
+    consumers.synced().await;
+    let (pod_uid, members) = (flags.pod_uid, Mutex::default());
+    let dispatcher =
+        Arc::new(Dispatcher { process: process.clone(), pod_uid, planner, consumers: consumers.clone(), members });
+    work::for_each(&process, "members", RunsOn::EveryReplica, &consumers, move |pass, key, consumer| {
+        let dispatcher = dispatcher.clone();
+        async move { dispatcher.run(&pass, key, consumer).await }
+    });
+    Ok(())
+}
+
+impl Dispatcher {
+    async fn run(&self, pass: &Pass, key: Key, consumer: Option<Arc<Object>>) -> Result<(), Failure> {
+        let Some(consumer) = consumer else {
+            self.members.lock().remove(&key);
+            return Ok(());
+        };
+        let member = self.members.lock().entry(key).or_insert_with(|| Arc::new(Member::start(&self.process))).clone();
+        match self.planner.plan(pass, &consumer, &member.tokens).await {
+            Ok(Wanted::Run(plan)) => member.want(Some(plan)),
+            Ok(Wanted::Stop) => member.want(None),
+            Ok(Wanted::Unchanged) => return Ok(()),
+            Err(failure) => {
+                // What runs goes on while the API server is away.
+                if !failure.is_transient() {
+                    member.want(None);
+                }
+                self.report(&consumer, consumer.generation, State::Failing(failure.message.clone())).await?;
+                // The message may quote the spec, so it stays out of the log.
+                return if failure.is_transient() { Err(Failure::pending()) } else { Ok(()) };
+            }
+        };
+        let (generation, state) = member.state(pass);
+        self.report(&consumer, generation, state).await
+    }
+
+    async fn report(&self, consumer: &Object, generation: i64, state: State) -> Result<(), Failure> {
+        let report = Report { pod_uid: self.pod_uid.clone(), generation, state };
+        if Report::of(consumer).as_ref() == Some(&report) {
+            return Ok(());
+        }
+        match self.process.cluster().annotate(&CONSUMER, consumer, Report::ANNOTATION, &json!(report).to_string()).await
+        {
+            Ok(written) => _ = self.consumers.remember(written),
+            Err(error) if error.is_not_found() => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,192 @@
+//! Turns a Consumer, its Secrets and its addresses into all that a member needs.
+
+use std::{sync::Arc, time::Duration};
+
+use delivery::{Endpoint, Route};
+use http::HeaderValue;
+use kafka::{BrokerFlags, Connection, Connector};
+use serde_json::json;
+use shared::{
+    Failure, Key, Kind, Object, Pass, Process, certificates,
+    conditions::{Status, Truth},
+    destination::Address,
+    knative::TRUST_BUNDLE_LABEL,
+    watch::{Lookup, Mirror, Scope},
+};
+
+use super::{backlog::Limits, client, tokens::Tokens};
+use crate::{
+    api::*,
+    event::{Filter, Mapping},
+    status::CONTRACT,
+};
+
+/// As Knative's `max.poll.records`.
+const DEFAULT_IN_FLIGHT: u32 = 50;
+const MAX_REPLY_BYTES: usize = 1 << 20;
+
+pub(super) enum Wanted {
+    Run(Arc<Plan>),
+    Stop,
+    /// The controller has not resolved the present spec yet.
+    Unchanged,
+}
+
+pub(super) struct Plan {
+    pub(super) generation: i64,
+    pub(super) connection: Connection,
+    pub(super) subscription: Subscription,
+    pub(super) limits: Limits,
+    pub(super) max_rate: Option<f64>,
+    pub(super) hold: bool,
+    pub(super) stalled_after: Duration,
+    pub(super) mapping: Mapping,
+    pub(super) filter: Filter,
+    pub(super) route: Route,
+    pub(super) replies: Replies,
+    pub(super) namespace: HeaderValue,
+    /// What Events and metrics name.
+    pub(super) subject: (Kind, Object),
+}
+
+/// What cannot change without a new client.
+#[derive(PartialEq)]
+pub(super) struct Subscription {
+    pub(super) topics: Vec<String>,
+    pub(super) properties: Strings,
+    subject: Subject,
+}
+
+pub(super) enum Replies {
+    Ignored,
+    ToTopic,
+    ToUrl(Box<Route>),
+}
+
+pub(super) struct Planner {
+    process: Process,
+    connector: Connector,
+    accounts: Lookup,
+    trust_bundles: Mirror,
+    http: delivery::Client,
+}
+
+impl Planner {
+    pub(super) async fn new(process: &Process, brokers: BrokerFlags) -> Self {
+        let (cluster, (label, value)) = (process.cluster(), TRUST_BUNDLE_LABEL);
+        let scope = Scope::default().in_namespace(process.namespace()).labelled(format!("{label}={value}"));
+        let trust_bundles = Mirror::start(cluster, Kind::CONFIG_MAP, scope);
+        trust_bundles.synced().await;
+        let (connector, accounts) = (Connector::new(cluster, brokers), Lookup::per_namespace(cluster));
+        Self { process: process.clone(), connector, accounts, trust_bundles, http: delivery::Client::default() }
+    }
+
+    pub(super) async fn plan(&self, pass: &Pass, consumer: &Object, tokens: &Tokens) -> Result<Wanted, Failure> {
+        if consumer.deleting {
+            return Ok(Wanted::Stop);
+        }
+        // Addresses come from status alone, because there the admin's limits on sinks have been applied.
+        let status = Status::<ConsumerStatus>::of(consumer);
+        if !status.is_current(consumer) || status.condition(CONTRACT).is_none_or(|it| it.status == Truth::Unknown) {
+            return Ok(Wanted::Unchanged);
+        }
+        let spec: ConsumerSpec = consumer.parse("spec")?;
+        let own_pod = Key::new(self.process.namespace(), self.process.pod_name());
+        let Some(subscriber) = status.fields.subscriber().filter(|_| spec.pod() == Some(own_pod)) else {
+            return Ok(Wanted::Stop);
+        };
+        let (Checked { servers, policy, filter }, options) =
+            (spec.check("spec")?, Options::parse(&consumer.annotations)?);
+        let namespace = &consumer.key.namespace;
+        let subject =
+            stored(&consumer.annotations, Subject::ANNOTATION).unwrap_or_else(|| Subject::itself(&CONSUMER, consumer));
+        let connection = self.connector.resolve(pass, namespace, servers, spec.auth()).await?;
+
+        let sender = Sender { planner: self, pass, consumer, spec: &spec, subject: &subject, tokens };
+        let dead_letter_sink = match status.fields.dead_letter_sink() {
+            Some(address) => Some(sender.endpoint(address).await?),
+            None => None,
+        };
+        let mut route = Route { sink: sender.endpoint(subscriber).await?, dead_letter_sink, policy, response_limit: 0 };
+        let replies = match (spec.reply_to(), stored(&status.fields.annotations, REPLY_ADDRESS)) {
+            (ReplyTo::Nowhere, _) => Replies::Ignored,
+            (ReplyTo::Topic, _) => Replies::ToTopic,
+            (ReplyTo::Url(_), Some(to)) => {
+                Replies::ToUrl(Route { sink: sender.endpoint(to).await?, ..route.clone() }.into())
+            }
+            (ReplyTo::Url(_), None) => return Ok(Wanted::Unchanged),
+        };
+        route.response_limit = if matches!(replies, Replies::Ignored) { 0 } else { MAX_REPLY_BYTES };
+
+        let mapping = Mapping {
+            source: format!("/apis/v1/namespaces/{namespace}/kafkasources/{}", subject.name),
+            key_type: spec.configs.key_type.unwrap_or_default(),
+            overrides: spec.ce_overrides.clone().unwrap_or_default().extensions,
+        };
+        let mut topics = spec.topics.clone();
+        topics.retain({
+            let mut seen = std::collections::HashSet::new();
+            move |topic| seen.insert(topic.clone())
+        });
+        let properties = client::properties(&spec, self.process.pod_name(), options.properties);
+        Ok(Wanted::Run(Arc::new(Plan {
+            generation: consumer.generation,
+            connection,
+            limits: Limits {
+                ordered: spec.is_ordered(),
+                in_flight: options.max_in_flight.unwrap_or(DEFAULT_IN_FLIGHT) as usize,
+            },
+            max_rate: options.max_rate,
+            hold: options.hold,
+            stalled_after: options.stalled_after,
+            mapping,
+            filter,
+            route,
+            replies,
+            namespace: HeaderValue::from_str(namespace)
+                .map_err(|error| Failure::invalid("metadata.namespace", error))?,
+            subject: as_object(&subject, namespace)?,
+            subscription: Subscription { topics, properties, subject },
+        })))
+    }
+
+    /// The certificates of the admin's trust bundles. One that is malformed must not spoil the rest.
+    fn trusted(&self, pass: &Pass) -> String {
+        let bundles = self.trust_bundles.list(pass, self.process.namespace());
+        let texts = bundles.iter().flat_map(|bundle| bundle.parse::<Strings>("data").unwrap_or_default().into_values());
+        texts.map(|text| String::from_iter(certificates::valid_pem(&text))).collect()
+    }
+}
+
+struct Sender<'a> {
+    planner: &'a Planner,
+    pass: &'a Pass,
+    consumer: &'a Object,
+    spec: &'a ConsumerSpec,
+    subject: &'a Subject,
+    tokens: &'a Tokens,
+}
+
+impl Sender<'_> {
+    async fn endpoint(&self, address: Address) -> Result<Endpoint, Failure> {
+        let Planner { process, accounts, http, .. } = self.planner;
+        let is_tls = address.url.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https:"));
+        let trusted =
+            is_tls.then(|| format!("{}\n{}", address.ca_certs.unwrap_or_default(), self.planner.trusted(self.pass)));
+        let endpoint = http.endpoint(&address.url, trusted.as_deref());
+        let endpoint = endpoint.map_err(|error| Failure::stalled("ConsumerBinding", error.to_string()))?;
+        let (Some(audience), Some(account)) = (address.audience, &self.spec.oidc_service_account_name) else {
+            return Ok(endpoint);
+        };
+        let account = Key::new(&self.consumer.key.namespace, account);
+        let token = self.tokens.get(self.pass, process.cluster(), accounts, &account, self.subject, &audience).await?;
+        Ok(endpoint.with_bearer_token(&token))
+    }
+}
+
+fn as_object(subject: &Subject, namespace: &str) -> Result<(Kind, Object), Failure> {
+    let kind =
+        Kind { api_version: subject.api_version.clone().into(), name: subject.kind.clone().into(), plural: "".into() };
+    let object = json!({"metadata": {"namespace": namespace, "name": subject.name, "uid": subject.uid}});
+    Ok((kind, serde_json::from_str(&object.to_string()).map_err(|error| Failure::invalid("metadata", error))?))
+}

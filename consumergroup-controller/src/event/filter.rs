@@ -1,0 +1,111 @@
+//! The filters of the CloudEvents Subscriptions API.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Event, cesql::Expression};
+use crate::api::Strings;
+
+/// The default lets everything pass.
+#[derive(Default)]
+pub(crate) struct Filter(Vec<Test>);
+
+enum Test {
+    Attribute { name: String, value: String, holds: fn(&str, &str) -> bool },
+    Any(Vec<Filter>),
+    Not(Filter),
+    Sql(Expression),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Spec {
+    exact: Strings,
+    prefix: Strings,
+    suffix: Strings,
+    all: Vec<Spec>,
+    any: Vec<Spec>,
+    not: Option<Box<Spec>>,
+    cesql: String,
+}
+
+impl Filter {
+    /// The older form, in which an empty value matches all.
+    pub(crate) fn attributes(exact: &Strings) -> Self {
+        Self(
+            compare(exact, |a, b| a == b)
+                .filter(|test| !matches!(test, Test::Attribute { value, .. } if value.is_empty()))
+                .collect(),
+        )
+    }
+
+    pub(crate) fn all(list: &[Value]) -> Result<Self, String> {
+        let all = list.iter().map(Spec::deserialize).collect::<Result<_, _>>().map_err(|error| error.to_string())?;
+        Self::compile(&Spec { all, ..Spec::default() })
+    }
+
+    fn compile(spec: &Spec) -> Result<Self, String> {
+        let mut tests: Vec<_> = compare(&spec.exact, |a, b| a == b).collect();
+        tests.extend(compare(&spec.prefix, |a, b| a.starts_with(b)));
+        tests.extend(compare(&spec.suffix, |a, b| a.ends_with(b)));
+        for inner in &spec.all {
+            tests.extend(Self::compile(inner)?.0);
+        }
+        if !spec.any.is_empty() {
+            tests.push(Test::Any(spec.any.iter().map(Self::compile).collect::<Result<_, _>>()?));
+        }
+        if let Some(inner) = &spec.not {
+            tests.push(Test::Not(Self::compile(inner)?));
+        }
+        if !spec.cesql.is_empty() {
+            tests.push(Test::Sql(Expression::parse(&spec.cesql).map_err(|problem| format!("cesql: {problem}"))?));
+        }
+        Ok(Self(tests))
+    }
+
+    pub(crate) fn passes(&self, event: &Event) -> bool {
+        self.0.iter().all(|test| match test {
+            Test::Attribute { name, value, holds } => event.get(name).is_some_and(|found| holds(found, value)),
+            Test::Any(filters) => filters.iter().any(|filter| filter.passes(event)),
+            Test::Not(filter) => !filter.passes(event),
+            Test::Sql(expression) => expression.holds(event),
+        })
+    }
+}
+
+fn compare(values: &Strings, holds: fn(&str, &str) -> bool) -> impl Iterator<Item = Test> {
+    values.iter().map(move |(name, value)| Test::Attribute {
+        name: name.to_ascii_lowercase(),
+        value: value.clone(),
+        holds,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::event::with_attributes;
+
+    #[test]
+    fn each_dialect_selects() {
+        let event = with_attributes(&[("type", "shop.order"), ("n", "5")]);
+        let (yes, no) = (json!({"exact": {"n": "5"}}), json!({"exact": {"absent": "5"}}));
+        for (filter, expected) in [
+            (json!({}), true),
+            (json!({"exact": {"type": "shop"}}), false),
+            (json!({"prefix": {"type": "shop"}}), true),
+            (json!({"suffix": {"type": "shop"}}), false),
+            (json!({"all": [yes, no]}), false),
+            (json!({"any": [no, yes]}), true),
+            (json!({"not": no}), true),
+            (json!({"cesql": "n > 4"}), true),
+        ] {
+            assert_eq!(Filter::all(std::slice::from_ref(&filter)).unwrap().passes(&event), expected, "{filter}");
+        }
+        let older = |name: &str, value: &str| Filter::attributes(&[(name.into(), value.into())].into()).passes(&event);
+        assert!(older("n", "5") && older("absent", "") && !older("n", "6"));
+        assert!(Filter::all(&[json!({"regex": {}})]).err().unwrap().contains("regex"));
+    }
+}

@@ -1,0 +1,194 @@
+//! From a Kafka record to an event. Every record has one: what is not a valid CloudEvent is wrapped in one.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+
+use super::{DATA_CONTENT_TYPE, Event, MAX_ATTRIBUTES, key};
+use crate::api::{KeyType, Strings};
+
+/// A record that no longer holds on to the client's buffers.
+#[derive(Default)]
+pub(crate) struct Record {
+    pub(crate) partition: i32,
+    pub(crate) offset: i64,
+    pub(crate) millis: Option<i64>,
+    pub(crate) key: Vec<u8>,
+    pub(crate) value: Bytes,
+    pub(crate) headers: Vec<(String, Vec<u8>)>,
+}
+
+impl Record {
+    /// Roughly what it takes in memory.
+    pub(crate) fn weight(&self) -> usize {
+        let headers: usize = self.headers.iter().map(|(name, value)| 96 + name.len() + value.len()).sum();
+        192 + self.key.len() + self.value.len() + headers
+    }
+
+    /// The last header of this name, in any letter case.
+    pub(crate) fn header(&self, name: &str) -> Option<Cow<'_, str>> {
+        let found = self.headers.iter().rfind(|(found, _)| found.eq_ignore_ascii_case(name));
+        found.map(|(_, value)| String::from_utf8_lossy(value))
+    }
+}
+
+/// What one Consumer adds to its records.
+pub(crate) struct Mapping {
+    /// The attribute `source`, without the topic.
+    pub(crate) source: String,
+    pub(crate) key_type: KeyType,
+    pub(crate) overrides: Strings,
+}
+
+impl Mapping {
+    pub(crate) fn event(&self, topic: &str, record: &Record) -> Event {
+        let content_type = record.header("content-type");
+        let attributes = record.headers.iter();
+        let attributes =
+            attributes.filter_map(|(name, value)| Some((name.strip_prefix("ce_")?, String::from_utf8_lossy(value))));
+        let mut event = Event::decode(content_type.as_deref(), attributes, &record.value)
+            .unwrap_or_else(|| self.wrap(topic, record, content_type.as_deref()));
+        event.set("knativekafkapartition", record.partition.to_string());
+        event.set("knativekafkaoffset", record.offset.to_string());
+        self.overrides.iter().for_each(|(name, value)| event.set(name.to_ascii_lowercase(), value));
+        event
+    }
+
+    fn wrap(&self, topic: &str, record: &Record, content_type: Option<&str>) -> Event {
+        let Record { partition, offset, .. } = record;
+        let mut event = Event { data: record.value.clone(), ..Event::default() };
+        event.set("specversion", "1.0");
+        event.set("type", "dev.knative.kafka.event");
+        event.set("id", format!("partition:{partition}/offset:{offset}"));
+        event.set("subject", format!("partition:{partition}#{offset}"));
+        event.set("source", format!("{}#{topic}", self.source));
+        if let Some(time) = record.millis.filter(|ms| *ms >= 0).and_then(|ms| Timestamp::from_millisecond(ms).ok()) {
+            event.set("time", format!("{time:.3}"));
+        }
+        if let Some(content_type) = content_type {
+            event.set(DATA_CONTENT_TYPE, content_type.to_lowercase());
+        }
+        if !record.key.is_empty() {
+            let key = key::text(&record.key, self.key_type);
+            event.set("partitionkey", &key);
+            event.set("key", key);
+        }
+        for (name, value) in record.headers.iter().filter(|(name, _)| !name.eq_ignore_ascii_case("content-type")) {
+            let name = name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase());
+            let name: String = "kafkaheader".chars().chain(name).collect();
+            if event.attributes.len() < MAX_ATTRIBUTES || event.get(&name).is_some() {
+                event.set(name, String::from_utf8_lossy(value));
+            }
+        }
+        event
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const STRUCTURED: (&str, &str) = ("content-type", "application/cloudevents+json; charset=UTF-8");
+    const BINARY: [(&str, &str); 4] = [("ce_specversion", "1.0"), ("ce_id", "1"), ("ce_source", "s"), ("ce_type", "t")];
+
+    fn mapping(overrides: Value) -> Mapping {
+        Mapping {
+            source: "/s".into(),
+            key_type: KeyType::String,
+            overrides: serde_json::from_value(overrides).unwrap(),
+        }
+    }
+
+    fn event(headers: &[(&str, &str)], value: &str, overrides: Value) -> Event {
+        let headers = headers.iter().map(|(name, value)| ((*name).to_owned(), value.as_bytes().to_vec())).collect();
+        let record = Record {
+            partition: 2,
+            offset: 7,
+            millis: Some(1000),
+            key: b"k".into(),
+            value: value.to_owned().into(),
+            headers,
+        };
+        mapping(overrides).event("topic", &record)
+    }
+
+    fn structured(rest: &str) -> Event {
+        event(&[STRUCTURED], &format!(r#"{{"specversion":"1.0","id":"1","source":"s","type":"t"{rest}}}"#), json!({}))
+    }
+
+    #[test]
+    fn a_plain_record_is_wrapped() {
+        let headers = [("Content-Type", "Text/Plain"), ("My-Header", "first"), ("my_header", "last")];
+        let event = event(&headers, "hello", json!({"Route": "a", "type": "mine"}));
+        let expected = json!({
+            "specversion": "1.0", "type": "mine", "id": "partition:2/offset:7", "subject": "partition:2#7",
+            "source": "/s#topic", "time": "1970-01-01T00:00:01.000Z", "datacontenttype": "text/plain",
+            "key": "k", "partitionkey": "k", "kafkaheadermyheader": "last", "route": "a",
+            "knativekafkapartition": "2", "knativekafkaoffset": "7",
+        });
+        assert_eq!((json!(event.attributes), &event.data[..]), (expected, &b"hello"[..]));
+    }
+
+    #[test]
+    fn an_event_keeps_its_attributes_and_gains_only_its_position() {
+        let expected = json!({
+            "specversion": "1.0", "id": "1", "source": "s", "type": "t", "n": "5",
+            "knativekafkapartition": "2", "knativekafkaoffset": "7",
+        });
+        assert_eq!(
+            json!(event(&[&BINARY[..], &[("ce_n", "5"), ("other", "x")]].concat(), "", json!({})).attributes),
+            expected
+        );
+        assert_eq!(json!(structured(r#","n":5,"gone":null"#).attributes), expected);
+    }
+
+    #[test]
+    fn structured_data_is_unpacked() {
+        for (rest, data, content_type) in [
+            (
+                r#","data":{"n": 12345678901234567890123}"#,
+                r#"{"n": 12345678901234567890123}"#,
+                Some("application/json"),
+            ),
+            (r#","data":"a\n","datacontenttype":"a/b+json""#, r#""a\n""#, Some("a/b+json")),
+            (r#","data":"a\n","datacontenttype":"text/plain""#, "a\n", Some("text/plain")),
+            (r#","data_base64":"aGk=""#, "hi", None),
+        ] {
+            let event = structured(rest);
+            assert_eq!((&event.data[..], event.get(DATA_CONTENT_TYPE)), (data.as_bytes(), content_type));
+        }
+    }
+
+    #[test]
+    fn a_malformed_event_is_wrapped_whole() {
+        for event in [
+            event(&[STRUCTURED], "", json!({})),
+            event(&[STRUCTURED], &"[".repeat(100_000), json!({})),
+            event(&BINARY[..3], "x", json!({})),
+            event(&[&BINARY[..], &[("ce_time", "noon")]].concat(), "x", json!({})),
+            structured(r#","a-b":1"#),
+            structured(r#","a":{}"#),
+            structured(r#","data_base64":"?""#),
+        ] {
+            assert_eq!(event.get("type"), Some("dev.knative.kafka.event"));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 64, ..Default::default() })]
+
+        #[test]
+        fn any_record_becomes_a_request_with_the_required_attributes(
+            key: Vec<u8>, value: Vec<u8>, millis: Option<i64>, headers in vec((".{0,6}", vec(any::<u8>(), 0..4)), 0..400),
+        ) {
+            let record = Record { key, value: value.clone().into(), millis, headers, ..Record::default() };
+            let message = mapping(json!({})).event("t", &record).to_message();
+            prop_assert!(["ce-specversion", "ce-id", "ce-source", "ce-type"].iter().all(|name| message.headers.contains_key(*name)));
+            prop_assert_eq!(message.body, value);
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Schedules Kafka consumer groups on a pool of dispatchers, which deliver their records to sinks.
+//! `docs/consumergroup.md` is the manual.
+
+mod api;
+mod broker;
+pub mod dispatch;
+mod event;
+mod metrics;
+mod pool;
+mod reconcile;
+mod resources;
+pub mod scheduler;
+mod settings;
+mod status;
+#[cfg(test)]
+mod testing;
+
+use std::{sync::Arc, time::Duration};
+
+use kafka::{BrokerFlags, Connector};
+use shared::{
+    Object, Process,
+    apply::Children,
+    destination::{Resolver, SinkFlags},
+    knative::oidc,
+    process::Controller,
+    watch::{Lookup, Mirror, Scope},
+};
+
+use self::{
+    api::{CONSUMER, GROUP, SOURCE},
+    broker::Jobs,
+    pool::{POD, POOL_LABEL, PoolFlags, PoolKind, Pools},
+    reconcile::{ConsumerReconciler, Deletion, GroupReconciler, Keda, PREDECESSORS, Patience, SourceReconciler, claim},
+    settings::Settings,
+};
+
+/// This controller, for [`shared::process::main`].
+pub const CONTROLLER: Controller = Controller {
+    name: "consumergroup-controller",
+    about: "Serves Knative's KafkaSource, ConsumerGroup and Consumer",
+    crds: api::crds,
+    has_data_path: false,
+};
+
+/// Longer than a dispatcher takes to drain, commit and leave.
+const WAIT_FOR_DISPATCHER: Duration = Duration::from_secs(90);
+
+/// The flags of this controller, beside those that all have.
+#[derive(clap::Args)]
+pub struct Flags {
+    #[command(flatten)]
+    pools: PoolFlags,
+    #[command(flatten)]
+    sinks: SinkFlags,
+    #[command(flatten)]
+    brokers: BrokerFlags,
+    /// The ConfigMap with the defaults for KEDA
+    #[arg(long, env = "AUTOSCALER_CONFIG", default_value = "config-kafka-autoscaler")]
+    autoscaler_config: String,
+    /// How long a deletion waits for a Kafka cluster that cannot be reached
+    #[arg(long, env = "WEIR_DELETION_TIMEOUT_SECONDS", default_value_t = 120)]
+    deletion_timeout_seconds: u32,
+}
+
+/// Loads the caches, then starts the pools and the three reconcilers.
+pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
+    let (cluster, all) = (process.cluster(), Scope::default);
+    let sources = Mirror::start_indexed(cluster, SOURCE, all(), source_terms);
+    let groups = Mirror::start_indexed(cluster, GROUP, all(), group_terms);
+    let consumers = Mirror::start(cluster, CONSUMER, all());
+    let pods = Mirror::start(cluster, POD, all().in_namespace(process.namespace()).labelled(POOL_LABEL));
+    let accounts = Mirror::start(cluster, oidc::SERVICE_ACCOUNT, all().labelled(oidc::selector()));
+    for mirror in [&sources, &groups, &consumers, &pods, &accounts] {
+        mirror.synced().await;
+    }
+
+    let settings = Settings::new(&process);
+    let keda = Keda::start(&process, &settings, flags.autoscaler_config);
+    let resolver = Resolver::new(cluster, &Lookup::new(cluster), flags.sinks);
+    let connector = Arc::new(Connector::new(cluster, flags.brokers));
+    let source_reconciler = SourceReconciler {
+        cluster: cluster.clone(),
+        settings: settings.clone(),
+        keda: keda.clone(),
+        groups: Children::new(cluster, groups.clone(), PREDECESSORS),
+        accounts: Children::new(cluster, accounts, PREDECESSORS),
+    };
+    let group_reconciler = GroupReconciler {
+        pod_namespace: process.namespace().to_owned(),
+        pools: Pools::start(&process, flags.pools, &settings, &groups, &pods).await,
+        settings,
+        resolver: resolver.clone(),
+        connector: connector.clone(),
+        jobs: Jobs::default(),
+        keda,
+        deletion: Deletion {
+            process: process.clone(),
+            groups: groups.clone(),
+            sources: sources.clone(),
+            patience: Patience::new(Duration::from_secs(flags.deletion_timeout_seconds.into())),
+        },
+        consumers: consumers.clone(),
+        children: Children::new(cluster, consumers.clone(), PREDECESSORS),
+    };
+    let patience = Patience::new(WAIT_FOR_DISPATCHER);
+    let consumer_reconciler = ConsumerReconciler { cluster: cluster.clone(), resolver, connector, pods, patience };
+    shared::reconcile::start(&process, &sources, source_reconciler);
+    shared::reconcile::start(&process, &groups, group_reconciler);
+    shared::reconcile::start(&process, &consumers, consumer_reconciler);
+    Ok(())
+}
+
+fn source_terms(source: &Object) -> Vec<String> {
+    let spec: serde_json::Value = source.parse("spec").unwrap_or_default();
+    spec["consumerGroup"].as_str().map(claim).into_iter().collect()
+}
+
+fn group_terms(group: &Object) -> Vec<String> {
+    let pool = PoolKind::of(group).ok().map(|pool| pool.name().to_owned());
+    pool.into_iter().chain(api::group_id(group).as_deref().map(claim)).collect()
+}

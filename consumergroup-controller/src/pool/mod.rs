@@ -1,0 +1,162 @@
+//! A pool is a StatefulSet of dispatchers and the groups that run on it.
+//!
+//! One loop for each pool places all its groups together and sizes the StatefulSet, so no two decisions can claim
+//! the same room. A group's own pass only carries out its [`Plan`].
+
+mod planner;
+mod pods;
+mod policy;
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use shared::{
+    Failure, Object, Pass, Process, owner,
+    watch::Mirror,
+    work::{self, Notifier, RunsOn},
+};
+
+use self::planner::Planner;
+pub(crate) use self::pods::{POD, POOL_LABEL, PodState};
+use crate::{api::Placed, settings::Settings};
+
+/// Flags for placing groups and sizing pools.
+#[derive(Clone, clap::Args)]
+#[command(about = None, long_about = None)]
+pub(crate) struct PoolFlags {
+    /// The pools to run
+    #[arg(long, env = "WEIR_POOLS", value_delimiter = ',', default_value = "source")]
+    pools: Vec<PoolKind>,
+    /// How many virtual replicas fit on a dispatcher
+    #[arg(long, env = "POD_CAPACITY", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    pod_capacity: u32,
+    /// The fewest dispatchers in each pool
+    #[arg(long, env = "DISPATCHERS_MIN_REPLICAS", default_value_t = 0)]
+    min_dispatchers: u16,
+    /// The most dispatchers in each pool
+    #[arg(long, env = "WEIR_MAX_DISPATCHERS", default_value_t = 50)]
+    max_dispatchers: u16,
+    /// How long a pool has to be too large before it shrinks
+    #[arg(long, env = "AUTOSCALER_REFRESH_PERIOD", default_value_t = 100)]
+    shrink_after_seconds: u32,
+    /// The ConfigMap with the policy for adding virtual replicas
+    #[arg(long, env = "SCHEDULER_CONFIG", default_value = "config-kafka-scheduler")]
+    scheduler_config: String,
+    /// The ConfigMap with the policy for removing them
+    #[arg(long, env = "DESCHEDULER_CONFIG", default_value = "config-kafka-descheduler")]
+    descheduler_config: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, clap::ValueEnum)]
+pub(crate) enum PoolKind {
+    Source,
+    Trigger,
+    Channel,
+}
+
+impl PoolKind {
+    pub(crate) fn of(group: &Object) -> Result<Self, Failure> {
+        match owner::controller(group).map(|owner| owner.kind.as_str()) {
+            None | Some("KafkaSource") => Ok(Self::Source),
+            Some("Trigger") => Ok(Self::Trigger),
+            Some("KafkaChannel") => Ok(Self::Channel),
+            Some(other) => Err(Failure::stalled(
+                "Schedule",
+                format!(
+                    "no pool serves a group that a {other} controls: only KafkaSource, Trigger, KafkaChannel or none"
+                ),
+            )),
+        }
+    }
+
+    /// Also the term under which its groups are indexed.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::Trigger => "trigger",
+            Self::Channel => "channel",
+        }
+    }
+
+    /// Knative's names, so that stored placements stay valid after a takeover.
+    fn stateful_set(self) -> &'static str {
+        match self {
+            Self::Source => "kafka-source-dispatcher",
+            Self::Trigger => "kafka-broker-dispatcher",
+            Self::Channel => "kafka-channel-dispatcher",
+        }
+    }
+}
+
+/// Where one group is to run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Plan {
+    /// What the group wanted when the plan was made.
+    pub(crate) wanted: u32,
+    pub(crate) placements: Vec<Placed>,
+    pub(crate) shortfall: Option<Shortfall>,
+}
+
+/// Why some virtual replicas have no place.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Shortfall {
+    /// Pods are on their way.
+    Waiting(String),
+    NoRoom(String),
+}
+
+/// The plans of one pool, by the UID of the group.
+#[derive(Default)]
+struct Plans {
+    plans: Mutex<HashMap<String, Plan>>,
+    changed: Notifier<String>,
+}
+
+impl Plans {
+    fn publish(&self, new: HashMap<String, Plan>) {
+        let mut plans = self.plans.lock();
+        let changed = new.iter().filter(|(uid, plan)| plans.get(*uid) != Some(plan));
+        let changed: Vec<_> = changed.map(|(uid, _)| uid.clone()).collect();
+        *plans = new;
+        drop(plans);
+        changed.iter().for_each(|uid| self.changed.notify(uid));
+    }
+}
+
+pub(crate) struct Pools(HashMap<PoolKind, Arc<Plans>>);
+
+impl Pools {
+    /// `groups` must be indexed by [`PoolKind::name`].
+    pub(crate) async fn start(
+        process: &Process,
+        flags: PoolFlags,
+        settings: &Settings,
+        groups: &Mirror,
+        pods: &Mirror,
+    ) -> Self {
+        let mut pools = HashMap::new();
+        for kind in &flags.pools {
+            let plans = Arc::<Plans>::default();
+            if pools.contains_key(kind) {
+                continue;
+            }
+            pools.insert(*kind, plans.clone());
+            let planner = Arc::new(Planner::new(process, *kind, flags.clone(), settings, groups, pods, plans).await);
+            work::singleton(process, kind.stateful_set(), RunsOn::Leader, move |pass| {
+                let planner = planner.clone();
+                async move { planner.run(&pass).await }
+            });
+        }
+        Self(pools)
+    }
+
+    /// `None` until the pool has seen that the group wants this many. `pass` reruns when the plan changes.
+    pub(crate) fn plan(&self, pass: &Pass, group: &Object, wanted: u32) -> Result<Option<Plan>, Failure> {
+        let kind = PoolKind::of(group)?;
+        let pool = self.0.get(&kind).ok_or_else(|| {
+            Failure::stalled("Schedule", format!("its pool is off: add {} to the chart's value pools", kind.name()))
+        })?;
+        pool.changed.subscribe(pass, group.uid.clone());
+        Ok(pool.plans.lock().get(&group.uid).filter(|plan| plan.wanted == wanted).cloned())
+    }
+}

@@ -1,0 +1,223 @@
+//! The loop of one pool: feeds the scheduler, publishes its plans, and scales the StatefulSet.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::json;
+use shared::{
+    Failure, Key, Kind, Object, Pass, Process,
+    conditions::Status,
+    watch::{Lookup, Mirror, Scope},
+};
+
+use super::{Plan, Plans, PoolFlags, PoolKind, Shortfall, pods, policy};
+use crate::{
+    api::{Group, GroupStatus, Placed},
+    metrics,
+    scheduler::{self, Bounds, Demand, Placement, Pod, Pool, total},
+    settings::Settings,
+};
+
+const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet", "statefulsets");
+
+pub(super) struct Planner {
+    process: Process,
+    kind: PoolKind,
+    flags: PoolFlags,
+    settings: Settings,
+    groups: Mirror,
+    pods: Mirror,
+    set: Mirror,
+    nodes: Lookup,
+    plans: Arc<Plans>,
+    memory: Mutex<Memory>,
+}
+
+#[derive(Default)]
+struct Memory {
+    /// By UID. A plan counts from when it is made, not from when the group's status shows it.
+    groups: HashMap<String, Known>,
+    /// Since when the pool has been too large, with nothing more wanted of it.
+    oversized_since: Option<Instant>,
+    wanted: u64,
+}
+
+#[derive(Default)]
+struct Known {
+    resource_version: String,
+    stored: Placement,
+    demand: Demand,
+}
+
+#[derive(Deserialize)]
+struct Size {
+    replicas: u16,
+}
+
+impl Planner {
+    pub(super) async fn new(
+        process: &Process,
+        kind: PoolKind,
+        flags: PoolFlags,
+        settings: &Settings,
+        groups: &Mirror,
+        pods: &Mirror,
+        plans: Arc<Plans>,
+    ) -> Self {
+        let scope = Scope::default().in_namespace(process.namespace()).named(kind.stateful_set());
+        let set = Mirror::start(process.cluster(), STATEFUL_SET, scope);
+        set.synced().await;
+        let (settings, groups, pods) = (settings.clone(), groups.clone(), pods.clone());
+        let (nodes, memory) = (Lookup::new(process.cluster()), Mutex::default());
+        Self { process: process.clone(), kind, flags, settings, groups, pods, set, nodes, plans, memory }
+    }
+
+    pub(super) async fn run(&self, pass: &Pass) -> Result<(), Failure> {
+        let name = self.kind.stateful_set();
+        let Some(mut set) = self.set.get(pass, &Key::new(self.process.namespace(), name)) else {
+            let (uids, demands) = self.demands(pass);
+            let missing = Shortfall::NoRoom(format!("StatefulSet {name} does not exist: upgrade the chart"));
+            self.publish(uids, &demands, vec![Placement::new(); demands.len()], &missing);
+            return Ok(());
+        };
+        let (policy, to_keep) = policy::load(&self.process, pass, &self.settings, &self.flags, &set).await?;
+        let mut pods = Vec::new();
+        for ordinal in 0..set.parse::<Size>("spec")?.replicas {
+            let pod = self.pods.get(pass, &Key::new(self.process.namespace(), format!("{name}-{ordinal}")));
+            pods.push(pods::assess(pass, &self.nodes, pod.as_deref()).await?);
+        }
+        let pool = Pool { pods: &pods, capacity: self.flags.pod_capacity, policy: &policy };
+        let bounds = Bounds { min: self.flags.min_dispatchers.into(), max: self.flags.max_dispatchers.into() };
+
+        let (uids, mut demands) = self.demands(pass);
+        let needed = scheduler::needed_pods(pool, &demands, bounds);
+        let placements = pool.schedule(&demands);
+        let cause = self.shortfall(&pods, needed);
+        self.publish(uids.clone(), &demands, placements.clone(), &cause);
+
+        if self.may_shrink(pass, needed < pods.len(), &demands) {
+            demands.iter_mut().zip(placements).for_each(|(demand, placed)| demand.placed = placed);
+            let over_cap = || (pods.len() > bounds.max.max(needed)).then(|| (bounds.max.max(needed), None));
+            let compacted = scheduler::compact(pool, &demands, needed).map(|(size, moved)| (size, Some(moved)));
+            if let Some((size, moved)) = compacted.or_else(over_cap) {
+                set = self.resize(&set, pods.len(), size).await?;
+                moved.into_iter().for_each(|moved| self.publish(uids.clone(), &demands, moved, &cause));
+            }
+        } else if needed > pods.len() {
+            set = self.resize(&set, pods.len(), needed).await?;
+        }
+        if let Some(sources) = to_keep {
+            let kept = json!(sources).to_string();
+            self.set.remember(self.process.cluster().annotate(&STATEFUL_SET, &set, policy::ANNOTATION, &kept).await?);
+        }
+        Ok(())
+    }
+
+    /// The pool's groups, oldest first, so that a newcomer waits when room is short.
+    fn demands(&self, pass: &Pass) -> (Vec<String>, Vec<Demand>) {
+        let mut groups = self.groups.find(pass, self.kind.name());
+        groups.retain(|group| !group.deleting);
+        groups.sort_by_key(|group| group.created);
+        let mut memory = self.memory.lock();
+        let mut before = std::mem::take(&mut memory.groups);
+        let demands = groups.iter().map(|group| {
+            let mut known = before.remove(&group.uid).unwrap_or_default();
+            if known.resource_version != group.resource_version {
+                self.refresh(&mut known, group);
+            }
+            let demand = known.demand.clone();
+            memory.groups.insert(group.uid.clone(), known);
+            (group.uid.clone(), demand)
+        });
+        demands.unzip()
+    }
+
+    fn refresh(&self, known: &mut Known, group: &Object) {
+        let on_ordinal = |placed: &Placed| {
+            let ordinal = placed.pod_name.strip_prefix(self.kind.stateful_set())?.strip_prefix('-')?;
+            Some((ordinal.parse().ok()?, placed.vreplicas))
+        };
+        let stored: Placement =
+            Status::<GroupStatus>::of(group).fields.placements.iter().filter_map(on_ordinal).collect();
+        // A change of status is our own plan arriving, or that of a leader in between.
+        if stored != known.stored {
+            (known.demand.placed, known.stored) = (stored.clone(), stored);
+        }
+        // After a bad edit the Consumers stay as they are, and so do their places.
+        let valid = group.parse("spec").and_then(|spec| Group::new(group, spec));
+        known.demand.wanted = valid.map_or(total(&known.stored), |group| group.wanted());
+        known.resource_version.clone_from(&group.resource_version);
+    }
+
+    fn shortfall(&self, pods: &[Pod], needed: usize) -> Shortfall {
+        let name = self.kind.stateful_set();
+        if needed > pods.len() || pods.contains(&Pod::Pending) {
+            Shortfall::Waiting(format!("waiting for pods of StatefulSet {name}"))
+        } else if pods.len() >= self.flags.max_dispatchers.into() {
+            let (most, each) = (self.flags.max_dispatchers, self.flags.pod_capacity);
+            Shortfall::NoRoom(format!(
+                "{name} is at its limit of {most} pods with {each} each: raise it, or want fewer"
+            ))
+        } else {
+            Shortfall::NoRoom(format!("the predicates in ConfigMap {} allow no more", self.flags.scheduler_config))
+        }
+    }
+
+    fn publish(&self, uids: Vec<String>, demands: &[Demand], placements: Vec<Placement>, cause: &Shortfall) {
+        let (mut plans, mut memory) = (HashMap::new(), self.memory.lock());
+        let (mut placed, mut unplaced) = (0, 0);
+        for ((uid, demand), placement) in uids.into_iter().zip(demands).zip(placements) {
+            let on_pod = |(ordinal, count): (&usize, &u32)| Placed {
+                pod_name: format!("{}-{ordinal}", self.kind.stateful_set()),
+                vreplicas: *count,
+            };
+            let mut placements: Vec<_> = placement.iter().map(on_pod).collect();
+            placements.sort_by(|a, b| a.pod_name.cmp(&b.pod_name));
+            let missing = demand.wanted - total(&placement);
+            (placed, unplaced) = (placed + i64::from(total(&placement)), unplaced + i64::from(missing));
+            if let Some(known) = memory.groups.get_mut(&uid) {
+                known.demand.placed = placement;
+            }
+            plans.insert(
+                uid,
+                Plan { wanted: demand.wanted, placements, shortfall: (missing > 0).then(|| cause.clone()) },
+            );
+        }
+        drop(memory);
+        for (state, count) in [("placed", placed), ("unplaced", unplaced)] {
+            metrics::VREPLICAS.with_label_values(&[self.kind.name(), state]).set(count);
+        }
+        self.plans.publish(plans);
+    }
+
+    fn may_shrink(&self, pass: &Pass, oversized: bool, demands: &[Demand]) -> bool {
+        let mut memory = self.memory.lock();
+        let wanted = demands.iter().map(|demand| u64::from(demand.wanted)).sum();
+        if std::mem::replace(&mut memory.wanted, wanted) < wanted || !oversized {
+            memory.oversized_since = None;
+        }
+        if !oversized {
+            return false;
+        }
+        let period = Duration::from_secs(self.flags.shrink_after_seconds.into());
+        let left = period.checked_sub(memory.oversized_since.get_or_insert_with(Instant::now).elapsed());
+        // One attempt in each period, because a compaction that fails has tried every size.
+        if left.is_none() {
+            memory.oversized_since = Some(Instant::now());
+        }
+        pass.again_in(left.unwrap_or(period.max(Duration::from_secs(1))));
+        left.is_none()
+    }
+
+    async fn resize(&self, set: &Object, from: usize, to: usize) -> Result<Arc<Object>, Failure> {
+        let resized = self.process.cluster().set(&STATEFUL_SET, set, &[("/spec/replicas", json!(to))]).await?;
+        tracing::info!(from, to, "scaled");
+        self.process.events().normal(&STATEFUL_SET, set, "Scaled", &format!("from {from} to {to} dispatchers"));
+        Ok(self.set.remember(resized))
+    }
+}

@@ -1,0 +1,63 @@
+//! What a dispatcher's Pod and Node say about it.
+
+use serde::Deserialize;
+use shared::{Failure, Key, Kind, Object, Pass, watch::Lookup};
+
+use crate::scheduler::Pod;
+
+pub(crate) const POD: Kind = Kind::new("v1", "Pod", "pods");
+/// Every dispatcher's pod has this label.
+pub(crate) const POOL_LABEL: &str = "weir.dev/pool";
+const NODE: Kind = Kind::new("v1", "Node", "nodes");
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: String,
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Deserialize)]
+struct Taint {
+    key: String,
+}
+
+/// The part of a pod's status that tells whether it works.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct PodState {
+    conditions: Vec<PodCondition>,
+}
+
+#[derive(Deserialize)]
+struct PodCondition {
+    r#type: String,
+    status: String,
+}
+
+impl PodState {
+    pub(crate) fn is_ready(pod: &Object) -> bool {
+        let Self { conditions } = pod.parse("status").unwrap_or_default();
+        !pod.deleting && conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
+    }
+}
+
+/// Readiness does not count: a pod that restarts keeps its groups.
+pub(super) async fn assess(pass: &Pass, nodes: &Lookup, pod: Option<&Object>) -> Result<Pod, Failure> {
+    let Some(pod) = pod else { return Ok(Pod::Pending) };
+    let Spec { node_name, .. } = pod.parse("spec")?;
+    if node_name.is_empty() {
+        return Ok(Pod::Pending);
+    }
+    let Some(node) = nodes.get(pass, &NODE, &Key::new("", &node_name)).await? else { return Ok(Pod::Barred) };
+    let Spec { unschedulable, taints, .. } = node.parse("spec")?;
+    if unschedulable
+        || taints.iter().any(|taint| taint.key == "node.kubernetes.io/unreachable")
+        || pod.annotations.get("eventing.knative.dev/unschedulable").is_some_and(|value| value == "true")
+    {
+        return Ok(Pod::Barred);
+    }
+    let zone = node.labels.get("topology.kubernetes.io/zone").map_or("unknown", String::as_str);
+    Ok(Pod::Schedulable { node: node_name, zone: zone.to_owned() })
+}

@@ -1,0 +1,94 @@
+//! Consumer: resolves its addresses for the dispatcher, and turns the dispatcher's report into status.
+
+use std::sync::Arc;
+
+use kafka::Connector;
+use serde_json::json;
+use shared::{
+    Cluster, Failure, Object, Pass,
+    conditions::{Condition, Status},
+    destination::Resolver,
+    names,
+    reconcile::{Outcome, Reconciler},
+    watch::Mirror,
+};
+
+use super::Patience;
+use crate::{
+    api::*,
+    status::{self, BIND, CONTRACT},
+};
+
+pub(crate) struct ConsumerReconciler {
+    pub(crate) cluster: Cluster,
+    pub(crate) resolver: Resolver,
+    pub(crate) connector: Arc<Connector>,
+    pub(crate) pods: Mirror,
+    /// For a dispatcher that never says that it has stopped.
+    pub(crate) patience: Patience,
+}
+
+impl Reconciler for ConsumerReconciler {
+    type Spec = ConsumerSpec;
+    type Status = ConsumerStatus;
+
+    const CONDITIONS: &[&str] = &[CONTRACT, BIND];
+    const FINALIZER: Option<&str> = Some("consumers.internal.kafka.eventing.knative.dev");
+
+    async fn reconcile(
+        &self,
+        pass: &Pass,
+        consumer: &Arc<Object>,
+        spec: ConsumerSpec,
+    ) -> Result<Outcome<ConsumerStatus>, Failure> {
+        let Checked { servers, .. } = spec.check("spec")?;
+        Options::parse(&consumer.annotations)?;
+        let pod = spec.pod().filter(|pod| names::is_dns_label(&pod.name));
+        let pod = pod.ok_or_else(|| Failure::invalid("spec.podBind", "must name a dispatcher's pod"))?;
+        if consumer.labels.get(DISPATCHER_LABEL) != Some(&pod.name) {
+            let mut labels = consumer.labels.clone();
+            labels.insert(DISPATCHER_LABEL.to_owned(), pod.name);
+            self.cluster.set(&CONSUMER, consumer, &[("/metadata/labels", json!(labels))]).await?;
+            return Err(Failure::pending());
+        }
+        let addresses = self.addresses(pass, &consumer.key.namespace, &spec).await;
+        let connection = self.connector.resolve(pass, &consumer.key.namespace, servers, spec.auth()).await;
+        let contract = addresses.clone().and(connection).map_err(|failure| failure.with_reason("ReconcileContract"));
+        let status = match addresses {
+            // Without addresses the dispatcher stops, which an API server's hiccup must not cause.
+            Err(failure) if failure.is_transient() && Status::<ConsumerStatus>::of(consumer).is_current(consumer) => {
+                Status::of(consumer).fields
+            }
+            addresses => addresses.unwrap_or_default(),
+        };
+        let bind = status::bind(consumer, &pod.name, self.pods.get(pass, &pod).as_deref());
+        Ok(Outcome { status, conditions: vec![Condition::of(CONTRACT, &contract), bind], ..Outcome::default() })
+    }
+
+    /// Waits until the dispatcher has drained, so that a Consumer that is gone has committed and left the group.
+    async fn finalize(&self, pass: &Pass, consumer: &Arc<Object>) -> Result<(), Failure> {
+        let pod = consumer.parse::<ConsumerSpec>("spec").ok().and_then(|spec| self.pods.get(pass, &spec.pod()?));
+        let report = Report::of(consumer).filter(|report| pod.is_some_and(|pod| pod.uid == report.pod_uid));
+        if report.is_some_and(|report| report.state != State::Stopped) && self.patience.lasts(pass, consumer) {
+            return Err(Failure::pending());
+        }
+        self.patience.reset(consumer);
+        Ok(())
+    }
+}
+
+impl ConsumerReconciler {
+    async fn addresses(&self, pass: &Pass, namespace: &str, spec: &ConsumerSpec) -> Result<ConsumerStatus, Failure> {
+        let mut status = ConsumerStatus::default();
+        status.set_subscriber(Some(self.resolver.resolve(pass, namespace, &spec.subscriber).await?));
+        if let Some(sink) = spec.dead_letter_sink() {
+            status.set_dead_letter_sink(Some(self.resolver.resolve(pass, namespace, sink).await?));
+        }
+        if let ReplyTo::Url(destination) = spec.reply_to() {
+            let address = self.resolver.resolve(pass, namespace, destination).await?;
+            let address = json!({"url": address.url, "CACerts": address.ca_certs, "audience": address.audience});
+            status.annotations.insert(REPLY_ADDRESS.to_owned(), address.to_string());
+        }
+        Ok(status)
+    }
+}

@@ -1,0 +1,168 @@
+//! ConsumerGroup: offsets, then its plan, KEDA, one Consumer for each placement, and status.
+
+use std::sync::Arc;
+
+use kafka::Connector;
+use shared::{
+    Failure, Object, Pass,
+    apply::Children,
+    conditions::{Condition, READY, Status, Truth},
+    destination::Resolver,
+    owner,
+    reconcile::{Outcome, Reconciler},
+    watch::Mirror,
+};
+
+use super::{Deletion, Keda, offsets};
+use crate::{
+    api::{ConsumerSpec, ConsumerStatus, Group, GroupSpec, GroupStatus, Placed},
+    broker::Jobs,
+    pool::Pools,
+    resources::consumer::{self, Common},
+    settings::{RATE_LIMITER, Settings},
+    status::{self, AUTOSCALER, CONSUMERS, PAUSED, SCHEDULED},
+};
+
+pub(crate) struct GroupReconciler {
+    pub(crate) pod_namespace: String,
+    pub(crate) settings: Settings,
+    pub(crate) resolver: Resolver,
+    pub(crate) connector: Arc<Connector>,
+    pub(crate) pools: Pools,
+    pub(crate) jobs: Jobs,
+    pub(crate) keda: Arc<Keda>,
+    pub(crate) deletion: Deletion,
+    pub(crate) consumers: Mirror,
+    pub(crate) children: Children,
+}
+
+impl Reconciler for GroupReconciler {
+    type Spec = GroupSpec;
+    type Status = GroupStatus;
+
+    const CONDITIONS: &[&str] = &[CONSUMERS, SCHEDULED, AUTOSCALER];
+    const FINALIZER: Option<&str> = Some("consumergroups.internal.kafka.eventing.knative.dev");
+
+    async fn reconcile(
+        &self,
+        pass: &Pass,
+        object: &Arc<Object>,
+        spec: GroupSpec,
+    ) -> Result<Outcome<GroupStatus>, Failure> {
+        let group = &Group::new(object, spec)?;
+        let before = Status::<GroupStatus>::of(object);
+        let mut status = before.fields.clone();
+        let plan = self.pools.plan(pass, object, group.wanted())?.ok_or_else(Failure::pending)?;
+        let addresses = self.resolve(pass, group, &mut status.common).await;
+        let connection =
+            self.connector.resolve(pass, &object.key.namespace, group.servers.clone(), group.consumer().auth()).await;
+
+        let live = self.live_consumers(pass, object);
+        let step = offsets::Step { jobs: &self.jobs, pass, group, connection: &connection, drained: live.is_empty() };
+        let offsets = step.run(&mut status.common.annotations);
+        let autoscaler = self.keda.reconcile(pass, group, &connection, !plan.placements.is_empty()).await;
+        let placements = if offsets.topics.is_empty() { &[] } else { &plan.placements[..] };
+        let applied = self.apply_consumers(pass, group, &offsets.topics, placements, &live).await;
+
+        let (ready, members) = status::consumers(applied.as_deref().unwrap_or(&live));
+        let (scheduled, no_room) = status::scheduled(&plan);
+        let failure = Failure::more_urgent(connection.map(drop), Failure::more_urgent(addresses, applied.map(drop)));
+        let failed = failure.err().map(|failure| Condition::failed(CONSUMERS, &failure));
+        let consumers = failed.or(offsets.waiting).or(no_room).unwrap_or(members);
+
+        // An edit that the dispatchers take up in passing should not show as a loss of readiness.
+        let provisional = consumers.reason == "Joining"
+            && before.condition(READY).is_some_and(|ready| ready.status == Truth::True && ready.reason != PAUSED)
+            && !before.is_current(object)
+            && status.common.annotations == before.fields.common.annotations;
+        let mut conditions = vec![consumers, scheduled, autoscaler];
+        conditions.extend(offsets.replayed.into_iter().chain(paused(group, live.is_empty())).chain(ignored(group)));
+        status::show_pause(&mut conditions, Self::CONDITIONS);
+        let selector = consumer::selector(group).into_iter().map(|(key, value)| format!("{key}={value}"));
+        (status.placements, status.replicas, status.selector) =
+            (plan.placements, ready, Vec::from_iter(selector).join(","));
+        Ok(Outcome { status, conditions, change: offsets.change, provisional })
+    }
+
+    async fn finalize(&self, pass: &Pass, group: &Arc<Object>) -> Result<(), Failure> {
+        self.children.prune(pass, group, &[]).await?;
+        if !self.live_consumers(pass, group).is_empty() {
+            return Err(Failure::pending());
+        }
+        self.deletion.run(pass, &self.jobs, &self.connector, group).await?;
+        self.jobs.forget(&group.uid);
+        Ok(())
+    }
+}
+
+impl GroupReconciler {
+    /// The group does this as well as its Consumers, because it may have none.
+    async fn resolve(&self, pass: &Pass, group: &Group<'_>, status: &mut ConsumerStatus) -> Result<(), Failure> {
+        let (namespace, spec) = (&group.object.key.namespace, group.consumer());
+        let subscriber = self.resolver.resolve(pass, namespace, &spec.subscriber).await;
+        let dead_letter_sink = match spec.dead_letter_sink() {
+            Some(sink) => self.resolver.resolve(pass, namespace, sink).await.map(Some),
+            None => Ok(None),
+        };
+        status.set_subscriber(subscriber.clone().ok());
+        status.set_dead_letter_sink(dead_letter_sink.clone().unwrap_or_default());
+        Failure::more_urgent(
+            subscriber.map(drop).map_err(|failure| failure.with_reason("PropagateSubscriberURI")),
+            dead_letter_sink.map(drop).map_err(|failure| failure.with_reason("PropagateDeadLetterSinkURI")),
+        )
+    }
+
+    fn live_consumers(&self, pass: &Pass, group: &Object) -> Vec<Arc<Object>> {
+        let mut live = self.consumers.find(pass, &group.uid);
+        live.retain(|consumer| consumer.key.namespace == group.key.namespace && owner::controls(group, consumer));
+        live
+    }
+
+    async fn apply_consumers(
+        &self,
+        pass: &Pass,
+        group: &Group<'_>,
+        topics: &[String],
+        placements: &[Placed],
+        live: &[Arc<Object>],
+    ) -> Result<Vec<Arc<Object>>, Failure> {
+        let rate_limiter = self.settings.is_on(pass, RATE_LIMITER).await?;
+        let common = Common { group, pod_namespace: &self.pod_namespace, topics, rate_limiter };
+        let mut bound: Vec<_> =
+            live.iter().filter_map(|it| Some((it.parse::<ConsumerSpec>("spec").ok()?.pod()?, it))).collect();
+        bound.retain(|(pod, _)| pod.namespace == self.pod_namespace);
+        bound.sort_by_cached_key(|(_, consumer)| (consumer.deleting, !status::is_ready(consumer), consumer.created));
+
+        let (mut consumers, mut result) = (Vec::new(), Ok(()));
+        let mut keep = Vec::new();
+        for placed in placements {
+            // One that is draining comes last, and keeps its successor off the pod until it is gone.
+            let existing = bound.iter().find(|(pod, _)| pod.name == placed.pod_name).map(|(_, it)| &it.key.name);
+            let name = existing.cloned().unwrap_or_else(|| consumer::name(group, &placed.pod_name));
+            let applied = async {
+                let live = self.children.live(pass, group.object, &name).await?;
+                self.children.apply(live, consumer::build(&common, &name, placed)).await
+            };
+            match applied.await {
+                Ok(applied) => consumers.push(applied.object),
+                Err(failure) => result = Failure::more_urgent(result, Err(failure.with_reason("ReconcileConsumer"))),
+            }
+            keep.push(name);
+        }
+        let pruned = self.children.prune(pass, group.object, &Vec::from_iter(keep.iter().map(String::as_str))).await;
+        pruned.map_err(|failure| failure.with_reason("FinalizeConsumer"))?;
+        result.map(|()| consumers)
+    }
+}
+
+fn paused(group: &Group<'_>, drained: bool) -> Option<Condition> {
+    let draining = || status::unknown(PAUSED, "Draining", "the records in flight are being finished");
+    group.options.paused.then(|| if drained { Condition::met(PAUSED) } else { draining() })
+}
+
+fn ignored(group: &Group<'_>) -> Option<Condition> {
+    let keys = group.consumer().configs.ignored();
+    let message =
+        format!("{} in Configs have no effect: see the annotation weir.dev/client-properties", keys.join(", "));
+    (!keys.is_empty()).then(|| Condition::new("ConfigsApplied", Truth::False, "Ignored", &message))
+}

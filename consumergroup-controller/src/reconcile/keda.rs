@@ -1,0 +1,147 @@
+//! Hands the scaling of groups to KEDA, when it is turned on and installed.
+
+use std::{sync::Arc, time::Duration};
+
+use kafka::Connection;
+use parking_lot::Mutex;
+use serde_json::Value;
+use shared::{
+    Cluster, Failure, Kind, Object, Pass, Process,
+    apply::Children,
+    conditions::{Condition, Truth},
+    watch::{Mirror, Scope},
+    work::{self, Notifier, RunsOn},
+};
+
+use super::PREDECESSORS;
+use crate::{
+    api::Group,
+    resources::keda::{self, AUTHENTICATION, LABEL, SCALED_OBJECT, Scaling, Wanted},
+    settings::{KEDA, Settings},
+    status::AUTOSCALER,
+};
+
+const LOOK_AGAIN: Duration = Duration::from_secs(5);
+
+pub(crate) struct Keda {
+    cluster: Cluster,
+    settings: Settings,
+    defaults: String,
+    /// `None` until the first look, because a source that took KEDA for absent would undo its scaling.
+    installed: Mutex<Option<Option<Arc<Installed>>>>,
+    changed: Notifier<()>,
+}
+
+struct Installed {
+    watch: Mirror,
+    scaled_objects: Children,
+    authentications: Children,
+    secrets: Children,
+}
+
+impl Keda {
+    /// `defaults` names the ConfigMap with the admin's defaults.
+    pub(crate) fn start(process: &Process, settings: &Settings, defaults: String) -> Arc<Self> {
+        let (cluster, settings) = (process.cluster().clone(), settings.clone());
+        let keda =
+            Arc::new(Self { cluster, settings, defaults, installed: Mutex::default(), changed: Notifier::default() });
+        let looking = keda.clone();
+        work::singleton(process, "keda", RunsOn::Leader, move |pass| {
+            let keda = looking.clone();
+            async move { keda.look(&pass).await }
+        });
+        keda
+    }
+
+    /// With the feature off it looks once, for ScaledObjects that are left from when it was on.
+    async fn look(&self, pass: &Pass) -> Result<(), Failure> {
+        if self.settings.is_on(pass, KEDA).await? {
+            pass.again_in(LOOK_AGAIN);
+        }
+        let known = self.installed.lock().clone().flatten();
+        let found = match known {
+            Some(known) => known.watch.health().await.map(|()| known),
+            None => self.watch().await.map(Arc::new),
+        };
+        let found = match found {
+            Err(error) if !error.is_not_found() && !error.is_forbidden() => return Err(error.into()),
+            found => found.ok(),
+        };
+        let present = found.is_some();
+        if self.installed.lock().replace(found).map(|before| before.is_some()) != Some(present) {
+            self.changed.notify(&());
+        }
+        Ok(())
+    }
+
+    async fn watch(&self) -> Result<Installed, shared::ApiError> {
+        for kind in [&SCALED_OBJECT, &AUTHENTICATION] {
+            self.cluster.discover(&kind.api_version, &kind.name).await?;
+        }
+        let ours = || Scope::default().labelled(format!("{}={}", LABEL.0, LABEL.1));
+        // Those that Knative left have no label of ours, and would go on scaling their groups.
+        let mirrors = [(SCALED_OBJECT, Scope::default()), (AUTHENTICATION, ours()), (Kind::SECRET, ours())];
+        let mirrors = mirrors.map(|(kind, scope)| Mirror::start(&self.cluster, kind, scope));
+        for mirror in &mirrors {
+            mirror.health().await?;
+        }
+        let watch = mirrors[0].clone();
+        let [scaled_objects, authentications, secrets] =
+            mirrors.map(|it| Children::new(&self.cluster, it, PREDECESSORS));
+        Ok(Installed { watch, scaled_objects, authentications, secrets })
+    }
+
+    fn installed(&self, pass: &Pass) -> Result<Option<Arc<Installed>>, Failure> {
+        self.changed.subscribe(pass, ());
+        self.installed.lock().clone().ok_or_else(Failure::pending)
+    }
+
+    /// How KEDA scales a source or a group, if it does.
+    pub(super) async fn scaling(&self, pass: &Pass, object: &Object) -> Result<Option<Scaling>, Failure> {
+        if !self.settings.is_on(pass, KEDA).await? || self.installed(pass)?.is_none() {
+            return Ok(None);
+        }
+        Ok(Scaling::new(self.settings.data(pass, &self.defaults).await?, &object.annotations))
+    }
+
+    pub(super) async fn reconcile(
+        &self,
+        pass: &Pass,
+        group: &Group<'_>,
+        connection: &Result<Connection, Failure>,
+        placed: bool,
+    ) -> Condition {
+        let result = async {
+            let disabled = |message| Condition::new(AUTOSCALER, Truth::True, "AutoscalerDisabled", message);
+            let Some(installed) = self.installed(pass)? else {
+                let is_on = self.settings.is_on(pass, KEDA).await?;
+                return Ok(disabled(if is_on { "KEDA is not installed" } else { "" }));
+            };
+            let wanted = match self.scaling(pass, group.object).await? {
+                Some(scaling) => Some(keda::build(group, &scaling, connection.clone()?.auth(), placed)?),
+                None => None,
+            };
+            let condition = if wanted.is_some() { Condition::met(AUTOSCALER) } else { disabled("") };
+            let (scaled_object, authentication, secret) = match wanted {
+                Some(Wanted { scaled_object, authentication, secret }) => (Some(scaled_object), authentication, secret),
+                None => (None, None, None),
+            };
+            keep(&installed.secrets, pass, group.object, secret).await?;
+            keep(&installed.authentications, pass, group.object, authentication).await?;
+            keep(&installed.scaled_objects, pass, group.object, scaled_object).await?;
+            Ok(condition)
+        };
+        result
+            .await
+            .unwrap_or_else(|failure: Failure| Condition::failed(AUTOSCALER, &failure.with_reason("AutoscalerFailed")))
+    }
+}
+
+/// Makes `wanted` the group's only child of its kind.
+async fn keep(children: &Children, pass: &Pass, group: &Object, wanted: Option<Value>) -> Result<(), Failure> {
+    let name = wanted.as_ref().and_then(|wanted| wanted["metadata"]["name"].as_str()).unwrap_or_default().to_owned();
+    if let Some(wanted) = wanted {
+        children.apply(children.live(pass, group, &name).await?, wanted).await?;
+    }
+    children.prune(pass, group, &[&name]).await.map(drop)
+}

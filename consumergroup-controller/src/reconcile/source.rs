@@ -1,0 +1,101 @@
+//! KafkaSource: keeps its ConsumerGroup, and repeats what that says.
+
+use std::sync::Arc;
+
+use serde_json::json;
+use shared::{
+    Cluster, Failure, Object, Pass,
+    apply::{Children, Write},
+    conditions::{Condition, Truth},
+    knative::oidc,
+    reconcile::{Outcome, Reconciler},
+};
+
+use super::Keda;
+use crate::{
+    api::{self, DELETION_POLICY, GROUP, GroupSpec, Identity, SOURCE, Source, SourceSpec, SourceStatus},
+    resources,
+    settings::Settings,
+    status::{self, CONSUMER_GROUP, IDENTITY_CREATED, SINK_PROVIDED},
+};
+
+pub(crate) struct SourceReconciler {
+    pub(crate) cluster: Cluster,
+    pub(crate) settings: Settings,
+    pub(crate) keda: Arc<Keda>,
+    pub(crate) groups: Children,
+    pub(crate) accounts: Children,
+}
+
+impl Reconciler for SourceReconciler {
+    type Spec = SourceSpec;
+    type Status = SourceStatus;
+
+    const CONDITIONS: &[&str] = &[CONSUMER_GROUP, SINK_PROVIDED];
+    const FINALIZER: Option<&str> = Some("kafkasources.sources.knative.dev");
+
+    async fn reconcile(
+        &self,
+        pass: &Pass,
+        object: &Arc<Object>,
+        spec: SourceSpec,
+    ) -> Result<Outcome<SourceStatus>, Failure> {
+        let live = self.groups.live(pass, object, &object.uid).await?;
+        let source = Source::new(object, spec, live.as_deref().and_then(api::group_id))?;
+        if source.spec.consumer_group.is_none() {
+            // Users look the id up there, and Knative would make up another if it took over again.
+            self.cluster.set(&SOURCE, object, &[("/spec/consumerGroup", json!(source.group_id))]).await?;
+            return Err(Failure::pending());
+        }
+        let scaled = match self.keda.scaling(pass, object).await? {
+            Some(_) => live.as_ref().and_then(|group| group.parse::<GroupSpec>("spec").ok()?.replicas),
+            None => None,
+        };
+        let (account, identity) = self.identity(pass, object).await?;
+        let applied = self.groups.apply(live, resources::group::build(&source, scaled, account.clone())).await;
+        let applied = applied.map_err(|failure| failure.with_reason("failed to reconcile consumer group"))?;
+
+        let mut outcome = status::source(object, &applied.object);
+        outcome.status.auth = account.map(|service_account_name| Identity { service_account_name });
+        outcome.conditions.push(identity);
+        status::show_pause(&mut outcome.conditions, Self::CONDITIONS);
+        outcome.change = match applied.write {
+            Write::None => None,
+            Write::Created => Some(("ConsumerGroupCreated", format!("created ConsumerGroup {}", object.uid))),
+            Write::Updated(paths) => Some(("ConsumerGroupUpdated", format!("changed {}", paths.join(", ")))),
+        };
+        Ok(outcome)
+    }
+
+    /// Garbage collection deletes the group. A policy that was set just before the deletion must reach it first.
+    async fn finalize(&self, pass: &Pass, source: &Arc<Object>) -> Result<(), Failure> {
+        let policy = |object: &Object| object.annotations.get(DELETION_POLICY).cloned().unwrap_or_default();
+        if let Some(group) = self.groups.cached(pass, source, &source.uid)
+            && source.annotations.contains_key(DELETION_POLICY)
+            && policy(&group) != policy(source)
+        {
+            self.cluster.annotate(&GROUP, &group, DELETION_POLICY, &policy(source)).await?;
+        }
+        Ok(())
+    }
+}
+
+impl SourceReconciler {
+    /// The name of the source's OIDC account, if it has one.
+    async fn identity(&self, pass: &Pass, source: &Object) -> Result<(Option<String>, Condition), Failure> {
+        if !self.settings.uses_oidc(pass).await? {
+            return Ok((
+                None,
+                Condition::new(IDENTITY_CREATED, Truth::True, "authentication-oidc feature disabled", ""),
+            ));
+        }
+        let name = oidc::account_name(&SOURCE, &source.key.name);
+        let applied = async {
+            let live = self.accounts.live(pass, source, &name).await?;
+            self.accounts.apply(live, oidc::account(&SOURCE, source)).await
+        };
+        // The name goes to the group even so: without the account it must stop, not send without a token.
+        let condition = Condition::of(IDENTITY_CREATED, &applied.await);
+        Ok((Some(name), condition))
+    }
+}

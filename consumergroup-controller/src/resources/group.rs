@@ -1,0 +1,91 @@
+//! The ConsumerGroup of a KafkaSource. It is named by the source's UID, as Knative names it.
+
+use delivery::{BackoffPolicy, DeliverySpec};
+use serde_json::{Value, json};
+
+use super::{keda, metadata, strings};
+use crate::api::*;
+
+/// `scaled` is the number of replicas that KEDA has set, if it is in charge.
+pub(crate) fn build(source: &Source<'_>, scaled: Option<u32>, account: Option<String>) -> Value {
+    let (object, spec) = (source.object, source.spec.clone());
+    let selector = strings([("kafka.eventing.knative.dev/metadata.uid", &object.uid)]);
+    let consumer = ConsumerSpec {
+        topics: spec.topics,
+        configs: Configs::new(&source.group_id, &spec.bootstrap_servers, source.key_type),
+        auth: spec.net.map(|net| Auth { net: Some(net), ..Auth::default() }),
+        delivery: Some(Delivery {
+            failures: spec.delivery.unwrap_or_else(default_delivery),
+            ordering: Some(spec.ordering.unwrap_or(Ordering::Ordered)),
+            initial_offset: Some(spec.initial_offset.unwrap_or_default()),
+        }),
+        reply: Some(Reply::none()),
+        subscriber: spec.sink.in_namespace(&object.key.namespace),
+        ce_overrides: spec.ce_overrides,
+        ..ConsumerSpec::default()
+    };
+    let group = GroupSpec {
+        template: Template {
+            metadata: TemplateMetadata { labels: selector.clone(), ..TemplateMetadata::default() },
+            spec: consumer,
+        },
+        replicas: scaled.or(spec.consumers).or(Some(1)),
+        selector: Some(selector),
+        oidc_service_account_name: account,
+        top_level_resource_ref: None,
+    };
+    let mut annotations = object.annotations.clone();
+    annotations.retain(|key, _| {
+        key.starts_with(keda::PREFIX) || GROUP_OPTIONS.contains(&key.as_str()) || MEMBER_OPTIONS.contains(&key.as_str())
+    });
+    let labels = strings([("kafka.eventing.knative.dev/metadata.kind", "kafkasource")]);
+    json!({"metadata": metadata(&SOURCE, object, &object.uid, labels, annotations), "spec": group})
+}
+
+fn default_delivery() -> DeliverySpec {
+    DeliverySpec {
+        retry: Some(10),
+        backoff_policy: Some(BackoffPolicy::Exponential),
+        backoff_delay: Some("PT0.3S".into()),
+        timeout: Some("PT600S".into()),
+        ..DeliverySpec::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{UID, source};
+
+    fn built(change: Value, scaled: Option<u32>) -> Value {
+        let object = source(change);
+        build(&Source::new(&object, object.parse("spec").unwrap(), None).unwrap(), scaled, None)
+    }
+
+    #[test]
+    fn a_minimal_source_gets_knatives_defaults() {
+        let group = built(json!({}), None);
+        assert_eq!((&group["metadata"]["name"], &group["spec"]["replicas"]), (&json!(UID), &json!(1)));
+        let expected = json!({
+            "topics": ["t"],
+            "configs": {"Configs": {"bootstrap.servers": "k:9092", "group.id": format!("knative-kafka-source-{UID}")}},
+            "delivery": {
+                "retry": 10, "backoffPolicy": "exponential", "backoffDelay": "PT0.3S", "timeout": "PT600S",
+                "ordering": "ordered", "initialOffset": "latest",
+            },
+            "reply": {"noReply": {"enabled": true}},
+            "subscriber": {"uri": "http://sink"},
+        });
+        assert_eq!(group["spec"]["template"]["spec"], expected);
+    }
+
+    #[test]
+    fn only_options_pass_down_and_a_partial_delivery_means_no_retries() {
+        let annotations = json!({"weir.dev/paused": "true", "autoscaling.knative.dev/minScale": "1", "a": "b"});
+        let spec = json!({"consumers": 2, "delivery": {"deadLetterSink": {"uri": "http://d"}}});
+        let group = built(json!({"metadata": {"annotations": annotations}, "spec": spec}), Some(7));
+        assert_eq!(group["metadata"]["annotations"], json!({"weir.dev/paused": "true"}));
+        assert_eq!(group["spec"]["template"]["spec"]["delivery"]["retry"], Value::Null);
+        assert_eq!(group["spec"]["replicas"], 7);
+    }
+}

@@ -1,0 +1,24 @@
+//! The children that an object wants, as pure functions.
+
+pub(crate) mod consumer;
+pub(crate) mod group;
+pub(crate) mod keda;
+
+use serde_json::{Value, json};
+use shared::{Kind, Object, owner};
+
+use crate::api::Strings;
+
+fn metadata(kind: &Kind, parent: &Object, name: &str, labels: Strings, annotations: Strings) -> Value {
+    json!({
+        "name": name,
+        "namespace": parent.key.namespace,
+        "labels": labels,
+        "annotations": annotations,
+        "ownerReferences": [owner::controller_reference(kind, parent, true)],
+    })
+}
+
+fn strings<const N: usize>(pairs: [(&str, &str); N]) -> Strings {
+    pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
+}

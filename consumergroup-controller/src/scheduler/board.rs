@@ -1,0 +1,103 @@
+//! The room that is left on each pod, indexed so that no choice has to look at every pod.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{Placement, Pod};
+
+/// Where a pod runs. Nodes and zones are numbered.
+#[derive(Clone, Copy)]
+pub(super) struct Site {
+    pub(super) node: usize,
+    pub(super) zone: usize,
+}
+
+pub(super) struct Board {
+    sites: Vec<Option<Site>>,
+    free: Vec<u32>,
+    /// For each node, its pods with room.
+    nodes: Vec<BTreeSet<usize>>,
+    /// For each zone, the first pod with room of each of its nodes.
+    zones: Vec<BTreeSet<usize>>,
+    open: usize,
+}
+
+impl Board {
+    pub(super) fn new(pods: &[Pod], capacity: u32) -> Self {
+        let (mut nodes, mut zones) = (HashMap::new(), HashMap::new());
+        let sites = pods.iter().map(|pod| {
+            let Pod::Schedulable { node, zone } = pod else { return None };
+            let (next_node, next_zone) = (nodes.len(), zones.len());
+            let zone = *zones.entry(zone).or_insert(next_zone);
+            Some(Site { node: *nodes.entry((zone, node)).or_insert(next_node), zone })
+        });
+        let mut board = Self {
+            sites: sites.collect(),
+            free: vec![0; pods.len()],
+            nodes: vec![BTreeSet::new(); nodes.len()],
+            zones: vec![BTreeSet::new(); zones.len()],
+            open: 0,
+        };
+        for pod in 0..pods.len() {
+            let Some(site) = board.site(pod).filter(|_| capacity > 0) else { continue };
+            if board.nodes[site.node].is_empty() {
+                board.zones[site.zone].insert(pod);
+            }
+            board.nodes[site.node].insert(pod);
+            board.free[pod] = capacity;
+            board.open += 1;
+        }
+        board
+    }
+
+    /// `None` for a pod that is not schedulable.
+    pub(super) fn site(&self, pod: usize) -> Option<Site> {
+        self.sites.get(pod).copied().flatten()
+    }
+
+    pub(super) fn has_room(&self, pod: usize) -> bool {
+        self.free.get(pod).is_some_and(|free| *free > 0)
+    }
+
+    pub(super) fn open_pods(&self) -> usize {
+        self.open
+    }
+
+    pub(super) fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub(super) fn zone_count(&self) -> usize {
+        self.zones.len()
+    }
+
+    pub(super) fn first_open(&self) -> Option<usize> {
+        self.zones.iter().filter_map(BTreeSet::first).min().copied()
+    }
+
+    /// Takes as many of `count` as there is room for, and tells how many that was.
+    pub(super) fn take(&mut self, pod: usize, count: u32) -> u32 {
+        let Some(site) = self.site(pod) else { return 0 };
+        let taken = count.min(self.free[pod]);
+        self.free[pod] -= taken;
+        if self.free[pod] == 0 && self.nodes[site.node].remove(&pod) {
+            self.open -= 1;
+            if self.zones[site.zone].remove(&pod) {
+                self.zones[site.zone].extend(self.nodes[site.node].first());
+            }
+        }
+        taken
+    }
+
+    /// The pods with room among which the best for a group must be.
+    ///
+    /// Of the pods that the group does not use, those on one node differ only by ordinal. So do those of a zone
+    /// whose nodes it does not use.
+    pub(super) fn candidates(&self, placement: &Placement) -> Vec<usize> {
+        let used: BTreeSet<_> = placement.keys().filter_map(|pod| self.site(*pod)).map(|site| site.node).collect();
+        let on_unused_node = |pod: &&usize| self.site(**pod).is_some_and(|site| !used.contains(&site.node));
+        let own = placement.keys().filter(|pod| self.has_room(**pod));
+        let near = used.iter().filter_map(|node| self.nodes[*node].iter().find(|pod| !placement.contains_key(pod)));
+        let far = self.zones.iter().filter_map(|zone| zone.iter().find(on_unused_node));
+        own.chain(near).chain(far).copied().collect()
+    }
+}

@@ -1,0 +1,98 @@
+//! Decides how many virtual replicas of each group run on each pod of a pool. It does no I/O.
+//!
+//! Pods are known by their ordinals. Ties go to the lowest ordinal, and to the highest when removing, so the same
+//! input always has the same result.
+
+mod board;
+mod policy;
+mod scaling;
+mod spread;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use self::board::Board;
+pub use self::policy::Policy;
+pub(crate) use self::scaling::{Bounds, compact, needed_pods};
+
+/// Virtual replicas by ordinal. No entry is zero.
+pub type Placement = BTreeMap<usize, u32>;
+
+/// One ordinal of a pool.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Pod {
+    /// It may take virtual replicas.
+    Schedulable { node: String, zone: String },
+    /// It does not exist, or has no node yet.
+    Pending,
+    /// It, or its node, is marked as unschedulable.
+    Barred,
+}
+
+/// What one group wants, and what it has.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Demand {
+    pub wanted: u32,
+    pub placed: Placement,
+}
+
+/// The pods of a StatefulSet, and the rules for filling them.
+#[derive(Clone, Copy)]
+pub struct Pool<'a> {
+    pub pods: &'a [Pod],
+    pub capacity: u32,
+    pub policy: &'a Policy,
+}
+
+impl Pool<'_> {
+    /// The next placement of each group. Where room is short, what is placed stays and earlier groups go first.
+    pub fn schedule(self, groups: &[Demand]) -> Vec<Placement> {
+        let mut board = Board::new(self.pods, self.capacity);
+        // Every group gives up what it no longer wants before any is trimmed or grown.
+        let mut placements: Vec<_> = groups.iter().map(|group| self.kept(&board, group)).collect();
+        for placement in &mut placements {
+            placement.retain(|&pod, count| {
+                *count = board.take(pod, *count);
+                *count > 0
+            });
+        }
+        for (group, placement) in groups.iter().zip(&mut placements) {
+            let mut missing = group.wanted - total(placement);
+            while missing > 0 {
+                let Some((pod, most)) = self.next_pod(&board, placement) else { break };
+                let taken = board.take(pod, missing.min(most));
+                *placement.entry(pod).or_default() += taken;
+                missing -= taken;
+            }
+        }
+        placements
+    }
+
+    fn kept(self, board: &Board, group: &Demand) -> Placement {
+        let usable = group.placed.iter().filter(|(pod, count)| board.site(**pod).is_some() && **count > 0);
+        let mut placement: Placement = usable.map(|(pod, count)| (*pod, self.capacity.min(*count))).collect();
+        for _ in group.wanted..total(&placement) {
+            let Some(pod) = spread::pod_to_shrink(self.policy, board, &placement) else { break };
+            match placement.get_mut(&pod) {
+                Some(count @ 2..) => *count -= 1,
+                _ => _ = placement.remove(&pod),
+            }
+        }
+        placement
+    }
+
+    /// A pod with room, and how many to put there before choosing again.
+    fn next_pod(self, board: &Board, placement: &Placement) -> Option<(usize, u32)> {
+        if self.policy.fills_up() {
+            let own = placement.keys().copied().find(|pod| board.has_room(*pod));
+            return own.or_else(|| board.first_open()).map(|pod| (pod, u32::MAX));
+        }
+        spread::pod_to_grow(self.policy, board, placement).map(|pod| (pod, 1))
+    }
+}
+
+/// The virtual replicas of a placement.
+pub fn total(placement: &Placement) -> u32 {
+    placement.values().fold(0, |sum, count| sum.saturating_add(*count))
+}

@@ -1,0 +1,42 @@
+//! How many pods a pool needs, and how to empty the rest.
+
+use super::{Demand, Placement, Pod, Pool, board::Board, policy::Level, total};
+
+/// The admin's limits on the size of a pool.
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds {
+    pub(crate) min: usize,
+    pub(crate) max: usize,
+}
+
+/// The size at which the pool has room for everything wanted. A barred pod holds its ordinal but gives no room.
+pub(crate) fn needed_pods(pool: Pool<'_>, groups: &[Demand], bounds: Bounds) -> usize {
+    let wanted: u64 = groups.iter().map(|group| u64::from(group.wanted)).sum();
+    let (mut missing, mut size) = (wanted.div_ceil(u64::from(pool.capacity.max(1))), 0);
+    while missing > 0 && size < bounds.max {
+        missing -= u64::from(pool.pods.get(size) != Some(&Pod::Barred));
+        size += 1;
+    }
+    size.max(bounds.min)
+}
+
+/// A smaller size for the pool, of at least `needed`, with placements that fit it and lose nothing.
+pub(crate) fn compact(pool: Pool<'_>, groups: &[Demand], needed: usize) -> Option<(usize, Vec<Placement>)> {
+    let occupied = groups.iter().filter_map(|group| group.placed.keys().next_back()).max().map_or(0, |last| last + 1);
+    let floor = needed.max(available_size(pool).min(occupied));
+    (floor..pool.pods.len()).find_map(|size| {
+        let placements = Pool { pods: &pool.pods[..size], ..pool }.schedule(groups);
+        let whole = groups.iter().zip(&placements).all(|(group, next)| total(next) >= total(&group.placed));
+        whole.then_some((size, placements))
+    })
+}
+
+/// Compaction must not undo an availability priority, so it leaves as many pods as there are nodes or zones.
+fn available_size(pool: Pool<'_>) -> usize {
+    let (board, spread) = (Board::new(pool.pods, pool.capacity), &pool.policy.grow.spread);
+    match (spread.contains_key(&Level::Node), spread.contains_key(&Level::Zone)) {
+        (true, _) => board.node_count(),
+        (false, true) => board.zone_count(),
+        (false, false) => 0,
+    }
+}

@@ -1,0 +1,164 @@
+//! Conditions, from what was observed.
+
+use std::sync::Arc;
+
+use shared::{
+    Object,
+    conditions::{Condition, READY, Status, Truth},
+    reconcile::Outcome,
+};
+
+use crate::{
+    api::{ConsumerSpec, ConsumerStatus, GroupStatus, Report, SourceStatus, State, parts},
+    pool::{Plan, PodState, Shortfall},
+};
+
+pub(crate) const CONTRACT: &str = "Contract";
+pub(crate) const BIND: &str = "Bind";
+pub(crate) const CONSUMERS: &str = "Consumers";
+pub(crate) const SCHEDULED: &str = "ConsumersScheduled";
+pub(crate) const AUTOSCALER: &str = "Autoscaler";
+pub(crate) const CONSUMER_GROUP: &str = "ConsumerGroup";
+pub(crate) const SINK_PROVIDED: &str = "SinkProvided";
+pub(crate) const IDENTITY_CREATED: &str = "OIDCIdentityCreated";
+pub(crate) const PAUSED: &str = "Paused";
+pub(crate) const REPLAYED: &str = "Replayed";
+/// The status annotation that records the last replay.
+pub(crate) const REPLAY: &str = "weir.dev/replay";
+
+pub(crate) fn unknown(type_: &str, reason: &str, message: &str) -> Condition {
+    Condition::new(type_, Truth::Unknown, reason, message)
+}
+
+/// The `Ready` condition of a child, if it speaks of the child's present spec.
+pub(crate) fn readiness(child: &Object) -> Option<Condition> {
+    let status = Status::<ConsumerStatus>::of(child);
+    status.condition(READY).filter(|_| status.is_current(child) && !child.deleting).cloned()
+}
+
+pub(crate) fn is_ready(child: &Object) -> bool {
+    readiness(child).is_some_and(|ready| ready.status == Truth::True)
+}
+
+/// Whether the Consumer's dispatcher is running it.
+pub(crate) fn bind(consumer: &Object, pod_name: &str, pod: Option<&Object>) -> Condition {
+    let not = |reason, message: &str| Condition::new(BIND, Truth::False, reason, message);
+    let Some(pod) = pod.filter(|pod| PodState::is_ready(pod)) else {
+        return not("BindInProgress", &format!("there is no ready dispatcher {pod_name}"));
+    };
+    let report = Report::of(consumer).filter(|it| it.pod_uid == pod.uid && it.generation == consumer.generation);
+    match report.map(|report| report.state) {
+        Some(State::Member) => Condition::met(BIND),
+        Some(State::Stalled(cause)) => not("Stalled", &format!("on pod {pod_name}, {cause}")),
+        Some(State::Failing(cause)) => not("ConsumerBinding", &format!("on pod {pod_name}: {cause}")),
+        Some(State::Joining | State::Stopped) | None => {
+            unknown(BIND, "Joining", &format!("pod {pod_name} is joining the Kafka group"))
+        }
+    }
+}
+
+/// The virtual replicas of the Consumers that are ready, and the state of the worst.
+pub(crate) fn consumers(consumers: &[Arc<Object>]) -> (u32, Condition) {
+    let vreplicas = |consumer: &Arc<Object>| consumer.parse::<ConsumerSpec>("spec").ok()?.v_replicas;
+    let ready = consumers.iter().filter(|consumer| is_ready(consumer)).filter_map(vreplicas).sum();
+    let states =
+        consumers.iter().map(|it| readiness(it).unwrap_or_else(|| unknown(READY, "Joining", "a Consumer is new")));
+    let worst = states.filter(|state| state.status != Truth::True).min_by_key(|state| state.status != Truth::False);
+    (ready, worst.map_or_else(|| Condition::met(CONSUMERS), |worst| renamed(CONSUMERS, &worst)))
+}
+
+/// `ConsumersScheduled`, and what `Consumers` has to say if the group does not fit.
+pub(crate) fn scheduled(plan: &Plan) -> (Condition, Option<Condition>) {
+    let Some(shortfall @ (Shortfall::Waiting(cause) | Shortfall::NoRoom(cause))) = &plan.shortfall else {
+        return (Condition::met(SCHEDULED), None);
+    };
+    let placed: u32 = plan.placements.iter().map(|placed| placed.vreplicas).sum();
+    let message = format!("{placed} of {} virtual replicas are placed: {cause}", plan.wanted);
+    let failure = matches!(shortfall, Shortfall::NoRoom(_)).then(|| shared::Failure::stalled("Schedule", &message));
+    (unknown(SCHEDULED, "Schedule", &message), failure.map(|failure| Condition::failed(CONSUMERS, &failure)))
+}
+
+/// A paused object is as its user wants it, so it is ready, but `kubectl get` should show why nothing flows.
+pub(crate) fn show_pause(conditions: &mut Vec<Condition>, required: &[&str]) {
+    let holds = |type_: &str| conditions.iter().any(|it| it.type_ == type_ && it.status == Truth::True);
+    if holds(PAUSED) && required.iter().all(|type_| holds(type_)) {
+        conditions.push(Condition::new(READY, Truth::True, PAUSED, "remove the annotation weir.dev/paused to go on"));
+    }
+}
+
+/// What a source's ConsumerGroup says about it.
+pub(crate) fn source(source: &Object, group: &Object) -> Outcome<SourceStatus> {
+    let observed = Status::<GroupStatus>::of(group);
+    let ready = readiness(group);
+    let (sink_uri, sink_ca_certs, sink_audience) = parts(observed.fields.common.subscriber());
+    let mut conditions = vec![
+        match &ready {
+            Some(ready) => renamed(CONSUMER_GROUP, ready),
+            None => unknown(CONSUMER_GROUP, "Reconciling", "the ConsumerGroup has not taken up its spec yet"),
+        },
+        match sink_uri {
+            Some(_) => Condition::met(SINK_PROVIDED),
+            None => unknown(SINK_PROVIDED, "SinkEmpty", "the sink has no address"),
+        },
+    ];
+    conditions.extend([PAUSED, REPLAYED].iter().filter_map(|type_| Some(renamed(type_, observed.condition(type_)?))));
+    let GroupStatus { common, placements, replicas, .. } = observed.fields;
+    let name = shared::knative::child_name(&source.key.name, "");
+    let status = SourceStatus {
+        sink_uri,
+        sink_ca_certs,
+        sink_audience,
+        auth: None,
+        consumers: replicas,
+        placements,
+        selector: format!("eventing.knative.dev/source=kafka-source-controller,eventing.knative.dev/sourceName={name}"),
+        annotations: common.annotations.into_iter().filter(|(key, _)| key == REPLAY).collect(),
+    };
+    Outcome { status, conditions, change: None, provisional: ready.is_none() }
+}
+
+fn renamed(type_: &str, condition: &Condition) -> Condition {
+    Condition::new(type_, condition.status, &condition.reason, &condition.message)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::{Truth::*, *};
+    use crate::testing::{UID, consumer_spec, object};
+
+    #[test]
+    fn a_consumer_is_bound_only_on_the_word_of_its_present_pod() {
+        for (pod_ready, pod_uid, generation, state, expected) in [
+            ("True", UID, 1, State::Member, (True, "")),
+            ("False", UID, 1, State::Member, (False, "BindInProgress")),
+            ("True", "earlier", 1, State::Member, (Unknown, "Joining")),
+            ("True", UID, 0, State::Member, (Unknown, "Joining")),
+            ("True", UID, 1, State::Failing("x".into()), (False, "ConsumerBinding")),
+            ("True", UID, 1, State::Stalled("x".into()), (False, "Stalled")),
+        ] {
+            let pod = object(json!({}), json!({"status": {"conditions": [{"type": "Ready", "status": pod_ready}]}}));
+            let report = json!(Report { pod_uid: pod_uid.into(), generation, state }).to_string();
+            let consumer = object(json!({}), json!({"metadata": {"annotations": {Report::ANNOTATION: report}}}));
+            let bind = bind(&consumer, "p", Some(&pod));
+            assert_eq!((bind.status, bind.reason.as_str()), expected);
+        }
+    }
+
+    #[test]
+    fn a_group_counts_ready_replicas_and_repeats_its_worst_consumer() {
+        let consumer = |generation: i64, status: &str, reason: &str| {
+            let conditions: Value = json!([{"type": "Ready", "status": status, "reason": reason}]);
+            let status = json!({"status": {"observedGeneration": generation, "conditions": conditions}});
+            Arc::new(object(consumer_spec(json!({"vReplicas": 3})), status))
+        };
+        let all = [consumer(1, "True", ""), consumer(0, "True", ""), consumer(1, "False", "Stalled")];
+        for (count, expected) in
+            [(0, (0, True, "")), (1, (3, True, "")), (2, (3, Unknown, "Joining")), (3, (3, False, "Stalled"))]
+        {
+            let (ready, condition) = consumers(&all[..count]);
+            assert_eq!((ready, condition.status, condition.reason.as_str()), expected);
+        }
+    }
+}
