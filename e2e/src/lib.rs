@@ -29,6 +29,7 @@ pub use self::{
         audit::{ApiRequest, Audit},
         cluster::Cluster,
         helm::{Chart, Release},
+        kafka::{Kafka, Listener},
         namespace::Namespace,
         nats::Nats,
         pod::{Pod, Usage, metric},

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap::{Parser, ValueEnum};
 use e2e::{
     Workloads,
-    programs::{self, event_display, heartbeat, nats_bench, nats_publish},
+    programs::{self, bench_end, event_display, heartbeat, nats_publish},
     tools,
 };
 
@@ -46,7 +46,7 @@ enum Command {
     Heartbeat(heartbeat::Args),
     EventDisplay(event_display::Args),
     NatsPublish(nats_publish::Args),
-    NatsBench(nats_bench::Args),
+    BenchEnd(bench_end::Args),
 }
 
 #[derive(Clone, ValueEnum)]
@@ -97,6 +97,6 @@ async fn run(command: Command) -> Result<()> {
         Command::Heartbeat(args) => heartbeat::run(args).await,
         Command::EventDisplay(args) => event_display::run(args).await,
         Command::NatsPublish(args) => nats_publish::run(args).await,
-        Command::NatsBench(args) => nats_bench::run(args).await,
+        Command::BenchEnd(args) => bench_end::run(args).await,
     }
 }

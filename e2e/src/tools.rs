@@ -24,6 +24,8 @@ enum Source {
     Go(&'static str),
     /// A `bin` archive on Maven Central, by group and artifact.
     MavenArchive(&'static str),
+    /// Artifacts on Maven Central, as `group:artifact:version`, with all that they need.
+    MavenJars(&'static [&'static str]),
     /// Packages from PyPI for [`PYTHON`], with all that they need.
     Pip(&'static [&'static str]),
 }
@@ -37,6 +39,15 @@ pub const NATS: Tool =
     Tool { name: "nats-server", version: "2.14.2", source: Source::Go("github.com/nats-io/nats-server/v2") };
 pub const SHELLCHECK: Tool = Tool { name: "shellcheck", version: "0.11.0", source: Source::Conda };
 pub const JAVA: Tool = Tool { name: "openjdk", version: "21.0.10", source: Source::Conda };
+pub const KAFKA: Tool = Tool {
+    name: "kafka",
+    version: "4.1.0",
+    source: Source::MavenJars(&[
+        "org.apache.kafka:kafka_2.13:4.1.0",
+        "org.apache.kafka:kafka-tools:4.1.0",
+        "org.slf4j:slf4j-simple:1.7.36",
+    ]),
+};
 pub const PULSAR: Tool = Tool {
     name: "pulsar",
     version: "4.0.6",
@@ -68,7 +79,7 @@ const OLDEST_GO_MINOR: u32 = 25;
 /// What every cluster needs.
 pub const CLUSTER: &[Tool] = &[BUBBLEWRAP, ETCD, KUBERNETES, KUBECTL, HELM];
 /// What only some pods need.
-pub const BROKERS: &[Tool] = &[NATS, JAVA, PULSAR, PYTHON, PULSAR_PYTHON];
+pub const BROKERS: &[Tool] = &[NATS, JAVA, KAFKA, PULSAR, PYTHON, PULSAR_PYTHON];
 
 impl Tool {
     pub fn version(&self) -> &'static str {
@@ -90,7 +101,7 @@ impl Tool {
         // Before the lock, which is not reentrant.
         match self.source {
             Source::Go(_) if recent_go().is_none() => GO.fetch()?,
-            Source::MavenArchive(_) if find("mvn").is_none() => MAVEN.fetch()?,
+            Source::MavenArchive(_) | Source::MavenJars(_) if find("mvn").is_none() => MAVEN.fetch()?,
             Source::Pip(_) => PYTHON.fetch()?,
             _ => {}
         }
@@ -107,6 +118,7 @@ impl Tool {
             Source::Conda => conda_install(&format!("{name}={version}"), &prefix),
             Source::Go(module) => go_install(&format!("{module}@v{version}"), &prefix),
             Source::MavenArchive(artifact) => maven_unpack(&format!("{artifact}:{version}:tar.gz:bin"), &prefix),
+            Source::MavenJars(artifacts) => maven_collect(artifacts, &prefix),
             Source::Pip(packages) => pip_install(packages, &prefix),
         }
         .with_context(|| format!("cannot fetch {name} {version}"))?;
@@ -221,6 +233,20 @@ fn maven_unpack(artifact: &str, prefix: &Path) -> Result<()> {
         .args(["--extract", "--gzip", "--no-same-owner", "--strip-components=1", "--file"])
         .arg(archive.context("Maven left no archive")?.path())
         .current_dir(prefix))
+}
+
+fn maven_collect(artifacts: &[&str], prefix: &Path) -> Result<()> {
+    let elements = |coordinates: &str| -> String {
+        let parts = ["groupId", "artifactId", "version"].into_iter().zip(coordinates.split(':'));
+        parts.map(|(tag, value)| format!("<{tag}>{value}</{tag}>")).collect()
+    };
+    let needs: String = artifacts.iter().map(|it| format!("<dependency>{}</dependency>", elements(it))).collect();
+    let project =
+        format!("<modelVersion>4.0.0</modelVersion>{}<dependencies>{needs}</dependencies>", elements("a:b:1"));
+    let scratch = tempfile::tempdir_in(cache())?;
+    fs::write(scratch.path().join("pom.xml"), format!("<project>{project}</project>"))?;
+    let goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies";
+    run(maven(scratch.path()).args([goal, &format!("-DoutputDirectory={}", prefix.display())]))
 }
 
 fn pip_install(packages: &[&str], prefix: &Path) -> Result<()> {

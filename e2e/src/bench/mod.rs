@@ -1,12 +1,14 @@
 //! `make bench`: each controller's benchmark, on a cluster of its own.
 
+mod consumergroup;
 mod containersource;
 mod nats_trigger;
 
 use anyhow::{Result, ensure};
 use futures::future::LocalBoxFuture;
+use serde_json::json;
 
-use crate::{Cluster, Workloads};
+use crate::{Cluster, Namespace, Pod, Workloads};
 
 struct Benchmark {
     /// The controller's crate.
@@ -25,6 +27,11 @@ const BENCHMARKS: &[Benchmark] = &[
         name: "nats-trigger-controller",
         workloads: Workloads::All,
         run: |cluster, report| Box::pin(nats_trigger::run(cluster, report)),
+    },
+    Benchmark {
+        name: "consumergroup-controller",
+        workloads: Workloads::All,
+        run: |cluster, report| Box::pin(consumergroup::run(cluster, report)),
     },
 ];
 
@@ -65,4 +72,23 @@ impl Report {
         self.figure(name, value, &format!("{target}: {}", if met { "met" } else { "MISSED" }));
         self.missed.extend((!met).then(|| name.to_owned()));
     }
+}
+
+/// Starts a pod that is a trivial sink, or makes load for one.
+async fn http_end(namespace: &Namespace, name: &str) -> Pod {
+    let container = json!({"name": "main", "image": "weir/bench-end", "readinessProbe": {"tcpSocket": {"port": 8080}}});
+    let metadata = json!({"name": name, "labels": {"app": name}});
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]}});
+    namespace.apply_json(&pod).await;
+    namespace.wait_ready("pod", name).await;
+    namespace.pod(name)
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn mib(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
 }

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, time::Duration};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::Report;
+use super::{Report, http_end, median, mib};
 use crate::{Cluster, Json, Namespace, Pod, Release, metric};
 
 const TRIGGER: &str = "natstrigger";
@@ -32,7 +32,7 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     let nats = server.pod().address("client").await;
     let values = json!({"nats": {"url": nats.to_string()}, "functionCrd": {"install": true}});
     let release = cluster.shared_release("nats-trigger-controller", values).await;
-    let (sink, load) = (start(&namespace, "sink").await, start(&namespace, "load").await);
+    let (sink, load) = (http_end(&namespace, "sink").await, http_end(&namespace, "load").await);
     let bench = Bench { sink: sink.address("8080").await, namespace, release, load, nats };
 
     bench.ready_trigger("speed", json!({"topic": "core", "sink": {"uri": format!("http://{}", bench.sink)}})).await;
@@ -40,16 +40,6 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     bench.speed(report).await;
     bench.flood(report).await;
     bench.scale(report).await;
-}
-
-async fn start(namespace: &Namespace, name: &str) -> Pod {
-    let container =
-        json!({"name": "main", "image": "weir/nats-bench", "readinessProbe": {"tcpSocket": {"port": 8080}}});
-    let metadata = json!({"name": name, "labels": {"app": name}});
-    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]}});
-    namespace.apply_json(&pod).await;
-    namespace.wait_ready("pod", name).await;
-    namespace.pod(name)
 }
 
 impl Bench {
@@ -159,13 +149,4 @@ impl Bench {
 
 fn trigger(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "kubeless.io/v1beta1", "kind": "NATSTrigger", "metadata": {"name": name}, "spec": spec})
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
-fn mib(bytes: u64) -> f64 {
-    bytes as f64 / f64::from(1 << 20)
 }

@@ -1,5 +1,6 @@
 //! `make demo`: each controller at work, one step after another on one cluster.
 
+mod consumergroup;
 mod containersource;
 mod functionmesh;
 mod nats_trigger;
@@ -16,6 +17,7 @@ type Step = fn(&Namespace) -> LocalBoxFuture<'_, ()>;
 const STEPS: &[(&str, Step)] = &[
     ("containersource-controller", |namespace| Box::pin(containersource::show(namespace))),
     ("nats-trigger-controller", |namespace| Box::pin(nats_trigger::show(namespace))),
+    ("consumergroup-controller", |namespace| Box::pin(consumergroup::show(namespace))),
     ("functionmesh-controller", |namespace| Box::pin(functionmesh::show(namespace))),
 ];
 

@@ -4,6 +4,7 @@ pub(crate) mod audit;
 pub(crate) mod cluster;
 mod discovery;
 pub(crate) mod helm;
+pub(crate) mod kafka;
 mod launch;
 pub(crate) mod namespace;
 pub(crate) mod nats;

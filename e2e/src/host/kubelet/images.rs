@@ -23,6 +23,7 @@ pub(super) fn pull(image: &str) -> Result<Image, String> {
         (_, Some(name)) if !name.contains('/') => (name, workspace::program(name)),
         ("nats", _) => ("nats-server", tools::NATS.path("nats-server")),
         ("busybox", _) => ("sh", "/bin/sh".into()),
+        ("apache/kafka", _) => return kafka(),
         ("apachepulsar/pulsar", _) => return pulsar(),
         _ => return Err(format!("the local cluster has no program for the image {image}")),
     };
@@ -30,6 +31,18 @@ pub(super) fn pull(image: &str) -> Result<Image, String> {
         return Err(format!("{} is not built or fetched yet", program.display()));
     }
     Ok(Image { program, entrypoint: format!("/app/{name}"), files: Vec::new(), variables: Vec::new(), directory: "/" })
+}
+
+/// Java, and Kafka's libraries where the real image has them. Its scripts are missing.
+fn kafka() -> Result<Image, String> {
+    let [java, kafka] = [tools::JAVA, tools::KAFKA].map(|tool| tool.prefix().display().to_string());
+    fs::metadata(&kafka).map_err(|_| "Kafka is not fetched yet")?;
+    let files = ["--ro-bind", &java, &java, "--ro-bind", &kafka, "/opt/kafka/libs"].map(String::from).into();
+    // Tests need it to start fast more than to run fast, and to say only what went wrong.
+    let options =
+        "-XX:MaxRAM=512m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dorg.slf4j.simpleLogger.defaultLogLevel=warn";
+    let variables = vec![("PATH", format!("{java}/bin:/usr/bin:/bin")), ("JAVA_TOOL_OPTIONS", options.into())];
+    Ok(Image { program: "/bin/sh".into(), entrypoint: "/app/sh".into(), files, variables, directory: "/" })
 }
 
 /// Pulsar's distribution in `/pulsar`, with Java and Python. As in the real image, new files may go there.

@@ -1,4 +1,4 @@
-//! The two ends of the NATS benchmark. They run as pods, so that no relay is in the measured path.
+//! The two ends of a delivery benchmark. They run as pods, so that no relay is in the measured path.
 
 use std::{
     net::SocketAddr,
@@ -26,7 +26,7 @@ const WINDOW: usize = 4096;
 
 static RECEIVED: AtomicUsize = AtomicUsize::new(0);
 
-/// On port 8080, is a sink (`POST /`, `POST /stall`) or makes load for another (`GET /direct`, `/publish`, `/flood`).
+/// On port 8080, is a sink (`POST /`, `/stall`) or makes load (`GET /direct`, `/record`, `/publish`, `/flood`).
 #[derive(clap::Args)]
 pub struct Args {}
 
@@ -36,6 +36,12 @@ struct Load {
     sink: SocketAddr,
     nats: SocketAddr,
     subject: String,
+}
+
+#[derive(Deserialize)]
+struct Calls {
+    count: usize,
+    sink: SocketAddr,
     concurrency: usize,
 }
 
@@ -50,6 +56,7 @@ pub async fn run(_: Args) -> Result<()> {
         .route("/stall", post(async || std::future::pending::<()>().await))
         .route("/count", get(async || RECEIVED.load(Relaxed).to_string()))
         .route("/direct", get(async |Query(load)| timed(direct(load)).await))
+        .route("/record", get(async |Query(calls)| timed(record(calls)).await))
         .route("/publish", get(async |Query(load)| timed(publish(load)).await))
         .route("/flood", get(async |Query(load)| timed(flood(load)).await));
     tokio::select! {
@@ -80,10 +87,10 @@ async fn call(sender: &mut SendRequest<Full<Bytes>>, request: Request<Bytes>) ->
     Ok(response.into_body().collect().await?.to_bytes())
 }
 
-/// Posts what the controller would post, prepared once, on connections that stay open.
-async fn direct(Load { count, sink, concurrency, .. }: Load) -> Result<()> {
+/// Posts what the NATS controller would post.
+async fn direct(calls: Calls) -> Result<()> {
     let event = Request::post("/")
-        .header("host", sink.to_string())
+        .header("host", calls.sink.to_string())
         .header("content-type", "application/octet-stream")
         .header("ce-specversion", "1.0")
         .header("ce-type", "dev.weir.nats.message")
@@ -92,6 +99,29 @@ async fn direct(Load { count, sink, concurrency, .. }: Load) -> Result<()> {
         .header("ce-id", "AAAAAAAAAAAAAAA")
         .header("ce-subject", "core")
         .body(PAYLOAD)?;
+    repeat(event, calls).await
+}
+
+/// Posts what the Kafka dispatcher would post.
+async fn record(calls: Calls) -> Result<()> {
+    let event = Request::post("/")
+        .header("host", calls.sink.to_string())
+        .header("ce-specversion", "1.0")
+        .header("ce-type", "dev.knative.kafka.event")
+        .header("ce-source", "/apis/v1/namespaces/bench/kafkasources/speed#bench")
+        .header("ce-time", "2025-01-01T00:00:00.123Z")
+        .header("ce-id", "partition:0/offset:10000")
+        .header("ce-subject", "partition:0#10000")
+        .header("ce-knativekafkapartition", "0")
+        .header("ce-knativekafkaoffset", "10000")
+        .header("prefer", "reply")
+        .header("kn-namespace", "bench")
+        .body(PAYLOAD)?;
+    repeat(event, calls).await
+}
+
+/// Sends a request that is prepared once, on connections that stay open.
+async fn repeat(event: Request<Bytes>, Calls { count, sink, concurrency }: Calls) -> Result<()> {
     let caller = |event: Request<Bytes>| async move {
         let mut sender = connect(sink).await?;
         for _ in 0..count / concurrency {

@@ -1,0 +1,134 @@
+//! What happens when a sink is slow, refuses or is away.
+
+use std::time::Duration;
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use e2e::{Json, Kafka, Reply, Value, json};
+
+use crate::fixture::*;
+
+const RECORDS: &str = "weir_kafka_records_total";
+
+#[tokio::test]
+async fn retries_end_at_the_dead_letter_sink_and_wait_while_that_is_down() {
+    let it = Fixture::shared(1).await;
+    let dead = it.ns.sink("dead").await;
+    let mut first = true;
+    it.sink.reply_with(move |request| match number(request) {
+        0 if std::mem::take(&mut first) => Reply::status(429).header("retry-after", "1"),
+        1 => Reply::status(503).body("busy"),
+        2 => Reply::hang(),
+        4 => Reply::status(400),
+        _ => Reply::status(200),
+    });
+    let delivery = json!({
+        "retry": 1, "backoffDelay": "PT0.01S", "timeout": "PT2S", "retryAfterMax": "PT5S", "deadLetterSink": {"uri": dead.url()},
+    });
+    it.ready("a", json!({"spec": {"delivery": delivery}})).await;
+    it.produce(0..4).await;
+    it.wait_committed("a", 4).await;
+    let (tried, letters) = (it.sink.take(), dead.take());
+    assert_eq!(Vec::from_iter(tried.iter().map(number)), [0, 0, 1, 1, 2, 2, 3]);
+    assert!(tried[1].at - tried[0].at >= Duration::from_secs(1));
+    let summary =
+        letters.iter().map(|it| (it.text(), it.header("ce-knativeerrorcode"), it.header("ce-knativeerrordata")));
+    assert_eq!(Vec::from_iter(summary), [("1", "503", "YnVzeQ=="), ("2", "", "")]);
+
+    dead.down().await;
+    it.produce(4..6).await;
+    it.not_ready("a", "Stalled", "offset 4").await;
+    assert_eq!(it.committed("a").await, 4);
+    dead.up().await;
+    it.wait_committed("a", 6).await;
+    assert_eq!(Vec::from_iter(dead.take().iter().map(number)), [4]);
+    it.wait_metric("a", RECORDS, &[("outcome", "dead_lettered")], |count| count == 3.0).await;
+    it.ns.wait_ready(SOURCE, "a").await;
+}
+
+#[tokio::test]
+async fn an_undeliverable_record_is_dropped_visibly_or_holds_its_partition() {
+    let it = Fixture::shared(2).await;
+    let refuse = |bad| move |request: &e2e::Received| Reply::status(if number(request) == bad { 422 } else { 202 });
+    it.sink.reply_with(refuse(0));
+    it.ready("a", json!({})).await;
+    it.produce(0..4).await;
+    it.receive_exactly(0..4).await;
+    let dropped = event(&it.ns, "RecordDropped").await;
+    assert_eq!(
+        (&dropped["involvedObject"]["kind"], &dropped["involvedObject"]["name"]),
+        (&json!("KafkaSource"), &json!("a"))
+    );
+    it.wait_metric("a", RECORDS, &[("outcome", "dropped")], |count| count == 1.0).await;
+
+    // The override shows when the member has the annotation too.
+    let hold = annotations(json!({"weir.dev/undeliverable": "hold"}));
+    it.ready("a", merged(hold, json!({"spec": {"ceOverrides": {"extensions": {"held": "yes"}}}}))).await;
+    it.sink.reply_with(refuse(4));
+    it.produce(4..10).await;
+    let message = it.not_ready("a", "Stalled", "422").await;
+    assert!(["partition 0", "offset 2", &format!("{POOL}-0")].iter().all(|part| message.contains(part)), "{message}");
+    it.wait_committed("a", 7).await;
+    it.wait_metric("a", "weir_kafka_lag_records", &[], |lag| lag == 3.0).await;
+    it.wait_metric("a", "weir_kafka_oldest_unfinished_seconds", &[], |age| age > 0.0).await;
+    assert!(!it.sink.received().iter().any(|request| number(request) == 6));
+    it.sink.reply(Reply::status(202));
+    it.receive(4..10).await;
+    it.ns.wait_ready(SOURCE, "a").await;
+}
+
+#[tokio::test]
+async fn unordered_delivery_keeps_its_limits_and_commits_no_further_than_an_unfinished_record() {
+    let it = Fixture::shared(1).await;
+    it.sink.reply_with(|request| if matches!(number(request), 3 | 100..) { Reply::hang() } else { Reply::status(202) });
+    let limits = json!({"weir.dev/max-in-flight": "5", "weir.dev/max-rate": "50", "weir.dev/stalled-after": "PT1S"});
+    it.produce(0..120).await;
+    it.apply("a", merged(annotations(limits), json!({"spec": {"ordering": "unordered"}}))).await;
+    it.not_ready("a", "Stalled", "offset 3: the sink has not answered").await;
+    it.wait_metric("a", "weir_kafka_in_flight_records", &[], |count| count == 5.0).await;
+    it.wait_metric("a", "weir_kafka_waiting_records", &[], |count| count == 16.0).await;
+    let got = it.sink.wait_count(104).await;
+    assert!(got.len() == 104 && got[103].at - got[0].at > Duration::from_millis(1500));
+    it.wait_committed("a", 3).await;
+    it.sink.down().await;
+}
+
+#[tokio::test]
+async fn a_stuck_partition_is_paused_while_the_others_flow_and_resumes_without_a_gap() {
+    let it = Fixture::shared(2).await;
+    it.sink
+        .reply_with(|request| Reply::status(if request.header("ce-knativekafkapartition") == "0" { 503 } else { 202 }));
+    // Several times what a member buffers.
+    let padded = |n: i32| (n % 2, format!("{n:010000}"));
+    Kafka::produce(&it.producer, &it.topic, (0..1000).map(padded)).await;
+    let delivery = json!({"retry": 10_000, "backoffPolicy": "linear", "backoffDelay": "PT0.02S"});
+    it.apply("a", json!({"spec": {"delivery": delivery}})).await;
+    it.wait_committed("a", 500).await;
+    it.wait_metric("a", "weir_kafka_waiting_records", &[], |count| count < 160.0).await;
+    it.wait_metric("a", "weir_kafka_lag_records", &[], |lag| lag == 500.0).await;
+    it.sink.reply(Reply::status(202));
+    let mut seen = it.by_partition(it.receive(0..1000).await);
+    seen.get_mut(&0).unwrap().dedup_by(|a, b| (*a, *b) == (0, 0));
+    assert_eq!(seen, it.by_partition(0..1000));
+}
+
+#[tokio::test]
+async fn a_sink_with_an_audience_gets_a_token_of_the_sources_own_account() {
+    let it = Fixture::shared(1).await;
+    config_map(it.release.namespace(), "config-features", json!({"authentication-oidc": "enabled"})).await;
+    it.apply("a", json!({"spec": {"sink": {"audience": "the-sink"}}})).await;
+    let has_account = |source: &Value| source["status"]["auth"]["serviceAccountName"].is_string();
+    let account = it.ns.wait_for(SOURCE, "a", has_account).await["status"]["auth"]["serviceAccountName"].clone();
+    it.consumer_where("a", |consumer| consumer["spec"]["oidcServiceAccountName"] == account).await;
+    it.produce(0..1).await;
+    let request = it.sink.wait_count(1).await.remove(0);
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(request.header("authorization").split('.').nth(1).unwrap()).unwrap();
+    let claims: Value = serde_json::from_slice(&claims).unwrap();
+    assert_eq!(claims["aud"], json!(["the-sink"]));
+    assert_eq!(claims["sub"], format!("system:serviceaccount:{}:{}", it.ns.name(), account.text()));
+
+    let borrowing =
+        json!({"oidcServiceAccountName": "default", "template": {"spec": {"subscriber": {"audience": "x"}}}});
+    let server = it.kafka.server(e2e::Listener::Plain);
+    it.ns.apply_json(&group("b", &server, &it.topic, &it.sink.url(), json!({"spec": borrowing}))).await;
+    not_ready(&it.ns, GROUP, "b", "ConsumerBinding", "ServiceAccount default must be controlled by").await;
+}

@@ -1,0 +1,15 @@
+//! consumergroup-controller and its dispatchers, installed from the chart, against a real Kafka broker.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod auth;
+mod delivery;
+mod faults;
+mod fixture;
+mod groups;
+mod keda;
+mod offsets;
+mod records;
+mod scheduling;
+mod sources;
+mod takeover;

@@ -1,0 +1,150 @@
+//! Initial offsets, pausing, replays, and what a deletion does to a group's offsets.
+
+use std::time::Duration;
+
+use e2e::{Json, Kafka, Reply, Value, json};
+use kafka::rdkafka::{
+    consumer::{Consumer, StreamConsumer},
+    producer::FutureRecord,
+};
+
+use crate::fixture::*;
+
+#[tokio::test]
+async fn latest_applies_once_to_each_topic() {
+    let it = Fixture::shared(1).await;
+    let [added, later] = ["added", "later"].map(|name| format!("{}-{name}", it.topic));
+    it.kafka.create_topic(&added, 1).await;
+    for topic in [&it.topic, &added] {
+        Kafka::produce(&it.producer, topic, [(0, "-1")]).await;
+    }
+    let spec = |topics: Value, consumers: u32| json!({"spec": {"initialOffset": "latest", "topics": topics, "consumers": consumers}});
+    it.ready("a", spec(json!([it.topic]), 0)).await;
+
+    // What a new partition gets while nothing reads it is not skipped, not even by another initialization.
+    it.kafka.grow_topic(&it.topic, 2).await;
+    Kafka::produce(&it.kafka.client(&[]), &it.topic, [(1, "0")]).await;
+    it.ready("a", spec(json!([it.topic]), 1)).await;
+    it.receive_exactly(0..1).await;
+
+    it.apply("a", spec(json!([it.topic, added, later]), 1)).await;
+    it.not_ready("a", "ConsumerBinding", &format!("topic {later} does not exist")).await;
+    it.kafka.create_topic(&later, 1).await;
+    Kafka::produce(&it.producer, &later, [(0, "1")]).await;
+    it.receive_exactly(1..2).await;
+    Kafka::produce(&it.producer, &added, [(0, "2")]).await;
+    it.receive_exactly(2..3).await;
+    it.ns.wait_ready(SOURCE, "a").await;
+}
+
+#[tokio::test]
+async fn a_pause_drains_and_keeps_the_position() {
+    let it = Fixture::shared(3).await;
+    it.sink.reply(Reply::status(202).after(Duration::from_millis(10)));
+    it.ready("a", json!({})).await;
+    let load = it.load(0);
+    it.flowing().await;
+    it.apply("a", annotations(json!({"weir.dev/paused": "true"}))).await;
+    let paused = it.ns.wait_for(SOURCE, "a", |source| source.condition("Ready")["reason"] == "Paused").await;
+    assert_eq!((&paused.condition("Paused")["status"], &paused["spec"]["consumers"]), (&json!("True"), &json!(1)));
+    assert_eq!(it.kafka.members(&it.group_id("a")).await, [""; 0]);
+    assert_eq!(it.committed("a").await, it.sink.count() as i64);
+    it.apply("a", json!({})).await;
+    it.flowing().await;
+    it.receive_exactly(0..load.stop().await).await;
+}
+
+#[tokio::test]
+async fn a_replay_runs_once_for_each_id_and_records_where_the_group_was() {
+    let it = Fixture::shared(2).await;
+    let now = jiff::Timestamp::now() - Duration::from_secs(60);
+    for n in 0..6 {
+        let value = n.to_string();
+        let record = FutureRecord::<(), _>::to(&it.topic).partition(n % 2).payload(&value);
+        it.producer.send(record.timestamp(now.as_millisecond() + i64::from(n)), Duration::ZERO).await.unwrap();
+    }
+    it.ready("a", json!({})).await;
+    it.receive_exactly(0..6).await;
+    let replay = async |id: &str, to: &str, paused: bool| {
+        let request =
+            json!({"weir.dev/replay-id": id, "weir.dev/replay-to": to, "weir.dev/paused": paused.to_string()});
+        it.apply("a", annotations(request)).await;
+        let done = |source: &Value| {
+            source.condition("Replayed")["message"] == format!("request {id} is done")
+                && source.condition("Ready")["status"] == "True"
+                && source.condition("Paused").is_null() != paused
+        };
+        it.ns.wait_for(SOURCE, "a", done).await["status"]["annotations"]["weir.dev/replay"]
+            .text()
+            .parse::<Value>()
+            .unwrap()
+    };
+    assert_eq!(replay("1", "earliest", false).await["from"], json!({&it.topic: {"0": 3, "1": 3}}));
+    it.receive_exactly(0..6).await;
+    let time = (now + Duration::from_millis(5)).to_string();
+    assert_eq!(replay("2", &time, false).await["to"], json!({&it.topic: {"0": 3, "1": 2}}));
+    it.receive_exactly(5..6).await;
+
+    replay("1", "earliest", true).await;
+    assert_eq!(it.committed("a").await, 6);
+    it.produce(6..8).await;
+    replay("3", "latest", false).await;
+    it.produce(8..10).await;
+    it.receive_exactly(8..10).await;
+}
+
+#[tokio::test]
+async fn a_deletion_takes_only_offsets_that_nobody_named_or_needs() {
+    let it = Fixture::shared(1).await;
+    it.produce(0..1).await;
+    let delete = annotations(json!({"weir.dev/deletion-policy": "delete"}));
+    let idle = |change| merged(json!({"spec": {"consumers": 0, "initialOffset": "latest"}}), change);
+    let generated = it.ready("generated", idle(json!({"spec": {"consumerGroup": ""}}))).await;
+    let generated = generated["spec"]["consumerGroup"].text();
+    it.ready("named", idle(json!({}))).await;
+    it.ready("claimant", idle(merged(delete.clone(), json!({"spec": {"consumerGroup": it.group_id("named")}})))).await;
+
+    // The source makes its group again, so the offsets must stay.
+    let group = it.ns.get(GROUP, &it.group_of("generated").await).await;
+    it.ns.delete(GROUP, group.name()).await;
+    it.produce(1..2).await;
+    it.ns.wait_for(GROUP, group.name(), |new| new["metadata"]["uid"] != group["metadata"]["uid"]).await;
+    it.ns.wait_ready(GROUP, group.name()).await;
+    assert_eq!(it.kafka.committed(generated, &it.topic, 1).await[&0], 1);
+
+    for source in ["generated", "claimant", "named"] {
+        it.remove(source).await;
+    }
+    assert!(it.kafka.committed(generated, &it.topic, 1).await.is_empty());
+    assert_eq!(it.committed("named").await, 1);
+
+    // Members are waited for, for longer than a cluster that does not answer.
+    let name = it.ready("named", idle(delete)).await["metadata"]["uid"].text().to_owned();
+    let stranger: StreamConsumer = it.kafka.client(&[("group.id", &it.group_id("named"))]);
+    stranger.subscribe(&[&it.topic]).unwrap();
+    stranger.recv().await.unwrap();
+    it.ns.delete(SOURCE, "named").await;
+    not_ready(&it.ns, GROUP, &name, "DeleteConsumerGroupOffset", "still has members").await;
+    drop(stranger);
+    it.ns.wait_gone(GROUP, &name).await;
+    assert_eq!(it.committed("named").await, 0);
+}
+
+#[tokio::test]
+async fn an_unreachable_cluster_delays_no_other_group_and_no_deletion_for_ever() {
+    let it = Fixture::shared(1).await;
+    let lost = json!({"spec": {"bootstrapServers": ["127.0.0.1:1"], "initialOffset": "latest", "consumerGroup": null}});
+    // More than the controller runs passes at a time.
+    let names = Vec::from_iter((0..20).map(|index| format!("lost-{index}")));
+    for name in &names {
+        it.apply(name, lost.clone()).await;
+    }
+    it.ready("a", json!({"spec": {"initialOffset": "latest"}})).await;
+    it.not_ready("lost-0", "InitializeOffset", "Connection refused").await;
+    for name in &names {
+        it.ns.delete(SOURCE, name).await;
+    }
+    let gone = async || Some(it.ns.list(GROUP, "").await.len()).filter(|left| *left > 1).map_or(Ok(()), Err);
+    it.ns.eventually("the groups to go", gone).await;
+    event(&it.ns, "KafkaGroupLeft").await;
+}
