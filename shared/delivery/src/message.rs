@@ -1,6 +1,6 @@
 //! What is sent: headers and a body, with the HTTP binding of CloudEvents.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, header::CONTENT_TYPE};
@@ -30,15 +30,11 @@ impl Message {
     /// The name is lower-cased and reduced to `a-z0-9`, and the value is percent-encoded, so any text is safe in
     /// either. An attribute is left out if nothing remains of its name, or if the message has 1,024 headers.
     pub fn set_attribute(&mut self, name: &str, value: &str) {
-        let name = attribute_name(name);
-        if name == "datacontenttype" {
+        let Some(name) = attribute_header(name).filter(|_| self.headers.len() < MAX_HEADERS) else { return };
+        if name == "ce-datacontenttype" {
             return self.set_content_type(value);
         }
-        if name.is_empty() || self.headers.len() >= MAX_HEADERS {
-            return;
-        }
-        let value = utf8_percent_encode(value, ESCAPED).to_string();
-        if let (Ok(name), Ok(value)) = (HeaderName::try_from(format!("ce-{name}")), HeaderValue::try_from(value)) {
+        if let Ok(value) = HeaderValue::from_str(&Cow::from(utf8_percent_encode(value, ESCAPED))) {
             self.headers.insert(name, value);
         }
     }
@@ -84,8 +80,26 @@ impl Message {
     }
 }
 
+/// The names that nearly every event has cost no allocation.
+fn attribute_header(name: &str) -> Option<HeaderName> {
+    Some(match name {
+        "specversion" => const { HeaderName::from_static("ce-specversion") },
+        "id" => const { HeaderName::from_static("ce-id") },
+        "source" => const { HeaderName::from_static("ce-source") },
+        "type" => const { HeaderName::from_static("ce-type") },
+        "subject" => const { HeaderName::from_static("ce-subject") },
+        "time" => const { HeaderName::from_static("ce-time") },
+        other => {
+            let name = Some(attribute_name(other)).filter(|name| !name.is_empty())?;
+            HeaderName::try_from(["ce-", &name].concat()).ok()?
+        }
+    })
+}
+
 pub(crate) fn attribute_name(text: &str) -> String {
-    text.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
+    let mut name = text.to_ascii_lowercase();
+    name.retain(|c| c.is_ascii_alphanumeric());
+    name
 }
 
 fn is_traceparent(text: &str) -> bool {

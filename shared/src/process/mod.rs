@@ -132,6 +132,9 @@ fn shell<Flags: clap::Args>(
     if let Some(Command::Crds) = command {
         return Ok(std::io::stdout().write_all(crate::crd::to_yaml(&(controller.crds)())?.as_bytes())?);
     }
+    // A dependency may build in a second provider, and then rustls will not choose.
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, which we accept")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     logs::init(controller.name, common.log_level, common.log_format);
     let mut runtime = match controller.has_data_path {
         true => tokio::runtime::Builder::new_multi_thread(),
