@@ -9,7 +9,7 @@ use shared::{
 };
 
 use crate::{
-    api::{ConsumerSpec, ConsumerStatus, GroupStatus, Report, SourceStatus, State, parts},
+    api::{ConsumerSpec, ConsumerStatus, GroupStatus, ReplayRecord, Report, SourceStatus, State, parts},
     pool::{Plan, PodState, Shortfall},
 };
 
@@ -23,8 +23,6 @@ pub(crate) const SINK_PROVIDED: &str = "SinkProvided";
 pub(crate) const IDENTITY_CREATED: &str = "OIDCIdentityCreated";
 pub(crate) const PAUSED: &str = "Paused";
 pub(crate) const REPLAYED: &str = "Replayed";
-/// The status annotation that records the last replay.
-pub(crate) const REPLAY: &str = "weir.dev/replay";
 
 pub(crate) fn unknown(type_: &str, reason: &str, message: &str) -> Condition {
     Condition::new(type_, Truth::Unknown, reason, message)
@@ -104,6 +102,8 @@ pub(crate) fn source(source: &Object, group: &Object) -> Outcome<SourceStatus> {
     conditions.extend([PAUSED, REPLAYED].iter().filter_map(|type_| Some(renamed(type_, observed.condition(type_)?))));
     let GroupStatus { common, placements, replicas, .. } = observed.fields;
     let name = shared::knative::child_name(&source.key.name, "");
+    // A group that was made again has no record of the last replay.
+    let known = Status::<SourceStatus>::of(source).fields.annotations;
     let status = SourceStatus {
         sink_uri,
         sink_ca_certs,
@@ -112,7 +112,11 @@ pub(crate) fn source(source: &Object, group: &Object) -> Outcome<SourceStatus> {
         consumers: replicas,
         placements,
         selector: format!("eventing.knative.dev/source=kafka-source-controller,eventing.knative.dev/sourceName={name}"),
-        annotations: common.annotations.into_iter().filter(|(key, _)| key == REPLAY).collect(),
+        annotations: known
+            .into_iter()
+            .chain(common.annotations)
+            .filter(|(key, _)| key == ReplayRecord::ANNOTATION)
+            .collect(),
     };
     Outcome { status, conditions, change: None, provisional: ready.is_none() }
 }

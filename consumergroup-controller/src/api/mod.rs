@@ -4,6 +4,7 @@ mod consumer;
 mod crds;
 mod group;
 mod options;
+mod replay;
 mod report;
 mod source;
 
@@ -12,7 +13,7 @@ use std::collections::BTreeMap;
 use serde::de::DeserializeOwned;
 use shared::Kind;
 
-pub(crate) use self::{consumer::*, crds::crds, group::*, options::*, report::*, source::*};
+pub(crate) use self::{consumer::*, crds::crds, group::*, options::*, replay::*, report::*, source::*};
 
 /// The stored version, which every release of Knative serves and which needs no conversion webhook.
 pub(crate) const SOURCE: Kind = Kind::new("sources.knative.dev/v1beta1", "KafkaSource", "kafkasources");

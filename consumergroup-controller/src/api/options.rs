@@ -14,8 +14,8 @@ const UNDELIVERABLE: &str = "weir.dev/undeliverable";
 const STALLED_AFTER: &str = "weir.dev/stalled-after";
 const CLIENT_PROPERTIES: &str = "weir.dev/client-properties";
 const PAUSED: &str = "weir.dev/paused";
-const REPLAY_ID: &str = "weir.dev/replay-id";
-const REPLAY_TO: &str = "weir.dev/replay-to";
+pub(crate) const REPLAY_ID: &str = "weir.dev/replay-id";
+pub(crate) const REPLAY_TO: &str = "weir.dev/replay-to";
 
 /// Those that a group hands to its Consumers as they are. The two limits it divides among them.
 pub(crate) const MEMBER_OPTIONS: [&str; 3] = [UNDELIVERABLE, STALLED_AFTER, CLIENT_PROPERTIES];

@@ -12,8 +12,8 @@ use kafka::{
     },
 };
 
-use super::{Error, Located, Offsets, Request, Task};
-use crate::api::Position;
+use super::{Error, Located, Request, Task};
+use crate::api::{Offsets, Position};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const PROPERTIES: [(&str, &str); 2] = [("socket.timeout.ms", "10000"), ("allow.auto.create.topics", "false")];

@@ -3,24 +3,21 @@
 mod client;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
 use kafka::Connection;
 use parking_lot::Mutex;
-use shared::{Pass, work::Notifier};
+use shared::{Object, Pass, work::Notifier};
 use tokio::sync::Semaphore;
 
-use crate::api::Position;
+use crate::api::{Offsets, Position};
 
-/// Each job has a client, and each client several threads.
+/// Each job has a client with several threads. Namespaces count apart, so that no tenant can hold up another.
 const JOBS_PER_CLUSTER: usize = 4;
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
-
-/// By topic, then by partition.
-pub(crate) type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Request {
@@ -73,7 +70,8 @@ struct Job {
 
 impl Jobs {
     /// The last result of `request`. Until it succeeds it is started again with backoff, and `pass` reruns.
-    pub(crate) fn poll(&self, pass: &Pass, uid: &str, request: Request) -> Option<Result<Located, Error>> {
+    pub(crate) fn poll(&self, pass: &Pass, group: &Object, request: Request) -> Option<Result<Located, Error>> {
+        let uid = &group.uid;
         self.0.ended.subscribe(pass, uid.to_owned());
         let mut jobs = self.0.jobs.lock();
         let request = Arc::new(request);
@@ -96,7 +94,8 @@ impl Jobs {
             pass.again_in(wait);
         } else if !job.running {
             (job.running, job.attempts) = (true, job.attempts + 1);
-            tokio::spawn(self.clone().run(uid.to_owned(), job.request.clone()));
+            let slots = self.slots(format!("{}/{}", group.key.namespace, request.connection.servers()));
+            tokio::spawn(self.clone().run(uid.to_owned(), job.request.clone(), slots));
         }
         job.last.as_ref().map(|(_, result)| result.clone())
     }
@@ -106,8 +105,7 @@ impl Jobs {
         self.0.jobs.lock().remove(uid);
     }
 
-    async fn run(self, uid: String, request: Arc<Request>) {
-        let slots = self.slots(request.connection.servers());
+    async fn run(self, uid: String, request: Arc<Request>, slots: Arc<Semaphore>) {
         let _slot = slots.acquire().await;
         let is_ours = |job: &Job| Arc::ptr_eq(&job.request, &request);
         if !self.0.jobs.lock().get(&uid).is_some_and(is_ours) {
@@ -122,12 +120,12 @@ impl Jobs {
         self.0.ended.notify(&uid);
     }
 
-    fn slots(&self, servers: String) -> Arc<Semaphore> {
+    fn slots(&self, cluster: String) -> Arc<Semaphore> {
         let mut clusters = self.0.clusters.lock();
         clusters.retain(|_, slots| slots.strong_count() > 0);
-        let slots = clusters.get(&servers).and_then(Weak::upgrade);
+        let slots = clusters.get(&cluster).and_then(Weak::upgrade);
         let slots = slots.unwrap_or_else(|| Arc::new(Semaphore::new(JOBS_PER_CLUSTER)));
-        clusters.insert(servers, Arc::downgrade(&slots));
+        clusters.insert(cluster, Arc::downgrade(&slots));
         slots
     }
 }

@@ -56,7 +56,7 @@ impl Deletion {
             Ok(connection) if connection.auth().mechanism() == Some(Mechanism::Msk) => return Ok(()),
             Ok(connection) => {
                 let request = Request { connection, group_id: id.to_owned(), task: Task::DeleteGroup };
-                match jobs.poll(pass, &group.uid, request) {
+                match jobs.poll(pass, group, request) {
                     None => None,
                     Some(Err(Error::Other(cause))) => Some(cause),
                     Some(Ok(_)) => {

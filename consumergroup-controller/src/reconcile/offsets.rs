@@ -13,13 +13,12 @@ use shared::{
 };
 
 use crate::{
-    api::{Group, InitialOffset, Replay, Strings, stored},
-    broker::{Error, Jobs, Located, Offsets, Request, Task},
-    status::{CONSUMERS, REPLAY, REPLAYED, unknown},
+    api::{Group, InitialOffset, Replay, ReplayRecord, Strings, stored},
+    broker::{Error, Jobs, Located, Request, Task},
+    status::{CONSUMERS, REPLAYED, unknown},
 };
 
 const INITIALIZED: &str = "weir.dev/initialized";
-/// So that a rollback of manifests to an earlier request does not run it again.
 const REMEMBERED_IDS: usize = 32;
 const OTHER_MEMBERS: &str = "waiting for the Kafka group to be empty: stop any other client that uses its id";
 
@@ -27,16 +26,6 @@ const OTHER_MEMBERS: &str = "waiting for the Kafka group to be empty: stop any o
 struct Initialized {
     group: String,
     topics: Vec<String>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ReplayRecord {
-    id: String,
-    done: bool,
-    from: Offsets,
-    to: Offsets,
-    earlier_ids: Vec<String>,
 }
 
 pub(super) struct Step<'a> {
@@ -62,8 +51,8 @@ impl Step<'_> {
     /// `records` are the annotations of the group's status.
     pub(super) fn run(&self, records: &mut Strings) -> Progress {
         let Some(request) = &self.group.options.replay else { return self.initialize(records) };
-        let record: ReplayRecord = stored(records, REPLAY).unwrap_or_default();
-        if (record.id == request.id && record.done) || record.earlier_ids.contains(&request.id) {
+        let record = ReplayRecord::of(records);
+        if record.has_done(&request.id) {
             let done = Condition::new(REPLAYED, Truth::True, "", &format!("request {} is done", request.id));
             return Progress { replayed: Some(done), ..self.initialize(records) };
         }
@@ -73,7 +62,7 @@ impl Step<'_> {
             Some(Ok(record)) => {
                 progress.change =
                     record.done.then(|| ("Replayed", format!("moved the offsets for request {}", record.id)));
-                records.insert(REPLAY.to_owned(), json!(record).to_string());
+                records.insert(ReplayRecord::ANNOTATION.to_owned(), json!(record).to_string());
                 self.pass.again_in(Duration::ZERO);
             }
             Some(Err(Error::HasMembers)) => waiting.message = OTHER_MEMBERS.to_owned(),
@@ -132,7 +121,7 @@ impl Step<'_> {
     fn poll(&self, task: Task) -> Option<Result<Located, Error>> {
         let connection = self.connection.as_ref().ok()?.clone();
         let request = Request { connection, group_id: self.group.consumer().configs.group_id().to_owned(), task };
-        self.jobs.poll(self.pass, &self.group.object.uid, request)
+        self.jobs.poll(self.pass, self.group.object, request)
     }
 
     /// Stalled, because the job has its own backoff.

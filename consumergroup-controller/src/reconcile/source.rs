@@ -13,7 +13,7 @@ use shared::{
 
 use super::Keda;
 use crate::{
-    api::{self, DELETION_POLICY, GROUP, GroupSpec, Identity, SOURCE, Source, SourceSpec, SourceStatus},
+    api::{self, DELETION_POLICY, GROUP, Identity, SOURCE, Source, SourceSpec, SourceStatus},
     resources,
     settings::Settings,
     status::{self, CONSUMER_GROUP, IDENTITY_CREATED, SINK_PROVIDED},
@@ -47,12 +47,10 @@ impl Reconciler for SourceReconciler {
             self.cluster.set(&SOURCE, object, &[("/spec/consumerGroup", json!(source.group_id))]).await?;
             return Err(Failure::pending());
         }
-        let scaled = match self.keda.scaling(pass, object).await? {
-            Some(_) => live.as_ref().and_then(|group| group.parse::<GroupSpec>("spec").ok()?.replicas),
-            None => None,
-        };
+        let scaled = self.keda.scaling(pass, object).await?.is_some();
         let (account, identity) = self.identity(pass, object).await?;
-        let applied = self.groups.apply(live, resources::group::build(&source, scaled, account.clone())).await;
+        let wanted = resources::group::build(&source, live.as_deref(), scaled, account.clone());
+        let applied = self.groups.apply(live, wanted).await;
         let applied = applied.map_err(|failure| failure.with_reason("failed to reconcile consumer group"))?;
 
         let mut outcome = status::source(object, &applied.object);

@@ -2,12 +2,13 @@
 
 use delivery::{BackoffPolicy, DeliverySpec};
 use serde_json::{Value, json};
+use shared::{Object, conditions::Status};
 
 use super::{keda, metadata, strings};
 use crate::api::*;
 
-/// `scaled` is the number of replicas that KEDA has set, if it is in charge.
-pub(crate) fn build(source: &Source<'_>, scaled: Option<u32>, account: Option<String>) -> Value {
+/// `scaled` says that KEDA is in charge of the replicas.
+pub(crate) fn build(source: &Source<'_>, live: Option<&Object>, scaled: bool, account: Option<String>) -> Value {
     let (object, spec) = (source.object, source.spec.clone());
     let selector = strings([("kafka.eventing.knative.dev/metadata.uid", &object.uid)]);
     let consumer = ConsumerSpec {
@@ -24,6 +25,7 @@ pub(crate) fn build(source: &Source<'_>, scaled: Option<u32>, account: Option<St
         ce_overrides: spec.ce_overrides,
         ..ConsumerSpec::default()
     };
+    let scaled = live.filter(|_| scaled).and_then(|group| group.parse::<GroupSpec>("spec").ok()?.replicas);
     let group = GroupSpec {
         template: Template {
             metadata: TemplateMetadata { labels: selector.clone(), ..TemplateMetadata::default() },
@@ -38,8 +40,17 @@ pub(crate) fn build(source: &Source<'_>, scaled: Option<u32>, account: Option<St
     annotations.retain(|key, _| {
         key.starts_with(keda::PREFIX) || GROUP_OPTIONS.contains(&key.as_str()) || MEMBER_OPTIONS.contains(&key.as_str())
     });
+    // A group that is made again must not repeat a replay that only its source remembers.
+    let id = annotations.get(REPLAY_ID).map_or("", |id| id.trim());
+    if has_replayed(object, id) && !live.is_some_and(|group| has_replayed(group, id)) {
+        annotations.retain(|key, _| key != REPLAY_ID && key != REPLAY_TO);
+    }
     let labels = strings([("kafka.eventing.knative.dev/metadata.kind", "kafkasource")]);
     json!({"metadata": metadata(&SOURCE, object, &object.uid, labels, annotations), "spec": group})
+}
+
+fn has_replayed(object: &Object, id: &str) -> bool {
+    ReplayRecord::of(&Status::<ConsumerStatus>::of(object).fields.annotations).has_done(id)
 }
 
 fn default_delivery() -> DeliverySpec {
@@ -55,11 +66,12 @@ fn default_delivery() -> DeliverySpec {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{UID, source};
+    use crate::testing::{self, UID, source};
 
     fn built(change: Value, scaled: Option<u32>) -> Value {
         let object = source(change);
-        build(&Source::new(&object, object.parse("spec").unwrap(), None).unwrap(), scaled, None)
+        let live = scaled.map(|replicas| testing::group(json!({"spec": {"replicas": replicas}})));
+        build(&Source::new(&object, object.parse("spec").unwrap(), None).unwrap(), live.as_ref(), true, None)
     }
 
     #[test]

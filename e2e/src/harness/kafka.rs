@@ -205,6 +205,11 @@ impl Kafka {
         fs::read_to_string(self.data.join(name)).expect("the broker is configured")
     }
 
+    /// The address that the test uses.
+    pub fn local_address(&self) -> SocketAddr {
+        self.local
+    }
+
     /// A client for the test itself.
     pub fn client<T: FromClientConfig>(&self, properties: &[(&str, &str)]) -> T {
         let mut config = ClientConfig::new();

@@ -112,13 +112,29 @@ async fn a_stuck_partition_is_paused_while_the_others_flow_and_resumes_without_a
 }
 
 #[tokio::test]
+async fn a_member_whose_sink_is_stuck_still_takes_part_in_a_rebalance() {
+    let it = Fixture::shared(2).await;
+    it.sink.reply(Reply::status(503));
+    Kafka::produce(&it.producer, &it.topic, (0..400).map(|n: i32| (n % 2, format!("{n:010000}")))).await;
+    let delivery = json!({"retry": 10_000, "backoffPolicy": "linear", "backoffDelay": "PT0.02S"});
+    let spec = json!({"spec": {"delivery": delivery, "consumerGroup": it.group_id("a")}});
+    it.apply("a", spec.clone()).await;
+    it.wait_metric("a", "weir_kafka_waiting_records", &[], |count| count > 70.0).await;
+    it.apply("b", spec).await;
+    it.sink.wait_for(|request| request.header("ce-source").contains("/b#")).await;
+    // The partition that comes back had been fetched further than it was delivered.
+    it.remove("b").await;
+    it.sink.reply(Reply::status(202));
+    let mut seen = it.by_partition(it.receive(0..400).await);
+    seen.values_mut().for_each(|numbers| numbers.dedup_by(|a, b| a == b && *a < 2));
+    assert_eq!(seen, it.by_partition(0..400));
+}
+
+#[tokio::test]
 async fn a_sink_with_an_audience_gets_a_token_of_the_sources_own_account() {
     let it = Fixture::shared(1).await;
-    config_map(it.release.namespace(), "config-features", json!({"authentication-oidc": "enabled"})).await;
-    it.apply("a", json!({"spec": {"sink": {"audience": "the-sink"}}})).await;
-    let has_account = |source: &Value| source["status"]["auth"]["serviceAccountName"].is_string();
-    let account = it.ns.wait_for(SOURCE, "a", has_account).await["status"]["auth"]["serviceAccountName"].clone();
-    it.consumer_where("a", |consumer| consumer["spec"]["oidcServiceAccountName"] == account).await;
+    let source = it.ready("a", json!({"spec": {"sink": {"audience": "the-sink"}}})).await;
+    let account = &source["status"]["auth"]["serviceAccountName"];
     it.produce(0..1).await;
     let request = it.sink.wait_count(1).await.remove(0);
     let claims = BASE64_URL_SAFE_NO_PAD.decode(request.header("authorization").split('.').nth(1).unwrap()).unwrap();
@@ -131,4 +147,22 @@ async fn a_sink_with_an_audience_gets_a_token_of_the_sources_own_account() {
     let server = it.kafka.server(e2e::Listener::Plain);
     it.ns.apply_json(&group("b", &server, &it.topic, &it.sink.url(), json!({"spec": borrowing}))).await;
     not_ready(&it.ns, GROUP, "b", "ConsumerBinding", "ServiceAccount default must be controlled by").await;
+}
+
+#[tokio::test]
+async fn an_https_sink_is_trusted_once_a_trust_bundle_has_its_authority() {
+    let it = Fixture::shared(1).await;
+    // The local cluster's one HTTPS server. Its refusal shows that the handshake worked.
+    let spec = json!({"sink": {"ref": null, "uri": "https://kubernetes.default.svc/sink"}, "delivery": {"retry": 0}});
+    it.apply("a", json!({"metadata": {"annotations": {"weir.dev/undeliverable": "hold"}}, "spec": spec})).await;
+    it.produce(0..1).await;
+    it.not_ready("a", "Stalled", "certificate").await;
+    let authority = it.ns.wait_for("configmap", "kube-root-ca.crt", |_| true).await["data"]["ca.crt"].take();
+    let metadata = json!({"name": it.topic, "labels": {"networking.knative.dev/trust-bundle": "true"}});
+    let data = json!({"good": authority, "bad": "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"});
+    it.release
+        .namespace()
+        .apply_json(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}))
+        .await;
+    it.not_ready("a", "Stalled", "answered 40").await;
 }

@@ -48,8 +48,10 @@ impl Fixture {
         let cluster = Cluster::shared().await;
         let values = json!({
             "scheduler": {"podCapacity": 1000, "minDispatchers": 1},
-            "kafka": {"deletionTimeoutSeconds": 5, "allowedHosts": ["*.svc.cluster.local", "127.0.0.1"]},
+            "kafka": {"deletionTimeoutSeconds": 15, "allowedHosts": ["*.svc.cluster.local", "127.0.0.1"]},
         });
+        let system = cluster.namespace_named(Cluster::SYSTEM_NAMESPACE).await;
+        config_map(&system, "config-features", json!({"authentication-oidc": "enabled"})).await;
         let kafka = KAFKA.get_or_init(async || Kafka::start(&cluster.namespace().await).await);
         let (release, kafka) = tokio::join!(cluster.shared_release(CHART, values), kafka);
         Self::on(release, kafka.clone(), partitions).await

@@ -91,6 +91,15 @@ async fn a_replay_runs_once_for_each_id_and_records_where_the_group_was() {
     replay("3", "latest", false).await;
     it.produce(8..10).await;
     it.receive_exactly(8..10).await;
+
+    // A group that is made again does not skip to the end once more.
+    replay("3", "latest", true).await;
+    it.produce(10..12).await;
+    let group = it.ns.get(GROUP, &it.group_of("a").await).await;
+    it.ns.delete(GROUP, group.name()).await;
+    it.ns.wait_for(GROUP, group.name(), |new| new["metadata"]["uid"] != group["metadata"]["uid"]).await;
+    it.ns.patch(SOURCE, "a", annotations(json!({"weir.dev/paused": "false"}))).await;
+    it.receive_exactly(10..12).await;
 }
 
 #[tokio::test]
@@ -118,7 +127,6 @@ async fn a_deletion_takes_only_offsets_that_nobody_named_or_needs() {
     assert!(it.kafka.committed(generated, &it.topic, 1).await.is_empty());
     assert_eq!(it.committed("named").await, 1);
 
-    // Members are waited for, for longer than a cluster that does not answer.
     let name = it.ready("named", idle(delete)).await["metadata"]["uid"].text().to_owned();
     let stranger: StreamConsumer = it.kafka.client(&[("group.id", &it.group_id("named"))]);
     stranger.subscribe(&[&it.topic]).unwrap();

@@ -7,6 +7,7 @@ use kafka::rdkafka::{
     message::{Header, OwnedHeaders},
     producer::{FutureProducer, FutureRecord, Producer},
 };
+use tokio::{io::AsyncWriteExt, net::TcpStream};
 
 use crate::fixture::*;
 
@@ -84,4 +85,31 @@ async fn commits_step_over_transaction_markers_and_aborted_records() {
     // Four records and four markers: with less, KEDA would see a lag for ever.
     it.wait_committed("a", 8).await;
     it.receive_exactly(0..2).await;
+}
+
+/// A Produce request of version 3 for partition 0, with the value `0` and one header. No client library writes this.
+fn produce_request(topic: &str, header_name: [u8; 2]) -> Vec<u8> {
+    let sized = |bytes: &[u8]| [&(bytes.len() as i32).to_be_bytes(), bytes].concat();
+    // Length, attributes, two deltas, no key, the value, one header. Lengths are zigzag-encoded.
+    let record = [24, 0, 0, 0, 1, 2, b'0', 2, 4, header_name[0], header_name[1], 2, b'v'];
+    let times = [jiff::Timestamp::now().as_millisecond().to_be_bytes(); 2].concat();
+    let checked = [&[0; 6][..], &times, &[0xff; 14], &1i32.to_be_bytes(), &record].concat();
+    let step = |crc: u32, _| (crc >> 1) ^ (0x82f6_3b78 * (crc & 1));
+    let crc32c = !checked.iter().fold(!0, |crc, byte| (0..8).fold(crc ^ u32::from(*byte), step));
+    let batch = [&[0; 8][..], &sized(&[&[0, 0, 0, 0, 2][..], &crc32c.to_be_bytes(), &checked].concat())].concat();
+    // Key, version, correlation, no client or transaction id, acks, timeout, one topic.
+    let head =
+        [0, 0, 0, 3, 0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff, 0, 1, 0, 0, 0x75, 0x30, 0, 0, 0, 1, 0, topic.len() as u8];
+    sized(&[&head[..], topic.as_bytes(), &[0, 0, 0, 1, 0, 0, 0, 0], &sized(&batch)].concat())
+}
+
+#[tokio::test]
+async fn a_header_whose_name_is_not_text_is_skipped() {
+    let it = Fixture::shared(1).await;
+    let mut broker = TcpStream::connect(it.kafka.local_address()).await.unwrap();
+    broker.write_all(&[*b"ok", [0xff, 0xfe]].map(|name| produce_request(&it.topic, name)).concat()).await.unwrap();
+    it.apply("a", json!({})).await;
+    let headers = |it: &e2e::Received| it.headers.keys().filter(|name| name.as_str().contains("kafkaheader")).count();
+    assert_eq!(Vec::from_iter(it.sink.wait_count(2).await.iter().map(headers)), [1, 0]);
+    assert!(!it.dispatcher(0).logs().contains("panicked"));
 }

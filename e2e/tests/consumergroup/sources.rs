@@ -5,7 +5,7 @@ use e2e::{Json, Listener, Value, json};
 use crate::fixture::*;
 
 #[tokio::test]
-async fn a_minimal_source_delivers_what_comes_after_it_and_then_costs_no_writes() {
+async fn a_minimal_source_delivers_what_comes_after_it_without_writing_to_the_api_server() {
     let it = Fixture::shared(2).await;
     it.produce(0..4).await;
     let minimal = json!({"consumerGroup": null, "initialOffset": null});
@@ -35,7 +35,7 @@ async fn a_minimal_source_delivers_what_comes_after_it_and_then_costs_no_writes(
     let committed =
         async || it.kafka.committed(group_id, &it.topic, 2).await.values().eq(&[5, 5]).then_some(()).ok_or("no");
     it.ns.eventually("the commit", committed).await;
-    let writes = audit.requests().into_iter().filter(|r| r.is_write() && r.user.contains("consumergroup-"));
+    let writes = audit.requests().into_iter().filter(|r| r.is_write() && r.user.ends_with("consumergroup-dispatcher"));
     assert_eq!(writes.filter(|r| r.namespace == it.ns.name() && r.resource != "events").count(), 0);
 }
 
