@@ -33,6 +33,19 @@ async fn subscriptions_wait_for_nats_and_outlast_a_long_outage() {
 }
 
 #[tokio::test]
+async fn a_list_of_servers_fails_over() {
+    let t = Fixture::new().await;
+    let (function, mut servers) = (t.function("f").await, vec![t.nats("a", "").await, t.nats("b", "").await]);
+    t.ready_trigger("t", json!({"connection": {"url": format!("{},{}", servers[0].url(), servers[1].url())}})).await;
+    let in_use = usize::from(connections(&servers[0]).await.is_empty());
+    servers.remove(in_use).kill().await;
+    t.wait_groups(&servers[0], &[t.group("t", "f", "t")]).await;
+    let client = connect(&servers[0]).await;
+    client.publish(t.subject("t"), "over here".into()).await.unwrap();
+    function.wait_count(1).await;
+}
+
+#[tokio::test]
 async fn jetstream_loses_nothing_when_nats_restarts() {
     let (mut t, nats) = Fixture::with_own_server(JETSTREAM).await;
     let sink = t.sink("sink").await;

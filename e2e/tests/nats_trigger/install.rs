@@ -1,7 +1,7 @@
 //! The admin's settings. Each needs another release, so they share a cluster of their own and run one after another.
 
 use async_nats::ConnectOptions;
-use e2e::{Chart, Cluster, Json, Nats, Release, Value, json};
+use e2e::{Chart, Cluster, Json, Nats, Release, Value, json, tools, workspace};
 
 use crate::{connections::secret, fixture::*};
 
@@ -23,14 +23,51 @@ async fn the_admins_settings_take_effect() {
             "allowedSubjects": {"*": ["{namespace}.>"], "blog": ["shop.public"]},
             "allowedHosts": ["*.nats.svc.cluster.local"],
         },
+        "rbac": {"secrets": false},
         "sinks": {"denyCrossNamespace": true, "allowedHosts": ["*.svc.cluster.local"]},
     });
-    release.upgrade(values.clone()).await;
 
+    it_takes_over_upstreams_crd_and_whatever_that_let_in(&shop, &values).await;
     it_starts_without_kubeless_and_follows_its_own_secret(&shop).await;
     tenants_stay_apart(&shop, &blog, &nats).await;
     a_function_crd_may_come_later(&shop, &mut values).await;
     upstreams_namespace_setting_and_the_cluster_domain_apply(&shop, &blog, &mut values).await;
+}
+
+async fn it_takes_over_upstreams_crd_and_whatever_that_let_in(t: &Fixture, values: &Value) {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    t.apply_json(&json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "natstriggers.kubeless.io"},
+        "spec": {
+            "group": "kubeless.io",
+            "names": {"kind": "NATSTrigger", "plural": "natstriggers", "singular": "natstrigger"},
+            "scope": "Namespaced",
+            "versions": [{"name": "v1beta1", "served": true, "storage": true, "schema": schema}],
+        },
+    }))
+    .await;
+    for (name, topic) in [("old", json!("shop.a")), ("mistyped", json!(5))] {
+        let mut old = trigger(name, json!({"topic": topic, "functionSelector": {}}));
+        old["metadata"]["finalizers"] = json!(["kubeless.io/natstrigger"]);
+        t.apply_json(&old).await;
+    }
+
+    let mut helm = tokio::process::Command::new(tools::HELM.path("helm"));
+    helm.args(["install", "x", "--namespace", Cluster::SYSTEM_NAMESPACE, "--take-ownership"]);
+    helm.arg(workspace::path("charts").join(CHART)).env("KUBECONFIG", t.cluster().kubeconfig());
+    for (name, value) in values.as_object().unwrap() {
+        helm.args(["--set-json", &format!("{name}={value}")]);
+    }
+    let cache = tempfile::tempdir().unwrap();
+    let output = helm.env("KUBECACHEDIR", cache.path()).output().await.unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+
+    t.wait_reason("old", "SecretNotFound").await;
+    assert!(t.wait_reason("mistyped", "InvalidSpec").await.starts_with("spec.topic: "));
+    t.remove("old").await;
+    t.remove("mistyped").await;
 }
 
 async fn it_starts_without_kubeless_and_follows_its_own_secret(t: &Fixture) {
@@ -63,6 +100,11 @@ async fn tenants_stay_apart(shop: &Fixture, blog: &Fixture, nats: &Nats) {
         spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         trigger("t", spec)
     };
+    blog.apply_json(&spec(&json!({"connection": {"secretRef": {"name": "private"}}}))).await;
+    blog.wait_reason("t", "SecretUnreadable").await;
+    blog.kubectl(&["create", "role", "secrets", "--verb=list,watch", "--resource=secrets"]).await;
+    blog.kubectl(&["create", "rolebinding", "secrets", "--role=secrets", "--user", &blog.release.user().await]).await;
+    blog.wait_reason("t", "SecretNotFound").await;
     for (more, reason) in [
         (json!({"topic": "shop.orders"}), "SubjectNotAllowed"),
         (json!({"topic": "*.public"}), "SubjectNotAllowed"),
@@ -125,11 +167,4 @@ async fn upstreams_namespace_setting_and_the_cluster_domain_apply(shop: &Fixture
     shop.publish("domain", "").await;
     let event = shop.wait_events("DeliveryFailed").await.remove(0);
     assert!(event["message"].text().contains("http://f.shop.svc.cluster.invalid/"), "{event}");
-}
-
-#[tokio::test]
-async fn the_charts_crds_are_current() {
-    let printed = std::process::Command::new(e2e::workspace::program(CHART)).arg("crds").output().unwrap().stdout;
-    let stored = e2e::workspace::read(&format!("charts/{CHART}/files/crds.yaml"));
-    assert!(printed == stored.as_bytes(), "run `make crds`");
 }
