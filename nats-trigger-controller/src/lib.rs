@@ -27,7 +27,9 @@ const CONTROLLER: Controller = Controller {
     name: env!("CARGO_PKG_NAME"),
     about: env!("CARGO_PKG_DESCRIPTION"),
     crds: api::crds,
-    has_data_path: true,
+    // One thread: handing each message between threads costs more than they gain, and replicas add cores. It also
+    // makes the NATS client and our buffers take turns, which bounds what piles up between them.
+    has_data_path: false,
 };
 
 /// Runs the controller until it is told to stop.

@@ -19,6 +19,7 @@ struct Bench {
     namespace: Namespace,
     release: Release,
     load: Pod,
+    client: async_nats::Client,
     sink: SocketAddr,
     nats: SocketAddr,
 }
@@ -27,13 +28,13 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     let namespace = cluster.namespace_named("bench").await.within(Duration::from_secs(300));
     let server = namespace.nats("nats", "jetstream { store_dir: /data }").await;
     let client = async_nats::connect(server.local_url()).await.unwrap();
-    let stream = json!({"name": "BENCH", "subjects": ["stored"], "max_msgs": 100_000}).to_string();
+    let stream = json!({"name": "BENCH", "subjects": ["stored"]}).to_string();
     client.request("$JS.API.STREAM.CREATE.BENCH", stream.into()).await.unwrap();
     let nats = server.pod().address("client").await;
     let values = json!({"nats": {"url": nats.to_string()}, "functionCrd": {"install": true}});
     let release = cluster.shared_release("nats-trigger-controller", values).await;
     let (sink, load) = (http_end(&namespace, "sink").await, http_end(&namespace, "load").await);
-    let bench = Bench { sink: sink.address("8080").await, namespace, release, load, nats };
+    let bench = Bench { sink: sink.address("8080").await, namespace, release, load, client, nats };
 
     bench.ready_trigger("speed", json!({"topic": "core", "sink": {"uri": format!("http://{}", bench.sink)}})).await;
     report.at_most("memory, idle with one trigger", mib(bench.controller().await.usage().rss_bytes), "MiB", 12.0);
@@ -53,7 +54,10 @@ impl Bench {
                 self.namespace.patch(TRIGGER, "speed", json!({"spec": spec})).await;
                 self.namespace.wait_ready(TRIGGER, "speed").await;
                 let (mut direct, mut delivered) = (Vec::new(), Vec::new());
+                let controller = self.controller().await;
+                let cpu = controller.usage().cpu;
                 for _ in 0..ROUNDS {
+                    self.client.request("$JS.API.STREAM.PURGE.BENCH", "".into()).await.unwrap();
                     direct.push(self.rate("direct", subject, count, concurrency).await);
                     delivered.push(self.rate("publish", subject, count, concurrency).await);
                 }
@@ -61,6 +65,8 @@ impl Bench {
                     (median(direct), median(delivered), format!("{mode}, concurrency {concurrency}"));
                 report.figure(&format!("{name}: direct"), direct, "requests/s");
                 report.figure(&format!("{name}: delivered"), delivered, "messages/s");
+                let cpu = (controller.usage().cpu - cpu).as_secs_f64() * 1e6 / (ROUNDS * count) as f64;
+                report.figure(&format!("{name}: controller's CPU"), cpu, "µs/message");
                 let (name, share) = (format!("{name}: share of direct"), 100.0 * delivered / direct);
                 match jet_stream {
                     Value::Null => report.at_least(&name, share, "%", 70.0),
@@ -111,9 +117,8 @@ impl Bench {
         };
         self.namespace.eventually("every trigger", all_ready).await;
 
-        let client = async_nats::connect(self.namespace.cluster().forward(self.nats).to_string()).await.unwrap();
         for index in 0..PAIRS {
-            client.publish(format!("pairs.{index}"), vec![b'x'; 1024].into()).await.unwrap();
+            self.client.publish(format!("pairs.{index}"), vec![b'x'; 1024].into()).await.unwrap();
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         self.wait_total("weir_nats_messages_delivered_total", PAIRS).await;

@@ -43,7 +43,7 @@ pub(super) async fn run(subscription: Subscription, binding: Binding) {
     reader.follow_link();
     loop {
         while let Some((ticket, message)) = reader.next_to_deliver() {
-            in_flight.push(call(reader.subscription.config.clone(), ticket, message));
+            in_flight.push(Box::pin(call(reader.subscription.config.clone(), ticket, message)));
         }
         reader.send_answers().await;
         if reader.subscription.is_ending() && in_flight.is_empty() && reader.leaving.is_empty() {
@@ -52,6 +52,7 @@ pub(super) async fn run(subscription: Subscription, binding: Binding) {
         reader.pull().await;
         let holding = !in_flight.is_empty() || !reader.waiting.is_empty();
         tokio::select! {
+            biased;
             Some(finished) = in_flight.next() => reader.finish(finished),
             news = reader.feed.next(&mut arrivals) => {
                 arrivals.drain(..).for_each(|message| reader.admit(message));

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use delivery::Message as Request;
 use http::{HeaderName, HeaderValue, header::CONTENT_TYPE};
-use jiff::Timestamp;
+use jiff::{Timestamp, fmt::temporal::DateTimePrinter};
 use serde::{Deserialize, de::IgnoredAny};
 
 const EVENT_TYPE: &str = "dev.weir.nats.message";
@@ -51,7 +51,7 @@ pub(super) fn function_call(message: &async_nats::Message) -> Request {
 }
 
 /// A message that is already a CloudEvent stays as it is; any other becomes the data of a new one.
-pub(super) fn cloud_event(message: &async_nats::Message, source: &str) -> Request {
+pub(super) fn cloud_event(message: &async_nats::Message, source: &HeaderValue) -> Request {
     let mut event = request(message);
     let content_type = header(message, "content-type");
     if let Some(structured) = content_type.filter(|text| strip_prefix(text, STRUCTURED).is_some()) {
@@ -66,15 +66,15 @@ pub(super) fn cloud_event(message: &async_nats::Message, source: &str) -> Reques
                 return event;
             }
             (Some(content_type), _) => event.set_content_type(content_type),
-            (None, Payload::Json) => event.set_content_type("application/json"),
-            (None, Payload::Other) => event.set_content_type("application/octet-stream"),
+            (None, Payload::Json) => set_static_type(&mut event, "application/json"),
+            (None, Payload::Other) => set_static_type(&mut event, "application/octet-stream"),
         }
         describe(&mut event, message, source);
     }
     event
 }
 
-fn describe(event: &mut Request, message: &async_nats::Message, source: &str) {
+fn describe(event: &mut Request, message: &async_nats::Message, source: &HeaderValue) {
     // A redelivery keeps its id. The time is part of it because a stream that is made anew counts from 1 again.
     let (id, time) = match message.reply.as_deref().and_then(Stored::parse) {
         Some(Stored { stream, sequence, time, .. }) => (format!("{stream}:{sequence}:{}", time.as_nanosecond()), time),
@@ -82,8 +82,8 @@ fn describe(event: &mut Request, message: &async_nats::Message, source: &str) {
     };
     event.headers.insert("ce-specversion", HeaderValue::from_static("1.0"));
     event.headers.insert("ce-type", HeaderValue::from_static(EVENT_TYPE));
-    insert(event, "ce-source", source.to_owned());
-    insert(event, "ce-time", time.to_string());
+    event.headers.insert("ce-source", source.clone());
+    insert(event, "ce-time", rfc3339(time));
     event.set_attribute("id", &id);
     event.set_attribute("subject", &message.subject);
     // Sorted, so that the same header wins each time two reduce to one name.
@@ -153,6 +153,10 @@ fn request(message: &async_nats::Message) -> Request {
     request
 }
 
+fn set_static_type(request: &mut Request, content_type: &'static str) {
+    request.headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+}
+
 fn insert(request: &mut Request, name: &'static str, value: String) {
     if let Ok(value) = HeaderValue::try_from(value) {
         request.headers.insert(name, value);
@@ -180,9 +184,13 @@ fn random_id() -> String {
     BASE64_URL_SAFE_NO_PAD.encode(bytes)
 }
 
+fn rfc3339(time: Timestamp) -> String {
+    DateTimePrinter::new().timestamp_to_string(&time)
+}
+
 /// As Go prints a time.
 fn go_time(time: Timestamp) -> String {
-    time.to_string().replace('T', " ").replace('Z', " +0000 UTC")
+    rfc3339(time).replace('T', " ").replace('Z', " +0000 UTC")
 }
 
 #[cfg(test)]
@@ -191,6 +199,7 @@ mod tests {
 
     use super::*;
 
+    static SOURCE: HeaderValue = HeaderValue::from_static("/source");
     const TRACE: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
     const EVENT: &str = r#"{"specversion":"1.0","id":"1","source":"/s","type":"t"}"#;
 
@@ -253,7 +262,7 @@ mod tests {
             ["$JS.ACK.ORDERS.c.2.17.5.1700000000000000000.0", "$JS.ACK._.H.ORDERS.c.2.17.5.1700000000000000000.0"]
         {
             message.reply = Some(reply.into());
-            let event = cloud_event(&message, "/source");
+            let event = cloud_event(&message, &SOURCE);
             for (name, value) in [
                 ("ce-specversion", "1.0"),
                 ("ce-type", "dev.weir.nats.message"),
@@ -283,7 +292,7 @@ mod tests {
             (None, "", "application/octet-stream", false),
         ] {
             let headers: Vec<_> = given.map(|given| ("Content-Type", given)).into_iter().collect();
-            let event = cloud_event(&message(&headers, payload), "/source");
+            let event = cloud_event(&message(&headers, payload), &SOURCE);
             assert_eq!(event.headers["content-type"], expected, "{payload}");
             assert_eq!(names(&event) == "content-type", passes, "{payload}");
         }
@@ -299,7 +308,7 @@ mod tests {
             ("ce-datacontenttype", "text/csv"),
             ("Host", "elsewhere"),
         ];
-        let event = cloud_event(&message(&headers, "a,b"), "/source");
+        let event = cloud_event(&message(&headers, "a,b"), &SOURCE);
         assert_eq!(names(&event), "ce-id ce-source ce-specversion ce-type content-type");
         let values = ["ce-id", "ce-type", "content-type"].map(|name| event.headers[name].clone());
         assert_eq!(values, ["a%20b", "gr%C3%B6%C3%9Fe", "text/csv"]);
@@ -316,7 +325,7 @@ mod tests {
         ) {
             let headers: Vec<_> = headers.iter().map(|(name, value)| (&**name, &**value)).collect();
             let message = async_nats::Message { reply: Some(reply.into()), ..message(&headers, &payload) };
-            let event = cloud_event(&message, "/source");
+            let event = cloud_event(&message, &SOURCE);
             prop_assert!(event.headers.keys().all(|name| name.as_str().starts_with("ce-") || name == CONTENT_TYPE));
             prop_assert_eq!(event.body, payload);
         }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
 };
 
 use parking_lot::Mutex;
@@ -99,7 +99,7 @@ impl Metrics {
             failed: self.failed.with_label_values(&labels),
             retried: self.retried.with_label_values(&labels),
             dead_lettered: self.dead_lettered.with_label_values(&labels),
-            dropped: DropReason::LABELS.map(|reason| self.dropped.with_label_values(&[labels[0], labels[1], reason])),
+            dropped: Default::default(),
             waiting: self.waiting.with_label_values(&labels),
             in_flight: self.in_flight.with_label_values(&labels),
             duration: self.duration.with_label_values(&labels),
@@ -118,7 +118,8 @@ pub(super) struct Meters {
     pub failed: IntCounter,
     pub retried: IntCounter,
     pub dead_lettered: IntCounter,
-    dropped: [IntCounter; 3],
+    /// Made at the first drop: most triggers never have one.
+    dropped: [OnceLock<IntCounter>; 3],
     pub waiting: IntGauge,
     pub in_flight: IntGauge,
     pub duration: Histogram,
@@ -128,7 +129,8 @@ pub(super) struct Meters {
 
 impl Meters {
     pub(super) fn dropped(&self, reason: DropReason) -> &IntCounter {
-        &self.dropped[reason as usize]
+        let labels = [&*self.id.namespace, &self.id.name, DropReason::LABELS[reason as usize]];
+        self.dropped[reason as usize].get_or_init(|| self.metrics.dropped.with_label_values(&labels))
     }
 }
 

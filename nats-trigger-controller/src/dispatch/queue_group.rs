@@ -27,7 +27,8 @@ const RETRY_REFUSED: Duration = Duration::from_secs(5);
 pub(super) async fn run(subscription: Subscription, target: Arc<Target>) {
     let mut member = Member { subscription, target, feed: None, leaving: SelectAll::new(), waiting: VecDeque::new() };
     let mut in_flight = FuturesUnordered::new();
-    member.follow_config().await;
+    // Large futures are boxed, because a subscription at rest would hold room for each.
+    Box::pin(member.follow_config()).await;
     loop {
         let Subscription { config, ledger, .. } = &member.subscription;
         // A pause keeps what is waiting, but at the end of the process it is now or never.
@@ -37,16 +38,18 @@ pub(super) async fn run(subscription: Subscription, target: Arc<Target>) {
             && let Some(message) = member.waiting.pop_front()
         {
             ledger.meters.waiting.dec();
-            in_flight.push(call(member.target.clone(), config.clone(), ledger.clone(), message));
+            in_flight.push(Box::pin(call(member.target.clone(), config.clone(), ledger.clone(), message)));
         }
         if in_flight.is_empty() {
             if member.subscription.is_ending() && member.leaving.is_empty() {
-                return member.subscription.config.connection.flush().await;
+                return Box::pin(member.subscription.config.connection.flush()).await;
             }
-            member.waiting.shrink_to(4);
+            member.waiting.shrink_to_fit();
         }
         let timer = member.feed.as_ref().and_then(|feed| feed.standing.next_step());
+        // In this order a busy turn does not touch the signals. On one thread, each turn ends with nothing else to do.
         tokio::select! {
+            biased;
             Some(cost) = in_flight.next() => member.subscription.share.release(cost),
             message = when(member.feed.as_mut().map(|feed| feed.subscriber.next())) => match message {
                 Some(message) => member.admit_all(message),
@@ -56,8 +59,8 @@ pub(super) async fn run(subscription: Subscription, target: Arc<Target>) {
             message = member.leaving.next(), if !member.leaving.is_empty() => {
                 message.into_iter().for_each(|message| member.admit_all(message));
             }
-            () = when(timer.map(sleep_until)) => member.step().await,
-            signal = member.subscription.signal() => member.obey(signal).await,
+            () = when(timer.map(sleep_until)) => Box::pin(member.step()).await,
+            signal = member.subscription.signal() => Box::pin(member.obey(signal)).await,
         }
     }
 }

@@ -4,6 +4,7 @@ use std::{borrow::Cow, sync::Arc, time::Instant};
 
 use async_nats::Message;
 use delivery::{Courier, Outcome, Route};
+use http::HeaderValue;
 use parking_lot::Mutex;
 use shared::Failure;
 
@@ -54,7 +55,7 @@ pub(super) struct Ledger {
     pub id: TriggerId,
     pub meters: Arc<Meters>,
     /// The `source` of the events that we make.
-    source: String,
+    source: HeaderValue,
     /// One for each [`Trouble`].
     tallies: Mutex<[Tally; 3]>,
 }
@@ -75,6 +76,8 @@ struct Tally {
 impl Ledger {
     pub(super) fn new(id: TriggerId, meters: Arc<Meters>) -> Self {
         let source = format!("/apis/kubeless.io/v1beta1/namespaces/{}/natstriggers/{}", id.namespace, id.name);
+        // Kubernetes names are ASCII.
+        let source = HeaderValue::try_from(source).unwrap_or(HeaderValue::from_static("/"));
         Self { id, meters, source, tallies: Mutex::default() }
     }
 
