@@ -55,7 +55,7 @@ async fn it_takes_over_upstreams_crd_and_whatever_that_let_in(t: &Fixture, value
     }
 
     let mut helm = tokio::process::Command::new(tools::HELM.path("helm"));
-    helm.args(["install", "x", "--namespace", Cluster::SYSTEM_NAMESPACE, "--take-ownership"]);
+    helm.args(["install", "x", "--namespace", Cluster::SYSTEM_NAMESPACE, "--take-ownership", "--force-conflicts"]);
     helm.arg(workspace::path("charts").join(CHART)).env("KUBECONFIG", t.cluster().kubeconfig());
     for (name, value) in values.as_object().unwrap() {
         helm.args(["--set-json", &format!("{name}={value}")]);
