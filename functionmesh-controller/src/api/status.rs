@@ -53,6 +53,8 @@ pub(crate) struct ComponentStatus {
     /// Stored in `conditions`, beside Ready.
     #[serde(skip)]
     pub(crate) children: BTreeMap<String, ChildCondition>,
+    #[serde(skip)]
+    pub(crate) by_upstream: bool,
     /// The StatefulSet's desired number of pods.
     pub(crate) replicas: i64,
     /// The pods that are ready.
@@ -79,7 +81,8 @@ impl ComponentStatus {
         let stored: Value = component.parse("status").unwrap_or_default();
         let observed_generation = stored["observedGeneration"].as_i64();
         let mut fields = Self::deserialize(&stored).unwrap_or_default();
-        if stored["appliedGeneration"].is_null() {
+        fields.by_upstream = stored["appliedGeneration"].is_null();
+        if fields.by_upstream {
             // Upstream observes a generation only once it has applied it.
             fields.applied_generation = observed_generation.unwrap_or(0);
         }

@@ -99,7 +99,8 @@ impl<'a> Rollout<'a> {
         let live = match written {
             Ok(live) => live,
             Err(failure) if adopts => {
-                // Upstream's condition has to stay: it is what allows the next attempt.
+                // The template is current, and the next attempt has only the status to tell it so.
+                self.record(SET, true, Action::Wait);
                 self.failures.push(failure);
                 return None;
             }
@@ -128,7 +129,9 @@ impl<'a> Rollout<'a> {
         let reported = [&self.status.global_backend_config_revision, &self.status.namespaced_backend_config_revision];
         // Upstream did not follow the edits of one without `autoUpdate`, so its revision says nothing.
         let edited = (0..2).any(|at| self.backends.auto_update[at] && self.backends.revisions[at] != *reported[at]);
-        self.status.applied_generation == self.component.object.generation && self.status.is_current(SET.0) && !edited
+        // Upstream takes some server defaults for drift, and then says False for good. Unless paused, it has applied.
+        let matches = self.status.is_current(SET.0) || (self.status.by_upstream && !self.paused);
+        self.status.applied_generation == self.component.object.generation && matches && !edited
     }
 
     async fn adopt(&self, set: &StatefulSet, live: Arc<Object>) -> Result<Arc<Object>, Failure> {

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use shared::{Failure, Object, diff, owner};
 
+use super::spelling;
 use crate::api::{FUNCTION_MESH, Free, Role, Spec};
 
 pub(crate) fn child_name(mesh: &Object, entry: &str) -> String {
@@ -44,30 +45,11 @@ fn replicas(entry: &Spec, live: Option<&Spec>) -> Option<i32> {
     scaled.or(entry.replicas).map(|replicas| replicas.max(min).min(max))
 }
 
-/// A spec without the differences that come from a trip through upstream's Go types.
-///
-/// Rewriting a child over one of them would count as a change of its inputs, and restart its pods.
+/// The user's own configuration is compared exactly.
 fn meaning(spec: &Spec) -> Value {
     let mut spec = json!(spec);
     for field in ["pod", "volumeMounts", "volumeClaimTemplates"] {
-        drop_zeros(&mut spec[field]);
+        spelling::normalise(&mut spec[field]);
     }
     spec
-}
-
-fn drop_zeros(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(drop_zeros),
-        Value::Object(fields) => fields.retain(|name, value| {
-            drop_zeros(value);
-            match (name.as_str(), &*value) {
-                ("resources" | "status" | "metadata", Value::Object(fields)) => !fields.is_empty(),
-                ("value" | "subPath", Value::String(text)) => !text.is_empty(),
-                ("divisor", Value::String(text)) => text != "0",
-                ("readOnly", Value::Bool(false)) | (_, Value::Null) => false,
-                _ => true,
-            }
-        }),
-        _ => {}
-    }
 }

@@ -7,6 +7,7 @@ pub(crate) mod entry;
 mod filebeat;
 mod pod;
 pub(crate) mod service;
+mod spelling;
 pub(crate) mod stateful_set;
 mod volumes;
 

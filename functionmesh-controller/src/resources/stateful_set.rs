@@ -4,7 +4,7 @@ use md5::{Digest, Md5};
 use serde_json::{Value, json};
 use shared::{Failure, Object, diff};
 
-use super::{Component, compact, pod, service};
+use super::{Component, compact, pod, service, spelling};
 
 /// A digest of the template that we build from the inputs. The StatefulSet holds that template, unless it is adopted.
 const TEMPLATE: &str = "weir.dev/template";
@@ -42,8 +42,9 @@ pub(crate) fn build(component: &Component<'_>, live: Option<&Object>) -> Result<
         }
     }
     spec["template"] = pod::instance(component, &spec["selector"]["matchLabels"])?;
-    let inputs = format!("{}{}", spec["template"], spec["persistentVolumeClaimRetentionPolicy"]);
-    let digest = format!("{:x}", Md5::digest(inputs));
+    let mut inputs = json!([spec["template"], spec["persistentVolumeClaimRetentionPolicy"]]);
+    spelling::normalise(&mut inputs);
+    let digest = format!("{:x}", Md5::digest(inputs.to_string()));
     let mut metadata = component.metadata(&component.child_name());
     metadata["annotations"] = json!({TEMPLATE: digest});
     Ok(StatefulSet { wanted: json!({"metadata": metadata, "spec": compact(spec)}), digest, keeps_other_claims })

@@ -258,7 +258,7 @@ fn a_mesh_keeps_an_autoscalers_count_within_the_bounds() {
 }
 
 #[test]
-fn a_child_as_upstream_stores_it_needs_no_write() {
+fn a_child_as_upstream_stores_it_needs_no_write_and_has_the_same_digest() {
     let entry = Case::function("resources: {requests: {cpu: '0.1'}}, pod: {sidecars: [{name: a}]}");
     let live = Case::function(
         "resources: {requests: {cpu: 100m}}, pod: {sidecars: [{name: a, resources: {}}]}, name: a, tenant: public,
@@ -266,4 +266,7 @@ fn a_child_as_upstream_stores_it_needs_no_write() {
          processingGuarantee: atleast_once, maxPendingAsyncRequests: 1000, input: {typeClassName: '[B'}",
     );
     assert_eq!(rewritten(&entry, &live), None);
+    let digest = |case: &Case| case.stateful_set()["metadata"]["annotations"].take();
+    assert_eq!(digest(&entry), digest(&live));
+    assert_ne!(digest(&entry), digest(&live.with("resources: {requests: {cpu: 101m}}")));
 }

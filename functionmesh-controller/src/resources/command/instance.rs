@@ -1,5 +1,6 @@
 //! The command line of each runtime's instance.
 
+use serde_json::Value;
 use shared::Failure;
 
 use super::{
@@ -52,7 +53,7 @@ fn common_flags(component: &Component<'_>) -> Result<Vec<(&'static str, Word)>, 
         ("--instance_id", shard()),
         ("--function_id", shard().then(format!("-{}", component.object.uid))),
         ("--function_version", "0".into()),
-        ("--function_details", details::build(component)?.to_string().into()),
+        ("--function_details", ascii(&details::build(component)?).into()),
         ("--pulsar_serviceurl", access.variable("brokerServiceURL")),
         ("--max_buffered_tuples", "100".into()),
         ("--port", GRPC_PORT.to_string().into()),
@@ -74,6 +75,15 @@ fn common_flags(component: &Component<'_>) -> Result<Vec<(&'static str, Word)>, 
     let state = spec.stateful_config.as_ref().and_then(|state| state.pulsar.as_ref());
     flags.extend(state.map(|store| ("--state_storage_serviceurl", (&store.service_url).into())));
     Ok(flags)
+}
+
+/// JSON with only ASCII in it. A JVM decodes its arguments by the image's locale, and without one loses the rest.
+fn ascii(json: &Value) -> String {
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    json.to_string().encode_utf16().map(escape).collect()
 }
 
 fn java(component: &Component<'_>, java: &Java, jar: &str) -> Vec<Word> {

@@ -74,7 +74,7 @@ const GO: &str = "java: null, className: null, golang: {go: /pulsar/bin/go}";
 fn hostile_text() -> impl Strategy<Value = String> {
     let pieces = [
         "'", "\"", "\\", " ", "\n", "\t", "\r", "\u{1}", "`id`", "$", "$$", "$(", "$(id -u)", "$(UNSET)", "${HOME}",
-        "$PATH", ")", ";", "&", "|", "*", "?", "~", "#", "!", "{a,b}", "[", "<", ">", "%s", "=", "-", "é", "a",
+        "$PATH", ")", ";", "&", "|", "*", "?", "~", "#", "!", "{a,b}", "[", "<", ">", "%s", "=", "-", "é", "🦀", "a",
     ];
     // `$$(NAME)` is the one sequence that means something else, as everywhere in Kubernetes.
     prop::collection::vec(prop::sample::select(pieces.to_vec()), 1..10)
@@ -349,4 +349,13 @@ fn clean_up_tries_every_input_and_forgives_what_is_gone() {
         try_run(&batch, &[]).calls[0][3..].join(" "),
         "topics delete -f persistent://public/default/a-intermediate"
     );
+}
+
+#[test]
+fn the_instance_runs_what_the_init_container_downloads() {
+    let mut case = Case::function("java: {jar: /code/a b.jar, jarLocation: 'http://a/b?c&d'}");
+    case.settings.enable_init_containers = true;
+    let download = try_run(&case.pod()["initContainers"][0], &[]).calls;
+    assert_eq!(download, [["wget", "http://a/b?c&d", "-O", "/pulsar/download/a b.jar"]]);
+    assert_eq!(flag(&run(&case, &[])[0], "--jar"), "/pulsar/code/a b.jar");
 }

@@ -1,0 +1,42 @@
+//! Removes the differences that a trip through upstream's Go types makes to the parts of a pod.
+//!
+//! Upstream stores a mesh's children in its own spelling, and we in the entry's. If that counted as a change of a
+//! component's inputs, an adopted StatefulSet would restart its pods.
+
+use serde_json::{Value, json};
+use shared::diff::quantity;
+
+pub(super) fn normalise(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(normalise),
+        Value::Object(fields) => fields.retain(|name, value| {
+            normalise(value);
+            match (name.as_str(), &mut *value) {
+                ("requests" | "limits", Value::Object(amounts)) => amounts.values_mut().for_each(by_value),
+                ("sizeLimit" | "divisor", amount) => by_value(amount),
+                _ => {}
+            }
+            !is_unset(name, value)
+        }),
+        _ => {}
+    }
+}
+
+fn by_value(amount: &mut Value) {
+    if let Some(thousandths) = quantity::thousandths(amount) {
+        *amount = json!(format!("{thousandths}m"));
+    }
+}
+
+/// Elsewhere a zero can mean something, as in `runAsUser: 0` and `emptyDir: {}`.
+fn is_unset(name: &str, value: &Value) -> bool {
+    match (name, value) {
+        ("resources" | "status" | "metadata", Value::Object(fields)) => fields.is_empty(),
+        ("value" | "subPath" | "effect" | "key", Value::String(text)) => text.is_empty(),
+        ("divisor", Value::String(text)) => text == "0m",
+        ("initialDelaySeconds", number) => *number == 0,
+        (_, Value::Array(items)) => items.is_empty(),
+        ("readOnly", Value::Bool(false)) | (_, Value::Null) => true,
+        _ => false,
+    }
+}
