@@ -8,6 +8,15 @@ data:
   webServiceURL: http://pulsar:8080
 ---
 apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: pulsar-settings
+data:
+  packages.conf: |
+    enablePackagesManagement=true
+    packagesManagementStorageProvider=org.apache.pulsar.packages.management.storage.filesystem.FileSystemPackagesStorageProvider
+---
+apiVersion: v1
 kind: Service
 metadata:
   name: pulsar
@@ -36,14 +45,10 @@ spec:
             - sh
             - -c
             - >-
-              sed 's/^enablePackagesManagement=.*/enablePackagesManagement=true/
-              ; s/^packagesManagementStorageProvider=.*/packagesManagementStorageProvider=$(PACKAGES)/'
-              conf/standalone.conf > /tmp/standalone.conf &&
+              awk 1 conf/standalone.conf /settings/*.conf > /tmp/standalone.conf &&
               exec bin/pulsar standalone --no-functions-worker --no-stream-storage --advertised-address $(POD_IP)
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
-            - name: PACKAGES
-              value: org.apache.pulsar.packages.management.storage.filesystem.FileSystemPackagesStorageProvider
             - {name: PULSAR_STANDALONE_CONF, value: /tmp/standalone.conf}
             - {name: PULSAR_MEM, value: -Xmx512m -XX:MaxDirectMemorySize=512m}
             - {name: PULSAR_GC, value: -XX:+UseSerialGC}
@@ -56,3 +61,12 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 10
             failureThreshold: 12
+          volumeMounts:
+            - {name: settings, mountPath: /settings}
+      volumes:
+        - name: settings
+          projected:
+            sources:
+              - configMap: {name: pulsar-settings}
+              # Further *.conf files, and the keys that they name.
+              - secret: {name: pulsar-settings, optional: true}

@@ -1,15 +1,12 @@
 //! 500 sources at once, until each has its sink in its status and in its Deployment.
 
-use std::{
-    collections::HashSet,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use futures::{StreamExt, TryStreamExt, stream};
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, WatchEvent, WatchParams};
+use futures::{StreamExt, stream};
+use kube::api::GroupVersionKind;
 use serde_json::{Value, json};
 
-use super::Report;
+use super::{Report, watch::all_hold};
 use crate::{Chart, Cluster, Json, Namespace, Workloads, api::MERGE_PATCH, metric};
 
 const CHART: &str = "containersource-controller";
@@ -133,28 +130,11 @@ async fn timed(ns: &Namespace, make: impl AsyncFn(String)) -> Duration {
     let url = sink_url(ns);
     let in_status = |source: &Value| source["status"]["sinkUri"] == url;
     let in_pods = |d: &Value| d["spec"]["template"]["spec"]["containers"][0]["env"].named("K_SINK")["value"] == url;
-    let sources = all_hold(ns, GroupVersionKind::gvk("sources.knative.dev", "v1", "ContainerSource"), in_status).await;
-    let deployments = all_hold(ns, GroupVersionKind::gvk("apps", "v1", "Deployment"), in_pods).await;
+    let sources =
+        all_hold(ns, GroupVersionKind::gvk("sources.knative.dev", "v1", "ContainerSource"), SOURCES, in_status).await;
+    let deployments = all_hold(ns, GroupVersionKind::gvk("apps", "v1", "Deployment"), SOURCES, in_pods).await;
     let started = Instant::now();
     let made = stream::iter(0..SOURCES).for_each_concurrent(CONCURRENCY, |number| make(format!("source-{number}")));
     tokio::join!(made, sources, deployments);
     started.elapsed()
-}
-
-/// Opens a watch, and returns the wait for every object of the kind to pass `holds`.
-async fn all_hold(ns: &Namespace, kind: GroupVersionKind, holds: impl Fn(&Value) -> bool) -> impl Future<Output = ()> {
-    let api =
-        Api::<DynamicObject>::namespaced_with(ns.cluster().client().await, ns.name(), &ApiResource::from_gvk(&kind));
-    let mut events = api.watch(&WatchParams::default(), "0").await.unwrap().boxed();
-    async move {
-        let mut done = HashSet::new();
-        while done.len() < SOURCES {
-            let event = events.try_next().await.unwrap().expect("the watch lasts until all sources are done");
-            if let WatchEvent::Added(object) | WatchEvent::Modified(object) = event
-                && holds(&object.data)
-            {
-                done.insert(object.metadata.name);
-            }
-        }
-    }
 }

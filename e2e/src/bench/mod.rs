@@ -2,7 +2,9 @@
 
 mod consumergroup;
 mod containersource;
+mod functionmesh;
 mod nats_trigger;
+mod watch;
 
 use anyhow::{Result, ensure};
 use futures::future::LocalBoxFuture;
@@ -32,6 +34,11 @@ const BENCHMARKS: &[Benchmark] = &[
         name: "consumergroup-controller",
         workloads: Workloads::All,
         run: |cluster, report| Box::pin(consumergroup::run(cluster, report)),
+    },
+    Benchmark {
+        name: "functionmesh-controller",
+        workloads: Workloads::SystemOnly,
+        run: |cluster, report| Box::pin(functionmesh::run(cluster, report)),
     },
 ];
 

@@ -10,7 +10,7 @@ pub(super) async fn show(namespace: &Namespace) {
     kubectl(namespace, &["wait", "--for=condition=Ready", "--timeout=5m", "functionmesh/shout"]).await;
     kubectl(namespace, &["get", "functionmeshes,functions,statefulsets"]).await;
 
-    println!("\n$ pulsar-client produce words -m hello,weir");
+    println!("\n$ pulsar-client produce words --value-schema string -m hello,weir");
     pulsar.produce("words", &["hello", "weir"]).await;
     println!("\n$ pulsar-client consume louder -n 2");
     println!("{}", pulsar.consume("louder", 2).await.join("\n"));

@@ -46,10 +46,11 @@ impl Pulsar {
         self.admin(&format!("persistent/public/default/{topic}/stats")).await["subscriptions"].take()
     }
 
-    /// Sends messages, in order. None may hold a comma.
+    /// Sends strings, in order. None may hold a comma.
     pub async fn produce(&self, topic: &str, messages: &[&str]) {
-        let messages = messages.join(",");
-        self.run(&["pulsar-client", "--url", "pulsar://pulsar:6650", "produce", topic, "-m", &messages], None).await;
+        let command = ["pulsar-client", "--url", "pulsar://pulsar:6650", "produce", topic];
+        // Once a topic has messages without a schema, Pulsar refuses a consumer of strings.
+        self.run(&[&command[..], &["--value-schema", "string", "-m", &messages.join(",")]].concat(), None).await;
     }
 
     /// Waits for a topic's first messages.

@@ -1,0 +1,158 @@
+//! 100 meshes of five components at once, until each mesh reports that all have their StatefulSet and Service.
+
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, future::join_all, stream};
+use kube::api::GroupVersionKind;
+use serde_json::{Value, json};
+
+use super::{Report, watch::all_hold};
+use crate::{Chart, Cluster, Json, Namespace, Workloads, api::MERGE_PATCH, metric};
+
+const CHART: &str = "functionmesh-controller";
+const GROUP: &str = "compute.functionmesh.io";
+const MESHES: usize = 100;
+/// Each with its kind and its list in a mesh.
+const ENTRIES: [(&str, &str, &str); 5] = [
+    ("read", "Source", "sources"),
+    ("parse", "Function", "functions"),
+    ("enrich", "Function", "functions"),
+    ("route", "Function", "functions"),
+    ("write", "Sink", "sinks"),
+];
+const COMPONENTS: usize = MESHES * ENTRIES.len();
+/// As many requests at a time as each of the controller's loops makes.
+const CONCURRENCY: usize = 16;
+const IDLE: Duration = Duration::from_secs(20);
+const MIB: f64 = 1024.0 * 1024.0;
+
+pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
+    let release = cluster.shared_release(CHART, json!({})).await;
+    let (pod, user) = (release.pods().await.remove(0), release.user().await);
+    let ns = namespace(cluster).await;
+    let (idle, audit) = (pod.usage(), cluster.audit());
+
+    let time = timed(&ns, async |name| _ = create(&ns, &mesh(&name)).await).await;
+    // What follows the measured moment counts too: the controller goes on to see every pod.
+    ns.eventually("every pod", async || {
+        let made = ns.list("statefulset", "").await.iter().filter(|set| set["status"]["replicas"] == 1).count();
+        if made == COMPONENTS { Ok(()) } else { Err(made) }
+    })
+    .await;
+    tokio::time::sleep(IDLE).await;
+    let (busy, writes) = (pod.usage(), audit.writes_in(&user, ns.name()).len());
+
+    let audit = cluster.audit();
+    tokio::time::sleep(IDLE).await;
+    release.restart().await;
+    tokio::time::sleep(IDLE).await;
+    let restarted = release.pods().await.remove(0);
+    let passes = metric(&restarted.get("metrics", "/metrics").await, "weir_reconciles_total", &[]);
+    assert!(passes >= Some((MESHES + COMPONENTS) as f64), "the new leader did not run");
+    let needless = audit.writes(&user).iter().filter(|write| write.resource != "leases").count();
+    let peak = busy.peak_rss_bytes.max(restarted.usage().peak_rss_bytes);
+
+    let plain = plain_client(&ns).await;
+    report.figure("time of the plain client", plain.as_secs_f64(), "s");
+    report.at_most("time", time.as_secs_f64(), "s", 2.0 * plain.as_secs_f64());
+    report.figure("CPU", (busy.cpu - idle.cpu).as_secs_f64(), "s");
+    report.at_most("memory, idle", idle.rss_bytes as f64 / MIB, "MiB", 15.0);
+    report.at_most("memory, peak", peak as f64 / MIB, "MiB", 50.0);
+    report.figure("writes per mesh", writes as f64 / MESHES as f64, "");
+    report.at_most("writes when idle and after a restart", needless as f64, "", 0.0);
+}
+
+/// Makes copies of the objects in `made`, with one write for each and for each status, on a cluster with no controller.
+async fn plain_client(made: &Namespace) -> Duration {
+    let cluster = Cluster::try_start(Workloads::SystemOnly).await.expect("a second cluster starts");
+    let ns = namespace(&cluster).await;
+    for object in Chart::named(CHART).template(CHART, ns.name(), json!({})).await {
+        if object["kind"] == "CustomResourceDefinition" {
+            ns.apply_json(&object).await;
+        }
+    }
+    let original = made.get("functionmesh", "mesh-0").await;
+    let components = join_all(ENTRIES.map(async |(entry, kind, _)| {
+        let (name, kind) = (format!("mesh-0-{entry}"), kind.to_lowercase());
+        let mut service = made.get("service", &format!("{name}-{kind}-headless")).await;
+        service["status"].take();
+        let mut set = made.get("statefulset", &format!("{name}-{kind}")).await;
+        set["status"].take();
+        [made.get(&kind, &name).await, service, set]
+    }))
+    .await;
+    timed(&ns, async |name| {
+        let copy = |original: &Value, owner: Option<&Value>| {
+            let mut copy = json!({"metadata": {"name": original.name(), "labels": original["metadata"]["labels"]}});
+            for field in ["apiVersion", "kind", "spec", "status"] {
+                copy[field] = original[field].clone();
+            }
+            let mut copy: Value = copy.to_string().replace("mesh-0", &name).parse().unwrap();
+            copy["metadata"]["ownerReferences"] = json!(owner.map(|owner| [json!({
+                "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": owner.name(),
+                "uid": owner["metadata"]["uid"], "controller": true, "blockOwnerDeletion": true,
+            })]));
+            copy
+        };
+        let mesh = create(&ns, &mesh(&name)).await;
+        for [component, children @ ..] in &components {
+            let mut wanted = copy(component, Some(&mesh));
+            let status = wanted["status"].take();
+            let component = create(&ns, &wanted).await;
+            for child in children {
+                create(&ns, &copy(child, Some(&component))).await;
+            }
+            set_status(&ns, &component, &status).await;
+        }
+        set_status(&ns, &mesh, &original["status"]).await;
+    })
+    .await
+}
+
+async fn namespace(cluster: &Cluster) -> Namespace {
+    cluster.namespace_named("bench").await.within(Duration::from_secs(300))
+}
+
+fn mesh(name: &str) -> Value {
+    let mut spec = json!({"sources": [], "functions": [], "sinks": []});
+    for (at, (entry, kind, list)) in ENTRIES.into_iter().enumerate() {
+        let mut entry = json!({
+            "name": entry, "className": "example.Main", "image": "example", "java": {"jar": "/pulsar/example.jar"},
+            "pulsar": {"pulsarConfig": "pulsar"},
+            "resources": {"requests": {"cpu": "100m", "memory": "1G"}, "limits": {"cpu": "200m", "memory": "1100M"}},
+        });
+        if kind != "Source" {
+            entry["input"] = json!({"topics": [format!("{name}-{at}")]});
+        }
+        if kind != "Sink" {
+            entry["output"] = json!({"topic": format!("{name}-{}", at + 1)});
+        }
+        spec[list].as_array_mut().unwrap().push(entry);
+    }
+    json!({"apiVersion": format!("{GROUP}/v1alpha1"), "kind": "FunctionMesh", "metadata": {"name": name}, "spec": spec})
+}
+
+fn collection(ns: &Namespace, object: &Value) -> String {
+    let (version, kind) = (object["apiVersion"].text(), object["kind"].text().to_lowercase());
+    let (root, ending) = (if version == "v1" { "api" } else { "apis" }, if kind.ends_with('h') { "es" } else { "s" });
+    format!("/{root}/{version}/namespaces/{}/{kind}{ending}", ns.name())
+}
+
+async fn create(ns: &Namespace, object: &Value) -> Value {
+    ns.cluster().api().post(&collection(ns, object), object).await.map_err(|failure| failure.message).unwrap()
+}
+
+async fn set_status(ns: &Namespace, object: &Value, status: &Value) {
+    let (path, patch) = (format!("{}/{}/status", collection(ns, object), object.name()), json!({"status": status}));
+    ns.cluster().api().patch(&path, MERGE_PATCH, &patch).await.map_err(|failure| failure.message).unwrap();
+}
+
+/// Runs `make` for every name, and measures until a watch has shown `MeshReady` on every mesh.
+async fn timed(ns: &Namespace, make: impl AsyncFn(String)) -> Duration {
+    let complete = |mesh: &Value| mesh["status"]["condition"]["status"] == "True";
+    let meshes = all_hold(ns, GroupVersionKind::gvk(GROUP, "v1alpha1", "FunctionMesh"), MESHES, complete).await;
+    let started = Instant::now();
+    let made = stream::iter(0..MESHES).for_each_concurrent(CONCURRENCY, |number| make(format!("mesh-{number}")));
+    tokio::join!(made, meshes);
+    started.elapsed()
+}
