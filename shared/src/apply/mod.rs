@@ -1,5 +1,7 @@
 //! Creates, updates and prunes children, and never writes without a reason.
 
+mod overwrite;
+mod repairs;
 mod takeover;
 
 use std::sync::Arc;
@@ -7,17 +9,24 @@ use std::sync::Arc;
 use md5::{Digest, Md5};
 use serde_json::{Value, json};
 
+pub use self::repairs::Repairs;
 use crate::{Cluster, Failure, Key, Object, Pass, diff, owner, watch::Mirror};
 
 /// A digest of what we last applied. A removal changes it, though the child still holds all that is wanted.
 const INTENT: &str = "weir.dev/intent";
+
+/// Whether we have ever applied `child`, as opposed to only the controller that we replace.
+pub fn is_adopted(child: &Object) -> bool {
+    child.annotations.contains_key(INTENT)
+}
 
 /// The children of one kind. The mirror's scope must cover what [`Self::apply`] writes.
 #[derive(Clone)]
 pub struct Children {
     cluster: Cluster,
     mirror: Mirror,
-    predecessors: &'static [&'static str],
+    predecessors: Arc<[&'static str]>,
+    repairs: Repairs,
 }
 
 /// A child, and what was done to it.
@@ -43,7 +52,8 @@ pub enum Write {
 impl Children {
     /// `predecessors` are the field managers of the controller that this one replaces.
     pub fn new(cluster: &Cluster, mirror: Mirror, predecessors: &'static [&'static str]) -> Self {
-        Self { cluster: cluster.clone(), mirror, predecessors }
+        let predecessors = predecessors.iter().copied().chain([overwrite::MANAGER]).collect();
+        Self { cluster: cluster.clone(), mirror, predecessors, repairs: Repairs::default() }
     }
 
     /// The child of this name, as far as the cache knows.
@@ -74,7 +84,7 @@ impl Children {
     pub async fn apply(&self, live: Option<Arc<Object>>, mut wanted: Value) -> Result<Applied, Failure> {
         wanted["metadata"]["annotations"][INTENT] = json!(format!("{:x}", Md5::digest(wanted.to_string())));
         let Some(live) = live else {
-            return Ok(Applied { object: self.write(wanted).await?, write: Write::Created });
+            return Ok(Applied { object: self.write(wanted, None).await?, write: Write::Created });
         };
         let before = live.to_value()?;
         let drift = diff::drift(&wanted, &before);
@@ -82,11 +92,18 @@ impl Children {
             return Ok(Applied { object: live, write: Write::None });
         }
         tracing::debug!(child = %live.key, ?drift, "applying");
+        let is_repair = wanted["metadata"]["annotations"][INTENT] == before["metadata"]["annotations"][INTENT];
+        if is_repair {
+            self.repairs.allow(&live)?;
+        }
         let live = self.take_over(live).await?;
         wanted["metadata"]["resourceVersion"] = json!(live.resource_version);
         // Without the UID, applying to a child that is gone by now would bring it back.
         wanted["metadata"]["uid"] = json!(live.uid);
-        let object = self.write(wanted).await?;
+        let object = self.write(wanted, Some(&live)).await?;
+        if is_repair && object.resource_version != live.resource_version {
+            self.repairs.record(&live);
+        }
         let mut paths = diff::changes(&before, &object.to_value()?);
         paths.retain(|path| !path.ends_with(INTENT));
         Ok(Applied { object, write: if paths.is_empty() { Write::None } else { Write::Updated(paths) } })
@@ -105,13 +122,23 @@ impl Children {
         Ok(pruned)
     }
 
-    async fn write(&self, mut wanted: Value) -> Result<Arc<Object>, Failure> {
+    async fn write(&self, mut wanted: Value, live: Option<&Object>) -> Result<Arc<Object>, Failure> {
         let kind = self.mirror.kind();
         wanted["apiVersion"] = json!(kind.api_version);
         wanted["kind"] = json!(kind.name);
         let text = |field: &str| wanted["metadata"][field].as_str().unwrap_or_default();
-        let written = self.cluster.apply(kind, &Key::new(text("namespace"), text("name")), &wanted).await?;
-        Ok(self.mirror.remember(written))
+        let key = Key::new(text("namespace"), text("name"));
+        let written = match self.cluster.apply(kind, &key, &wanted).await {
+            Err(refusal) if overwrite::is_needed(&refusal) => {
+                let cluster = self.cluster.as_manager(overwrite::MANAGER);
+                match live {
+                    Some(live) => cluster.set(kind, live, &overwrite::values(&live.to_value()?, &wanted)).await,
+                    None => cluster.create(kind, &key.namespace, &wanted).await,
+                }
+            }
+            applied => applied,
+        };
+        Ok(self.mirror.remember(written?))
     }
 
     async fn take_over(&self, live: Arc<Object>) -> Result<Arc<Object>, Failure> {
@@ -121,7 +148,7 @@ impl Children {
         let kind = self.mirror.kind();
         let whole: Value = self.cluster.get_as(kind, &live.key).await?.unwrap_or_default();
         let entries = whole["metadata"]["managedFields"].as_array().map(Vec::as_slice).unwrap_or_default();
-        let folded = takeover::fold(entries, self.predecessors, &kind.api_version);
+        let folded = takeover::fold(entries, &self.predecessors, &kind.api_version);
         Ok(self.mirror.remember(self.cluster.set(kind, &live, &[("/metadata/managedFields", json!(folded))]).await?))
     }
 }

@@ -31,6 +31,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 pub struct Cluster {
     client: kube::Client,
     guard: Option<Leadership>,
+    manager: &'static str,
     discovery: Arc<discovery::Discovery>,
 }
 
@@ -42,12 +43,17 @@ pub(crate) struct Page {
 
 impl Cluster {
     pub(crate) fn new(client: kube::Client, leadership: Leadership) -> Self {
-        Self { client, guard: Some(leadership), discovery: Arc::default() }
+        Self { client, guard: Some(leadership), manager: FIELD_MANAGER, discovery: Arc::default() }
     }
 
     /// For the Lease itself, for Events, which every replica writes, and for a process that elects no leader.
     pub(crate) fn unguarded(&self) -> Self {
         Self { guard: None, ..self.clone() }
+    }
+
+    /// A client whose writes have another field manager.
+    pub(crate) fn as_manager(&self, manager: &'static str) -> Self {
+        Self { manager, ..self.clone() }
     }
 
     /// Reads an object from the server, past every cache.
@@ -100,19 +106,20 @@ impl Cluster {
 
     /// Creates an object, and fails with a conflict if the name is taken.
     pub async fn create(&self, kind: &Kind, namespace: &str, object: &Value) -> Result<Object, ApiError> {
-        let request = collection(kind, namespace)?.create(&post_params(), object.to_string().into_bytes());
+        let request = collection(kind, namespace)?.create(&self.post_params(), object.to_string().into_bytes());
         self.write("create", kind, request).await
     }
 
     /// Posts to a subresource such as a ServiceAccount's `token`.
     pub async fn create_in(&self, kind: &Kind, key: &Key, subresource: &str, body: &Value) -> Result<Object, ApiError> {
         let (name, body) = (segment(&key.name)?, body.to_string().into_bytes());
-        let request = collection(kind, &key.namespace)?.create_subresource(subresource, name, &post_params(), body);
+        let request =
+            collection(kind, &key.namespace)?.create_subresource(subresource, name, &self.post_params(), body);
         self.write("create", kind, request).await
     }
 
     pub(crate) async fn apply(&self, kind: &Kind, key: &Key, object: &Value) -> Result<Object, ApiError> {
-        let params = PatchParams::apply(FIELD_MANAGER).force().validation_strict();
+        let params = PatchParams::apply(self.manager).force().validation_strict();
         let request = collection(kind, &key.namespace)?.patch(segment(&key.name)?, &params, &Patch::Apply(object));
         self.write("apply", kind, request).await
     }
@@ -131,7 +138,7 @@ impl Cluster {
     pub async fn annotate(&self, kind: &Kind, read: &Object, key: &str, value: &str) -> Result<Object, ApiError> {
         // A JSON patch would have to know whether there are annotations, and `read` does not hold them all.
         let patch = json!({"metadata": {"resourceVersion": read.resource_version, "annotations": {key: value}}});
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        let params = PatchParams { field_manager: Some(self.manager.to_owned()), ..PatchParams::default() };
         let name = segment(&read.key.name)?;
         self.write("patch", kind, collection(kind, &read.key.namespace)?.patch(name, &params, &Patch::Merge(patch)))
             .await
@@ -149,7 +156,7 @@ impl Cluster {
         mut patch: json_patch::Patch,
     ) -> Result<Object, ApiError> {
         patch.0.extend(additions(&[("/metadata/resourceVersion", json!(read.resource_version))])?.0);
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        let params = PatchParams { field_manager: Some(self.manager.to_owned()), ..PatchParams::default() };
         let (collection, name) = (collection(kind, &read.key.namespace)?, segment(&read.key.name)?);
         let request = match subresource {
             Some(subresource) => collection.patch_subresource(subresource, name, &params, &Patch::<()>::Json(patch)),
@@ -167,6 +174,10 @@ impl Cluster {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),
         }
+    }
+
+    fn post_params(&self) -> PostParams {
+        PostParams { field_manager: Some(self.manager.to_owned()), ..PostParams::default() }
     }
 
     async fn write<T: DeserializeOwned>(
@@ -207,10 +218,6 @@ async fn measured<T>(verb: &str, resource: &str, call: impl Future<Output = kube
     };
     metrics::API_REQUESTS.with_label_values(&[verb, resource, &code]).inc();
     result
-}
-
-fn post_params() -> PostParams {
-    PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() }
 }
 
 fn additions(values: &[(&str, Value)]) -> Result<json_patch::Patch, ApiError> {

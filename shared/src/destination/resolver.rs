@@ -24,6 +24,9 @@ struct Addressable {
 }
 
 impl Resolver {
+    /// The reason of a failure that is due to the admin's policy.
+    pub const NOT_ALLOWED: &str = "SinkNotAllowed";
+
     /// Reads sinks through `lookup`.
     pub fn new(cluster: &Cluster, lookup: &Lookup, flags: SinkFlags) -> Self {
         Self { cluster: cluster.clone(), lookup: lookup.clone(), policy: Arc::new(Policy::new(flags)) }

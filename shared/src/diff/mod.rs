@@ -58,23 +58,39 @@ impl std::fmt::Display for Path<'_> {
 fn is_zero(value: &Value) -> bool {
     match value {
         Value::Null | Value::Bool(false) => true,
-        Value::Bool(true) => false,
+        Value::Bool(true) | Value::Object(_) => false,
         Value::Number(number) => number.as_i64() == Some(0),
         Value::String(text) => text.is_empty(),
         Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.values().all(is_zero),
     }
+}
+
+/// Where `false` or 0 is stored, and its absence means something else.
+fn keeps_zero(path: &Path<'_>) -> bool {
+    const FIELDS: [&str; 10] = [
+        "allowPrivilegeEscalation",
+        "automountServiceAccountToken",
+        "enableServiceLinks",
+        "fsGroup",
+        "hostUsers",
+        "runAsGroup",
+        "runAsNonRoot",
+        "runAsUser",
+        "terminationGracePeriodSeconds",
+        "tolerationSeconds",
+    ];
+    matches!(path, Path::Field(_, name) if FIELDS.contains(name))
 }
 
 fn walk_drift(path: &Path<'_>, wanted: &Value, live: &Value, differs: &mut dyn FnMut(&Path<'_>)) {
     match (wanted, live) {
         (Value::Null, _) => {}
-        (_, Value::Null) if is_zero(wanted) => {}
-        (Value::Object(fields), Value::Object(_)) => {
+        (Value::Object(fields), Value::Object(_) | Value::Null) => {
             for (name, value) in fields {
                 walk_drift(&Path::Field(path, name), value, &live[name], differs);
             }
         }
+        (_, Value::Null) if is_zero(wanted) && !keeps_zero(path) => {}
         (Value::Array(wanted), Value::Array(live)) if wanted.iter().all(Value::is_object) || is_set(path) => {
             drift_in_list(path, wanted, live, differs);
         }

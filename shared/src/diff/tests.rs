@@ -22,7 +22,8 @@ fn drift_ignores_what_others_add_and_names_what_they_took() {
         (json!({"args": ["a"]}), json!({"args": ["a", "b"]}), &["args"]),
         (json!({"c": [{"name": "a", "image": "x"}]}), json!({"c": [{"name": "a", "image": "y"}]}), &["c[0].image"]),
         (json!({"c": [{"name": "a"}, {"name": "b"}]}), json!({"c": [{"name": "b"}, {"name": "a"}]}), &["c[1]"]),
-        (json!({"a": {"b": 1}, "c": 1}), json!({}), &["a", "c"]),
+        (json!({"a": {"b": 1}, "c": 1}), json!({}), &["a.b", "c"]),
+        (json!({"s": {"allowPrivilegeEscalation": false}}), json!({}), &["s.allowPrivilegeEscalation"]),
     ];
     for (wanted, live, expected) in rows {
         assert_eq!(drift(&wanted, &live), expected, "{wanted} in {live}");

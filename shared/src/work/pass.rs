@@ -44,7 +44,7 @@ impl Pass {
         }
     }
 
-    /// Runs this key again within `delay`, even if nothing changes.
+    /// Runs this key again within `delay`, even if nothing changes. A retry after a failure takes its place.
     pub fn again_in(&self, delay: Duration) {
         let Some(at) = Instant::now().checked_add(delay) else { return };
         let mut again = self.0.again.lock();

@@ -92,12 +92,14 @@ impl Queue {
         let mut state = self.state.lock();
         let Some(entry) = state.entries.get_mut(key) else { return };
         entry.running = false;
-        if !retry {
+        // A retry sets the time by itself, or a pass that always asks to run again soon would never back off.
+        let again = if retry {
+            entry.backoff.get_or_insert_with(|| Box::new(backoff())).next().map(|delay| Instant::now() + delay)
+        } else {
             entry.backoff = None;
-        } else if let Some(delay) = entry.backoff.get_or_insert_with(|| Box::new(backoff())).next() {
-            pass.again_in(delay);
-        }
-        entry.timer = pass.again().map(|at| self.add_at(at, key.clone()));
+            pass.again()
+        };
+        entry.timer = again.map(|at| self.add_at(at, key.clone()));
         let forget = pass.holds_nothing() && entry.timer.is_none();
         let previous = entry.subscriptions.replace(pass);
         if entry.wanted {
@@ -151,10 +153,8 @@ mod tests {
         let mut delays = Vec::new();
         for retry in [true; 12].into_iter().chain([false, true]) {
             let start = Instant::now();
+            pass.again_in(Duration::ZERO);
             queue.finish(&key, pass, retry);
-            if !retry {
-                queue.add(&key);
-            }
             pass = queue.next().await.1;
             delays.push(start.elapsed().as_millis());
         }
