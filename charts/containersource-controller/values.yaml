@@ -4,6 +4,10 @@
 # "inclusion": it sees only those labelled bindings.knative.dev/include=true.
 selectionMode: exclusion
 
+# Where the ConfigMap config-features and the trust bundles are, if not in the release's namespace.
+# To take over from Knative, this is usually knative-eventing.
+knativeNamespace: ""
+
 rbac:
   # Lets the controller keep the ServiceAccounts and Secrets of OIDC tokens, in any namespace.
   # Turn it off unless you enable authentication-oidc in the ConfigMap config-features.

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use shared::{
     Object, Pass,
     conditions::{Status, Truth},
+    owner,
     selector::Expression,
     watch::Mirror,
 };
 
 use crate::{
-    api::{BindingSpec, BindingStatus, Overrides, Subject, Target},
-    resources::{binding::source_of, injection::Injection, workload::BOUND_BY},
-    status::TOKEN_CREATED,
+    api::{BindingSpec, BindingStatus, Overrides, SOURCE, Subject, Target},
+    resources::{binding::source_of, deployment, injection::Injection, workload::BOUND_BY},
+    status::{self, BUNDLES_PROPAGATED, TOKEN_CREATED},
     trust_bundles::TrustBundles,
 };
 
@@ -27,8 +28,8 @@ pub(crate) struct Bindings {
 
 /// Who has a say over a workload.
 pub(crate) enum Claim {
-    /// This ContainerSource, whose Deployment it is.
-    Source(String),
+    /// Its controller, by kind and name, which writes the template and would undo a binding.
+    Controller(String),
     /// The oldest binding that names it. That does not change when another binding is edited or added.
     Binding(Arc<Object>),
     /// Only bindings that are being deleted.
@@ -64,8 +65,9 @@ impl Bindings {
     }
 
     pub(crate) fn claim(&self, pass: &Pass, group: &str, kind: &str, workload: &Object) -> Claim {
-        if let Some(source) = source_of(workload) {
-            return Claim::Source(source.to_owned());
+        let writes_template = |owner: &&_| owner::is_kind(owner, &SOURCE) || owner::is_kind(owner, &deployment::KIND);
+        if let Some(owner) = owner::controller(workload).filter(writes_template) {
+            return Claim::Controller(format!("{} {}", owner.kind, owner.name));
         }
         let labels = workload.labels.iter().map(|(key, value)| format!("{key}={value}"));
         let details = labels.chain([workload.key.name.clone(), String::new()]);
@@ -80,6 +82,13 @@ impl Bindings {
             Some(binding) => Claim::Binding(binding),
             None => Claim::Nobody,
         }
+    }
+
+    /// The status of `binding`, unless its reconciler is about to change what it injects.
+    pub(crate) fn settled(&self, pass: &Pass, binding: &Object) -> Option<Status<BindingStatus>> {
+        let status = status::current(binding)?;
+        let gave_up = status.condition(BUNDLES_PROPAGATED).is_some_and(|bundles| bundles.status == Truth::False);
+        (gave_up || self.trust_bundles.are_copied(pass, &binding.key.namespace)).then_some(status)
     }
 
     /// What `binding` injects, going by its stored status.

@@ -11,9 +11,9 @@ mod trust_bundles;
 mod webhook;
 
 use shared::{
-    Kind, Process,
+    Key, Kind, Process,
     admission::{WebhookFlags, Webhooks},
-    apply::Children,
+    apply::{Children, Repairs},
     destination::{Resolver, SinkFlags},
     process::Controller,
     watch::{Lookup, Mirror, Scope},
@@ -45,6 +45,9 @@ pub struct Flags {
     sinks: SinkFlags,
     #[command(flatten)]
     webhook: WebhookFlags,
+    /// Where config-features and the trust bundles are [default: the system namespace]
+    #[arg(long, env = "WEIR_KNATIVE_NAMESPACE")]
+    knative_namespace: Option<String>,
     /// The controller's own ServiceAccount, whose writes bypass the binding webhook
     #[arg(long, env = "WEIR_SERVICE_ACCOUNT", default_value = "")]
     service_account: String,
@@ -57,19 +60,21 @@ pub struct Flags {
 pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let cluster = process.cluster();
     let all = Scope::default;
+    let knative_namespace = flags.knative_namespace.unwrap_or_else(|| process.namespace().to_owned());
+    let features_key = Key::new(&knative_namespace, Oidc::FEATURES);
     let sources = Mirror::start(cluster, SOURCE, all());
     let binding_mirror = Mirror::start_indexed(cluster, BINDING, all(), bindings::index_terms);
     let deployments = Mirror::start(cluster, deployment::KIND, all().labelled(deployment::selector()));
     let bundles = Mirror::start(cluster, Kind::CONFIG_MAP, all().labelled(trust_bundle::selector()));
     let features =
-        Mirror::start(cluster, Kind::CONFIG_MAP, all().in_namespace(process.namespace()).named(Oidc::FEATURES));
+        Mirror::start(cluster, Kind::CONFIG_MAP, all().in_namespace(&knative_namespace).named(Oidc::FEATURES));
     let webhooks = Webhooks::load(&process, flags.webhook).await;
     for mirror in [&sources, &binding_mirror, &deployments, &bundles, &features] {
         mirror.synced().await;
     }
 
     let lookup = Lookup::new(cluster);
-    let trust_bundles = TrustBundles::new(&process, bundles, binding_mirror.clone());
+    let trust_bundles = TrustBundles::new(&process, knative_namespace, bundles, binding_mirror.clone());
     let bindings = Bindings::new(binding_mirror.clone(), trust_bundles.clone());
     if let Some(webhooks) = &webhooks {
         let own_user = format!("system:serviceaccount:{}:{}", process.namespace(), flags.service_account);
@@ -82,9 +87,16 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     };
     let binding_reconciler = BindingReconciler {
         resolver: Resolver::new(cluster, &lookup, flags.sinks),
-        oidc: Oidc::new(&process, features),
+        oidc: Oidc::new(&process, features, features_key),
         trust_bundles,
-        subjects: Subjects { process: process.clone(), lookup, bindings, webhooks, mode: flags.selection_mode },
+        subjects: Subjects {
+            process: process.clone(),
+            lookup,
+            bindings,
+            webhooks,
+            mode: flags.selection_mode,
+            repairs: Repairs::default(),
+        },
     };
     shared::reconcile::start(&process, &sources, source_reconciler);
     shared::reconcile::start(&process, &binding_mirror, binding_reconciler);

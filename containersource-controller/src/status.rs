@@ -18,7 +18,7 @@ pub(crate) const IDENTITY_CREATED: &str = "OIDCIdentityCreated";
 pub(crate) const TOKEN_CREATED: &str = "OIDCTokenSecretCreated";
 
 /// A binding's status, once it describes the binding's present spec.
-pub(crate) fn settled(binding: &Object) -> Option<Status<BindingStatus>> {
+pub(crate) fn current(binding: &Object) -> Option<Status<BindingStatus>> {
     Some(Status::of(binding)).filter(|status| status.is_current(binding) && !binding.deleting)
 }
 
@@ -95,7 +95,7 @@ mod tests {
     fn a_binding_that_has_not_seen_its_spec_is_not_ready() {
         for (observed, expected) in [(0, Truth::Unknown), (1, Truth::True)] {
             let status = json!({"observedGeneration": observed, "conditions": [{"type": "Ready", "status": "True"}]});
-            assert_eq!(binding_ready(settled(&object("b", json!({"status": status}))).as_ref()).status, expected);
+            assert_eq!(binding_ready(current(&object("b", json!({"status": status}))).as_ref()).status, expected);
         }
     }
 }

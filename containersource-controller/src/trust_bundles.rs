@@ -1,9 +1,6 @@
 //! Keeps the copies of the trust bundles, and knows which bundles a namespace mounts.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 use shared::{Failure, Key, Kind, Object, Pass, Process, watch::Mirror};
@@ -17,6 +14,7 @@ pub(crate) struct TrustBundles(Arc<Inner>);
 
 struct Inner {
     process: Process,
+    originals_in: String,
     config_maps: Mirror,
     bindings: Mirror,
     /// With the versions of the originals. Every binding needs it, and parsing certificates is slow.
@@ -25,17 +23,26 @@ struct Inner {
     writing: tokio::sync::Mutex<()>,
 }
 
+/// A copy that only Knative wrote stays: its original may be in a namespace that we were not told of.
+fn is_leftover(bundle: &Object, wanted: &Copies) -> bool {
+    !wanted.contains_key(&bundle.key.name) && trust_bundle::is_our_copy(bundle)
+}
+
 impl TrustBundles {
-    pub(crate) fn new(process: &Process, config_maps: Mirror, bindings: Mirror) -> Self {
+    pub(crate) fn new(process: &Process, originals_in: String, config_maps: Mirror, bindings: Mirror) -> Self {
         let (wanted, writing) = Default::default();
-        Self(Arc::new(Inner { process: process.clone(), config_maps, bindings, wanted, writing }))
+        Self(Arc::new(Inner { process: process.clone(), originals_in, config_maps, bindings, wanted, writing }))
     }
 
-    /// The names to mount, sorted. Copies count from the moment they are wanted, so that pods restart once.
+    /// The names to mount, sorted. Only those that exist, because pods would wait for any other.
     pub(crate) fn mounted(&self, pass: &Pass, namespace: &str) -> Vec<String> {
-        let local = self.0.config_maps.list(pass, namespace);
-        let own = local.iter().filter(|bundle| !is_copy(bundle)).map(|bundle| bundle.key.name.clone());
-        own.chain(self.wanted(pass).keys().cloned()).collect::<BTreeSet<_>>().into_iter().collect()
+        let (local, wanted) = (self.0.config_maps.list(pass, namespace), self.wanted(pass));
+        local.iter().filter(|bundle| !is_leftover(bundle, &wanted)).map(|bundle| bundle.key.name.clone()).collect()
+    }
+
+    /// Whether every copy is there. To mount them as they arrive would restart pods for each.
+    pub(crate) fn are_copied(&self, pass: &Pass, namespace: &str) -> bool {
+        self.wanted(pass).keys().all(|name| self.0.config_maps.get(pass, &Key::new(namespace, name)).is_some())
     }
 
     /// Makes the copies in the namespace of `binding` exact.
@@ -46,7 +53,7 @@ impl TrustBundles {
             result = result.and(self.ensure(binding, name, copy).await);
         }
         for bundle in self.0.config_maps.list(pass, &binding.key.namespace) {
-            if !wanted.contains_key(&bundle.key.name) && is_copy(&bundle) && !bundle.deleting {
+            if is_leftover(&bundle, &wanted) && !bundle.deleting {
                 self.0.process.cluster().delete(&Kind::CONFIG_MAP, &bundle).await?;
             }
         }
@@ -54,7 +61,7 @@ impl TrustBundles {
     }
 
     fn wanted(&self, pass: &Pass) -> Copies {
-        let mut originals = self.0.config_maps.list(pass, self.0.process.namespace());
+        let mut originals = self.0.config_maps.list(pass, &self.0.originals_in);
         originals.retain(|bundle| !is_copy(bundle));
         let versions: Vec<_> = originals.iter().map(|original| original.resource_version.clone()).collect();
         let mut wanted = self.0.wanted.lock();
@@ -77,7 +84,7 @@ impl TrustBundles {
             Some(cached) => Some(cached),
             None => cluster.get(&Kind::CONFIG_MAP, &key).await?.map(Arc::new),
         };
-        let wanted = copy.build(name, &bindings.peek_list(&key.namespace));
+        let wanted = copy.build(name, &bindings.peek_list(&key.namespace), live.as_deref());
         config_maps.remember(match live {
             None => cluster.create(&Kind::CONFIG_MAP, &key.namespace, &wanted).await?,
             Some(live) if is_copy(&live) => {

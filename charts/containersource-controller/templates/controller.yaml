@@ -1,5 +1,6 @@
 {{- define "containersource.env" -}}
 - {name: SINK_BINDING_SELECTION_MODE, value: {{ .Values.selectionMode }}}
+- {name: WEIR_KNATIVE_NAMESPACE, value: {{ .Values.knativeNamespace | default .Release.Namespace | quote }}}
 - {name: WEIR_SERVICE_ACCOUNT, value: {{ include "weir.name" . }}}
 - {name: WEIR_WEBHOOK_CONFIGURATION, value: {{ include "weir.clusterName" . }}}
 - {name: WEIR_WEBHOOK_SECRET, value: {{ include "weir.name" . }}-webhook}

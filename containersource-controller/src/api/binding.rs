@@ -12,7 +12,7 @@ use shared::{
     selector::{self, Selector, SelectorExt},
 };
 
-use super::{Overrides, SinkStatus};
+use super::{Overrides, SOURCE, SinkStatus};
 
 /// The workloads to bind, and where they send events.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -103,6 +103,9 @@ impl Subject {
             let advice = "name the workload, such as a Deployment in apps/v1";
             return invalid(".kind", format!("v1 has no {} with a pod template at spec.template: {advice}", self.kind));
         }
+        if self.group() == SOURCE.group() {
+            return invalid(".kind", "a source has a sink of its own, and cannot be bound".to_owned());
+        }
         if self.group() == "batch" && self.kind == "CronJob" {
             return invalid(".kind", "select a CronJob's Jobs, by the labels in its jobTemplate".to_owned());
         }
@@ -145,6 +148,7 @@ mod tests {
             (json!({"namespace": "other"}), Some("spec.subject.namespace")),
             (json!({"apiVersion": "apps/v1/x"}), Some("spec.subject.apiVersion")),
             (json!({"apiVersion": "v1", "kind": "Secret"}), Some("spec.subject.kind")),
+            (json!({"apiVersion": "sources.knative.dev/v1", "kind": "ContainerSource"}), Some("spec.subject.kind")),
             (json!({"apiVersion": "batch/v1", "kind": "CronJob"}), Some("spec.subject.kind")),
             (json!({"name": null, "selector": {"matchLabels": {"a": "'"}}}), Some("spec.subject.selector.matchLabels")),
         ] {

@@ -43,9 +43,9 @@ pub(crate) struct Auth {
 }
 
 impl SinkStatus {
-    pub(crate) fn set_address(&mut self, address: Address) {
+    pub(crate) fn set_address(&mut self, address: Option<Address>) {
         (self.sink_uri, self.sink_ca_certs, self.sink_audience) =
-            (Some(address.url), address.ca_certs, address.audience);
+            address.map_or_else(Default::default, |address| (Some(address.url), address.ca_certs, address.audience));
     }
 }
 

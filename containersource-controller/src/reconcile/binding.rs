@@ -1,6 +1,6 @@
 //! One pass over a SinkBinding.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use shared::{
     Failure, Object, Pass,
@@ -40,10 +40,15 @@ impl Reconciler for BindingReconciler {
     ) -> Result<Outcome<BindingStatus>, Failure> {
         let namespace = &binding.key.namespace;
         let target = spec.validate(namespace)?;
-        // A sink that loses its address keeps the last one, so its workloads and their token stay as they are.
-        let mut status = Status::<BindingStatus>::of(binding).fields;
-        let sink =
-            self.resolver.resolve(pass, namespace, &spec.sink).await.map(|address| status.sink.set_address(address));
+        let stored = Status::<BindingStatus>::of(binding);
+        let mut status = stored.fields.clone();
+        let sink = self.resolver.resolve(pass, namespace, &spec.sink).await;
+        match &sink {
+            Ok(address) => status.sink.set_address(Some(address.clone())),
+            // The same sink may be back soon, so its workloads and their token go on with the last address.
+            Err(failure) if stored.is_current(binding) && failure.reason != Resolver::NOT_ALLOWED => {}
+            Err(_) => status.sink.set_address(None),
+        }
 
         let oidc = self.oidc.reconcile(pass, binding, &status).await;
         status.sink.auth = oidc.account.map(|service_account_name| Auth { service_account_name });
@@ -54,6 +59,10 @@ impl Reconciler for BindingReconciler {
         let available = if let Some(source) = source_of(binding) {
             let message = format!("ContainerSource {source} binds its own Deployment");
             Condition::new(BINDING_AVAILABLE, Truth::True, "BoundBySource", &message)
+        } else if stored.fields.sink.sink_uri.is_some() && status != stored.fields {
+            // The webhook binds from the stored status, and would undo patches that are ahead of it.
+            pass.again_in(Duration::ZERO);
+            Condition::new(BINDING_AVAILABLE, Truth::Unknown, "Rebinding", "the subjects are about to be updated")
         } else {
             let (overrides, token_failed) = (spec.ce_overrides.as_ref(), oidc.token.status == Truth::False);
             let injection = self.subjects.bindings.injection_for(pass, namespace, &status, overrides, token_failed);
@@ -61,7 +70,7 @@ impl Reconciler for BindingReconciler {
             subjects::record_kinds(&mut status, &bound.kinds);
             bound.available
         };
-        let provisional = available.status == Truth::Unknown;
+        let provisional = available.reason == subjects::WEBHOOK_PENDING;
         let (sink, bundles) = (Condition::of(SINK_PROVIDED, &sink), Condition::of(BUNDLES_PROPAGATED, &bundles));
         Ok(Outcome {
             status,

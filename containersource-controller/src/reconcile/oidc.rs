@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use jiff::Timestamp;
 use shared::{
     Failure, Key, Kind, Object, Pass, Process,
-    apply::Children,
+    apply::{self, Children},
     conditions::{Condition, Truth},
     knative,
     watch::{Mirror, Scope},
@@ -27,6 +27,7 @@ const NO_TOKEN: &str = "Unable to reconcile OIDC token secret";
 pub(crate) struct Oidc {
     process: Process,
     features: Mirror,
+    features_key: Key,
     /// Watched from their first use, so that a cluster without OIDC need not grant access to them.
     accounts: OnceLock<Mirror>,
     secrets: OnceLock<Mirror>,
@@ -44,17 +45,32 @@ impl Oidc {
     /// The ConfigMap with Knative's feature flags.
     pub(crate) const FEATURES: &str = knative::FEATURES;
 
-    pub(crate) fn new(process: &Process, features: Mirror) -> Self {
-        Self { process: process.clone(), features, accounts: OnceLock::new(), secrets: OnceLock::new() }
+    pub(crate) fn new(process: &Process, features: Mirror, features_key: Key) -> Self {
+        Self { process: process.clone(), features, features_key, accounts: OnceLock::new(), secrets: OnceLock::new() }
     }
 
     /// After a failure the names in `status` stay, so that pods keep the token that they have.
     pub(super) async fn reconcile(&self, pass: &Pass, binding: &Object, status: &BindingStatus) -> Identity {
         let (had_account, had_secret) = (status.sink.auth.clone(), status.oidc_token_secret_name.clone());
-        let audience = match (self.is_enabled(pass), &status.sink.sink_audience) {
-            (true, Some(audience)) => audience,
-            (enabled, _) => {
-                return self.withdraw(pass, binding, had_secret, if enabled { NO_AUDIENCE } else { DISABLED }).await;
+        let features = self.features.get(pass, &self.features_key);
+        let enabled = knative::is_enabled(features.as_deref(), knative::oidc::FEATURE);
+        let audience = match &status.sink.sink_audience {
+            Some(audience) if enabled => audience,
+            // Pods that are left as they are still mount the Secret.
+            None if enabled && status.sink.sink_uri.is_none() && had_secret.is_some() => {
+                let waiting =
+                    |type_| Condition::new(type_, Truth::Unknown, "NoAddressable", "the token is not renewed");
+                let account = had_account.map(|auth| auth.service_account_name);
+                return Identity {
+                    account,
+                    secret: had_secret,
+                    identity: waiting(IDENTITY_CREATED),
+                    token: waiting(TOKEN_CREATED),
+                };
+            }
+            _ => {
+                let reason = if enabled { NO_AUDIENCE } else { DISABLED };
+                return self.withdraw(pass, binding, had_secret, reason, features.is_some()).await;
             }
         };
         let account = self.ensure_account(pass, binding).await.map_err(|failure| failure.with_reason(NO_IDENTITY));
@@ -71,11 +87,6 @@ impl Oidc {
         }
     }
 
-    fn is_enabled(&self, pass: &Pass) -> bool {
-        let features = self.features.get(pass, &Key::new(self.process.namespace(), Self::FEATURES));
-        knative::is_enabled(features.as_deref(), knative::oidc::FEATURE)
-    }
-
     async fn children(&self, mirror: &OnceLock<Mirror>, kind: Kind) -> Result<Children, Failure> {
         let cluster = self.process.cluster();
         let mirror = mirror.get_or_init(|| Mirror::start(cluster, kind, Scope::default().labelled(oidc::selector())));
@@ -86,15 +97,41 @@ impl Oidc {
         Ok(Children::new(cluster, mirror.clone(), PREDECESSORS))
     }
 
-    async fn withdraw(&self, pass: &Pass, binding: &Object, had_secret: Option<String>, reason: &str) -> Identity {
-        let prune = async { self.children(&self.secrets, Kind::SECRET).await?.prune(pass, binding, &[]).await };
-        let pruned = if had_secret.is_some() { prune.await } else { Ok(Vec::new()) };
+    async fn withdraw(
+        &self,
+        pass: &Pass,
+        binding: &Object,
+        had_secret: Option<String>,
+        reason: &str,
+        sees_features: bool,
+    ) -> Identity {
+        let pruned = match &had_secret {
+            Some(name) => self.remove_token(pass, binding, name, sees_features).await,
+            None => Ok(()),
+        };
         let not_needed = |type_| Condition::new(type_, Truth::True, reason, "");
         let (secret, token) = match pruned {
-            Ok(_) => (None, not_needed(TOKEN_CREATED)),
+            Ok(()) => (None, not_needed(TOKEN_CREATED)),
             Err(failure) => (had_secret, Condition::failed(TOKEN_CREATED, &failure.with_reason(NO_TOKEN))),
         };
         Identity { account: None, secret, identity: not_needed(IDENTITY_CREATED), token }
+    }
+
+    async fn remove_token(
+        &self,
+        pass: &Pass,
+        binding: &Object,
+        name: &str,
+        sees_features: bool,
+    ) -> Result<(), Failure> {
+        let secrets = self.children(&self.secrets, Kind::SECRET).await?;
+        if !sees_features && secrets.cached(pass, binding, name).is_some_and(|secret| !apply::is_adopted(&secret)) {
+            let advice = "set the chart's knativeNamespace to where Knative's is";
+            let message =
+                format!("Knative issued this token, but there is no ConfigMap {}: {advice}", self.features_key);
+            return Err(Failure::stalled(NO_TOKEN, message));
+        }
+        secrets.prune(pass, binding, &[]).await.map(drop)
     }
 
     /// Fails if the account is not the binding's own, so no token is ever minted for somebody else's.

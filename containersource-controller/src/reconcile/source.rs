@@ -40,7 +40,7 @@ impl Reconciler for SourceReconciler {
             Ok(binding) => binding,
             Err(failed) => return Ok(Outcome { status: previous, conditions: vec![failed], ..Outcome::default() }),
         };
-        let settled = status::settled(&binding.object);
+        let settled = self.bindings.settled(pass, &binding.object);
         let binding_ready = status::binding_ready(settled.as_ref());
         let injection = settled.as_ref().and_then(|_| self.bindings.injection(pass, &binding.object));
         let deployment =

@@ -6,6 +6,7 @@ use serde_json::json;
 use shared::{
     ApiError, Failure, Key, Kind, Object, Pass, Process,
     admission::Webhooks,
+    apply::Repairs,
     conditions::{Condition, Status, Truth},
     selector::{Expression, Selector},
     watch::Lookup,
@@ -15,7 +16,7 @@ use crate::{
     api::{BINDING, BindingStatus, Subject, Target},
     bindings::{Bindings, Claim},
     resources::{
-        injection::{self, Injection},
+        injection::Injection,
         webhook_entries::{self, EXCLUDE_LABEL, INCLUDE_LABEL, SelectionMode, is_job},
         workload::{self, BOUND_BY, Bond},
     },
@@ -23,6 +24,7 @@ use crate::{
 };
 
 const NAMESPACE: Kind = Kind::new("v1", "Namespace", "namespaces");
+pub(super) const WEBHOOK_PENDING: &str = "WebhookPending";
 const BINDING_FAILED: &str = "BindingFailed";
 /// In `status.annotations`, which Knative's CRD keeps too: where to look for workloads after `subject` changes.
 const BOUND_KINDS: &str = "weir.dev/bound-kinds";
@@ -36,6 +38,7 @@ pub(crate) struct Subjects {
     pub(crate) bindings: Bindings,
     pub(crate) webhooks: Option<Webhooks>,
     pub(crate) mode: SelectionMode,
+    pub(crate) repairs: Repairs,
 }
 
 pub(super) struct Bound {
@@ -146,7 +149,7 @@ impl Subjects {
             || self.webhooks.as_ref().is_some_and(|hooks| webhook_entries::cover(&hooks.entries(pass), &kind));
         if is_job(kind.group(), &kind.name) && !sees_jobs() {
             let message = "only the webhook can bind Jobs, and it does not receive them yet";
-            return Ok(Condition::new(BINDING_AVAILABLE, Truth::Unknown, "WebhookPending", message));
+            return Ok(Condition::new(BINDING_AVAILABLE, Truth::Unknown, WEBHOOK_PENDING, message));
         }
         Ok(Condition::met(BINDING_AVAILABLE))
     }
@@ -161,23 +164,23 @@ impl Subjects {
         injection: Option<&Injection>,
     ) -> Result<(), Failure> {
         let rival = match self.bindings.claim(pass, kind.group(), &kind.name, workload) {
-            Claim::Source(source) => Some(format!("ContainerSource {source}")),
+            Claim::Controller(controller) => Some(controller),
             Claim::Binding(winner) if winner.uid != binding.uid => Some(format!("SinkBinding {}", winner.key.name)),
             _ => None,
         };
         if let Some(rival) = rival {
-            return Err(Failure::stalled("BindingConflict", format!("it belongs to {rival}: narrow one of the two")));
+            return Err(Failure::stalled(
+                "BindingConflict",
+                format!("it belongs to {rival}: leave it out of the subject"),
+            ));
         }
         match injection {
             Some(injection) if !is_job(kind.group(), &kind.name) => {
                 self.patch(kind, workload, Some((&binding.uid, injection))).await
             }
-            // Finished Jobs from before the binding are normal under a selector. A named one is the whole point.
-            Some(_) if matches!(target, Target::Name(_)) && !injection::is_bound(&workload::template(workload)?) => {
-                Err(Failure::stalled(
-                    BINDING_FAILED,
-                    "it is older than the binding, and cannot change: create it again",
-                ))
+            Some(_) if workload::is_missed_job(workload, binding, target) => {
+                let message = "it was created without the binding, and cannot change: create it again";
+                Err(Failure::stalled(BINDING_FAILED, message))
             }
             _ => Ok(()),
         }
@@ -214,7 +217,7 @@ impl Subjects {
             // Handing a workload straight to the next binding saves it a restart.
             let heir = match self.bindings.claim(pass, kind.group(), &kind.name, workload) {
                 Claim::Binding(heir) => self.bindings.injection(pass, &heir).map(|injection| (heir, injection)),
-                Claim::Source(_) => continue,
+                Claim::Controller(_) => continue,
                 Claim::Leaving | Claim::Nobody => None,
             };
             let bond = heir.as_ref().map(|(heir, injection)| (heir.uid.as_str(), injection));
@@ -235,8 +238,12 @@ impl Subjects {
         if patch.is_empty() {
             return Ok(());
         }
+        self.repairs.allow(workload)?;
         match self.process.cluster().patch(kind, workload, patch).await {
-            Ok(patched) => self.lookup.remember(kind, patched),
+            Ok(patched) => {
+                self.repairs.record(workload);
+                self.lookup.remember(kind, patched);
+            }
             Err(error) if error.is_not_found() => {}
             Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
                 return Err(Failure::from(error).with_reason(BINDING_FAILED));

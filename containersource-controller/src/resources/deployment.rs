@@ -1,16 +1,13 @@
 //! The Deployment of a source.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use shared::{Failure, Kind, Object, owner, selector, selector::SelectorExt};
 
-use super::{
-    injection::{self, Injection},
-    names,
-};
+use super::{injection::Injection, names};
 use crate::api::{SOURCE, SourceSpec};
 
 pub(crate) const KIND: Kind = Kind::new("apps/v1", "Deployment", "deployments");
@@ -36,7 +33,9 @@ pub(crate) fn build(
     ]);
     let mut template = spec.template.clone();
     let metadata = template.metadata.get_or_insert_default();
-    let annotations = metadata.annotations.clone().unwrap_or_default();
+    let mut annotations = metadata.annotations.clone().unwrap_or_default();
+    // On the Deployment itself, these are the Deployment controller's.
+    annotations.retain(|key, _| !key.starts_with("deployment.kubernetes.io/"));
     let labels = metadata.labels.get_or_insert_default();
     labels.extend(fixed.clone());
     let labels = labels.clone();
@@ -49,7 +48,6 @@ pub(crate) fn build(
     drop_nulls(&mut template);
     name_containers(&mut template, &source.key.name);
     if let Some(pod) = template["spec"].as_object_mut() {
-        injection::containers(pod).for_each(drop_overridden_variables);
         pair_service_account_fields(pod);
     }
     injection.apply_to(&mut template);
@@ -103,22 +101,6 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-/// A pod takes the last of two variables of one name, but server-side apply refuses the pair.
-///
-/// One that another variable expands is kept, so that the refusal names it rather than a value changing.
-fn drop_overridden_variables(container: &mut Map<String, Value>) {
-    let Some(Value::Array(env)) = container.get_mut("env") else { return };
-    let values = env.iter().filter_map(|variable| variable["value"].as_str());
-    let references = values.flat_map(|value| value.split("$(").skip(1).filter_map(|rest| rest.split(')').next()));
-    let expanded: HashSet<_> = references.map(str::to_owned).collect();
-    let mut seen = HashSet::new();
-    env.reverse();
-    env.retain(|variable| {
-        variable["name"].as_str().is_none_or(|name| seen.insert(name.to_owned()) || expanded.contains(name))
-    });
-    env.reverse();
-}
-
 /// The server copies each of these two into the other, so one that we did not own would undo a removal.
 fn pair_service_account_fields(pod: &mut Map<String, Value>) {
     let fields = ["serviceAccountName", "serviceAccount"];
@@ -164,18 +146,5 @@ mod tests {
         let labelled = |app| json!({"metadata": {"labels": {"app": app}}, "spec": {"containers": [{"image": "i"}]}});
         assert_eq!(built(labelled("x"), Some(&live)).unwrap()["spec"]["selector"], selector);
         assert_eq!(built(labelled("y"), Some(&live)).unwrap_err().reason, "SelectorMismatch");
-    }
-
-    #[test]
-    fn of_two_variables_the_last_stays_unless_the_first_may_matter() {
-        let variable = |name, value| json!({"name": name, "value": value});
-        let env = |env: &[Value]| {
-            let deployment = built(json!({"spec": {"containers": [{"image": "i", "env": env}]}}), None).unwrap();
-            deployment["spec"]["template"]["spec"]["containers"][0]["env"].clone()
-        };
-        let plain = [variable("A", "1"), variable("B", "2"), variable("A", "3")];
-        assert_eq!(env(&plain), json!(plain[1..]));
-        let expanding = [variable("A", "1"), variable("A", "$(A):2")];
-        assert_eq!(env(&expanding), json!(expanding));
     }
 }

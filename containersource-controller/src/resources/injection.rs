@@ -71,7 +71,7 @@ pub(crate) fn is_bound(template: &Value) -> bool {
 }
 
 /// The containers and init containers of a pod spec.
-pub(super) fn containers(pod: &mut Map<String, Value>) -> impl Iterator<Item = &mut Map<String, Value>> {
+fn containers(pod: &mut Map<String, Value>) -> impl Iterator<Item = &mut Map<String, Value>> {
     let lists = pod.iter_mut().filter(|(field, _)| ["containers", "initContainers"].contains(&field.as_str()));
     lists.filter_map(|(_, list)| list.as_array_mut()).flatten().filter_map(Value::as_object_mut)
 }
@@ -82,8 +82,12 @@ fn replace(parent: &mut Map<String, Value>, field: &str, is_ours: impl Fn(&str) 
         None | Some(Value::Null) => Vec::new(),
         Some(_) => return,
     };
-    items.retain(|item| !item["name"].as_str().is_some_and(&is_ours));
-    items.extend(ours);
+    let is_ours = |item: &Value| item["name"].as_str().is_some_and(&is_ours);
+    // Moving them behind an item that was added later would restart the pods for nothing.
+    if !items.iter().filter(|item| is_ours(item)).eq(&ours) {
+        items.retain(|item| !is_ours(item));
+        items.extend(ours);
+    }
     _ = if items.is_empty() { parent.remove(field) } else { parent.insert(field.to_owned(), items.into()) };
 }
 
@@ -160,6 +164,14 @@ mod tests {
         assert_eq!(applied(&with(&["a", "b"]), stored.clone()), stored);
         let sources = &applied(&with(&["a"]), stored)["spec"]["volumes"][0]["projected"]["sources"];
         assert_eq!(*sources, json!([{"configMap": {"name": "a"}}]));
+    }
+
+    #[test]
+    fn a_variable_added_behind_ours_moves_nothing() {
+        let injection = injection(json!({"sinkUri": "http://s"}), json!(null), &[]);
+        let env = json!([{"name": "K_SINK", "value": "http://s"}, {"name": "K_CE_OVERRIDES"}, {"name": "LATER"}]);
+        let template = json!({"spec": {"containers": [{"env": env}]}});
+        assert_eq!(applied(&injection, template.clone()), template);
     }
 
     #[test]

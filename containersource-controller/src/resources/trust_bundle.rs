@@ -9,7 +9,7 @@ use shared::{Object, certificates, knative::TRUST_BUNDLE_LABEL as LABEL, owner};
 use super::names;
 use crate::api::BINDING;
 
-/// Changes with the original, so that a label or annotation that it loses goes from the copy too.
+/// Marks a copy as ours. It changes with the original, so that a label or annotation that it loses goes from the copy too.
 const ORIGINAL_VERSION: &str = "weir.dev/original-version";
 const COMBINED: &str = "kn-combined-kne-bundle";
 /// A ConfigMap holds 1 MiB.
@@ -19,8 +19,14 @@ pub(crate) fn selector() -> String {
     format!("{}={}", LABEL.0, LABEL.1)
 }
 
+/// Knative's other sources and sinks make and share the same copies.
 pub(crate) fn is_copy(config_map: &Object) -> bool {
-    config_map.owners.iter().any(|reference| owner::is_kind(reference, &BINDING))
+    let by_knative = |api_version: &str| shared::names::group(api_version).ends_with(".knative.dev");
+    config_map.key.name.ends_with("kne-bundle") && config_map.owners.iter().any(|owner| by_knative(&owner.api_version))
+}
+
+pub(crate) fn is_our_copy(config_map: &Object) -> bool {
+    is_copy(config_map) && config_map.annotations.contains_key(ORIGINAL_VERSION)
 }
 
 /// What one copy holds. The data is JSON text, as in the cache, so that large bundles compare quickly.
@@ -40,9 +46,13 @@ impl Copy {
             && within(&self.annotations, &live.annotations)
     }
 
-    /// The ConfigMap, which lasts as long as any of `bindings`.
-    pub(crate) fn build(&self, name: &str, bindings: &[Arc<Object>]) -> Value {
-        let owners: Vec<_> = bindings.iter().map(|binding| owner::reference(&BINDING, binding)).collect();
+    /// The ConfigMap, which lasts as long as any of `bindings`, or any other owner of the `live` one.
+    pub(crate) fn build(&self, name: &str, bindings: &[Arc<Object>], live: Option<&Object>) -> Value {
+        let others = live.iter().flat_map(|live| &live.owners).filter(|other| !owner::is_kind(other, &BINDING));
+        let ours = bindings.iter().map(|binding| owner::reference(&BINDING, binding));
+        let mut owners: Vec<_> = others.cloned().chain(ours).collect();
+        // Knative rewrites a copy whose owners are in any other order.
+        owners.sort_by(|a, b| a.name.cmp(&b.name));
         let map = |text: &Option<String>| text.as_deref().and_then(|text| text.parse().ok()).unwrap_or(json!({}));
         json!({
             "metadata": {"name": name, "labels": self.labels, "annotations": self.annotations, "ownerReferences": owners},
@@ -66,7 +76,7 @@ pub(crate) fn copies(originals: &[Arc<Object>]) -> BTreeMap<String, Copy> {
     if !combined.is_empty() {
         let copy = Copy {
             labels: BTreeMap::from([(LABEL.0.to_owned(), LABEL.1.to_owned())]),
-            annotations: BTreeMap::new(),
+            annotations: BTreeMap::from([(ORIGINAL_VERSION.to_owned(), "combined".to_owned())]),
             data: None,
             binary_data: Some(json!({format!("{COMBINED}.pem"): ByteString(combined.into_bytes())}).to_string()),
         };
@@ -126,7 +136,7 @@ mod tests {
         let copies = copies(&[bundle("a", json!({"k": "v"}))]);
         assert_eq!(Vec::from_iter(copies.keys()), ["akne-bundle"]);
         let copy = &copies["akne-bundle"];
-        let mut live = copy.build("akne-bundle", &[]);
+        let mut live = copy.build("akne-bundle", &[], None);
         live.as_object_mut().unwrap().remove("binaryData");
         assert!(copy.is_held_by(&parse(live.clone())));
         live["data"]["removed"] = json!("v");

@@ -1,8 +1,8 @@
 //! Which requests the API server sends to the binding webhook.
 //!
 //! The strict entry refuses a request while no replica answers, so its conditions let through only workloads
-//! that a binding names. The lenient one sees every creation of those kinds and refuses nothing. It binds a
-//! workload that arrives right behind its binding, and those that did not fit into the conditions.
+//! that a binding names. The lenient one sees all workloads of those kinds and refuses nothing. It binds one
+//! that arrives right behind its binding, and those that did not fit into the conditions.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,6 +18,8 @@ pub(crate) const EXCLUDE_LABEL: &str = "bindings.knative.dev/exclude";
 
 /// The API server compiles the conditions on each change, and runs them on each write of a workload.
 const MAX_CONDITION_BYTES: usize = 32 * 1024;
+const MAX_TERM_BYTES: usize = 1024;
+const JOB: &Kind = &Kind::new("batch/v1", "Job", "jobs");
 
 /// Which namespaces and workloads the webhook sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +69,9 @@ pub(crate) fn configure(entries: &mut [Value], named: &[Named], settings: &Setti
             false => json!([not_ours]),
         };
         set_selectors(entry, settings.mode);
-        match (rules(named, strict), entry.as_object_mut()) {
+        // A Job cannot wait for its rule: the first binding may come in the same `kubectl apply`.
+        let kinds = named.iter().map(|named| &named.kind).chain((!strict).then_some(JOB));
+        match (rules(kinds), entry.as_object_mut()) {
             (rules, Some(entry)) if rules.is_empty() => _ = entry.remove("rules"),
             (rules, _) => entry["rules"] = rules.into(),
         }
@@ -89,14 +93,14 @@ fn set_selectors(entry: &mut Value, mode: SelectionMode) {
     entry["namespaceSelector"]["matchExpressions"] = expressions.into();
 }
 
-fn rules(named: &[Named], with_updates: bool) -> Vec<Value> {
+fn rules<'a>(kinds: impl Iterator<Item = &'a Kind>) -> Vec<Value> {
     let mut versions = BTreeMap::<_, BTreeSet<_>>::new();
-    for Named { kind, .. } in named {
+    for kind in kinds {
         let resource = (kind.group(), &kind.plural, is_job(kind.group(), &kind.name));
         versions.entry(resource).or_default().extend(kind.api_version.rsplit('/').next());
     }
     let rule = |((group, plural, is_job), versions): ((_, _, bool), _)| {
-        let operations = if with_updates && !is_job { json!(["CREATE", "UPDATE"]) } else { json!(["CREATE"]) };
+        let operations = if is_job { json!(["CREATE"]) } else { json!(["CREATE", "UPDATE"]) };
         json!({
             "apiGroups": [group], "apiVersions": versions, "resources": [plural],
             "operations": operations, "scope": "Namespaced",
@@ -107,12 +111,17 @@ fn rules(named: &[Named], with_updates: bool) -> Vec<Value> {
 
 /// A CEL expression that is true for the `named` workloads. No part of it can fail, which would refuse a request.
 fn any_of(named: &[Named], settings: &Settings) -> String {
+    let mut by_namespace = BTreeMap::<_, BTreeSet<_>>::new();
     // Nothing in our own namespace may wait for us, or a broken controller could not be repaired.
-    let others = named.iter().filter(|named| named.namespace != settings.own_namespace);
-    let jobs_first: BTreeSet<_> = others.map(|n| (!is_job(n.kind.group(), &n.kind.name), term(n))).collect();
+    for named in named.iter().filter(|named| named.namespace != settings.own_namespace) {
+        let jobs_first = (!is_job(named.kind.group(), &named.kind.name), term(named));
+        by_namespace.entry(&named.namespace).or_default().insert(jobs_first);
+    }
+    // Namespaces take turns, so that none can use up the room.
+    let in_turns: BTreeSet<_> = by_namespace.into_values().flat_map(|terms| terms.into_iter().enumerate()).collect();
     let mut expression = "false".to_owned();
-    for (_, term) in jobs_first {
-        if expression.len() + term.len() < MAX_CONDITION_BYTES {
+    for (_, (_, term)) in in_turns {
+        if term.len() <= MAX_TERM_BYTES && expression.len() + term.len() < MAX_CONDITION_BYTES {
             expression += " || ";
             expression += &term;
         }
@@ -156,8 +165,6 @@ mod tests {
     use super::*;
     use crate::resources::deployment;
 
-    const JOB: Kind = Kind::new("batch/v1", "Job", "jobs");
-
     fn named(kind: Kind, namespace: &str, name: &str) -> Named {
         Named { kind, namespace: namespace.to_owned(), target: Target::Name(name.to_owned()) }
     }
@@ -170,12 +177,12 @@ mod tests {
 
     #[test]
     fn there_is_one_rule_for_each_kind_in_use_and_none_for_updates_of_jobs() {
-        let in_use = [named(JOB, "a", "x"), named(JOB, "b", "y"), named(deployment::KIND, "a", "z")];
+        let in_use = [named(JOB.clone(), "a", "x"), named(JOB.clone(), "b", "y"), named(deployment::KIND, "a", "z")];
         let entry = configured(json!({"name": STRICT}), &in_use, SelectionMode::Exclusion);
         let rules: Vec<_> =
             entry["rules"].as_array().unwrap().iter().map(|r| json!([r["resources"], r["operations"]])).collect();
         assert_eq!(rules, [json!([["deployments"], ["CREATE", "UPDATE"]]), json!([["jobs"], ["CREATE"]])]);
-        assert!(cover(std::slice::from_ref(&entry), &JOB));
+        assert!(cover(std::slice::from_ref(&entry), JOB));
         assert_eq!(configured(entry, &[], SelectionMode::Exclusion).get("rules"), None);
     }
 
@@ -190,12 +197,16 @@ mod tests {
     }
 
     #[test]
-    fn the_condition_is_bounded_prefers_jobs_and_spares_our_namespace() {
+    fn the_condition_is_bounded_fair_prefers_jobs_and_spares_our_namespace() {
         let mut all: Vec<_> = (0..1000).map(|n| named(deployment::KIND, "a", &format!("d{n}"))).collect();
-        all.extend([named(JOB, "z", "last-job"), named(JOB, "own", "spared")]);
+        all.extend([
+            named(JOB.clone(), "a", "last-job"),
+            named(deployment::KIND, "z", "neighbour"),
+            named(JOB.clone(), "own", "spared"),
+        ]);
         let entry = configured(json!({"name": STRICT}), &all, SelectionMode::Exclusion);
         let expression = entry["matchConditions"][1]["expression"].as_str().unwrap();
         assert!(expression.len() <= MAX_CONDITION_BYTES + " || ".len());
-        assert!(expression.contains("last-job") && !expression.contains("spared"));
+        assert!(expression.contains("last-job") && expression.contains("neighbour") && !expression.contains("spared"));
     }
 }

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 use shared::{Failure, Object, diff};
 
-use super::injection::Injection;
+use super::injection::{self, Injection};
+use crate::api::Target;
 
 /// On a workload, not its pods: the UID of its binding, which finds it by this when it is no longer a subject.
 pub(crate) const BOUND_BY: &str = "weir.dev/bound-by";
@@ -31,9 +32,21 @@ fn is_pod_template(template: &Value) -> bool {
     template["spec"]["containers"].is_array()
 }
 
-pub(crate) fn template(workload: &Object) -> Result<Value, Failure> {
+fn template(workload: &Object) -> Result<Value, Failure> {
     let template = workload.parse::<Value>("spec")?.get_mut("template").map(Value::take).filter(is_pod_template);
     template.ok_or_else(|| Failure::stalled("BindingFailed", "it has no pod template at spec.template"))
+}
+
+/// Whether `job` lacks the sink that it was meant to have. Under a selector, older and ended Jobs are history.
+pub(crate) fn is_missed_job(job: &Object, binding: &Object, target: &Target) -> bool {
+    let status: Value = job.parse("status").unwrap_or_default();
+    let ends = |condition: &Value| {
+        condition["status"] == "True" && (condition["type"] == "Complete" || condition["type"] == "Failed")
+    };
+    let is_history =
+        job.created < binding.created || status["conditions"].as_array().is_some_and(|all| all.iter().any(ends));
+    (matches!(target, Target::Name(_)) || !is_history)
+        && !template(job).is_ok_and(|template| injection::is_bound(&template))
 }
 
 /// The JSON patch that gives a stored `workload` the `bond`. It is empty if there is nothing to do.

@@ -8,7 +8,6 @@ use shared::{Failure, Pass, admission::Request};
 use crate::{
     bindings::{Bindings, Claim},
     resources::workload,
-    status,
 };
 
 /// One `kubectl apply` can bring a binding and its Job, and the Job has only this one chance.
@@ -17,12 +16,12 @@ const WAIT_FOR_BINDING: Duration = Duration::from_secs(2);
 pub(super) async fn review(bindings: Bindings, request: Request) -> Result<Patch, Failure> {
     let attempt = |pass: &Pass, patient: bool| {
         let patch = match bindings.claim(pass, &request.kind.group, &request.kind.kind, &request.object) {
-            Claim::Binding(binding) if patient && status::settled(&binding).is_none() => return None,
+            Claim::Binding(binding) if patient && bindings.settled(pass, &binding).is_none() => return None,
             Claim::Binding(binding) => bindings.injection(pass, &binding).and_then(|injection| {
                 request.patch(|object| workload::bind(object, Some((&binding.uid, &injection)))).ok()
             }),
             Claim::Leaving => request.patch(|object| workload::bind(object, None)).ok(),
-            Claim::Source(_) | Claim::Nobody => None,
+            Claim::Controller(_) | Claim::Nobody => None,
         };
         Some(patch.unwrap_or_default())
     };

@@ -59,7 +59,7 @@ async fn named(pass: &Pass, cluster: &Cluster, lookup: &Lookup, bindings: &Bindi
     named
 }
 
-/// Only kinds that the admin opened to us, so that a tenant cannot route any other through the webhook.
+/// Only kinds that we may watch, so that a tenant cannot route any other through the webhook.
 async fn bindable(
     pass: &Pass,
     cluster: &Cluster,

@@ -191,3 +191,14 @@ async fn a_workload_that_refuses_to_change_is_reported_and_blocks_no_deletion() 
     ns.wait_gone(BINDING, "b").await;
     wait_event(&ns, "UnbindingFailed").await;
 }
+
+#[tokio::test]
+async fn a_deployments_replica_set_is_not_bound() {
+    let ns = namespace().await;
+    ns.apply_json(&binding("b", json!({"subject": {"kind": "ReplicaSet", "selector": {}}}))).await;
+    wait_webhook(&ns, &workload("ReplicaSet", "bare", "a")).await;
+    ns.apply_json(&workload("Deployment", "w", "a")).await;
+    let conflict = wait_reason(&ns, BINDING, "b", "Ready", "BindingConflict").await;
+    assert!(conflict["message"].text().contains("Deployment w"), "{conflict}");
+    assert_eq!(Vec::from_iter(replica_sets(&ns, "w").await.iter().map(|set| env(set, "K_SINK"))), [None]);
+}

@@ -42,11 +42,16 @@ async fn a_bound_job_can_be_applied_again() {
 }
 
 #[tokio::test]
-async fn an_excluded_job_is_not_bound_and_a_binding_that_names_it_says_so() {
+async fn an_excluded_job_is_not_bound_and_its_binding_says_so() {
     let ns = namespace().await;
     ns.apply_json(&binding("b", json!({"subject": jobs(json!({"name": "j"}))}))).await;
     wait_webhook(&ns, &job("j", "a")).await;
     let excluded = json!({"metadata": {"labels": {"bindings.knative.dev/exclude": "true"}}, "spec": {"suspend": true}});
     assert_eq!(env(&ns.apply_json(&merged(job("j", "a"), &excluded)).await, "K_SINK"), None);
     assert!(wait_reason(&ns, BINDING, "b", "Ready", "BindingFailed").await["message"].text().contains("Job j"));
+
+    ns.apply_json(&binding("b", json!({"subject": jobs(by_label("a"))}))).await;
+    wait_reason(&ns, BINDING, "b", "Ready", "BindingFailed").await;
+    ns.delete("job", "j").await;
+    ns.wait_ready(BINDING, "b").await;
 }

@@ -33,6 +33,11 @@ async fn two_replicas(release: &Release) -> (Pod, Pod) {
 async fn while_the_controller_is_down_only_named_workloads_wait_and_what_slips_in_is_reported() {
     let (release, ns) = own_cluster(json!({"replicas": 1})).await;
     let system = release.namespace();
+    let hooks = ns.get("mutatingwebhookconfiguration", &format!("{CHART}.{}", system.name())).await;
+    let rules = |name: &str| {
+        hooks["webhooks"].named(&format!("{name}sinkbindings.webhook.sources.knative.dev"))["rules"].clone()
+    };
+    assert_eq!((rules(""), &rules("lenient.")[0]["resources"]), (json!(null), &json!(["jobs"])));
     system.apply_json(&binding("everything", json!({"subject": {"selector": {}}}))).await;
     ns.apply_json(&binding("labelled", json!({"subject": by_label("a")}))).await;
     ns.apply_json(&binding("named", json!({"subject": {"name": "by-name"}}))).await;

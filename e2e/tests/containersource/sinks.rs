@@ -57,6 +57,24 @@ async fn a_sink_that_loses_its_address_leaves_workloads_as_they_are() {
 }
 
 #[tokio::test]
+async fn a_binding_that_is_pointed_at_a_missing_sink_forgets_the_old_one() {
+    let ns = namespace().await;
+    ns.apply_json(&workload("Deployment", "old", "a")).await;
+    ns.apply_json(&binding("b", json!({"subject": by_label("a")}))).await;
+    ns.wait_ready(BINDING, "b").await;
+    ns.patch(BINDING, "b", json!({"spec": {"sink": reference("v1", "Service", "next")}})).await;
+    wait_reason(&ns, BINDING, "b", "Ready", "NoAddressable").await;
+    assert_eq!(env(&ns.apply_json(&workload("Deployment", "new", "a")).await, "K_SINK"), None);
+    assert_eq!(env(&ns.get("deployment", "old").await, "K_SINK"), Some(SINK));
+
+    let next = ns.sink("next").await;
+    for name in ["old", "new"] {
+        wait_sink(&ns, "deployment", name, Some(&next.url())).await;
+    }
+    ns.wait_ready(BINDING, "b").await;
+}
+
+#[tokio::test]
 async fn certificates_make_a_service_https_and_a_lone_uri_keeps_its_spelling() {
     let ns = namespace().await;
     let _sink = ns.sink("sink").await;
@@ -74,7 +92,14 @@ async fn certificates_make_a_service_https_and_a_lone_uri_keeps_its_spelling() {
 async fn the_admin_can_limit_sinks_and_what_the_webhook_sees() {
     let sinks =
         json!({"clusterDomain": "corp", "denyCrossNamespace": true, "allowedHosts": ["*.svc.corp", "sink.example"]});
-    let (_release, ns) = own_cluster(json!({"sinks": sinks, "selectionMode": "inclusion"})).await;
+    let (release, ns) = own_cluster(json!({})).await;
+    ns.apply_json(&binding("earlier", json!({"sink": {"uri": "http://other.example"}, "subject": by_label("x")})))
+        .await;
+    ns.wait_ready(BINDING, "earlier").await;
+    release.upgrade(json!({"sinks": sinks, "selectionMode": "inclusion"})).await;
+    wait_reason(&ns, BINDING, "earlier", "Ready", "SinkNotAllowed").await;
+    assert!(ns.get(BINDING, "earlier").await["status"]["sinkUri"].is_null());
+
     let _sink = ns.sink("sink").await;
     let elsewhere = merged(reference("v1", "Service", "kubernetes"), &json!({"ref": {"namespace": "default"}}));
     let refused =

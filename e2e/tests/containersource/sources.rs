@@ -114,19 +114,17 @@ async fn a_template_as_people_write_it_costs_no_write_once_it_is_applied() {
         "ports": [{"containerPort": 8080}],
         "args": [],
         "env": [
-            {"name": "TWICE", "value": "first"},
             {"name": "K_SINK", "value": "http://mine"},
             {"name": "EMPTY", "value": ""},
             {"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
-            {"name": "TWICE", "value": "last"},
         ],
     });
     let mut manifest = source("s", json!({"template": pod(container)}));
-    manifest["spec"]["template"]["metadata"] = json!({"creationTimestamp": null, "labels": null});
+    manifest["spec"]["template"]["metadata"] =
+        json!({"creationTimestamp": null, "labels": null, "annotations": {"deployment.kubernetes.io/revision": "7"}});
     ns.create_as("kubectl-create", &manifest).await;
 
-    let deployment = wait_sink(&ns, "deployment", "s-deployment", Some(SINK)).await;
-    assert_eq!(env(&deployment, "TWICE"), Some("last"));
+    wait_sink(&ns, "deployment", "s-deployment", Some(SINK)).await;
     wait_reason(&ns, SOURCE, "s", "Ready", "MinimumReplicasUnavailable").await;
     assert_eq!(writes_of_another_pass(&ns).await, []);
 }
@@ -225,4 +223,46 @@ async fn the_examples_deliver() {
     display.wait_log("ce-team=platform").await;
     ns.kubectl(&["create", "job", "now", "--from=cronjob/report"]).await;
     display.wait_log("/heartbeat/now-").await;
+}
+
+#[tokio::test]
+async fn a_template_may_repeat_a_key_as_a_deployments_may() {
+    let ns = namespace().await;
+    let ports = json!([{"name": "http", "containerPort": 8080}, {"name": "metrics", "containerPort": 8080}]);
+    let path = json!([{"name": "P", "value": "a"}, {"name": "P", "value": "$(P):b"}]);
+    let steps = [json!({"ports": ports, "args": ["a"]}), json!({"env": path}), json!({}), json!({"ports": ports})];
+    for (count, container) in (1..).zip(steps) {
+        ns.apply_json(&source("s", json!({"template": pod(container.clone())}))).await;
+        let applied = |deployment: &Value| {
+            let live = &pod_spec(deployment)["containers"][0];
+            let own_variables = live["env"].items().len() - ["K_SINK", "K_CE_OVERRIDES"].len();
+            (live["ports"].items().len(), own_variables, &live["args"])
+                == (container["ports"].items().len(), container["env"].items().len(), &container["args"])
+        };
+        ns.wait_for("deployment", "s-deployment", applied).await;
+        assert_eq!(replica_sets(&ns, "s-deployment").await.len(), count);
+    }
+    assert_eq!(writes_of_another_pass(&ns).await, []);
+
+    ns.apply_json(&source("s", json!({"template": pod(json!({"ports": ports, "imagee": "x"}))}))).await;
+    wait_reason(&ns, SOURCE, "s", "Ready", "DeploymentRefused").await;
+}
+
+#[tokio::test]
+async fn a_removed_false_is_put_back_until_the_other_writer_proves_tireless() {
+    let ns = namespace().await;
+    let mut template = pod(json!({}));
+    template["spec"]["automountServiceAccountToken"] = json!(false);
+    ns.apply_json(&source("s", json!({"template": template}))).await;
+    ns.wait_for("deployment", "s-deployment", |_| true).await;
+    let undo = json!({"spec": {"paused": true, "template": {"spec": {"automountServiceAccountToken": null}}}});
+    ns.patch("deployment", "s-deployment", undo.clone()).await;
+    ns.wait_for("deployment", "s-deployment", |d| pod_spec(d)["automountServiceAccountToken"] == false).await;
+
+    ns.eventually("the controller to give up", async || {
+        ns.patch("deployment", "s-deployment", undo.clone()).await;
+        let ready = ns.get(SOURCE, "s").await.condition("Ready").clone();
+        if ready["reason"] == "Contested" { Ok(()) } else { Err(ready) }
+    })
+    .await;
 }

@@ -61,3 +61,44 @@ async fn knatives_objects_are_adopted_without_a_restart() {
     ns.wait_for("deployment", "s-deployment", |new: &Value| new["spec"]["template"]["metadata"]["labels"]["v"] == "2")
         .await;
 }
+
+#[tokio::test]
+async fn knatives_bundles_and_tokens_stay_until_the_controller_is_told_where_their_settings_are() {
+    let (release, ns) = own_cluster(json!({"replicas": 0})).await;
+    let knative = ns.cluster().namespace_named("knative-eventing").await;
+    let core = |kind: &str, metadata: Value, data: Value| json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, "data": data});
+    let labels = json!({"networking.knative.dev/trust-bundle": "true"});
+    knative.apply_json(&core("ConfigMap", json!({"name": "ca", "labels": labels}), json!({"k": "new"}))).await;
+    knative
+        .apply_json(&core("ConfigMap", json!({"name": "config-features"}), json!({"authentication-oidc": "enabled"})))
+        .await;
+
+    let owned_by = |owner: &Value| json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": owner.name(), "uid": owner["metadata"]["uid"]});
+    let stored = ns.apply_json(&binding("b", json!({"sink": {"audience": "a"}, "subject": {"name": "w"}}))).await;
+    let status =
+        json!({"observedGeneration": 1, "sinkUri": SINK, "sinkAudience": "a", "oidcTokenSecretName": "b-oidc-token"});
+    ns.patch_status(BINDING, "b", status).await;
+    let owners = [merged(owned_by(&stored), &json!({"controller": true}))];
+    let token =
+        json!({"name": "b-oidc-token", "labels": {"eventing.knative.dev/oidc": "enabled"}, "ownerReferences": owners});
+    ns.create_as("sinkbinding-controller", &core("Secret", token, json!({"token": "b2xk"}))).await;
+    // Stands for another kind of Knative's that shares the copy.
+    let neighbour =
+        owned_by(&ns.apply_json(&source("neighbour", json!({"sink": reference("v1", "Service", "x")}))).await);
+    let copy = json!({"name": "cakne-bundle", "labels": labels, "ownerReferences": [neighbour]});
+    ns.create_as("controller", &core("ConfigMap", copy, json!({"k": "old"}))).await;
+    ns.apply_json(&workload("Deployment", "w", "a")).await;
+
+    release.upgrade(json!({"replicas": 1})).await;
+    ns.wait_for(BINDING, "b", |binding| binding.condition("Ready")["message"].text().contains("knativeNamespace"))
+        .await;
+    let before = ns.wait_for("deployment", "w", |deployment| pod_spec(deployment)["volumes"].items().len() == 2).await;
+    assert_eq!(ns.get("secret", "b-oidc-token").await["data"]["token"], "b2xk");
+
+    release.upgrade(json!({"replicas": 1, "knativeNamespace": knative.name()})).await;
+    ns.wait_ready(BINDING, "b").await;
+    let copy = ns.get("configmap", "cakne-bundle").await;
+    assert!(copy["data"]["k"] == "new" && copy["metadata"]["ownerReferences"].items().contains(&neighbour), "{copy}");
+    assert_ne!(ns.get("secret", "b-oidc-token").await["data"]["token"], "b2xk");
+    assert_eq!(ns.get("deployment", "w").await["spec"], before["spec"]);
+}

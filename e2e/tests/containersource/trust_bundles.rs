@@ -74,4 +74,8 @@ async fn the_systems_bundles_are_copied_exactly() {
     system.apply_json(&bundle("taken", json!({"theirs": "2"}))).await;
     wait_reason(&ns, BINDING, "b", "Ready", "FailedTrustBundlePropagation").await;
     assert_eq!(ns.get("configmap", "takenkne-bundle").await["data"], json!({"mine": "1"}));
+    wait_reason(&ns, SOURCE, "s", "Ready", "FailedTrustBundlePropagation").await;
+    for name in ["w", "s-deployment"] {
+        assert_eq!(mounted(&ns.get("deployment", name).await), [""; 0], "a copy that failed must not be mounted");
+    }
 }
