@@ -21,7 +21,11 @@ pub(super) async fn all_hold(
     async move {
         let mut done = HashSet::new();
         while done.len() < count {
-            let event = events.try_next().await.unwrap().expect("the watch lasts until all are done");
+            // The API server ends the first watches of a new kind. Another starts with what exists.
+            let Some(event) = events.try_next().await.unwrap() else {
+                events = api.watch(&WatchParams::default(), "0").await.unwrap().boxed();
+                continue;
+            };
             if let WatchEvent::Added(object) | WatchEvent::Modified(object) = event
                 && holds(&object.data)
             {
