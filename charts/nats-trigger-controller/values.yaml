@@ -5,7 +5,8 @@ nats:
   url: nats://nats.nats-io.svc.cluster.local:4222
   # A Secret in the release's namespace with the credentials for them. docs/nats-trigger.md lists its keys.
   existingSecret: ""
-  # What triggers without credentials of their own may read, by namespace. Empty allows everything.
+  # What triggers may read, by namespace. Empty allows everything. A trigger with credentials of its own is exempt,
+  # but only if the controller has credentials too.
   #   shop: [orders.>]
   #   "*": ["{namespace}.>"]
   allowedSubjects: {}

@@ -14,7 +14,8 @@ pub(crate) struct Flags {
     /// A Secret in the controller's namespace with the credentials for those servers
     #[arg(long, env = "WEIR_NATS_SECRET")]
     pub nats_secret: Option<String>,
-    /// What triggers without credentials of their own may read, such as shop=orders.>,*={namespace}.> [default: any]
+    /// What triggers may read, such as shop=orders.>,*={namespace}.>, unless both they and the controller have
+    /// credentials of their own [default: any]
     #[arg(long, env = "WEIR_ALLOWED_SUBJECTS", value_delimiter = ',')]
     pub allowed_subjects: Vec<SubjectRule>,
     /// The only NATS hosts that a trigger may name, such as a.example,*.svc.cluster.local [default: any]

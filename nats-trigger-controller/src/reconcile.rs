@@ -12,6 +12,7 @@ use shared::{
     Failure, Object, Pass, Process,
     reconcile::{Outcome, Reconciler},
 };
+use tokio::time::timeout;
 
 use crate::{
     api::{self, ConnectionSpec, DeletionPolicy, DurablesStatus, JetStreamSpec, Source, Status},
@@ -30,7 +31,7 @@ pub(crate) struct Triggers {
     process: Process,
     resolver: Arc<Resolver>,
     subscriptions: Arc<Subscriptions>,
-    /// When each failing clean-up began, by UID.
+    /// When each clean-up began, by UID.
     cleanups: Mutex<HashMap<String, Instant>>,
 }
 
@@ -65,8 +66,11 @@ impl Reconciler for Triggers {
 
     async fn finalize(&self, pass: &Pass, object: &Arc<Object>) -> Result<(), Failure> {
         self.subscriptions.dispatcher.halt(&object.key);
-        if let Err(failure) = self.clean_up(pass, object).await {
-            let began = *self.cleanups.lock().entry(object.uid.clone()).or_insert_with(Instant::now);
+        let began = *self.cleanups.lock().entry(object.uid.clone()).or_insert_with(Instant::now);
+        // It must end before the pass's own deadline, which would cancel the giving up too.
+        let cleaned = timeout(CLEANUP_TIME, self.clean_up(pass, object)).await;
+        let too_slow = |_| Err(Failure::retry("JetStreamUnavailable", "the durables were not deleted in time"));
+        if let Err(failure) = cleaned.unwrap_or_else(too_slow) {
             if began.elapsed() < CLEANUP_TIME {
                 pass.again_in(RECHECK);
                 return Err(failure);

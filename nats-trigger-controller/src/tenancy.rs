@@ -1,4 +1,4 @@
-//! The subjects that the admin lets each namespace use unless its triggers bring their own NATS credentials.
+//! The subjects that the admin lets each namespace use, unless NATS itself tells a trigger from the controller.
 
 use std::str::FromStr;
 
@@ -47,8 +47,8 @@ impl AllowedSubjects {
         match self {
             Self::Only(allowed) if !allowed.iter().any(|pattern| subject::covers(pattern, wanted)) => {
                 let message = format!(
-                    "this namespace may not read {wanted:?} without credentials of its own, only {allowed:?}; \
-                     ask the admin, or bring credentials in spec.connection.secretRef"
+                    "this namespace may not read {wanted:?}, only {allowed:?}; ask the admin or, if the controller \
+                     logs in to NATS, bring credentials of your own in spec.connection.secretRef"
                 );
                 Err(Failure::stalled("SubjectNotAllowed", message))
             }

@@ -102,6 +102,13 @@ impl Namespace {
         deleted.await.unwrap_or_else(|failure| panic!("cannot delete {kind} {name}: {failure}"));
     }
 
+    /// Deletes the object unless it has changed since it was read.
+    pub async fn try_delete_unchanged(&self, kind: &str, object: &Value) -> Result<(), String> {
+        let options = json!({"preconditions": {"resourceVersion": object["metadata"]["resourceVersion"]}});
+        let path = self.path(kind, object.name()).await.map_err(|failure| failure.message)?;
+        self.cluster().api().delete(&path, &options).await.map(drop).map_err(|failure| failure.message)
+    }
+
     pub(super) async fn fetch(&self, kind: &str, rest: &str) -> Result<Value, Failure> {
         self.cluster().api().get(&self.path(kind, rest).await?).await
     }

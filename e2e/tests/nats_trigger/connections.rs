@@ -193,3 +193,23 @@ async fn missing_permissions_show_in_status_until_they_are_granted() {
         sink.wait_for(|event| event.text() == name).await;
     }
 }
+
+#[tokio::test]
+async fn more_refusals_than_the_client_passes_on_are_all_retried() {
+    let config = |allowed: &str| {
+        let user = format!("{{user: u, password: p, permissions: {{subscribe: \"{allowed}\"}}}}");
+        format!("no_auth_user: u\nauthorization {{ users: [{user}] }}")
+    };
+    let (t, nats) = Fixture::with_own_server(&config("other")).await;
+    let names: Vec<_> = (0..200).map(|number| format!("f{number:03}")).collect();
+    for some in names.chunks(20) {
+        futures::future::join_all(some.iter().map(async |name| t.apply_json(&function(name)).await)).await;
+    }
+    t.trigger("t", json!({})).await;
+    t.wait_condition(TRIGGER, "t", "Subscribed", "False").await;
+
+    nats.write_file("nats.conf", &format!("http_port: 8222\n{}\n", config(">")));
+    nats.pod().signal(Signal::HUP);
+    t.wait_groups(&nats, &Vec::from_iter(names.iter().map(|name| t.group("t", name, "t")))).await;
+    t.remove("t").await;
+}

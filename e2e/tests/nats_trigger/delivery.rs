@@ -168,6 +168,17 @@ async fn concurrency_is_a_limit_that_changes_without_loss() {
 }
 
 #[tokio::test]
+async fn calls_that_may_be_answered_wait_for_room() {
+    let t = Fixture::new().await;
+    let sink = t.sink("sink").await;
+    sink.reply(Reply::status(200).after(Duration::from_secs(2)));
+    t.ready_trigger("t", json!({"sink": to(&sink), "concurrency": 1000, "reply": true})).await;
+    t.publish_numbers("t", 0..40).await;
+    let calls = sink.wait_count(40).await;
+    assert!(calls[32].at - calls[0].at >= Duration::from_secs(2));
+}
+
+#[tokio::test]
 async fn a_request_gets_the_answer_or_an_error() {
     let t = Fixture::new().await;
     let function = t.function("f").await;

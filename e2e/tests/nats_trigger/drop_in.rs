@@ -118,13 +118,17 @@ async fn edits_of_topic_selector_and_labels_take_effect() {
 }
 
 #[tokio::test]
-async fn a_trigger_that_loses_its_finalizer_as_it_goes_stops_too() {
+async fn a_trigger_that_vanishes_without_terminating_stops_too() {
     let (t, nats) = (Fixture::new().await, shared_nats().await);
     let _function = t.function("f").await;
     t.ready_trigger("t", json!({})).await;
-    t.delete(TRIGGER, "t").await;
-    _ = t.try_patch(TRIGGER, "t", json!({"metadata": {"finalizers": null}})).await;
-    t.wait_gone(TRIGGER, "t").await;
+    // The controller puts its finalizer back, so the deletion must get in before that.
+    t.eventually("a deletion without a finalizer", async || {
+        let bare = t.try_patch(TRIGGER, "t", json!({"metadata": {"finalizers": null}})).await?;
+        t.try_delete_unchanged(TRIGGER, &bare).await
+    })
+    .await;
+    assert!(t.try_get(TRIGGER, "t").await.is_none());
     t.wait_groups(nats, &[]).await;
 }
 

@@ -161,7 +161,7 @@ async fn a_message_with_an_unreadable_header_does_not_stop_the_others() {
     t.store("t", 20..40).await;
 
     let jet_stream = json!({"stream": stream, "start": "All", "ackWait": "PT1S"});
-    t.trigger("t", json!({"sink": to(&sink), "jetStream": jet_stream})).await;
+    t.trigger("t", json!({"sink": to(&sink), "concurrency": 16, "jetStream": jet_stream})).await;
     t.wait_all(&sink, 0..40).await;
     let page = t.controller().await.get("metrics", "/metrics").await;
     assert!(metric(&page, "weir_nats_disconnects_total", &[]) > Some(0.0));

@@ -30,6 +30,7 @@ async fn the_admins_settings_take_effect() {
     it_takes_over_upstreams_crd_and_whatever_that_let_in(&shop, &values).await;
     it_starts_without_kubeless_and_follows_its_own_secret(&shop).await;
     tenants_stay_apart(&shop, &blog, &nats).await;
+    credentials_lift_no_limit_unless_the_controller_has_some(&blog, &nats).await;
     a_function_crd_may_come_later(&shop, &mut values).await;
     upstreams_namespace_setting_and_the_cluster_domain_apply(&shop, &blog, &mut values).await;
 }
@@ -83,6 +84,18 @@ async fn it_starts_without_kubeless_and_follows_its_own_secret(t: &Fixture) {
     t.publish("t", "hello").await;
     sink.wait_count(1).await;
     t.remove("t").await;
+}
+
+async fn credentials_lift_no_limit_unless_the_controller_has_some(t: &Fixture, nats: &Nats) {
+    let (system, sink) = (t.release.namespace(), t.sink("exempt").await);
+    let connection = json!({"url": nats.url().replace("://", "://tenant:p@")});
+    t.apply_json(&trigger("exempt", json!({"topic": "other.a", "sink": to(&sink), "connection": connection}))).await;
+    t.wait_ready(TRIGGER, "exempt").await;
+    system.patch("secret", "login", json!({"stringData": {"username": "", "password": ""}})).await;
+    t.wait_reason("exempt", "SubjectNotAllowed").await;
+    system.apply_json(&secret("login", json!({"username": "weir", "password": "p"}))).await;
+    t.wait_ready(TRIGGER, "exempt").await;
+    t.remove("exempt").await;
 }
 
 async fn tenants_stay_apart(shop: &Fixture, blog: &Fixture, nats: &Nats) {

@@ -231,3 +231,16 @@ async fn a_server_without_jetstream_says_so_and_does_not_block_deletion() {
     t.remove("t").await;
     t.wait_events("DurablesLeftBehind").await;
 }
+
+#[tokio::test]
+async fn a_long_list_of_silent_servers_does_not_block_deletion() {
+    let t = Fixture::new().await;
+    // An HTTP server waits for the client to speak first, and so does a NATS client for the server.
+    let silent = futures::future::join_all((0..16).map(async |number| t.sink(&format!("s{number}")).await)).await;
+    let servers = Vec::from_iter(silent.iter().map(|server| format!("{}:80", server.url().replace("http:", "nats:"))));
+    let connection = json!({"url": servers.join(",")});
+    t.trigger("t", json!({"sink": to(&silent[0]), "jetStream": {"stream": "S"}, "connection": connection})).await;
+    t.wait_for(TRIGGER, "t", |it| it["metadata"]["finalizers"].is_array()).await;
+    t.remove("t").await;
+    assert!(t.wait_events("DurablesLeftBehind").await[0]["message"].text().contains("did not answer"));
+}

@@ -78,6 +78,8 @@ fn suitable(config: &Value, namespace: &str) -> Result<(), &'static str> {
         Err("must have the ack policy explicit, or messages could be lost")
     } else if config["max_deliver"].as_i64() > Some(0) {
         Err("must have max_deliver -1, or the server would give up on messages that nobody has accepted")
+    } else if config["headers_only"] == true {
+        Err("must not be headers_only, or messages would be acknowledged without their payload being delivered")
     } else {
         Ok(())
     }
@@ -111,6 +113,7 @@ mod tests {
             (json!({"ack_policy": "explicit", "deliver_subject": "a"}), Some("push")),
             (json!({"ack_policy": "all"}), Some("explicit")),
             (json!({"ack_policy": "explicit", "max_deliver": 5}), Some("max_deliver")),
+            (json!({"ack_policy": "explicit", "headers_only": true}), Some("headers_only")),
         ] {
             match (suitable(&config, "shop"), fault) {
                 (Err(text), Some(fault)) => assert!(text.contains(fault), "{text}"),

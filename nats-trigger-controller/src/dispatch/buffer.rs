@@ -11,6 +11,8 @@ use bytes::Bytes;
 /// What a message and each of its headers take beyond their text. This also bounds the number of small messages.
 const MESSAGE_OVERHEAD: usize = 384;
 const HEADER_OVERHEAD: usize = 192;
+/// What a subscription may hold however full the buffer is.
+const FLOOR: usize = 64 * 1024;
 
 /// One limit for the process.
 pub(super) struct Buffer {
@@ -30,7 +32,8 @@ impl Buffer {
 
 /// A subscription's part of the buffer, which may grow until it is as large as what is still free.
 ///
-/// So one stalled subscription takes half of the buffer, two take two thirds, and some is always left for the rest.
+/// So one stalled subscription takes half of the buffer. Those that stall one after another each halve what is left,
+/// which is why there is a [`FLOOR`].
 pub(super) struct Share {
     buffer: Arc<Buffer>,
     used: usize,
@@ -42,7 +45,8 @@ impl Share {
     }
 
     pub(super) fn room(&self) -> usize {
-        self.buffer.limit.saturating_sub(self.buffer.used()).saturating_sub(self.used) / 2
+        let free = self.buffer.limit.saturating_sub(self.buffer.used());
+        (free.saturating_sub(self.used) / 2).max(FLOOR.saturating_sub(self.used))
     }
 
     /// A subscription that holds nothing has room for a message of any size.
@@ -84,29 +88,55 @@ mod tests {
 
     use super::*;
 
+    const KIB: usize = 1024;
+
+    fn fill(share: &mut Share, cost: usize) -> usize {
+        std::iter::from_fn(|| share.fits(cost).then(|| share.take(cost))).count()
+    }
+
+    #[test]
+    fn subscriptions_that_stall_in_turn_leave_each_other_the_floor() {
+        let buffer = Buffer::new(64 << 20);
+        let mut stalled: Vec<_> = (0..40).map(|_| Share::new(buffer.clone())).collect();
+        for share in &mut stalled {
+            assert!(fill(share, KIB) >= 64);
+        }
+        assert!(buffer.used() <= (64 << 20) + 40 * FLOOR);
+    }
+
+    #[test]
+    fn room_for_answers_is_bounded_but_never_refused_to_a_first_call() {
+        let buffer = Buffer::new(64 << 20);
+        let mut shares: Vec<_> = (0..8).map(|_| Share::new(buffer.clone())).collect();
+        let calls: Vec<_> = shares.iter_mut().map(|share| fill(share, crate::dispatch::REPLY_LIMIT)).collect();
+        assert_eq!(calls, [32, 16, 8, 4, 2, 1, 1, 1]);
+    }
+
     #[test]
     fn stalled_subscriptions_leave_room_for_another() {
-        let buffer = Buffer::new(1000);
+        let buffer = Buffer::new(1000 * KIB);
         let mut stalled: Vec<_> = (0..4).map(|_| Share::new(buffer.clone())).collect();
         for _ in 0..1000 {
-            stalled.iter_mut().filter(|share| share.room() > 0).for_each(|share| share.take(1));
+            stalled.iter_mut().filter(|share| share.fits(KIB)).for_each(|share| share.take(KIB));
         }
-        assert!((790..=800).contains(&buffer.used()), "{}", buffer.used());
-        assert!(Share::new(buffer).room() >= 100);
+        assert!((790..=800).contains(&(buffer.used() / KIB)), "{}", buffer.used());
+        assert!(Share::new(buffer).room() >= 100 * KIB);
     }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn only_a_first_message_passes_the_limit(offers in prop::collection::vec((0..5usize, 1..300usize), 0..200)) {
-            let buffer = Buffer::new(1000);
+        fn only_the_floor_or_a_first_message_passes_the_limit(
+            offers in prop::collection::vec((0..5usize, 1..300 * KIB), 0..200),
+        ) {
+            let buffer = Buffer::new(1000 * KIB);
             let mut shares: Vec<_> = (0..5).map(|_| Share::new(buffer.clone())).collect();
             for (index, cost) in offers {
                 let first = shares[index].used == 0;
                 if shares[index].fits(cost) {
                     shares[index].take(cost);
-                    prop_assert!(first || buffer.used() <= 1000);
+                    prop_assert!(first || shares[index].used <= FLOOR || buffer.used() <= 1000 * KIB);
                 }
             }
             drop(shares);

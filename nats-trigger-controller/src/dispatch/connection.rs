@@ -14,7 +14,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 use super::{Health, Settings, metrics::ConnectionMeters};
 
@@ -28,6 +28,10 @@ const CLIENT_QUEUE: usize = 1 << 24;
 /// The client's own attempts also reach the servers that it has discovered, and resend what was waiting. They must
 /// end, because a client that is reconnecting does not notice that it was dropped; then we make a new one.
 const CLIENT_RECONNECTS: usize = 8;
+/// An attempt on a list of silent servers takes this long for each of them.
+const ESTABLISH_TIME: Duration = Duration::from_secs(5);
+/// The client queues 128 events and silently drops the rest. It cannot have come to that unless this many wait for us.
+const BURST: usize = 32;
 
 #[derive(Clone)]
 pub(super) enum Link {
@@ -43,7 +47,7 @@ pub(super) enum Link {
 pub(crate) struct Connection {
     pub settings: Arc<Settings>,
     link: watch::Receiver<Link>,
-    refusals: broadcast::Sender<Arc<str>>,
+    refusals: broadcast::Sender<ConnectionEvent>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -56,11 +60,16 @@ impl Connection {
         }
     }
 
-    /// Waits for the first attempt to end, and fails while the connection is down.
+    /// Waits, briefly, for the first attempt to end, and fails while the connection is down.
     pub(crate) async fn established(&self) -> Result<(), Failure> {
-        match self.link.clone().wait_for(|link| !matches!(link, Link::Connecting)).await.as_deref() {
-            Ok(Link::Down(failure)) => Err(failure.clone()),
-            _ => Ok(()),
+        let mut link = self.link.clone();
+        _ = timeout(ESTABLISH_TIME, link.wait_for(|link| !matches!(link, Link::Connecting))).await;
+        match self.link() {
+            Link::Up { .. } => Ok(()),
+            Link::Down(failure) => Err(failure),
+            Link::Connecting => {
+                Err(Failure::retry("ConnectionFailed", format!("{} did not answer", self.settings.address())))
+            }
         }
     }
 
@@ -91,26 +100,27 @@ impl Connection {
 
 pub(super) struct ConnectionWatch {
     link: watch::Receiver<Link>,
-    refusals: broadcast::Receiver<Arc<str>>,
+    refusals: broadcast::Receiver<ConnectionEvent>,
 }
 
+#[derive(Clone)]
 pub(super) enum ConnectionEvent {
     LinkChanged,
     /// An error from the server. Only its text tells which subscription or request it is about.
     Refusal(Arc<str>),
+    /// There were so many that some may not have been passed on.
+    RefusalsLost,
 }
 
 impl ConnectionWatch {
     pub(super) async fn next(&mut self) -> ConnectionEvent {
-        loop {
-            tokio::select! {
-                Ok(()) = self.link.changed() => return ConnectionEvent::LinkChanged,
-                refusal = self.refusals.recv() => match refusal {
-                    Ok(text) => return ConnectionEvent::Refusal(text),
-                    Err(broadcast::error::RecvError::Lagged(_)) => {}
-                    Err(broadcast::error::RecvError::Closed) => return std::future::pending().await,
-                },
-            }
+        tokio::select! {
+            Ok(()) = self.link.changed() => ConnectionEvent::LinkChanged,
+            refusal = self.refusals.recv() => match refusal {
+                Ok(event) => event,
+                Err(broadcast::error::RecvError::Lagged(_)) => ConnectionEvent::RefusalsLost,
+                Err(broadcast::error::RecvError::Closed) => std::future::pending().await,
+            },
         }
     }
 }
@@ -173,7 +183,7 @@ impl Connections {
 struct Keeper {
     settings: Arc<Settings>,
     link: watch::Sender<Link>,
-    refusals: broadcast::Sender<Arc<str>>,
+    refusals: broadcast::Sender<ConnectionEvent>,
     changed: Arc<Changes>,
     meters: ConnectionMeters,
 }
@@ -194,7 +204,7 @@ impl Keeper {
     async fn connect(&self) -> Result<(Client, mpsc::Receiver<Event>), Failure> {
         let options = self.settings.options().map_err(|fault| Failure::stalled("InvalidSecret", fault))?;
         let servers = self.settings.addresses();
-        let (sender, events) = mpsc::channel(16);
+        let (sender, events) = mpsc::channel(BURST * 2);
         let connecting = options
             .name(env!("CARGO_PKG_NAME"))
             .ping_interval(PING_INTERVAL)
@@ -219,14 +229,23 @@ impl Keeper {
     /// Returns when the client has given up.
     async fn follow(&self, client: Client, session: u64, mut events: mpsc::Receiver<Event>) {
         let server = self.settings.address();
-        let lost = || Failure::stalled("ConnectionFailed", format!("the connection to {server} was lost"));
+        let lost = || lost(&self.settings);
         while let Some(event) = events.recv().await {
+            // One refusal for the limit stands for all, and subscribing again there would cost a member its place.
+            let at_limit =
+                matches!(&event, Event::ServerError(ServerError::Other(text)) if is_subscription_limit(text));
+            // A backlog passes this length once as it drains.
+            if events.len() == BURST && !at_limit {
+                _ = self.refusals.send(ConnectionEvent::RefusalsLost);
+            }
             match event {
                 Event::Disconnected => {
                     self.meters.disconnects.inc();
                     self.set_down(lost());
                 }
-                Event::ServerError(ServerError::Other(text)) => _ = self.refusals.send(text.into()),
+                Event::ServerError(ServerError::Other(text)) => {
+                    _ = self.refusals.send(ConnectionEvent::Refusal(text.into()));
+                }
                 Event::ClientError(ClientError::MaxReconnects) | Event::Closed => break,
                 _ => {}
             }
@@ -249,7 +268,9 @@ impl Keeper {
     }
 
     fn set_down(&self, failure: Failure) {
-        if !matches!(&*self.link.borrow(), Link::Down(known) if *known == failure) {
+        if matches!(&*self.link.borrow(), Link::Down(known) if !is_news(known, &failure, &self.settings)) {
+            debug!("{}", failure.message);
+        } else {
             warn!("{}", failure.message);
             self.set(Link::Down(failure));
         }
@@ -259,5 +280,58 @@ impl Keeper {
         self.link.send_replace(link);
         self.changed.connections.lock().insert(self.settings.clone());
         self.changed.bell.notify_one();
+    }
+}
+
+fn lost(settings: &Settings) -> Failure {
+    Failure::stalled("ConnectionFailed", format!("the connection to {} was lost", settings.address()))
+}
+
+/// The servers of a list fail in turn, each with its own text, and each new text would rewrite every trigger's status.
+/// So the first cause stands while the reason does. A mere loss names no cause.
+fn is_news(known: &Failure, failure: &Failure, settings: &Settings) -> bool {
+    known.reason != failure.reason || (known != failure && *known == lost(settings))
+}
+
+pub(super) fn is_subscription_limit(refusal: &str) -> bool {
+    refusal.eq_ignore_ascii_case("maximum subscriptions exceeded")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn connecting() -> (Connection, watch::Sender<Link>) {
+        let (sender, link) = watch::channel(Link::Connecting);
+        let settings = Arc::new(Settings::from_url("a").unwrap());
+        let task = AbortOnDropHandle::new(tokio::spawn(async {}));
+        (Connection { settings, link, refusals: broadcast::Sender::new(1), _task: task }, sender)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn silent_servers_are_not_waited_for() {
+        let (connection, _link) = connecting();
+        let failure = timeout(ESTABLISH_TIME * 2, connection.established()).await.unwrap().unwrap_err();
+        assert_eq!(failure.reason, "ConnectionFailed");
+    }
+
+    #[test]
+    fn the_first_cause_stands_while_the_reason_does() {
+        let settings = Settings::from_url("a,b").unwrap();
+        let [refused, silent] = ["refused", "timed out"].map(|text| Failure::stalled("ConnectionFailed", text));
+        assert!(!is_news(&refused, &silent, &settings));
+        assert!(!is_news(&lost(&settings), &lost(&settings), &settings));
+        assert!(is_news(&lost(&settings), &refused, &settings));
+        assert!(is_news(&refused, &Failure::stalled("AuthenticationFailed", "no"), &settings));
+    }
+
+    #[tokio::test]
+    async fn a_watch_that_lags_is_told() {
+        let (connection, _link) = connecting();
+        let mut watch = connection.watch();
+        for text in ["a", "b"] {
+            _ = connection.refusals.send(ConnectionEvent::Refusal(text.into()));
+        }
+        assert!(matches!(watch.next().await, ConnectionEvent::RefusalsLost));
     }
 }

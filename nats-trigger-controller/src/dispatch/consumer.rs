@@ -118,6 +118,11 @@ struct Reader {
     leaving: SelectAll<BoxStream<'static, Message>>,
     bind_delay: Duration,
     bound_at: Instant,
+    /// The link was lost during a pull, and no feed has been bound since.
+    interrupted: bool,
+    /// The client drops its connection at a malformed message, and with it the rest of the batch. Redelivered
+    /// together, the same messages would be lost each time, so until then they are pulled one by one.
+    single_until: Option<Instant>,
     waiting: VecDeque<Message>,
     /// The reply subjects of the messages in flight.
     started: HashMap<u64, Subject>,
@@ -139,6 +144,8 @@ impl Reader {
             leaving: SelectAll::new(),
             bind_delay: Duration::ZERO,
             bound_at: now,
+            interrupted: false,
+            single_until: None,
             waiting: VecDeque::new(),
             started: HashMap::new(),
             tickets: 0,
@@ -151,7 +158,8 @@ impl Reader {
 
     fn obey(&mut self, signal: Signal) {
         match signal {
-            Signal::Reconfigured => {}
+            // A refused pull becomes overdue, and a refused answer is refused again.
+            Signal::Reconfigured | Signal::RefusalsLost => {}
             Signal::LinkChanged => self.follow_link(),
             Signal::Refusal(text) => {
                 let Binding { stream, consumer, .. } = &*self.binding;
@@ -177,6 +185,7 @@ impl Reader {
 
     /// A pull request does not outlive its connection, however briefly that was away.
     fn follow_link(&mut self) {
+        self.interrupted |= matches!(self.feed, Feed::Pulling(_));
         self.set_feed(Feed::Off);
         self.bind_delay = Duration::ZERO;
         self.subscription.set_health(Health::Starting);
@@ -211,6 +220,9 @@ impl Reader {
                 self.progress_interval = (puller.terms.ack_wait / 3).max(Duration::from_millis(10));
                 self.next_progress = Instant::now();
                 self.bound_at = Instant::now();
+                if std::mem::take(&mut self.interrupted) {
+                    self.single_until = Some(self.bound_at + puller.terms.ack_wait * 2);
+                }
                 self.set_feed(Feed::Pulling(puller));
                 self.subscription.set_health(Health::Active);
             }
@@ -240,11 +252,13 @@ impl Reader {
         }
         let (concurrency, prefetch) = (self.subscription.config.concurrency, self.pace.recent().min(MAX_PREFETCH));
         let (held, share) = (self.waiting.len() + self.started.len(), &self.subscription.share);
+        self.single_until.take_if(|until| *until <= Instant::now());
+        let batch = if self.single_until.is_some() { 1 } else { (concurrency + prefetch).saturating_sub(held) };
         // Refilling at half keeps the batches large.
         if held < concurrency + prefetch / 2
             && share.fits(1)
             && let Feed::Pulling(puller) = &mut self.feed
-            && let Err(failure) = puller.request(concurrency + prefetch - held, share.room().min(MAX_PULL_BYTES)).await
+            && let Err(failure) = puller.request(batch, share.room().min(MAX_PULL_BYTES)).await
         {
             self.fail(failure);
         }

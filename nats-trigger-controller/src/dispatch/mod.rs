@@ -63,6 +63,8 @@ pub(crate) struct Dispatcher {
     triggers: Mutex<HashMap<TriggerId, Trigger>>,
     connections: Connections,
     buffer: Arc<Buffer>,
+    /// Room for the answers to requests. It is apart, so that a backlog does not slow the calls that clear it.
+    answers: Arc<Buffer>,
     metrics: Arc<Metrics>,
     observer: Arc<dyn Observer>,
     tasks: TaskTracker,
@@ -96,6 +98,7 @@ impl Dispatcher {
             triggers: Mutex::default(),
             connections: Connections::new(metrics.connections.clone()),
             buffer: Buffer::new(buffer_bytes),
+            answers: Buffer::new(buffer_bytes),
             metrics,
             observer,
             tasks: TaskTracker::new(),
@@ -143,7 +146,9 @@ impl Dispatcher {
         let (subscription, handle) =
             Subscription::new(config, ledger.clone(), share, &self.shutdown, self.observer.clone());
         match (key, target) {
-            (Slot::QueueGroup(_), Some(target)) => _ = self.tasks.spawn(queue_group::run(subscription, target)),
+            (Slot::QueueGroup(_), Some(target)) => {
+                self.tasks.spawn(queue_group::run(subscription, target, Share::new(self.answers.clone())));
+            }
             (Slot::Consumer(_, binding), Some(_)) => {
                 self.tasks.spawn(consumer::run(subscription, Binding::clone(binding)));
             }

@@ -12,8 +12,9 @@ use shared::Failure;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Connection, buffer,
-    connection::Link,
+    Connection,
+    buffer::{self, Share},
+    connection::{Link, is_subscription_limit},
     metrics::DropReason,
     reply,
     subscription::{Config, Health, Signal, Subscription, arrived, leave, when},
@@ -24,7 +25,7 @@ use super::{
 const SETTLE: Duration = Duration::from_millis(100);
 const RETRY_REFUSED: Duration = Duration::from_secs(5);
 
-pub(super) async fn run(subscription: Subscription, target: Arc<Target>) {
+pub(super) async fn run(subscription: Subscription, target: Arc<Target>, mut answers: Share) {
     let mut member = Member { subscription, target, feed: None, leaving: SelectAll::new(), waiting: VecDeque::new() };
     let mut in_flight = FuturesUnordered::new();
     // Large futures are boxed, because a subscription at rest would hold room for each.
@@ -33,11 +34,14 @@ pub(super) async fn run(subscription: Subscription, target: Arc<Target>) {
         let Subscription { config, ledger, .. } = &member.subscription;
         // A pause keeps what is waiting, but at the end of the process it is now or never.
         let open = config.topic.is_some() || member.subscription.is_ending();
+        // A first call always fits, so the end of a call of our own is all that there is to wait for.
         while open
             && in_flight.len() < config.concurrency
+            && answers.fits(answer_cost(config))
             && let Some(message) = member.waiting.pop_front()
         {
             ledger.meters.waiting.dec();
+            answers.take(answer_cost(config));
             in_flight.push(Box::pin(call(member.target.clone(), config.clone(), ledger.clone(), message)));
         }
         if in_flight.is_empty() {
@@ -50,7 +54,10 @@ pub(super) async fn run(subscription: Subscription, target: Arc<Target>) {
         // In this order a busy turn does not touch the signals. On one thread, each turn ends with nothing else to do.
         tokio::select! {
             biased;
-            Some(cost) = in_flight.next() => member.subscription.share.release(cost),
+            Some((cost, answer_cost)) = in_flight.next() => {
+                member.subscription.share.release(cost);
+                answers.release(answer_cost);
+            }
             message = when(member.feed.as_mut().map(|feed| feed.subscriber.next())) => match message {
                 Some(message) => member.admit_all(message),
                 // The client has closed. The link will announce the next.
@@ -65,8 +72,13 @@ pub(super) async fn run(subscription: Subscription, target: Arc<Target>) {
     }
 }
 
-/// Returns the message's cost in the buffer.
-async fn call(target: Arc<Target>, config: Arc<Config>, ledger: Arc<Ledger>, message: Message) -> usize {
+/// An answer's size is not known before the call, so there must be room for the largest.
+fn answer_cost(config: &Config) -> usize {
+    if config.reply { reply::REPLY_LIMIT } else { 0 }
+}
+
+/// Returns the costs of the message and of its answer.
+async fn call(target: Arc<Target>, config: Arc<Config>, ledger: Arc<Ledger>, message: Message) -> (usize, usize) {
     let outcome = target.deliver(&message).await;
     match outcome {
         Outcome::Delivered(_) | Outcome::DeadLettered(_) => {}
@@ -78,7 +90,7 @@ async fn call(target: Arc<Target>, config: Arc<Config>, ledger: Arc<Ledger>, mes
     {
         ledger.unanswered(cause);
     }
-    buffer::cost(&message)
+    (buffer::cost(&message), answer_cost(&config))
 }
 
 /// This replica's member of one queue group. Its buffer outlasts changes of topic and connection.
@@ -100,16 +112,31 @@ struct Feed {
 
 #[derive(Clone, Copy)]
 enum Standing {
-    Asked { settles: Instant },
+    Asked {
+        settles: Instant,
+    },
     Accepted,
-    Refused { retry: Instant },
+    Refused {
+        retry: Instant,
+    },
+    /// Its refusal, if there was one, may have been lost.
+    Doubted {
+        retry: Instant,
+    },
+    /// Serves until it can be replaced.
+    Stale,
+}
+
+/// Spread out, so that the refusals do not come in a burst.
+fn retry_time() -> Instant {
+    Instant::now() + RETRY_REFUSED.mul_f64(0.5 + fastrand::f64())
 }
 
 impl Standing {
     fn next_step(self) -> Option<Instant> {
         match self {
-            Self::Asked { settles: at } | Self::Refused { retry: at } => Some(at),
-            Self::Accepted => None,
+            Self::Asked { settles: at } | Self::Refused { retry: at } | Self::Doubted { retry: at } => Some(at),
+            Self::Accepted | Self::Stale => None,
         }
     }
 }
@@ -151,6 +178,13 @@ impl Member {
         match signal {
             Signal::Reconfigured | Signal::LinkChanged | Signal::Shutdown => self.follow_config().await,
             Signal::Refusal(text) => self.hear(&text),
+            Signal::RefusalsLost => {
+                if let Some(Feed { standing: standing @ (Standing::Asked { .. } | Standing::Accepted), .. }) =
+                    &mut self.feed
+                {
+                    *standing = Standing::Doubted { retry: retry_time() };
+                }
+            }
             Signal::Removed => {
                 self.retire(Duration::ZERO);
                 self.subscription.stop_retries();
@@ -175,7 +209,9 @@ impl Member {
         }
         let (Some(topic), Link::Up { client, session }) = (topic, config.connection.link()) else { return };
         let is_current = |feed: &Feed| Arc::ptr_eq(&feed.connection, &config.connection) && feed.session == session;
-        if let Some(feed) = self.feed.as_ref().filter(|feed| is_current(feed)) {
+        if let Some(feed) =
+            self.feed.as_ref().filter(|feed| is_current(feed) && !matches!(feed.standing, Standing::Stale))
+        {
             // An edit that was undone before we saw it has reset the health.
             if let Standing::Accepted = feed.standing {
                 self.subscription.set_health(Health::Active);
@@ -203,13 +239,13 @@ impl Member {
         let about_us = match refusal.split_once(" using queue ") {
             Some((_, queue)) => queue.contains(&format!("\"{}\"", self.group(&feed.topic))),
             // The limit on subscriptions names none, so all that have just asked ask again.
-            None if refusal.eq_ignore_ascii_case("maximum subscriptions exceeded") => {
+            None if is_subscription_limit(refusal) => {
                 matches!(feed.standing, Standing::Asked { .. })
             }
             None => about_subject,
         };
         if let Some(feed) = self.feed.as_mut().filter(|_| about_us) {
-            feed.standing = Standing::Refused { retry: Instant::now() + RETRY_REFUSED.mul_f64(0.5 + fastrand::f64()) };
+            feed.standing = Standing::Refused { retry: retry_time() };
             let message = format!("NATS refused the subscription: {refusal}");
             self.subscription.set_health(Health::Failing(Failure::stalled("SubscriptionRefused", message)));
         }
@@ -217,12 +253,14 @@ impl Member {
 
     async fn step(&mut self) {
         let Some(feed) = &mut self.feed else { return };
-        if let Standing::Refused { .. } = feed.standing {
-            self.retire(Duration::ZERO);
-            self.follow_config().await;
-        } else {
-            feed.standing = Standing::Accepted;
-            self.subscription.set_health(Health::Active);
+        match feed.standing {
+            Standing::Refused { .. } => self.retire(Duration::ZERO),
+            Standing::Doubted { .. } | Standing::Stale => feed.standing = Standing::Stale,
+            Standing::Asked { .. } | Standing::Accepted => {
+                feed.standing = Standing::Accepted;
+                return self.subscription.set_health(Health::Active);
+            }
         }
+        self.follow_config().await;
     }
 }

@@ -65,6 +65,7 @@ pub(super) enum Signal {
     Reconfigured,
     LinkChanged,
     Refusal(Arc<str>),
+    RefusalsLost,
     Removed,
     Shutdown,
 }
@@ -133,6 +134,7 @@ impl Subscription {
             event = self.connection.next() => match event {
                 ConnectionEvent::LinkChanged => Signal::LinkChanged,
                 ConnectionEvent::Refusal(text) => Signal::Refusal(text),
+                ConnectionEvent::RefusalsLost => Signal::RefusalsLost,
             },
         }
     }

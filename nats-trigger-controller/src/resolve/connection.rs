@@ -64,6 +64,16 @@ impl Connections {
         Ok((settings, own_identity))
     }
 
+    /// A server without authentication accepts any credentials, and a trigger can reach it under many names. So a
+    /// trigger's credentials count for something only where the controller needs some too.
+    pub(super) async fn controller_has_identity(&self, pass: &Pass) -> Result<bool, Failure> {
+        match self.controllers(pass).await {
+            Ok(settings) => Ok(settings.has_identity()),
+            Err(failure) if failure.is_transient() => Err(failure),
+            Err(_) => Ok(false),
+        }
+    }
+
     async fn controllers(&self, pass: &Pass) -> Result<Settings, Failure> {
         let Some(key) = &self.default_secret else { return Ok(self.default.clone()) };
         let data = self.secret(pass, key).await?;

@@ -53,7 +53,9 @@ impl Resolver {
         let namespace = &object.key.namespace;
         let trigger = object.parse::<Spec>("spec")?.validate()?;
         let (settings, own_identity) = self.connections.settings(pass, namespace, &trigger.connection).await?;
-        let allowed = AllowedSubjects::of(namespace, if own_identity { &[] } else { &self.subject_rules });
+        let exempt =
+            own_identity && !self.subject_rules.is_empty() && self.connections.controller_has_identity(pass).await?;
+        let allowed = AllowedSubjects::of(namespace, if exempt { &[] } else { &self.subject_rules });
         // What a bound consumer reads, only the server knows.
         if let Source::Subject { topic, .. } | Source::Stream(api::Durables { topic, .. }) = &trigger.source {
             allowed.check(topic)?;

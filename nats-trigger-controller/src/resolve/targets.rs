@@ -6,6 +6,7 @@ use shared::{
     destination::{self, Destination, SinkFlags},
     watch::Lookup,
 };
+use url::Url;
 
 use super::Resolved;
 use crate::{
@@ -22,7 +23,7 @@ pub(super) struct Targets {
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Sink {
-    /// None while it has no address.
+    /// Without credentials. None while it has no address.
     pub uri: Option<String>,
     endpoint: Endpoint,
 }
@@ -119,10 +120,40 @@ impl Targets {
         let address = self.sinks.resolve(pass, namespace, destination).await?;
         let endpoint = self.http.endpoint(&address.url, address.ca_certs.as_deref());
         let endpoint = endpoint.map_err(|error| Failure::stalled("NoAddressable", error.to_string()))?;
-        Ok(Sink { uri: Some(address.url), endpoint })
+        Ok(Sink { uri: Some(without_user_info(address.url)), endpoint })
     }
 }
 
 fn unreadable(error: ApiError) -> Failure {
     Failure::retry("InternalError", format!("cannot read Functions and their Services: {error}"))
+}
+
+/// An Addressable's URL may hold a password that those who read the trigger are not meant to see.
+fn without_user_info(uri: String) -> String {
+    match Url::parse(&uri) {
+        Ok(mut url) if !url.username().is_empty() || url.password().is_some() => {
+            // These fail only for a URL without a host, which has no user info.
+            _ = url.set_password(None);
+            _ = url.set_username("");
+            url.into()
+        }
+        _ => uri,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn status_shows_no_credentials() {
+        for (uri, shown) in [
+            ("https://user:secret@a:8443/b?c", "https://a:8443/b?c"),
+            ("http://token@a", "http://a/"),
+            ("http://:secret@a/", "http://a/"),
+            ("http://a:80/b@c", "http://a:80/b@c"),
+        ] {
+            assert_eq!(without_user_info(uri.into()), shown);
+        }
+    }
 }
