@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 
 use futures::{StreamExt, TryStreamExt};
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, WatchEvent, WatchParams};
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, ListParams, WatchEvent, WatchParams};
 use serde_json::Value;
 
 use crate::Namespace;
 
-/// Opens a watch, and returns the wait for `count` objects of the kind to pass `holds`.
+/// Opens a watch, and returns the wait for `count` objects of the kind, written from now on, to pass `holds`.
 pub(super) async fn all_hold(
     ns: &Namespace,
     kind: GroupVersionKind,
@@ -17,19 +17,21 @@ pub(super) async fn all_hold(
 ) -> impl Future<Output = ()> {
     let api =
         Api::<DynamicObject>::namespaced_with(ns.cluster().client().await, ns.name(), &ApiResource::from_gvk(&kind));
-    let mut events = api.watch(&WatchParams::default(), "0").await.unwrap().boxed();
+    // Not from version 0, which the API server turns into a streaming list and this etcd cannot serve.
+    let mut version = api.list(&ListParams::default().limit(1)).await.unwrap().metadata.resource_version.unwrap();
+    let mut events = api.watch(&WatchParams::default(), &version).await.unwrap().boxed();
     async move {
         let mut done = HashSet::new();
         while done.len() < count {
-            // The API server ends the first watches of a new kind. Another starts with what exists.
-            let Some(event) = events.try_next().await.unwrap() else {
-                events = api.watch(&WatchParams::default(), "0").await.unwrap().boxed();
-                continue;
-            };
-            if let WatchEvent::Added(object) | WatchEvent::Modified(object) = event
-                && holds(&object.data)
-            {
-                done.insert(object.metadata.name);
+            match events.try_next().await.unwrap() {
+                Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
+                    version = object.metadata.resource_version.unwrap();
+                    done.extend(object.metadata.name.filter(|_| holds(&object.data)));
+                }
+                Some(WatchEvent::Error(status)) => panic!("the watch failed: {status}"),
+                Some(_) => {}
+                // The API server ends a watch that falls behind.
+                None => events = api.watch(&WatchParams::default(), &version).await.unwrap().boxed(),
             }
         }
     }
