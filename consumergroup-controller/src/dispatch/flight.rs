@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -37,6 +40,8 @@ pub(super) struct Lane {
     pub(super) topic: String,
     sink: Courier,
     replies: Courier,
+    /// From the newest plan, so that it also saves a record that is already being retried.
+    holds_undeliverable: AtomicBool,
     stopped: CancellationToken,
     aborted: CancellationToken,
     /// The last failure of each unfinished record, by offset.
@@ -63,13 +68,14 @@ pub(super) enum Fate {
 impl Lane {
     pub(super) fn new(base: Arc<Base>, topic: String, plan: &Plan) -> Self {
         let [sink, replies] = [(); 2].map(|()| Courier::new(plan.route.clone()));
-        let (stopped, aborted, troubles) = Default::default();
-        let lane = Self { base, topic, sink, replies, stopped, aborted, troubles };
+        let (holds_undeliverable, stopped, aborted, troubles) = Default::default();
+        let lane = Self { base, topic, sink, replies, holds_undeliverable, stopped, aborted, troubles };
         lane.follow(plan);
         lane
     }
 
     pub(super) fn follow(&self, plan: &Plan) {
+        self.holds_undeliverable.store(plan.hold, Ordering::Relaxed);
         self.sink.set_route(plan.route.clone());
         if let Replies::ToUrl(route) = &plan.replies {
             self.replies.set_route((**route).clone());
@@ -124,7 +130,9 @@ impl Flight {
             Outcome::DeadLettered(_) => self.finish(Finished::DeadLettered),
             Outcome::Interrupted(_) => Fate::Abandoned,
             Outcome::Failed { sink, dead_letter_sink: Some(other) } => self.hold(format!("{sink}, and {other}")),
-            Outcome::Failed { sink, .. } if plan.hold => self.hold(sink.to_string()),
+            Outcome::Failed { sink, .. } if lane.holds_undeliverable.load(Ordering::Relaxed) => {
+                self.hold(sink.to_string())
+            }
             Outcome::Failed { sink, .. } => {
                 let (kind, subject) = &plan.subject;
                 let what = format!(

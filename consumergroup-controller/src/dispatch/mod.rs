@@ -81,7 +81,12 @@ impl Dispatcher {
         match self.planner.plan(pass, &consumer, &member.tokens).await {
             Ok(Wanted::Run(plan)) => member.want(Some(plan)),
             Ok(Wanted::Stop) => member.want(None),
-            Ok(Wanted::Unchanged) => return Ok(()),
+            Ok(Wanted::Unchanged) => {
+                if member.tokens.have_run_out(pass) {
+                    member.want(None);
+                }
+                return Ok(());
+            }
             Err(failure) => {
                 // What runs goes on while the API server is away.
                 if !failure.is_transient() {

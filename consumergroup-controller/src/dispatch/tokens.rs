@@ -19,6 +19,12 @@ const USABLE_FOR: Duration = Duration::from_secs(55 * 60);
 pub(super) struct Tokens(Mutex<HashMap<(String, String), (Instant, String)>>);
 
 impl Tokens {
+    /// For a pass that cannot renew them. If they have not run out yet, `pass` reruns when the first does.
+    pub(super) fn have_run_out(&self, pass: &Pass) -> bool {
+        let oldest = self.0.lock().values().map(|(at, _)| at.elapsed()).max();
+        oldest.is_some_and(|age| USABLE_FOR.checked_sub(age).inspect(|left| pass.again_in(*left)).is_none())
+    }
+
     pub(super) async fn get(
         &self,
         pass: &Pass,

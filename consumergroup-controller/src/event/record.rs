@@ -66,8 +66,10 @@ impl Mapping {
         if let Some(time) = record.millis.filter(|ms| *ms >= 0).and_then(|ms| Timestamp::from_millisecond(ms).ok()) {
             event.set("time", format!("{time:.3}"));
         }
-        if let Some(content_type) = content_type {
-            event.set(DATA_CONTENT_TYPE, content_type.to_lowercase());
+        if let Some(content_type) = content_type.map(str::to_lowercase) {
+            // Receivers would take it for a structured event and refuse it, and so would the dead-letter sink.
+            let misleads = content_type.trim_start().starts_with("application/cloudevents");
+            event.set(DATA_CONTENT_TYPE, if misleads { "application/octet-stream" } else { &content_type });
         }
         if !record.key.is_empty() {
             let key = key::text(&record.key, self.key_type);

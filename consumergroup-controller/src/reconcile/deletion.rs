@@ -5,7 +5,7 @@ use shared::{Failure, Key, Object, Pass, Process, owner, watch::Mirror};
 
 use super::Patience;
 use crate::{
-    api::{self, GROUP, GroupSpec, SOURCE},
+    api::{self, GROUP, GroupSpec},
     broker::{Error, Jobs, Request, Task},
     pool::PoolKind,
 };
@@ -90,12 +90,16 @@ impl Deletion {
         {
             return Ok(true);
         }
-        // A source that lives on makes its group again. Caches lag and a Lease does not fence, so ask the server.
-        let Some(source) = owner::controller(group).filter(|owner| owner::is_kind(owner, &SOURCE)) else {
-            return Ok(false);
-        };
-        let live = self.process.cluster().get(&SOURCE, &Key::new(&group.key.namespace, &source.name)).await?;
-        Ok(live.is_some_and(|live| live.uid == source.uid && !live.deleting))
+        // An owner that lives on makes its group again. Caches lag and a Lease does not fence, so ask the server.
+        let Some(owner) = owner::controller(group) else { return Ok(false) };
+        let (cluster, key) = (self.process.cluster(), Key::new(&group.key.namespace, &owner.name));
+        match async { cluster.get(&cluster.discover(&owner.api_version, &owner.kind).await?, &key).await }.await {
+            Ok(live) => Ok(live.is_some_and(|live| live.uid == owner.uid && !live.deleting)),
+            Err(error) if error.is_not_found() => Ok(false),
+            // Offsets that are kept in vain expire by themselves.
+            Err(error) if error.is_forbidden() => Ok(true),
+            Err(error) => Err(error.into()),
+        }
     }
 }
 

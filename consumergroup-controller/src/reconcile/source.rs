@@ -69,7 +69,8 @@ impl Reconciler for SourceReconciler {
     async fn finalize(&self, pass: &Pass, source: &Arc<Object>) -> Result<(), Failure> {
         let policy = |object: &Object| object.annotations.get(DELETION_POLICY).cloned().unwrap_or_default();
         if let Some(group) = self.groups.cached(pass, source, &source.uid)
-            && source.annotations.contains_key(DELETION_POLICY)
+            // A `keep` that the user put on the group itself stays.
+            && (source.annotations.contains_key(DELETION_POLICY) || policy(&group) != "keep")
             && policy(&group) != policy(source)
         {
             self.cluster.annotate(&GROUP, &group, DELETION_POLICY, &policy(source)).await?;

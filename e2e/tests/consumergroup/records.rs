@@ -41,6 +41,7 @@ async fn odd_headers_keys_and_events_are_mapped() {
     for (index, header, expected) in [
         (0, "ce-kafkaheaderline", "a%0D%0Ab"),
         (0, "ce-kafkaheadernull", ""),
+        (3, "content-type", "application/octet-stream"),
         (0, "ce-key", "k%0A"),
         (0, "ce-route", "r"),
         (1, "ce-partitionkey", "7"),
