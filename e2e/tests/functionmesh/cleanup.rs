@@ -34,6 +34,7 @@ async fn the_finalizer_follows_the_spec_and_never_changes_it() {
     ns.wait_for("function", "f", |f| ready(f)["message"].text().contains("waiting for Job f-function-cleanup")).await;
     ns.patch("function", "f", annotation("need-cleanup", Some("false"))).await;
     ns.wait_gone("function", "f").await;
+    ns.wait_gone("job", "f-function-cleanup").await;
 }
 
 #[tokio::test]

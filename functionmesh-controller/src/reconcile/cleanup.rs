@@ -9,7 +9,7 @@ use shared::{
 
 use super::{Context, JOB, STATEFUL_SET};
 use crate::{
-    api::{Role, Spec},
+    api::{self, Role, Spec},
     resources::{self, Component, cleanup_job},
 };
 
@@ -29,9 +29,19 @@ pub(super) async fn remove_upstreams_job(
     Ok(())
 }
 
+pub(super) fn is_wanted(object: &Object) -> bool {
+    api::allows_cleanup(object) && object.parse::<Spec>("spec").is_ok_and(|spec| spec.wants_cleanup())
+}
+
 /// `Ok` releases the component, also when the clean-up cannot succeed. An Event then says so.
 pub(super) async fn run(context: &Context, pass: &Pass, role: Role, object: &Object) -> Result<(), Failure> {
-    if let Ended::GaveUp(why) = attempt(context, pass, role, object).await? {
+    if !is_wanted(object) {
+        // Left to run, it could remove the subscription of the next component of this name.
+        let job = context.jobs.get(pass, &Key::new(&object.key.namespace, cleanup_job::name(role, object)));
+        if let Some(job) = job.filter(|job| cleanup_job::is_for(job, object)) {
+            context.cluster().delete(&JOB, &job).await?;
+        }
+    } else if let Ended::GaveUp(why) = attempt(context, pass, role, object).await? {
         let message = format!("the subscription may still be in Pulsar: {why}");
         context.process.events().warning(&role.kind(), object, "CleanupFailed", &message);
     }

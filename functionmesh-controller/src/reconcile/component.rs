@@ -34,7 +34,8 @@ impl Reconciler for Components {
     }
 
     fn needs_finalizer(&self, object: &Object) -> bool {
-        api::allows_cleanup(object) && object.parse::<Spec>("spec").is_ok_and(|spec| spec.wants_cleanup())
+        // A clean-up that is called off half way still has a Job to stop.
+        object.deleting || cleanup::is_wanted(object)
     }
 
     fn read_status(object: &Object) -> Status<ComponentStatus> {

@@ -32,8 +32,9 @@ fn by_value(amount: &mut Value) {
 fn is_unset(name: &str, value: &Value) -> bool {
     match (name, value) {
         ("resources" | "status" | "metadata", Value::Object(fields)) => fields.is_empty(),
-        ("value" | "subPath" | "effect" | "key", Value::String(text)) => text.is_empty(),
+        ("value" | "subPath" | "effect" | "key" | "name", Value::String(text)) => text.is_empty(),
         ("divisor", Value::String(text)) => text == "0m",
+        ("protocol", Value::String(text)) => text == "TCP",
         ("initialDelaySeconds", number) => *number == 0,
         (_, Value::Array(items)) => items.is_empty(),
         ("readOnly", Value::Bool(false)) | (_, Value::Null) => true,
