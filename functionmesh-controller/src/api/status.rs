@@ -94,6 +94,11 @@ impl ComponentStatus {
 
     pub(crate) fn stored(status: Status<Self>) -> Value {
         let mut conditions = json!(status.fields.children);
+        // A pass that failed early. This write ends upstream's status, so it must pass on that the template is current.
+        if status.fields.by_upstream && status.fields.pending_change.is_empty() && conditions["StatefulSet"].is_object()
+        {
+            conditions["StatefulSet"]["status"] = json!(Truth::True);
+        }
         for condition in &status.conditions {
             conditions[&condition.type_] = json!(condition);
         }
@@ -105,5 +110,25 @@ impl ComponentStatus {
     /// Whether the child of this kind is there and as it should be.
     pub(crate) fn is_current(&self, kind: &str) -> bool {
         self.children.get(kind).is_some_and(|child| child.status == Truth::True)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_early_failure_at_takeover_keeps_the_template_current_unless_a_change_is_pending() {
+        for (pending, current) in [("", true), ("a diff", false)] {
+            let set = json!({"condition": "StatefulSetReady", "status": "False", "action": "Update"});
+            let status = json!({"observedGeneration": 3, "pendingChange": pending, "conditions": {"StatefulSet": set}});
+            let read = |status: Value| {
+                ComponentStatus::read(
+                    &serde_json::from_str(&json!({"metadata": {}, "status": status}).to_string()).unwrap(),
+                )
+            };
+            let after = read(ComponentStatus::stored(read(status))).fields;
+            assert_eq!((after.is_current("StatefulSet"), after.applied_generation), (current, 3));
+        }
     }
 }

@@ -90,6 +90,7 @@ impl<'a> Rollout<'a> {
             self.status.ignored_fields.push("spec.volumeClaimTemplates".to_owned());
         }
         let adopts = live.as_ref().is_some_and(|live| set.adopts(live, self.reported_current()));
+        self.status.by_upstream = false;
         let (exists, mut pending) = (live.is_some(), Vec::new());
         let written = match live {
             Some(live) if adopts => self.adopt(&set, live).await,
