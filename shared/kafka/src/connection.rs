@@ -1,5 +1,7 @@
 //! Servers and credentials, as settings for a client.
 
+use std::{fs, io, path::Path};
+
 use rdkafka::{
     ClientConfig, ClientContext,
     client::Client,
@@ -8,7 +10,7 @@ use rdkafka::{
 };
 use shared::Failure;
 
-use crate::{Auth, Context, msk::Signer};
+use crate::{Auth, Context, Mechanism, auth::SecretData, msk::Signer};
 
 const MAX_SERVERS: usize = 100;
 
@@ -48,7 +50,34 @@ pub(crate) fn host(server: &str) -> Option<&str> {
     (valid && port.parse::<u16>().is_ok_and(|port| port > 0)).then_some(host)
 }
 
+/// The keys of a mounted Secret. The kubelet's own entries there are directories.
+fn read_mounted(directory: &Path) -> io::Result<SecretData> {
+    let mut data = SecretData::new();
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        if entry.path().is_file() {
+            data.insert(entry.file_name().to_string_lossy().into_owned(), fs::read(entry.path())?);
+        }
+    }
+    Ok(data)
+}
+
 impl Connection {
+    /// For a process with credentials of its own: comma-separated `servers`, and where its Secret is mounted, if it
+    /// has one. The Secret has the keys of [`crate::AuthSource::Secret`].
+    pub fn mounted(servers: &str, secret: Option<&Path>) -> Result<Self, String> {
+        let servers = parse_servers(servers, "the brokers").map_err(|failure| failure.message)?;
+        let read = |directory: &Path| {
+            let name = directory.display().to_string();
+            let data = read_mounted(directory).map_err(|error| format!("cannot read the Secret in {name}: {error}"))?;
+            Auth::from_secret(&name, &data)
+        };
+        let auth = secret.map(read).transpose()?.unwrap_or_default();
+        let signer =
+            (auth.mechanism == Some(Mechanism::Msk)).then(|| Signer::new(&servers, auth.values.role.as_deref()));
+        Ok(Self { signer: signer.transpose()?, servers, auth })
+    }
+
     /// The bootstrap servers, joined by commas.
     pub fn servers(&self) -> String {
         self.servers.join(",")
@@ -118,6 +147,19 @@ impl Connection {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_mounted_secret_gives_the_credentials() {
+        let secret = tempfile::tempdir().unwrap();
+        fs::create_dir(secret.path().join("..data")).unwrap();
+        for (key, value) in [("protocol", "SASL_PLAINTEXT"), ("user", "alice"), ("password", "p")] {
+            fs::write(secret.path().join(key), value).unwrap();
+        }
+        let mechanism = |secret| Connection::mounted("a:1", secret).map(|connection| connection.auth.mechanism);
+        assert_eq!(mechanism(Some(secret.path())), Ok(Some(Mechanism::Plain)));
+        assert_eq!(mechanism(None), Ok(None));
+        assert!(mechanism(Some(&secret.path().join("absent"))).unwrap_err().starts_with("cannot read the Secret"));
+    }
 
     #[test]
     fn servers_are_hosts_with_ports() {

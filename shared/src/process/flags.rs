@@ -1,4 +1,4 @@
-//! The command line that every controller has.
+//! The command line that every controller has, and the part of it that every program has.
 
 use std::net::SocketAddr;
 
@@ -9,6 +9,17 @@ use tracing::Level;
 pub(super) struct CommandLine<Own: clap::Args> {
     #[command(subcommand)]
     pub(super) command: Option<Command>,
+    #[command(flatten)]
+    pub(super) common: Common,
+    #[command(flatten)]
+    pub(super) member: Member,
+    #[command(flatten)]
+    pub(super) own: Own,
+}
+
+#[derive(clap::Parser)]
+#[command(version, about = None, long_about = None)]
+pub(super) struct StandaloneCommandLine<Own: clap::Args> {
     #[command(flatten)]
     pub(super) common: Common,
     #[command(flatten)]
@@ -26,6 +37,19 @@ pub(super) struct Common {
     /// Where to serve /metrics, /healthz and /readyz
     #[arg(long, env = "WEIR_METRICS_ADDR", default_value = "0.0.0.0:9090")]
     pub(super) metrics_addr: SocketAddr,
+    /// How long work in progress may take to finish after SIGTERM
+    #[arg(long, env = "WEIR_DRAIN_SECONDS", default_value_t = 20)]
+    pub(super) drain_seconds: u64,
+    /// error, warn, info or debug
+    #[arg(long, env = "WEIR_LOG_LEVEL", default_value = "info")]
+    pub(super) log_level: Level,
+    /// How log lines are written
+    #[arg(long, env = "WEIR_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text)]
+    pub(super) log_format: LogFormat,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Member {
     /// The namespace of the Lease and of the controller's own settings [default: that of the account]
     #[arg(long, env = "SYSTEM_NAMESPACE")]
     pub(super) system_namespace: Option<String>,
@@ -38,15 +62,6 @@ pub(super) struct Common {
     /// How long after a leader's last sign of life another replica takes over
     #[arg(long, env = "WEIR_LEASE_SECONDS", default_value_t = 15, value_parser = clap::value_parser!(u64).range(3..=3600))]
     pub(super) lease_seconds: u64,
-    /// How long work in progress may take to finish after SIGTERM
-    #[arg(long, env = "WEIR_DRAIN_SECONDS", default_value_t = 20)]
-    pub(super) drain_seconds: u64,
-    /// error, warn, info or debug
-    #[arg(long, env = "WEIR_LOG_LEVEL", default_value = "info")]
-    pub(super) log_level: Level,
-    /// How log lines are written
-    #[arg(long, env = "WEIR_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text)]
-    pub(super) log_format: LogFormat,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -5,6 +5,7 @@
 mod flags;
 mod logs;
 mod probes;
+mod program;
 
 use std::{io::Write, sync::Arc, time::Duration};
 
@@ -12,12 +13,12 @@ use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches};
 use futures::future::OptionFuture;
 use serde_json::Value;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::sync::CancellationToken;
 
+pub use self::program::{Program, Standalone, standalone};
 use self::{
-    flags::{Command, CommandLine, Common},
-    probes::Readiness,
+    flags::{Command, CommandLine, Common, Member},
+    program::Life,
 };
 use crate::{
     Cluster, Key,
@@ -46,11 +47,8 @@ struct Inner {
     events: Events,
     namespace: String,
     pod_name: String,
-    drain_time: Duration,
     leadership: Leadership,
-    readiness: Readiness,
-    shutdown: CancellationToken,
-    tasks: TaskTracker,
+    program: Program,
 }
 
 impl Process {
@@ -76,22 +74,22 @@ impl Process {
 
     /// `/readyz` fails, and names `part`, while any part is not ready.
     pub fn set_ready(&self, part: &'static str, ready: bool) {
-        self.0.readiness.set(part, ready);
+        self.0.program.set_trouble(part, (!ready).then_some(part));
     }
 
     /// Cancelled on SIGTERM or SIGINT.
     pub fn shutdown(&self) -> CancellationToken {
-        self.0.shutdown.child_token()
+        self.0.program.shutdown()
     }
 
     /// How long shutdown waits for the tasks of [`Self::spawn`].
     pub fn drain_time(&self) -> Duration {
-        self.0.drain_time
+        self.0.program.drain_time()
     }
 
     /// Starts a task that shutdown waits for, up to `--drain-seconds`.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.0.tasks.spawn(task);
+        self.0.program.spawn(task);
     }
 
     pub(crate) fn spawn_until_shutdown(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -128,39 +126,22 @@ fn shell<Flags: clap::Args>(
     let (name, elects) = (worker.unwrap_or(controller.name), worker.is_none());
     let matches = CommandLine::<Flags>::command().name(name).about(controller.about).long_about(None);
     let matches = matches.mut_arg("lease_name", |a| a.hide(!elects)).mut_arg("lease_seconds", |a| a.hide(!elects));
-    let CommandLine { command, common, own } = CommandLine::<Flags>::from_arg_matches(&matches.get_matches())?;
+    let CommandLine { command, common, member, own } = CommandLine::<Flags>::from_arg_matches(&matches.get_matches())?;
     if let Some(Command::Crds) = command {
         return Ok(std::io::stdout().write_all(crate::crd::to_yaml(&(controller.crds)())?.as_bytes())?);
     }
-    // A dependency may build in a second provider, and then rustls will not choose.
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, which we accept")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    logs::init(controller.name, common.log_level, common.log_format);
-    let mut runtime = match controller.has_data_path {
-        true => tokio::runtime::Builder::new_multi_thread(),
-        false => tokio::runtime::Builder::new_current_thread(),
-    };
-    let runtime = runtime.enable_all().build()?;
-    let result = runtime.block_on(run(name, elects, common, async |process| start(process, own).await));
-    // A name lookup that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    result
+    let whole = run(name, elects, &common, member, async |process| start(process, own).await);
+    program::block_on(controller.name, controller.has_data_path, &common, whole)
 }
 
 async fn run(
     name: &'static str,
     elects: bool,
-    flags: Common,
+    common: &Common,
+    flags: Member,
     start: impl AsyncFnOnce(Process) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let readiness = Readiness::default();
-    readiness.set("starting", false);
-    let address = flags.metrics_addr;
-    let listener =
-        tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-    tokio::spawn(axum::serve(listener, probes::routes(readiness.clone())).into_future());
-
+    let life = Life::begin(common).await?;
     let mut config = kube::Config::infer().await.context("found no cluster: set KUBECONFIG, or run in a pod")?;
     // Our loops retry. The client's own retries could send a write long after the Lease has run out.
     config.default_retry = false;
@@ -179,38 +160,9 @@ async fn run(
         Election::new(&cluster, lease, identity, Duration::from_secs(flags.lease_seconds), leadership.clone());
     let election = tokio::spawn(OptionFuture::from(elects.then(|| election.run(drained.clone()))));
 
-    let (shutdown, tasks) = Default::default();
-    let drain_time = Duration::from_secs(flags.drain_seconds);
-    let process = Process(Arc::new(Inner {
-        cluster,
-        events,
-        namespace,
-        pod_name: flags.pod_name,
-        drain_time,
-        leadership,
-        readiness,
-        shutdown,
-        tasks,
-    }));
-    let serve = async {
-        start(process.clone()).await?;
-        process.set_ready("starting", true);
-        tracing::info!(version = env!("CARGO_PKG_VERSION"), "started");
-        std::future::pending().await
-    };
-    let result = tokio::select! {
-        result = serve => result,
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
-    };
-
-    tracing::info!("draining");
-    process.set_ready("shutting down", false);
-    process.0.shutdown.cancel();
-    process.0.tasks.close();
-    if tokio::time::timeout(drain_time, process.0.tasks.wait()).await.is_err() {
-        tracing::warn!(tasks = process.0.tasks.len(), "gave up draining");
-    }
+    let (pod_name, program) = (flags.pod_name, life.program());
+    let process = Process(Arc::new(Inner { cluster, events, namespace, pod_name, leadership, program }));
+    let result = life.run(start(process.clone())).await;
     drained.cancel();
     _ = tokio::join!(election, tokio::time::timeout(Duration::from_secs(2), publisher));
     result

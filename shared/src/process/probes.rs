@@ -1,23 +1,26 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{Router, http::StatusCode, http::header::CONTENT_TYPE, response::IntoResponse, routing::get};
 use parking_lot::Mutex;
 use prometheus::TextEncoder;
 
-/// What the process still waits for.
+/// What the process still waits for: a cause for each part that is not ready.
 #[derive(Clone, Default)]
-pub(super) struct Readiness(Arc<Mutex<BTreeSet<&'static str>>>);
+pub(super) struct Readiness(Arc<Mutex<BTreeMap<&'static str, String>>>);
 
 impl Readiness {
-    pub(super) fn set(&self, part: &'static str, ready: bool) {
+    pub(super) fn set(&self, part: &'static str, cause: Option<&str>) {
         let mut waiting = self.0.lock();
-        _ = if ready { waiting.remove(part) } else { waiting.insert(part) };
+        _ = match cause {
+            Some(cause) => waiting.insert(part, cause.replace(char::is_control, " ")),
+            None => waiting.remove(part),
+        };
     }
 
     fn answer(&self) -> (StatusCode, String) {
-        match Vec::from_iter(self.0.lock().iter().copied()).as_slice() {
+        match Vec::from_iter(self.0.lock().values().map(String::as_str)).as_slice() {
             [] => (StatusCode::OK, "ok\n".to_owned()),
             waiting => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {}\n", waiting.join(", "))),
         }

@@ -1,0 +1,182 @@
+//! The part of a process that needs no API server: logs, probes and graceful shutdown.
+
+use std::{fs::File, io::Write, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use clap::{CommandFactory, FromArgMatches};
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    sync::mpsc,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    flags::{Common, StandaloneCommandLine},
+    logs,
+    probes::{self, Readiness},
+};
+
+/// The kubelet copies this file into the status of a container that has ended.
+const TERMINATION_LOG: &str = "/dev/termination-log";
+
+/// Describes a program to [`standalone`].
+pub struct Standalone {
+    /// The name of the binary.
+    pub name: &'static str,
+    /// The name of its crate, whose logs `--log-level` governs.
+    pub package: &'static str,
+    /// One line for `--help`.
+    pub about: &'static str,
+    /// The default of `--metrics-addr`.
+    pub metrics_addr: &'static str,
+    /// Whether it gets a thread for each core.
+    pub multi_threaded: bool,
+}
+
+/// A handle to the running program.
+#[derive(Clone)]
+pub struct Program(Arc<Inner>);
+
+struct Inner {
+    drain_time: Duration,
+    readiness: Readiness,
+    shutdown: CancellationToken,
+    tasks: TaskTracker,
+    failure: mpsc::Sender<anyhow::Error>,
+}
+
+impl Program {
+    /// `/readyz` fails, and gives the causes on one line, while any `part` has one.
+    pub fn set_trouble(&self, part: &'static str, cause: Option<&str>) {
+        self.0.readiness.set(part, cause);
+    }
+
+    /// Cancelled on SIGTERM or SIGINT.
+    pub fn shutdown(&self) -> CancellationToken {
+        self.0.shutdown.child_token()
+    }
+
+    /// How long shutdown waits for the tasks of [`Self::spawn`].
+    pub fn drain_time(&self) -> Duration {
+        self.0.drain_time
+    }
+
+    /// Starts a task that shutdown waits for, up to `--drain-seconds`.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.0.tasks.spawn(task);
+    }
+
+    /// Shuts down, and exits with `error`. Of several, the first counts.
+    pub fn fail(&self, error: anyhow::Error) {
+        _ = self.0.failure.try_send(error);
+    }
+}
+
+/// The whole `main` of a program that never talks to the API server. `start` sets the work going, and the program
+/// is ready once it returns. An error becomes the container's termination message.
+pub fn standalone<Flags: clap::Args>(
+    program: &Standalone,
+    start: impl AsyncFnOnce(Program, Flags) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let command = StandaloneCommandLine::<Flags>::command().name(program.name).about(program.about).long_about(None);
+    let command = command.mut_arg("metrics_addr", |flag| flag.default_value(program.metrics_addr));
+    let matches = command.try_get_matches().unwrap_or_else(|error| {
+        if error.use_stderr() {
+            leave_last_words(&error.to_string());
+        }
+        error.exit()
+    });
+    let StandaloneCommandLine { common, own } = StandaloneCommandLine::<Flags>::from_arg_matches(&matches)?;
+    let whole = async {
+        let life = Life::begin(&common).await?;
+        let started = start(life.program(), own);
+        life.run(started).await
+    };
+    block_on(program.package, program.multi_threaded, &common, whole)
+        .inspect_err(|error| leave_last_words(&format!("{error:#}")))
+}
+
+fn leave_last_words(text: &str) {
+    // Outside a pod there is no such file, and none is made.
+    _ = File::options()
+        .write(true)
+        .truncate(true)
+        .open(TERMINATION_LOG)
+        .and_then(|mut it| it.write_all(text.as_bytes()));
+}
+
+pub(super) fn block_on(
+    package: &str,
+    multi_threaded: bool,
+    flags: &Common,
+    whole: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<()> {
+    // A dependency may build in a second provider, and then rustls will not choose.
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, which we accept")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    logs::init(package, flags.log_level, flags.log_format);
+    let mut runtime = match multi_threaded {
+        true => tokio::runtime::Builder::new_multi_thread(),
+        false => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build()?;
+    let result = runtime.block_on(whole);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+/// From the first probe to the end of draining.
+pub(super) struct Life {
+    program: Program,
+    terminate: Signal,
+    interrupt: Signal,
+    failure: mpsc::Receiver<anyhow::Error>,
+}
+
+impl Life {
+    pub(super) async fn begin(flags: &Common) -> anyhow::Result<Self> {
+        let (terminate, interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let readiness = Readiness::default();
+        readiness.set("starting", Some("starting"));
+        let address = flags.metrics_addr;
+        let listener =
+            tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        tokio::spawn(axum::serve(listener, probes::routes(readiness.clone())).into_future());
+        let (drain_time, (shutdown, tasks)) = (Duration::from_secs(flags.drain_seconds), Default::default());
+        let (sender, failure) = mpsc::channel(1);
+        let program = Program(Arc::new(Inner { drain_time, readiness, shutdown, tasks, failure: sender }));
+        Ok(Self { program, terminate, interrupt, failure })
+    }
+
+    pub(super) fn program(&self) -> Program {
+        self.program.clone()
+    }
+
+    /// Runs `start`, waits for a signal or a failure, and drains.
+    pub(super) async fn run(mut self, start: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+        let program = &self.program;
+        let serve = async {
+            start.await?;
+            program.set_trouble("starting", None);
+            tracing::info!(version = env!("CARGO_PKG_VERSION"), "started");
+            std::future::pending().await
+        };
+        let result = tokio::select! {
+            result = serve => result,
+            Some(error) = self.failure.recv() => Err(error),
+            _ = self.terminate.recv() => Ok(()),
+            _ = self.interrupt.recv() => Ok(()),
+        };
+
+        tracing::info!("draining");
+        program.set_trouble("shutting down", Some("shutting down"));
+        let Inner { drain_time, shutdown, tasks, .. } = &*program.0;
+        shutdown.cancel();
+        tasks.close();
+        if tokio::time::timeout(*drain_time, tasks.wait()).await.is_err() {
+            tracing::warn!(tasks = tasks.len(), "gave up draining");
+        }
+        result
+    }
+}
