@@ -1,0 +1,3 @@
+//! Streams, StreamProcessors and Inbounds: stateful functions over Kafka topics, exactly once.
+
+pub mod wiring;
