@@ -5,6 +5,7 @@
 //! queues: how many messages are under way, and what a failure means for the broker, is the caller's business.
 
 mod courier;
+mod dns;
 mod endpoint;
 mod failure;
 mod message;

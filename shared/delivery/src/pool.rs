@@ -24,6 +24,8 @@ use rustls::ClientConfig;
 use tokio::time::{Instant, sleep};
 use tower_service::Service;
 
+use crate::dns::Resolver;
+
 /// Below the five seconds of Node.js and Uvicorn: a request that crosses the server's close is lost.
 const MAX_IDLE: Duration = Duration::from_secs(4);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -35,6 +37,7 @@ pub(crate) type Error = Box<dyn std::error::Error + Send + Sync>;
 pub(crate) struct Pool {
     origin: Uri,
     tls: Option<Arc<ClientConfig>>,
+    resolver: Resolver,
     max_age: Duration,
     /// The longest idle first.
     idle: Mutex<VecDeque<(Instant, Connection)>>,
@@ -48,7 +51,7 @@ pub(crate) struct Connection {
 
 impl Pool {
     pub(crate) fn new(origin: Uri, tls: Option<Arc<ClientConfig>>, max_age: Duration) -> Self {
-        Self { origin, tls, max_age, idle: Mutex::default() }
+        Self { origin, tls, resolver: Resolver::default(), max_age, idle: Mutex::default() }
     }
 
     /// Sends the request at most once. The connection may be given back when the body has been read to its end.
@@ -89,7 +92,7 @@ impl Pool {
     }
 
     async fn connect(self: &Arc<Self>) -> Result<Connection, Error> {
-        let mut tcp = HttpConnector::new();
+        let mut tcp = HttpConnector::new_with_resolver(self.resolver.clone());
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));

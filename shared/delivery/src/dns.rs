@@ -1,0 +1,65 @@
+//! Name lookups for one origin.
+//!
+//! A burst of messages opens many connections at once. A lookup for each would take a thread each, and flood the
+//! name server until it drops queries. So they share the one that is under way; nothing is kept after it.
+
+use std::{
+    io,
+    net::SocketAddr,
+    sync::Arc,
+    task::{Context, Poll},
+    vec,
+};
+
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared, WeakShared},
+};
+use hyper_util::client::legacy::connect::dns::Name;
+use parking_lot::Mutex;
+use tower_service::Service;
+
+type Addresses = vec::IntoIter<SocketAddr>;
+type Lookup = BoxFuture<'static, Result<Addresses, Arc<io::Error>>>;
+
+/// It must always be asked for the same name.
+#[derive(Clone, Default)]
+pub(crate) struct Resolver(Arc<Mutex<Option<WeakShared<Lookup>>>>);
+
+impl Service<Name> for Resolver {
+    type Response = Addresses;
+    type Error = Arc<io::Error>;
+    type Future = Shared<Lookup>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, name: Name) -> Self::Future {
+        let mut under_way = self.0.lock();
+        under_way.as_ref().and_then(WeakShared::upgrade).unwrap_or_else(|| {
+            let lookup =
+                async move { Ok(Vec::from_iter(tokio::net::lookup_host((name.as_str(), 0)).await?).into_iter()) };
+            let lookup = lookup.boxed().shared();
+            *under_way = lookup.downgrade();
+            lookup
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_lookup_is_shared_only_while_it_is_under_way() {
+        let mut resolver = Resolver::default();
+        let mut ask = || resolver.call("localhost".parse().unwrap());
+        let (first, second) = (ask(), ask());
+        assert!(first.ptr_eq(&second));
+        for lookup in [first, second] {
+            assert!(lookup.await.unwrap().next().unwrap().ip().is_loopback());
+        }
+        assert!(ask().peek().is_none());
+    }
+}
