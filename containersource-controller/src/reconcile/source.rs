@@ -63,13 +63,13 @@ impl SourceReconciler {
     async fn apply_binding(&self, pass: &Pass, source: &Object, spec: &SourceSpec) -> Result<Applied, Condition> {
         let name = names::binding(&source.key.name);
         let failed = |failure| Condition::failed(BINDING_READY, &refused(failure, "SinkBindingRefused"));
-        let live = self.binding_children.live(pass, source, &name).await.map_err(failed)?;
-        if live.is_none() {
+        if self.binding_children.cached(pass, source, &name).is_none() {
             // A binding names its subject, and Knative's webhook would bind a stranger's Deployment of that name.
             let deployment = self.deployments.live(pass, source, &names::deployment(&source.key.name)).await;
             deployment.map_err(|failure| Condition::failed(ADAPTER_READY, &failure))?;
         }
-        self.binding_children.apply(live, binding::build(source, spec)).await.map_err(failed)
+        let build = |_: Option<&Object>| Ok(binding::build(source, spec));
+        self.binding_children.create_or_apply(pass, source, &name, build).await.map_err(failed)
     }
 
     /// While the binding is not ready, a Deployment that runs follows its template, but none is started.
@@ -86,9 +86,9 @@ impl SourceReconciler {
         let Some(injection) = injection.filter(|_| may_start || cached.is_some()) else {
             return Ok(cached.map(|object| Applied { object, write: Write::None }));
         };
-        let live = self.deployments.live(pass, source, &name).await?;
-        let wanted = deployment::build(source, spec, &injection, live.as_deref())?;
-        self.deployments.apply(live, wanted).await.map(Some).map_err(|failure| refused(failure, "DeploymentRefused"))
+        let build = |live: Option<&Object>| deployment::build(source, spec, &injection, live);
+        let applied = self.deployments.create_or_apply(pass, source, &name, build).await;
+        applied.map(Some).map_err(|failure| refused(failure, "DeploymentRefused"))
     }
 }
 

@@ -15,6 +15,9 @@ use crate::{Cluster, Failure, Key, Object, Pass, diff, owner, watch::Mirror};
 /// A digest of what we last applied. A removal changes it, though the child still holds all that is wanted.
 const INTENT: &str = "weir.dev/intent";
 
+/// The field manager of [`Children::create_or_apply`], whose fields the first apply takes over.
+const CREATOR: &str = "weir-create";
+
 /// Whether we have ever applied `child`, as opposed to only the controller that we replace.
 pub fn is_adopted(child: &Object) -> bool {
     child.annotations.contains_key(INTENT)
@@ -52,7 +55,7 @@ pub enum Write {
 impl Children {
     /// `predecessors` are the field managers of the controller that this one replaces.
     pub fn new(cluster: &Cluster, mirror: Mirror, predecessors: &'static [&'static str]) -> Self {
-        let predecessors = predecessors.iter().copied().chain([overwrite::MANAGER]).collect();
+        let predecessors = predecessors.iter().copied().chain([overwrite::MANAGER, CREATOR]).collect();
         Self { cluster: cluster.clone(), mirror, predecessors, repairs: Repairs::default() }
     }
 
@@ -81,8 +84,8 @@ impl Children {
     /// Makes the child hold `wanted`, and drop what we wanted before. `live` comes from [`Self::live`].
     ///
     /// `wanted` has its name, namespace and owner, but needs no `apiVersion` or `kind`.
-    pub async fn apply(&self, live: Option<Arc<Object>>, mut wanted: Value) -> Result<Applied, Failure> {
-        wanted["metadata"]["annotations"][INTENT] = json!(format!("{:x}", Md5::digest(wanted.to_string())));
+    pub async fn apply(&self, live: Option<Arc<Object>>, wanted: Value) -> Result<Applied, Failure> {
+        let mut wanted = with_intent(wanted);
         let Some(live) = live else {
             return Ok(Applied { object: self.write(wanted, None).await?, write: Write::Created });
         };
@@ -109,6 +112,31 @@ impl Children {
         Ok(Applied { object, write: if paths.is_empty() { Write::None } else { Write::Updated(paths) } })
     }
 
+    /// [`Self::live`] and [`Self::apply`] in one, for children that come in numbers and seldom change.
+    ///
+    /// A new child is created outright, which saves the server a read and a merge. Its first change then costs two
+    /// more requests.
+    pub async fn create_or_apply(
+        &self,
+        pass: &Pass,
+        parent: &Object,
+        name: &str,
+        build: impl Fn(Option<&Object>) -> Result<Value, Failure>,
+    ) -> Result<Applied, Failure> {
+        let (kind, namespace) = (self.mirror.kind(), &parent.key.namespace);
+        if self.mirror.get(pass, &Key::new(namespace, name)).is_none() {
+            let wanted = self.with_kind(with_intent(build(None)?));
+            match self.cluster.as_manager(CREATOR).create_strictly(kind, namespace, &wanted).await {
+                Ok(created) => return Ok(Applied { object: self.mirror.remember(created), write: Write::Created }),
+                Err(error) if error.is_conflict() => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        let live = self.live(pass, parent, name).await?;
+        let wanted = build(live.as_deref())?;
+        self.apply(live, wanted).await
+    }
+
     /// Deletes the children of `parent` that are not named in `keep`, and returns their names.
     pub async fn prune(&self, pass: &Pass, parent: &Object, keep: &[&str]) -> Result<Vec<String>, Failure> {
         let mut pruned = Vec::new();
@@ -122,10 +150,14 @@ impl Children {
         Ok(pruned)
     }
 
-    async fn write(&self, mut wanted: Value, live: Option<&Object>) -> Result<Arc<Object>, Failure> {
-        let kind = self.mirror.kind();
-        wanted["apiVersion"] = json!(kind.api_version);
-        wanted["kind"] = json!(kind.name);
+    fn with_kind(&self, mut wanted: Value) -> Value {
+        wanted["apiVersion"] = json!(self.mirror.kind().api_version);
+        wanted["kind"] = json!(self.mirror.kind().name);
+        wanted
+    }
+
+    async fn write(&self, wanted: Value, live: Option<&Object>) -> Result<Arc<Object>, Failure> {
+        let (kind, wanted) = (self.mirror.kind(), self.with_kind(wanted));
         let text = |field: &str| wanted["metadata"][field].as_str().unwrap_or_default();
         let key = Key::new(text("namespace"), text("name"));
         let written = match self.cluster.apply(kind, &key, &wanted).await {
@@ -151,4 +183,9 @@ impl Children {
         let folded = takeover::fold(entries, &self.predecessors, &kind.api_version);
         Ok(self.mirror.remember(self.cluster.set(kind, &live, &[("/metadata/managedFields", json!(folded))]).await?))
     }
+}
+
+fn with_intent(mut wanted: Value) -> Value {
+    wanted["metadata"]["annotations"][INTENT] = json!(format!("{:x}", Md5::digest(wanted.to_string())));
+    wanted
 }

@@ -110,6 +110,21 @@ impl Cluster {
         self.write("create", kind, request).await
     }
 
+    /// As [`Self::create`], but an unknown field is refused, as it is by an apply.
+    pub(crate) async fn create_strictly(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        object: &Value,
+    ) -> Result<Object, ApiError> {
+        let request = collection(kind, namespace)?.create(&self.post_params(), object.to_string().into_bytes());
+        let mut request = request.map_err(ApiError::no_answer)?;
+        // kube has no setting for this. The field manager has begun the query.
+        *request.uri_mut() =
+            format!("{}&fieldValidation=Strict", request.uri()).parse().map_err(ApiError::no_answer)?;
+        self.write("create", kind, Ok::<_, ApiError>(request)).await
+    }
+
     /// Posts to a subresource such as a ServiceAccount's `token`.
     pub async fn create_in(&self, kind: &Kind, key: &Key, subresource: &str, body: &Value) -> Result<Object, ApiError> {
         let (name, body) = (segment(&key.name)?, body.to_string().into_bytes());
