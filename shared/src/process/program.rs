@@ -63,7 +63,8 @@ impl Program {
 
     /// Starts a task that shutdown waits for, up to `--drain-seconds`.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.0.tasks.spawn(task);
+        // Tokio aligns its tasks, and glibc leaves the room of aligned blocks unused once they are freed.
+        self.0.tasks.spawn(Box::pin(task));
     }
 
     /// Shuts down, and exits with `error`. Of several, the first counts.
