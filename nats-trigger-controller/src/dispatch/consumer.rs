@@ -175,7 +175,7 @@ impl Reader {
                 self.set_feed(Feed::Off);
                 self.subscription.stop_retries();
                 for message in std::mem::take(&mut self.waiting) {
-                    self.subscription.ledger.meters.waiting.dec();
+                    self.subscription.ledger.meters.waiting.sub(1);
                     self.subscription.share.release(buffer::cost(&message));
                     self.hand_back(message);
                 }
@@ -269,8 +269,8 @@ impl Reader {
             return self.hand_back(message);
         }
         let Subscription { ledger, share, config, .. } = &mut self.subscription;
-        ledger.meters.received.inc_by(config.targets.len() as u64);
-        ledger.meters.waiting.inc();
+        ledger.meters.received.add(config.targets.len() as u64);
+        ledger.meters.waiting.add(1);
         share.take(buffer::cost(&message));
         self.waiting.push_back(buffer::detach(message));
     }
@@ -285,7 +285,7 @@ impl Reader {
             return None;
         }
         let message = self.waiting.pop_front()?;
-        self.subscription.ledger.meters.waiting.dec();
+        self.subscription.ledger.meters.waiting.sub(1);
         self.tickets += 1;
         self.started.extend(message.reply.clone().map(|reply| (self.tickets, reply)));
         Some((self.tickets, message))

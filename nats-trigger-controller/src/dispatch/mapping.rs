@@ -4,11 +4,19 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use delivery::Message as Request;
-use http::{HeaderName, HeaderValue, header::CONTENT_TYPE};
+use http::{
+    HeaderName, HeaderValue,
+    header::{CONTENT_TYPE, IntoHeaderName},
+};
 use jiff::{Timestamp, fmt::temporal::DateTimePrinter};
 use serde::{Deserialize, de::IgnoredAny};
 
 const EVENT_TYPE: &str = "dev.weir.nats.message";
+// Constants, so that no name is parsed for each message.
+const CE_SPECVERSION: HeaderName = HeaderName::from_static("ce-specversion");
+const CE_TYPE: HeaderName = HeaderName::from_static("ce-type");
+const CE_SOURCE: HeaderName = HeaderName::from_static("ce-source");
+const CE_TIME: HeaderName = HeaderName::from_static("ce-time");
 const STRUCTURED: &str = "application/cloudevents";
 /// A message with more headers than this is never taken for a binary event, as not all could be passed on.
 const MAX_EVENT_HEADERS: usize = 1000;
@@ -80,10 +88,10 @@ fn describe(event: &mut Request, message: &async_nats::Message, source: &HeaderV
         Some(Stored { stream, sequence, time, .. }) => (format!("{stream}:{sequence}:{}", time.as_nanosecond()), time),
         None => (random_id(), Timestamp::now()),
     };
-    event.headers.insert("ce-specversion", HeaderValue::from_static("1.0"));
-    event.headers.insert("ce-type", HeaderValue::from_static(EVENT_TYPE));
-    event.headers.insert("ce-source", source.clone());
-    insert(event, "ce-time", rfc3339(time));
+    event.headers.insert(CE_SPECVERSION, const { HeaderValue::from_static("1.0") });
+    event.headers.insert(CE_TYPE, const { HeaderValue::from_static(EVENT_TYPE) });
+    event.headers.insert(CE_SOURCE, source.clone());
+    insert(event, CE_TIME, rfc3339(time));
     event.set_attribute("id", &id);
     event.set_attribute("subject", &message.subject);
     // Sorted, so that the same header wins each time two reduce to one name.
@@ -157,7 +165,7 @@ fn set_static_type(request: &mut Request, content_type: &'static str) {
     request.headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
 }
 
-fn insert(request: &mut Request, name: &'static str, value: String) {
+fn insert(request: &mut Request, name: impl IntoHeaderName, value: String) {
     if let Ok(value) = HeaderValue::try_from(value) {
         request.headers.insert(name, value);
     }

@@ -1,32 +1,21 @@
-//! The metrics of the data path. A message counts once for each target that it is meant for.
+//! The metrics of the data path.
 
 use std::{
     collections::HashMap,
-    sync::{Arc, OnceLock, Weak},
+    sync::{Arc, Weak},
 };
 
 use parking_lot::Mutex;
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
-    core::Collector,
+    IntCounter, IntGauge, IntGaugeVec, Opts, Registry,
+    core::{Collector, Desc},
+    proto::{self, Metric, MetricFamily, MetricType},
 };
 
-use super::TriggerId;
-
-const LABELS: [&str; 2] = ["namespace", "trigger"];
-const BUCKETS: [f64; 8] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0];
-
-/// Why a message of core NATS was given up.
-#[derive(Clone, Copy)]
-pub(super) enum DropReason {
-    BufferFull,
-    Undeliverable,
-    Unsubscribed,
-}
-
-impl DropReason {
-    const LABELS: [&str; 3] = ["buffer_full", "undeliverable", "unsubscribed"];
-}
+use super::{
+    TriggerId,
+    meters::{BUCKETS, Count, DropReason, Meters},
+};
 
 #[derive(Clone)]
 pub(super) struct ConnectionMeters {
@@ -37,120 +26,178 @@ pub(super) struct ConnectionMeters {
 pub(super) struct Metrics {
     pub connections: ConnectionMeters,
     pub buffer_bytes: IntGauge,
-    received: IntCounterVec,
-    delivered: IntCounterVec,
-    failed: IntCounterVec,
-    retried: IntCounterVec,
-    dead_lettered: IntCounterVec,
-    dropped: IntCounterVec,
-    waiting: IntGaugeVec,
-    in_flight: IntGaugeVec,
-    duration: HistogramVec,
-    triggers: Mutex<HashMap<TriggerId, Weak<Meters>>>,
+    triggers: Triggers,
 }
 
+type Triggers = Arc<Mutex<HashMap<TriggerId, Weak<Meters>>>>;
+
 impl Metrics {
-    pub(super) fn register(registry: &Registry) -> prometheus::Result<Arc<Self>> {
-        fn add<C: Collector + Clone + 'static>(
-            registry: &Registry,
-            new: prometheus::Result<C>,
-        ) -> prometheus::Result<C> {
-            let collector = new?;
-            registry.register(Box::new(collector.clone()))?;
-            Ok(collector)
+    pub(super) fn register(registry: &Registry) -> prometheus::Result<Self> {
+        fn add<C: Collector + Clone + 'static>(registry: &Registry, collector: C) -> prometheus::Result<C> {
+            registry.register(Box::new(collector.clone())).map(|()| collector)
         }
-        let opts = |name: &str, help: &str| Opts::new(format!("weir_nats_{name}"), help);
-        let counter = |name, help| add(registry, IntCounterVec::new(opts(name, help), &LABELS));
-        let gauge = |name, help| add(registry, IntGaugeVec::new(opts(name, help), &LABELS));
-        let dropped = opts("messages_dropped_total", "Messages of core NATS that were given up");
-        let duration = opts("delivery_duration_seconds", "Time from a message's first attempt to its outcome");
+        let full_name = |name: &str| format!("weir_nats_{name}");
+        let opts = |name: &str, help: &str| Opts::new(full_name(name), help);
+        let triggers = Triggers::default();
+        for (name, help, source) in FAMILIES {
+            let desc = Desc::new(full_name(name), help.to_owned(), Vec::new(), HashMap::new())?;
+            registry.register(Box::new(Family { desc, source, triggers: triggers.clone() }))?;
+        }
         let open = opts("connections", "Connections to NATS that triggers need");
         let disconnects = opts("disconnects_total", "Connections to NATS that were lost");
         let buffer_bytes = opts("buffer_bytes", "Memory taken by messages that wait or are in flight");
-        Ok(Arc::new(Self {
+        Ok(Self {
             connections: ConnectionMeters {
-                open: add(registry, IntGaugeVec::new(open, &["state"]))?,
-                disconnects: add(registry, IntCounter::with_opts(disconnects))?,
+                open: add(registry, IntGaugeVec::new(open, &["state"])?)?,
+                disconnects: add(registry, IntCounter::with_opts(disconnects)?)?,
             },
-            buffer_bytes: add(registry, IntGauge::with_opts(buffer_bytes))?,
-            received: counter("messages_received_total", "Messages received from NATS")?,
-            delivered: counter("messages_delivered_total", "Messages that their target accepted")?,
-            failed: counter("messages_failed_total", "Messages that their target did not accept in any attempt")?,
-            retried: counter("retries_total", "Attempts after a message's first")?,
-            dead_lettered: counter("messages_dead_lettered_total", "Messages that the dead-letter sink accepted")?,
-            dropped: add(registry, IntCounterVec::new(dropped, &["namespace", "trigger", "reason"]))?,
-            waiting: gauge("messages_waiting", "Messages that wait for their turn")?,
-            in_flight: gauge("messages_in_flight", "Messages that are being delivered or retried")?,
-            duration: add(registry, HistogramVec::new(HistogramOpts::from(duration).buckets(BUCKETS.into()), &LABELS))?,
-            triggers: Mutex::default(),
-        }))
+            buffer_bytes: add(registry, IntGauge::with_opts(buffer_bytes)?)?,
+            triggers,
+        })
     }
 
-    /// A trigger that is made again while its namesake still finishes calls shares that one's series.
-    pub(super) fn meters(self: &Arc<Self>, id: &TriggerId) -> Arc<Meters> {
+    /// A trigger's series go when its meters do. One that is made again while its namesake still finishes calls
+    /// shares that one's.
+    pub(super) fn meters(&self, id: &TriggerId) -> Arc<Meters> {
         let mut triggers = self.triggers.lock();
-        if let Some(meters) = triggers.get(id).and_then(Weak::upgrade) {
-            return meters;
-        }
-        let labels = [&*id.namespace, &*id.name];
-        let meters = Arc::new(Meters {
-            received: self.received.with_label_values(&labels),
-            delivered: self.delivered.with_label_values(&labels),
-            failed: self.failed.with_label_values(&labels),
-            retried: self.retried.with_label_values(&labels),
-            dead_lettered: self.dead_lettered.with_label_values(&labels),
-            dropped: Default::default(),
-            waiting: self.waiting.with_label_values(&labels),
-            in_flight: self.in_flight.with_label_values(&labels),
-            duration: self.duration.with_label_values(&labels),
-            id: id.clone(),
-            metrics: self.clone(),
+        triggers.get(id).and_then(Weak::upgrade).unwrap_or_else(|| {
+            if triggers.len() == triggers.capacity() {
+                triggers.retain(|_, meters| meters.strong_count() > 0);
+            }
+            let meters = Arc::default();
+            triggers.insert(id.clone(), Arc::downgrade(&meters));
+            meters
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Counter(fn(&Meters) -> &Count),
+    Gauge(fn(&Meters) -> &Count),
+    Drops,
+    Durations,
+}
+
+#[rustfmt::skip]
+const FAMILIES: [(&str, &str, Source); 9] = [
+    ("messages_received_total", "Messages received from NATS", Source::Counter(|m| &m.received)),
+    ("messages_delivered_total", "Messages that their target accepted", Source::Counter(|m| &m.delivered)),
+    ("messages_failed_total", "Messages that their target did not accept in any attempt", Source::Counter(|m| &m.failed)),
+    ("retries_total", "Attempts after a message's first", Source::Counter(|m| &m.retried)),
+    ("messages_dead_lettered_total", "Messages that the dead-letter sink accepted", Source::Counter(|m| &m.dead_lettered)),
+    ("messages_dropped_total", "Messages of core NATS that were given up", Source::Drops),
+    ("messages_waiting", "Messages that wait for their turn", Source::Gauge(|m| &m.waiting)),
+    ("messages_in_flight", "Messages that are being delivered or retried", Source::Gauge(|m| &m.in_flight)),
+    ("delivery_duration_seconds", "Time from a message's first attempt to its outcome", Source::Durations),
+];
+
+/// One metric of every trigger.
+struct Family {
+    desc: Desc,
+    source: Source,
+    triggers: Triggers,
+}
+
+impl Collector for Family {
+    fn desc(&self) -> Vec<&Desc> {
+        vec![&self.desc]
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        let mut family = MetricFamily::default();
+        family.set_name(self.desc.fq_name.clone());
+        family.set_help(self.desc.help.clone());
+        family.set_field_type(match self.source {
+            Source::Counter(_) | Source::Drops => MetricType::COUNTER,
+            Source::Gauge(_) => MetricType::GAUGE,
+            Source::Durations => MetricType::HISTOGRAM,
         });
-        triggers.insert(id.clone(), Arc::downgrade(&meters));
-        meters
+        let all = family.mut_metric();
+        for (id, meters) in &*self.triggers.lock() {
+            let Some(meters) = meters.upgrade() else { continue };
+            let (namespace, trigger) = (("namespace", &*id.namespace), ("trigger", &*id.name));
+            match self.source {
+                Source::Counter(count) => all.push(counter(&[namespace, trigger], count(&meters))),
+                Source::Gauge(count) => all.push(gauge(&[namespace, trigger], count(&meters))),
+                Source::Durations => all.push(histogram(&[namespace, trigger], &meters)),
+                // Most triggers never have a drop.
+                Source::Drops => {
+                    let drops = DropReason::LABELS.into_iter().zip(&meters.dropped).filter(|(_, n)| n.get() > 0);
+                    all.extend(drops.map(|(reason, count)| counter(&[namespace, ("reason", reason), trigger], count)));
+                }
+            }
+        }
+        vec![family]
     }
 }
 
-/// One trigger's series, which go when this does.
-pub(super) struct Meters {
-    pub received: IntCounter,
-    pub delivered: IntCounter,
-    pub failed: IntCounter,
-    pub retried: IntCounter,
-    pub dead_lettered: IntCounter,
-    /// Made at the first drop: most triggers never have one.
-    dropped: [OnceLock<IntCounter>; 3],
-    pub waiting: IntGauge,
-    pub in_flight: IntGauge,
-    pub duration: Histogram,
-    id: TriggerId,
-    metrics: Arc<Metrics>,
+fn series(labels: &[(&str, &str)]) -> Metric {
+    Metric::from_label(Vec::from_iter(labels.iter().map(|&(name, value)| {
+        let mut pair = proto::LabelPair::default();
+        pair.set_name(name.to_owned());
+        pair.set_value(value.to_owned());
+        pair
+    })))
 }
 
-impl Meters {
-    pub(super) fn dropped(&self, reason: DropReason) -> &IntCounter {
-        let labels = [&*self.id.namespace, &self.id.name, DropReason::LABELS[reason as usize]];
-        self.dropped[reason as usize].get_or_init(|| self.metrics.dropped.with_label_values(&labels))
-    }
+fn counter(labels: &[(&str, &str)], count: &Count) -> Metric {
+    let (mut series, mut counter) = (series(labels), proto::Counter::default());
+    counter.set_value(count.get() as f64);
+    series.set_counter(counter);
+    series
 }
 
-impl Drop for Meters {
-    fn drop(&mut self) {
-        let all = &self.metrics;
-        let mut triggers = all.triggers.lock();
-        if triggers.get(&self.id).is_some_and(|successor| successor.strong_count() > 0) {
-            return;
+fn gauge(labels: &[(&str, &str)], count: &Count) -> Metric {
+    let (mut series, mut gauge) = (series(labels), proto::Gauge::default());
+    gauge.set_value(count.get() as f64);
+    series.set_gauge(gauge);
+    series
+}
+
+fn histogram(labels: &[(&str, &str)], meters: &Meters) -> Metric {
+    let (mut series, mut histogram, mut total) = (series(labels), proto::Histogram::default(), 0);
+    histogram.set_bucket(Vec::from_iter(BUCKETS.iter().zip(&meters.durations).map(|(bound, count)| {
+        let mut bucket = proto::Bucket::default();
+        total += count.get();
+        bucket.set_upper_bound(*bound);
+        bucket.set_cumulative_count(total);
+        bucket
+    })));
+    histogram.set_sample_count(total + meters.durations[BUCKETS.len()].get());
+    histogram.set_sample_sum(meters.total_microseconds.get() as f64 / 1e6);
+    series.set_histogram(histogram);
+    series
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_triggers_numbers_become_series() {
+        let registry = Registry::new();
+        let meters = Metrics::register(&registry).unwrap().meters(&TriggerId::new("n", "t"));
+        meters.received.add(3);
+        meters.waiting.add(2);
+        meters.dropped[DropReason::Unsubscribed as usize].add(1);
+        [1, 2, 61_000].into_iter().for_each(|milliseconds| meters.took(Duration::from_millis(milliseconds)));
+
+        let page = prometheus::TextEncoder::new().encode_to_string(&registry.gather()).unwrap();
+        for line in [
+            r#"messages_received_total{namespace="n",trigger="t"} 3"#,
+            r#"messages_failed_total{namespace="n",trigger="t"} 0"#,
+            r#"messages_waiting{namespace="n",trigger="t"} 2"#,
+            r#"messages_dropped_total{namespace="n",reason="unsubscribed",trigger="t"} 1"#,
+            r#"delivery_duration_seconds_bucket{namespace="n",trigger="t",le="0.001"} 1"#,
+            r#"delivery_duration_seconds_bucket{namespace="n",trigger="t",le="60"} 2"#,
+            r#"delivery_duration_seconds_bucket{namespace="n",trigger="t",le="+Inf"} 3"#,
+            r#"delivery_duration_seconds_sum{namespace="n",trigger="t"} 61.003"#,
+        ] {
+            assert!(page.contains(&format!("weir_nats_{line}\n")), "{line} is not in {page}");
         }
-        triggers.remove(&self.id);
-        let labels = [&*self.id.namespace, &*self.id.name];
-        for counter in [&all.received, &all.delivered, &all.failed, &all.retried, &all.dead_lettered] {
-            _ = counter.remove_label_values(&labels);
-        }
-        for reason in DropReason::LABELS {
-            _ = all.dropped.remove_label_values(&[labels[0], labels[1], reason]);
-        }
-        _ = all.waiting.remove_label_values(&labels);
-        _ = all.in_flight.remove_label_values(&labels);
-        _ = all.duration.remove_label_values(&labels);
+        assert!(!page.contains("buffer_full"));
     }
 }

@@ -10,6 +10,7 @@ mod consumer;
 pub(crate) mod durables;
 mod jetstream;
 mod mapping;
+mod meters;
 mod metrics;
 mod plan;
 mod pull;
@@ -65,7 +66,7 @@ pub(crate) struct Dispatcher {
     buffer: Arc<Buffer>,
     /// Room for the answers to requests. It is apart, so that a backlog does not slow the calls that clear it.
     answers: Arc<Buffer>,
-    metrics: Arc<Metrics>,
+    metrics: Metrics,
     observer: Arc<dyn Observer>,
     tasks: TaskTracker,
     shutdown: CancellationToken,

@@ -15,7 +15,7 @@ use super::{
     Connection,
     buffer::{self, Share},
     connection::{Link, is_subscription_limit},
-    metrics::DropReason,
+    meters::DropReason,
     reply,
     subscription::{Config, Health, Signal, Subscription, arrived, leave, when},
     target::{Ledger, Target},
@@ -40,7 +40,7 @@ pub(super) async fn run(subscription: Subscription, target: Arc<Target>, mut ans
             && answers.fits(answer_cost(config))
             && let Some(message) = member.waiting.pop_front()
         {
-            ledger.meters.waiting.dec();
+            ledger.meters.waiting.sub(1);
             answers.take(answer_cost(config));
             in_flight.push(Box::pin(call(member.target.clone(), config.clone(), ledger.clone(), message)));
         }
@@ -162,12 +162,12 @@ impl Member {
         let removed = self.subscription.is_removed();
         let Subscription { ledger, share, .. } = &mut self.subscription;
         let cost = buffer::cost(&message);
-        ledger.meters.received.inc();
+        ledger.meters.received.add(1);
         if removed {
             ledger.dropped(DropReason::Unsubscribed, 1);
         } else if share.fits(cost) {
             share.take(cost);
-            ledger.meters.waiting.inc();
+            ledger.meters.waiting.add(1);
             self.waiting.push_back(buffer::detach(message));
         } else {
             ledger.dropped(DropReason::BufferFull, 1);
@@ -189,7 +189,7 @@ impl Member {
                 self.retire(Duration::ZERO);
                 self.subscription.stop_retries();
                 let Subscription { ledger, share, .. } = &mut self.subscription;
-                ledger.meters.waiting.sub(self.waiting.len() as i64);
+                ledger.meters.waiting.sub(self.waiting.len() as u64);
                 ledger.dropped(DropReason::Unsubscribed, self.waiting.len() as u64);
                 self.waiting.drain(..).for_each(|message| share.release(buffer::cost(&message)));
             }

@@ -10,7 +10,7 @@ use shared::Failure;
 
 use super::{
     TargetId, TriggerId, mapping,
-    metrics::{DropReason, Meters},
+    meters::{DropReason, Meters},
 };
 
 pub(super) struct Target {
@@ -32,14 +32,14 @@ impl Target {
             TargetId::Sink => as_event(),
         };
         let start = Instant::now();
-        meters.in_flight.inc();
-        let outcome = self.courier.deliver(&request, as_event, |_| meters.retried.inc()).await;
-        meters.in_flight.dec();
-        meters.duration.observe(start.elapsed().as_secs_f64());
+        meters.in_flight.add(1);
+        let outcome = self.courier.deliver(request, as_event, |_| meters.retried.add(1)).await;
+        meters.in_flight.sub(1);
+        meters.took(start.elapsed());
         match &outcome {
-            Outcome::Delivered(_) => meters.delivered.inc(),
+            Outcome::Delivered(_) => meters.delivered.add(1),
             Outcome::DeadLettered(failure) => {
-                meters.dead_lettered.inc();
+                meters.dead_lettered.add(1);
                 self.ledger.failed(format!("{failure}, and the dead-letter sink took the message"));
             }
             Outcome::Failed { sink, dead_letter_sink: None } => self.ledger.failed(sink.to_string()),
@@ -82,12 +82,12 @@ impl Ledger {
     }
 
     fn failed(&self, cause: String) {
-        self.meters.failed.inc();
+        self.meters.failed.add(1);
         self.note(Trouble::Failed, 1, cause.into());
     }
 
     pub(super) fn dropped(&self, reason: DropReason, count: u64) {
-        self.meters.dropped(reason).inc_by(count);
+        self.meters.dropped[reason as usize].add(count);
         let cause = match reason {
             DropReason::BufferFull => "the buffer is full; raise spec.concurrency, or use JetStream",
             DropReason::Unsubscribed => "the subscription ended before its turn came",

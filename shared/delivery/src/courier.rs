@@ -1,6 +1,10 @@
 //! Retries and dead letters.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    borrow::Cow,
+    mem,
+    sync::{Arc, LazyLock},
+};
 
 use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
@@ -68,14 +72,15 @@ impl Courier {
     /// Posts `message` to the sink, and after a final failure `as_event()` to the dead-letter sink, with the
     /// `knativeerror*` extensions added. `on_retry` hears of each failure that another attempt will follow.
     ///
-    /// Dropping the future closes its connection; the sink may or may not have the message.
-    pub async fn deliver(
+    /// A message that is given by value is not copied for its last attempt. Dropping the future closes its
+    /// connection; the sink may or may not have the message.
+    pub async fn deliver<'a>(
         &self,
-        message: &Message,
+        message: impl Into<Cow<'a, Message>>,
         as_event: impl FnOnce() -> Message,
         on_retry: impl Fn(&Failure),
     ) -> Outcome {
-        let sink = match self.send(message, |route| (&route.sink, route.response_limit), &on_retry).await {
+        let sink = match self.send(message.into(), |route| (&route.sink, route.response_limit), &on_retry).await {
             Ok(response) => return Outcome::Delivered(response),
             Err(GaveUp::Stopped(failure)) => return Outcome::Interrupted(failure),
             Err(GaveUp::ForGood(failure)) => failure,
@@ -84,7 +89,7 @@ impl Courier {
             return Outcome::Failed { sink, dead_letter_sink: None };
         }
         let letter = sink.annotate(as_event());
-        match self.send(&letter, |route| (route.dead_letter_endpoint(), 0), &on_retry).await {
+        match self.send(letter.into(), |route| (route.dead_letter_endpoint(), 0), &on_retry).await {
             Ok(_) => Outcome::DeadLettered(sink),
             Err(GaveUp::Stopped(failure)) => Outcome::Interrupted(failure),
             Err(GaveUp::ForGood(failure)) => Outcome::Failed { sink, dead_letter_sink: Some(failure) },
@@ -93,7 +98,7 @@ impl Courier {
 
     async fn send(
         &self,
-        message: &Message,
+        mut message: Cow<'_, Message>,
         leg: fn(&Route) -> (&Endpoint, usize),
         on_retry: &impl Fn(&Failure),
     ) -> Result<Response, GaveUp> {
@@ -101,11 +106,13 @@ impl Courier {
         loop {
             let route = self.route();
             let (endpoint, keep) = leg(&route);
-            let failure = match endpoint.post(message, route.policy.timeout, keep).await {
+            let last = retries >= route.policy.retries;
+            let attempt = if last { mem::take(&mut message).into_owned() } else { Message::clone(&message) };
+            let failure = match endpoint.post(attempt, route.policy.timeout, keep).await {
                 Ok(response) => return Ok(response),
                 Err(failure) => failure,
             };
-            if retries >= route.policy.retries || !failure.is_retryable() {
+            if last || !failure.is_retryable() {
                 return Err(GaveUp::ForGood(failure));
             }
             if self.stopped.is_cancelled() {

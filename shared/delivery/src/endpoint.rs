@@ -193,7 +193,7 @@ impl Endpoint {
     }
 
     /// One attempt. Any 2xx is success, whatever becomes of the body, of which `keep` bytes are kept.
-    pub(crate) async fn post(&self, message: &Message, timeout: Duration, keep: usize) -> Result<Response, Failure> {
+    pub(crate) async fn post(&self, message: Message, timeout: Duration, keep: usize) -> Result<Response, Failure> {
         let fail = |cause| Failure { endpoint: self.name.clone(), cause };
         let address = self.address.as_ref().ok_or_else(|| fail(Cause::Unavailable))?;
         let deadline = Instant::now() + timeout;
@@ -205,10 +205,14 @@ impl Endpoint {
         let (head, mut body) = response.into_parts();
         let accepted = head.status.is_success();
         let wanted = accepted && keep > 0;
-        let deadline = if wanted { deadline } else { deadline.min(Instant::now() + DISCARD_TIME) };
         let keep = if accepted { keep } else { ERROR_DATA_LIMIT };
         let mut kept = Vec::new();
-        let length = timeout_at(deadline, read(&mut body, &mut kept, keep)).await.ok().flatten();
+        let length = if body.is_end_stream() {
+            Some(0)
+        } else {
+            let deadline = if wanted { deadline } else { deadline.min(Instant::now() + DISCARD_TIME) };
+            timeout_at(deadline, read(&mut body, &mut kept, keep)).await.ok().flatten()
+        };
         if length.is_some() {
             address.pool.give_back(connection);
         }
@@ -219,15 +223,16 @@ impl Endpoint {
 }
 
 impl Address {
-    fn request(&self, message: &Message) -> Request<Full<Bytes>> {
-        let mut request = Request::new(Full::new(message.body.clone()));
+    fn request(&self, message: Message) -> Request<Full<Bytes>> {
+        let length = message.body.len();
+        let mut request = Request::new(Full::new(message.body));
         *request.method_mut() = Method::POST;
         *request.uri_mut() = self.path.clone();
         let headers = request.headers_mut();
-        *headers = message.headers.clone();
+        *headers = message.headers;
         headers.insert(header::HOST, self.host.clone());
         // hyper leaves the length of an empty body out, which some servers answer with 411.
-        headers.insert(header::CONTENT_LENGTH, message.body.len().into());
+        headers.insert(header::CONTENT_LENGTH, length.into());
         if let Some(authorization) = &self.authorization {
             headers.insert(header::AUTHORIZATION, authorization.clone());
         }

@@ -1,0 +1,64 @@
+//! What one trigger counts. A message counts once for each target that it is meant for.
+//!
+//! These are bare numbers, which get their names and labels only when they are scraped: as series of the
+//! `prometheus` crate they would take 6 KiB for each trigger.
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+
+/// The upper bounds of the histogram, in seconds.
+pub(super) const BUCKETS: [f64; 8] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0];
+
+/// Why a message of core NATS was given up.
+#[derive(Clone, Copy)]
+pub(super) enum DropReason {
+    BufferFull,
+    Undeliverable,
+    Unsubscribed,
+}
+
+impl DropReason {
+    pub(super) const LABELS: [&str; 3] = ["buffer_full", "undeliverable", "unsubscribed"];
+}
+
+#[derive(Default)]
+pub(super) struct Meters {
+    pub received: Count,
+    pub delivered: Count,
+    pub failed: Count,
+    pub retried: Count,
+    pub dead_lettered: Count,
+    /// One for each [`DropReason`].
+    pub dropped: [Count; 3],
+    pub waiting: Count,
+    pub in_flight: Count,
+    /// How many deliveries ended in each of the [`BUCKETS`], and beyond the last.
+    pub durations: [Count; BUCKETS.len() + 1],
+    pub total_microseconds: Count,
+}
+
+impl Meters {
+    pub(super) fn took(&self, duration: Duration) {
+        self.durations[BUCKETS.partition_point(|bound| *bound < duration.as_secs_f64())].add(1);
+        self.total_microseconds.add(duration.as_micros() as u64);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Count(AtomicU64);
+
+impl Count {
+    pub(super) fn add(&self, count: u64) {
+        self.0.fetch_add(count, Relaxed);
+    }
+
+    pub(super) fn sub(&self, count: u64) {
+        self.0.fetch_sub(count, Relaxed);
+    }
+
+    pub(super) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
