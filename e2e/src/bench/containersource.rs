@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use kube::api::GroupVersionKind;
 use serde_json::{Value, json};
 
-use super::{Report, watch::all_hold};
+use super::{Report, mib, watch::all_hold};
 use crate::{Chart, Cluster, Json, Namespace, Workloads, api::MERGE_PATCH, metric};
 
 const CHART: &str = "containersource-controller";
@@ -14,7 +14,6 @@ const SOURCES: usize = 500;
 /// As many requests at a time as each of the controller's loops makes.
 const CONCURRENCY: usize = 16;
 const IDLE: Duration = Duration::from_secs(20);
-const MIB: f64 = 1024.0 * 1024.0;
 
 pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     let plain = plain_client().await;
@@ -53,8 +52,8 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     report.figure("time of the plain client", plain.as_secs_f64(), "s");
     report.at_most("time", time.as_secs_f64(), "s", 2.0 * plain.as_secs_f64());
     report.at_most("CPU", (busy.cpu - idle.cpu).as_secs_f64(), "s", 2.87);
-    report.at_most("memory, idle", idle.rss_bytes as f64 / MIB, "MiB", 12.0);
-    report.at_most("memory, peak", busy.peak_rss_bytes as f64 / MIB, "MiB", 30.0);
+    report.at_most("memory, idle", mib(idle.rss_bytes), "MiB", 12.0);
+    report.at_most("memory, peak", mib(busy.peak_rss_bytes), "MiB", 30.0);
     report.at_most("writes per source", per_source(writes), "", 7.0);
     report.at_most("ReplicaSets per source", per_source(replica_sets), "", 1.0);
     report.at_most("writes when idle and after a restart", needless as f64, "", 0.0);

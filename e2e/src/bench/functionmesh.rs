@@ -6,7 +6,7 @@ use futures::{StreamExt, future::join_all, stream};
 use kube::api::GroupVersionKind;
 use serde_json::{Value, json};
 
-use super::{Report, watch::all_hold};
+use super::{Report, mib, watch::all_hold};
 use crate::{Chart, Cluster, Json, Namespace, Workloads, api::MERGE_PATCH, metric};
 
 const CHART: &str = "functionmesh-controller";
@@ -24,7 +24,6 @@ const COMPONENTS: usize = MESHES * ENTRIES.len();
 /// As many requests at a time as each of the controller's loops makes.
 const CONCURRENCY: usize = 16;
 const IDLE: Duration = Duration::from_secs(20);
-const MIB: f64 = 1024.0 * 1024.0;
 
 pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     let release = cluster.shared_release(CHART, json!({})).await;
@@ -56,8 +55,8 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     report.figure("time of the plain client", plain.as_secs_f64(), "s");
     report.at_most("time", time.as_secs_f64(), "s", 2.0 * plain.as_secs_f64());
     report.figure("CPU", (busy.cpu - idle.cpu).as_secs_f64(), "s");
-    report.at_most("memory, idle", idle.rss_bytes as f64 / MIB, "MiB", 15.0);
-    report.at_most("memory, peak", peak as f64 / MIB, "MiB", 50.0);
+    report.at_most("memory, idle", mib(idle.rss_bytes), "MiB", 15.0);
+    report.at_most("memory, peak", mib(peak), "MiB", 50.0);
     report.figure("writes per mesh", writes as f64 / MESHES as f64, "");
     report.at_most("writes when idle and after a restart", needless as f64, "", 0.0);
 }

@@ -18,11 +18,15 @@ use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::{
+    io::AsyncWriteExt,
+    net::{TcpListener, TcpStream},
+};
 
 const PAYLOAD: Bytes = Bytes::from_static(&[b'x'; 1024]);
 /// How far the publisher runs ahead of the sink: well within the controller's buffer, so that nothing is dropped.
 const WINDOW: usize = 4096;
+const BATCH: usize = 64;
 
 static RECEIVED: AtomicUsize = AtomicUsize::new(0);
 
@@ -136,15 +140,21 @@ async fn repeat(event: Request<Bytes>, Calls { count, sink, concurrency }: Calls
 }
 
 /// Publishes as fast as the sink receives, and ends when it has everything.
+///
+/// Like the direct request, the messages are prepared once: their sender shares the processors with what is measured.
 async fn publish(Load { count, sink, nats, subject, .. }: Load) -> Result<()> {
-    let (client, subject) = (async_nats::connect(nats.to_string()).await?, async_nats::Subject::from(subject));
+    let message = [format!("PUB {subject} {}\r\n", PAYLOAD.len()).as_bytes(), &PAYLOAD, b"\r\n"].concat();
+    let (batch, mut server) = (message.repeat(BATCH), TcpStream::connect(nats).await?);
+    server.set_nodelay(true)?;
+    server.write_all(b"CONNECT {\"verbose\":false}\r\n").await?;
     let mut sink = connect(sink).await?;
     let before = received(&mut sink).await?;
     let (mut sent, mut arrived) = (0, 0);
     while arrived < count {
         while sent < count.min(arrived + WINDOW) {
-            client.publish(subject.clone(), PAYLOAD).await?;
-            sent += 1;
+            let more = BATCH.min(count - sent);
+            server.write_all(&batch[..more * message.len()]).await?;
+            sent += more;
         }
         tokio::time::sleep(Duration::from_millis(10)).await;
         arrived = received(&mut sink).await? - before;
