@@ -170,6 +170,8 @@ impl Fixture {
     }
 
     /// Waits until every consumer of the stream has had everything acknowledged.
+    ///
+    /// A stream takes a moment to store what was published, so wait for the messages to arrive first.
     pub(crate) async fn wait_acknowledged(&self) {
         self.eventually("acknowledgements", async || {
             let busy =

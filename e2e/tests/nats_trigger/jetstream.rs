@@ -75,6 +75,7 @@ async fn a_long_call_is_kept_in_progress() {
     let jet_stream = json!({"stream": t.stream().await, "ackWait": "PT2S"});
     t.ready_trigger("t", json!({"sink": to(&sink), "jetStream": jet_stream})).await;
     t.publish_numbers("t", 0..60).await;
+    sink.wait_count(60).await;
     t.wait_acknowledged().await;
     assert_eq!(numbers(&sink), Vec::from_iter(0..60));
     assert_eq!(t.consumers().await[0]["delivered"]["consumer_seq"], 60);
@@ -184,6 +185,7 @@ async fn a_bound_durable_feeds_every_target_and_is_left_as_it_was() {
     let config = create("theirs", json!({"filter_subject": t.subject("a"), "max_batch": 3, "max_bytes": 4096})).await;
     t.wait_ready(TRIGGER, "t").await;
     t.publish_numbers("a", 0..100).await;
+    f.wait_count(100).await;
     t.wait_acknowledged().await;
     assert_eq!([numbers(&f), numbers(&g)], [Vec::from_iter(0..100), Vec::from_iter(0..100)]);
 

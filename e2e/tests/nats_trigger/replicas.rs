@@ -45,8 +45,10 @@ async fn every_replica_delivers_and_only_the_leader_writes_status(t: Fixture, na
     wait_pulls(&t, 2).await;
 
     t.publish_numbers("t", 0..300).await;
+    for sink in [&core, &stored, &strict] {
+        sink.wait_count(300).await;
+    }
     t.wait_acknowledged().await;
-    core.wait_count(300).await;
     for received in [sorted(numbers(&core)), sorted(numbers(&stored)), numbers(&strict)] {
         assert_eq!(received, Vec::from_iter(0..300));
     }
@@ -69,7 +71,7 @@ async fn every_replica_delivers_and_only_the_leader_writes_status(t: Fixture, na
 async fn sigterm_loses_and_repeats_nothing(t: Fixture, nats: &Nats) {
     let (core, stored) = (t.sink("core").await, t.sink("stored").await);
     for sink in [&core, &stored] {
-        sink.reply(Reply::status(200).after(Duration::from_millis(10)));
+        sink.reply(Reply::status(200).after(Duration::from_secs(1)));
     }
     t.ready_trigger("core", json!({"topic": "t", "sink": to(&core)})).await;
     t.ready_trigger("stored", json!({"topic": "t", "sink": to(&stored), "jetStream": {"stream": t.stream().await}}))
@@ -80,8 +82,15 @@ async fn sigterm_loses_and_repeats_nothing(t: Fixture, nats: &Nats) {
     let victim = t.controller().await;
     t.publish_numbers("t", 0..400).await;
     let mut sent = 400;
-    assert!(sample(&victim, "weir_nats_messages_waiting", &[("trigger", "core")]).await > 0.0);
+    t.eventually("a backlog", async || {
+        let waiting = sample(&victim, "weir_nats_messages_waiting", &[("trigger", "core")]).await;
+        if waiting > 0.0 { Ok(()) } else { Err("none") }
+    })
+    .await;
     victim.signal(Signal::TERM);
+    for sink in [&core, &stored] {
+        sink.reply(Reply::status(200).after(Duration::from_millis(5)));
+    }
     // Messages keep coming while the replica unsubscribes.
     for _ in 0..200 {
         t.publish_numbers("t", sent..sent + 1).await;
