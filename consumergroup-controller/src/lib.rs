@@ -25,13 +25,14 @@ use shared::{
     knative::oidc,
     process::Controller,
     watch::{Lookup, Mirror, Scope},
+    work::Patience,
 };
 
 use self::{
     api::{CONSUMER, GROUP, SOURCE},
     broker::Jobs,
     pool::{POD, POOL_LABEL, PoolFlags, PoolKind, Pools},
-    reconcile::{ConsumerReconciler, Deletion, GroupReconciler, Keda, PREDECESSORS, Patience, SourceReconciler, claim},
+    reconcile::{ConsumerReconciler, Deletion, GroupReconciler, Keda, PREDECESSORS, SourceReconciler, claim},
     settings::Settings,
 };
 

@@ -18,6 +18,7 @@ mod metrics;
 pub mod names;
 mod object;
 pub mod owner;
+pub mod pod;
 pub mod process;
 pub mod reconcile;
 pub mod selector;

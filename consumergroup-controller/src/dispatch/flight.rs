@@ -162,7 +162,7 @@ impl Flight {
 
     /// What became of the record, unless its delivery to the sink is the whole story.
     async fn reply(&self, plan: &Plan, original: &Message, response: &Response) -> Option<Outcome> {
-        let event = Event::from_http(&response.headers, &response.body).filter(|_| response.complete);
+        let event = Event::from_http(&response.headers, &response.body).ok().filter(|_| response.complete);
         let problem = match (event, &plan.replies) {
             (None, _) if response.body.is_empty() && response.complete => return None,
             (None, _) => "the sink's answer is not a CloudEvent of at most 1 MiB".to_owned(),

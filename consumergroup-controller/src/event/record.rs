@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use jiff::Timestamp;
 
-use super::{DATA_CONTENT_TYPE, Event, MAX_ATTRIBUTES, key};
+use super::{Event, key};
 use crate::api::{KeyType, Strings};
 
 /// A record that no longer holds on to the client's buffers.
@@ -48,7 +48,7 @@ impl Mapping {
         let attributes =
             attributes.filter_map(|(name, value)| Some((name.strip_prefix("ce_")?, String::from_utf8_lossy(value))));
         let mut event = Event::decode(content_type.as_deref(), attributes, &record.value)
-            .unwrap_or_else(|| self.wrap(topic, record, content_type.as_deref()));
+            .unwrap_or_else(|_| self.wrap(topic, record, content_type.as_deref()));
         event.set("knativekafkapartition", record.partition.to_string());
         event.set("knativekafkaoffset", record.offset.to_string());
         self.overrides.iter().for_each(|(name, value)| event.set(name.to_ascii_lowercase(), value));
@@ -57,7 +57,7 @@ impl Mapping {
 
     fn wrap(&self, topic: &str, record: &Record, content_type: Option<&str>) -> Event {
         let Record { partition, offset, .. } = record;
-        let mut event = Event { data: record.value.clone(), ..Event::default() };
+        let mut event = Event::new(record.value.clone());
         event.set("specversion", "1.0");
         event.set("type", "dev.knative.kafka.event");
         event.set("id", format!("partition:{partition}/offset:{offset}"));
@@ -69,7 +69,7 @@ impl Mapping {
         if let Some(content_type) = content_type.map(str::to_lowercase) {
             // Receivers would take it for a structured event and refuse it, and so would the dead-letter sink.
             let misleads = content_type.trim_start().starts_with("application/cloudevents");
-            event.set(DATA_CONTENT_TYPE, if misleads { "application/octet-stream" } else { &content_type });
+            event.set(Event::DATA_CONTENT_TYPE, if misleads { "application/octet-stream" } else { &content_type });
         }
         if !record.key.is_empty() {
             let key = key::text(&record.key, self.key_type);
@@ -79,7 +79,7 @@ impl Mapping {
         for (name, value) in record.headers.iter().filter(|(name, _)| !name.eq_ignore_ascii_case("content-type")) {
             let name = name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase());
             let name: String = "kafkaheader".chars().chain(name).collect();
-            if event.attributes.len() < MAX_ATTRIBUTES || event.get(&name).is_some() {
+            if event.attributes().len() < Event::MAX_ATTRIBUTES || event.get(&name).is_some() {
                 event.set(name, String::from_utf8_lossy(value));
             }
         }
@@ -118,6 +118,10 @@ mod tests {
         mapping(overrides).event("topic", &record)
     }
 
+    fn attributes(event: &Event) -> Value {
+        event.attributes().collect()
+    }
+
     fn structured(rest: &str) -> Event {
         event(&[STRUCTURED], &format!(r#"{{"specversion":"1.0","id":"1","source":"s","type":"t"{rest}}}"#), json!({}))
     }
@@ -132,7 +136,7 @@ mod tests {
             "key": "k", "partitionkey": "k", "kafkaheadermyheader": "last", "route": "a",
             "knativekafkapartition": "2", "knativekafkaoffset": "7",
         });
-        assert_eq!((json!(event.attributes), &event.data[..]), (expected, &b"hello"[..]));
+        assert_eq!((attributes(&event), &event.data[..]), (expected, &b"hello"[..]));
     }
 
     #[test]
@@ -142,10 +146,10 @@ mod tests {
             "knativekafkapartition": "2", "knativekafkaoffset": "7",
         });
         assert_eq!(
-            json!(event(&[&BINARY[..], &[("ce_n", "5"), ("other", "x")]].concat(), "", json!({})).attributes),
+            attributes(&event(&[&BINARY[..], &[("ce_n", "5"), ("other", "x")]].concat(), "", json!({}))),
             expected
         );
-        assert_eq!(json!(structured(r#","n":5,"gone":null"#).attributes), expected);
+        assert_eq!(attributes(&structured(r#","n":5,"gone":null"#)), expected);
     }
 
     #[test]
@@ -161,7 +165,7 @@ mod tests {
             (r#","data_base64":"aGk=""#, "hi", None),
         ] {
             let event = structured(rest);
-            assert_eq!((&event.data[..], event.get(DATA_CONTENT_TYPE)), (data.as_bytes(), content_type));
+            assert_eq!((&event.data[..], event.get(Event::DATA_CONTENT_TYPE)), (data.as_bytes(), content_type));
         }
     }
 

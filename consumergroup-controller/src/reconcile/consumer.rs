@@ -11,9 +11,9 @@ use shared::{
     names,
     reconcile::{Outcome, Reconciler},
     watch::Mirror,
+    work::Patience,
 };
 
-use super::Patience;
 use crate::{
     api::*,
     status::{self, BIND, CONTRACT},

@@ -1,9 +1,8 @@
 //! Decides whether a deleted ConsumerGroup takes its Kafka group, and so its offsets, with it.
 
 use kafka::{Connector, Mechanism};
-use shared::{Failure, Key, Object, Pass, Process, owner, watch::Mirror};
+use shared::{Failure, Key, Object, Pass, Process, owner, watch::Mirror, work::Patience};
 
-use super::Patience;
 use crate::{
     api::{self, GROUP, GroupSpec},
     broker::{Error, Jobs, Request, Task},

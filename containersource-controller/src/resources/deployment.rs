@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use shared::{Failure, Kind, Object, owner, selector, selector::SelectorExt};
+use shared::{Failure, Kind, Object, owner, pod::drop_nulls, selector, selector::SelectorExt};
 
 use super::{injection::Injection, names};
 use crate::api::{SOURCE, SourceSpec};
@@ -87,18 +87,6 @@ fn inherited_selector(live: &Object, labels: &BTreeMap<String, String>) -> Resul
     let advice = "restore those labels in spec.template, or delete the Deployment to have it made anew";
     let message = format!("Deployment {} selects {parsed}, which cannot change: {advice}", live.key.name);
     Err(Failure::stalled("SelectorMismatch", message))
-}
-
-/// `env:` with nothing after it means the same as no `env`.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }
 
 /// The server copies each of these two into the other, so one that we did not own would undo a removal.

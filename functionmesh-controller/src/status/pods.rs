@@ -7,10 +7,8 @@ use serde::Deserialize;
 use shared::{
     Object,
     conditions::{Condition, READY, Truth},
+    pod::trouble,
 };
-
-/// An instance has no readiness probe, so one that keeps crashing is ready for a moment after each start.
-const SETTLES_IN: Duration = Duration::from_secs(30);
 
 pub(crate) struct Observed {
     pub(crate) ready: Condition,
@@ -27,45 +25,6 @@ struct Counts {
     replicas: i64,
     ready_replicas: i64,
     updated_replicas: i64,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PodStatus {
-    conditions: Vec<Condition>,
-    init_container_statuses: Vec<Container>,
-    container_statuses: Vec<Container>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Container {
-    name: String,
-    state: State,
-    last_state: State,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct State {
-    waiting: Option<Detail>,
-    running: Option<Detail>,
-    terminated: Option<Detail>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Detail {
-    reason: String,
-    message: String,
-    exit_code: i32,
-    started_at: Option<Timestamp>,
-}
-
-struct Trouble {
-    reason: &'static str,
-    message: String,
-    passes_in: Option<Duration>,
 }
 
 pub(crate) fn observe(set: &Object, pods: &[Arc<Object>], now: Timestamp) -> Observed {
@@ -86,43 +45,6 @@ pub(crate) fn observe(set: &Object, pods: &[Arc<Object>], now: Timestamp) -> Obs
         }
     };
     Observed { ready, replicas, ready_replicas: counts.ready_replicas, again_in: trouble.and_then(|t| t.passes_in) }
-}
-
-fn trouble(pod: &Object, now: Timestamp) -> Option<Trouble> {
-    let (name, status) = (&pod.key.name, pod.parse::<PodStatus>("status").ok()?);
-    if let Some(condition) = status.conditions.iter().find(|condition| condition.reason == "Unschedulable") {
-        let message = format!("pod {name}: {}", condition.message);
-        return Some(Trouble { reason: "Unschedulable", message, passes_in: None });
-    }
-    // Only an init container may end well: the Java instance exits with 0 when its function fails.
-    let is_done = |init: &&Container| init.state.terminated.as_ref().is_some_and(|exit| exit.exit_code == 0);
-    let unfinished = status.init_container_statuses.iter().filter(|init| !is_done(init));
-    unfinished.chain(&status.container_statuses).find_map(|container| container_trouble(name, container, now))
-}
-
-fn container_trouble(pod: &str, container: &Container, now: Timestamp) -> Option<Trouble> {
-    let Container { name, state, last_state } = container;
-    if let Some(waiting) = &state.waiting {
-        let reason = match waiting.reason.as_str() {
-            "" | "ContainerCreating" | "PodInitializing" | "CrashLoopBackOff" => None,
-            image if image.contains("Image") => Some("ImagePullFailed"),
-            _ => Some("ContainerCannotStart"),
-        };
-        if let Some(reason) = reason {
-            let message = format!("pod {pod}, container {name}: {}: {}", waiting.reason, waiting.message);
-            return Some(Trouble { reason, message, passes_in: None });
-        }
-    }
-    let exit = state.terminated.as_ref().or(last_state.terminated.as_ref())?;
-    let passes_in = match state.running.as_ref().and_then(|running| running.started_at) {
-        Some(started) => Some(SETTLES_IN.checked_sub(now.duration_since(started).try_into().unwrap_or_default())?),
-        None => None,
-    };
-    let message = format!(
-        "pod {pod}, container {name} exited with code {} ({}): see kubectl logs {pod} -c {name} --previous",
-        exit.exit_code, exit.reason
-    );
-    Some(Trouble { reason: "ContainerCrashing", message, passes_in })
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@
 mod courier;
 mod dns;
 mod endpoint;
+mod event;
 mod failure;
 mod message;
 mod policy;
@@ -15,6 +16,7 @@ mod spec;
 
 pub use courier::{Courier, Outcome, Route};
 pub use endpoint::{Client, Endpoint, InvalidEndpoint, Response};
+pub use event::{Event, InvalidEvent};
 pub use failure::Failure;
 pub use message::Message;
 pub use policy::{BackoffPolicy, Policy, parse_duration};

@@ -114,7 +114,7 @@ pub(crate) fn attribute_name(text: &str) -> String {
     name
 }
 
-fn is_traceparent(text: &str) -> bool {
+pub(crate) fn is_traceparent(text: &str) -> bool {
     let hex = |part: &str, len| part.len() == len && part.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
     let id = |part: &str, len| hex(part, len) && part.bytes().any(|b| b != b'0');
     let mut parts = text.split('-');

@@ -7,7 +7,10 @@ mod uri;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{policy::SinkFlags, resolver::Resolver};
+pub use self::{
+    policy::{SinkFlags, cluster_domain},
+    resolver::Resolver,
+};
 use crate::{Failure, certificates, names};
 
 /// Where to send events: an object that has an address, a URI, or a URI relative to that object's address.

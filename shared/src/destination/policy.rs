@@ -29,12 +29,9 @@ fn refused(message: String) -> Result<(), Failure> {
 
 impl Policy {
     pub(super) fn new(flags: SinkFlags) -> Self {
-        let cluster_domain = flags.cluster_domain.filter(|domain| !domain.is_empty()).unwrap_or_else(|| {
-            searched_domain(&std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default()).to_owned()
-        });
         let hosts = flags.allowed_sink_hosts.iter().map(|host| host.trim().to_ascii_lowercase());
         Self {
-            cluster_domain,
+            cluster_domain: cluster_domain(flags.cluster_domain),
             deny_cross_namespace: flags.deny_cross_namespace_sinks,
             allowed_hosts: hosts.filter(|host| !host.is_empty()).collect(),
         }
@@ -67,6 +64,12 @@ impl Policy {
             self.allowed_hosts.join(", ")
         ))
     }
+}
+
+/// The cluster's DNS domain: the one that the admin has `set`, else that of `resolv.conf`, else the usual one.
+pub fn cluster_domain(set: Option<String>) -> String {
+    set.filter(|domain| !domain.is_empty())
+        .unwrap_or_else(|| searched_domain(&std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default()).to_owned())
 }
 
 fn searched_domain(resolv_conf: &str) -> &str {

@@ -72,6 +72,11 @@ impl Process {
         &self.0.pod_name
     }
 
+    /// Whether this replica holds the Lease now. Ask just before a write that does not go through [`Cluster`].
+    pub fn is_leader(&self) -> bool {
+        self.0.leadership.is_held()
+    }
+
     /// `/readyz` fails, and names `part`, while any part is not ready.
     pub fn set_ready(&self, part: &'static str, ready: bool) {
         self.0.program.set_trouble(part, (!ready).then_some(part));

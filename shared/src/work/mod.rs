@@ -1,6 +1,7 @@
 //! The keyed work loop: bounded concurrency, a deadline and backoff for each key, and no shared fate.
 
 mod pass;
+mod patience;
 mod queue;
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
@@ -9,9 +10,12 @@ use futures::FutureExt;
 use tokio::sync::Semaphore;
 use tracing::Instrument;
 
-pub use self::pass::{Notifier, Pass};
 use self::queue::Queue;
 pub(crate) use self::queue::backoff;
+pub use self::{
+    pass::{Notifier, Pass},
+    patience::Patience,
+};
 use crate::{Failure, Key, Object, Process, failure::Next, metrics, watch::Mirror};
 
 const CONCURRENT_PASSES: usize = 16;

@@ -1,0 +1,34 @@
+//! A limit on waiting.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+use crate::{Object, Pass};
+
+/// Bounds how long finalizers wait. A new leader starts the count again.
+pub struct Patience {
+    limit: Duration,
+    since: Mutex<HashMap<String, Instant>>,
+}
+
+impl Patience {
+    /// Each object may wait for `limit`.
+    pub fn new(limit: Duration) -> Self {
+        Self { limit, since: Mutex::default() }
+    }
+
+    /// Whether `object` may wait on. `pass` reruns when it may not.
+    pub fn lasts(&self, pass: &Pass, object: &Object) -> bool {
+        let since = *self.since.lock().entry(object.uid.clone()).or_insert_with(Instant::now);
+        self.limit.checked_sub(since.elapsed()).inspect(|left| pass.again_in(*left)).is_some()
+    }
+
+    /// Ends the wait of `object`.
+    pub fn reset(&self, object: &Object) {
+        self.since.lock().remove(&object.uid);
+    }
+}
