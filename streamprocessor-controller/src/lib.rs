@@ -1,3 +1,98 @@
 //! Streams, StreamProcessors and Inbounds: stateful functions over Kafka topics, exactly once.
+//! `docs/streamprocessor.md` is the manual.
 
+mod api;
+mod broker;
+pub mod inbound;
+mod reconcile;
+mod resources;
+mod settings;
+mod status;
+#[cfg(test)]
+mod testing;
 pub mod wiring;
+
+use std::{sync::Arc, time::Duration};
+
+use shared::{
+    Kind, Process,
+    apply::Children,
+    destination::cluster_domain,
+    process::Controller,
+    watch::{Mirror, Scope},
+};
+
+use self::{
+    api::{INBOUND, PROCESSOR, STREAM},
+    broker::{KafkaFlags, Topics},
+    reconcile::{InboundReconciler, ProcessorReconciler, StreamReconciler, Workloads, claims},
+    resources::{DEPLOYMENT, ENGINE, SERVER},
+    settings::Settings,
+};
+
+/// This controller, for [`shared::process::main`].
+pub const CONTROLLER: Controller = Controller {
+    name: "streamprocessor-controller",
+    about: "Serves Stream, StreamProcessor and Inbound",
+    crds: api::crds,
+    has_data_path: false,
+};
+
+/// The field manager of upstream's controller.
+const PREDECESSORS: &[&str] = &["controller"];
+
+/// The flags of this controller, beside those that all have.
+#[derive(clap::Args)]
+pub struct Flags {
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    kafka: KafkaFlags,
+    /// The cluster's DNS domain [default: from resolv.conf, else cluster.local]
+    #[arg(long, env = "CLUSTER_DOMAIN")]
+    cluster_domain: Option<String>,
+    /// How long a deletion waits for a Kafka cluster that cannot be reached
+    #[arg(long, env = "WEIR_DELETION_TIMEOUT_SECONDS", default_value_t = 120)]
+    deletion_timeout_seconds: u32,
+}
+
+/// Loads the caches, then starts the three reconcilers.
+pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
+    let (cluster, all, settings) = (process.cluster(), Scope::default, Arc::new(flags.settings));
+    let patience = Duration::from_secs(flags.deletion_timeout_seconds.into());
+    let topics = Arc::new(Topics::new(&process, &settings.kafka_brokers, flags.kafka, patience)?);
+    let streams = Mirror::start_indexed(cluster, STREAM, all(), claims::stream_terms);
+    let processors = Mirror::start_indexed(cluster, PROCESSOR, all(), claims::processor_terms);
+    let inbounds = Mirror::start(cluster, INBOUND, all());
+    let engines = Mirror::start(cluster, DEPLOYMENT, all().labelled(ENGINE.label));
+    let servers = Mirror::start(cluster, DEPLOYMENT, all().labelled(SERVER.label));
+    let services = Mirror::start(cluster, Kind::SERVICE, all().labelled(SERVER.label));
+    for mirror in [&streams, &processors, &inbounds, &engines, &servers, &services] {
+        mirror.synced().await;
+    }
+
+    let stream_reconciler = StreamReconciler {
+        settings: settings.clone(),
+        topics: topics.clone(),
+        streams: streams.clone(),
+        processors: processors.clone(),
+    };
+    let processor_reconciler = ProcessorReconciler {
+        settings: settings.clone(),
+        topics,
+        streams: streams.clone(),
+        processors: processors.clone(),
+        engines: Workloads::new(cluster, &ENGINE, Children::new(cluster, engines, PREDECESSORS)),
+    };
+    let inbound_reconciler = InboundReconciler {
+        settings,
+        cluster_domain: cluster_domain(flags.cluster_domain),
+        streams: streams.clone(),
+        servers: Workloads::new(cluster, &SERVER, Children::new(cluster, servers, PREDECESSORS)),
+        services: Children::new(cluster, services, PREDECESSORS),
+    };
+    shared::reconcile::start(&process, &streams, stream_reconciler);
+    shared::reconcile::start(&process, &processors, processor_reconciler);
+    shared::reconcile::start(&process, &inbounds, inbound_reconciler);
+    Ok(())
+}

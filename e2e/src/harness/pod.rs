@@ -3,7 +3,8 @@
 use std::{fs, net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::Context;
-use http::Response;
+use bytes::Bytes;
+use http::{Request, Response, header::HOST};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::{Json, Namespace, web};
@@ -70,9 +71,14 @@ impl Pod {
     }
 
     pub async fn try_get(&self, port: &str, path: &str) -> Result<Response<String>, String> {
+        self.try_request(port, Request::get(path).body(Bytes::new()).expect("the path is valid")).await
+    }
+
+    /// Sends any request to a port. The error says why there was no answer.
+    pub async fn try_request(&self, port: &str, mut request: Request<Bytes>) -> Result<Response<String>, String> {
         let address = self.address(port).await;
-        let exchange =
-            async { web::get(self.namespace.cluster().connect(address).await?, &address.to_string(), path).await };
+        request.headers_mut().insert(HOST, address.to_string().parse().expect("an address is a valid host"));
+        let exchange = async { web::send(self.namespace.cluster().connect(address).await?, request).await };
         let response = tokio::time::timeout(self.namespace.deadline, exchange).await;
         response.context("no answer").flatten().map_err(|error| format!("{error:#}"))
     }

@@ -1,0 +1,534 @@
+# Generated from the Rust types by `make crds`.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    knative.dev/crd-install: "true"
+  name: streams.streaming.knative.dev
+spec:
+  group: streaming.knative.dev
+  names:
+    categories:
+    - all
+    - knative
+    kind: Stream
+    plural: streams
+    shortNames:
+    - str
+    singular: stream
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.partitions
+      name: Partitions
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A Kafka topic of CloudEvents.
+        properties:
+          spec:
+            default: {}
+            description: The topic's settings. All are optional.
+            properties:
+              compacted:
+                description: Whether only the last record of each key is kept.
+                type: boolean
+              deletionPolicy:
+                description: Whether the topic goes with the Stream, which is the default.
+                enum:
+                - Delete
+                - Retain
+                type: string
+              partitions:
+                description: It can only grow, and not while a stateful StreamProcessor uses the Stream.
+                format: uint16
+                maximum: 1000
+                minimum: 1
+                type: integer
+              replicationFactor:
+                description: How many brokers hold each partition.
+                format: uint16
+                maximum: 65535
+                minimum: 1
+                type: integer
+              retention:
+                description: "How long records are kept: an ISO 8601 duration such as P7D, or \"forever\"."
+                type: string
+            type: object
+          status:
+            description: What the controller last observed.
+            properties:
+              conditions:
+                description: Ready, and the conditions that it sums up.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      type: string
+                    message:
+                      description: The cause, and what to do about it.
+                      type: string
+                    reason:
+                      description: A fixed name for the cause.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+              managedSettings:
+                description: >-
+                  The topic's settings that the spec decides. One that leaves the spec goes back
+                  to the broker's default.
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              owned:
+                description: >-
+                  Whether the topic was made for this Stream or adopted by it. Only then is it
+                  changed or deleted.
+                type: boolean
+              partitions:
+                description: Of the topic, when it was last seen.
+                format: uint16
+                maximum: 65535
+                minimum: 0
+                type: integer
+              replicationFactor:
+                description: Of the topic, when it was last seen.
+                format: uint16
+                maximum: 65535
+                minimum: 0
+                type: integer
+              retainsState:
+                description: >-
+                  Whether the last record of each key is safe from retention. Present while the
+                  Stream holds a processor's state.
+                type: boolean
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    knative.dev/crd-install: "true"
+  name: streamprocessors.streaming.knative.dev
+spec:
+  group: streaming.knative.dev
+  names:
+    categories:
+    - all
+    - knative
+    kind: StreamProcessor
+    plural: streamprocessors
+    shortNames:
+    - sp
+    singular: streamprocessor
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.readyReplicas
+      name: Replicas
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Calls a function with the events of Streams, and writes what it answers,
+          exactly once.
+        properties:
+          spec:
+            description: A function, and the Streams that it reads and writes.
+            properties:
+              affinity:
+                description: As in a pod.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              container:
+                description: "The function: a container that serves HTTP on the socket in UNIX_DOMAIN_SOCKET."
+                properties:
+                  image:
+                    minLength: 1
+                    type: string
+                required:
+                - image
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              deadLetterStream:
+                description: A Stream for the events that cannot be processed. Without it they are skipped.
+                type: string
+              deletionPolicy:
+                description: >-
+                  Whether state, waiting events and offsets go with the StreamProcessor. The
+                  default is Retain.
+                enum:
+                - Delete
+                - Retain
+                type: string
+              engine:
+                description: The container that runs beside the function.
+                properties:
+                  callTimeout:
+                    description: How long one call may take, as an ISO 8601 duration.
+                    type: string
+                  concurrency:
+                    description: The most calls at a time in each pod.
+                    format: uint16
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                  maxWaitingBytes:
+                    description: The most that each pod stores of events that wait for their partners.
+                    format: uint64
+                    minimum: 1
+                    type: integer
+                  resources:
+                    description: In place of the admin's default.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  securityContext:
+                    description: Merged over the admin's default.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              imagePullSecrets:
+                description: As in a pod.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              input:
+                description: The function is called with one event of each.
+                items:
+                  description: A Stream, as the function sees it.
+                  properties:
+                    key:
+                      description: The attribute that is an event's key.
+                      type: string
+                    name:
+                      description: A Stream in the same namespace.
+                      type: string
+                    parameterName:
+                      description: What the function calls it. The default is the name.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 64
+                minItems: 1
+                type: array
+              kafkaSecretName:
+                description: A Secret in the same namespace, for the engine to log in to Kafka with.
+                type: string
+              nodeSelector:
+                description: As in a pod.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              output:
+                description: Where the events in its answer go.
+                items:
+                  description: A Stream, as the function sees it.
+                  properties:
+                    key:
+                      description: The attribute that is an event's key.
+                      type: string
+                    name:
+                      description: A Stream in the same namespace.
+                      type: string
+                    parameterName:
+                      description: What the function calls it. The default is the name.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 64
+                type: array
+              replicas:
+                default: 1
+                description: How many pods to run.
+                format: uint16
+                maximum: 1000
+                minimum: 0
+                type: integer
+              securityContext:
+                description: As in a pod.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              serviceAccountName:
+                description: As in a pod.
+                type: string
+              state:
+                description: One event for each key, which the function is given and may replace.
+                properties:
+                  key:
+                    description: The attribute that is an event's key.
+                    type: string
+                  name:
+                    description: A Stream in the same namespace.
+                    type: string
+                  parameterName:
+                    description: What the function calls it. The default is the name.
+                    type: string
+                required:
+                - name
+                type: object
+              timeout:
+                description: >-
+                  How long an event waits for its partners, as an ISO 8601 duration. The default
+                  is for ever.
+                type: string
+              tolerations:
+                description: As in a pod.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              volumes:
+                description: As in a pod.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+            required:
+            - container
+            - input
+            type: object
+          status:
+            description: What the controller last observed.
+            properties:
+              conditions:
+                description: Ready, and the conditions that it sums up.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      type: string
+                    message:
+                      description: The cause, and what to do about it.
+                      type: string
+                    reason:
+                      description: A fixed name for the cause.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              partitions:
+                description: >-
+                  Of its internal topics, and so the most replicas that can have work. It never
+                  changes.
+                format: uint16
+                maximum: 65535
+                minimum: 0
+                type: integer
+              readyReplicas:
+                description: Those of them that are ready.
+                format: int32
+                type: integer
+              replicas:
+                description: The pods that exist.
+                format: int32
+                type: integer
+              selector:
+                description: Selects the pods.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    duck.knative.dev/addressable: "true"
+    knative.dev/crd-install: "true"
+  name: inbounds.streaming.knative.dev
+spec:
+  group: streaming.knative.dev
+  names:
+    categories:
+    - all
+    - knative
+    kind: Inbound
+    plural: inbounds
+    shortNames:
+    - in
+    singular: inbound
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.address.url
+      name: Address
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An HTTP endpoint that writes CloudEvents to a Stream.
+        properties:
+          spec:
+            description: Where the events go.
+            properties:
+              kafkaSecretName:
+                description: A Secret in the same namespace, to log in to Kafka with.
+                type: string
+              key:
+                description: The attribute that is each record's key. The default is id.
+                type: string
+              replicas:
+                default: 1
+                description: How many servers to run.
+                format: uint16
+                maximum: 1000
+                minimum: 0
+                type: integer
+              resources:
+                description: Of the server's container.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              streamName:
+                description: A Stream in the same namespace.
+                type: string
+            required:
+            - streamName
+            type: object
+          status:
+            description: What the controller last observed.
+            properties:
+              address:
+                description: Where to post events. It appears when a server is first ready.
+                properties:
+                  url:
+                    type: string
+                required:
+                - url
+                type: object
+              conditions:
+                description: Ready, and the conditions that it sums up.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      type: string
+                    message:
+                      description: The cause, and what to do about it.
+                      type: string
+                    reason:
+                      description: A fixed name for the cause.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              readyReplicas:
+                description: Those of them that are ready.
+                format: int32
+                type: integer
+              replicas:
+                description: The pods that exist.
+                format: int32
+                type: integer
+              selector:
+                description: Selects the pods.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}

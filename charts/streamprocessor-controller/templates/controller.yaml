@@ -1,0 +1,42 @@
+{{/* The admin's part of the engine's or the Inbound's container, as a variable's value. Takes `root` and `own`. */}}
+{{- define "streamprocessor.container" -}}
+{{- $values := .root.Values }}
+{{- $image := mergeOverwrite (deepCopy $values.image) .own.image }}
+{{- $logs := list (dict "name" "WEIR_LOG_LEVEL" "value" $values.log.level) (dict "name" "WEIR_LOG_FORMAT" "value" $values.log.format) }}
+{{- $container := pick .own "resources" "securityContext" }}
+{{- $_ := set $container "image" (printf "%s:%v" $image.repository ($image.tag | default .root.Chart.AppVersion)) }}
+{{- $_ := set $container "imagePullPolicy" $image.pullPolicy }}
+{{- $_ := set $container "env" (concat (.own.extraEnv | default list) $logs) }}
+{{- /* A $(VARIABLE) in it is for that container's pod to expand, not the controller's. */}}
+{{- toJson $container | replace "$" "$$" | quote }}
+{{- end }}
+
+{{- define "streamprocessor.env" -}}
+- {name: KAFKA_BROKERS, value: {{ join "," .Values.kafka.brokers | quote }}}
+- {name: WEIR_KAFKA_SECRET, value: {{ quote .Values.kafka.secretName }}}
+- {name: WEIR_WORKLOAD_SECRET, value: {{ quote .Values.kafka.workloadSecretName }}}
+- {name: WEIR_DELETION_TIMEOUT_SECONDS, value: {{ quote .Values.kafka.deletionTimeoutSeconds }}}
+- {name: WEIR_PARTITIONS, value: {{ quote .Values.topics.partitions }}}
+- {name: WEIR_REPLICATION_FACTOR, value: {{ quote .Values.topics.replicationFactor }}}
+- {name: WEIR_TOPIC_CHECK_SECONDS, value: {{ quote .Values.topics.checkSeconds }}}
+{{- with .Values.topics.allowed }}
+- {name: WEIR_ALLOWED_TOPICS, value: {{ join "," . | quote }}}
+{{- end }}
+{{- with .Values.topics.adopted }}
+- {name: WEIR_ADOPTED_TOPICS, value: {{ join "," . | quote }}}
+{{- end }}
+- {name: WEIR_ENGINE_CONTAINER, value: {{ include "streamprocessor.container" (dict "root" . "own" .Values.engine) }}}
+- {name: WEIR_INBOUND_CONTAINER, value: {{ include "streamprocessor.container" (dict "root" . "own" .Values.inbound) }}}
+{{- with .Values.workloadImagePullSecrets }}
+- {name: WEIR_WORKLOAD_PULL_SECRETS, value: {{ join "," . | quote }}}
+{{- end }}
+{{- with .Values.clusterDomain }}
+- {name: CLUSTER_DOMAIN, value: {{ quote . }}}
+{{- end }}
+# The Kafka client has several threads, and glibc would give each of them a heap of its own.
+- {name: MALLOC_ARENA_MAX, value: "1"}
+{{- end }}
+
+{{- include "weir.crds" . }}
+{{ include "weir.deployment" (dict "root" . "env" (include "streamprocessor.env" .)) }}
+{{ include "weir.metrics" . }}

@@ -1,0 +1,27 @@
+{{- define "streamprocessor.clusterRules" -}}
+- {apiGroups: [streaming.knative.dev], resources: [streams, streamprocessors], verbs: [get, list, watch, patch]}
+- {apiGroups: [streaming.knative.dev], resources: [inbounds], verbs: [list, watch]}
+- {apiGroups: [streaming.knative.dev], resources: [streams/status, streamprocessors/status, inbounds/status], verbs: [patch]}
+# Lets children hold up their owner's foreground deletion.
+- {apiGroups: [streaming.knative.dev], resources: [streamprocessors/finalizers, inbounds/finalizers], verbs: [update]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+# Engines are stopped before their topics are deleted.
+- {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch]}
+# Why a Deployment is not available.
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+{{- end }}
+
+{{- include "weir.serviceAccount" . }}
+{{ include "weir.clusterRole" (dict "root" . "rules" (include "streamprocessor.clusterRules" .)) }}
+{{- if .Values.kafka.secretName }}
+{{ include "weir.role" (dict "root" . "suffix" "-kafka" "rules" `- {apiGroups: [""], resources: [secrets], verbs: [list, watch]}`) }}
+{{- end }}
+{{ include "weir.userRoles" (dict "root" . "group" "streaming.knative.dev" "resources" (list "streams" "streamprocessors" "streamprocessors/scale" "inbounds" "inbounds/scale")) }}
+---
+# Lets every controller that resolves sinks resolve an Inbound.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "weir.clusterMetadata" (dict "root" . "suffix" "-addressable" "labels" (dict "duck.knative.dev/addressable" "true")) }}
+rules:
+  - {apiGroups: [streaming.knative.dev], resources: [inbounds], verbs: [get, list, watch]}

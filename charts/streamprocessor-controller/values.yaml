@@ -1,0 +1,90 @@
+# docs/operations.md describes the values that all of Weir's charts have.
+
+kafka:
+  brokers: [my-cluster-kafka-bootstrap.kafka.svc:9092]
+  # A Secret in the release's namespace, with the credentials that the controller manages topics with.
+  secretName: ""
+  # A Secret in each object's own namespace, for the engines and Inbounds that name none.
+  workloadSecretName: ""
+  # How long a deletion waits for a cluster that cannot be reached.
+  deletionTimeoutSeconds: 120
+
+topics:
+  # Of a new topic whose Stream does not say.
+  partitions: 10
+  replicationFactor: 1
+  # The only topics that Streams may name, such as shop=orders or "*={namespace}.*". Empty allows any.
+  allowed: []
+  # Topics that exist already, and that an object may reconfigure and delete as its own. In the same form.
+  adopted: []
+  # How often each topic is compared with what its object wants.
+  checkSeconds: 60
+
+# The container beside each function. Its tag and pull policy are the controller's, unless they are set here.
+engine:
+  image:
+    repository: weir/streamprocessor-engine
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+  # Merged over a context that meets the restricted level. Functions that run as root need runAsUser: 0.
+  securityContext: {}
+  extraEnv: []
+
+# The server of each Inbound.
+inbound:
+  image:
+    repository: weir/streamprocessor-inbound
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 256Mi}
+  securityContext: {}
+  extraEnv: []
+
+# Secrets in each object's own namespace, to pull those two images with.
+workloadImagePullSecrets: []
+
+# Of an Inbound's address. Empty takes it from resolv.conf.
+clusterDomain: ""
+
+crds:
+  install: true
+
+image:
+  repository: weir/streamprocessor-controller
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Unset, the Deployment starts with one, and an autoscaler's choice survives upgrades.
+replicas: null
+resources:
+  requests: {cpu: 10m, memory: 32Mi}
+  limits: {memory: 256Mi}
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+priorityClassName: ""
+
+podLabels: {}
+podAnnotations: {}
+podSecurityContext: {}
+serviceAccount:
+  labels: {}
+  annotations: {}
+serviceMonitor:
+  enabled: false
+  interval: ""
+  labels: {}
+  annotations: {}
+
+log:
+  level: info
+  format: text
+leaseSeconds: 15
+drainSeconds: 20
+extraEnv: []

@@ -1,0 +1,113 @@
+//! An Inbound and its server.
+
+use e2e::{Json, Value, json, metric};
+
+use crate::fixture::{Fixture, STRUCTURED, event};
+
+const BATCH: (&str, &str) = ("content-type", "application/cloudevents-batch+json");
+const BINARY: [(&str, &str); 3] = [("ce-specversion", "1.0"), ("ce-source", "/test"), ("ce-type", "test")];
+
+#[tokio::test]
+async fn events_of_every_mode_are_in_the_stream_when_they_are_answered() {
+    let f = Fixture::shared().await;
+    let stream = f.name("a");
+    f.apply("Inbound", "in", json!({"streamName": stream})).await;
+    let waiting = f.not_ready("inbound", "in", "StreamNotFound", &stream).await;
+    assert!(waiting["status"]["address"].is_null() && f.ns.list("deployments", "").await.is_empty());
+    f.ready("Stream", &stream, json!({"partitions": 10})).await;
+    let url = format!("http://inbound-svc-in.{}.svc.cluster.local", f.ns.name());
+    assert_eq!(f.ns.wait_ready("inbound", "in").await["status"]["address"]["url"], url);
+
+    let trace = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
+    let own =
+        [("ce-id", "21"), ("ce-subject", "%E2%82%AC"), ("content-type", "application/json"), ("traceparent", trace)];
+    assert_eq!(f.post("in", &[&BINARY[..], &own].concat(), r#"{"n":1}"#).await.status(), 202);
+    let as_text = event("abc", json!({"datacontenttype": "application/json", "data": "{\"n\":2}"}));
+    f.send("in", as_text.clone()).await;
+    let batch = [1, 2, 3].map(|n| event("foobar", json!({"n": n.to_string()})));
+    assert_eq!(f.post("in", &[BATCH], json!(batch)).await.status(), 202);
+    assert_eq!(f.post("in", &[BATCH], "[]").await.status(), 202);
+
+    let binary = json!({"subject": "€", "datacontenttype": "application/json", "data": {"n": 1}, "traceparent": trace});
+    let mut records = f.records(&stream, 5).await;
+    records.sort_by_key(|record| record.key.clone());
+    let expected = [event("21", binary), as_text].into_iter().chain(batch);
+    assert_eq!(Vec::from_iter(records.iter().map(|record| record.value.clone())), Vec::from_iter(expected));
+    // Where Java's client puts these keys.
+    let places = Vec::from_iter(records.iter().map(|record| (record.key.as_str(), record.partition)));
+    assert_eq!(places[..3], [("21", 0), ("abc", 7), ("foobar", 6)]);
+
+    let metrics = f.ns.pods_of("inbound-deployment-in").await[0].get("inbound-metrics", "/metrics").await;
+    assert_eq!(metric(&metrics, "weir_inbound_events_total", &[]), Some(5.0));
+    assert_eq!(metric(&metrics, "weir_inbound_requests_total", &[("code", "202")]), Some(4.0));
+
+    // The address stays, so that senders keep their sink.
+    f.delete("stream", &stream).await;
+    assert_eq!(f.not_ready("inbound", "in", "StreamNotFound", &stream).await["status"]["address"]["url"], url);
+}
+
+#[tokio::test]
+async fn a_bad_request_is_refused_with_its_cause_and_writes_nothing() {
+    let f = Fixture::shared().await;
+    let stream = f.name("a");
+    f.ready("Stream", &stream, json!({"partitions": 1})).await;
+    f.ready("Inbound", "in", json!({"streamName": stream, "key": "cartId"})).await;
+
+    let good = event("good", json!({"cartid": "c7"}));
+    let octets = [&BINARY[..], &[("ce-id", "1"), ("ce-cartid", "c7"), ("content-type", "image/png")]].concat();
+    for (headers, body, code, cause) in [
+        (&[][..], "hello".to_owned(), 400, "neither a ce-specversion"),
+        (&BINARY, String::new(), 400, "id is missing"),
+        (&[STRUCTURED], "[".repeat(100_000), 400, "not a JSON object"),
+        (&[STRUCTURED], event("1", json!({})).to_string(), 400, "the event lacks the attribute cartid"),
+        (&[BATCH], json!([good, event("1", json!({}))]).to_string(), 400, "event 1 of the batch lacks"),
+        (&[BATCH], json!([good, 5]).to_string(), 400, "event 1 of the batch"),
+        (&octets, "x".repeat(800_000), 413, "more than 1000000 bytes as JSON"),
+        (&[STRUCTURED, ("content-length", "1048577")], String::new(), 413, "at most 1048576 bytes"),
+    ] {
+        let answer = f.post("in", headers, body).await;
+        assert!(answer.status() == code && answer.body().contains(cause), "{answer:?}");
+    }
+    let largest = event("largest", json!({"cartid": "c7", "data": "x".repeat(999_000)}));
+    f.send("in", largest).await;
+    let first = f.records(&stream, 1).await.remove(0);
+    assert_eq!((first.key.as_str(), first.value["id"].text()), ("c7", "largest"));
+}
+
+#[tokio::test]
+async fn a_container_source_can_name_an_inbound_as_its_sink() {
+    let f = Fixture::shared().await;
+    f.ns.cluster().shared_release("containersource-controller", json!({})).await;
+    let stream = f.stream("a").await;
+    // No Service can have this name.
+    f.apply("Inbound", "beats.v1", json!({"streamName": stream})).await;
+    f.ns.apply(
+        "
+        apiVersion: sources.knative.dev/v1
+        kind: ContainerSource
+        metadata: {name: beat}
+        spec:
+          sink: {ref: {apiVersion: streaming.knative.dev/v1alpha1, kind: Inbound, name: beats.v1}}
+          template: {spec: {containers: [{name: main, image: weir/heartbeat}]}}
+        ",
+    )
+    .await;
+    assert_eq!(f.records(&stream, 1).await[0].value["type"], "dev.weir.heartbeat");
+}
+
+#[tokio::test]
+async fn a_strangers_service_is_left_alone_and_is_not_the_address() {
+    let f = Fixture::shared().await;
+    let stream = f.stream("a").await;
+    let metadata = json!({"name": "inbound-svc-in"});
+    let service =
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"ports": [{"port": 81}]}});
+    let stranger = f.ns.apply_json(&service).await;
+    f.apply("Inbound", "in", json!({"streamName": stream})).await;
+    let has_server = |inbound: &Value| inbound.condition("DeploymentAvailable")["status"] == "True";
+    f.ns.wait_for("inbound", "in", has_server).await;
+    assert!(
+        f.not_ready("inbound", "in", "NameConflict", "Service inbound-svc-in").await["status"]["address"].is_null()
+    );
+    assert_eq!(f.ns.get("service", "inbound-svc-in").await, stranger);
+}

@@ -1,0 +1,10 @@
+//! streamprocessor-controller and its Inbounds, installed from the chart, against a real Kafka broker.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod fixture;
+mod inbounds;
+mod operation;
+mod processors;
+mod streams;
+mod takeover;

@@ -1,0 +1,87 @@
+//! Credentials, outages and restarts, on a cluster and a broker of the test's own.
+
+use e2e::{Cluster, Json, Kafka, Listener, Namespace, Value, json, metric};
+
+use crate::fixture::{CHART, Fixture, PROCESSOR, STRUCTURED, event, idle};
+
+async fn login(ns: &Namespace, name: &str, user: &str, password: &str) {
+    let data =
+        json!({"protocol": "SASL_PLAINTEXT", "sasl.mechanism": "SCRAM-SHA-512", "user": user, "password": password});
+    ns.apply_json(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})).await;
+}
+
+#[tokio::test]
+async fn credentials_stay_apart_a_restart_writes_nothing_and_an_outage_is_reported() {
+    let cluster = Cluster::start().await;
+    let kafka = Kafka::start(&cluster.namespace().await).await;
+    let values = json!({
+        "kafka": {
+            "brokers": [kafka.server(Listener::Sasl)], "secretName": "admin", "workloadSecretName": "login",
+            "deletionTimeoutSeconds": 3,
+        },
+        "topics": {"checkSeconds": 1},
+    });
+    let f = Fixture::on(cluster.shared_release(CHART, values).await, kafka).await;
+    let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+    f.ns.patch("namespace", f.ns.name(), restricted).await;
+
+    f.apply("Stream", "a", Value::Null).await;
+    f.not_ready("stream", "a", "CannotConnectToKafka", "admin does not exist").await;
+    login(f.release.namespace(), "admin", "alice", "wrong").await;
+    let refused = f.not_ready("stream", "a", "CannotConnectToKafka", "uthentication").await;
+    assert_eq!(refused.condition("ConfigurationReady")["status"], "False");
+    login(f.release.namespace(), "admin", "alice", "alice-secret").await;
+    let status = f.ns.wait_ready("stream", "a").await["status"].take();
+    assert_eq!((&status["partitions"], &status["replicationFactor"]), (&json!(10), &json!(1)));
+
+    // An Inbound has the login of its own namespace, and takes up a new one without a restart.
+    login(&f.ns, "login", "bob", "wrong").await;
+    f.apply("Inbound", "in", json!({"streamName": "a"})).await;
+    f.not_ready("inbound", "in", "ContainerNotReady", "uthentication").await;
+    login(&f.ns, "login", "bob", "bob-secret").await;
+    f.ns.wait_ready("inbound", "in").await;
+    f.send("in", event("before", json!({}))).await;
+    let server = f.ns.pods_of("inbound-deployment-in").await.remove(0);
+    assert_eq!(f.ns.get("pod", server.name()).await["status"]["containerStatuses"][0]["restartCount"], 0);
+    let limits = json!({"container": {"resources": {"limits": {"cpu": 1, "memory": "0.5Gi"}}, "args": null}});
+    f.ready("StreamProcessor", "p", idle("a", limits)).await;
+    f.ready("Stream", "doomed", json!({"partitions": 1})).await;
+
+    let (user, audit) = (f.release.user().await, cluster.audit());
+    f.release.restart().await;
+    let controller = f.release.pods().await.remove(0);
+    let has_passed = async || {
+        let metrics = controller.get("metrics", "/metrics").await;
+        let passes = |queue| metric(&metrics, "weir_reconciles_total", &[("queue", queue)]).unwrap_or_default();
+        (passes("Stream") >= 8.0 && passes("StreamProcessor") >= 4.0 && passes("Inbound") >= 1.0)
+            .then_some(())
+            .ok_or("too few")
+    };
+    f.ns.eventually("several passes", has_passed).await;
+    // An Event from before may be late.
+    let mut writes = audit.writes_in(&user, f.ns.name());
+    writes.retain(|write| write.resource != "events");
+    assert_eq!(writes, [], "{}", controller.logs());
+    let threads = std::fs::read_dir(format!("/proc/{}/task", controller.pid())).unwrap().flatten();
+    let is_client = |thread: &std::fs::DirEntry| {
+        std::fs::read_to_string(thread.path().join("comm")).is_ok_and(|it| it == "rdk:main\n")
+    };
+    assert_eq!(threads.filter(is_client).count(), 1);
+
+    f.kafka.kill().await;
+    f.not_ready("stream", "a", "CannotConnectToKafka", "cannot reach").await;
+    f.not_ready(PROCESSOR, "p", "StreamNotReady", "CannotConnectToKafka").await;
+    let answer = f.post("in", &[STRUCTURED], event("lost", json!({}))).await;
+    assert!(answer.status() == 503 && answer.headers().contains_key("retry-after"), "{answer:?}");
+    f.delete("stream", "doomed").await;
+    f.wait_event("TopicLeft", "doomed").await;
+
+    f.kafka.resume().await;
+    f.ns.wait_ready(PROCESSOR, "p").await;
+    f.ns.wait_ready("inbound", "in").await;
+    f.send("in", event("after", json!({}))).await;
+    let mut ids = Vec::from_iter(f.records("a", 2).await.into_iter().map(|record| record.key));
+    ids.sort();
+    assert_eq!(ids, ["after", "before"]);
+    assert!(![controller.logs(), server.logs()].concat().contains("-secret"));
+}

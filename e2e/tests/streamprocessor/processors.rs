@@ -1,0 +1,196 @@
+//! A StreamProcessor, its Deployment and its internal topics.
+
+use e2e::{Json, Value, json};
+
+use crate::fixture::{Fixture, MARK, PROCESSOR, changelog_of, deployment_of, idle, object, repartition_of};
+
+const KIND: &str = "StreamProcessor";
+const STREAMS_READY: &str = "StreamProcessorConditionStreamsReady";
+
+async fn pod_spec(f: &Fixture, processor: &str) -> Value {
+    f.ns.get("deployment", &deployment_of(processor)).await["spec"]["template"]["spec"].take()
+}
+
+#[tokio::test]
+async fn a_processor_waits_for_its_streams_and_follows_them() {
+    let f = Fixture::shared().await;
+    let [input, output, state, name] = ["in", "out", "state", "p"].map(|name| f.name(name));
+    let spec = |args: &str| {
+        idle(&input, json!({"output": [{"name": output}], "state": {"name": state}, "container": {"args": [args]}}))
+    };
+    f.apply(KIND, &name, spec("first")).await;
+    for stream in [&input, &output, &state] {
+        let waiting = f.not_ready(PROCESSOR, &name, "StreamNotFound", stream).await;
+        assert_eq!(waiting.condition(STREAMS_READY)["reason"], "StreamNotFound");
+        assert!(f.ns.list("deployments", "").await.is_empty());
+        f.apply("Stream", stream, Value::Null).await;
+    }
+    let ready = f.ns.wait_ready(PROCESSOR, &name).await;
+    assert!([STREAMS_READY, "ConfigurationReady"].iter().all(|it| ready.condition(it)["status"] == "True"));
+    assert!(ready["metadata"]["finalizers"].is_null());
+    f.wait_event("StreamProcessorReconciled", "created Deployment").await;
+
+    f.apply("Stream", &output, json!({"retention": "soon"})).await;
+    f.not_ready(PROCESSOR, &name, "StreamNotReady", "spec.retention").await;
+    f.ready("Stream", &output, json!({})).await;
+    f.ns.wait_ready(PROCESSOR, &name).await;
+
+    f.delete("stream", &output).await;
+    f.apply(KIND, &name, spec("second")).await;
+    f.not_ready(PROCESSOR, &name, "StreamNotFound", &output).await;
+    assert_eq!(pod_spec(&f, &name).await["containers"][1]["args"], json!(["first"]));
+}
+
+#[tokio::test]
+async fn what_leaves_the_spec_leaves_the_deployment() {
+    let f = Fixture::shared().await;
+    let (input, other, name) = (f.stream("in").await, f.stream("other").await, f.name("p"));
+    let container = json!({
+        "args": ["a"],
+        "resources": {"limits": {"cpu": 1, "memory": "0.5Gi"}},
+        "readinessProbe": {"tcpSocket": {"port": 1}},
+        "env": [{"name": "UNIX_DOMAIN_SOCKET", "value": "/mine"}],
+        "volumeMounts": [{"name": "uds-data", "mountPath": "/mine"}, {"name": "own", "mountPath": "/own"}],
+    });
+    let full = json!({
+        "output": [{"name": other, "key": "cart"}],
+        "state": {"name": other, "parameterName": "total"},
+        "timeout": "PT5M",
+        "serviceAccountName": "mine",
+        "kafkaSecretName": "login",
+        "volumes": [{"name": "own", "emptyDir": {}}],
+        "nodeSelector": {"zone": "a"},
+        "engine": {"resources": {"limits": {"memory": "1Gi"}}},
+        "container": container,
+    });
+    f.ready(KIND, &name, idle(&input, json!({}))).await;
+    let bare = pod_spec(&f, &name).await;
+
+    f.ready(KIND, &name, idle(&input, full)).await;
+    let deployment = f.ns.get("deployment", &deployment_of(&name)).await;
+    let (labels, template) = (json!({"stream-processor": name}), &deployment["spec"]["template"]);
+    let found = [
+        &deployment["metadata"]["labels"],
+        &deployment["spec"]["selector"]["matchLabels"],
+        &template["metadata"]["labels"],
+    ];
+    assert_eq!(found, [&labels; 3]);
+    let [engine, function] = template["spec"]["containers"].items() else { panic!("{template}") };
+    assert_eq!(engine["name"], "stream-processor");
+    assert_eq!(engine["env"].named("OUTPUT_STREAMS")["value"], format!("{other}:{other}:cart"));
+    assert_eq!(engine["env"].named("TIMEOUT")["value"], "PT5M");
+    assert_eq!(engine["resources"], json!({"limits": {"memory": "1Gi"}}));
+    assert_eq!(function["env"], json!([{"name": "UNIX_DOMAIN_SOCKET", "value": "/data/function"}]));
+    assert_eq!(function["volumeMounts"][0], json!({"name": "uds-data", "mountPath": "/data"}));
+    assert_eq!(template["spec"]["serviceAccountName"], "mine");
+    assert_eq!(template["spec"]["volumes"].items().len(), 4);
+
+    f.ready(KIND, &name, idle(&input, json!({}))).await;
+    assert_eq!(pod_spec(&f, &name).await, bare);
+}
+
+#[tokio::test]
+async fn a_bad_spec_is_refused_with_its_field() {
+    let f = Fixture::shared().await;
+    let (input, name) = (f.stream("in").await, f.name("p"));
+    let inputs = |list: Value| json!({"input": list});
+    for (change, reason, text) in [
+        (inputs(json!([{"name": input, "parameterName": "a,b"}])), "InvalidSpec", "spec.input[0].parameterName"),
+        (inputs(json!([{"name": input, "key": "a:b"}])), "InvalidSpec", "spec.input[0].key"),
+        (inputs(json!([{"name": input}, {"name": input, "parameterName": "b"}])), "InvalidSpec", "repeats the Stream"),
+        (
+            inputs(json!([{"name": input}, {"name": "b", "parameterName": input}])),
+            "InvalidSpec",
+            "repeats the parameter",
+        ),
+        (json!({"state": {"name": "b", "parameterName": input}}), "InvalidSpec", "spec.state"),
+        (json!({"container": {"comand": ["a"]}}), "DeploymentFailed", "comand"),
+    ] {
+        f.apply(KIND, &name, idle(&input, change)).await;
+        f.not_ready(PROCESSOR, &name, reason, text).await;
+    }
+    assert!(f.ns.list("deployments", "").await.is_empty());
+    for change in [inputs(json!([])), json!({"container": {"image": null}}), json!({"replicas": -1})] {
+        assert!(f.ns.try_apply_json(&object(KIND, &name, idle(&input, change))).await.unwrap_err().contains("spec."));
+    }
+}
+
+#[tokio::test]
+async fn names_that_kubernetes_would_refuse_are_derived() {
+    let f = Fixture::shared().await;
+    let (input, long) = (f.stream("in").await, format!("{:a<253}", f.name("")));
+    for container in [Value::Null, json!("stream-processor")] {
+        f.ready(KIND, &long, idle(&input, json!({"container": {"name": container}}))).await;
+        let deployments = f.ns.list("deployments", "stream-processor").await;
+        let [deployment] = &deployments[..] else { panic!("{deployments:?}") };
+        assert_eq!(deployment["spec"]["template"]["spec"]["containers"][1]["name"], "function");
+    }
+}
+
+#[tokio::test]
+async fn a_strangers_deployment_is_left_alone() {
+    let f = Fixture::shared().await;
+    let (input, name) = (f.stream("in").await, f.name("p"));
+    let template = json!({"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "c", "image": "i"}]}});
+    let spec = json!({"replicas": 0, "selector": {"matchLabels": {"a": "b"}}, "template": template});
+    let metadata = json!({"name": deployment_of(&name)});
+    let stranger = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec});
+    let stranger = f.ns.apply_json(&stranger).await;
+    f.apply(KIND, &name, idle(&input, json!({"deletionPolicy": "Delete"}))).await;
+    f.not_ready(PROCESSOR, &name, "NameConflict", stranger.name()).await;
+    f.delete(PROCESSOR, &name).await;
+    assert_eq!(f.ns.get("deployment", stranger.name()).await["spec"], stranger["spec"]);
+}
+
+#[tokio::test]
+async fn internal_topics_are_kept_for_their_processor_alone_until_it_asks_for_their_deletion() {
+    let f = Fixture::shared().await;
+    let (input, name, other) = (f.name("in"), f.name("p"), f.neighbour().await);
+    let (changelog, repartition, group) =
+        (changelog_of(&name), repartition_of(&name), format!("stream-processor-{name}"));
+    f.ready("Stream", &input, json!({"partitions": 3})).await;
+    assert_eq!(f.ready(KIND, &name, idle(&input, json!({}))).await["status"]["partitions"], 3);
+    let first = f.wait_topic(&changelog, |topic| topic.partitions == 3).await;
+    assert_eq!(first.setting("cleanup.policy"), "compact");
+    assert_eq!(f.wait_topic(&repartition, |topic| topic.partitions == 3).await.setting("retention.ms"), "-1");
+    f.kafka.commit(&group, &input, 0, 7).await;
+
+    f.configure(&changelog, &[(MARK, first.setting(MARK)), ("cleanup.policy", "delete"), ("segment.ms", "600000")])
+        .await;
+    f.wait_topic(&changelog, |it| (it.setting("cleanup.policy"), it.setting("segment.ms")) == ("compact", "600000"))
+        .await;
+
+    let namesake = idle(&other.stream("in").await, json!({"deletionPolicy": "Delete"}));
+    other.apply(KIND, &name, namesake).await;
+    other.not_ready(PROCESSOR, &name, "TopicClaimed", "same name in another namespace").await;
+    f.delete(PROCESSOR, &name).await;
+    other.not_ready(PROCESSOR, &name, "TopicClaimed", "was made for another namespace").await;
+    assert!(other.ns.list("deployments", "").await.is_empty());
+    other.delete(PROCESSOR, &name).await;
+    assert_eq!(f.kafka.committed(&group, &input, 3).await, [(0, 7)].into());
+
+    f.ready("Stream", &input, json!({"partitions": 4})).await;
+    f.ns.wait_gone("deployment", &deployment_of(&name)).await;
+    let again = f.ready(KIND, &name, idle(&input, json!({"deletionPolicy": "Delete"}))).await;
+    assert_eq!(again["status"]["partitions"], 3);
+    f.delete(PROCESSOR, &name).await;
+    f.wait_no_topic(&changelog).await;
+    f.wait_no_topic(&repartition).await;
+    assert_eq!(f.kafka.committed(&group, &input, 3).await, [].into());
+}
+
+#[tokio::test]
+async fn a_changelog_that_is_lost_or_is_a_strangers_is_reported() {
+    let f = Fixture::shared().await;
+    let (input, lost, taken) = (f.stream("in").await, f.name("lost"), f.name("taken"));
+    f.ready(KIND, &lost, idle(&input, json!({}))).await;
+    f.delete_topic(&changelog_of(&lost)).await;
+    f.not_ready(PROCESSOR, &lost, "StateLost", &changelog_of(&lost)).await;
+    f.wait_no_topic(&changelog_of(&lost)).await;
+
+    f.kafka.create_topic(&changelog_of(&taken), 1).await;
+    f.apply(KIND, &taken, idle(&input, json!({"deletionPolicy": "Delete"}))).await;
+    f.not_ready(PROCESSOR, &taken, "TopicNotOwned", "topics.adopted").await;
+    f.delete(PROCESSOR, &taken).await;
+    assert!(f.wait_topic(&changelog_of(&taken), |_| true).await.settings.is_empty());
+}

@@ -1,0 +1,136 @@
+//! A Stream and its topic.
+
+use e2e::{Json, Value, json};
+
+use crate::fixture::{Fixture, MARK, PROCESSOR, idle, object};
+
+#[tokio::test]
+async fn a_topic_follows_its_stream_and_goes_with_it() {
+    let f = Fixture::shared().await;
+    let name = f.stream("a").await;
+    let stream = f.ns.get("stream", &name).await;
+    assert_eq!(stream["metadata"]["finalizers"], json!(["streams.streaming.knative.dev"]));
+    assert_eq!((&stream["status"]["partitions"], &stream["status"]["owned"]), (&json!(2), &json!(true)));
+    assert_eq!(stream.condition("ConfigurationReady")["status"], "True");
+    let topic = f.wait_topic(&name, |_| true).await;
+    assert_eq!(Vec::from_iter(topic.settings.keys()), [MARK]);
+    f.wait_event("StreamReconciled", &format!("created topic {name}")).await;
+
+    f.ready("Stream", &name, json!({"partitions": 3, "retention": "PT1H", "compacted": true})).await;
+    let changed = f.wait_topic(&name, |topic| topic.partitions == 3).await;
+    assert_eq!((changed.setting("retention.ms"), changed.setting("cleanup.policy")), ("3600000", "compact,delete"));
+
+    // What the spec decides is put back, and what it does not is left.
+    f.configure(&name, &[(MARK, topic.setting(MARK)), ("retention.ms", "1000000"), ("segment.ms", "600000")]).await;
+    f.wait_topic(&name, |topic| (topic.setting("retention.ms"), topic.setting("segment.ms")) == ("3600000", "600000"))
+        .await;
+    f.ready("Stream", &name, json!({})).await;
+    let released = f.wait_topic(&name, |topic| topic.settings.len() == 2).await;
+    assert_eq!((released.setting("segment.ms"), released.partitions), ("600000", 3));
+
+    f.delete("stream", &name).await;
+    f.wait_no_topic(&name).await;
+}
+
+#[tokio::test]
+async fn a_retained_topic_waits_for_its_stream_and_serves_no_other_namespace() {
+    let (f, spec) = (Fixture::shared().await, json!({"deletionPolicy": "Retain", "partitions": 1}));
+    let (name, other) = (f.name("a"), f.neighbour().await);
+    f.ready("Stream", &name, spec).await;
+    f.delete("stream", &name).await;
+
+    other.apply("Stream", &name, Value::Null).await;
+    other.not_ready("stream", &name, "TopicClaimed", "made for another namespace").await;
+    other.delete("stream", &name).await;
+
+    let status = f.ready("Stream", &name, Value::Null).await["status"].take();
+    assert_eq!((&status["partitions"], &status["owned"]), (&json!(1), &json!(true)));
+}
+
+#[tokio::test]
+async fn a_topic_that_existed_is_used_as_it_is_unless_the_admin_lets_it_be_adopted() {
+    let f = Fixture::shared().await;
+    let (foreign, adopted) = (f.name("foreign"), f.name("adopted"));
+    for name in [&foreign, &adopted] {
+        f.kafka.create_topic(name, 1).await;
+    }
+    assert_eq!(f.ready("Stream", &foreign, json!({"partitions": 1})).await["status"]["owned"], false);
+    f.apply("Stream", &foreign, json!({"retention": "PT1M"})).await;
+    f.not_ready("stream", &foreign, "TopicNotOwned", "not 60000").await;
+    f.delete("stream", &foreign).await;
+    f.wait_event("TopicKept", &foreign).await;
+    assert!(f.wait_topic(&foreign, |_| true).await.settings.is_empty());
+
+    assert_eq!(f.ready("Stream", &adopted, json!({"retention": "PT1M"})).await["status"]["owned"], true);
+    f.wait_topic(&adopted, |topic| topic.setting("retention.ms") == "60000").await;
+    f.delete("stream", &adopted).await;
+    f.wait_no_topic(&adopted).await;
+}
+
+#[tokio::test]
+async fn a_namesake_in_another_namespace_is_reported_and_destroys_nothing() {
+    let f = Fixture::shared().await;
+    let other = f.neighbour().await;
+    f.kafka.create_topic(&f.name("foreign"), 1).await;
+    // With consent, only the first Stream's claim stands between the second and the topic.
+    for name in [f.name("own"), f.name("foreign"), other.name("adopted")] {
+        f.ready("Stream", &name, Value::Null).await;
+        let before = f.wait_topic(&name, |_| true).await;
+        other.apply("Stream", &name, json!({"retention": "PT1M"})).await;
+        other.not_ready("stream", &name, "TopicClaimed", "another namespace").await;
+        other.delete("stream", &name).await;
+        f.ns.wait_ready("stream", &name).await;
+
+        other.apply("Stream", &name, Value::Null).await;
+        other.not_ready("stream", &name, "TopicClaimed", "another namespace").await;
+        assert_eq!(f.wait_topic(&name, |_| true).await.settings, before.settings);
+        f.delete("stream", &name).await;
+        f.wait_event("TopicKept", &format!("{name}: an object in another namespace")).await;
+        f.wait_topic(&name, |_| true).await;
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_cannot_be_served_says_why_and_can_be_deleted() {
+    let f = Fixture::shared().await;
+    let (long, shrunk) = (format!("{:a<250}", f.name("")), f.stream("shrunk").await);
+    for (name, spec, reason, text) in [
+        (long.as_str(), Value::Null, "InvalidSpec", "at most 249"),
+        (&f.name("retention"), json!({"retention": "7d"}), "InvalidSpec", "spec.retention"),
+        ("not-allowed", Value::Null, "TopicNotAllowed", "topics.allowed"),
+        (&f.name("replicated"), json!({"replicationFactor": 3}), "TopicCreateFailed", "replication factor"),
+        (&shrunk, json!({"partitions": 1}), "TopicMismatch", "has 2 partitions, not 1"),
+    ] {
+        f.apply("Stream", name, spec).await;
+        f.not_ready("stream", name, reason, text).await;
+        f.delete("stream", name).await;
+    }
+    for spec in [json!({"partitions": 0}), json!({"partitions": 1001}), json!({"deletionPolicy": "Keep"})] {
+        assert!(f.ns.try_apply_json(&object("Stream", "refused", spec)).await.unwrap_err().contains("spec."));
+    }
+}
+
+#[tokio::test]
+async fn partitions_stay_under_a_stateful_processor_and_its_state_outlasts_retention() {
+    let f = Fixture::shared().await;
+    let (input, state, processor) = (f.stream("in").await, f.stream("state").await, f.name("p"));
+    let ready = f.ready("StreamProcessor", &processor, idle(&input, json!({"state": {"name": state}}))).await;
+    assert_eq!(ready.condition("StateRetained")["status"], "True");
+    assert_eq!(f.wait_topic(&state, |_| true).await.setting("cleanup.policy"), "compact");
+
+    f.apply("Stream", &input, json!({"partitions": 3})).await;
+    f.not_ready("stream", &input, "PartitionsInUse", &processor).await;
+    assert_eq!(f.wait_topic(&input, |_| true).await.partitions, 2);
+
+    f.ready("StreamProcessor", &processor, idle(&input, json!({}))).await;
+    f.wait_topic(&input, |topic| topic.partitions == 3).await;
+    f.ns.wait_for("stream", &state, |stream| stream["status"]["retainsState"].is_null()).await;
+    assert_eq!(f.wait_topic(&state, |_| true).await.setting("cleanup.policy"), "compact");
+
+    // A retention that the user asks for applies, but not in silence.
+    f.ready("Stream", &state, json!({"retention": "P1D"})).await;
+    f.ready("StreamProcessor", &processor, idle(&input, json!({"state": {"name": state}}))).await;
+    let warned = f.ns.wait_condition(PROCESSOR, &processor, "StateRetained", "False").await;
+    assert_eq!(warned["status"]["partitions"], 2);
+    f.wait_event("StateExpires", &state).await;
+}

@@ -1,0 +1,57 @@
+//! The CustomResourceDefinitions, with upstream's names.
+
+use schemars::{Schema, SchemaGenerator, json_schema};
+use serde_json::{Value, json};
+use shared::crd::definition;
+
+use super::*;
+
+const MAX_REPLICAS: u16 = 1000;
+
+pub(crate) fn crds() -> Vec<Value> {
+    let columns = [("Partitions", ".status.partitions")];
+    let mut stream = definition::<StreamSpec, StreamStatus>(&STREAM, "A Kafka topic of CloudEvents.", &columns);
+    // Applying an empty spec over one with fields leaves a null, which the server would refuse.
+    stream["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["default"] = json!({});
+
+    let about = "Calls a function with the events of Streams, and writes what it answers, exactly once.";
+    let columns = [("Replicas", ".status.readyReplicas")];
+    let processor = definition::<ProcessorSpec, ProcessorStatus>(&PROCESSOR, about, &columns);
+
+    let about = "An HTTP endpoint that writes CloudEvents to a Stream.";
+    let mut inbound = definition::<InboundSpec, InboundStatus>(&INBOUND, about, &[("Address", ".status.address.url")]);
+    inbound["metadata"]["labels"]["duck.knative.dev/addressable"] = json!("true");
+
+    vec![named(stream, "str"), named(scalable(processor), "sp"), named(scalable(inbound), "in")]
+}
+
+fn named(mut crd: Value, short_name: &str) -> Value {
+    crd["metadata"]["labels"]["knative.dev/crd-install"] = json!("true");
+    crd["spec"]["names"]["shortNames"] = json!([short_name]);
+    crd["spec"]["names"]["categories"] = json!(["all", "knative"]);
+    crd
+}
+
+fn scalable(mut crd: Value) -> Value {
+    let version = &mut crd["spec"]["versions"][0];
+    version["subresources"]["scale"] = json!({
+        "specReplicasPath": ".spec.replicas",
+        "statusReplicasPath": ".status.replicas",
+        "labelSelectorPath": ".status.selector",
+    });
+    let schema = &mut version["schema"]["openAPIV3Schema"];
+    schema["required"] = json!(["spec"]);
+    // The subresource fails on an object without the field, so this one default is the schema's.
+    let replicas = &mut schema["properties"]["spec"]["properties"]["replicas"];
+    (replicas["default"], replicas["maximum"]) = (json!(1), json!(MAX_REPLICAS));
+    crd
+}
+
+/// The API server checks the content when it gets the Deployment, against its own version of a pod.
+pub(super) fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+pub(super) fn any_objects(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "items": any_object(generator)})
+}

@@ -1,0 +1,57 @@
+//! The three kinds: their fields, defaults and validation.
+
+mod crds;
+mod inbound;
+mod processor;
+mod stream;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use shared::{Failure, Kind, names};
+
+pub(crate) use self::{crds::crds, inbound::*, processor::*, stream::*};
+
+pub(crate) const STREAM: Kind = Kind::new(VERSION, "Stream", "streams");
+pub(crate) const PROCESSOR: Kind = Kind::new(VERSION, "StreamProcessor", "streamprocessors");
+pub(crate) const INBOUND: Kind = Kind::new(VERSION, "Inbound", "inbounds");
+const VERSION: &str = "streaming.knative.dev/v1alpha1";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub(crate) enum DeletionPolicy {
+    Delete,
+    Retain,
+}
+
+/// What the scale subresource reads.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Scale {
+    /// The pods that exist.
+    pub(crate) replicas: i32,
+    /// Those of them that are ready.
+    pub(crate) ready_replicas: i32,
+    /// Selects the pods.
+    pub(crate) selector: String,
+}
+
+fn validate_secret_name(name: Option<&str>) -> Result<(), Failure> {
+    match name.filter(|name| !name.is_empty() && !names::is_dns_subdomain(name)) {
+        Some(name) => Err(Failure::invalid("spec.kafkaSecretName", format!("{name:?} is not the name of a Secret"))),
+        None => Ok(()),
+    }
+}
+
+/// No Stream could ever have another name.
+fn validate_stream_name(path: &str, name: &str) -> Result<(), Failure> {
+    match names::is_dns_subdomain(name) {
+        true => Ok(()),
+        false => Err(Failure::invalid(path, format!("{name:?} is not the name of a Stream"))),
+    }
+}
+
+fn positive_duration(path: &str, text: &str) -> Result<std::time::Duration, Failure> {
+    match delivery::parse_duration(text).map_err(|problem| Failure::invalid(path, problem))? {
+        short if short.as_millis() == 0 => Err(Failure::invalid(path, "must be at least a millisecond")),
+        duration => Ok(duration),
+    }
+}

@@ -1,0 +1,251 @@
+//! StreamProcessor.
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use shared::Failure;
+
+use super::{
+    DeletionPolicy, Scale,
+    crds::{any_object, any_objects},
+    positive_duration, validate_secret_name, validate_stream_name,
+};
+use crate::wiring::{Binding, Bindings, ENGINE_PORT, MAX_BINDINGS, MAX_CONCURRENCY};
+
+/// The volumes that the controller adds.
+pub(crate) const SOCKET_VOLUME: &str = "uds-data";
+pub(crate) const STORE_VOLUME: &str = "weir-store";
+pub(crate) const SECRET_VOLUME: &str = "weir-kafka";
+pub(crate) const SOCKET_DIR: &str = "/data";
+
+type Fields = Map<String, Value>;
+
+/// A function, and the Streams that it reads and writes.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ProcessorSpec {
+    /// The function: a container that serves HTTP on the socket in UNIX_DOMAIN_SOCKET.
+    #[schemars(schema_with = "container_schema")]
+    pub(crate) container: Fields,
+    /// The function is called with one event of each.
+    #[schemars(length(min = 1, max = MAX_BINDINGS))]
+    input: Vec<StreamBinding>,
+    /// Where the events in its answer go.
+    #[serde(default)]
+    #[schemars(length(max = MAX_BINDINGS))]
+    output: Vec<StreamBinding>,
+    /// One event for each key, which the function is given and may replace.
+    state: Option<StreamBinding>,
+    /// How long an event waits for its partners, as an ISO 8601 duration. The default is for ever.
+    pub(crate) timeout: Option<String>,
+    /// A Stream for the events that cannot be processed. Without it they are skipped.
+    pub(crate) dead_letter_stream: Option<String>,
+    /// How many pods to run.
+    pub(crate) replicas: Option<u16>,
+    /// A Secret in the same namespace, for the engine to log in to Kafka with.
+    pub(crate) kafka_secret_name: Option<String>,
+    /// Whether state, waiting events and offsets go with the StreamProcessor. The default is Retain.
+    deletion_policy: Option<DeletionPolicy>,
+    #[serde(default)]
+    pub(crate) engine: EngineSpec,
+    #[serde(flatten)]
+    pub(crate) pod: PodSettings,
+}
+
+/// A Stream, as the function sees it.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct StreamBinding {
+    /// A Stream in the same namespace.
+    name: String,
+    /// What the function calls it. The default is the name.
+    #[serde(default)]
+    parameter_name: String,
+    /// The attribute that is an event's key.
+    #[serde(default)]
+    key: String,
+}
+
+/// The container that runs beside the function.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct EngineSpec {
+    /// In place of the admin's default.
+    #[schemars(schema_with = "any_object")]
+    pub(crate) resources: Option<Fields>,
+    /// Merged over the admin's default.
+    #[schemars(schema_with = "any_object")]
+    pub(crate) security_context: Fields,
+    /// The most calls at a time in each pod.
+    #[schemars(range(min = 1, max = MAX_CONCURRENCY))]
+    pub(crate) concurrency: Option<u16>,
+    /// How long one call may take, as an ISO 8601 duration.
+    pub(crate) call_timeout: Option<String>,
+    /// The most that each pod stores of events that wait for their partners.
+    #[schemars(range(min = 1))]
+    pub(crate) max_waiting_bytes: Option<u64>,
+}
+
+/// Fields that pass through to the pod, where the API server checks them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PodSettings {
+    /// As in a pod.
+    pub(crate) service_account_name: Option<String>,
+    /// As in a pod.
+    #[schemars(schema_with = "any_objects")]
+    pub(crate) volumes: Vec<Value>,
+    /// As in a pod.
+    #[schemars(schema_with = "any_objects")]
+    pub(crate) image_pull_secrets: Vec<Value>,
+    /// As in a pod.
+    #[schemars(schema_with = "any_object")]
+    pub(crate) security_context: Option<Fields>,
+    /// As in a pod.
+    #[schemars(schema_with = "any_object")]
+    node_selector: Option<Fields>,
+    /// As in a pod.
+    #[schemars(schema_with = "any_object")]
+    affinity: Option<Fields>,
+    /// As in a pod.
+    #[schemars(schema_with = "any_objects")]
+    tolerations: Option<Vec<Value>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ProcessorStatus {
+    /// Of its internal topics, and so the most replicas that can have work. It never changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) partitions: Option<u16>,
+    #[serde(flatten)]
+    pub(crate) scale: Scale,
+}
+
+fn container_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "object",
+        "x-kubernetes-preserve-unknown-fields": true,
+        "required": ["image"],
+        "properties": {"image": {"type": "string", "minLength": 1}},
+    })
+}
+
+impl ProcessorSpec {
+    pub(crate) fn bindings(&self) -> Bindings {
+        let binding = |it: &StreamBinding| Binding::new(&it.name, &it.parameter_name, &it.key);
+        let list = |list: &[StreamBinding]| list.iter().map(binding).collect();
+        Bindings { inputs: list(&self.input), outputs: list(&self.output), state: self.state.as_ref().map(binding) }
+    }
+
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = &str> {
+        self.input.iter().map(|binding| binding.name.as_str())
+    }
+
+    pub(crate) fn state_stream(&self) -> Option<&str> {
+        self.state.as_ref().map(|binding| binding.name.as_str())
+    }
+
+    /// Every Stream that it names: inputs, outputs, state, dead letters.
+    pub(crate) fn streams(&self) -> impl Iterator<Item = &str> {
+        let bound = self.input.iter().chain(&self.output).chain(&self.state);
+        bound.map(|binding| binding.name.as_str()).chain(self.dead_letter_stream.as_deref())
+    }
+
+    /// Whether it keeps anything by key: state, or the waiting events of a join.
+    pub(crate) fn is_stateful(&self) -> bool {
+        self.state.is_some() || self.input.len() > 1
+    }
+
+    pub(crate) fn deletes_state(&self) -> bool {
+        self.deletion_policy == Some(DeletionPolicy::Delete)
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), Failure> {
+        self.bindings().validate()?;
+        if let Some(stream) = &self.dead_letter_stream {
+            validate_stream_name("spec.deadLetterStream", stream)?;
+            if self.inputs().chain(self.state_stream()).any(|own| own == stream) {
+                return Err(Failure::invalid("spec.deadLetterStream", "must be neither an input nor the state"));
+            }
+        }
+        for (path, duration) in
+            [("spec.timeout", &self.timeout), ("spec.engine.callTimeout", &self.engine.call_timeout)]
+        {
+            duration.as_ref().map(|text| positive_duration(path, text)).transpose()?;
+        }
+        if self.engine.concurrency.is_some_and(|calls| !(1..=MAX_CONCURRENCY).contains(&calls)) {
+            return Err(Failure::invalid("spec.engine.concurrency", format!("must be from 1 to {MAX_CONCURRENCY}")));
+        }
+        validate_secret_name(self.kafka_secret_name.as_deref())?;
+        let is_ours =
+            |volume: &Value| [SOCKET_VOLUME, STORE_VOLUME, SECRET_VOLUME].iter().any(|it| volume["name"] == *it);
+        if let Some(index) = self.pod.volumes.iter().position(is_ours) {
+            return Err(Failure::invalid(&format!("spec.volumes[{index}].name"), "is taken by one of the engine's"));
+        }
+        self.validate_container()
+    }
+
+    fn validate_container(&self) -> Result<(), Failure> {
+        let invalid = |field: &str, problem: &str| Err(Failure::invalid(&format!("spec.container.{field}"), problem));
+        if self.container.get("image").and_then(Value::as_str).is_none_or(str::is_empty) {
+            return invalid("image", "is required");
+        }
+        for field in ["env", "volumeMounts", "ports"] {
+            if self.container.get(field).is_some_and(|list| !list.is_array() && !list.is_null()) {
+                return invalid(field, "must be a list");
+            }
+        }
+        let hides_socket = |mount: &Value| {
+            mount["name"] != SOCKET_VOLUME
+                && mount["mountPath"].as_str().is_some_and(|path| path.trim_end_matches('/') == SOCKET_DIR)
+        };
+        if let Some(index) = self.container_list("volumeMounts").iter().position(hides_socket) {
+            return invalid(&format!("volumeMounts[{index}].mountPath"), "is where the engine's socket is");
+        }
+        match self.container_list("ports").iter().position(|port| port["containerPort"] == ENGINE_PORT) {
+            Some(index) => invalid(&format!("ports[{index}].containerPort"), "is the engine's"),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn container_list(&self, field: &str) -> &[Value] {
+        self.container.get(field).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{merged, object};
+
+    #[test]
+    fn an_invalid_processor_names_its_field() {
+        let mount = |name, path| json!({"container": {"volumeMounts": [{"name": name, "mountPath": path}]}});
+        for (change, field) in [
+            (json!({}), None),
+            (json!({"timeout": "PT5M", "deadLetterStream": "failed"}), None),
+            (mount("uds-data", "/data"), None),
+            (mount("mine", "/data/"), Some("spec.container.volumeMounts[0].mountPath")),
+            (json!({"input": []}), Some("spec.input")),
+            (json!({"output": [{"name": "b", "parameterName": "x,y"}]}), Some("spec.output[0].parameterName")),
+            (json!({"container": {"image": ""}}), Some("spec.container.image")),
+            (json!({"container": {"env": {"A": "b"}}}), Some("spec.container.env")),
+            (
+                json!({"container": {"ports": [{"containerPort": 19090}]}}),
+                Some("spec.container.ports[0].containerPort"),
+            ),
+            (json!({"timeout": "5m"}), Some("spec.timeout")),
+            (json!({"engine": {"callTimeout": "PT0S"}}), Some("spec.engine.callTimeout")),
+            (json!({"engine": {"concurrency": 0}}), Some("spec.engine.concurrency")),
+            (json!({"deadLetterStream": "a"}), Some("spec.deadLetterStream")),
+            (json!({"kafkaSecretName": "../a"}), Some("spec.kafkaSecretName")),
+            (json!({"volumes": [{"name": "weir-store"}]}), Some("spec.volumes[0].name")),
+        ] {
+            let spec: Value = merged(json!({"input": [{"name": "a"}], "container": {"image": "i"}}), change.clone());
+            let result = object("p", json!({"spec": spec})).parse("spec").and_then(|it: ProcessorSpec| it.validate());
+            assert_eq!(result.err().as_ref().and_then(|failure| failure.message.split(':').next()), field, "{change}");
+        }
+    }
+}

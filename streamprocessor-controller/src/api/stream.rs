@@ -1,0 +1,79 @@
+//! Stream.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use shared::Failure;
+
+use super::{DeletionPolicy, positive_duration};
+
+pub(crate) const MAX_PARTITIONS: u16 = 1000;
+
+/// The topic's settings. All are optional.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct StreamSpec {
+    /// It can only grow, and not while a stateful StreamProcessor uses the Stream.
+    #[schemars(range(min = 1, max = MAX_PARTITIONS))]
+    pub(crate) partitions: Option<u16>,
+    /// How many brokers hold each partition.
+    #[schemars(range(min = 1))]
+    pub(crate) replication_factor: Option<u16>,
+    /// How long records are kept: an ISO 8601 duration such as P7D, or "forever".
+    retention: Option<String>,
+    /// Whether only the last record of each key is kept.
+    pub(crate) compacted: Option<bool>,
+    /// Whether the topic goes with the Stream, which is the default.
+    deletion_policy: Option<DeletionPolicy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Retention {
+    For(Duration),
+    Forever,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct StreamStatus {
+    /// Of the topic, when it was last seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) partitions: Option<u16>,
+    /// Of the topic, when it was last seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) replication_factor: Option<u16>,
+    /// Whether the topic was made for this Stream or adopted by it. Only then is it changed or deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) owned: Option<bool>,
+    /// The topic's settings that the spec decides. One that leaves the spec goes back to the broker's default.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) managed_settings: Vec<String>,
+    /// Whether the last record of each key is safe from retention. Present while the Stream holds a processor's state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) retains_state: Option<bool>,
+}
+
+impl StreamSpec {
+    pub(crate) fn validate(&self) -> Result<(), Failure> {
+        if self.partitions.is_some_and(|count| !(1..=MAX_PARTITIONS).contains(&count)) {
+            return Err(Failure::invalid("spec.partitions", format!("must be from 1 to {MAX_PARTITIONS}")));
+        }
+        if self.replication_factor == Some(0) {
+            return Err(Failure::invalid("spec.replicationFactor", "must be at least 1"));
+        }
+        self.retention().map(drop)
+    }
+
+    pub(crate) fn retention(&self) -> Result<Option<Retention>, Failure> {
+        let read = |text: &str| match text.eq_ignore_ascii_case("forever") {
+            true => Ok(Retention::Forever),
+            false => positive_duration("spec.retention", text).map(Retention::For),
+        };
+        self.retention.as_deref().map(read).transpose()
+    }
+
+    pub(crate) fn deletes_topic(&self) -> bool {
+        self.deletion_policy != Some(DeletionPolicy::Retain)
+    }
+}

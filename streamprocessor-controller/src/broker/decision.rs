@@ -1,0 +1,280 @@
+//! What may be done to a topic. It does no I/O.
+
+use shared::Failure;
+
+use crate::resources::topic::{
+    CLEANUP_POLICY, MARK_SETTING, RETENTION_BYTES, RETENTION_MS, Topic, TopicSettings, is_mark,
+};
+
+pub(crate) const CLAIMED: &str = "TopicClaimed";
+const NOT_OWNED: &str = "TopicNotOwned";
+const MISMATCH: &str = "TopicMismatch";
+
+/// A topic as Kafka has it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Found {
+    pub(crate) partitions: u16,
+    pub(crate) replication: u16,
+    /// The settings of the topic itself.
+    pub(super) own: TopicSettings,
+    /// Those of [`Self::RETENTION`] that it has from the broker.
+    pub(super) inherited: TopicSettings,
+}
+
+impl Found {
+    pub(super) const RETENTION: [&str; 3] = [CLEANUP_POLICY, RETENTION_MS, RETENTION_BYTES];
+
+    fn setting(&self, name: &str) -> Option<&str> {
+        self.own.get(name).or_else(|| self.inherited.get(name)).map(String::as_str)
+    }
+
+    fn mark(&self) -> Option<&str> {
+        self.setting(MARK_SETTING).filter(|value| is_mark(value))
+    }
+
+    pub(crate) fn has_mark(&self, mark: &str) -> bool {
+        self.mark() == Some(mark)
+    }
+
+    /// Whether even the last record of a key goes in time.
+    pub(crate) fn expires(&self) -> bool {
+        self.setting(CLEANUP_POLICY).is_none_or(|policy| policy.contains("delete"))
+            && [RETENTION_MS, RETENTION_BYTES].iter().any(|limit| self.setting(limit) != Some("-1"))
+    }
+}
+
+/// What the cluster knows about an object's right to a topic.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Standing {
+    pub(crate) rivalry: Rivalry,
+    /// The admin's consent to treat the topic as the object's own.
+    pub(crate) may_adopt: bool,
+    /// A stateful processor that depends on the number of partitions.
+    pub(crate) pinned_by: Option<String>,
+    /// It has held state, which a new topic would not have.
+    pub(crate) must_exist: bool,
+}
+
+/// Whether objects in other namespaces want the same topic, and who comes first where no mark decides.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Rivalry {
+    #[default]
+    None,
+    Ahead,
+    Behind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Step {
+    Create {
+        partitions: u16,
+        replication: u16,
+        settings: TopicSettings,
+    },
+    /// Replaces all of the topic's own settings.
+    Configure(TopicSettings),
+    Grow(u16),
+}
+
+/// The next step toward `topic`, or none if it is as wanted.
+pub(super) fn next_step(topic: &Topic, found: Option<&Found>, standing: &Standing) -> Result<Option<Step>, Failure> {
+    let name = &topic.name;
+    let claimed = || {
+        let message =
+            format!("topic {name} belongs to an object of the same name in another namespace: rename this one");
+        Err(Failure::retry(CLAIMED, message))
+    };
+    let Some(found) = found else {
+        return match (standing.must_exist, standing.rivalry) {
+            (true, _) => {
+                let remedy = "restore it, or delete this object and make it again to go on without its state";
+                Err(Failure::retry("StateLost", format!("topic {name} is gone: {remedy}")))
+            }
+            (_, Rivalry::Behind) => claimed(),
+            _ => Ok(Some(Step::Create {
+                partitions: topic.partitions.value(),
+                replication: topic.replication.value(),
+                settings: settings(topic, &TopicSettings::new()),
+            })),
+        };
+    };
+    let consent = "have the admin delete it or list it in the chart value topics.adopted";
+    match (found.mark(), standing.rivalry) {
+        (Some(mark), _) if mark == topic.mark => change(topic, found, standing),
+        (_, Rivalry::None) if standing.may_adopt => change(topic, found, standing),
+        (Some(_), Rivalry::None) => {
+            let message = format!("topic {name} was made for another namespace: rename this object, or {consent}");
+            Err(Failure::retry(CLAIMED, message))
+        }
+        (Some(_), _) | (None, Rivalry::Behind) => claimed(),
+        (None, _) if topic.internal => {
+            Err(Failure::retry(NOT_OWNED, format!("topic {name} exists already: {consent}")))
+        }
+        (None, _) => difference(topic, found).map_or(Ok(None), |difference| {
+            let message =
+                format!("topic {name} existed already, and has {difference}: match the spec to it, or {consent}");
+            Err(Failure::retry(NOT_OWNED, message))
+        }),
+    }
+}
+
+/// What others have set on the topic stays.
+fn settings(topic: &Topic, own: &TopicSettings) -> TopicSettings {
+    let mut settings = own.clone();
+    settings.retain(|name, _| !topic.released.contains(name));
+    settings.extend(topic.preferred.clone().into_iter().chain(topic.required.clone()));
+    settings.insert(MARK_SETTING.to_owned(), topic.mark.clone());
+    settings
+}
+
+/// Settings come first, so that a refused count never leaves state unprotected.
+fn change(topic: &Topic, found: &Found, standing: &Standing) -> Result<Option<Step>, Failure> {
+    let (name, wanted) = (&topic.name, settings(topic, &found.own));
+    if wanted != found.own {
+        return Ok(Some(Step::Configure(wanted)));
+    }
+    if let Some(wanted) = topic.replication.unmet(found.replication) {
+        let (has, remedy) = (found.replication, "reassign its partitions with Kafka's tools, or match the spec to it");
+        return Err(Failure::retry(MISMATCH, format!("topic {name} has {has} replicas, not {wanted}: {remedy}")));
+    }
+    let Some(wanted) = topic.partitions.unmet(found.partitions) else { return Ok(None) };
+    let has = format!("topic {name} has {} partitions, not {wanted}", found.partitions);
+    match &standing.pinned_by {
+        _ if topic.internal => Err(Failure::retry(MISMATCH, format!("{has}, so keys would miss their state"))),
+        _ if wanted < found.partitions => Err(Failure::retry(MISMATCH, format!("{has}, and Kafka cannot remove any"))),
+        Some(processor) => {
+            let message = format!("{has}, and they cannot change while StreamProcessor {processor} keeps state by key");
+            Err(Failure::retry("PartitionsInUse", message))
+        }
+        None => Ok(Some(Step::Grow(wanted))),
+    }
+}
+
+fn difference(topic: &Topic, found: &Found) -> Option<String> {
+    let count = |wanted: Option<u16>, has, what| wanted.map(|wanted| format!("{has} {what}, not {wanted}"));
+    let setting = |(name, wanted): (&String, &String)| {
+        let has = found.setting(name).unwrap_or_default();
+        (has != wanted).then(|| format!("{name}={has}, not {wanted}"))
+    };
+    count(topic.partitions.unmet(found.partitions), found.partitions, "partitions")
+        .or_else(|| count(topic.replication.unmet(found.replication), found.replication, "replicas"))
+        .or_else(|| topic.required.iter().find_map(setting))
+}
+
+/// Why the object with `mark` must leave `found` behind, if it must.
+pub(super) fn reason_to_keep(found: &Found, mark: &str, standing: &Standing) -> Option<&'static str> {
+    match standing.rivalry {
+        Rivalry::None if found.has_mark(mark) || (standing.may_adopt && found.mark().is_none()) => None,
+        Rivalry::None => Some("it was not made for this object"),
+        _ => Some("an object in another namespace names it too"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Rivalry::*, *};
+    use crate::resources::topic::Count;
+
+    const OURS: &str = "9100000000000000001";
+    const THEIRS: &str = "9100000000000000002";
+
+    fn pairs(pairs: &[(&str, &str)]) -> TopicSettings {
+        pairs.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect()
+    }
+
+    fn bare() -> Topic {
+        Topic {
+            name: "t".into(),
+            mark: OURS.into(),
+            partitions: Count::AtFirst(10),
+            replication: Count::AtFirst(1),
+            required: pairs(&[]),
+            preferred: pairs(&[]),
+            released: Vec::new(),
+            internal: false,
+        }
+    }
+
+    fn found(mark: &str) -> Found {
+        let own = pairs(&[(MARK_SETTING, mark), ("segment.ms", "5")]);
+        let inherited = pairs(&[(CLEANUP_POLICY, "delete"), (RETENTION_MS, "7"), (RETENTION_BYTES, "-1")]);
+        Found { partitions: 3, replication: 1, own, inherited }
+    }
+
+    fn outcome(topic: &Topic, found: Option<&Found>, standing: &Standing) -> &'static str {
+        match next_step(topic, found, standing) {
+            Ok(Option::None) => "use",
+            Ok(Some(Step::Create { .. })) => "create",
+            Ok(Some(Step::Configure(_))) => "configure",
+            Ok(Some(Step::Grow(_))) => "grow",
+            Err(failure) => failure.reason,
+        }
+    }
+
+    #[test]
+    fn only_the_owner_or_one_with_consent_and_no_rival_changes_or_deletes_a_topic() {
+        // The topic's mark, the rivalry and the consent; then what the object does, and whether it may delete.
+        for (mark, rivalry, may_adopt, expected, deletes) in [
+            (OURS, None, false, "use", true),
+            (OURS, Behind, true, "use", false),
+            ("3600000", None, false, "use", false),
+            ("3600000", None, true, "configure", true),
+            ("3600000", Ahead, true, "use", false),
+            ("3600000", Behind, true, CLAIMED, false),
+            (THEIRS, None, false, CLAIMED, false),
+            (THEIRS, None, true, "configure", false),
+            (THEIRS, Ahead, true, CLAIMED, false),
+        ] {
+            let (found, standing) = (found(mark), Standing { rivalry, may_adopt, ..Standing::default() });
+            assert_eq!(outcome(&bare(), Some(&found), &standing), expected, "{mark} {standing:?}");
+            assert_eq!(reason_to_keep(&found, OURS, &standing).is_none(), deletes, "{mark} {standing:?}");
+        }
+    }
+
+    #[test]
+    fn a_missing_topic_is_made_unless_it_held_state_or_another_comes_first() {
+        for (standing, expected) in [
+            (Standing::default(), "create"),
+            (Standing { rivalry: Ahead, ..Standing::default() }, "create"),
+            (Standing { rivalry: Behind, ..Standing::default() }, CLAIMED),
+            (Standing { must_exist: true, ..Standing::default() }, "StateLost"),
+        ] {
+            assert_eq!(outcome(&bare(), Option::None, &standing), expected);
+        }
+    }
+
+    #[test]
+    fn a_difference_is_mended_or_named() {
+        let partitions = |count| Topic { partitions: Count::Exactly(count), ..bare() };
+        let pinned = Standing { pinned_by: Some("p".into()), ..Standing::default() };
+        // For our own topic, the same under a stateful processor, and one without a mark.
+        for (topic, expected) in [
+            (partitions(3), ["use", "use", "use"]),
+            (partitions(4), ["grow", "PartitionsInUse", NOT_OWNED]),
+            (partitions(2), [MISMATCH, MISMATCH, NOT_OWNED]),
+            (Topic { internal: true, ..partitions(4) }, [MISMATCH, MISMATCH, NOT_OWNED]),
+            (Topic { internal: true, ..bare() }, ["use", "use", NOT_OWNED]),
+            (Topic { replication: Count::Exactly(3), ..bare() }, [MISMATCH, MISMATCH, NOT_OWNED]),
+            (Topic { required: pairs(&[(RETENTION_MS, "7")]), ..bare() }, ["configure", "configure", "use"]),
+            (Topic { required: pairs(&[(RETENTION_MS, "8")]), ..bare() }, ["configure", "configure", NOT_OWNED]),
+            (Topic { preferred: pairs(&[(CLEANUP_POLICY, "compact")]), ..bare() }, ["configure", "configure", "use"]),
+        ] {
+            let cases = [(OURS, &Standing::default()), (OURS, &pinned), ("1", &Standing::default())];
+            assert_eq!(
+                cases.map(|(mark, standing)| outcome(&topic, Some(&found(mark)), standing)),
+                expected,
+                "{topic:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_change_keeps_what_others_have_set() {
+        let mut found = found(OURS);
+        found.own.extend(pairs(&[(RETENTION_MS, "1"), (CLEANUP_POLICY, "compact")]));
+        assert!(!found.expires() && self::found(OURS).expires());
+        let topic = Topic { released: vec![RETENTION_MS.into()], ..bare() };
+        let expected = pairs(&[(MARK_SETTING, OURS), ("segment.ms", "5"), (CLEANUP_POLICY, "compact")]);
+        assert_eq!(next_step(&topic, Some(&found), &Standing::default()).unwrap(), Some(Step::Configure(expected)));
+    }
+}

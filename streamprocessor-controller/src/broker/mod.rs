@@ -1,0 +1,240 @@
+//! The controller's work in Kafka, with the admin's credentials.
+
+mod admin;
+mod decision;
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use kafka::{AuthSource, BrokerFlags, Connector};
+use parking_lot::Mutex;
+use shared::{Failure, Key, Kind, Object, Pass, Process, work::Patience};
+use tokio::sync::Semaphore;
+
+pub(crate) use self::decision::{CLAIMED, Found, Rivalry, Standing};
+use self::{
+    admin::{Admin, Error, Link},
+    decision::Step,
+};
+use crate::resources::topic::{Topic, mark};
+
+pub(crate) const CANNOT_CONNECT: &str = "CannotConnectToKafka";
+const CREATE_FAILED: &str = "TopicCreateFailed";
+const UPDATE_FAILED: &str = "TopicUpdateFailed";
+const DELETE_FAILED: &str = "TopicDeleteFailed";
+
+/// Each call takes a thread.
+const CONCURRENT_CALLS: usize = 4;
+const RECONNECT_EVERY: Duration = Duration::from_secs(5);
+/// How long a broker may take to learn of a change that the cluster's controller has accepted.
+const PROPAGATION: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+pub(crate) struct KafkaFlags {
+    /// A Secret in the controller's namespace, with the credentials that it manages topics with
+    #[arg(long, env = "WEIR_KAFKA_SECRET")]
+    kafka_secret: Option<String>,
+    /// How often each topic is compared with what its object wants
+    #[arg(long, env = "WEIR_TOPIC_CHECK_SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+    topic_check_seconds: u32,
+}
+
+/// A topic that is as wanted, and what it took.
+pub(crate) struct Kept {
+    pub(crate) found: Found,
+    pub(crate) change: Option<String>,
+}
+
+/// What goes with a deleted object.
+pub(crate) struct Remains {
+    /// In the order of their deletion, each with the object's right to it.
+    pub(crate) topics: Vec<(String, Standing)>,
+    /// A consumer group, which belongs to whoever owns the last of the topics.
+    pub(crate) group: Option<String>,
+}
+
+pub(crate) struct Topics {
+    process: Process,
+    connector: Connector,
+    servers: Vec<String>,
+    secret: Option<String>,
+    link: Arc<Link>,
+    calls: Semaphore,
+    check_every: Duration,
+    /// Topics that were lately as wanted. It spares Kafka the passes that a pod or another object causes.
+    recent: Mutex<HashMap<String, (Instant, Found)>>,
+    patience: Patience,
+}
+
+impl Topics {
+    /// A deletion waits for `patience` while Kafka cannot be reached.
+    pub(crate) fn new(
+        process: &Process,
+        brokers: &str,
+        flags: KafkaFlags,
+        patience: Duration,
+    ) -> Result<Self, Failure> {
+        Ok(Self {
+            process: process.clone(),
+            connector: Connector::new(process.cluster(), BrokerFlags::default()),
+            servers: kafka::parse_servers(brokers, "--kafka-brokers")?,
+            secret: flags.kafka_secret.filter(|name| !name.is_empty()),
+            link: Arc::default(),
+            calls: Semaphore::new(CONCURRENT_CALLS),
+            check_every: Duration::from_secs(flags.topic_check_seconds.into()),
+            recent: Mutex::default(),
+            patience: Patience::new(patience),
+        })
+    }
+
+    /// Makes or mends `topic`. Kafka has no watch, so `pass` reruns when it is time to look again.
+    pub(crate) async fn keep(&self, pass: &Pass, topic: &Topic, standing: &Standing) -> Result<Kept, Failure> {
+        let name = &topic.name;
+        if let Some((at, found)) = self.recent.lock().get(name)
+            && let Some(left) = self.check_every.checked_sub(at.elapsed())
+            && decision::next_step(topic, Some(found), standing) == Ok(None)
+        {
+            pass.again_in(left);
+            return Ok(Kept { found: found.clone(), change: None });
+        }
+        self.recent.lock().remove(name);
+        let (mut found, mut changes) = (self.find(pass, name, CREATE_FAILED).await?, Vec::new());
+        while let Some(step) = decision::next_step(topic, found.as_ref(), standing)? {
+            let (reason, change) = match &step {
+                Step::Create { .. } => (CREATE_FAILED, format!("created topic {name}")),
+                Step::Configure(_) => (UPDATE_FAILED, format!("changed the settings of topic {name}")),
+                Step::Grow(partitions) => (UPDATE_FAILED, format!("gave topic {name} {partitions} partitions")),
+            };
+            if changes.contains(&change) {
+                return Err(not_shown(reason, name));
+            }
+            self.write(pass, name, reason, move |admin, name| admin.take(name, &step)).await?;
+            found = self.changed(pass, name, found.as_ref(), reason).await?;
+            changes.push(change);
+        }
+        let found = found.unwrap_or_default();
+        self.recent.lock().insert(name.clone(), (Instant::now(), found.clone()));
+        pass.again_in(self.check_every);
+        Ok(Kept { found, change: (!changes.is_empty()).then(|| changes.join(", ")) })
+    }
+
+    /// For an object that goes and leaves its topic.
+    pub(crate) fn forget(&self, topic: &str) {
+        self.recent.lock().remove(topic);
+    }
+
+    /// Deletes those `remains` that are the object's alone. An Event names each topic that stays.
+    pub(crate) async fn remove(
+        &self,
+        pass: &Pass,
+        kind: &Kind,
+        owner: &Object,
+        remains: Remains,
+    ) -> Result<(), Failure> {
+        remains.topics.iter().for_each(|(name, _)| self.forget(name));
+        let result = match self.try_remove(pass, kind, owner, &remains).await {
+            Err(failure) if failure.reason != CANNOT_CONNECT => Err(failure),
+            Err(failure) if self.patience.lasts(pass, owner) => return Err(failure),
+            Err(failure) => {
+                let names = Vec::from_iter(remains.topics.iter().map(|(name, _)| name.as_str())).join(" and ");
+                tracing::warn!("gave up deleting a topic");
+                self.process.events().warning(kind, owner, "TopicLeft", &format!("left {names}: {}", failure.message));
+                Ok(())
+            }
+            Ok(()) => Ok(()),
+        };
+        self.patience.reset(owner);
+        result
+    }
+
+    async fn try_remove(&self, pass: &Pass, kind: &Kind, owner: &Object, remains: &Remains) -> Result<(), Failure> {
+        for (index, (name, standing)) in remains.topics.iter().enumerate() {
+            let Some(found) = self.find(pass, name, DELETE_FAILED).await? else { continue };
+            if let Some(reason) = decision::reason_to_keep(&found, &mark(kind, owner), standing) {
+                self.process.events().normal(kind, owner, "TopicKept", &format!("kept topic {name}: {reason}"));
+                continue;
+            }
+            // Caches lag and a Lease does not fence: by now the name may have a new owner, or this one another policy.
+            let live = self.process.cluster().get(kind, &owner.key).await?;
+            if live.is_none_or(|live| live.uid != owner.uid || live.generation != owner.generation) {
+                return Err(Failure::pending());
+            }
+            if let Some(group) = remains.group.clone().filter(|_| index + 1 == remains.topics.len()) {
+                self.write(pass, name, DELETE_FAILED, move |admin, _| admin.delete_group(&group)).await?;
+            }
+            self.write(pass, name, DELETE_FAILED, Admin::delete).await?;
+        }
+        Ok(())
+    }
+
+    async fn find(&self, pass: &Pass, topic: &str, reason: &'static str) -> Result<Option<Found>, Failure> {
+        self.call(pass, topic, reason, Admin::find).await
+    }
+
+    /// Waits until the topic is no longer as it was `before`.
+    async fn changed(
+        &self,
+        pass: &Pass,
+        topic: &str,
+        before: Option<&Found>,
+        reason: &'static str,
+    ) -> Result<Option<Found>, Failure> {
+        let started = Instant::now();
+        loop {
+            match self.find(pass, topic, reason).await {
+                Ok(found) if found.as_ref() != before => return Ok(found),
+                Err(failure) if failure.reason == CANNOT_CONNECT => return Err(failure),
+                late if started.elapsed() > PROPAGATION => return late.and(Err(not_shown(reason, topic))),
+                _ => tokio::time::sleep(Duration::from_millis(20) + started.elapsed() / 4).await,
+            }
+        }
+    }
+
+    async fn write(
+        &self,
+        pass: &Pass,
+        topic: &str,
+        reason: &'static str,
+        write: impl Fn(&Admin, &str) -> Result<(), Error> + Send + 'static,
+    ) -> Result<(), Failure> {
+        let process = self.process.clone();
+        let guarded = move |admin: &Admin, topic: &str| match process.is_leader() {
+            true => write(admin, topic),
+            false => Err(Error::NotNow),
+        };
+        self.call(pass, topic, reason, guarded).await
+    }
+
+    /// `reason` is for a refusal.
+    async fn call<T: Send + 'static>(
+        &self,
+        pass: &Pass,
+        topic: &str,
+        reason: &'static str,
+        call: impl Fn(&Admin, &str) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let auth = self.secret.as_ref().map_or(AuthSource::None, |name| AuthSource::Secret(Key::new("", name)));
+        let connection = self.connector.resolve(pass, self.process.namespace(), self.servers.clone(), auth).await;
+        let connection = connection.map_err(|failure| failure.with_reason(CANNOT_CONNECT))?;
+        let (_turn, link, name) = (self.calls.acquire().await, self.link.clone(), topic.to_owned());
+        let result = tokio::task::spawn_blocking(move || link.call(&connection, &name, |admin| call(admin, &name)));
+        match result.await.map_err(|_| Failure::retry(Failure::INTERNAL, "the Kafka client failed"))? {
+            Ok(value) => Ok(value),
+            Err(Error::NotNow) => Err(Failure::pending()),
+            Err(Error::Refused(cause)) => Err(Failure::retry(reason, format!("topic {topic}: {cause}"))),
+            Err(Error::Unreachable(cause)) => {
+                // An attempt costs little, and backoff would leave objects waiting long after Kafka is back.
+                pass.again_in(RECONNECT_EVERY);
+                Err(Failure::stalled(CANNOT_CONNECT, format!("cannot reach {}: {cause}", self.servers.join(","))))
+            }
+        }
+    }
+}
+
+fn not_shown(reason: &'static str, topic: &str) -> Failure {
+    Failure::retry(reason, format!("topic {topic} does not show the change: a policy or an ACL may have refused it"))
+}

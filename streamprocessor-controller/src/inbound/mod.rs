@@ -1,0 +1,63 @@
+//! The server of an Inbound: it takes CloudEvents over HTTP, and answers once Kafka has them.
+
+mod metrics;
+mod request;
+mod writer;
+
+use std::{net::IpAddr, path::PathBuf, sync::Arc};
+
+use anyhow::Context;
+use shared::process::{Program, Standalone};
+use tokio::net::TcpListener;
+
+use self::{request::Intake, writer::Writer};
+use crate::wiring::variable;
+
+/// The names and the first port are upstream's.
+pub(crate) const STREAM_VARIABLE: &str = "NAME";
+pub(crate) const KEY_VARIABLE: &str = "KEY_METADATA";
+pub(crate) const EVENT_PORT: u16 = 8080;
+pub(crate) const METRICS_PORT: u16 = 9090;
+
+/// This server, for [`shared::process::standalone`].
+pub const PROGRAM: Standalone = Standalone {
+    name: "streamprocessor-inbound",
+    package: "streamprocessor-controller",
+    about: "Writes the CloudEvents that it is sent to a Kafka topic",
+    metrics_addr: "0.0.0.0:9090",
+    multi_threaded: false,
+};
+
+/// The flags of this server, beside those that all programs have.
+#[derive(clap::Args)]
+pub struct Flags {
+    /// The topic to write to
+    #[arg(long, env = STREAM_VARIABLE)]
+    stream: String,
+    /// The attribute that is each record's key
+    #[arg(long, env = KEY_VARIABLE, default_value = "id")]
+    key: String,
+    /// The bootstrap servers
+    #[arg(long, env = variable::BROKERS)]
+    kafka_brokers: String,
+    /// Where the Secret with Kafka's credentials is mounted
+    #[arg(long, env = variable::SECRET_DIR)]
+    kafka_secret_dir: Option<PathBuf>,
+    /// The port that takes events
+    #[arg(long, env = "PORT", default_value_t = EVENT_PORT)]
+    port: u16,
+    /// The address that takes events; :: for IPv6
+    #[arg(long, env = "WEIR_LISTEN_ADDRESS", default_value = "0.0.0.0")]
+    listen_address: IpAddr,
+}
+
+/// Connects, and serves until shutdown. Requests that are under way then finish.
+pub async fn start(program: Program, flags: Flags) -> anyhow::Result<()> {
+    let writer = Writer::start(&program, flags.stream, flags.kafka_brokers, flags.kafka_secret_dir)?;
+    let listener = TcpListener::bind((flags.listen_address, flags.port)).await;
+    let listener = listener.with_context(|| format!("cannot listen on port {}", flags.port))?;
+    let routes = request::routes(Arc::new(Intake::new(writer, &flags.key)));
+    let server = axum::serve(listener, routes).with_graceful_shutdown(program.shutdown().cancelled_owned());
+    program.spawn(async move { _ = server.await });
+    Ok(())
+}

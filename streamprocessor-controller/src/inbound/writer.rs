@@ -1,0 +1,155 @@
+//! The producer, kept connected with the present credentials.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::anyhow;
+use kafka::{
+    Connection, Context,
+    rdkafka::{
+        ClientContext,
+        client::OAuthToken,
+        error::{KafkaError, RDKafkaErrorCode as Code},
+        producer::{FutureProducer, FutureRecord, Producer},
+    },
+};
+use parking_lot::Mutex;
+use shared::process::Program;
+
+use super::metrics;
+
+/// The partitioner is Java's, so that a key stays in the partition that other producers give it.
+const PROPERTIES: [(&str, &str); 8] = [
+    ("acks", "all"),
+    ("enable.idempotence", "true"),
+    ("partitioner", "murmur2_random"),
+    ("linger.ms", "1"),
+    // Within the time that a server has to drain.
+    ("message.timeout.ms", "15000"),
+    ("message.max.bytes", "1048576"),
+    ("queue.buffering.max.kbytes", "32768"),
+    ("allow.auto.create.topics", "false"),
+];
+const CHECK_EVERY: Duration = Duration::from_secs(2);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct Record {
+    pub(super) key: String,
+    pub(super) value: Vec<u8>,
+}
+
+pub(super) enum WriteError {
+    TooLarge,
+    /// The records may be in the topic or not.
+    Failed(String),
+}
+
+pub(super) struct Writer {
+    topic: String,
+    brokers: String,
+    secret: Option<PathBuf>,
+    client: Mutex<Arc<Client>>,
+}
+
+struct Client {
+    connection: Connection,
+    context: Arc<Context>,
+    producer: FutureProducer<SharedContext>,
+}
+
+/// A `FutureProducer` keeps its context to itself.
+struct SharedContext(Arc<Context>);
+
+impl ClientContext for SharedContext {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.0.error(error, reason);
+    }
+
+    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        self.0.generate_oauth_token(config)
+    }
+}
+
+impl Client {
+    fn new(connection: Connection) -> Result<Arc<Self>, String> {
+        let context = Arc::new(connection.context());
+        let producer = connection.client(PROPERTIES, SharedContext(context.clone()))?;
+        Ok(Arc::new(Self { connection, context, producer }))
+    }
+
+    fn cause(&self, error: &KafkaError) -> String {
+        self.context.trouble().unwrap_or_else(|| error.to_string())
+    }
+}
+
+impl Writer {
+    /// `program` is ready while the topic can be reached.
+    pub(super) fn start(
+        program: &Program,
+        topic: String,
+        brokers: String,
+        secret: Option<PathBuf>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let client =
+            Connection::mounted(&brokers, secret.as_deref()).and_then(Client::new).map_err(|it| anyhow!(it))?;
+        let writer = Arc::new(Self { topic, brokers, secret, client: Mutex::new(client) });
+        program.set_trouble("kafka", Some("connecting to Kafka"));
+        let (program, watched) = (program.clone(), writer.clone());
+        std::thread::Builder::new().name("check".into()).spawn(move || {
+            let mut last = None;
+            loop {
+                let trouble = watched.check().err();
+                if let Some(cause) = trouble.as_ref().filter(|_| trouble != last) {
+                    tracing::warn!("not ready: {cause}");
+                }
+                program.set_trouble("kafka", trouble.as_deref());
+                last = trouble;
+                std::thread::sleep(CHECK_EVERY);
+            }
+        })?;
+        Ok(writer)
+    }
+
+    /// Replaces a producer that has failed for good or whose Secret has changed, and looks for the topic. It blocks.
+    fn check(&self) -> Result<(), String> {
+        let mut client = self.client.lock().clone();
+        // A Secret that is being replaced may be unusable for a moment, while the old login still works.
+        let mounted = Connection::mounted(&self.brokers, self.secret.as_deref());
+        let connection = mounted.as_ref().unwrap_or(&client.connection);
+        if *connection != client.connection || client.producer.client().fatal_error().is_some() {
+            let new = Client::new(connection.clone())?;
+            *self.client.lock() = new.clone();
+            client = new;
+        }
+        let unreachable =
+            |error| mounted.err().unwrap_or_else(|| format!("cannot reach Kafka: {}", client.cause(&error)));
+        let metadata =
+            client.producer.client().fetch_metadata(Some(&self.topic), CHECK_TIMEOUT).map_err(unreachable)?;
+        match metadata.topics().iter().find_map(|topic| topic.error()) {
+            Some(error) => Err(format!("topic {}: {}", self.topic, Code::from(error))),
+            None => Ok(()),
+        }
+    }
+
+    /// Writes the records in order, and succeeds once every in-sync replica has them all.
+    pub(super) async fn write(&self, records: Vec<Record>) -> Result<(), WriteError> {
+        let client = self.client.lock().clone();
+        let failed = |error: KafkaError| match error.rdkafka_error_code() {
+            Some(Code::MessageSizeTooLarge) => WriteError::TooLarge,
+            Some(Code::MessageTimedOut) => WriteError::Failed(client.cause(&error)),
+            _ => WriteError::Failed(error.to_string()),
+        };
+        let mut deliveries = Vec::with_capacity(records.len());
+        for Record { key, value } in records {
+            let record = FutureRecord::to(&self.topic).key(&key).payload(&value);
+            deliveries.push(client.producer.send_result(record).map_err(|(error, _)| failed(error))?);
+        }
+        for delivery in deliveries {
+            let delivery = delivery.await.map_err(|_| failed(KafkaError::Canceled))?;
+            delivery.map_err(|(error, _)| failed(error))?;
+            metrics::EVENTS.inc();
+        }
+        Ok(())
+    }
+}

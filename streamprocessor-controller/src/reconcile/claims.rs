@@ -1,0 +1,95 @@
+//! Who else depends on a topic: objects of the same name in other namespaces, and the processors of a Stream.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use shared::{Key, Object, Pass, watch::Mirror};
+
+use crate::{api::ProcessorSpec, broker::Rivalry};
+
+pub(crate) fn stream_terms(stream: &Object) -> Vec<String> {
+    vec![name_term(stream)]
+}
+
+pub(crate) fn processor_terms(processor: &Object) -> Vec<String> {
+    let mut terms = vec![name_term(processor)];
+    if let Ok(spec) = processor.parse::<ProcessorSpec>("spec") {
+        let key = |stream| Key::new(&processor.key.namespace, stream);
+        terms.extend(spec.state_stream().map(|stream| state_term(&key(stream))));
+        let keyed = spec.inputs().chain(spec.state_stream()).filter(|_| spec.is_stateful());
+        terms.extend(keyed.map(|stream| keyed_term(&key(stream))));
+    }
+    terms
+}
+
+fn name_term(object: &Object) -> String {
+    format!("name={}", object.key.name)
+}
+
+fn state_term(stream: &Key) -> String {
+    format!("state={stream}")
+}
+
+fn keyed_term(stream: &Key) -> String {
+    format!("keyed={stream}")
+}
+
+pub(super) fn holds_state(pass: &Pass, processors: &Mirror, stream: &Object) -> bool {
+    !processors.find(pass, &state_term(&stream.key)).is_empty()
+}
+
+/// A stateful processor that has begun to use `stream`.
+pub(super) fn pinned_by(pass: &Pass, processors: &Mirror, stream: &Object) -> Option<String> {
+    let users = processors.find(pass, &keyed_term(&stream.key));
+    users.iter().find(|processor| has_topic(processor)).map(|processor| processor.key.name.clone())
+}
+
+/// Those of `object`'s kind and name in other namespaces.
+pub(super) fn namesakes(pass: &Pass, mirror: &Mirror, object: &Object) -> Vec<Arc<Object>> {
+    let mut all = mirror.find(pass, &name_term(object));
+    all.retain(|other| other.key != object.key && !other.deleting);
+    all
+}
+
+/// One that has the topic already comes first, then the oldest.
+pub(super) fn rivalry(object: &Object, rivals: &[Arc<Object>]) -> Rivalry {
+    let place = |it: &Object| (!has_topic(it), it.created, it.key.clone());
+    match rivals.iter().map(|rival| place(rival)).min() {
+        None => Rivalry::None,
+        Some(first) if first < place(object) => Rivalry::Behind,
+        Some(_) => Rivalry::Ahead,
+    }
+}
+
+fn has_topic(object: &Object) -> bool {
+    #[derive(Deserialize)]
+    struct Status {
+        partitions: Option<u16>,
+    }
+    object.parse::<Status>("status").is_ok_and(|status| status.partitions.is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::object;
+
+    #[test]
+    fn the_holder_comes_before_the_oldest() {
+        let stream = |namespace: &str, year: u32, partitions: Option<u16>| {
+            let metadata = json!({"namespace": namespace, "creationTimestamp": format!("{year}-01-01T00:00:00Z")});
+            Arc::new(object("s", json!({"metadata": metadata, "status": {"partitions": partitions}})))
+        };
+        for (first, second) in [
+            (stream("b", 2001, None), stream("a", 2002, None)),
+            (stream("b", 2002, Some(1)), stream("a", 2001, None)),
+            (stream("a", 2001, Some(1)), stream("b", 2001, Some(1))),
+        ] {
+            assert_eq!(rivalry(&first, &[]), Rivalry::None);
+            assert_eq!(rivalry(&first, std::slice::from_ref(&second)), Rivalry::Ahead);
+            assert_eq!(rivalry(&second, &[first]), Rivalry::Behind);
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! One pass over an Inbound.
+
+use std::sync::Arc;
+
+use shared::{
+    Failure, Object, Pass,
+    apply::Children,
+    conditions::{Condition, Status},
+    reconcile::{Outcome, Reconciler},
+    watch::Mirror,
+};
+
+use super::{Workloads, apply, change, describe, ready_streams};
+use crate::{
+    api::{Address, InboundSpec, InboundStatus},
+    resources::inbound,
+    settings::Settings,
+    status::{AVAILABLE, SERVICE_READY, STREAM_READY},
+};
+
+pub(crate) struct InboundReconciler {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) cluster_domain: String,
+    pub(crate) streams: Mirror,
+    pub(crate) servers: Workloads,
+    pub(crate) services: Children,
+}
+
+impl Reconciler for InboundReconciler {
+    type Spec = InboundSpec;
+    type Status = InboundStatus;
+
+    const CONDITIONS: &'static [&'static str] = &[STREAM_READY, SERVICE_READY, AVAILABLE];
+
+    async fn reconcile(
+        &self,
+        pass: &Pass,
+        inbound: &Arc<Object>,
+        spec: InboundSpec,
+    ) -> Result<Outcome<InboundStatus>, Failure> {
+        spec.validate()?;
+        let stream = ready_streams(pass, &self.streams, inbound, [spec.stream_name.as_str()]);
+        let service = apply(pass, &self.services, inbound, inbound::service(inbound), "ServiceFailed").await;
+        let wanted = stream.is_ok().then(|| inbound::deployment(inbound, &spec, &self.settings));
+        let servers = self.servers.run(pass, inbound, wanted).await;
+
+        // Senders start when they see the address, and would stop if it went with each outage. It must never lead to
+        // a stranger's Service.
+        let had_address = Status::<InboundStatus>::of(inbound).fields.address.is_some();
+        let has_service =
+            service.is_ok() || self.services.cached(pass, inbound, &inbound::service_name(inbound)).is_some();
+        let is_addressable = has_service && (had_address || servers.scale.ready_replicas > 0);
+        let address = is_addressable.then(|| Address { url: inbound::url(inbound, &self.cluster_domain) });
+        let conditions = [Condition::of(STREAM_READY, &stream), Condition::of(SERVICE_READY, &service)];
+        Ok(Outcome {
+            status: InboundStatus { address, scale: servers.scale },
+            conditions: conditions.into_iter().chain(servers.available).collect(),
+            change: change("InboundReconciled", [service.ok().and_then(|it| describe("Service", &it)), servers.change]),
+            provisional: servers.lags,
+        })
+    }
+}

@@ -1,0 +1,58 @@
+//! The passes of the three kinds.
+
+pub(crate) mod claims;
+mod inbound;
+mod processor;
+mod stream;
+mod workloads;
+
+use serde_json::Value;
+use shared::{
+    Failure, Key, Object, Pass,
+    apply::{Applied, Children, Write},
+    watch::Mirror,
+};
+
+pub(crate) use self::{
+    inbound::InboundReconciler, processor::ProcessorReconciler, stream::StreamReconciler, workloads::Workloads,
+};
+use crate::{api::StreamStatus, status};
+
+/// The statuses of the Streams that `dependant` names, if all are ready.
+fn ready_streams<'a>(
+    pass: &Pass,
+    streams: &Mirror,
+    dependant: &Object,
+    names: impl IntoIterator<Item = &'a str>,
+) -> Result<Vec<StreamStatus>, Failure> {
+    let find = |name| (name, streams.get(pass, &Key::new(&dependant.key.namespace, name)));
+    status::ready_streams(&Vec::from_iter(names.into_iter().map(find)))
+}
+
+/// `reason` is for the API server's refusal.
+async fn apply(
+    pass: &Pass,
+    children: &Children,
+    parent: &Object,
+    wanted: Value,
+    reason: &'static str,
+) -> Result<Applied, Failure> {
+    let live = children.live(pass, parent, wanted["metadata"]["name"].as_str().unwrap_or_default()).await?;
+    let refused =
+        |failure: Failure| if failure.reason == Failure::INTERNAL { failure.with_reason(reason) } else { failure };
+    children.apply(live, wanted).await.map_err(refused)
+}
+
+fn describe(kind: &str, child: &Applied) -> Option<String> {
+    match &child.write {
+        Write::Created => Some(format!("created {kind} {}", child.object.key.name)),
+        Write::Updated(paths) => Some(format!("updated {kind} {}: {}", child.object.key.name, paths.join(", "))),
+        Write::None => None,
+    }
+}
+
+/// One Event for all that a pass changed.
+fn change(reason: &'static str, changes: impl IntoIterator<Item = Option<String>>) -> Option<(&'static str, String)> {
+    let changes = Vec::from_iter(changes.into_iter().flatten());
+    (!changes.is_empty()).then(|| (reason, changes.join("; ")))
+}

@@ -1,0 +1,100 @@
+//! One pass over a Stream.
+
+use std::sync::Arc;
+
+use shared::{
+    Failure, Object, Pass,
+    conditions::{Condition, Status},
+    reconcile::{Outcome, Reconciler},
+    watch::Mirror,
+};
+
+use super::{change, claims};
+use crate::{
+    api::{STREAM, StreamSpec, StreamStatus},
+    broker::{CANNOT_CONNECT, CLAIMED, Kept, Remains, Standing, Topics},
+    resources::topic,
+    settings::Settings,
+    status::{CONFIGURATION_READY, TOPIC_READY},
+    wiring::is_topic_name,
+};
+
+pub(crate) struct StreamReconciler {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) topics: Arc<Topics>,
+    pub(crate) streams: Mirror,
+    pub(crate) processors: Mirror,
+}
+
+impl Reconciler for StreamReconciler {
+    type Spec = StreamSpec;
+    type Status = StreamStatus;
+
+    const CONDITIONS: &'static [&'static str] = &[CONFIGURATION_READY, TOPIC_READY];
+    const FINALIZER: Option<&'static str> = Some("streams.streaming.knative.dev");
+
+    async fn reconcile(
+        &self,
+        pass: &Pass,
+        stream: &Arc<Object>,
+        spec: StreamSpec,
+    ) -> Result<Outcome<StreamStatus>, Failure> {
+        spec.validate()?;
+        let previous = Status::<StreamStatus>::of(stream).fields;
+        let holds_state = claims::holds_state(pass, &self.processors, stream);
+        let topic = topic::of_stream(stream, &spec, &previous, holds_state, &self.settings)?;
+        let standing =
+            Standing { pinned_by: claims::pinned_by(pass, &self.processors, stream), ..self.standing(pass, stream) };
+
+        let Kept { found, change: done } = match self.topics.keep(pass, &topic, &standing).await {
+            Ok(kept) => kept,
+            Err(failure) => return Ok(failed(&failure, previous)),
+        };
+        let owned = found.has_mark(&topic.mark);
+        Ok(Outcome {
+            status: StreamStatus {
+                partitions: Some(found.partitions),
+                replication_factor: Some(found.replication),
+                owned: Some(owned),
+                managed_settings: topic.required.into_keys().filter(|_| owned).collect(),
+                retains_state: holds_state.then(|| !found.expires()),
+            },
+            conditions: vec![Condition::met(CONFIGURATION_READY), Condition::met(TOPIC_READY)],
+            change: change("StreamReconciled", [done]),
+            provisional: false,
+        })
+    }
+
+    async fn finalize(&self, pass: &Pass, stream: &Arc<Object>) -> Result<(), Failure> {
+        let name = &stream.key.name;
+        let deletes = stream.parse::<StreamSpec>("spec").is_ok_and(|spec| spec.deletes_topic());
+        if !(deletes && is_topic_name(name) && self.settings.allows(&stream.key)) {
+            self.topics.forget(name);
+            return Ok(());
+        }
+        let remains = Remains { topics: vec![(name.clone(), self.standing(pass, stream))], group: None };
+        self.topics.remove(pass, &STREAM, stream, remains).await
+    }
+}
+
+impl StreamReconciler {
+    fn standing(&self, pass: &Pass, stream: &Object) -> Standing {
+        let mut rivals = claims::namesakes(pass, &self.streams, stream);
+        rivals.retain(|rival| self.settings.allows(&rival.key));
+        Standing {
+            rivalry: claims::rivalry(stream, &rivals),
+            may_adopt: self.settings.may_adopt(&stream.key.namespace, &stream.key.name),
+            ..Standing::default()
+        }
+    }
+}
+
+fn failed(failure: &Failure, previous: StreamStatus) -> Outcome<StreamStatus> {
+    let conditions = match failure.reason {
+        CANNOT_CONNECT => vec![Condition::failed(CONFIGURATION_READY, failure)],
+        _ => vec![Condition::met(CONFIGURATION_READY), Condition::failed(TOPIC_READY, failure)],
+    };
+    // A Stream that has lost the topic to another no longer counts as having it.
+    let status = if failure.reason == CLAIMED { StreamStatus::default() } else { previous };
+    Outcome { status, conditions, ..Outcome::default() }
+}

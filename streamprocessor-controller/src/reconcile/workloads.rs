@@ -1,0 +1,166 @@
+//! Keeps the Deployment of a StreamProcessor or an Inbound, and finds out why it is not available.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Request, StatusCode, header::HOST};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper_util::rt::TokioIo;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+use shared::{
+    Cluster, Failure, Kind, Object, Pass,
+    apply::Children,
+    conditions::{Condition, Truth},
+    owner, pod,
+    selector::Expression,
+    watch::Lookup,
+};
+use tokio::net::TcpStream;
+
+use super::{apply, describe};
+use crate::{
+    api::Scale,
+    resources::Workload,
+    status::{self, AVAILABLE, Counts, DEPLOYMENT_FAILED},
+};
+
+const POD: Kind = Kind::new("v1", "Pod", "pods");
+/// The cause that `/readyz` gives changes without any change to the pod.
+const ASK_EVERY: Duration = Duration::from_secs(5);
+/// Short, because a NetworkPolicy may drop the request and other passes wait for their turn.
+const ASK_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_ANSWER_BYTES: usize = 4096;
+
+pub(crate) struct Workloads {
+    workload: &'static Workload,
+    deployments: Children,
+    /// Asked only while a Deployment is not available, so that no pod is cached otherwise.
+    pods: Lookup,
+}
+
+/// What a pass did to a Deployment, and saw of it.
+pub(super) struct Running {
+    /// Absent if there is no Deployment, and none is wanted yet.
+    pub(super) available: Option<Condition>,
+    pub(super) scale: Scale,
+    pub(super) change: Option<String>,
+    /// The Deployment has yet to report on its present spec.
+    pub(super) lags: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodStatus {
+    #[serde(rename = "podIP")]
+    address: Option<IpAddr>,
+    #[serde(rename = "hostIP")]
+    node_address: Option<IpAddr>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    name: String,
+    ready: bool,
+}
+
+impl Workloads {
+    pub(crate) fn new(cluster: &Cluster, workload: &'static Workload, deployments: Children) -> Self {
+        Self { workload, deployments, pods: Lookup::per_namespace(cluster) }
+    }
+
+    /// With nothing `wanted`, a Deployment that exists is left as it is, and still reported on.
+    pub(super) async fn run(&self, pass: &Pass, parent: &Object, wanted: Option<Value>) -> Running {
+        let applied = match wanted {
+            Some(wanted) => apply(pass, &self.deployments, parent, wanted, DEPLOYMENT_FAILED).await.map(Some),
+            None => Ok(None),
+        };
+        let written = applied.as_ref().ok().and_then(Option::as_ref);
+        let cached = || self.deployments.cached(pass, parent, &self.workload.deployment_name(parent));
+        let deployment = written.map(|written| written.object.clone()).or_else(cached);
+        let available = match (&applied, &deployment) {
+            (Err(failure), _) => Some(Condition::failed(AVAILABLE, failure)),
+            (_, None) => None,
+            (_, Some(deployment)) => match status::availability(deployment) {
+                None => Some(self.cause(pass, parent).await.unwrap_or_else(|it| Condition::failed(AVAILABLE, &it))),
+                settled => settled,
+            },
+        };
+        let Counts { replicas, ready_replicas, .. } =
+            deployment.and_then(|it| it.parse("status").ok()).unwrap_or_default();
+        let selector = format!("{}={}", self.workload.label, self.workload.label_value(parent));
+        Running {
+            lags: available.as_ref().is_some_and(|condition| condition.status == Truth::Unknown),
+            available,
+            scale: Scale { replicas, ready_replicas, selector },
+            change: written.and_then(|written| describe("Deployment", written)),
+        }
+    }
+
+    /// Deletes the Deployment, and succeeds once its pods are gone.
+    pub(super) async fn stop(&self, pass: &Pass, parent: &Object) -> Result<(), Failure> {
+        let deleted = self.deployments.prune(pass, parent, &[]).await?;
+        if deleted.is_empty() && self.pods(pass, parent).await?.is_empty() { Ok(()) } else { Err(Failure::pending()) }
+    }
+
+    async fn pods(&self, pass: &Pass, parent: &Object) -> Result<Vec<Arc<Object>>, Failure> {
+        let selector = Expression::Equal(self.workload.label.to_owned(), self.workload.label_value(parent)).into();
+        let mut pods = self.pods.select(pass, &POD, &parent.key.namespace, &selector).await?;
+        let replica_sets = format!("{}-", self.workload.deployment_name(parent));
+        pods.retain(|pod| owner::controller(pod).is_some_and(|set| set.name.starts_with(&replica_sets)));
+        Ok(pods)
+    }
+
+    /// What cannot pass by itself is a failure, and raises an Event. A start or a restore does not.
+    async fn cause(&self, pass: &Pass, parent: &Object) -> Result<Condition, Failure> {
+        let mut pods = self.pods(pass, parent).await?;
+        pods.retain(|pod| !pod.deleting);
+        if let Some(trouble) = pods.iter().find_map(|pod| pod::trouble(pod, Timestamp::now())) {
+            trouble.passes_in.into_iter().for_each(|delay| pass.again_in(delay));
+            return Err(Failure::stalled(trouble.reason, trouble.message));
+        }
+        let unavailable = |reason, message: &str| Ok(Condition::new(AVAILABLE, Truth::False, reason, message));
+        if let Some((pod, address)) = pods.iter().find_map(|pod| Some((&pod.key.name, self.unready_address(pod)?))) {
+            pass.again_in(ASK_EVERY);
+            if let Ok(Some(cause)) = tokio::time::timeout(ASK_TIMEOUT, ask_readyz(address)).await {
+                return unavailable(
+                    "ContainerNotReady",
+                    &format!("pod {pod}, container {}: {cause}", self.workload.container),
+                );
+            }
+        }
+        // One wording for every step of a rollout, because each new one costs a write.
+        unavailable(
+            "PodsNotReady",
+            "waiting for the pods; if it lasts, their Events may name a missing Secret or volume",
+        )
+    }
+
+    /// Where our own container in `pod` answers, if it is not ready. A node's own ports are never asked.
+    fn unready_address(&self, pod: &Object) -> Option<SocketAddr> {
+        let status: PodStatus = pod.parse("status").ok()?;
+        status.container_statuses.iter().find(|it| it.name == self.workload.container && !it.ready)?;
+        let address = status.address.filter(|address| Some(*address) != status.node_address)?;
+        Some(SocketAddr::new(address, self.workload.port))
+    }
+}
+
+async fn ask_readyz(address: SocketAddr) -> Option<String> {
+    let stream = TokioIo::new(TcpStream::connect(address).await.ok()?);
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.ok()?;
+    let exchange = async move {
+        let request = Request::get("/readyz").header(HOST, address.to_string()).body(Empty::<Bytes>::new()).ok()?;
+        let answer =
+            sender.send_request(request).await.ok().filter(|it| it.status() == StatusCode::SERVICE_UNAVAILABLE)?;
+        let body = Limited::new(answer.into_body(), MAX_ANSWER_BYTES).collect().await.ok()?.to_bytes();
+        Some(str::from_utf8(&body).ok()?.strip_prefix("not ready: ")?.trim().to_owned())
+    };
+    tokio::join!(exchange, connection).0
+}

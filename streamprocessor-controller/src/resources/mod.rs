@@ -1,0 +1,12 @@
+//! A validated object and its resolved references in, the wanted children and topics out. Nothing here does I/O.
+
+pub(crate) mod inbound;
+pub(crate) mod processor;
+pub(crate) mod topic;
+mod workload;
+
+use shared::Kind;
+
+pub(crate) use self::{inbound::SERVER, processor::ENGINE, workload::Workload};
+
+pub(crate) const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");

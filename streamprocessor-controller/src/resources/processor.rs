@@ -1,0 +1,194 @@
+//! The Deployment of a StreamProcessor: the engine beside the user's function.
+
+use serde_json::{Map, Value, json};
+use shared::Object;
+
+use super::workload::{Credentials, Workload, env, pull_secrets, security_context};
+use crate::{
+    api::{PROCESSOR, ProcessorSpec, SOCKET_DIR, SOCKET_VOLUME, STORE_VOLUME},
+    settings::Settings,
+    wiring::{ENGINE_PORT, default, variable},
+};
+
+pub(crate) static ENGINE: Workload = Workload {
+    owner: PROCESSOR,
+    name_prefix: "streaming-node-deployment-",
+    label: "stream-processor",
+    container: "stream-processor",
+    binary: "streamprocessor-engine",
+    port: ENGINE_PORT,
+    port_name: "engine-metrics",
+};
+
+/// The consumer group.
+pub(crate) fn app_id(processor: &Object) -> String {
+    format!("stream-processor-{}", ENGINE.label_value(processor))
+}
+
+pub(crate) fn deployment(processor: &Object, spec: &ProcessorSpec, settings: &Settings) -> Value {
+    let credentials = Credentials::new(spec.kafka_secret_name.as_deref(), settings);
+    let scratch = [SOCKET_VOLUME, STORE_VOLUME].map(|name| json!({"name": name, "emptyDir": {}}));
+    let mut pod = json!(spec.pod);
+    pod["containers"] = json!([engine(processor, spec, settings, &credentials), function(spec)]);
+    pod["volumes"] = json!([&scratch[..], &credentials.volumes, &spec.pod.volumes].concat());
+    pod["imagePullSecrets"] = json!(pull_secrets(&spec.pod.image_pull_secrets, settings));
+    // The server copies each of these two into the other, so one that we did not own would undo a removal.
+    pod["serviceAccount"] = pod["serviceAccountName"].clone();
+
+    let mut deployment = ENGINE.deployment(processor, spec.replicas, pod);
+    // Engines with different bindings must not share the group, and neither must upstream's and ours.
+    deployment["spec"]["strategy"] = json!({"type": "Recreate"});
+    deployment
+}
+
+fn engine(processor: &Object, spec: &ProcessorSpec, settings: &Settings, credentials: &Credentials) -> Value {
+    let mut variables = vec![env(variable::BROKERS, &settings.kafka_brokers), env(variable::APP_ID, app_id(processor))];
+    variables.extend(spec.bindings().variables().into_iter().map(|(name, value)| env(name, value)));
+    let options = [
+        (variable::JOIN_TIMEOUT, spec.timeout.clone()),
+        (variable::DEAD_LETTER_STREAM, spec.dead_letter_stream.clone()),
+        (variable::MAX_WAITING_BYTES, spec.engine.max_waiting_bytes.map(|bytes| bytes.to_string())),
+        (variable::CONCURRENCY, spec.engine.concurrency.map(|calls| calls.to_string())),
+        (variable::CALL_TIMEOUT, spec.engine.call_timeout.clone()),
+    ];
+    variables.extend(options.into_iter().filter_map(|(name, value)| Some(env(name, value?))));
+    variables.extend(credentials.env.clone());
+
+    let admins = &settings.engine_container;
+    let mut engine = ENGINE.own_container(admins, spec.engine.resources.as_ref(), variables);
+    let mounts = [socket_mount(), json!({"name": STORE_VOLUME, "mountPath": default::STORE_DIR})];
+    engine["volumeMounts"] = json!([&mounts[..], &credentials.mounts].concat());
+    let layers = [&admins.security_context, &function_user(spec), &spec.engine.security_context];
+    engine["securityContext"] = security_context(&layers);
+    engine
+}
+
+/// A socket with default permissions admits only the user that made it, so the engine runs as the function does.
+fn function_user(spec: &ProcessorSpec) -> Map<String, Value> {
+    let contexts =
+        [spec.container.get("securityContext").and_then(Value::as_object), spec.pod.security_context.as_ref()];
+    let user = contexts.into_iter().flatten().find_map(|context| context.get("runAsUser").filter(|it| !it.is_null()));
+    user.map(|user| ("runAsUser".to_owned(), user.clone())).into_iter().collect()
+}
+
+fn function(spec: &ProcessorSpec) -> Value {
+    let mut function = json!(spec.container);
+    if function["name"].is_null() || function["name"] == "" || function["name"] == ENGINE.container {
+        function["name"] = json!("function");
+    }
+    for (field, ours) in [("env", env(variable::SOCKET, default::SOCKET)), ("volumeMounts", socket_mount())] {
+        // In the place of the user's first, because a later variable may refer to it.
+        let mut list = spec.container_list(field).to_vec();
+        let place = list.iter().position(|item| item["name"] == ours["name"]).unwrap_or(list.len());
+        list.retain(|item| item["name"] != ours["name"]);
+        list.insert(place, ours);
+        function[field] = json!(list);
+    }
+    function
+}
+
+fn socket_mount() -> Value {
+    json!({"name": SOCKET_VOLUME, "mountPath": SOCKET_DIR})
+}
+
+#[cfg(test)]
+mod tests {
+    use shared::names::{is_dns_label, is_dns_subdomain};
+
+    use super::*;
+    use crate::testing::{merged, object, settings};
+
+    fn built(name: &str, change: Value, flags: &[&str]) -> Value {
+        let spec = merged(json!({"input": [{"name": "a"}], "container": {"name": "f", "image": "i"}}), change);
+        deployment(&object(name, json!({})), &spec, &settings(flags))
+    }
+
+    fn pod(change: Value, flags: &[&str]) -> Value {
+        built("p", change, flags)["spec"]["template"]["spec"].take()
+    }
+
+    fn variables(container: &Value) -> Vec<String> {
+        let text = |it: &Value| format!("{}={}", it["name"].as_str().unwrap(), it["value"].as_str().unwrap());
+        container["env"].as_array().unwrap().iter().map(text).collect()
+    }
+
+    #[test]
+    fn the_engine_gets_upstreams_variables_first() {
+        let spec = json!({
+            "input": [{"name": "orders", "parameterName": "order", "key": "cart"}, {"name": "payments"}],
+            "output": [{"name": "receipts", "key": "id"}],
+            "state": {"name": "totals", "parameterName": "total"},
+            "timeout": "PT5M",
+            "deadLetterStream": "failed",
+            "engine": {"concurrency": 8, "callTimeout": "PT1S", "maxWaitingBytes": 1024},
+        });
+        let admins = r#"--engine-container={"env":[{"name":"TIMEOUT","value":"x"},{"name":"A","value":"b"}]}"#;
+        let expected = [
+            "KAFKA_BROKERS=my-cluster-kafka-bootstrap.kafka.svc:9092",
+            "APP_ID=stream-processor-p",
+            "INPUT_STREAMS=orders:order:cart,payments",
+            "OUTPUT_STREAMS=receipts:receipts:id",
+            "STATE_STREAM=totals:total",
+            "TIMEOUT=PT5M",
+            "WEIR_DEAD_LETTER_STREAM=failed",
+            "WEIR_MAX_WAITING_BYTES=1024",
+            "WEIR_CONCURRENCY=8",
+            "WEIR_CALL_TIMEOUT=PT1S",
+            "A=b",
+            "MALLOC_ARENA_MAX=2",
+        ];
+        assert_eq!(variables(&pod(spec, &[admins])["containers"][0]), expected);
+    }
+
+    #[test]
+    fn the_function_meets_the_engine_whatever_it_sets() {
+        let socket = json!({"name": "UNIX_DOMAIN_SOCKET", "value": "/tmp/mine"});
+        let container = json!({
+            "name": "stream-processor",
+            "env": [socket, {"name": "A", "value": "$(UNIX_DOMAIN_SOCKET)"}, socket],
+            "volumeMounts": [{"name": "uds-data", "mountPath": "/tmp", "subPath": "x"}],
+        });
+        let function = pod(json!({"container": container}), &[])["containers"][1].take();
+        assert_eq!(variables(&function), ["UNIX_DOMAIN_SOCKET=/data/function", "A=$(UNIX_DOMAIN_SOCKET)"]);
+        assert_eq!((&function["name"], &function["volumeMounts"]), (&json!("function"), &json!([socket_mount()])));
+    }
+
+    #[test]
+    fn only_the_engine_mounts_the_credentials() {
+        let default = ["--workload-secret=default"];
+        for (named, expected) in
+            [(json!(null), json!("default")), (json!("own"), json!("own")), (json!(""), json!(null))]
+        {
+            let pod = pod(json!({"kafkaSecretName": named}), &default);
+            assert_eq!(pod["volumes"][2]["secret"]["secretName"], expected);
+            assert_eq!(pod["containers"][0]["volumeMounts"][2].is_null(), expected.is_null());
+            assert_eq!(pod["containers"][1]["volumeMounts"], json!([socket_mount()]));
+        }
+    }
+
+    #[test]
+    fn the_engine_runs_as_the_function_does() {
+        let user = |id: i32| json!({"securityContext": {"runAsUser": id}});
+        let root = [r#"--engine-container={"securityContext":{"runAsUser":0}}"#];
+        for (change, flags, expected) in [
+            (json!({}), &[][..], (json!(null), true)),
+            (json!({}), &root, (json!(0), false)),
+            (json!({"container": user(7)}), &root, (json!(7), true)),
+            (user(0), &[], (json!(0), false)),
+            (json!({"container": user(7), "engine": user(8)}), &[], (json!(8), true)),
+        ] {
+            let context = &pod(change, flags)["containers"][0]["securityContext"];
+            assert_eq!((context["runAsUser"].clone(), context["runAsNonRoot"] == true), expected);
+        }
+    }
+
+    #[test]
+    fn a_long_name_is_shortened_and_one_that_worked_stays() {
+        let fits = format!("a.{}", "b".repeat(61));
+        assert_eq!(built(&fits, json!({}), &[])["metadata"]["name"], format!("streaming-node-deployment-{fits}"));
+        let [one, other] = ["1", "2"].map(|end| built(&format!("{}{end}", "a.".repeat(126)), json!({}), &[]));
+        assert!(is_dns_subdomain(one["metadata"]["name"].as_str().unwrap()));
+        assert!(is_dns_label(one["metadata"]["labels"]["stream-processor"].as_str().unwrap()));
+        assert_ne!(one["metadata"]["name"], other["metadata"]["name"]);
+    }
+}

@@ -1,0 +1,213 @@
+//! The topics of Streams and StreamProcessors.
+
+use std::collections::BTreeMap;
+
+use md5::{Digest, Md5};
+use shared::{Failure, Kind, Object};
+
+use super::processor::app_id;
+use crate::{
+    api::{PROCESSOR, Retention, STREAM, StreamSpec, StreamStatus},
+    settings::Settings,
+    wiring::{self, CHANGELOG_SETTINGS, MAX_TOPIC_NAME, REPARTITION_SETTINGS},
+};
+
+pub(crate) const CLEANUP_POLICY: &str = "cleanup.policy";
+pub(crate) const RETENTION_MS: &str = "retention.ms";
+pub(crate) const RETENTION_BYTES: &str = "retention.bytes";
+
+/// A topic has no labels, so this setting names its owner: written with the topic, it outlasts any crash and the
+/// object itself. It limits the age of a record, and each [`mark`] is millions of years, as the default is.
+pub(crate) const MARK_SETTING: &str = "message.timestamp.before.max.ms";
+const MARK_PREFIX: &str = "91";
+const MARK_DIGITS: usize = 17;
+
+pub(crate) type TopicSettings = BTreeMap<String, String>;
+
+/// A topic as an object wants it.
+#[derive(Clone, Debug)]
+pub(crate) struct Topic {
+    pub(crate) name: String,
+    pub(crate) mark: String,
+    pub(crate) partitions: Count,
+    pub(crate) replication: Count,
+    /// What it must have, whoever owns it.
+    pub(crate) required: TopicSettings,
+    /// What it gets if it is ours, and keeps afterwards.
+    pub(crate) preferred: TopicSettings,
+    /// What was required, and now goes back to the broker's default.
+    pub(crate) released: Vec<String>,
+    /// Whether one that another made is of no use.
+    pub(crate) internal: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Count {
+    Exactly(u16),
+    /// For a new topic. One that exists may have any.
+    AtFirst(u16),
+}
+
+impl Count {
+    fn new(required: Option<u16>, default: u16) -> Self {
+        required.map_or(Self::AtFirst(default), Self::Exactly)
+    }
+
+    pub(crate) fn value(self) -> u16 {
+        let (Self::Exactly(value) | Self::AtFirst(value)) = self;
+        value
+    }
+
+    /// What is required, if `found` is something else.
+    pub(crate) fn unmet(self, found: u16) -> Option<u16> {
+        (matches!(self, Self::Exactly(_)) && self.value() != found).then(|| self.value())
+    }
+}
+
+/// Holds no UID, so an object that is made again, as from a backup, has its topics back.
+pub(crate) fn mark(kind: &Kind, owner: &Object) -> String {
+    let digest = u128::from_be_bytes(Md5::digest(format!("{}/{}", kind.name, owner.key)).into());
+    format!("{MARK_PREFIX}{:0MARK_DIGITS$}", digest % 10u128.pow(MARK_DIGITS as u32))
+}
+
+pub(crate) fn is_mark(value: &str) -> bool {
+    value.strip_prefix(MARK_PREFIX).is_some_and(|digits| digits.len() == MARK_DIGITS)
+}
+
+fn settings_of(pairs: &[(&str, &str)]) -> TopicSettings {
+    pairs.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect()
+}
+
+/// `holds_state` is whether some StreamProcessor names the Stream as its state.
+pub(crate) fn of_stream(
+    stream: &Object,
+    spec: &StreamSpec,
+    previous: &StreamStatus,
+    holds_state: bool,
+    settings: &Settings,
+) -> Result<Topic, Failure> {
+    let name = stream.key.name.clone();
+    if !wiring::is_topic_name(&name) {
+        return Err(Failure::invalid(
+            "metadata.name",
+            format!("a topic's name has at most {MAX_TOPIC_NAME} characters"),
+        ));
+    }
+    if !settings.allows(&stream.key) {
+        let message = format!("this namespace may not use topic {name}: the chart value topics.allowed says which");
+        return Err(Failure::stalled("TopicNotAllowed", message));
+    }
+    let retention = spec.retention()?;
+    let mut required = match retention {
+        Some(Retention::For(time)) => settings_of(&[(RETENTION_MS, &time.as_millis().to_string())]),
+        Some(Retention::Forever) => settings_of(&[(RETENTION_MS, "-1"), (RETENTION_BYTES, "-1")]),
+        None => TopicSettings::new(),
+    };
+    let policy = spec.compacted.map(|compacted| match (compacted, retention) {
+        (true, Some(Retention::For(_))) => "compact,delete",
+        (true, _) => "compact",
+        (false, _) => "delete",
+    });
+    // Retention has no effect on a topic that an earlier use as state left compacted.
+    let policy = policy.or(matches!(retention, Some(Retention::For(_))).then_some("delete"));
+    required.extend(policy.map(|policy| (CLEANUP_POLICY.to_owned(), policy.to_owned())));
+    let protects_state = holds_state && required.is_empty();
+    Ok(Topic {
+        name,
+        mark: mark(&STREAM, stream),
+        partitions: Count::new(spec.partitions, settings.partitions),
+        replication: Count::new(spec.replication_factor, settings.replication_factor),
+        preferred: settings_of(if protects_state { &[(CLEANUP_POLICY, "compact")] } else { &[] }),
+        released: previous.managed_settings.iter().filter(|name| !required.contains_key(*name)).cloned().collect(),
+        required,
+        internal: false,
+    })
+}
+
+/// The changelog and the repartition topic. The changelog comes first, and decides who has the name.
+pub(crate) fn internal_names(processor: &Object) -> [String; 2] {
+    let app_id = app_id(processor);
+    [wiring::changelog_topic(&app_id), wiring::repartition_topic(&app_id)]
+}
+
+/// `partitions` is the number that the processor has had, if it has had any. A new one follows its `inputs`.
+pub(crate) fn of_processor(
+    processor: &Object,
+    partitions: Option<u16>,
+    inputs: &[StreamStatus],
+    settings: &Settings,
+) -> [Topic; 2] {
+    let most = inputs.iter().filter_map(|input| input.partitions).max().unwrap_or(settings.partitions);
+    let replication = inputs.iter().filter_map(|input| input.replication_factor);
+    let replication = Count::AtFirst(replication.fold(settings.replication_factor, u16::max));
+    let topic = |name, required| Topic {
+        name,
+        mark: mark(&PROCESSOR, processor),
+        partitions: Count::new(partitions, most),
+        replication,
+        required: settings_of(required),
+        preferred: TopicSettings::new(),
+        released: Vec::new(),
+        internal: true,
+    };
+    let [changelog, repartition] = internal_names(processor);
+    [topic(changelog, &CHANGELOG_SETTINGS), topic(repartition, &REPARTITION_SETTINGS)]
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::testing::{merged, object, settings};
+
+    fn topic(name: &str, spec: Value, holds_state: bool) -> Result<Topic, Failure> {
+        let previous = StreamStatus { managed_settings: vec![RETENTION_MS.into()], ..StreamStatus::default() };
+        let settings = settings(&["--allowed-topics=ns=a*"]);
+        of_stream(&object(name, json!({})), &merged(json!({}), spec), &previous, holds_state, &settings)
+    }
+
+    #[test]
+    fn the_spec_becomes_settings_and_state_is_compacted_unless_it_says_otherwise() {
+        let compact = json!({"cleanup.policy": "compact"});
+        for (spec, required, for_state) in [
+            (json!({}), json!({}), compact.clone()),
+            (json!({"compacted": true}), compact.clone(), json!({})),
+            (json!({"compacted": false}), json!({"cleanup.policy": "delete"}), json!({})),
+            (json!({"retention": "PT1M"}), json!({"cleanup.policy": "delete", "retention.ms": "60000"}), json!({})),
+            (json!({"retention": "forever"}), json!({"retention.ms": "-1", "retention.bytes": "-1"}), json!({})),
+            (
+                json!({"retention": "P1D", "compacted": true}),
+                json!({"cleanup.policy": "compact,delete", "retention.ms": "86400000"}),
+                json!({}),
+            ),
+        ] {
+            let plain = topic("a", spec.clone(), false).unwrap();
+            assert_eq!(plain.released.is_empty(), spec["retention"].is_string(), "{spec}");
+            assert_eq!((json!(plain.required), json!(plain.preferred)), (required, json!({})), "{spec}");
+            assert_eq!(json!(topic("a", spec, true).unwrap().preferred), for_state);
+        }
+    }
+
+    #[test]
+    fn a_stream_that_cannot_have_a_topic_says_why() {
+        for (name, spec, reason) in [
+            ("a".repeat(250).as_str(), json!({}), "InvalidSpec"),
+            ("a", json!({"retention": "7d"}), "InvalidSpec"),
+            ("b", json!({}), "TopicNotAllowed"),
+        ] {
+            assert_eq!(topic(name, spec, false).unwrap_err().reason, reason);
+        }
+    }
+
+    /// Topics in Kafka hold these, so they must never change.
+    #[test]
+    fn a_mark_is_a_valid_setting_that_depends_on_kind_namespace_and_name() {
+        let other_namespace = object("a", json!({"metadata": {"namespace": "other"}}));
+        let marks = [mark(&STREAM, &object("a", json!({}))), mark(&STREAM, &other_namespace)];
+        assert_eq!(marks, ["9133153707394352510", "9178817585393763089"]);
+        assert_ne!(mark(&PROCESSOR, &other_namespace), marks[1]);
+        assert!(marks.iter().all(|mark| is_mark(mark) && mark.parse::<i64>().is_ok()));
+        assert!(!is_mark(&i64::MAX.to_string()) && !is_mark("9100"));
+    }
+}

@@ -1,0 +1,145 @@
+//! What the Deployments of StreamProcessors and Inbounds have in common.
+
+use md5::{Digest, Md5};
+use serde_json::{Map, Value, json};
+use shared::{Kind, Object, names::MAX_LABEL, owner, pod::drop_nulls};
+
+use crate::{
+    api::SECRET_VOLUME,
+    settings::{ContainerSettings, Settings},
+    wiring::variable,
+};
+
+const SECRET_DIR: &str = "/etc/weir/kafka";
+
+/// One of the two kinds of Deployment. The names are upstream's.
+pub(crate) struct Workload {
+    pub(super) owner: Kind,
+    pub(super) name_prefix: &'static str,
+    /// The one label of the Deployment, its selector and its pods.
+    pub(crate) label: &'static str,
+    /// Our own container in the pod.
+    pub(crate) container: &'static str,
+    pub(super) binary: &'static str,
+    /// Where that container serves `/metrics`, `/healthz` and `/readyz`.
+    pub(crate) port: u16,
+    pub(super) port_name: &'static str,
+}
+
+/// `name`, or a stand-in of at most `limit` letters, digits and hyphens if `name` is longer than that.
+pub(super) fn shortened(name: &str, limit: usize) -> String {
+    if name.len() <= limit { name.to_owned() } else { digested(name, limit) }
+}
+
+pub(super) fn digested(name: &str, limit: usize) -> String {
+    format!("{:.kept$}{:x}", name.replace('.', "-"), Md5::digest(name), kept = limit - 32)
+}
+
+pub(super) fn env(name: &str, value: impl ToString) -> Value {
+    json!({"name": name, "value": value.to_string()})
+}
+
+/// What a pod needs to log in to Kafka. Each part is empty without a Secret.
+#[derive(Default)]
+pub(super) struct Credentials {
+    pub(super) env: Vec<Value>,
+    pub(super) mounts: Vec<Value>,
+    pub(super) volumes: Vec<Value>,
+}
+
+impl Credentials {
+    /// An object that names the empty string does without the admin's default.
+    pub(super) fn new(named: Option<&str>, settings: &Settings) -> Self {
+        match named.unwrap_or(&settings.workload_secret) {
+            "" => Self::default(),
+            secret => Self {
+                env: vec![env(variable::SECRET_DIR, SECRET_DIR)],
+                mounts: vec![json!({"name": SECRET_VOLUME, "mountPath": SECRET_DIR, "readOnly": true})],
+                volumes: vec![json!({"name": SECRET_VOLUME, "secret": {"secretName": secret}})],
+            },
+        }
+    }
+}
+
+/// The object's `own`, then the admin's.
+pub(super) fn pull_secrets(own: &[Value], settings: &Settings) -> Vec<Value> {
+    let admins = settings.workload_pull_secrets.iter().map(|name| json!({"name": name}));
+    own.iter().cloned().chain(admins.filter(|secret| !own.contains(secret))).collect()
+}
+
+/// Meets the `restricted` Pod Security level, unless one of the `layers`, which are merged in order, says otherwise.
+pub(super) fn security_context(layers: &[&Map<String, Value>]) -> Value {
+    let mut context = json!({
+        "allowPrivilegeEscalation": false,
+        "readOnlyRootFilesystem": true,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    });
+    layers.iter().for_each(|layer| json_patch::merge(&mut context, &json!(layer)));
+    if context["runAsNonRoot"].is_null() {
+        context["runAsNonRoot"] = json!(context["runAsUser"] != 0);
+    }
+    context
+}
+
+impl Workload {
+    pub(crate) fn label_value(&self, owner: &Object) -> String {
+        shortened(&owner.key.name, MAX_LABEL)
+    }
+
+    pub(crate) fn deployment_name(&self, owner: &Object) -> String {
+        format!("{}{}", self.name_prefix, self.label_value(owner))
+    }
+
+    pub(super) fn labels(&self, owner: &Object) -> Value {
+        json!({self.label: self.label_value(owner)})
+    }
+
+    pub(super) fn metadata(&self, owner: &Object, name: &str) -> Value {
+        json!({
+            "name": name,
+            "namespace": owner.key.namespace,
+            "labels": self.labels(owner),
+            "ownerReferences": [owner::controller_reference(&self.owner, owner, true)],
+        })
+    }
+
+    pub(super) fn deployment(&self, owner: &Object, replicas: Option<u16>, mut pod: Value) -> Value {
+        drop_nulls(&mut pod);
+        json!({
+            "metadata": self.metadata(owner, &self.deployment_name(owner)),
+            "spec": {
+                "replicas": replicas.unwrap_or(1),
+                "selector": {"matchLabels": self.labels(owner)},
+                "template": {"metadata": {"labels": self.labels(owner)}, "spec": pod},
+            },
+        })
+    }
+
+    /// Our own container, without its mounts and security context.
+    pub(super) fn own_container(
+        &self,
+        admins: &ContainerSettings,
+        resources: Option<&Map<String, Value>>,
+        mut variables: Vec<Value>,
+    ) -> Value {
+        // Each Kafka client has several threads, and glibc would give each of them a heap of its own.
+        for further in admins.env.iter().cloned().chain([env("MALLOC_ARENA_MAX", 2)]) {
+            if !variables.iter().any(|set| set["name"] == further["name"]) {
+                variables.push(further);
+            }
+        }
+        let image = format!("weir/{}:{}", self.binary, env!("CARGO_PKG_VERSION"));
+        let get = |path: &str| json!({"path": path, "port": self.port});
+        json!({
+            "name": self.container,
+            "image": admins.image.as_ref().unwrap_or(&image),
+            "imagePullPolicy": admins.image_pull_policy,
+            "resources": resources.or(admins.resources.as_ref()),
+            "env": variables,
+            "ports": [{"name": self.port_name, "containerPort": self.port}],
+            "readinessProbe": {"httpGet": get("/readyz"), "periodSeconds": 2, "timeoutSeconds": 3},
+            "livenessProbe": {"httpGet": get("/healthz"), "timeoutSeconds": 5, "failureThreshold": 6},
+        })
+    }
+}

@@ -1,0 +1,129 @@
+//! What the admin decides for all objects.
+
+use std::str::FromStr;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use shared::Key;
+
+use crate::{api::MAX_PARTITIONS, wiring::is_topic_name};
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+pub(crate) struct Settings {
+    /// The bootstrap servers, for the controller, the engines and the Inbounds
+    #[arg(long, env = "KAFKA_BROKERS", default_value = "my-cluster-kafka-bootstrap.kafka.svc:9092")]
+    pub(crate) kafka_brokers: String,
+    /// The Secret, in an object's own namespace, that its pods log in to Kafka with unless it names one
+    #[arg(long, env = "WEIR_WORKLOAD_SECRET", default_value = "")]
+    pub(crate) workload_secret: String,
+    /// The partitions of a new topic whose Stream does not say
+    #[arg(long, env = "WEIR_PARTITIONS", default_value_t = 10)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_PARTITIONS)))]
+    pub(crate) partitions: u16,
+    /// The replication factor of a new topic whose Stream does not say
+    #[arg(long, env = "WEIR_REPLICATION_FACTOR", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    pub(crate) replication_factor: u16,
+    /// The only topics that Streams may name, such as shop=orders,*={namespace}.* [default: any]
+    #[arg(long, env = "WEIR_ALLOWED_TOPICS", value_delimiter = ',')]
+    allowed_topics: Vec<TopicRule>,
+    /// Topics that exist already, and that an object may reconfigure and delete as its own; in the same form
+    #[arg(long, env = "WEIR_ADOPTED_TOPICS", value_delimiter = ',')]
+    adopted_topics: Vec<TopicRule>,
+    /// The engine's image, imagePullPolicy, resources, securityContext and further env, as JSON
+    #[arg(long, env = "WEIR_ENGINE_CONTAINER", default_value = "{}")]
+    pub(crate) engine_container: ContainerSettings,
+    /// The same for an Inbound's server
+    #[arg(long, env = "WEIR_INBOUND_CONTAINER", default_value = "{}")]
+    pub(crate) inbound_container: ContainerSettings,
+    /// Secrets, in an object's own namespace, to pull those images with
+    #[arg(long, env = "WEIR_WORKLOAD_PULL_SECRETS", value_delimiter = ',')]
+    pub(crate) workload_pull_secrets: Vec<String>,
+}
+
+impl Settings {
+    /// Without rules everything is allowed; with any, only what a rule allows.
+    pub(crate) fn allows(&self, stream: &Key) -> bool {
+        let mut rules = self.allowed_topics.iter();
+        self.allowed_topics.is_empty() || rules.any(|rule| rule.covers(&stream.namespace, &stream.name))
+    }
+
+    pub(crate) fn may_adopt(&self, namespace: &str, topic: &str) -> bool {
+        self.adopted_topics.iter().any(|rule| rule.covers(namespace, topic))
+    }
+}
+
+/// `namespace=topic`. The namespace `*` is any. The topic may hold `{namespace}`, and end in `*`.
+#[derive(Clone, Debug)]
+struct TopicRule {
+    namespace: String,
+    topic: String,
+}
+
+impl FromStr for TopicRule {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_pattern = |topic: &str| match topic.strip_suffix('*') {
+            Some(prefix) => is_topic_name(&format!("{prefix}a")),
+            None => is_topic_name(topic),
+        };
+        text.trim()
+            .split_once('=')
+            .filter(|(namespace, topic)| !namespace.is_empty() && is_pattern(&topic.replace("{namespace}", "a")))
+            .map(|(namespace, topic)| Self { namespace: namespace.into(), topic: topic.into() })
+            .ok_or("expected namespace=topic, such as shop=orders or *={namespace}.*")
+    }
+}
+
+impl TopicRule {
+    fn covers(&self, namespace: &str, topic: &str) -> bool {
+        let pattern = self.topic.replace("{namespace}", namespace);
+        (self.namespace == "*" || self.namespace == namespace)
+            && pattern.strip_suffix('*').map_or(pattern == topic, |prefix| topic.starts_with(prefix))
+    }
+}
+
+/// The admin's part of one of our own containers.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct ContainerSettings {
+    pub(crate) image: Option<String>,
+    pub(crate) image_pull_policy: Option<String>,
+    pub(crate) resources: Option<Map<String, Value>>,
+    pub(crate) security_context: Map<String, Value>,
+    pub(crate) env: Vec<Value>,
+}
+
+impl FromStr for ContainerSettings {
+    type Err = serde_json::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        serde_json::from_str(text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::settings;
+
+    #[test]
+    fn rules_cover_topics_by_namespace() {
+        let limited = settings(&["--allowed-topics=shop=orders, *={namespace}.*,admin=*"]);
+        for (namespace, topic, allowed) in [
+            ("shop", "orders", true),
+            ("shop", "orders-2", false),
+            ("bank", "orders", false),
+            ("bank", "bank.loans", true),
+            ("shop", "bank.loans", false),
+            ("admin", "bank.loans", true),
+        ] {
+            assert_eq!(limited.allows(&Key::new(namespace, topic)), allowed, "{namespace} {topic}");
+            assert!(settings(&[]).allows(&Key::new(namespace, topic)) && !limited.may_adopt(namespace, topic));
+        }
+        for malformed in ["orders", "=orders", "shop=", "shop=a*b", "shop={name}"] {
+            assert!(malformed.parse::<TopicRule>().is_err(), "{malformed}");
+        }
+    }
+}
