@@ -53,6 +53,8 @@ enum Command {
 enum Tool {
     Helm,
     Kubectl,
+    Mypy,
+    Ruff,
     Shellcheck,
 }
 
@@ -86,6 +88,8 @@ async fn run(command: Command) -> Result<()> {
             let (tool, program) = match tool {
                 Tool::Helm => (tools::HELM, "helm"),
                 Tool::Kubectl => (tools::KUBECTL, "kubectl"),
+                Tool::Mypy => (tools::MYPY, "mypy"),
+                Tool::Ruff => (tools::RUFF, "ruff"),
                 Tool::Shellcheck => (tools::SHELLCHECK, "shellcheck"),
             };
             tool.fetch()?;

@@ -38,6 +38,8 @@ pub const KUBERNETES: Tool = Tool { name: "kubernetes-server", version: "1.34.3"
 pub const NATS: Tool =
     Tool { name: "nats-server", version: "2.14.2", source: Source::Go("github.com/nats-io/nats-server/v2") };
 pub const SHELLCHECK: Tool = Tool { name: "shellcheck", version: "0.11.0", source: Source::Conda };
+pub const RUFF: Tool = Tool { name: "ruff", version: "0.16.9", source: Source::Conda };
+pub const MYPY: Tool = Tool { name: "mypy", version: "2.3.0", source: Source::Conda };
 pub const JAVA: Tool = Tool { name: "openjdk", version: "21.0.10", source: Source::Conda };
 pub const KAFKA: Tool = Tool {
     name: "kafka",

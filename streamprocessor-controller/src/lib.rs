@@ -3,6 +3,7 @@
 
 mod api;
 mod broker;
+pub mod engine;
 pub mod inbound;
 mod reconcile;
 mod resources;

@@ -219,8 +219,12 @@ impl Kafka {
     }
 
     pub async fn create_topic(&self, name: &str, partitions: i32) {
+        self.create_topic_with(name, partitions, &[]).await;
+    }
+
+    pub async fn create_topic_with(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
         let admin: AdminClient<DefaultClientContext> = self.client(&[]);
-        let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
+        let topic = NewTopic { config: settings.into(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) };
         admin.create_topics([&topic], &Self::patiently()).await.unwrap().remove(0).unwrap();
         self.wait_partitions(name, partitions).await;
     }

@@ -23,6 +23,7 @@ pub(super) fn pull(image: &str) -> Result<Image, String> {
         (_, Some(name)) if !name.contains('/') => (name, workspace::program(name)),
         ("nats", _) => ("nats-server", tools::NATS.path("nats-server")),
         ("busybox", _) => ("sh", "/bin/sh".into()),
+        ("python", _) => return python(),
         ("apache/kafka", _) => return kafka(),
         ("apachepulsar/pulsar", _) => return pulsar(),
         _ => return Err(format!("the local cluster has no program for the image {image}")),
@@ -31,6 +32,15 @@ pub(super) fn pull(image: &str) -> Result<Image, String> {
         return Err(format!("{} is not built or fetched yet", program.display()));
     }
     Ok(Image { program, entrypoint: format!("/app/{name}"), files: Vec::new(), variables: Vec::new(), directory: "/" })
+}
+
+/// Python with its standard library, as `python` and `python3` on the path.
+fn python() -> Result<Image, String> {
+    let prefix = tools::PYTHON.prefix().display().to_string();
+    fs::metadata(&prefix).map_err(|_| "Python is not fetched yet")?;
+    let files = ["--ro-bind", &prefix, &prefix].map(String::from).into();
+    let variables = vec![("PATH", format!("{prefix}/bin:/usr/bin:/bin"))];
+    Ok(Image { program: "/bin/sh".into(), entrypoint: "/app/sh".into(), files, variables, directory: "/" })
 }
 
 /// Java, and Kafka's libraries where the real image has them. Its scripts are missing.

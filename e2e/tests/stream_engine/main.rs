@@ -1,0 +1,9 @@
+//! The stream engine as a process of this machine, with a real broker and real functions on Unix sockets.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod faults;
+mod fixture;
+mod processes;
+mod protocol;
+mod topics;

@@ -1,0 +1,151 @@
+//! Engines and functions, which end with their test.
+
+use std::{
+    fs::{self, File},
+    net::{Ipv4Addr, SocketAddr},
+    path::Path,
+    sync::Arc,
+};
+
+use axum::{
+    Router,
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use bytes::Bytes;
+use e2e::{Namespace, Signal, Value, metric, tools, workspace};
+use http::HeaderMap;
+use parking_lot::Mutex;
+use rustix::process::{Pid, kill_process};
+use streamprocessor_controller::wiring::{ENGINE_PORT, variable};
+use tempfile::TempDir;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpStream, UnixListener},
+    process::{Child, Command},
+};
+
+pub(crate) struct Engine {
+    ns: Namespace,
+    command: Command,
+    process: Child,
+    address: SocketAddr,
+    store: TempDir,
+}
+
+impl Engine {
+    pub(crate) fn start(ns: &Namespace, variables: &[(String, String)]) -> Self {
+        let store = tempfile::tempdir().unwrap();
+        // An address of its own, as a free port may be taken by the time that the engine listens.
+        let address =
+            (Ipv4Addr::new(127, fastrand::u8(1..90), fastrand::u8(..), fastrand::u8(1..255)), ENGINE_PORT).into();
+        let mut command = Command::new(workspace::program("streamprocessor-engine"));
+        command.env_clear().envs(variables.iter().cloned()).env(variable::STORE_DIR, store.path());
+        command.env("WEIR_METRICS_ADDR", format!("{address}")).kill_on_drop(true);
+        command.stderr(File::create(store.path().join("log")).unwrap());
+        Self { ns: ns.clone(), process: command.spawn().unwrap(), command, address, store }
+    }
+
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(self.store.path().join("log")).unwrap_or_default()
+    }
+
+    async fn get(&self, path: &str) -> Result<String, String> {
+        let exchange = async {
+            let (mut stream, mut response) = (TcpStream::connect(self.address).await?, String::new());
+            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+            stream.read_to_string(&mut response).await.map(|_| response)
+        };
+        let response = exchange.await.map_err(|error| error.to_string())?;
+        Ok(response.split_once("\r\n\r\n").ok_or("no body")?.1.to_owned())
+    }
+
+    /// Waits until `/readyz` says `text`.
+    pub(crate) async fn says(&self, text: &str) {
+        let says = async || self.get("/readyz").await.and_then(|it| if it.contains(text) { Ok(()) } else { Err(it) });
+        self.ns.eventually(&format!("{text:?} from /readyz"), says).await;
+    }
+
+    pub(crate) async fn ready(&self) {
+        self.says("ok\n").await;
+    }
+
+    /// Waits until the metric `weir_stream_<name>` `holds`.
+    pub(crate) async fn metric(&self, name: &str, labels: &[(&str, &str)], holds: impl Fn(f64) -> bool) -> f64 {
+        let read = async || {
+            let value =
+                metric(&self.get("/metrics").await?, &format!("weir_stream_{name}"), labels).unwrap_or_default();
+            if holds(value) { Ok(value) } else { Err(value.to_string()) }
+        };
+        self.ns.eventually(&format!("{name} {labels:?}"), read).await
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_raw(self.process.id().unwrap() as i32).unwrap(), signal).unwrap();
+    }
+
+    /// As the kubelet restarts a container that was killed: with the same volume.
+    pub(crate) async fn crash_and_restart(&mut self) {
+        self.process.kill().await.unwrap();
+        self.process = self.command.spawn().unwrap();
+    }
+
+    pub(crate) async fn stop(mut self) {
+        self.signal(Signal::TERM);
+        assert!(self.process.wait().await.unwrap().success());
+    }
+
+    /// Waits until it has ended with an error that has `text`.
+    pub(crate) async fn fails_with(mut self, text: &str) {
+        self.ns.eventually(text, async || self.log().contains(text).then_some(()).ok_or("not logged")).await;
+        assert!(!self.process.wait().await.unwrap().success());
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        // The test runner shows it if the test fails.
+        println!("--- engine {}\n{}", self.address, self.log());
+    }
+}
+
+/// A function that the test writes. It keeps every request.
+#[derive(Clone, Default)]
+pub(crate) struct Function(Arc<Mutex<Vec<(HeaderMap, Bytes)>>>);
+
+impl Function {
+    pub(crate) fn start<F: Future<Output: IntoResponse> + Send + 'static>(
+        socket: &Path,
+        answer: impl Fn(Value) -> F + Clone + Send + Sync + 'static,
+    ) -> Self {
+        let function = Self::default();
+        let requests = function.0.clone();
+        let handle = async move |headers: HeaderMap, body: Bytes| -> Response {
+            requests.lock().push((headers, body.clone()));
+            answer(serde_json::from_slice(&body).unwrap()).await.into_response()
+        };
+        tokio::spawn(
+            axum::serve(UnixListener::bind(socket).unwrap(), Router::new().route("/", post(handle))).into_future(),
+        );
+        function
+    }
+
+    pub(crate) fn requests(&self) -> Vec<(HeaderMap, Bytes)> {
+        self.0.lock().clone()
+    }
+}
+
+/// The example in Rust.
+pub(crate) fn total(socket: &Path) -> Child {
+    example(&mut Command::new(workspace::program("example-total")), socket)
+}
+
+/// The example in Python.
+pub(crate) fn join(socket: &Path) -> Child {
+    tools::PYTHON.fetch().unwrap();
+    example(Command::new(tools::PYTHON.path("python")).arg(workspace::path("examples/functions/join.py")), socket)
+}
+
+fn example(command: &mut Command, socket: &Path) -> Child {
+    command.env(variable::SOCKET, socket).kill_on_drop(true).spawn().unwrap()
+}

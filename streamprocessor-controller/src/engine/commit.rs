@@ -1,0 +1,221 @@
+//! One batch, one transaction. It is open only while the batch is written, never while the function is called.
+
+use std::{
+    collections::BTreeMap,
+    error::Error,
+    sync::Arc,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use kafka::{
+    Connection,
+    rdkafka::{
+        ClientContext, Message, Offset, TopicPartitionList,
+        client::OAuthToken,
+        consumer::ConsumerGroupMetadata,
+        error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
+        message::{DeliveryResult, Header, OwnedHeaders},
+        producer::{BaseProducer, BaseRecord, Producer, ProducerContext},
+    },
+};
+use parking_lot::Mutex;
+
+use super::{
+    fault::{Fault, OrPassing},
+    machine::{Batch, Layout, Record, Tally, Task},
+    metrics,
+};
+
+/// A replica that dies in a transaction holds up its successor, and readers of its outputs, for about this long.
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_BATCH_BYTES: usize = 512 << 10;
+
+/// What each commit says of a task's changelog, beside the offset of its repartition partition. It lets a restore
+/// notice that the changelog is no longer the one that the offsets belong to.
+#[derive(Clone, Copy)]
+pub(super) struct Note {
+    pub(super) tasks: Task,
+    /// The changelog reaches at least this far.
+    pub(super) end: i64,
+}
+
+impl Note {
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (tasks, end) = text.strip_prefix("weir:1:")?.split_once(':')?;
+        Some(Self { tasks: tasks.parse().ok()?, end: end.parse().ok()? })
+    }
+
+    fn text(self) -> String {
+        format!("weir:1:{}:{}", self.tasks, self.end)
+    }
+}
+
+pub(super) struct Transaction {
+    pub(super) batch: Batch,
+    /// Of the inputs.
+    pub(super) offsets: TopicPartitionList,
+    /// For every task of the replica, changed or not: its offset in the repartition topic, and its changelog's end.
+    /// A new owner waits for these offsets to settle, and so for this transaction.
+    pub(super) tasks: BTreeMap<Task, (i64, i64)>,
+    pub(super) proof: Arc<ConsumerGroupMetadata>,
+}
+
+struct Context {
+    inner: kafka::Context,
+    changelog: Arc<str>,
+    written: Mutex<Written>,
+}
+
+#[derive(Default)]
+struct Written {
+    ends: BTreeMap<Task, i64>,
+    failure: Option<String>,
+}
+
+impl ClientContext for Context {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.inner.error(error, reason);
+    }
+
+    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
+        self.inner.generate_oauth_token(config)
+    }
+}
+
+impl ProducerContext for Context {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, is_change: usize) {
+        match result {
+            Ok(record) if is_change == 1 => {
+                _ = self.written.lock().ends.insert(record.partition(), record.offset() + 1)
+            }
+            Ok(_) => {}
+            Err((error, record)) => {
+                self.written.lock().failure.get_or_insert_with(|| format!("topic {}: {error}", record.topic()));
+            }
+        }
+    }
+}
+
+/// Each call blocks. After a failure it must not be used again.
+pub(super) struct Committer {
+    producer: BaseProducer<Context>,
+    repartition: Arc<str>,
+    tasks: Task,
+}
+
+impl Committer {
+    /// Also ends the transaction that an earlier producer with this `id` left open.
+    pub(super) fn new(connection: &Connection, id: &str, layout: &Layout) -> Result<Self, Fault> {
+        let smallest = layout.targets().map(|target| target.max_bytes).fold(MAX_BATCH_BYTES, usize::min);
+        let (timeout, batch_size) = (TIMEOUT.as_millis().to_string(), smallest.max(1).to_string());
+        let properties = [
+            ("transactional.id", id),
+            ("transaction.timeout.ms", &timeout),
+            ("partitioner", "murmur2_random"),
+            ("linger.ms", "5"),
+            ("batch.size", &batch_size),
+            // The machine bounds a batch, and checks each record against its topic's limit.
+            ("queue.buffering.max.messages", "0"),
+            ("message.max.bytes", "1000000000"),
+            // The broker turns a transaction away until it has finished with the last one.
+            ("retry.backoff.ms", "5"),
+            ("allow.auto.create.topics", "false"),
+        ];
+        let changelog = layout.changelog.name.clone();
+        let context = Context { inner: connection.context(), changelog, written: Mutex::default() };
+        let producer: BaseProducer<_> = connection.client(properties, context).cannot("make a Kafka client")?;
+        // This fetches a token if one is needed.
+        producer.poll(Duration::ZERO);
+        producer.init_transactions(TIMEOUT).cannot("start transactions")?;
+        Ok(Self { producer, repartition: layout.repartition.name.clone(), tasks: layout.tasks })
+    }
+
+    /// Returns where each task's changelog ends now.
+    pub(super) fn commit(&self, transaction: Transaction) -> Result<BTreeMap<Task, i64>, Fault> {
+        let (started, tally) = (Instant::now(), transaction.batch.tally.clone());
+        match self.write(transaction, started + TIMEOUT) {
+            Ok(ends) => {
+                metrics::COMMIT_DURATION.observe(started.elapsed().as_secs_f64());
+                count(tally);
+                Ok(ends)
+            }
+            Err(error) => {
+                // Only to release readers early: nothing depends on how this ends.
+                _ = self.flush(Instant::now() + TIMEOUT / 10);
+                _ = self.producer.abort_transaction(TIMEOUT / 5);
+                let refusal = self.producer.context().written.lock().failure.take();
+                Err(refusal.unwrap_or_else(|| error.to_string())).cannot("commit")
+            }
+        }
+    }
+
+    fn write(&self, transaction: Transaction, deadline: Instant) -> KafkaResult<BTreeMap<Task, i64>> {
+        let Transaction { batch, mut offsets, tasks, proof } = transaction;
+        let (producer, context) = (&self.producer, self.producer.context());
+        producer.begin_transaction()?;
+        for ((task, key), value) in batch.changes {
+            let mut record = BaseRecord::<_, [u8], _>::with_opaque_to(&context.changelog, 1).partition(task).key(&key);
+            record.payload = value.as_deref();
+            producer.send(record).map_err(|(error, _)| error)?;
+        }
+        batch.records.into_iter().try_for_each(|record| self.send(&record))?;
+        self.flush(deadline)?;
+
+        let (written, mut ends) = (std::mem::take(&mut context.written.lock().ends), BTreeMap::new());
+        for (task, (offset, end)) in tasks {
+            let end = written.get(&task).map_or(end, |written| end.max(*written));
+            let mut entry = offsets.add_partition(&self.repartition, task);
+            entry.set_offset(Offset::Offset(offset))?;
+            entry.set_metadata(Note { tasks: self.tasks, end }.text());
+            ends.insert(task, end);
+        }
+        producer.send_offsets_to_transaction(&offsets, &proof, TIMEOUT)?;
+        producer.commit_transaction(TIMEOUT)?;
+        Ok(ends)
+    }
+
+    fn send(&self, Record { topic, partition, key, value, headers }: &Record) -> KafkaResult<()> {
+        let add = |all: OwnedHeaders, (key, value): &(&str, String)| all.insert(Header { key, value: Some(value) });
+        let record = BaseRecord::<[u8], [u8], _> {
+            partition: *partition,
+            key: key.as_deref(),
+            payload: value.as_deref(),
+            headers: (!headers.is_empty()).then(|| headers.iter().fold(OwnedHeaders::new(), add)),
+            ..BaseRecord::with_opaque_to(topic, 0)
+        };
+        self.producer.send(record).map_err(|(error, _)| error)
+    }
+
+    /// rdkafka's own flush waits in steps of 100 ms.
+    fn flush(&self, deadline: Instant) -> KafkaResult<()> {
+        loop {
+            let before = self.producer.in_flight_count();
+            self.producer.poll(Duration::ZERO);
+            match self.producer.in_flight_count() {
+                0 => return Ok(()),
+                _ if Instant::now() > deadline => return Err(KafkaError::Flush(Code::OperationTimedOut)),
+                left if left >= before => sleep(Duration::from_millis(1)),
+                _ => {}
+            }
+        }
+    }
+}
+
+fn count(tally: Tally) {
+    metrics::PROCESSED.inc_by(tally.processed);
+    metrics::FORWARDED.inc_by(tally.forwarded);
+    for ((reason, dead_lettered), (events, example)) in tally.discarded {
+        let (reason, outcome) = (reason.name(), if dead_lettered { "dead_lettered" } else { "skipped" });
+        let counter = metrics::DISCARDED.with_label_values(&[reason, outcome]);
+        // Whenever the count has doubled, so that a flood of bad events does not become one of lines.
+        if (counter.get() + events).checked_ilog2() > counter.get().checked_ilog2() {
+            tracing::warn!(reason, outcome, total = counter.get() + events, "discarded events: {example}");
+        }
+        counter.inc_by(events);
+    }
+}

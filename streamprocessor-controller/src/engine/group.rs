@@ -1,0 +1,243 @@
+//! The engine as a member of its consumer group.
+
+use std::{
+    collections::VecDeque,
+    error::Error,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use kafka::{
+    Connection,
+    rdkafka::{
+        ClientContext, Message, Offset, TopicPartitionList,
+        client::OAuthToken,
+        consumer::{BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata},
+        error::{KafkaError, KafkaResult},
+        message::BorrowedMessage,
+        types::RDKafkaRespErr,
+    },
+};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{
+    fault::{Fault, OrPassing},
+    machine::{Source, Task},
+    settings::Settings,
+    topics,
+};
+use crate::wiring;
+
+/// For the group's consumer and the changelog's. Small fetches bound memory; a larger batch still comes whole.
+pub(super) const READING: [(&str, &str); 11] = [
+    ("isolation.level", "read_committed"),
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    ("auto.offset.reset", "earliest"),
+    ("max.partition.fetch.bytes", "262144"),
+    ("fetch.max.bytes", "1048576"),
+    ("queued.max.messages.kbytes", "1024"),
+    ("queued.min.messages", "4000"),
+    ("fetch.queue.backoff.ms", "2"),
+    // A partition that resumes waits for the fetch that is under way.
+    ("fetch.wait.max.ms", "250"),
+    ("socket.timeout.ms", "30000"),
+];
+
+const MEMBERSHIP: [(&str, &str); 4] = [
+    // It gives one member the partitions of equal number in topics of equal size.
+    ("partition.assignment.strategy", "range"),
+    ("session.timeout.ms", "10000"),
+    // Members learn of a rebalance from a heartbeat.
+    ("heartbeat.interval.ms", "1000"),
+    ("topic.metadata.refresh.interval.ms", "30000"),
+];
+
+pub(super) type Partition = (Source, i32);
+
+pub(super) struct Assignment {
+    pub(super) partitions: Vec<Partition>,
+    /// Taken when the partitions came, so that no later generation vouches for work done in this one.
+    pub(super) proof: Arc<ConsumerGroupMetadata>,
+}
+
+impl Assignment {
+    pub(super) fn tasks(&self) -> Vec<Task> {
+        self.partitions.iter().filter(|(source, _)| *source == Source::Repartition).map(|(_, task)| *task).collect()
+    }
+}
+
+enum Rebalance {
+    Assigned(TopicPartitionList, Option<ConsumerGroupMetadata>),
+    Revoked,
+}
+
+pub(super) enum Polled<'a> {
+    Record(Partition, BorrowedMessage<'a>),
+    Assigned(Assignment),
+    /// The group waits for [`Group::release`].
+    Revoked,
+    Nothing,
+}
+
+struct Context {
+    inner: kafka::Context,
+    rebalances: Mutex<VecDeque<Rebalance>>,
+    leaving: AtomicBool,
+}
+
+impl ClientContext for Context {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.inner.error(error, reason);
+    }
+
+    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
+        self.inner.generate_oauth_token(config)
+    }
+}
+
+impl ConsumerContext for Context {
+    fn rebalance(&self, consumer: &BaseConsumer<Self>, event: RDKafkaRespErr, list: &mut TopicPartitionList) {
+        if self.leaving.load(Ordering::Acquire) {
+            _ = consumer.unassign();
+        } else if event == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            // A member that is already lost has no generation, and the broker would fence nothing that it commits.
+            let proof = consumer.group_metadata().filter(|_| !consumer.assignment_lost());
+            self.rebalances.lock().push_back(Rebalance::Assigned(list.clone(), proof));
+        } else {
+            self.rebalances.lock().push_back(Rebalance::Revoked);
+        }
+    }
+}
+
+/// Dropping it leaves the group, and blocks.
+pub(super) struct Group {
+    consumer: BaseConsumer<Context>,
+    inputs: Vec<String>,
+    repartition: String,
+    arrival: Arc<Notify>,
+    unreleased: AtomicBool,
+}
+
+impl Group {
+    pub(super) fn join(connection: &Connection, settings: &Settings) -> Result<Self, Fault> {
+        let context = Context { inner: connection.context(), rebalances: Mutex::default(), leaving: false.into() };
+        let properties = READING.into_iter().chain(MEMBERSHIP).chain([("group.id", &*settings.app_id)]);
+        let mut consumer: BaseConsumer<_> = connection.client(properties, context).cannot("make a Kafka client")?;
+        let arrival = Arc::new(Notify::new());
+        let bell = arrival.clone();
+        consumer.set_nonempty_callback(move || bell.notify_one());
+
+        let inputs = Vec::from_iter(settings.rules.bindings.inputs.iter().map(|input| input.stream.clone()));
+        let repartition = wiring::repartition_topic(&settings.app_id);
+        consumer
+            .subscribe(&Vec::from_iter(inputs.iter().chain([&repartition]).map(String::as_str)))
+            .cannot("subscribe")?;
+        Ok(Self { consumer, inputs, repartition, arrival, unreleased: false.into() })
+    }
+
+    /// Ends when there may be something to poll.
+    pub(super) async fn arrival(&self) {
+        self.arrival.notified().await;
+    }
+
+    pub(super) fn poll(&self) -> Result<Polled<'_>, Fault> {
+        match self.consumer.poll(Duration::ZERO) {
+            Some(Ok(record)) => {
+                let source = self.source(record.topic());
+                return Ok(Polled::Record((source, record.partition()), record));
+            }
+            Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => return Err(error).cannot("read"),
+            // The client retries by itself, and its context keeps the cause.
+            Some(Err(error)) => tracing::debug!(%error, "while reading"),
+            None => {}
+        }
+        let rebalance = self.consumer.context().rebalances.lock().pop_front();
+        Ok(match rebalance {
+            Some(Rebalance::Assigned(list, proof)) => {
+                self.consumer.assign(&list).cannot("take partitions")?;
+                // A pause outlasts the assignment that it was made in.
+                self.consumer.resume(&list).cannot("take partitions")?;
+                let partitions = list.elements().iter().map(|it| (self.source(it.topic()), it.partition())).collect();
+                let proof = proof.ok_or("the group has moved on").cannot("take partitions")?;
+                Polled::Assigned(Assignment { partitions, proof: Arc::new(proof) })
+            }
+            Some(Rebalance::Revoked) => {
+                self.unreleased.store(true, Ordering::Release);
+                Polled::Revoked
+            }
+            None => Polled::Nothing,
+        })
+    }
+
+    /// Hands revoked partitions over.
+    pub(super) fn release(&self) -> Result<(), Fault> {
+        match self.unreleased.swap(false, Ordering::AcqRel) {
+            true => self.consumer.unassign().cannot("give up partitions"),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn set_paused(&self, partition: Partition, paused: bool) -> Result<(), Fault> {
+        let list = self.list([(partition, Offset::Invalid)]);
+        if paused { self.consumer.pause(&list) } else { self.consumer.resume(&list) }.cannot("pause or resume")
+    }
+
+    /// The group's offsets with their notes. It blocks, and fails while a transaction may still change them.
+    pub(super) fn committed(&self, partitions: &[Partition]) -> KafkaResult<Vec<(Partition, i64, String)>> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let list = self.list(partitions.iter().map(|partition| (*partition, Offset::Invalid)));
+        let mut found = Vec::new();
+        for it in self.consumer.committed_offsets(list, topics::TIMEOUT)?.elements() {
+            it.error()?;
+            if let Offset::Offset(offset) = it.offset() {
+                found.push(((self.source(it.topic()), it.partition()), offset, it.metadata().to_owned()));
+            }
+        }
+        Ok(found)
+    }
+
+    /// How far polling has come, past the markers of transactions too.
+    pub(super) fn positions(&self) -> Vec<(Partition, i64)> {
+        let list = self.consumer.position().unwrap_or_default();
+        let all = list.elements().into_iter();
+        all.filter_map(|it| Some(((self.source(it.topic()), it.partition()), it.offset().to_raw()?))).collect()
+    }
+
+    pub(super) fn trouble(&self) -> Option<String> {
+        self.consumer.context().inner.trouble()
+    }
+
+    pub(super) fn topic(&self, source: Source) -> &str {
+        match source {
+            Source::Input(input) => &self.inputs[input],
+            Source::Repartition => &self.repartition,
+        }
+    }
+
+    fn source(&self, topic: &str) -> Source {
+        self.inputs.iter().position(|input| input == topic).map_or(Source::Repartition, Source::Input)
+    }
+
+    pub(super) fn list(&self, offsets: impl IntoIterator<Item = (Partition, Offset)>) -> TopicPartitionList {
+        topics::list(offsets.into_iter().map(|((source, partition), offset)| (self.topic(source), partition, offset)))
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.consumer.context().leaving.store(true, Ordering::Release);
+        // The client would wait for ever for the answer to a rebalance that it has announced.
+        if !self.consumer.context().rebalances.lock().is_empty() || *self.unreleased.get_mut() {
+            _ = self.consumer.unassign();
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Reads a function's answer. It is checked as a whole before any of it takes effect.
+
+use serde_json::value::RawValue;
+
+use super::{
+    batch::Record,
+    event::{self, Event},
+    plan::{Blob, Key, Layout, Rules, Target},
+    poison::{Poison, Reason},
+};
+use crate::wiring::Binding;
+
+#[derive(Default)]
+pub(super) struct Answer {
+    /// For the outputs and the state's Stream.
+    pub(super) records: Vec<Record>,
+    /// The key whose state changes, and its new state, if it has one.
+    pub(super) state: Option<(Key, Option<Blob>)>,
+}
+
+impl Answer {
+    pub(super) fn read(body: &[u8], join_key: &Key, rules: &Rules, layout: &Layout) -> Result<Self, Poison> {
+        let (mut answer, bindings) = (Self::default(), &rules.bindings);
+        if body.trim_ascii().is_empty() {
+            return Ok(answer);
+        }
+        let bundle = event::members(body).map_err(|it| Reason::BadAnswer.because(format!("the answer is {it}")))?;
+        // Its attributes would pass for unknown parameters, and the event would be lost without a word.
+        if ["id", "source", "type"].iter().all(|name| bundle.get(*name).is_some_and(|value| event::is_string(value))) {
+            return Err(Reason::BadAnswer.because("the answer is one event, not a bundle"));
+        }
+
+        for (binding, target) in bindings.outputs.iter().zip(&layout.outputs) {
+            if let Some(member) = bundle.get(binding.parameter()).filter(|member| !event::is_null(member)) {
+                let (_, key) = read_member(member, binding, target, join_key)?;
+                answer.records.push(Record::new(target, key, Some(member.get().as_bytes().into())));
+            }
+        }
+        let Some((binding, target)) = bindings.state.as_ref().zip(layout.state.as_ref()) else { return Ok(answer) };
+        match bundle.get(binding.parameter()) {
+            None => {}
+            Some(member) if event::is_null(member) => {
+                check_size(binding, target, join_key, 0)?;
+                answer.records.push(Record::new(target, join_key.clone(), None));
+                answer.state = Some((join_key.clone(), None));
+            }
+            Some(member) => {
+                let (event, key) = read_member(member, binding, target, join_key)?;
+                let (state, given) = (event.for_function(), member.get().as_bytes());
+                check_size(binding, layout.internal(), &key, state.len())?;
+                let value = if *state == *given { state.clone() } else { given.into() };
+                answer.records.push(Record::new(target, key.clone(), Some(value)));
+                answer.state = Some((key, Some(state)));
+            }
+        }
+        Ok(answer)
+    }
+}
+
+fn read_member<'a>(
+    member: &'a RawValue,
+    binding: &Binding,
+    target: &Target,
+    join_key: &Key,
+) -> Result<(Event<'a>, Key), Poison> {
+    let (json, name) = (member.get().as_bytes(), binding.parameter());
+    let event = Event::parse(json).map_err(|it| Reason::BadAnswer.because(format!("the answer's {name:?} is {it}")))?;
+    let key = event.key(binding.key.as_deref(), || join_key.clone());
+    let key = key.map_err(|it| it.reason.because(format!("the answer's {name:?}: {}", it.detail)))?;
+    check_size(binding, target, &key, json.len())?;
+    Ok((event, key))
+}
+
+fn check_size(binding: &Binding, target: &Target, key: &Key, bytes: usize) -> Result<(), Poison> {
+    let problem = || format!("the answer's {:?} is larger than topic {} takes", binding.parameter(), target.name);
+    if target.takes(key, bytes) { Ok(()) } else { Err(Reason::TooLarge.because(problem())) }
+}

@@ -1,0 +1,157 @@
+//! CloudEvents as JSON text. Only the top level is read, so `data` stays as it is.
+
+use std::{
+    borrow::{Borrow, Cow},
+    collections::BTreeMap,
+};
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{
+    plan::{Blob, Key},
+    poison::{Poison, Reason},
+};
+
+/// A key is part of every entry of the store that concerns it.
+pub(super) const MAX_KEY_BYTES: usize = 4096;
+
+/// A JSON string, copied only if it has escapes.
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+#[serde(transparent)]
+pub(super) struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl Borrow<str> for Text<'_> {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+pub(super) type Members<'a> = BTreeMap<Text<'a>, &'a RawValue>;
+
+/// The error completes "it is". The parser's own could quote a value.
+pub(super) fn members(json: &[u8]) -> Result<Members<'_>, String> {
+    serde_json::from_slice(json).map_err(|error| match error.is_data() {
+        true => "not a JSON object".to_owned(),
+        false => format!("not JSON at line {}, column {}", error.line(), error.column()),
+    })
+}
+
+pub(super) fn is_null(value: &RawValue) -> bool {
+    value.get() == "null"
+}
+
+pub(super) fn is_string(value: &RawValue) -> bool {
+    value.get().starts_with('"')
+}
+
+pub(super) struct Event<'a> {
+    json: &'a [u8],
+    members: Members<'a>,
+}
+
+impl<'a> Event<'a> {
+    /// The error completes "it is".
+    pub(super) fn parse(json: &'a [u8]) -> Result<Self, String> {
+        let members = members(json)?;
+        let has = |name: &str| members.get(name).is_some_and(|value| is_string(value) && value.get() != r#""""#);
+        match ["id", "source", "type"].into_iter().find(|name| !has(name)) {
+            Some(name) => Err(format!("not a CloudEvent: {name} must be a string that is not empty")),
+            None => Ok(Self { json, members }),
+        }
+    }
+
+    /// The text of `attribute`, or without one, the `usual` key.
+    pub(super) fn key(&self, attribute: Option<&str>, usual: impl FnOnce() -> Key) -> Result<Key, Poison> {
+        let read = |name: &str| {
+            let text =
+                self.members.get(name).filter(|value| !is_null(value)).and_then(|value| match is_string(value) {
+                    true => serde_json::from_str::<Text>(value.get()).ok().map(|text| text.0),
+                    false => Some(value.get().into()),
+                });
+            let text =
+                text.ok_or_else(|| Reason::MissingKey.because(format!("the event has no attribute {name:?}")))?;
+            Ok(Some(Blob::from(text.as_bytes())))
+        };
+        match attribute.map_or_else(|| Ok(usual()), read)? {
+            Some(key) if key.len() > MAX_KEY_BYTES => {
+                Err(Reason::TooLarge.because(format!("the key has more than {MAX_KEY_BYTES} bytes")))
+            }
+            key => Ok(key),
+        }
+    }
+
+    /// As functions must get it: upstream's library refuses a null, and an attribute that is not a string.
+    pub(super) fn for_function(&self) -> Blob {
+        let is_plain = |name: &Text, value: &RawValue| is_string(value) || (name.0 == "data" && !is_null(value));
+        if self.members.iter().all(|(name, value)| is_plain(name, value)) {
+            return self.json.into();
+        }
+        let quoted = |text: &str| serde_json::Value::from(text).to_string();
+        let members = self.members.iter().filter(|(_, value)| !is_null(value)).map(|(name, value)| {
+            let value = if is_plain(name, value) { value.get().into() } else { quoted(value.get()) };
+            format!("{}:{value}", quoted(&name.0))
+        });
+        format!("{{{}}}", Vec::from_iter(members).join(",")).as_bytes().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(members: &str) -> String {
+        format!(r#"{{{members}"id":"1","source":"/s","type":"t"}}"#)
+    }
+
+    #[test]
+    fn what_is_no_event_is_refused_without_a_quote() {
+        for (json, expected) in [
+            (&b""[..], "not JSON at line 1, column 0"),
+            (b"{\"secret", "not JSON at line 1, column 8"),
+            (b"{\"a\":\"\xff\"}", "not JSON"),
+            (br#""secret""#, "not a JSON object"),
+            (br#"{"id":1,"source":"s","type":"t"}"#, "not a CloudEvent: id"),
+            (br#"{"id":"1","source":"","type":"t"}"#, "not a CloudEvent: source"),
+            (br#"{"id":"1","source":"s"}"#, "not a CloudEvent: type"),
+        ] {
+            let refusal = Event::parse(json).err().unwrap();
+            assert!(refusal.starts_with(expected) && !refusal.contains("secret"), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn any_attribute_is_a_key() {
+        let json = with(&format!(r#""subject":"a\u00e9","n":7,"b":true,"z":null,"long":"{}","#, "x".repeat(4097)));
+        let event = Event::parse(json.as_bytes()).unwrap();
+        for (attribute, expected) in [
+            (None, Ok("usual")),
+            (Some("id"), Ok("1")),
+            (Some("source"), Ok("/s")),
+            (Some("subject"), Ok("aé")),
+            (Some("n"), Ok("7")),
+            (Some("b"), Ok("true")),
+            (Some("z"), Err(Reason::MissingKey)),
+            (Some("absent"), Err(Reason::MissingKey)),
+            (Some("long"), Err(Reason::TooLarge)),
+        ] {
+            let key = event.key(attribute, || Some(b"usual"[..].into())).map_err(|poison| poison.reason);
+            assert_eq!(key, expected.map(|key| Some(key.as_bytes().into())), "{attribute:?}");
+        }
+    }
+
+    #[test]
+    fn functions_get_strings_and_the_data_as_it_is() {
+        let deep = format!(r#""data":{}{},"#, "[".repeat(100_000), "]".repeat(100_000));
+        for (given, expected) in [
+            (r#" "data" : "{\"a\":1}","#, None),
+            (r#""data":{"n":1e999,"z":null},"#, None),
+            (&deep, None),
+            (r#""data":null,"e":null,"#, Some("")),
+            (r#""a":1.50,"b":false,"data":[ 1 ],"#, Some(r#""a":"1.50","b":"false","data":[ 1 ],"#)),
+        ] {
+            let sent = Event::parse(with(given).as_bytes()).unwrap().for_function();
+            assert_eq!(str::from_utf8(&sent).unwrap(), with(expected.unwrap_or(given)));
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The bytes in the internal topics and the local store. `docs/stream-engine.md` describes those in Kafka, which
+//! every later engine must be able to read.
+
+use anyhow::{Context, Result};
+
+use super::plan::{Blob, Key, Millis};
+
+/// The first byte of a changelog key, and of a value in the repartition topic.
+pub(super) const VERSION: u8 = 1;
+const STATE: u8 = b's';
+const EVENT: u8 = b'e';
+/// In place of the version, for what is derived after each restore and never leaves the store.
+const LOCAL: u8 = 0;
+/// In place of a length.
+const NO_KEY: u16 = u16::MAX;
+
+pub(super) const WAITING_PREFIX: [u8; 2] = [VERSION, EVENT];
+pub(super) const EXPIRY_PREFIX: [u8; 2] = [LOCAL, b'x'];
+
+pub(crate) fn is_changelog_key(key: &[u8]) -> bool {
+    matches!(key, [VERSION, STATE | EVENT, ..])
+}
+
+fn keyed(prefix: [u8; 2], key: &Key, more: &[&[u8]]) -> Vec<u8> {
+    let (length, key) = key.as_deref().map_or((NO_KEY, &[][..]), |key| (key.len() as u16, key));
+    let mut bytes = Vec::with_capacity(4 + key.len() + more.iter().map(|part| part.len()).sum::<usize>());
+    [&prefix, &length.to_be_bytes(), key].iter().chain(more).for_each(|part| bytes.extend_from_slice(part));
+    bytes
+}
+
+fn split_stream(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (length, rest) = bytes.split_first()?;
+    rest.split_at_checked(usize::from(*length))
+}
+
+pub(super) fn state_key(key: &Key) -> Vec<u8> {
+    keyed([VERSION, STATE], key, &[])
+}
+
+/// The key of a waiting event. It names the Stream, so that inputs can be reordered.
+pub(super) struct Place<'a> {
+    pub(super) key: Key,
+    pub(super) stream: &'a [u8],
+    /// Orders the events of one queue.
+    pub(super) sequence: u64,
+}
+
+impl<'a> Place<'a> {
+    /// What all places in one queue begin with.
+    pub(super) fn prefix(key: &Key, stream: &[u8]) -> Vec<u8> {
+        keyed(WAITING_PREFIX, key, &[&[stream.len() as u8], stream])
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        keyed(WAITING_PREFIX, &self.key, &[&[self.stream.len() as u8], self.stream, &self.sequence.to_be_bytes()])
+    }
+
+    pub(super) fn decode(bytes: &'a [u8]) -> Result<Self> {
+        let decode = || {
+            let (length, rest) = bytes.strip_prefix(&WAITING_PREFIX)?.split_first_chunk()?;
+            let (key, rest) = match u16::from_be_bytes(*length) {
+                NO_KEY => (None, rest),
+                length => rest.split_at_checked(length.into()).map(|(key, rest)| (Some(key.into()), rest))?,
+            };
+            let (stream, sequence) = split_stream(rest)?;
+            Some(Self { key, stream, sequence: u64::from_be_bytes(sequence.try_into().ok()?) })
+        };
+        decode().context("the changelog has a damaged key")
+    }
+}
+
+pub(super) fn waiting_value(since: Millis, event: &[u8]) -> Blob {
+    [&since.to_be_bytes(), event].concat().into()
+}
+
+pub(super) fn split_waiting_value(bytes: &[u8]) -> Result<(Millis, &[u8])> {
+    let (since, event) = bytes.split_first_chunk().context("the changelog has a damaged value")?;
+    Ok((Millis::from_be_bytes(*since), event))
+}
+
+/// Its value is how many events of each input the store has for `key`.
+pub(super) fn counts_key(key: &Key) -> Vec<u8> {
+    keyed([LOCAL, b'n'], key, &[])
+}
+
+/// Sorts by age. Its value is the event's [`Place`].
+pub(super) fn expiry_key(since: Millis, sequence: u64) -> Vec<u8> {
+    [&EXPIRY_PREFIX[..], &since.to_be_bytes(), &sequence.to_be_bytes()].concat()
+}
+
+/// A value in the repartition topic. The record's key is the key that it concerns.
+pub(super) enum Forwarded<'a> {
+    Event { stream: &'a [u8], event: &'a [u8] },
+    State(&'a [u8]),
+}
+
+impl<'a> Forwarded<'a> {
+    pub(super) fn encode(&self) -> Blob {
+        match *self {
+            Self::Event { stream, event } => [&[VERSION, EVENT, stream.len() as u8], stream, event].concat().into(),
+            Self::State(event) => [&[VERSION, STATE], event].concat().into(),
+        }
+    }
+
+    pub(super) fn decode(bytes: &'a [u8]) -> Result<Self> {
+        let decoded = match bytes {
+            [VERSION, EVENT, rest @ ..] => split_stream(rest).map(|(stream, event)| Self::Event { stream, event }),
+            [VERSION, STATE, event @ ..] => Some(Self::State(event)),
+            _ => None,
+        };
+        decoded.context("the repartition topic has a record of an unknown format, as from a newer engine")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Users' state is stored like this. A change needs a new version, beside this one.
+    #[test]
+    fn version_1_stays_as_it_is() {
+        let key: Key = Some(b"k7"[..].into());
+        assert_eq!(state_key(&key), b"\x01s\0\x02k7");
+        assert_eq!(state_key(&Some(Blob::default())), b"\x01s\0\0");
+        assert_eq!(state_key(&None), b"\x01s\xff\xff");
+        for (key, stored) in
+            [(key, &b"\x01e\0\x02k7\x02in\0\0\0\0\0\0\0\x09"[..]), (None, b"\x01e\xff\xff\x02in\0\0\0\0\0\0\0\x09")]
+        {
+            assert_eq!(Place { key: key.clone(), stream: b"in", sequence: 9 }.encode(), stored);
+            let place = Place::decode(stored).unwrap();
+            assert_eq!((place.key, place.stream, place.sequence), (key, &b"in"[..], 9));
+            assert!((0..stored.len()).all(|length| Place::decode(&stored[..length]).is_err()));
+        }
+        assert_eq!(&*waiting_value(258, b"{}"), b"\0\0\0\0\0\0\x01\x02{}");
+        assert_eq!(&*Forwarded::Event { stream: b"in", event: b"{}" }.encode(), b"\x01e\x02in{}");
+        assert_eq!(&*Forwarded::State(b"{}").encode(), b"\x01s{}");
+        assert!(Forwarded::decode(b"\x02s{}").is_err() && !is_changelog_key(b"\x02s\0\0"));
+    }
+}

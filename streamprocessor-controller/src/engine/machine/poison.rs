@@ -1,0 +1,38 @@
+//! Why an event is given up.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reason {
+    Tombstone,
+    NotAnEvent,
+    MissingKey,
+    TooLarge,
+    /// By the function.
+    Rejected,
+    BadAnswer,
+    Expired,
+}
+
+impl Reason {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Tombstone => "tombstone",
+            Self::NotAnEvent => "not_an_event",
+            Self::MissingKey => "missing_key",
+            Self::TooLarge => "too_large",
+            Self::Rejected => "rejected",
+            Self::BadAnswer => "bad_answer",
+            Self::Expired => "expired",
+        }
+    }
+
+    pub(super) fn because(self, detail: impl Into<String>) -> Poison {
+        Poison { reason: self, detail: detail.into() }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Poison {
+    pub(crate) reason: Reason,
+    /// It is logged, so it quotes no payload.
+    pub(crate) detail: String,
+}

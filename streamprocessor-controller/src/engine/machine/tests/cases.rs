@@ -1,0 +1,153 @@
+//! Expiry, limits, stalled keys, answers, and state under another key.
+
+use serde_json::{Value, json};
+
+use super::{event, id, layout, rules, scratch};
+use crate::engine::{
+    machine::{Batch, LaneId, Layout, Machine, Reason, Rules, Source},
+    store::Store,
+};
+
+/// Runs `case` on the only task of a processor.
+fn run(rules: &Rules, case: impl FnOnce(&mut Machine)) {
+    let (scratch, layout) = (scratch(), layout(rules, 1));
+    case(&mut Machine::new(rules, &layout, &mut Store::new(&scratch), vec![0], 0).unwrap());
+}
+
+fn offer(machine: &mut Machine, input: usize, key: &str, name: &str, now: u64) -> bool {
+    let value = event(name, key).to_string();
+    machine.offer((Source::Input(input), 0), Some(key.as_bytes()), Some(value.as_bytes()), now).unwrap()
+}
+
+fn call(machine: &mut Machine) -> (LaneId, Value) {
+    let call = machine.next_call(0).unwrap().expect("a call");
+    (call.lane, serde_json::from_slice(&call.bundle).unwrap())
+}
+
+fn answer(machine: &mut Machine, lane: LaneId, body: Value) {
+    machine.finish(lane, Ok(body.to_string().as_bytes())).unwrap();
+}
+
+fn ids(batch: &Batch, topic: &str) -> Vec<String> {
+    let values = batch.records.iter().filter(|it| &*it.topic == topic).filter_map(|it| it.value.as_ref());
+    values.map(|value| id(&serde_json::from_slice(value).unwrap()).to_owned()).collect()
+}
+
+#[test]
+fn keys_belong_to_the_partition_that_java_picks() {
+    let layout = layout(&rules("x", "", ""), i32::MAX);
+    for (key, hash) in [("21", -973_932_308), ("foobar", -790_332_482), ("abc", 479_470_107)] {
+        assert_eq!(layout.owner(&Some(key.as_bytes().into())), hash & i32::MAX);
+    }
+}
+
+#[test]
+fn only_events_without_a_partner_expire() {
+    run(&Rules { join_timeout: Some(1000), ..rules("x::k,y", "", "") }, |machine| {
+        for (input, key, name, now) in [(0, "a", "old", 0), (0, "a", "young", 500), (0, "b", "x", 0), (1, "b", "y", 0)]
+        {
+            offer(machine, input, key, name, now);
+        }
+        machine.barrier().unwrap();
+        machine.tick(1000).unwrap();
+        assert_eq!(ids(&machine.barrier().unwrap(), "dead"), ["old"]);
+        machine.put_off_expiry(1000);
+        machine.tick(1999).unwrap();
+        offer(machine, 1, "a", "late", 1999);
+        assert_eq!([call(machine), call(machine)].map(|(_, bundle)| id(&bundle["x"]).to_owned()), ["x", "young"]);
+    });
+}
+
+#[test]
+fn an_input_at_its_limit_holds_up_neither_the_other_nor_a_partner() {
+    run(&Rules { max_waiting_bytes: 1000, ..rules("x,y", "", "") }, |machine| {
+        let taken = (0..100).take_while(|n| offer(machine, 0, &n.to_string(), "x", 0)).count();
+        assert_eq!(taken, 5);
+        assert_eq!(machine.limit_reached().unwrap(), "waiting events of x are at their limit of 500 bytes");
+        assert!(offer(machine, 1, "awaited", "y", 0) && offer(machine, 0, "awaited", "x", 0));
+        assert!(offer(machine, 1, "0", "y", 0));
+        for (lane, _) in [call(machine), call(machine)] {
+            answer(machine, lane, json!({}));
+        }
+        assert_eq!(machine.limit_reached(), None);
+    });
+}
+
+#[test]
+fn a_busy_key_stops_the_reading_and_a_stalled_one_does_not() {
+    run(&rules("x", "", ""), |machine| {
+        while machine.is_hungry() {
+            offer(machine, 0, "a", "x", 0);
+        }
+        assert_eq!(machine.load().events, 256);
+        let (mut lane, mut now) = (call(machine).0, 5000);
+        machine.tick(now).unwrap();
+        assert!(machine.is_hungry());
+        for backoff in [100, 200, 400, 800, 1600, 3200, 6400, 10_000, 10_000] {
+            machine.retry(lane, now).unwrap();
+            now += backoff;
+            machine.tick(now - 1).unwrap();
+            assert!(machine.next_call(now).unwrap().is_none() && machine.is_hungry());
+            machine.tick(now).unwrap();
+            lane = call(machine).0;
+        }
+        answer(machine, lane, json!({}));
+        assert!(offer(machine, 0, "a", "x", 0) && !machine.is_hungry());
+    });
+}
+
+#[test]
+fn a_bad_answer_has_no_effect_but_a_dead_letter() {
+    let (good, huge) = (event("good", "a"), event(&"x".repeat(10_000), "a"));
+    for (body, expected) in [
+        (json!([]), Reason::BadAnswer),
+        (good.clone(), Reason::BadAnswer),
+        (json!({"out": good, "state": {"id": "1"}}), Reason::BadAnswer),
+        (json!({"out": {"id": "1", "source": "s", "type": "t"}, "state": good}), Reason::MissingKey),
+        (json!({"out": good, "state": huge}), Reason::TooLarge),
+    ] {
+        run(&rules("x", "out::k", "state"), |machine| {
+            offer(machine, 0, "a", "input", 0);
+            let lane = call(machine).0;
+            answer(machine, lane, body);
+            let batch = machine.barrier().unwrap();
+            assert_eq!((ids(&batch, "dead"), batch.records.len(), batch.changes.len()), (vec!["input".into()], 1, 0));
+            assert_eq!(Vec::from_iter(batch.tally.discarded.into_keys()), [(expected, true)]);
+        });
+    }
+}
+
+#[test]
+fn state_from_another_key_outlasts_a_call_that_did_not_see_it() {
+    run(&rules("x", "", "state::k"), |machine| {
+        ["a", "b", "b"].into_iter().for_each(|key| _ = offer(machine, 0, key, "x", 0));
+        let [(a, _), (b, _)] = [call(machine), call(machine)];
+        answer(machine, a, json!({"state": event("from a", "b")}));
+        answer(machine, b, json!({"state": event("from b", "b")}));
+        assert_eq!(id(&call(machine).1["state"]), "from a");
+    });
+}
+
+#[test]
+fn waiting_events_survive_a_change_of_bindings() {
+    let scratch = scratch();
+    let mut store = Store::new(&scratch);
+    let mut restart = |rules: Rules, tasks, case: &dyn Fn(&mut Machine)| {
+        let layout: Layout = layout(&rules, tasks);
+        case(&mut Machine::new(&rules, &layout, &mut store, vec![0], 0).unwrap());
+    };
+    restart(rules("x,y", "", ""), 1, &|machine| {
+        offer(machine, 0, "abc", "x", 0);
+        machine.barrier().unwrap();
+    });
+    restart(rules("y", "", ""), 1, &|machine| assert_eq!(machine.load().events, 0));
+    restart(rules("y,x:renamed", "", ""), 1, &|machine| {
+        offer(machine, 0, "abc", "y", 0);
+        assert_eq!(id(&call(machine).1["renamed"]), "x");
+    });
+    // As if a stateless processor had read it in a partition that is not its key's.
+    restart(rules("x", "", "state"), 2, &|machine| {
+        let batch = machine.barrier().unwrap();
+        assert_eq!((batch.records[0].partition, Vec::from_iter(batch.changes.into_values())), (Some(1), vec![None]));
+    });
+}

@@ -1,0 +1,59 @@
+//! The engine's metrics. A pod runs one processor, so none has a label for it.
+
+#![expect(clippy::expect_used, reason = "fixed names, each registered once")]
+
+use std::sync::LazyLock;
+
+use prometheus::{
+    Histogram, IntCounter, IntCounterVec, IntGauge, register_histogram, register_int_counter, register_int_counter_vec,
+    register_int_gauge,
+};
+
+fn counter(name: &str, help: &str) -> IntCounter {
+    register_int_counter!(name, help).expect("a valid counter")
+}
+
+fn gauge(name: &str, help: &str) -> IntGauge {
+    register_int_gauge!(name, help).expect("a valid gauge")
+}
+
+fn seconds(name: &str, help: &str) -> Histogram {
+    let buckets = vec![0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 600.0];
+    register_histogram!(name, help, buckets).expect("a valid histogram")
+}
+
+pub(super) static PROCESSED: LazyLock<IntCounter> =
+    LazyLock::new(|| counter("weir_stream_processed_total", "Input events whose results are committed."));
+pub(super) static FORWARDED: LazyLock<IntCounter> =
+    LazyLock::new(|| counter("weir_stream_forwarded_total", "Events and states sent to the owner of their key."));
+pub(super) static DISCARDED: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    let help = "Input events that were dead-lettered or skipped.";
+    register_int_counter_vec!("weir_stream_discarded_total", help, &["reason", "outcome"]).expect("a valid counter")
+});
+pub(super) static RETRIES: LazyLock<IntCounter> =
+    LazyLock::new(|| counter("weir_stream_retries_total", "Calls that failed and will be repeated."));
+pub(super) static RESETS: LazyLock<IntCounter> =
+    LazyLock::new(|| counter("weir_stream_resets_total", "Times that the engine started over from the changelog."));
+pub(super) static RESTORED: LazyLock<IntCounter> =
+    LazyLock::new(|| counter("weir_stream_restored_records_total", "Records read from the changelog."));
+pub(super) static CALL_DURATION: LazyLock<Histogram> =
+    LazyLock::new(|| seconds("weir_stream_call_duration_seconds", "Time that a call took."));
+pub(super) static COMMIT_DURATION: LazyLock<Histogram> =
+    LazyLock::new(|| seconds("weir_stream_commit_duration_seconds", "Time that a committed transaction took."));
+pub(super) static RESTORE_DURATION: LazyLock<Histogram> =
+    LazyLock::new(|| seconds("weir_stream_restore_duration_seconds", "Time from an assignment to its first call."));
+pub(super) static TASKS: LazyLock<IntGauge> =
+    LazyLock::new(|| gauge("weir_stream_tasks", "Tasks that this replica works on."));
+pub(super) static LAG: LazyLock<IntGauge> =
+    LazyLock::new(|| gauge("weir_stream_lag_records", "Offsets still to be read in this replica's partitions."));
+pub(super) static WAITING_EVENTS: LazyLock<IntGauge> =
+    LazyLock::new(|| gauge("weir_stream_waiting_events", "Events that are read and not finished."));
+pub(super) static WAITING_BYTES: LazyLock<IntGauge> =
+    LazyLock::new(|| gauge("weir_stream_waiting_bytes", "What those events count towards their limit."));
+pub(super) static STALLED_KEYS: LazyLock<IntGauge> =
+    LazyLock::new(|| gauge("weir_stream_stalled_keys", "Keys whose call has failed or is taking long."));
+
+/// For a replica that has no partitions.
+pub(super) fn clear_gauges() {
+    [&TASKS, &LAG, &WAITING_EVENTS, &WAITING_BYTES, &STALLED_KEYS].into_iter().for_each(|gauge| gauge.set(0));
+}

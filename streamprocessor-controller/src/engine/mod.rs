@@ -1,0 +1,90 @@
+//! The engine: joins events by key, calls the function, and commits what it returns, exactly once.
+//!
+//! `machine` decides and does no network I/O. `session` feeds it from `group`, takes its calls to `function` and its
+//! batches to `commit`. Whatever goes wrong with Kafka ends the session, and the next one starts from the changelog.
+
+mod commit;
+mod fault;
+mod function;
+mod group;
+mod health;
+mod intake;
+mod machine;
+mod metrics;
+mod restore;
+mod session;
+mod settings;
+mod shift;
+mod store;
+mod topics;
+mod upkeep;
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use shared::process::{Program, Standalone};
+
+pub use self::settings::Flags;
+use self::{
+    fault::Fault,
+    function::Function,
+    health::{Health, Part},
+    session::Engine,
+    settings::Settings,
+    store::{Scratch, Store},
+};
+use crate::wiring;
+
+/// The engine, for [`shared::process::standalone`].
+pub const ENGINE: Standalone = Standalone {
+    name: "streamprocessor-engine",
+    package: env!("CARGO_PKG_NAME"),
+    about: "Runs a function over Kafka streams, exactly once",
+    metrics_addr: wiring::ENGINE_METRICS_ADDR,
+    multi_threaded: false,
+};
+
+const BETWEEN_SESSIONS: Duration = Duration::from_secs(1);
+
+/// Starts the engine on a thread of its own, so that a slow disk or broker does not fail the liveness probe.
+pub async fn start(program: Program, flags: Flags) -> anyhow::Result<()> {
+    let settings = Settings::new(flags)?;
+    let health = Health::new(program.clone());
+    let (shutdown, handle) = (program.shutdown(), program.clone());
+    let work = tokio::task::spawn_blocking(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let directory = settings.store_dir.display();
+        let scratch =
+            Scratch::create(&settings.store_dir).with_context(|| format!("cannot make a store in {directory}"))?;
+        let function = Function::new(&settings.socket, settings.call_timeout);
+        let store = Store::new(&scratch);
+        let result =
+            runtime.block_on(run(Engine { settings: &settings, function: &function, store, health, shutdown }));
+        runtime.shutdown_background();
+        scratch.abandon();
+        result
+    });
+    program.spawn(async move {
+        if let Err(error) = work.await.map_err(|error| anyhow!(error)).flatten() {
+            handle.fail(error);
+        }
+    });
+    Ok(())
+}
+
+async fn run(mut engine: Engine<'_>) -> anyhow::Result<()> {
+    while !engine.shutdown.is_cancelled() {
+        match engine.session().await {
+            Ok(()) => {}
+            Err(Fault::Fatal(error)) => return Err(error),
+            Err(Fault::Passing(cause)) => {
+                metrics::RESETS.inc();
+                engine.health.set(Part::Kafka, Some(cause));
+                // It may hold what was never committed.
+                engine.store.retain(|_| false)?;
+                engine.shutdown.run_until_cancelled(tokio::time::sleep(BETWEEN_SESSIONS)).await;
+            }
+        }
+    }
+    Ok(())
+}

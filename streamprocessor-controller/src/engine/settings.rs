@@ -1,0 +1,120 @@
+//! The engine's flags, and what they come to.
+
+use std::{fs, path::PathBuf, time::Duration};
+
+use anyhow::{Context, anyhow, ensure};
+use delivery::parse_duration;
+use kafka::Connection;
+
+use super::machine::Rules;
+use crate::wiring::{self, Bindings, default, variable};
+
+/// The flags of the engine, beside those that all programs have.
+#[derive(clap::Args)]
+pub struct Flags {
+    /// Kafka's bootstrap servers, joined by commas
+    #[arg(long, env = variable::BROKERS)]
+    brokers: String,
+    /// Where a Secret with Kafka's credentials is mounted
+    #[arg(long, env = variable::SECRET_DIR)]
+    kafka_secret_dir: Option<PathBuf>,
+    /// The consumer group, which also names the internal topics
+    #[arg(long, env = variable::APP_ID)]
+    app_id: String,
+    /// Bindings of the form stream[:parameter[:key]], joined by commas
+    #[arg(long, env = variable::INPUTS)]
+    inputs: String,
+    /// As --inputs
+    #[arg(long, env = variable::OUTPUTS, default_value = "")]
+    outputs: String,
+    /// One binding
+    #[arg(long, env = variable::STATE, default_value = "")]
+    state: String,
+    /// How long an event waits for its partners, in ISO 8601 [default: for ever]
+    #[arg(long, env = variable::JOIN_TIMEOUT, value_parser = positive_duration)]
+    join_timeout: Option<Duration>,
+    /// The topic for events that cannot be processed [default: they are skipped]
+    #[arg(long, env = variable::DEAD_LETTER_STREAM)]
+    dead_letter_stream: Option<String>,
+    /// Where the function listens
+    #[arg(long, env = variable::SOCKET, default_value = default::SOCKET)]
+    socket: PathBuf,
+    /// A directory for the local copy of state and waiting events
+    #[arg(long, env = variable::STORE_DIR, default_value = default::STORE_DIR)]
+    store_dir: PathBuf,
+    /// The most that waiting events may take up
+    #[arg(long, env = variable::MAX_WAITING_BYTES, default_value_t = default::MAX_WAITING_BYTES, value_parser = clap::value_parser!(u64).range(1..))]
+    max_waiting_bytes: u64,
+    /// The most calls at a time
+    #[arg(long, env = variable::CONCURRENCY, default_value_t = default::CONCURRENCY, value_parser = clap::value_parser!(u16).range(1..=i64::from(wiring::MAX_CONCURRENCY)))]
+    concurrency: u16,
+    /// How long one call may take, in ISO 8601
+    #[arg(long, env = variable::CALL_TIMEOUT, default_value = default::CALL_TIMEOUT, value_parser = positive_duration)]
+    call_timeout: Duration,
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    let duration = parse_duration(text.trim())?;
+    if duration.is_zero() { Err("must be longer than zero".into()) } else { Ok(duration) }
+}
+
+pub(super) struct Settings {
+    brokers: String,
+    secret_dir: Option<PathBuf>,
+    pub(super) app_id: String,
+    pub(super) transactional_id: String,
+    pub(super) dead_letter_stream: Option<String>,
+    pub(super) socket: PathBuf,
+    pub(super) store_dir: PathBuf,
+    pub(super) call_timeout: Duration,
+    pub(super) rules: Rules,
+}
+
+impl Settings {
+    pub(super) fn new(flags: Flags) -> anyhow::Result<Self> {
+        let bindings =
+            Bindings::parse(&flags.inputs, &flags.outputs, &flags.state).map_err(|it| anyhow!(it.message))?;
+        let is_name = !flags.app_id.is_empty() && wiring::is_topic_name(&wiring::changelog_topic(&flags.app_id));
+        ensure!(is_name, "{} must be letters, digits, '-', '.' or '_'", variable::APP_ID);
+        let dead_letter_stream = flags.dead_letter_stream.filter(|name| !name.is_empty());
+        if let Some(name) = &dead_letter_stream {
+            ensure!(wiring::is_topic_name(name), "{} is not a topic's name", variable::DEAD_LETTER_STREAM);
+            let circular = bindings.inputs.iter().any(|input| input.stream == *name);
+            ensure!(
+                !circular,
+                "{} is an input, so a poison event would go round for ever",
+                variable::DEAD_LETTER_STREAM
+            );
+        }
+
+        // It outlives the container, whose successor can so abort at once the transaction that it left open.
+        let file = flags.store_dir.join("replica");
+        let replica = fs::read_to_string(&file).ok().filter(|id| !id.is_empty());
+        let replica = replica.unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
+        fs::write(&file, &replica).with_context(|| format!("cannot write to {}", flags.store_dir.display()))?;
+
+        let settings = Self {
+            brokers: flags.brokers,
+            secret_dir: flags.kafka_secret_dir,
+            transactional_id: format!("{}-{replica}", flags.app_id),
+            app_id: flags.app_id,
+            dead_letter_stream,
+            socket: flags.socket,
+            store_dir: flags.store_dir,
+            call_timeout: flags.call_timeout,
+            rules: Rules {
+                bindings,
+                join_timeout: flags.join_timeout.map(|timeout| timeout.as_millis() as u64),
+                max_waiting_bytes: flags.max_waiting_bytes,
+                concurrency: flags.concurrency.into(),
+            },
+        };
+        settings.connection().map_err(|problem| anyhow!(problem))?;
+        Ok(settings)
+    }
+
+    /// Reads the Secret anew, as the kubelet keeps it up to date.
+    pub(super) fn connection(&self) -> Result<Connection, String> {
+        Connection::mounted(&self.brokers, self.secret_dir.as_deref())
+    }
+}

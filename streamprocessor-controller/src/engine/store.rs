@@ -1,0 +1,124 @@
+//! The local copy of the changelog: for each task, an ordered map on disk behind a small cache.
+//!
+//! Kafka is the truth, and no process reads another's file. So all happens in one transaction that is never
+//! committed, which costs neither a sync nor a copy of a changed page.
+
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    fs::File,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use redb::{Database, ReadableTable, StorageBackend, Table, TableDefinition, WriteTransaction, backends::FileBackend};
+
+use super::machine::Task;
+
+const CACHE_BYTES: usize = 16 << 20;
+/// How long a copy can be brought up to date. After that, compaction may have removed a deletion that it lacks.
+pub(super) const SHELF_LIFE: Duration = Duration::from_secs(1800);
+const FAILED: &str = "the local store failed; its volume may be full";
+
+type Bytes = &'static [u8];
+
+/// The file.
+pub(super) struct Scratch {
+    transaction: WriteTransaction,
+    _database: Database,
+}
+
+impl Scratch {
+    pub(super) fn create(directory: &Path) -> Result<Self> {
+        let file = File::options().read(true).write(true).create(true).truncate(true).open(directory.join("store"))?;
+        Self::on(FileBackend::new(file))
+    }
+
+    pub(super) fn on(backend: impl StorageBackend) -> Result<Self> {
+        let database = Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(backend)?;
+        Ok(Self { transaction: database.begin_write()?, _database: database })
+    }
+
+    /// Ends without the rollback and the sync of an orderly close.
+    pub(super) fn abandon(self) {
+        std::mem::forget(self);
+    }
+}
+
+struct Copy<'a> {
+    table: Table<'a, Bytes, Bytes>,
+    /// It holds all of the changelog below this offset.
+    offset: i64,
+    /// When it was last known to be complete.
+    confirmed: Instant,
+}
+
+pub(super) struct Store<'a> {
+    scratch: &'a Scratch,
+    copies: BTreeMap<Task, Copy<'a>>,
+}
+
+impl<'a> Store<'a> {
+    pub(super) fn new(scratch: &'a Scratch) -> Self {
+        Self { scratch, copies: BTreeMap::new() }
+    }
+
+    fn copy(&mut self, task: Task) -> Result<&mut Copy<'a>> {
+        Ok(match self.copies.entry(task) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let table = self.scratch.transaction.open_table(TableDefinition::new(&task.to_string()));
+                new.insert(Copy { table: table.context(FAILED)?, offset: 0, confirmed: Instant::now() })
+            }
+        })
+    }
+
+    /// Keeps only the copies of `wanted` tasks that can still be brought up to date.
+    pub(super) fn retain(&mut self, wanted: impl Fn(Task) -> bool) -> Result<()> {
+        for (_, copy) in
+            self.copies.extract_if(.., |task, copy| !wanted(*task) || copy.confirmed.elapsed() > SHELF_LIFE)
+        {
+            self.scratch.transaction.delete_table(copy.table).context(FAILED)?;
+        }
+        Ok(())
+    }
+
+    /// Where reading the changelog of `task` has to go on.
+    pub(super) fn offset(&self, task: Task) -> i64 {
+        self.copies.get(&task).map_or(0, |copy| copy.offset)
+    }
+
+    /// Notes that the copy lacks nothing now, up to at least `offset`.
+    pub(super) fn confirm(&mut self, task: Task, offset: i64) -> Result<()> {
+        let copy = self.copy(task)?;
+        (copy.offset, copy.confirmed) = (copy.offset.max(offset), Instant::now());
+        Ok(())
+    }
+
+    pub(super) fn get<T>(&self, task: Task, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
+        let Some(copy) = self.copies.get(&task) else { return Ok(None) };
+        Ok(copy.table.get(key).context(FAILED)?.map(|value| read(value.value())))
+    }
+
+    /// The first entry at or after `from`, if its key begins with `prefix`.
+    pub(super) fn first(&self, task: Task, prefix: &[u8], from: &[u8]) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
+        let Some(copy) = self.copies.get(&task) else { return Ok(None) };
+        let found = copy.table.range(from.max(prefix)..).context(FAILED)?.next().transpose().context(FAILED)?;
+        let found = found.filter(|(key, _)| key.value().starts_with(prefix));
+        Ok(found.map(|(key, value)| (key.value().to_vec(), value.value().to_vec())))
+    }
+
+    /// Without a value, the entry is removed.
+    pub(super) fn set(&mut self, task: Task, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        let table = &mut self.copy(task)?.table;
+        match value {
+            Some(value) => table.insert(key, value).map(drop),
+            None => table.remove(key).map(drop),
+        }
+        .context(FAILED)
+    }
+
+    pub(super) fn remove_below(&mut self, task: Task, end: &[u8]) -> Result<()> {
+        self.copy(task)?.table.retain_in(..end, |_, _| false).context(FAILED)
+    }
+}

@@ -1,0 +1,208 @@
+//! What the engine asks Kafka about its topics, outside the group. Each call blocks.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
+
+use anyhow::ensure;
+use kafka::{
+    Connection, Context, Mechanism,
+    rdkafka::{
+        Offset, TopicPartitionList,
+        admin::{AdminClient, AdminOptions, ResourceSpecifier},
+        consumer::{BaseConsumer, Consumer},
+        error::{KafkaResult, RDKafkaErrorCode as Code},
+    },
+};
+
+use super::{
+    fault::{Fault, OrPassing},
+    machine::{Layout, Target, Task},
+    settings::Settings,
+    store::SHELF_LIFE,
+};
+use crate::wiring;
+
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
+/// Kafka's own, for a topic whose settings we may not read.
+const DEFAULT_MAX_BYTES: usize = 1_048_588;
+
+type TopicSettings = HashMap<String, String>;
+
+pub(super) struct Inspector {
+    pub(super) connection: Connection,
+    client: BaseConsumer<Context>,
+}
+
+impl Inspector {
+    pub(super) fn new(connection: Connection) -> Result<Self, Fault> {
+        // It has to see where a partition really ends, past any open transaction.
+        let properties = [("isolation.level", "read_uncommitted"), ("allow.auto.create.topics", "false")];
+        let client = connection.client(properties, connection.context()).cannot("make a Kafka client")?;
+        Ok(Self { connection, client })
+    }
+
+    /// Polling fetches a token if one is needed, and brings up the cause of a failure.
+    fn ask<T>(&self, question: impl FnOnce(&BaseConsumer<Context>) -> KafkaResult<T>) -> Result<T, Fault> {
+        let serve = || while self.client.poll(Duration::ZERO).is_some() {};
+        serve();
+        let explain = |error: &dyn ToString| {
+            serve();
+            self.client.context().trouble().unwrap_or_else(|| error.to_string())
+        };
+        question(&self.client).map_err(|error| explain(&error)).cannot("reach Kafka")
+    }
+
+    pub(super) fn partitions(&self, topic: &str) -> Result<Task, Fault> {
+        let metadata = self.ask(|client| client.fetch_metadata(Some(topic), TIMEOUT))?;
+        let found = metadata.topics().first().map(|it| (it.error().map(Code::from), it.partitions().len()));
+        match found {
+            Some((None, count @ 1..)) => Ok(count as Task),
+            Some((Some(code), _)) if code != Code::UnknownTopicOrPartition => {
+                Err(code).cannot(&format!("use topic {topic}"))
+            }
+            _ => Err(Fault::Passing(format!("topic {topic} does not exist"))),
+        }
+    }
+
+    /// The high watermarks of `partitions`.
+    pub(super) fn ends<'a>(
+        &self,
+        partitions: impl IntoIterator<Item = (&'a str, i32)>,
+    ) -> Result<BTreeMap<(String, i32), i64>, Fault> {
+        let list = list(partitions.into_iter().map(|(topic, partition)| (topic, partition, Offset::End)));
+        if list.count() == 0 {
+            return Ok(BTreeMap::new());
+        }
+        let list = self.ask(|client| client.offsets_for_times(list, TIMEOUT))?;
+        let ends = list.elements().into_iter().map(|it| match (it.error(), it.offset()) {
+            (Ok(()), Offset::Offset(end)) => Ok(((it.topic().to_owned(), it.partition()), end)),
+            _ => Err(Fault::Passing(format!("partition {} of {} has no leader", it.partition(), it.topic()))),
+        });
+        ends.collect()
+    }
+
+    /// Looks at every topic, and refuses internal ones that could lose state.
+    pub(super) async fn survey(&self, settings: &Settings) -> Result<Layout, Fault> {
+        let bindings = &settings.rules.bindings;
+        let internal = [wiring::changelog_topic, wiring::repartition_topic].map(|name| name(&settings.app_id));
+        let [changelog, repartition] = &internal;
+        let written = bindings.outputs.iter().chain(&bindings.state).map(|binding| &binding.stream);
+        let written = Vec::from_iter(written.chain(&settings.dead_letter_stream).chain(&internal));
+
+        let (tasks, forwarding) = (self.partitions(changelog)?, self.partitions(repartition)?);
+        let aligned = bindings.inputs.iter().map(|input| Ok(self.partitions(&input.stream)? == tasks));
+        let aligned = aligned.collect::<Result<_, Fault>>()?;
+        written.iter().try_for_each(|topic| self.partitions(topic).map(drop))?;
+        if forwarding != tasks {
+            let problem =
+                format!("{changelog} has {tasks} partitions and {repartition} {forwarding}: they must be equal");
+            return Err(Fault::Fatal(anyhow::anyhow!(problem)));
+        }
+
+        let (all, unknown) = (self.settings(&written).await?, TopicSettings::new());
+        let of = |topic: &String| all.get(topic).unwrap_or(&unknown);
+        check_changelog(changelog, of(changelog))?;
+        check_repartition(repartition, of(repartition))?;
+        let target = |topic: &String| Target {
+            name: topic.as_str().into(),
+            max_bytes: of(topic).get("max.message.bytes").and_then(|it| it.parse().ok()).unwrap_or(DEFAULT_MAX_BYTES),
+            compacted: has_policy(of(topic), "compact"),
+        };
+        Ok(Layout {
+            tasks,
+            aligned,
+            outputs: bindings.outputs.iter().map(|binding| target(&binding.stream)).collect(),
+            state: bindings.state.as_ref().map(|binding| target(&binding.stream)),
+            dead_letters: settings.dead_letter_stream.as_ref().map(target),
+            changelog: target(changelog),
+            repartition: target(repartition),
+        })
+    }
+
+    /// There is none for MSK, as rdkafka's admin client never asks for a token.
+    fn admin(&self) -> Result<Option<AdminClient<Context>>, Fault> {
+        let usable = self.connection.auth().mechanism() != Some(Mechanism::Msk);
+        usable.then(|| self.connection.client([], self.connection.context())).transpose().cannot("make a Kafka client")
+    }
+
+    /// A topic that we may not describe has no settings.
+    async fn settings(&self, topics: &[&String]) -> Result<HashMap<String, TopicSettings>, Fault> {
+        let Some(admin) = self.admin()? else { return Ok(HashMap::new()) };
+        let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
+        let mut all = HashMap::new();
+        for topic in topics {
+            let described = admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options).await;
+            let entries = described.cannot("read a topic's settings")?.into_iter().flatten().flat_map(|it| it.entries);
+            all.insert((*topic).clone(), entries.filter_map(|entry| Some((entry.name, entry.value?))).collect());
+        }
+        // Its end blocks for a tenth of a second.
+        tokio::task::spawn_blocking(|| drop(admin));
+        Ok(all)
+    }
+
+    /// Deletes the records below `offsets`. It must run on a blocking thread.
+    pub(super) fn purge(&self, offsets: &TopicPartitionList) -> Result<(), Fault> {
+        let Some(admin) = self.admin()? else { return Ok(()) };
+        let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
+        let deleted = tokio::runtime::Handle::current().block_on(admin.delete_records(offsets, &options));
+        deleted.and_then(|list| list.elements().iter().try_for_each(|it| it.error())).cannot("delete processed records")
+    }
+}
+
+pub(super) fn list<'a>(offsets: impl IntoIterator<Item = (&'a str, i32, Offset)>) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    for (topic, partition, offset) in offsets {
+        // Only a negative offset is refused.
+        _ = list.add_partition(topic, partition).set_offset(offset);
+    }
+    list
+}
+
+fn has_policy(settings: &TopicSettings, policy: &str) -> bool {
+    settings.get("cleanup.policy").is_some_and(|policies| policies.contains(policy))
+}
+
+fn expires(settings: &TopicSettings) -> bool {
+    let is_limited = |name| settings.get(name).is_some_and(|limit| !limit.starts_with('-'));
+    has_policy(settings, "delete") && (is_limited("retention.ms") || is_limited("retention.bytes"))
+}
+
+fn check_changelog(topic: &str, settings: &TopicSettings) -> anyhow::Result<()> {
+    ensure!(!expires(settings), "retention would erase the state in {topic}: set its cleanup.policy to compact");
+    let least = 2 * SHELF_LIFE.as_millis();
+    let kept = settings.get("delete.retention.ms").and_then(|millis| millis.parse().ok()).unwrap_or(least);
+    ensure!(kept >= least, "a restore could miss deletions in {topic}: set its delete.retention.ms to {least} or more");
+    Ok(())
+}
+
+fn check_repartition(topic: &str, settings: &TopicSettings) -> anyhow::Result<()> {
+    let remedy = "set its cleanup.policy to delete, and its retention.ms and retention.bytes to -1";
+    ensure!(!expires(settings) && !has_policy(settings, "compact"), "Kafka would erase events in {topic}: {remedy}");
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn internal_topics_must_not_lose_records() {
+        let week = ("retention.ms", "604800000");
+        // Settings, then whether they suit a changelog, and a repartition topic.
+        for (pairs, expected) in [
+            (&[][..], [true, true]),
+            (&wiring::CHANGELOG_SETTINGS, [true, false]),
+            (&wiring::REPARTITION_SETTINGS, [true, true]),
+            (&[("cleanup.policy", "compact"), week], [true, false]),
+            (&[("cleanup.policy", "compact,delete"), week], [false, false]),
+            (&[("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "9")], [false, false]),
+            (&[("cleanup.policy", "compact"), ("delete.retention.ms", "100")], [false, false]),
+        ] {
+            let settings = pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+            let checks = [check_changelog, check_repartition];
+            assert_eq!(checks.map(|check| check("t", &settings).is_ok()), expected, "{pairs:?}");
+        }
+    }
+}

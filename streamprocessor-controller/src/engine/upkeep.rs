@@ -1,0 +1,76 @@
+//! What a replica does beside its work: it checks that Kafka answers, measures its lag, and empties the repartition
+//! topic of what is committed.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use kafka::rdkafka::Offset;
+use tokio::{
+    task::{JoinHandle, spawn_blocking},
+    time::Instant,
+};
+
+use super::{
+    fault::Fault,
+    machine::{Source, Task},
+    metrics,
+    session::Clients,
+    topics,
+};
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(3);
+const PURGE_INTERVAL: Duration = Duration::from_secs(60);
+
+pub(super) struct Upkeep<'a> {
+    clients: &'a Clients,
+    running: Option<JoinHandle<Result<(), Fault>>>,
+    next_check: Instant,
+    next_purge: Instant,
+    /// Offsets in the repartition topic.
+    committed: BTreeMap<Task, i64>,
+    purged: BTreeMap<Task, i64>,
+}
+
+impl<'a> Upkeep<'a> {
+    pub(super) fn new(clients: &'a Clients) -> Self {
+        let (now, (committed, purged)) = (Instant::now(), Default::default());
+        Self { clients, running: None, next_check: now, next_purge: now, committed, purged }
+    }
+
+    pub(super) fn note_commit(&mut self, offsets: BTreeMap<Task, i64>) {
+        self.committed = offsets;
+        self.committed.retain(|_, offset| *offset > 0);
+    }
+
+    /// Never waits. When a check has ended, it returns what is wrong with Kafka, or nothing.
+    pub(super) async fn tick(&mut self, offsets: &BTreeMap<(Source, i32), i64>) -> Option<Option<String>> {
+        if let Some(ended) = self.running.take_if(|running| running.is_finished()) {
+            self.next_check = Instant::now() + CHECK_INTERVAL;
+            return Some(if let Ok(Err(Fault::Passing(cause))) = ended.await { Some(cause) } else { None });
+        }
+        if self.running.is_none() && Instant::now() >= self.next_check {
+            self.running = Some(self.start(offsets));
+        }
+        None
+    }
+
+    fn start(&mut self, offsets: &BTreeMap<(Source, i32), i64>) -> JoinHandle<Result<(), Fault>> {
+        let (group, inspector) = (&self.clients.group, Arc::clone(&self.clients.inspector));
+        let repartition = group.topic(Source::Repartition).to_owned();
+        let positions = BTreeMap::from_iter(group.positions().into_iter().map(|(partition @ (source, index), at)| {
+            ((group.topic(source).to_owned(), index), at.max(offsets.get(&partition).copied().unwrap_or_default()))
+        }));
+        let purge = (self.committed != self.purged && Instant::now() >= self.next_purge).then(|| {
+            (self.purged, self.next_purge) = (self.committed.clone(), Instant::now() + PURGE_INTERVAL);
+            topics::list(self.purged.iter().map(|(task, offset)| (&*repartition, *task, Offset::Offset(*offset))))
+        });
+        spawn_blocking(move || {
+            inspector.partitions(&repartition)?;
+            let ends = inspector.ends(positions.keys().map(|(topic, index)| (&**topic, *index)))?;
+            metrics::LAG.set(ends.iter().filter_map(|(it, end)| Some((end - positions.get(it)?).max(0))).sum());
+            if let Some(Err(Fault::Passing(cause))) = purge.map(|offsets| inspector.purge(&offsets)) {
+                tracing::warn!("{cause}");
+            }
+            Ok(())
+        })
+    }
+}
