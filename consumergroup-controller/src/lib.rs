@@ -7,6 +7,7 @@ pub mod dispatch;
 mod event;
 mod metrics;
 mod pool;
+mod preview;
 mod reconcile;
 mod resources;
 pub mod scheduler;
@@ -76,6 +77,9 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         mirror.synced().await;
     }
 
+    if let Some(preview) = cluster.preview() {
+        preview::start(&process, preview).await?;
+    }
     let settings = Settings::new(&process);
     let keda = Keda::start(&process, &settings, flags.autoscaler_config);
     let resolver = Resolver::new(cluster, &Lookup::new(cluster), flags.sinks);
@@ -93,7 +97,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         settings,
         resolver: resolver.clone(),
         connector: connector.clone(),
-        jobs: Jobs::default(),
+        jobs: Jobs::new(cluster),
         keda,
         deletion: Deletion {
             process: process.clone(),

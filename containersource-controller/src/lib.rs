@@ -59,6 +59,9 @@ pub struct Flags {
 /// Loads the caches, then starts the webhooks and both reconcilers.
 pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let cluster = process.cluster();
+    if let Some(preview) = cluster.preview() {
+        preview.tolerate(&["SubjectMissing"]);
+    }
     let all = Scope::default;
     let knative_namespace = flags.knative_namespace.unwrap_or_else(|| process.namespace().to_owned());
     let features_key = Key::new(&knative_namespace, Oidc::FEATURES);

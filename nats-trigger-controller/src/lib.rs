@@ -7,6 +7,7 @@ mod api;
 mod dispatch;
 mod flags;
 mod kubeless;
+mod preview;
 mod reconcile;
 mod resolve;
 mod status;
@@ -42,6 +43,11 @@ async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let namespace = kubeless::watched_namespace(process.cluster(), &flags.scope).await;
     let triggers = Mirror::start(process.cluster(), api::TRIGGER, Scope::default().in_namespace(&namespace));
     triggers.synced().await;
+    if let Some(preview) = process.cluster().preview() {
+        preview.tolerate(preview::MISSING_REFERENCES);
+        shared::reconcile::start(&process, &triggers, preview::Unsubscribed(resolver));
+        return Ok(());
+    }
     let subscriptions = Subscriptions::start(&process, &triggers, resolver.clone(), flags.buffer_bytes())?;
     shared::reconcile::start(&process, &triggers, Triggers::new(&process, resolver, subscriptions));
     Ok(())

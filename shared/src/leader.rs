@@ -21,6 +21,11 @@ const POLL: Duration = Duration::from_secs(1);
 pub(crate) struct Leadership(Arc<watch::Sender<Option<Instant>>>);
 
 impl Leadership {
+    /// For a preview, which runs the leader's work and has no rival.
+    pub(crate) fn uncontested() -> Self {
+        Self(Arc::new(watch::Sender::new(Some(Instant::now() + Duration::from_secs(24 * 3600)))))
+    }
+
     /// Asks the clock, not a flag, so it is already false when a frozen process resumes.
     pub(crate) fn is_held(&self) -> bool {
         self.0.borrow().is_some_and(|until| Instant::now() < until)

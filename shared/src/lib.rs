@@ -19,6 +19,7 @@ pub mod names;
 mod object;
 pub mod owner;
 pub mod pod;
+pub mod preview;
 pub mod process;
 pub mod reconcile;
 pub mod selector;

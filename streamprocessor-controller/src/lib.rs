@@ -62,6 +62,9 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let (cluster, all, settings) = (process.cluster(), Scope::default, Arc::new(flags.settings));
     let patience = Duration::from_secs(flags.deletion_timeout_seconds.into());
     let topics = Arc::new(Topics::new(&process, &settings.kafka_brokers, flags.kafka, patience)?);
+    if let Some(preview) = cluster.preview() {
+        preview.tolerate(&["StreamNotFound"]);
+    }
     let streams = Mirror::start_indexed(cluster, STREAM, all(), claims::stream_terms);
     let processors = Mirror::start_indexed(cluster, PROCESSOR, all(), claims::processor_terms);
     let inbounds = Mirror::start(cluster, INBOUND, all());

@@ -10,7 +10,7 @@ use std::{
 
 use kafka::Connection;
 use parking_lot::Mutex;
-use shared::{Object, Pass, work::Notifier};
+use shared::{Cluster, Object, Pass, preview::Preview, work::Notifier};
 use tokio::sync::Semaphore;
 
 use crate::api::{Offsets, Position};
@@ -51,7 +51,7 @@ pub(crate) enum Error {
 }
 
 /// At most one job for each ConsumerGroup, by its UID.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Jobs(Arc<Inner>);
 
 #[derive(Default)]
@@ -59,6 +59,7 @@ struct Inner {
     jobs: Mutex<HashMap<String, Job>>,
     clusters: Mutex<HashMap<String, Weak<Semaphore>>>,
     ended: Notifier<String>,
+    preview: Option<Arc<Preview>>,
 }
 
 struct Job {
@@ -69,8 +70,16 @@ struct Job {
 }
 
 impl Jobs {
+    pub(crate) fn new(cluster: &Cluster) -> Self {
+        Self(Arc::new(Inner { preview: cluster.preview().cloned(), ..Inner::default() }))
+    }
+
     /// The last result of `request`. Until it succeeds it is started again with backoff, and `pass` reruns.
     pub(crate) fn poll(&self, pass: &Pass, group: &Object, request: Request) -> Option<Result<Located, Error>> {
+        if let Some(preview) = &self.0.preview {
+            crate::preview::action(&request).into_iter().for_each(|action| preview.would(group, action));
+            return Some(Ok(Located::default()));
+        }
         let uid = &group.uid;
         self.0.ended.subscribe(pass, uid.to_owned());
         let mut jobs = self.0.jobs.lock();

@@ -81,7 +81,13 @@ impl Planner {
         let name = self.kind.stateful_set();
         let Some(mut set) = self.set.get(pass, &Key::new(self.process.namespace(), name)) else {
             let (uids, demands) = self.demands(pass);
-            let missing = Shortfall::NoRoom(format!("StatefulSet {name} does not exist: upgrade the chart"));
+            let missing = format!("StatefulSet {name} does not exist: upgrade the chart");
+            // Files have no dispatchers, which is no fault of theirs.
+            let missing = if self.process.cluster().is_offline() {
+                Shortfall::Waiting(missing)
+            } else {
+                Shortfall::NoRoom(missing)
+            };
             self.publish(uids, &demands, vec![Placement::new(); demands.len()], &missing);
             return Ok(());
         };

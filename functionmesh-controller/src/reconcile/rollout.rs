@@ -70,6 +70,9 @@ impl<'a> Rollout<'a> {
         self.child(HORIZONTAL, &context.autoscalers, autoscalers::horizontal(component)).await;
         self.vertical_autoscaler().await;
 
+        if context.cluster().preview().is_some() && !self.status.ignored_fields.is_empty() {
+            self.pass.note(format!("these fields have no effect: {}", self.status.ignored_fields.join(", ")));
+        }
         let ready = ready.filter(|_| self.failures.is_empty());
         if ready.is_some() {
             self.status.applied_generation = component.object.generation;

@@ -52,13 +52,16 @@ pub struct Webhooks {
 }
 
 impl Webhooks {
-    /// Loads the configuration and the certificate. `None` if the flags ask for no webhook.
+    /// Loads the configuration and the certificate. `None` if the flags ask for no webhook, and in a preview.
     pub async fn load(process: &Process, flags: WebhookFlags) -> Option<Self> {
         let watch = |kind, key: Key| {
             let scope = Scope::default().in_namespace(&key.namespace).named(&key.name);
             (Mirror::start(process.cluster(), kind, scope), key)
         };
-        let configuration = watch(CONFIGURATION, Key::new("", flags.webhook_configuration?));
+        let configuration = watch(
+            CONFIGURATION,
+            Key::new("", flags.webhook_configuration.filter(|_| process.cluster().preview().is_none())?),
+        );
         let secret = watch(Kind::SECRET, Key::new(process.namespace(), flags.webhook_secret));
         tokio::join!(configuration.0.synced(), secret.0.synced());
         Some(Self { process: process.clone(), address: flags.webhook_addr, configuration, secret })

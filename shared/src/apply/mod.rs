@@ -13,7 +13,7 @@ pub use self::repairs::Repairs;
 use crate::{Cluster, Failure, Key, Object, Pass, diff, owner, watch::Mirror};
 
 /// A digest of what we last applied. A removal changes it, though the child still holds all that is wanted.
-const INTENT: &str = "weir.dev/intent";
+pub(crate) const INTENT: &str = "weir.dev/intent";
 
 /// The field manager of [`Children::create_or_apply`], whose fields the first apply takes over.
 const CREATOR: &str = "weir-create";

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::{ApiError, Cluster};
-use crate::{Kind, names};
+use crate::{Kind, names, preview::Preview};
 
 /// Many objects may wait for one missing kind: they share an answer for this long.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
@@ -55,6 +55,9 @@ impl Cluster {
         };
         if !names::is_api_version(api_version) {
             return Err(missing());
+        }
+        if self.is_offline() {
+            return Ok(Preview::guess(api_version, kind));
         }
         let slot = self.discovery.versions.lock().entry(api_version.to_owned()).or_default().clone();
         let mut served = slot.lock().await;

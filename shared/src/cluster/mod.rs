@@ -19,7 +19,7 @@ use serde::{
 use serde_json::{Value, json};
 
 pub use self::error::ApiError;
-use crate::{Key, Kind, Object, leader::Leadership, metrics, watch::Scope};
+use crate::{Key, Kind, Object, leader::Leadership, metrics, preview::Preview, watch::Scope};
 
 pub(crate) const FIELD_MANAGER: &str = "weir";
 
@@ -33,6 +33,7 @@ pub struct Cluster {
     guard: Option<Leadership>,
     manager: &'static str,
     discovery: Arc<discovery::Discovery>,
+    preview: Option<Arc<Preview>>,
 }
 
 #[derive(Deserialize)]
@@ -43,7 +44,21 @@ pub(crate) struct Page {
 
 impl Cluster {
     pub(crate) fn new(client: kube::Client, leadership: Leadership) -> Self {
-        Self { client, guard: Some(leadership), manager: FIELD_MANAGER, discovery: Arc::default() }
+        Self { client, guard: Some(leadership), manager: FIELD_MANAGER, discovery: Arc::default(), preview: None }
+    }
+
+    pub(crate) fn previewed(client: kube::Client, preview: Arc<Preview>) -> Self {
+        Self { preview: Some(preview), ..Self::new(client, Leadership::default()).unguarded() }
+    }
+
+    /// Present under `render` and `plan`. Writes then go to a copy, and nothing may connect to a broker or a sink.
+    pub fn preview(&self) -> Option<&Arc<Preview>> {
+        self.preview.as_ref()
+    }
+
+    /// Whether this is `render`, for which nothing exists but what the files hold.
+    pub fn is_offline(&self) -> bool {
+        self.preview().is_some_and(|preview| preview.is_offline())
     }
 
     /// For the Lease itself, for Events, which every replica writes, and for a process that elects no leader.

@@ -8,6 +8,8 @@ use super::{Address, Destination, Reference, SinkFlags, filled, policy::Policy, 
 use crate::{ApiError, Cluster, Failure, Key, Kind, Pass, watch::Lookup};
 
 const NO_ADDRESSABLE: &str = "NoAddressable";
+/// The host that `render` gives a sink whose address is not in the files, so that the children can still be shown.
+const UNRESOLVED: &str = "unresolved.invalid";
 
 /// Resolves destinations under the admin's policy.
 #[derive(Clone)]
@@ -17,7 +19,7 @@ pub struct Resolver {
     policy: Arc<Policy>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Addressable {
     address: Option<Address>,
     addresses: Option<Vec<Address>>,
@@ -49,6 +51,9 @@ impl Resolver {
         let host_is_written = base.is_none() || destination.uri().is_some_and(|uri| uri.starts_with("//"));
         let address = destination.address(base).map_err(unusable)?;
         let host = uri::absolute(&address.url).map_err(unusable)?.host_str().unwrap_or_default().to_ascii_lowercase();
+        if host == UNRESOLVED && self.cluster.is_offline() {
+            return Ok(address);
+        }
         if host_is_written {
             self.policy.check_written_host(namespace, &host)?;
         }
@@ -75,16 +80,30 @@ impl Resolver {
             (api_version, kind) => self.cluster.discover(api_version, kind).await.map_err(unreadable)?,
         };
         let sink = self.lookup.get(pass, &kind, &key).await.map_err(unreadable)?;
-        let sink = sink.ok_or_else(|| missing("does not exist: create it, or correct the reference"))?;
+        let is_absent = sink.is_none();
+        if is_absent && !self.cluster.is_offline() {
+            return Err(missing("does not exist: create it, or correct the reference"));
+        }
         if kind == Kind::SERVICE {
+            if is_absent {
+                pass.note(format!("sink Service {key} is not in the files"));
+            }
             let scheme = if filled(destination.ca_certs.as_ref()).is_some() { "https" } else { "http" };
             return Ok(Address { url: format!("{scheme}://{}", self.service_host(&key)), ..Address::default() });
         }
-        let Addressable { address, addresses } = sink
-            .parse("status")
-            .map_err(|failure| missing(&format!("has an unreadable address: {}", failure.message)))?;
-        let address = addresses.into_iter().flatten().next().or(address);
-        address.filter(|address| !address.url.is_empty()).ok_or_else(|| missing("has no address in its status yet"))
+        let Addressable { address, addresses } =
+            sink.map_or(Ok(Addressable::default()), |sink| sink.parse("status"))
+                .map_err(|failure| missing(&format!("has an unreadable address: {}", failure.message)))?;
+        match addresses.into_iter().flatten().next().or(address).filter(|address| !address.url.is_empty()) {
+            Some(address) => Ok(address),
+            None if self.cluster.is_offline() => {
+                let url = format!("http://{UNRESOLVED}/{key}");
+                let lack = if is_absent { "is not in the files" } else { "has no address in the files" };
+                pass.note(format!("sink {} {key} {lack}: {url} stands for its address", reference.kind));
+                Ok(Address { url, ..Address::default() })
+            }
+            None => Err(missing("has no address in its status yet")),
+        }
     }
 }
 

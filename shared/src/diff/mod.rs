@@ -1,8 +1,12 @@
 //! Compares objects by meaning, and names the paths that differ.
 
+mod apply;
+mod defaults;
 pub mod quantity;
 
 use serde_json::{Map, Value};
+
+pub(crate) use self::apply::apply;
 
 /// The paths at which `live` does not hold what is `wanted`.
 ///
@@ -17,8 +21,13 @@ pub fn drift(wanted: &Value, live: &Value) -> Vec<String> {
 /// The paths at which two versions of one object differ, by an addition, an edit or a removal.
 pub fn changes(before: &Value, after: &Value) -> Vec<String> {
     let mut paths = Vec::new();
-    walk_changes(&Path::Root, before, after, &mut paths);
+    each_change(before, after, &mut |path, _, _| paths.push(path));
     paths
+}
+
+/// Calls `found` with each path of [`changes`], and the values there.
+pub(crate) fn each_change(before: &Value, after: &Value, found: &mut dyn FnMut(String, &Value, &Value)) {
+    walk_changes(&Path::Root, before, after, found);
 }
 
 enum Path<'a> {
@@ -137,21 +146,21 @@ fn drift_in_list(path: &Path<'_>, wanted: &[Value], mut live: &[Value], differs:
     }
 }
 
-fn walk_changes(path: &Path<'_>, before: &Value, after: &Value, paths: &mut Vec<String>) {
+fn walk_changes(path: &Path<'_>, before: &Value, after: &Value, found: &mut dyn FnMut(String, &Value, &Value)) {
     match (before, after) {
         (Value::Object(old), Value::Object(new)) => {
             for name in field_names(old, new) {
-                walk_changes(&Path::Field(path, name), &before[name], &after[name], paths);
+                walk_changes(&Path::Field(path, name), &before[name], &after[name], found);
             }
         }
         (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
             for (index, (old, new)) in old.iter().zip(new).enumerate() {
-                walk_changes(&Path::Item(path, index), old, new, paths);
+                walk_changes(&Path::Item(path, index), old, new, found);
             }
         }
         (Value::Null, Value::Array(items)) | (Value::Array(items), Value::Null) if items.is_empty() => {}
         _ if path.holds_equal(before, after) => {}
-        _ => paths.push(path.to_string()),
+        _ => found(path.to_string(), before, after),
     }
 }
 

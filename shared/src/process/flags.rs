@@ -30,6 +30,8 @@ pub(super) struct StandaloneCommandLine<Own: clap::Args> {
 pub(super) enum Command {
     /// Print the CustomResourceDefinitions
     Crds,
+    #[command(flatten)]
+    Preview(crate::preview::Command),
 }
 
 #[derive(clap::Args)]

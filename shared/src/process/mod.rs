@@ -4,6 +4,7 @@
 
 mod flags;
 mod logs;
+mod preview;
 mod probes;
 mod program;
 
@@ -131,9 +132,16 @@ fn shell<Flags: clap::Args>(
     let (name, elects) = (worker.unwrap_or(controller.name), worker.is_none());
     let matches = CommandLine::<Flags>::command().name(name).about(controller.about).long_about(None);
     let matches = matches.mut_arg("lease_name", |a| a.hide(!elects)).mut_arg("lease_seconds", |a| a.hide(!elects));
+    // So that a flag may also follow the sub-command.
+    let matches = matches.mut_args(|flag| if flag.is_required_set() { flag } else { flag.global(true) });
+    let matches = matches.mut_subcommands(|command| command.hide(!elects));
     let CommandLine { command, common, member, own } = CommandLine::<Flags>::from_arg_matches(&matches.get_matches())?;
     if let Some(Command::Crds) = command {
         return Ok(std::io::stdout().write_all(crate::crd::to_yaml(&(controller.crds)())?.as_bytes())?);
+    }
+    if let Some(Command::Preview(command)) = command {
+        anyhow::ensure!(elects, "only {} has this sub-command", controller.name);
+        preview::run(controller, command, &common, member, Box::new(|process| Box::pin(start(process, own))));
     }
     let whole = run(name, elects, &common, member, async |process| start(process, own).await);
     program::block_on(controller.name, controller.has_data_path, &common, whole)

@@ -46,6 +46,12 @@ struct Inner {
 }
 
 impl Program {
+    /// For a preview, which nobody probes or signals.
+    pub(super) fn unwatched() -> Self {
+        let (drain_time, readiness, shutdown, tasks) = Default::default();
+        Self(Arc::new(Inner { drain_time, readiness, shutdown, tasks, failure: mpsc::channel(1).0 }))
+    }
+
     /// `/readyz` fails, and gives the causes on one line, while any `part` has one.
     pub fn set_trouble(&self, part: &'static str, cause: Option<&str>) {
         self.0.readiness.set(part, cause);
@@ -106,15 +112,19 @@ fn leave_last_words(text: &str) {
         .and_then(|mut it| it.write_all(text.as_bytes()));
 }
 
+/// A dependency may build in a second provider, and then rustls will not choose.
+pub(super) fn choose_cryptography() {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, which we accept")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
 pub(super) fn block_on(
     package: &str,
     multi_threaded: bool,
     flags: &Common,
     whole: impl Future<Output = anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
-    // A dependency may build in a second provider, and then rustls will not choose.
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, which we accept")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    choose_cryptography();
     logs::init(package, flags.log_level, flags.log_format);
     let mut runtime = match multi_threaded {
         true => tokio::runtime::Builder::new_multi_thread(),

@@ -62,6 +62,9 @@ impl Reporter {
             conditions: vec![Condition::failed(READY, &failure)],
             ..Outcome::default()
         });
+        if let Some(preview) = self.process.cluster().preview() {
+            preview.observe(pass, object, R::CONDITIONS, &previous, &outcome.conditions);
+        }
         if let Some((reason, message)) = &outcome.change {
             tracing::info!(reason, "{message}");
             self.process.events().normal(self.mirror.kind(), object, reason, message);

@@ -24,11 +24,13 @@ struct Inner {
     wake: Arc<Wake>,
     held: Mutex<Vec<Box<dyn Any + Send>>>,
     again: Mutex<Option<Instant>>,
+    notes: Mutex<Vec<String>>,
 }
 
 impl Pass {
     pub(crate) fn new(wake: impl Fn() + Send + Sync + 'static) -> Self {
-        Self(Arc::new(Inner { wake: Arc::new(wake), held: Mutex::default(), again: Mutex::default() }))
+        let (held, again, notes) = Default::default();
+        Self(Arc::new(Inner { wake: Arc::new(wake), held, again, notes }))
     }
 
     /// Repeats `attempt`, each time something that it read changes, until it gives a value.
@@ -46,9 +48,19 @@ impl Pass {
 
     /// Runs this key again within `delay`, even if nothing changes. A retry after a failure takes its place.
     pub fn again_in(&self, delay: Duration) {
-        let Some(at) = Instant::now().checked_add(delay) else { return };
+        // A preview's clock moves only while every task sleeps, so a pass that waits for it must sleep too.
+        let Some(at) = Instant::now().checked_add(delay.max(Duration::from_millis(1))) else { return };
         let mut again = self.0.again.lock();
         *again = Some(again.map_or(at, |earlier| earlier.min(at)));
+    }
+
+    /// Tells the user of `render` or `plan` something about this pass's object. Call it only under one of them.
+    pub fn note(&self, note: String) {
+        self.0.notes.lock().push(note);
+    }
+
+    pub(crate) fn notes(&self) -> Vec<String> {
+        self.0.notes.lock().clone()
     }
 
     pub(super) fn again(&self) -> Option<Instant> {

@@ -7,8 +7,9 @@ use crate::resources::topic::{
 };
 
 pub(crate) const CLAIMED: &str = "TopicClaimed";
-const NOT_OWNED: &str = "TopicNotOwned";
-const MISMATCH: &str = "TopicMismatch";
+pub(super) const NOT_OWNED: &str = "TopicNotOwned";
+pub(super) const MISMATCH: &str = "TopicMismatch";
+pub(super) const STATE_LOST: &str = "StateLost";
 
 /// A topic as Kafka has it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -88,7 +89,7 @@ pub(super) fn next_step(topic: &Topic, found: Option<&Found>, standing: &Standin
         return match (standing.must_exist, standing.rivalry) {
             (true, _) => {
                 let remedy = "restore it, or delete this object and make it again to go on without its state";
-                Err(Failure::retry("StateLost", format!("topic {name} is gone: {remedy}")))
+                Err(Failure::retry(STATE_LOST, format!("topic {name} is gone: {remedy}")))
             }
             (_, Rivalry::Behind) => claimed(),
             _ => Ok(Some(Step::Create {
@@ -119,7 +120,7 @@ pub(super) fn next_step(topic: &Topic, found: Option<&Found>, standing: &Standin
 }
 
 /// What others have set on the topic stays.
-fn settings(topic: &Topic, own: &TopicSettings) -> TopicSettings {
+pub(super) fn settings(topic: &Topic, own: &TopicSettings) -> TopicSettings {
     let mut settings = own.clone();
     settings.retain(|name, _| !topic.released.contains(name));
     settings.extend(topic.preferred.clone().into_iter().chain(topic.required.clone()));

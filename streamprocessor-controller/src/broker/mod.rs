@@ -2,6 +2,7 @@
 
 mod admin;
 mod decision;
+mod preview;
 
 use std::{
     collections::HashMap,
@@ -92,7 +93,16 @@ impl Topics {
     }
 
     /// Makes or mends `topic`. Kafka has no watch, so `pass` reruns when it is time to look again.
-    pub(crate) async fn keep(&self, pass: &Pass, topic: &Topic, standing: &Standing) -> Result<Kept, Failure> {
+    pub(crate) async fn keep(
+        &self,
+        pass: &Pass,
+        owner: &Object,
+        topic: &Topic,
+        standing: &Standing,
+    ) -> Result<Kept, Failure> {
+        if let Some(preview) = self.process.cluster().preview() {
+            return preview::keep(preview, owner, topic, standing);
+        }
         let name = &topic.name;
         if let Some((at, found)) = self.recent.lock().get(name)
             && let Some(left) = self.check_every.checked_sub(at.elapsed())
@@ -152,6 +162,12 @@ impl Topics {
     }
 
     async fn try_remove(&self, pass: &Pass, kind: &Kind, owner: &Object, remains: &Remains) -> Result<(), Failure> {
+        if let Some(preview) = self.process.cluster().preview() {
+            for (name, _) in remains.topics.iter().filter(|(_, standing)| standing.rivalry == Rivalry::None) {
+                preview.would(owner, format!("delete topic {name}, if it is this object's own"));
+            }
+            return Ok(());
+        }
         for (index, (name, standing)) in remains.topics.iter().enumerate() {
             let Some(found) = self.find(pass, name, DELETE_FAILED).await? else { continue };
             if let Some(reason) = decision::reason_to_keep(&found, &mark(kind, owner), standing) {

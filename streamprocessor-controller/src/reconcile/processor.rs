@@ -111,9 +111,9 @@ impl ProcessorReconciler {
     ) -> Result<InternalTopics, Failure> {
         let standing = |name| Standing { must_exist: had.is_some(), ..self.standing(pass, processor, name) };
         let [changelog, mut repartition] = topic::of_processor(processor, had, inputs, &self.settings);
-        let first = self.topics.keep(pass, &changelog, &standing(&changelog.name)).await?;
+        let first = self.topics.keep(pass, processor, &changelog, &standing(&changelog.name)).await?;
         repartition.partitions = Count::Exactly(first.found.partitions);
-        let second = self.topics.keep(pass, &repartition, &standing(&repartition.name)).await?;
+        let second = self.topics.keep(pass, processor, &repartition, &standing(&repartition.name)).await?;
         Ok(InternalTopics { partitions: first.found.partitions, changes: [first.change, second.change] })
     }
 

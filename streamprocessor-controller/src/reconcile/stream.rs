@@ -46,7 +46,7 @@ impl Reconciler for StreamReconciler {
         let standing =
             Standing { pinned_by: claims::pinned_by(pass, &self.processors, stream), ..self.standing(pass, stream) };
 
-        let Kept { found, change: done } = match self.topics.keep(pass, &topic, &standing).await {
+        let Kept { found, change: done } = match self.topics.keep(pass, stream, &topic, &standing).await {
             Ok(kept) => kept,
             Err(failure) => return Ok(failed(&failure, previous)),
         };

@@ -42,6 +42,8 @@ pub(crate) struct Workloads {
     deployments: Children,
     /// Asked only while a Deployment is not available, so that no pod is cached otherwise.
     pods: Lookup,
+    /// A preview connects to no pod.
+    asks_pods: bool,
 }
 
 /// What a pass did to a Deployment, and saw of it.
@@ -73,7 +75,7 @@ struct ContainerStatus {
 
 impl Workloads {
     pub(crate) fn new(cluster: &Cluster, workload: &'static Workload, deployments: Children) -> Self {
-        Self { workload, deployments, pods: Lookup::per_namespace(cluster) }
+        Self { workload, deployments, pods: Lookup::per_namespace(cluster), asks_pods: cluster.preview().is_none() }
     }
 
     /// With nothing `wanted`, a Deployment that exists is left as it is, and still reported on.
@@ -145,7 +147,7 @@ impl Workloads {
 
     /// Where our own container in `pod` answers, if it is not ready. A node's own ports are never asked.
     fn unready_address(&self, pod: &Object) -> Option<SocketAddr> {
-        let status: PodStatus = pod.parse("status").ok()?;
+        let status: PodStatus = pod.parse("status").ok().filter(|_| self.asks_pods)?;
         status.container_statuses.iter().find(|it| it.name == self.workload.container && !it.ready)?;
         let address = status.address.filter(|address| Some(*address) != status.node_address)?;
         Some(SocketAddr::new(address, self.workload.port))

@@ -1,0 +1,231 @@
+//! `plan` says what the controller then does. One test for each controller, because a plan covers the cluster.
+
+use std::collections::BTreeSet;
+
+use e2e::{Cluster, Json, Namespace, Release, Value, json, workspace};
+
+use crate::fixture::*;
+
+/// Installs the chart without a running controller.
+async fn stopped(controller: &str) -> (Release, Namespace, Reader) {
+    let cluster = Cluster::shared().await;
+    let (release, ns) = (cluster.shared_release(controller, json!({"replicas": 0})).await, cluster.namespace().await);
+    let reader = Reader::of(&ns, "reader", &["*"]).await;
+    (release, ns, reader)
+}
+
+async fn stop(release: &Release) {
+    let pods = release.pods().await;
+    release.upgrade(json!({"replicas": 0})).await;
+    for pod in pods {
+        release.namespace().wait_gone("pod", pod.name()).await;
+    }
+}
+
+/// The names of the objects of a kind that the plan marks with `sign`, such as `+ create`, and ends with `fate`.
+fn planned(plan: &Ran, sign: &str, kind: &str, fate: &str) -> BTreeSet<String> {
+    let rests = plan.out.lines().filter_map(|line| line.strip_prefix(&format!("  {sign} {kind} "))?.strip_suffix(fate));
+    rests.map(|key| key.split_once('/').unwrap().1.to_owned()).collect()
+}
+
+async fn names(ns: &Namespace, kind: &str) -> BTreeSet<String> {
+    ns.list(kind, "").await.iter().map(|object| object.name().to_owned()).collect()
+}
+
+/// A Deployment as Knative writes it: with an update, and so owning every default.
+async fn left_by_knative(ns: &Namespace, source: &Value) {
+    let stored = ns.apply_json(source).await;
+    let rendered = render_with(SOURCES, &["-f", "-", "-n", ns.name()], &source.to_string()).await.objects();
+    let mut deployment = rendered.into_iter().find(|child| child["kind"] == "Deployment").unwrap();
+    deployment["metadata"]["ownerReferences"][0]["uid"] = stored["metadata"]["uid"].clone();
+    ns.create_as("controller", &deployment).await;
+}
+
+#[tokio::test]
+async fn pods_restart_exactly_where_the_plan_says() {
+    let (release, ns, reader) = stopped(SOURCES).await;
+    let rich = json!({
+        "args": ["a", "b"],
+        "env": [{"name": "A", "value": "1"}, {"name": "B", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
+        "ports": [{"containerPort": 80}],
+        "resources": {"requests": {"cpu": "0.1"}},
+        "readinessProbe": {"httpGet": {"port": 80}},
+        "terminationMessagePolicy": "File",
+    });
+    let edits = [
+        ("same", json!({}), false),
+        ("respelled", json!({"resources": {"requests": {"cpu": "100m"}}}), false),
+        ("default-dropped", json!({"terminationMessagePolicy": null}), false),
+        ("default-added", json!({"imagePullPolicy": "IfNotPresent"}), false),
+        ("image", json!({"image": "idle:2"}), true),
+        ("argument-dropped", json!({"args": ["a"]}), true),
+        ("variable-dropped", json!({"env": [rich["env"][1]]}), true),
+        ("reordered", json!({"env": [rich["env"][1], rich["env"][0]]}), true),
+        ("probe-dropped", json!({"readinessProbe": null}), true),
+        ("resources-dropped", json!({"resources": null}), true),
+    ];
+    for (name, ..) in &edits {
+        ns.apply_json(&source(&format!("new-{name}"), &rich)).await;
+    }
+    let plan = reader.plan(SOURCES).await;
+    plan.expect(1, &["20 to create, 0 to update, 0 to delete"]);
+    assert_eq!(names(&ns, "deployment").await.len(), 0);
+    Reader::of(&ns, "narrow", &["apps"])
+        .await
+        .plan(SOURCES)
+        .await
+        .expect(2, &["cannot list resource \"containersources\""]);
+
+    release.upgrade(json!({"replicas": 1})).await;
+    reader.wait_no_change(&ns, SOURCES).await.expect(0, &["No changes."]);
+    assert_eq!(planned(&plan, "+ create", "Deployment", ": pods start"), names(&ns, "deployment").await);
+    assert_eq!(planned(&plan, "+ create", "SinkBinding", ""), names(&ns, "sinkbinding").await);
+
+    stop(&release).await;
+    let mut expected = BTreeSet::new();
+    for (name, edit, restarts) in &edits {
+        left_by_knative(&ns, &source(&format!("old-{name}"), &rich)).await;
+        for name in [format!("new-{name}"), format!("old-{name}")] {
+            ns.apply_json(&source(&name, &merged(rich.clone(), edit))).await;
+            expected.extend(restarts.then(|| format!("{name}-deployment")));
+        }
+    }
+    let (before, plan) = (ns.list("deployment", "").await, reader.plan(SOURCES).await);
+    plan.expect(1, &[r#"spec.template.spec.containers[0].image: "idle:1" -> "idle:2""#]);
+    assert_eq!(planned(&plan, "~ update", "Deployment", ": PODS RESTART"), expected, "{}", plan.out);
+
+    release.upgrade(json!({"replicas": 1})).await;
+    reader.wait_no_change(&ns, SOURCES).await;
+    let after = ns.list("deployment", "").await;
+    let rolled = before.iter().zip(&after).filter(|(old, new)| old["spec"]["template"] != new["spec"]["template"]);
+    assert_eq!(BTreeSet::from_iter(rolled.map(|(old, _)| old.name().to_owned())), expected);
+    reader.assert_only_read();
+}
+
+#[tokio::test]
+async fn a_mesh_is_planned_down_to_its_pods() {
+    let (release, ns, reader) = stopped(MESHES).await;
+    ns.apply(&workspace::read("examples/functionmesh.yaml").replace("apachepulsar/pulsar", "idle")).await;
+    let plan = reader.plan(MESHES).await;
+    plan.expect(1, &["6 to create"]);
+
+    release.upgrade(json!({"replicas": 1})).await;
+    reader.wait_no_change(&ns, MESHES).await;
+    assert_eq!(planned(&plan, "+ create", "StatefulSet", ": pods start"), names(&ns, "statefulset").await);
+
+    stop(&release).await;
+    let edit = json!([
+        {"op": "remove", "path": "/spec/functions/1"},
+        {"op": "add", "path": "/spec/functions/0/replicas", "value": 2},
+    ]);
+    ns.patch("functionmesh", "shout", edit).await;
+    let plan = reader.plan(MESHES).await;
+    plan.expect(1, &["spec.replicas: 1 -> 2", "pods restart: 0."]);
+    assert_eq!(planned(&plan, "- delete", "StatefulSet", ": pods stop"), ["shout-python-function".to_owned()].into());
+    assert_eq!(names(&ns, "statefulset").await.len(), 2);
+    reader.assert_only_read();
+}
+
+#[tokio::test]
+async fn a_trigger_is_planned_without_connecting_to_nats() {
+    let (release, ns, reader) = stopped(TRIGGERS).await;
+    // It never answers, so a connection would stay in its queue.
+    let nats = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let spec = json!({
+        "topic": "orders", "jetStream": {"stream": "shop"}, "sink": {"uri": "http://sink.example"},
+        "connection": {"url": format!("nats://{}", nats.local_addr().unwrap())},
+    });
+    ns.apply_json(
+        &json!({"apiVersion": "kubeless.io/v1beta1", "kind": "NATSTrigger", "metadata": {"name": "t"}, "spec": spec}),
+    )
+    .await;
+    reader
+        .plan(TRIGGERS)
+        .await
+        .expect(1, &["kubeless.io/natstrigger", "subject orders of stream shop to http://sink.example"]);
+    nats.set_nonblocking(true).unwrap();
+    assert!(nats.accept().is_err());
+
+    release.upgrade(json!({"replicas": 1})).await;
+    reader.wait_no_change(&ns, TRIGGERS).await;
+    reader.assert_only_read();
+}
+
+#[tokio::test]
+async fn what_would_be_left_unserved_in_kafka_is_named_without_connecting_to_it() {
+    let (release, ns, reader) = stopped(GROUPS).await;
+    let kafka = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let server = kafka.local_addr().unwrap().to_string();
+    let source = |name: &str, spec: Value| {
+        let base =
+            json!({"bootstrapServers": [server], "topics": ["t"], "consumerGroup": name, "sink": {"uri": "http://s"}});
+        json!({"apiVersion": "sources.knative.dev/v1", "kind": "KafkaSource", "metadata": {"name": name}, "spec": merged(base, &spec)})
+    };
+    ns.apply_json(&source("latest", json!({}))).await;
+    ns.apply("{apiVersion: v1, kind: Secret, metadata: {name: auth}, stringData: {type: GSSAPI, word: hunter2}}").await;
+    let from = |key: &str| json!({"secretKeyRef": {"name": "auth", "key": key}});
+    let sasl = json!({"enable": true, "type": from("type"), "user": from("word"), "password": from("word")});
+    ns.apply_json(&source("kerberos", json!({"net": {"sasl": sasl}}))).await;
+    let group = |name: &str, owners: Value| {
+        let configs = json!({"group.id": name, "bootstrap.servers": server, "max.poll.records": "5"});
+        let consumer = json!({
+            "topics": ["t"], "configs": {"Configs": configs}, "subscriber": {"uri": "http://s"},
+            "delivery": {"initialOffset": "earliest"},
+        });
+        json!({
+            "apiVersion": "internal.kafka.eventing.knative.dev/v1alpha1", "kind": "ConsumerGroup",
+            "metadata": {"name": name, "ownerReferences": owners}, "spec": {"template": {"spec": consumer}},
+        })
+    };
+    ns.apply_json(&group("tuned", json!([]))).await;
+    // The garbage collector leaves alone an object whose owner's kind it does not know.
+    let trigger = json!({"apiVersion": "eventing.knative.dev/v1", "kind": "Trigger", "name": "t", "uid": "u", "controller": true});
+    ns.apply_json(&group("of-a-trigger", json!([trigger]))).await;
+    ns.patch_status("consumergroup", "of-a-trigger", json!({"conditions": [{"type": "Ready", "status": "True"}]}))
+        .await;
+    let data = json!({"config-kafka-source-consumer.properties": "# tuned\nfetch.min.bytes=9\n"});
+    let metadata = json!({"name": "config-kafka-source-data-plane"});
+    release
+        .namespace()
+        .apply_json(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}))
+        .await;
+
+    let plan = reader.plan(GROUPS).await;
+    let expected = [
+        "> start Kafka group latest at the end of t",
+        "of-a-trigger STOPS BEING READY: Schedule: its pool is off",
+        "is not ready: AuthSecret: key type of Secret auth",
+        "max.poll.records in Configs have no effect",
+        "no effect: fetch.min.bytes;",
+    ];
+    assert!(!plan.expect(1, &expected).out.contains("hunter2"));
+    kafka.set_nonblocking(true).unwrap();
+    assert!(kafka.accept().is_err());
+
+    ns.delete("kafkasource", "latest").await;
+    release.upgrade(json!({"replicas": 1})).await;
+    reader.wait_no_change(&ns, GROUPS).await.expect(0, &["of-a-trigger is not ready"]);
+    assert_eq!(names(&ns, "consumers").await.len(), 1);
+    reader.assert_only_read();
+}
+
+#[tokio::test]
+async fn topics_are_planned_from_status_without_connecting_to_kafka() {
+    let (_, ns, reader) = stopped(STREAMS).await;
+    let kafka = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let flags = ["--kafka-brokers", &kafka.local_addr().unwrap().to_string()];
+    for object in pipeline() {
+        ns.apply_json(&object).await;
+    }
+    let expected = ["> create topic in with 3 partitions", "+ create Deployment", "3 in brokers"];
+    reader.plan_with(STREAMS, &flags).await.expect(1, &expected);
+
+    ns.patch_status("stream", "in", json!({"observedGeneration": 1, "partitions": 3, "owned": true})).await;
+    ns.patch_status("streamprocessor", "p", json!({"observedGeneration": 1, "partitions": 3})).await;
+    reader.plan_with(STREAMS, &flags).await.expect(1, &["0 in brokers"]);
+    ns.patch("stream", "in", json!({"spec": {"partitions": 2}})).await;
+    reader.plan_with(STREAMS, &flags).await.expect(1, &["TopicMismatch: topic in has 3 partitions, not 2"]);
+    kafka.set_nonblocking(true).unwrap();
+    assert!(kafka.accept().is_err());
+    reader.assert_only_read();
+}

@@ -1,0 +1,44 @@
+//! Sorts a preview's results under the objects that users wrote.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::store::{Entry, Id, Store};
+use crate::{Object, owner};
+
+/// An object of the store, at the end of a preview.
+pub(super) struct Item<'a> {
+    pub(super) id: &'a Id,
+    pub(super) entry: &'a Entry,
+    /// Its last version.
+    pub(super) object: &'a Object,
+    /// Such as `Deployment shop/beat`.
+    pub(super) title: String,
+}
+
+/// Each family begins with an object that nothing in the store controls. Its descendants follow, nearest first.
+pub(super) fn families(store: &Store) -> Vec<Vec<Item<'_>>> {
+    let items = store.entries.iter().filter_map(|(id, entry)| {
+        let object = &entry.current.as_ref().or(entry.found.as_ref())?.object;
+        let kind = store.kinds.get(&id.0).unwrap_or(&id.0.plural);
+        Some(Item { id, entry, object, title: format!("{kind} {}", id.1) })
+    });
+    let items = Vec::from_iter(items);
+    let by_uid: HashMap<_, _> = items.iter().map(|item| (item.object.uid.as_str(), item)).collect();
+    let place = |item| {
+        let parent = |it: &&Item<'_>| by_uid.get(owner::controller(it.object)?.uid.as_str()).copied();
+        // Owners can form a circle.
+        let (depth, root) = std::iter::successors(Some(item), parent).take(16).enumerate().last().unwrap_or((0, item));
+        ((root.id.1.clone(), root.title.clone()), depth)
+    };
+    let places = Vec::from_iter(items.iter().map(place));
+    let mut placed = Vec::from_iter(places.into_iter().zip(items));
+    placed.sort_by_key(|((_, depth), _)| *depth);
+    let mut families = BTreeMap::<_, Vec<_>>::new();
+    placed.into_iter().for_each(|((root, _), item)| families.entry(root).or_default().push(item));
+    families.into_values().collect()
+}
+
+/// Users' text must not move the cursor, or pass for a line of ours.
+pub(super) fn one_line(text: &str) -> String {
+    text.chars().map(|it| if it.is_control() { it.escape_default().to_string() } else { it.to_string() }).collect()
+}

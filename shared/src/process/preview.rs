@@ -1,0 +1,47 @@
+//! The process of `render` and `plan`: it leads at once, listens on no port, and ends by itself.
+
+use std::sync::Arc;
+
+use futures::future::LocalBoxFuture;
+use tracing::Level;
+
+use super::{
+    Controller, Inner, Process, Program,
+    flags::{Common, Member},
+    logs, program,
+};
+use crate::{Cluster, events::Events, leader::Leadership, preview};
+
+type Start<'a> = Box<dyn FnOnce(Process) -> LocalBoxFuture<'a, anyhow::Result<()>> + 'a>;
+
+#[cold]
+pub(super) fn run(
+    controller: &Controller,
+    command: preview::Command,
+    common: &Common,
+    flags: Member,
+    start: Start<'_>,
+) -> ! {
+    // The usual lines would speak of writes as if they had been made.
+    if common.log_level >= Level::DEBUG {
+        logs::init(controller.name, common.log_level, common.log_format);
+    }
+    program::choose_cryptography();
+    let name = controller.name;
+    let start: preview::Start<'_> = Box::new(move |cluster: Cluster, namespace| {
+        let (events, _unpublished) = Events::new(cluster.clone(), name, String::new(), Default::default());
+        start(Process(Arc::new(Inner {
+            cluster,
+            events,
+            namespace: flags.system_namespace.unwrap_or(namespace),
+            pod_name: flags.pod_name,
+            leadership: Leadership::uncontested(),
+            program: Program::unwatched(),
+        })))
+    });
+    let code = preview::run(command, &(controller.crds)(), start).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        2
+    });
+    std::process::exit(code.into())
+}

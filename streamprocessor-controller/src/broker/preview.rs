@@ -1,0 +1,57 @@
+//! What `render` and `plan` take a topic to be. They never connect to Kafka, so they go by its object's status.
+
+use serde::Deserialize;
+use shared::{Failure, Object, conditions::Status, preview::Preview};
+
+use super::{
+    Kept,
+    decision::{self, CLAIMED, Found, MISMATCH, NOT_OWNED, STATE_LOST, Standing, Step},
+};
+use crate::resources::topic::{RETENTION_BYTES, RETENTION_MS, Topic};
+
+/// What the status of a Stream or a StreamProcessor tells of its topics.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Recorded {
+    partitions: Option<u16>,
+    replication_factor: Option<u16>,
+    owned: Option<bool>,
+    retains_state: Option<bool>,
+}
+
+pub(super) fn keep(preview: &Preview, owner: &Object, topic: &Topic, standing: &Standing) -> Result<Kept, Failure> {
+    let (name, status) = (&topic.name, Status::<Recorded>::of(owner));
+    let is_current = status.is_current(owner);
+    // Only Kafka could say that such a refusal is over.
+    for reason in [CLAIMED, MISMATCH, NOT_OWNED, STATE_LOST].into_iter().filter(|_| is_current && !standing.may_adopt) {
+        if let Some(refusal) = status.conditions.iter().find(|condition| condition.reason == reason) {
+            return Err(Failure::stalled(reason, &refusal.message));
+        }
+    }
+    let Recorded { partitions, replication_factor, owned, retains_state } = status.fields;
+    let new = |partitions, replication| {
+        let own = if owned == Some(false) { topic.required.clone() } else { decision::settings(topic, &[].into()) };
+        let unlimited = [RETENTION_MS, RETENTION_BYTES].into_iter().filter(|_| retains_state == Some(true));
+        Found { partitions, replication, own, inherited: unlimited.map(|limit| (limit.into(), "-1".into())).collect() }
+    };
+    let mut found = partitions.map(|count| new(count, replication_factor.unwrap_or(topic.replication.value())));
+    if owned == Some(true) && !is_current {
+        preview.would(owner, format!("give topic {name} the settings of the edited spec, where they differ"));
+    }
+    while let Some(step) = decision::next_step(topic, found.as_ref(), standing)? {
+        let before = found.unwrap_or_default();
+        let (action, after) = match step {
+            Step::Create { partitions, replication, .. } => (
+                format!("create topic {name} with {partitions} partitions, unless it exists"),
+                new(partitions, replication),
+            ),
+            Step::Configure(own) => (format!("change the settings of topic {name}"), Found { own, ..before }),
+            Step::Grow(partitions) => {
+                (format!("give topic {name} {partitions} partitions"), Found { partitions, ..before })
+            }
+        };
+        preview.would(owner, action);
+        found = Some(after);
+    }
+    Ok(Kept { found: found.unwrap_or_default(), change: None })
+}
