@@ -8,6 +8,12 @@ selectionMode: exclusion
 # To take over from Knative, this is usually knative-eventing.
 knativeNamespace: ""
 
+knativeLeases:
+  # Takes both kinds over from a Knative Eventing that keeps running. Without it, nothing is written while it runs.
+  hold: false
+  # As in Knative's ConfigMap config-leader-election.
+  buckets: 1
+
 rbac:
   # Lets the controller keep the ServiceAccounts and Secrets of OIDC tokens, in any namespace.
   # Turn it off unless you enable authentication-oidc in the ConfigMap config-features.

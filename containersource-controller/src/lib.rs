@@ -2,6 +2,7 @@
 
 mod api;
 mod bindings;
+mod knative_leases;
 mod reconcile;
 mod resources;
 mod status;
@@ -22,6 +23,7 @@ use shared::{
 use self::{
     api::{BINDING, SOURCE},
     bindings::Bindings,
+    knative_leases::LeaseFlags,
     reconcile::{BindingReconciler, Oidc, SourceReconciler, Subjects},
     resources::{deployment, trust_bundle, webhook_entries::SelectionMode},
     trust_bundles::TrustBundles,
@@ -45,6 +47,8 @@ pub struct Flags {
     sinks: SinkFlags,
     #[command(flatten)]
     webhook: WebhookFlags,
+    #[command(flatten)]
+    knative_leases: LeaseFlags,
     /// Where config-features and the trust bundles are [default: the system namespace]
     #[arg(long, env = "WEIR_KNATIVE_NAMESPACE")]
     knative_namespace: Option<String>,
@@ -64,6 +68,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     }
     let all = Scope::default;
     let knative_namespace = flags.knative_namespace.unwrap_or_else(|| process.namespace().to_owned());
+    knative_leases::start(&process, flags.knative_leases, &knative_namespace).await;
     let features_key = Key::new(&knative_namespace, Oidc::FEATURES);
     let sources = Mirror::start(cluster, SOURCE, all());
     let binding_mirror = Mirror::start_indexed(cluster, BINDING, all(), bindings::index_terms);

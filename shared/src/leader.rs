@@ -18,16 +18,32 @@ const POLL: Duration = Duration::from_secs(1);
 
 /// Until when this replica may start a write.
 #[derive(Clone, Default)]
-pub(crate) struct Leadership(Arc<watch::Sender<Option<Instant>>>);
+pub(crate) struct Leadership(Arc<watch::Sender<Option<Instant>>>, Limit);
+
+/// When writes must stop even on the leader, if ever.
+type Limit = Arc<watch::Sender<Option<Instant>>>;
 
 impl Leadership {
     /// For a preview, which runs the leader's work and has no rival.
     pub(crate) fn uncontested() -> Self {
-        Self(Arc::new(watch::Sender::new(Some(Instant::now() + Duration::from_secs(24 * 3600)))))
+        Self(Arc::new(watch::Sender::new(Some(Instant::now() + Duration::from_secs(24 * 3600)))), Limit::default())
+    }
+
+    pub(crate) fn limit(&self, until: Option<Instant>) {
+        self.1.send_replace(until);
+    }
+
+    /// Waits until no limit forbids writes.
+    pub(crate) async fn unlimited(&self) {
+        _ = self.1.subscribe().wait_for(|until| until.is_none_or(|until| Instant::now() < until)).await;
     }
 
     /// Asks the clock, not a flag, so it is already false when a frozen process resumes.
     pub(crate) fn is_held(&self) -> bool {
+        self.has_lease() && self.1.borrow().is_none_or(|until| Instant::now() < until)
+    }
+
+    fn has_lease(&self) -> bool {
         self.0.borrow().is_some_and(|until| Instant::now() < until)
     }
 
@@ -84,7 +100,8 @@ impl Election {
                 tracing::info!(lease = %self.key, "{}", if leading { "leading" } else { "no longer leading" });
             }
             metrics::LEADER.set(leading.into());
-            tokio::time::sleep(if leading && !failing { self.duration / 5 } else { POLL }).await;
+            let renews = self.leadership.has_lease() && !failing;
+            tokio::time::sleep(if renews { self.duration / 5 } else { POLL }).await;
         }
     }
 

@@ -61,8 +61,8 @@ impl Cluster {
         self.preview().is_some_and(|preview| preview.is_offline())
     }
 
-    /// For the Lease itself, for Events, which every replica writes, and for a process that elects no leader.
-    pub(crate) fn unguarded(&self) -> Self {
+    /// For Leases, for Events, which every replica writes, and for a process that elects no leader.
+    pub fn unguarded(&self) -> Self {
         Self { guard: None, ..self.clone() }
     }
 

@@ -58,6 +58,11 @@ impl Process {
         &self.0.cluster
     }
 
+    /// Forbids writes from `until` on, even while this replica leads. `None` lifts that.
+    pub fn limit_writes(&self, until: Option<tokio::time::Instant>) {
+        self.0.leadership.limit(until);
+    }
+
     /// Publishes Events.
     pub fn events(&self) -> &Events {
         &self.0.events

@@ -81,6 +81,9 @@ where
     let (handler, slots) = (Arc::new(handler), Arc::new(Semaphore::new(CONCURRENT_PASSES)));
     process.spawn_until_shutdown(async move {
         while let Ok(slot) = slots.clone().acquire_owned().await {
+            if runs_on == RunsOn::Leader {
+                owner.leadership().unlimited().await;
+            }
             let (key, pass) = queue.next().await;
             if runs_on == RunsOn::Leader {
                 owner.leadership().held().await;
