@@ -14,6 +14,7 @@ use kafka::rdkafka::{
     admin::{AdminClient, AdminOptions, AlterConfig, ConfigSource, ResourceSpecifier},
     client::DefaultClientContext,
     consumer::{BaseConsumer, Consumer},
+    message::Headers,
 };
 use tokio::{sync::OnceCell, task::spawn_blocking};
 
@@ -66,6 +67,7 @@ impl Topic {
 pub(crate) struct Record {
     pub(crate) partition: i32,
     pub(crate) key: String,
+    pub(crate) headers: Vec<(String, Vec<u8>)>,
     pub(crate) value: Value,
 }
 
@@ -193,10 +195,18 @@ impl Fixture {
             let (started, mut records) = (Instant::now(), Vec::new());
             while records.len() < count {
                 assert!(started.elapsed() < PATIENCE, "waited for {count} records, and got {records:?}");
-                records.extend(consumer.poll(Duration::from_millis(100)).and_then(Result::ok).map(|record| Record {
-                    partition: record.partition(),
-                    key: record.key_view::<str>().unwrap().unwrap().to_owned(),
-                    value: serde_json::from_slice(record.payload().unwrap()).unwrap(),
+                records.extend(consumer.poll(Duration::from_millis(100)).and_then(Result::ok).map(|record| {
+                    Record {
+                        partition: record.partition(),
+                        key: record.key_view::<str>().unwrap_or(Ok("")).unwrap().to_owned(),
+                        headers: record
+                            .headers()
+                            .iter()
+                            .flat_map(|all| all.iter())
+                            .map(|it| (it.key.to_owned(), it.value.unwrap().into()))
+                            .collect(),
+                        value: serde_json::from_slice(record.payload().unwrap()).unwrap(),
+                    }
                 }));
             }
             records

@@ -33,6 +33,7 @@ async fn events_of_every_mode_are_in_the_stream_when_they_are_answered() {
     records.sort_by_key(|record| record.key.clone());
     let expected = [event("21", binary), as_text].into_iter().chain(batch);
     assert_eq!(Vec::from_iter(records.iter().map(|record| record.value.clone())), Vec::from_iter(expected));
+    assert_eq!(records[0].headers, [(STRUCTURED.0.to_owned(), STRUCTURED.1.into())]);
     // Where Java's client puts these keys.
     let places = Vec::from_iter(records.iter().map(|record| (record.key.as_str(), record.partition)));
     assert_eq!(places[..3], [("21", 0), ("abc", 7), ("foobar", 6)]);

@@ -1,5 +1,7 @@
 //! Credentials, outages and restarts, on a cluster and a broker of the test's own.
 
+use std::fs;
+
 use e2e::{Cluster, Json, Kafka, Listener, Namespace, Value, json, metric};
 
 use crate::fixture::{CHART, Fixture, PROCESSOR, STRUCTURED, event, idle};
@@ -62,11 +64,16 @@ async fn credentials_stay_apart_a_restart_writes_nothing_and_an_outage_is_report
     let mut writes = audit.writes_in(&user, f.ns.name());
     writes.retain(|write| write.resource != "events");
     assert_eq!(writes, [], "{}", controller.logs());
-    let threads = std::fs::read_dir(format!("/proc/{}/task", controller.pid())).unwrap().flatten();
-    let is_client = |thread: &std::fs::DirEntry| {
-        std::fs::read_to_string(thread.path().join("comm")).is_ok_and(|it| it == "rdk:main\n")
+    // A client that replaces a broken one may overlap with it for a moment.
+    let has_one_client = async || {
+        let threads = fs::read_dir(format!("/proc/{}/task", controller.pid())).unwrap().flatten();
+        let names = threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
+        match names.filter(|name| name == "rdk:main\n").count() {
+            1 => Ok(()),
+            other => Err(other),
+        }
     };
-    assert_eq!(threads.filter(is_client).count(), 1);
+    f.ns.eventually("one Kafka client", has_one_client).await;
 
     f.kafka.kill().await;
     f.not_ready("stream", "a", "CannotConnectToKafka", "cannot reach").await;

@@ -28,8 +28,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(3);
 pub(super) enum Error {
     Unreachable(String),
     Refused(String),
-    /// The group has members, or this replica no longer leads.
-    NotNow,
+    NotLeader,
 }
 
 impl From<KafkaError> for Error {
@@ -154,7 +153,9 @@ impl Admin {
 
     pub(super) fn delete_group(&self, group: &str) -> Result<(), Error> {
         match wait(self.0.delete_groups(&[group], &options()))? {
-            results if matches!(results[..], [Err((_, Code::NonEmptyGroup))]) => Err(Error::NotNow),
+            results if matches!(results[..], [Err((_, Code::NonEmptyGroup))]) => {
+                Err(Error::Refused(format!("its consumer group {group} still has members")))
+            }
             results => accepted(results, Code::GroupIdNotFound),
         }
     }

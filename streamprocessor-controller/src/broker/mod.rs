@@ -127,14 +127,18 @@ impl Topics {
             changes.push(change);
         }
         let found = found.unwrap_or_default();
-        self.recent.lock().insert(name.clone(), (Instant::now(), found.clone()));
+        self.remember(name, &found);
         pass.again_in(self.check_every);
         Ok(Kept { found, change: (!changes.is_empty()).then(|| changes.join(", ")) })
     }
 
-    /// For an object that goes and leaves its topic.
-    pub(crate) fn forget(&self, topic: &str) {
-        self.recent.lock().remove(topic);
+    fn remember(&self, topic: &str, found: &Found) {
+        let mut recent = self.recent.lock();
+        // Nothing else removes the topics that outlast their objects.
+        if recent.len() == recent.capacity() {
+            recent.retain(|_, (at, _)| at.elapsed() < self.check_every);
+        }
+        recent.insert(topic.to_owned(), (Instant::now(), found.clone()));
     }
 
     /// Deletes those `remains` that are the object's alone. An Event names each topic that stays.
@@ -145,7 +149,7 @@ impl Topics {
         owner: &Object,
         remains: Remains,
     ) -> Result<(), Failure> {
-        remains.topics.iter().for_each(|(name, _)| self.forget(name));
+        remains.topics.iter().for_each(|(name, _)| _ = self.recent.lock().remove(name));
         let result = match self.try_remove(pass, kind, owner, &remains).await {
             Err(failure) if failure.reason != CANNOT_CONNECT => Err(failure),
             Err(failure) if self.patience.lasts(pass, owner) => return Err(failure),
@@ -220,7 +224,7 @@ impl Topics {
         let process = self.process.clone();
         let guarded = move |admin: &Admin, topic: &str| match process.is_leader() {
             true => write(admin, topic),
-            false => Err(Error::NotNow),
+            false => Err(Error::NotLeader),
         };
         self.call(pass, topic, reason, guarded).await
     }
@@ -240,7 +244,7 @@ impl Topics {
         let result = tokio::task::spawn_blocking(move || link.call(&connection, &name, |admin| call(admin, &name)));
         match result.await.map_err(|_| Failure::retry(Failure::INTERNAL, "the Kafka client failed"))? {
             Ok(value) => Ok(value),
-            Err(Error::NotNow) => Err(Failure::pending()),
+            Err(Error::NotLeader) => Err(Failure::pending()),
             Err(Error::Refused(cause)) => Err(Failure::retry(reason, format!("topic {topic}: {cause}"))),
             Err(Error::Unreachable(cause)) => {
                 // An attempt costs little, and backoff would leave objects waiting long after Kafka is back.

@@ -9,6 +9,7 @@ use kafka::{
         ClientContext,
         client::OAuthToken,
         error::{KafkaError, RDKafkaErrorCode as Code},
+        message::{Header, OwnedHeaders},
         producer::{FutureProducer, FutureRecord, Producer},
     },
 };
@@ -29,6 +30,8 @@ const PROPERTIES: [(&str, &str); 8] = [
     ("queue.buffering.max.kbytes", "32768"),
     ("allow.auto.create.topics", "false"),
 ];
+/// By this a KafkaSource, or any reader that follows CloudEvents' binding, knows the value for an event.
+const STRUCTURED: Header<'_, &str> = Header { key: "content-type", value: Some("application/cloudevents+json") };
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -142,7 +145,8 @@ impl Writer {
         };
         let mut deliveries = Vec::with_capacity(records.len());
         for Record { key, value } in records {
-            let record = FutureRecord::to(&self.topic).key(&key).payload(&value);
+            let headers = OwnedHeaders::new_with_capacity(1).insert(STRUCTURED);
+            let record = FutureRecord::to(&self.topic).key(&key).payload(&value).headers(headers);
             deliveries.push(client.producer.send_result(record).map_err(|(error, _)| failed(error))?);
         }
         for delivery in deliveries {

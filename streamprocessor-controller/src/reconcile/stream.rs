@@ -13,7 +13,7 @@ use super::{change, claims};
 use crate::{
     api::{STREAM, StreamSpec, StreamStatus},
     broker::{CANNOT_CONNECT, CLAIMED, Kept, Remains, Standing, Topics},
-    resources::topic,
+    resources::topic::{self, Topic},
     settings::Settings,
     status::{CONFIGURATION_READY, TOPIC_READY},
     wiring::is_topic_name,
@@ -48,7 +48,7 @@ impl Reconciler for StreamReconciler {
 
         let Kept { found, change: done } = match self.topics.keep(pass, stream, &topic, &standing).await {
             Ok(kept) => kept,
-            Err(failure) => return Ok(failed(&failure, previous)),
+            Err(failure) => return Ok(failed(&failure, &topic, previous)),
         };
         let owned = found.has_mark(&topic.mark);
         Ok(Outcome {
@@ -69,7 +69,6 @@ impl Reconciler for StreamReconciler {
         let name = &stream.key.name;
         let deletes = stream.parse::<StreamSpec>("spec").is_ok_and(|spec| spec.deletes_topic());
         if !(deletes && is_topic_name(name) && self.settings.allows(&stream.key)) {
-            self.topics.forget(name);
             return Ok(());
         }
         let remains = Remains { topics: vec![(name.clone(), self.standing(pass, stream))], group: None };
@@ -89,11 +88,15 @@ impl StreamReconciler {
     }
 }
 
-fn failed(failure: &Failure, previous: StreamStatus) -> Outcome<StreamStatus> {
+fn failed(failure: &Failure, topic: &Topic, mut previous: StreamStatus) -> Outcome<StreamStatus> {
     let conditions = match failure.reason {
         CANNOT_CONNECT => vec![Condition::failed(CONFIGURATION_READY, failure)],
         _ => vec![Condition::met(CONFIGURATION_READY), Condition::failed(TOPIC_READY, failure)],
     };
+    // The settings may have been written before a later step failed.
+    if previous.owned == Some(true) {
+        previous.managed_settings = topic.required.keys().chain(&topic.released).cloned().collect();
+    }
     // A Stream that has lost the topic to another no longer counts as having it.
     let status = if failure.reason == CLAIMED { StreamStatus::default() } else { previous };
     Outcome { status, conditions, ..Outcome::default() }
