@@ -4,6 +4,7 @@ mod consumergroup;
 mod containersource;
 mod functionmesh;
 mod nats_trigger;
+mod streams;
 mod watch;
 
 use anyhow::{Result, ensure};
@@ -34,6 +35,11 @@ const BENCHMARKS: &[Benchmark] = &[
         name: "consumergroup-controller",
         workloads: Workloads::All,
         run: |cluster, report| Box::pin(consumergroup::run(cluster, report)),
+    },
+    Benchmark {
+        name: "streamprocessor-controller",
+        workloads: Workloads::All,
+        run: |cluster, report| Box::pin(streams::run(cluster, report)),
     },
     Benchmark {
         name: "functionmesh-controller",
