@@ -1,12 +1,21 @@
 //! One container's life: start, probe, restart, stop.
 
-use std::time::{Duration, Instant};
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::{images, pod::Pod, probes, sandbox::Process, status::now};
+use super::{
+    images,
+    pod::Pod,
+    probes,
+    sandbox::{Process, termination_log},
+    status::now,
+};
 use crate::json::Json;
 
 /// A kubelet starts at ten seconds and ends at five minutes, which no test wants to wait for.
@@ -25,8 +34,10 @@ pub(super) async fn run(pod: &Pod, container: &Value, policy: &str) {
         });
         let code = supervise(pod, container, process).await;
         let reason = if code == 0 { "Completed" } else { "Error" };
-        let ended =
-            json!({"terminated": {"exitCode": code, "reason": reason, "startedAt": started_at, "finishedAt": now()}});
+        let message = fs::read_to_string(termination_log(pod, container)).unwrap_or_default();
+        let ended = json!({"terminated": {
+            "exitCode": code, "reason": reason, "message": message, "startedAt": started_at, "finishedAt": now(),
+        }});
         let again = !pod.deletion.has_begun() && (policy == "Always" || policy == "OnFailure" && code != 0);
         pod.status.container(name, |status| {
             status.ready = false;

@@ -83,6 +83,11 @@ pub(super) fn write_network_files(pod: &Value, address: Ipv4Addr, scratch: &Path
     Ok(fs::write(scratch.join("hosts"), hosts)?)
 }
 
+/// The file that the container sees as `/dev/termination-log`.
+pub(super) fn termination_log(pod: &Pod, container: &Value) -> PathBuf {
+    pod.scratch.join(format!("{}.termination-log", container["name"].text()))
+}
+
 fn arguments(pod: &Pod, container: &Value, image: &Image) -> Result<Vec<String>> {
     let spec = &pod.object["spec"];
     let text = |path: &Path| path.display().to_string();
@@ -100,6 +105,9 @@ fn arguments(pod: &Pod, container: &Value, image: &Image) -> Result<Vec<String>>
     for file in ["resolv.conf", "hosts"] {
         add(&["--ro-bind", &text(&pod.scratch.join(file)), &format!("/etc/{file}")]);
     }
+    let last_words = termination_log(pod, container);
+    fs::write(&last_words, "")?;
+    add(&["--bind", &text(&last_words), "/dev/termination-log"]);
     add(&["--ro-bind", &text(&image.program), &image.entrypoint]);
     add(&image.files.iter().map(String::as_str).collect::<Vec<_>>());
 

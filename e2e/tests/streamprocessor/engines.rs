@@ -1,0 +1,83 @@
+//! StreamProcessors whose pods run.
+
+use e2e::{Json, Value, json};
+
+use crate::fixture::{Fixture, PROCESSOR, changelog_of, deployment_of, event, idle};
+
+const KIND: &str = "StreamProcessor";
+
+/// The sum and the count of each total, in order.
+async fn totals(f: &Fixture, stream: &str, count: usize) -> Vec<(i64, i64)> {
+    let read = |data: Value| (data["sum"].as_i64().unwrap(), data["count"].as_i64().unwrap());
+    let records = f.records(stream, count).await;
+    records.iter().map(|record| read(serde_json::from_str(record.value["data"].text()).unwrap())).collect()
+}
+
+#[tokio::test]
+async fn events_flow_while_a_processor_is_scaled_and_made_again_and_its_deletion_stops_it_first() {
+    let f = Fixture::shared().await;
+    let (sales, state, failed, name) =
+        (f.stream("in").await, f.stream("state").await, f.stream("failed").await, f.name("p"));
+    let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+    f.ns.patch("namespace", f.ns.name(), restricted).await;
+    let mut spec = json!({
+        "input": [{"name": sales, "key": "customer"}],
+        "state": {"name": state, "parameterName": "total"},
+        "deadLetterStream": failed,
+        "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+        "container": {
+            "image": "weir/example-total",
+            "env": [{"name": "UNIX_DOMAIN_SOCKET", "value": "/tmp/mine"}],
+            "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+        },
+    });
+    tokio::join!(f.ready(KIND, &name, spec.clone()), f.ready("Inbound", "in", json!({"streamName": sales})));
+    let sell =
+        |amount: i64| f.send("in", event(&amount.to_string(), json!({"customer": "c", "data": {"amount": amount}})));
+    sell(1).await;
+    f.send("in", event("no-customer", json!({}))).await;
+    assert_eq!(totals(&f, &state, 1).await, [(1, 1)]);
+    assert_eq!(f.records(&failed, 1).await[0].value["id"], "no-customer");
+
+    f.ns.kubectl(&["scale", "sp", &name, "--replicas=2"]).await;
+    let status = f.ns.wait_ready(PROCESSOR, &name).await["status"].take();
+    assert_eq!((&status["replicas"], &status["readyReplicas"]), (&json!(2), &json!(2)));
+    assert_eq!(f.ns.pods(status["selector"].text()).await.len(), 2);
+    sell(10).await;
+    assert_eq!(totals(&f, &state, 2).await, [(1, 1), (11, 2)]);
+
+    f.delete(PROCESSOR, &name).await;
+    f.ns.wait_gone("deployment", &deployment_of(&name)).await;
+    sell(100).await;
+    spec["deletionPolicy"] = json!("Delete");
+    f.ready(KIND, &name, spec).await;
+    assert_eq!(totals(&f, &state, 3).await, [(1, 1), (11, 2), (111, 3)]);
+
+    f.delete(PROCESSOR, &name).await;
+    assert!(f.ns.list("pods", "stream-processor").await.is_empty());
+    f.wait_no_topic(&changelog_of(&name)).await;
+}
+
+#[tokio::test]
+async fn a_processor_that_does_not_run_says_why() {
+    let f = Fixture::shared().await;
+    let (input, name) = (f.stream("in").await, f.name("p"));
+    let running = |container: Value| idle(&input, json!({"replicas": 1, "container": container}));
+    f.apply(KIND, &name, running(json!({"image": "nowhere"}))).await;
+    f.not_ready(PROCESSOR, &name, "ImagePullFailed", "container f").await;
+
+    // It serves HTTP, but not on the socket.
+    f.apply(KIND, &name, running(json!({"image": "weir/event-display"}))).await;
+    f.not_ready(PROCESSOR, &name, "ContainerNotReady", "/data/function").await;
+
+    // The engine refuses a changelog that forgets deletions this soon.
+    let changelog = f.wait_topic(&changelog_of(&name), |_| true).await.settings;
+    let own = changelog.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    f.configure(&changelog_of(&name), &Vec::from_iter(own.chain([("delete.retention.ms", "1")]))).await;
+    f.wait_topic(&changelog_of(&name), |topic| topic.setting("delete.retention.ms") == "1").await;
+    f.apply(KIND, &name, running(json!({"image": "weir/example-total"}))).await;
+    f.not_ready(PROCESSOR, &name, "ContainerCrashing", "set its delete.retention.ms").await;
+
+    f.apply(KIND, &name, idle(&input, json!({"replicas": 1, "serviceAccountName": "missing"}))).await;
+    f.not_ready(PROCESSOR, &name, "DeploymentFailed", "serviceaccount \"missing\" not found").await;
+}
