@@ -21,6 +21,9 @@ data:
     num.partitions=3
     offsets.topic.num.partitions=1
     offsets.topic.replication.factor=1
+    transaction.state.log.num.partitions=1
+    transaction.state.log.replication.factor=1
+    transaction.state.log.min.isr=1
     group.initial.rebalance.delay.ms=0
     log.cleaner.dedupe.buffer.size=4194304
 ---
@@ -59,6 +62,17 @@ apiVersion: v1
 kind: Service
 metadata:
   name: kafka
+  namespace: kafka
+spec:
+  selector: {app: kafka}
+  ports:
+    - port: 9092
+---
+# The address that streamprocessor-controller's chart has by default.
+apiVersion: v1
+kind: Service
+metadata:
+  name: my-cluster-kafka-bootstrap
   namespace: kafka
 spec:
   selector: {app: kafka}

@@ -27,6 +27,9 @@ pub struct Args {
     /// A text to put in each event's data
     #[arg(long, default_value = "")]
     label: String,
+    /// The field of the data that holds the number of the beat
+    #[arg(long, default_value = "sequence")]
+    field: String,
     #[arg(long, env = "K_SINK")]
     sink: Url,
     /// JSON whose `extensions` are set on each event
@@ -89,7 +92,7 @@ async fn beat(args: &Args, overrides: &Value, sequence: u64) -> Result<()> {
     if let Ok(token) = fs::read_to_string(TOKEN_FILE) {
         request = request.header("authorization", format!("Bearer {}", token.trim()));
     }
-    let request = request.body(json!({"sequence": sequence, "label": args.label}).to_string().into())?;
+    let request = request.body(json!({&args.field: sequence, "label": args.label}).to_string().into())?;
     let address = (sink.host_str().unwrap_or_default(), sink.port().unwrap_or(80));
     let status = web::send(TcpStream::connect(address).await?, request).await?.status();
     ensure!(status.is_success(), "the sink answered {status}");

@@ -10,6 +10,9 @@ use serde_json::json;
 pub struct Args {
     #[arg(long)]
     server: String,
+    /// The field that holds the number
+    #[arg(long, default_value = "order")]
+    field: String,
     subject: String,
 }
 
@@ -18,7 +21,7 @@ pub async fn run(args: Args) -> Result<()> {
     let publish = async {
         let client = async_nats::ConnectOptions::new().retry_on_initial_connect().connect(&args.server).await?;
         for number in 1u64.. {
-            client.publish(args.subject.clone(), json!({"order": number}).to_string().into()).await?;
+            client.publish(args.subject.clone(), json!({&args.field: number}).to_string().into()).await?;
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
         Ok(())

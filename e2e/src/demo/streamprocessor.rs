@@ -1,0 +1,75 @@
+//! Two Inbounds feed a join in Python, whose results feed a running total in Rust.
+
+use serde_json::{Value, json};
+
+use super::{PATIENCE, apply, kubectl, start_kafka};
+use crate::{Json, Namespace, tools};
+
+/// The Inbound, the customer and the amount.
+const EVENTS: [(&str, &str, i64); 6] = [
+    ("orders", "ann", 30),
+    ("orders", "bob", 20),
+    ("orders", "ann", 5),
+    ("payments", "bob", 20),
+    ("payments", "ann", 25),
+    ("payments", "ann", 12),
+];
+/// A customer's balance after each of their payments.
+const BALANCES: [(&str, i64); 3] = [("ann", -5), ("ann", 2), ("bob", 0)];
+
+pub(super) async fn show(namespace: &Namespace) {
+    tools::PYTHON.fetch().unwrap_or_else(|error| panic!("{error:#}"));
+    start_kafka(namespace.cluster()).await;
+    let namespace = &namespace.within(PATIENCE);
+    kubectl(namespace, &["create", "configmap", "join", "--from-file", "examples/functions/join.py"]).await;
+    apply(namespace, "examples/streamprocessor.yaml").await;
+    for (kind, name) in
+        [("inbound", "orders"), ("inbound", "payments"), ("streamprocessor", "join"), ("streamprocessor", "balance")]
+    {
+        namespace.wait_ready(kind, name).await;
+    }
+    kubectl(namespace, &["get", "streams,inbounds,streamprocessors"]).await;
+
+    println!();
+    for (id, (inbound, customer, amount)) in EVENTS.into_iter().enumerate() {
+        let event = json!({
+            "specversion": "1.0", "id": id.to_string(), "source": "/shop", "type": inbound,
+            "customer": customer, "data": {"amount": amount},
+        });
+        post(namespace, inbound, &event).await;
+    }
+
+    println!("\n$ kubectl logs balances");
+    let arrived = async || {
+        let log = namespace.pod("balances").logs();
+        let lines = Vec::from_iter(log.lines().filter_map(|line| Some((line.to_owned(), balance(line)?))));
+        if lines.len() >= BALANCES.len() { Ok(lines) } else { Err(log) }
+    };
+    let (lines, mut balances): (Vec<_>, Vec<_>) =
+        namespace.eventually("the balances", arrived).await.into_iter().unzip();
+    println!("{}", lines.join("\n"));
+    balances.sort_by(|a, b| a.0.cmp(&b.0));
+    assert_eq!(balances, BALANCES.map(|(customer, sum)| (customer.to_owned(), sum)), "the balances are wrong");
+    println!("\nThe balances are right.");
+}
+
+async fn post(namespace: &Namespace, inbound: &str, event: &Value) {
+    const STRUCTURED: &str = "application/cloudevents+json";
+    println!("$ curl inbound-svc-{inbound} -H 'content-type: {STRUCTURED}' -d '{event}'");
+    let request = http::Request::post("/").header("content-type", STRUCTURED).body(event.to_string().into()).unwrap();
+    let server = namespace.pods_of(&format!("inbound-deployment-{inbound}")).await.remove(0);
+    let answer = server.try_request("http", request).await.unwrap();
+    assert_eq!(answer.status(), 202, "{}", answer.body());
+}
+
+/// The key and the sum in a line of the console consumer.
+fn balance(line: &str) -> Option<(String, i64)> {
+    let (key, event) = line.split_once('\t')?;
+    Some((key.to_owned(), total(event)?.0))
+}
+
+/// The sum and the count in an event of `weir/example-total`.
+pub(super) fn total(event: &str) -> Option<(i64, i64)> {
+    let data: Value = serde_json::from_str(serde_json::from_str::<Value>(event).ok()?["data"].text()).ok()?;
+    data["sum"].as_i64().zip(data["count"].as_i64())
+}
