@@ -5,11 +5,12 @@ use std::sync::Arc;
 use shared::{
     Object,
     conditions::{Condition, READY, Status, Truth},
+    knative::SinkStatus,
     reconcile::Outcome,
 };
 
 use crate::{
-    api::{ConsumerSpec, ConsumerStatus, GroupStatus, ReplayRecord, Report, SourceStatus, State, parts},
+    api::{ConsumerSpec, ConsumerStatus, GroupStatus, ReplayRecord, Report, SourceStatus, State},
     pool::{Plan, PodState, Shortfall},
 };
 
@@ -88,13 +89,14 @@ pub(crate) fn show_pause(conditions: &mut Vec<Condition>, required: &[&str]) {
 pub(crate) fn source(source: &Object, group: &Object) -> Outcome<SourceStatus> {
     let observed = Status::<GroupStatus>::of(group);
     let ready = readiness(group);
-    let (sink_uri, sink_ca_certs, sink_audience) = parts(observed.fields.common.subscriber());
+    let mut sink = SinkStatus::default();
+    sink.set_address(observed.fields.common.subscriber());
     let mut conditions = vec![
         match &ready {
             Some(ready) => renamed(CONSUMER_GROUP, ready),
             None => unknown(CONSUMER_GROUP, "Reconciling", "the ConsumerGroup has not taken up its spec yet"),
         },
-        match sink_uri {
+        match sink.sink_uri {
             Some(_) => Condition::met(SINK_PROVIDED),
             None => unknown(SINK_PROVIDED, "SinkEmpty", "the sink has no address"),
         },
@@ -105,10 +107,7 @@ pub(crate) fn source(source: &Object, group: &Object) -> Outcome<SourceStatus> {
     // A group that was made again has no record of the last replay.
     let known = Status::<SourceStatus>::of(source).fields.annotations;
     let status = SourceStatus {
-        sink_uri,
-        sink_ca_certs,
-        sink_audience,
-        auth: None,
+        sink,
         consumers: replicas,
         placements,
         selector: format!("eventing.knative.dev/source=kafka-source-controller,eventing.knative.dev/sourceName={name}"),

@@ -407,6 +407,7 @@ spec:
                 description: The identity that events are sent with.
                 properties:
                   serviceAccountName:
+                    description: The ServiceAccount that the OIDC token is for.
                     type: string
                 type: object
               conditions:
@@ -462,10 +463,13 @@ spec:
               selector:
                 type: string
               sinkAudience:
+                description: The sink's OIDC audience.
                 type: string
               sinkCACerts:
+                description: The PEM certificates to trust for the sink.
                 type: string
               sinkUri:
+                description: The sink's address, or the last that it had.
                 type: string
             type: object
         required:
@@ -865,6 +869,7 @@ spec:
                 description: The identity that events are sent with.
                 properties:
                   serviceAccountName:
+                    description: The ServiceAccount that the OIDC token is for.
                     type: string
                 type: object
               conditions:
@@ -920,10 +925,13 @@ spec:
               selector:
                 type: string
               sinkAudience:
+                description: The sink's OIDC audience.
                 type: string
               sinkCACerts:
+                description: The PEM certificates to trust for the sink.
                 type: string
               sinkUri:
+                description: The sink's address, or the last that it had.
                 type: string
             type: object
         required:

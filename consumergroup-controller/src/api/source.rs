@@ -4,7 +4,11 @@ use delivery::DeliverySpec;
 use kafka::Net;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
-use shared::{Failure, Object, destination::Destination, knative::Overrides};
+use shared::{
+    Failure, Object,
+    destination::Destination,
+    knative::{Overrides, SinkStatus},
+};
 
 use super::{InitialOffset, KeyType, Options, Ordering, Placed, Strings, check_group_id, check_replicas, check_topics};
 
@@ -40,14 +44,8 @@ pub(crate) struct SourceSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct SourceStatus {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) sink_uri: Option<String>,
-    #[serde(rename = "sinkCACerts", skip_serializing_if = "Option::is_none")]
-    pub(crate) sink_ca_certs: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) sink_audience: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) auth: Option<Identity>,
+    #[serde(flatten)]
+    pub(crate) sink: SinkStatus,
     /// The virtual replicas that are ready.
     pub(crate) consumers: u32,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -57,13 +55,6 @@ pub(crate) struct SourceStatus {
     /// The last replay, with the positions before it.
     #[serde(skip_serializing_if = "Strings::is_empty")]
     pub(crate) annotations: Strings,
-}
-
-/// The identity that events are sent with.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Identity {
-    pub(crate) service_account_name: String,
 }
 
 /// A source that has passed validation.

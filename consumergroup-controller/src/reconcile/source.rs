@@ -13,7 +13,7 @@ use shared::{
 
 use super::Keda;
 use crate::{
-    api::{self, DELETION_POLICY, GROUP, Identity, SOURCE, Source, SourceSpec, SourceStatus},
+    api::{self, DELETION_POLICY, GROUP, SOURCE, Source, SourceSpec, SourceStatus},
     resources,
     settings::Settings,
     status::{self, CONSUMER_GROUP, IDENTITY_CREATED, SINK_PROVIDED},
@@ -54,7 +54,7 @@ impl Reconciler for SourceReconciler {
         let applied = applied.map_err(|failure| failure.with_reason("failed to reconcile consumer group"))?;
 
         let mut outcome = status::source(object, &applied.object);
-        outcome.status.auth = account.map(|service_account_name| Identity { service_account_name });
+        outcome.status.sink.set_account(account);
         outcome.conditions.push(identity);
         status::show_pause(&mut outcome.conditions, Self::CONDITIONS);
         outcome.change = match applied.write {

@@ -11,7 +11,7 @@ use shared::{
 
 use super::{Oidc, Subjects, subjects};
 use crate::{
-    api::{Auth, BindingSpec, BindingStatus},
+    api::{BindingSpec, BindingStatus},
     resources::binding::{FINALIZER, source_of},
     status::{BINDING_AVAILABLE, BUNDLES_PROPAGATED, IDENTITY_CREATED, SINK_PROVIDED, TOKEN_CREATED},
     trust_bundles::TrustBundles,
@@ -51,7 +51,7 @@ impl Reconciler for BindingReconciler {
         }
 
         let oidc = self.oidc.reconcile(pass, binding, &status).await;
-        status.sink.auth = oidc.account.map(|service_account_name| Auth { service_account_name });
+        status.sink.set_account(oidc.account);
         status.oidc_token_secret_name = oidc.secret;
         let bundles = self.trust_bundles.propagate(pass, binding).await;
         let bundles = bundles.map_err(|failure| failure.with_reason("FailedTrustBundlePropagation"));

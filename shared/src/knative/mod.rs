@@ -2,12 +2,16 @@
 
 pub mod oidc;
 mod overrides;
+mod sink_status;
 
 use std::collections::BTreeMap;
 
 use md5::{Digest, Md5};
 
-pub use self::overrides::Overrides;
+pub use self::{
+    overrides::Overrides,
+    sink_status::{Auth, SinkStatus},
+};
 use crate::{Object, names::MAX_LABEL};
 
 /// The ConfigMap with Knative Eventing's feature flags.
