@@ -1,9 +1,4 @@
-//! The memory that messages may take while they wait or are being delivered.
-
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
-};
+//! What a message takes of the buffer while it waits or is being delivered.
 
 use async_nats::Message;
 use bytes::Bytes;
@@ -11,65 +6,6 @@ use bytes::Bytes;
 /// What a message and each of its headers take beyond their text. This also bounds the number of small messages.
 const MESSAGE_OVERHEAD: usize = 384;
 const HEADER_OVERHEAD: usize = 192;
-/// What a subscription may hold however full the buffer is.
-const FLOOR: usize = 64 * 1024;
-
-/// One limit for the process.
-pub(super) struct Buffer {
-    limit: usize,
-    used: AtomicUsize,
-}
-
-impl Buffer {
-    pub(super) fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, used: AtomicUsize::new(0) })
-    }
-
-    pub(super) fn used(&self) -> usize {
-        self.used.load(Relaxed)
-    }
-}
-
-/// A subscription's part of the buffer, which may grow until it is as large as what is still free.
-///
-/// So one stalled subscription takes half of the buffer. Those that stall one after another each halve what is left,
-/// which is why there is a [`FLOOR`].
-pub(super) struct Share {
-    buffer: Arc<Buffer>,
-    used: usize,
-}
-
-impl Share {
-    pub(super) fn new(buffer: Arc<Buffer>) -> Self {
-        Self { buffer, used: 0 }
-    }
-
-    pub(super) fn room(&self) -> usize {
-        let free = self.buffer.limit.saturating_sub(self.buffer.used());
-        (free.saturating_sub(self.used) / 2).max(FLOOR.saturating_sub(self.used))
-    }
-
-    /// A subscription that holds nothing has room for a message of any size.
-    pub(super) fn fits(&self, cost: usize) -> bool {
-        self.used == 0 || cost <= self.room()
-    }
-
-    pub(super) fn take(&mut self, cost: usize) {
-        self.used += cost;
-        self.buffer.used.fetch_add(cost, Relaxed);
-    }
-
-    pub(super) fn release(&mut self, cost: usize) {
-        self.used -= cost;
-        self.buffer.used.fetch_sub(cost, Relaxed);
-    }
-}
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        self.release(self.used);
-    }
-}
 
 pub(super) fn cost(message: &Message) -> usize {
     let headers: usize = message.headers.iter().flat_map(|all| all.iter()).map(|(_, values)| values.len()).sum();
@@ -80,67 +16,4 @@ pub(super) fn cost(message: &Message) -> usize {
 pub(super) fn detach(mut message: Message) -> Message {
     message.payload = Bytes::copy_from_slice(&message.payload);
     message
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
-
-    use super::*;
-
-    const KIB: usize = 1024;
-
-    fn fill(share: &mut Share, cost: usize) -> usize {
-        std::iter::from_fn(|| share.fits(cost).then(|| share.take(cost))).count()
-    }
-
-    #[test]
-    fn subscriptions_that_stall_in_turn_leave_each_other_the_floor() {
-        let buffer = Buffer::new(64 << 20);
-        let mut stalled: Vec<_> = (0..40).map(|_| Share::new(buffer.clone())).collect();
-        for share in &mut stalled {
-            assert!(fill(share, KIB) >= 64);
-        }
-        assert!(buffer.used() <= (64 << 20) + 40 * FLOOR);
-    }
-
-    #[test]
-    fn room_for_answers_is_bounded_but_never_refused_to_a_first_call() {
-        let buffer = Buffer::new(64 << 20);
-        let mut shares: Vec<_> = (0..8).map(|_| Share::new(buffer.clone())).collect();
-        let calls: Vec<_> = shares.iter_mut().map(|share| fill(share, crate::dispatch::REPLY_LIMIT)).collect();
-        assert_eq!(calls, [32, 16, 8, 4, 2, 1, 1, 1]);
-    }
-
-    #[test]
-    fn stalled_subscriptions_leave_room_for_another() {
-        let buffer = Buffer::new(1000 * KIB);
-        let mut stalled: Vec<_> = (0..4).map(|_| Share::new(buffer.clone())).collect();
-        for _ in 0..1000 {
-            stalled.iter_mut().filter(|share| share.fits(KIB)).for_each(|share| share.take(KIB));
-        }
-        assert!((790..=800).contains(&(buffer.used() / KIB)), "{}", buffer.used());
-        assert!(Share::new(buffer).room() >= 100 * KIB);
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-        #[test]
-        fn only_the_floor_or_a_first_message_passes_the_limit(
-            offers in prop::collection::vec((0..5usize, 1..300 * KIB), 0..200),
-        ) {
-            let buffer = Buffer::new(1000 * KIB);
-            let mut shares: Vec<_> = (0..5).map(|_| Share::new(buffer.clone())).collect();
-            for (index, cost) in offers {
-                let first = shares[index].used == 0;
-                if shares[index].fits(cost) {
-                    shares[index].take(cost);
-                    prop_assert!(first || shares[index].used <= FLOOR || buffer.used() <= 1000 * KIB);
-                }
-            }
-            drop(shares);
-            prop_assert_eq!(buffer.used(), 0);
-        }
-    }
 }

@@ -22,7 +22,7 @@ mod target;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use delivery::Route;
+use delivery::{Buffer, Route, Share};
 use parking_lot::Mutex;
 use shared::Failure;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -30,7 +30,6 @@ use tracing::warn;
 
 use self::{
     binding::{Binding, Expect},
-    buffer::{Buffer, Share},
     connection::Connections,
     metrics::Metrics,
     subscription::{Config, Handle, Subscription},

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use async_nats::{Message, Subscriber};
-use delivery::Outcome;
+use delivery::{Outcome, Share};
 use futures::{
     StreamExt,
     stream::{BoxStream, FuturesUnordered, SelectAll},
@@ -12,8 +12,7 @@ use shared::Failure;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Connection,
-    buffer::{self, Share},
+    Connection, buffer,
     connection::{Link, is_subscription_limit},
     meters::DropReason,
     reply,

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use async_nats::{Message, Subscriber};
+use delivery::Share;
 use futures::{FutureExt, Stream, StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
 use shared::Failure;
@@ -15,7 +16,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Connection, Observer,
-    buffer::Share,
     connection::{ConnectionEvent, ConnectionWatch},
     target::{Ledger, Target},
 };
