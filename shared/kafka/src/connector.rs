@@ -5,9 +5,18 @@ use std::collections::BTreeMap;
 use k8s_openapi::ByteString;
 use shared::{Cluster, Failure, Key, Kind, Pass, names, watch::Lookup};
 
-use crate::{Auth, AuthSource, Connection, Mechanism, auth::SecretData, connection::host, msk::Signer};
+use crate::{
+    Auth, AuthSource, Connection, Mechanism,
+    auth::SecretData,
+    connection::{host, parse_servers},
+    msk::Signer,
+    topics::{self, TopicRule},
+};
 
 const AUTH_SECRET: &str = "AuthSecret";
+const BROKER_NOT_ALLOWED: &str = "BrokerNotAllowed";
+/// The key under which a shared Secret lists the only servers that it may be sent to.
+const SERVERS_KEY: &str = "bootstrap.servers";
 
 /// Flags of every process that connects to Kafka for users.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -22,6 +31,9 @@ pub struct BrokerFlags {
     /// Namespaces whose objects may use this process's AWS identity for Amazon MSK
     #[arg(long, env = "WEIR_MSK_NAMESPACES", value_delimiter = ',')]
     msk_namespaces: Vec<String>,
+    /// The only topics for objects without credentials of their own, such as shop=orders,*={namespace}.* [default: any]
+    #[arg(long, env = "WEIR_ALLOWED_TOPICS", value_delimiter = ',')]
+    allowed_topics: Vec<TopicRule>,
 }
 
 /// Makes [`Connection`]s.
@@ -61,6 +73,9 @@ impl Connector {
             AuthSource::Secret(key) => {
                 let key = self.flags.permitted_secret(namespace, &key)?;
                 let data = self.secret(pass, &key).await?;
+                if let Some(data) = data.as_ref().filter(|_| key.namespace != namespace) {
+                    self.flags.check_shared(&key, data, &servers)?;
+                }
                 data.ok_or_else(|| format!("Secret {key} does not exist: create it"))
                     .and_then(|data| Auth::from_secret(&key.name, &data))
             }
@@ -73,6 +88,23 @@ impl Connector {
         Ok(Connection { servers, auth, signer })
     }
 
+    /// As [`Self::resolve`], for an object that uses `topics`. Also fails with the reason `TopicNotAllowed`.
+    pub async fn resolve_for(
+        &self,
+        pass: &Pass,
+        namespace: &str,
+        servers: Vec<String>,
+        source: AuthSource<'_>,
+        topics: &[String],
+    ) -> Result<Connection, Failure> {
+        let is_borrowed = matches!(&source, AuthSource::Secret(key) if !["", namespace].contains(&&*key.namespace));
+        let connection = self.resolve(pass, namespace, servers, source).await?;
+        if is_borrowed || !identifies_tenant(&connection.auth) {
+            topics::check(&self.flags.allowed_topics, namespace, topics)?;
+        }
+        Ok(connection)
+    }
+
     async fn secret(&self, pass: &Pass, key: &Key) -> Result<Option<SecretData>, Failure> {
         let unreadable = |cause: &dyn std::fmt::Display| Failure::retry(AUTH_SECRET, format!("Secret {key}: {cause}"));
         let secret = self.secrets.get(pass, &Kind::SECRET, key).await.map_err(|error| unreadable(&error))?;
@@ -83,14 +115,23 @@ impl Connector {
     }
 }
 
+/// Whether the broker can tell a client with these credentials from those of other tenants.
+fn identifies_tenant(auth: &Auth) -> bool {
+    auth.mechanism.map_or(auth.values.cert.is_some(), |mechanism| mechanism != Mechanism::Msk)
+}
+
 impl BrokerFlags {
+    fn host_patterns(&self) -> Vec<&str> {
+        self.allowed_broker_hosts.iter().map(|pattern| pattern.trim()).filter(|pattern| !pattern.is_empty()).collect()
+    }
+
     fn check_hosts(&self, servers: &[String]) -> Result<(), Failure> {
-        let patterns: Vec<_> = self.allowed_broker_hosts.iter().map(|p| p.trim()).filter(|p| !p.is_empty()).collect();
+        let patterns = self.host_patterns();
         let listed = |host: &&str| patterns.is_empty() || patterns.iter().any(|p| names::host_matches(p, host));
         match servers.iter().map(|server| host(server).unwrap_or(server)).find(|host| !listed(host)) {
             None => Ok(()),
             Some(host) => Err(Failure::stalled(
-                "BrokerNotAllowed",
+                BROKER_NOT_ALLOWED,
                 format!("host {host} is not among this cluster's allowed broker hosts: {}", patterns.join(", ")),
             )),
         }
@@ -104,6 +145,25 @@ impl BrokerFlags {
                 AUTH_SECRET,
                 format!("Secret {key} is in another namespace: copy it to {own}, or have the admin share {other}"),
             )),
+        }
+    }
+
+    /// A tenant who cannot read a shared Secret must not get its password by naming a server of their own.
+    fn check_shared(&self, key: &Key, data: &SecretData, servers: &[String]) -> Result<(), Failure> {
+        let refused = |problem: String| Err(Failure::stalled(BROKER_NOT_ALLOWED, format!("Secret {key} {problem}")));
+        let Some(listed) = data.get(SERVERS_KEY) else {
+            let remedy = format!("have the admin add the key {SERVERS_KEY} to it, or set the allowed broker hosts");
+            let is_limited = !self.host_patterns().is_empty();
+            return if is_limited { Ok(()) } else { refused(format!("is shared for no server: {remedy}")) };
+        };
+        let Ok(listed) = parse_servers(&String::from_utf8_lossy(listed), SERVERS_KEY) else {
+            return refused(format!("has a key {SERVERS_KEY} that is not a list of host:port"));
+        };
+        match servers.iter().find(|server| !listed.iter().any(|known| known.eq_ignore_ascii_case(server))) {
+            Some(server) => {
+                refused(format!("is shared only for the servers in its key {SERVERS_KEY}, not for {server}"))
+            }
+            None => Ok(()),
         }
     }
 
@@ -126,6 +186,37 @@ mod tests {
         assert!(flags.check_hosts(&["A.kafka.svc:9092".into()]).is_ok());
         assert!(flags.check_hosts(&["a.kafka.svc:9092".into(), "b.example:9092".into()]).is_err());
         assert!(BrokerFlags::default().check_hosts(&["b.example:9092".into()]).is_ok());
+    }
+
+    #[test]
+    fn a_shared_secret_goes_only_to_servers_that_the_admin_has_named() {
+        for (hosts, listed, allowed) in [
+            ("", None, false),
+            ("*.svc", None, true),
+            ("", Some("A.svc:9092, b.svc:9092,c.svc:9092\n"), true),
+            ("*.svc", Some("a.svc:9092"), false),
+            ("", Some("a.svc:9092,b.svc:9093"), false),
+            ("*.svc", Some(""), false),
+        ] {
+            let flags = BrokerFlags { allowed_broker_hosts: vec![hosts.into()], ..BrokerFlags::default() };
+            let data = SecretData::from_iter(listed.map(|listed: &str| (SERVERS_KEY.into(), listed.into())));
+            let checked = flags.check_shared(&Key::new("n", "s"), &data, &["a.svc:9092".into(), "b.svc:9092".into()]);
+            assert_eq!(checked.is_ok(), allowed, "{hosts} {listed:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_password_or_a_certificate_tells_tenants_apart() {
+        for (mechanism, cert, expected) in [
+            (None, None, false),
+            (None, Some("pem"), true),
+            (Some(Mechanism::ScramSha512), None, true),
+            (Some(Mechanism::Msk), Some("pem"), false),
+        ] {
+            let mut auth = Auth::default();
+            (auth.mechanism, auth.values.cert) = (mechanism, cert.map(String::from));
+            assert_eq!(identifies_tenant(&auth), expected, "{mechanism:?} {cert:?}");
+        }
     }
 
     #[test]

@@ -11,6 +11,7 @@ mod context;
 mod headers;
 mod msk;
 mod net;
+mod topics;
 
 pub use auth::{Auth, AuthSource, Mechanism, SecretKeys};
 pub use connection::{Connection, parse_servers};

@@ -1,0 +1,77 @@
+//! The topics that the admin lets each namespace use, where the broker cannot tell one tenant from another.
+
+use std::str::FromStr;
+
+use shared::Failure;
+
+/// `namespace=topic`. The namespace `*` is any. In the topic, `{namespace}` is the object's and a final `*` any rest.
+#[derive(Clone, Debug)]
+pub(crate) struct TopicRule {
+    namespace: String,
+    topic: String,
+}
+
+impl FromStr for TopicRule {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (namespace, topic) = text
+            .trim()
+            .split_once('=')
+            .filter(|(namespace, topic)| !namespace.is_empty() && !topic.is_empty())
+            .ok_or("expected namespace=topic, such as shop=orders.*")?;
+        let name = topic.strip_suffix('*').unwrap_or(topic).replace("{namespace}", "");
+        match name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
+            true => Ok(Self { namespace: namespace.into(), topic: topic.into() }),
+            false => Err("a topic has letters, digits, . _ - and {namespace}, and may end with *"),
+        }
+    }
+}
+
+/// Without rules everything is allowed; with any, only what a rule allows.
+pub(crate) fn check(rules: &[TopicRule], namespace: &str, topics: &[String]) -> Result<(), Failure> {
+    let own = rules.iter().filter(|rule| rule.namespace == "*" || rule.namespace == namespace);
+    let allowed: Vec<_> = own.map(|rule| rule.topic.replace("{namespace}", namespace)).collect();
+    let covers =
+        |pattern: &str, topic: &str| pattern.strip_suffix('*').map_or(pattern == topic, |it| topic.starts_with(it));
+    match topics.iter().find(|topic| !rules.is_empty() && !allowed.iter().any(|pattern| covers(pattern, topic))) {
+        None => Ok(()),
+        Some(topic) => Err(Failure::stalled(
+            "TopicNotAllowed",
+            format!(
+                "this namespace may not use topic {topic}, only {allowed:?}; ask the admin, or log in with a Secret of \
+                 this namespace"
+            ),
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_namespace_uses_only_what_a_rule_gives_it() {
+        let rules = ["shop=orders", "ops=*", "*=teams.{namespace}.*"].map(|rule| rule.parse().unwrap());
+        for (namespace, topics, expected) in [
+            ("shop", "orders teams.shop.a", true),
+            ("shop", "orders orders2", false),
+            ("blog", "orders", false),
+            ("blog", "teams.shop.a", false),
+            ("shop", "teams.shop-2.a", false),
+            ("ops", "orders", true),
+        ] {
+            let topics = Vec::from_iter(topics.split(' ').map(String::from));
+            assert_eq!(check(&rules, namespace, &topics).is_ok(), expected, "{namespace}: {topics:?}");
+        }
+        assert!(check(&[], "any", &["orders".into()]).is_ok());
+        assert!(check(&rules[..1], "blog", &["a".into()]).is_err());
+    }
+
+    #[test]
+    fn a_malformed_rule_is_refused() {
+        for rule in ["orders", "=a", "shop=", "shop=*.a", "shop={ns}", "shop=a b"] {
+            assert!(rule.parse::<TopicRule>().is_err(), "{rule}");
+        }
+    }
+}
