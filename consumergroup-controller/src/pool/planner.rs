@@ -19,7 +19,7 @@ use super::{Plan, Plans, PoolFlags, PoolKind, Shortfall, pods, policy};
 use crate::{
     api::{Group, GroupStatus, Placed},
     metrics,
-    scheduler::{self, Bounds, Demand, Placement, Pod, Pool, total},
+    scheduler::{self, Bounds, Demand, Placement, Pod, Pool},
     settings::Settings,
 };
 
@@ -88,7 +88,7 @@ impl Planner {
             } else {
                 Shortfall::NoRoom(missing)
             };
-            self.publish(uids, &demands, vec![Placement::new(); demands.len()], &missing);
+            self.publish(uids, &demands, vec![Placement::default(); demands.len()], &missing);
             return Ok(());
         };
         let (policy, to_keep) = policy::load(&self.process, pass, &self.settings, &self.flags, &set).await?;
@@ -156,7 +156,7 @@ impl Planner {
         }
         // After a bad edit the Consumers stay as they are, and so do their places.
         let valid = group.parse("spec").and_then(|spec| Group::new(group, spec));
-        known.demand.wanted = valid.map_or(total(&known.stored), |group| group.wanted());
+        known.demand.wanted = valid.map_or(known.stored.total(), |group| group.wanted());
         known.resource_version.clone_from(&group.resource_version);
     }
 
@@ -178,14 +178,14 @@ impl Planner {
         let (mut plans, mut memory) = (HashMap::new(), self.memory.lock());
         let (mut placed, mut unplaced) = (0, 0);
         for ((uid, demand), placement) in uids.into_iter().zip(demands).zip(placements) {
-            let on_pod = |(ordinal, count): (&usize, &u32)| Placed {
+            let on_pod = |(ordinal, count): (usize, u32)| Placed {
                 pod_name: format!("{}-{ordinal}", self.kind.stateful_set()),
-                vreplicas: *count,
+                vreplicas: count,
             };
             let mut placements: Vec<_> = placement.iter().map(on_pod).collect();
             placements.sort_by(|a, b| a.pod_name.cmp(&b.pod_name));
-            let missing = demand.wanted - total(&placement);
-            (placed, unplaced) = (placed + i64::from(total(&placement)), unplaced + i64::from(missing));
+            let missing = demand.wanted - placement.total();
+            (placed, unplaced) = (placed + i64::from(placement.total()), unplaced + i64::from(missing));
             if let Some(known) = memory.groups.get_mut(&uid) {
                 known.demand.placed = placement;
             }

@@ -93,11 +93,11 @@ impl Board {
     /// Of the pods that the group does not use, those on one node differ only by ordinal. So do those of a zone
     /// whose nodes it does not use.
     pub(super) fn candidates(&self, placement: &Placement) -> Vec<usize> {
-        let used: BTreeSet<_> = placement.keys().filter_map(|pod| self.site(*pod)).map(|site| site.node).collect();
+        let used: BTreeSet<_> = placement.pods().filter_map(|pod| self.site(pod)).map(|site| site.node).collect();
         let on_unused_node = |pod: &&usize| self.site(**pod).is_some_and(|site| !used.contains(&site.node));
-        let own = placement.keys().filter(|pod| self.has_room(**pod));
-        let near = used.iter().filter_map(|node| self.nodes[*node].iter().find(|pod| !placement.contains_key(pod)));
+        let own = placement.pods().filter(|pod| self.has_room(*pod));
+        let near = used.iter().filter_map(|node| self.nodes[*node].iter().find(|pod| !placement.uses(**pod)));
         let far = self.zones.iter().filter_map(|zone| zone.iter().find(on_unused_node));
-        own.chain(near).chain(far).copied().collect()
+        own.chain(near.chain(far).copied()).collect()
     }
 }

@@ -4,20 +4,16 @@
 //! input always has the same result.
 
 mod board;
+mod placement;
 mod policy;
 mod scaling;
 mod spread;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-
 use self::board::Board;
-pub use self::policy::Policy;
 pub(crate) use self::scaling::{Bounds, compact, needed_pods};
-
-/// Virtual replicas by ordinal. No entry is zero.
-pub type Placement = BTreeMap<usize, u32>;
+pub use self::{placement::Placement, policy::Policy};
 
 /// One ordinal of a pool.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,17 +48,14 @@ impl Pool<'_> {
         // Every group gives up what it no longer wants before any is trimmed or grown.
         let mut placements: Vec<_> = groups.iter().map(|group| self.kept(&board, group)).collect();
         for placement in &mut placements {
-            placement.retain(|&pod, count| {
-                *count = board.take(pod, *count);
-                *count > 0
-            });
+            *placement = placement.iter().map(|(pod, count)| (pod, board.take(pod, count))).collect();
         }
         for (group, placement) in groups.iter().zip(&mut placements) {
-            let mut missing = group.wanted - total(placement);
+            let mut missing = group.wanted - placement.total();
             while missing > 0 {
                 let Some((pod, most)) = self.next_pod(&board, placement) else { break };
                 let taken = board.take(pod, missing.min(most));
-                *placement.entry(pod).or_default() += taken;
+                placement.set(pod, placement.on(pod) + taken);
                 missing -= taken;
             }
         }
@@ -70,14 +63,11 @@ impl Pool<'_> {
     }
 
     fn kept(self, board: &Board, group: &Demand) -> Placement {
-        let usable = group.placed.iter().filter(|(pod, count)| board.site(**pod).is_some() && **count > 0);
-        let mut placement: Placement = usable.map(|(pod, count)| (*pod, self.capacity.min(*count))).collect();
-        for _ in group.wanted..total(&placement) {
+        let usable = group.placed.iter().filter(|(pod, _)| board.site(*pod).is_some());
+        let mut placement: Placement = usable.map(|(pod, count)| (pod, self.capacity.min(count))).collect();
+        for _ in group.wanted..placement.total() {
             let Some(pod) = spread::pod_to_shrink(self.policy, board, &placement) else { break };
-            match placement.get_mut(&pod) {
-                Some(count @ 2..) => *count -= 1,
-                _ => _ = placement.remove(&pod),
-            }
+            placement.set(pod, placement.on(pod) - 1);
         }
         placement
     }
@@ -85,14 +75,9 @@ impl Pool<'_> {
     /// A pod with room, and how many to put there before choosing again.
     fn next_pod(self, board: &Board, placement: &Placement) -> Option<(usize, u32)> {
         if self.policy.fills_up() {
-            let own = placement.keys().copied().find(|pod| board.has_room(*pod));
+            let own = placement.pods().find(|pod| board.has_room(*pod));
             return own.or_else(|| board.first_open()).map(|pod| (pod, u32::MAX));
         }
         spread::pod_to_grow(self.policy, board, placement).map(|pod| (pod, 1))
     }
-}
-
-/// The virtual replicas of a placement.
-pub fn total(placement: &Placement) -> u32 {
-    placement.values().fold(0, |sum, count| sum.saturating_add(*count))
 }

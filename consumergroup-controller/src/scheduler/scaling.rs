@@ -1,6 +1,6 @@
 //! How many pods a pool needs, and how to empty the rest.
 
-use super::{Demand, Placement, Pod, Pool, board::Board, policy::Level, total};
+use super::{Demand, Placement, Pod, Pool, board::Board, policy::Level};
 
 /// The admin's limits on the size of a pool.
 #[derive(Clone, Copy)]
@@ -22,11 +22,11 @@ pub(crate) fn needed_pods(pool: Pool<'_>, groups: &[Demand], bounds: Bounds) -> 
 
 /// A smaller size for the pool, of at least `needed`, with placements that fit it and lose nothing.
 pub(crate) fn compact(pool: Pool<'_>, groups: &[Demand], needed: usize) -> Option<(usize, Vec<Placement>)> {
-    let occupied = groups.iter().filter_map(|group| group.placed.keys().next_back()).max().map_or(0, |last| last + 1);
+    let occupied = groups.iter().filter_map(|group| group.placed.pods().next_back()).max().map_or(0, |last| last + 1);
     let floor = needed.max(available_size(pool).min(occupied));
     (floor..pool.pods.len()).find_map(|size| {
         let placements = Pool { pods: &pool.pods[..size], ..pool }.schedule(groups);
-        let whole = groups.iter().zip(&placements).all(|(group, next)| total(next) >= total(&group.placed));
+        let whole = groups.iter().zip(&placements).all(|(group, next)| next.total() >= group.placed.total());
         whole.then_some((size, placements))
     })
 }

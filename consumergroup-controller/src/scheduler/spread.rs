@@ -20,14 +20,14 @@ impl Spread {
     /// With `count_empty`, a domain that the group does not occupy is compared too.
     fn new(level: Level, board: &Board, placement: &Placement, count_empty: bool) -> Self {
         let (mut counts, mut histogram) = (BTreeMap::new(), BTreeMap::new());
-        for (pod, count) in placement {
-            *counts.entry(domain(level, board, *pod)).or_default() += count;
+        for (pod, count) in placement.iter() {
+            *counts.entry(domain(level, board, pod)).or_default() += count;
         }
         counts.values().for_each(|count| *histogram.entry(*count).or_default() += 1);
         let empty = match level {
             _ if !count_empty => 0,
             // A pod that others have filled can never even the group out.
-            Level::Pod => board.open_pods() - placement.keys().filter(|pod| board.has_room(**pod)).count(),
+            Level::Pod => board.open_pods() - placement.pods().filter(|pod| board.has_room(*pod)).count(),
             Level::Node => board.node_count() - counts.len(),
             Level::Zone => board.zone_count() - counts.len(),
         };
@@ -69,19 +69,19 @@ fn costs(weights: &Weights, board: &Board, placement: &Placement, step: i32) -> 
 pub(super) fn pod_to_grow(policy: &Policy, board: &Board, placement: &Placement) -> Option<usize> {
     let even = policy.max_skew.map(|most| (most, Spread::new(Level::Pod, board, placement, true)));
     let passes = |pod: &usize| {
-        policy.max_pods.is_none_or(|most| placement.contains_key(pod) || placement.len() < most as usize)
+        policy.max_pods.is_none_or(|most| placement.uses(*pod) || placement.pods().len() < most as usize)
             && even.as_ref().is_none_or(|(most, spread)| spread.skews(*pod, 1).all(|(skew, _)| skew <= *most))
     };
     let cost = costs(&policy.grow, board, placement, 1);
     // Among equals a pod of its own comes first: another one would be another member, and a rebalance.
-    let rank = |pod: &usize| (cost(*pod), !placement.contains_key(pod), *pod);
+    let rank = |pod: &usize| (cost(*pod), !placement.uses(*pod), *pod);
     board.candidates(placement).into_iter().filter(passes).min_by_key(rank)
 }
 
 pub(super) fn pod_to_shrink(policy: &Policy, board: &Board, placement: &Placement) -> Option<usize> {
     if policy.shrink == Weights::default() {
-        return placement.keys().next_back().copied();
+        return placement.pods().next_back();
     }
     let cost = costs(&policy.shrink, board, placement, -1);
-    placement.keys().copied().min_by_key(|pod| (cost(*pod), Reverse(*pod)))
+    placement.pods().min_by_key(|pod| (cost(*pod), Reverse(*pod)))
 }

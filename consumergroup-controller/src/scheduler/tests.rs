@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
@@ -14,11 +16,11 @@ fn pods(layout: &str) -> Vec<Pod> {
 }
 
 fn demand(wanted: u32, placed: &[u32]) -> Demand {
-    Demand { wanted, placed: placed.iter().copied().enumerate().filter(|(_, count)| *count > 0).collect() }
+    Demand { wanted, placed: placed.iter().copied().enumerate().collect() }
 }
 
 fn dense(placement: &Placement, pods: usize) -> Vec<u32> {
-    (0..pods).map(|pod| placement.get(&pod).copied().unwrap_or(0)).collect()
+    (0..pods).map(|pod| placement.on(pod)).collect()
 }
 
 fn data(predicates: Value, priorities: Value) -> BTreeMap<String, String> {
@@ -100,7 +102,7 @@ fn the_pool_grows_past_barred_pods_and_stops_at_its_bounds() {
 
 #[test]
 fn compaction_empties_the_last_pods_unless_the_policy_objects() {
-    let three = |pod: usize| Demand { wanted: 3, placed: [(pod, 3)].into() };
+    let three = |pod: usize| Demand { wanted: 3, placed: Placement::from_iter([(pod, 3)]) };
     for (rules, groups, needed, expected) in [
         (&[][..], vec![demand(3, &[1, 1, 0, 1])], 1, Some(1)),
         (&[], vec![three(0), three(1), three(2), three(3)], 3, Some(3)),
@@ -140,12 +142,12 @@ fn plain_cost(policy: &Policy, pods: &[Pod], placement: &Placement, full: &[bool
         let domain = |pod: usize| match (&pods[pod], level) {
             (Pod::Schedulable { node, .. }, Level::Node) => Some(node.clone()),
             (Pod::Schedulable { zone, .. }, Level::Zone) => Some(zone.clone()),
-            (Pod::Schedulable { .. }, _) if !full[pod] || placement.contains_key(&pod) => Some(pod.to_string()),
+            (Pod::Schedulable { .. }, _) if !full[pod] || placement.uses(pod) => Some(pod.to_string()),
             _ => None,
         };
         let mut counts = BTreeMap::<_, u32>::new();
         for (other, name) in (0..pods.len()).filter_map(|other| Some((other, domain(other)?))) {
-            *counts.entry(name).or_default() += placement.get(&other).unwrap_or(&0);
+            *counts.entry(name).or_default() += placement.on(other);
         }
         let own = counts.remove(&domain(pod).unwrap()).unwrap();
         cost += weight * counts.values().map(|other| (own + 1).abs_diff(*other)).sum::<u32>();
@@ -167,14 +169,14 @@ proptest! {
         prop_assert_eq!(&placed, &pool.schedule(&groups));
         let room = |pod: usize| if matches!(pods.get(pod), Some(Pod::Schedulable { .. })) { capacity } else { 0 };
         for pod in 0..10 {
-            prop_assert!(placed.iter().filter_map(|placement| placement.get(&pod)).sum::<u32>() <= room(pod));
+            prop_assert!(placed.iter().map(|placement| placement.on(pod)).sum::<u32>() <= room(pod));
         }
         for (group, placement) in groups.iter().zip(&placed) {
-            prop_assert!(total(placement) <= group.wanted && !placement.values().any(|count| *count == 0));
+            prop_assert!(placement.total() <= group.wanted && placement.iter().all(|(_, count)| count > 0));
         }
         if predicates.is_empty() {
             let wanted: u32 = groups.iter().map(|group| group.wanted).sum();
-            prop_assert_eq!(placed.iter().map(total).sum::<u32>(), wanted.min((0..10).map(room).sum()));
+            prop_assert_eq!(placed.iter().map(Placement::total).sum::<u32>(), wanted.min((0..10).map(room).sum()));
         }
     }
 
@@ -185,14 +187,14 @@ proptest! {
         let (pods, policy) = (pods(&layout), policy(&priorities));
         let pool = Pool { pods: &pods, capacity: 6, policy: &policy };
         let before = pool.schedule(&groups);
-        let mut settled: Vec<_> = before.iter().map(|p| Demand { wanted: total(p), placed: p.clone() }).collect();
+        let mut settled: Vec<_> = before.iter().map(|p| Demand { wanted: p.total(), placed: p.clone() }).collect();
         prop_assert_eq!(&pool.schedule(&settled), &before);
         prop_assume!(!settled.is_empty());
         settled[0].wanted = first_wants;
         let after = pool.schedule(&settled);
         prop_assert_eq!(&after[1..], &before[1..]);
-        let (less, more) = if first_wants < total(&before[0]) { (&after[0], &before[0]) } else { (&before[0], &after[0]) };
-        prop_assert!(less.iter().all(|(pod, count)| more.get(pod) >= Some(count)));
+        let (less, more) = if first_wants < before[0].total() { (&after[0], &before[0]) } else { (&before[0], &after[0]) };
+        prop_assert!(less.iter().all(|(pod, count)| more.on(pod) >= count));
     }
 
     #[test]
@@ -203,15 +205,15 @@ proptest! {
         let pool = Pool { pods: &pods, capacity: 4, policy: &policy };
         let before = pool.schedule(&groups);
         prop_assume!(!before.is_empty());
-        let mut groups: Vec<_> = before.iter().map(|p| Demand { wanted: total(p), placed: p.clone() }).collect();
+        let mut groups: Vec<_> = before.iter().map(|p| Demand { wanted: p.total(), placed: p.clone() }).collect();
         groups[0].wanted += 1;
         let full: Vec<_> = (0..pods.len())
-            .map(|pod| pods[pod] == Pod::Barred || before.iter().filter_map(|p| p.get(&pod)).sum::<u32>() == 4)
+            .map(|pod| pods[pod] == Pod::Barred || before.iter().map(|p| p.on(pod)).sum::<u32>() == 4)
             .collect();
-        let rank = |pod: &usize| (plain_cost(&policy, &pods, &before[0], &full, *pod), !before[0].contains_key(pod), *pod);
+        let rank = |pod: &usize| (plain_cost(&policy, &pods, &before[0], &full, *pod), !before[0].uses(*pod), *pod);
         let mut expected = before[0].clone();
         if let Some(pod) = (0..pods.len()).filter(|pod| !full[*pod]).min_by_key(rank) {
-            *expected.entry(pod).or_default() += 1;
+            expected.set(pod, expected.on(pod) + 1);
         }
         prop_assert_eq!(&pool.schedule(&groups)[0], &expected);
     }

@@ -152,7 +152,7 @@ fn placement(report: &mut Report) {
                 let start = Instant::now();
                 let placed = Pool { pods: &pods, capacity: 20, policy: &policy }.schedule(&demands);
                 let millis = start.elapsed().as_secs_f64() * 1000.0;
-                assert!(placed.iter().all(|placement| scheduler::total(placement) == 10));
+                assert!(placed.iter().all(|placement| placement.total() == 10));
                 millis
             };
             // The fastest, because a longer run is interrupted more often.
