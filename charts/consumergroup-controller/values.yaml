@@ -14,7 +14,12 @@ scheduler:
 kafka:
   # The only hosts that a bootstrap server may have, such as "*.kafka.svc". Empty allows any.
   allowedHosts: []
-  # Namespaces whose Secrets a group in any namespace may use.
+  # By namespace, the only topics for groups that have no credentials of their own. Empty allows any. For example:
+  #   shop: [orders, "payments.*"]
+  #   "*": ["{namespace}.*"]
+  allowedTopics: {}
+  # Namespaces whose Secrets a group in any namespace may use, for the servers in a Secret's key bootstrap.servers.
+  # A Secret without that key needs allowedHosts.
   sharedSecretNamespaces: []
   # Namespaces whose objects may use the pods' AWS identity for Amazon MSK.
   mskNamespaces: []
@@ -35,6 +40,8 @@ dispatcher:
   resources:
     requests: {cpu: 100m, memory: 100Mi}
     limits: {memory: 1Gi}
+  # Memory for records that wait or are in flight. Keep resources.limits.memory well above it.
+  bufferMiB: 64
   # Of these, the last ten are for committing and leaving the groups.
   drainSeconds: 40
 

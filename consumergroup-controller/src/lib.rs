@@ -33,7 +33,9 @@ use self::{
     api::{CONSUMER, GROUP, SOURCE},
     broker::Jobs,
     pool::{POD, POOL_LABEL, PoolFlags, PoolKind, Pools},
-    reconcile::{ConsumerReconciler, Deletion, GroupReconciler, Keda, PREDECESSORS, SourceReconciler, claim},
+    reconcile::{
+        ConsumerReconciler, Deletion, GroupReconciler, Identities, Keda, PREDECESSORS, SourceReconciler, claim,
+    },
     settings::Settings,
 };
 
@@ -89,7 +91,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         settings: settings.clone(),
         keda: keda.clone(),
         groups: Children::new(cluster, groups.clone(), PREDECESSORS),
-        accounts: Children::new(cluster, accounts, PREDECESSORS),
+        accounts: Children::new(cluster, accounts.clone(), PREDECESSORS),
     };
     let group_reconciler = GroupReconciler {
         pod_namespace: process.namespace().to_owned(),
@@ -109,7 +111,10 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         children: Children::new(cluster, consumers.clone(), PREDECESSORS),
     };
     let patience = Patience::new(WAIT_FOR_DISPATCHER);
-    let consumer_reconciler = ConsumerReconciler { cluster: cluster.clone(), resolver, connector, pods, patience };
+    let identities =
+        Identities { cluster: cluster.clone(), accounts, sources: sources.clone(), groups: groups.clone() };
+    let consumer_reconciler =
+        ConsumerReconciler { cluster: cluster.clone(), resolver, connector, identities, pods, patience };
     shared::reconcile::start(&process, &sources, source_reconciler);
     shared::reconcile::start(&process, &groups, group_reconciler);
     shared::reconcile::start(&process, &consumers, consumer_reconciler);

@@ -3,6 +3,15 @@
 - {name: WEIR_ALLOWED_BROKER_HOSTS, value: {{ join "," .Values.kafka.allowedHosts | quote }}}
 - {name: WEIR_SHARED_SECRET_NAMESPACES, value: {{ join "," .Values.kafka.sharedSecretNamespaces | quote }}}
 - {name: WEIR_MSK_NAMESPACES, value: {{ join "," .Values.kafka.mskNamespaces | quote }}}
+{{- $rules := list }}
+{{- range $namespace, $topics := .Values.kafka.allowedTopics }}
+{{- range $topics }}
+{{- $rules = append $rules (printf "%s=%s" $namespace .) }}
+{{- end }}
+{{- end }}
+{{- with $rules }}
+- {name: WEIR_ALLOWED_TOPICS, value: {{ join "," . | quote }}}
+{{- end }}
 # Each Kafka client has several threads, and glibc would give each of them a heap of its own.
 - {name: MALLOC_ARENA_MAX, value: "2"}
 {{- end }}

@@ -4,7 +4,6 @@
 - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- if .Values.rbac.oidc }}
-- {apiGroups: [""], resources: [serviceaccounts], verbs: [list, watch]}
 - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
 {{- end }}
 {{- end }}
@@ -60,6 +59,7 @@ spec:
             - {name: WEIR_DRAIN_SECONDS, value: {{ quote $values.drainSeconds }}}
             - {name: WEIR_LOG_LEVEL, value: {{ $values.log.level }}}
             - {name: WEIR_LOG_FORMAT, value: {{ $values.log.format }}}
+            - {name: WEIR_BUFFER_MIB, value: {{ $values.bufferMiB | default 64 | quote }}}
             {{- include "consumergroup.kafkaEnv" $root | nindent 12 }}
             {{- with $values.extraEnv }}
             {{- toYaml . | nindent 12 }}

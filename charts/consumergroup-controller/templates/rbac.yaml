@@ -3,7 +3,7 @@
 - {apiGroups: [sources.knative.dev], resources: [kafkasources/status], verbs: [patch]}
 - {apiGroups: [internal.kafka.eventing.knative.dev], resources: [consumergroups, consumers], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [internal.kafka.eventing.knative.dev], resources: [consumergroups/status, consumers/status], verbs: [patch]}
-# A Kafka group is deleted only once its owner is seen to be gone.
+# A Kafka group is deleted only once its owner is seen to be gone. A Trigger also says where its tokens may go.
 - {apiGroups: [eventing.knative.dev], resources: [triggers], verbs: [get]}
 - {apiGroups: [messaging.knative.dev], resources: [kafkachannels], verbs: [get]}
 # Lets children hold up their owner's foreground deletion.

@@ -19,6 +19,8 @@ use crate::event::Filter;
 pub(crate) const DISPATCHER_LABEL: &str = "weir.dev/dispatcher";
 /// The status annotation with the resolved address for replies.
 pub(crate) const REPLY_ADDRESS: &str = "weir.dev/reply-address";
+/// The status annotation with the UID of the ServiceAccount whose tokens the Consumer may send.
+pub(crate) const OIDC_ACCOUNT: &str = "weir.dev/oidc-account";
 pub(crate) const MAX_TOPICS: usize = 100;
 
 // Knative writes null for what is unset, and its CRDs keep that, so every field that may be unset is an `Option`.
@@ -365,7 +367,7 @@ fn address(url: &Option<String>, ca_certs: &Option<String>, audience: &Option<St
     Some(Address { url: url.clone()?, ca_certs: ca_certs.clone(), audience: audience.clone() })
 }
 
-pub(crate) fn parts(address: Option<Address>) -> (Option<String>, Option<String>, Option<String>) {
+fn parts(address: Option<Address>) -> (Option<String>, Option<String>, Option<String>) {
     address.map_or((None, None, None), |address| (Some(address.url), address.ca_certs, address.audience))
 }
 

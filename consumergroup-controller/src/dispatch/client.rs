@@ -23,7 +23,7 @@ use kafka::{
 };
 use tokio::sync::mpsc;
 
-use super::{backlog::PartitionId, plan::Plan};
+use super::{ahead::Ahead, backlog::PartitionId, plan::Plan};
 use crate::{
     api::{ConsumerSpec, Strings},
     event::Record,
@@ -34,6 +34,8 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_HEADERS: usize = 1024;
 
 pub(super) type Offsets = BTreeMap<PartitionId, i64>;
+/// What to commit: offsets, each with the note for the partition's next owner.
+pub(super) type Positions = BTreeMap<PartitionId, (i64, String)>;
 
 pub(super) fn properties(spec: &ConsumerSpec, pod: &str, users: Strings) -> Strings {
     let ours = [
@@ -165,25 +167,54 @@ impl Client {
         if paused { self.consumer.pause(&list) } else { self.consumer.resume(&list) }
     }
 
+    /// Makes paused partitions go on from these offsets.
+    pub(super) fn rewind(&self, offsets: &[(PartitionId, i64)]) -> KafkaResult<()> {
+        if offsets.is_empty() {
+            return Ok(());
+        }
+        let list = self.list(offsets.iter().map(|(id, offset)| (*id, Offset::Offset(*offset))));
+        self.consumer.seek_partitions(list, PROBE_TIMEOUT)?.elements().iter().try_for_each(|it| it.error())
+    }
+
     /// How far [`Self::receive`] has come.
     pub(super) fn fetched(&self) -> Offsets {
         self.consumer.position().map(|list| self.offsets(&list)).unwrap_or_default()
     }
 
     /// Sets what the next commit holds.
-    pub(super) fn store(&self, offsets: &Offsets) {
-        if !offsets.is_empty() {
+    pub(super) fn store(&self, positions: &Positions) {
+        if !positions.is_empty() {
             // It fails only for partitions that are no longer ours.
-            _ = self.consumer.store_offsets(&self.list(offsets.iter().map(|(id, at)| (*id, Offset::Offset(*at)))));
+            _ = self.consumer.store_offsets(&self.noted(positions));
         }
     }
 
-    /// Commits what is stored. It blocks.
-    pub(super) fn commit(&self) -> KafkaResult<()> {
-        match self.consumer.commit_consumer_state(CommitMode::Sync) {
-            Err(KafkaError::ConsumerCommit(Code::NoOffset)) => Ok(()),
-            other => other,
+    /// Commits `positions`, which must be stored. It blocks.
+    pub(super) fn commit(&self, mut positions: Positions) -> KafkaResult<()> {
+        if positions.values().all(|(_, note)| note.is_empty()) {
+            return match self.consumer.commit_consumer_state(CommitMode::Sync) {
+                Err(KafkaError::ConsumerCommit(Code::NoOffset)) => Ok(()),
+                other => other,
+            };
         }
+        // Of what is stored, the client would leave out an offset that has not moved, and its note with it.
+        let committed = self.consumer.commit(&self.noted(&positions), CommitMode::Sync);
+        if committed != Err(KafkaError::ConsumerCommit(Code::OffsetMetadataTooLarge)) {
+            return committed;
+        }
+        positions.values_mut().for_each(|(_, note)| note.clear());
+        self.consumer.commit(&self.noted(&positions), CommitMode::Sync)
+    }
+
+    /// What the last owners of `partitions` have finished past their commits. It blocks.
+    pub(super) fn inherit(&self, partitions: &[PartitionId]) -> KafkaResult<BTreeMap<PartitionId, Ahead>> {
+        let list = self.list(partitions.iter().map(|id| (*id, Offset::Invalid)));
+        let committed = self.consumer.committed_offsets(list, PROBE_TIMEOUT)?;
+        let known = committed.elements().into_iter().filter_map(|it| match it.offset() {
+            Offset::Offset(offset) => Some((self.id(it.topic(), it.partition())?, Ahead::read(offset, it.metadata()))),
+            _ => None,
+        });
+        Ok(known.collect())
     }
 
     /// Checks that `topics` can be read, and finds the ends of `partitions`, paused or not. It blocks.
@@ -225,6 +256,13 @@ impl Client {
             // Only a negative offset is refused.
             _ = list.add_partition(&self.topics[topic], partition).set_offset(offset);
         }
+        list
+    }
+
+    fn noted(&self, positions: &Positions) -> TopicPartitionList {
+        let list = self.list(positions.iter().map(|(id, (offset, _))| (*id, Offset::Offset(*offset))));
+        let notes = list.elements().into_iter().zip(positions.values()).filter(|(_, (_, note))| !note.is_empty());
+        notes.for_each(|(mut partition, (_, note))| partition.set_metadata(note));
         list
     }
 

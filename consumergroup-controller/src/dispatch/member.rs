@@ -1,23 +1,35 @@
-//! The task behind one Consumer. It runs one session after another, for as long as there is a plan.
+//! The thread behind one Consumer. It runs one session after another, for as long as there is a plan.
+//!
+//! With a thread and connections of its own, no record crosses from one core to another, and a member that computes
+//! or blocks delays no other.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
 
+use delivery::{Buffer, Share};
 use parking_lot::Mutex;
 use shared::{Pass, Process, work::Notifier};
-use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+use tokio::{
+    runtime::{self, Runtime},
+    sync::{oneshot, watch},
+};
 use tracing::Instrument;
 
-use super::{plan::Plan, session, tokens::Tokens};
+use super::{orders::Orders, plan::Plan, session, tokens::Tokens};
 use crate::api::State;
 
 const AFTER_FAILURE: Duration = Duration::from_secs(5);
 
-/// Dropping it makes the task drain and end.
+/// Dropping it makes the thread drain and end.
 pub(super) struct Member {
     plans: watch::Sender<Option<Arc<Plan>>>,
     observed: Arc<Observed>,
     pub(super) tokens: Tokens,
+    pub(super) http: delivery::Client,
 }
 
 /// A member's state, with the generation of the plan that it follows.
@@ -26,19 +38,13 @@ pub(super) struct Observed {
     changed: Notifier<()>,
 }
 
-/// What a session is to do.
-pub(super) struct Orders {
-    plans: watch::Receiver<Option<Arc<Plan>>>,
-    shutdown: CancellationToken,
-}
-
 impl Member {
-    pub(super) fn start(process: &Process) -> Self {
+    pub(super) fn start(process: &Process, buffer: Arc<Buffer>) -> io::Result<Self> {
         let (plans, receiver) = watch::channel(None);
         let observed = Arc::new(Observed { state: Mutex::new((0, State::Stopped)), changed: Notifier::default() });
-        let orders = Orders { plans: receiver, shutdown: process.shutdown() };
-        process.spawn(supervise(process.clone(), orders, observed.clone()).in_current_span());
-        Self { plans, observed, tokens: Tokens::default() }
+        let orders = Orders::new(receiver, |plan: &Plan| plan.expires, process.shutdown());
+        spawn_alone(process, supervise(process.clone(), buffer, orders, observed.clone()).in_current_span())?;
+        Ok(Self { plans, observed, tokens: Tokens::default(), http: delivery::Client::default() })
     }
 
     pub(super) fn want(&self, plan: Option<Arc<Plan>>) {
@@ -67,35 +73,33 @@ impl Observed {
     }
 }
 
-impl Orders {
-    fn is_over(&self) -> bool {
-        self.shutdown.is_cancelled() || self.plans.has_changed().is_err()
-    }
-
-    fn current(&mut self) -> Option<Arc<Plan>> {
-        let plan = self.plans.borrow_and_update().clone();
-        plan.filter(|_| !self.is_over())
-    }
-
-    /// Waits for the next plan, which may be the same again. `None` means stop.
-    pub(super) async fn next(&mut self) -> Option<Arc<Plan>> {
-        self.shutdown.run_until_cancelled(self.plans.changed()).await;
-        self.current()
-    }
-
-    pub(super) fn is_shutdown(&self) -> bool {
-        self.shutdown.is_cancelled()
-    }
+/// Runs `work` on a new thread, which shutdown waits for.
+fn spawn_alone(process: &Process, work: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {
+    // The thread comes first, because a runtime that it could not take must not be dropped in a task.
+    let ((give, take), (running, ended)) = (mpsc::channel::<Runtime>(), oneshot::channel::<()>());
+    thread::Builder::new().name("member".into()).spawn(move || {
+        let Ok(runtime) = take.recv() else { return };
+        // As a task, which takes turns with those of its connections.
+        _ = runtime.block_on(runtime.spawn(work));
+        // A client whose brokers are away takes long to close.
+        runtime.shutdown_background();
+        drop(running);
+    })?;
+    _ = give.send(runtime::Builder::new_current_thread().enable_all().build()?);
+    process.spawn(async { _ = ended.await });
+    Ok(())
 }
 
-async fn supervise(process: Process, mut orders: Orders, observed: Arc<Observed>) {
+async fn supervise(process: Process, buffer: Arc<Buffer>, mut orders: Orders<Plan>, observed: Arc<Observed>) {
     while !orders.is_over() {
         let Some(plan) = orders.current() else {
             observed.set(0, &State::Stopped);
             orders.next().await;
             continue;
         };
-        if let Err(cause) = session::run(&process, plan.clone(), &mut orders, &observed).await {
+        if let Err(cause) =
+            session::run(&process, plan.clone(), Share::new(buffer.clone()), &mut orders, &observed).await
+        {
             observed.set(plan.generation, &State::Failing(cause));
             let changed = async {
                 while orders

@@ -17,8 +17,9 @@ const OUTCOMES: [&str; 4] = ["delivered", "dead_lettered", "filtered", "dropped"
 struct Families {
     records: IntCounterVec,
     retries: IntCounterVec,
+    refetched: IntCounterVec,
     duration: HistogramVec,
-    gauges: [GaugeVec; 4],
+    gauges: [GaugeVec; 5],
     /// A member may still be draining when its successor starts.
     users: Mutex<HashMap<[String; 3], usize>>,
 }
@@ -30,12 +31,14 @@ static FAMILIES: LazyLock<Families> = LazyLock::new(|| {
     Families {
         records: counter("weir_kafka_records_total", "Records finished.", &[&LABELS[..], &["outcome"]].concat()),
         retries: counter("weir_kafka_retries_total", "Attempts that failed and were repeated.", &LABELS),
+        refetched: counter("weir_kafka_refetched_records_total", "Records let go to save memory.", &LABELS),
         duration: register_histogram_vec!(name, help, &LABELS, buckets).expect("a valid histogram"),
         gauges: [
             ("weir_kafka_lag_records", "Offsets from the first unfinished record to the end of its partition."),
             ("weir_kafka_oldest_unfinished_seconds", "How long the oldest unfinished record has been in work."),
             ("weir_kafka_in_flight_records", "Records being delivered."),
             ("weir_kafka_waiting_records", "Records fetched and not yet started."),
+            ("weir_kafka_buffer_bytes", "Memory taken by records that wait or are in flight."),
         ]
         .map(|(name, help)| register_gauge_vec!(name, help, &LABELS).expect("a valid gauge")),
         users: Mutex::default(),
@@ -55,11 +58,13 @@ pub(super) struct Metrics {
     labels: [String; 3],
     records: [IntCounter; 4],
     pub(super) retries: IntCounter,
+    pub(super) refetched: IntCounter,
     pub(super) duration: Histogram,
     pub(super) lag: Gauge,
     pub(super) oldest: Gauge,
     pub(super) in_flight: Gauge,
     pub(super) waiting: Gauge,
+    pub(super) buffered: Gauge,
 }
 
 impl Metrics {
@@ -68,15 +73,18 @@ impl Metrics {
         let [namespace, kind, name] = labels.each_ref().map(String::as_str);
         let mut users = FAMILIES.users.lock();
         *users.entry(labels.clone()).or_default() += 1;
-        let [lag, oldest, in_flight, waiting] = FAMILIES.gauges.each_ref().map(|it| it.with_label_values(&labels));
+        let [lag, oldest, in_flight, waiting, buffered] =
+            FAMILIES.gauges.each_ref().map(|it| it.with_label_values(&labels));
         Self {
             records: OUTCOMES.map(|outcome| FAMILIES.records.with_label_values(&[namespace, kind, name, outcome])),
             retries: FAMILIES.retries.with_label_values(&labels),
+            refetched: FAMILIES.refetched.with_label_values(&labels),
             duration: FAMILIES.duration.with_label_values(&labels),
             lag,
             oldest,
             in_flight,
             waiting,
+            buffered,
             labels,
         }
     }
@@ -97,6 +105,7 @@ impl Drop for Metrics {
         let [namespace, kind, name] = labels.each_ref().map(String::as_str);
         OUTCOMES.iter().for_each(|outcome| _ = FAMILIES.records.remove_label_values(&[namespace, kind, name, outcome]));
         FAMILIES.gauges.iter().for_each(|gauge| _ = gauge.remove_label_values(labels));
-        _ = (FAMILIES.retries.remove_label_values(labels), FAMILIES.duration.remove_label_values(labels));
+        [&FAMILIES.retries, &FAMILIES.refetched].iter().for_each(|counter| _ = counter.remove_label_values(labels));
+        _ = FAMILIES.duration.remove_label_values(labels);
     }
 }

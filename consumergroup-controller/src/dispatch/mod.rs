@@ -1,19 +1,26 @@
 //! The dispatcher: one member of a Kafka group for each Consumer that is bound to this pod.
 
+mod ahead;
 mod backlog;
 mod client;
 mod flight;
 mod health;
 mod member;
 mod metrics;
+mod orders;
 mod pace;
 mod plan;
 mod reply;
 mod session;
 mod tokens;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    io,
+    sync::Arc,
+};
 
+use delivery::Buffer;
 use kafka::BrokerFlags;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -31,11 +38,8 @@ use self::{
 use crate::api::{CONSUMER, DISPATCHER_LABEL, Report, State};
 
 /// The dispatcher, for [`shared::process::worker`].
-pub const DISPATCHER: Controller = Controller {
-    about: "Delivers the records of the Consumers that are bound to its pod",
-    has_data_path: true,
-    ..crate::CONTROLLER
-};
+pub const DISPATCHER: Controller =
+    Controller { about: "Delivers the records of the Consumers that are bound to its pod", ..crate::CONTROLLER };
 
 /// The flags of the dispatcher, beside those that all processes have.
 #[derive(clap::Args)]
@@ -45,12 +49,16 @@ pub struct Flags {
     /// The UID of this pod, which tells its reports from those of an earlier pod
     #[arg(long, env = "POD_UID", default_value = "")]
     pod_uid: String,
+    /// Memory for the records that wait or are being delivered
+    #[arg(long, env = "WEIR_BUFFER_MIB", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..))]
+    buffer_mib: u16,
 }
 
 struct Dispatcher {
     process: Process,
     pod_uid: String,
     planner: Planner,
+    buffer: Arc<Buffer>,
     consumers: Mirror,
     members: Mutex<HashMap<Key, Arc<Member>>>,
 }
@@ -61,9 +69,16 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let consumers = Mirror::start(process.cluster(), CONSUMER, scope);
     let planner = Planner::new(&process, flags.brokers).await;
     consumers.synced().await;
-    let (pod_uid, members) = (flags.pod_uid, Mutex::default());
-    let dispatcher =
-        Arc::new(Dispatcher { process: process.clone(), pod_uid, planner, consumers: consumers.clone(), members });
+    let (pod_uid, buffer, members) =
+        (flags.pod_uid, Buffer::new(usize::from(flags.buffer_mib) << 20), Mutex::default());
+    let dispatcher = Arc::new(Dispatcher {
+        process: process.clone(),
+        pod_uid,
+        planner,
+        buffer,
+        consumers: consumers.clone(),
+        members,
+    });
     work::for_each(&process, "members", RunsOn::EveryReplica, &consumers, move |pass, key, consumer| {
         let dispatcher = dispatcher.clone();
         async move { dispatcher.run(&pass, key, consumer).await }
@@ -77,16 +92,18 @@ impl Dispatcher {
             self.members.lock().remove(&key);
             return Ok(());
         };
-        let member = self.members.lock().entry(key).or_insert_with(|| Arc::new(Member::start(&self.process))).clone();
-        match self.planner.plan(pass, &consumer, &member.tokens).await {
+        let member = match self.member(key) {
+            Ok(member) => member,
+            Err(error) => {
+                let cause = format!("cannot start a thread: {error}");
+                self.report(&consumer, consumer.generation, State::Failing(cause.clone())).await?;
+                return Err(Failure::retry("ConsumerBinding", cause));
+            }
+        };
+        match self.planner.plan(pass, &consumer, &member.tokens, &member.http).await {
             Ok(Wanted::Run(plan)) => member.want(Some(plan)),
             Ok(Wanted::Stop) => member.want(None),
-            Ok(Wanted::Unchanged) => {
-                if member.tokens.have_run_out(pass) {
-                    member.want(None);
-                }
-                return Ok(());
-            }
+            Ok(Wanted::Unchanged) => return Ok(()),
             Err(failure) => {
                 // What runs goes on while the API server is away.
                 if !failure.is_transient() {
@@ -99,6 +116,13 @@ impl Dispatcher {
         };
         let (generation, state) = member.state(pass);
         self.report(&consumer, generation, state).await
+    }
+
+    fn member(&self, key: Key) -> io::Result<Arc<Member>> {
+        Ok(match self.members.lock().entry(key) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(Arc::new(Member::start(&self.process, self.buffer.clone())?)).clone(),
+        })
     }
 
     async fn report(&self, consumer: &Object, generation: i64, state: State) -> Result<(), Failure> {

@@ -11,10 +11,15 @@ use shared::{
     conditions::{Status, Truth},
     destination::Address,
     knative::TRUST_BUNDLE_LABEL,
-    watch::{Lookup, Mirror, Scope},
+    watch::{Mirror, Scope},
 };
+use tokio::time::Instant;
 
-use super::{backlog::Limits, client, tokens::Tokens};
+use super::{
+    backlog::Limits,
+    client,
+    tokens::{Account, Tokens},
+};
 use crate::{
     api::*,
     event::{Filter, Mapping},
@@ -34,6 +39,8 @@ pub(super) enum Wanted {
 
 pub(super) struct Plan {
     pub(super) generation: i64,
+    /// When its first token runs out. A sink answers 401 to that, which is final, so the member must stop before.
+    pub(super) expires: Option<Instant>,
     pub(super) connection: Connection,
     pub(super) subscription: Subscription,
     pub(super) limits: Limits,
@@ -66,9 +73,7 @@ pub(super) enum Replies {
 pub(super) struct Planner {
     process: Process,
     connector: Connector,
-    accounts: Lookup,
     trust_bundles: Mirror,
-    http: delivery::Client,
 }
 
 impl Planner {
@@ -77,11 +82,17 @@ impl Planner {
         let scope = Scope::default().in_namespace(process.namespace()).labelled(format!("{label}={value}"));
         let trust_bundles = Mirror::start(cluster, Kind::CONFIG_MAP, scope);
         trust_bundles.synced().await;
-        let (connector, accounts) = (Connector::new(cluster, brokers), Lookup::per_namespace(cluster));
-        Self { process: process.clone(), connector, accounts, trust_bundles, http: delivery::Client::default() }
+        let connector = Connector::new(cluster, brokers);
+        Self { process: process.clone(), connector, trust_bundles }
     }
 
-    pub(super) async fn plan(&self, pass: &Pass, consumer: &Object, tokens: &Tokens) -> Result<Wanted, Failure> {
+    pub(super) async fn plan(
+        &self,
+        pass: &Pass,
+        consumer: &Object,
+        tokens: &Tokens,
+        http: &delivery::Client,
+    ) -> Result<Wanted, Failure> {
         if consumer.deleting {
             return Ok(Wanted::Stop);
         }
@@ -100,9 +111,14 @@ impl Planner {
         let namespace = &consumer.key.namespace;
         let subject =
             stored(&consumer.annotations, Subject::ANNOTATION).unwrap_or_else(|| Subject::itself(&CONSUMER, consumer));
-        let connection = self.connector.resolve(pass, namespace, servers, spec.auth()).await?;
+        let connection = self.connector.resolve_for(pass, namespace, servers, spec.auth(), &spec.topics).await?;
 
-        let sender = Sender { planner: self, pass, consumer, spec: &spec, subject: &subject, tokens };
+        let account = spec.oidc_service_account_name.as_ref().map(|name| {
+            let unchecked = || Failure::stalled("ConsumerBinding", format!("ServiceAccount {name} is not checked yet"));
+            let uid = status.fields.annotations.get(OIDC_ACCOUNT).ok_or_else(unchecked)?.clone();
+            Ok(Account { key: Key::new(namespace, name), uid })
+        });
+        let mut sender = Sender { planner: self, pass, account, tokens, http, expires: None };
         let dead_letter_sink = match status.fields.dead_letter_sink() {
             Some(address) => Some(sender.endpoint(address).await?),
             None => None,
@@ -131,6 +147,7 @@ impl Planner {
         let properties = client::properties(&spec, self.process.pod_name(), options.properties);
         Ok(Wanted::Run(Arc::new(Plan {
             generation: consumer.generation,
+            expires: sender.expires,
             connection,
             limits: Limits {
                 ordered: spec.is_ordered(),
@@ -161,25 +178,26 @@ impl Planner {
 struct Sender<'a> {
     planner: &'a Planner,
     pass: &'a Pass,
-    consumer: &'a Object,
-    spec: &'a ConsumerSpec,
-    subject: &'a Subject,
+    /// The error stands for an account that the controller has not vouched for.
+    account: Option<Result<Account, Failure>>,
     tokens: &'a Tokens,
+    http: &'a delivery::Client,
+    expires: Option<Instant>,
 }
 
 impl Sender<'_> {
-    async fn endpoint(&self, address: Address) -> Result<Endpoint, Failure> {
-        let Planner { process, accounts, http, .. } = self.planner;
+    async fn endpoint(&mut self, address: Address) -> Result<Endpoint, Failure> {
         let is_tls = address.url.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https:"));
         let trusted =
             is_tls.then(|| format!("{}\n{}", address.ca_certs.unwrap_or_default(), self.planner.trusted(self.pass)));
-        let endpoint = http.endpoint(&address.url, trusted.as_deref());
+        let endpoint = self.http.endpoint(&address.url, trusted.as_deref());
         let endpoint = endpoint.map_err(|error| Failure::stalled("ConsumerBinding", error.to_string()))?;
-        let (Some(audience), Some(account)) = (address.audience, &self.spec.oidc_service_account_name) else {
+        let (Some(audience), Some(account)) = (address.audience, &self.account) else {
             return Ok(endpoint);
         };
-        let account = Key::new(&self.consumer.key.namespace, account);
-        let token = self.tokens.get(self.pass, process.cluster(), accounts, &account, self.subject, &audience).await?;
+        let account = account.as_ref().map_err(Failure::clone)?;
+        let (token, expires) = self.tokens.get(self.pass, self.planner.process.cluster(), account, &audience).await?;
+        self.expires = Some(self.expires.map_or(expires, |other| other.min(expires)));
         Ok(endpoint.with_bearer_token(&token))
     }
 }

@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use delivery::Share;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use kafka::rdkafka::error::{KafkaError, KafkaResult};
 use shared::Process;
@@ -17,12 +18,14 @@ use tokio::{
 };
 
 use super::{
+    ahead::Ahead,
     backlog::{Backlog, PartitionId},
-    client::{Client, Offsets, Rebalance},
+    client::{Client, Offsets, Positions, Rebalance},
     flight::{Base, Fate, Flight, Lane},
     health::Health,
-    member::{Observed, Orders},
+    member::Observed,
     metrics::Metrics,
+    orders::Orders,
     pace::Pace,
     plan::Plan,
 };
@@ -38,6 +41,7 @@ const RECORDS_PER_TURN: usize = 64;
 /// The end of a blocking call.
 enum Chore {
     Probed(Result<Offsets, String>),
+    Inherited(KafkaResult<BTreeMap<PartitionId, Ahead>>),
     Committed(KafkaResult<()>),
 }
 
@@ -70,6 +74,8 @@ struct Session<'a> {
     health: Health,
     probing: bool,
     ends: Offsets,
+    /// Waits for the notes of the partitions' last owners.
+    assigning: Option<Rebalance>,
     revoking: Option<(Handover, Rebalance)>,
     leaving: Option<Handover>,
     /// When to give up on the last commit.
@@ -81,14 +87,15 @@ struct Session<'a> {
 pub(super) async fn run(
     process: &Process,
     plan: Arc<Plan>,
-    orders: &mut Orders,
+    share: Share,
+    orders: &mut Orders<Plan>,
     observed: &Observed,
 ) -> Result<(), String> {
     let (client, mut rebalances) = Client::join(&plan)?;
     let base =
         Base { metrics: Metrics::new(&plan.subject), events: process.events().clone(), replies: Default::default() };
     let mut session = Session {
-        backlog: Backlog::new(plan.limits),
+        backlog: Backlog::new(plan.limits, share),
         plan,
         observed,
         client,
@@ -100,6 +107,7 @@ pub(super) async fn run(
         health: Health::default(),
         probing: false,
         ends: Offsets::new(),
+        assigning: None,
         revoking: None,
         leaving: None,
         leave_by: None,
@@ -112,7 +120,7 @@ pub(super) async fn run(
 impl Session<'_> {
     async fn serve(
         &mut self,
-        orders: &mut Orders,
+        orders: &mut Orders<Plan>,
         rebalances: &mut mpsc::UnboundedReceiver<Rebalance>,
         at_shutdown: Duration,
     ) {
@@ -136,7 +144,7 @@ impl Session<'_> {
                     Ok(chore) => self.chore_done(chore),
                     Err(_) => return self.fatal = Some("the Kafka client failed".into()),
                 },
-                Some((flight, fate)) = self.flights.next() => self.land(flight, fate),
+                Some(first) = self.flights.next() => self.land_all(first),
                 received = client.receive(), if self.backlog.has_room() => self.take_in(received),
                 () = &mut turn, if next_turn.is_some() => {}
             }
@@ -177,18 +185,26 @@ impl Session<'_> {
             if let Some(Err(due)) = self.plan.max_rate.map(|rate| self.pace.take(rate, now)) {
                 return Some(due);
             }
-            let (ticket, record) = self.backlog.start(now)?;
-            if self.backlog.wants_resume(&ticket.partition) {
-                let low = self.backlog.take_to_resume();
-                self.set_paused(&low, false);
-            }
+            let started = self.backlog.start(now);
+            let low = self.backlog.take_to_resume();
+            self.set_paused(&low, false);
+            let (ticket, record) = started?;
             let flight = Flight::new(ticket, self.lanes.get(&ticket.partition)?.clone(), record, now);
             self.flights.push(flight.fly(self.plan.clone()).boxed());
         }
         None
     }
 
-    fn land(&mut self, flight: Flight, fate: Fate) {
+    /// Answers come in bursts, and a turn of the loop for each would cost more than landing it.
+    fn land_all(&mut self, first: (Flight, Fate)) {
+        self.land(first);
+        for _ in 1..RECORDS_PER_TURN {
+            let Some(Some(next)) = self.flights.next().now_or_never() else { return };
+            self.land(next);
+        }
+    }
+
+    fn land(&mut self, (flight, fate): (Flight, Fate)) {
         match fate {
             Fate::Finished => self.backlog.land(flight.ticket, true),
             Fate::Abandoned => self.backlog.land(flight.ticket, false),
@@ -225,17 +241,26 @@ impl Session<'_> {
                 handover.commit = Commit::Done;
             }
             self.revoking = Some((handover, rebalance));
-            return;
+        } else if partitions.is_empty() {
+            self.assign(&rebalance, BTreeMap::new());
+        } else {
+            let client = self.client.clone();
+            self.chores.spawn_blocking(move || Chore::Inherited(client.inherit(&partitions)));
+            self.assigning = Some(rebalance);
         }
+    }
+
+    fn assign(&mut self, rebalance: &Rebalance, mut inherited: BTreeMap<PartitionId, Ahead>) {
+        let partitions = self.client.partitions(rebalance);
         for id in &partitions {
             let lane = Lane::new(self.base.clone(), self.client.topics[id.0].clone(), &self.plan);
             self.lanes.insert(*id, Arc::new(lane));
-            self.backlog.assign(*id);
+            self.backlog.assign(*id, inherited.remove(id).unwrap_or_default());
             if self.leaving.is_some() {
                 self.backlog.drain(*id);
             }
         }
-        if let Err(error) = self.client.complete(&rebalance) {
+        if let Err(error) = self.client.complete(rebalance) {
             self.fail(&error);
         }
         // The client remembers a pause from when we last had the partition.
@@ -282,9 +307,9 @@ impl Session<'_> {
             return false;
         }
         if first.commit == Commit::Due {
-            self.client.store(&self.positions());
-            let client = self.client.clone();
-            self.chores.spawn_blocking(move || Chore::Committed(client.commit()));
+            let (client, positions) = (self.client.clone(), self.positions());
+            client.store(&positions);
+            self.chores.spawn_blocking(move || Chore::Committed(client.commit(positions)));
             if self.revoking.is_none() {
                 self.leave_by.get_or_insert(Instant::now() + FAREWELL);
             }
@@ -315,6 +340,14 @@ impl Session<'_> {
                 self.health.on_probe(result, Instant::now());
                 self.publish(Instant::now());
             }
+            Chore::Inherited(result) => {
+                if let Err(error) = &result {
+                    tracing::warn!(%error, "cannot read the last commits: some records may be delivered again");
+                }
+                if let Some(rebalance) = self.assigning.take() {
+                    self.assign(&rebalance, result.unwrap_or_default());
+                }
+            }
             Chore::Committed(result) => {
                 if let Err(error) = &result {
                     tracing::debug!(%error, "cannot commit");
@@ -332,15 +365,23 @@ impl Session<'_> {
         }
     }
 
-    fn positions(&self) -> Offsets {
+    fn positions(&self) -> Positions {
         let fetched = self.client.fetched();
-        self.lanes.keys().filter_map(|id| Some((*id, self.backlog.position(id, fetched.get(id).copied())?))).collect()
+        let positions = self.lanes.keys().filter_map(|id| {
+            let position = self.backlog.position(id, fetched.get(id).copied())?;
+            Some((*id, (position, self.backlog.note(id, position))))
+        });
+        positions.collect()
     }
 
     fn tick(&mut self) {
         let now = Instant::now();
-        let slow = self.backlog.take_to_pause(now);
-        self.set_paused(&slow, true);
+        let relief = self.backlog.relieve(now);
+        self.set_paused(&relief.pause, true);
+        if let Err(error) = self.client.rewind(&relief.rewind) {
+            self.fail(&error);
+        }
+        self.base.metrics.refetched.inc_by(relief.let_go as u64);
         for handover in self.revoking.iter().map(|(it, _)| it).chain(&self.leaving).filter(|it| now >= it.abort_at) {
             handover.partitions.iter().filter_map(|id| self.lanes.get(id)).for_each(|lane| lane.abort());
         }
@@ -356,11 +397,12 @@ impl Session<'_> {
 
         let (positions, metrics) = (self.positions(), &self.base.metrics);
         self.client.store(&positions);
-        let lag = positions.iter().filter_map(|(id, position)| Some((self.ends.get(id)? - position).max(0)));
+        let lag = positions.iter().filter_map(|(id, (position, _))| Some((self.ends.get(id)? - position).max(0)));
         metrics.lag.set(lag.sum::<i64>() as f64);
         metrics.oldest.set(self.backlog.oldest().map_or(0.0, |since| (now - since).as_secs_f64()));
         metrics.in_flight.set(self.backlog.in_flight() as f64);
         metrics.waiting.set(self.backlog.waiting() as f64);
+        metrics.buffered.set(self.backlog.bytes() as f64);
         self.publish(now);
     }
 
@@ -398,10 +440,10 @@ impl Session<'_> {
     }
 
     async fn close(self, mut rebalances: mpsc::UnboundedReceiver<Rebalance>) -> Result<(), String> {
-        let Self { client, revoking, mut chores, fatal, base, .. } = self;
+        let Self { client, assigning, revoking, mut chores, fatal, base, .. } = self;
         client.begin_closing();
-        let unanswered =
-            revoking.map(|(_, it)| it).into_iter().chain(std::iter::from_fn(|| rebalances.try_recv().ok()));
+        let unanswered = assigning.into_iter().chain(revoking.map(|(_, it)| it));
+        let unanswered = unanswered.chain(std::iter::from_fn(|| rebalances.try_recv().ok()));
         unanswered.for_each(|rebalance| _ = client.complete(&rebalance));
         // The last handle leaves the group. If no broker answers, that goes on in the background.
         let left = async {

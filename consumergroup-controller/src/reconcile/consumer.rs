@@ -14,6 +14,7 @@ use shared::{
     work::Patience,
 };
 
+use super::Identities;
 use crate::{
     api::*,
     status::{self, BIND, CONTRACT},
@@ -23,6 +24,7 @@ pub(crate) struct ConsumerReconciler {
     pub(crate) cluster: Cluster,
     pub(crate) resolver: Resolver,
     pub(crate) connector: Arc<Connector>,
+    pub(crate) identities: Identities,
     pub(crate) pods: Mirror,
     /// For a dispatcher that never says that it has stopped.
     pub(crate) patience: Patience,
@@ -51,8 +53,9 @@ impl Reconciler for ConsumerReconciler {
             self.cluster.set(&CONSUMER, consumer, &[("/metadata/labels", json!(labels))]).await?;
             return Err(Failure::pending());
         }
-        let addresses = self.addresses(pass, &consumer.key.namespace, &spec).await;
-        let connection = self.connector.resolve(pass, &consumer.key.namespace, servers, spec.auth()).await;
+        let addresses = self.addresses(pass, consumer, &spec).await;
+        let connection =
+            self.connector.resolve_for(pass, &consumer.key.namespace, servers, spec.auth(), &spec.topics).await;
         let contract = addresses.clone().and(connection).map_err(|failure| failure.with_reason("ReconcileContract"));
         let status = match addresses {
             // Without addresses the dispatcher stops, which an API server's hiccup must not cause.
@@ -78,17 +81,21 @@ impl Reconciler for ConsumerReconciler {
 }
 
 impl ConsumerReconciler {
-    async fn addresses(&self, pass: &Pass, namespace: &str, spec: &ConsumerSpec) -> Result<ConsumerStatus, Failure> {
-        let mut status = ConsumerStatus::default();
+    async fn addresses(&self, pass: &Pass, consumer: &Object, spec: &ConsumerSpec) -> Result<ConsumerStatus, Failure> {
+        let (namespace, mut status) = (&consumer.key.namespace, ConsumerStatus::default());
         status.set_subscriber(Some(self.resolver.resolve(pass, namespace, &spec.subscriber).await?));
         if let Some(sink) = spec.dead_letter_sink() {
             status.set_dead_letter_sink(Some(self.resolver.resolve(pass, namespace, sink).await?));
         }
+        let mut addresses = Vec::from_iter(status.subscriber().into_iter().chain(status.dead_letter_sink()));
         if let ReplyTo::Url(destination) = spec.reply_to() {
             let address = self.resolver.resolve(pass, namespace, destination).await?;
-            let address = json!({"url": address.url, "CACerts": address.ca_certs, "audience": address.audience});
-            status.annotations.insert(REPLY_ADDRESS.to_owned(), address.to_string());
+            let text = json!({"url": address.url, "CACerts": address.ca_certs, "audience": address.audience});
+            status.annotations.insert(REPLY_ADDRESS.to_owned(), text.to_string());
+            addresses.push(address);
         }
+        let account = self.identities.vouch(pass, consumer, spec, &addresses).await?;
+        status.annotations.extend(account.map(|uid| (OIDC_ACCOUNT.to_owned(), uid)));
         Ok(status)
     }
 }

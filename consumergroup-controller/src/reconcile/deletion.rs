@@ -50,7 +50,8 @@ impl Deletion {
         let (true, Ok(servers)) = (wants_deletion(group) && !self.is_claimed(pass, group, id).await?, servers) else {
             return Ok(());
         };
-        let cause = match connector.resolve(pass, &group.key.namespace, servers, template.spec.auth()).await {
+        let (auth, topics) = (template.spec.auth(), &template.spec.topics);
+        let cause = match connector.resolve_for(pass, &group.key.namespace, servers, auth, topics).await {
             // rdkafka's admin client cannot fetch a token. The offsets expire by themselves.
             Ok(connection) if connection.auth().mechanism() == Some(Mechanism::Msk) => return Ok(()),
             Ok(connection) => {

@@ -54,8 +54,9 @@ impl Reconciler for GroupReconciler {
         let mut status = before.fields.clone();
         let plan = self.pools.plan(pass, object, group.wanted())?.ok_or_else(Failure::pending)?;
         let addresses = self.resolve(pass, group, &mut status.common).await;
+        let (servers, spec) = (group.servers.clone(), group.consumer());
         let connection =
-            self.connector.resolve(pass, &object.key.namespace, group.servers.clone(), group.consumer().auth()).await;
+            self.connector.resolve_for(pass, &object.key.namespace, servers, spec.auth(), &spec.topics).await;
 
         let live = self.live_consumers(pass, object);
         let step = offsets::Step { jobs: &self.jobs, pass, group, connection: &connection, drained: live.is_empty() };

@@ -3,6 +3,7 @@
 mod consumer;
 mod deletion;
 mod group;
+mod identity;
 mod keda;
 mod offsets;
 mod source;
@@ -11,6 +12,7 @@ pub(crate) use self::{
     consumer::ConsumerReconciler,
     deletion::{Deletion, claim},
     group::GroupReconciler,
+    identity::Identities,
     keda::Keda,
     source::SourceReconciler,
 };

@@ -9,29 +9,15 @@ use crate::api::*;
 
 /// `scaled` says that KEDA is in charge of the replicas.
 pub(crate) fn build(source: &Source<'_>, live: Option<&Object>, scaled: bool, account: Option<String>) -> Value {
-    let (object, spec) = (source.object, source.spec.clone());
+    let object = source.object;
     let selector = strings([("kafka.eventing.knative.dev/metadata.uid", &object.uid)]);
-    let consumer = ConsumerSpec {
-        topics: spec.topics,
-        configs: Configs::new(&source.group_id, &spec.bootstrap_servers, source.key_type),
-        auth: spec.net.map(|net| Auth { net: Some(net), ..Auth::default() }),
-        delivery: Some(Delivery {
-            failures: spec.delivery.unwrap_or_else(default_delivery),
-            ordering: Some(spec.ordering.unwrap_or(Ordering::Ordered)),
-            initial_offset: Some(spec.initial_offset.unwrap_or_default()),
-        }),
-        reply: Some(Reply::none()),
-        subscriber: spec.sink.in_namespace(&object.key.namespace),
-        ce_overrides: spec.ce_overrides,
-        ..ConsumerSpec::default()
-    };
     let scaled = live.filter(|_| scaled).and_then(|group| group.parse::<GroupSpec>("spec").ok()?.replicas);
     let group = GroupSpec {
         template: Template {
             metadata: TemplateMetadata { labels: selector.clone(), ..TemplateMetadata::default() },
-            spec: consumer,
+            spec: consumer(source),
         },
-        replicas: scaled.or(spec.consumers).or(Some(1)),
+        replicas: scaled.or(source.spec.consumers).or(Some(1)),
         selector: Some(selector),
         oidc_service_account_name: account,
         top_level_resource_ref: None,
@@ -47,6 +33,25 @@ pub(crate) fn build(source: &Source<'_>, live: Option<&Object>, scaled: bool, ac
     }
     let labels = strings([("kafka.eventing.knative.dev/metadata.kind", "kafkasource")]);
     json!({"metadata": metadata(&SOURCE, object, &object.uid, labels, annotations), "spec": group})
+}
+
+/// What each Consumer of the source does.
+pub(crate) fn consumer(source: &Source<'_>) -> ConsumerSpec {
+    let spec = source.spec.clone();
+    ConsumerSpec {
+        topics: spec.topics,
+        configs: Configs::new(&source.group_id, &spec.bootstrap_servers, source.key_type),
+        auth: spec.net.map(|net| Auth { net: Some(net), ..Auth::default() }),
+        delivery: Some(Delivery {
+            failures: spec.delivery.unwrap_or_else(default_delivery),
+            ordering: Some(spec.ordering.unwrap_or(Ordering::Ordered)),
+            initial_offset: Some(spec.initial_offset.unwrap_or_default()),
+        }),
+        reply: Some(Reply::none()),
+        subscriber: spec.sink.in_namespace(&source.object.key.namespace),
+        ce_overrides: spec.ce_overrides,
+        ..ConsumerSpec::default()
+    }
 }
 
 fn has_replayed(object: &Object, id: &str) -> bool {

@@ -1,9 +1,14 @@
 //! What happens when a sink is slow, refuses or is away.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use e2e::{Json, Kafka, Reply, Value, json};
+use e2e::{Kafka, Reply, json};
 
 use crate::fixture::*;
 
@@ -42,6 +47,8 @@ async fn retries_end_at_the_dead_letter_sink_and_wait_while_that_is_down() {
     it.wait_committed("a", 6).await;
     assert_eq!(Vec::from_iter(dead.take().iter().map(number)), [4]);
     it.wait_metric("a", RECORDS, &[("outcome", "dead_lettered")], |count| count == 3.0).await;
+    // Record 2 alone took two timeouts.
+    it.wait_metric("a", "weir_kafka_delivery_duration_seconds_sum", &[], |seconds| seconds > 4.0).await;
     it.ns.wait_ready(SOURCE, "a").await;
 }
 
@@ -131,22 +138,83 @@ async fn a_member_whose_sink_is_stuck_still_takes_part_in_a_rebalance() {
 }
 
 #[tokio::test]
-async fn a_sink_with_an_audience_gets_a_token_of_the_sources_own_account() {
+async fn a_hold_saves_a_record_that_is_already_being_retried() {
     let it = Fixture::shared(1).await;
-    let source = it.ready("a", json!({"spec": {"sink": {"audience": "the-sink"}}})).await;
-    let account = &source["status"]["auth"]["serviceAccountName"];
+    it.sink.reply(Reply::status(503));
+    let delivery = json!({"retry": 10_000, "backoffPolicy": "linear", "backoffDelay": "PT0.02S"});
+    let patient =
+        merged(annotations(json!({"weir.dev/stalled-after": "PT600S"})), json!({"spec": {"delivery": delivery}}));
+    it.ready("a", patient.clone()).await;
     it.produce(0..1).await;
-    let request = it.sink.wait_count(1).await.remove(0);
-    let claims = BASE64_URL_SAFE_NO_PAD.decode(request.header("authorization").split('.').nth(1).unwrap()).unwrap();
-    let claims: Value = serde_json::from_slice(&claims).unwrap();
-    assert_eq!(claims["aud"], json!(["the-sink"]));
-    assert_eq!(claims["sub"], format!("system:serviceaccount:{}:{}", it.ns.name(), account.text()));
+    it.sink.wait_count(2).await;
+    // The override shows when the member has the annotation too.
+    let hold = annotations(json!({"weir.dev/undeliverable": "hold"}));
+    it.apply("a", merged(merged(patient, hold), json!({"spec": {"ceOverrides": {"extensions": {"held": "yes"}}}})))
+        .await;
+    it.consumer_where("a", |consumer| consumer["spec"]["ceOverrides"].is_object()).await;
+    it.sink.reply(Reply::status(422));
+    it.not_ready("a", "Stalled", "422").await;
+    assert_eq!(it.committed("a").await, 0);
+    it.sink.reply(Reply::status(202));
+    it.wait_metric("a", RECORDS, &[("outcome", "delivered")], |count| count == 1.0).await;
+}
 
-    let borrowing =
-        json!({"oidcServiceAccountName": "default", "template": {"spec": {"subscriber": {"audience": "x"}}}});
-    let server = it.kafka.server(e2e::Listener::Plain);
-    it.ns.apply_json(&group("b", &server, &it.topic, &it.sink.url(), json!({"spec": borrowing}))).await;
-    not_ready(&it.ns, GROUP, "b", "ConsumerBinding", "ServiceAccount default must be controlled by").await;
+#[tokio::test]
+async fn what_a_stalled_member_cannot_keep_is_fetched_again_without_a_gap() {
+    let it = Fixture::shared(20).await;
+    it.sink.reply(Reply::hang());
+    // Nine records fill what may be in flight, and four what may wait.
+    Kafka::produce(&it.producer, &it.topic, (0..40).map(|n| (n % 20, vec![b'x'; 990_000]))).await;
+    let delivery = json!({"retry": 10_000, "backoffPolicy": "linear", "backoffDelay": "PT0.1S"});
+    it.apply("a", json!({"spec": {"delivery": delivery}})).await;
+    it.wait_metric("a", "weir_kafka_in_flight_records", &[], |count| count == 9.0).await;
+    it.wait_metric("a", "weir_kafka_refetched_records_total", &[], |count| count >= 16.0).await;
+    it.wait_metric("a", "weir_kafka_buffer_bytes", &[], |bytes| (8e6..13e6).contains(&bytes)).await;
+    it.sink.wait_count(9).await;
+    it.sink.down().await;
+    it.sink.take();
+    it.sink.reply(Reply::status(202));
+    it.sink.up().await;
+    it.wait_committed("a", 40).await;
+    let place = |request: &e2e::Received, what| request.header(what).parse::<i32>().unwrap();
+    let got = it.sink.take();
+    let numbers = got.iter().map(|it| place(it, "ce-knativekafkaoffset") * 20 + place(it, "ce-knativekafkapartition"));
+    assert_eq!(it.by_partition(numbers), it.by_partition(0..40));
+}
+
+#[tokio::test]
+async fn records_that_overtook_one_in_retry_are_not_repeated_by_later_owners() {
+    let it = Fixture::shared(2).await;
+    let is_stuck = |n: i32| [2, 3, 50, 51, 52].contains(&n);
+    let refusing = Arc::new(AtomicBool::new(true));
+    let (refuses, accepted) = (refusing.clone(), Arc::new(Mutex::new(Vec::new())));
+    let log = accepted.clone();
+    it.sink.reply_with(move |request| {
+        let refused = refuses.load(Relaxed) && is_stuck(number(request));
+        log.lock().unwrap().extend((!refused).then(|| number(request)));
+        Reply::status(if refused { 503 } else { 202 })
+    });
+    let delivery = json!({"retry": 10_000, "backoffPolicy": "linear", "backoffDelay": "PT0.05S"});
+    let spec = json!({"spec": {"ordering": "unordered", "delivery": delivery, "consumerGroup": it.group_id("a")}});
+    it.produce(0..100).await;
+    it.apply("a", spec.clone()).await;
+    it.receive(0..100).await;
+    it.wait_committed("a", 2).await;
+
+    // One partition is revoked, then both members leave in turn.
+    it.apply("b", spec.clone()).await;
+    it.sink.wait_for(|request| request.header("ce-source").contains("/b#")).await;
+    it.produce(100..200).await;
+    it.receive(100..200).await;
+    it.remove("b").await;
+    it.apply("a", merged(spec.clone(), annotations(json!({"weir.dev/paused": "true"})))).await;
+    it.ns.wait_condition(SOURCE, "a", "Paused", "True").await;
+    refusing.store(false, Relaxed);
+    it.apply("a", spec).await;
+    it.wait_committed("a", 200).await;
+    let mut accepted = accepted.lock().unwrap().clone();
+    accepted.sort_unstable();
+    assert_eq!(accepted, Vec::from_iter(0..200));
 }
 
 #[tokio::test]

@@ -48,7 +48,12 @@ impl Fixture {
         let cluster = Cluster::shared().await;
         let values = json!({
             "scheduler": {"podCapacity": 1000, "minDispatchers": 1},
-            "kafka": {"deletionTimeoutSeconds": 15, "allowedHosts": ["*.svc.cluster.local", "127.0.0.1"]},
+            "kafka": {
+                "deletionTimeoutSeconds": 15,
+                "allowedHosts": ["*.svc.cluster.local", "127.0.0.1"],
+                "allowedTopics": {"*": ["{namespace}", "{namespace}-*"]},
+                "sharedSecretNamespaces": [Cluster::SYSTEM_NAMESPACE],
+            },
         });
         let system = cluster.namespace_named(Cluster::SYSTEM_NAMESPACE).await;
         config_map(&system, "config-features", json!({"authentication-oidc": "enabled"})).await;
@@ -129,14 +134,19 @@ impl Fixture {
 
     /// Produces until it is stopped.
     pub(crate) fn load(&self, first: i32) -> Load {
+        self.load_in_batches(first, 10)
+    }
+
+    /// The same with `batch` records, twenty times a second.
+    pub(crate) fn load_in_batches(&self, first: i32, batch: i32) -> Load {
         let (producer, topic, partitions) = (self.producer.clone(), self.topic.clone(), self.partitions);
         let stop = Arc::<AtomicBool>::default();
         let stopped = stop.clone();
         let task = tokio::spawn(async move {
             let mut next = first;
             while !stopped.load(Relaxed) && next < first + 50_000 {
-                Kafka::produce(&producer, &topic, (next..next + 10).map(|n| (n % partitions, n.to_string()))).await;
-                next += 10;
+                Kafka::produce(&producer, &topic, (next..next + batch).map(|n| (n % partitions, n.to_string()))).await;
+                next += batch;
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
             next
@@ -185,7 +195,13 @@ impl Fixture {
         self.release.namespace().pod(&format!("{POOL}-{ordinal}"))
     }
 
-    /// Waits until a metric of the source, on the first dispatcher, `holds`.
+    /// The first dispatcher that the source is placed on.
+    pub(crate) async fn first_dispatcher(&self, source: &str) -> Pod {
+        let placed = self.ns.wait_for(SOURCE, source, |it| it["status"]["placements"][0].is_object()).await;
+        self.release.namespace().pod(placed["status"]["placements"][0]["podName"].text())
+    }
+
+    /// Waits until a metric of the source, on the pool's first dispatcher, `holds`.
     pub(crate) async fn wait_metric(
         &self,
         source: &str,
@@ -278,6 +294,12 @@ pub(crate) fn open_crd(api_version: &str, kind: &str) -> Value {
             "versions": [{"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
         },
     })
+}
+
+/// Makes an object of a kind that has no controller here.
+pub(crate) async fn foreign(ns: &Namespace, api_version: &str, kind: &str, metadata: Value) -> Value {
+    ns.apply_json(&open_crd(api_version, kind)).await;
+    ns.apply_json(&json!({"apiVersion": api_version, "kind": kind, "metadata": metadata})).await
 }
 
 pub(crate) fn controlled_by(owner: &Value) -> Value {

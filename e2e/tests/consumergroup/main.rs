@@ -13,3 +13,4 @@ mod records;
 mod scheduling;
 mod sources;
 mod takeover;
+mod tenancy;

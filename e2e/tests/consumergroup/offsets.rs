@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use e2e::{Json, Kafka, Reply, Value, json};
+use e2e::{Json, Kafka, Listener, Reply, Value, json};
 use kafka::rdkafka::{
     consumer::{Consumer, StreamConsumer},
     producer::FutureRecord,
@@ -136,6 +136,47 @@ async fn a_deletion_takes_only_offsets_that_nobody_named_or_needs() {
     drop(stranger);
     it.ns.wait_gone(GROUP, &name).await;
     assert_eq!(it.committed("named").await, 0);
+}
+
+#[tokio::test]
+async fn a_deletion_policy_that_is_withdrawn_at_the_last_moment_deletes_nothing() {
+    let it = Fixture::shared(1).await;
+    it.produce(0..1).await;
+    let idle = json!({"spec": {"consumers": 0, "initialOffset": "latest"}});
+    it.ready("a", merged(idle.clone(), annotations(json!({"weir.dev/deletion-policy": "delete"})))).await;
+    // The bad annotation keeps the edit from reaching the group before the deletion does.
+    it.apply("a", merged(idle, annotations(json!({"weir.dev/paused": "soon"})))).await;
+    it.not_ready("a", "InvalidSpec", "weir.dev/paused").await;
+    let group = it.ns.get(GROUP, &it.group_of("a").await).await;
+    assert_eq!(group["metadata"]["annotations"]["weir.dev/deletion-policy"], "delete");
+    it.remove("a").await;
+    assert_eq!(it.committed("a").await, 1);
+}
+
+#[tokio::test]
+async fn the_offsets_of_a_trigger_or_a_channel_go_only_with_it() {
+    let it = Fixture::shared(1).await;
+    let server = it.kafka.server(Listener::Plain);
+    for (api_version, kind) in
+        [("eventing.knative.dev/v1", "Trigger"), ("messaging.knative.dev/v1beta1", "KafkaChannel")]
+    {
+        let name = &kind.to_lowercase();
+        // The finalizer keeps the garbage collector from deleting the group before the test does.
+        let owner =
+            foreign(&it.ns, api_version, kind, json!({"name": "o", "finalizers": ["test.weir.dev/stay"]})).await;
+        let owned = json!({"metadata": {"ownerReferences": controlled_by(&owner)}});
+        it.kafka.commit(&it.group_id(name), &it.topic, 0, 7).await;
+        for (owner_goes, left) in [(false, 7), (true, 0)] {
+            it.ns.apply_json(&group(name, &server, &it.topic, &it.sink.url(), owned.clone())).await;
+            not_ready(&it.ns, GROUP, name, "Schedule", "its pool is off").await;
+            if owner_goes {
+                it.ns.delete(name, "o").await;
+            }
+            it.ns.delete(GROUP, name).await;
+            it.ns.wait_gone(GROUP, name).await;
+            assert_eq!(it.committed(name).await, left, "{kind}");
+        }
+    }
 }
 
 #[tokio::test]

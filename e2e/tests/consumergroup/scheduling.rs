@@ -97,10 +97,7 @@ async fn a_pool_grows_follows_its_policy_and_compacts() {
     system.patch("node", &node, json!({"spec": {"unschedulable": false}})).await;
 
     for kind in ["Trigger", "KafkaChannel", "Stranger"] {
-        ns.apply_json(&open_crd("test.weir.dev/v1", kind)).await;
-        let owner = ns
-            .apply_json(&json!({"apiVersion": "test.weir.dev/v1", "kind": kind, "metadata": {"name": "owner"}}))
-            .await;
+        let owner = foreign(&ns, "test.weir.dev/v1", kind, json!({"name": "owner"})).await;
         want(&ns, &kind.to_lowercase(), 1, json!({"metadata": {"ownerReferences": controlled_by(&owner)}})).await;
     }
     ns.wait_for(GROUP, "trigger", |group| group["status"]["placements"][0]["podName"] == "kafka-broker-dispatcher-0")

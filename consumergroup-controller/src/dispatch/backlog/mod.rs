@@ -1,0 +1,339 @@
+//! The records that a member has taken and not finished: which may start, what may be committed, and when to pause.
+//!
+//! It does no I/O. Only unfinished records take memory, so one that never ends does not make it grow.
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    cmp::Ordering,
+    collections::{BTreeMap, VecDeque},
+    time::{Duration, Instant},
+};
+
+use delivery::Share;
+
+use super::ahead::Ahead;
+
+/// How much may wait in partitions that are being fetched. Ordered delivery needs many partitions at hand.
+const ORDERED_BUFFER_BYTES: usize = 768 * 1024;
+const UNORDERED_BUFFER_BYTES: usize = 128 * 1024;
+/// What is left for those partitions, however much the paused ones and the other members hold.
+const LEAST_BUFFER_BYTES: usize = 16 * 1024;
+/// How much may wait in paused partitions. The rest is let go, and fetched again when its turn has come.
+const PAUSED_BYTES: usize = 4 * 1024 * 1024;
+const IN_FLIGHT_BYTES: usize = 8 * 1024 * 1024;
+/// How far a partition runs ahead of an unfinished record, and so how much a crash repeats at worst.
+const WINDOW: u64 = 100_000;
+/// A pause throws away what was prefetched, so it is not worth it for a shorter wait.
+const PAUSE_AFTER: Duration = Duration::from_millis(250);
+
+/// The index of a topic in the subscription, and a partition.
+pub(super) type PartitionId = (usize, i32);
+
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub(super) ordered: bool,
+    pub(super) in_flight: usize,
+}
+
+/// Names a record that has started. Offsets will not do, because they go back when a topic is recreated.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ticket {
+    pub(super) partition: PartitionId,
+    number: u64,
+}
+
+/// A record that has started and not finished.
+#[derive(Clone, Copy)]
+pub(super) struct Unfinished {
+    pub(super) offset: i64,
+    pub(super) since: Instant,
+    pub(super) held: bool,
+    bytes: usize,
+}
+
+/// What the client has to do so that the member can poll on, for its other partitions and for the group.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Relief {
+    pub(super) pause: Vec<PartitionId>,
+    /// Paused partitions that must be fetched again from these offsets.
+    pub(super) rewind: Vec<(PartitionId, i64)>,
+    /// How many records that repeats.
+    pub(super) let_go: usize,
+}
+
+pub(super) struct Backlog<R> {
+    pub(super) limits: Limits,
+    /// Of the process's buffer. It holds the records that wait or are in flight.
+    share: Share,
+    partitions: BTreeMap<PartitionId, Partition<R>>,
+    /// Those that can start a record, taking turns.
+    turns: VecDeque<PartitionId>,
+    to_resume: Vec<PartitionId>,
+    in_flight: usize,
+    in_flight_bytes: usize,
+    fetching_bytes: usize,
+    paused_bytes: usize,
+}
+
+struct Partition<R> {
+    waiting: VecDeque<(Unfinished, R)>,
+    waiting_bytes: usize,
+    started: BTreeMap<u64, Unfinished>,
+    next_number: u64,
+    in_flight: usize,
+    held: usize,
+    last_taken: Option<i64>,
+    /// The first record that was let go unstarted, for a later fetch or for the next owner.
+    left_at: Option<i64>,
+    ahead: Ahead,
+    draining: bool,
+    /// While paused, the waiting bytes at which to resume.
+    resume_at: Option<usize>,
+    has_turn: bool,
+}
+
+impl<R> Partition<R> {
+    /// A paused partition whose records were let go takes a turn too, which resumes it.
+    fn wants_turn(&self, ordered: bool) -> bool {
+        let oldest = self.started.keys().next();
+        (!self.waiting.is_empty() || (self.resume_at.is_some() && !self.draining))
+            && self.held == 0
+            && oldest.is_none_or(|oldest| !ordered && self.next_number - oldest < WINDOW)
+    }
+
+    fn start(&mut self, now: Instant) -> Option<(u64, usize, R)> {
+        let ((unfinished, record), number) = (self.waiting.pop_front()?, self.next_number);
+        self.started.insert(number, Unfinished { since: now, ..unfinished });
+        self.ahead.start(unfinished.offset);
+        self.waiting_bytes -= unfinished.bytes;
+        (self.next_number, self.in_flight) = (number + 1, self.in_flight + 1);
+        Some((number, unfinished.bytes, record))
+    }
+
+    fn let_go(&mut self) {
+        self.left_at = self.left_at.or(self.waiting.front().map(|(first, _)| first.offset));
+        (self.waiting, self.waiting_bytes) = (VecDeque::new(), 0);
+    }
+}
+
+impl<R> Backlog<R> {
+    pub(super) fn new(limits: Limits, share: Share) -> Self {
+        let (partitions, turns, to_resume) = Default::default();
+        let [in_flight, in_flight_bytes, fetching_bytes, paused_bytes] = [0; 4];
+        Self { limits, share, partitions, turns, to_resume, in_flight, in_flight_bytes, fetching_bytes, paused_bytes }
+    }
+
+    pub(super) fn assign(&mut self, id: PartitionId, ahead: Ahead) {
+        self.partitions.entry(id).or_insert_with(|| Partition {
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
+            started: BTreeMap::new(),
+            next_number: 0,
+            in_flight: 0,
+            held: 0,
+            last_taken: None,
+            left_at: None,
+            ahead,
+            draining: false,
+            resume_at: None,
+            has_turn: false,
+        });
+    }
+
+    /// Starts nothing more in the partition.
+    pub(super) fn drain(&mut self, id: PartitionId) {
+        self.update(id, |partition| {
+            partition.let_go();
+            partition.draining = true;
+        });
+    }
+
+    pub(super) fn is_idle(&self, id: &PartitionId) -> bool {
+        self.partitions.get(id).is_none_or(|partition| partition.in_flight == 0)
+    }
+
+    /// The partition must be drained and idle.
+    pub(super) fn remove(&mut self, id: &PartitionId) {
+        self.partitions.remove(id);
+        self.turns.retain(|other| other != id);
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        let most = if self.limits.ordered { ORDERED_BUFFER_BYTES } else { UNORDERED_BUFFER_BYTES };
+        self.fetching_bytes < LEAST_BUFFER_BYTES
+            || (self.fetching_bytes + self.paused_bytes / 2 < most && self.share.room() > 0)
+    }
+
+    pub(super) fn push(&mut self, id: PartitionId, offset: i64, bytes: usize, record: R, now: Instant) {
+        self.update(id, |partition| {
+            // When the client pauses for a rebalance just as it hands a record over, it fetches that one again.
+            if partition.last_taken.replace(offset) == Some(offset) {
+                return;
+            }
+            if partition.draining {
+                partition.left_at.get_or_insert(offset);
+                return;
+            }
+            partition.left_at = None;
+            if !partition.ahead.skips(offset) {
+                partition.waiting.push_back((Unfinished { offset, since: now, held: false, bytes }, record));
+                partition.waiting_bytes += bytes;
+            }
+        });
+    }
+
+    pub(super) fn can_start(&self) -> bool {
+        let fits = || self.in_flight_bytes < IN_FLIGHT_BYTES && self.kept_bytes() < self.share.allowance();
+        !self.turns.is_empty() && self.in_flight < self.limits.in_flight && (self.in_flight == 0 || fits())
+    }
+
+    /// It may leave something for [`Self::take_to_resume`], also when no record starts.
+    pub(super) fn start(&mut self, now: Instant) -> Option<(Ticket, R)> {
+        while self.can_start() {
+            let (id, ordered) = (self.turns.pop_front()?, self.limits.ordered);
+            let turn = self.update(id, |partition| {
+                partition.has_turn = false;
+                partition.wants_turn(ordered).then(|| {
+                    let started = partition.start(now);
+                    (started, partition.resume_at.take_if(|low| partition.waiting_bytes <= *low).is_some())
+                })
+            });
+            let Some((started, resumes)) = turn.flatten() else { continue };
+            self.to_resume.extend(resumes.then_some(id));
+            if let Some((number, bytes, record)) = started {
+                (self.in_flight, self.in_flight_bytes) = (self.in_flight + 1, self.in_flight_bytes + bytes);
+                self.share.take(bytes);
+                return Some((Ticket { partition: id, number }, record));
+            }
+        }
+        None
+    }
+
+    /// Its partition starts nothing more until this record is finished.
+    pub(super) fn hold(&mut self, ticket: Ticket) {
+        self.update(ticket.partition, |partition| {
+            if let Some(record) = partition.started.get_mut(&ticket.number).filter(|record| !record.held) {
+                (record.held, partition.held) = (true, partition.held + 1);
+            }
+        });
+    }
+
+    /// The record is no longer in flight. Unless it is `finished`, no commit will pass it.
+    pub(super) fn land(&mut self, ticket: Ticket, finished: bool) {
+        let bytes = self.update(ticket.partition, |partition| {
+            let record = *partition.started.get(&ticket.number)?;
+            partition.in_flight -= 1;
+            if finished {
+                partition.started.remove(&ticket.number);
+                partition.held -= usize::from(record.held);
+            }
+            Some(record.bytes)
+        });
+        if let Some(bytes) = bytes.flatten() {
+            (self.in_flight, self.in_flight_bytes) = (self.in_flight - 1, self.in_flight_bytes - bytes);
+            self.share.release(bytes);
+        }
+    }
+
+    /// The offset to commit. `fetched` is the client's position, which also steps over transaction markers.
+    pub(super) fn position(&self, id: &PartitionId, fetched: Option<i64>) -> Option<i64> {
+        let partition = self.partitions.get(id)?;
+        let first = partition.started.values().next().or(partition.waiting.front().map(|(first, _)| first));
+        first.map(|first| first.offset).or(partition.left_at).or(fetched.max(partition.last_taken.map(|last| last + 1)))
+    }
+
+    /// What the next owner of a draining partition has to know beside its `position`.
+    pub(super) fn note(&self, id: &PartitionId, position: i64) -> String {
+        let note = |it: &Partition<R>| it.ahead.note(position, it.started.values().map(|record| record.offset));
+        self.partitions.get(id).filter(|partition| partition.draining).map(note).unwrap_or_default()
+    }
+
+    /// Pauses the partitions that keep the buffer full. If the paused ones hold too much, the fullest let go.
+    pub(super) fn relieve(&mut self, now: Instant) -> Relief {
+        let is_full = !self.has_room();
+        let is_slow = |partition: &Partition<R>| {
+            let waited = partition.waiting.front().map(|(first, _)| now.saturating_duration_since(first.since));
+            is_full && partition.resume_at.is_none() && waited >= Some(PAUSE_AFTER)
+        };
+        let pause = self.partitions.iter().filter(|(_, partition)| is_slow(partition)).map(|(id, _)| *id).collect();
+        let mut relief = Relief { pause, ..Relief::default() };
+        for id in &relief.pause {
+            self.update(*id, |partition| partition.resume_at = Some(partition.waiting_bytes / 4));
+        }
+
+        let paused = self.partitions.iter().filter(|(_, partition)| partition.resume_at.is_some());
+        let mut paused: Vec<_> =
+            paused.filter_map(|(id, it)| Some((it.waiting_bytes, *id, it.waiting.front()?.0.offset))).collect();
+        paused.sort_unstable();
+        while (self.paused_bytes > PAUSED_BYTES || self.kept_bytes() >= self.share.allowance())
+            && let Some((_, id, offset)) = paused.pop()
+        {
+            relief.rewind.push((id, offset));
+            self.update(id, |partition| {
+                relief.let_go += partition.waiting.len();
+                partition.let_go();
+                partition.ahead.rewind(offset);
+                partition.last_taken = None;
+            });
+        }
+        relief
+    }
+
+    /// The paused partitions that have run low.
+    pub(super) fn take_to_resume(&mut self) -> Vec<PartitionId> {
+        std::mem::take(&mut self.to_resume)
+    }
+
+    /// A record that holds its partition or else, of those that have started, the oldest.
+    pub(super) fn worst(&self) -> Option<(PartitionId, Unfinished)> {
+        let started = self.partitions.iter().flat_map(|(id, it)| it.started.values().map(|record| (*id, *record)));
+        started.min_by_key(|(_, record)| (!record.held, record.since))
+    }
+
+    /// Since when the oldest unfinished record has been waiting or in flight.
+    pub(super) fn oldest(&self) -> Option<Instant> {
+        let first =
+            |it: &Partition<R>| Some(it.started.values().next().or(it.waiting.front().map(|(first, _)| first))?.since);
+        self.partitions.values().filter_map(first).min()
+    }
+
+    pub(super) fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    pub(super) fn waiting(&self) -> usize {
+        self.partitions.values().map(|partition| partition.waiting.len()).sum()
+    }
+
+    /// Of the records that wait or are in flight.
+    pub(super) fn bytes(&self) -> usize {
+        self.share.used()
+    }
+
+    /// What a slow sink makes the member keep for long.
+    fn kept_bytes(&self) -> usize {
+        self.in_flight_bytes + self.paused_bytes
+    }
+
+    /// Every change to a partition goes through here, which keeps the totals and the turns right.
+    fn update<T>(&mut self, id: PartitionId, change: impl FnOnce(&mut Partition<R>) -> T) -> Option<T> {
+        let partition = self.partitions.get_mut(&id)?;
+        let totals = [&mut self.fetching_bytes, &mut self.paused_bytes];
+        *totals[usize::from(partition.resume_at.is_some())] -= partition.waiting_bytes;
+        let before = partition.waiting_bytes;
+        let result = change(partition);
+        match partition.waiting_bytes.cmp(&before) {
+            Ordering::Greater => self.share.take(partition.waiting_bytes - before),
+            Ordering::Less => self.share.release(before - partition.waiting_bytes),
+            Ordering::Equal => {}
+        }
+        *totals[usize::from(partition.resume_at.is_some())] += partition.waiting_bytes;
+        if !partition.has_turn && partition.wants_turn(self.limits.ordered) {
+            partition.has_turn = true;
+            self.turns.push_back(id);
+        }
+        Some(result)
+    }
+}

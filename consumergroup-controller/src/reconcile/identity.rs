@@ -1,0 +1,121 @@
+//! Decides whether a Consumer may send the tokens of the ServiceAccount that it names.
+//!
+//! Whoever writes a ConsumerGroup or a Consumer also writes its owners and its subject, so those prove nothing. The
+//! check starts from the account instead: the Consumer must do just what the object that controls the account asks.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use shared::{
+    Cluster, Failure, Key, Kind, Object, Pass, conditions::Status, destination::Address, knative::oidc, owner,
+    watch::Mirror,
+};
+
+use crate::{api::*, resources};
+
+const REASON: &str = "ReconcileContract";
+const TRIGGER: Kind = Kind::new("eventing.knative.dev/v1", "Trigger", "triggers");
+/// Triggers are not watched, because their CRD is seldom there.
+const TRIGGER_AGAIN: Duration = Duration::from_secs(5);
+
+pub(crate) struct Identities {
+    pub(crate) cluster: Cluster,
+    /// Those with [`oidc::LABEL`].
+    pub(crate) accounts: Mirror,
+    pub(crate) sources: Mirror,
+    pub(crate) groups: Mirror,
+}
+
+impl Identities {
+    /// The UID of the account, if one of the Consumer's `addresses` is to get its tokens.
+    pub(super) async fn vouch(
+        &self,
+        pass: &Pass,
+        consumer: &Object,
+        spec: &ConsumerSpec,
+        addresses: &[Address],
+    ) -> Result<Option<String>, Failure> {
+        let mut receivers = addresses.iter().filter(|address| address.audience.is_some());
+        let (Some(name), Some(_)) = (&spec.oidc_service_account_name, receivers.clone().next()) else {
+            return Ok(None);
+        };
+        let namespace = &consumer.key.namespace;
+        let account = self.accounts.get(pass, &Key::new(namespace, name));
+        let Some((account, sender)) = account.as_ref().and_then(|it| Some((it, owner::controller(it)?))) else {
+            let rule = format!("must exist, be labelled {}, and be controlled by its sender", oidc::selector());
+            return Err(Failure::stalled(REASON, format!("ServiceAccount {name} {rule}")));
+        };
+        // What was allowed goes on until the sender's edit has reached the Consumer, or if that edit is invalid.
+        let before = Status::<ConsumerStatus>::of(consumer);
+        let was_allowed =
+            before.is_current(consumer) && before.fields.annotations.get(OIDC_ACCOUNT) == Some(&account.uid);
+
+        let key = Key::new(namespace, &sender.name);
+        let allowed = if sender.uid == consumer.uid || (was_allowed && !owner::is_kind(sender, &TRIGGER)) {
+            true
+        } else if owner::is_kind(sender, &SOURCE) {
+            let source = self.sources.get(pass, &key).filter(|source| source.uid == sender.uid);
+            let source = source.as_ref().and_then(|it| Source::new(it, it.parse("spec").ok()?, None).ok());
+            source.is_some_and(|source| follows(spec, &resources::group::consumer(&source), namespace))
+        } else if owner::is_kind(sender, &GROUP) {
+            let group = self.groups.get(pass, &key).filter(|group| group.uid == sender.uid);
+            let group = group.and_then(|group| group.parse::<GroupSpec>("spec").ok());
+            group.is_some_and(|group| follows(spec, &group.template.spec, namespace))
+        } else if owner::is_kind(sender, &TRIGGER) {
+            // Knative makes this group, from more than the Trigger. Its status names the addresses, and as a
+            // reference can come to resolve to another, they are compared each time.
+            let trigger = self.cluster.get(&TRIGGER, &key).await?.filter(|trigger| trigger.uid == sender.uid);
+            let status: Value = trigger.and_then(|trigger| trigger.parse("status").ok()).unwrap_or_default();
+            let named =
+                receivers.all(|to| ["subscriberUri", "deadLetterSinkUri"].iter().any(|at| status[at] == to.url));
+            if !named {
+                pass.again_in(TRIGGER_AGAIN);
+            }
+            named
+        } else {
+            false
+        };
+        let (kind, sender) = (&sender.kind, &sender.name);
+        let refusal = format!("ServiceAccount {name} was made for {kind} {sender}, and serves only its deliveries");
+        allowed.then(|| Some(account.uid.clone())).ok_or_else(|| Failure::stalled(REASON, refusal))
+    }
+}
+
+/// Whether `spec` takes events only from where `asked` takes them, and sends them only where that does.
+fn follows(spec: &ConsumerSpec, asked: &ConsumerSpec, namespace: &str) -> bool {
+    let way = |spec: &ConsumerSpec| {
+        let replies = match spec.reply_to() {
+            ReplyTo::Url(destination) => Some(destination),
+            ReplyTo::Nowhere | ReplyTo::Topic => None,
+        };
+        let destinations = [Some(&spec.subscriber), spec.dead_letter_sink(), replies];
+        let destinations = destinations.map(|it| it.map(|it| it.clone().in_namespace(namespace)));
+        (spec.configs.servers("spec").ok(), spec.ce_overrides.clone().unwrap_or_default().extensions, destinations)
+    };
+    way(spec) == way(asked) && spec.topics.iter().all(|topic| asked.topics.contains(topic))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{consumer_spec, parse};
+
+    #[test]
+    fn a_consumer_follows_its_sender_unless_events_come_from_or_go_to_another_place() {
+        let (asked, other) = (parse(consumer_spec(json!({"topics": ["t", "u"]}))), json!({"uri": "http://other"}));
+        for (change, expected) in [
+            (json!({"vReplicas": 3, "delivery": {"retry": 1}, "ceOverrides": {}}), true),
+            (json!({"topics": ["t", "v"]}), false),
+            (json!({"configs": {"Configs": {"bootstrap.servers": "other:9092"}}}), false),
+            (json!({"ceOverrides": {"extensions": {"type": "other"}}}), false),
+            (json!({"subscriber": other}), false),
+            (json!({"subscriber": {"audience": "other"}}), false),
+            (json!({"delivery": {"deadLetterSink": other}}), false),
+            (json!({"reply": {"URLReply": {"enabled": true, "Destination": other}}}), false),
+        ] {
+            assert_eq!(follows(&parse(consumer_spec(change.clone())), &asked, "ns"), expected, "{change}");
+        }
+    }
+}
