@@ -6,6 +6,7 @@ mod bad_input;
 mod bindings;
 mod fixture;
 mod jobs;
+mod knative_leases;
 mod oidc;
 mod operation;
 mod sinks;
