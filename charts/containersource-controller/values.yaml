@@ -27,6 +27,9 @@ sinks:
 crds:
   install: true
 
+# The only namespaces to serve, and to get permissions in. Empty for all.
+namespaces: []
+
 image:
   repository: weir/containersource-controller
   tag: ""
@@ -59,6 +62,26 @@ serviceMonitor:
   interval: ""
   labels: {}
   annotations: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+  annotations: {}
+  # Alerts to leave out, by name.
+  without: []
+# A ConfigMap with a Grafana dashboard.
+dashboard:
+  enabled: false
+  labels: {}
+  annotations: {}
+
+networkPolicy:
+  enabled: false
+  # The peers that may read metrics. Empty for any pod.
+  metricsFrom: []
+  # Rules for where pods may connect, beside DNS and the API server. Empty leaves that open.
+  egress: []
+  # The API server's own addresses, as peers. Empty for any address on its usual ports.
+  apiServer: []
 
 log:
   level: info

@@ -73,7 +73,8 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let sources = Mirror::start(cluster, SOURCE, all());
     let binding_mirror = Mirror::start_indexed(cluster, BINDING, all(), bindings::index_terms);
     let deployments = Mirror::start(cluster, deployment::KIND, all().labelled(deployment::selector()));
-    let bundles = Mirror::start(cluster, Kind::CONFIG_MAP, all().labelled(trust_bundle::selector()));
+    let bundles = all().also_in(&knative_namespace).labelled(trust_bundle::selector());
+    let bundles = Mirror::start(cluster, Kind::CONFIG_MAP, bundles);
     let features =
         Mirror::start(cluster, Kind::CONFIG_MAP, all().in_namespace(&knative_namespace).named(Oidc::FEATURES));
     let webhooks = Webhooks::load(&process, flags.webhook).await;

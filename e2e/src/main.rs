@@ -83,7 +83,9 @@ async fn run(command: Command) -> Result<()> {
         Command::Up { bare } => e2e::up::run(bare).await,
         Command::Demo { only } => e2e::demo::run(only.as_deref()).await,
         Command::Bench { only } => e2e::bench::run(only.as_deref()).await,
-        Command::Fetch => tools::CLUSTER.iter().chain(tools::BROKERS).try_for_each(tools::Tool::fetch),
+        Command::Fetch => {
+            [tools::CLUSTER, tools::BROKERS, tools::MONITORING].into_iter().flatten().try_for_each(tools::Tool::fetch)
+        }
         Command::Tool { tool, arguments } => {
             let (tool, program) = match tool {
                 Tool::Helm => (tools::HELM, "helm"),

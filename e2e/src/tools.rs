@@ -20,8 +20,8 @@ pub struct Tool {
 enum Source {
     /// The conda-forge package of the tool's name.
     Conda,
-    /// A Go module, built from source.
-    Go(&'static str),
+    /// A Go module, built from source with these arguments to `go install`.
+    Go(&'static str, &'static [&'static str]),
     /// A `bin` archive on Maven Central, by group and artifact.
     MavenArchive(&'static str),
     /// Artifacts on Maven Central, as `group:artifact:version`, with all that they need.
@@ -36,7 +36,17 @@ pub const HELM: Tool = Tool { name: "kubernetes-helm", version: "4.2.0", source:
 pub const KUBECTL: Tool = Tool { name: "kubernetes-client", version: KUBERNETES.version, source: Source::Conda };
 pub const KUBERNETES: Tool = Tool { name: "kubernetes-server", version: "1.34.3", source: Source::Conda };
 pub const NATS: Tool =
-    Tool { name: "nats-server", version: "2.14.2", source: Source::Go("github.com/nats-io/nats-server/v2") };
+    Tool { name: "nats-server", version: "2.14.2", source: Source::Go("github.com/nats-io/nats-server/v2", &["."]) };
+pub const PROMETHEUS: Tool = Tool { name: "prometheus", version: "2.34.0", source: Source::Conda };
+/// That of Prometheus 3.10: conda-forge has none. Leaving out cloud SDKs and optimisation shortens its build.
+pub const PROMTOOL: Tool = Tool {
+    name: "promtool",
+    version: "0.310.0",
+    source: Source::Go(
+        "github.com/prometheus/prometheus",
+        &["-tags=remove_all_sd", "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w", "./cmd/promtool"],
+    ),
+};
 pub const SHELLCHECK: Tool = Tool { name: "shellcheck", version: "0.11.0", source: Source::Conda };
 pub const RUFF: Tool = Tool { name: "ruff", version: "0.16.9", source: Source::Conda };
 pub const MYPY: Tool = Tool { name: "mypy", version: "2.3.0", source: Source::Conda };
@@ -82,6 +92,8 @@ const OLDEST_GO_MINOR: u32 = 25;
 pub const CLUSTER: &[Tool] = &[BUBBLEWRAP, ETCD, KUBERNETES, KUBECTL, HELM];
 /// What only some pods need.
 pub const BROKERS: &[Tool] = &[NATS, JAVA, KAFKA, PULSAR, PYTHON, PULSAR_PYTHON];
+/// What the tests of alerts and dashboards need.
+pub const MONITORING: &[Tool] = &[PROMETHEUS, PROMTOOL];
 
 impl Tool {
     pub fn version(&self) -> &'static str {
@@ -102,7 +114,7 @@ impl Tool {
         }
         // Before the lock, which is not reentrant.
         match self.source {
-            Source::Go(_) if recent_go().is_none() => GO.fetch()?,
+            Source::Go(..) if recent_go().is_none() => GO.fetch()?,
             Source::MavenArchive(_) | Source::MavenJars(_) if find("mvn").is_none() => MAVEN.fetch()?,
             Source::Pip(_) => PYTHON.fetch()?,
             _ => {}
@@ -118,7 +130,7 @@ impl Tool {
         }
         match self.source {
             Source::Conda => conda_install(&format!("{name}={version}"), &prefix),
-            Source::Go(module) => go_install(&format!("{module}@v{version}"), &prefix),
+            Source::Go(module, arguments) => go_install(&format!("{module}@v{version}"), arguments, &prefix),
             Source::MavenArchive(artifact) => maven_unpack(&format!("{artifact}:{version}:tar.gz:bin"), &prefix),
             Source::MavenJars(artifacts) => maven_collect(artifacts, &prefix),
             Source::Pip(packages) => pip_install(packages, &prefix),
@@ -199,18 +211,25 @@ fn conda_install(package: &str, prefix: &Path) -> Result<()> {
         .envs(settings))
 }
 
-fn go_install(module: &str, prefix: &Path) -> Result<()> {
+fn go_install(module: &str, arguments: &[&str], prefix: &Path) -> Result<()> {
     let scratch = tempfile::tempdir_in(cache())?;
-    run(Command::new(recent_go().unwrap_or_else(|| GO.path("go")))
-        .args(["install", "-modcacherw"])
-        .args(io::stderr().is_terminal().then_some("-v"))
-        .arg(module)
-        .env("GOBIN", prefix.join("bin"))
-        .env("GOMODCACHE", scratch.path().join("modules"))
-        .env("GOPATH", scratch.path())
-        .env("GOCACHE", scratch.path().join("build"))
-        // A static binary needs nothing else in its pod.
-        .env("CGO_ENABLED", "0"))
+    let modules = scratch.path().join("modules");
+    let go = |directory: &Path| {
+        let mut go = Command::new(recent_go().unwrap_or_else(|| GO.path("go")));
+        go.current_dir(directory)
+            .env("GOFLAGS", "-modcacherw -buildvcs=false")
+            .env("GOWORK", "off")
+            .env("GOBIN", prefix.join("bin"))
+            .env("GOMODCACHE", &modules)
+            .env("GOPATH", scratch.path())
+            .env("GOCACHE", scratch.path().join("build"))
+            // A static binary needs nothing else in its pod.
+            .env("CGO_ENABLED", "0");
+        go
+    };
+    // From within the module, because `go install module@version` refuses one that replaces a dependency.
+    run(go(scratch.path()).args(["mod", "download", module]))?;
+    run(go(&modules.join(module)).arg("install").args(io::stderr().is_terminal().then_some("-v")).args(arguments))
 }
 
 /// The machine's Maven has its settings, such as a mirror, so it is preferred.

@@ -3,6 +3,7 @@
 mod api;
 #[cfg(test)]
 mod fixtures;
+mod metrics;
 mod reconcile;
 mod resources;
 mod settings;

@@ -40,6 +40,9 @@ pub(crate) async fn watched_namespace(cluster: &Cluster, flags: &ScopeFlags) -> 
     if let Some(namespace) = given(&flags.watch_namespace) {
         return namespace;
     }
+    if !cluster.namespaces().is_empty() {
+        return String::new();
+    }
     let crd = read(cluster, &CRD, &Key::new("", "functions.kubeless.io")).await;
     let setting = |flag, annotation: &str, default: &str| {
         let annotated = crd.as_ref().and_then(|crd| crd.annotations.get(annotation).cloned());

@@ -42,6 +42,9 @@ impl Events {
         instance: String,
         stop: CancellationToken,
     ) -> (Self, impl Future<Output = ()>) {
+        for cause in ["queue_full", "request_failed"] {
+            metrics::EVENTS_DROPPED.with_label_values(&[cause]).reset();
+        }
         let (queue, mut events) = mpsc::channel::<Box<Event>>(QUEUE_LENGTH);
         let publisher = async move {
             loop {

@@ -23,6 +23,8 @@ pub struct Kind {
 impl Kind {
     /// Core `v1` ConfigMaps.
     pub const CONFIG_MAP: Self = Self::new("v1", "ConfigMap", "configmaps");
+    /// Core `v1` Namespaces.
+    pub const NAMESPACE: Self = Self::new("v1", "Namespace", "namespaces");
     /// Core `v1` Secrets.
     pub const SECRET: Self = Self::new("v1", "Secret", "secrets");
     /// Core `v1` Services.

@@ -1,5 +1,5 @@
 {{/*
-The controller's Deployment and its PodDisruptionBudget. Takes a dict:
+The controller's Deployment, its PodDisruptionBudget and its NetworkPolicy. Takes a dict:
   root     the chart's context
   env      optional, the chart's own variables as YAML text
   webhook  optional, true to open the port `webhook`
@@ -39,6 +39,7 @@ spec:
             - {name: WEIR_DRAIN_SECONDS, value: {{ quote $values.drainSeconds }}}
             - {name: WEIR_LOG_LEVEL, value: {{ $values.log.level }}}
             - {name: WEIR_LOG_FORMAT, value: {{ $values.log.format }}}
+            {{- include "weir.namespacesEnv" $root | nindent 12 }}
             {{- with .env }}
             {{- trim . | nindent 12 }}
             {{- end }}
@@ -62,6 +63,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           resources: {{- toYaml $values.resources | nindent 12 }}
+{{ include "weir.networkPolicy" . }}
 {{- if $values.podDisruptionBudget.enabled }}
 ---
 apiVersion: policy/v1

@@ -49,3 +49,10 @@ metadata:
   name: {{ include "weir.clusterName" .root }}{{ .suffix }}
   labels: {{- merge (include "weir.labels" .root | fromYaml) (.labels | default dict) | toYaml | nindent 4 }}
 {{- end }}
+
+{{/* `Release` and `Chart`, as YAML, for a further program `name` that the common templates serve as a chart of its own. Also takes `root`. */}}
+{{- define "weir.worker" -}}
+{{- $release := .root.Release -}}
+Release: {{ dict "Name" (replace .root.Chart.Name .name $release.Name) "Namespace" $release.Namespace "Service" $release.Service | toJson }}
+Chart: {{ dict "Name" .name "AppVersion" .root.Chart.AppVersion | toJson }}
+{{- end }}

@@ -29,11 +29,17 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "wei
 {{- end }}
 
 {{/*
-Grants the account a role across the cluster. Takes `root`, optionally `suffix`, and one of:
-  rules       as YAML text
-  aggregates  a label: the role has the rules of all ClusterRoles that set it to "true"
+Grants the account a role in the namespaces that the release serves. Takes a dict:
+  root           the chart's context
+  suffix         optional, after the role's name
+  rules          as YAML text
+  aggregates     in place of rules, a label: the role has the rules of all ClusterRoles that set it to "true"
+  clusterScoped  optional, more rules, for kinds that have no namespace
+  everywhere     optional, true to grant it across the cluster whatever the release serves
 */}}
 {{- define "weir.clusterRole" }}
+{{- $namespaces := and (not .everywhere) .root.Values.namespaces }}
+{{- $role := printf "{apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: %s%s}" (include "weir.clusterName" .root) (.suffix | default "") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -44,13 +50,34 @@ aggregationRule:
     - matchLabels: { {{- .aggregates }}: "true"}
 {{- else }}
 rules: {{- .rules | trim | nindent 2 }}
+{{- if and .clusterScoped (not $namespaces) }}
+  {{- .clusterScoped | trim | nindent 2 }}
 {{- end }}
+{{- end }}
+{{- if $namespaces }}
+{{- range $namespaces }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  # Not named after the release, so that Helm refuses a second release for the same namespace.
+  name: weir:{{ $.root.Chart.Name }}{{ $.suffix }}
+  namespace: {{ quote . }}
+  labels: {{- include "weir.labels" $.root | nindent 4 }}
+roleRef: {{ $role }}
+{{ include "weir.subjects" $.root }}
+{{- end }}
+{{- with .clusterScoped }}
+{{ include "weir.clusterRole" (dict "root" $.root "suffix" (print ($.suffix | default "") "-cluster") "rules" . "everywhere" true) }}
+{{- end }}
+{{- else }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 {{ include "weir.clusterMetadata" . }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "weir.clusterName" .root }}{{ .suffix }}}
+roleRef: {{ $role }}
 {{ include "weir.subjects" .root }}
+{{- end }}
 {{- end }}
 
 {{- define "weir.subjects" -}}

@@ -11,5 +11,10 @@
 
 {{/* Access to every kind whose own install declares it addressable. Services belong in the chart's main role. */}}
 {{- define "weir.sinkRole" }}
-{{ include "weir.clusterRole" (dict "root" . "suffix" "-sinks" "aggregates" "duck.knative.dev/addressable") }}
+{{- $everywhere := not .Values.sinks.denyCrossNamespace }}
+{{ include "weir.clusterRole" (dict "root" . "suffix" "-sinks" "aggregates" "duck.knative.dev/addressable" "everywhere" $everywhere) }}
+{{- if and .Values.namespaces $everywhere }}
+{{- $rules := `- {apiGroups: [""], resources: [services], verbs: [list, watch]}` }}
+{{ include "weir.clusterRole" (dict "root" . "suffix" "-services" "rules" $rules "everywhere" true) }}
+{{- end }}
 {{- end }}

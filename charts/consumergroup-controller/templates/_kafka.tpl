@@ -16,7 +16,17 @@
 - {name: MALLOC_ARENA_MAX, value: "2"}
 {{- end }}
 
-{{/* The StatefulSet of a pool. The names are Knative's, so stored placements stay valid after a takeover. */}}
+{{/* Shared Secrets may be outside the namespaces that the release serves. */}}
+{{- define "consumergroup.sharedSecretRoles" }}
+{{- range .Values.kafka.sharedSecretNamespaces | uniq }}
+{{ include "weir.reader" (dict "root" $ "namespace" . "resource" "secrets") }}
+{{- end }}
+{{- end }}
+
+{{/*
+The StatefulSet of a pool. Takes a list of the chart's context and the pool.
+By default the names are Knative's, so stored placements stay valid after a takeover.
+*/}}
 {{- define "consumergroup.statefulSet" -}}
-kafka-{{ eq . "trigger" | ternary "broker" . }}-dispatcher
+{{ (first .).Values.poolPrefix | default "kafka" }}-{{ last . | replace "trigger" "broker" }}-dispatcher
 {{- end }}

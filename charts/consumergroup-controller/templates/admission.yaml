@@ -4,6 +4,7 @@ kind: ValidatingAdmissionPolicy
 {{ include "weir.clusterMetadata" (dict "root" .) }}
 spec:
   matchConstraints:
+    {{- include "weir.namespaceSelector" . | nindent 4 }}
     resourceRules:
       - {apiGroups: [sources.knative.dev], apiVersions: ["*"], resources: [kafkasources], operations: [CREATE, UPDATE]}
   variables:

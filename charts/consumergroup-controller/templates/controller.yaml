@@ -1,5 +1,8 @@
 {{- define "consumergroup.env" -}}
 - {name: WEIR_POOLS, value: {{ join "," .Values.pools | quote }}}
+{{- with .Values.poolPrefix }}
+- {name: WEIR_POOL_PREFIX, value: {{ quote . }}}
+{{- end }}
 - {name: POD_CAPACITY, value: {{ quote .Values.scheduler.podCapacity }}}
 - {name: DISPATCHERS_MIN_REPLICAS, value: {{ quote .Values.scheduler.minDispatchers }}}
 - {name: WEIR_MAX_DISPATCHERS, value: {{ quote .Values.scheduler.maxDispatchers }}}

@@ -14,23 +14,24 @@
 {{- $_ := set $values $key $value }}
 {{- end }}
 {{- $_ := set $values "image" (mergeOverwrite (deepCopy .Values.image) .Values.dispatcher.image) }}
-{{- $name := "consumergroup-dispatcher" }}
-{{- $release := dict "Name" (replace .Chart.Name $name .Release.Name) "Namespace" .Release.Namespace "Service" .Release.Service }}
-{{- $root := dict "Values" $values "Release" $release "Chart" (dict "Name" $name "AppVersion" .Chart.AppVersion) }}
+{{- $root := set (include "weir.worker" (dict "root" . "name" "consumergroup-dispatcher") | fromYaml) "Values" $values }}
 ---
 apiVersion: v1
 kind: ServiceAccount
 {{ include "weir.metadata" (dict "root" $root "extra" $values.serviceAccount) }}
 {{ include "weir.clusterRole" (dict "root" $root "rules" (include "consumergroup.dispatcherRules" .)) }}
+{{ include "weir.finalizerRole" (dict "root" $root "kinds" (dict "internal.kafka.eventing.knative.dev" (list "consumers"))) }}
+{{ include "consumergroup.sharedSecretRoles" $root }}
 {{ include "weir.role" (dict "root" $root "suffix" "-trust" "rules" `- {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}`) }}
 {{ include "weir.metrics" $root }}
+{{ include "weir.networkPolicy" (dict "root" $root) }}
 {{- range .Values.pools }}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
-  name: {{ include "consumergroup.statefulSet" . }}
-  namespace: {{ $release.Namespace | quote }}
+  name: {{ include "consumergroup.statefulSet" (list $ .) }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "weir.labels" $root | nindent 4 }}
 spec:
   # There are no replicas here, because the controller sets them.
@@ -55,11 +56,12 @@ spec:
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}}
             - {name: POD_UID, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.uid}}}
-            - {name: SYSTEM_NAMESPACE, value: {{ quote $release.Namespace }}}
+            - {name: SYSTEM_NAMESPACE, value: {{ quote $.Release.Namespace }}}
             - {name: WEIR_DRAIN_SECONDS, value: {{ quote $values.drainSeconds }}}
             - {name: WEIR_LOG_LEVEL, value: {{ $values.log.level }}}
             - {name: WEIR_LOG_FORMAT, value: {{ $values.log.format }}}
             - {name: WEIR_BUFFER_MIB, value: {{ $values.bufferMiB | default 64 | quote }}}
+            {{- include "weir.namespacesEnv" $root | nindent 12 }}
             {{- include "consumergroup.kafkaEnv" $root | nindent 12 }}
             {{- with $values.extraEnv }}
             {{- toYaml . | nindent 12 }}

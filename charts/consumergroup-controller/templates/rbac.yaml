@@ -10,8 +10,8 @@
 - {apiGroups: [sources.knative.dev], resources: [kafkasources/finalizers], verbs: [update]}
 - {apiGroups: [internal.kafka.eventing.knative.dev], resources: [consumergroups/finalizers], verbs: [update]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
-# Sinks, credentials, the zones and cordons of dispatchers, and OIDC accounts.
-- {apiGroups: [""], resources: [services, secrets, nodes, serviceaccounts], verbs: [list, watch]}
+# Sinks, credentials and OIDC accounts.
+- {apiGroups: [""], resources: [services, secrets, serviceaccounts], verbs: [list, watch]}
 {{- if .Values.rbac.oidc }}
 - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, create, patch]}
 {{- end }}
@@ -21,15 +21,23 @@
 {{- end }}
 {{- end }}
 
+{{- define "consumergroup.nodeRules" -}}
+# The zones and cordons of dispatchers.
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+{{- end }}
+
 {{- define "consumergroup.poolRules" -}}
 - {apiGroups: [""], resources: [configmaps, pods], verbs: [list, watch]}
 {{- range .Values.pools }}
-- {apiGroups: [apps], resources: [statefulsets], resourceNames: [{{ include "consumergroup.statefulSet" . }}], verbs: [list, watch, patch]}
+- {apiGroups: [apps], resources: [statefulsets], resourceNames: [{{ include "consumergroup.statefulSet" (list $ .) }}], verbs: [list, watch, patch]}
 {{- end }}
 {{- end }}
 
 {{- include "weir.serviceAccount" . }}
-{{ include "weir.clusterRole" (dict "root" . "rules" (include "consumergroup.clusterRules" .)) }}
+{{ include "weir.clusterRole" (dict "root" . "rules" (include "consumergroup.clusterRules" .) "clusterScoped" (include "consumergroup.nodeRules" .)) }}
+{{- $kinds := dict "sources.knative.dev" (list "kafkasources") "internal.kafka.eventing.knative.dev" (list "consumergroups" "consumers") }}
+{{ include "weir.finalizerRole" (dict "root" . "kinds" $kinds) }}
+{{ include "consumergroup.sharedSecretRoles" . }}
 {{ include "weir.sinkRole" . }}
 {{ include "weir.role" (dict "root" . "suffix" "-pools" "rules" (include "consumergroup.poolRules" .)) }}
 {{ include "weir.userRoles" (dict "root" . "group" "sources.knative.dev" "resources" (list "kafkasources" "kafkasources/scale")) }}

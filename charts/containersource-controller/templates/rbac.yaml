@@ -13,17 +13,21 @@
 - {apiGroups: [""], resources: [services], verbs: [list, watch]}
 # Trust bundles and their copies.
 - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch, delete]}
+{{- if .Values.rbac.oidc }}
+- {apiGroups: [""], resources: [serviceaccounts], verbs: [get, list, watch, create, patch]}
+- {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
+- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete]}
+{{- end }}
+{{- end }}
+
+{{- define "containersource.clusterScopedRules" -}}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations]
   resourceNames: [{{ include "weir.clusterName" . }}]
   verbs: [list, watch, patch]
 {{- if eq .Values.selectionMode "inclusion" }}
-- {apiGroups: [""], resources: [namespaces], verbs: [list, watch, patch]}
-{{- end }}
-{{- if .Values.rbac.oidc }}
-- {apiGroups: [""], resources: [serviceaccounts], verbs: [get, list, watch, create, patch]}
-- {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
-- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+- {apiGroups: [""], resources: [namespaces], resourceNames: {{ .Values.namespaces | default list | toJson }}, verbs: [patch]}
 {{- end }}
 {{- end }}
 
@@ -33,7 +37,10 @@
 {{- end }}
 
 {{- include "weir.serviceAccount" . }}
-{{ include "weir.clusterRole" (dict "root" . "rules" (include "containersource.clusterRules" .)) }}
+{{- $clusterScoped := include "containersource.clusterScopedRules" . }}
+{{ include "weir.clusterRole" (dict "root" . "rules" (include "containersource.clusterRules" .) "clusterScoped" $clusterScoped) }}
+{{ include "weir.finalizerRole" (dict "root" . "kinds" (dict "sources.knative.dev" (list "sinkbindings"))) }}
+{{ include "weir.reader" (dict "root" . "namespace" (.Values.knativeNamespace | default .Release.Namespace) "resource" "configmaps") }}
 {{ include "weir.clusterRole" (dict "root" . "suffix" "-subjects" "aggregates" "duck.knative.dev/podspecable") }}
 {{ include "weir.sinkRole" . }}
 {{ include "weir.role" (dict "root" . "suffix" "-webhook" "rules" (include "containersource.webhookRules" .)) }}

@@ -23,6 +23,7 @@ webhooks:
     {{- include "containersource.hook" (dict "root" . "path" "/defaulting") | nindent 4 }}
     failurePolicy: Ignore
     timeoutSeconds: 5
+    {{- include "weir.namespaceSelector" . | nindent 4 }}
     rules:
       - apiGroups: [sources.knative.dev]
         apiVersions: [v1]

@@ -11,6 +11,9 @@
 - {name: WEIR_CONFIG, value: {{ toJson .Values.config | replace "$" "$$" | quote }}}
 {{- end }}
 
+{{- if and .Values.namespaces .Values.watchedNamespace }}
+{{- fail "set either namespaces or watchedNamespace" }}
+{{- end }}
 {{- include "weir.crds" . }}
 {{ include "weir.deployment" (dict "root" . "env" (include "functionmesh.env" .)) }}
 {{ include "weir.metrics" . }}

@@ -21,6 +21,10 @@
 
 {{- include "weir.serviceAccount" . }}
 {{ include "weir.clusterRole" (dict "root" . "rules" (include "functionmesh.clusterRules" .)) }}
+{{ include "weir.finalizerRole" (dict "root" . "kinds" (dict "compute.functionmesh.io" (list "functions" "sources" "sinks"))) }}
+{{- if and .Values.globalBackendConfig .Values.globalBackendConfigNamespace }}
+{{ include "weir.reader" (dict "root" . "namespace" .Values.globalBackendConfigNamespace "group" "compute.functionmesh.io" "resource" "backendconfigs") }}
+{{- end }}
 {{- /* Not BackendConfigs: one of them may apply to every namespace. */}}
 {{- $kinds := list "functionmeshes" "functions" "sources" "sinks" "functions/scale" "sources/scale" "sinks/scale" }}
 {{ include "weir.userRoles" (dict "root" . "group" "compute.functionmesh.io" "resources" $kinds) }}

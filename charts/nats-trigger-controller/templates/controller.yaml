@@ -23,6 +23,9 @@
 {{- include "weir.sinkEnv" . }}
 {{- end }}
 
+{{- if and .Values.namespaces .Values.watchNamespace }}
+{{- fail "set either namespaces or watchNamespace" }}
+{{- end }}
 {{- include "weir.crds" . }}
 {{ include "weir.deployment" (dict "root" . "env" (include "nats.env" .)) }}
 {{ include "weir.metrics" . }}

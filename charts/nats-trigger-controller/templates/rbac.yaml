@@ -5,7 +5,7 @@
 # Targets.
 - {apiGroups: [kubeless.io], resources: [functions], verbs: [list, watch]}
 - {apiGroups: [""], resources: [services], verbs: [list, watch]}
-{{- if not .Values.watchNamespace }}
+{{- if not (or .Values.watchNamespace .Values.namespaces) }}
 # Kubeless's choice of namespace.
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [functions.kubeless.io], verbs: [get]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ .Values.kubeless.configMap | default "kubeless-config" | quote }}], verbs: [get]}
@@ -21,8 +21,9 @@
 
 {{- include "weir.serviceAccount" . }}
 {{ include "weir.clusterRole" (dict "root" . "rules" (include "nats.clusterRules" .)) }}
+{{ include "weir.finalizerRole" (dict "root" . "kinds" (dict "kubeless.io" (list "natstriggers"))) }}
 {{ include "weir.sinkRole" . }}
-{{- if and .Values.nats.existingSecret (not .Values.rbac.secrets) }}
+{{- if and .Values.nats.existingSecret (or .Values.namespaces (not .Values.rbac.secrets)) }}
 {{ include "weir.role" (dict "root" . "suffix" "-secrets" "rules" (include "nats.secretRules" .)) }}
 {{- end }}
 {{- /* Kubeless runs a Function's code, so who may write one is its decision unless the CRD is ours. */}}

@@ -14,6 +14,7 @@
 
 {{- include "weir.serviceAccount" . }}
 {{ include "weir.clusterRole" (dict "root" . "rules" (include "streamprocessor.clusterRules" .)) }}
+{{ include "weir.finalizerRole" (dict "root" . "kinds" (dict "streaming.knative.dev" (list "streams" "streamprocessors"))) }}
 {{- if .Values.kafka.secretName }}
 {{ include "weir.role" (dict "root" . "suffix" "-kafka" "rules" `- {apiGroups: [""], resources: [secrets], verbs: [list, watch]}`) }}
 {{- end }}

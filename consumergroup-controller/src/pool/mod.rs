@@ -20,6 +20,8 @@ use self::planner::Planner;
 pub(crate) use self::pods::{POD, POOL_LABEL, PodState};
 use crate::{api::Placed, settings::Settings};
 
+const KNATIVE_PREFIX: &str = "kafka";
+
 /// Flags for placing groups and sizing pools.
 #[derive(Clone, clap::Args)]
 #[command(about = None, long_about = None)]
@@ -27,6 +29,9 @@ pub(crate) struct PoolFlags {
     /// The pools to run
     #[arg(long, env = "WEIR_POOLS", value_delimiter = ',', default_value = "source")]
     pools: Vec<PoolKind>,
+    /// Starts the names of the pools' StatefulSets. Two releases in one namespace need two prefixes
+    #[arg(long, env = "WEIR_POOL_PREFIX", default_value = KNATIVE_PREFIX)]
+    pool_prefix: String,
     /// How many virtual replicas fit on a dispatcher
     #[arg(long, env = "POD_CAPACITY", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pod_capacity: u32,
@@ -78,13 +83,9 @@ impl PoolKind {
         }
     }
 
-    /// Knative's names, so that stored placements stay valid after a takeover.
-    fn stateful_set(self) -> &'static str {
-        match self {
-            Self::Source => "kafka-source-dispatcher",
-            Self::Trigger => "kafka-broker-dispatcher",
-            Self::Channel => "kafka-channel-dispatcher",
-        }
+    /// By default Knative's names, so that stored placements stay valid after a takeover.
+    fn stateful_set(self, prefix: &str) -> String {
+        format!("{prefix}-{}-dispatcher", if self == Self::Trigger { "broker" } else { self.name() })
     }
 }
 
@@ -142,7 +143,7 @@ impl Pools {
             }
             pools.insert(*kind, plans.clone());
             let planner = Arc::new(Planner::new(process, *kind, flags.clone(), settings, groups, pods, plans).await);
-            work::singleton(process, kind.stateful_set(), RunsOn::Leader, move |pass| {
+            work::singleton(process, &kind.stateful_set(&flags.pool_prefix), RunsOn::Leader, move |pass| {
                 let planner = planner.clone();
                 async move { planner.run(&pass).await }
             });

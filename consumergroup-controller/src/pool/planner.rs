@@ -28,6 +28,8 @@ const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet", "statefulsets");
 pub(super) struct Planner {
     process: Process,
     kind: PoolKind,
+    /// Of the StatefulSet.
+    name: String,
     flags: PoolFlags,
     settings: Settings,
     groups: Mirror,
@@ -69,16 +71,17 @@ impl Planner {
         pods: &Mirror,
         plans: Arc<Plans>,
     ) -> Self {
-        let scope = Scope::default().in_namespace(process.namespace()).named(kind.stateful_set());
+        let name = kind.stateful_set(&flags.pool_prefix);
+        let scope = Scope::default().in_namespace(process.namespace()).named(&name);
         let set = Mirror::start(process.cluster(), STATEFUL_SET, scope);
         set.synced().await;
         let (settings, groups, pods) = (settings.clone(), groups.clone(), pods.clone());
         let (nodes, memory) = (Lookup::new(process.cluster()), Mutex::default());
-        Self { process: process.clone(), kind, flags, settings, groups, pods, set, nodes, plans, memory }
+        Self { process: process.clone(), kind, name, flags, settings, groups, pods, set, nodes, plans, memory }
     }
 
     pub(super) async fn run(&self, pass: &Pass) -> Result<(), Failure> {
-        let name = self.kind.stateful_set();
+        let name = &self.name;
         let Some(mut set) = self.set.get(pass, &Key::new(self.process.namespace(), name)) else {
             let (uids, demands) = self.demands(pass);
             let missing = format!("StatefulSet {name} does not exist: upgrade the chart");
@@ -145,7 +148,7 @@ impl Planner {
 
     fn refresh(&self, known: &mut Known, group: &Object) {
         let on_ordinal = |placed: &Placed| {
-            let ordinal = placed.pod_name.strip_prefix(self.kind.stateful_set())?.strip_prefix('-')?;
+            let ordinal = placed.pod_name.strip_prefix(&self.name)?.strip_prefix('-')?;
             Some((ordinal.parse().ok()?, placed.vreplicas))
         };
         let stored: Placement =
@@ -161,7 +164,7 @@ impl Planner {
     }
 
     fn shortfall(&self, pods: &[Pod], needed: usize) -> Shortfall {
-        let name = self.kind.stateful_set();
+        let name = &self.name;
         if needed > pods.len() || pods.contains(&Pod::Pending) {
             Shortfall::Waiting(format!("waiting for pods of StatefulSet {name}"))
         } else if pods.len() >= self.flags.max_dispatchers.into() {
@@ -179,7 +182,7 @@ impl Planner {
         let (mut placed, mut unplaced) = (0, 0);
         for ((uid, demand), placement) in uids.into_iter().zip(demands).zip(placements) {
             let on_pod = |(ordinal, count): (usize, u32)| Placed {
-                pod_name: format!("{}-{ordinal}", self.kind.stateful_set()),
+                pod_name: format!("{}-{ordinal}", self.name),
                 vreplicas: count,
             };
             let mut placements: Vec<_> = placement.iter().map(on_pod).collect();

@@ -23,7 +23,6 @@ use crate::{
     status::BINDING_AVAILABLE,
 };
 
-const NAMESPACE: Kind = Kind::new("v1", "Namespace", "namespaces");
 pub(super) const WEBHOOK_PENDING: &str = "WebhookPending";
 const BINDING_FAILED: &str = "BindingFailed";
 /// In `status.annotations`, which Knative's CRD keeps too: where to look for workloads after `subject` changes.
@@ -258,13 +257,16 @@ impl Subjects {
         if self.mode != SelectionMode::Inclusion {
             return Ok(());
         }
-        let Some(namespace) = self.lookup.get(pass, &NAMESPACE, &Key::new("", name)).await? else { return Ok(()) };
+        let Some(namespace) = self.lookup.get(pass, &Kind::NAMESPACE, &Key::new("", name)).await? else {
+            return Ok(());
+        };
         if [INCLUDE_LABEL, EXCLUDE_LABEL].iter().all(|label| namespace.labels.get(*label).is_none_or(String::is_empty))
         {
             let mut labels = json!(namespace.labels);
             labels[INCLUDE_LABEL] = json!("true");
-            let labelled = self.process.cluster().set(&NAMESPACE, &namespace, &[("/metadata/labels", labels)]).await?;
-            self.lookup.remember(&NAMESPACE, labelled);
+            let labelled =
+                self.process.cluster().set(&Kind::NAMESPACE, &namespace, &[("/metadata/labels", labels)]).await?;
+            self.lookup.remember(&Kind::NAMESPACE, labelled);
         }
         Ok(())
     }

@@ -45,6 +45,8 @@ pub(crate) struct Settings {
     pub(crate) mode: SelectionMode,
     pub(crate) own_namespace: String,
     pub(crate) own_user: String,
+    /// The namespaces of this release. Empty for all.
+    pub(crate) served: Vec<String>,
 }
 
 /// A Job's template is fixed at creation, so only the webhook can bind it, and only then.
@@ -62,11 +64,13 @@ pub(crate) fn configure(entries: &mut [Value], named: &[Named], settings: &Setti
     // The reconciler's patches are ahead of the status that the webhook binds from.
     let not_ours = format!("request.userInfo.username != {}", quoted(&settings.own_user));
     let not_ours = json!({"name": "not-the-controller", "expression": not_ours});
+    let served = json!({"name": "served", "expression": format!("request.namespace in {}", json!(settings.served))});
     for entry in entries.iter_mut().filter(|entry| entry["name"] == STRICT || entry["name"] == LENIENT) {
         let strict = entry["name"] == STRICT;
         entry["matchConditions"] = match strict {
             true => json!([not_ours, {"name": "named-by-a-binding", "expression": any_of(named, settings)}]),
-            false => json!([not_ours]),
+            false if settings.served.is_empty() => json!([not_ours]),
+            false => json!([not_ours, served]),
         };
         set_selectors(entry, settings.mode);
         // A Job cannot wait for its rule: the first binding may come in the same `kubectl apply`.
@@ -171,7 +175,11 @@ mod tests {
 
     fn configured(entry: Value, named: &[Named], mode: SelectionMode) -> Value {
         let mut entries = [entry];
-        configure(&mut entries, named, &Settings { mode, own_namespace: "own".into(), own_user: "us".into() });
+        configure(
+            &mut entries,
+            named,
+            &Settings { mode, own_namespace: "own".into(), own_user: "us".into(), served: vec![] },
+        );
         entries[0].take()
     }
 

@@ -31,7 +31,8 @@ pub(crate) fn serve(
     let claims = bindings.clone();
     let routes = admission::route("/defaulting", async |request| defaulting::review(&request))
         .merge(admission::route("/sinkbindings", move |request| binding::review(claims.clone(), request)));
-    let settings = Settings { mode, own_namespace: process.namespace().to_owned(), own_user };
+    let served = process.cluster().namespaces().to_vec();
+    let settings = Settings { mode, own_namespace: process.namespace().to_owned(), own_user, served };
     let upkeep = Arc::new((process.cluster().clone(), lookup.clone(), bindings.clone(), settings));
     webhooks.serve(routes, move |pass, mut entries| {
         let upkeep = upkeep.clone();
@@ -47,9 +48,11 @@ async fn named(pass: &Pass, cluster: &Cluster, lookup: &Lookup, bindings: &Bindi
     let (mut named, mut kinds) = (Vec::new(), HashMap::new());
     for binding in bindings.standalone(pass) {
         let Some((Subject { api_version, kind, .. }, target)) = Subject::of(&binding) else { continue };
-        let (namespace, key) = (binding.key.namespace.clone(), (api_version, kind));
+        let namespace = binding.key.namespace.clone();
+        // By namespace too, because one may be closed to us while the others are not.
+        let key = (namespace.clone(), (api_version, kind));
         if !kinds.contains_key(&key) {
-            kinds.insert(key.clone(), bindable(pass, cluster, lookup, &key, &namespace).await);
+            kinds.insert(key.clone(), bindable(pass, cluster, lookup, &key.1, &namespace).await);
         }
         match &kinds[&key] {
             Some(kind) => named.push(Named { kind: kind.clone(), namespace, target }),

@@ -61,6 +61,12 @@ impl Release {
         output(self.helm("upgrade").arg(&self.chart.0).args(flags), &values.to_string()).await.map(drop)
     }
 
+    /// Goes back to the previous revision, and waits until it runs.
+    pub async fn rollback(&self) {
+        output(&mut self.helm("rollback"), "").await.unwrap_or_else(|error| panic!("helm rollback: {error}"));
+        self.wait().await;
+    }
+
     pub async fn uninstall(&self) {
         output(&mut self.helm("uninstall"), "").await.unwrap_or_else(|error| panic!("helm uninstall: {error}"));
     }

@@ -2,6 +2,9 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod alerts;
+mod isolation;
+
 use std::process::Command;
 
 use e2e::{Chart, Cluster, Json, Release, Value, json, workspace};
@@ -11,6 +14,10 @@ const ANNOTATION_LIMIT: usize = 256 * 1024;
 
 fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a Value> {
     objects.iter().filter(move |object| object["kind"] == kind)
+}
+
+fn selects(selector: &Value, object: &Value) -> bool {
+    selector.strings().count() > 0 && selector.strings().all(|(key, value)| object["metadata"]["labels"][key] == value)
 }
 
 /// A folder with a copy of the chart, in whose CRDs a column has another heading.
@@ -30,6 +37,46 @@ fn the_crds_are_those_of_the_rust_types() {
         let generated = Command::new(workspace::program(&chart)).arg("crds").output().unwrap().stdout;
         let stored = workspace::read(&format!("charts/{chart}/files/crds.yaml"));
         assert!(generated == stored.as_bytes(), "the CRDs of {chart} are stale: run `make crds`");
+    }
+}
+
+/// Helm reads neither a schema nor defaults for a chart from a library, so each chart has a copy.
+#[test]
+fn the_common_values_are_the_same_in_every_chart() {
+    let read = |chart: &str, file: &str| -> Value {
+        serde_saphyr::from_str(&workspace::read(&format!("charts/{chart}/{file}"))).unwrap()
+    };
+    let page = workspace::read("docs/operations.md");
+    let is_common = |name: &String| {
+        page.contains(&format!("\n| `{name}`"))
+            || page.contains(&format!(", `{name}`"))
+            || page.contains(&format!("\n| `{name}."))
+    };
+    let charts = workspace::charts();
+    let (model, defaults) = (read(&charts[0], "values.schema.json"), read(&charts[0], "values.yaml"));
+    let common: Vec<_> = model["properties"].as_object().unwrap().keys().filter(|name| is_common(name)).collect();
+    assert!(common.len() > 20, "{common:?}");
+    for chart in &charts[1..] {
+        let (schema, values) = (read(chart, "values.schema.json"), read(chart, "values.yaml"));
+        assert_eq!(schema["definitions"], model["definitions"], "{chart}");
+        // Not every controller has sinks.
+        for name in common.iter().filter(|name| **name != "sinks" || !values["sinks"].is_null()) {
+            assert_eq!(schema["properties"][name], model["properties"][name], "{chart}: {name}");
+            assert!(
+                values[name] == defaults[name] || ["image", "resources"].contains(&name.as_str()),
+                "{chart}: {name}"
+            );
+        }
+    }
+}
+
+/// `helm upgrade --reuse-values` takes the defaults of the chart that was installed before.
+#[tokio::test]
+async fn values_that_an_earlier_release_lacks_need_no_default() {
+    let absent = json!({"namespaces": null, "networkPolicy": null, "prometheusRule": null, "dashboard": null});
+    for name in workspace::charts() {
+        let chart = Chart::named(&name);
+        assert_eq!(chart.template("x", "ns", absent.clone()).await, chart.template("x", "ns", json!({})).await);
     }
 }
 
@@ -86,12 +133,9 @@ async fn the_common_values_reach_their_objects() {
             assert_eq!(object["metadata"]["annotations"]["note"], "true");
         }
         let service = find("Service", &format!("{name}-metrics"));
-        let selected = |selector: &Value, object: &Value| {
-            selector.strings().count() > 0 && selector.strings().all(|(k, v)| object["metadata"]["labels"][k] == v)
-        };
-        assert!(selected(&monitor["spec"]["selector"]["matchLabels"], service));
-        assert!(selected(&service["spec"]["selector"], pod));
-        assert!(selected(&find("PodDisruptionBudget", &name)["spec"]["selector"]["matchLabels"], pod));
+        assert!(selects(&monitor["spec"]["selector"]["matchLabels"], service));
+        assert!(selects(&service["spec"]["selector"], pod));
+        assert!(selects(&find("PodDisruptionBudget", &name)["spec"]["selector"]["matchLabels"], pod));
     }
 }
 

@@ -10,6 +10,7 @@ use shared::{
 use super::{Context, JOB, STATEFUL_SET};
 use crate::{
     api::{self, Role, Spec},
+    metrics::CLEANUPS,
     resources::{self, Component, cleanup_job},
 };
 
@@ -44,6 +45,9 @@ pub(super) async fn run(context: &Context, pass: &Pass, role: Role, object: &Obj
     } else if let Ended::GaveUp(why) = attempt(context, pass, role, object).await? {
         let message = format!("the subscription may still be in Pulsar: {why}");
         context.process.events().warning(&role.kind(), object, "CleanupFailed", &message);
+        CLEANUPS.gave_up.inc();
+    } else {
+        CLEANUPS.clean.inc();
     }
     Ok(())
 }
@@ -113,6 +117,9 @@ async fn start_job(context: &Context, pass: &Pass, role: Role, object: &Object) 
         Ok(job) => _ = context.jobs.remember(job),
         Err(error) if matches!(error.code(), Some(400 | 422)) || error.to_string().contains("being terminated") => {
             return Ok(Some(error.to_string()));
+        }
+        Err(error) if error.is_forbidden() && context.cluster().has_lost(&object.key.namespace).await => {
+            return Ok(Some("its namespace is being deleted".to_owned()));
         }
         Err(error) if error.is_conflict() => return Err(Failure::retry("NameConflict", error.to_string())),
         Err(error) => return Err(error.into()),

@@ -7,7 +7,7 @@ mod mesh;
 mod rollout;
 mod vertical;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use shared::{
     Cluster, Kind, Process,
@@ -19,6 +19,7 @@ use shared::{
 use self::{backend::Backends, component::Components, mesh::Meshes, vertical::VerticalAutoscalers};
 use crate::{
     api::{FUNCTION_MESH, Role},
+    metrics,
     resources::COMPONENT_LABEL,
     settings::Settings,
 };
@@ -53,6 +54,7 @@ impl Context {
 
 pub(crate) async fn start(process: Process, settings: Settings) -> anyhow::Result<()> {
     let settings = settings.with_config_file()?;
+    LazyLock::force(&metrics::CLEANUPS);
     let (cluster, scope) = (process.cluster(), Scope::default().in_namespace(&settings.watched_namespace));
     let labelled = scope.clone().labelled(COMPONENT_LABEL);
     let components = Role::ALL.map(|role| (role, Mirror::start(cluster, role.kind(), scope.clone())));

@@ -34,6 +34,7 @@ pub struct Cluster {
     manager: &'static str,
     discovery: Arc<discovery::Discovery>,
     preview: Option<Arc<Preview>>,
+    namespaces: Arc<[String]>,
 }
 
 #[derive(Deserialize)]
@@ -44,7 +45,31 @@ pub(crate) struct Page {
 
 impl Cluster {
     pub(crate) fn new(client: kube::Client, leadership: Leadership) -> Self {
-        Self { client, guard: Some(leadership), manager: FIELD_MANAGER, discovery: Arc::default(), preview: None }
+        Self {
+            client,
+            guard: Some(leadership),
+            manager: FIELD_MANAGER,
+            discovery: Arc::default(),
+            preview: None,
+            namespaces: Arc::default(),
+        }
+    }
+
+    /// A client whose caches hold only the objects of `namespaces`, or all if there are none.
+    pub(crate) fn serving(self, namespaces: &[String]) -> Self {
+        Self { namespaces: namespaces.into(), ..self }
+    }
+
+    /// The namespaces that this process serves. Empty for all.
+    pub fn namespaces(&self) -> &[String] {
+        &self.namespaces
+    }
+
+    /// Whether `namespace` is one of [`Self::namespaces`] and is deleted, which takes our permissions in it along.
+    pub async fn has_lost(&self, namespace: &str) -> bool {
+        self.namespaces.iter().any(|served| served == namespace)
+            && (self.get(&Kind::NAMESPACE, &Key::new("", namespace)).await)
+                .is_ok_and(|live| live.is_none_or(|live| live.deleting))
     }
 
     pub(crate) fn previewed(client: kube::Client, preview: Arc<Preview>) -> Self {

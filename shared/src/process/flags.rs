@@ -4,6 +4,11 @@ use std::net::SocketAddr;
 
 use tracing::Level;
 
+use crate::names;
+
+/// Each takes a connection to the API server for every kind that is watched.
+const MAX_NAMESPACES: usize = 100;
+
 #[derive(clap::Parser)]
 #[command(version, about = None, long_about = None)]
 pub(super) struct CommandLine<Own: clap::Args> {
@@ -55,6 +60,9 @@ pub(super) struct Member {
     /// The namespace of the Lease and of the controller's own settings [default: that of the account]
     #[arg(long, env = "SYSTEM_NAMESPACE")]
     pub(super) system_namespace: Option<String>,
+    /// The only namespaces to serve, such as shop,blog [default: all]
+    #[arg(long, env = "WEIR_NAMESPACES", default_value = "", hide_default_value = true, value_parser = Namespaces::parse)]
+    pub(super) namespaces: Namespaces,
     /// Names this replica in the Lease and in Events
     #[arg(long, env = "POD_NAME", default_value = "local")]
     pub(super) pod_name: String,
@@ -70,4 +78,31 @@ pub(super) struct Member {
 pub(super) enum LogFormat {
     Text,
     Json,
+}
+
+#[derive(Clone)]
+pub(super) struct Namespaces(pub(super) Vec<String>);
+
+impl Namespaces {
+    fn parse(list: &str) -> Result<Self, String> {
+        let names: Vec<_> = list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(String::from).collect();
+        match names.iter().find(|name| !names::is_dns_label(name)) {
+            Some(name) => Err(format!("{name:?} is not the name of a namespace")),
+            None if names.len() > MAX_NAMESPACES => Err(format!("at most {MAX_NAMESPACES} fit: add another release")),
+            None => Ok(Self(names)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn namespaces_are_names_between_commas() {
+        let parse = |list: &str| Namespaces::parse(list).map(|names| names.0.join("+"));
+        assert_eq!((parse(""), parse("shop, blog,")), (Ok(String::new()), Ok("shop+blog".into())));
+        assert!(parse("shop,team-*").unwrap_err().contains("team-*"));
+        assert!(parse(&"a,".repeat(MAX_NAMESPACES)).is_ok() && parse(&"a,".repeat(MAX_NAMESPACES + 1)).is_err());
+    }
 }

@@ -165,7 +165,7 @@ async fn run(
     config.default_retry = false;
     let namespace = flags.system_namespace.unwrap_or_else(|| config.default_namespace.clone());
     let leadership = Leadership::default();
-    let cluster = Cluster::new(config.try_into()?, leadership.clone());
+    let cluster = Cluster::new(config.try_into()?, leadership.clone()).serving(&flags.namespaces.0);
     let cluster = if elects { cluster } else { cluster.unguarded() };
 
     let drained = CancellationToken::new();

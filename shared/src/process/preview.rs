@@ -29,6 +29,7 @@ pub(super) fn run(
     program::choose_cryptography();
     let name = controller.name;
     let start: preview::Start<'_> = Box::new(move |cluster: Cluster, namespace| {
+        let cluster = if cluster.is_offline() { cluster } else { cluster.serving(&flags.namespaces.0) };
         let (events, _unpublished) = Events::new(cluster.clone(), name, String::new(), Default::default());
         start(Process(Arc::new(Inner {
             cluster,

@@ -5,7 +5,7 @@
 
 use std::{pin::pin, sync::Weak, time::Duration};
 
-use futures::TryStreamExt;
+use futures::{TryStreamExt, future::select_all};
 use kube::api::WatchEvent;
 use prometheus::IntGauge;
 use tokio::sync::watch;
@@ -27,8 +27,8 @@ pub(super) trait Consumer: Send + Sync + 'static {
     /// Whether [`Self::restart`] needs the objects that exist.
     const LISTS: bool;
 
-    /// Changes may have been missed. The feed goes on from `revision`.
-    fn restart(&self, objects: Vec<Object>, revision: u64);
+    /// Changes may have been missed. The feed of `namespace`, empty for all, goes on from `revision`.
+    fn restart(&self, namespace: &str, objects: Vec<Object>, revision: u64);
 
     fn changed(&self, object: Object, exists: bool);
 }
@@ -39,6 +39,8 @@ type Health = Option<Result<(), ApiError>>;
 /// Stops its watch when dropped.
 pub(super) struct Feed {
     health: watch::Receiver<Health>,
+    /// Whether its cache is of no use without it, whatever other feeds bring.
+    essential: bool,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -46,8 +48,9 @@ impl Feed {
     pub(super) fn start<C: Consumer>(cluster: Cluster, kind: Kind, scope: Scope, consumer: Weak<C>) -> Self {
         let (sender, health) = watch::channel(None);
         let failing = metrics::WATCHES_FAILING.with_label_values(&[&kind.plural]);
+        let essential = scope.also_in.as_ref() == Some(&scope.namespace);
         let task = Task { cluster, kind, scope, consumer, health: sender, failing, version: None };
-        Self { health, _task: AbortOnDropHandle::new(tokio::spawn(task.run())) }
+        Self { health, essential, _task: AbortOnDropHandle::new(tokio::spawn(task.run())) }
     }
 
     /// Whether the watch is up, once its first attempt has ended.
@@ -56,10 +59,38 @@ impl Feed {
         let settled = health.wait_for(Option::is_some).await.map_err(ApiError::no_answer)?;
         settled.clone().unwrap_or(Ok(()))
     }
+}
 
-    pub(super) async fn up(&self) {
-        _ = self.health.clone().wait_for(|health| matches!(health, Some(Ok(())))).await;
+/// Whether the feeds of one cache are up, once their first attempts have ended.
+pub(super) async fn health(feeds: &[Feed]) -> Result<(), ApiError> {
+    let mut healths = Vec::new();
+    for feed in feeds {
+        match feed.health().await {
+            Err(error) if feed.essential => return Err(error),
+            health => healths.push(health),
+        }
     }
+    overall(healths)
+}
+
+/// Waits until [`health`] is good.
+pub(super) async fn up(feeds: &[Feed]) {
+    loop {
+        let mut changes: Vec<_> = feeds.iter().map(|feed| feed.health.clone()).collect();
+        changes.iter_mut().for_each(watch::Receiver::mark_unchanged);
+        if health(feeds).await.is_ok() {
+            return;
+        }
+        if select_all(changes.iter_mut().map(|health| Box::pin(health.changed()))).await.0.is_err() {
+            return;
+        }
+    }
+}
+
+/// A namespace in which we have lost our permissions must not hold up the others.
+fn overall(healths: Vec<Result<(), ApiError>>) -> Result<(), ApiError> {
+    let any_up = healths.iter().any(Result::is_ok);
+    healths.into_iter().filter_map(Result::err).find(|error| !(any_up && error.is_forbidden())).map_or(Ok(()), Err)
 }
 
 pub(super) async fn list(cluster: &Cluster, kind: &Kind, scope: &Scope) -> Result<(Vec<Object>, String), ApiError> {
@@ -93,6 +124,13 @@ impl<C: Consumer> Task<C> {
                 // 410: our version is too old. 504: it is too new, as after a restore of etcd.
                 if matches!(error.code(), Some(404 | 410 | 504)) {
                     self.version = None;
+                }
+                // What we hold of such a namespace is going, and finalizers may be waiting to see that.
+                if error.is_forbidden() && self.cluster.has_lost(&self.scope.namespace).await {
+                    self.version = None;
+                    if let Some(consumer) = self.consumer.upgrade() {
+                        consumer.restart(&self.scope.namespace, Vec::new(), 0);
+                    }
                 }
                 if error.code() != Some(410) {
                     metrics::WATCH_ERRORS.with_label_values(&[&self.kind.plural]).inc();
@@ -145,7 +183,7 @@ impl<C: Consumer> Task<C> {
             self.report(Ok(()));
         }
         if let Some(consumer) = self.consumer.upgrade() {
-            consumer.restart(objects, version.parse().unwrap_or(0));
+            consumer.restart(&self.scope.namespace, objects, version.parse().unwrap_or(0));
         }
         Ok(version)
     }
@@ -176,6 +214,21 @@ impl<C> Drop for Task<C> {
     fn drop(&mut self) {
         if self.is_failing() {
             self.failing.dec();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cache_is_up_unless_every_namespace_is_closed_or_one_has_another_fault() {
+        for (codes, failure) in
+            [(&[200][..], None), (&[403, 200], None), (&[403, 403], Some(403)), (&[200, 403, 500], Some(500))]
+        {
+            let health = |code: &u16| if *code == 200 { Ok(()) } else { Err(ApiError::refused(*code, "")) };
+            assert_eq!(overall(codes.iter().map(health).collect()).err().and_then(|error| error.code()), failure);
         }
     }
 }

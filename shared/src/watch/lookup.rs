@@ -70,9 +70,9 @@ struct Content {
 }
 
 impl Lookup {
-    /// Watches each kind across the cluster, on one connection.
+    /// Watches each kind across the cluster, on one connection, unless this process serves only some namespaces.
     pub fn new(cluster: &Cluster) -> Self {
-        Self { cluster: cluster.clone(), per_namespace: false, watches: Arc::default() }
+        Self { cluster: cluster.clone(), per_namespace: !cluster.namespaces().is_empty(), watches: Arc::default() }
     }
 
     /// Watches each namespace that is asked about by itself, and so needs no cluster-wide permission.
@@ -141,13 +141,22 @@ impl Lookup {
 
         let _reading = answer.reading.lock().await;
         if !answer.content.lock().complete {
-            // The watch must be running first, or a change just after the read would be lost.
-            answer.watched.feed.health().await?;
-            let epoch = answer.content.lock().epoch;
-            let objects = answer.question.read(&self.cluster, kind).await?;
-            return Ok(answer.content.lock().complete_with(objects, epoch));
+            return match self.complete(&answer, kind).await {
+                Err(error) if error.is_forbidden() && self.cluster.has_lost(answer.question.namespace()).await => {
+                    Ok(Vec::new())
+                }
+                objects => objects,
+            };
         }
         Ok(answer.content.lock().present())
+    }
+
+    async fn complete(&self, answer: &Answer, kind: &Kind) -> Result<Vec<Arc<Object>>, ApiError> {
+        // The watch must be running first, or a change just after the read would be lost.
+        answer.watched.feed.health().await?;
+        let epoch = answer.content.lock().epoch;
+        let objects = answer.question.read(&self.cluster, kind).await?;
+        Ok(answer.content.lock().complete_with(objects, epoch))
     }
 }
 
@@ -212,7 +221,7 @@ fn offer(state: parking_lot::MutexGuard<'_, State>, object: Object, exists: bool
 impl Consumer for Watched {
     const LISTS: bool = false;
 
-    fn restart(&self, _: Vec<Object>, revision: u64) {
+    fn restart(&self, _: &str, _: Vec<Object>, revision: u64) {
         let mut state = self.state.lock();
         state.revision = revision;
         let all = state.by_name.values().chain(state.by_selector.values().flat_map(HashMap::values));

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::{
     Scope,
-    feed::{Consumer, Feed},
+    feed::{self, Consumer, Feed},
 };
 use crate::{ApiError, Cluster, Key, Kind, Object, Pass, owner, work::Notifier};
 
@@ -18,7 +18,7 @@ use crate::{ApiError, Cluster, Key, Kind, Object, Pass, owner, work::Notifier};
 pub struct Mirror {
     kind: Kind,
     store: Arc<Store>,
-    feed: Arc<Feed>,
+    feeds: Arc<[Feed]>,
 }
 
 pub(crate) struct Change<'a> {
@@ -46,8 +46,8 @@ struct Store {
 struct State {
     objects: BTreeMap<Key, Arc<Object>>,
     index: BTreeSet<(String, Key)>,
-    /// How far the watch has come.
-    revision: u64,
+    /// How far each watch has come, by its namespace, which is empty for all.
+    revisions: BTreeMap<String, u64>,
     listeners: Vec<Listener>,
 }
 
@@ -60,8 +60,9 @@ impl Mirror {
     /// As [`Self::start`], with the terms under which [`Self::find`] finds an object.
     pub fn start_indexed(cluster: &Cluster, kind: Kind, scope: Scope, terms: fn(&Object) -> Vec<String>) -> Self {
         let store = Arc::new(Store::new(terms));
-        let feed = Feed::start(cluster.clone(), kind.clone(), scope, Arc::downgrade(&store));
-        Self { kind, store, feed: Arc::new(feed) }
+        let start = |scope| Feed::start(cluster.clone(), kind.clone(), scope, Arc::downgrade(&store));
+        let feeds = scope.split(cluster.namespaces()).into_iter().map(start).collect();
+        Self { kind, store, feeds }
     }
 
     /// The kind that it holds.
@@ -71,12 +72,12 @@ impl Mirror {
 
     /// Waits, through any errors, until the objects are loaded.
     pub async fn synced(&self) {
-        self.feed.up().await;
+        feed::up(&self.feeds).await;
     }
 
     /// Waits for the first attempt to load the objects, and fails while the watch is down.
     pub async fn health(&self) -> Result<(), ApiError> {
-        self.feed.health().await
+        feed::health(&self.feeds).await
     }
 
     /// One object.
@@ -139,7 +140,7 @@ impl Store {
         let written = Arc::new(written);
         let mut state = self.state.lock();
         // If the watch is past the write, the object may have been deleted since.
-        if written.revision() > state.revision && !state.has_newer(&written) {
+        if written.revision() > *state.revision(&written.key) && !state.has_newer(&written) {
             self.put(&mut state, &written.key, Some(written.clone()));
         }
         written
@@ -177,6 +178,12 @@ impl Store {
 }
 
 impl State {
+    /// How far the watch that covers `key` has come.
+    fn revision(&mut self, key: &Key) -> &mut u64 {
+        let namespace = if self.revisions.contains_key(&key.namespace) { &key.namespace } else { "" };
+        self.revisions.entry(namespace.to_owned()).or_default()
+    }
+
     fn has_newer(&self, object: &Object) -> bool {
         self.objects.get(&object.key).is_some_and(|held| held.revision() > object.revision())
     }
@@ -185,11 +192,12 @@ impl State {
 impl Consumer for Store {
     const LISTS: bool = true;
 
-    fn restart(&self, objects: Vec<Object>, revision: u64) {
+    fn restart(&self, namespace: &str, objects: Vec<Object>, revision: u64) {
         let mut state = self.state.lock();
-        state.revision = revision;
+        state.revisions.insert(namespace.to_owned(), revision);
         let listed: HashSet<_> = objects.iter().map(|object| &object.key).collect();
-        let gone: Vec<_> = state.objects.keys().filter(|key| !listed.contains(key)).cloned().collect();
+        let covered = state.objects.keys().filter(|key| namespace.is_empty() || key.namespace == namespace);
+        let gone: Vec<_> = covered.filter(|key| !listed.contains(key)).cloned().collect();
         for key in gone {
             self.put(&mut state, &key, None);
         }
@@ -200,7 +208,7 @@ impl Consumer for Store {
 
     fn changed(&self, object: Object, exists: bool) {
         let mut state = self.state.lock();
-        state.revision = object.revision();
+        *state.revision(&object.key) = object.revision();
         if !state.has_newer(&object) {
             self.put(&mut state, &object.key.clone(), exists.then(|| Arc::new(object)));
         }
@@ -244,13 +252,29 @@ mod tests {
     }
 
     #[test]
+    fn the_watch_of_one_namespace_says_nothing_about_another() {
+        let store = store();
+        let within = |namespace: &str, name, revision| {
+            let mut object = object(name, revision, "red");
+            object.key.namespace = namespace.to_owned();
+            object
+        };
+        store.restart("slow", vec![within("slow", "old", 1)], 2);
+        store.restart("fast", Vec::new(), 3);
+        store.changed(within("fast", "deleted", 9), false);
+        store.remember(within("slow", "written", 5));
+        store.remember(within("fast", "deleted", 6));
+        assert_eq!(found(&store, "red"), [("old".into(), 1), ("written".into(), 5)]);
+    }
+
+    #[test]
     fn a_new_list_reports_exactly_what_the_watch_missed() {
         let store = store();
-        store.restart(vec![object("gone", 1, "red"), object("same", 2, "red"), object("edited", 3, "red")], 3);
+        store.restart("", vec![object("gone", 1, "red"), object("same", 2, "red"), object("edited", 3, "red")], 3);
         let changed = Arc::new(Mutex::new(Vec::new()));
         let log = changed.clone();
         store.state.lock().listeners.push(Box::new(move |change| log.lock().push(change.key.name.clone())));
-        store.restart(vec![object("same", 2, "red"), object("edited", 8, "blue"), object("new", 9, "red")], 9);
+        store.restart("", vec![object("same", 2, "red"), object("edited", 8, "blue"), object("new", 9, "red")], 9);
         assert_eq!(*changed.lock(), ["gone", "edited", "new"]);
         assert_eq!(found(&store, "red"), [("new".into(), 9), ("same".into(), 2)]);
     }

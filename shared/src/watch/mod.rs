@@ -7,15 +7,18 @@ mod feed;
 mod lookup;
 mod mirror;
 
+use std::collections::BTreeSet;
+
 pub(crate) use self::mirror::Change;
 pub use self::{lookup::Lookup, mirror::Mirror};
 
-/// Which objects of a kind to watch. The default is all, in every namespace.
+/// Which objects of a kind to watch. The default is all, in every namespace that this process serves.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
     pub(crate) namespace: String,
     pub(crate) labels: Option<String>,
     name: Option<String>,
+    also_in: Option<String>,
 }
 
 impl Scope {
@@ -24,18 +27,56 @@ impl Scope {
         Self { namespace: namespace.to_owned(), ..self }
     }
 
+    /// Also those in `namespace`, even if this process does not serve it.
+    pub fn also_in(self, namespace: &str) -> Self {
+        Self { also_in: Some(namespace.to_owned()), ..self }
+    }
+
     /// Only those that match a label selector such as `a=b`.
     pub fn labelled(self, selector: impl Into<String>) -> Self {
         Self { labels: Some(selector.into()), ..self }
     }
 
     /// Only the one of this name. RBAC can then be limited to it with `resourceNames`.
+    ///
+    /// Without a namespace, it is a cluster-scoped object.
     pub fn named(self, name: &str) -> Self {
         Self { name: Some(name.to_owned()), ..self }
+    }
+
+    /// A scope for each watch that it takes, since one watch covers either one namespace or all.
+    fn split(self, served: &[String]) -> Vec<Self> {
+        if served.is_empty() || !self.namespace.is_empty() || self.name.is_some() {
+            return vec![self];
+        }
+        let namespaces: BTreeSet<_> = served.iter().chain(&self.also_in).collect();
+        namespaces.into_iter().map(|namespace| self.clone().in_namespace(namespace)).collect()
     }
 
     pub(crate) fn field_selector(&self) -> Option<String> {
         let escaped = |name: &String| name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
         self.name.as_ref().map(|name| format!("metadata.name={}", escaped(name)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_scope_of_all_namespaces_is_narrowed_to_the_served_ones() {
+        let all = Scope::default;
+        for (scope, served, watched) in [
+            (all(), &[][..], &[""][..]),
+            (all().also_in("own"), &[], &[""]),
+            (all(), &["b", "a", "b"], &["a", "b"]),
+            (all().also_in("own"), &["a"], &["a", "own"]),
+            (all().also_in("a"), &["a"], &["a"]),
+            (all().in_namespace("own"), &["a"], &["own"]),
+            (all().named("cluster-scoped"), &["a"], &[""]),
+        ] {
+            let parts = scope.clone().split(&Vec::from_iter(served.iter().map(ToString::to_string)));
+            assert_eq!(Vec::from_iter(parts.iter().map(|part| &part.namespace)), watched, "{scope:?}");
+        }
     }
 }

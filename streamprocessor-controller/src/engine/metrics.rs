@@ -53,6 +53,13 @@ pub(super) static WAITING_BYTES: LazyLock<IntGauge> =
 pub(super) static STALLED_KEYS: LazyLock<IntGauge> =
     LazyLock::new(|| gauge("weir_stream_stalled_keys", "Keys whose call has failed or is taking long."));
 
+/// Shows the counters of rare events from the start, or Prometheus would miss their first rise.
+pub(super) fn register() {
+    for counter in [&FORWARDED, &RETRIES, &RESETS, &RESTORED] {
+        LazyLock::force(counter);
+    }
+}
+
 /// For a replica that has no partitions.
 pub(super) fn clear_gauges() {
     [&TASKS, &LAG, &WAITING_EVENTS, &WAITING_BYTES, &STALLED_KEYS].into_iter().for_each(|gauge| gauge.set(0));

@@ -49,6 +49,7 @@ const BETWEEN_SESSIONS: Duration = Duration::from_secs(1);
 /// Starts the engine on a thread of its own, so that a slow disk or broker does not fail the liveness probe.
 pub async fn start(program: Program, flags: Flags) -> anyhow::Result<()> {
     let settings = Settings::new(flags)?;
+    metrics::register();
     let health = Health::new(program.clone());
     let (shutdown, handle) = (program.shutdown(), program.clone());
     let work = tokio::task::spawn_blocking(move || {

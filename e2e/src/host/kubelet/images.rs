@@ -22,6 +22,7 @@ pub(super) fn pull(image: &str) -> Result<Image, String> {
         (_, Some(name)) if programs::NAMES.contains(&name) => (name, workspace::program("e2e")),
         (_, Some(name)) if !name.contains('/') => (name, workspace::program(name)),
         ("nats", _) => ("nats-server", tools::NATS.path("nats-server")),
+        ("prom/prometheus", _) => ("prometheus", tools::PROMETHEUS.path("prometheus")),
         ("busybox", _) => ("sh", "/bin/sh".into()),
         ("python", _) => return python(),
         ("apache/kafka", _) => return kafka(),

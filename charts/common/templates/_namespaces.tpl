@@ -1,0 +1,77 @@
+{{/* What a release needs when the value `namespaces` limits it. Without that value, these render nothing. */}}
+
+{{- define "weir.namespacesEnv" -}}
+{{- with .Values.namespaces -}}
+- {name: WEIR_NAMESPACES, value: {{ join "," . | quote }}}
+{{- end }}
+{{- end }}
+
+{{/* For a webhook or an admission policy. */}}
+{{- define "weir.namespaceSelector" -}}
+{{- with .Values.namespaces -}}
+namespaceSelector:
+  matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
+{{- end }}
+{{- end }}
+
+{{/* Lets the account read one kind in a namespace that it may not serve. Takes `root`, `namespace`, `resource` and optionally `group`. */}}
+{{- define "weir.reader" }}
+{{- if .root.Values.namespaces }}
+{{- $name := printf "%s-%s" (include "weir.clusterName" .root) .resource }}
+{{- $metadata := dict "name" $name "namespace" .namespace "labels" (include "weir.labels" .root | fromYaml) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{ toJson $metadata }}
+rules:
+  - {apiGroups: [{{ .group | default "" | quote }}], resources: [{{ .resource }}], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{ toJson $metadata }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+{{ include "weir.subjects" .root }}
+{{- end }}
+{{- end }}
+
+{{/*
+Lets the account finish the deletion of its objects. Takes `root`, and `kinds`: lists of resources by API group.
+
+A namespace that is deleted loses its RoleBindings first, and would wait for our finalizers for ever. So this role is
+cluster-wide, and an admission policy confines its writes to the release's namespaces.
+*/}}
+{{- define "weir.finalizerRole" }}
+{{- with .root.Values.namespaces }}
+{{- $rules := list (dict "apiGroups" (list "") "resources" (list "namespaces") "resourceNames" . "verbs" (list "get")) }}
+{{- range $group, $resources := $.kinds }}
+{{- $rules = append $rules (dict "apiGroups" (list $group) "resources" $resources "verbs" (list "get" "list" "watch" "patch")) }}
+{{- end }}
+{{- $named := dict "root" $.root "suffix" "-finalizers" }}
+{{ include "weir.clusterRole" (merge (dict "rules" (toYaml $rules) "everywhere" true) $named) }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "weir.clusterMetadata" $named }}
+spec:
+  matchConstraints:
+    resourceRules:
+      {{- range $group, $resources := $.kinds }}
+      - {apiGroups: [{{ $group }}], apiVersions: ["*"], resources: {{ toJson $resources }}, operations: [UPDATE]}
+      {{- end }}
+  matchConditions:
+    - name: this-release
+      expression: request.userInfo.username == "system:serviceaccount:{{ $.root.Release.Namespace }}:{{ include "weir.name" $.root }}"
+  validations:
+    - expression: request.namespace in {{ toJson . }}
+      message: this release does not serve the namespace
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ include "weir.clusterMetadata" $named }}
+spec:
+  policyName: {{ include "weir.clusterName" $.root }}-finalizers
+  validationActions: [Deny]
+{{- end }}
+{{- end }}
