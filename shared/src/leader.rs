@@ -14,7 +14,9 @@ use crate::{ApiError, Cluster, Key, Kind, Object, metrics};
 
 const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease", "leases");
 /// How often a candidate looks, and so the longest that a released Lease stays free.
-const POLL: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(500);
+/// It fits in the time that the charts leave a pod after its drain.
+const RELEASE_TIME: Duration = Duration::from_secs(5);
 
 /// Until when this replica may start a write.
 #[derive(Clone, Default)]
@@ -47,9 +49,17 @@ impl Leadership {
         self.0.borrow().is_some_and(|until| Instant::now() < until)
     }
 
-    pub(crate) async fn held(&self) {
-        _ = self.0.subscribe().wait_for(|until| until.is_some_and(|until| Instant::now() < until)).await;
+    /// Waits until this replica leads.
+    pub(crate) async fn duty(&self) -> Duty {
+        let mut until = self.0.subscribe();
+        _ = until.wait_for(|until| until.is_some_and(|until| Instant::now() < until)).await;
+        Duty { _until: until }
     }
+}
+
+/// Stands for a piece of the leader's work. A replica that shuts down keeps the Lease until the last is dropped.
+pub(crate) struct Duty {
+    _until: watch::Receiver<Option<Instant>>,
 }
 
 pub(crate) struct Election {
@@ -73,12 +83,21 @@ impl Election {
         Self { cluster: cluster.unguarded(), key, identity, duration, leadership, seen: None }
     }
 
-    /// Campaigns and renews until `stop`, then hands the Lease back.
-    pub(crate) async fn run(mut self, stop: CancellationToken) {
-        stop.run_until_cancelled(self.campaign()).await;
+    /// Campaigns and renews until `shutdown`, and hands the Lease back once the leader's own work has ended, or at the
+    /// latest once the process has `drained`. A data path may take much longer, and needs no Lease.
+    pub(crate) async fn run(mut self, shutdown: CancellationToken, drained: CancellationToken) {
+        let duties = self.leadership.0.clone();
+        let off_duty = async {
+            shutdown.cancelled().await;
+            duties.closed().await;
+        };
+        tokio::select! {
+            () = self.campaign() => {}
+            _ = drained.run_until_cancelled(off_duty) => {}
+        }
         self.leadership.0.send_replace(None);
         metrics::LEADER.set(0);
-        match tokio::time::timeout(2 * POLL, self.release()).await {
+        match tokio::time::timeout(RELEASE_TIME, self.release()).await {
             Ok(Ok(())) => {}
             _ => tracing::warn!("cannot release the Lease: the next leader waits for it to expire"),
         }
@@ -136,9 +155,14 @@ impl Election {
     }
 
     async fn release(&self) -> Result<(), ApiError> {
-        let Some(live) = self.cluster.get(&LEASE, &self.key).await? else { return Ok(()) };
-        if live.parse::<LeaseSpec>("spec").is_ok_and(|spec| spec.holder_identity.as_ref() == Some(&self.identity)) {
-            self.cluster.set(&LEASE, &live, &[("/spec/holderIdentity", json!(""))]).await?;
+        while let Some(live) = self.cluster.get(&LEASE, &self.key).await?
+            && live.parse::<LeaseSpec>("spec").is_ok_and(|spec| spec.holder_identity.as_ref() == Some(&self.identity))
+        {
+            match self.cluster.set(&LEASE, &live, &[("/spec/holderIdentity", json!(""))]).await {
+                // A renewal was still under way.
+                Err(error) if error.is_conflict() => {}
+                released => return released.map(drop),
+            }
         }
         Ok(())
     }
@@ -150,7 +174,9 @@ fn claim(current: LeaseSpec, unchanged_for: Duration, identity: &str, duration: 
     let holder = current.holder_identity.as_deref().unwrap_or_default();
     let ours = holder == identity;
     let promised = Duration::from_secs(current.lease_duration_seconds.unwrap_or(0).unsigned_abs().into());
-    (ours || holder.is_empty() || unchanged_for >= promised).then(|| LeaseSpec {
+    // The last renewal is seen up to one look late, and so is the expiry. The holder stops writing well before either.
+    let expired = unchanged_for >= promised - (2 * POLL).min(promised / 6);
+    (ours || holder.is_empty() || expired).then(|| LeaseSpec {
         holder_identity: Some(identity.to_owned()),
         lease_duration_seconds: duration.as_secs().try_into().ok(),
         acquire_time: if ours { current.acquire_time.clone() } else { now.clone() },
@@ -165,9 +191,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_lease_is_claimed_only_when_free_ours_or_unchanged_for_its_holders_duration() {
+    fn a_lease_is_claimed_only_when_free_ours_or_about_to_expire() {
         for (holder, unchanged_for, transitions) in
-            [("", 0, Some(4)), ("me", 0, Some(3)), ("other", 59, None), ("other", 60, Some(4))]
+            [("", 0, Some(4)), ("me", 0, Some(3)), ("other", 58, None), ("other", 59, Some(4))]
         {
             let current = LeaseSpec {
                 holder_identity: Some(holder.to_owned()),

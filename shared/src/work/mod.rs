@@ -85,15 +85,13 @@ where
                 owner.leadership().unlimited().await;
             }
             let (key, pass) = queue.next().await;
-            if runs_on == RunsOn::Leader {
-                owner.leadership().held().await;
-            }
+            let duty = if runs_on == RunsOn::Leader { Some(owner.leadership().duty().await) } else { None };
             let span = tracing::info_span!("pass", queue = %name, object = %key);
             let (queue, name, handler) = (queue.clone(), name.clone(), handler.clone());
             let task = async move {
                 let retry = measured(&name, async { handler(pass.clone(), key.clone()).await }).await;
                 queue.finish(&key, pass, retry);
-                drop(slot);
+                drop((slot, duty));
             };
             owner.spawn(task.instrument(span));
         }
