@@ -3,8 +3,9 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 E2E := $(TARGET)/debug/e2e
 CONTROLLERS := $(patsubst %/Cargo.toml,%,$(wildcard *-controller/Cargo.toml))
 CHARTS := $(patsubst %/Chart.yaml,%,$(wildcard charts/*-controller/Chart.yaml))
+CA_BUNDLE ?= /etc/ssl/certs/ca-certificates.crt
 
-.PHONY: help demo up cluster test lint bench crds build prerequisites
+.PHONY: help demo up cluster test lint bench images package crds build prerequisites
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
@@ -22,15 +23,23 @@ test: build ## Run the tests [SUITE=<name in e2e/tests>] [TEST=<filter>] [REUSE=
 	@$(E2E) fetch
 	WEIR_REUSE_CLUSTER=$(REUSE) cargo test --workspace --no-fail-fast $(if $(SUITE),--test $(SUITE)) $(TEST)
 
-lint: build ## Check formatting, Rust, shell scripts and charts
+lint: build ## Check formatting, Rust, licences, shell scripts and charts
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- --deny warnings
-	$(E2E) tool shellcheck .ci/run
+	$(E2E) tool cargo-deny --locked check licenses sources
+	$(E2E) tool shellcheck .ci/run image/root.sh
 	$(if $(CHARTS),$(E2E) tool helm lint --strict $(CHARTS))
 
 bench: prerequisites ## Measure release builds [ONLY=<crate>]
 	cargo build --workspace --bins --release
 	@$(TARGET)/release/e2e bench $(ONLY)
+
+images: prerequisites ## Build each program's image as an OCI archive [CA_BUNDLE=<PEM file>] [FEATURES=<cargo's>]
+	cargo build --workspace --bins --release --features "$(FEATURES)"
+	@$(TARGET)/release/e2e images $(CA_BUNDLE) $(TARGET)/images
+
+package: build ## Build each chart's archive
+	@$(E2E) package $(TARGET)/charts
 
 crds: build ## Regenerate each chart's CRDs from the Rust types
 	@set -e; for crate in $(CONTROLLERS); do \

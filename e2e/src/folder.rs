@@ -26,6 +26,11 @@ impl Folder {
         self.file(&format!("{server}.log"))
     }
 
+    /// Holds `root` and `settings.json`, if an image of this full name was loaded.
+    pub(crate) fn image(&self, name: &str) -> PathBuf {
+        self.0.join("images").join(name.trim_start_matches("docker.io/"))
+    }
+
     /// Holds `<container>.log`, which outlives the pod, and `<container>.pid` while it runs.
     pub(crate) fn pod(&self, namespace: &str, name: &str) -> PathBuf {
         self.pods(namespace).join(name)

@@ -15,6 +15,7 @@ mod harness;
 pub mod host;
 mod json;
 pub mod programs;
+pub mod ship;
 pub mod tools;
 pub mod up;
 mod web;
@@ -34,6 +35,7 @@ pub use self::{
         nats::Nats,
         pod::{Pod, Usage, metric},
         pulsar::Pulsar,
+        relay::{HeldWrite, HeldWrites, Relay},
         sink::{Received, Reply, Sink},
     },
     host::Workloads,

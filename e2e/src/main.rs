@@ -29,6 +29,16 @@ enum Command {
         /// A controller's crate
         only: Option<String>,
     },
+    /// Build an OCI archive of each program that is beside this one
+    Images {
+        /// The certificate authorities that the programs trust, as PEM
+        ca_bundle: PathBuf,
+        directory: PathBuf,
+    },
+    /// Build an archive of each chart
+    Package {
+        directory: PathBuf,
+    },
     /// Fetch every server that is not in the download cache yet
     Fetch,
     /// Run a pinned tool
@@ -51,6 +61,8 @@ enum Command {
 
 #[derive(Clone, ValueEnum)]
 enum Tool {
+    CargoDeny,
+    Crane,
     Helm,
     Kubectl,
     Mypy,
@@ -86,8 +98,12 @@ async fn run(command: Command) -> Result<()> {
         Command::Fetch => {
             [tools::CLUSTER, tools::BROKERS, tools::MONITORING].into_iter().flatten().try_for_each(tools::Tool::fetch)
         }
+        Command::Images { ca_bundle, directory } => e2e::ship::images(&ca_bundle, &directory).map(list),
+        Command::Package { directory } => e2e::ship::charts(&directory).map(list),
         Command::Tool { tool, arguments } => {
             let (tool, program) = match tool {
+                Tool::CargoDeny => (tools::CARGO_DENY, "cargo-deny"),
+                Tool::Crane => (tools::CRANE, "crane"),
                 Tool::Helm => (tools::HELM, "helm"),
                 Tool::Kubectl => (tools::KUBECTL, "kubectl"),
                 Tool::Mypy => (tools::MYPY, "mypy"),
@@ -105,4 +121,8 @@ async fn run(command: Command) -> Result<()> {
         Command::NatsPublish(args) => nats_publish::run(args).await,
         Command::BenchEnd(args) => bench_end::run(args).await,
     }
+}
+
+fn list(files: Vec<PathBuf>) {
+    files.iter().for_each(|file| println!("{}", file.display()));
 }

@@ -31,6 +31,8 @@ enum Source {
 }
 
 pub const BUBBLEWRAP: Tool = Tool { name: "bubblewrap", version: "0.11.1", source: Source::Conda };
+pub const CARGO_DENY: Tool = Tool { name: "cargo-deny", version: "0.19.0", source: Source::Conda };
+pub const CRANE: Tool = Tool { name: "crane", version: "0.21.6", source: Source::Conda };
 pub const ETCD: Tool = Tool { name: "etcd", version: "3.4.16", source: Source::Conda };
 pub const HELM: Tool = Tool { name: "kubernetes-helm", version: "4.2.0", source: Source::Conda };
 pub const KUBECTL: Tool = Tool { name: "kubernetes-client", version: KUBERNETES.version, source: Source::Conda };

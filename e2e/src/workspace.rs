@@ -35,3 +35,15 @@ pub fn charts() -> Vec<String> {
     charts.sort();
     charts
 }
+
+/// The names of the controllers' binaries: each crate's own, and those in its `src/bin` that are no examples.
+pub fn programs() -> Vec<String> {
+    let mut programs = charts();
+    for controller in charts() {
+        let others = fs::read_dir(path(&controller).join("src/bin")).into_iter().flatten().flatten();
+        programs.extend(others.filter_map(|file| Some(file.path().file_stem()?.to_str()?.to_owned())));
+    }
+    programs.retain(|name| !name.starts_with("example-"));
+    programs.sort();
+    programs
+}

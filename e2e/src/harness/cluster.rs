@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    fs,
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     process::Stdio,
@@ -25,7 +26,7 @@ use crate::{
     credentials,
     folder::Folder,
     host::{control::Request, network::API_SERVER},
-    workspace,
+    ship, workspace,
 };
 
 /// The link, in the repository, to the folder of the cluster that `make up` keeps.
@@ -109,6 +110,19 @@ impl Cluster {
         }
         releases.insert(chart.into(), values);
         release
+    }
+
+    /// Makes the image of an OCI archive known under its name. Its containers have no files but the image's.
+    pub fn load_image(&self, archive: &Path) {
+        let load = || {
+            let scratch = tempfile::tempdir_in(&self.0.folder.0)?.keep();
+            let (name, settings) = ship::unpack(archive, &scratch.join("root"))?;
+            fs::write(scratch.join("settings.json"), settings.to_string())?;
+            let place = self.0.folder.image(&name);
+            fs::create_dir_all(&place)?;
+            anyhow::Ok(fs::rename(scratch, place)?)
+        };
+        load().unwrap_or_else(|error| panic!("cannot load {}: {error:#}", archive.display()));
     }
 
     /// Begins to collect the API server's audit log.

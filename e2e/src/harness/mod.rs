@@ -11,6 +11,7 @@ pub(crate) mod nats;
 mod objects;
 pub(crate) mod pod;
 pub(crate) mod pulsar;
+pub(crate) mod relay;
 pub(crate) mod sink;
 mod wait;
 

@@ -28,6 +28,9 @@ pub struct Usage {
 }
 
 impl Pod {
+    /// A pod with this annotation has its containers restarted at once, however often they end.
+    pub const NO_BACKOFF: &str = "e2e.weir/no-backoff";
+
     pub(super) fn new(namespace: &Namespace, name: &str) -> Self {
         Self { namespace: namespace.clone(), name: name.into(), container: None }
     }

@@ -14,7 +14,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::network::{API_SERVER, API_SERVICE, GATEWAY, SERVICE_RANGE};
+use super::network::{API_SERVER, API_SERVICE, GATEWAY, RELAY_NAMESPACE, SERVICE_RANGE};
 use crate::{
     Workloads,
     api::Api,
@@ -40,10 +40,10 @@ struct Server {
 
 impl ControlPlane {
     pub(crate) async fn start(folder: &Folder, workloads: Workloads) -> Result<Self> {
-        let gateway = GATEWAY.to_string();
+        let (gateway, relays) = (GATEWAY.to_string(), format!("*.{RELAY_NAMESPACE}.svc"));
         let names =
             ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
-        credentials::generate(folder, &[&["127.0.0.1", &gateway, API_SERVICE], &names[..]].concat())?;
+        credentials::generate(folder, &[&["127.0.0.1", &gateway, API_SERVICE, &relays], &names[..]].concat())?;
         for (user, file) in [(CONTROLLER_MANAGER, "manager"), (SCHEDULER, "scheduler"), (KUBELET, "kubelet")] {
             credentials::write_kubeconfig(folder, user, API_SERVER, &folder.file(&format!("{file}.kubeconfig")))?;
         }

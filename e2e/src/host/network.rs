@@ -18,6 +18,8 @@ pub(crate) const API_SERVER: SocketAddr = SocketAddr::V4(SocketAddrV4::new(GATEW
 pub(crate) const SERVICE_RANGE: &str = "10.96.0.0/16";
 /// The cluster IP of the Service `kubernetes`.
 pub(crate) const API_SERVICE: &str = "10.96.0.1";
+/// The API server's certificate also serves the Services of this namespace, so that they can stand before it.
+pub(crate) const RELAY_NAMESPACE: &str = "api-relays";
 
 /// Every cluster IP becomes a local address, so that a listener on one is its Service. The bridge gets a fixed
 /// hardware address because it would otherwise borrow one from a pod, and lose it when that pod goes.

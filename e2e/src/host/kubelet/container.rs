@@ -47,7 +47,9 @@ pub(super) async fn run(pod: &Pod, container: &Value, policy: &str) {
                 status.last_state = Some(ended);
             }
         });
-        if started.elapsed() > LAST_BACKOFF {
+        if pod.object["metadata"]["annotations"][crate::Pod::NO_BACKOFF].is_string() {
+            backoff = FIRST_BACKOFF / 5;
+        } else if started.elapsed() > LAST_BACKOFF {
             backoff = FIRST_BACKOFF;
         }
         if !again || timeout(backoff, pod.deletion.begun()).await.is_ok() {
@@ -60,7 +62,7 @@ pub(super) async fn run(pod: &Pod, container: &Value, policy: &str) {
 /// Tries until the container starts or the pod is deleted.
 async fn start(pod: &Pod, container: &Value) -> Option<Process> {
     while !pod.deletion.has_begun() {
-        let (reason, message) = match images::pull(container["image"].text()) {
+        let (reason, message) = match images::pull(&pod.kubelet.folder, container["image"].text()) {
             Err(message) => ("ErrImagePull", message),
             Ok(image) => match Process::start(pod, container, &image).await {
                 Ok(process) => return Some(process),

@@ -1,8 +1,16 @@
-//! The table from image to local program.
+//! Images: those loaded from archives, and the table from image to local program.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
-use crate::{programs, tools, workspace};
+use serde_json::Value;
+
+use crate::{Json, folder::Folder, programs, tools, workspace};
+
+/// What stands for the base layer of an image in the table.
+const SYSTEM: &[&str] = &["/usr", "/bin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs"];
 
 pub(super) struct Image {
     /// The program on this machine.
@@ -15,8 +23,36 @@ pub(super) struct Image {
     pub(super) directory: &'static str,
 }
 
-/// Finds the program for an image, whatever its tag or digest, or says why there is none.
-pub(super) fn pull(image: &str) -> Result<Image, String> {
+/// Finds an image among those that were loaded or else in the table, or says why there is none.
+pub(super) fn pull(folder: &Folder, name: &str) -> Result<Image, String> {
+    if let Ok(settings) = fs::read(folder.image(name).join("settings.json")) {
+        return Ok(loaded(&folder.image(name).join("root"), &serde_json::from_slice(&settings).unwrap_or_default()));
+    }
+    let mut image = from_table(name)?;
+    image.files.splice(..0, SYSTEM.iter().flat_map(|path| ["--ro-bind-try", path, path].map(String::from)));
+    Ok(image)
+}
+
+fn loaded(root: &Path, settings: &Value) -> Image {
+    // File by file, so that the pod's own files and volumes can go between them.
+    let (mut files, mut pending) = (Vec::new(), vec![root.to_owned()]);
+    while let Some(path) = pending.pop() {
+        match fs::read_dir(&path) {
+            Ok(entries) => pending.extend(entries.flatten().map(|entry| entry.path())),
+            Err(_) => {
+                let inside = Path::new("/").join(path.strip_prefix(root).expect("it was found there"));
+                files.extend(["--ro-bind".into(), path.display().to_string(), inside.display().to_string()]);
+            }
+        }
+    }
+    let entrypoint = settings["Entrypoint"][0].text().to_owned();
+    let variables = settings["Env"].items().iter().filter_map(|variable| variable.text().split_once('='));
+    let variables = variables.map(|(name, value)| (&*name.to_owned().leak(), value.to_owned())).collect();
+    Image { program: root.join(entrypoint.trim_start_matches('/')), entrypoint, files, variables, directory: "/" }
+}
+
+/// The program for an image, whatever its tag or digest.
+fn from_table(image: &str) -> Result<Image, String> {
     let repository = image.split([':', '@']).next().unwrap_or_default();
     let (name, program) = match (repository, repository.strip_prefix("weir/")) {
         (_, Some(name)) if programs::NAMES.contains(&name) => (name, workspace::program("e2e")),

@@ -104,8 +104,9 @@ pub(super) async fn run(kubelet: Kubelet, updates: watch::Receiver<Arc<Value>>) 
 /// Tries until the pod has its volumes and network. A pod with no image to run never gets them, and costs nothing.
 async fn prepare(kubelet: &Kubelet, pod: &Value, status: &Status, volumes: &mut Volumes, scratch: &Path) -> PodNetwork {
     let containers = || pod["spec"]["initContainers"].items().iter().chain(pod["spec"]["containers"].items());
-    let failures: Vec<_> =
-        containers().filter_map(|spec| Some((spec, images::pull(spec["image"].text()).err()?))).collect();
+    let failures: Vec<_> = containers()
+        .filter_map(|spec| Some((spec, images::pull(&kubelet.folder, spec["image"].text()).err()?)))
+        .collect();
     for (spec, message) in &failures {
         status.container(spec["name"].text(), |container| container.wait("ErrImagePull", message));
     }

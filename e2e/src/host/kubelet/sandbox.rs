@@ -19,8 +19,6 @@ use tokio::{
 use super::{environment, images::Image, pod::Pod, volumes};
 use crate::{host::network::GATEWAY, json::Json, tools::BUBBLEWRAP};
 
-/// What stands for an image's base layer.
-const SYSTEM: &[&str] = &["/usr", "/bin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs"];
 /// The user of a distroless `nonroot` image.
 const DEFAULT_USER: u64 = 65532;
 
@@ -99,9 +97,6 @@ fn arguments(pod: &Pod, container: &Value, image: &Image) -> Result<Vec<String>>
     add(&["--die-with-parent", "--unshare-pid", "--as-pid-1", "--proc", "/proc", "--dev", "/dev", "--dir", "/tmp"]);
     add(&["--unshare-user", "--uid", &user.unwrap_or(DEFAULT_USER).to_string(), "--cap-drop", "ALL"]);
     add(&["--unshare-uts", "--hostname", environment::hostname(&pod.object)]);
-    for path in SYSTEM {
-        add(&["--ro-bind-try", path, path]);
-    }
     for file in ["resolv.conf", "hosts"] {
         add(&["--ro-bind", &text(&pod.scratch.join(file)), &format!("/etc/{file}")]);
     }
