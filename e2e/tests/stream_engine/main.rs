@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod chaos;
 mod faults;
 mod fixture;
 mod processes;
