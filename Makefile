@@ -23,10 +23,14 @@ test: build ## Run the tests [SUITE=<name in e2e/tests>] [TEST=<filter>] [REUSE=
 	@$(E2E) fetch
 	WEIR_REUSE_CLUSTER=$(REUSE) cargo test --workspace --no-fail-fast $(if $(SUITE),--test $(SUITE)) $(TEST)
 
-lint: build ## Check formatting, Rust, licences, shell scripts and charts
+lint: build ## Check formatting, Rust, Python, Java, licences, shell scripts and charts
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- --deny warnings
 	$(E2E) tool cargo-deny --locked check licenses sources
+	$(E2E) tool ruff format --no-cache --check --line-length 120 examples
+	$(E2E) tool ruff check --no-cache --target-version py312 examples
+	$(E2E) tool mypy --strict --python-version 3.12 --cache-dir $(TARGET)/mypy examples
+	$(E2E) tool javac -Xlint:all -Werror -d $(TARGET)/peers e2e/peers/*.java
 	$(E2E) tool shellcheck .ci/run image/root.sh
 	$(if $(CHARTS),$(E2E) tool helm lint --strict $(CHARTS))
 

@@ -64,6 +64,8 @@ enum Tool {
     CargoDeny,
     Crane,
     Helm,
+    /// With Kafka Streams on its class path
+    Javac,
     Kubectl,
     Mypy,
     Ruff,
@@ -101,9 +103,15 @@ async fn run(command: Command) -> Result<()> {
         Command::Images { ca_bundle, directory } => e2e::ship::images(&ca_bundle, &directory).map(list),
         Command::Package { directory } => e2e::ship::charts(&directory).map(list),
         Command::Tool { tool, arguments } => {
+            let mut class_path = None;
             let (tool, program) = match tool {
                 Tool::CargoDeny => (tools::CARGO_DENY, "cargo-deny"),
                 Tool::Crane => (tools::CRANE, "crane"),
+                Tool::Javac => {
+                    tools::KAFKA_STREAMS.fetch()?;
+                    class_path = Some(("CLASSPATH", tools::KAFKA_STREAMS.prefix().join("*")));
+                    (tools::JAVA, "javac")
+                }
                 Tool::Helm => (tools::HELM, "helm"),
                 Tool::Kubectl => (tools::KUBECTL, "kubectl"),
                 Tool::Mypy => (tools::MYPY, "mypy"),
@@ -111,7 +119,8 @@ async fn run(command: Command) -> Result<()> {
                 Tool::Shellcheck => (tools::SHELLCHECK, "shellcheck"),
             };
             tool.fetch()?;
-            bail!("cannot run {program}: {}", process::Command::new(tool.path(program)).args(arguments).exec())
+            let error = process::Command::new(tool.path(program)).args(arguments).envs(class_path).exec();
+            bail!("cannot run {program}: {error}")
         }
         Command::Host { folder, system_only } => {
             e2e::host::run(folder, if system_only { Workloads::SystemOnly } else { Workloads::All }).await

@@ -62,6 +62,12 @@ pub const KAFKA: Tool = Tool {
         "org.slf4j:slf4j-simple:1.7.36",
     ]),
 };
+/// The stream engine's peer in its benchmark.
+pub const KAFKA_STREAMS: Tool = Tool {
+    name: "kafka-streams",
+    version: "4.1.0",
+    source: Source::MavenJars(&["org.apache.kafka:kafka-streams:4.1.0", "org.slf4j:slf4j-simple:1.7.36"]),
+};
 pub const PULSAR: Tool = Tool {
     name: "pulsar",
     version: "4.0.6",

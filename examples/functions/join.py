@@ -14,7 +14,7 @@ from pathlib import Path
 from socketserver import ThreadingUnixStreamServer
 from typing import Any
 
-type Event = dict[str, Any]
+Event = dict[str, Any]
 
 
 def amount(event: Event) -> int:

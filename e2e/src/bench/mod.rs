@@ -4,6 +4,7 @@ mod consumergroup;
 mod containersource;
 mod functionmesh;
 mod nats_trigger;
+mod streamprocessor;
 mod streams;
 mod watch;
 
@@ -14,7 +15,7 @@ use serde_json::json;
 use crate::{Cluster, Namespace, Pod, Workloads};
 
 struct Benchmark {
-    /// The controller's crate.
+    /// The controller's crate, or its further binary.
     name: &'static str,
     workloads: Workloads,
     run: for<'a> fn(&'a Cluster, &'a mut Report) -> LocalBoxFuture<'a, ()>,
@@ -40,6 +41,11 @@ const BENCHMARKS: &[Benchmark] = &[
         name: "streamprocessor-controller",
         workloads: Workloads::All,
         run: |cluster, report| Box::pin(streams::run(cluster, report)),
+    },
+    Benchmark {
+        name: "streamprocessor-engine",
+        workloads: Workloads::All,
+        run: |cluster, report| Box::pin(streamprocessor::run(cluster, report)),
     },
     Benchmark {
         name: "functionmesh-controller",

@@ -1,0 +1,255 @@
+//! streamprocessor-engine: a keyed running total beside Kafka Streams, the time to restore, and memory.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use kafka::rdkafka::{
+    Message, Offset, TopicPartitionList,
+    consumer::{BaseConsumer, Consumer},
+    producer::{BaseProducer, BaseRecord, Producer},
+};
+use serde_json::{Value, json};
+use tokio::task::spawn_blocking;
+
+use super::{Report, median, mib};
+use crate::{Cluster, Json, Kafka, Listener, Namespace, Pod, metric, tools, workspace};
+
+const PROCESSOR: &str = "streamprocessor";
+const ENGINE: &str = "stream-processor";
+/// A Stream's default.
+const PARTITIONS: i32 = 10;
+const EVENTS: usize = 600_000;
+const KEYS: usize = 10_000;
+/// Not timed, so that the JVM has compiled its hot code.
+const WARM_UP: usize = EVENTS / 2;
+const RESTORED_KEYS: usize = 1_000_000;
+/// Latency is that of so many events, sent at this interval.
+const PROBES: usize = 300;
+const PROBE_INTERVAL: Duration = Duration::from_millis(10);
+/// Threads and the commit interval in ms. For each figure, the peer's better run counts.
+const PEER_SETTINGS: [(u32, u32); 2] = [(4, 1000), (10, 100)];
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+struct Bench {
+    namespace: Namespace,
+    kafka: Kafka,
+}
+
+struct Figures {
+    rate: f64,
+    peak_mib: f64,
+}
+
+pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
+    tools::KAFKA_STREAMS.fetch().unwrap();
+    let namespace = cluster.namespace_named("bench").await.within(TIMEOUT * 2);
+    let kafka = Kafka::start(&namespace).await;
+    let values = json!({"kafka": {"brokers": [kafka.server(Listener::Plain)]}});
+    cluster.shared_release("streamprocessor-controller", values).await;
+    let bench = Bench { namespace, kafka };
+    for stream in ["sales", "sales-total", "keys", "keys-total"] {
+        bench.namespace.apply_json(&object("Stream", stream, json!({}))).await;
+        bench.namespace.wait_ready("stream", stream).await;
+    }
+
+    bench.load("sales", EVENTS, KEYS).await;
+    let engine = bench.start_engine("sales").await;
+    let ours = bench.measure(report, "engine", "sales-total", engine).await;
+    bench.stop_engine("sales").await;
+    let mut best = Figures { rate: 0.0, peak_mib: f64::INFINITY };
+    for (threads, interval) in PEER_SETTINGS {
+        let name = format!("peer-{threads}");
+        let peer = bench.start_peer(&name, threads, interval).await;
+        let run = bench.measure(report, &format!("Kafka Streams, {threads} threads, {interval} ms"), &name, peer).await;
+        best = Figures { rate: best.rate.max(run.rate), peak_mib: best.peak_mib.min(run.peak_mib) };
+        bench.namespace.delete("pod", &name).await;
+        bench.namespace.wait_gone("pod", &name).await;
+    }
+    report.at_least("engine's speed over Kafka Streams'", ours.rate / best.rate, "times", 2.0);
+    report.at_most("engine's share of Kafka Streams' memory", 100.0 * ours.peak_mib / best.peak_mib, "%", 20.0);
+
+    let engine = bench.start_engine("keys").await;
+    bench.namespace.wait_ready(PROCESSOR, "keys").await;
+    report.at_most("engine, idle", mib(engine.usage().rss_bytes), "MiB", 25.0);
+    bench.restore(report).await;
+}
+
+fn object(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "streaming.knative.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+fn send(producer: &BaseProducer, topic: &str, id: usize, keys: usize) {
+    let context = r#""specversion":"1.0","source":"/bench","type":"sale","datacontenttype":"application/json""#;
+    let (key, event) =
+        (format!("key-{}", id % keys), format!(r#"{{{context},"id":"{id}","data":"{{\"amount\":5}}"}}"#));
+    producer.send(BaseRecord::to(topic).key(&key).payload(&event)).map_err(|(error, _)| error).unwrap();
+}
+
+impl Bench {
+    fn producer(&self, linger_ms: &str) -> BaseProducer {
+        self.kafka.client(&[
+            ("partitioner", "murmur2_random"),
+            ("linger.ms", linger_ms),
+            ("batch.size", "65536"),
+            ("queue.buffering.max.messages", "0"),
+            ("delivery.report.only.error", "true"),
+        ])
+    }
+
+    async fn load(&self, topic: &'static str, events: usize, keys: usize) {
+        let producer = self.producer("100");
+        let load = move || {
+            (0..events).for_each(|id| send(&producer, topic, id, keys));
+            producer.flush(TIMEOUT).unwrap();
+        };
+        spawn_blocking(load).await.unwrap();
+    }
+
+    /// A running total of the Stream `name`.
+    async fn start_engine(&self, name: &str) -> Pod {
+        let spec = json!({
+            "replicas": 1,
+            "container": {"name": "function", "image": "weir/example-total"},
+            "input": [{"name": name, "parameterName": "sale"}],
+            "state": {"name": format!("{name}-total"), "parameterName": "total"},
+        });
+        self.namespace.apply_json(&object("StreamProcessor", name, spec)).await;
+        let pod = async || self.namespace.pods(&format!("{ENGINE}={name}")).await.pop().ok_or("none");
+        self.namespace.eventually("the engine's pod", pod).await.container(ENGINE)
+    }
+
+    async fn stop_engine(&self, name: &str) {
+        self.namespace.patch(PROCESSOR, name, json!({"spec": {"replicas": 0}})).await;
+        let gone =
+            async || self.namespace.pods(&format!("{ENGINE}={name}")).await.pop().map_or(Ok(()), |_| Err("it runs"));
+        self.namespace.eventually("the engine's end", gone).await;
+    }
+
+    /// A running total of `sales`, written to the topic `name`.
+    async fn start_peer(&self, name: &str, threads: u32, interval: u32) -> Pod {
+        self.kafka.create_topic(name, PARTITIONS).await;
+        let script = format!(
+            "javac -J-XX:TieredStopAtLevel=1 -proc:none -d /tmp /peers/RunningTotal.java
+             exec java RunningTotal sales {name} application.id={name} bootstrap.servers={} state.dir=/tmp/state \\
+               num.stream.threads={threads} commit.interval.ms={interval}",
+            self.kafka.server(Listener::Plain)
+        );
+        let socket = json!({"name": "UNIX_DOMAIN_SOCKET", "value": "/data/function"});
+        // In place of the image's, which are for a quick start.
+        let options = "-Xmx256m -XX:+UseParallelGC -Dorg.slf4j.simpleLogger.defaultLogLevel=warn";
+        let mount = |name: &str| json!({"name": name, "mountPath": format!("/{name}")});
+        let containers = json!([
+            {"name": "function", "image": "weir/example-total", "env": [socket], "volumeMounts": [mount("data")]},
+            {
+                "name": "peer",
+                "image": Kafka::IMAGE,
+                "command": ["sh", "-ec", script],
+                "env": [socket, {"name": "CLASSPATH", "value": "/tmp:/libs/*"}, {"name": "JAVA_TOOL_OPTIONS", "value": options}],
+                "volumeMounts": [mount("data"), mount("libs"), mount("peers")],
+            },
+        ]);
+        let volumes = json!([
+            {"name": "data", "emptyDir": {}},
+            {"name": "libs", "hostPath": {"path": tools::KAFKA_STREAMS.prefix()}},
+            {"name": "peers", "hostPath": {"path": workspace::path("e2e/peers")}},
+        ]);
+        let spec = json!({"containers": containers, "volumes": volumes, "terminationGracePeriodSeconds": 1});
+        self.namespace
+            .apply_json(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}))
+            .await;
+        self.namespace.pod(name).container("peer")
+    }
+
+    /// Follows `process` through the events that wait in `sales`, and then sends it some more, slowly.
+    async fn measure(&self, report: &mut Report, name: &str, output: &str, process: Pod) -> Figures {
+        let (warm, started) = self.written(output, WARM_UP).await;
+        let cpu = process.usage().cpu;
+        let (all, ended) = self.written(output, EVENTS).await;
+        let (events, usage) = ((all - warm) as f64, process.usage());
+        let figures = Figures { rate: events / (ended - started).as_secs_f64(), peak_mib: mib(usage.peak_rss_bytes) };
+        report.figure(name, figures.rate, "events/s");
+        report.figure("  processor time for each", (usage.cpu - cpu).as_secs_f64() * 1e6 / events, "µs");
+        report.figure("  peak memory", figures.peak_mib, "MiB");
+        let mut millis = self.latencies(output).await;
+        millis.sort_by(f64::total_cmp);
+        report.figure("  latency, median", median(millis.clone()), "ms");
+        report.figure("  latency, 99th percentile", millis[PROBES * 99 / 100], "ms");
+        figures
+    }
+
+    /// Waits until `topic` has `count` offsets, of which one in hundreds is the marker of a transaction.
+    async fn written(&self, topic: &str, count: usize) -> (usize, Instant) {
+        let client = Arc::new(self.kafka.client::<BaseConsumer>(&[("isolation.level", "read_uncommitted")]));
+        let ask = || {
+            let (client, ends) = (client.clone(), ends(topic));
+            async move {
+                let ends = spawn_blocking(move || client.offsets_for_times(ends, TIMEOUT)).await.unwrap().unwrap();
+                let sum = ends.elements().iter().filter_map(|it| it.offset().to_raw()).sum::<i64>().max(0) as usize;
+                if sum >= count { Ok((sum, Instant::now())) } else { Err(sum) }
+            }
+        };
+        self.namespace.eventually(&format!("{count} records in {topic}"), ask).await
+    }
+
+    /// From the sending of an event to its result at a `read_committed` reader, in ms.
+    async fn latencies(&self, output: &str) -> Vec<f64> {
+        let properties = [("group.id", "none"), ("enable.auto.commit", "false"), ("fetch.wait.max.ms", "10")];
+        let (producer, reader) = (self.producer("0"), self.kafka.client::<BaseConsumer>(&properties));
+        reader.assign(&ends(output)).unwrap();
+        // Each run has ids of its own, as it also gets the events of those before it.
+        let first = EVENTS + fastrand::usize(..1 << 30) * PROBES;
+        let probe = move || {
+            let (mut sent, mut millis, begin) = (Vec::new(), Vec::new(), Instant::now() + Duration::from_secs(2));
+            while millis.len() < PROBES {
+                assert!(begin.elapsed() < TIMEOUT, "{} of {PROBES} results came", millis.len());
+                if sent.len() < PROBES && Instant::now() >= begin + PROBE_INTERVAL * sent.len() as u32 {
+                    sent.push(Instant::now());
+                    send(&producer, "sales", first + sent.len() - 1, KEYS);
+                }
+                let Some(Ok(record)) = reader.poll(Duration::ZERO) else {
+                    std::thread::sleep(Duration::from_millis(1));
+                    continue;
+                };
+                let result: Value = serde_json::from_slice(record.payload().unwrap()).unwrap();
+                let index = result["id"].text().parse::<usize>().unwrap().checked_sub(first);
+                if let Some(at) = index.and_then(|index| sent.get(index)) {
+                    millis.push(at.elapsed().as_secs_f64() * 1000.0);
+                    let total: Value = serde_json::from_str(result["data"].text()).unwrap();
+                    assert!(total["count"].as_u64() > Some((EVENTS / KEYS) as u64), "state was lost: {total}");
+                }
+            }
+            millis
+        };
+        spawn_blocking(probe).await.unwrap()
+    }
+
+    async fn restore(&self, report: &mut Report) {
+        self.load("keys", RESTORED_KEYS, RESTORED_KEYS).await;
+        let read = async |engine: &Pod, name| {
+            let page = engine.try_get("engine-metrics", "/metrics").await?.into_body();
+            metric(&page, name, &[]).ok_or_else(|| format!("no {name}"))
+        };
+        let engine = self.start_engine("keys").await;
+        let processed = async || match read(&engine, "weir_stream_processed_total").await? {
+            events if events as usize == RESTORED_KEYS => Ok(()),
+            events => Err(events.to_string()),
+        };
+        self.namespace.eventually("a state for every key", processed).await;
+        self.stop_engine("keys").await;
+
+        let engine = self.start_engine("keys").await;
+        let restored = async || read(&engine, "weir_stream_restore_duration_seconds_sum").await;
+        report.figure("restoring a million keys", self.namespace.eventually("the restore", restored).await, "s");
+        report.figure("  peak memory", mib(engine.usage().peak_rss_bytes), "MiB");
+        assert!(read(&engine, "weir_stream_restored_records_total").await.unwrap() >= RESTORED_KEYS as f64);
+    }
+}
+
+fn ends(topic: &str) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    list.add_partition_range(topic, 0, PARTITIONS - 1);
+    list.set_all_offsets(Offset::End).unwrap();
+    list
+}
