@@ -104,6 +104,12 @@ impl Fixture {
     pub(crate) async fn delete(&self, topic: &str) {
         let (admin, options) = self.admin();
         admin.delete_topics(&[&self.name(topic)], &options).await.unwrap().remove(0).unwrap();
+        // The broker learns of it after the controller has answered.
+        let gone = async || match admin.inner().fetch_metadata(Some(&self.name(topic)), PATIENCE) {
+            Ok(metadata) if metadata.topics()[0].partitions().is_empty() => Ok(()),
+            _ => Err("it is still there"),
+        };
+        self.ns.eventually("the topic's end", gone).await;
     }
 
     /// A replica of `app`, whose function is at the path `app`. Parameters default to the brief names.

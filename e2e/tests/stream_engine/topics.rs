@@ -1,4 +1,4 @@
-//! Internal topics and settings that the engine must not run on, and credentials.
+//! Internal topics and settings that the engine must not run on.
 
 use std::fs;
 
