@@ -175,6 +175,15 @@ async fn a_refused_update_ends_readiness_and_gives_the_cause() {
 }
 
 #[tokio::test]
+async fn an_unknown_field_is_named_before_any_pod_starts() {
+    let ns = namespace().await;
+    ns.apply_json(&source("s", json!({"template": pod(json!({"imagee": "x"}))}))).await;
+    let ready = wait_reason(&ns, SOURCE, "s", "Ready", "DeploymentRefused").await;
+    assert!(ready["message"].text().contains("imagee"), "{ready}");
+    assert!(ns.list("deployment", "").await.is_empty());
+}
+
+#[tokio::test]
 async fn a_childs_message_is_copied_unchanged() {
     let ns = namespace().await;
     ns.apply_json(&source("s", json!({"sink": reference("v1", "100%s%d", "x")}))).await;
