@@ -35,6 +35,8 @@ const BATCH_TIME: Millis = 100;
 const BETWEEN_COMMITS: Millis = 25;
 /// After so long without reading, we poll for the sake of the group alone.
 const POLL_INTERVAL: Millis = 500;
+/// After so long with records left to read, the engine counts as behind.
+const BEHIND: Millis = 500;
 const PROBE_INTERVAL: Millis = 1000;
 /// How long a hand-over waits for calls. Those that take longer are made again by the next owner.
 const HAND_OVER: Duration = Duration::from_secs(2);
@@ -58,6 +60,8 @@ pub(super) struct Shift<'a, 's> {
     gathering_since: Option<Millis>,
     last_barrier: Millis,
     last_poll: Millis,
+    /// When there last was nothing more to read.
+    last_caught_up: Millis,
     last_probe: Millis,
 }
 
@@ -94,14 +98,15 @@ impl<'a, 's> Shift<'a, 's> {
             clients,
             assignment,
             machine,
+            upkeep: Upkeep::new(clients, &intake.offsets),
             intake,
-            upkeep: Upkeep::new(clients),
             commit: None,
             clock,
             reachable: true,
             gathering_since: None,
             last_barrier: 0,
             last_poll: 0,
+            last_caught_up: 0,
             last_probe: 0,
         })
     }
@@ -129,8 +134,10 @@ impl<'a, 's> Shift<'a, 's> {
                 }
                 (read, self.last_poll) = (Some(self.intake.read(&mut self.machine, now)?), now);
             }
-            if read == Some(Read::Revoked) {
-                break;
+            match read {
+                Some(Read::Revoked) => break,
+                Some(Read::All) => self.last_caught_up = now,
+                Some(Read::Some) | None => {}
             }
             while self.reachable
                 && calls.len() < self.settings.rules.concurrency
@@ -205,7 +212,8 @@ impl<'a, 's> Shift<'a, 's> {
             (self.reachable, self.last_probe) = (cause.is_none(), now);
             self.health.set(Part::Function, cause);
         }
-        if !self.reachable {
+        // The partner of a waiting event may be among what is not read yet.
+        if !self.reachable || now > self.last_caught_up + BEHIND {
             self.machine.put_off_expiry(now);
         }
         self.machine.tick(now)?;

@@ -27,13 +27,14 @@ pub(super) struct Upkeep<'a> {
     next_purge: Instant,
     /// Offsets in the repartition topic.
     committed: BTreeMap<Task, i64>,
-    purged: BTreeMap<Task, i64>,
 }
 
 impl<'a> Upkeep<'a> {
-    pub(super) fn new(clients: &'a Clients) -> Self {
-        let (now, (committed, purged)) = (Instant::now(), Default::default());
-        Self { clients, running: None, next_check: now, next_purge: now, committed, purged }
+    /// `restored` are the group's offsets. The last owner may not have purged up to them.
+    pub(super) fn new(clients: &'a Clients, restored: &BTreeMap<(Source, i32), i64>) -> Self {
+        let forwarded = restored.iter().filter(|((source, _), offset)| *source == Source::Repartition && **offset > 0);
+        let (now, committed) = (Instant::now(), forwarded.map(|((_, task), offset)| (*task, *offset)).collect());
+        Self { clients, running: None, next_check: now, next_purge: now, committed }
     }
 
     pub(super) fn note_commit(&mut self, offsets: BTreeMap<Task, i64>) {
@@ -59,9 +60,10 @@ impl<'a> Upkeep<'a> {
         let positions = BTreeMap::from_iter(group.positions().into_iter().map(|(partition @ (source, index), at)| {
             ((group.topic(source).to_owned(), index), at.max(offsets.get(&partition).copied().unwrap_or_default()))
         }));
-        let purge = (self.committed != self.purged && Instant::now() >= self.next_purge).then(|| {
-            (self.purged, self.next_purge) = (self.committed.clone(), Instant::now() + PURGE_INTERVAL);
-            topics::list(self.purged.iter().map(|(task, offset)| (&*repartition, *task, Offset::Offset(*offset))))
+        // Also when nothing has moved, which makes up for a purge that failed.
+        let purge = (!self.committed.is_empty() && Instant::now() >= self.next_purge).then(|| {
+            self.next_purge = Instant::now() + PURGE_INTERVAL;
+            topics::list(self.committed.iter().map(|(task, offset)| (&*repartition, *task, Offset::Offset(*offset))))
         });
         spawn_blocking(move || {
             inspector.partitions(&repartition)?;
