@@ -114,7 +114,11 @@ impl Inspector {
             tasks,
             aligned,
             outputs: bindings.outputs.iter().map(|binding| target(&binding.stream)).collect(),
-            state: bindings.state.as_ref().map(|binding| target(&binding.stream)),
+            // The controller compacts a state's Stream, so one that we may not describe is taken to be compacted.
+            state: bindings.state.as_ref().map(|binding| {
+                let known = target(&binding.stream);
+                Target { compacted: known.compacted || of(&binding.stream).is_empty(), ..known }
+            }),
             dead_letters: settings.dead_letter_stream.as_ref().map(target),
             changelog: target(changelog),
             repartition: target(repartition),

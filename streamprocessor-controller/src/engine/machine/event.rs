@@ -64,11 +64,12 @@ impl<'a> Event<'a> {
     /// The text of `attribute`, or without one, the `usual` key.
     pub(super) fn key(&self, attribute: Option<&str>, usual: impl FnOnce() -> Key) -> Result<Key, Poison> {
         let read = |name: &str| {
-            let text =
-                self.members.get(name).filter(|value| !is_null(value)).and_then(|value| match is_string(value) {
-                    true => serde_json::from_str::<Text>(value.get()).ok().map(|text| text.0),
-                    false => Some(value.get().into()),
-                });
+            // An Inbound writes names in lower case, as CloudEvents asks, however a binding spells them.
+            let value = self.members.get(name).or_else(|| self.members.get(&*name.to_ascii_lowercase()));
+            let text = value.filter(|value| !is_null(value)).and_then(|value| match is_string(value) {
+                true => serde_json::from_str::<Text>(value.get()).ok().map(|text| text.0),
+                false => Some(value.get().into()),
+            });
             let text =
                 text.ok_or_else(|| Reason::MissingKey.because(format!("the event has no attribute {name:?}")))?;
             Ok(Some(Blob::from(text.as_bytes())))
@@ -129,6 +130,7 @@ mod tests {
             (Some("id"), Ok("1")),
             (Some("source"), Ok("/s")),
             (Some("subject"), Ok("aé")),
+            (Some("Subject"), Ok("aé")),
             (Some("n"), Ok("7")),
             (Some("b"), Ok("true")),
             (Some("z"), Err(Reason::MissingKey)),
