@@ -12,7 +12,7 @@ use crate::wiring::Binding;
 
 #[derive(Default)]
 pub(super) struct Answer {
-    /// For the outputs and the state's Stream.
+    /// For the outputs.
     pub(super) records: Vec<Record>,
     /// The key whose state changes, and its new state, if it has one.
     pub(super) state: Option<(Key, Option<Blob>)>,
@@ -41,15 +41,13 @@ impl Answer {
             None => {}
             Some(member) if event::is_null(member) => {
                 check_size(binding, target, join_key, 0)?;
-                answer.records.push(Record::new(target, join_key.clone(), None));
                 answer.state = Some((join_key.clone(), None));
             }
             Some(member) => {
                 let (event, key) = read_member(member, binding, target, join_key)?;
-                let (state, given) = (event.for_function(), member.get().as_bytes());
+                let state = event.for_function();
                 check_size(binding, layout.internal(), &key, state.len())?;
-                let value = if *state == *given { state.clone() } else { given.into() };
-                answer.records.push(Record::new(target, key.clone(), Some(value)));
+                check_size(binding, target, &key, state.len())?;
                 answer.state = Some((key, Some(state)));
             }
         }

@@ -186,7 +186,7 @@ impl<'a, 's> Machine<'a, 's> {
                 self.ledger.batch.forward(self.layout, key, Forwarded::State(&state).encode());
             }
             Some((key, state)) if key != id.key => self.overtake(LaneId { task: id.task, key }, state)?,
-            Some((key, state)) => self.ledger.write(id.task, format::state_key(&key), state)?,
+            Some((_, state)) => self.set_state(&id, state)?,
             None => {}
         }
         (lane.phase, lane.stalled, lane.failures) = (Phase::Idle, false, 0);
@@ -233,6 +233,16 @@ impl<'a, 's> Machine<'a, 's> {
     fn overtake(&mut self, id: LaneId, state: Option<Blob>) -> Result<()> {
         if let Some(lane) = self.lanes.get_mut(&id) {
             lane.overtaken = true;
+        }
+        self.set_state(&id, state)
+    }
+
+    /// Only a key's owner writes to the state's Stream, so the last record there is the state that calls get.
+    fn set_state(&mut self, id: &LaneId, state: Option<Blob>) -> Result<()> {
+        // During a rollout, forwarded state may come from a replica with another Stream.
+        let fits = |target: &&Target| target.takes(&id.key, state.as_ref().map_or(0, |state| state.len()));
+        if let Some(target) = self.layout.state.as_ref().filter(fits) {
+            self.ledger.batch.push(Record::new(target, id.key.clone(), state.clone()));
         }
         self.ledger.write(id.task, format::state_key(&id.key), state)
     }

@@ -125,6 +125,7 @@ fn state_from_another_key_outlasts_a_call_that_did_not_see_it() {
         answer(machine, a, json!({"state": event("from a", "b")}));
         answer(machine, b, json!({"state": event("from b", "b")}));
         assert_eq!(id(&call(machine).1["state"]), "from a");
+        assert_eq!(ids(&machine.barrier().unwrap(), "state"), ["from a"]);
     });
 }
 
