@@ -28,6 +28,8 @@ pub mod variable {
     pub const CONCURRENCY: &str = "WEIR_CONCURRENCY";
     /// ISO 8601, and longer than zero.
     pub const CALL_TIMEOUT: &str = "WEIR_CALL_TIMEOUT";
+    /// At least 1. Without it, a call that fails is repeated for ever.
+    pub const MAX_ATTEMPTS: &str = "WEIR_MAX_ATTEMPTS";
 }
 
 /// What the engine takes for a [`variable`] that is not set.

@@ -81,6 +81,9 @@ pub(crate) struct EngineSpec {
     pub(crate) concurrency: Option<u16>,
     /// How long one call may take, as an ISO 8601 duration.
     pub(crate) call_timeout: Option<String>,
+    /// How often a call may fail before its events are given up. The default is for ever.
+    #[schemars(range(min = 1))]
+    pub(crate) max_attempts: Option<u16>,
     /// The most that each pod stores of events that wait for their partners.
     #[schemars(range(min = 1))]
     pub(crate) max_waiting_bytes: Option<u64>,

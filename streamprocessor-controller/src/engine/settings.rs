@@ -51,6 +51,9 @@ pub struct Flags {
     /// How long one call may take, in ISO 8601
     #[arg(long, env = variable::CALL_TIMEOUT, default_value = default::CALL_TIMEOUT, value_parser = positive_duration)]
     call_timeout: Duration,
+    /// How often a call may fail before its events are given up [default: for ever]
+    #[arg(long, env = variable::MAX_ATTEMPTS, value_parser = clap::value_parser!(u16).range(1..))]
+    max_attempts: Option<u16>,
 }
 
 fn positive_duration(text: &str) -> Result<Duration, String> {
@@ -107,6 +110,7 @@ impl Settings {
                 join_timeout: flags.join_timeout.map(|timeout| timeout.as_millis() as u64),
                 max_waiting_bytes: flags.max_waiting_bytes,
                 concurrency: flags.concurrency.into(),
+                max_attempts: flags.max_attempts,
             },
         };
         settings.connection().map_err(|problem| anyhow!(problem))?;

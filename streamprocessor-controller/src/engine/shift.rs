@@ -191,9 +191,9 @@ impl<'a, 's> Shift<'a, 's> {
                 metrics::RETRIES.inc();
                 // Whenever the count has doubled, which keeps the log short.
                 if metrics::RETRIES.get().is_power_of_two() {
-                    tracing::warn!(total = metrics::RETRIES.get(), "a call failed and will be repeated: {cause}");
+                    tracing::warn!(total = metrics::RETRIES.get(), "a call failed: {cause}");
                 }
-                self.machine.retry(lane, now)?;
+                self.machine.fail(lane, cause, now)?;
             }
             Outcome::Unreachable(cause) => {
                 self.reachable = false;

@@ -60,6 +60,8 @@ pub(super) struct Lane {
     /// The store has a record of its counts.
     pub(super) counted: bool,
     pub(super) failures: u32,
+    /// Those of the failures in which the function was reached.
+    pub(super) attempts: u16,
 }
 
 impl Lane {

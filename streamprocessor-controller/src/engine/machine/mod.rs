@@ -189,8 +189,20 @@ impl<'a, 's> Machine<'a, 's> {
             Some((_, state)) => self.set_state(&id, state)?,
             None => {}
         }
-        (lane.phase, lane.stalled, lane.failures) = (Phase::Idle, false, 0);
+        (lane.phase, lane.stalled, lane.failures, lane.attempts) = (Phase::Idle, false, 0, 0);
         self.put(id, lane)
+    }
+
+    /// Ends a call that reached the function and failed. Its events are given up after the last attempt.
+    pub(super) fn fail(&mut self, id: LaneId, cause: String, now: Millis) -> Result<()> {
+        let attempts = self.lanes.get_mut(&id).map(|lane| {
+            lane.attempts = lane.attempts.saturating_add(1);
+            lane.attempts
+        });
+        match self.rules.max_attempts.is_some_and(|most| attempts >= Some(most)) {
+            true => self.finish(id, Err(Reason::Failed.because(cause))),
+            false => self.retry(id, now),
+        }
     }
 
     /// Ends a call that is to be made again after a while.

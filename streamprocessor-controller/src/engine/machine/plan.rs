@@ -26,6 +26,7 @@ pub(crate) struct Rules {
     pub(crate) join_timeout: Option<Millis>,
     pub(crate) max_waiting_bytes: u64,
     pub(crate) concurrency: usize,
+    pub(crate) max_attempts: Option<u16>,
 }
 
 impl Rules {

@@ -8,6 +8,8 @@ pub(crate) enum Reason {
     TooLarge,
     /// By the function.
     Rejected,
+    /// In every attempt.
+    Failed,
     BadAnswer,
     Expired,
 }
@@ -20,6 +22,7 @@ impl Reason {
             Self::MissingKey => "missing_key",
             Self::TooLarge => "too_large",
             Self::Rejected => "rejected",
+            Self::Failed => "failed",
             Self::BadAnswer => "bad_answer",
             Self::Expired => "expired",
         }

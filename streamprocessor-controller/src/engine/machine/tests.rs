@@ -11,7 +11,7 @@ use crate::{engine::store::Scratch, wiring::Bindings};
 
 fn rules(inputs: &str, outputs: &str, state: &str) -> Rules {
     let bindings = Bindings::parse(inputs, outputs, state).unwrap();
-    Rules { bindings, join_timeout: None, max_waiting_bytes: 1 << 30, concurrency: 4 }
+    Rules { bindings, join_timeout: None, max_waiting_bytes: 1 << 30, concurrency: 4, max_attempts: None }
 }
 
 fn layout(rules: &Rules, tasks: i32) -> Layout {

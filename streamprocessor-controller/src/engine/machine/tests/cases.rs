@@ -97,6 +97,22 @@ fn a_busy_key_stops_the_reading_and_a_stalled_one_does_not() {
 }
 
 #[test]
+fn events_are_given_up_after_the_last_attempt_that_reached_the_function() {
+    run(&Rules { max_attempts: Some(2), ..rules("x", "", "") }, |machine| {
+        ["bad", "next"].into_iter().for_each(|name| _ = offer(machine, 0, "a", name, 0));
+        for (expected, reached) in [("bad", true), ("bad", false), ("bad", true), ("next", true), ("next", false)] {
+            let (lane, bundle) = call(machine);
+            assert_eq!(id(&bundle["x"]), expected);
+            if reached { machine.fail(lane, "500".into(), 0) } else { machine.retry(lane, 0) }.unwrap();
+            machine.tick(60_000).unwrap();
+        }
+        let batch = machine.barrier().unwrap();
+        assert_eq!(ids(&batch, "dead"), ["bad"]);
+        assert_eq!(Vec::from_iter(batch.tally.discarded.into_keys()), [(Reason::Failed, true)]);
+    });
+}
+
+#[test]
 fn a_bad_answer_has_no_effect_but_a_dead_letter() {
     let (good, huge) = (event("good", "a"), event(&"x".repeat(10_000), "a"));
     for (body, expected) in [
