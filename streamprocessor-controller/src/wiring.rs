@@ -63,6 +63,10 @@ pub const REPARTITION_SETTINGS: [(&str, &str); 5] = [
     ("max.message.bytes", "16777216"),
 ];
 
+/// The controller makes no lost topic again for an object that had it, and the engine refuses one without the other.
+pub(crate) const START_OVER: &str =
+    "To go on without state, delete the StreamProcessor and both internal topics, then apply it again";
+
 /// Holds state and waiting events. Every processor has one, and its number of partitions never changes. The engine
 /// works best when the inputs have the same number.
 pub fn changelog_topic(app_id: &str) -> String {

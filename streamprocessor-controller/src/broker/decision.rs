@@ -5,6 +5,7 @@ use shared::Failure;
 use crate::resources::topic::{
     CLEANUP_POLICY, MARK_SETTING, RETENTION_BYTES, RETENTION_MS, Topic, TopicSettings, is_mark,
 };
+use crate::wiring::START_OVER;
 
 pub(crate) const CLAIMED: &str = "TopicClaimed";
 pub(super) const NOT_OWNED: &str = "TopicNotOwned";
@@ -87,10 +88,7 @@ pub(super) fn next_step(topic: &Topic, found: Option<&Found>, standing: &Standin
     };
     let Some(found) = found else {
         return match (standing.must_exist, standing.rivalry) {
-            (true, _) => {
-                let remedy = "restore it, or delete this object and make it again to go on without its state";
-                Err(Failure::retry(STATE_LOST, format!("topic {name} is gone: {remedy}")))
-            }
+            (true, _) => Err(Failure::retry(STATE_LOST, format!("topic {name} is gone: restore it. {START_OVER}"))),
             (_, Rivalry::Behind) => claimed(),
             _ => Ok(Some(Step::Create {
                 partitions: topic.partitions.value(),

@@ -21,9 +21,9 @@ use super::{
     store::Store,
     topics::{self, Inspector},
 };
+use crate::wiring::START_OVER;
 
 const RECORDS_PER_STEP: usize = 10_000;
-const START_OVER: &str = "To start over without state, delete both internal topics";
 
 pub(super) struct Restore<'a> {
     layout: &'a Layout,
