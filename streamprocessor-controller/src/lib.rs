@@ -67,7 +67,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     }
     let streams = Mirror::start_indexed(cluster, STREAM, all(), claims::stream_terms);
     let processors = Mirror::start_indexed(cluster, PROCESSOR, all(), claims::processor_terms);
-    let inbounds = Mirror::start(cluster, INBOUND, all());
+    let inbounds = Mirror::start_indexed(cluster, INBOUND, all(), claims::inbound_terms);
     let engines = Mirror::start(cluster, DEPLOYMENT, all().labelled(ENGINE.label));
     let servers = Mirror::start(cluster, DEPLOYMENT, all().labelled(SERVER.label));
     let services = Mirror::start(cluster, Kind::SERVICE, all().labelled(SERVER.label));
@@ -80,6 +80,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         topics: topics.clone(),
         streams: streams.clone(),
         processors: processors.clone(),
+        inbounds: inbounds.clone(),
     };
     let processor_reconciler = ProcessorReconciler {
         settings: settings.clone(),

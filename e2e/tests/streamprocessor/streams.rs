@@ -91,6 +91,19 @@ async fn a_namesake_in_another_namespace_is_reported_and_destroys_nothing() {
 }
 
 #[tokio::test]
+async fn a_name_is_free_only_once_the_pods_that_used_it_have_gone() {
+    let f = Fixture::shared().await;
+    let (name, other) = (f.stream("a").await, f.neighbour().await);
+    f.ready("Inbound", "in", json!({"streamName": name})).await;
+    f.delete("stream", &name).await;
+
+    other.apply("Stream", &name, Value::Null).await;
+    other.not_ready("stream", &name, "TopicClaimed", "pods of another namespace").await;
+    f.delete("inbound", "in").await;
+    other.ns.wait_ready("stream", &name).await;
+}
+
+#[tokio::test]
 async fn a_stream_that_cannot_be_served_says_why_and_can_be_deleted() {
     let f = Fixture::shared().await;
     let (long, shrunk) = (format!("{:a<250}", f.name("")), f.stream("shrunk").await);

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use serde::Deserialize;
 use shared::{Key, Object, Pass, watch::Mirror};
 
-use crate::{api::ProcessorSpec, broker::Rivalry};
+use crate::{
+    api::{InboundSpec, ProcessorSpec, Scale},
+    broker::Rivalry,
+};
 
 pub(crate) fn stream_terms(stream: &Object) -> Vec<String> {
     vec![name_term(stream)]
@@ -15,11 +18,20 @@ pub(crate) fn processor_terms(processor: &Object) -> Vec<String> {
     let mut terms = vec![name_term(processor)];
     if let Ok(spec) = processor.parse::<ProcessorSpec>("spec") {
         let key = |stream| Key::new(&processor.key.namespace, stream);
+        terms.extend(spec.streams().map(user_term));
         terms.extend(spec.state_stream().map(|stream| state_term(&key(stream))));
         let keyed = spec.inputs().chain(spec.state_stream()).filter(|_| spec.is_stateful());
         terms.extend(keyed.map(|stream| keyed_term(&key(stream))));
     }
     terms
+}
+
+pub(crate) fn inbound_terms(inbound: &Object) -> Vec<String> {
+    inbound.parse::<InboundSpec>("spec").iter().map(|spec| user_term(&spec.stream_name)).collect()
+}
+
+fn user_term(stream: &str) -> String {
+    format!("uses={stream}")
 }
 
 fn name_term(object: &Object) -> String {
@@ -42,6 +54,14 @@ pub(super) fn holds_state(pass: &Pass, processors: &Mirror, stream: &Object) -> 
 pub(super) fn pinned_by(pass: &Pass, processors: &Mirror, stream: &Object) -> Option<String> {
     let users = processors.find(pass, &keyed_term(&stream.key));
     users.iter().find(|processor| has_topic(processor)).map(|processor| processor.key.name.clone())
+}
+
+/// Whether a Stream that is new to its topic would share it with pods of another namespace, which outlast their Stream.
+pub(super) fn has_foreign_users(pass: &Pass, users: [&Mirror; 2], stream: &Object) -> bool {
+    let runs_elsewhere = |user: Arc<Object>| {
+        user.key.namespace != stream.key.namespace && user.parse::<Scale>("status").is_ok_and(|it| it.replicas > 0)
+    };
+    !has_topic(stream) && users.iter().flat_map(|it| it.find(pass, &user_term(&stream.key.name))).any(runs_elsewhere)
 }
 
 /// Those of `object`'s kind and name in other namespaces.

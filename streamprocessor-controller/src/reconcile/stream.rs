@@ -24,6 +24,7 @@ pub(crate) struct StreamReconciler {
     pub(crate) topics: Arc<Topics>,
     pub(crate) streams: Mirror,
     pub(crate) processors: Mirror,
+    pub(crate) inbounds: Mirror,
 }
 
 impl Reconciler for StreamReconciler {
@@ -43,6 +44,10 @@ impl Reconciler for StreamReconciler {
         let previous = Status::<StreamStatus>::of(stream).fields;
         let holds_state = claims::holds_state(pass, &self.processors, stream);
         let topic = topic::of_stream(stream, &spec, &previous, holds_state, &self.settings)?;
+        if claims::has_foreign_users(pass, [&self.processors, &self.inbounds], stream) {
+            let message = format!("pods of another namespace use topic {}: rename this Stream", topic.name);
+            return Ok(failed(&Failure::stalled(CLAIMED, message), &topic, previous));
+        }
         let standing =
             Standing { pinned_by: claims::pinned_by(pass, &self.processors, stream), ..self.standing(pass, stream) };
 
