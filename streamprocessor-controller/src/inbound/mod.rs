@@ -2,6 +2,7 @@
 
 mod metrics;
 mod request;
+mod server;
 mod writer;
 
 use std::{net::IpAddr, path::PathBuf, sync::Arc};
@@ -57,7 +58,6 @@ pub async fn start(program: Program, flags: Flags) -> anyhow::Result<()> {
     let listener = TcpListener::bind((flags.listen_address, flags.port)).await;
     let listener = listener.with_context(|| format!("cannot listen on port {}", flags.port))?;
     let routes = request::routes(Arc::new(Intake::new(writer, &flags.key)));
-    let server = axum::serve(listener, routes).with_graceful_shutdown(program.shutdown().cancelled_owned());
-    program.spawn(async move { _ = server.await });
+    program.spawn(server::serve(program.clone(), listener, routes));
     Ok(())
 }

@@ -19,7 +19,7 @@ use shared::process::Program;
 use super::metrics;
 
 /// The partitioner is Java's, so that a key stays in the partition that other producers give it.
-const PROPERTIES: [(&str, &str); 8] = [
+const PROPERTIES: [(&str, &str); 9] = [
     ("acks", "all"),
     ("enable.idempotence", "true"),
     ("partitioner", "murmur2_random"),
@@ -27,6 +27,8 @@ const PROPERTIES: [(&str, &str); 8] = [
     // Within the time that a server has to drain.
     ("message.timeout.ms", "15000"),
     ("message.max.bytes", "1048576"),
+    // A topic's size limit applies to a whole batch, and the client does not split one that is refused.
+    ("batch.size", "16384"),
     ("queue.buffering.max.kbytes", "32768"),
     ("allow.auto.create.topics", "false"),
 ];
