@@ -90,5 +90,25 @@ async fn credentials_stay_apart_a_restart_writes_nothing_and_an_outage_is_report
     let mut ids = Vec::from_iter(f.records("a", 2).await.into_iter().map(|record| record.key));
     ids.sort();
     assert_eq!(ids, ["after", "before"]);
-    assert!(![controller.logs(), server.logs()].concat().contains("-secret"));
+
+    // So has an engine.
+    login(&f.ns, "engine", "bob", "wrong").await;
+    f.ready("Stream", "totals", json!({"partitions": 1})).await;
+    f.ready("Stream", "sales", json!({"partitions": 1})).await;
+    let total = json!({
+        "input": [{"name": "sales"}], "state": {"name": "totals", "parameterName": "total"}, "kafkaSecretName": "engine",
+        "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+        "container": {
+            "image": "weir/example-total",
+            "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+        },
+    });
+    f.apply("StreamProcessor", "total", total).await;
+    f.not_ready(PROCESSOR, "total", "ContainerNotReady", "uthentication").await;
+    login(&f.ns, "engine", "bob", "bob-secret").await;
+    f.ready("Inbound", "sales", json!({"streamName": "sales"})).await;
+    f.send("sales", event("sale", json!({"data": {"amount": 1}}))).await;
+    assert_eq!(f.records("totals", 1).await[0].key, "sale");
+    let engine = f.ns.pods("stream-processor=total").await.remove(0);
+    assert!(![controller.logs(), server.logs(), engine.logs()].concat().contains("-secret"));
 }

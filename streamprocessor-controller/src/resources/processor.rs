@@ -143,6 +143,12 @@ mod tests {
     }
 
     #[test]
+    fn the_admin_chooses_the_engines_image() {
+        let pod = pod(json!({"input": [{"name": "a"}]}), &[r#"--engine-container={"image":"own/engine:1"}"#]);
+        assert_eq!(pod["containers"][0]["image"], "own/engine:1");
+    }
+
+    #[test]
     fn the_function_meets_the_engine_whatever_it_sets() {
         let socket = json!({"name": "UNIX_DOMAIN_SOCKET", "value": "/tmp/mine"});
         let container = json!({

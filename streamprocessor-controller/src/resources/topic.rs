@@ -200,6 +200,18 @@ mod tests {
         }
     }
 
+    #[test]
+    fn internal_topics_are_as_wide_and_as_replicated_as_the_inputs_and_the_admin_ask() {
+        let settings = crate::testing::settings(&["--replication-factor=2"]);
+        for (of_input, expected) in [(1, 2), (3, 3)] {
+            let input =
+                StreamStatus { partitions: Some(4), replication_factor: Some(of_input), ..StreamStatus::default() };
+            for topic in of_processor(&object("p", json!({})), None, &[input], &settings) {
+                assert_eq!((topic.partitions.value(), topic.replication.value()), (4, expected));
+            }
+        }
+    }
+
     /// Topics in Kafka hold these, so they must never change.
     #[test]
     fn a_mark_is_a_valid_setting_that_depends_on_kind_namespace_and_name() {
