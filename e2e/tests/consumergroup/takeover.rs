@@ -1,6 +1,8 @@
 //! Adopting what Knative's controller left, under CRDs that are not ours.
 
-use e2e::{Chart, Cluster, Json, Kafka, Listener, Release, Value, json};
+use std::collections::BTreeSet;
+
+use e2e::{Chart, Cluster, Json, Kafka, Listener, Pod, Release, Value, json};
 
 use crate::fixture::*;
 
@@ -19,14 +21,7 @@ async fn knatives_objects_and_offsets_are_kept() {
     it.produce(0..5).await;
     it.kafka.commit(id, &it.topic, 0, 3).await;
 
-    // Java's client with the assignor of Knative's dispatcher, which has nothing in common with ours.
-    let properties =
-        ["partition.assignment.strategy=org.apache.kafka.clients.consumer.StickyAssignor", "enable.auto.commit=false"];
-    let mut command = vec!["java", "-cp", "/opt/kafka/libs/*", "org.apache.kafka.tools.consumer.ConsoleConsumer"];
-    command.extend(["--bootstrap-server", &server, "--topic", &it.topic, "--group", id]);
-    command.extend(properties.iter().flat_map(|property| ["--consumer-property", property]));
-    let containers = json!([{"name": "java", "image": Kafka::IMAGE, "command": command}]);
-    it.ns.apply_json(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "old"}, "spec": {"containers": containers}})).await;
+    java_member(&it, "old", id, "enable.auto.commit=false").await;
 
     let spec = json!({"consumerGroup": id, "initialOffset": "latest", "consumers": 1});
     let metadata = json!({"annotations": null, "finalizers": ["kafkasources.sources.knative.dev"]});
@@ -81,4 +76,49 @@ async fn knatives_objects_and_offsets_are_kept() {
     assert!(writes.is_empty(), "{writes:?}");
     it.remove("a").await;
     assert!(it.kafka.committed(id, &it.topic, 1).await.is_empty());
+}
+
+/// Kafka's own consumer, with the assignor of Knative's dispatcher, which has nothing in common with ours.
+async fn java_member(it: &Fixture, name: &str, group: &str, property: &str) -> Pod {
+    let server = it.kafka.server(Listener::Plain);
+    let assignor = "partition.assignment.strategy=org.apache.kafka.clients.consumer.StickyAssignor";
+    let mut command = vec!["java", "-cp", "/opt/kafka/libs/*", "org.apache.kafka.tools.consumer.ConsoleConsumer"];
+    command.extend(["--bootstrap-server", &server, "--topic", &it.topic, "--group", group]);
+    command.extend([assignor, property].into_iter().flat_map(|property| ["--consumer-property", property]));
+    let containers = json!([{"name": "java", "image": Kafka::IMAGE, "command": command}]);
+    let spec = json!({"containers": containers, "terminationGracePeriodSeconds": PATIENCE.as_secs()});
+    it.ns.apply_json(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})).await;
+    it.ns.pod(name)
+}
+
+fn printed(member: &Pod) -> Vec<i32> {
+    member.logs().lines().filter_map(|line| line.parse().ok()).collect()
+}
+
+#[tokio::test]
+async fn a_group_goes_from_java_to_us_and_back_with_each_record_once() {
+    let it = Fixture::shared(3).await;
+    let (group, from_start) = (it.group_id("a"), "auto.offset.reset=earliest");
+    let before = java_member(&it, "before", &group, from_start).await;
+    it.produce(0..30).await;
+    it.ns.eventually("Java's records", async || (printed(&before).len() == 30).then_some(()).ok_or("fewer")).await;
+
+    // With `latest`, a takeover that did not find Java's offsets would skip records.
+    let load = it.load(30);
+    it.apply("a", json!({"spec": {"initialOffset": "latest"}})).await;
+    it.ns.eventually("more records", async || (printed(&before).len() > 80).then_some(()).ok_or("fewer")).await;
+    it.ns.delete("pod", "before").await;
+    it.ns.wait_gone("pod", "before").await;
+    it.flowing().await;
+
+    it.remove("a").await;
+    let after = java_member(&it, "after", &group, from_start).await;
+    let total = load.stop().await + 30;
+    it.produce(total - 30..total).await;
+    let complete = async || {
+        let seen = [printed(&before), it.sink.received().iter().map(number).collect(), printed(&after)].concat();
+        let distinct = BTreeSet::from_iter(&seen).len();
+        if distinct == total as usize { Ok(seen) } else { Err(format!("{distinct} of {total}")) }
+    };
+    assert_eq!(it.by_partition(it.ns.eventually("every record", complete).await), it.by_partition(0..total));
 }
