@@ -1,4 +1,4 @@
-//! The alert rules under promtool.
+//! The alert rules under promtool. The suite `installs` checks them against real metrics.
 
 use std::{collections::BTreeSet, fs, process::Command};
 

@@ -1,0 +1,119 @@
+//! The cluster with its brokers, and sets of releases on it.
+
+use std::time::Duration;
+
+use e2e::{Chart, Cluster, Json, Kafka, Namespace, Nats, Release, Value, json, workspace};
+use futures::future::join_all;
+
+pub(crate) const CONTAINER_SOURCE: &str = "containersource-controller";
+pub(crate) const NATS: &str = "nats-trigger-controller";
+pub(crate) const KAFKA: &str = "consumergroup-controller";
+pub(crate) const DISPATCHER: &str = "consumergroup-dispatcher";
+pub(crate) const STREAMS: &str = "streamprocessor-controller";
+pub(crate) const MESH: &str = "functionmesh-controller";
+
+/// Every chart rolls out at once here.
+const DEADLINE: Duration = Duration::from_secs(180);
+
+pub(crate) struct Site {
+    cluster: Cluster,
+    pub(crate) nats: Nats,
+    pub(crate) kafka: Kafka,
+}
+
+impl Site {
+    /// Also returns a release of each chart, all in one namespace and for the whole cluster.
+    pub(crate) async fn start() -> (Self, Fleet) {
+        let cluster = Cluster::start().await;
+        let (brokers, system) =
+            (namespace(&cluster, "nats-io").await, namespace(&cluster, Cluster::SYSTEM_NAMESPACE).await);
+        let mut fleet = Fleet::default();
+        for chart in workspace::charts() {
+            fleet.add(
+                &chart,
+                &system,
+                "a",
+                json!({"networkPolicy": {"enabled": true}, "dashboard": {"enabled": true}}),
+            );
+        }
+        let nats = brokers.nats("nats", "jetstream { store_dir: /data }");
+        let (nats, kafka, ()) = tokio::join!(nats, Kafka::start(&brokers), fleet.upgrade(json!({})));
+        (Self { cluster, nats, kafka }, fleet)
+    }
+
+    pub(crate) async fn namespace(&self, name: &str) -> Namespace {
+        namespace(&self.cluster, name).await
+    }
+}
+
+async fn namespace(cluster: &Cluster, name: &str) -> Namespace {
+    cluster.namespace_named(name).await.within(DEADLINE)
+}
+
+/// A release of each chart.
+#[derive(Default)]
+pub(crate) struct Fleet(pub(crate) Vec<Member>);
+
+pub(crate) struct Member {
+    pub(crate) chart: String,
+    pub(crate) name: String,
+    pub(crate) release: Release,
+    values: Value,
+}
+
+impl Member {
+    /// The names of its service accounts, which are also those of its workloads' metrics Services.
+    pub(crate) fn accounts(&self) -> Vec<String> {
+        let dispatcher = (self.chart == KAFKA).then(|| self.name.replace(KAFKA, DISPATCHER));
+        [self.name.clone()].into_iter().chain(dispatcher).collect()
+    }
+
+    pub(crate) fn users(&self) -> Vec<String> {
+        let namespace = self.release.namespace().name();
+        self.accounts().iter().map(|account| format!("system:serviceaccount:{namespace}:{account}")).collect()
+    }
+}
+
+impl Fleet {
+    pub(crate) fn add(&mut self, chart: &str, namespace: &Namespace, prefix: &str, mut values: Value) {
+        if chart == STREAMS {
+            values["kafka"] = json!({"brokers": ["kafka.nats-io.svc.cluster.local:9092"]});
+        }
+        let name = format!("{prefix}-{chart}");
+        let release = Release::new(Chart::named(chart), namespace.clone(), &name);
+        self.0.push(Member { chart: chart.into(), name, release, values });
+    }
+
+    pub(crate) fn get(&self, chart: &str) -> &Member {
+        self.0.iter().find(|member| member.chart == chart).unwrap()
+    }
+
+    /// Installs or upgrades each release, with `more` beside its own values.
+    pub(crate) async fn upgrade(&self, more: Value) {
+        self.each(async |member| {
+            let mut values = member.values.clone();
+            json_patch::merge(&mut values, &more);
+            member.release.upgrade(values).await;
+        })
+        .await;
+    }
+
+    /// Does something to all releases at once, and waits until only their new pods are left.
+    pub(crate) async fn each(&self, action: impl AsyncFn(&Member)) {
+        join_all(self.0.iter().map(|member| action(member))).await;
+        for ns in self.0.iter().map(|member| member.release.namespace()) {
+            for set in ns.list("statefulsets", "").await {
+                ns.wait_for("statefulset", set.name(), has_rolled_out).await;
+            }
+            for pod in ns.list("pods", "").await.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_string()) {
+                ns.wait_gone("pod", pod.name()).await;
+            }
+        }
+    }
+}
+
+fn has_rolled_out(set: &Value) -> bool {
+    let complete = |field| set["spec"]["replicas"] == set["status"][field].as_u64().unwrap_or_default();
+    set["status"]["observedGeneration"] == set["metadata"]["generation"]
+        && ["replicas", "updatedReplicas", "readyReplicas"].into_iter().all(complete)
+}
