@@ -17,6 +17,7 @@ async fn replicas_share_the_work_and_ride_out_faults() {
 
     every_replica_delivers_and_only_the_leader_writes_status(fixture().await, &nats).await;
     sigterm_loses_and_repeats_nothing(fixture().await, &nats).await;
+    a_slow_drain_does_not_keep_the_lease(fixture().await, &nats).await;
     sigkill_loses_nothing_that_is_in_a_stream(fixture().await).await;
     deliveries_go_on_while_the_api_server_is_away(fixture().await, &nats).await;
 }
@@ -104,6 +105,25 @@ async fn sigterm_loses_and_repeats_nothing(t: Fixture, nats: &Nats) {
     t.wait_groups(nats, &[t.group("core", "SINK", "t"), t.group("core", "SINK", "t")]).await;
     assert!(!victim.logs().contains("out of time"));
     assert_eq!(audit.writes_in(&user, t.name()), [], "a restart needs no write");
+}
+
+async fn a_slow_drain_does_not_keep_the_lease(t: Fixture, nats: &Nats) {
+    let sink = t.sink("sink").await;
+    sink.reply(Reply::hang());
+    t.ready_trigger("t", json!({"sink": to(&sink), "concurrency": 1})).await;
+    t.wait_groups(nats, &[t.group("t", "SINK", "t"), t.group("t", "SINK", "t")]).await;
+    t.publish_numbers("t", 0..100).await;
+    sink.wait_count(2).await;
+
+    let system = t.release.namespace();
+    let holder = system.get("lease", CHART).await["spec"]["holderIdentity"].take();
+    let leader = system.pod(holder.text().split('_').next().unwrap());
+    let process = leader.pid();
+    leader.signal(Signal::TERM);
+    system.wait_for("lease", CHART, |lease| lease["spec"]["holderIdentity"] != holder).await;
+    assert_eq!(leader.try_get("metrics", "/readyz").await.unwrap().status(), 503);
+    assert_eq!(leader.pid(), process);
+    leader.signal(Signal::KILL);
 }
 
 async fn sigkill_loses_nothing_that_is_in_a_stream(t: Fixture) {

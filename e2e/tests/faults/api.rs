@@ -1,0 +1,114 @@
+//! The API server goes away, falls behind, or lacks a kind.
+
+use e2e::{Json, json};
+use futures::future::join_all;
+
+use crate::rig::{Rig, each};
+
+#[tokio::test]
+async fn a_missing_crd_is_reported_and_waited_for() {
+    each(0, async |trial| {
+        let (controller, system) = (trial.controller, &trial.controller.system);
+        let crd = system.get("customresourcedefinition", controller.subject.crd).await;
+        system.delete("customresourcedefinition", crd.name()).await;
+        system.wait_gone("customresourcedefinition", crd.name()).await;
+
+        controller.set_replicas(1).await;
+        let pod = system.eventually("a pod", async || controller.pods().await.pop().ok_or("none")).await;
+        let pod = system.pod(pod.name());
+        pod.wait_log(crd["spec"]["names"]["plural"].text()).await;
+        controller.wait_metric(&pod, "weir_watches_failing", |failing| failing >= 1.0).await;
+        assert_eq!(pod.try_get("metrics", "/readyz").await.unwrap().status(), 503);
+        pod.get("metrics", "/healthz").await;
+
+        let (api_version, kind, name) = (&crd["apiVersion"], &crd["kind"], crd.name());
+        let crd = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": crd["spec"]});
+        system.apply_json(&crd).await;
+        trial.write("a").await;
+        trial.settle().await;
+        assert_eq!(controller.restarts().await, 0);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_restart_of_the_api_server_is_outlasted() {
+    Rig::turn(restart_the_api_server).await;
+}
+
+async fn restart_the_api_server(rig: &Rig) {
+    let mut trials = rig.trials(1).await;
+    let before = join_all(trials.iter_mut().map(async |trial| {
+        trial.write("a").await;
+        trial.write("b").await;
+        trial.settle().await;
+        let leader = trial.controller.leader().await.1;
+        (trial.controller.restarts().await, leader.logs().len(), leader)
+    }))
+    .await;
+    // The outage begins in the middle of work, and lasts until the leaders have given up their Leases.
+    join_all(trials.iter_mut().map(async |trial| {
+        trial.write("a").await;
+        trial.delete("b").await;
+    }))
+    .await;
+    rig.cluster.stop_api_server().await;
+    for (trial, (_, seen, leader)) in trials.iter().zip(&before) {
+        let gave_up = async || leader.logs()[*seen..].contains("no longer leading").then_some(()).ok_or("it leads");
+        trial.ns.eventually(&format!("{} to stand down", leader.name()), gave_up).await;
+    }
+    rig.cluster.start_api_server().await;
+
+    join_all(trials.into_iter().zip(before).map(async |(mut trial, (restarts, ..))| {
+        trial.write("c").await;
+        let controller = trial.controller;
+        trial.end().await;
+        assert_eq!(controller.restarts().await, restarts, "{} was restarted", controller.name());
+    }))
+    .await;
+}
+
+#[tokio::test]
+async fn watches_of_children_lag() {
+    each(1, async |trial| {
+        trial.write("a").await;
+        trial.write("b").await;
+        trial.settle().await;
+        let (controller, leader) = (trial.controller, trial.controller.leader().await.1);
+        let crd = controller.subject.crd;
+        controller.relay.lag_watches(move |resource| !crd.starts_with(resource));
+        trial.delete("b").await;
+        for name in ["a", "c", "a", "c"] {
+            let passes = controller.wait_metric(&leader, "weir_reconciles_total", |_| true).await;
+            trial.write(name).await;
+            controller.wait_metric(&leader, "weir_reconciles_total", |now| now > passes).await;
+        }
+        controller.relay.catch_up();
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn watches_expire_with_changes_unseen() {
+    each(1, async |trial| {
+        for name in ["a", "b", "c"] {
+            trial.write(name).await;
+        }
+        trial.settle().await;
+        trial.controller.relay.lag_watches(|_| true);
+        trial.delete_child(2).await;
+        trial.write("a").await;
+        trial.delete("b").await;
+        trial.write("d").await;
+
+        let audit = trial.ns.cluster().audit();
+        trial.controller.relay.expire_watches().await;
+        trial.settle().await;
+        let (crd, reads) = (trial.controller.subject.crd, audit.reads(&trial.controller.user()));
+        assert!(
+            reads.iter().any(|read| read.verb == "list" && crd.starts_with(&read.resource)),
+            "no new list of {crd}"
+        );
+    })
+    .await;
+}

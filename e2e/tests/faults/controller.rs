@@ -1,0 +1,120 @@
+//! An installed controller, which reaches the API server through a relay.
+
+use e2e::{Chart, Cluster, Json, Namespace, Pod, Relay, Release, Signal, Value, json, metric};
+
+use crate::{
+    brokers::Brokers,
+    rig::{PATIENCE, PLANNER},
+    subjects::Subject,
+};
+
+pub(crate) struct Controller {
+    pub(crate) subject: &'static Subject,
+    pub(crate) relay: Relay,
+    pub(crate) system: Namespace,
+}
+
+impl Controller {
+    pub(crate) async fn install(cluster: &Cluster, brokers: &Brokers, subject: &'static Subject) -> Self {
+        let relay = Relay::start(cluster, subject.chart).await;
+        let system = cluster.namespace_named(Cluster::SYSTEM_NAMESPACE).await.within(PATIENCE);
+        let mut values = (subject.values)(brokers);
+        values["extraEnv"] = relay.env();
+        values["podAnnotations"] = json!({Pod::NO_BACKOFF: "true"});
+        Release::new(Chart::named(subject.chart), system.clone(), subject.chart).upgrade(values).await;
+        Self { subject, relay, system }
+    }
+
+    /// Of the release, its Deployment, its account and its Lease.
+    pub(crate) fn name(&self) -> &'static str {
+        self.subject.chart
+    }
+
+    pub(crate) fn user(&self) -> String {
+        format!("system:serviceaccount:{}:{}", self.system.name(), self.name())
+    }
+
+    /// Does not wait.
+    pub(crate) async fn set_replicas(&self, replicas: usize) {
+        self.system.patch("deployment", self.name(), json!({"spec": {"replicas": replicas}})).await;
+    }
+
+    /// Waits until exactly `replicas` pods exist, and are ready.
+    pub(crate) async fn scale(&self, replicas: usize) {
+        self.set_replicas(replicas).await;
+        self.system.wait_rollout(self.name()).await;
+        let counted = async || match self.pods().await.len() {
+            count if count == replicas => Ok(()),
+            count => Err(count),
+        };
+        self.system.eventually(&format!("{replicas} pods of {}", self.name()), counted).await;
+    }
+
+    /// Also those that are ending.
+    pub(crate) async fn pods(&self) -> Vec<Value> {
+        self.system.list("pods", &format!("app.kubernetes.io/name={}", self.name())).await
+    }
+
+    pub(crate) async fn restarts(&self) -> u64 {
+        let pods = self.pods().await;
+        pods.iter().filter_map(|pod| pod["status"]["containerStatuses"][0]["restartCount"].as_u64()).sum()
+    }
+
+    async fn variables(&self) -> Vec<Value> {
+        let deployment = self.system.get("deployment", self.name()).await;
+        deployment["spec"]["template"]["spec"]["containers"][0]["env"].items().to_vec()
+    }
+
+    /// Replaces the pods, and waits until one of the new ones leads.
+    pub(crate) async fn set_lease_seconds(&self, seconds: u64) {
+        let index = self.variables().await.iter().position(|it| it["name"] == "WEIR_LEASE_SECONDS").unwrap();
+        let path = format!("/spec/template/spec/containers/0/env/{index}/value");
+        let patch = json!([{"op": "replace", "path": path, "value": seconds.to_string()}]);
+        self.system.patch("deployment", self.name(), patch).await;
+        self.system.wait_rollout(self.name()).await;
+        self.system.wait_for("lease", self.name(), |it| it["spec"]["leaseDurationSeconds"] == seconds).await;
+    }
+
+    /// Waits until a replica holds the Lease, and returns the Lease and the replica.
+    pub(crate) async fn leader(&self) -> (Value, Pod) {
+        let lease = self.system.wait_for("lease", self.name(), |lease| !holder(lease).is_empty()).await;
+        let pod = self.system.pod(holder(&lease).split('_').next().unwrap());
+        (lease, pod)
+    }
+
+    /// Kills the leader, and spares the test the wait for its Lease to expire.
+    pub(crate) async fn crash(&self) {
+        self.leader().await.1.signal(Signal::KILL);
+        self.relay.disconnect();
+        self.system.patch("lease", self.name(), json!({"spec": {"holderIdentity": ""}})).await;
+    }
+
+    /// Runs `plan` with the controller's own settings. In a pod, because it asks the brokers too.
+    pub(crate) async fn plan(&self) -> Result<(), String> {
+        let (name, mut env) = (format!("plan-{:x}", fastrand::u32(..)), self.variables().await);
+        env.retain(|variable| variable["name"] != "KUBERNETES_SERVICE_HOST");
+        let container = json!({"name": "plan", "image": format!("weir/{}", self.name()), "args": ["plan"], "env": env});
+        let spec = json!({"restartPolicy": "Never", "serviceAccountName": PLANNER, "containers": [container]});
+        self.system
+            .apply_json(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}))
+            .await;
+        let has_ended = |pod: &Value| matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed");
+        let ended = self.system.wait_for("pod", &name, has_ended).await;
+        self.system.delete("pod", &name).await;
+        if ended["status"]["phase"] == "Succeeded" { Ok(()) } else { Err(self.system.pod(&name).logs()) }
+    }
+
+    /// Waits until the sum of a replica's metric `holds`, and returns it.
+    pub(crate) async fn wait_metric(&self, pod: &Pod, name: &str, holds: impl Fn(f64) -> bool) -> f64 {
+        let read = async || {
+            let page = pod.try_get("metrics", "/metrics").await?.into_body();
+            let value = metric(&page, name, &[]).unwrap_or_default();
+            if holds(value) { Ok(value) } else { Err(value.to_string()) }
+        };
+        self.system.eventually(&format!("{name} of {}", pod.name()), read).await
+    }
+}
+
+pub(crate) fn holder(lease: &Value) -> &str {
+    lease["spec"]["holderIdentity"].text()
+}
