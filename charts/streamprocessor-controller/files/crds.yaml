@@ -217,6 +217,14 @@ spec:
                     maximum: 1024
                     minimum: 1
                     type: integer
+                  maxAttempts:
+                    description: >-
+                      How often a call may fail before its events are given up. The default is for
+                      ever.
+                    format: uint16
+                    maximum: 65535
+                    minimum: 1
+                    type: integer
                   maxWaitingBytes:
                     description: The most that each pod stores of events that wait for their partners.
                     format: uint64
