@@ -97,9 +97,10 @@ async fn run(command: Command) -> Result<()> {
         Command::Up { bare } => e2e::up::run(bare).await,
         Command::Demo { only } => e2e::demo::run(only.as_deref()).await,
         Command::Bench { only } => e2e::bench::run(only.as_deref()).await,
-        Command::Fetch => {
-            [tools::CLUSTER, tools::BROKERS, tools::MONITORING].into_iter().flatten().try_for_each(tools::Tool::fetch)
-        }
+        Command::Fetch => [tools::CLUSTER, tools::BROKERS, tools::MONITORING, &[tools::CRANE]]
+            .into_iter()
+            .flatten()
+            .try_for_each(tools::Tool::fetch),
         Command::Images { ca_bundle, directory } => e2e::ship::images(&ca_bundle, &directory).map(list),
         Command::Package { directory } => e2e::ship::charts(&directory).map(list),
         Command::Tool { tool, arguments } => {

@@ -89,7 +89,7 @@ impl Controller {
         self.system.patch("lease", self.name(), json!({"spec": {"holderIdentity": ""}})).await;
     }
 
-    /// Runs `plan` with the controller's own settings. In a pod, because it asks the brokers too.
+    /// Runs `plan` with the controller's own settings. In a pod, because those refer to its fields.
     pub(crate) async fn plan(&self) -> Result<(), String> {
         let (name, mut env) = (format!("plan-{:x}", fastrand::u32(..)), self.variables().await);
         env.retain(|variable| variable["name"] != "KUBERNETES_SERVICE_HOST");

@@ -20,6 +20,7 @@ async fn each_example_renders_its_children_however_it_is_saved() {
         (SOURCES, "containersource", "Deployment SinkBinding"),
         (TRIGGERS, "nats-trigger", ""),
         (GROUPS, "kafkasource", "ConsumerGroup"),
+        (STREAMS, "streamprocessor", "Deployment Deployment Service Deployment Service Deployment"),
         (MESHES, "functionmesh", "Function Function Service Service StatefulSet StatefulSet"),
     ] {
         let file = format!("examples/{example}.yaml");
@@ -35,6 +36,15 @@ async fn each_example_renders_its_children_however_it_is_saved() {
             assert_eq!(render(controller, &saved).await.expect(0, &[]).out, clean.out);
         }
     }
+}
+
+#[tokio::test]
+async fn a_slip_exempts_nothing_from_the_checks_in_silence() {
+    let valid = source("s", &json!({}));
+    let list = json!({"apiVersion": "v1", "kind": "List", "itmes": [valid]});
+    render(SOURCES, &documents(&[list])).await.expect(1, &["a List: items"]);
+    let stray = merged(source("t", &json!({})), &json!({"apiVersion": "source.knative.dev/v1"}));
+    render(SOURCES, &documents(&[valid, stray])).await.expect(0, &["object 2: is not checked"]);
 }
 
 #[tokio::test]

@@ -83,7 +83,8 @@ fn measure(value: &Value, nodes: &mut usize, text: &mut usize) {
 
 fn unlist(mut document: Value, objects: &mut Vec<Value>) {
     let item_kind = document["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
-    let Some(kind) = item_kind.filter(|kind| kind.is_empty() || document["items"].is_array()) else {
+    let has_items = document.get("items").is_some_and(|items| items.is_array() || items.is_null());
+    let Some(kind) = item_kind.filter(|_| has_items) else {
         return objects.push(document);
     };
     for mut item in document["items"].as_array_mut().map(std::mem::take).unwrap_or_default() {

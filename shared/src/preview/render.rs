@@ -123,11 +123,16 @@ impl Input<'_> {
         if !kind.starts_with(|it: char| it.is_ascii_uppercase()) || !kind.chars().all(|it| it.is_ascii_alphanumeric()) {
             return vec![format!("object {}: kind: {kind:?} must be a capital, then letters and digits", index + 1)];
         }
+        if kind == "List" {
+            return vec![format!("object {}, a List: items: is required, as a list", index + 1)];
+        }
         let mut kind = Preview::guess(api_version, kind);
-        let crd = self
-            .crds
-            .iter()
-            .find(|crd| crd["spec"]["group"] == kind.group() && crd["spec"]["names"]["kind"] == *kind.name);
+        let namesake = self.crds.iter().find(|crd| crd["spec"]["names"]["kind"] == *kind.name);
+        let crd = namesake.filter(|crd| crd["spec"]["group"] == kind.group());
+        if let (Some(namesake), None) = (namesake, crd) {
+            let (number, group) = (index + 1, &namesake["spec"]["group"]);
+            say("warning", &format!("{file}: object {number}: is not checked: our {} is in group {group}", kind.name));
+        }
         let Some(name) = name else {
             // A Kustomization has none, and nothing can refer to it.
             let problem = format!("object {}, a {}: metadata.name: is required, as a string", index + 1, kind.name);
