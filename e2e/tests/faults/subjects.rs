@@ -40,7 +40,7 @@ pub(crate) const SUBJECTS: &[Subject] = &[
         crd: "containersources.sources.knative.dev",
         inventory: &[("containersources", 1), ("sinkbindings", 2), ("deployments", 1), ("statefulsets", 1)],
         marked: &["deployments", "statefulsets"],
-        telling_write: "/deployments/",
+        telling_write: "/deployments",
     },
     Subject {
         chart: "nats-trigger-controller",
