@@ -56,7 +56,7 @@ pub(super) fn properties(spec: &ConsumerSpec, pod: &str, users: Strings) -> Stri
         ("max.partition.fetch.bytes", if spec.is_ordered() { "65536" } else { "262144" }),
         ("fetch.max.bytes", "524288"),
         ("message.max.bytes", "65536"),
-        ("queued.max.messages.kbytes", "256"),
+        ("queued.max.messages.kbytes", if spec.is_ordered() { "256" } else { "512" }),
         ("queued.min.messages", "1000"),
         ("fetch.queue.backoff.ms", "5"),
         // A partition that resumes waits for the fetch that is under way.

@@ -118,10 +118,10 @@ impl Flight {
             }
         }
         let Some(message) = self.message(plan) else { return self.finish(Finished::Filtered) };
-        let mut outcome = lane.sink.deliver(&message, || message.clone(), |failure| self.retry(failure)).await;
+        let mut outcome = lane.sink.deliver_event(message, || self.again(plan), |failure| self.retry(failure)).await;
         if let (Outcome::Delivered(response), Replies::ToTopic | Replies::ToUrl(_)) = (&outcome, &plan.replies)
             // Boxed, so that the many records without a reply do not carry its size.
-            && let Some(of_reply) = Box::pin(self.reply(plan, &message, response)).await
+            && let Some(of_reply) = Box::pin(self.reply(plan, response)).await
         {
             outcome = of_reply;
         }
@@ -151,17 +151,26 @@ impl Flight {
     /// `None` if the filter does not let the record pass.
     fn message(&self, plan: &Plan) -> Option<Message> {
         let event = plan.mapping.event(&self.lane.topic, &self.record);
-        let mut message = plan.filter.passes(&event).then(|| event.to_message())?;
-        message.headers.insert(PREFER, HeaderValue::from_static("reply"));
+        plan.filter.passes(&event).then(|| self.request(plan, &event))
+    }
+
+    /// The same message, for a retry or a dead letter.
+    fn again(&self, plan: &Plan) -> Message {
+        self.request(plan, &plan.mapping.event(&self.lane.topic, &self.record))
+    }
+
+    fn request(&self, plan: &Plan, event: &Event) -> Message {
+        let mut message = event.to_message();
+        message.headers.insert(PREFER, const { HeaderValue::from_static("reply") });
         message.headers.insert(NAMESPACE, plan.namespace.clone());
         if let Some(parent) = self.record.header("traceparent") {
             message.set_trace(&parent, self.record.header("tracestate").as_deref());
         }
-        Some(message)
+        message
     }
 
     /// What became of the record, unless its delivery to the sink is the whole story.
-    async fn reply(&self, plan: &Plan, original: &Message, response: &Response) -> Option<Outcome> {
+    async fn reply(&self, plan: &Plan, response: &Response) -> Option<Outcome> {
         let event = Event::from_http(&response.headers, &response.body).ok().filter(|_| response.complete);
         let problem = match (event, &plan.replies) {
             (None, _) if response.body.is_empty() && response.complete => return None,
@@ -169,7 +178,7 @@ impl Flight {
             (Some(event), Replies::ToUrl(_)) => {
                 let mut reply = event.to_message();
                 reply.headers.insert(NAMESPACE, plan.namespace.clone());
-                return Some(self.lane.replies.deliver(&reply, || original.clone(), |it| self.retry(it)).await);
+                return Some(self.lane.replies.deliver(reply, || self.again(plan), |it| self.retry(it)).await);
             }
             (Some(event), _) => {
                 format!(
@@ -181,7 +190,7 @@ impl Flight {
         // A route whose sink fails at once leads straight to the dead-letter sink.
         let policy = Policy { retries: 0, ..plan.route.policy };
         let courier = Courier::new(Route { sink: Endpoint::unavailable(&problem), policy, ..plan.route.clone() });
-        Some(courier.deliver(original, || original.clone(), |_| {}).await)
+        Some(courier.deliver_event(self.again(plan), || self.again(plan), |_| {}).await)
     }
 
     fn retry(&self, failure: &delivery::Failure) {

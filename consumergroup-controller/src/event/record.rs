@@ -3,10 +3,12 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use jiff::Timestamp;
+use jiff::{Timestamp, fmt::temporal::DateTimePrinter};
 
 use super::{Event, key};
 use crate::api::{KeyType, Strings};
+
+const MILLISECONDS: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
 
 /// A record that no longer holds on to the client's buffers.
 #[derive(Default)]
@@ -56,15 +58,16 @@ impl Mapping {
     }
 
     fn wrap(&self, topic: &str, record: &Record, content_type: Option<&str>) -> Event {
-        let Record { partition, offset, .. } = record;
+        // `format!` would grow each of these texts several times.
+        let (partition, offset) = (record.partition.to_string(), record.offset.to_string());
         let mut event = Event::new(record.value.clone());
         event.set("specversion", "1.0");
         event.set("type", "dev.knative.kafka.event");
-        event.set("id", format!("partition:{partition}/offset:{offset}"));
-        event.set("subject", format!("partition:{partition}#{offset}"));
-        event.set("source", format!("{}#{topic}", self.source));
+        event.set("id", ["partition:", &partition, "/offset:", &offset].concat());
+        event.set("subject", ["partition:", &partition, "#", &offset].concat());
+        event.set("source", [&self.source, "#", topic].concat());
         if let Some(time) = record.millis.filter(|ms| *ms >= 0).and_then(|ms| Timestamp::from_millisecond(ms).ok()) {
-            event.set("time", format!("{time:.3}"));
+            event.set("time", MILLISECONDS.timestamp_to_string(&time));
         }
         if let Some(content_type) = content_type.map(str::to_lowercase) {
             // Receivers would take it for a structured event and refuse it, and so would the dead-letter sink.

@@ -80,7 +80,27 @@ impl Courier {
         as_event: impl FnOnce() -> Message,
         on_retry: impl Fn(&Failure),
     ) -> Outcome {
-        let sink = match self.send(message.into(), |route| (&route.sink, route.response_limit), &on_retry).await {
+        self.carry(copies(message.into()), as_event, on_retry).await
+    }
+
+    /// As [`Self::deliver`], for an event that `again` can make anew. So no copy is kept for a retry that seldom comes.
+    pub async fn deliver_event(
+        &self,
+        event: Message,
+        again: impl Fn() -> Message,
+        on_retry: impl Fn(&Failure),
+    ) -> Outcome {
+        let mut first = Some(event);
+        self.carry(|_| first.take().unwrap_or_else(&again), &again, on_retry).await
+    }
+
+    async fn carry(
+        &self,
+        attempt: impl FnMut(bool) -> Message,
+        as_event: impl FnOnce() -> Message,
+        on_retry: impl Fn(&Failure),
+    ) -> Outcome {
+        let sink = match self.send(attempt, |route| (&route.sink, route.response_limit), &on_retry).await {
             Ok(response) => return Outcome::Delivered(response),
             Err(GaveUp::Stopped(failure)) => return Outcome::Interrupted(failure),
             Err(GaveUp::ForGood(failure)) => failure,
@@ -89,16 +109,17 @@ impl Courier {
             return Outcome::Failed { sink, dead_letter_sink: None };
         }
         let letter = sink.annotate(as_event());
-        match self.send(letter.into(), |route| (route.dead_letter_endpoint(), 0), &on_retry).await {
+        match self.send(copies(letter.into()), |route| (route.dead_letter_endpoint(), 0), &on_retry).await {
             Ok(_) => Outcome::DeadLettered(sink),
             Err(GaveUp::Stopped(failure)) => Outcome::Interrupted(failure),
             Err(GaveUp::ForGood(failure)) => Outcome::Failed { sink, dead_letter_sink: Some(failure) },
         }
     }
 
+    /// `attempt` gives the message for each attempt, and is told whether that is the last.
     async fn send(
         &self,
-        mut message: Cow<'_, Message>,
+        mut attempt: impl FnMut(bool) -> Message,
         leg: fn(&Route) -> (&Endpoint, usize),
         on_retry: &impl Fn(&Failure),
     ) -> Result<Response, GaveUp> {
@@ -107,8 +128,7 @@ impl Courier {
             let route = self.route();
             let (endpoint, keep) = leg(&route);
             let last = retries >= route.policy.retries;
-            let attempt = if last { mem::take(&mut message).into_owned() } else { Message::clone(&message) };
-            let failure = match endpoint.post(attempt, route.policy.timeout, keep).await {
+            let failure = match endpoint.post(attempt(last), route.policy.timeout, keep).await {
                 Ok(response) => return Ok(response),
                 Err(failure) => failure,
             };
@@ -129,6 +149,10 @@ impl Courier {
             }
         }
     }
+}
+
+fn copies(mut message: Cow<'_, Message>) -> impl FnMut(bool) -> Message {
+    move |last| if last { mem::take(&mut message).into_owned() } else { Message::clone(&message) }
 }
 
 impl Route {

@@ -101,6 +101,8 @@ fn attribute_header(name: &str) -> Option<HeaderName> {
         "type" => const { HeaderName::from_static("ce-type") },
         "subject" => const { HeaderName::from_static("ce-subject") },
         "time" => const { HeaderName::from_static("ce-time") },
+        "knativekafkapartition" => const { HeaderName::from_static("ce-knativekafkapartition") },
+        "knativekafkaoffset" => const { HeaderName::from_static("ce-knativekafkaoffset") },
         other => {
             let name = Some(attribute_name(other)).filter(|name| !name.is_empty())?;
             HeaderName::try_from(["ce-", &name].concat()).ok()?

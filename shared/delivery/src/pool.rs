@@ -10,6 +10,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use http::{Request, Uri};
 use http_body_util::Full;
 use hyper::{
@@ -69,8 +70,7 @@ impl Pool {
                 Err(mut error) => request = error.take_message().ok_or_else(|| error.into_error())?,
             }
         }
-        // Boxed, because a handshake is large and rare.
-        let mut connection = Box::pin(self.connect()).await?;
+        let mut connection = self.clone().boxed_connect().await?;
         Ok((connection.sender.send_request(request).await?, connection))
     }
 
@@ -89,6 +89,12 @@ impl Pool {
     fn close_idle(&self) {
         let mut idle = self.idle.lock();
         while idle.pop_front_if(|(since, _)| since.elapsed() >= MAX_IDLE).is_some() {}
+    }
+
+    /// A handshake is large and rare. The box also keeps hyper's code in this crate, which is built for speed.
+    #[inline(never)]
+    fn boxed_connect(self: Arc<Self>) -> BoxFuture<'static, Result<Connection, Error>> {
+        Box::pin(async move { self.connect().await })
     }
 
     async fn connect(self: &Arc<Self>) -> Result<Connection, Error> {
