@@ -3,6 +3,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 E2E := $(TARGET)/debug/e2e
 CONTROLLERS := $(patsubst %/Cargo.toml,%,$(wildcard *-controller/Cargo.toml))
 CHARTS := $(patsubst %/Chart.yaml,%,$(wildcard charts/*-controller/Chart.yaml))
+BENCH := $(TARGET)/release/e2e bench $(ONLY) $(if $(SIZE),--size $(SIZE))
 CA_BUNDLE ?= /etc/ssl/certs/ca-certificates.crt
 
 .PHONY: help demo up cluster test lint bench images package crds build prerequisites
@@ -34,9 +35,10 @@ lint: build ## Check formatting, Rust, Python, Java, licences, shell scripts and
 	$(E2E) tool shellcheck .ci/run image/root.sh
 	$(if $(CHARTS),$(E2E) tool helm lint --strict $(CHARTS))
 
-bench: prerequisites ## Measure release builds [ONLY=<crate>]
-	cargo build --workspace --bins --release
-	@$(TARGET)/release/e2e bench $(ONLY)
+bench: prerequisites ## Measure release builds [ONLY=<benchmark>] [SIZE=<objects>]
+	cargo build --workspace --release --bin e2e
+	programs=$$($(BENCH) --programs) && cargo build --workspace --release $$(printf -- '--bin %s ' $$programs)
+	@$(BENCH)
 
 images: prerequisites ## Build each program's image as an OCI archive [CA_BUNDLE=<PEM file>] [FEATURES=<cargo's>]
 	cargo build --workspace --bins --release --features "$(FEATURES)"

@@ -25,10 +25,7 @@ enum Command {
         only: Option<String>,
     },
     /// Measure each controller
-    Bench {
-        /// A controller's crate
-        only: Option<String>,
-    },
+    Bench(e2e::bench::Args),
     /// Build an OCI archive of each program that is beside this one
     Images {
         /// The certificate authorities that the programs trust, as PEM
@@ -75,7 +72,7 @@ enum Tool {
 fn main() -> Result<()> {
     let command = Command::parse_from(arguments());
     let mut runtime = match command {
-        Command::Demo { .. } | Command::Bench { .. } => tokio::runtime::Builder::new_multi_thread(),
+        Command::Demo { .. } | Command::Bench(_) => tokio::runtime::Builder::new_multi_thread(),
         // The host needs this: its children die with the thread that started them.
         _ => tokio::runtime::Builder::new_current_thread(),
     };
@@ -96,7 +93,7 @@ async fn run(command: Command) -> Result<()> {
     match command {
         Command::Up { bare } => e2e::up::run(bare).await,
         Command::Demo { only } => e2e::demo::run(only.as_deref()).await,
-        Command::Bench { only } => e2e::bench::run(only.as_deref()).await,
+        Command::Bench(args) => e2e::bench::run(args).await,
         Command::Fetch => [tools::CLUSTER, tools::BROKERS, tools::MONITORING, &[tools::CRANE]]
             .into_iter()
             .flatten()

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use kube::api::GroupVersionKind;
 use serde_json::{Value, json};
 
-use super::{Report, mib, watch::all_hold};
+use super::{Args, Report, mib, watch::all_hold};
 use crate::{Chart, Cluster, Json, Namespace, Workloads, api::MERGE_PATCH, metric};
 
 const CHART: &str = "containersource-controller";
@@ -15,29 +15,30 @@ const SOURCES: usize = 500;
 const CONCURRENCY: usize = 16;
 const IDLE: Duration = Duration::from_secs(20);
 
-pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
-    let plain = plain_client().await;
+pub(super) async fn run(cluster: &Cluster, report: &mut Report, args: &Args) {
+    let count = args.size(SOURCES);
+    let plain = plain_client(count).await;
     let release = cluster.shared_release(CHART, json!({})).await;
     let (pod, user) = (release.pods().await.remove(0), release.user().await);
     let ns = namespace_with_sink(cluster).await;
     let (idle, audit) = (pod.usage(), cluster.audit());
 
-    let time = timed(&ns, async |name| _ = create(&ns, source(&name)).await).await;
+    let time = timed(&ns, count, async |name| _ = create(&ns, source(&name)).await).await;
     // What follows the measured moment counts too: each source goes on to report on its Deployment.
     ns.eventually("every source to report", async || {
         let page = pod.get("metrics", "/metrics").await;
         let reported = metric(&page, "weir_objects", &[("kind", "ContainerSource"), ("ready", "False")]);
-        if reported == Some(SOURCES as f64) { Ok(()) } else { Err(format!("{reported:?}")) }
+        if reported == Some(count as f64) { Ok(()) } else { Err(format!("{reported:?}")) }
     })
     .await;
     ns.eventually("every Event", async || {
         let events = ns.list("event", "").await.iter().filter(|event| event["source"]["component"] == CHART).count();
-        if events >= SOURCES { Ok(()) } else { Err(events) }
+        if events >= count { Ok(()) } else { Err(events) }
     })
     .await;
     let busy = pod.usage();
     // The creation of the source counts, as it does among the plain client's four.
-    let writes = audit.writes_in(&user, ns.name()).len() + SOURCES;
+    let writes = audit.writes_in(&user, ns.name()).len() + count;
     let replica_sets = ns.list("replicaset", "").await.len();
 
     let audit = cluster.audit();
@@ -45,13 +46,13 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     release.restart().await;
     tokio::time::sleep(IDLE).await;
     let page = release.pods().await[0].get("metrics", "/metrics").await;
-    assert!(metric(&page, "weir_reconciles_total", &[]) >= Some(2.0 * SOURCES as f64), "the new leader did not run");
+    assert!(metric(&page, "weir_reconciles_total", &[]) >= Some(2.0 * count as f64), "the new leader did not run");
     let needless = audit.writes(&user).iter().filter(|write| write.resource != "leases").count();
 
-    let per_source = |count: usize| count as f64 / SOURCES as f64;
-    report.figure("time of the plain client", plain.as_secs_f64(), "s");
+    let per_source = |total: usize| total as f64 / count as f64;
     report.at_most("time", time.as_secs_f64(), "s", 2.0 * plain.as_secs_f64());
-    report.at_most("CPU", (busy.cpu - idle.cpu).as_secs_f64(), "s", 2.87);
+    report.beside("time", "plain client", plain.as_secs_f64());
+    report.at_most("CPU", (busy.cpu - idle.cpu).as_secs_f64(), "s", 2.87 * count as f64 / SOURCES as f64);
     report.at_most("memory, idle", mib(idle.rss_bytes), "MiB", 12.0);
     report.at_most("memory, peak", mib(busy.peak_rss_bytes), "MiB", 30.0);
     report.at_most("writes per source", per_source(writes), "", 7.0);
@@ -60,7 +61,7 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
 }
 
 /// The fewest writes that reach the same state, on a cluster that has the CRDs and no controller or webhook.
-async fn plain_client() -> Duration {
+async fn plain_client(count: usize) -> Duration {
     let cluster = Cluster::try_start(Workloads::SystemOnly).await.expect("a second cluster starts");
     let ns = namespace_with_sink(&cluster).await;
     for object in Chart::named(CHART).template(CHART, ns.name(), json!({})).await {
@@ -68,7 +69,7 @@ async fn plain_client() -> Duration {
             ns.apply_json(&object).await;
         }
     }
-    timed(&ns, async |name| {
+    timed(&ns, count, async |name| {
         let source = create(&ns, source(&name)).await;
         let owners = json!([{
             "apiVersion": source["apiVersion"], "kind": source["kind"], "name": name, "uid": source["metadata"]["uid"],
@@ -125,15 +126,15 @@ async fn create(ns: &Namespace, object: Value) -> Value {
 }
 
 /// Runs `make` for every name, and measures until watches have shown the sink everywhere.
-async fn timed(ns: &Namespace, make: impl AsyncFn(String)) -> Duration {
+async fn timed(ns: &Namespace, count: usize, make: impl AsyncFn(String)) -> Duration {
     let url = sink_url(ns);
     let in_status = |source: &Value| source["status"]["sinkUri"] == url;
     let in_pods = |d: &Value| d["spec"]["template"]["spec"]["containers"][0]["env"].named("K_SINK")["value"] == url;
     let sources =
-        all_hold(ns, GroupVersionKind::gvk("sources.knative.dev", "v1", "ContainerSource"), SOURCES, in_status).await;
-    let deployments = all_hold(ns, GroupVersionKind::gvk("apps", "v1", "Deployment"), SOURCES, in_pods).await;
+        all_hold(ns, GroupVersionKind::gvk("sources.knative.dev", "v1", "ContainerSource"), count, in_status).await;
+    let deployments = all_hold(ns, GroupVersionKind::gvk("apps", "v1", "Deployment"), count, in_pods).await;
     let started = Instant::now();
-    let made = stream::iter(0..SOURCES).for_each_concurrent(CONCURRENCY, |number| make(format!("source-{number}")));
+    let made = stream::iter(0..count).for_each_concurrent(CONCURRENCY, |number| make(format!("source-{number}")));
     tokio::join!(made, sources, deployments);
     started.elapsed()
 }

@@ -6,7 +6,7 @@ use futures::{StreamExt, future::join_all, stream};
 use kube::api::GroupVersionKind;
 use serde_json::{Value, json};
 
-use super::{Report, mib, watch::all_hold};
+use super::{Args, Report, mib, watch::all_hold};
 use crate::{Chart, Cluster, Json, Namespace, Workloads, api::MERGE_PATCH, metric};
 
 const CHART: &str = "functionmesh-controller";
@@ -20,22 +20,22 @@ const ENTRIES: [(&str, &str, &str); 5] = [
     ("route", "Function", "functions"),
     ("write", "Sink", "sinks"),
 ];
-const COMPONENTS: usize = MESHES * ENTRIES.len();
 /// As many requests at a time as each of the controller's loops makes.
 const CONCURRENCY: usize = 16;
 const IDLE: Duration = Duration::from_secs(20);
 
-pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
+pub(super) async fn run(cluster: &Cluster, report: &mut Report, args: &Args) {
+    let count = args.size(MESHES);
     let release = cluster.shared_release(CHART, json!({})).await;
     let (pod, user) = (release.pods().await.remove(0), release.user().await);
     let ns = namespace(cluster).await;
     let (idle, audit) = (pod.usage(), cluster.audit());
 
-    let time = timed(&ns, async |name| _ = create(&ns, &mesh(&name)).await).await;
+    let time = timed(&ns, count, async |name| _ = create(&ns, &mesh(&name)).await).await;
     // What follows the measured moment counts too: the controller goes on to see every pod.
     ns.eventually("every pod", async || {
         let made = ns.list("statefulset", "").await.iter().filter(|set| set["status"]["replicas"] == 1).count();
-        if made == COMPONENTS { Ok(()) } else { Err(made) }
+        if made == count * ENTRIES.len() { Ok(()) } else { Err(made) }
     })
     .await;
     tokio::time::sleep(IDLE).await;
@@ -47,22 +47,22 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     tokio::time::sleep(IDLE).await;
     let restarted = release.pods().await.remove(0);
     let passes = metric(&restarted.get("metrics", "/metrics").await, "weir_reconciles_total", &[]);
-    assert!(passes >= Some((MESHES + COMPONENTS) as f64), "the new leader did not run");
+    assert!(passes >= Some((count + count * ENTRIES.len()) as f64), "the new leader did not run");
     let needless = audit.writes(&user).iter().filter(|write| write.resource != "leases").count();
     let peak = busy.peak_rss_bytes.max(restarted.usage().peak_rss_bytes);
 
-    let plain = plain_client(&ns).await;
-    report.figure("time of the plain client", plain.as_secs_f64(), "s");
+    let plain = plain_client(&ns, count).await;
     report.at_most("time", time.as_secs_f64(), "s", 2.0 * plain.as_secs_f64());
+    report.beside("time", "plain client", plain.as_secs_f64());
     report.figure("CPU", (busy.cpu - idle.cpu).as_secs_f64(), "s");
     report.at_most("memory, idle", mib(idle.rss_bytes), "MiB", 15.0);
     report.at_most("memory, peak", mib(peak), "MiB", 50.0);
-    report.figure("writes per mesh", writes as f64 / MESHES as f64, "");
+    report.figure("writes per mesh", writes as f64 / count as f64, "");
     report.at_most("writes when idle and after a restart", needless as f64, "", 0.0);
 }
 
 /// Makes copies of the objects in `made`, with one write for each and for each status, on a cluster with no controller.
-async fn plain_client(made: &Namespace) -> Duration {
+async fn plain_client(made: &Namespace, count: usize) -> Duration {
     let cluster = Cluster::try_start(Workloads::SystemOnly).await.expect("a second cluster starts");
     let ns = namespace(&cluster).await;
     for object in Chart::named(CHART).template(CHART, ns.name(), json!({})).await {
@@ -80,7 +80,7 @@ async fn plain_client(made: &Namespace) -> Duration {
         [made.get(&kind, &name).await, service, set]
     }))
     .await;
-    timed(&ns, async |name| {
+    timed(&ns, count, async |name| {
         let copy = |original: &Value, owner: Option<&Value>| {
             let mut copy = json!({"metadata": {"name": original.name(), "labels": original["metadata"]["labels"]}});
             for field in ["apiVersion", "kind", "spec", "status"] {
@@ -147,11 +147,11 @@ async fn set_status(ns: &Namespace, object: &Value, status: &Value) {
 }
 
 /// Runs `make` for every name, and measures until a watch has shown `MeshReady` on every mesh.
-async fn timed(ns: &Namespace, make: impl AsyncFn(String)) -> Duration {
+async fn timed(ns: &Namespace, count: usize, make: impl AsyncFn(String)) -> Duration {
     let complete = |mesh: &Value| mesh["status"]["condition"]["status"] == "True";
-    let meshes = all_hold(ns, GroupVersionKind::gvk(GROUP, "v1alpha1", "FunctionMesh"), MESHES, complete).await;
+    let meshes = all_hold(ns, GroupVersionKind::gvk(GROUP, "v1alpha1", "FunctionMesh"), count, complete).await;
     let started = Instant::now();
-    let made = stream::iter(0..MESHES).for_each_concurrent(CONCURRENCY, |number| make(format!("mesh-{number}")));
+    let made = stream::iter(0..count).for_each_concurrent(CONCURRENCY, |number| make(format!("mesh-{number}")));
     tokio::join!(made, meshes);
     started.elapsed()
 }

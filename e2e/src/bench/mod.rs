@@ -4,93 +4,107 @@ mod consumergroup;
 mod containersource;
 mod functionmesh;
 mod nats_trigger;
+mod report;
 mod streamprocessor;
 mod streams;
 mod watch;
+
+use std::{collections::BTreeSet, num::NonZeroUsize};
 
 use anyhow::{Result, ensure};
 use futures::future::LocalBoxFuture;
 use serde_json::json;
 
+use self::report::{Report, Spread};
 use crate::{Cluster, Namespace, Pod, Workloads};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A benchmark's name
+    only: Option<String>,
+    /// How many objects to make, in a benchmark that counts them
+    #[arg(long, requires = "only")]
+    size: Option<NonZeroUsize>,
+    /// Only list the programs that must be built first
+    #[arg(long)]
+    programs: bool,
+}
+
+impl Args {
+    fn size(&self, usual: usize) -> usize {
+        self.size.map_or(usual, NonZeroUsize::get)
+    }
+}
 
 struct Benchmark {
     /// The controller's crate, or its further binary.
     name: &'static str,
+    /// The workspace's binaries that it runs, besides this one.
+    programs: &'static [&'static str],
     workloads: Workloads,
-    run: for<'a> fn(&'a Cluster, &'a mut Report) -> LocalBoxFuture<'a, ()>,
+    run: for<'a> fn(&'a Cluster, &'a mut Report, &'a Args) -> LocalBoxFuture<'a, ()>,
 }
 
 const BENCHMARKS: &[Benchmark] = &[
     Benchmark {
         name: "containersource-controller",
+        programs: &["containersource-controller"],
         workloads: Workloads::SystemOnly,
-        run: |cluster, report| Box::pin(containersource::run(cluster, report)),
+        run: |cluster, report, args| Box::pin(containersource::run(cluster, report, args)),
     },
     Benchmark {
         name: "nats-trigger-controller",
+        programs: &["nats-trigger-controller"],
         workloads: Workloads::All,
-        run: |cluster, report| Box::pin(nats_trigger::run(cluster, report)),
+        run: |cluster, report, _| Box::pin(nats_trigger::run(cluster, report)),
     },
     Benchmark {
         name: "consumergroup-controller",
+        programs: &["consumergroup-controller", "consumergroup-dispatcher"],
         workloads: Workloads::All,
-        run: |cluster, report| Box::pin(consumergroup::run(cluster, report)),
+        run: |cluster, report, _| Box::pin(consumergroup::run(cluster, report)),
     },
     Benchmark {
         name: "streamprocessor-controller",
+        programs: &["streamprocessor-controller"],
         workloads: Workloads::All,
-        run: |cluster, report| Box::pin(streams::run(cluster, report)),
+        run: |cluster, report, _| Box::pin(streams::run(cluster, report)),
     },
     Benchmark {
         name: "streamprocessor-engine",
+        programs: &["streamprocessor-controller", "streamprocessor-engine", "example-total"],
         workloads: Workloads::All,
-        run: |cluster, report| Box::pin(streamprocessor::run(cluster, report)),
+        run: |cluster, report, _| Box::pin(streamprocessor::run(cluster, report)),
     },
     Benchmark {
         name: "functionmesh-controller",
+        programs: &["functionmesh-controller"],
         workloads: Workloads::SystemOnly,
-        run: |cluster, report| Box::pin(functionmesh::run(cluster, report)),
+        run: |cluster, report, args| Box::pin(functionmesh::run(cluster, report, args)),
     },
 ];
 
-pub async fn run(only: Option<&str>) -> Result<()> {
-    ensure!(!cfg!(debug_assertions), "benchmarks need release builds: run `make bench`");
-    let chosen: Vec<_> = BENCHMARKS.iter().filter(|it| only.is_none_or(|only| only == it.name)).collect();
+pub async fn run(args: Args) -> Result<()> {
+    let chosen: Vec<_> = BENCHMARKS.iter().filter(|it| args.only.as_ref().is_none_or(|only| only == it.name)).collect();
     ensure!(!chosen.is_empty(), "ONLY must be one of {:?}", Vec::from_iter(BENCHMARKS.iter().map(|it| it.name)));
+    if args.programs {
+        BTreeSet::from_iter(chosen.iter().flat_map(|it| it.programs)).iter().for_each(|name| println!("{name}"));
+        return Ok(());
+    }
+    ensure!(!cfg!(debug_assertions), "benchmarks need release builds: run `make bench`");
 
-    let mut report = Report::default();
+    let mut missed = Vec::new();
     for benchmark in chosen {
         println!("\n== {}", benchmark.name);
-        (benchmark.run)(&Cluster::try_start(benchmark.workloads).await?, &mut report).await;
+        let mut report = Report::default();
+        if let Some(size) = args.size {
+            report.note(format!("Run with SIZE={size}."));
+        }
+        (benchmark.run)(&Cluster::try_start(benchmark.workloads).await?, &mut report, &args).await;
+        missed.extend(report.missed());
     }
-    ensure!(report.missed.is_empty(), "targets missed: {}", report.missed.join("; "));
+    ensure!(missed.is_empty(), "targets missed: {}", missed.join("; "));
     Ok(())
-}
-
-/// Prints figures as they are measured. A missed target fails the run at its end.
-#[derive(Default)]
-pub struct Report {
-    missed: Vec<String>,
-}
-
-impl Report {
-    pub fn figure(&mut self, name: &str, value: f64, unit: &str) {
-        println!("{name:<48} {value:>10.2} {unit}");
-    }
-
-    pub fn at_most(&mut self, name: &str, value: f64, unit: &str, limit: f64) {
-        self.target(name, value, &format!("{unit:<8} at most {limit:.2}"), value <= limit);
-    }
-
-    pub fn at_least(&mut self, name: &str, value: f64, unit: &str, limit: f64) {
-        self.target(name, value, &format!("{unit:<8} at least {limit:.2}"), value >= limit);
-    }
-
-    fn target(&mut self, name: &str, value: f64, target: &str, met: bool) {
-        self.figure(name, value, &format!("{target}: {}", if met { "met" } else { "MISSED" }));
-        self.missed.extend((!met).then(|| name.to_owned()));
-    }
 }
 
 /// Starts a pod that is a trivial sink, or makes load for one.
@@ -103,9 +117,8 @@ async fn http_end(namespace: &Namespace, name: &str) -> Pod {
     namespace.pod(name)
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+fn median(values: Vec<f64>) -> f64 {
+    Spread::from(values).median
 }
 
 fn mib(bytes: u64) -> f64 {
