@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    error::Error,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -12,13 +11,11 @@ use std::{
 
 use bytes::Bytes;
 use kafka::{
-    Connection,
+    Connection, Context, OnRebalance,
     rdkafka::{
-        ClientContext, Message, Offset, TopicPartitionList,
-        client::OAuthToken,
-        consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, RebalanceProtocol, StreamConsumer},
+        Message, Offset, TopicPartitionList,
+        consumer::{BaseConsumer, CommitMode, Consumer, RebalanceProtocol, StreamConsumer},
         error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
-        types::RDKafkaRespErr,
     },
 };
 use tokio::sync::mpsc;
@@ -75,27 +72,13 @@ pub(super) struct Rebalance {
     list: TopicPartitionList,
 }
 
-struct Context {
-    inner: kafka::Context,
+struct Listener {
     rebalances: mpsc::UnboundedSender<Rebalance>,
     closing: AtomicBool,
 }
 
-impl ClientContext for Context {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.inner.error(error, reason);
-    }
-
-    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
-        self.inner.generate_oauth_token(config)
-    }
-}
-
-impl ConsumerContext for Context {
-    fn rebalance(&self, consumer: &BaseConsumer<Self>, event: RDKafkaRespErr, list: &mut TopicPartitionList) {
-        let assigns = event == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+impl OnRebalance for Listener {
+    fn rebalance(&self, consumer: &BaseConsumer<Context<Self>>, assigns: bool, list: &TopicPartitionList) {
         let rebalance = Rebalance { assigns, lost: consumer.assignment_lost(), list: list.clone() };
         if self.closing.load(Ordering::Acquire) {
             _ = complete(consumer, &rebalance);
@@ -105,7 +88,7 @@ impl ConsumerContext for Context {
     }
 }
 
-fn complete(consumer: &impl Consumer<Context>, rebalance: &Rebalance) -> KafkaResult<()> {
+fn complete(consumer: &impl Consumer<Context<Listener>>, rebalance: &Rebalance) -> KafkaResult<()> {
     match (consumer.rebalance_protocol(), rebalance.assigns) {
         (RebalanceProtocol::Cooperative, true) => consumer.incremental_assign(&rebalance.list),
         (RebalanceProtocol::Cooperative, false) => consumer.incremental_unassign(&rebalance.list),
@@ -116,14 +99,14 @@ fn complete(consumer: &impl Consumer<Context>, rebalance: &Rebalance) -> KafkaRe
 
 /// Dropping it leaves the group, and blocks.
 pub(super) struct Client {
-    consumer: StreamConsumer<Context>,
+    consumer: StreamConsumer<Context<Listener>>,
     pub(super) topics: Vec<String>,
 }
 
 impl Client {
     pub(super) fn join(plan: &Plan) -> Result<(Arc<Self>, mpsc::UnboundedReceiver<Rebalance>), String> {
         let (sender, rebalances) = mpsc::unbounded_channel();
-        let context = Context { inner: plan.connection.context(), rebalances: sender, closing: AtomicBool::new(false) };
+        let context = plan.connection.context().with(Listener { rebalances: sender, closing: AtomicBool::new(false) });
         let properties = plan.subscription.properties.iter().map(|(name, value)| (&**name, &**value));
         let consumer: StreamConsumer<_> = plan.connection.client(properties, context)?;
         let topics = plan.subscription.topics.clone();
@@ -156,7 +139,7 @@ impl Client {
 
     /// From now on rebalances are answered at once.
     pub(super) fn begin_closing(&self) {
-        self.consumer.context().closing.store(true, Ordering::Release);
+        self.consumer.context().listener().closing.store(true, Ordering::Release);
     }
 
     pub(super) fn set_paused(&self, partitions: &[PartitionId], paused: bool) -> KafkaResult<()> {
@@ -238,7 +221,7 @@ impl Client {
     }
 
     pub(super) fn explain(&self, error: &KafkaError) -> String {
-        self.consumer.context().inner.trouble().unwrap_or_else(|| error.to_string())
+        self.consumer.context().trouble().unwrap_or_else(|| error.to_string())
     }
 
     /// Tells whether the client could take on the new credentials.

@@ -88,7 +88,7 @@ impl Connection {
         &self.auth
     }
 
-    /// What a client of this connection needs as its context, or as a part of it.
+    /// What a client of this connection needs as its context.
     pub fn context(&self) -> Context {
         Context::new(self.signer.clone())
     }

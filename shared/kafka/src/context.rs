@@ -1,16 +1,20 @@
-//! What librdkafka calls back: errors, and requests for a token.
+//! What librdkafka calls back: errors, requests for a token, rebalances and delivery reports.
 
 use std::{
     error::Error,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
 use rdkafka::{
-    ClientContext,
+    ClientContext, TopicPartitionList,
     client::OAuthToken,
-    consumer::ConsumerContext,
+    consumer::{BaseConsumer, ConsumerContext},
     error::{KafkaError, RDKafkaErrorCode},
+    message::DeliveryResult,
+    producer::ProducerContext,
+    types::RDKafkaRespErr,
 };
 
 use crate::msk::Signer;
@@ -19,9 +23,25 @@ use crate::msk::Signer;
 const REMEMBERED: Duration = Duration::from_secs(45);
 
 /// Keeps the cause of a client's trouble, because a failed call itself says only that it timed out.
-pub struct Context {
+///
+/// Its clones know the same trouble.
+#[derive(Clone)]
+pub struct Context<L = ()> {
     signer: Option<Signer>,
-    trouble: Mutex<Option<Trouble>>,
+    trouble: Arc<Mutex<Option<Trouble>>>,
+    listener: L,
+}
+
+/// A listener that answers the rebalances of a consumer's group.
+pub trait OnRebalance: Send + Sync + Sized {
+    /// The consumer waits until it has been told to take on `partitions` or, without `assigns`, to give them up.
+    fn rebalance(&self, consumer: &BaseConsumer<Context<Self>>, assigns: bool, partitions: &TopicPartitionList);
+}
+
+/// A listener that hears what became of each of a producer's records.
+pub trait OnDelivery: Send + Sync {
+    /// `tag` is what the record was sent with.
+    fn delivery(&self, result: &DeliveryResult<'_>, tag: usize);
 }
 
 struct Trouble {
@@ -32,7 +52,19 @@ struct Trouble {
 
 impl Context {
     pub(crate) fn new(signer: Option<Signer>) -> Self {
-        Self { signer, trouble: Mutex::default() }
+        Self { signer, trouble: Arc::default(), listener: () }
+    }
+
+    /// Adds an [`OnRebalance`] or an [`OnDelivery`].
+    pub fn with<L>(self, listener: L) -> Context<L> {
+        Context { signer: self.signer, trouble: self.trouble, listener }
+    }
+}
+
+impl<L> Context<L> {
+    /// What was added [`Context::with`].
+    pub fn listener(&self) -> &L {
+        &self.listener
     }
 
     /// The last error that polling the client has brought up, if it is recent.
@@ -46,7 +78,7 @@ impl Context {
     }
 }
 
-impl ClientContext for Context {
+impl<L: Send + Sync> ClientContext for Context<L> {
     const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -67,3 +99,17 @@ impl ClientContext for Context {
 }
 
 impl ConsumerContext for Context {}
+
+impl<L: OnRebalance> ConsumerContext for Context<L> {
+    fn rebalance(&self, consumer: &BaseConsumer<Self>, event: RDKafkaRespErr, partitions: &mut TopicPartitionList) {
+        self.listener.rebalance(consumer, event == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS, partitions);
+    }
+}
+
+impl<L: OnDelivery> ProducerContext for Context<L> {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, tag: usize) {
+        self.listener.delivery(result, tag);
+    }
+}

@@ -16,7 +16,7 @@ mod topics;
 pub use auth::{Auth, AuthSource, Mechanism, SecretKeys};
 pub use connection::{Connection, parse_servers};
 pub use connector::{BrokerFlags, Connector};
-pub use context::Context;
+pub use context::{Context, OnDelivery, OnRebalance};
 pub use headers::headers;
 pub use net::{Net, SecretKey};
 pub use rdkafka;

@@ -2,21 +2,19 @@
 
 use std::{
     collections::BTreeMap,
-    error::Error,
     sync::Arc,
     thread::sleep,
     time::{Duration, Instant},
 };
 
 use kafka::{
-    Connection,
+    Connection, Context, OnDelivery,
     rdkafka::{
-        ClientContext, Message, Offset, TopicPartitionList,
-        client::OAuthToken,
+        Message, Offset, TopicPartitionList,
         consumer::ConsumerGroupMetadata,
         error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
         message::{DeliveryResult, Header, OwnedHeaders},
-        producer::{BaseProducer, BaseRecord, Producer, ProducerContext},
+        producer::{BaseProducer, BaseRecord, Producer},
     },
 };
 use parking_lot::Mutex;
@@ -61,9 +59,8 @@ pub(super) struct Transaction {
     pub(super) proof: Arc<ConsumerGroupMetadata>,
 }
 
-struct Context {
-    inner: kafka::Context,
-    changelog: Arc<str>,
+#[derive(Default)]
+struct Listener {
     written: Mutex<Written>,
 }
 
@@ -73,21 +70,7 @@ struct Written {
     failure: Option<String>,
 }
 
-impl ClientContext for Context {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.inner.error(error, reason);
-    }
-
-    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
-        self.inner.generate_oauth_token(config)
-    }
-}
-
-impl ProducerContext for Context {
-    type DeliveryOpaque = usize;
-
+impl OnDelivery for Listener {
     fn delivery(&self, result: &DeliveryResult<'_>, is_change: usize) {
         match result {
             Ok(record) if is_change == 1 => {
@@ -103,7 +86,8 @@ impl ProducerContext for Context {
 
 /// Each call blocks. After a failure it must not be used again.
 pub(super) struct Committer {
-    producer: BaseProducer<Context>,
+    producer: BaseProducer<Context<Listener>>,
+    changelog: Arc<str>,
     repartition: Arc<str>,
     tasks: Task,
 }
@@ -126,13 +110,13 @@ impl Committer {
             ("retry.backoff.ms", "5"),
             ("allow.auto.create.topics", "false"),
         ];
-        let changelog = layout.changelog.name.clone();
-        let context = Context { inner: connection.context(), changelog, written: Mutex::default() };
+        let context = connection.context().with(Listener::default());
         let producer: BaseProducer<_> = connection.client(properties, context).cannot("make a Kafka client")?;
         // This fetches a token if one is needed.
         producer.poll(Duration::ZERO);
         producer.init_transactions(TIMEOUT).cannot("start transactions")?;
-        Ok(Self { producer, repartition: layout.repartition.name.clone(), tasks: layout.tasks })
+        let (changelog, repartition) = (layout.changelog.name.clone(), layout.repartition.name.clone());
+        Ok(Self { producer, changelog, repartition, tasks: layout.tasks })
     }
 
     /// Returns where each task's changelog ends now.
@@ -148,7 +132,7 @@ impl Committer {
                 // Only to release readers early: nothing depends on how this ends.
                 _ = self.flush(Instant::now() + TIMEOUT / 10);
                 _ = self.producer.abort_transaction(TIMEOUT / 5);
-                let refusal = self.producer.context().written.lock().failure.take();
+                let refusal = self.producer.context().listener().written.lock().failure.take();
                 Err(refusal.unwrap_or_else(|| error.to_string())).cannot("commit")
             }
         }
@@ -156,17 +140,17 @@ impl Committer {
 
     fn write(&self, transaction: Transaction, deadline: Instant) -> KafkaResult<BTreeMap<Task, i64>> {
         let Transaction { batch, mut offsets, tasks, proof } = transaction;
-        let (producer, context) = (&self.producer, self.producer.context());
+        let (producer, listener) = (&self.producer, self.producer.context().listener());
         producer.begin_transaction()?;
         for ((task, key), value) in batch.changes {
-            let mut record = BaseRecord::<_, [u8], _>::with_opaque_to(&context.changelog, 1).partition(task).key(&key);
+            let mut record = BaseRecord::<_, [u8], _>::with_opaque_to(&self.changelog, 1).partition(task).key(&key);
             record.payload = value.as_deref();
             producer.send(record).map_err(|(error, _)| error)?;
         }
         batch.records.into_iter().try_for_each(|record| self.send(&record))?;
         self.flush(deadline)?;
 
-        let (written, mut ends) = (std::mem::take(&mut context.written.lock().ends), BTreeMap::new());
+        let (written, mut ends) = (std::mem::take(&mut listener.written.lock().ends), BTreeMap::new());
         for (task, (offset, end)) in tasks {
             let end = written.get(&task).map_or(end, |written| end.max(*written));
             let mut entry = offsets.add_partition(&self.repartition, task);

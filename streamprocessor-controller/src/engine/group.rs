@@ -2,7 +2,6 @@
 
 use std::{
     collections::VecDeque,
-    error::Error,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -11,14 +10,12 @@ use std::{
 };
 
 use kafka::{
-    Connection,
+    Connection, Context, OnRebalance,
     rdkafka::{
-        ClientContext, Message, Offset, TopicPartitionList,
-        client::OAuthToken,
-        consumer::{BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata},
+        Message, Offset, TopicPartitionList,
+        consumer::{BaseConsumer, Consumer, ConsumerGroupMetadata},
         error::{KafkaError, KafkaResult},
         message::BorrowedMessage,
-        types::RDKafkaRespErr,
     },
 };
 use parking_lot::Mutex;
@@ -84,29 +81,17 @@ pub(super) enum Polled<'a> {
     Nothing,
 }
 
-struct Context {
-    inner: kafka::Context,
+#[derive(Default)]
+struct Listener {
     rebalances: Mutex<VecDeque<Rebalance>>,
     leaving: AtomicBool,
 }
 
-impl ClientContext for Context {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.inner.error(error, reason);
-    }
-
-    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
-        self.inner.generate_oauth_token(config)
-    }
-}
-
-impl ConsumerContext for Context {
-    fn rebalance(&self, consumer: &BaseConsumer<Self>, event: RDKafkaRespErr, list: &mut TopicPartitionList) {
+impl OnRebalance for Listener {
+    fn rebalance(&self, consumer: &BaseConsumer<Context<Self>>, assigns: bool, list: &TopicPartitionList) {
         if self.leaving.load(Ordering::Acquire) {
             _ = consumer.unassign();
-        } else if event == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+        } else if assigns {
             // A member that is already lost has no generation, and the broker would fence nothing that it commits.
             let proof = consumer.group_metadata().filter(|_| !consumer.assignment_lost());
             self.rebalances.lock().push_back(Rebalance::Assigned(list.clone(), proof));
@@ -118,7 +103,7 @@ impl ConsumerContext for Context {
 
 /// Dropping it leaves the group, and blocks.
 pub(super) struct Group {
-    consumer: BaseConsumer<Context>,
+    consumer: BaseConsumer<Context<Listener>>,
     inputs: Vec<String>,
     repartition: String,
     arrival: Arc<Notify>,
@@ -127,7 +112,7 @@ pub(super) struct Group {
 
 impl Group {
     pub(super) fn join(connection: &Connection, settings: &Settings) -> Result<Self, Fault> {
-        let context = Context { inner: connection.context(), rebalances: Mutex::default(), leaving: false.into() };
+        let context = connection.context().with(Listener::default());
         let properties = READING.into_iter().chain(MEMBERSHIP).chain([("group.id", &*settings.app_id)]);
         let mut consumer: BaseConsumer<_> = connection.client(properties, context).cannot("make a Kafka client")?;
         let arrival = Arc::new(Notify::new());
@@ -158,7 +143,7 @@ impl Group {
             Some(Err(error)) => tracing::debug!(%error, "while reading"),
             None => {}
         }
-        let rebalance = self.consumer.context().rebalances.lock().pop_front();
+        let rebalance = self.consumer.context().listener().rebalances.lock().pop_front();
         Ok(match rebalance {
             Some(Rebalance::Assigned(list, proof)) => {
                 self.consumer.assign(&list).cannot("take partitions")?;
@@ -189,6 +174,11 @@ impl Group {
         if paused { self.consumer.pause(&list) } else { self.consumer.resume(&list) }.cannot("pause or resume")
     }
 
+    /// Reading goes on at `offset`, and nothing comes of what was fetched before.
+    pub(super) fn seek(&self, (source, index): Partition, offset: i64) -> Result<(), Fault> {
+        self.consumer.seek(self.topic(source), index, Offset::Offset(offset), topics::TIMEOUT).cannot("seek")
+    }
+
     /// The group's offsets with their notes. It blocks, and fails while a transaction may still change them.
     pub(super) fn committed(&self, partitions: &[Partition]) -> KafkaResult<Vec<(Partition, i64, String)>> {
         if partitions.is_empty() {
@@ -213,7 +203,7 @@ impl Group {
     }
 
     pub(super) fn trouble(&self) -> Option<String> {
-        self.consumer.context().inner.trouble()
+        self.consumer.context().trouble()
     }
 
     pub(super) fn topic(&self, source: Source) -> &str {
@@ -234,9 +224,9 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        self.consumer.context().leaving.store(true, Ordering::Release);
+        self.consumer.context().listener().leaving.store(true, Ordering::Release);
         // The client would wait for ever for the answer to a rebalance that it has announced.
-        if !self.consumer.context().rebalances.lock().is_empty() || *self.unreleased.get_mut() {
+        if !self.consumer.context().listener().rebalances.lock().is_empty() || *self.unreleased.get_mut() {
             _ = self.consumer.unassign();
         }
     }

@@ -6,8 +6,6 @@ use anyhow::anyhow;
 use kafka::{
     Connection, Context,
     rdkafka::{
-        ClientContext,
-        client::OAuthToken,
         error::{KafkaError, RDKafkaErrorCode as Code},
         message::{Header, OwnedHeaders},
         producer::{FutureProducer, FutureRecord, Producer},
@@ -57,29 +55,15 @@ pub(super) struct Writer {
 
 struct Client {
     connection: Connection,
-    context: Arc<Context>,
-    producer: FutureProducer<SharedContext>,
-}
-
-/// A `FutureProducer` keeps its context to itself.
-struct SharedContext(Arc<Context>);
-
-impl ClientContext for SharedContext {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.0.error(error, reason);
-    }
-
-    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
-        self.0.generate_oauth_token(config)
-    }
+    /// A `FutureProducer` keeps its own to itself.
+    context: Context,
+    producer: FutureProducer<Context>,
 }
 
 impl Client {
     fn new(connection: Connection) -> Result<Arc<Self>, String> {
-        let context = Arc::new(connection.context());
-        let producer = connection.client(PROPERTIES, SharedContext(context.clone()))?;
+        let context = connection.context();
+        let producer = connection.client(PROPERTIES, context.clone())?;
         Ok(Arc::new(Self { connection, context, producer }))
     }
 
