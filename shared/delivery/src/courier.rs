@@ -1,7 +1,6 @@
 //! Retries and dead letters.
 
 use std::{
-    borrow::Cow,
     mem,
     sync::{Arc, LazyLock},
 };
@@ -72,15 +71,14 @@ impl Courier {
     /// Posts `message` to the sink, and after a final failure `as_event()` to the dead-letter sink, with the
     /// `knativeerror*` extensions added. `on_retry` hears of each failure that another attempt will follow.
     ///
-    /// A message that is given by value is not copied for its last attempt. Dropping the future closes its
-    /// connection; the sink may or may not have the message.
-    pub async fn deliver<'a>(
+    /// Dropping the future closes its connection; the sink may or may not have the message.
+    pub async fn deliver(
         &self,
-        message: impl Into<Cow<'a, Message>>,
+        message: Message,
         as_event: impl FnOnce() -> Message,
         on_retry: impl Fn(&Failure),
     ) -> Outcome {
-        self.carry(copies(message.into()), as_event, on_retry).await
+        self.carry(copies(message), as_event, on_retry).await
     }
 
     /// As [`Self::deliver`], for an event that `again` can make anew. So no copy is kept for a retry that seldom comes.
@@ -109,7 +107,7 @@ impl Courier {
             return Outcome::Failed { sink, dead_letter_sink: None };
         }
         let letter = sink.annotate(as_event());
-        match self.send(copies(letter.into()), |route| (route.dead_letter_endpoint(), 0), &on_retry).await {
+        match self.send(copies(letter), |route| (route.dead_letter_endpoint(), 0), &on_retry).await {
             Ok(_) => Outcome::DeadLettered(sink),
             Err(GaveUp::Stopped(failure)) => Outcome::Interrupted(failure),
             Err(GaveUp::ForGood(failure)) => Outcome::Failed { sink, dead_letter_sink: Some(failure) },
@@ -151,8 +149,8 @@ impl Courier {
     }
 }
 
-fn copies(mut message: Cow<'_, Message>) -> impl FnMut(bool) -> Message {
-    move |last| if last { mem::take(&mut message).into_owned() } else { Message::clone(&message) }
+fn copies(mut message: Message) -> impl FnMut(bool) -> Message {
+    move |last| if last { mem::take(&mut message) } else { message.clone() }
 }
 
 impl Route {

@@ -20,18 +20,6 @@ pub struct Message {
     pub body: Bytes,
 }
 
-impl From<Message> for Cow<'_, Message> {
-    fn from(message: Message) -> Self {
-        Self::Owned(message)
-    }
-}
-
-impl<'a> From<&'a Message> for Cow<'a, Message> {
-    fn from(message: &'a Message) -> Self {
-        Self::Borrowed(message)
-    }
-}
-
 impl Message {
     pub fn new(body: Bytes) -> Self {
         Self { headers: HeaderMap::with_capacity(12), body }

@@ -110,7 +110,7 @@ fn event() -> Message {
 /// The outcome, and how many retries it took.
 async fn deliver(courier: &Courier) -> (Outcome, u32) {
     let (message, retries) = (event(), AtomicU32::new(0));
-    let delivery = courier.deliver(&message, event, |_| _ = retries.fetch_add(1, Ordering::Relaxed));
+    let delivery = courier.deliver(message, event, |_| _ = retries.fetch_add(1, Ordering::Relaxed));
     let outcome = timeout(PATIENCE, delivery).await.unwrap();
     (outcome, retries.into_inner())
 }
@@ -134,7 +134,7 @@ async fn bodies_arrive_byte_for_byte_with_their_length() {
     let sink = Sink::answering(200);
     let courier = Courier::new(route(endpoint(&format!("{}/a/b?c=d#e", sink.url)), 0));
     for body in [Bytes::new(), (0..=255).collect(), vec![0xff; 1 << 20].into()] {
-        let outcome = courier.deliver(&Message::new(body.clone()), event, |_| ()).await;
+        let outcome = courier.deliver(Message::new(body.clone()), event, |_| ()).await;
         assert!(matches!(outcome, Outcome::Delivered(_)));
         let call = sink.calls().pop().unwrap();
         assert_eq!(call.uri, "/a/b?c=d");
@@ -300,7 +300,7 @@ async fn a_waiting_retry_follows_a_new_route_or_a_stop() {
     nowhere.policy.backoff_delay = Duration::from_secs(3600);
     for stop in [false, true] {
         let (courier, waiting, message) = (Courier::new(nowhere.clone()), Notify::new(), event());
-        let delivery = timeout(PATIENCE, courier.deliver(&message, event, |_| waiting.notify_one()));
+        let delivery = timeout(PATIENCE, courier.deliver(message, event, |_| waiting.notify_one()));
         let (outcome, ()) = tokio::join!(delivery, async {
             waiting.notified().await;
             if stop { courier.stop() } else { courier.set_route(route(sink.endpoint(), 1)) }
