@@ -32,7 +32,7 @@ struct Bench {
 pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     placement(report);
     let namespace = cluster.namespace_named("bench").await.within(Duration::from_secs(300));
-    let kafka = Kafka::start(&namespace).await;
+    let kafka = Kafka::start_direct(&namespace).await;
     kafka.create_topic(TOPIC, PARTITIONS).await;
     // Batches of the size that Java's producer makes.
     let producer = kafka.client(&[("batch.size", "16384")]);

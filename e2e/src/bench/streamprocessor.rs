@@ -45,7 +45,7 @@ struct Figures {
 pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     tools::KAFKA_STREAMS.fetch().unwrap();
     let namespace = cluster.namespace_named("bench").await.within(TIMEOUT * 2);
-    let kafka = Kafka::start(&namespace).await;
+    let kafka = Kafka::start_direct(&namespace).await;
     let values = json!({"kafka": {"brokers": [kafka.server(Listener::Plain)]}});
     cluster.shared_release("streamprocessor-controller", values).await;
     let bench = Bench { namespace, kafka };

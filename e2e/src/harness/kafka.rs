@@ -19,6 +19,7 @@ use crate::{Certificate, Namespace, Pod, Signal, tools};
 const DEADLINE: Duration = Duration::from_secs(240);
 const TIMEOUT: Duration = Duration::from_secs(60);
 const NAME: &str = "kafka";
+const DIRECT: &str = "kafka-direct";
 /// For the test's own clients, which are outside the cluster.
 const LOCAL_PORT: u16 = 9097;
 
@@ -79,6 +80,8 @@ pub struct Kafka {
     /// Mounted at `/data`.
     data: PathBuf,
     local: SocketAddr,
+    /// The Service that pods use.
+    service: &'static str,
 }
 
 impl Kafka {
@@ -91,6 +94,19 @@ impl Kafka {
 
     /// Starts a broker behind the Service `kafka`. It must be the only one in `namespace`.
     pub async fn start(namespace: &Namespace) -> Self {
+        Self::start_behind(namespace, NAME).await
+    }
+
+    /// For benchmarks: pods reach this broker through a headless Service, so no relay takes processor time.
+    pub async fn start_direct(namespace: &Namespace) -> Self {
+        let spec = json!({"selector": {"e2e.weir/kafka": NAME}, "clusterIP": "None", "publishNotReadyAddresses": true});
+        namespace
+            .apply_json(&json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": DIRECT}, "spec": spec}))
+            .await;
+        Self::start_behind(namespace, DIRECT).await
+    }
+
+    async fn start_behind(namespace: &Namespace, service: &'static str) -> Self {
         Self::fetch();
         let ports = LISTENERS.map(|(name, _, port)| json!({"name": name.to_lowercase(), "port": port}));
         let spec = json!({"selector": {"e2e.weir/kafka": NAME}, "ports": ports, "publishNotReadyAddresses": true});
@@ -101,6 +117,7 @@ impl Kafka {
             namespace: namespace.within(DEADLINE),
             data: namespace.cluster().folder().file("kafka").join(namespace.name()),
             local: namespace.cluster().forward(namespace.service_address(NAME, LOCAL_PORT).await),
+            service,
         };
         kafka.configure();
         kafka.resume().await;
@@ -183,7 +200,7 @@ impl Kafka {
     }
 
     fn host(&self) -> String {
-        format!("{NAME}.{}.svc.cluster.local", self.namespace.name())
+        format!("{}.{}.svc.cluster.local", self.service, self.namespace.name())
     }
 
     /// The address that pods use.
