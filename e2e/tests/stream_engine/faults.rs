@@ -172,3 +172,27 @@ async fn at_the_waiting_limit_the_awaited_input_goes_on() {
     assert_eq!(results, expected);
     engine.ready().await;
 }
+
+#[tokio::test]
+async fn forwarded_events_past_the_limit_shut_out_no_partner() {
+    let it = Fixture::new(&["out"]).await;
+    // With one partition, all of their events go through the repartition topic.
+    for topic in ["a", "b"] {
+        it.create(topic, 1, &[]).await;
+    }
+    Function::start(&it.path("app"), concatenate);
+    let events = |name| (0..600).map(move |n| (n.to_string(), event(&format!("{name}{n}"))));
+    it.send("a", events("a")).await;
+    let mut engine = it.engine(["a,b", "out", ""], &[(variable::MAX_WAITING_BYTES, "20000")]);
+    engine.says("-a are at their limit of 10000 bytes").await;
+    engine.metric("waiting_bytes", &[], |bytes| (10_000.0..10_200.0).contains(&bytes)).await;
+    it.send("b", events("b").take(300)).await;
+    it.read("out", 300).await;
+    engine.crash_and_restart().await;
+    it.send("b", events("b").skip(300)).await;
+    let (mut results, mut expected) =
+        (ids(&it.read("out", 600).await), Vec::from_iter((0..600).map(|n| format!("a{n}+b{n}"))));
+    [&mut results, &mut expected].into_iter().for_each(|ids| ids.sort());
+    assert_eq!(results, expected);
+    engine.ready().await;
+}

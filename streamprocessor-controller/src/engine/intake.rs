@@ -7,7 +7,7 @@ use kafka::rdkafka::{Message, message::BorrowedMessage};
 use super::{
     fault::Fault,
     group::{Group, Partition, Polled},
-    machine::{Machine, Millis},
+    machine::{Machine, Millis, Source, Task},
 };
 
 /// So many records are read before answers get their turn.
@@ -30,7 +30,8 @@ pub(super) enum Read {
 
 pub(super) struct Intake<'a> {
     group: &'a Group,
-    /// The machine has taken every record below these offsets, and none from there on.
+    /// The machine has taken every record of an input below these offsets, and none from there on. For the
+    /// repartition topic they hold only until the machine knows better.
     pub(super) offsets: BTreeMap<Partition, i64>,
     /// Whether they have changed since this was last cleared.
     pub(super) moved: bool,
@@ -66,30 +67,62 @@ impl<'a> Intake<'a> {
                 Polled::Record(partition, record) => (partition, record),
                 polled => return Self::end(&polled),
             };
-            if !self.held.contains_key(&partition) && machine.offer(partition, record.key(), record.payload(), now)? {
-                self.pass(partition, record.offset());
-            } else {
+            if self.held.contains_key(&partition)
+                || !self.offer(machine, (partition, record.offset()), record.key(), record.payload(), now)?
+            {
                 self.hold(partition, &record)?;
             }
         }
         Ok(Read::Some)
     }
 
-    /// Offers the held records again, and resumes the partitions that have none left.
+    /// Offers again what had no room, and resumes the partitions that have no record held.
     pub(super) fn offer_held(&mut self, machine: &mut Machine, now: Millis) -> Result<(), Fault> {
-        for (partition, mut records) in std::mem::take(&mut self.held) {
-            while let Some(Held { offset, key, value }) = records.front()
-                && machine.offer(partition, key.as_deref(), value.as_deref(), now)?
-            {
-                self.pass(partition, *offset);
-                records.pop_front();
+        for partition in Vec::from_iter(self.held.keys().copied()) {
+            while let Some(held) = self.held.get_mut(&partition).and_then(VecDeque::pop_front) {
+                if !self.offer(machine, (partition, held.offset), held.key.as_deref(), held.value.as_deref(), now)? {
+                    self.held.entry(partition).or_default().push_front(held);
+                    break;
+                }
             }
-            match records.is_empty() {
-                true => self.group.set_paused(partition, false)?,
-                false => _ = self.held.insert(partition, records),
+            if self.held.get(&partition).is_some_and(VecDeque::is_empty) {
+                self.resume(partition)?;
             }
         }
-        Ok(())
+        machine.retry_left(now)?.into_iter().try_for_each(|(task, offset)| self.seek(task, offset))
+    }
+
+    /// Tells whether the machine took the record.
+    fn offer(
+        &mut self,
+        machine: &mut Machine,
+        (partition, offset): (Partition, i64),
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        now: Millis,
+    ) -> Result<bool, Fault> {
+        match partition {
+            (Source::Input(input), index) if !machine.offer((input, index), key, value, now)? => return Ok(false),
+            (Source::Input(_), _) => {}
+            (Source::Repartition, task) => {
+                if let Some(position) = machine.receive((task, offset), key, value.unwrap_or_default(), now)? {
+                    self.seek(task, position)?;
+                }
+            }
+        }
+        self.offsets.insert(partition, offset + 1);
+        self.moved = true;
+        Ok(true)
+    }
+
+    fn seek(&mut self, task: Task, offset: i64) -> Result<(), Fault> {
+        let partition = (Source::Repartition, task);
+        self.resume(partition)?;
+        self.group.seek(partition, offset)
+    }
+
+    fn resume(&mut self, partition: Partition) -> Result<(), Fault> {
+        self.held.remove(&partition).map_or(Ok(()), |_| self.group.set_paused(partition, false))
     }
 
     fn end(polled: &Polled) -> Result<Read, Fault> {
@@ -98,11 +131,6 @@ impl<'a> Intake<'a> {
             Polled::Assigned(_) => Err(Fault::Passing("got partitions before giving up the last ones".into())),
             _ => Ok(Read::All),
         }
-    }
-
-    fn pass(&mut self, partition: Partition, offset: i64) {
-        self.offsets.insert(partition, offset + 1);
-        self.moved = true;
     }
 
     fn hold(&mut self, partition: Partition, record: &BorrowedMessage) -> Result<(), Fault> {

@@ -254,7 +254,8 @@ impl<'a, 's> Shift<'a, 's> {
     fn barrier(&mut self, now: Millis) -> Result<(), Fault> {
         (self.intake.moved, self.gathering_since, self.last_barrier) = (false, None, now);
         let offsets = &self.intake.offsets;
-        let forwarded = |task| offsets.get(&(Source::Repartition, task)).copied().unwrap_or_default();
+        let restored = |task| offsets.get(&(Source::Repartition, task)).copied().unwrap_or_default();
+        let forwarded = |task| self.machine.forwarded_offset(task).unwrap_or_else(|| restored(task));
         let forwarded = BTreeMap::from_iter(self.assignment.tasks().into_iter().map(|task| (task, forwarded(task))));
         let inputs = offsets.iter().filter(|((source, _), _)| *source != Source::Repartition);
         let transaction = Transaction {

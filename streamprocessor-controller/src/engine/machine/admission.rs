@@ -1,13 +1,13 @@
 //! Which records the machine takes, and where each belongs.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::{
     Machine,
-    event::{Event, MAX_KEY_BYTES},
-    format::{self, Forwarded, Place},
+    event::Event,
+    format::Forwarded,
     lane::LaneId,
-    plan::{Blob, Key, Millis, Source, Task},
+    plan::{Blob, Key, Millis, Task},
     poison::{Poison, Reason},
 };
 
@@ -15,9 +15,6 @@ use super::{
 const MIN_BACKLOG: usize = 256;
 /// With more, the function is the trouble and not some keys.
 const MAX_STALLED: usize = 2048;
-/// The repartition topic carries every input, so pausing it could shut out the very partners that would make room.
-/// It gets this much beyond the limit, for what was forwarded before its input was paused.
-const FORWARDED_MARGIN: u64 = 64 << 20;
 
 impl Machine<'_, '_> {
     /// Whether it wants more records.
@@ -42,21 +39,18 @@ impl Machine<'_, '_> {
         self.rules.max_waiting_bytes.div_ceil(self.layout.aligned.len() as u64)
     }
 
-    fn is_at_limit(&self, input: usize) -> bool {
+    pub(super) fn is_at_limit(&self, input: usize) -> bool {
         self.ledger.bytes_by_input[input] >= self.share()
     }
 
-    /// Tells whether it took the record. If not, there is no room, and its partition has to wait with it.
+    /// Tells whether it took the record of an input. If not, there is no room, and its partition has to wait with it.
     pub(crate) fn offer(
         &mut self,
-        (source, partition): (Source, i32),
+        (input, partition): (usize, i32),
         key: Option<&[u8]>,
         value: Option<&[u8]>,
         now: Millis,
     ) -> Result<bool> {
-        let Source::Input(input) = source else {
-            return self.receive(LaneId { task: partition, key: key.map(Blob::from) }, value.unwrap_or_default(), now);
-        };
         let stream = &self.rules.bindings.inputs[input].stream;
         let (key, event) = match self.read(input, key, value) {
             Ok(read) => read,
@@ -94,29 +88,7 @@ impl Machine<'_, '_> {
             && (!self.rules.is_keyed() || self.layout.owner(key) == partition)
     }
 
-    fn receive(&mut self, id: LaneId, value: &[u8], now: Millis) -> Result<bool> {
-        ensure!(
-            id.key.as_ref().is_none_or(|key| key.len() <= MAX_KEY_BYTES),
-            "the repartition topic has a foreign key"
-        );
-        match Forwarded::decode(value)? {
-            Forwarded::State(state) => self.overtake(id, Some(state.into()))?,
-            Forwarded::Event { stream, event } => match self.rules.input(stream) {
-                Some(input) => {
-                    let has_room = self.load().bytes < self.rules.max_waiting_bytes.saturating_add(FORWARDED_MARGIN);
-                    return self.admit(id, input, event.into(), has_room, now);
-                }
-                // During a rollout, another replica has other inputs. The event waits for an engine that has its own.
-                None => {
-                    let place = Place { key: id.key, stream, sequence: self.sequence() };
-                    self.ledger.write(id.task, place.encode(), Some(format::waiting_value(now, event)))?;
-                }
-            },
-        }
-        Ok(true)
-    }
-
-    fn admit(&mut self, id: LaneId, input: usize, event: Blob, has_room: bool, now: Millis) -> Result<bool> {
+    pub(super) fn admit(&mut self, id: LaneId, input: usize, event: Blob, has_room: bool, now: Millis) -> Result<bool> {
         let mut lane = self.take(&id)?;
         let admitted = has_room || lane.awaits(input);
         if admitted {

@@ -1,24 +1,31 @@
 //! The bytes in the internal topics and the local store. `docs/stream-engine.md` describes those in Kafka, which
 //! every later engine must be able to read.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 
-use super::plan::{Blob, Key, Millis};
+use super::{
+    bookmarks::Bookmarks,
+    plan::{Blob, Key, Millis},
+};
 
 /// The first byte of a changelog key, and of a value in the repartition topic.
 pub(super) const VERSION: u8 = 1;
 const STATE: u8 = b's';
 const EVENT: u8 = b'e';
+const BOOKMARKS: u8 = b'b';
 /// In place of the version, for what is derived after each restore and never leaves the store.
 const LOCAL: u8 = 0;
 /// In place of a length.
 const NO_KEY: u16 = u16::MAX;
 
 pub(super) const WAITING_PREFIX: [u8; 2] = [VERSION, EVENT];
+pub(super) const BOOKMARKS_KEY: [u8; 2] = [VERSION, BOOKMARKS];
 pub(super) const EXPIRY_PREFIX: [u8; 2] = [LOCAL, b'x'];
 
 pub(crate) fn is_changelog_key(key: &[u8]) -> bool {
-    matches!(key, [VERSION, STATE | EVENT, ..])
+    matches!(key, [VERSION, STATE | EVENT | BOOKMARKS, ..])
 }
 
 fn keyed(prefix: [u8; 2], key: &Key, more: &[&[u8]]) -> Vec<u8> {
@@ -78,6 +85,26 @@ pub(super) fn split_waiting_value(bytes: &[u8]) -> Result<(Millis, &[u8])> {
     Ok((Millis::from_be_bytes(*since), event))
 }
 
+/// There is none while no Stream is behind.
+pub(super) fn bookmarks_value(Bookmarks { front, behind, .. }: &Bookmarks) -> Option<Blob> {
+    let entry = |(stream, from): (&Blob, &i64)| [&[stream.len() as u8], &**stream, &from.to_be_bytes()].concat();
+    (!behind.is_empty()).then(|| front.to_be_bytes().into_iter().chain(behind.iter().flat_map(entry)).collect())
+}
+
+pub(super) fn read_bookmarks(bytes: &[u8]) -> Result<Bookmarks> {
+    let read = || {
+        let ((front, mut rest), mut behind) = (bytes.split_first_chunk()?, BTreeMap::new());
+        while !rest.is_empty() {
+            let (stream, after) = split_stream(rest)?;
+            let (from, after) = after.split_first_chunk()?;
+            behind.insert(stream.into(), i64::from_be_bytes(*from));
+            rest = after;
+        }
+        Some(Bookmarks::restored(i64::from_be_bytes(*front), behind))
+    };
+    read().context("the changelog has a damaged value")
+}
+
 /// Its value is how many events of each input the store has for `key`.
 pub(super) fn counts_key(key: &Key) -> Vec<u8> {
     keyed([LOCAL, b'n'], key, &[])
@@ -134,6 +161,10 @@ mod tests {
         assert_eq!(&*waiting_value(258, b"{}"), b"\0\0\0\0\0\0\x01\x02{}");
         assert_eq!(&*Forwarded::Event { stream: b"in", event: b"{}" }.encode(), b"\x01e\x02in{}");
         assert_eq!(&*Forwarded::State(b"{}").encode(), b"\x01s{}");
+        let stored = b"\0\0\0\0\0\0\0\x09\x01a\0\0\0\0\0\0\0\x04\x02in\0\0\0\0\0\0\0\x02";
+        let bookmarks = read_bookmarks(stored).unwrap();
+        assert_eq!((BOOKMARKS_KEY, bookmarks.front, bookmarks.behind[&b"a"[..]]), (*b"\x01b", 9, 4));
+        assert_eq!(&*bookmarks_value(&bookmarks).unwrap(), stored);
         assert!(Forwarded::decode(b"\x02s{}").is_err() && !is_changelog_key(b"\x02s\0\0"));
     }
 }

@@ -7,9 +7,11 @@
 mod admission;
 mod answer;
 mod batch;
+mod bookmarks;
 mod event;
 mod expiry;
 mod format;
+mod forwarded;
 mod lane;
 mod ledger;
 mod plan;
@@ -23,6 +25,7 @@ use anyhow::Result;
 
 use self::{
     answer::Answer,
+    bookmarks::Bookmarks,
     format::{Forwarded, Place},
     lane::{Lane, Phase, Waiting},
     ledger::Ledger,
@@ -59,6 +62,7 @@ pub(super) struct Machine<'a, 's> {
     ledger: Ledger<'a, 's>,
     /// Its tasks, each with how far the search for expired events has come.
     tasks: BTreeMap<Task, Vec<u8>>,
+    bookmarks: BTreeMap<Task, Bookmarks>,
     /// Those with a fresh event or a call to make. The rest are in the store.
     lanes: HashMap<LaneId, Lane>,
     ready: VecDeque<LaneId>,
@@ -86,6 +90,7 @@ impl<'a, 's> Machine<'a, 's> {
             layout,
             ledger: Ledger::new(rules, store),
             tasks: tasks.iter().map(|task| (*task, Vec::new())).collect(),
+            bookmarks: BTreeMap::new(),
             lanes: HashMap::new(),
             ready: VecDeque::new(),
             backlog: 0,
@@ -101,6 +106,7 @@ impl<'a, 's> Machine<'a, 's> {
 
     fn adopt(&mut self, task: Task) -> Result<()> {
         self.ledger.store.remove_below(task, &[format::VERSION])?;
+        self.restore_bookmarks(task)?;
         let mut from = Vec::new();
         while let Some((key, value)) = self.ledger.store.first(task, &format::WAITING_PREFIX, &from)? {
             let place = Place::decode(&key)?;
@@ -135,7 +141,7 @@ impl<'a, 's> Machine<'a, 's> {
 
     /// Whether the batch has anything to write.
     pub(super) fn has_changes(&self) -> bool {
-        self.ledger.batch.bytes > 0
+        self.ledger.batch.bytes > 0 || self.bookmarks.values().any(|it| it.unsaved)
     }
 
     /// Whether nothing more should be read before the next barrier.
@@ -238,6 +244,7 @@ impl<'a, 's> Machine<'a, 's> {
         for (id, lane) in self.lanes.extract_if(|_, lane| lane.phase == Phase::Idle) {
             self.ledger.unload(&id, &lane)?;
         }
+        self.store_bookmarks()?;
         Ok(std::mem::take(&mut self.ledger.batch))
     }
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{event, id, layout, rules, scratch};
 use crate::engine::{
-    machine::{Batch, LaneId, Layout, Machine, Reason, Rules, Source},
+    machine::{Batch, LaneId, Layout, Machine, Reason, Rules, format::Forwarded},
     store::Store,
 };
 
@@ -16,7 +16,7 @@ fn run(rules: &Rules, case: impl FnOnce(&mut Machine)) {
 
 fn offer(machine: &mut Machine, input: usize, key: &str, name: &str, now: u64) -> bool {
     let value = event(name, key).to_string();
-    machine.offer((Source::Input(input), 0), Some(key.as_bytes()), Some(value.as_bytes()), now).unwrap()
+    machine.offer((input, 0), Some(key.as_bytes()), Some(value.as_bytes()), now).unwrap()
 }
 
 fn call(machine: &mut Machine) -> (LaneId, Value) {
@@ -70,6 +70,35 @@ fn an_input_at_its_limit_holds_up_neither_the_other_nor_a_partner() {
             answer(machine, lane, json!({}));
         }
         assert_eq!(machine.limit_reached(), None);
+    });
+}
+
+#[test]
+fn forwarded_events_at_the_limit_are_left_for_later_and_their_partners_are_read() {
+    let forwarded = |stream: &str, n: usize| {
+        let event = event(&format!("{stream}{n}"), "").to_string();
+        (n.to_string(), Forwarded::Event { stream: stream.as_bytes(), event: event.as_bytes() }.encode())
+    };
+    let log = Vec::from_iter(["x", "y"].iter().flat_map(|stream| (0..100).map(|n| forwarded(stream, n))));
+    run(&Rules { max_waiting_bytes: 1000, ..rules("x,y", "", "") }, |machine| {
+        let (mut position, mut reads, mut pairs) = (0, 0, Vec::new());
+        for _ in 0..100 {
+            while let Some((key, value)) = log.get(position as usize) {
+                position =
+                    machine.receive((0, position), Some(key.as_bytes()), value, 0).unwrap().unwrap_or(position + 1);
+                reads += 1;
+                assert!(machine.load().bytes < 2500);
+            }
+            while let Some(call) = machine.next_call(0).unwrap() {
+                let bundle: Value = serde_json::from_slice(&call.bundle).unwrap();
+                pairs.push(["x", "y"].map(|name| id(&bundle[name]).to_owned()));
+                answer(machine, call.lane, json!({}));
+            }
+            position = machine.retry_left(0).unwrap().pop().map_or(position, |(_, offset)| offset);
+        }
+        assert_eq!(pairs, Vec::from_iter((0..100).map(|n| [format!("x{n}"), format!("y{n}")])));
+        assert!(reads <= 2 * log.len(), "{reads} reads");
+        assert_eq!(machine.forwarded_offset(0), Some(200));
     });
 }
 

@@ -9,7 +9,7 @@ use super::{event, id, layout, rules, scratch};
 use crate::engine::{
     machine::{
         Batch, Call, Layout, Machine, Rules, Source, Task,
-        format::WAITING_PREFIX,
+        format::{BOOKMARKS_KEY, WAITING_PREFIX},
         plan::{Blob, Key},
     },
     store::Store,
@@ -70,9 +70,27 @@ impl Replica<'_, '_> {
     fn read(&mut self, kafka: &Kafka, partition: Partition, now: u64) -> bool {
         let offset = self.offsets.get_mut(&partition).unwrap();
         let Some((key, value)) = kafka.logs[&partition].get(*offset) else { return false };
-        assert!(self.machine.offer(partition, key.as_deref(), value.as_deref(), now).unwrap());
-        *offset += 1;
+        let (key, value) = (key.as_deref(), value.as_deref());
+        let position = match partition {
+            (Source::Input(input), index) if self.machine.offer((input, index), key, value, now).unwrap() => None,
+            (Source::Input(_), _) => return false,
+            (_, task) => self.machine.receive((task, *offset as i64), key, value.unwrap(), now).unwrap(),
+        };
+        *offset = position.map_or(*offset + 1, |position| position as usize);
         true
+    }
+
+    fn retry_left(&mut self, now: u64) {
+        let moved = self.machine.retry_left(now).unwrap();
+        self.offsets.extend(moved.into_iter().map(|(task, offset)| ((Source::Repartition, task), offset as usize)));
+    }
+
+    fn barrier(&mut self) -> (Batch, Offsets) {
+        let mut offsets = self.offsets.clone();
+        for ((_, task), offset) in offsets.range_mut((Source::Repartition, 0)..) {
+            *offset = self.machine.forwarded_offset(*task).map_or(*offset, |oldest| oldest as usize);
+        }
+        (self.machine.barrier().unwrap(), offsets)
     }
 
     fn call(&mut self, now: u64) -> bool {
@@ -92,18 +110,19 @@ impl Replica<'_, '_> {
     fn advance_commit(&mut self, kafka: &mut Kafka) {
         match self.committing.take() {
             Some((batch, offsets)) => kafka.commit(batch, &offsets),
-            None => self.committing = Some((self.machine.barrier().unwrap(), self.offsets.clone())),
+            None => self.committing = Some(self.barrier()),
         }
     }
 
     fn step(&mut self, kafka: &mut Kafka, rng: &mut Rng, now: u64) {
         let ended = |calls: &mut Vec<Call>, rng: &mut Rng| Some(calls.swap_remove(rng.choice(0..calls.len())?));
-        match rng.u8(..12) {
+        match rng.u8(..13) {
             0..4 => _ = rng.choice(self.offsets.keys()).copied().map(|partition| self.read(kafka, partition, now)),
             4..6 => _ = self.call(now),
             6..8 => _ = ended(&mut self.calls, rng).map(|call| self.answer(call)),
             8 => _ = ended(&mut self.calls, rng).map(|call| self.machine.retry(call.lane, now).unwrap()),
             9 => self.machine.tick(now).unwrap(),
+            10 => self.retry_left(now),
             _ => self.advance_commit(kafka),
         }
     }
@@ -121,7 +140,8 @@ impl Replica<'_, '_> {
             self.answer(call);
             busy = true;
         }
-        kafka.commit(self.machine.barrier().unwrap(), &self.offsets);
+        let (batch, offsets) = self.barrier();
+        kafka.commit(batch, &offsets);
         busy
     }
 }
@@ -165,7 +185,7 @@ fn simulate(seed: u64) {
         ["x", "y", "z"][..rng.usize(1..=3)].iter().map(|it| it.to_string() + ["", "::k"][rng.usize(..2)]),
     );
     let stateful = rng.bool();
-    let rules = rules(&inputs.join(","), "out", if stateful { "state" } else { "" });
+    let mut rules = rules(&inputs.join(","), "out", if stateful { "state" } else { "" });
     let layout = Layout { aligned: inputs.iter().map(|_| rng.bool()).collect(), ..layout(&rules, TASKS) };
 
     let mut kafka = Kafka::default();
@@ -181,7 +201,12 @@ fn simulate(seed: u64) {
         kafka.logs.entry((Source::Input(input), partition)).or_default().push(record);
         sent.get_mut(key).unwrap()[input].push(name);
     }
-    (0..5).for_each(|number| generation(&rules, &layout, &mut kafka, &mut rng, number == 4));
+    for number in 0..5 {
+        // The last has room for all, as inputs that are all at their limit may wait for ever.
+        rules.max_waiting_bytes = if number < 4 && rng.bool() { rng.u64(1..1000) } else { 1 << 30 };
+        generation(&rules, &layout, &mut kafka, &mut rng, number == 4);
+    }
+    assert!(kafka.changelog.keys().all(|(_, key)| *key != BOOKMARKS_KEY), "seed {seed}");
 
     let mut unmatched = 0;
     for (key, queues) in sent {

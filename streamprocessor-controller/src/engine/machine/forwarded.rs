@@ -1,0 +1,87 @@
+//! Takes events and states from the repartition topic.
+
+use anyhow::{Result, ensure};
+
+use super::{
+    Machine,
+    bookmarks::{Bookmarks, Refused},
+    event::MAX_KEY_BYTES,
+    format::{self, BOOKMARKS_KEY, Forwarded, Place},
+    lane::LaneId,
+    plan::{Blob, Millis, Task},
+};
+
+impl Machine<'_, '_> {
+    /// Never holds its partition up. If it returns an offset, reading has to go on there.
+    pub(crate) fn receive(
+        &mut self,
+        (task, offset): (Task, i64),
+        key: Option<&[u8]>,
+        value: &[u8],
+        now: Millis,
+    ) -> Result<Option<i64>> {
+        ensure!(key.is_none_or(|key| key.len() <= MAX_KEY_BYTES), "the repartition topic has a foreign key");
+        let id = LaneId { task, key: key.map(Blob::from) };
+        match Forwarded::decode(value)? {
+            Forwarded::State(state) if self.bookmarks(task).is_due(None, offset) => {
+                self.overtake(id, Some(state.into()))?;
+            }
+            Forwarded::Event { stream, event } if self.bookmarks(task).is_due(Some(stream), offset) => {
+                let first = Refused { key: id.key, event: event.into() };
+                if !self.take_forwarded(task, stream, &first, now)? {
+                    self.bookmarks(task).leave(stream, offset, first);
+                }
+            }
+            _ => {}
+        }
+        let bookmarks = self.bookmarks(task);
+        bookmarks.pass(offset);
+        Ok(Some(bookmarks.position()).filter(|position| *position != offset + 1))
+    }
+
+    /// Tries again the events that had no room. It returns the tasks whose reading has to go back, and where to.
+    pub(crate) fn retry_left(&mut self, now: Millis) -> Result<Vec<(Task, i64)>> {
+        let (mut all, mut moved) = (std::mem::take(&mut self.bookmarks), Vec::new());
+        for (task, bookmarks) in &mut all {
+            let before = bookmarks.position();
+            bookmarks.retry(|stream, first| self.take_forwarded(*task, stream, first, now))?;
+            moved.extend(Some((*task, bookmarks.position())).filter(|(_, position)| *position != before));
+        }
+        self.bookmarks = all;
+        Ok(moved)
+    }
+
+    /// The offset to commit for a task's repartition partition, if it is known to have moved.
+    pub(crate) fn forwarded_offset(&self, task: Task) -> Option<i64> {
+        self.bookmarks.get(&task).map(Bookmarks::oldest)
+    }
+
+    fn take_forwarded(&mut self, task: Task, stream: &[u8], it: &Refused, now: Millis) -> Result<bool> {
+        let Refused { key, event } = it;
+        if let Some(input) = self.rules.input(stream) {
+            return self.admit(LaneId { task, key: key.clone() }, input, event.clone(), !self.is_at_limit(input), now);
+        }
+        // During a rollout, another replica has other inputs. The event waits for an engine that has its own.
+        let place = Place { key: key.clone(), stream, sequence: self.sequence() };
+        self.ledger.write(task, place.encode(), Some(format::waiting_value(now, event))).map(|()| true)
+    }
+
+    fn bookmarks(&mut self, task: Task) -> &mut Bookmarks {
+        self.bookmarks.entry(task).or_default()
+    }
+
+    pub(super) fn restore_bookmarks(&mut self, task: Task) -> Result<()> {
+        let stored = self.ledger.store.get(task, &BOOKMARKS_KEY, format::read_bookmarks)?.transpose()?;
+        self.bookmarks.extend(stored.map(|bookmarks| (task, bookmarks)));
+        Ok(())
+    }
+
+    pub(super) fn store_bookmarks(&mut self) -> Result<()> {
+        for (task, bookmarks) in &mut self.bookmarks {
+            if std::mem::take(&mut bookmarks.unsaved) {
+                self.ledger.write(*task, BOOKMARKS_KEY.into(), format::bookmarks_value(bookmarks))?;
+            }
+        }
+        Ok(())
+    }
+}
