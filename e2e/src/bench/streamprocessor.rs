@@ -13,17 +13,19 @@ use kafka::rdkafka::{
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
-use super::{Report, median, mib};
+use super::{Report, Spread, mib};
 use crate::{Cluster, Json, Kafka, Listener, Namespace, Pod, metric, tools, workspace};
 
 const PROCESSOR: &str = "streamprocessor";
 const ENGINE: &str = "stream-processor";
 /// A Stream's default.
 const PARTITIONS: i32 = 10;
-const EVENTS: usize = 600_000;
-const KEYS: usize = 10_000;
 /// Not timed, so that the JVM has compiled its hot code.
-const WARM_UP: usize = EVENTS / 2;
+const WARM_UP: usize = 600_000;
+const ROUNDS: usize = 5;
+const ROUND: usize = 200_000;
+const EVENTS: usize = WARM_UP + ROUNDS * ROUND;
+const KEYS: usize = 10_000;
 const RESTORED_KEYS: usize = 1_000_000;
 /// Latency is that of so many events, sent at this interval.
 const PROBES: usize = 300;
@@ -37,10 +39,14 @@ struct Bench {
     kafka: Kafka,
 }
 
-struct Figures {
-    rate: f64,
-    peak_mib: f64,
-}
+/// The names and units of what [`Bench::measure`] returns.
+const FIGURES: [(&str, &str); 5] = [
+    ("running total", "events/s"),
+    ("processor time for each event", "µs"),
+    ("peak memory", "MiB"),
+    ("latency, median", "ms"),
+    ("latency, 99th percentile", "ms"),
+];
 
 pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     tools::KAFKA_STREAMS.fetch().unwrap();
@@ -49,31 +55,42 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     let values = json!({"kafka": {"brokers": [kafka.server(Listener::Plain)]}});
     cluster.shared_release("streamprocessor-controller", values).await;
     let bench = Bench { namespace, kafka };
-    for stream in ["sales", "sales-total", "keys", "keys-total"] {
+    for stream in ["sales", "pipelined-total", "default-total", "keys", "keys-total"] {
         bench.namespace.apply_json(&object("Stream", stream, json!({}))).await;
         bench.namespace.wait_ready("stream", stream).await;
     }
 
     bench.load("sales", EVENTS, KEYS).await;
-    let engine = bench.start_engine("sales").await;
-    let ours = bench.measure(report, "engine", "sales-total", engine).await;
-    bench.stop_engine("sales").await;
-    let mut best = Figures { rate: 0.0, peak_mib: f64::INFINITY };
+    let ours = bench.measure_engine("pipelined", pipelined()).await;
+    FIGURES.iter().zip(ours).for_each(|((name, unit), value)| report.figure(name, value, unit));
+    let mut beside = |other: &str, values: [Spread; 5]| {
+        FIGURES.iter().zip(values).for_each(|((name, _), value)| report.beside(name, other, value));
+        values
+    };
+    let unpipelined = beside("Weir without pipelining", bench.measure_engine("default", json!({})).await);
+    let (mut best_rate, mut least_memory) = (0.0, f64::INFINITY);
     for (threads, interval) in PEER_SETTINGS {
         let name = format!("peer-{threads}");
         let peer = bench.start_peer(&name, threads, interval).await;
-        let run = bench.measure(report, &format!("Kafka Streams, {threads} threads, {interval} ms"), &name, peer).await;
-        best = Figures { rate: best.rate.max(run.rate), peak_mib: best.peak_mib.min(run.peak_mib) };
+        let [rate, _, memory, ..] =
+            beside(&format!("Kafka Streams, {threads} threads, {interval} ms"), bench.measure(&name, peer).await);
+        (best_rate, least_memory) = (rate.median.max(best_rate), memory.median.min(least_memory));
         bench.namespace.delete("pod", &name).await;
         bench.namespace.wait_gone("pod", &name).await;
     }
-    report.at_least("engine's speed over Kafka Streams'", ours.rate / best.rate, "times", 2.0);
-    report.at_most("engine's share of Kafka Streams' memory", 100.0 * ours.peak_mib / best.peak_mib, "%", 20.0);
+    let [rate, _, memory, ..] = ours;
+    report.at_least("speed over Kafka Streams'", rate.median / best_rate, "times", 2.0);
+    report.figure("the same without pipelining", unpipelined[0].median / best_rate, "times");
+    report.at_most("share of Kafka Streams' memory", 100.0 * memory.median / least_memory, "%", 20.0);
 
-    let engine = bench.start_engine("keys").await;
+    let engine = bench.start_engine("keys", "keys", pipelined()).await;
     bench.namespace.wait_ready(PROCESSOR, "keys").await;
-    report.at_most("engine, idle", mib(engine.usage().rss_bytes), "MiB", 25.0);
+    report.at_most("memory, idle", mib(engine.usage().rss_bytes), "MiB", 25.0);
     bench.restore(report).await;
+}
+
+fn pipelined() -> Value {
+    json!({"concurrency": 256, "pipeline": 64})
 }
 
 fn object(kind: &str, name: &str, spec: Value) -> Value {
@@ -107,12 +124,13 @@ impl Bench {
         spawn_blocking(load).await.unwrap();
     }
 
-    /// A running total of the Stream `name`.
-    async fn start_engine(&self, name: &str) -> Pod {
+    /// A running total of the Stream `input`.
+    async fn start_engine(&self, name: &str, input: &str, settings: Value) -> Pod {
         let spec = json!({
             "replicas": 1,
             "container": {"name": "function", "image": "weir/example-total"},
-            "input": [{"name": name, "parameterName": "sale"}],
+            "engine": settings,
+            "input": [{"name": input, "parameterName": "sale"}],
             "state": {"name": format!("{name}-total"), "parameterName": "total"},
         });
         self.namespace.apply_json(&object("StreamProcessor", name, spec)).await;
@@ -162,32 +180,38 @@ impl Bench {
         self.namespace.pod(name).container("peer")
     }
 
-    /// Follows `process` through the events that wait in `sales`, and then sends it some more, slowly.
-    async fn measure(&self, report: &mut Report, name: &str, output: &str, process: Pod) -> Figures {
-        let (warm, started) = self.written(output, WARM_UP).await;
-        let cpu = process.usage().cpu;
-        let (all, ended) = self.written(output, EVENTS).await;
-        let (events, usage) = ((all - warm) as f64, process.usage());
-        let figures = Figures { rate: events / (ended - started).as_secs_f64(), peak_mib: mib(usage.peak_rss_bytes) };
-        report.figure(name, figures.rate, "events/s");
-        report.figure("  processor time for each", (usage.cpu - cpu).as_secs_f64() * 1e6 / events, "µs");
-        report.figure("  peak memory", figures.peak_mib, "MiB");
-        let mut millis = self.latencies(output).await;
-        millis.sort_by(f64::total_cmp);
-        report.figure("  latency, median", median(millis.clone()), "ms");
-        report.figure("  latency, 99th percentile", millis[PROBES * 99 / 100], "ms");
+    async fn measure_engine(&self, name: &str, settings: Value) -> [Spread; 5] {
+        let figures = self.measure(&format!("{name}-total"), self.start_engine(name, "sales", settings).await).await;
+        self.stop_engine(name).await;
         figures
     }
 
-    /// Waits until `topic` has `count` offsets, of which one in hundreds is the marker of a transaction.
-    async fn written(&self, topic: &str, count: usize) -> (usize, Instant) {
+    /// Follows `process` through the events that wait in `sales`, and then sends it some more, slowly.
+    async fn measure(&self, output: &str, process: Pod) -> [Spread; 5] {
         let client = Arc::new(self.kafka.client::<BaseConsumer>(&[("isolation.level", "read_uncommitted")]));
+        let mut marks = Vec::new();
+        for count in (WARM_UP..=EVENTS).step_by(ROUND) {
+            marks.push((self.written(&client, output, count).await, Instant::now(), process.usage().cpu));
+        }
+        let round = |[(from, start, cpu_before), (to, end, cpu)]: &[(usize, Instant, Duration); 2]| {
+            let events = (to - from) as f64;
+            (events / (*end - *start).as_secs_f64(), (*cpu - *cpu_before).as_secs_f64() * 1e6 / events)
+        };
+        let (rates, cpu): (Vec<_>, Vec<_>) = marks.array_windows().map(round).unzip();
+        let peak = mib(process.usage().peak_rss_bytes);
+        let mut millis = self.latencies(output).await;
+        millis.sort_by(f64::total_cmp);
+        [rates.into(), cpu.into(), peak.into(), millis[PROBES / 2].into(), millis[PROBES * 99 / 100].into()]
+    }
+
+    /// Waits until `topic` has `count` offsets, of which one in hundreds is the marker of a transaction.
+    async fn written(&self, client: &Arc<BaseConsumer>, topic: &str, count: usize) -> usize {
         let ask = || {
             let (client, ends) = (client.clone(), ends(topic));
             async move {
                 let ends = spawn_blocking(move || client.offsets_for_times(ends, TIMEOUT)).await.unwrap().unwrap();
                 let sum = ends.elements().iter().filter_map(|it| it.offset().to_raw()).sum::<i64>().max(0) as usize;
-                if sum >= count { Ok((sum, Instant::now())) } else { Err(sum) }
+                if sum >= count { Ok(sum) } else { Err(sum) }
             }
         };
         self.namespace.eventually(&format!("{count} records in {topic}"), ask).await
@@ -231,7 +255,7 @@ impl Bench {
             let page = engine.try_get("engine-metrics", "/metrics").await?.into_body();
             metric(&page, name, &[]).ok_or_else(|| format!("no {name}"))
         };
-        let engine = self.start_engine("keys").await;
+        let engine = self.start_engine("keys", "keys", pipelined()).await;
         let processed = async || match read(&engine, "weir_stream_processed_total").await? {
             events if events as usize == RESTORED_KEYS => Ok(()),
             events => Err(events.to_string()),
@@ -239,10 +263,10 @@ impl Bench {
         self.namespace.eventually("a state for every key", processed).await;
         self.stop_engine("keys").await;
 
-        let engine = self.start_engine("keys").await;
+        let engine = self.start_engine("keys", "keys", pipelined()).await;
         let restored = async || read(&engine, "weir_stream_restore_duration_seconds_sum").await;
         report.figure("restoring a million keys", self.namespace.eventually("the restore", restored).await, "s");
-        report.figure("  peak memory", mib(engine.usage().peak_rss_bytes), "MiB");
+        report.figure("peak memory while restoring", mib(engine.usage().peak_rss_bytes), "MiB");
         assert!(read(&engine, "weir_stream_restored_records_total").await.unwrap() >= RESTORED_KEYS as f64);
     }
 }
