@@ -230,6 +230,14 @@ spec:
                     format: uint64
                     minimum: 1
                     type: integer
+                  pipeline:
+                    description: >-
+                      The most calls that are pipelined on one connection. For a function that
+                      answers at once, and in order.
+                    format: uint16
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
                   resources:
                     description: In place of the admin's default.
                     type: object

@@ -35,12 +35,15 @@ struct Flow {
 impl Flow {
     fn replica(&self) -> Replica {
         let processors = [
-            ("join", ["orders:order:cart,payments:payment", "receipts:receipt", ""]),
-            ("sum", ["receipts", "results:total", "total"]),
+            ("join", ["orders:order:cart,payments:payment", "receipts:receipt", ""], "1"),
+            ("sum", ["receipts", "results:total", "total"], "16"),
         ];
-        processors.map(|(app, bindings)| {
+        processors.map(|(app, bindings, pipeline)| {
             let (id, socket) = (self.it.name(app), self.it.path(app).display().to_string());
-            self.it.engine(bindings, &[(variable::APP_ID, &id), (variable::SOCKET, &socket)])
+            self.it.engine(
+                bindings,
+                &[(variable::APP_ID, &id), (variable::SOCKET, &socket), (variable::PIPELINE, pipeline)],
+            )
         })
     }
 

@@ -79,6 +79,9 @@ pub(crate) struct EngineSpec {
     /// The most calls at a time in each pod.
     #[schemars(range(min = 1, max = MAX_CONCURRENCY))]
     pub(crate) concurrency: Option<u16>,
+    /// The most calls that are pipelined on one connection. For a function that answers at once, and in order.
+    #[schemars(range(min = 1, max = MAX_CONCURRENCY))]
+    pub(crate) pipeline: Option<u16>,
     /// How long one call may take, as an ISO 8601 duration.
     pub(crate) call_timeout: Option<String>,
     /// How often a call may fail before its events are given up. The default is for ever.

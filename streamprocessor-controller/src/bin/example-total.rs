@@ -53,10 +53,13 @@ async fn main() -> Result<()> {
     let listener = UnixListener::bind(&socket)?;
     // The engine may run as another user, and only this pod sees the volume.
     fs::set_permissions(&socket, Permissions::from_mode(0o666))?;
+    let mut server = http1::Builder::new();
+    // The answers to pipelined calls leave in one write.
+    server.auto_date_header(false).pipeline_flush(true);
     let serve = async {
         loop {
             let stream = TokioIo::new(listener.accept().await?.0);
-            tokio::spawn(http1::Builder::new().auto_date_header(false).serve_connection(stream, service_fn(answer)));
+            tokio::spawn(server.serve_connection(stream, service_fn(answer)));
         }
     };
     tokio::select! {

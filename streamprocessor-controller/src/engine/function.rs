@@ -21,11 +21,13 @@ use tokio::{
 };
 
 use super::{
-    machine::{Poison, Reason},
+    machine::{Call, LaneId, Poison, Reason},
     metrics,
+    pipeline::{Answer, Pipeline},
 };
 
-const MAX_ANSWER_BYTES: usize = 8 << 20;
+pub(super) const BUNDLE_TYPE: &str = "application/cloudevents-bundle+json";
+pub(super) const MAX_ANSWER_BYTES: usize = 8 << 20;
 /// Below the five seconds of Node.js and Uvicorn: a request that crosses the server's close fails.
 const MAX_IDLE: Duration = Duration::from_secs(4);
 
@@ -36,6 +38,8 @@ pub(super) enum Outcome {
     /// Another attempt would end the same way.
     Refused(Poison),
     Failed(String),
+    /// Its pipeline broke off, and it may be another call that is to blame.
+    Unanswered(String),
     /// Nothing listens, so the event is not to blame.
     Unreachable(String),
 }
@@ -45,17 +49,19 @@ pub(super) struct Function {
     timeout: Duration,
     /// The longest idle first.
     idle: RefCell<Vec<(Instant, Sender)>>,
+    idle_pipelines: RefCell<Vec<(Instant, Pipeline)>>,
 }
 
 impl Function {
     pub(super) fn new(socket: &Path, timeout: Duration) -> Self {
-        Self { socket: socket.to_owned(), timeout, idle: RefCell::default() }
+        Self { socket: socket.to_owned(), timeout, idle: RefCell::default(), idle_pipelines: RefCell::default() }
     }
 
     /// Why the function cannot be reached, if that is so. It also closes idle connections.
     pub(super) async fn probe(&self) -> Option<String> {
         self.idle.borrow_mut().retain(|(since, sender)| since.elapsed() < MAX_IDLE && !sender.is_closed());
-        if !self.idle.borrow().is_empty() {
+        self.idle_pipelines.borrow_mut().retain(is_usable);
+        if !self.idle.borrow().is_empty() || !self.idle_pipelines.borrow().is_empty() {
             return None;
         }
         let refusal = UnixStream::connect(&self.socket).await.err().filter(|it| it.kind() != ErrorKind::WouldBlock);
@@ -66,7 +72,38 @@ impl Function {
         format!("cannot reach the function at {}: {error}", self.socket.display())
     }
 
-    pub(super) async fn call(&self, bundle: Vec<u8>) -> Outcome {
+    /// Makes `calls` on one connection, and returns when all have ended.
+    pub(super) async fn call(&self, mut calls: Vec<Call>) -> Vec<(LaneId, Outcome)> {
+        let is_single = calls.len() == 1;
+        match calls.pop_if(|_| is_single) {
+            Some(Call { lane, bundle, .. }) => vec![(lane, self.call_alone(bundle).await)],
+            None => Box::pin(self.call_together(calls)).await,
+        }
+    }
+
+    async fn call_together(&self, calls: Vec<Call>) -> Vec<(LaneId, Outcome)> {
+        let (started, mut outcomes) = (Instant::now(), Vec::with_capacity(calls.len()));
+        let (lanes, bundles): (Vec<_>, Vec<_>) = calls.into_iter().map(|call| (call.lane, call.bundle)).unzip();
+        let exchange = async {
+            let idle = std::iter::from_fn(|| self.idle_pipelines.borrow_mut().pop()).find(is_usable);
+            let mut pipeline = match idle {
+                Some((_, pipeline)) => pipeline,
+                None => Pipeline(timeout(self.timeout, self.connect()).await??),
+            };
+            let note = |Answer { status, is_event, body }| outcomes.push(judge(status, is_event, Ok(body)));
+            if pipeline.exchange(bundles.into_iter(), self.timeout, note).await? {
+                self.idle_pipelines.borrow_mut().push((Instant::now(), pipeline));
+            }
+            io::Result::Ok(())
+        };
+        if let Err(error) = exchange.await {
+            outcomes.resize_with(lanes.len(), || Outcome::Unanswered(format!("its pipeline broke off: {error}")));
+        }
+        let (seconds, durations) = (started.elapsed().as_secs_f64(), metrics::CALL_DURATION.local());
+        lanes.into_iter().zip(outcomes).inspect(|_| durations.observe(seconds)).collect()
+    }
+
+    async fn call_alone(&self, bundle: Vec<u8>) -> Outcome {
         let started = Instant::now();
         let outcome = match timeout(self.timeout, self.exchange(bundle, started)).await {
             Ok(Ok(outcome) | Err(outcome)) => outcome,
@@ -80,7 +117,7 @@ impl Function {
         let mut request = Request::new(Full::from(bundle));
         *request.method_mut() = Method::POST;
         request.headers_mut().insert(HOST, HeaderValue::from_static("localhost"));
-        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/cloudevents-bundle+json"));
+        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(BUNDLE_TYPE));
 
         let mut sender = self.sender(now).await?;
         let response = sender.send_request(request).await.map_err(|error| Outcome::Failed(error.to_string()))?;
@@ -90,21 +127,13 @@ impl Function {
             self.idle.borrow_mut().push((Instant::now(), sender));
         }
 
-        let status = || format!("the function answered {}", head.status);
-        let refused = |reason, detail| Outcome::Refused(Poison { reason, detail });
-        Ok(match (head.status, body) {
-            (StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS, _) => Outcome::Failed(status()),
-            (code, _) if code.is_client_error() => refused(Reason::Rejected, status()),
-            (code, _) if code.as_u16() >= 500 => Outcome::Failed(status()),
-            _ if head.headers.contains_key("ce-id") => {
-                refused(Reason::BadAnswer, "the answer is an event in binary mode, not a bundle".into())
+        let body = body.map(|body| body.to_bytes()).map_err(|error| match error.is::<LengthLimitError>() {
+            true => {
+                Outcome::Refused(Reason::TooLarge.because(format!("the answer has more than {MAX_ANSWER_BYTES} bytes")))
             }
-            (_, Ok(body)) => Outcome::Answered(body.to_bytes()),
-            (_, Err(error)) if error.is::<LengthLimitError>() => {
-                refused(Reason::TooLarge, format!("the answer has more than {MAX_ANSWER_BYTES} bytes"))
-            }
-            (_, Err(error)) => Outcome::Failed(error.to_string()),
-        })
+            false => Outcome::Failed(error.to_string()),
+        });
+        Ok(judge(head.status, head.headers.contains_key("ce-id"), body))
     }
 
     async fn sender(&self, now: Instant) -> Result<Sender, Outcome> {
@@ -115,22 +144,41 @@ impl Function {
             }
         }
         // Boxed, because it is large and rare.
-        Box::pin(self.connect()).await
+        Box::pin(self.handshake()).await
     }
 
-    async fn connect(&self) -> Result<Sender, Outcome> {
-        let stream = loop {
+    async fn connect(&self) -> io::Result<UnixStream> {
+        loop {
             match UnixStream::connect(&self.socket).await {
-                Ok(stream) => break stream,
                 // The function's backlog is full, and a Unix socket does not say when it has room again.
                 Err(error) if error.kind() == ErrorKind::WouldBlock => sleep(Duration::from_millis(2)).await,
-                Err(error) => return Err(Outcome::Unreachable(self.unreachable(&error))),
+                result => return result,
             }
-        };
+        }
+    }
+
+    async fn handshake(&self) -> Result<Sender, Outcome> {
+        let stream = self.connect().await.map_err(|error| Outcome::Unreachable(self.unreachable(&error)))?;
         let (sender, connection) =
             handshake(TokioIo::new(stream)).await.map_err(|it| Outcome::Failed(it.to_string()))?;
         // An error reaches the call that it concerns through the sender.
         tokio::spawn(connection);
         Ok(sender)
+    }
+}
+
+fn is_usable((since, pipeline): &(Instant, Pipeline)) -> bool {
+    since.elapsed() < MAX_IDLE && pipeline.is_quiet()
+}
+
+fn judge(code: StatusCode, is_event: bool, body: Result<Bytes, Outcome>) -> Outcome {
+    let status = || format!("the function answered {code}");
+    match code.as_u16() {
+        408 | 429 | 500.. => Outcome::Failed(status()),
+        400.. => Outcome::Refused(Reason::Rejected.because(status())),
+        _ if is_event => {
+            Outcome::Refused(Reason::BadAnswer.because("the answer is an event in binary mode, not a bundle"))
+        }
+        _ => body.map_or_else(|outcome| outcome, Outcome::Answered),
     }
 }

@@ -11,6 +11,7 @@ mod health;
 mod intake;
 mod machine;
 mod metrics;
+mod pipeline;
 mod restore;
 mod session;
 mod settings;

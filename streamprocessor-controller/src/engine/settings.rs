@@ -48,6 +48,9 @@ pub struct Flags {
     /// The most calls at a time
     #[arg(long, env = variable::CONCURRENCY, default_value_t = default::CONCURRENCY, value_parser = clap::value_parser!(u16).range(1..=i64::from(wiring::MAX_CONCURRENCY)))]
     concurrency: u16,
+    /// The most calls that are written to one connection before their answers are read
+    #[arg(long, env = variable::PIPELINE, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=i64::from(wiring::MAX_CONCURRENCY)))]
+    pipeline: u16,
     /// How long one call may take, in ISO 8601
     #[arg(long, env = variable::CALL_TIMEOUT, default_value = default::CALL_TIMEOUT, value_parser = positive_duration)]
     call_timeout: Duration,
@@ -70,6 +73,7 @@ pub(super) struct Settings {
     pub(super) socket: PathBuf,
     pub(super) store_dir: PathBuf,
     pub(super) call_timeout: Duration,
+    pub(super) pipeline: usize,
     pub(super) rules: Rules,
 }
 
@@ -105,6 +109,7 @@ impl Settings {
             socket: flags.socket,
             store_dir: flags.store_dir,
             call_timeout: flags.call_timeout,
+            pipeline: flags.pipeline.into(),
             rules: Rules {
                 bindings,
                 join_timeout: flags.join_timeout.map(|timeout| timeout.as_millis() as u64),

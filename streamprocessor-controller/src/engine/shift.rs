@@ -57,6 +57,8 @@ pub(super) struct Shift<'a, 's> {
     commit: Option<JoinHandle<Result<Committed, Fault>>>,
     clock: Clock,
     reachable: bool,
+    /// How many calls are under way.
+    calling: usize,
     gathering_since: Option<Millis>,
     last_barrier: Millis,
     last_poll: Millis,
@@ -103,6 +105,7 @@ impl<'a, 's> Shift<'a, 's> {
             commit: None,
             clock,
             reachable: true,
+            calling: 0,
             gathering_since: None,
             last_barrier: 0,
             last_poll: 0,
@@ -139,12 +142,7 @@ impl<'a, 's> Shift<'a, 's> {
                 Some(Read::All) => self.last_caught_up = now,
                 Some(Read::Some) | None => {}
             }
-            while self.reachable
-                && calls.len() < self.settings.rules.concurrency
-                && let Some(Call { lane, bundle }) = self.machine.next_call(now)?
-            {
-                calls.push(async move { (lane, function.call(bundle).await) });
-            }
+            self.start_calls(now, |together| calls.push(function.call(together)))?;
             if self.commit.is_none() && self.is_barrier_due(now, calls.is_empty() && read != Some(Read::Some)) {
                 self.barrier(now)?;
             }
@@ -183,17 +181,46 @@ impl<'a, 's> Shift<'a, 's> {
         self.await_commit().await
     }
 
-    fn settle(&mut self, (lane, outcome): (LaneId, Outcome), now: Millis) -> Result<(), Fault> {
+    /// Hands `start` the calls that share a connection.
+    fn start_calls(&mut self, now: Millis, mut start: impl FnMut(Vec<Call>)) -> Result<(), Fault> {
+        let mut together = Vec::new();
+        while self.reachable
+            && self.calling < self.settings.rules.concurrency
+            && let Some(call) = self.machine.next_call(now)?
+        {
+            self.calling += 1;
+            // By itself, it is neither held up by the call that broke its pipeline, nor holds others up again.
+            if call.is_repeated || self.settings.pipeline == 1 {
+                start(vec![call]);
+                continue;
+            }
+            together.push(call);
+            if together.len() == self.settings.pipeline {
+                start(std::mem::take(&mut together));
+            }
+        }
+        if !together.is_empty() {
+            start(together);
+        }
+        Ok(())
+    }
+
+    fn settle(&mut self, ended: Vec<(LaneId, Outcome)>, now: Millis) -> Result<(), Fault> {
+        self.calling -= ended.len();
+        ended.into_iter().try_for_each(|(lane, outcome)| self.settle_one(lane, outcome, now))
+    }
+
+    fn settle_one(&mut self, lane: LaneId, outcome: Outcome, now: Millis) -> Result<(), Fault> {
         match outcome {
             Outcome::Answered(body) => self.machine.finish(lane, Ok(&body))?,
             Outcome::Refused(poison) => self.machine.finish(lane, Err(poison))?,
             Outcome::Failed(cause) => {
-                metrics::RETRIES.inc();
-                // Whenever the count has doubled, which keeps the log short.
-                if metrics::RETRIES.get().is_power_of_two() {
-                    tracing::warn!(total = metrics::RETRIES.get(), "a call failed: {cause}");
-                }
+                count_failure(&cause);
                 self.machine.fail(lane, cause, now)?;
+            }
+            Outcome::Unanswered(cause) => {
+                count_failure(&cause);
+                self.machine.retry(lane, now)?;
             }
             Outcome::Unreachable(cause) => {
                 self.reachable = false;
@@ -281,5 +308,13 @@ impl<'a, 's> Shift<'a, 's> {
         let (ends, forwarded) = ended.map_err(|error| anyhow!(error))??;
         self.upkeep.note_commit(forwarded);
         Ok(ends.into_iter().try_for_each(|(task, end)| self.machine.store().confirm(task, end))?)
+    }
+}
+
+fn count_failure(cause: &str) {
+    metrics::RETRIES.inc();
+    // Whenever the count has doubled, which keeps the log short.
+    if metrics::RETRIES.get().is_power_of_two() {
+        tracing::warn!(total = metrics::RETRIES.get(), "a call failed: {cause}");
     }
 }

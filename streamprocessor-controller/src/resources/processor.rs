@@ -49,6 +49,7 @@ fn engine(processor: &Object, spec: &ProcessorSpec, settings: &Settings, credent
         (variable::DEAD_LETTER_STREAM, spec.dead_letter_stream.clone()),
         (variable::MAX_WAITING_BYTES, spec.engine.max_waiting_bytes.map(|bytes| bytes.to_string())),
         (variable::CONCURRENCY, spec.engine.concurrency.map(|calls| calls.to_string())),
+        (variable::PIPELINE, spec.engine.pipeline.map(|calls| calls.to_string())),
         (variable::CALL_TIMEOUT, spec.engine.call_timeout.clone()),
         (variable::MAX_ATTEMPTS, spec.engine.max_attempts.map(|attempts| attempts.to_string())),
     ];
@@ -121,7 +122,7 @@ mod tests {
             "state": {"name": "totals", "parameterName": "total"},
             "timeout": "PT5M",
             "deadLetterStream": "failed",
-            "engine": {"concurrency": 8, "callTimeout": "PT1S", "maxAttempts": 3, "maxWaitingBytes": 1024},
+            "engine": {"concurrency": 8, "pipeline": 4, "callTimeout": "PT1S", "maxAttempts": 3, "maxWaitingBytes": 1024},
         });
         let admins = r#"--engine-container={"env":[{"name":"TIMEOUT","value":"x"},{"name":"A","value":"b"}]}"#;
         let expected = [
@@ -134,6 +135,7 @@ mod tests {
             "WEIR_DEAD_LETTER_STREAM=failed",
             "WEIR_MAX_WAITING_BYTES=1024",
             "WEIR_CONCURRENCY=8",
+            "WEIR_PIPELINE=4",
             "WEIR_CALL_TIMEOUT=PT1S",
             "WEIR_MAX_ATTEMPTS=3",
             "A=b",

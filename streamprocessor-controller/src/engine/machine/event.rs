@@ -31,7 +31,8 @@ pub(super) type Members<'a> = BTreeMap<Text<'a>, &'a RawValue>;
 
 /// The error completes "it is". The parser's own could quote a value.
 pub(super) fn members(json: &[u8]) -> Result<Members<'_>, String> {
-    serde_json::from_slice(json).map_err(|error| match error.is_data() {
+    let json = str::from_utf8(json).map_err(|_| "not JSON, which is UTF-8")?;
+    serde_json::from_str(json).map_err(|error| match error.is_data() {
         true => "not a JSON object".to_owned(),
         false => format!("not JSON at line {}, column {}", error.line(), error.column()),
     })

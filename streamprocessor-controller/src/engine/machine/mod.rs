@@ -48,6 +48,7 @@ const SLOW_CALL: Millis = 5000;
 pub(super) struct Call {
     pub(super) lane: LaneId,
     pub(super) bundle: Vec<u8>,
+    pub(super) is_repeated: bool,
 }
 
 pub(super) struct Load {
@@ -154,7 +155,7 @@ impl<'a, 's> Machine<'a, 's> {
         let Some(id) = self.ready.pop_front_if(|_| self.ledger.batch.bytes < MAX_BATCH_BYTES) else { return Ok(None) };
         let mut lane = self.take(&id)?;
         (lane.phase, lane.overtaken) = (Phase::Calling { since: now }, false);
-        let mut bundle = Vec::with_capacity(1024);
+        let mut bundle = Vec::with_capacity(512);
         let mut add = |index: usize, event: &[u8]| {
             let opening: &[u8] = if index == 0 { b"{" } else { b"," };
             [opening, self.labels[index].as_bytes(), event].iter().for_each(|part| bundle.extend_from_slice(part));
@@ -166,8 +167,9 @@ impl<'a, 's> Machine<'a, 's> {
             self.ledger.store.get(id.task, &format::state_key(&id.key), |state| add(lane.queues.len(), state))?;
         }
         bundle.push(b'}');
+        let is_repeated = lane.failures > 0;
         self.put(id.clone(), lane)?;
-        Ok(Some(Call { lane: id, bundle }))
+        Ok(Some(Call { lane: id, bundle, is_repeated }))
     }
 
     /// Ends a call with the body of its answer, or with the function's refusal. Either uses up its events.

@@ -28,7 +28,7 @@ impl Reason {
         }
     }
 
-    pub(super) fn because(self, detail: impl Into<String>) -> Poison {
+    pub(crate) fn because(self, detail: impl Into<String>) -> Poison {
         Poison { reason: self, detail: detail.into() }
     }
 }

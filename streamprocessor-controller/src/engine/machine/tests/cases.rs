@@ -97,7 +97,7 @@ fn forwarded_events_at_the_limit_are_left_for_later_and_their_partners_are_read(
             position = machine.retry_left(0).unwrap().pop().map_or(position, |(_, offset)| offset);
         }
         assert_eq!(pairs, Vec::from_iter((0..100).map(|n| [format!("x{n}"), format!("y{n}")])));
-        assert!(reads <= 2 * log.len(), "{reads} reads");
+        assert!(reads <= 3 * log.len(), "more than once, and once for each input: {reads}");
         assert_eq!(machine.forwarded_offset(0), Some(200));
     });
 }

@@ -101,7 +101,7 @@ impl Replica<'_, '_> {
     }
 
     /// The result's id is the state's, followed by those of the inputs, so it tells the key's whole history.
-    fn answer(&mut self, Call { lane, bundle }: Call) {
+    fn answer(&mut self, Call { lane, bundle, .. }: Call) {
         let bundle: Value = serde_json::from_slice(&bundle).unwrap();
         let result = event(&["state", "x", "y", "z"].map(|name| id(&bundle[name])).concat(), "");
         self.machine.finish(lane, Ok(json!({"out": result, "state": result}).to_string().as_bytes())).unwrap();
