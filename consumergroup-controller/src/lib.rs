@@ -20,7 +20,7 @@ use std::{sync::Arc, time::Duration};
 
 use kafka::{BrokerFlags, Connector};
 use shared::{
-    Object, Process,
+    Kind, Object, Process,
     apply::Children,
     destination::{Resolver, SinkFlags},
     knative::oidc,
@@ -32,7 +32,7 @@ use shared::{
 use self::{
     api::{CONSUMER, GROUP, SOURCE},
     broker::Jobs,
-    pool::{POD, POOL_LABEL, PoolFlags, PoolKind, Pools},
+    pool::{POOL_LABEL, PoolFlags, PoolKind, Pools},
     reconcile::{
         ConsumerReconciler, Deletion, GroupReconciler, Identities, Keda, PREDECESSORS, SourceReconciler, claim,
     },
@@ -73,8 +73,8 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let sources = Mirror::start_indexed(cluster, SOURCE, all(), source_terms);
     let groups = Mirror::start_indexed(cluster, GROUP, all(), group_terms);
     let consumers = Mirror::start(cluster, CONSUMER, all());
-    let pods = Mirror::start(cluster, POD, all().in_namespace(process.namespace()).labelled(POOL_LABEL));
-    let accounts = Mirror::start(cluster, oidc::SERVICE_ACCOUNT, all().labelled(oidc::selector()));
+    let pods = Mirror::start(cluster, Kind::POD, all().in_namespace(process.namespace()).labelled(POOL_LABEL));
+    let accounts = Mirror::start(cluster, Kind::SERVICE_ACCOUNT, all().labelled(oidc::selector()));
     for mirror in [&sources, &groups, &consumers, &pods, &accounts] {
         mirror.synced().await;
     }

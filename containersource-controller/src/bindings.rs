@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use shared::{
-    Object, Pass,
+    Kind, Object, Pass,
     conditions::{Status, Truth},
     owner,
     selector::Expression,
@@ -12,7 +12,7 @@ use shared::{
 
 use crate::{
     api::{BindingSpec, BindingStatus, Overrides, SOURCE, Subject, Target},
-    resources::{binding::source_of, deployment, injection::Injection, workload::BOUND_BY},
+    resources::{binding::source_of, injection::Injection, workload::BOUND_BY},
     status::{self, BUNDLES_PROPAGATED, TOKEN_CREATED},
     trust_bundles::TrustBundles,
 };
@@ -65,7 +65,7 @@ impl Bindings {
     }
 
     pub(crate) fn claim(&self, pass: &Pass, group: &str, kind: &str, workload: &Object) -> Claim {
-        let writes_template = |owner: &&_| owner::is_kind(owner, &SOURCE) || owner::is_kind(owner, &deployment::KIND);
+        let writes_template = |owner: &&_| owner::is_kind(owner, &SOURCE) || owner::is_kind(owner, &Kind::DEPLOYMENT);
         if let Some(owner) = owner::controller(workload).filter(writes_template) {
             return Claim::Controller(format!("{} {}", owner.kind, owner.name));
         }

@@ -12,7 +12,6 @@ use serde_json::json;
 use shared::{ApiError, Cluster, Key, Kind, Process};
 use tokio::time::Instant;
 
-const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease", "leases");
 const RECONCILERS: [&str; 2] =
     ["controller.knative.dev.eventing.pkg.reconciler.containersource.reconciler", "eventing-webhook.sinkbindings"];
 /// Looked in as well, because whoever overlooks Knative has not told us its namespace either.
@@ -79,7 +78,7 @@ pub(crate) async fn start(process: &Process, flags: LeaseFlags, namespace: &str)
     }
     if let Some(preview) = process.cluster().preview() {
         for Lease { key, .. } in leases.iter().filter(|_| !flags.hold_knative_leases) {
-            if let Ok(Some(live)) = process.cluster().get(&LEASE, key).await
+            if let Ok(Some(live)) = process.cluster().get(&Kind::LEASE, key).await
                 && live.parse("spec").is_ok_and(|spec| is_knatives(&spec))
             {
                 preview.note(&live, format!("nothing is written while Knative Eventing holds it: {REMEDY}"));
@@ -145,7 +144,7 @@ impl Keeper {
 impl Lease {
     async fn look(&mut self, cluster: &Cluster, hold: bool) -> Result<Verdict, ApiError> {
         let started = Instant::now();
-        let Some(live) = cluster.get(&LEASE, &self.key).await? else { return Ok(Verdict::Free) };
+        let Some(live) = cluster.get(&Kind::LEASE, &self.key).await? else { return Ok(Verdict::Free) };
         let mut spec: LeaseSpec = live.parse("spec").unwrap_or_default();
         let holder = spec.holder_identity.clone().unwrap_or_default();
         self.duration = duration(&spec);
@@ -167,7 +166,7 @@ impl Lease {
         }
         spec.holder_identity = Some(if knative_may_write { ARRIVING } else { HOLDER }.to_owned());
         (spec.renew_time, spec.lease_duration_seconds) = (now, self.duration.as_secs().try_into().ok());
-        cluster.set(&LEASE, &live, &[("/spec", json!(spec))]).await?;
+        cluster.set(&Kind::LEASE, &live, &[("/spec", json!(spec))]).await?;
         if !knative_may_write {
             return Ok(Verdict::Ours(started + self.duration * 2 / 3));
         }

@@ -16,6 +16,7 @@ use shared::{
     admission::{WebhookFlags, Webhooks},
     apply::{Children, Repairs},
     destination::{Resolver, SinkFlags},
+    knative::FEATURES,
     process::Controller,
     watch::{Lookup, Mirror, Scope},
 };
@@ -69,14 +70,13 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let all = Scope::default;
     let knative_namespace = flags.knative_namespace.unwrap_or_else(|| process.namespace().to_owned());
     knative_leases::start(&process, flags.knative_leases, &knative_namespace).await;
-    let features_key = Key::new(&knative_namespace, Oidc::FEATURES);
+    let features_key = Key::new(&knative_namespace, FEATURES);
     let sources = Mirror::start(cluster, SOURCE, all());
     let binding_mirror = Mirror::start_indexed(cluster, BINDING, all(), bindings::index_terms);
-    let deployments = Mirror::start(cluster, deployment::KIND, all().labelled(deployment::selector()));
+    let deployments = Mirror::start(cluster, Kind::DEPLOYMENT, all().labelled(deployment::selector()));
     let bundles = all().also_in(&knative_namespace).labelled(trust_bundle::selector());
     let bundles = Mirror::start(cluster, Kind::CONFIG_MAP, bundles);
-    let features =
-        Mirror::start(cluster, Kind::CONFIG_MAP, all().in_namespace(&knative_namespace).named(Oidc::FEATURES));
+    let features = Mirror::start(cluster, Kind::CONFIG_MAP, all().in_namespace(&knative_namespace).named(FEATURES));
     let webhooks = Webhooks::load(&process, flags.webhook).await;
     for mirror in [&sources, &binding_mirror, &deployments, &bundles, &features] {
         mirror.synced().await;

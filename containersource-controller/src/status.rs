@@ -1,9 +1,8 @@
 //! The conditions of both kinds, and what a source's children say about it.
 
-use serde::Deserialize;
 use shared::{
     Failure, Object,
-    conditions::{Condition, READY, Status, Truth},
+    conditions::{Condition, NoFields, READY, Status, Truth},
 };
 
 use crate::api::BindingStatus;
@@ -31,12 +30,9 @@ pub(crate) fn binding_ready(settled: Option<&Status<BindingStatus>>) -> Conditio
     }
 }
 
-#[derive(Default, Deserialize)]
-struct AnyFields {}
-
 /// Whether the Deployment controller has yet to see the Deployment's present spec.
 pub(crate) fn lags(deployment: &Object) -> bool {
-    !Status::<AnyFields>::of(deployment).is_current(deployment)
+    !Status::<NoFields>::of(deployment).is_current(deployment)
 }
 
 pub(crate) fn adapter_ready(deployment: Result<Option<&Object>, &Failure>) -> Condition {
@@ -46,7 +42,7 @@ pub(crate) fn adapter_ready(deployment: Result<Option<&Object>, &Failure>) -> Co
         Ok(None) => return unknown("the Deployment is made once the SinkBinding is ready"),
         Err(failure) => return Condition::failed(ADAPTER_READY, failure),
     };
-    let status = Status::<AnyFields>::of(deployment);
+    let status = Status::<NoFields>::of(deployment);
     let with = |type_, truth| status.condition(type_).filter(|condition| condition.status == truth);
     let Some(available) = status.condition("Available").filter(|_| status.is_current(deployment)) else {
         return unknown(&format!("Deployment {} has yet to report", deployment.key.name));

@@ -155,7 +155,7 @@ impl Triggers {
     async fn confirm(&self, object: &Object) -> Result<(), Failure> {
         match self.process.cluster().get(&api::TRIGGER, &object.key).await? {
             Some(live) if live.uid == object.uid && live.generation == object.generation => Ok(()),
-            _ => Err(Failure::retry("InternalError", "the trigger changed while its durables were to be deleted")),
+            _ => Err(Failure::retry(Failure::INTERNAL, "the trigger changed while its durables were to be deleted")),
         }
     }
 

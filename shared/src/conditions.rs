@@ -99,6 +99,10 @@ pub struct Status<Fields> {
     pub fields: Fields,
 }
 
+/// For reading only the generation and the conditions of a [`Status`].
+#[derive(Default, Deserialize)]
+pub struct NoFields {}
+
 impl<Fields: Default + serde::de::DeserializeOwned> Status<Fields> {
     /// The status of `object`. One that cannot be read counts as empty, and is soon replaced.
     pub fn of(object: &Object) -> Self {

@@ -1,6 +1,6 @@
 //! CustomResourceDefinitions, generated from the Rust types.
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
 use crate::{Kind, conditions::Status};
@@ -50,7 +50,17 @@ pub fn schema<T: JsonSchema>() -> Value {
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 
-fn tidy(schema: &mut schemars::Schema) {
+/// For `schema_with`: an object that is stored as it is, such as a part of a pod or a recursive type.
+pub fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+/// For `schema_with`: a list of [`any_object`].
+pub fn any_objects(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "items": any_object(generator)})
+}
+
+fn tidy(schema: &mut Schema) {
     schema.remove("title");
     // Without `nullable` the API server drops a null, so `uri:` with no value reads as if it were absent.
     schema.remove("nullable");

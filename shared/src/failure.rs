@@ -59,6 +59,11 @@ impl Failure {
         Self { reason, ..self }
     }
 
+    /// As [`Self::with_reason`], but only in place of [`Self::INTERNAL`].
+    pub fn or_reason(self, reason: &'static str) -> Self {
+        if self.reason == Self::INTERNAL { self.with_reason(reason) } else { self }
+    }
+
     /// Combines two steps: the first failure, unless the second needs a retry that the first would not bring.
     pub fn more_urgent(first: Result<(), Self>, second: Result<(), Self>) -> Result<(), Self> {
         match (first, second) {

@@ -12,7 +12,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{ApiError, Cluster, Key, Kind, Object, metrics};
 
-const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease", "leases");
 /// How often a candidate looks, and so the longest that a released Lease stays free.
 const POLL: Duration = Duration::from_millis(500);
 /// It fits in the time that the charts leave a pod after its drain.
@@ -126,7 +125,7 @@ impl Election {
 
     async fn attempt(&mut self) -> Result<(), ApiError> {
         let started = Instant::now();
-        let live = self.cluster.get(&LEASE, &self.key).await?;
+        let live = self.cluster.get(&Kind::LEASE, &self.key).await?;
         if let Some(live) = &live
             && self.seen.as_ref().is_none_or(|(seen, _)| seen.resource_version != live.resource_version)
         {
@@ -142,10 +141,10 @@ impl Election {
             return Ok(());
         };
         let written = match &live {
-            Some(live) => self.cluster.set(&LEASE, live, &[("/spec", json!(spec))]).await?,
+            Some(live) => self.cluster.set(&Kind::LEASE, live, &[("/spec", json!(spec))]).await?,
             None => {
                 let lease = json!({"metadata": {"name": self.key.name}, "spec": spec});
-                self.cluster.create(&LEASE, &self.key.namespace, &lease).await?
+                self.cluster.create(&Kind::LEASE, &self.key.namespace, &lease).await?
             }
         };
         self.seen = Some((written, Instant::now()));
@@ -155,10 +154,10 @@ impl Election {
     }
 
     async fn release(&self) -> Result<(), ApiError> {
-        while let Some(live) = self.cluster.get(&LEASE, &self.key).await?
+        while let Some(live) = self.cluster.get(&Kind::LEASE, &self.key).await?
             && live.parse::<LeaseSpec>("spec").is_ok_and(|spec| spec.holder_identity.as_ref() == Some(&self.identity))
         {
-            match self.cluster.set(&LEASE, &live, &[("/spec/holderIdentity", json!(""))]).await {
+            match self.cluster.set(&Kind::LEASE, &live, &[("/spec/holderIdentity", json!(""))]).await {
                 // A renewal was still under way.
                 Err(error) if error.is_conflict() => {}
                 released => return released.map(drop),

@@ -23,12 +23,24 @@ pub struct Kind {
 impl Kind {
     /// Core `v1` ConfigMaps.
     pub const CONFIG_MAP: Self = Self::new("v1", "ConfigMap", "configmaps");
+    /// `apps/v1` Deployments.
+    pub const DEPLOYMENT: Self = Self::new("apps/v1", "Deployment", "deployments");
+    /// `batch/v1` Jobs.
+    pub const JOB: Self = Self::new("batch/v1", "Job", "jobs");
+    /// `coordination.k8s.io/v1` Leases.
+    pub const LEASE: Self = Self::new("coordination.k8s.io/v1", "Lease", "leases");
     /// Core `v1` Namespaces.
     pub const NAMESPACE: Self = Self::new("v1", "Namespace", "namespaces");
+    /// Core `v1` Pods.
+    pub const POD: Self = Self::new("v1", "Pod", "pods");
     /// Core `v1` Secrets.
     pub const SECRET: Self = Self::new("v1", "Secret", "secrets");
     /// Core `v1` Services.
     pub const SERVICE: Self = Self::new("v1", "Service", "services");
+    /// Core `v1` ServiceAccounts.
+    pub const SERVICE_ACCOUNT: Self = Self::new("v1", "ServiceAccount", "serviceaccounts");
+    /// `apps/v1` StatefulSets.
+    pub const STATEFUL_SET: Self = Self::new("apps/v1", "StatefulSet", "statefulsets");
 
     /// A kind that is known in advance. [`crate::Cluster::discover`] finds those that users name.
     pub const fn new(api_version: &'static str, name: &'static str, plural: &'static str) -> Self {

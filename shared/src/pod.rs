@@ -1,4 +1,4 @@
-//! The pods of children: tidying what users write for them, and why they do not run.
+//! The pods of children: tidying what users write for them, how many there are, and why they do not run.
 
 use std::time::Duration;
 
@@ -10,6 +10,20 @@ use crate::{Object, conditions::Condition};
 
 /// A container without a readiness probe that keeps crashing is ready for a moment after each start.
 const SETTLES_IN: Duration = Duration::from_secs(30);
+
+/// The pods that the spec of a Deployment or a StatefulSet wants, or that its status has.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Counts {
+    /// All of them. A spec has only this count.
+    pub replicas: i32,
+    /// Those that are ready.
+    pub ready_replicas: i32,
+    /// Those of the present template.
+    pub updated_replicas: i32,
+    /// Those that have been ready for `minReadySeconds`.
+    pub available_replicas: i32,
+}
 
 /// A cause, for a condition.
 pub struct Trouble {

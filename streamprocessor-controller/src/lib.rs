@@ -27,7 +27,7 @@ use self::{
     api::{INBOUND, PROCESSOR, STREAM},
     broker::{KafkaFlags, Topics},
     reconcile::{InboundReconciler, ProcessorReconciler, StreamReconciler, Workloads, claims},
-    resources::{DEPLOYMENT, ENGINE, SERVER},
+    resources::{ENGINE, SERVER},
     settings::Settings,
 };
 
@@ -68,8 +68,8 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let streams = Mirror::start_indexed(cluster, STREAM, all(), claims::stream_terms);
     let processors = Mirror::start_indexed(cluster, PROCESSOR, all(), claims::processor_terms);
     let inbounds = Mirror::start_indexed(cluster, INBOUND, all(), claims::inbound_terms);
-    let engines = Mirror::start(cluster, DEPLOYMENT, all().labelled(ENGINE.label));
-    let servers = Mirror::start(cluster, DEPLOYMENT, all().labelled(SERVER.label));
+    let engines = Mirror::start(cluster, Kind::DEPLOYMENT, all().labelled(ENGINE.label));
+    let servers = Mirror::start(cluster, Kind::DEPLOYMENT, all().labelled(SERVER.label));
     let services = Mirror::start(cluster, Kind::SERVICE, all().labelled(SERVER.label));
     for mirror in [&streams, &processors, &inbounds, &engines, &servers, &services] {
         mirror.synced().await;

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use serde::Deserialize;
 use shared::{
     Failure, Object,
     conditions::{Condition, READY, Status, Truth},
+    pod::Counts,
 };
 
 use crate::api::StreamStatus;
@@ -44,16 +44,6 @@ pub(crate) fn state_retained(stream: &str, is_retained: bool) -> Condition {
     let remedy = "set compacted: true and no retention in its spec";
     let message = format!("Stream {stream} loses the state of keys that have not changed lately: {remedy}");
     Condition::of(STATE_RETAINED, &is_retained.then_some(()).ok_or_else(|| Failure::stalled("StateExpires", message)))
-}
-
-/// The counts in a Deployment's spec or status.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Counts {
-    pub(crate) replicas: i32,
-    pub(crate) ready_replicas: i32,
-    updated_replicas: i32,
-    available_replicas: i32,
 }
 
 /// What the Deployment itself settles. Otherwise its pods have the cause.

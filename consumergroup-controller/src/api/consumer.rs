@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use shared::{
     Failure, Key,
+    crd::{any_object, any_objects},
     destination::{Address, Destination},
     knative::Overrides,
     names,
@@ -184,15 +185,6 @@ struct AttributeFilter {
 pub(crate) struct PodBind {
     pub(crate) pod_name: String,
     pub(crate) pod_namespace: String,
-}
-
-fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
-}
-
-/// A CRD cannot describe a recursive type.
-fn any_objects(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    schemars::json_schema!({"type": "array", "items": any_object(generator)})
 }
 
 /// What validation makes of a [`ConsumerSpec`].

@@ -17,7 +17,7 @@ use shared::{
 };
 
 use self::planner::Planner;
-pub(crate) use self::pods::{POD, POOL_LABEL, PodState};
+pub(crate) use self::pods::{POOL_LABEL, PodState};
 use crate::{api::Placed, settings::Settings};
 
 const KNATIVE_PREFIX: &str = "kafka";

@@ -23,8 +23,6 @@ use crate::{
     settings::Settings,
 };
 
-const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet", "statefulsets");
-
 pub(super) struct Planner {
     process: Process,
     kind: PoolKind,
@@ -73,7 +71,7 @@ impl Planner {
     ) -> Self {
         let name = kind.stateful_set(&flags.pool_prefix);
         let scope = Scope::default().in_namespace(process.namespace()).named(&name);
-        let set = Mirror::start(process.cluster(), STATEFUL_SET, scope);
+        let set = Mirror::start(process.cluster(), Kind::STATEFUL_SET, scope);
         set.synced().await;
         let (settings, groups, pods) = (settings.clone(), groups.clone(), pods.clone());
         let (nodes, memory) = (Lookup::new(process.cluster()), Mutex::default());
@@ -122,7 +120,8 @@ impl Planner {
         }
         if let Some(sources) = to_keep {
             let kept = json!(sources).to_string();
-            self.set.remember(self.process.cluster().annotate(&STATEFUL_SET, &set, policy::ANNOTATION, &kept).await?);
+            self.set
+                .remember(self.process.cluster().annotate(&Kind::STATEFUL_SET, &set, policy::ANNOTATION, &kept).await?);
         }
         Ok(())
     }
@@ -224,9 +223,9 @@ impl Planner {
     }
 
     async fn resize(&self, set: &Object, from: usize, to: usize) -> Result<Arc<Object>, Failure> {
-        let resized = self.process.cluster().set(&STATEFUL_SET, set, &[("/spec/replicas", json!(to))]).await?;
+        let resized = self.process.cluster().set(&Kind::STATEFUL_SET, set, &[("/spec/replicas", json!(to))]).await?;
         tracing::info!(from, to, "scaled");
-        self.process.events().normal(&STATEFUL_SET, set, "Scaled", &format!("from {from} to {to} dispatchers"));
+        self.process.events().normal(&Kind::STATEFUL_SET, set, "Scaled", &format!("from {from} to {to} dispatchers"));
         Ok(self.set.remember(resized))
     }
 }

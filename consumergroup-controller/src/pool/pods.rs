@@ -5,7 +5,6 @@ use shared::{Failure, Key, Kind, Object, Pass, watch::Lookup};
 
 use crate::scheduler::Pod;
 
-pub(crate) const POD: Kind = Kind::new("v1", "Pod", "pods");
 /// Every dispatcher's pod has this label.
 pub(crate) const POOL_LABEL: &str = "weir.dev/pool";
 const NODE: Kind = Kind::new("v1", "Node", "nodes");

@@ -42,9 +42,6 @@ pub(super) struct Identity {
 }
 
 impl Oidc {
-    /// The ConfigMap with Knative's feature flags.
-    pub(crate) const FEATURES: &str = knative::FEATURES;
-
     pub(crate) fn new(process: &Process, features: Mirror, features_key: Key) -> Self {
         Self { process: process.clone(), features, features_key, accounts: OnceLock::new(), secrets: OnceLock::new() }
     }
@@ -136,7 +133,7 @@ impl Oidc {
 
     /// Fails if the account is not the binding's own, so no token is ever minted for somebody else's.
     async fn ensure_account(&self, pass: &Pass, binding: &Object) -> Result<Arc<Object>, Failure> {
-        let accounts = self.children(&self.accounts, oidc::SERVICE_ACCOUNT).await?;
+        let accounts = self.children(&self.accounts, Kind::SERVICE_ACCOUNT).await?;
         let live = accounts.live(pass, binding, &names::service_account(&binding.key.name)).await?;
         Ok(accounts.apply(live, oidc::service_account(binding)).await?.object)
     }

@@ -62,7 +62,7 @@ impl Reconciler for SourceReconciler {
 impl SourceReconciler {
     async fn apply_binding(&self, pass: &Pass, source: &Object, spec: &SourceSpec) -> Result<Applied, Condition> {
         let name = names::binding(&source.key.name);
-        let failed = |failure| Condition::failed(BINDING_READY, &refused(failure, "SinkBindingRefused"));
+        let failed = |failure: Failure| Condition::failed(BINDING_READY, &failure.or_reason("SinkBindingRefused"));
         if self.binding_children.cached(pass, source, &name).is_none() {
             // A binding names its subject, and Knative's webhook would bind a stranger's Deployment of that name.
             let deployment = self.deployments.live(pass, source, &names::deployment(&source.key.name)).await;
@@ -88,22 +88,14 @@ impl SourceReconciler {
         };
         let build = |live: Option<&Object>| deployment::build(source, spec, &injection, live);
         let applied = self.deployments.create_or_apply(pass, source, &name, build).await;
-        applied.map(Some).map_err(|failure| refused(failure, "DeploymentRefused"))
+        applied.map(Some).map_err(|failure| failure.or_reason("DeploymentRefused"))
     }
-}
-
-fn refused(failure: Failure, reason: &'static str) -> Failure {
-    if failure.reason == Failure::INTERNAL { failure.with_reason(reason) } else { failure }
 }
 
 /// The first binding gets no Event of its own: the Deployment's follows, and each costs a write.
 fn change(binding: &Applied, deployment: Option<&Applied>) -> Option<(&'static str, String)> {
-    let described = |child: &Applied, kind: &str, created, updated| match &child.write {
-        Write::Created => Some((created, format!("created {kind} {}", child.object.key.name))),
-        Write::Updated(paths) => {
-            Some((updated, format!("updated {kind} {}: {}", child.object.key.name, paths.join(", "))))
-        }
-        Write::None => None,
+    let described = |child: &Applied, kind: &str, created, updated| {
+        Some((if child.write == Write::Created { created } else { updated }, child.describe(kind)?))
     };
     let of_deployment = deployment.and_then(|deployment| {
         described(deployment, "Deployment", "ContainerSourceDeploymentCreated", "ContainerSourceDeploymentUpdated")

@@ -1,9 +1,9 @@
 //! The SinkBinding of a source.
 
 use serde_json::{Value, json};
-use shared::{Object, owner};
+use shared::{Kind, Object, owner};
 
-use super::{deployment, names};
+use super::names;
 use crate::api::{BindingSpec, SOURCE, SourceSpec, Subject};
 
 pub(crate) const FINALIZER: &str = "sinkbindings.sources.knative.dev";
@@ -22,8 +22,8 @@ pub(crate) fn build(source: &Object, spec: &SourceSpec) -> Value {
             sink: spec.sink.clone().in_namespace(namespace),
             ce_overrides: spec.ce_overrides.clone(),
             subject: Subject {
-                api_version: deployment::KIND.api_version.into_owned(),
-                kind: deployment::KIND.name.into_owned(),
+                api_version: Kind::DEPLOYMENT.api_version.into_owned(),
+                kind: Kind::DEPLOYMENT.name.into_owned(),
                 namespace: Some(namespace.clone()),
                 name: Some(names::deployment(&source.key.name)),
                 selector: None,

@@ -5,12 +5,10 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use shared::{Failure, Kind, Object, owner, pod::drop_nulls, selector, selector::SelectorExt};
+use shared::{Failure, Object, owner, pod::drop_nulls, selector, selector::SelectorExt};
 
 use super::{injection::Injection, names};
 use crate::api::{SOURCE, SourceSpec};
-
-pub(crate) const KIND: Kind = Kind::new("apps/v1", "Deployment", "deployments");
 
 const CONTROLLER_LABEL: (&str, &str) = ("sources.knative.dev/source", "container-source-controller");
 const SOURCE_LABEL: &str = "sources.knative.dev/containerSource";

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::{Value, json};
-pub(crate) use shared::knative::oidc::{SERVICE_ACCOUNT, selector};
+pub(crate) use shared::knative::oidc::selector;
 use shared::{
     Object,
     knative::oidc::{self, LABEL},

@@ -19,7 +19,6 @@ pub(crate) const EXCLUDE_LABEL: &str = "bindings.knative.dev/exclude";
 /// The API server compiles the conditions on each change, and runs them on each write of a workload.
 const MAX_CONDITION_BYTES: usize = 32 * 1024;
 const MAX_TERM_BYTES: usize = 1024;
-const JOB: &Kind = &Kind::new("batch/v1", "Job", "jobs");
 
 /// Which namespaces and workloads the webhook sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +73,8 @@ pub(crate) fn configure(entries: &mut [Value], named: &[Named], settings: &Setti
         };
         set_selectors(entry, settings.mode);
         // A Job cannot wait for its rule: the first binding may come in the same `kubectl apply`.
-        let kinds = named.iter().map(|named| &named.kind).chain((!strict).then_some(JOB));
+        let job = (!strict).then_some(Kind::JOB);
+        let kinds = named.iter().map(|named| &named.kind).chain(&job);
         match (rules(kinds), entry.as_object_mut()) {
             (rules, Some(entry)) if rules.is_empty() => _ = entry.remove("rules"),
             (rules, _) => entry["rules"] = rules.into(),
@@ -167,7 +167,6 @@ fn quoted(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::resources::deployment;
 
     fn named(kind: Kind, namespace: &str, name: &str) -> Named {
         Named { kind, namespace: namespace.to_owned(), target: Target::Name(name.to_owned()) }
@@ -185,12 +184,12 @@ mod tests {
 
     #[test]
     fn there_is_one_rule_for_each_kind_in_use_and_none_for_updates_of_jobs() {
-        let in_use = [named(JOB.clone(), "a", "x"), named(JOB.clone(), "b", "y"), named(deployment::KIND, "a", "z")];
+        let in_use = [named(Kind::JOB, "a", "x"), named(Kind::JOB, "b", "y"), named(Kind::DEPLOYMENT, "a", "z")];
         let entry = configured(json!({"name": STRICT}), &in_use, SelectionMode::Exclusion);
         let rules: Vec<_> =
             entry["rules"].as_array().unwrap().iter().map(|r| json!([r["resources"], r["operations"]])).collect();
         assert_eq!(rules, [json!([["deployments"], ["CREATE", "UPDATE"]]), json!([["jobs"], ["CREATE"]])]);
-        assert!(cover(std::slice::from_ref(&entry), JOB));
+        assert!(cover(std::slice::from_ref(&entry), &Kind::JOB));
         assert_eq!(configured(entry, &[], SelectionMode::Exclusion).get("rules"), None);
     }
 
@@ -206,11 +205,11 @@ mod tests {
 
     #[test]
     fn the_condition_is_bounded_fair_prefers_jobs_and_spares_our_namespace() {
-        let mut all: Vec<_> = (0..1000).map(|n| named(deployment::KIND, "a", &format!("d{n}"))).collect();
+        let mut all: Vec<_> = (0..1000).map(|n| named(Kind::DEPLOYMENT, "a", &format!("d{n}"))).collect();
         all.extend([
-            named(JOB.clone(), "a", "last-job"),
-            named(deployment::KIND, "z", "neighbour"),
-            named(JOB.clone(), "own", "spared"),
+            named(Kind::JOB, "a", "last-job"),
+            named(Kind::DEPLOYMENT, "z", "neighbour"),
+            named(Kind::JOB, "own", "spared"),
         ]);
         let entry = configured(json!({"name": STRICT}), &all, SelectionMode::Exclusion);
         let expression = entry["matchConditions"][1]["expression"].as_str().unwrap();

@@ -17,7 +17,7 @@ mod validation;
 
 use std::borrow::Cow;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use shared::{Kind, Object};
@@ -83,8 +83,8 @@ impl JsonSchema for Free {
         "Free".into()
     }
 
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        shared::crd::any_object(generator)
     }
 }
 

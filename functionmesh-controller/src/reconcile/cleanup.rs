@@ -1,13 +1,12 @@
 //! Removes a deleted component's subscriptions: stops the instances, runs a Job, and lets the component go.
 
-use serde::Deserialize;
 use shared::{
-    Failure, Key, Object, Pass,
-    conditions::{Status, Truth},
+    Failure, Key, Kind, Object, Pass,
+    conditions::{NoFields, Status, Truth},
     owner,
 };
 
-use super::{Context, JOB, STATEFUL_SET};
+use super::Context;
 use crate::{
     api::{self, Role, Spec},
     metrics::CLEANUPS,
@@ -25,7 +24,7 @@ pub(super) async fn remove_upstreams_job(
     if let Some(job) =
         job.filter(|job| cleanup_job::is_for(job, object) && cleanup_job::is_upstreams(job) && !job.deleting)
     {
-        context.cluster().delete(&JOB, &job).await?;
+        context.cluster().delete(&Kind::JOB, &job).await?;
     }
     Ok(())
 }
@@ -40,7 +39,7 @@ pub(super) async fn run(context: &Context, pass: &Pass, role: Role, object: &Obj
         // Left to run, it could remove the subscription of the next component of this name.
         let job = context.jobs.get(pass, &Key::new(&object.key.namespace, cleanup_job::name(role, object)));
         if let Some(job) = job.filter(|job| cleanup_job::is_for(job, object)) {
-            context.cluster().delete(&JOB, &job).await?;
+            context.cluster().delete(&Kind::JOB, &job).await?;
         }
     } else if let Ended::GaveUp(why) = attempt(context, pass, role, object).await? {
         let message = format!("the subscription may still be in Pulsar: {why}");
@@ -72,10 +71,10 @@ async fn attempt(context: &Context, pass: &Pass, role: Role, object: &Object) ->
     }
     // Pulsar keeps a subscription that has consumers, and a running instance would subscribe again.
     if let Some(set) = set.filter(|set| !set.deleting) {
-        cluster.delete(&STATEFUL_SET, &set).await?;
+        cluster.delete(&Kind::STATEFUL_SET, &set).await?;
     }
     let is_instance = |pod: &Object| {
-        owner::controller(pod).is_some_and(|set| set.name == set_name && owner::is_kind(set, &STATEFUL_SET))
+        owner::controller(pod).is_some_and(|set| set.name == set_name && owner::is_kind(set, &Kind::STATEFUL_SET))
     };
     if context.pods.list(pass, namespace).iter().any(|pod| is_instance(pod)) {
         return Err(waiting("the pods to end"));
@@ -84,12 +83,12 @@ async fn attempt(context: &Context, pass: &Pass, role: Role, object: &Object) ->
     let name = cleanup_job::name(role, object);
     match context.jobs.get(pass, &Key::new(namespace, &name)) {
         Some(job) if cleanup_job::is_for(&job, object) && !cleanup_job::is_upstreams(&job) => match result(&job) {
-            Some(true) => return Ok(cluster.delete(&JOB, &job).await.map(|()| Ended::Clean)?),
+            Some(true) => return Ok(cluster.delete(&Kind::JOB, &job).await.map(|()| Ended::Clean)?),
             Some(false) => return Ok(Ended::GaveUp(format!("Job {name} failed, and its pods' logs say why"))),
             None => {}
         },
         // Upstream's, or one left by an earlier component of this name.
-        Some(job) if job.labels.contains_key("owner") && !job.deleting => cluster.delete(&JOB, &job).await?,
+        Some(job) if job.labels.contains_key("owner") && !job.deleting => cluster.delete(&Kind::JOB, &job).await?,
         Some(_) => {}
         None => {
             if let Some(why) = start_job(context, pass, role, object).await? {
@@ -113,7 +112,7 @@ async fn start_job(context: &Context, pass: &Pass, role: Role, object: &Object) 
     if context.cluster().get(&role.kind(), &object.key).await?.is_none_or(|live| live.uid != object.uid) {
         return Err(waiting("the cache"));
     }
-    match context.cluster().create(&JOB, &object.key.namespace, &job).await {
+    match context.cluster().create(&Kind::JOB, &object.key.namespace, &job).await {
         Ok(job) => _ = context.jobs.remember(job),
         Err(error) if matches!(error.code(), Some(400 | 422)) || error.to_string().contains("being terminated") => {
             return Ok(Some(error.to_string()));
@@ -129,9 +128,7 @@ async fn start_job(context: &Context, pass: &Pass, role: Role, object: &Object) 
 
 /// Whether the Job succeeded, once it has ended.
 fn result(job: &Object) -> Option<bool> {
-    #[derive(Default, Deserialize)]
-    struct Counts {}
-    let status = Status::<Counts>::of(job);
+    let status = Status::<NoFields>::of(job);
     let holds = |type_| status.condition(type_).is_some_and(|condition| condition.status == Truth::True);
     holds("Complete").then_some(true).or(holds("Failed").then_some(false))
 }

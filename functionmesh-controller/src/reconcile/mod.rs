@@ -24,10 +24,7 @@ use crate::{
     settings::Settings,
 };
 
-const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet", "statefulsets");
 const AUTOSCALER: Kind = Kind::new("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
-const JOB: Kind = Kind::new("batch/v1", "Job", "jobs");
-const POD: Kind = Kind::new("v1", "Pod", "pods");
 
 /// Upstream's field manager is named after its binary.
 const PREDECESSORS: &[&str] = &["manager"];
@@ -58,8 +55,8 @@ pub(crate) async fn start(process: Process, settings: Settings) -> anyhow::Resul
     let (cluster, scope) = (process.cluster(), Scope::default().in_namespace(&settings.watched_namespace));
     let labelled = scope.clone().labelled(COMPONENT_LABEL);
     let components = Role::ALL.map(|role| (role, Mirror::start(cluster, role.kind(), scope.clone())));
-    let children =
-        [STATEFUL_SET, Kind::SERVICE, AUTOSCALER, POD, JOB].map(|kind| Mirror::start(cluster, kind, labelled.clone()));
+    let children = [Kind::STATEFUL_SET, Kind::SERVICE, AUTOSCALER, Kind::POD, Kind::JOB]
+        .map(|kind| Mirror::start(cluster, kind, labelled.clone()));
     let meshes = settings.enable_function_mesh_controller.then(|| Mirror::start(cluster, FUNCTION_MESH, scope.clone()));
     let backends = Backends::start(&process, &settings, scope).await;
     for mirror in components.iter().map(|(_, mirror)| mirror).chain(&children).chain(&meshes) {

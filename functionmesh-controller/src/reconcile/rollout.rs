@@ -5,13 +5,13 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde_json::Value;
 use shared::{
-    Failure, Object, Pass,
+    Failure, Kind, Object, Pass,
     apply::{Children, Write},
     conditions::{Condition, READY, Truth},
     reconcile::Outcome,
 };
 
-use super::{Context, STATEFUL_SET, backend::Resolved};
+use super::{Context, backend::Resolved};
 use crate::{
     api::{self, Action, ChildCondition, ComponentStatus},
     resources::{
@@ -143,7 +143,10 @@ impl<'a> Rollout<'a> {
         if changes.is_empty() {
             return Ok(live);
         }
-        Ok(self.context.stateful_set_cache.remember(self.context.cluster().set(&STATEFUL_SET, &live, &changes).await?))
+        Ok(self
+            .context
+            .stateful_set_cache
+            .remember(self.context.cluster().set(&Kind::STATEFUL_SET, &live, &changes).await?))
     }
 
     async fn vertical_autoscaler(&mut self) {

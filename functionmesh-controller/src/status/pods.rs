@@ -3,11 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use serde::Deserialize;
 use shared::{
     Object,
-    conditions::{Condition, READY, Truth},
-    pod::trouble,
+    conditions::{Condition, READY, Status, Truth},
+    pod::{Counts, trouble},
 };
 
 pub(crate) struct Observed {
@@ -18,20 +17,11 @@ pub(crate) struct Observed {
     pub(crate) again_in: Option<Duration>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Counts {
-    observed_generation: i64,
-    replicas: i64,
-    ready_replicas: i64,
-    updated_replicas: i64,
-}
-
 pub(crate) fn observe(set: &Object, pods: &[Arc<Object>], now: Timestamp) -> Observed {
     let replicas = set.parse::<Counts>("spec").unwrap_or_default().replicas;
-    let counts: Counts = set.parse("status").unwrap_or_default();
+    let Status { observed_generation, fields: counts, .. } = Status::<Counts>::of(set);
     let trouble = pods.iter().filter(|pod| !pod.deleting).find_map(|pod| trouble(pod, now));
-    let settled = counts.observed_generation >= set.generation
+    let settled = observed_generation.unwrap_or(0) >= set.generation
         && [counts.replicas, counts.ready_replicas, counts.updated_replicas] == [replicas; 3];
     let ready = match &trouble {
         Some(trouble) => Condition::new(READY, Truth::False, trouble.reason, &trouble.message),
@@ -44,7 +34,8 @@ pub(crate) fn observe(set: &Object, pods: &[Arc<Object>], now: Timestamp) -> Obs
             Condition::new(READY, Truth::False, "PodsNotReady", &message)
         }
     };
-    Observed { ready, replicas, ready_replicas: counts.ready_replicas, again_in: trouble.and_then(|t| t.passes_in) }
+    let (replicas, ready_replicas) = (replicas.into(), counts.ready_replicas.into());
+    Observed { ready, replicas, ready_replicas, again_in: trouble.and_then(|t| t.passes_in) }
 }
 
 #[cfg(test)]

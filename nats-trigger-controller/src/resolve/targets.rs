@@ -125,7 +125,7 @@ impl Targets {
 }
 
 fn unreadable(error: ApiError) -> Failure {
-    Failure::retry("InternalError", format!("cannot read Functions and their Services: {error}"))
+    Failure::retry(Failure::INTERNAL, format!("cannot read Functions and their Services: {error}"))
 }
 
 /// An Addressable's URL may hold a password that those who read the trigger are not meant to see.

@@ -10,12 +10,12 @@ use md5::{Digest, Md5};
 use serde_json::{Value, json};
 
 pub use self::repairs::Repairs;
-use crate::{Cluster, Failure, Key, Object, Pass, diff, owner, watch::Mirror};
+use crate::{ApiError, Cluster, Failure, Key, Object, Pass, diff, owner, watch::Mirror};
 
 /// A digest of what we last applied. A removal changes it, though the child still holds all that is wanted.
 pub(crate) const INTENT: &str = "weir.dev/intent";
 
-/// The field manager of [`Children::create_or_apply`], whose fields the first apply takes over.
+/// The field manager of a child that is created outright, whose fields the first apply takes over.
 const CREATOR: &str = "weir-create";
 
 /// Whether we have ever applied `child`, as opposed to only the controller that we replace.
@@ -39,6 +39,17 @@ pub struct Applied {
     pub object: Arc<Object>,
     /// What this pass did.
     pub write: Write,
+}
+
+impl Applied {
+    /// What was done to this child of `kind`, for an Event.
+    pub fn describe(&self, kind: &str) -> Option<String> {
+        match &self.write {
+            Write::Created => Some(format!("created {kind} {}", self.object.key.name)),
+            Write::Updated(paths) => Some(format!("updated {kind} {}: {}", self.object.key.name, paths.join(", "))),
+            Write::None => None,
+        }
+    }
 }
 
 /// What [`Children::apply`] did.
@@ -123,10 +134,10 @@ impl Children {
         name: &str,
         build: impl Fn(Option<&Object>) -> Result<Value, Failure>,
     ) -> Result<Applied, Failure> {
-        let (kind, namespace) = (self.mirror.kind(), &parent.key.namespace);
-        if self.mirror.get(pass, &Key::new(namespace, name)).is_none() {
+        let key = Key::new(&parent.key.namespace, name);
+        if self.mirror.get(pass, &key).is_none() {
             let wanted = self.with_kind(with_intent(build(None)?));
-            match self.cluster.as_manager(CREATOR).create_strictly(kind, namespace, &wanted).await {
+            match self.create(&key, &wanted).await {
                 Ok(created) => return Ok(Applied { object: self.mirror.remember(created), write: Write::Created }),
                 Err(error) if error.is_conflict() => {}
                 Err(error) => return Err(error.into()),
@@ -156,18 +167,22 @@ impl Children {
         wanted
     }
 
+    async fn create(&self, key: &Key, wanted: &Value) -> Result<Object, ApiError> {
+        self.cluster.as_manager(CREATOR).create_strictly(self.mirror.kind(), &key.namespace, wanted).await
+    }
+
     async fn write(&self, wanted: Value, live: Option<&Object>) -> Result<Arc<Object>, Failure> {
         let (kind, wanted) = (self.mirror.kind(), self.with_kind(wanted));
         let text = |field: &str| wanted["metadata"][field].as_str().unwrap_or_default();
         let key = Key::new(text("namespace"), text("name"));
         let written = match self.cluster.apply(kind, &key, &wanted).await {
-            Err(refusal) if overwrite::is_needed(&refusal) => {
-                let cluster = self.cluster.as_manager(overwrite::MANAGER);
-                match live {
-                    Some(live) => cluster.set(kind, live, &overwrite::values(&live.to_value()?, &wanted)).await,
-                    None => cluster.create(kind, &key.namespace, &wanted).await,
+            Err(refusal) if overwrite::is_needed(&refusal) => match live {
+                Some(live) => {
+                    let values = overwrite::values(&live.to_value()?, &wanted);
+                    self.cluster.as_manager(overwrite::MANAGER).set(kind, live, &values).await
                 }
-            }
+                None => self.create(&key, &wanted).await,
+            },
             applied => applied,
         };
         Ok(self.mirror.remember(written?))

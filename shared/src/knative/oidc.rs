@@ -7,8 +7,6 @@ use crate::{Cluster, Failure, Key, Kind, Object, owner};
 
 /// The flag in [`super::FEATURES`].
 pub const FEATURE: &str = "authentication-oidc";
-/// Core `v1` ServiceAccounts.
-pub const SERVICE_ACCOUNT: Kind = Kind::new("v1", "ServiceAccount", "serviceaccounts");
 /// Marks the accounts and Secrets that were made for a sender.
 pub const LABEL: (&str, &str) = ("eventing.knative.dev/oidc", "enabled");
 
@@ -42,5 +40,5 @@ pub async fn mint(cluster: &Cluster, account: &Key, audience: &str) -> Result<St
         token: String,
     }
     let request = json!({"spec": {"audiences": [audience], "expirationSeconds": LIFETIME_SECONDS}});
-    Ok(cluster.create_in(&SERVICE_ACCOUNT, account, "token", &request).await?.parse::<Issued>("status")?.token)
+    Ok(cluster.create_in(&Kind::SERVICE_ACCOUNT, account, "token", &request).await?.parse::<Issued>("status")?.token)
 }

@@ -1,6 +1,5 @@
 //! The CustomResourceDefinitions, with upstream's names.
 
-use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 use shared::crd::definition;
 
@@ -45,13 +44,4 @@ fn scalable(mut crd: Value) -> Value {
     let replicas = &mut schema["properties"]["spec"]["properties"]["replicas"];
     (replicas["default"], replicas["maximum"]) = (json!(1), json!(MAX_REPLICAS));
     crd
-}
-
-/// The API server checks the content when it gets the Deployment, against its own version of a pod.
-pub(super) fn any_object(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
-}
-
-pub(super) fn any_objects(generator: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "array", "items": any_object(generator)})
 }

@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use shared::Failure;
+use shared::{Failure, crd::any_object};
 
-use super::{Scale, crds::any_object, validate_secret_name, validate_stream_name};
+use super::{Scale, validate_secret_name, validate_stream_name};
 
 /// Where the events go.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

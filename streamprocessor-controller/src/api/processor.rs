@@ -3,13 +3,12 @@
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use shared::Failure;
-
-use super::{
-    DeletionPolicy, Scale,
-    crds::{any_object, any_objects},
-    positive_duration, validate_secret_name, validate_stream_name,
+use shared::{
+    Failure,
+    crd::{any_object, any_objects},
 };
+
+use super::{DeletionPolicy, Scale, positive_duration, validate_secret_name, validate_stream_name};
 use crate::wiring::{Binding, Bindings, ENGINE_PORT, MAX_BINDINGS, MAX_CONCURRENCY};
 
 /// The volumes that the controller adds.

@@ -10,7 +10,7 @@ use shared::{
     watch::Mirror,
 };
 
-use super::{Workloads, apply, change, describe, ready_streams};
+use super::{Workloads, apply, change, ready_streams};
 use crate::{
     api::{Address, InboundSpec, InboundStatus},
     resources::inbound,
@@ -55,7 +55,7 @@ impl Reconciler for InboundReconciler {
         Ok(Outcome {
             status: InboundStatus { address, scale: servers.scale },
             conditions: conditions.into_iter().chain(servers.available).collect(),
-            change: change("InboundReconciled", [service.ok().and_then(|it| describe("Service", &it)), servers.change]),
+            change: change("InboundReconciled", [service.ok().and_then(|it| it.describe("Service")), servers.change]),
             provisional: servers.lags,
         })
     }

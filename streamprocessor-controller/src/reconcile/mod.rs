@@ -9,7 +9,7 @@ mod workloads;
 use serde_json::Value;
 use shared::{
     Failure, Key, Object, Pass,
-    apply::{Applied, Children, Write},
+    apply::{Applied, Children},
     watch::Mirror,
 };
 
@@ -38,17 +38,7 @@ async fn apply(
     reason: &'static str,
 ) -> Result<Applied, Failure> {
     let live = children.live(pass, parent, wanted["metadata"]["name"].as_str().unwrap_or_default()).await?;
-    let refused =
-        |failure: Failure| if failure.reason == Failure::INTERNAL { failure.with_reason(reason) } else { failure };
-    children.apply(live, wanted).await.map_err(refused)
-}
-
-fn describe(kind: &str, child: &Applied) -> Option<String> {
-    match &child.write {
-        Write::Created => Some(format!("created {kind} {}", child.object.key.name)),
-        Write::Updated(paths) => Some(format!("updated {kind} {}: {}", child.object.key.name, paths.join(", "))),
-        Write::None => None,
-    }
+    children.apply(live, wanted).await.map_err(|failure| failure.or_reason(reason))
 }
 
 /// One Event for all that a pass changed.

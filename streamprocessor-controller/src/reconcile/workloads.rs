@@ -17,20 +17,20 @@ use shared::{
     Cluster, Failure, Kind, Object, Pass,
     apply::Children,
     conditions::{Condition, Truth},
-    owner, pod,
+    owner,
+    pod::{self, Counts},
     selector::Expression,
     watch::Lookup,
 };
 use tokio::net::TcpStream;
 
-use super::{apply, describe};
+use super::apply;
 use crate::{
     api::Scale,
     resources::Workload,
-    status::{self, AVAILABLE, Counts, DEPLOYMENT_FAILED},
+    status::{self, AVAILABLE, DEPLOYMENT_FAILED},
 };
 
-const POD: Kind = Kind::new("v1", "Pod", "pods");
 /// The cause that `/readyz` gives changes without any change to the pod.
 const ASK_EVERY: Duration = Duration::from_secs(5);
 /// Short, because a NetworkPolicy may drop the request and other passes wait for their turn.
@@ -102,7 +102,7 @@ impl Workloads {
             lags: available.as_ref().is_some_and(|condition| condition.status == Truth::Unknown),
             available,
             scale: Scale { replicas, ready_replicas, selector },
-            change: written.and_then(|written| describe("Deployment", written)),
+            change: written.and_then(|written| written.describe("Deployment")),
         }
     }
 
@@ -114,7 +114,7 @@ impl Workloads {
 
     async fn pods(&self, pass: &Pass, parent: &Object) -> Result<Vec<Arc<Object>>, Failure> {
         let selector = Expression::Equal(self.workload.label.to_owned(), self.workload.label_value(parent)).into();
-        let mut pods = self.pods.select(pass, &POD, &parent.key.namespace, &selector).await?;
+        let mut pods = self.pods.select(pass, &Kind::POD, &parent.key.namespace, &selector).await?;
         let replica_sets = format!("{}-", self.workload.deployment_name(parent));
         pods.retain(|pod| owner::controller(pod).is_some_and(|set| set.name.starts_with(&replica_sets)));
         Ok(pods)

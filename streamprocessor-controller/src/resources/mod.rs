@@ -5,8 +5,4 @@ pub(crate) mod processor;
 pub(crate) mod topic;
 mod workload;
 
-use shared::Kind;
-
 pub(crate) use self::{inbound::SERVER, processor::ENGINE, workload::Workload};
-
-pub(crate) const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
