@@ -3,6 +3,7 @@
 mod api;
 mod bindings;
 mod knative_leases;
+mod metrics;
 mod reconcile;
 mod resources;
 mod status;
@@ -13,7 +14,6 @@ mod webhook;
 
 use shared::{
     Key, Kind, Process,
-    admission::{WebhookFlags, Webhooks},
     apply::{Children, Repairs},
     destination::{Resolver, SinkFlags},
     knative::FEATURES,
@@ -28,6 +28,7 @@ use self::{
     reconcile::{BindingReconciler, Oidc, SourceReconciler, Subjects},
     resources::{deployment, trust_bundle, webhook_entries::SelectionMode},
     trust_bundles::TrustBundles,
+    webhook::{WebhookFlags, Webhooks},
 };
 
 /// This controller, for [`shared::process::main`].

@@ -2,7 +2,6 @@
 
 #![warn(missing_docs)]
 
-pub mod admission;
 pub mod apply;
 pub mod certificates;
 mod cluster;

@@ -42,7 +42,5 @@ pub(crate) static OBJECTS: LazyLock<IntGaugeVec> =
     LazyLock::new(|| gauge("weir_objects", "Objects by the status of their Ready condition.", &["kind", "ready"]));
 pub(crate) static EVENTS_DROPPED: LazyLock<IntCounterVec> =
     LazyLock::new(|| counter("weir_events_dropped_total", "Kubernetes Events that were not published.", &["cause"]));
-pub(crate) static ADMISSIONS: LazyLock<IntCounterVec> =
-    LazyLock::new(|| counter("weir_admission_requests_total", "Admission requests answered.", &["path", "result"]));
 pub(crate) static LEADER: LazyLock<IntGauge> =
     LazyLock::new(|| register_int_gauge!("weir_leader", "1 while this replica leads.").expect("a valid gauge"));

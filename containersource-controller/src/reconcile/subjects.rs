@@ -5,7 +5,6 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde_json::json;
 use shared::{
     ApiError, Failure, Key, Kind, Object, Pass, Process,
-    admission::Webhooks,
     apply::Repairs,
     conditions::{Condition, Status, Truth},
     selector::{Expression, Selector},
@@ -21,6 +20,7 @@ use crate::{
         workload::{self, BOUND_BY, Bond},
     },
     status::BINDING_AVAILABLE,
+    webhook::Webhooks,
 };
 
 pub(super) const WEBHOOK_PENDING: &str = "WebhookPending";

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use json_patch::Patch;
-use shared::{Failure, Pass, admission::Request};
+use shared::{Failure, Pass};
 
+use super::review::Request;
 use crate::{
     bindings::{Bindings, Claim},
     resources::workload,

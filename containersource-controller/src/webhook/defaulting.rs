@@ -4,8 +4,9 @@
 
 use json_patch::Patch;
 use serde_json::{Value, json};
-use shared::{Failure, Object, admission::Request};
+use shared::{Failure, Object};
 
+use super::review::Request;
 use crate::{
     api::{BindingSpec, SOURCE, SourceSpec},
     resources::deployment,

@@ -1,16 +1,16 @@
 //! The two webhooks, and the upkeep of their configuration.
 
 mod binding;
+mod certificate;
 mod defaulting;
+mod review;
+mod server;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use shared::{
-    Cluster, Kind, Pass, Process,
-    admission::{self, Webhooks},
-    watch::Lookup,
-};
+use shared::{Cluster, Kind, Pass, Process, watch::Lookup};
 
+pub(crate) use self::server::{WebhookFlags, Webhooks};
 use crate::{
     api::Subject,
     bindings::Bindings,
@@ -29,8 +29,8 @@ pub(crate) fn serve(
     own_user: String,
 ) -> anyhow::Result<()> {
     let claims = bindings.clone();
-    let routes = admission::route("/defaulting", async |request| defaulting::review(&request))
-        .merge(admission::route("/sinkbindings", move |request| binding::review(claims.clone(), request)));
+    let routes = review::route("/defaulting", async |request| defaulting::review(&request))
+        .merge(review::route("/sinkbindings", move |request| binding::review(claims.clone(), request)));
     let served = process.cluster().namespaces().to_vec();
     let settings = Settings { mode, own_namespace: process.namespace().to_owned(), own_user, served };
     let upkeep = Arc::new((process.cluster().clone(), lookup.clone(), bindings.clone(), settings));

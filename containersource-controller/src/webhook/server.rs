@@ -1,10 +1,7 @@
-//! Mutating webhooks, served by every replica.
+//! The webhooks' server, which every replica runs, and their configuration.
 //!
 //! The chart creates the MutatingWebhookConfiguration, so that it goes with the release, and leaves out
 //! what the leader fills in. Applying the chart again therefore undoes nothing.
-
-mod certificate;
-mod review;
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -14,23 +11,21 @@ use axum_server::tls_rustls::RustlsConfig;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-
-use self::certificate::Credentials;
-pub use self::review::{Request, route};
-use crate::{
+use shared::{
     Failure, Key, Kind, Object, Pass, Process, owner,
     watch::{Mirror, Scope},
     work::{self, RunsOn},
 };
 
+use super::certificate::{self, Credentials};
+
 const CONFIGURATION: Kind =
     Kind::new("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
 const READINESS: &str = "webhook certificate";
 
-/// Flags of a controller that serves webhooks.
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
-pub struct WebhookFlags {
+pub(crate) struct WebhookFlags {
     /// Where to serve the webhooks
     #[arg(long, env = "WEIR_WEBHOOK_ADDR", default_value = "0.0.0.0:8443")]
     webhook_addr: SocketAddr,
@@ -44,7 +39,7 @@ pub struct WebhookFlags {
 
 /// One MutatingWebhookConfiguration and its server.
 #[derive(Clone)]
-pub struct Webhooks {
+pub(crate) struct Webhooks {
     process: Process,
     address: SocketAddr,
     configuration: (Mirror, Key),
@@ -53,7 +48,7 @@ pub struct Webhooks {
 
 impl Webhooks {
     /// Loads the configuration and the certificate. `None` if the flags ask for no webhook, and in a preview.
-    pub async fn load(process: &Process, flags: WebhookFlags) -> Option<Self> {
+    pub(crate) async fn load(process: &Process, flags: WebhookFlags) -> Option<Self> {
         let watch = |kind, key: Key| {
             let scope = Scope::default().in_namespace(&key.namespace).named(&key.name);
             (Mirror::start(process.cluster(), kind, scope), key)
@@ -68,12 +63,12 @@ impl Webhooks {
     }
 
     /// The entries of the configuration as they are stored now.
-    pub fn entries(&self, pass: &Pass) -> Vec<Value> {
+    pub(crate) fn entries(&self, pass: &Pass) -> Vec<Value> {
         self.configuration(pass).and_then(|object| object.parse("webhooks").ok()).unwrap_or_default()
     }
 
     /// Serves `routes`. The leader lets `configure` edit the entries, again whenever something it read changes.
-    pub fn serve<F: Future<Output = Vec<Value>> + Send>(
+    pub(crate) fn serve<F: Future<Output = Vec<Value>> + Send>(
         &self,
         routes: Router,
         configure: impl Fn(Pass, Vec<Value>) -> F + Send + Sync + 'static,

@@ -7,28 +7,29 @@ use k8s_openapi::ByteString;
 use kube::core::GroupVersionKind;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
+use shared::{Failure, Object};
 
-use crate::{Failure, Object, metrics};
+use crate::metrics;
 
 /// The API server takes objects of up to 3 MiB, and an update carries two.
 const MAX_REVIEW_BYTES: usize = 7 << 20;
 
 /// A create or update that the API server asks about.
-pub struct Request {
+pub(super) struct Request {
     /// The object's kind.
-    pub kind: GroupVersionKind,
+    pub(super) kind: GroupVersionKind,
     /// Who asks.
-    pub username: String,
+    pub(super) username: String,
     /// The object as it would be stored. With `generateName` it has no name yet.
-    pub object: Object,
+    pub(super) object: Object,
     /// The stored object, on an update.
-    pub old_object: Option<Object>,
+    pub(super) old_object: Option<Object>,
     raw: Box<RawValue>,
 }
 
 impl Request {
     /// The patch that makes the changes of `edit` to the whole object.
-    pub fn patch(&self, edit: impl FnOnce(&mut Value)) -> Result<json_patch::Patch, Failure> {
+    pub(super) fn patch(&self, edit: impl FnOnce(&mut Value)) -> Result<json_patch::Patch, Failure> {
         let before: Value = serde_json::from_str(self.raw.get()).map_err(|error| Failure::invalid("object", error))?;
         let mut after = before.clone();
         edit(&mut after);
@@ -65,7 +66,7 @@ impl Incoming {
 }
 
 /// Serves a mutating webhook at `path`. A patch, even an empty one, admits the request, and a failure denies it.
-pub fn route<F>(path: &'static str, handler: impl Fn(Request) -> F + Send + Sync + 'static) -> Router
+pub(super) fn route<F>(path: &'static str, handler: impl Fn(Request) -> F + Send + Sync + 'static) -> Router
 where
     F: Future<Output = Result<json_patch::Patch, Failure>> + Send,
 {

@@ -5,9 +5,8 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use k8s_openapi::ByteString;
 use serde::{Deserialize, Serialize};
+use shared::{Failure, Object, certificates};
 use x509_parser::extensions::GeneralName;
-
-use crate::{Failure, Object, certificates};
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 const LIFETIME: SignedDuration = SignedDuration::from_hours(24 * 365);
