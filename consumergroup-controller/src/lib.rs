@@ -41,7 +41,7 @@ use self::{
 
 /// This controller, for [`shared::process::main`].
 pub const CONTROLLER: Controller = Controller {
-    name: "consumergroup-controller",
+    name: env!("CARGO_PKG_NAME"),
     about: "Serves Knative's KafkaSource, ConsumerGroup and Consumer",
     crds: api::crds,
     has_data_path: false,
@@ -65,6 +65,11 @@ pub struct Flags {
     /// How long a deletion waits for a Kafka cluster that cannot be reached
     #[arg(long, env = "WEIR_DELETION_TIMEOUT_SECONDS", default_value_t = 120)]
     deletion_timeout_seconds: u32,
+}
+
+/// Runs the controller, or the sub-command that the command line names.
+pub fn main() -> anyhow::Result<()> {
+    shared::process::main(&CONTROLLER, start)
 }
 
 /// Loads the caches, then starts the pools and the three reconcilers.

@@ -1,5 +1,3 @@
-use consumergroup_controller::{CONTROLLER, start};
-
 fn main() -> anyhow::Result<()> {
-    shared::process::main(&CONTROLLER, start)
+    consumergroup_controller::main()
 }

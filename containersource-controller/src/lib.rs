@@ -33,7 +33,7 @@ use self::{
 
 /// This controller, for [`shared::process::main`].
 pub const CONTROLLER: Controller = Controller {
-    name: "containersource-controller",
+    name: env!("CARGO_PKG_NAME"),
     about: "Serves Knative's ContainerSource and SinkBinding",
     crds: api::crds,
     has_data_path: false,
@@ -60,6 +60,11 @@ pub struct Flags {
     /// "inclusion" has the webhook see only labelled namespaces and workloads; anything else is "exclusion"
     #[arg(long, env = "SINK_BINDING_SELECTION_MODE", default_value = "exclusion")]
     selection_mode: SelectionMode,
+}
+
+/// Runs the controller, or the sub-command that the command line names.
+pub fn main() -> anyhow::Result<()> {
+    shared::process::main(&CONTROLLER, start)
 }
 
 /// Loads the caches, then starts the webhooks and both reconcilers.

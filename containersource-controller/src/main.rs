@@ -1,5 +1,3 @@
-use containersource_controller::{CONTROLLER, start};
-
 fn main() -> anyhow::Result<()> {
-    shared::process::main(&CONTROLLER, start)
+    containersource_controller::main()
 }

@@ -1,23 +1,85 @@
 //! Turns a FunctionMesh into Functions, Sources and Sinks, and each of those into running Pulsar instances.
+//! `docs/functionmesh.md` is the manual.
 
 mod api;
-#[cfg(test)]
-mod fixtures;
 mod metrics;
 mod reconcile;
 mod resources;
 mod settings;
 mod status;
+#[cfg(test)]
+mod testing;
 
-use shared::process::{self, Controller};
+use std::sync::{Arc, LazyLock};
+
+use shared::{
+    Kind, Process,
+    apply::Children,
+    process::Controller,
+    watch::{Mirror, Scope},
+};
+
+use self::{
+    api::{FUNCTION_MESH, Role},
+    reconcile::{Backends, ComponentReconciler, Context, MeshReconciler, VerticalAutoscalers},
+    resources::COMPONENT_LABEL,
+    settings::Settings,
+};
+
+const CONTROLLER: Controller = Controller {
+    name: env!("CARGO_PKG_NAME"),
+    about: env!("CARGO_PKG_DESCRIPTION"),
+    crds: api::crds,
+    has_data_path: false,
+};
+
+const AUTOSCALER: Kind = Kind::new("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
+
+/// Upstream's field manager is named after its binary.
+const PREDECESSORS: &[&str] = &["manager"];
 
 /// Runs the controller, or the sub-command that the command line names.
 pub fn main() -> anyhow::Result<()> {
-    let controller = Controller {
-        name: env!("CARGO_PKG_NAME"),
-        about: env!("CARGO_PKG_DESCRIPTION"),
-        crds: api::crds,
-        has_data_path: false,
-    };
-    process::main(&controller, reconcile::start)
+    shared::process::main(&CONTROLLER, start)
+}
+
+/// Loads the caches, then starts a reconciler for each kind.
+async fn start(process: Process, settings: Settings) -> anyhow::Result<()> {
+    let settings = settings.with_config_file()?;
+    LazyLock::force(&metrics::CLEANUPS);
+    let (cluster, scope) = (process.cluster(), Scope::default().in_namespace(&settings.watched_namespace));
+    let labelled = scope.clone().labelled(COMPONENT_LABEL);
+    let components = Role::ALL.map(|role| (role, Mirror::start(cluster, role.kind(), scope.clone())));
+    let children = [Kind::STATEFUL_SET, Kind::SERVICE, AUTOSCALER, Kind::POD, Kind::JOB]
+        .map(|kind| Mirror::start(cluster, kind, labelled.clone()));
+    let meshes = settings.enable_function_mesh_controller.then(|| Mirror::start(cluster, FUNCTION_MESH, scope.clone()));
+    let backends = Backends::start(&process, &settings, scope).await;
+    for mirror in components.iter().map(|(_, mirror)| mirror).chain(&children).chain(&meshes) {
+        mirror.synced().await;
+    }
+
+    let [stateful_sets, services, autoscalers, pods, jobs] = children;
+    let context = Arc::new(Context {
+        process: process.clone(),
+        settings,
+        backends,
+        stateful_sets: Children::new(cluster, stateful_sets.clone(), PREDECESSORS),
+        stateful_set_cache: stateful_sets,
+        services: Children::new(cluster, services, PREDECESSORS),
+        autoscalers: Children::new(cluster, autoscalers, PREDECESSORS),
+        vertical_autoscalers: VerticalAutoscalers::new(cluster, labelled),
+        pods,
+        jobs,
+    });
+    for (role, mirror) in &components {
+        shared::reconcile::start(
+            &process,
+            mirror,
+            ComponentReconciler { role: *role, mirror: mirror.clone(), context: context.clone() },
+        );
+    }
+    if let Some(meshes) = &meshes {
+        shared::reconcile::start(&process, meshes, MeshReconciler { cluster: cluster.clone(), components });
+    }
+    Ok(())
 }

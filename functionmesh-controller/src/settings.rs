@@ -97,7 +97,7 @@ impl Switch for Arg {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::settings;
+    use crate::testing::settings;
 
     #[test]
     fn the_configuration_may_be_empty_but_may_not_hold_a_key_without_effect() {

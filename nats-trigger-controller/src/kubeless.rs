@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use shared::{Cluster, Key, Kind, Object};
 
-use crate::flags::ScopeFlags;
+use crate::settings::ScopeFlags;
 
 pub(crate) const FUNCTION: Kind = Kind::new("kubeless.io/v1beta1", "Function", "functions");
 const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");

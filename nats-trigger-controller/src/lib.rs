@@ -1,17 +1,16 @@
-//! Serves Kubeless's NATSTrigger: delivers NATS messages to functions and sinks.
+//! Serves Kubeless's NATSTrigger: delivers NATS messages to functions and sinks. `docs/nats-trigger.md` is the manual.
 //!
-//! On every replica, `subscribe` follows each trigger: `resolve` turns it into a plan, which `dispatch` carries out.
-//! On the leader, `reconcile` keeps the trigger's durable consumers, and `status` tells what that replica sees.
+//! On every replica, `reconcile` follows each trigger: `resolve` turns it into a plan, which `dispatch` carries out.
+//! On the leader, it also keeps the trigger's durable consumers, and `status` tells what that replica sees.
 
 mod api;
 mod dispatch;
-mod flags;
 mod kubeless;
 mod preview;
 mod reconcile;
 mod resolve;
+mod settings;
 mod status;
-mod subscribe;
 mod tenancy;
 
 use std::sync::Arc;
@@ -22,7 +21,11 @@ use shared::{
     watch::{Mirror, Scope},
 };
 
-use self::{flags::Flags, reconcile::Triggers, resolve::Resolver, subscribe::Subscriptions};
+use self::{
+    reconcile::{Subscriptions, TriggerReconciler},
+    resolve::Resolver,
+    settings::Flags,
+};
 
 const CONTROLLER: Controller = Controller {
     name: env!("CARGO_PKG_NAME"),
@@ -33,11 +36,12 @@ const CONTROLLER: Controller = Controller {
     has_data_path: false,
 };
 
-/// Runs the controller until it is told to stop.
+/// Runs the controller, or the sub-command that the command line names.
 pub fn main() -> anyhow::Result<()> {
     shared::process::main(&CONTROLLER, start)
 }
 
+/// Loads the triggers, then starts the subscriptions and the reconciler.
 async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let resolver = Arc::new(Resolver::new(&process, &flags)?);
     let namespace = kubeless::watched_namespace(process.cluster(), &flags.scope).await;
@@ -49,6 +53,6 @@ async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         return Ok(());
     }
     let subscriptions = Subscriptions::start(&process, &triggers, resolver.clone(), flags.buffer_bytes())?;
-    shared::reconcile::start(&process, &triggers, Triggers::new(&process, resolver, subscriptions));
+    shared::reconcile::start(&process, &triggers, TriggerReconciler::new(&process, resolver, subscriptions));
     Ok(())
 }

@@ -11,7 +11,7 @@ use shared::{
 use crate::{
     api::{Source, Status},
     dispatch::{Health, TargetId},
-    reconcile::Triggers,
+    reconcile::TriggerReconciler,
     resolve::Resolver,
     status,
 };
@@ -25,8 +25,8 @@ impl Reconciler for Unsubscribed {
     type Spec = IgnoredAny;
     type Status = Status;
 
-    const CONDITIONS: &'static [&'static str] = Triggers::CONDITIONS;
-    const FINALIZER: Option<&'static str> = Triggers::FINALIZER;
+    const CONDITIONS: &'static [&'static str] = TriggerReconciler::CONDITIONS;
+    const FINALIZER: Option<&'static str> = TriggerReconciler::FINALIZER;
 
     async fn reconcile(&self, pass: &Pass, object: &Arc<Object>, _: IgnoredAny) -> Result<Outcome<Status>, Failure> {
         let (plan, resolved) = self.0.resolve(pass, object, None).await?;

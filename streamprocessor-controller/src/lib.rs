@@ -33,7 +33,7 @@ use self::{
 
 /// This controller, for [`shared::process::main`].
 pub const CONTROLLER: Controller = Controller {
-    name: "streamprocessor-controller",
+    name: env!("CARGO_PKG_NAME"),
     about: "Serves Stream, StreamProcessor and Inbound",
     crds: api::crds,
     has_data_path: false,
@@ -55,6 +55,11 @@ pub struct Flags {
     /// How long a deletion waits for a Kafka cluster that cannot be reached
     #[arg(long, env = "WEIR_DELETION_TIMEOUT_SECONDS", default_value_t = 120)]
     deletion_timeout_seconds: u32,
+}
+
+/// Runs the controller, or the sub-command that the command line names.
+pub fn main() -> anyhow::Result<()> {
+    shared::process::main(&CONTROLLER, start)
 }
 
 /// Loads the caches, then starts the three reconcilers.

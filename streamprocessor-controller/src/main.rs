@@ -1,5 +1,3 @@
-use streamprocessor_controller::{CONTROLLER, start};
-
 fn main() -> anyhow::Result<()> {
-    shared::process::main(&CONTROLLER, start)
+    streamprocessor_controller::main()
 }

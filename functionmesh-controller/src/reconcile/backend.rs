@@ -15,7 +15,7 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub(super) struct Backends {
+pub(crate) struct Backends {
     watched: Mirror,
     /// It has a watch of its own, because it may be outside the watched namespace.
     global: Option<(Mirror, Key)>,
@@ -43,7 +43,7 @@ fn revision(config: &Object) -> String {
 }
 
 impl Backends {
-    pub(super) async fn start(process: &Process, settings: &Settings, scope: Scope) -> Self {
+    pub(crate) async fn start(process: &Process, settings: &Settings, scope: Scope) -> Self {
         let watch = |scope| Mirror::start_indexed(process.cluster(), BACKEND_CONFIG, scope, wakes);
         let key = Key::new(&settings.global_backend_config_namespace, &settings.global_backend_config);
         let global = (!key.name.is_empty() && !key.namespace.is_empty())

@@ -16,13 +16,13 @@ use crate::{
     resources::Component,
 };
 
-pub(super) struct Components {
-    pub(super) role: Role,
-    pub(super) mirror: Mirror,
-    pub(super) context: Arc<Context>,
+pub(crate) struct ComponentReconciler {
+    pub(crate) role: Role,
+    pub(crate) mirror: Mirror,
+    pub(crate) context: Arc<Context>,
 }
 
-impl Reconciler for Components {
+impl Reconciler for ComponentReconciler {
     type Spec = Spec;
     type Status = ComponentStatus;
 

@@ -14,12 +14,12 @@ use crate::{
     status::mesh::Summary,
 };
 
-pub(super) struct Meshes {
-    pub(super) cluster: Cluster,
-    pub(super) components: [(Role, Mirror); 3],
+pub(crate) struct MeshReconciler {
+    pub(crate) cluster: Cluster,
+    pub(crate) components: [(Role, Mirror); 3],
 }
 
-impl Reconciler for Meshes {
+impl Reconciler for MeshReconciler {
     type Spec = MeshSpec;
     type Status = MeshStatus;
 

@@ -8,16 +8,16 @@ use shared::{
     watch::{Mirror, Scope},
 };
 
-use super::PREDECESSORS;
+use crate::PREDECESSORS;
 
-pub(super) struct VerticalAutoscalers {
+pub(crate) struct VerticalAutoscalers {
     cluster: Cluster,
     scope: Scope,
     mirror: OnceLock<Mirror>,
 }
 
 impl VerticalAutoscalers {
-    pub(super) fn new(cluster: &Cluster, scope: Scope) -> Self {
+    pub(crate) fn new(cluster: &Cluster, scope: Scope) -> Self {
         Self { cluster: cluster.clone(), scope, mirror: OnceLock::new() }
     }
 

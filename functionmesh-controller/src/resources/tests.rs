@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::{autoscalers, cleanup_job, entry, stateful_set};
 use crate::{
     api::{BackendSpec, Free, Role},
-    fixtures::{Case, object, yaml},
+    testing::{Case, object, yaml},
 };
 
 fn each(list: &Value, field: &str) -> Vec<String> {

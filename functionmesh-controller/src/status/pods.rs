@@ -43,7 +43,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::fixtures::object;
+    use crate::testing::object;
 
     fn observed(replicas: i64, [generation, all, ready, updated]: [i64; 4], pod: Value) -> Observed {
         let set = object(json!({

@@ -2,7 +2,7 @@
 
 mod spec;
 pub(crate) mod subject;
-mod validate;
+mod validation;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use shared::Kind;
 
 pub(crate) use self::{
     spec::{ConnectionSpec, DeletionPolicy, JetStreamSpec, Spec, unknown_fields},
-    validate::{Durables, Source, Start, Trigger},
+    validation::{Durables, Source, Start, Trigger},
 };
 
 pub(crate) const TRIGGER: Kind = Kind::new("kubeless.io/v1beta1", "NATSTrigger", "natstriggers");

@@ -8,7 +8,7 @@ use shared::{Failure, Key, Kind, Pass, Process, names, watch::Lookup};
 use crate::{
     api::ConnectionSpec,
     dispatch::{SecretData, Settings},
-    flags::Flags,
+    settings::Flags,
 };
 
 pub(super) struct Connections {

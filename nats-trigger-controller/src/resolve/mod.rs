@@ -10,7 +10,7 @@ use self::{connection::Connections, targets::Targets};
 use crate::{
     api::{self, ConnectionSpec, Source, Spec},
     dispatch::{Plan, Settings, TargetId},
-    flags::Flags,
+    settings::Flags,
     tenancy::{AllowedSubjects, SubjectRule},
 };
 

@@ -3,8 +3,8 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Role, crds},
-    fixtures::Case,
     resources::{autoscalers, cleanup_job, stateful_set},
+    testing::Case,
 };
 
 #[test]

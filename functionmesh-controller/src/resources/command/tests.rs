@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::{
     api::Role,
-    fixtures::{Case, yaml},
     resources::cleanup_job,
+    testing::{Case, yaml},
 };
 
 /// A shell writes the recorder: a file that this process had open could not be run while another test forks.

@@ -14,12 +14,12 @@ use shared::{
 };
 use tokio::time::timeout;
 
+use super::Subscriptions;
 use crate::{
     api::{self, ConnectionSpec, DeletionPolicy, DurablesStatus, JetStreamSpec, Source, Status},
     dispatch::{Connection, Health, Report, durables},
     resolve::{Resolved, Resolver},
     status,
-    subscribe::Subscriptions,
 };
 
 /// No watch tells when a stream appears or a refusal ends.
@@ -27,7 +27,7 @@ const RECHECK: Duration = Duration::from_secs(3);
 /// How long a deletion waits for NATS before it leaves the durables behind.
 const CLEANUP_TIME: Duration = Duration::from_secs(30);
 
-pub(crate) struct Triggers {
+pub(crate) struct TriggerReconciler {
     process: Process,
     resolver: Arc<Resolver>,
     subscriptions: Arc<Subscriptions>,
@@ -35,8 +35,8 @@ pub(crate) struct Triggers {
     cleanups: Mutex<HashMap<String, Instant>>,
 }
 
-impl Reconciler for Triggers {
-    /// `subscribe` reads the spec.
+impl Reconciler for TriggerReconciler {
+    /// [`Subscriptions`] reads the spec.
     type Spec = IgnoredAny;
     type Status = Status;
 
@@ -83,7 +83,7 @@ impl Reconciler for Triggers {
     }
 }
 
-impl Triggers {
+impl TriggerReconciler {
     pub(crate) fn new(process: &Process, resolver: Arc<Resolver>, subscriptions: Arc<Subscriptions>) -> Self {
         Self { process: process.clone(), resolver, subscriptions, cleanups: Mutex::default() }
     }

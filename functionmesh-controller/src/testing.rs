@@ -1,4 +1,4 @@
-//! Inputs for the unit tests.
+//! Builds the inputs of unit tests.
 
 use clap::Parser;
 use serde_json::{Value, json};

@@ -1,0 +1,6 @@
+//! The two passes over a trigger: one on every replica, and one on the leader.
+
+mod subscriptions;
+mod trigger;
+
+pub(crate) use self::{subscriptions::Subscriptions, trigger::TriggerReconciler};
