@@ -2,6 +2,12 @@
 
 use serde_json::Value;
 
+/// `base` with the merge patch `change` applied.
+pub fn merged(mut base: Value, change: Value) -> Value {
+    json_patch::merge(&mut base, &change);
+    base
+}
+
 pub trait Json {
     /// The string, or `""`.
     fn text(&self) -> &str;

@@ -39,5 +39,5 @@ pub use self::{
         sink::{Received, Reply, Sink},
     },
     host::Workloads,
-    json::Json,
+    json::{Json, merged},
 };

@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+pub(crate) use e2e::merged;
 use e2e::{Cluster, Json, Kafka, Listener, Namespace, Pod, Received, Release, Sink, Value, json, metric};
 use kafka::rdkafka::producer::FutureProducer;
 use tokio::{sync::OnceCell, task::JoinHandle};
@@ -20,11 +21,6 @@ pub(crate) const GROUP: &str = "consumergroup";
 pub(crate) const INTERNAL: &str = "internal.kafka.eventing.knative.dev/v1alpha1";
 pub(crate) const POOL: &str = "kafka-source-dispatcher";
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
-
-pub(crate) fn merged(mut base: Value, change: Value) -> Value {
-    json_patch::merge(&mut base, &change);
-    base
-}
 
 pub(crate) fn annotations(annotations: Value) -> Value {
     json!({"metadata": {"annotations": annotations}})

@@ -8,7 +8,7 @@ use crate::fixture::*;
 async fn admission_refuses_an_invalid_object_and_names_the_field() {
     let ns = namespace().await;
     let service = reference("v1", "Service", "a");
-    let sink = |edit| source("s", json!({"sink": merged(service.clone(), &edit)}));
+    let sink = |edit| source("s", json!({"sink": merged(service.clone(), edit)}));
     let containers = |list| source("s", json!({"template": {"spec": {"containers": list}}}));
     let subject = |subject| binding("b", json!({"subject": subject}));
     for (object, field) in [

@@ -10,7 +10,7 @@ async fn every_built_in_kind_is_bound_and_left_as_it_was_on_deletion() {
     for kind in ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"] {
         let name = kind.to_lowercase();
         let init = json!({"spec": {"template": {"spec": {"initContainers": [{"name": "init", "image": IDLE}]}}}});
-        let before = ns.apply_json(&merged(workload(kind, &name, "a"), &init)).await;
+        let before = ns.apply_json(&merged(workload(kind, &name, "a"), init.clone())).await;
         ns.apply_json(&binding(&name, json!({"subject": {"kind": kind, "name": name}}))).await;
         ns.wait_ready(BINDING, &name).await;
         let bound = ns.get(&name, &name).await;
@@ -99,7 +99,7 @@ async fn our_finalizer_goes_wherever_it_stands() {
     let ns = namespace().await;
     ns.apply_json(&workload("Deployment", "w", "a")).await;
     let theirs = json!({"metadata": {"finalizers": ["example.com/first"]}});
-    ns.apply_json(&merged(binding("b", json!({"subject": {"name": "w"}})), &theirs)).await;
+    ns.apply_json(&merged(binding("b", json!({"subject": {"name": "w"}})), theirs.clone())).await;
     let ready = ns.wait_ready(BINDING, "b").await;
     assert_eq!(ready["metadata"]["finalizers"], json!(["example.com/first", "sinkbindings.sources.knative.dev"]));
 

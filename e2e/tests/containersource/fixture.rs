@@ -1,7 +1,7 @@
 //! Manifests and checks that the tests share.
 
+pub(crate) use e2e::merged;
 use e2e::{ApiRequest, Audit, Cluster, Json, Namespace, Release, Value, json};
-use json_patch::merge;
 
 pub(crate) const CHART: &str = "containersource-controller";
 pub(crate) const SOURCE: &str = "containersource";
@@ -27,29 +27,24 @@ pub(crate) async fn release(cluster: &Cluster) -> Release {
     cluster.shared_release(CHART, json!({})).await
 }
 
-pub(crate) fn merged(mut base: Value, edit: &Value) -> Value {
-    merge(&mut base, edit);
-    base
-}
-
 fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
 pub(crate) fn pod(container: Value) -> Value {
-    json!({"spec": {"containers": [merged(json!({"name": "main", "image": IDLE}), &container)]}})
+    json!({"spec": {"containers": [merged(json!({"name": "main", "image": IDLE}), container)]}})
 }
 
 /// A source that sends to [`SINK`], with `spec` merged over it.
 pub(crate) fn source(name: &str, spec: Value) -> Value {
     let base = json!({"sink": {"uri": SINK}, "template": pod(json!({}))});
-    object("sources.knative.dev/v1", "ContainerSource", name, merged(base, &spec))
+    object("sources.knative.dev/v1", "ContainerSource", name, merged(base, spec))
 }
 
 /// A binding of Deployments to [`SINK`], with `spec` merged over it.
 pub(crate) fn binding(name: &str, spec: Value) -> Value {
     let base = json!({"sink": {"uri": SINK}, "subject": {"apiVersion": "apps/v1", "kind": "Deployment"}});
-    object("sources.knative.dev/v1", "SinkBinding", name, merged(base, &spec))
+    object("sources.knative.dev/v1", "SinkBinding", name, merged(base, spec))
 }
 
 pub(crate) fn by_label(app: &str) -> Value {
@@ -63,15 +58,15 @@ pub(crate) fn reference(api_version: &str, kind: &str, name: &str) -> Value {
 
 /// A workload of `apps/v1` with the label `app`.
 pub(crate) fn workload(kind: &str, name: &str, app: &str) -> Value {
-    let template = merged(pod(json!({})), &json!({"metadata": {"labels": {"pod": name}}}));
+    let template = merged(pod(json!({})), json!({"metadata": {"labels": {"pod": name}}}));
     let spec = json!({"selector": {"matchLabels": {"pod": name}}, "template": template});
-    merged(object("apps/v1", kind, name, spec), &json!({"metadata": {"labels": {"app": app}}}))
+    merged(object("apps/v1", kind, name, spec), json!({"metadata": {"labels": {"app": app}}}))
 }
 
 pub(crate) fn job(name: &str, app: &str) -> Value {
     let template = pod(json!({"image": "weir/heartbeat", "args": ["--count=1"]}));
-    let spec = json!({"template": merged(template, &json!({"spec": {"restartPolicy": "Never"}}))});
-    merged(object("batch/v1", "Job", name, spec), &json!({"metadata": {"labels": {"app": app}}}))
+    let spec = json!({"template": merged(template, json!({"spec": {"restartPolicy": "Never"}}))});
+    merged(object("batch/v1", "Job", name, spec), json!({"metadata": {"labels": {"app": app}}}))
 }
 
 /// Installs a schemaless kind in a group of the namespace's own, and returns its `apiVersion`.

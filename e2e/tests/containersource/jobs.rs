@@ -5,7 +5,7 @@ use e2e::{Json, Value, json};
 use crate::fixture::*;
 
 fn jobs(subject: Value) -> Value {
-    merged(subject, &json!({"apiVersion": "batch/v1", "kind": "Job"}))
+    merged(subject, json!({"apiVersion": "batch/v1", "kind": "Job"}))
 }
 
 #[tokio::test]
@@ -35,7 +35,7 @@ async fn a_job_delivers_and_is_left_alone_when_its_binding_changes_or_goes() {
 async fn a_bound_job_can_be_applied_again() {
     let ns = namespace().await;
     ns.apply_json(&binding("b", json!({"subject": jobs(by_label("a"))}))).await;
-    let manifest = merged(job("j", "a"), &json!({"spec": {"suspend": true}}));
+    let manifest = merged(job("j", "a"), json!({"spec": {"suspend": true}}));
     wait_webhook(&ns, &manifest).await;
     let first = ns.apply_json(&manifest).await;
     assert_eq!(pod_spec(&ns.apply_json(&manifest).await), pod_spec(&first));
@@ -47,7 +47,7 @@ async fn an_excluded_job_is_not_bound_and_its_binding_says_so() {
     ns.apply_json(&binding("b", json!({"subject": jobs(json!({"name": "j"}))}))).await;
     wait_webhook(&ns, &job("j", "a")).await;
     let excluded = json!({"metadata": {"labels": {"bindings.knative.dev/exclude": "true"}}, "spec": {"suspend": true}});
-    assert_eq!(env(&ns.apply_json(&merged(job("j", "a"), &excluded)).await, "K_SINK"), None);
+    assert_eq!(env(&ns.apply_json(&merged(job("j", "a"), excluded)).await, "K_SINK"), None);
     assert!(wait_reason(&ns, BINDING, "b", "Ready", "BindingFailed").await["message"].text().contains("Job j"));
 
     ns.apply_json(&binding("b", json!({"subject": jobs(by_label("a"))}))).await;

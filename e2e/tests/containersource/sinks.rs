@@ -13,7 +13,7 @@ async fn publish(ns: &Namespace, api_version: &str, status: Value) {
 async fn an_addressable_with_an_irregular_plural_is_followed_from_before_its_kind_exists() {
     let ns = namespace().await;
     let api_version = format!("{}.example/v1", ns.name());
-    let sink = merged(reference(&api_version, "Cactus", "c"), &json!({"uri": "x"}));
+    let sink = merged(reference(&api_version, "Cactus", "c"), json!({"uri": "x"}));
     ns.apply_json(&source("s", json!({"sink": sink}))).await;
     let says =
         async |text: &str| ns.wait_for(SOURCE, "s", |s| s.condition("Ready")["message"].text().contains(text)).await;
@@ -41,7 +41,7 @@ async fn a_sink_that_loses_its_address_leaves_workloads_as_they_are() {
     let sink = ns.sink("sink").await;
     let to_service = json!({"sink": reference("v1", "Service", "sink")});
     ns.apply_json(&workload("Deployment", "w", "a")).await;
-    ns.apply_json(&binding("b", merged(to_service.clone(), &json!({"subject": {"name": "w"}})))).await;
+    ns.apply_json(&binding("b", merged(to_service.clone(), json!({"subject": {"name": "w"}})))).await;
     ns.apply_json(&source("s", to_service)).await;
     let mut before = Vec::new();
     for name in ["w", "s-deployment"] {
@@ -79,7 +79,7 @@ async fn certificates_make_a_service_https_and_a_lone_uri_keeps_its_spelling() {
     let ns = namespace().await;
     let _sink = ns.sink("sink").await;
     let ca = Certificate::new(&["sink"]).unwrap().ca;
-    ns.apply_json(&source("tls", json!({"sink": merged(reference("v1", "Service", "sink"), &json!({"CACerts": ca}))})))
+    ns.apply_json(&source("tls", json!({"sink": merged(reference("v1", "Service", "sink"), json!({"CACerts": ca}))})))
         .await;
     ns.apply_json(&source("uri", json!({"sink": {"uri": "http://Host:80\n"}}))).await;
 
@@ -101,7 +101,7 @@ async fn the_admin_can_limit_sinks_and_what_the_webhook_sees() {
     assert!(ns.get(BINDING, "earlier").await["status"]["sinkUri"].is_null());
 
     let _sink = ns.sink("sink").await;
-    let elsewhere = merged(reference("v1", "Service", "kubernetes"), &json!({"ref": {"namespace": "default"}}));
+    let elsewhere = merged(reference("v1", "Service", "kubernetes"), json!({"ref": {"namespace": "default"}}));
     let refused =
         [elsewhere, json!({"uri": "http://kubernetes.default.svc.corp"}), json!({"uri": "http://other.example"})];
     for sink in refused {
@@ -112,10 +112,10 @@ async fn the_admin_can_limit_sinks_and_what_the_webhook_sees() {
     wait_sink(&ns, "deployment", "s-deployment", Some(&format!("http://sink.{}.svc.corp", ns.name()))).await;
 
     let include = "bindings.knative.dev/include";
-    let jobs = merged(by_label("a"), &json!({"apiVersion": "batch/v1", "kind": "Job"}));
+    let jobs = merged(by_label("a"), json!({"apiVersion": "batch/v1", "kind": "Job"}));
     ns.apply_json(&binding("b", json!({"subject": jobs}))).await;
     ns.wait_for("namespace", ns.name(), |namespace| namespace["metadata"]["labels"][include] == "true").await;
-    let included = merged(job("included", "a"), &json!({"metadata": {"labels": {include: "true"}}}));
+    let included = merged(job("included", "a"), json!({"metadata": {"labels": {include: "true"}}}));
     wait_webhook(&ns, &included).await;
     assert_eq!(env(&ns.apply_json(&job("unlabelled", "a")).await, "K_SINK"), None);
 }

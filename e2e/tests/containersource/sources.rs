@@ -45,7 +45,7 @@ async fn removals_reach_the_children() {
     let (ns, other) = (namespace().await, namespace().await);
     let (here, there) = (ns.sink("sink").await, other.sink("sink").await);
     let mut spec = json!({
-        "sink": merged(reference("v1", "Service", "sink"), &json!({"uri": "/path", "ref": {"namespace": other.name()}})),
+        "sink": merged(reference("v1", "Service", "sink"), json!({"uri": "/path", "ref": {"namespace": other.name()}})),
         "ceOverrides": {"extensions": {"a": "1", "b": "2"}},
         "template": {
             "metadata": {"annotations": {"note": "x"}},
@@ -156,7 +156,7 @@ async fn what_others_add_to_the_deployment_stays_and_what_they_break_is_repaired
 async fn a_refused_update_ends_readiness_and_gives_the_cause() {
     let ns = namespace().await;
     let with = |container: Value| {
-        source("s", json!({"template": pod(merged(json!({"image": "weir/event-display"}), &container))}))
+        source("s", json!({"template": pod(merged(json!({"image": "weir/event-display"}), container))}))
     };
     ns.apply_json(&with(json!({}))).await;
     ns.wait_ready(SOURCE, "s").await;

@@ -11,7 +11,7 @@ async fn knatives_objects_are_adopted_without_a_restart() {
     let injected = [json!({"name": "K_SINK", "value": SINK}), json!({"name": "K_CE_OVERRIDES"})];
     let container = json!({"env": [own], "readinessProbe": {"tcpSocket": {"port": 1}}});
     let template =
-        merged(pod(container), &json!({"metadata": {"labels": {"v": "1"}}, "spec": {"serviceAccountName": "default"}}));
+        merged(pod(container), json!({"metadata": {"labels": {"v": "1"}}, "spec": {"serviceAccountName": "default"}}));
     let stored = ns.apply_json(&source("s", json!({"template": template}))).await;
 
     let owners = json!([{
@@ -20,13 +20,16 @@ async fn knatives_objects_are_adopted_without_a_restart() {
     }]);
     let finalized = json!({"metadata": {"finalizers": ["sinkbindings.sources.knative.dev"]}});
     let child = binding("s-sinkbinding", json!({"subject": {"name": "s-deployment", "namespace": ns.name()}}));
-    ns.create_as("controller", &merged(merged(child, &finalized), &json!({"metadata": {"ownerReferences": owners}})))
-        .await;
+    ns.create_as(
+        "controller",
+        &merged(merged(child, finalized.clone()), json!({"metadata": {"ownerReferences": owners}})),
+    )
+    .await;
     let labels = json!({"v": "1", "sources.knative.dev/source": "container-source-controller", "sources.knative.dev/containerSource": "s"});
     let mut deployment = json!({
         "apiVersion": "apps/v1", "kind": "Deployment",
         "metadata": {"name": "s-deployment", "labels": labels, "ownerReferences": owners},
-        "spec": {"selector": {"matchLabels": labels}, "template": merged(template, &json!({"metadata": {"labels": labels}}))},
+        "spec": {"selector": {"matchLabels": labels}, "template": merged(template, json!({"metadata": {"labels": labels}}))},
     });
     deployment["spec"]["template"]["spec"]["containers"][0]["env"] = json!([own, injected[0], injected[1]]);
     ns.create_as("controller", &deployment).await;
@@ -35,7 +38,7 @@ async fn knatives_objects_are_adopted_without_a_restart() {
         let mut bound = workload("Deployment", name, "a");
         bound["spec"]["template"]["spec"]["containers"][0]["env"] = json!(injected);
         ns.create_as("webhook", &bound).await;
-        ns.create_as("user", &merged(binding(name, json!({"subject": {"name": name}})), &finalized)).await;
+        ns.create_as("user", &merged(binding(name, json!({"subject": {"name": name}})), finalized.clone())).await;
         ns.patch_status(BINDING, name, json!({"observedGeneration": 1, "sinkUri": SINK})).await;
     }
     ns.delete(BINDING, "deleted").await;
@@ -78,7 +81,7 @@ async fn knatives_bundles_and_tokens_stay_until_the_controller_is_told_where_the
     let status =
         json!({"observedGeneration": 1, "sinkUri": SINK, "sinkAudience": "a", "oidcTokenSecretName": "b-oidc-token"});
     ns.patch_status(BINDING, "b", status).await;
-    let owners = [merged(owned_by(&stored), &json!({"controller": true}))];
+    let owners = [merged(owned_by(&stored), json!({"controller": true}))];
     let token =
         json!({"name": "b-oidc-token", "labels": {"eventing.knative.dev/oidc": "enabled"}, "ownerReferences": owners});
     ns.create_as("sinkbinding-controller", &core("Secret", token, json!({"token": "b2xk"}))).await;

@@ -37,7 +37,7 @@ async fn the_systems_bundles_are_copied_exactly() {
         move |map: &Value| map["binaryData"]["kn-combined-kne-bundle.pem"] == BASE64_STANDARD.encode(&pem)
     };
     let annotated = json!({"metadata": {"annotations": {"note": "x"}}});
-    system.apply_json(&merged(bundle("ca", json!({"1": first, "2": second, "readme": "<text>"})), &annotated)).await;
+    system.apply_json(&merged(bundle("ca", json!({"1": first, "2": second, "readme": "<text>"})), annotated)).await;
     settle(ns.cluster()).await;
     ns.apply_json(&source("s", json!({}))).await;
     ns.apply_json(&workload("Deployment", "w", "a")).await;

@@ -1,5 +1,6 @@
 //! Manifests and checks that the tests share.
 
+pub(crate) use e2e::merged;
 use e2e::{ApiRequest, Cluster, Json, Namespace, Value, json};
 
 pub(crate) const CHART: &str = "functionmesh-controller";
@@ -19,11 +20,6 @@ pub(crate) async fn namespace_in(cluster: &Cluster) -> Namespace {
     ns.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: pulsar}, data: {brokerServiceURL: 'pulsar://none'}}")
         .await;
     ns
-}
-
-pub(crate) fn merged(mut base: Value, edit: Value) -> Value {
-    json_patch::merge(&mut base, &edit);
-    base
 }
 
 pub(crate) fn object(kind: &str, name: &str, spec: Value) -> Value {

@@ -2,6 +2,7 @@
 
 use std::{path::Path, process::Stdio, time::Duration};
 
+pub(crate) use e2e::merged;
 use e2e::{Audit, Cluster, Json, Namespace, Value, json, workspace};
 use tempfile::NamedTempFile;
 use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
@@ -58,14 +59,9 @@ pub(crate) async fn render_with(controller: &str, flags: &[&str], input: &str) -
     run(controller, &[&["render"], flags].concat(), Path::new("/nonexistent"), input.as_bytes()).await
 }
 
-pub(crate) fn merged(mut base: Value, edit: &Value) -> Value {
-    json_patch::merge(&mut base, edit);
-    base
-}
-
 /// The local cluster has no such image, so its pods cost nothing.
 pub(crate) fn source(name: &str, container: &Value) -> Value {
-    let container = merged(json!({"name": "main", "image": "idle:1"}), container);
+    let container = merged(json!({"name": "main", "image": "idle:1"}), container.clone());
     let spec = json!({"sink": {"uri": "http://sink.example"}, "template": {"spec": {"containers": [container]}}});
     json!({"apiVersion": "sources.knative.dev/v1", "kind": "ContainerSource", "metadata": {"name": name}, "spec": spec})
 }

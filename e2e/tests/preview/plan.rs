@@ -86,7 +86,7 @@ async fn pods_restart_exactly_where_the_plan_says() {
     for (name, edit, restarts) in &edits {
         left_by_knative(&ns, &source(&format!("old-{name}"), &rich)).await;
         for name in [format!("new-{name}"), format!("old-{name}")] {
-            ns.apply_json(&source(&name, &merged(rich.clone(), edit))).await;
+            ns.apply_json(&source(&name, &merged(rich.clone(), edit.clone()))).await;
             expected.extend(restarts.then(|| format!("{name}-deployment")));
         }
     }
@@ -159,7 +159,7 @@ async fn what_would_be_left_unserved_in_kafka_is_named_without_connecting_to_it(
     let source = |name: &str, spec: Value| {
         let base =
             json!({"bootstrapServers": [server], "topics": ["t"], "consumerGroup": name, "sink": {"uri": "http://s"}});
-        json!({"apiVersion": "sources.knative.dev/v1", "kind": "KafkaSource", "metadata": {"name": name}, "spec": merged(base, &spec)})
+        json!({"apiVersion": "sources.knative.dev/v1", "kind": "KafkaSource", "metadata": {"name": name}, "spec": merged(base, spec)})
     };
     ns.apply_json(&source("latest", json!({}))).await;
     ns.apply("{apiVersion: v1, kind: Secret, metadata: {name: auth}, stringData: {type: GSSAPI, word: hunter2}}").await;

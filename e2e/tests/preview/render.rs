@@ -43,7 +43,7 @@ async fn a_slip_exempts_nothing_from_the_checks_in_silence() {
     let valid = source("s", &json!({}));
     let list = json!({"apiVersion": "v1", "kind": "List", "itmes": [valid]});
     render(SOURCES, &documents(&[list])).await.expect(1, &["a List: items"]);
-    let stray = merged(source("t", &json!({})), &json!({"apiVersion": "source.knative.dev/v1"}));
+    let stray = merged(source("t", &json!({})), json!({"apiVersion": "source.knative.dev/v1"}));
     render(SOURCES, &documents(&[valid, stray])).await.expect(0, &["object 2: is not checked"]);
 }
 
@@ -51,10 +51,10 @@ async fn a_slip_exempts_nothing_from_the_checks_in_silence() {
 async fn a_sink_is_resolved_from_the_files_or_said_to_be_missing() {
     let to = |api_version: &str, kind: &str| {
         let sink = json!({"uri": null, "ref": {"apiVersion": api_version, "kind": kind, "name": "b"}});
-        merged(source("s", &json!({})), &json!({"spec": {"sink": sink}}))
+        merged(source("s", &json!({})), json!({"spec": {"sink": sink}}))
     };
     let broker = json!({"apiVersion": "eventing.knative.dev/v1", "kind": "Broker", "metadata": {"name": "b"}});
-    let addressed = merged(broker.clone(), &json!({"status": {"address": {"url": "http://ingress/b"}}}));
+    let addressed = merged(broker.clone(), json!({"status": {"address": {"url": "http://ingress/b"}}}));
     let to_broker = to("eventing.knative.dev/v1", "Broker");
     for (objects, sink, note) in [
         (vec![to_broker.clone(), addressed], "http://ingress/b", ""),
@@ -114,7 +114,7 @@ async fn an_error_names_the_file_the_object_and_the_field() {
         (json!({"kind": null}), "object 2: is no manifest"),
         (json!({"apiVersion": "sources.knative.dev/v1alpha2"}), "ContainerSource default/s: apiVersion"),
     ] {
-        let input = documents(&[source("good", &json!({})), merged(source("s", &json!({})), &edit)]);
+        let input = documents(&[source("good", &json!({})), merged(source("s", &json!({})), edit)]);
         assert_eq!(render(SOURCES, &input).await.expect(1, &[&format!("error: standard input: {expected}")]).out, "");
     }
     render_with(SOURCES, &["-f", "absent.yaml"], "").await.expect(1, &["error: absent.yaml: No such file"]);
@@ -127,7 +127,7 @@ async fn an_error_names_the_file_the_object_and_the_field() {
 #[tokio::test]
 async fn no_value_of_a_secret_is_printed() {
     let features = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "config-features"}, "data": {"authentication-oidc": "enabled"}});
-    let with_token = merged(source("s", &json!({})), &json!({"spec": {"sink": {"audience": "a"}}}));
+    let with_token = merged(source("s", &json!({})), json!({"spec": {"sink": {"audience": "a"}}}));
     let objects = render(SOURCES, &documents(&[features, with_token])).await.objects();
     assert_eq!(objects.iter().find(|it| it["kind"] == "Secret").unwrap()["data"], json!({"token": "(redacted)"}));
 
@@ -154,7 +154,7 @@ async fn no_value_of_a_secret_is_printed() {
 async fn input_past_a_limit_is_refused() {
     let level = |n: usize| format!("a{}: &a{} [{}]\n", n + 1, n + 1, format!("*a{n},").repeat(9));
     let long = "x".repeat(1 << 20);
-    let large = merged(source("s", &json!({})), &json!({"metadata": {"annotations": {"a": long, "b": long}}}));
+    let large = merged(source("s", &json!({})), json!({"metadata": {"annotations": {"a": long, "b": long}}}));
     for (input, expected) in [
         (format!("a0: &a0 x\n{}", String::from_iter((0..12).map(level))), "limit"),
         (format!("a: &a {long}\nb: [{}]", "*a,".repeat(10_000)), "limit"),

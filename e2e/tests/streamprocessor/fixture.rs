@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+pub(crate) use e2e::merged;
 use e2e::{Cluster, Json, Kafka, Listener, Namespace, Release, Value, json};
 use http::{Request, Response};
 use kafka::rdkafka::{
@@ -23,11 +24,6 @@ pub(crate) const PROCESSOR: &str = "streamprocessor";
 pub(crate) const MARK: &str = "message.timestamp.before.max.ms";
 pub(crate) const STRUCTURED: (&str, &str) = ("content-type", "application/cloudevents+json");
 const PATIENCE: Duration = Duration::from_secs(120);
-
-pub(crate) fn merged(mut base: Value, change: Value) -> Value {
-    json_patch::merge(&mut base, &change);
-    base
-}
 
 pub(crate) fn object(kind: &str, name: &str, spec: Value) -> Value {
     let object = json!({"apiVersion": "streaming.knative.dev/v1alpha1", "kind": kind, "metadata": {"name": name}});
