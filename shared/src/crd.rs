@@ -41,6 +41,15 @@ pub fn definition<Spec: JsonSchema, Fields: JsonSchema>(kind: &Kind, about: &str
     })
 }
 
+/// Gives a [`definition`] the scale subresource. The spec and the status both have their count in `field`.
+pub fn add_scale(definition: &mut Value, field: &str) {
+    definition["spec"]["versions"][0]["subresources"]["scale"] = json!({
+        "specReplicasPath": format!(".spec.{field}"),
+        "statusReplicasPath": format!(".status.{field}"),
+        "labelSelectorPath": ".status.selector",
+    });
+}
+
 /// The structural schema of a type, for a definition that needs more than [`definition`] gives.
 pub fn schema<T: JsonSchema>() -> Value {
     let settings = schemars::generate::SchemaSettings::openapi3()

@@ -1,7 +1,7 @@
 //! The CustomResourceDefinitions, with Knative's names, versions and columns.
 
 use serde_json::{Value, json};
-use shared::crd::definition;
+use shared::crd::{add_scale, definition};
 
 use super::*;
 
@@ -83,9 +83,5 @@ fn scale(crd: &mut Value, field: &str) {
     // The subresource fails on an object without the field, so this one default is the schema's.
     let replicas = &mut spec(crd)["properties"][field];
     (replicas["default"], replicas["maximum"]) = (json!(1), json!(MAX_REPLICAS));
-    crd["spec"]["versions"][0]["subresources"]["scale"] = json!({
-        "specReplicasPath": format!(".spec.{field}"),
-        "statusReplicasPath": format!(".status.{field}"),
-        "labelSelectorPath": ".status.selector",
-    });
+    add_scale(crd, field);
 }

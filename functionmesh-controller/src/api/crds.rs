@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use shared::{
     conditions::Condition,
-    crd::{definition, schema},
+    crd::{add_scale, definition, schema},
 };
 
 use super::{
@@ -64,12 +64,8 @@ fn mesh() -> Value {
 
 fn component(role: Role) -> Value {
     let mut crd = definition::<Spec, ComponentStatus>(&role.kind(), &format!("A Pulsar {}.", role.word()), &[]);
+    add_scale(&mut crd, "replicas");
     let version = &mut crd["spec"]["versions"][0];
-    version["subresources"]["scale"] = json!({
-        "specReplicasPath": ".spec.replicas",
-        "statusReplicasPath": ".status.replicas",
-        "labelSelectorPath": ".status.selector",
-    });
     version["additionalPrinterColumns"] = json!([
         {"name": "Replicas", "type": "integer", "jsonPath": ".status.replicas"},
         {"name": "Running", "type": "integer", "jsonPath": ".status.readyReplicas"},

@@ -1,7 +1,7 @@
 //! The CustomResourceDefinitions, with upstream's names.
 
 use serde_json::{Value, json};
-use shared::crd::definition;
+use shared::crd::{add_scale, definition};
 
 use super::*;
 
@@ -32,13 +32,8 @@ fn named(mut crd: Value, short_name: &str) -> Value {
 }
 
 fn scalable(mut crd: Value) -> Value {
-    let version = &mut crd["spec"]["versions"][0];
-    version["subresources"]["scale"] = json!({
-        "specReplicasPath": ".spec.replicas",
-        "statusReplicasPath": ".status.replicas",
-        "labelSelectorPath": ".status.selector",
-    });
-    let schema = &mut version["schema"]["openAPIV3Schema"];
+    add_scale(&mut crd, "replicas");
+    let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     schema["required"] = json!(["spec"]);
     // The subresource fails on an object without the field, so this one default is the schema's.
     let replicas = &mut schema["properties"]["spec"]["properties"]["replicas"];
