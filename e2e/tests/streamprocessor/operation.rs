@@ -1,14 +1,15 @@
-//! Credentials, outages and restarts, on a cluster and a broker of the test's own.
+//! Logins over TLS, outages and restarts, on a cluster and a broker of the test's own.
 
 use std::fs;
 
 use e2e::{Cluster, Json, Kafka, Listener, Namespace, Value, json, metric};
 
-use crate::fixture::{CHART, Fixture, PROCESSOR, STRUCTURED, event, idle};
+use crate::fixture::{CHART, Fixture, PROCESSOR, STRUCTURED, event, idle, merged};
 
-async fn login(ns: &Namespace, name: &str, user: &str, password: &str) {
-    let data =
-        json!({"protocol": "SASL_PLAINTEXT", "sasl.mechanism": "SCRAM-SHA-512", "user": user, "password": password});
+/// Without `ca`, the broker's certificate is not trusted.
+async fn login(ns: &Namespace, name: &str, user: &str, password: &str, ca: Option<&str>) {
+    let data = json!({"protocol": "SASL_SSL", "sasl.mechanism": "SCRAM-SHA-512", "user": user, "password": password});
+    let data = merged(data, json!({"ca.crt": ca}));
     ns.apply_json(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})).await;
 }
 
@@ -18,29 +19,32 @@ async fn credentials_stay_apart_a_restart_writes_nothing_and_an_outage_is_report
     let kafka = Kafka::start(&cluster.namespace().await).await;
     let values = json!({
         "kafka": {
-            "brokers": [kafka.server(Listener::Sasl)], "secretName": "admin", "workloadSecretName": "login",
+            "brokers": [kafka.server(Listener::SaslTls)], "secretName": "admin", "workloadSecretName": "login",
             "deletionTimeoutSeconds": 3,
         },
         "topics": {"checkSeconds": 1},
     });
     let f = Fixture::on(cluster.shared_release(CHART, values).await, kafka).await;
+    let ca = f.kafka.ca();
     let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
     f.ns.patch("namespace", f.ns.name(), restricted).await;
 
     f.apply("Stream", "a", Value::Null).await;
     f.not_ready("stream", "a", "CannotConnectToKafka", "admin does not exist").await;
-    login(f.release.namespace(), "admin", "alice", "wrong").await;
+    login(f.release.namespace(), "admin", "alice", "alice-secret", None).await;
+    f.not_ready("stream", "a", "CannotConnectToKafka", "certificate verify failed").await;
+    login(f.release.namespace(), "admin", "alice", "wrong", Some(&ca)).await;
     let refused = f.not_ready("stream", "a", "CannotConnectToKafka", "uthentication").await;
     assert_eq!(refused.condition("ConfigurationReady")["status"], "False");
-    login(f.release.namespace(), "admin", "alice", "alice-secret").await;
+    login(f.release.namespace(), "admin", "alice", "alice-secret", Some(&ca)).await;
     let status = f.ns.wait_ready("stream", "a").await["status"].take();
     assert_eq!((&status["partitions"], &status["replicationFactor"]), (&json!(10), &json!(1)));
 
     // An Inbound has the login of its own namespace, and takes up a new one without a restart.
-    login(&f.ns, "login", "bob", "wrong").await;
+    login(&f.ns, "login", "bob", "wrong", Some(&ca)).await;
     f.apply("Inbound", "in", json!({"streamName": "a"})).await;
     f.not_ready("inbound", "in", "ContainerNotReady", "uthentication").await;
-    login(&f.ns, "login", "bob", "bob-secret").await;
+    login(&f.ns, "login", "bob", "bob-secret", Some(&ca)).await;
     f.ns.wait_ready("inbound", "in").await;
     f.send("in", event("before", json!({}))).await;
     let server = f.ns.pods_of("inbound-deployment-in").await.remove(0);
@@ -92,7 +96,7 @@ async fn credentials_stay_apart_a_restart_writes_nothing_and_an_outage_is_report
     assert_eq!(ids, ["after", "before"]);
 
     // So has an engine.
-    login(&f.ns, "engine", "bob", "wrong").await;
+    login(&f.ns, "engine", "bob", "wrong", Some(&ca)).await;
     f.ready("Stream", "totals", json!({"partitions": 1})).await;
     f.ready("Stream", "sales", json!({"partitions": 1})).await;
     let total = json!({
@@ -105,7 +109,7 @@ async fn credentials_stay_apart_a_restart_writes_nothing_and_an_outage_is_report
     });
     f.apply("StreamProcessor", "total", total).await;
     f.not_ready(PROCESSOR, "total", "ContainerNotReady", "uthentication").await;
-    login(&f.ns, "engine", "bob", "bob-secret").await;
+    login(&f.ns, "engine", "bob", "bob-secret", Some(&ca)).await;
     f.ready("Inbound", "sales", json!({"streamName": "sales"})).await;
     f.send("sales", event("sale", json!({"data": {"amount": 1}}))).await;
     assert_eq!(f.records("totals", 1).await[0].key, "sale");

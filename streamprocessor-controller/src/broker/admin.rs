@@ -46,7 +46,8 @@ enum State {
 }
 
 impl Link {
-    /// Tries once more with a new client, so that one lost connection does not show on any object.
+    /// Tries once more with a new client, so that one lost connection does not show on any object. librdkafka
+    /// repeats a request for metadata by itself, but no admin request.
     pub(super) fn call<T>(
         &self,
         connection: &Connection,
