@@ -1,6 +1,7 @@
 //! An Inbound and its server.
 
 use e2e::{Json, Value, json, metric};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWriteExt};
 
 use crate::fixture::{Fixture, STRUCTURED, event};
 
@@ -73,6 +74,65 @@ async fn a_bad_request_is_refused_with_its_cause_and_writes_nothing() {
     f.send("in", largest).await;
     let first = f.records(&stream, 1).await.remove(0);
     assert_eq!((first.key.as_str(), first.value["id"].text()), ("c7", "largest"));
+}
+
+/// The status line of the next answer, which has no body.
+async fn status(connection: impl AsyncBufRead + Unpin) -> String {
+    let mut lines = connection.lines();
+    let status = lines.next_line().await.unwrap().unwrap();
+    while !lines.next_line().await.unwrap().unwrap().is_empty() {}
+    status
+}
+
+#[tokio::test]
+async fn many_small_chunked_requests_are_under_way_at_once() {
+    let f = Fixture::shared().await;
+    let stream = f.stream("a").await;
+    f.ready("Inbound", "in", json!({"streamName": stream})).await;
+    let address = f.ns.pods_of("inbound-deployment-in").await[0].address("http").await;
+    let head = format!(
+        "POST / HTTP/1.1\r\nhost: in\r\ncontent-type: {}\r\ntransfer-encoding: chunked\r\nexpect: 100-continue\r\n\r\n",
+        STRUCTURED.1
+    );
+    let mut connections = Vec::new();
+    for _ in 0..50 {
+        connections.push(f.ns.cluster().connect(address).await.unwrap());
+    }
+    for connection in &mut connections {
+        connection.write_all(head.as_bytes()).await.unwrap();
+    }
+    // The server asks for a body once it has admitted the request.
+    for connection in &mut connections {
+        assert_eq!(status(connection).await, "HTTP/1.1 100 Continue");
+    }
+    for (id, connection) in connections.iter_mut().enumerate() {
+        let event = event(&id.to_string(), json!({})).to_string();
+        let chunks = [&event[..10], &event[10..], ""].map(|chunk| format!("{:x}\r\n{chunk}\r\n", chunk.len()));
+        connection.write_all(chunks.concat().as_bytes()).await.unwrap();
+    }
+    for connection in &mut connections {
+        assert_eq!(status(connection).await, "HTTP/1.1 202 Accepted");
+    }
+    let mut ids = Vec::from_iter(f.records(&stream, 50).await.iter().map(|it| it.key.parse::<usize>().unwrap()));
+    ids.sort();
+    assert_eq!(ids, Vec::from_iter(0..50));
+}
+
+#[tokio::test]
+async fn a_topics_size_limit_refuses_a_large_event_but_not_many_small_ones() {
+    let f = Fixture::shared().await;
+    f.kafka.create_topic_with(&f.name("a"), 1, &[("max.message.bytes", "20000")]).await;
+    let stream = f.stream("a").await;
+    f.ready("Inbound", "in", json!({"streamName": stream})).await;
+
+    let sized = |id: usize, size| event(&id.to_string(), json!({"data": "x".repeat(size)}));
+    let answer = f.post("in", &[STRUCTURED], sized(0, 30_000)).await;
+    assert!(answer.status() == 413 && answer.body().contains("larger than the topic allows"), "{answer:?}");
+    let batch = Vec::from_iter((0..300).map(|id| sized(id, 1000)));
+    let answer = f.post("in", &[BATCH], json!(batch)).await;
+    assert_eq!(answer.status(), 202, "{}", answer.body());
+    let keys = Vec::from_iter(f.records(&stream, 300).await.iter().map(|it| it.key.parse::<usize>().unwrap()));
+    assert_eq!(keys, Vec::from_iter(0..300));
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod metrics;
 mod request;
+mod room;
 mod server;
 mod writer;
 
@@ -19,6 +20,9 @@ pub(crate) const STREAM_VARIABLE: &str = "NAME";
 pub(crate) const KEY_VARIABLE: &str = "KEY_METADATA";
 pub(crate) const EVENT_PORT: u16 = 8080;
 pub(crate) const METRICS_PORT: u16 = 9090;
+
+/// An answer other than 202, with its cause.
+type Refusal = (http::StatusCode, String);
 
 /// This server, for [`shared::process::standalone`].
 pub const PROGRAM: Standalone = Standalone {
@@ -58,6 +62,6 @@ pub async fn start(program: Program, flags: Flags) -> anyhow::Result<()> {
     let listener = TcpListener::bind((flags.listen_address, flags.port)).await;
     let listener = listener.with_context(|| format!("cannot listen on port {}", flags.port))?;
     let routes = request::routes(Arc::new(Intake::new(writer, &flags.key)));
-    program.spawn(server::serve(program.clone(), listener, routes));
+    program.spawn(server::serve(program.shutdown(), listener, routes));
     Ok(())
 }

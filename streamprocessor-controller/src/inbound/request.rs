@@ -1,10 +1,10 @@
 //! From a request to records, and to its answer.
 
-use std::{fmt::Display, sync::Arc, time::Duration};
+use std::{fmt::Display, sync::Arc};
 
 use axum::{
     Router,
-    body::{Body, HttpBody},
+    body::Body,
     extract::State,
     response::{IntoResponse, Response},
     routing::post,
@@ -12,30 +12,20 @@ use axum::{
 use bytes::Bytes;
 use delivery::Event;
 use http::{HeaderMap, StatusCode, header::RETRY_AFTER};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
-    metrics,
+    Refusal, metrics,
+    room::Room,
     writer::{Record, WriteError, Writer},
 };
 
-const MAX_BODY_BYTES: u32 = 1 << 20;
 /// Of a key and its event. With the overhead of a batch, it is within a broker's default limit.
 const MAX_RECORD_BYTES: usize = 1_000_000;
-/// Of the bodies of all requests that are under way.
-const ROOM_BYTES: usize = 16 << 20;
-/// What a request takes of the room besides its body, so that their number is bounded too.
-const REQUEST_BYTES: u32 = 4096;
-/// How long a request waits for room, and then for its body.
-const PATIENCE: Duration = Duration::from_secs(10);
-
-type Refusal = (StatusCode, String);
 
 pub(super) struct Intake {
     writer: Arc<Writer>,
     key: String,
-    room: Semaphore,
+    room: Room,
 }
 
 pub(super) fn routes(intake: Arc<Intake>) -> Router {
@@ -57,21 +47,12 @@ async fn answer(State(intake): State<Arc<Intake>>, headers: HeaderMap, body: Bod
 
 impl Intake {
     pub(super) fn new(writer: Arc<Writer>, key: &str) -> Self {
-        Self { writer, key: key.to_ascii_lowercase(), room: Semaphore::new(ROOM_BYTES) }
+        Self { writer, key: key.to_ascii_lowercase(), room: Room::new() }
     }
 
     async fn take(&self, headers: &HeaderMap, body: Body) -> Result<(), Refusal> {
-        let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, format!("a request has at most {MAX_BODY_BYTES} bytes"));
-        let size = body.size_hint().exact().map_or(Ok(MAX_BODY_BYTES), u32::try_from).ok();
-        let size = size.filter(|size| *size <= MAX_BODY_BYTES).ok_or_else(too_large)?;
-        let room = timeout(PATIENCE, self.room.acquire_many(size + REQUEST_BYTES)).await;
-        let _room =
-            room.map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "too many requests are under way".to_owned()))?;
-
-        let body = timeout(PATIENCE, Limited::new(body, size as usize).collect()).await;
-        let body = body.map_err(|_| (StatusCode::REQUEST_TIMEOUT, format!("the body took more than {PATIENCE:?}")))?;
-        let body = body.map_err(|error| if error.is::<LengthLimitError>() { too_large() } else { bad(error) })?;
-        let records = records(headers, &body.to_bytes(), &self.key)?;
+        let (body, _share) = self.room.read(body).await?;
+        let records = records(headers, &body, &self.key)?;
         self.writer.write(records).await.map_err(|error| match error {
             WriteError::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "the event is larger than the topic allows".into()),
             WriteError::Failed(cause) => {

@@ -8,8 +8,8 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use shared::process::Program;
-use tokio::{net::TcpListener, sync::Semaphore};
+use tokio::sync::Semaphore;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 const MAX_CONNECTIONS: usize = 1000;
 const MAX_HEAD_BYTES: usize = 64 * 1024;
@@ -17,20 +17,133 @@ const MAX_HEAD_BYTES: usize = 64 * 1024;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(100);
 
 /// Accepts until shutdown. Requests that are under way then finish.
-pub(super) async fn serve(program: Program, mut listener: TcpListener, routes: Router) {
-    let (slots, mut http) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Builder::new());
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+pub(super) async fn serve(shutdown: CancellationToken, mut listener: impl Listener, routes: Router) {
+    let (slots, connections, mut http) =
+        (Arc::new(Semaphore::new(MAX_CONNECTIONS)), TaskTracker::new(), Builder::new());
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
+    // The buffer's limit alone admits a larger head that arrives in one read.
+    http.max_buf_size(MAX_HEAD_BYTES).max_header_size(MAX_HEAD_BYTES);
     loop {
-        let shutdown = program.shutdown();
-        let accept = async { (slots.clone().acquire_owned().await, Listener::accept(&mut listener).await.0) };
-        let Some((slot, stream)) = shutdown.run_until_cancelled(accept).await else { return };
+        let accept = async { (slots.clone().acquire_owned().await, listener.accept().await.0) };
+        let Some((slot, stream)) = shutdown.run_until_cancelled(accept).await else { break };
         let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
-        program.spawn(async move {
+        let shutdown = shutdown.child_token();
+        // Boxed for the reason that `Program::spawn` gives.
+        connections.spawn(Box::pin(async move {
             let (_slot, mut connection) = (slot, pin!(connection));
             if shutdown.run_until_cancelled(connection.as_mut()).await.is_none() {
                 connection.as_mut().graceful_shutdown();
                 _ = connection.await;
             }
-        });
+        }));
+    }
+    drop(listener);
+    connections.close();
+    connections.wait().await;
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::routing::post;
+    use tokio::{
+        io::{self, AsyncReadExt, AsyncWriteExt, DuplexStream},
+        sync::mpsc,
+        task::JoinHandle,
+        time::{Instant, sleep, timeout},
+    };
+
+    use super::*;
+
+    const REQUEST: &str = "POST / HTTP/1.1\r\nconnection: close\r\n\r\n";
+
+    /// Connections in memory, which need no file descriptors and let the tests' clock jump.
+    struct Pipes(mpsc::UnboundedReceiver<DuplexStream>);
+
+    impl Listener for Pipes {
+        type Io = DuplexStream;
+        type Addr = ();
+
+        async fn accept(&mut self) -> (DuplexStream, ()) {
+            (self.0.recv().await.unwrap(), ())
+        }
+
+        fn local_addr(&self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    struct Server {
+        pipes: mpsc::UnboundedSender<DuplexStream>,
+        shutdown: CancellationToken,
+        task: JoinHandle<()>,
+    }
+
+    impl Server {
+        fn start() -> Self {
+            let ((pipes, listener), shutdown) = (mpsc::unbounded_channel(), CancellationToken::new());
+            let echo = Router::new().route("/", post(async |body: String| body));
+            Self { pipes, task: tokio::spawn(serve(shutdown.clone(), Pipes(listener), echo)), shutdown }
+        }
+
+        async fn send(&self, text: &str) -> DuplexStream {
+            let (mut ours, theirs) = io::duplex(1 << 20);
+            ours.write_all(text.as_bytes()).await.unwrap();
+            self.pipes.send(theirs).unwrap();
+            ours
+        }
+    }
+
+    /// All that the server says until it closes the connection, if it does so within `seconds`.
+    async fn answer(connection: &mut DuplexStream, seconds: u64) -> Option<String> {
+        let mut text = String::new();
+        timeout(Duration::from_secs(seconds), connection.read_to_string(&mut text)).await.ok()?.unwrap();
+        Some(text)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_past_the_limit_waits_for_another_to_end() {
+        let (server, mut idle) = (Server::start(), Vec::new());
+        for _ in 1..MAX_CONNECTIONS {
+            idle.push(server.send("").await);
+        }
+        assert!(answer(&mut server.send(REQUEST).await, 1).await.unwrap().starts_with("HTTP/1.1 200"));
+        idle.push(server.send("").await);
+        let mut further = server.send(REQUEST).await;
+        assert_eq!(answer(&mut further, 60).await, None);
+        idle.pop();
+        assert!(answer(&mut further, 1).await.unwrap().starts_with("HTTP/1.1 200"));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_without_a_whole_head_is_closed() {
+        let server = Server::start();
+        for sent in ["", "POST / HTTP/1.1\r\nce-id: 1", "POST / HTTP/1.1\r\n\r\n"] {
+            let started = Instant::now();
+            assert!(answer(&mut server.send(sent).await, 101).await.is_some(), "{sent:?}");
+            assert!(started.elapsed() >= HEAD_TIMEOUT, "{sent:?}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_head_past_the_limit_is_refused() {
+        let server = Server::start();
+        for (size, status) in [(MAX_HEAD_BYTES - 100, "HTTP/1.1 200"), (MAX_HEAD_BYTES, "HTTP/1.1 431")] {
+            let request = format!("POST / HTTP/1.1\r\nconnection: close\r\nce-a: {}\r\n\r\n", "a".repeat(size));
+            assert_eq!(&answer(&mut server.send(&request).await, 1).await.unwrap()[..status.len()], status);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn shutdown_closes_idle_connections_and_finishes_a_request() {
+        let server = Server::start();
+        let mut idle = server.send("POST / HTTP/1.1\r\n\r\n").await;
+        let mut busy = server.send("POST / HTTP/1.1\r\ncontent-length: 4\r\n\r\nab").await;
+        sleep(Duration::from_secs(1)).await;
+        server.shutdown.cancel();
+        assert!(answer(&mut idle, 1).await.is_some());
+        assert!(server.pipes.is_closed() && !server.task.is_finished());
+        busy.write_all(b"cd").await.unwrap();
+        assert!(answer(&mut busy, 1).await.unwrap().ends_with("abcd"));
+        server.task.await.unwrap();
     }
 }
