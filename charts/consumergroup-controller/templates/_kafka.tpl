@@ -12,8 +12,6 @@
 {{- with $rules }}
 - {name: WEIR_ALLOWED_TOPICS, value: {{ join "," . | quote }}}
 {{- end }}
-# Each Kafka client has several threads, and glibc would give each of them a heap of its own.
-- {name: MALLOC_ARENA_MAX, value: "2"}
 {{- end }}
 
 {{/* Shared Secrets may be outside the namespaces that the release serves. */}}

@@ -8,6 +8,8 @@
 - {name: WEIR_MAX_DISPATCHERS, value: {{ quote .Values.scheduler.maxDispatchers }}}
 - {name: AUTOSCALER_REFRESH_PERIOD, value: {{ quote .Values.scheduler.shrinkAfterSeconds }}}
 - {name: WEIR_DELETION_TIMEOUT_SECONDS, value: {{ quote .Values.kafka.deletionTimeoutSeconds }}}
+# Each Kafka client has several threads, and glibc would give each of them a heap of its own.
+- {name: MALLOC_ARENA_MAX, value: "1"}
 {{ include "consumergroup.kafkaEnv" . }}
 {{- include "weir.sinkEnv" . }}
 {{- end }}

@@ -20,6 +20,8 @@
 - {name: {{ $name }}, value: {{ toString $value | replace "$" "$$" | quote }}}
 {{- end }}
 {{- end }}
+# glibc would cache fewer blocks than a burst of answers frees.
+- {name: GLIBC_TUNABLES, value: "glibc.malloc.tcache_count=128"}
 {{- include "weir.sinkEnv" . }}
 {{- end }}
 

@@ -123,8 +123,9 @@ impl Workload {
         resources: Option<&Map<String, Value>>,
         mut variables: Vec<Value>,
     ) -> Value {
-        // Each Kafka client has several threads, and glibc would give each of them a heap of its own.
-        for further in admins.env.iter().cloned().chain([env("MALLOC_ARENA_MAX", 2)]) {
+        // glibc would give each thread of each Kafka client a heap, and cache fewer blocks than a burst frees.
+        let allocator = [env("MALLOC_ARENA_MAX", 2), env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=128")];
+        for further in admins.env.iter().cloned().chain(allocator) {
             if !variables.iter().any(|set| set["name"] == further["name"]) {
                 variables.push(further);
             }
