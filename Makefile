@@ -3,7 +3,8 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 E2E := $(TARGET)/debug/e2e
 CONTROLLERS := $(patsubst %/Cargo.toml,%,$(wildcard *-controller/Cargo.toml))
 CHARTS := $(patsubst %/Chart.yaml,%,$(wildcard charts/*-controller/Chart.yaml))
-BENCH := $(TARGET)/release/e2e bench $(ONLY) $(if $(SIZE),--size $(SIZE))
+BENCH := $(TARGET)/release/e2e bench $(ONLY) $(if $(SIZE),--size $(SIZE)) $(if $(KNATIVE),--knative "$(KNATIVE)") \
+	$(if $(KNATIVE_DISPATCHER),--knative-dispatcher "$(KNATIVE_DISPATCHER)") $(if $(FUNCTION_MESH),--function-mesh "$(FUNCTION_MESH)")
 CA_BUNDLE ?= /etc/ssl/certs/ca-certificates.crt
 
 .PHONY: help demo up cluster test lint bench images package crds build prerequisites
@@ -35,7 +36,7 @@ lint: build ## Check formatting, Rust, Python, Java, licences, shell scripts and
 	$(E2E) tool shellcheck .ci/run image/root.sh
 	$(if $(CHARTS),$(E2E) tool helm lint --strict $(CHARTS))
 
-bench: prerequisites ## Measure release builds [ONLY=<benchmark>] [SIZE=<objects>]
+bench: prerequisites ## Measure release builds [ONLY=<benchmark>] [SIZE=<objects>]; for peers, see docs/performance.md
 	cargo build --workspace --release --bin e2e
 	programs=$$($(BENCH) --programs) && cargo build --workspace --release $$(printf -- '--bin %s ' $$programs)
 	@$(BENCH)

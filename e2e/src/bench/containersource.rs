@@ -6,7 +6,12 @@ use futures::{StreamExt, stream};
 use kube::api::GroupVersionKind;
 use serde_json::{Value, json};
 
-use super::{Args, Report, mib, watch::all_hold};
+use super::{
+    Args, Report,
+    convergence::{Controller, Cost},
+    peers::knative,
+    watch::all_hold,
+};
 use crate::{Chart, Cluster, Json, Namespace, Workloads, api::MERGE_PATCH, metric};
 
 const CHART: &str = "containersource-controller";
@@ -19,27 +24,8 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report, args: &Args) {
     let count = args.size(SOURCES);
     let plain = plain_client(count).await;
     let release = cluster.shared_release(CHART, json!({})).await;
-    let (pod, user) = (release.pods().await.remove(0), release.user().await);
-    let ns = namespace_with_sink(cluster).await;
-    let (idle, audit) = (pod.usage(), cluster.audit());
-
-    let time = timed(&ns, count, async |name| _ = create(&ns, source(&name)).await).await;
-    // What follows the measured moment counts too: each source goes on to report on its Deployment.
-    ns.eventually("every source to report", async || {
-        let page = pod.get("metrics", "/metrics").await;
-        let reported = metric(&page, "weir_objects", &[("kind", "ContainerSource"), ("ready", "False")]);
-        if reported == Some(count as f64) { Ok(()) } else { Err(format!("{reported:?}")) }
-    })
-    .await;
-    ns.eventually("every Event", async || {
-        let events = ns.list("event", "").await.iter().filter(|event| event["source"]["component"] == CHART).count();
-        if events >= count { Ok(()) } else { Err(events) }
-    })
-    .await;
-    let busy = pod.usage();
-    // The creation of the source counts, as it does among the plain client's four.
-    let writes = audit.writes_in(&user, ns.name()).len() + count;
-    let replica_sets = ns.list("replicaset", "").await.len();
+    let user = release.user().await;
+    let ours = Figures::measure(cluster, &Controller::of(&release).await, count).await;
 
     let audit = cluster.audit();
     tokio::time::sleep(IDLE).await;
@@ -49,15 +35,42 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report, args: &Args) {
     assert!(metric(&page, "weir_reconciles_total", &[]) >= Some(2.0 * count as f64), "the new leader did not run");
     let needless = audit.writes(&user).iter().filter(|write| write.resource != "leases").count();
 
-    let per_source = |total: usize| total as f64 / count as f64;
-    report.at_most("time", time.as_secs_f64(), "s", 2.0 * plain.as_secs_f64());
+    report.at_most("time", ours.cost.seconds, "s", 2.0 * plain.as_secs_f64());
     report.beside("time", "plain client", plain.as_secs_f64());
-    report.at_most("CPU", (busy.cpu - idle.cpu).as_secs_f64(), "s", 2.87 * count as f64 / SOURCES as f64);
-    report.at_most("memory, idle", mib(idle.rss_bytes), "MiB", 12.0);
-    report.at_most("memory, peak", mib(busy.peak_rss_bytes), "MiB", 30.0);
-    report.at_most("writes per source", per_source(writes), "", 7.0);
-    report.at_most("ReplicaSets per source", per_source(replica_sets), "", 1.0);
+    report.at_most("CPU", ours.cost.cpu_seconds, "s", 2.87 * count as f64 / SOURCES as f64);
+    report.at_most("memory, idle", ours.cost.idle_mib, "MiB", 12.0);
+    report.at_most("memory, peak", ours.cost.peak_mib, "MiB", 30.0);
+    report.at_most("writes per source", ours.writes, "", 7.0);
+    report.at_most("ReplicaSets per source", ours.replica_sets, "", 1.0);
     report.at_most("writes when idle and after a restart", needless as f64, "", 0.0);
+
+    let peer = knative::PEER.measure(args.peers.knative.as_deref(), report, async |folder| {
+        let cluster = Cluster::try_start(Workloads::SystemOnly).await.expect("a second cluster starts");
+        Figures::measure(&cluster, &knative::install(&cluster, folder).await, count).await
+    });
+    if let Some(theirs) = peer.await {
+        theirs.cost.report_as(knative::PEER.name, report);
+        report.beside("writes per source", knative::PEER.name, theirs.writes);
+        report.beside("ReplicaSets per source", knative::PEER.name, theirs.replica_sets);
+    }
+}
+
+/// The counts are for each source.
+struct Figures {
+    cost: Cost,
+    writes: f64,
+    replica_sets: f64,
+}
+
+impl Figures {
+    async fn measure(cluster: &Cluster, controller: &Controller, count: usize) -> Self {
+        let ns = namespace_with_sink(cluster).await;
+        let cost = controller.cost(&ns, timed(&ns, count, async |name| _ = create(&ns, source(&name)).await)).await;
+        let per_source = |total: usize| total as f64 / count as f64;
+        // The creation of the source counts, as it does among the plain client's four.
+        let writes = per_source(cost.writes + count);
+        Self { cost, writes, replica_sets: per_source(ns.list("replicaset", "").await.len()) }
+    }
 }
 
 /// The fewest writes that reach the same state, on a cluster that has the CRDs and no controller or webhook.

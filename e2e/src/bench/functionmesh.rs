@@ -6,7 +6,13 @@ use futures::{StreamExt, future::join_all, stream};
 use kube::api::GroupVersionKind;
 use serde_json::{Value, json};
 
-use super::{Args, Report, mib, watch::all_hold};
+use super::{
+    Args, Report,
+    convergence::{Controller, Cost},
+    mib,
+    peers::function_mesh,
+    watch::all_hold,
+};
 use crate::{Chart, Cluster, Json, Namespace, Workloads, api::MERGE_PATCH, metric};
 
 const CHART: &str = "functionmesh-controller";
@@ -27,19 +33,8 @@ const IDLE: Duration = Duration::from_secs(20);
 pub(super) async fn run(cluster: &Cluster, report: &mut Report, args: &Args) {
     let count = args.size(MESHES);
     let release = cluster.shared_release(CHART, json!({})).await;
-    let (pod, user) = (release.pods().await.remove(0), release.user().await);
-    let ns = namespace(cluster).await;
-    let (idle, audit) = (pod.usage(), cluster.audit());
-
-    let time = timed(&ns, count, async |name| _ = create(&ns, &mesh(&name)).await).await;
-    // What follows the measured moment counts too: the controller goes on to see every pod.
-    ns.eventually("every pod", async || {
-        let made = ns.list("statefulset", "").await.iter().filter(|set| set["status"]["replicas"] == 1).count();
-        if made == count * ENTRIES.len() { Ok(()) } else { Err(made) }
-    })
-    .await;
-    tokio::time::sleep(IDLE).await;
-    let (busy, writes) = (pod.usage(), audit.writes_in(&user, ns.name()).len());
+    let (ns, user) = (namespace(cluster).await, release.user().await);
+    let ours = cost(&ns, &Controller::of(&release).await, count).await;
 
     let audit = cluster.audit();
     tokio::time::sleep(IDLE).await;
@@ -49,16 +44,30 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report, args: &Args) {
     let passes = metric(&restarted.get("metrics", "/metrics").await, "weir_reconciles_total", &[]);
     assert!(passes >= Some((count + count * ENTRIES.len()) as f64), "the new leader did not run");
     let needless = audit.writes(&user).iter().filter(|write| write.resource != "leases").count();
-    let peak = busy.peak_rss_bytes.max(restarted.usage().peak_rss_bytes);
+    let peak = ours.peak_mib.max(mib(restarted.usage().peak_rss_bytes));
 
     let plain = plain_client(&ns, count).await;
-    report.at_most("time", time.as_secs_f64(), "s", 2.0 * plain.as_secs_f64());
+    report.at_most("time", ours.seconds, "s", 2.0 * plain.as_secs_f64());
     report.beside("time", "plain client", plain.as_secs_f64());
-    report.figure("CPU", (busy.cpu - idle.cpu).as_secs_f64(), "s");
-    report.at_most("memory, idle", mib(idle.rss_bytes), "MiB", 15.0);
-    report.at_most("memory, peak", mib(peak), "MiB", 50.0);
-    report.figure("writes per mesh", writes as f64 / count as f64, "");
+    report.figure("CPU", ours.cpu_seconds, "s");
+    report.at_most("memory, idle", ours.idle_mib, "MiB", 15.0);
+    report.at_most("memory, peak", peak, "MiB", 50.0);
+    report.figure("writes per mesh", ours.writes as f64 / count as f64, "");
     report.at_most("writes when idle and after a restart", needless as f64, "", 0.0);
+
+    let peer = function_mesh::PEER.measure(args.peers.function_mesh.as_deref(), report, async |folder| {
+        let cluster = Cluster::try_start(Workloads::SystemOnly).await.expect("a second cluster starts");
+        let operator = function_mesh::install(&cluster, folder).await;
+        cost(&namespace(&cluster).await, &operator, count).await
+    });
+    if let Some(theirs) = peer.await {
+        theirs.report_as(function_mesh::PEER.name, report);
+        report.beside("writes per mesh", function_mesh::PEER.name, theirs.writes as f64 / count as f64);
+    }
+}
+
+async fn cost(ns: &Namespace, controller: &Controller, count: usize) -> Cost {
+    controller.cost(ns, timed(ns, count, async |name| _ = create(ns, &mesh(&name)).await)).await
 }
 
 /// Makes copies of the objects in `made`, with one write for each and for each status, on a cluster with no controller.
@@ -117,7 +126,7 @@ fn mesh(name: &str) -> Value {
     for (at, (entry, kind, list)) in ENTRIES.into_iter().enumerate() {
         let mut entry = json!({
             "name": entry, "className": "example.Main", "image": "example", "java": {"jar": "/pulsar/example.jar"},
-            "pulsar": {"pulsarConfig": "pulsar"},
+            "pulsar": {"pulsarConfig": "pulsar"}, "replicas": 1,
             "resources": {"requests": {"cpu": "100m", "memory": "1G"}, "limits": {"cpu": "200m", "memory": "1100M"}},
         });
         if kind != "Source" {
@@ -125,6 +134,8 @@ fn mesh(name: &str) -> Value {
         }
         if kind != "Sink" {
             entry["output"] = json!({"topic": format!("{name}-{}", at + 1)});
+            // The default, like `replicas`. With both, the Function Mesh operator needs no webhook.
+            entry["forwardSourceMessageProperty"] = json!(true);
         }
         spec[list].as_array_mut().unwrap().push(entry);
     }

@@ -1,10 +1,14 @@
 //! `make bench`: each controller's benchmark, on a cluster of its own.
 
+mod chart;
 mod consumergroup;
 mod containersource;
+mod convergence;
 mod functionmesh;
 mod nats_trigger;
+mod peers;
 mod report;
+mod results;
 mod streamprocessor;
 mod streams;
 mod watch;
@@ -28,6 +32,8 @@ pub struct Args {
     /// Only list the programs that must be built first
     #[arg(long)]
     programs: bool,
+    #[command(flatten)]
+    peers: peers::Paths,
 }
 
 impl Args {
@@ -62,7 +68,7 @@ const BENCHMARKS: &[Benchmark] = &[
         name: "consumergroup-controller",
         programs: &["consumergroup-controller", "consumergroup-dispatcher"],
         workloads: Workloads::All,
-        run: |cluster, report, _| Box::pin(consumergroup::run(cluster, report)),
+        run: |cluster, report, args| Box::pin(consumergroup::run(cluster, report, args)),
     },
     Benchmark {
         name: "streamprocessor-controller",
@@ -97,11 +103,13 @@ pub async fn run(args: Args) -> Result<()> {
     for benchmark in chosen {
         println!("\n== {}", benchmark.name);
         let mut report = Report::default();
-        if let Some(size) = args.size {
-            report.note(format!("Run with SIZE={size}."));
-        }
         (benchmark.run)(&Cluster::try_start(benchmark.workloads).await?, &mut report, &args).await;
         missed.extend(report.missed());
+        // The tables are of the usual sizes.
+        if args.size.is_none() {
+            results::keep(benchmark.name, &report)?;
+            println!("The tables and the chart are in {}", results::folder().display());
+        }
     }
     ensure!(missed.is_empty(), "targets missed: {}", missed.join("; "));
     Ok(())
@@ -115,10 +123,6 @@ async fn http_end(namespace: &Namespace, name: &str) -> Pod {
     namespace.apply_json(&pod).await;
     namespace.wait_ready("pod", name).await;
     namespace.pod(name)
-}
-
-fn median(values: Vec<f64>) -> f64 {
-    Spread::from(values).median
 }
 
 fn mib(bytes: u64) -> f64 {

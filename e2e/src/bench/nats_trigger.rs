@@ -5,11 +5,11 @@ use std::{net::SocketAddr, time::Duration};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::{Report, http_end, median, mib};
+use super::{Report, http_end, mib};
 use crate::{Cluster, Json, Namespace, Pod, Release, metric};
 
 const TRIGGER: &str = "natstrigger";
-/// Direct and delivered runs take turns, and the median of each counts.
+/// Direct and delivered runs take turns, and the share is taken round by round.
 const ROUNDS: usize = 5;
 const FUNCTIONS: usize = 100;
 const PAIRS: usize = 1000;
@@ -61,17 +61,17 @@ impl Bench {
                     direct.push(self.rate("direct", subject, count, concurrency).await);
                     delivered.push(self.rate("publish", subject, count, concurrency).await);
                 }
-                let (direct, delivered, name) =
-                    (median(direct), median(delivered), format!("{mode}, concurrency {concurrency}"));
-                report.figure(&format!("{name}: direct"), direct, "requests/s");
-                report.figure(&format!("{name}: delivered"), delivered, "messages/s");
+                let shares = Vec::from_iter(delivered.iter().zip(&direct).map(|(ours, direct)| 100.0 * ours / direct));
+                let name = format!("{mode}, concurrency {concurrency}");
+                report.figure(&format!("{name}: rate"), delivered, "messages/s");
+                report.beside(&format!("{name}: rate"), "direct HTTP", direct);
                 let cpu = (controller.usage().cpu - cpu).as_secs_f64() * 1e6 / (ROUNDS * count) as f64;
                 report.figure(&format!("{name}: controller's CPU"), cpu, "µs/message");
-                let (name, share) = (format!("{name}: share of direct"), 100.0 * delivered / direct);
+                let name = format!("{name}: share of direct");
                 match jet_stream {
-                    Value::Null => report.at_least(&name, share, "%", 70.0),
+                    Value::Null => report.at_least(&name, shares, "%", 70.0),
                     // The server also stores each message and each acknowledgement, on the same processors.
-                    _ => report.figure(&name, share, "%"),
+                    _ => report.figure(&name, shares, "%"),
                 }
             }
         }

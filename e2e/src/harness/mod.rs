@@ -8,7 +8,7 @@ pub(crate) mod kafka;
 mod launch;
 pub(crate) mod namespace;
 pub(crate) mod nats;
-mod objects;
+pub(crate) mod objects;
 pub(crate) mod pod;
 pub(crate) mod pulsar;
 pub(crate) mod relay;

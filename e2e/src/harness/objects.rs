@@ -14,7 +14,7 @@ use crate::{
 const WRITE_OPTIONS: &str = "fieldManager=e2e&fieldValidation=Strict";
 
 /// The objects of a YAML stream.
-pub(super) fn parse(yaml: &str) -> Vec<Value> {
+pub(crate) fn parse(yaml: &str) -> Vec<Value> {
     let documents: Vec<Value> = serde_saphyr::from_multiple(yaml).unwrap_or_else(|error| panic!("bad YAML: {error}"));
     documents.into_iter().filter(|document| !document.is_null()).collect()
 }
