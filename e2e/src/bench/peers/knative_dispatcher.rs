@@ -117,8 +117,8 @@ impl Dispatcher for KnativeDispatcher {
     }
 
     async fn start(&self, groups: &[Ordering], sink: &str) {
-        let resource = |ordering: &Ordering| {
-            let id = format!("peer-{}", fastrand::u64(..));
+        let ids = Vec::from_iter(groups.iter().map(|_| format!("peer-{}", fastrand::u64(..))));
+        let resource = |(ordering, id): (&Ordering, &String)| {
             let reference = json!({"uuid": id, "namespace": self.namespace.name(), "name": id, "kind": "KafkaSource"});
             let egress = json!({
                 "uid": id, "consumerGroup": id, "reference": reference, "destination": sink, "discardReply": {},
@@ -126,10 +126,12 @@ impl Dispatcher for KnativeDispatcher {
             });
             json!({"uid": id, "reference": reference, "topics": [TOPIC], "bootstrapServers": self.server, "egresses": [egress]})
         };
-        let assigned = || self.pod().logs().matches(ASSIGNED).count();
-        let wanted = assigned() + groups.len();
-        self.write_contract(&Vec::from_iter(groups.iter().map(resource)));
-        let all = async || if assigned() >= wanted { Ok(()) } else { Err("too few") };
+        self.write_contract(&Vec::from_iter(groups.iter().zip(&ids).map(resource)));
+        let all = async || {
+            let logs = self.pod().logs();
+            let assigned = |id: &&String| logs.lines().any(|line| line.starts_with(ASSIGNED) && line.contains(*id));
+            ids.iter().find(|id| !assigned(id)).map_or(Ok(()), |id| Err(format!("{id} has none")))
+        };
         self.namespace.eventually("the groups to get their partitions", all).await;
     }
 
