@@ -74,7 +74,7 @@ impl TrustBundles {
     async fn ensure(&self, binding: &Object, name: &str, copy: &Copy) -> Result<(), Failure> {
         let Inner { process, config_maps, bindings, writing, .. } = &*self.0;
         let (cluster, key) = (process.cluster(), Key::new(&binding.key.namespace, name));
-        let is_done = |live: Arc<Object>| live.owners.iter().any(|o| o.uid == binding.uid) && copy.is_held_by(&live);
+        let is_done = |live: Arc<Object>| trust_bundle::is_kept_for(&live, binding) && copy.is_held_by(&live);
         if config_maps.peek(&key).is_some_and(is_done) {
             return Ok(());
         }

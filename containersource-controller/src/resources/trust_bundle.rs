@@ -14,6 +14,8 @@ const ORIGINAL_VERSION: &str = "weir.dev/original-version";
 const COMBINED: &str = "kn-combined-kne-bundle";
 /// A ConfigMap holds 1 MiB.
 const MAX_COMBINED_BYTES: usize = 1_000_000;
+/// Each new owner rewrites a copy and wakes all who mount it. As owners go, other bindings take their places.
+const MAX_OWNING_BINDINGS: usize = 64;
 
 pub(crate) fn selector() -> String {
     format!("{}={}", LABEL.0, LABEL.1)
@@ -27,6 +29,12 @@ pub(crate) fn is_copy(config_map: &Object) -> bool {
 
 pub(crate) fn is_our_copy(config_map: &Object) -> bool {
     is_copy(config_map) && config_map.annotations.contains_key(ORIGINAL_VERSION)
+}
+
+/// Whether `copy` needs no further owner for the sake of `binding`.
+pub(crate) fn is_kept_for(copy: &Object, binding: &Object) -> bool {
+    let mut bindings = copy.owners.iter().filter(|owner| owner::is_kind(owner, &BINDING));
+    bindings.clone().count() >= MAX_OWNING_BINDINGS || bindings.any(|owner| owner.uid == binding.uid)
 }
 
 /// What one copy holds. The data is JSON text, as in the cache, so that large bundles compare quickly.
@@ -46,10 +54,13 @@ impl Copy {
             && within(&self.annotations, &live.annotations)
     }
 
-    /// The ConfigMap, which lasts as long as any of `bindings`, or any other owner of the `live` one.
+    /// The ConfigMap, owned by enough of `bindings` to last as long as they do, and by the `live` one's other owners.
     pub(crate) fn build(&self, name: &str, bindings: &[Arc<Object>], live: Option<&Object>) -> Value {
         let others = live.iter().flat_map(|live| &live.owners).filter(|other| !owner::is_kind(other, &BINDING));
-        let ours = bindings.iter().map(|binding| owner::reference(&BINDING, binding));
+        let mut bindings = Vec::from_iter(bindings);
+        // UIDs are random, so the chosen ones are not those of one application, which would all go at once.
+        bindings.sort_by_key(|binding| &binding.uid);
+        let ours = bindings.into_iter().take(MAX_OWNING_BINDINGS).map(|binding| owner::reference(&BINDING, binding));
         let mut owners: Vec<_> = others.cloned().chain(ours).collect();
         // Knative rewrites a copy whose owners are in any other order.
         owners.sort_by(|a, b| a.name.cmp(&b.name));
@@ -129,6 +140,27 @@ mod tests {
         let (pem, _) = certificate();
         let combined = combine(&[bundle("a", json!({"many": pem.repeat(MAX_COMBINED_BYTES / pem.len() + 5)}))]);
         assert_eq!(combined.len(), MAX_COMBINED_BYTES / pem.len() * pem.len());
+    }
+
+    #[test]
+    fn only_the_first_bindings_of_a_namespace_rewrite_a_copy() {
+        let copy = &copies(&[bundle("a", json!({"k": "v"}))])["akne-bundle"];
+        let (mut bindings, mut live, mut writes) =
+            (Vec::new(), parse::<Object>(copy.build("akne-bundle", &[], None)), 0);
+        for number in 0..5000 {
+            let mut binding = object(&format!("b{number}"), json!({}));
+            binding.uid = number.to_string();
+            bindings.push(Arc::new(binding));
+            if !is_kept_for(&live, &bindings[number]) {
+                (live, writes) = (parse(copy.build("akne-bundle", &bindings, Some(&live))), writes + 1);
+            }
+        }
+        assert_eq!(writes, MAX_OWNING_BINDINGS);
+
+        live.owners.pop();
+        assert!(!is_kept_for(&live, &bindings[4999]));
+        live = parse(copy.build("akne-bundle", &bindings, Some(&live)));
+        assert_eq!(live.owners.len(), MAX_OWNING_BINDINGS);
     }
 
     #[test]
