@@ -24,6 +24,8 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const PROPERTIES: [(&str, &str); 2] = [("socket.timeout.ms", "10000"), ("allow.auto.create.topics", "false")];
 /// For so long one failure to connect answers every caller, or each Stream would wait for a timeout of its own.
 const RETRY_AFTER: Duration = Duration::from_secs(3);
+/// librdkafka keeps every topic that a client has asked about, deleted or not, so a client serves only so many calls.
+const CALLS_PER_CLIENT: usize = 256;
 
 pub(super) enum Error {
     Unreachable(String),
@@ -41,7 +43,8 @@ impl From<KafkaError> for Error {
 pub(super) struct Link(Mutex<Option<(Connection, State)>>);
 
 enum State {
-    Up(Arc<Admin>),
+    /// With the number of calls that it has had.
+    Up(Arc<Admin>, usize),
     Down(Instant, String),
 }
 
@@ -60,15 +63,18 @@ impl Link {
             answered => return answered,
         }
         // Nothing can poll an admin client for its errors, so they would pile up, and none would be told.
-        self.0.lock().take_if(|(_, state)| matches!(state, State::Up(held) if Arc::ptr_eq(held, &admin)));
+        self.0.lock().take_if(|(_, state)| matches!(state, State::Up(held, _) if Arc::ptr_eq(held, &admin)));
         drop(admin);
         call(&*self.admin(connection, topic)?)
     }
 
     fn admin(&self, connection: &Connection, topic: &str) -> Result<Arc<Admin>, Error> {
         let mut link = self.0.lock();
-        match link.as_ref().filter(|(made_for, _)| made_for == connection) {
-            Some((_, State::Up(admin))) => return Ok(admin.clone()),
+        match link.as_mut().filter(|(made_for, _)| made_for == connection) {
+            Some((_, State::Up(admin, calls))) if *calls < CALLS_PER_CLIENT => {
+                *calls += 1;
+                return Ok(admin.clone());
+            }
             Some((_, State::Down(at, cause))) if at.elapsed() < RETRY_AFTER => {
                 return Err(Error::Unreachable(cause.clone()));
             }
@@ -76,7 +82,7 @@ impl Link {
         }
         let admin = probe(connection, topic).and_then(|()| connection.client(PROPERTIES, connection.context()));
         let admin = admin.map(|client| Arc::new(Admin(client)));
-        let state = admin.clone().map_or_else(|cause| State::Down(Instant::now(), cause), State::Up);
+        let state = admin.clone().map_or_else(|cause| State::Down(Instant::now(), cause), |admin| State::Up(admin, 1));
         *link = Some((connection.clone(), state));
         admin.map_err(Error::Unreachable)
     }
