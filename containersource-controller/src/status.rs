@@ -5,7 +5,7 @@ use shared::{
     conditions::{Condition, NoFields, READY, Status, Truth},
 };
 
-use crate::api::BindingStatus;
+use crate::api::{BindingStatus, SinkStatus};
 
 pub(crate) const BINDING_READY: &str = "SinkBindingReady";
 pub(crate) const ADAPTER_READY: &str = "ReceiveAdapterReady";
@@ -33,6 +33,16 @@ pub(crate) fn binding_ready(settled: Option<&Status<BindingStatus>>) -> Conditio
 /// Whether the Deployment controller has yet to see the Deployment's present spec.
 pub(crate) fn lags(deployment: &Object) -> bool {
     !Status::<NoFields>::of(deployment).is_current(deployment)
+}
+
+/// Whether the `stored` status of `source` describes its present spec, and calls it neither ready nor failed.
+pub(crate) fn is_undecided(stored: &Status<SinkStatus>, source: &Object) -> bool {
+    stored.is_current(source) && stored.condition(READY).is_some_and(|ready| ready.status == Truth::Unknown)
+}
+
+/// Whether all that [`adapter_ready`] has to say is that too few pods run, as every new Deployment does.
+pub(crate) fn awaits_pods(adapter_ready: &Condition) -> bool {
+    adapter_ready.reason == "MinimumReplicasUnavailable"
 }
 
 pub(crate) fn adapter_ready(deployment: Result<Option<&Object>, &Failure>) -> Condition {
@@ -84,6 +94,17 @@ mod tests {
             let deployment = object("d", json!({"status": {"observedGeneration": observed, "conditions": conditions}}));
             let ready = adapter_ready(Ok(Some(&deployment)));
             assert_eq!((ready.status, ready.reason.as_str(), ready.message.as_str()), expected);
+        }
+    }
+
+    #[test]
+    fn only_a_current_status_that_claims_nothing_is_undecided() {
+        for (observed, ready, expected) in
+            [(1, "Unknown", true), (0, "Unknown", false), (1, "True", false), (1, "False", false)]
+        {
+            let status = json!({"observedGeneration": observed, "conditions": [{"type": "Ready", "status": ready}]});
+            let source = object("s", json!({"status": status}));
+            assert_eq!(is_undecided(&Status::of(&source), &source), expected, "{status}");
         }
     }
 

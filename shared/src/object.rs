@@ -1,6 +1,14 @@
 //! One compact form for objects of every kind.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt};
+use std::{
+    borrow::Cow,
+    collections::BTreeMap,
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -107,6 +115,7 @@ pub struct Object {
     /// The field managers that wrote to the object itself, not to a subresource.
     pub(crate) managers: Vec<String>,
     fields: Vec<(String, Box<RawValue>)>,
+    rewritten: Arc<AtomicBool>,
 }
 
 impl Object {
@@ -148,6 +157,20 @@ impl Object {
     /// Orders the versions of one kind. It is 0 where the server's versions are not numbers.
     pub(crate) fn revision(&self) -> u64 {
         self.resource_version.parse().unwrap_or(0)
+    }
+
+    /// Awaits a write of ours that is conditional on this version. The watch may bring the result before it ends.
+    pub(crate) async fn rewrite<E>(&self, write: impl Future<Output = Result<Self, E>>) -> Result<Self, E> {
+        self.rewritten.store(true, Ordering::Relaxed);
+        let written = write.await;
+        let replaced = written.as_ref().is_ok_and(|new| new.resource_version != self.resource_version);
+        self.rewritten.store(replaced, Ordering::Relaxed);
+        written
+    }
+
+    /// Whether the next version is of our own making.
+    pub(crate) fn is_rewritten(&self) -> bool {
+        self.rewritten.load(Ordering::Relaxed)
     }
 
     pub(crate) fn same_apart_from_status(&self, other: &Self) -> bool {
@@ -213,6 +236,7 @@ impl<'de> Deserialize<'de> for Object {
             finalizers: metadata.finalizers,
             managers: managers.map(|entry| entry.manager).collect(),
             fields: fields.into_iter().collect(),
+            rewritten: Arc::default(),
         })
     }
 }

@@ -35,7 +35,8 @@ impl Reconciler for SourceReconciler {
         spec: SourceSpec,
     ) -> Result<Outcome<SinkStatus>, Failure> {
         spec.validate()?;
-        let previous = Status::<SinkStatus>::of(source).fields;
+        let stored = Status::<SinkStatus>::of(source);
+        let (undecided, previous) = (status::is_undecided(&stored, source), stored.fields);
         let binding = match self.apply_binding(pass, source, &spec).await {
             Ok(binding) => binding,
             Err(failed) => return Ok(Outcome { status: previous, conditions: vec![failed], ..Outcome::default() }),
@@ -50,9 +51,15 @@ impl Reconciler for SourceReconciler {
         let adapter_ready = status::adapter_ready(deployment.as_ref().map(|_| applied.map(|applied| &*applied.object)));
         // A new source shows its sink at once. After that, a Deployment's brief lag is no news.
         let lags = previous.sink_uri.is_some() && applied.is_some_and(|applied| status::lags(&applied.object));
+        // In a burst, the sources that have no Deployment yet come before the news that this one's pods are starting.
+        let can_wait = pass.should_be_brief()
+            && undecided
+            && status::awaits_pods(&adapter_ready)
+            && binding_ready.status == Truth::True
+            && settled.as_ref().is_some_and(|binding| binding.fields.sink == previous);
         Ok(Outcome {
             change: change(&binding, applied),
-            provisional: settled.is_none() || lags,
+            provisional: settled.is_none() || lags || can_wait,
             status: settled.map_or(previous, |binding| binding.fields.sink),
             conditions: vec![binding_ready, adapter_ready],
         })

@@ -175,7 +175,12 @@ impl Children {
         let (kind, wanted) = (self.mirror.kind(), self.with_kind(wanted));
         let text = |field: &str| wanted["metadata"][field].as_str().unwrap_or_default();
         let key = Key::new(text("namespace"), text("name"));
-        let written = match self.cluster.apply(kind, &key, &wanted).await {
+        let apply = Box::pin(self.cluster.apply(kind, &key, &wanted));
+        let applied = match live {
+            Some(live) => live.rewrite(apply).await,
+            None => apply.await,
+        };
+        let written = match applied {
             Err(refusal) if overwrite::is_needed(&refusal) => match live {
                 Some(live) => {
                     let values = overwrite::values(&live.to_value()?, &wanted);

@@ -181,12 +181,12 @@ impl Cluster {
 
     /// Sends a JSON patch, which fails with a conflict unless the object is still exactly `read`.
     pub async fn patch(&self, kind: &Kind, read: &Object, patch: json_patch::Patch) -> Result<Object, ApiError> {
-        self.patch_at(kind, read, None, patch).await
+        read.rewrite(self.patch_at(kind, read, None, patch)).await
     }
 
     /// Replaces the values at these JSON pointers, under the same condition as [`Self::patch`].
     pub async fn set(&self, kind: &Kind, read: &Object, values: &[(&str, Value)]) -> Result<Object, ApiError> {
-        self.patch_at(kind, read, None, additions(values)?).await
+        self.patch(kind, read, additions(values)?).await
     }
 
     /// Sets one annotation, under the same condition as [`Self::patch`].
@@ -195,8 +195,8 @@ impl Cluster {
         let patch = json!({"metadata": {"resourceVersion": read.resource_version, "annotations": {key: value}}});
         let params = PatchParams { field_manager: Some(self.manager.to_owned()), ..PatchParams::default() };
         let name = segment(&read.key.name)?;
-        self.write("patch", kind, collection(kind, &read.key.namespace)?.patch(name, &params, &Patch::Merge(patch)))
-            .await
+        let request = collection(kind, &read.key.namespace)?.patch(name, &params, &Patch::Merge(patch));
+        read.rewrite(self.write("patch", kind, request)).await
     }
 
     pub(crate) async fn set_status(&self, kind: &Kind, read: &Object, status: Value) -> Result<Object, ApiError> {

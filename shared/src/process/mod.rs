@@ -25,6 +25,7 @@ use crate::{
     Cluster, Key,
     events::Events,
     leader::{Election, Leadership},
+    work::Lull,
 };
 
 /// Describes a controller to [`main`].
@@ -49,6 +50,7 @@ struct Inner {
     namespace: String,
     pod_name: String,
     leadership: Leadership,
+    lull: Arc<Lull>,
     program: Program,
 }
 
@@ -105,6 +107,10 @@ impl Process {
 
     pub(crate) fn spawn_until_shutdown(&self, task: impl Future<Output = ()> + Send + 'static) {
         tokio::spawn(self.shutdown().run_until_cancelled_owned(task));
+    }
+
+    pub(crate) fn lull(&self) -> &Arc<Lull> {
+        &self.0.lull
     }
 
     pub(crate) fn leadership(&self) -> &Leadership {
@@ -180,7 +186,8 @@ async fn run(
     let election = tokio::spawn(OptionFuture::from(election));
 
     let (pod_name, program) = (flags.pod_name, life.program());
-    let process = Process(Arc::new(Inner { cluster, events, namespace, pod_name, leadership, program }));
+    let process =
+        Process(Arc::new(Inner { cluster, events, namespace, pod_name, leadership, program, lull: Arc::default() }));
     let result = life.run(start(process.clone())).await;
     drained.cancel();
     _ = tokio::join!(election, tokio::time::timeout(Duration::from_secs(2), publisher));

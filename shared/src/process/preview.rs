@@ -38,6 +38,7 @@ pub(super) fn run(
             pod_name: flags.pod_name,
             leadership: Leadership::uncontested(),
             program: Program::unwatched(),
+            lull: Arc::default(),
         })))
     });
     let code = preview::run(command, &(controller.crds)(), start).unwrap_or_else(|error| {

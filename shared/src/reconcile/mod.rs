@@ -12,7 +12,7 @@ use self::report::Reporter;
 use crate::{
     Failure, Key, Object, Pass, Process,
     conditions::{Condition, Status},
-    watch::Mirror,
+    watch::{Change, Mirror},
     work::{self, RunsOn},
 };
 
@@ -80,16 +80,12 @@ pub fn start<R: Reconciler>(process: &Process, mirror: &Mirror, reconciler: R) {
     let reporter = Arc::new(Reporter::new(process, mirror));
     let driver =
         Arc::new(Driver { process: process.clone(), mirror: mirror.clone(), reporter: reporter.clone(), reconciler });
-    let add = work::start(process, &mirror.kind().name, RunsOn::Leader, move |pass, key| {
+    let own_write = reporter.own_writes();
+    // A failure whose wording varies would otherwise rerun itself past any backoff.
+    let matters = move |change: &Change<'_>| !own_write(change);
+    work::follow(process, &mirror.kind().name, RunsOn::Leader, mirror, matters, move |pass, key| {
         let driver = driver.clone();
         async move { driver.run(&pass, &key).await }
-    });
-    let own_write = reporter.own_writes();
-    mirror.on_change(move |change| {
-        // A failure whose wording varies would otherwise rerun itself past any backoff.
-        if !own_write(change) {
-            add(change.key);
-        }
     });
     census::keep::<R>(mirror);
 }

@@ -6,6 +6,8 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::time::Instant;
 
 use super::{
     Scope,
@@ -27,7 +29,28 @@ pub(crate) struct Change<'a> {
     pub(crate) new: Option<&'a Object>,
 }
 
+impl Change<'_> {
+    /// Whether somebody else has changed what the object asks for, be it before we first saw the object.
+    pub(crate) fn is_edit(&self) -> bool {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Observed {
+            observed_generation: i64,
+        }
+        let Some(new) = self.new.filter(|new| !new.deleting) else { return false };
+        match self.old.filter(|old| old.uid == new.uid) {
+            Some(old) => {
+                !old.is_rewritten()
+                    && (old.generation, &old.labels, &old.annotations)
+                        != (new.generation, &new.labels, &new.annotations)
+            }
+            None => new.parse("status").is_ok_and(|status: Observed| status.observed_generation < new.generation),
+        }
+    }
+}
+
 type Listener = Box<dyn Fn(&Change<'_>) + Send>;
+type Need = Box<dyn Fn(&Key, Instant) + Send>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Topic {
@@ -49,6 +72,7 @@ struct State {
     /// How far each watch has come, by its namespace, which is empty for all.
     revisions: BTreeMap<String, u64>,
     listeners: Vec<Listener>,
+    needs: Vec<Need>,
 }
 
 impl Mirror {
@@ -80,8 +104,11 @@ impl Mirror {
         feed::health(&self.feeds).await
     }
 
-    /// One object.
+    /// One object. If `pass` serves an edit, then so do the next passes over that object.
     pub fn get(&self, pass: &Pass, key: &Key) -> Option<Arc<Object>> {
+        if let Some(edited) = pass.edited() {
+            self.store.state.lock().needs.iter().for_each(|need| need(key, edited));
+        }
         self.store.notifier.subscribe(pass, Topic::Object(key.clone()));
         self.peek(key)
     }
@@ -123,6 +150,11 @@ impl Mirror {
         }
         state.listeners.push(Box::new(listener));
     }
+
+    /// Calls `listener` with each key that a pass gets for an edit, and its time. It must not read this mirror.
+    pub(crate) fn on_need(&self, listener: impl Fn(&Key, Instant) + Send + 'static) {
+        self.store.state.lock().needs.push(Box::new(listener));
+    }
 }
 
 impl Store {
@@ -143,7 +175,7 @@ impl Store {
         if written.revision() > *state.revision(&written.key) && !state.has_newer(&written) {
             self.put(&mut state, &written.key, Some(written.clone()));
         }
-        written
+        state.same_version(&written).unwrap_or(written)
     }
 
     fn terms_of(&self, object: Option<&Object>) -> Vec<String> {
@@ -154,12 +186,16 @@ impl Store {
     }
 
     fn put(&self, state: &mut State, key: &Key, new: Option<Arc<Object>>) {
+        // The copy that passes hold must stay, because it knows whether they have rewritten it.
+        if new.as_ref().is_some_and(|new| state.same_version(new).is_some()) {
+            return;
+        }
         let old = match &new {
             Some(new) => state.objects.insert(key.clone(), new.clone()),
             None => state.objects.remove(key),
         };
         let (old, new) = (old.as_deref(), new.as_deref());
-        if old.map(|object| &object.resource_version) == new.map(|object| &object.resource_version) {
+        if old.is_none() && new.is_none() {
             return;
         }
         let (old_terms, new_terms) = (self.terms_of(old), self.terms_of(new));
@@ -182,6 +218,10 @@ impl State {
     fn revision(&mut self, key: &Key) -> &mut u64 {
         let namespace = if self.revisions.contains_key(&key.namespace) { &key.namespace } else { "" };
         self.revisions.entry(namespace.to_owned()).or_default()
+    }
+
+    fn same_version(&self, object: &Object) -> Option<Arc<Object>> {
+        self.objects.get(&object.key).filter(|held| held.resource_version == object.resource_version).cloned()
     }
 
     fn has_newer(&self, object: &Object) -> bool {
@@ -217,11 +257,12 @@ impl Consumer for Store {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn object(name: &str, revision: u64, colour: &str) -> Object {
-        let metadata =
-            serde_json::json!({"name": name, "resourceVersion": revision.to_string(), "labels": {"c": colour}});
+        let metadata = json!({"name": name, "resourceVersion": revision.to_string(), "labels": {"c": colour}});
         serde_json::from_str(&format!(r#"{{"metadata": {metadata}}}"#)).unwrap()
     }
 
@@ -240,6 +281,54 @@ mod tests {
         store.changed(object("a", 3, "blue"), true);
         store.changed(object("a", 4, "blue"), false);
         assert_eq!((found(&store, "red"), found(&store, "blue")), (vec![("a".into(), 5)], vec![]));
+    }
+
+    fn edits_of(store: &Store) -> Arc<Mutex<Vec<bool>>> {
+        let edits = Arc::new(Mutex::new(Vec::new()));
+        let log = edits.clone();
+        store.state.lock().listeners.push(Box::new(move |change| log.lock().push(change.is_edit())));
+        edits
+    }
+
+    #[tokio::test]
+    async fn our_own_write_is_no_edit_whether_its_answer_or_the_watch_comes_first() {
+        let store = store();
+        let edits = edits_of(&store);
+        let read = store.remember(object("a", 1, "red"));
+        store.changed(object("a", 1, "red"), true);
+        let overtaken = async {
+            store.changed(object("a", 2, "green"), true);
+            Ok::<_, ()>(object("a", 2, "green"))
+        };
+        let read = store.remember(read.rewrite(overtaken).await.unwrap());
+        let read = store.remember(read.rewrite(async { Ok::<_, ()>(object("a", 3, "blue")) }).await.unwrap());
+        read.rewrite(async { Err("refused") }).await.unwrap_err();
+        store.changed(object("a", 4, "red"), true);
+        store.changed(object("a", 5, "red"), true);
+        assert_eq!(*edits.lock(), [false, false, false, true, false]);
+    }
+
+    #[test]
+    fn an_edit_that_came_before_the_list_shows_in_the_status() {
+        let store = store();
+        let edits = edits_of(&store);
+        let listed = |(name, observed): (&str, Option<i64>)| {
+            let (metadata, status) = (json!({"name": name, "generation": 2}), json!({"observedGeneration": observed}));
+            serde_json::from_str(&json!({"metadata": metadata, "status": status}).to_string()).unwrap()
+        };
+        store.restart("", [("edited", Some(1)), ("current", Some(2)), ("new", None)].map(listed).into(), 1);
+        assert_eq!(*edits.lock(), [true, false, false]);
+    }
+
+    #[test]
+    fn a_pass_that_serves_an_edit_says_what_it_needs_even_if_that_is_yet_to_be_made() {
+        let mirror = Mirror { kind: Kind::SERVICE, store: Arc::new(store()), feeds: Arc::new([]) };
+        let (needs, edited) = (Arc::new(Mutex::new(Vec::new())), Instant::now());
+        let log = needs.clone();
+        mirror.on_need(move |key, edited| log.lock().push((key.name.clone(), edited)));
+        mirror.get(&Pass::serving(None), &Key::new("", "unhurried"));
+        mirror.get(&Pass::serving(Some(edited)), &Key::new("", "child"));
+        assert_eq!(*needs.lock(), [("child".to_owned(), edited)]);
     }
 
     #[test]

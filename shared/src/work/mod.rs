@@ -1,24 +1,31 @@
 //! The keyed work loop: bounded concurrency, a deadline and backoff for each key, and no shared fate.
 
+mod lane;
+mod line;
+mod lull;
 mod pass;
 mod patience;
 mod queue;
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use futures::FutureExt;
-use tokio::sync::Semaphore;
+use futures::{FutureExt, future::OptionFuture};
+use tokio::{sync::Semaphore, time::Instant};
 use tracing::Instrument;
 
-use self::queue::Queue;
-pub(crate) use self::queue::backoff;
+use self::{lane::Lane, queue::Queue};
+pub(crate) use self::{lull::Lull, queue::backoff};
 pub use self::{
     pass::{Notifier, Pass},
     patience::Patience,
 };
-use crate::{Failure, Key, Object, Process, failure::Next, metrics, watch::Mirror};
+use crate::{
+    Failure, Key, Object, Process,
+    failure::Next,
+    metrics,
+    watch::{Change, Mirror},
+};
 
-const CONCURRENT_PASSES: usize = 16;
 const DEADLINE: Duration = Duration::from_secs(60);
 
 /// Which replicas run a loop.
@@ -43,19 +50,47 @@ pub fn for_each<F>(
     F: Future<Output = Result<(), Failure>> + Send + 'static,
 {
     let objects = mirror.clone();
-    let add = start(process, name, runs_on, move |pass, key| {
+    let handler = move |pass, key| {
         let object = objects.peek(&key);
         logged(handler(pass, key, object))
+    };
+    follow(process, name, runs_on, mirror, |_| true, handler);
+}
+
+/// Runs `handler` for the key of each change in `mirror` that `matters`. Edits, and what they need, go ahead.
+pub(crate) fn follow<F>(
+    process: &Process,
+    name: &str,
+    runs_on: RunsOn,
+    mirror: &Mirror,
+    matters: impl Fn(&Change<'_>) -> bool + Send + 'static,
+    handler: impl Fn(Pass, Key) -> F + Send + Sync + 'static,
+) where
+    F: Future<Output = Result<(), Failure>> + Send + 'static,
+{
+    let queue = start(process, name, runs_on, &[Lane::Common, Lane::Edits], handler);
+    let (needed, lull) = (queue.clone(), process.lull().clone());
+    mirror.on_need(move |key, edited| needed.favour(key, edited));
+    mirror.on_change(move |change| {
+        if change.is_edit() {
+            queue.favour(change.key, Instant::now());
+            lull.begin();
+        }
+        if matters(change) {
+            queue.add(change.key);
+        }
     });
-    mirror.on_change(move |change| add(change.key));
 }
 
 /// Runs `handler` now, and again whenever something that it read changes.
+///
+/// It may read all objects of a kind: after each pass it rests in proportion, so that the more there are, the more
+/// changes share the next pass.
 pub fn singleton<F>(process: &Process, name: &str, runs_on: RunsOn, handler: impl Fn(Pass) -> F + Send + Sync + 'static)
 where
     F: Future<Output = Result<(), Failure>> + Send + 'static,
 {
-    start(process, name, runs_on, move |pass, _| logged(handler(pass)))(&Key::default());
+    start(process, name, runs_on, &[Lane::Single], move |pass, _| logged(handler(pass))).add(&Key::default());
 }
 
 async fn logged(pass: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
@@ -65,38 +100,45 @@ async fn logged(pass: impl Future<Output = Result<(), Failure>>) -> Result<(), F
     })
 }
 
-/// Starts the loop, and returns the function that adds a key to it.
-pub(crate) fn start<F, H>(
+fn start<F>(
     process: &Process,
     name: &str,
     runs_on: RunsOn,
-    handler: H,
-) -> impl Fn(&Key) + Send + Sync + use<F, H>
+    lanes: &[Lane],
+    handler: impl Fn(Pass, Key) -> F + Send + Sync + 'static,
+) -> Arc<Queue>
 where
     F: Future<Output = Result<(), Failure>> + Send + 'static,
-    H: Fn(Pass, Key) -> F + Send + Sync + 'static,
 {
-    let queue = Queue::new(name);
-    let (inbox, name, owner) = (queue.clone(), Arc::<str>::from(name), process.clone());
-    let (handler, slots) = (Arc::new(handler), Arc::new(Semaphore::new(CONCURRENT_PASSES)));
-    process.spawn_until_shutdown(async move {
-        while let Ok(slot) = slots.clone().acquire_owned().await {
-            if runs_on == RunsOn::Leader {
-                owner.leadership().unlimited().await;
+    let (queue, name, handler) = (Queue::new(name), Arc::<str>::from(name), Arc::new(handler));
+    for &lane in lanes {
+        let (queue, name, handler, owner) = (queue.clone(), name.clone(), handler.clone(), process.clone());
+        let slots = Arc::new(Semaphore::new(lane.slots()));
+        process.spawn_until_shutdown(async move {
+            while let Ok(slot) = slots.clone().acquire_owned().await {
+                if runs_on == RunsOn::Leader {
+                    owner.leadership().unlimited().await;
+                }
+                if lane == Lane::Common && queue.has_backlog() {
+                    owner.lull().over().await;
+                }
+                let (key, pass) = queue.next(lane).await;
+                let duty = if runs_on == RunsOn::Leader { Some(owner.leadership().duty().await) } else { None };
+                let span = tracing::info_span!("pass", queue = %name, object = %key);
+                let (queue, name, handler) = (queue.clone(), name.clone(), handler.clone());
+                let task = async move {
+                    let work = Box::pin(async { handler(pass.clone(), key.clone()).await });
+                    let (retry, rest) = lane.run(measured(&name, work)).await;
+                    queue.finish(&key, pass, retry);
+                    drop(duty);
+                    OptionFuture::from(rest.map(tokio::time::sleep)).await;
+                    drop(slot);
+                };
+                owner.spawn(task.instrument(span));
             }
-            let (key, pass) = queue.next().await;
-            let duty = if runs_on == RunsOn::Leader { Some(owner.leadership().duty().await) } else { None };
-            let span = tracing::info_span!("pass", queue = %name, object = %key);
-            let (queue, name, handler) = (queue.clone(), name.clone(), handler.clone());
-            let task = async move {
-                let retry = measured(&name, async { handler(pass.clone(), key.clone()).await }).await;
-                queue.finish(&key, pass, retry);
-                drop((slot, duty));
-            };
-            owner.spawn(task.instrument(span));
-        }
-    });
-    move |key: &Key| inbox.add(key)
+        });
+    }
+    queue
 }
 
 /// Runs one pass, and tells whether it is to be retried.

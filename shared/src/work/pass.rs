@@ -20,17 +20,30 @@ type Wake = dyn Fn() + Send + Sync;
 #[derive(Clone)]
 pub struct Pass(Arc<Inner>);
 
+/// How a key came to run.
+#[derive(Default)]
+pub(super) struct Turn {
+    pub(super) edited: Option<Instant>,
+    pub(super) amid_backlog: bool,
+}
+
 struct Inner {
     wake: Arc<Wake>,
+    turn: Turn,
     held: Mutex<Vec<Box<dyn Any + Send>>>,
     again: Mutex<Option<Instant>>,
     notes: Mutex<Vec<String>>,
 }
 
 impl Pass {
-    pub(crate) fn new(wake: impl Fn() + Send + Sync + 'static) -> Self {
+    pub(super) fn new(turn: Turn, wake: impl Fn() + Send + Sync + 'static) -> Self {
         let (held, again, notes) = Default::default();
-        Self(Arc::new(Inner { wake: Arc::new(wake), held, again, notes }))
+        Self(Arc::new(Inner { wake: Arc::new(wake), turn, held, again, notes }))
+    }
+
+    #[cfg(test)]
+    pub(crate) fn serving(edited: Option<Instant>) -> Self {
+        Self::new(Turn { edited, amid_backlog: false }, || {})
     }
 
     /// Repeats `attempt`, each time something that it read changes, until it gives a value.
@@ -38,7 +51,7 @@ impl Pass {
         loop {
             let changed = Arc::new(tokio::sync::Notify::new());
             let waker = changed.clone();
-            let pass = Self::new(move || waker.notify_one());
+            let pass = Self::new(Turn::default(), move || waker.notify_one());
             if let Some(value) = attempt(&pass) {
                 return value;
             }
@@ -54,6 +67,11 @@ impl Pass {
         *again = Some(again.map_or(at, |earlier| earlier.min(at)));
     }
 
+    /// Whether a backlog waits behind this pass, which serves no edit. A write that can wait then should.
+    pub fn should_be_brief(&self) -> bool {
+        self.0.turn.amid_backlog && self.0.turn.edited.is_none()
+    }
+
     /// Tells the user of `render` or `plan` something about this pass's object. Call it only under one of them.
     pub fn note(&self, note: String) {
         self.0.notes.lock().push(note);
@@ -61,6 +79,11 @@ impl Pass {
 
     pub(crate) fn notes(&self) -> Vec<String> {
         self.0.notes.lock().clone()
+    }
+
+    /// When the edit came that this pass serves, if it serves one.
+    pub(crate) fn edited(&self) -> Option<Instant> {
+        self.0.turn.edited
     }
 
     pub(super) fn again(&self) -> Option<Instant> {
@@ -135,7 +158,7 @@ mod tests {
     fn a_pass_is_woken_for_its_own_topics_and_leaves_nothing_behind() {
         let (notifier, wakes) = (Notifier::default(), Arc::new(AtomicUsize::new(0)));
         let counter = wakes.clone();
-        let pass = Pass::new(move || _ = counter.fetch_add(1, Ordering::Relaxed));
+        let pass = Pass::new(Turn::default(), move || _ = counter.fetch_add(1, Ordering::Relaxed));
         notifier.subscribe(&pass, "a");
         notifier.subscribe(&pass, "a");
         notifier.notify(&"a");

@@ -1,0 +1,52 @@
+//! A short halt of all backlogs after an edit.
+//!
+//! Slots of their own let an edit's passes start, but each of their requests would still wait behind the backlog's.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+const LENGTH: Duration = Duration::from_millis(500);
+/// So that a stream of edits takes no more than a tenth of a backlog's time.
+const PERIOD: Duration = Duration::from_secs(5);
+
+/// One for all loops of a process, as they share its thread and its API server.
+#[derive(Default)]
+pub(crate) struct Lull {
+    began: Mutex<Option<Instant>>,
+}
+
+impl Lull {
+    pub(super) fn begin(&self) {
+        let mut began = self.began.lock();
+        if began.is_none_or(|began| began.elapsed() >= PERIOD) {
+            *began = Some(Instant::now());
+        }
+    }
+
+    pub(super) async fn over(&self) {
+        let began = *self.began.lock();
+        if let Some(began) = began.filter(|began| began.elapsed() < LENGTH) {
+            tokio::time::sleep_until(began + LENGTH).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn edits_without_end_halt_a_backlog_for_a_tenth_of_the_time() {
+        let (lull, start, mut halted) = (Lull::default(), Instant::now(), Duration::ZERO);
+        while start.elapsed() < 10 * PERIOD {
+            let edited = Instant::now();
+            lull.begin();
+            lull.over().await;
+            halted += edited.elapsed();
+            tokio::time::sleep(LENGTH / 5).await;
+        }
+        assert_eq!(halted, PERIOD);
+    }
+}
