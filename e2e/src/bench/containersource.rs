@@ -110,7 +110,7 @@ async fn plain_client(count: usize) -> Duration {
     .await
 }
 
-async fn namespace_with_sink(cluster: &Cluster) -> Namespace {
+pub(super) async fn namespace_with_sink(cluster: &Cluster) -> Namespace {
     let ns = cluster.namespace_named("bench").await.within(Duration::from_secs(300));
     ns.apply("{apiVersion: v1, kind: Service, metadata: {name: sink}, spec: {ports: [{port: 80}]}}").await;
     ns
@@ -120,7 +120,7 @@ fn sink_url(ns: &Namespace) -> String {
     format!("http://sink.{}.svc.cluster.local", ns.name())
 }
 
-fn source(name: &str) -> Value {
+pub(super) fn source(name: &str) -> Value {
     json!({
         "apiVersion": "sources.knative.dev/v1", "kind": "ContainerSource", "metadata": {"name": name},
         "spec": {

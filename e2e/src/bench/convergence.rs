@@ -52,6 +52,8 @@ impl Controller {
             cpu: all.cpu + one.cpu,
             rss_bytes: all.rss_bytes + one.rss_bytes,
             peak_rss_bytes: all.peak_rss_bytes + one.peak_rss_bytes,
+            anonymous_bytes: all.anonymous_bytes + one.anonymous_bytes,
+            proportional_bytes: all.proportional_bytes + one.proportional_bytes,
         };
         self.pods.iter().map(Pod::usage).reduce(sum).expect("it has a pod")
     }

@@ -121,7 +121,7 @@ async fn namespace(cluster: &Cluster) -> Namespace {
     cluster.namespace_named("bench").await.within(Duration::from_secs(300))
 }
 
-fn mesh(name: &str) -> Value {
+pub(super) fn mesh(name: &str) -> Value {
     let mut spec = json!({"sources": [], "functions": [], "sinks": []});
     for (at, (entry, kind, list)) in ENTRIES.into_iter().enumerate() {
         let mut entry = json!({

@@ -5,6 +5,7 @@ mod consumergroup;
 mod containersource;
 mod convergence;
 mod functionmesh;
+mod growth;
 mod nats_trigger;
 mod peers;
 mod report;
@@ -87,6 +88,42 @@ const BENCHMARKS: &[Benchmark] = &[
         programs: &["functionmesh-controller"],
         workloads: Workloads::SystemOnly,
         run: |cluster, report, args| Box::pin(functionmesh::run(cluster, report, args)),
+    },
+    Benchmark {
+        name: "growth-sources",
+        programs: &["containersource-controller"],
+        workloads: Workloads::SystemOnly,
+        run: |cluster, report, args| Box::pin(growth::tenfold::run(&growth::SOURCES, cluster, report, args)),
+    },
+    Benchmark {
+        name: "growth-triggers",
+        programs: &["nats-trigger-controller"],
+        workloads: Workloads::SystemOnly,
+        run: |cluster, report, args| Box::pin(growth::tenfold::run(&growth::TRIGGERS, cluster, report, args)),
+    },
+    Benchmark {
+        name: "growth-groups",
+        programs: &["consumergroup-controller"],
+        workloads: Workloads::SystemOnly,
+        run: |cluster, report, args| Box::pin(growth::tenfold::run(&growth::GROUPS, cluster, report, args)),
+    },
+    Benchmark {
+        name: "growth-meshes",
+        programs: &["functionmesh-controller"],
+        workloads: Workloads::SystemOnly,
+        run: |cluster, report, args| Box::pin(growth::tenfold::run(&growth::MESHES, cluster, report, args)),
+    },
+    Benchmark {
+        name: "growth-unrelated",
+        programs: growth::PROGRAMS,
+        workloads: Workloads::SystemOnly,
+        run: |cluster, report, args| Box::pin(growth::unrelated::run(cluster, report, args)),
+    },
+    Benchmark {
+        name: "growth-soak",
+        programs: growth::PROGRAMS,
+        workloads: Workloads::SystemOnly,
+        run: |cluster, report, args| Box::pin(growth::soak::run(cluster, report, args)),
     },
 ];
 

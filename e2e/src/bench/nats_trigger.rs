@@ -152,6 +152,6 @@ impl Bench {
     }
 }
 
-fn trigger(name: &str, spec: Value) -> Value {
+pub(super) fn trigger(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "kubeless.io/v1beta1", "kind": "NATSTrigger", "metadata": {"name": name}, "spec": spec})
 }

@@ -140,6 +140,11 @@ impl Cluster {
         Request::StartApiServer.send(&self.0.folder).await.expect("the API server starts");
     }
 
+    /// Ends the controller manager for good. No pod, endpoint or namespace comes after that, and no garbage goes.
+    pub(crate) async fn stop_controller_manager(&self) {
+        Request::StopControllerManager.send(&self.0.folder).await.expect("the controller manager stops");
+    }
+
     /// Opens a TCP connection to a pod's or a Service's address.
     pub async fn connect(&self, address: SocketAddr) -> Result<tokio::io::BufReader<UnixStream>> {
         Request::Dial(address).send(&self.0.folder).await

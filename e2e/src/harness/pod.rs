@@ -25,6 +25,10 @@ pub struct Usage {
     pub cpu: Duration,
     pub rss_bytes: u64,
     pub peak_rss_bytes: u64,
+    /// The part of the resident set that no file backs: heap and stacks.
+    pub anonymous_bytes: u64,
+    /// The resident set, with each page divided among the processes that share it.
+    pub proportional_bytes: u64,
 }
 
 impl Pod {
@@ -98,7 +102,7 @@ impl Pod {
 
     pub fn usage(&self) -> Usage {
         let read = |file| fs::read_to_string(format!("/proc/{}/{file}", self.pid())).expect("the container runs");
-        let (stat, status) = (read("stat"), read("status"));
+        let (stat, status) = (read("stat"), read("status") + &read("smaps_rollup"));
         // User and system time are the 12th and 13th fields after the program's name.
         let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
         let bytes = |field: &str| {
@@ -106,7 +110,13 @@ impl Pod {
             kibibytes.and_then(|number| number.parse::<u64>().ok()).expect("the container runs") * 1024
         };
         let cpu = TICK * times.map(|ticks| ticks.parse::<u32>().expect("it is a number")).sum();
-        Usage { cpu, rss_bytes: bytes("VmRSS:"), peak_rss_bytes: bytes("VmHWM:") }
+        Usage {
+            cpu,
+            rss_bytes: bytes("VmRSS:"),
+            peak_rss_bytes: bytes("VmHWM:"),
+            anonymous_bytes: bytes("RssAnon:"),
+            proportional_bytes: bytes("Pss:"),
+        }
     }
 
     fn files(&self, extension: &str) -> Vec<PathBuf> {

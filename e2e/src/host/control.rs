@@ -18,6 +18,7 @@ pub(crate) enum Request {
     Dial(SocketAddr),
     StopApiServer,
     StartApiServer,
+    StopControllerManager,
 }
 
 impl Request {
@@ -48,6 +49,7 @@ async fn answer(mut stream: BufReader<UnixStream>, plane: Arc<ControlPlane>) -> 
         Request::Dial(address) => TcpStream::connect(address).await.map(Some).map_err(Into::into),
         Request::StopApiServer => plane.stop_api_server().await.map(|()| None),
         Request::StartApiServer => plane.start_api_server().await.map(|()| None),
+        Request::StopControllerManager => plane.stop_controller_manager().await.map(|()| None),
     };
     // A stream must not keep the servers alive when the host ends.
     drop(plane);

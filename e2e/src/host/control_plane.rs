@@ -24,6 +24,7 @@ use crate::{
 };
 
 const API_SERVER_PROGRAM: &str = "kube-apiserver";
+const MANAGER_PROGRAM: &str = "kube-controller-manager";
 /// Starting takes seconds on an idle machine; this leaves room for a very busy one.
 const START_DEADLINE: Duration = Duration::from_secs(180);
 
@@ -62,7 +63,7 @@ impl ControlPlane {
              --service-account-private-key-file=accounts.key --controllers=*,-node-lifecycle-controller
              --flex-volume-plugin-dir=volume-plugins"
         );
-        plane.spawn(&KUBERNETES, "kube-controller-manager", &manager).await?;
+        plane.spawn(&KUBERNETES, MANAGER_PROGRAM, &manager).await?;
         if workloads == Workloads::All {
             plane.spawn(&KUBERNETES, "kube-scheduler", &format!("{common} --kubeconfig=scheduler.kubeconfig")).await?;
         }
@@ -91,8 +92,16 @@ impl ControlPlane {
 
     /// Kills the API server, as a crash would.
     pub(crate) async fn stop_api_server(&self) -> Result<()> {
+        self.stop(API_SERVER_PROGRAM).await
+    }
+
+    pub(crate) async fn stop_controller_manager(&self) -> Result<()> {
+        self.stop(MANAGER_PROGRAM).await
+    }
+
+    async fn stop(&self, program: &str) -> Result<()> {
         let mut servers = self.servers.lock().await;
-        if let Some(index) = servers.iter().position(|server| server.program == API_SERVER_PROGRAM) {
+        if let Some(index) = servers.iter().position(|server| server.program == program) {
             servers.remove(index).process.kill().await?;
         }
         Ok(())

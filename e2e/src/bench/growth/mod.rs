@@ -1,0 +1,41 @@
+//! How the controllers' costs grow: with their own objects, with those of others, and with time.
+
+mod site;
+pub(super) mod soak;
+mod subjects;
+pub(super) mod tenfold;
+pub(super) mod unrelated;
+
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+
+pub(super) use self::subjects::{GROUPS, MESHES, SOURCES, TRIGGERS};
+use crate::Namespace;
+
+/// What a benchmark of all five controllers may run.
+pub(super) const PROGRAMS: &[&str] = &[
+    "consumergroup-controller",
+    "consumergroup-dispatcher",
+    "containersource-controller",
+    "example-total",
+    "functionmesh-controller",
+    "nats-trigger-controller",
+    "streamprocessor-controller",
+    "streamprocessor-engine",
+    "streamprocessor-inbound",
+];
+
+/// As many requests at a time as each of a controller's loops makes.
+const CONCURRENCY: usize = 16;
+
+fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+async fn create(ns: &Namespace, object: &Value) {
+    ns.create_as("bench", object).await;
+}
+
+async fn create_all(ns: &Namespace, objects: impl Iterator<Item = Value>) {
+    stream::iter(objects).for_each_concurrent(CONCURRENCY, async |object| create(ns, &object).await).await;
+}

@@ -1,0 +1,55 @@
+//! All five controllers, with their brokers. Only the pods of the system namespace run.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use serde_json::{Value, json};
+
+use super::object;
+use crate::{Cluster, Kafka, Listener, Namespace, Nats, Pod, Release, bench::containersource::namespace_with_sink};
+
+pub(super) struct Site {
+    pub(super) system: Namespace,
+    /// Has a Service `sink` that leads nowhere.
+    pub(super) ns: Namespace,
+    pub(super) kafka: Kafka,
+    pub(super) nats: Nats,
+    pub(super) controllers: Vec<Controller>,
+}
+
+pub(super) struct Controller {
+    /// Its chart's name, without `-controller`.
+    pub(super) name: &'static str,
+    pub(super) release: Release,
+    pub(super) pod: Pod,
+}
+
+impl Site {
+    pub(super) async fn start(cluster: &Cluster) -> Self {
+        let ns = namespace_with_sink(cluster).await;
+        let system = cluster.namespace_named(Cluster::SYSTEM_NAMESPACE).await.within(Duration::from_secs(300));
+        let (kafka, nats) = tokio::join!(Kafka::start(&system), system.nats("nats", ""));
+        let charts = [
+            ("containersource", json!({})),
+            ("nats-trigger", json!({"nats": {"url": nats.url()}})),
+            ("consumergroup", json!({})),
+            (
+                "streamprocessor",
+                json!({"kafka": {"brokers": [kafka.server(Listener::Plain)]}, "topics": {"partitions": 1}}),
+            ),
+            ("functionmesh", json!({})),
+        ];
+        let install = async |(name, values)| {
+            let release = cluster.shared_release(&format!("{name}-controller"), values).await;
+            Controller { name, pod: release.pods().await.remove(0), release }
+        };
+        Self { controllers: join_all(charts.map(install)).await, system, ns, kafka, nats }
+    }
+}
+
+/// A Stream, and an Inbound and a StreamProcessor that use it, all of one name.
+pub(super) fn flow(name: &str) -> [Value; 3] {
+    let processor = json!({"input": [{"name": name}], "container": {"image": "none"}, "deletionPolicy": "Delete"});
+    [("Stream", json!({})), ("Inbound", json!({"streamName": name})), ("StreamProcessor", processor)]
+        .map(|(kind, spec)| object("streaming.knative.dev/v1alpha1", kind, name, spec))
+}
