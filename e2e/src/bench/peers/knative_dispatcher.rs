@@ -36,9 +36,9 @@ pub(in crate::bench) struct Settings {
 }
 
 impl Settings {
-    /// Its own defaults, on a heap that grows only as it must.
+    /// Its own defaults, on a small heap.
     pub(in crate::bench) const SMALL: Self =
-        Self { poll_records: 50, fetch_kib: 64, jvm: "-Xms32m -Xmx512m -XX:+UseSerialGC" };
+        Self { poll_records: 50, fetch_kib: 64, jvm: "-Xms32m -Xmx128m -XX:+UseSerialGC" };
 
     pub(in crate::bench) fn fast(ordering: Ordering) -> Self {
         let jvm = "-Xms1g -Xmx1g -XX:+UseParallelGC";
