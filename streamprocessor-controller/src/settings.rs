@@ -2,11 +2,12 @@
 
 use std::str::FromStr;
 
+use kafka::TopicRule;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use shared::Key;
 
-use crate::{api::MAX_PARTITIONS, wiring::is_topic_name};
+use crate::api::MAX_PARTITIONS;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
@@ -53,37 +54,6 @@ impl Settings {
     }
 }
 
-/// `namespace=topic`. The namespace `*` is any. The topic may hold `{namespace}`, and end in `*`.
-#[derive(Clone, Debug)]
-struct TopicRule {
-    namespace: String,
-    topic: String,
-}
-
-impl FromStr for TopicRule {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let is_pattern = |topic: &str| match topic.strip_suffix('*') {
-            Some(prefix) => is_topic_name(&format!("{prefix}a")),
-            None => is_topic_name(topic),
-        };
-        text.trim()
-            .split_once('=')
-            .filter(|(namespace, topic)| !namespace.is_empty() && is_pattern(&topic.replace("{namespace}", "a")))
-            .map(|(namespace, topic)| Self { namespace: namespace.into(), topic: topic.into() })
-            .ok_or("expected namespace=topic, such as shop=orders or *={namespace}.*")
-    }
-}
-
-impl TopicRule {
-    fn covers(&self, namespace: &str, topic: &str) -> bool {
-        let pattern = self.topic.replace("{namespace}", namespace);
-        (self.namespace == "*" || self.namespace == namespace)
-            && pattern.strip_suffix('*').map_or(pattern == topic, |prefix| topic.starts_with(prefix))
-    }
-}
-
 /// The admin's part of one of our own containers.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -105,7 +75,8 @@ impl FromStr for ContainerSettings {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use shared::Key;
+
     use crate::testing::settings;
 
     #[test]
@@ -121,9 +92,6 @@ mod tests {
         ] {
             assert_eq!(limited.allows(&Key::new(namespace, topic)), allowed, "{namespace} {topic}");
             assert!(settings(&[]).allows(&Key::new(namespace, topic)) && !limited.may_adopt(namespace, topic));
-        }
-        for malformed in ["orders", "=orders", "shop=", "shop=a*b", "shop={name}"] {
-            assert!(malformed.parse::<TopicRule>().is_err(), "{malformed}");
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, fmt};
 
+use kafka::{MAX_TOPIC_NAME, is_topic_name};
 use md5::{Digest, Md5};
 use shared::Failure;
 
@@ -46,7 +47,6 @@ pub mod default {
 pub const MAX_CONCURRENCY: u16 = 1024;
 /// Of inputs, and of outputs.
 pub const MAX_BINDINGS: usize = 64;
-pub const MAX_TOPIC_NAME: usize = 249;
 const MAX_WORD: usize = 253;
 
 /// The engine's `/metrics`, `/healthz` and `/readyz`. The user's container may want the usual ports.
@@ -87,13 +87,6 @@ fn internal_topic(app_id: &str, role: &str) -> String {
         return name;
     }
     format!("{}_{:x}__{role}", &app_id[..app_id.floor_char_boundary(200)], Md5::digest(app_id))
-}
-
-/// Whether Kafka accepts `name` for a topic.
-pub fn is_topic_name(name: &str) -> bool {
-    (1..=MAX_TOPIC_NAME).contains(&name.len())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
-        && !matches!(name, "." | "..")
 }
 
 /// A Stream as the function sees it. Its text form is `stream`, `stream:parameter` or `stream:parameter:key`.

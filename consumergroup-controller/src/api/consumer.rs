@@ -296,14 +296,11 @@ impl ConsumerSpec {
     }
 }
 
-/// Kafka's own rule. It also keeps out `^`, which librdkafka would take for a pattern.
 pub(super) fn check_topics(topics: &[String], path: &str) -> Result<(), Failure> {
     if !(1..=MAX_TOPICS).contains(&topics.len()) {
         return Err(Failure::invalid(path, format!("needs 1 to {MAX_TOPICS} topics")));
     }
-    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    let valid = |topic: &str| !matches!(topic, "" | "." | "..") && topic.len() <= 249 && topic.bytes().all(legal);
-    match topics.iter().find(|topic| !valid(topic)) {
+    match topics.iter().find(|topic| !kafka::is_topic_name(topic)) {
         Some(topic) => Err(Failure::invalid(path, format!("{topic:?} is not 1 to 249 letters, digits, . _ or -"))),
         None => Ok(()),
     }

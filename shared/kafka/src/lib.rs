@@ -20,3 +20,4 @@ pub use context::{Context, OnDelivery, OnRebalance};
 pub use headers::headers;
 pub use net::{Net, SecretKey};
 pub use rdkafka;
+pub use topics::{MAX_TOPIC_NAME, TopicRule, is_topic_name};

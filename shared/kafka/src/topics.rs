@@ -1,12 +1,24 @@
-//! The topics that the admin lets each namespace use, where the broker cannot tell one tenant from another.
+//! Names of topics, and those that the admin lets each namespace use, where the broker cannot tell one tenant from another.
 
 use std::str::FromStr;
 
 use shared::Failure;
 
+/// The longest name that Kafka accepts for a topic.
+pub const MAX_TOPIC_NAME: usize = 249;
+
+/// Kafka's own rule. It also keeps out `^`, which librdkafka would take for a pattern.
+pub fn is_topic_name(name: &str) -> bool {
+    !matches!(name, "" | "." | "..") && name.len() <= MAX_TOPIC_NAME && name.bytes().all(is_legal)
+}
+
+fn is_legal(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"._-".contains(&byte)
+}
+
 /// `namespace=topic`. The namespace `*` is any. In the topic, `{namespace}` is the object's and a final `*` any rest.
 #[derive(Clone, Debug)]
-pub(crate) struct TopicRule {
+pub struct TopicRule {
     namespace: String,
     topic: String,
 }
@@ -21,20 +33,28 @@ impl FromStr for TopicRule {
             .filter(|(namespace, topic)| !namespace.is_empty() && !topic.is_empty())
             .ok_or("expected namespace=topic, such as shop=orders.*")?;
         let name = topic.strip_suffix('*').unwrap_or(topic).replace("{namespace}", "");
-        match name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
+        match name.bytes().all(is_legal) {
             true => Ok(Self { namespace: namespace.into(), topic: topic.into() }),
             false => Err("a topic has letters, digits, . _ - and {namespace}, and may end with *"),
         }
     }
 }
 
+impl TopicRule {
+    /// Whether it lets objects of `namespace` use `topic`.
+    pub fn covers(&self, namespace: &str, topic: &str) -> bool {
+        self.pattern(namespace).is_some_and(|it| it.strip_suffix('*').map_or(it == topic, |it| topic.starts_with(it)))
+    }
+
+    fn pattern(&self, namespace: &str) -> Option<String> {
+        (self.namespace == "*" || self.namespace == namespace).then(|| self.topic.replace("{namespace}", namespace))
+    }
+}
+
 /// Without rules everything is allowed; with any, only what a rule allows.
 pub(crate) fn check(rules: &[TopicRule], namespace: &str, topics: &[String]) -> Result<(), Failure> {
-    let own = rules.iter().filter(|rule| rule.namespace == "*" || rule.namespace == namespace);
-    let allowed: Vec<_> = own.map(|rule| rule.topic.replace("{namespace}", namespace)).collect();
-    let covers =
-        |pattern: &str, topic: &str| pattern.strip_suffix('*').map_or(pattern == topic, |it| topic.starts_with(it));
-    match topics.iter().find(|topic| !rules.is_empty() && !allowed.iter().any(|pattern| covers(pattern, topic))) {
+    let allowed = Vec::from_iter(rules.iter().filter_map(|rule| rule.pattern(namespace)));
+    match topics.iter().find(|topic| !rules.is_empty() && !rules.iter().any(|rule| rule.covers(namespace, topic))) {
         None => Ok(()),
         Some(topic) => Err(Failure::stalled(
             "TopicNotAllowed",

@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow, ensure};
 use delivery::parse_duration;
-use kafka::Connection;
+use kafka::{Connection, is_topic_name};
 
 use super::machine::Rules;
 use crate::wiring::{self, Bindings, default, variable};
@@ -81,11 +81,11 @@ impl Settings {
     pub(super) fn new(flags: Flags) -> anyhow::Result<Self> {
         let bindings =
             Bindings::parse(&flags.inputs, &flags.outputs, &flags.state).map_err(|it| anyhow!(it.message))?;
-        let is_name = !flags.app_id.is_empty() && wiring::is_topic_name(&wiring::changelog_topic(&flags.app_id));
+        let is_name = !flags.app_id.is_empty() && is_topic_name(&wiring::changelog_topic(&flags.app_id));
         ensure!(is_name, "{} must be letters, digits, '-', '.' or '_'", variable::APP_ID);
         let dead_letter_stream = flags.dead_letter_stream.filter(|name| !name.is_empty());
         if let Some(name) = &dead_letter_stream {
-            ensure!(wiring::is_topic_name(name), "{} is not a topic's name", variable::DEAD_LETTER_STREAM);
+            ensure!(is_topic_name(name), "{} is not a topic's name", variable::DEAD_LETTER_STREAM);
             let circular = bindings.inputs.iter().any(|input| input.stream == *name);
             ensure!(
                 !circular,

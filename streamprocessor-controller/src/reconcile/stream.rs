@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use kafka::is_topic_name;
 use shared::{
     Failure, Object, Pass,
     conditions::{Condition, Status},
@@ -16,7 +17,6 @@ use crate::{
     resources::topic::{self, Topic},
     settings::Settings,
     status::{CONFIGURATION_READY, TOPIC_READY},
-    wiring::is_topic_name,
 };
 
 pub(crate) struct StreamReconciler {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use kafka::{MAX_TOPIC_NAME, is_topic_name};
 use md5::{Digest, Md5};
 use shared::{Failure, Kind, Object};
 
@@ -9,7 +10,7 @@ use super::processor::app_id;
 use crate::{
     api::{PROCESSOR, Retention, STREAM, StreamSpec, StreamStatus},
     settings::Settings,
-    wiring::{self, CHANGELOG_SETTINGS, MAX_TOPIC_NAME, REPARTITION_SETTINGS},
+    wiring::{self, CHANGELOG_SETTINGS, REPARTITION_SETTINGS},
 };
 
 pub(crate) const CLEANUP_POLICY: &str = "cleanup.policy";
@@ -87,7 +88,7 @@ pub(crate) fn of_stream(
     settings: &Settings,
 ) -> Result<Topic, Failure> {
     let name = stream.key.name.clone();
-    if !wiring::is_topic_name(&name) {
+    if !is_topic_name(&name) {
         return Err(Failure::invalid(
             "metadata.name",
             format!("a topic's name has at most {MAX_TOPIC_NAME} characters"),
