@@ -195,6 +195,7 @@ async fn forwarded_events_past_the_limit_shut_out_no_partner() {
     let mut engine = it.engine(["a,b", "out", ""], &[(variable::MAX_WAITING_BYTES, "20000")]);
     engine.says("-a are at their limit of 10000 bytes").await;
     engine.metric("waiting_bytes", &[], |bytes| (10_000.0..10_200.0).contains(&bytes)).await;
+    engine.metric("lag_records", &[], |records| records > 400.0).await;
     it.send("b", events("b").take(300)).await;
     it.read("out", 300).await;
     engine.crash_and_restart().await;

@@ -97,7 +97,10 @@ impl Function {
             io::Result::Ok(())
         };
         if let Err(error) = exchange.await {
-            outcomes.resize_with(lanes.len(), || Outcome::Unanswered(format!("its pipeline broke off: {error}")));
+            outcomes.resize_with(lanes.len(), || match error.kind() {
+                ErrorKind::NotFound | ErrorKind::ConnectionRefused => Outcome::Unreachable(self.unreachable(&error)),
+                _ => Outcome::Unanswered(format!("its pipeline broke off: {error}")),
+            });
         }
         let (seconds, durations) = (started.elapsed().as_secs_f64(), metrics::CALL_DURATION.local());
         lanes.into_iter().zip(outcomes).inspect(|_| durations.observe(seconds)).collect()

@@ -21,6 +21,8 @@ use tokio::{
 
 use super::function::{BUNDLE_TYPE, MAX_ANSWER_BYTES};
 
+/// As hyper takes.
+const MAX_HEADERS: usize = 100;
 const READ_BYTES: usize = 32 << 10;
 /// Of a head, and of the lines between chunks.
 const MAX_FRAMING_BYTES: usize = 16 << 10;
@@ -145,7 +147,7 @@ impl Reader<'_> {
 }
 
 fn head(bytes: &[u8]) -> Parsed<Head> {
-    let mut headers = [httparse::EMPTY_HEADER; 32];
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut response = httparse::Response::new(&mut headers);
     let Complete(used) = response.parse(bytes).map_err(io::Error::other)? else { return Ok(httparse::Status::Partial) };
     let all = |name| response.headers.iter().filter(move |it| it.name.eq_ignore_ascii_case(name)).map(|it| it.value);

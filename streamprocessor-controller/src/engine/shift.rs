@@ -250,7 +250,7 @@ impl<'a, 's> Shift<'a, 's> {
         metrics::WAITING_BYTES.set(load.bytes as i64);
         metrics::STALLED_KEYS.set(load.stalled as i64);
         self.health.set(Part::Waiting, self.machine.limit_reached());
-        if let Some(cause) = self.upkeep.tick(&self.intake.offsets).await {
+        if let Some(cause) = self.upkeep.tick(&self.intake.offsets, |task| self.machine.left_from(task)).await {
             let is_outdated =
                 |_: &String| self.settings.connection().is_ok_and(|it| it != self.clients.inspector.connection);
             if cause.as_ref().is_some_and(is_outdated) {

@@ -43,22 +43,33 @@ impl<'a> Upkeep<'a> {
     }
 
     /// Never waits. When a check has ended, it returns what is wrong with Kafka, or nothing.
-    pub(super) async fn tick(&mut self, offsets: &BTreeMap<(Source, i32), i64>) -> Option<Option<String>> {
+    /// `left_from` tells where a task has passed over events, which count as lag.
+    pub(super) async fn tick(
+        &mut self,
+        offsets: &BTreeMap<(Source, i32), i64>,
+        left_from: impl Fn(Task) -> Option<i64>,
+    ) -> Option<Option<String>> {
         if let Some(ended) = self.running.take_if(|running| running.is_finished()) {
             self.next_check = Instant::now() + CHECK_INTERVAL;
             return Some(if let Ok(Err(Fault::Passing(cause))) = ended.await { Some(cause) } else { None });
         }
         if self.running.is_none() && Instant::now() >= self.next_check {
-            self.running = Some(self.start(offsets));
+            self.running = Some(self.start(offsets, left_from));
         }
         None
     }
 
-    fn start(&mut self, offsets: &BTreeMap<(Source, i32), i64>) -> JoinHandle<Result<(), Fault>> {
+    fn start(
+        &mut self,
+        offsets: &BTreeMap<(Source, i32), i64>,
+        left_from: impl Fn(Task) -> Option<i64>,
+    ) -> JoinHandle<Result<(), Fault>> {
         let (group, inspector) = (&self.clients.group, Arc::clone(&self.clients.inspector));
         let repartition = group.topic(Source::Repartition).to_owned();
         let positions = BTreeMap::from_iter(group.positions().into_iter().map(|(partition @ (source, index), at)| {
-            ((group.topic(source).to_owned(), index), at.max(offsets.get(&partition).copied().unwrap_or_default()))
+            let read = at.max(offsets.get(&partition).copied().unwrap_or_default());
+            let left = left_from(index).filter(|_| source == Source::Repartition);
+            ((group.topic(source).to_owned(), index), left.unwrap_or(read))
         }));
         // Also when nothing has moved, which makes up for a purge that failed.
         let purge = (!self.committed.is_empty() && Instant::now() >= self.next_purge).then(|| {

@@ -39,7 +39,7 @@ impl Machine<'_, '_> {
         self.rules.max_waiting_bytes.div_ceil(self.layout.aligned.len() as u64)
     }
 
-    pub(super) fn is_at_limit(&self, input: usize) -> bool {
+    fn is_at_limit(&self, input: usize) -> bool {
         self.ledger.bytes_by_input[input] >= self.share()
     }
 
@@ -59,15 +59,13 @@ impl Machine<'_, '_> {
                 return Ok(true);
             }
         };
-        let has_room = !self.is_at_limit(input);
         if self.is_home(input, partition, &key) {
-            return self.admit(LaneId { task: partition, key }, input, event, has_room, now);
+            return self.admit(LaneId { task: partition, key }, input, event, now);
         }
-        if has_room {
-            let forwarded = Forwarded::Event { stream: stream.as_bytes(), event: &event };
-            self.ledger.batch.forward(self.layout, key, forwarded.encode());
-        }
-        Ok(has_room)
+        // Whatever our own room, as its partner may be waiting at its owner.
+        let forwarded = Forwarded::Event { stream: stream.as_bytes(), event: &event };
+        self.ledger.batch.forward(self.layout, key, forwarded.encode());
+        Ok(true)
     }
 
     fn read(&self, input: usize, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<(Key, Blob), Poison> {
@@ -88,9 +86,9 @@ impl Machine<'_, '_> {
             && (!self.rules.is_keyed() || self.layout.owner(key) == partition)
     }
 
-    pub(super) fn admit(&mut self, id: LaneId, input: usize, event: Blob, has_room: bool, now: Millis) -> Result<bool> {
+    pub(super) fn admit(&mut self, id: LaneId, input: usize, event: Blob, now: Millis) -> Result<bool> {
         let mut lane = self.take(&id)?;
-        let admitted = has_room || lane.awaits(input);
+        let admitted = !self.is_at_limit(input) || lane.awaits(input);
         if admitted {
             self.enqueue(&id, &mut lane, input, event, now);
         }

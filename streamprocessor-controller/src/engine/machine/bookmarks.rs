@@ -5,7 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use super::plan::{Blob, Key};
+use super::plan::{Blob, Key, Millis};
+
+/// Longer than a fetch may wait, as going back discards the fetch that would bring the partners.
+const REST: Millis = 500;
 
 #[derive(Default)]
 pub(super) struct Bookmarks {
@@ -15,6 +18,9 @@ pub(super) struct Bookmarks {
     pub(super) behind: BTreeMap<Blob, i64>,
     /// The first event of each Stream that is being left. The others that are behind are catching up.
     refused: BTreeMap<Blob, Refused>,
+    rests_until: Millis,
+    /// They are restored, and no record has been read since.
+    untried: bool,
     /// Whether the changelog has an outdated copy.
     pub(super) unsaved: bool,
 }
@@ -26,7 +32,7 @@ pub(super) struct Refused {
 
 impl Bookmarks {
     pub(super) fn restored(front: i64, behind: BTreeMap<Blob, i64>) -> Self {
-        Self { front, behind, ..Self::default() }
+        Self { front, behind, untried: true, ..Self::default() }
     }
 
     /// Where a new owner has to begin. The records below are no longer needed.
@@ -40,6 +46,11 @@ impl Bookmarks {
         catching_up.map(|(_, offset)| *offset).min().unwrap_or(self.front)
     }
 
+    /// Where to go back to if reading has begun too late, as after the group's offsets were set by hand.
+    pub(super) fn missed(&mut self, offset: i64) -> Option<i64> {
+        std::mem::take(&mut self.untried).then(|| self.position()).filter(|position| *position < offset)
+    }
+
     /// Whether the record is the next one to take of its Stream. A state has no Stream, and is never left.
     pub(super) fn is_due(&self, stream: Option<&[u8]>, offset: i64) -> bool {
         match stream.and_then(|stream| self.behind.get_key_value(stream)) {
@@ -48,7 +59,8 @@ impl Bookmarks {
         }
     }
 
-    pub(super) fn leave(&mut self, stream: &[u8], offset: i64, first: Refused) {
+    pub(super) fn leave(&mut self, stream: &[u8], offset: i64, first: Refused, now: Millis) {
+        self.rests_until = now + REST;
         self.behind.insert(stream.into(), offset);
         self.refused.insert(stream.into(), first);
     }
@@ -66,7 +78,14 @@ impl Bookmarks {
     }
 
     /// Offers each Stream's first event again. A Stream whose event is taken begins to catch up.
-    pub(super) fn retry<E>(&mut self, mut take: impl FnMut(&[u8], &Refused) -> Result<bool, E>) -> Result<(), E> {
+    pub(super) fn retry<E>(
+        &mut self,
+        now: Millis,
+        mut take: impl FnMut(&[u8], &Refused) -> Result<bool, E>,
+    ) -> Result<(), E> {
+        if now < self.rests_until {
+            return Ok(());
+        }
         for (stream, first) in std::mem::take(&mut self.refused) {
             if take(&stream, &first)? {
                 self.behind.entry(stream).and_modify(|from| *from += 1);

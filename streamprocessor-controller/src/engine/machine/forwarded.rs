@@ -21,6 +21,9 @@ impl Machine<'_, '_> {
         now: Millis,
     ) -> Result<Option<i64>> {
         ensure!(key.is_none_or(|key| key.len() <= MAX_KEY_BYTES), "the repartition topic has a foreign key");
+        if let Some(position) = self.bookmarks(task).missed(offset) {
+            return Ok(Some(position));
+        }
         let id = LaneId { task, key: key.map(Blob::from) };
         match Forwarded::decode(value)? {
             Forwarded::State(state) if self.bookmarks(task).is_due(None, offset) => {
@@ -29,7 +32,7 @@ impl Machine<'_, '_> {
             Forwarded::Event { stream, event } if self.bookmarks(task).is_due(Some(stream), offset) => {
                 let first = Refused { key: id.key, event: event.into() };
                 if !self.take_forwarded(task, stream, &first, now)? {
-                    self.bookmarks(task).leave(stream, offset, first);
+                    self.bookmarks(task).leave(stream, offset, first, now);
                 }
             }
             _ => {}
@@ -44,7 +47,7 @@ impl Machine<'_, '_> {
         let (mut all, mut moved) = (std::mem::take(&mut self.bookmarks), Vec::new());
         for (task, bookmarks) in &mut all {
             let before = bookmarks.position();
-            bookmarks.retry(|stream, first| self.take_forwarded(*task, stream, first, now))?;
+            bookmarks.retry(now, |stream, first| self.take_forwarded(*task, stream, first, now))?;
             moved.extend(Some((*task, bookmarks.position())).filter(|(_, position)| *position != before));
         }
         self.bookmarks = all;
@@ -56,10 +59,15 @@ impl Machine<'_, '_> {
         self.bookmarks.get(&task).map(Bookmarks::oldest)
     }
 
+    /// The offset of the first event that is left in a task's repartition partition.
+    pub(crate) fn left_from(&self, task: Task) -> Option<i64> {
+        self.bookmarks.get(&task).filter(|it| !it.behind.is_empty()).map(Bookmarks::oldest)
+    }
+
     fn take_forwarded(&mut self, task: Task, stream: &[u8], it: &Refused, now: Millis) -> Result<bool> {
         let Refused { key, event } = it;
         if let Some(input) = self.rules.input(stream) {
-            return self.admit(LaneId { task, key: key.clone() }, input, event.clone(), !self.is_at_limit(input), now);
+            return self.admit(LaneId { task, key: key.clone() }, input, event.clone(), now);
         }
         // During a rollout, another replica has other inputs. The event waits for an engine that has its own.
         let place = Place { key: key.clone(), stream, sequence: self.sequence() };

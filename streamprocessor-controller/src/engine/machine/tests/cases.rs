@@ -82,10 +82,10 @@ fn forwarded_events_at_the_limit_are_left_for_later_and_their_partners_are_read(
     let log = Vec::from_iter(["x", "y"].iter().flat_map(|stream| (0..100).map(|n| forwarded(stream, n))));
     run(&Rules { max_waiting_bytes: 1000, ..rules("x,y", "", "") }, |machine| {
         let (mut position, mut reads, mut pairs) = (0, 0, Vec::new());
-        for _ in 0..100 {
+        for now in (0..100).map(|second| second * 1000) {
             while let Some((key, value)) = log.get(position as usize) {
                 position =
-                    machine.receive((0, position), Some(key.as_bytes()), value, 0).unwrap().unwrap_or(position + 1);
+                    machine.receive((0, position), Some(key.as_bytes()), value, now).unwrap().unwrap_or(position + 1);
                 reads += 1;
                 assert!(machine.load().bytes < 2500);
             }
@@ -94,12 +94,26 @@ fn forwarded_events_at_the_limit_are_left_for_later_and_their_partners_are_read(
                 pairs.push(["x", "y"].map(|name| id(&bundle[name]).to_owned()));
                 answer(machine, call.lane, json!({}));
             }
-            position = machine.retry_left(0).unwrap().pop().map_or(position, |(_, offset)| offset);
+            position = machine.retry_left(now + 999).unwrap().pop().map_or(position, |(_, offset)| offset);
         }
         assert_eq!(pairs, Vec::from_iter((0..100).map(|n| [format!("x{n}"), format!("y{n}")])));
         assert!(reads <= 3 * log.len(), "more than once, and once for each input: {reads}");
         assert_eq!(machine.forwarded_offset(0), Some(200));
     });
+}
+
+#[test]
+fn a_full_input_still_forwards_and_what_was_left_outlasts_offsets_set_by_hand() {
+    let (rules, scratch) = (Rules { max_waiting_bytes: 2, ..rules("x,y", "", "") }, scratch());
+    let (layout, mut store) = (Layout { aligned: vec![false; 2], ..layout(&rules, 1) }, Store::new(&scratch));
+    let event = Forwarded::Event { stream: b"x", event: b"{}" }.encode();
+    let mut machine = Machine::new(&rules, &layout, &mut store, vec![0], 0).unwrap();
+    (0..3).for_each(|offset| assert_eq!(machine.receive((0, offset), None, &event, 0).unwrap(), None));
+    assert!(machine.limit_reached().is_some() && offer(&mut machine, 0, "a", "x", 0));
+    assert_eq!((machine.barrier().unwrap().tally.forwarded, machine.left_from(0)), (1, Some(1)));
+
+    let mut successor = Machine::new(&rules, &layout, &mut store, vec![0], 0).unwrap();
+    assert_eq!(successor.receive((0, 3), None, &event, 0).unwrap(), Some(1));
 }
 
 #[test]
