@@ -33,8 +33,8 @@ pub(crate) fn is_our_copy(config_map: &Object) -> bool {
 
 /// Whether `copy` needs no further owner for the sake of `binding`.
 pub(crate) fn is_kept_for(copy: &Object, binding: &Object) -> bool {
-    let mut bindings = copy.owners.iter().filter(|owner| owner::is_kind(owner, &BINDING));
-    bindings.clone().count() >= MAX_OWNING_BINDINGS || bindings.any(|owner| owner.uid == binding.uid)
+    let mut uids = copy.owners.iter().filter(|owner| owner::is_kind(owner, &BINDING)).map(|owner| &owner.uid);
+    uids.clone().filter(|uid| **uid < binding.uid).count() >= MAX_OWNING_BINDINGS || uids.any(|uid| *uid == binding.uid)
 }
 
 /// What one copy holds. The data is JSON text, as in the cache, so that large bundles compare quickly.
@@ -57,7 +57,7 @@ impl Copy {
     /// The ConfigMap, owned by enough of `bindings` to last as long as they do, and by the `live` one's other owners.
     pub(crate) fn build(&self, name: &str, bindings: &[Arc<Object>], live: Option<&Object>) -> Value {
         let others = live.iter().flat_map(|live| &live.owners).filter(|other| !owner::is_kind(other, &BINDING));
-        let mut bindings = Vec::from_iter(bindings);
+        let mut bindings = Vec::from_iter(bindings.iter().filter(|binding| !binding.deleting));
         // UIDs are random, so the chosen ones are not those of one application, which would all go at once.
         bindings.sort_by_key(|binding| &binding.uid);
         let ours = bindings.into_iter().take(MAX_OWNING_BINDINGS).map(|binding| owner::reference(&BINDING, binding));
@@ -143,19 +143,20 @@ mod tests {
     }
 
     #[test]
-    fn only_the_first_bindings_of_a_namespace_rewrite_a_copy() {
+    fn few_of_a_namespaces_bindings_rewrite_a_copy_and_its_owners_are_of_any_age() {
         let copy = &copies(&[bundle("a", json!({"k": "v"}))])["akne-bundle"];
         let (mut bindings, mut live, mut writes) =
             (Vec::new(), parse::<Object>(copy.build("akne-bundle", &[], None)), 0);
         for number in 0..5000 {
             let mut binding = object(&format!("b{number}"), json!({}));
-            binding.uid = number.to_string();
+            binding.uid = format!("{:08x}", (number as u32).wrapping_mul(0x9e37_79b9));
             bindings.push(Arc::new(binding));
             if !is_kept_for(&live, &bindings[number]) {
                 (live, writes) = (parse(copy.build("akne-bundle", &bindings, Some(&live))), writes + 1);
             }
         }
-        assert_eq!(writes, MAX_OWNING_BINDINGS);
+        assert!(writes < 500, "{writes}");
+        assert!(bindings[2500..].iter().any(|binding| live.owners.iter().any(|owner| owner.uid == binding.uid)));
 
         live.owners.pop();
         assert!(!is_kept_for(&live, &bindings[4999]));
