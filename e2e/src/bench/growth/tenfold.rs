@@ -23,6 +23,7 @@ use crate::{
 const MOST_GROWTH: f64 = 12.0;
 const EDIT_MILLISECONDS: f64 = 1000.0;
 const DEADLINE: Duration = Duration::from_secs(900);
+const HELD_BACK: Duration = Duration::from_secs(11);
 /// Converges before the burst, so that what is loaded on first use counts as idle.
 const FIRST: &str = "first";
 
@@ -111,7 +112,8 @@ impl<'a> Site<'a> {
         let both = timeout(DEADLINE, async { tokio::join!(load, converged) }).await;
         let ((created, edits), ended) = both.expect("all objects converge, and the edits are served");
 
-        // What follows the measured moment counts too, such as Events.
+        // What follows the measured moment counts too, such as Events, and the statuses that were held back.
+        sleep(HELD_BACK).await;
         let busy = self.usage_at_rest().await;
         let memory = mib(busy.peak_rss_bytes - idle.rss_bytes);
         Burst {
