@@ -29,7 +29,7 @@ pub(crate) enum State {
 }
 
 impl Report {
-    pub(crate) const ANNOTATION: &str = "weir.dev/report";
+    pub(crate) const ANNOTATION: &str = shared::watch::REPORT_ANNOTATION;
 
     pub(crate) fn of(consumer: &Object) -> Option<Self> {
         super::stored(&consumer.annotations, Self::ANNOTATION)

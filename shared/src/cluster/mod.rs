@@ -203,6 +203,11 @@ impl Cluster {
         self.patch_at(kind, read, Some("status"), additions(&[("/status", status)])?).await
     }
 
+    /// It changes nothing that an edit does, so an edit that beats it must still show as one.
+    pub(crate) async fn set_finalizers(&self, kind: &Kind, read: &Object, all: &[&str]) -> Result<Object, ApiError> {
+        self.patch_at(kind, read, None, additions(&[("/metadata/finalizers", json!(all))])?).await
+    }
+
     async fn patch_at(
         &self,
         kind: &Kind,

@@ -147,6 +147,6 @@ impl<R: Reconciler> Driver<R> {
     }
 
     async fn set_finalizers(&self, object: &Object, finalizers: Vec<&str>) -> Result<Object, crate::ApiError> {
-        self.process.cluster().set(self.mirror.kind(), object, &[("/metadata/finalizers", json!(finalizers))]).await
+        self.process.cluster().set_finalizers(self.mirror.kind(), object, &finalizers).await
     }
 }

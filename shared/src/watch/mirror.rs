@@ -10,7 +10,7 @@ use serde::Deserialize;
 use tokio::time::Instant;
 
 use super::{
-    Scope,
+    REPORT_ANNOTATION, Scope,
     feed::{self, Consumer, Feed},
 };
 use crate::{ApiError, Cluster, Key, Kind, Object, Pass, owner, work::Notifier};
@@ -37,12 +37,14 @@ impl Change<'_> {
         struct Observed {
             observed_generation: i64,
         }
+        fn asked(object: &Object) -> impl Iterator<Item = (&String, &String)> {
+            object.annotations.iter().filter(|(name, _)| *name != REPORT_ANNOTATION)
+        }
         let Some(new) = self.new.filter(|new| !new.deleting) else { return false };
         match self.old.filter(|old| old.uid == new.uid) {
             Some(old) => {
                 !old.is_rewritten()
-                    && (old.generation, &old.labels, &old.annotations)
-                        != (new.generation, &new.labels, &new.annotations)
+                    && ((old.generation, &old.labels) != (new.generation, &new.labels) || asked(old).ne(asked(new)))
             }
             None => new.parse("status").is_ok_and(|status: Observed| status.observed_generation < new.generation),
         }
@@ -306,6 +308,19 @@ mod tests {
         store.changed(object("a", 4, "red"), true);
         store.changed(object("a", 5, "red"), true);
         assert_eq!(*edits.lock(), [false, false, false, true, false]);
+    }
+
+    #[test]
+    fn a_report_is_no_edit() {
+        let store = store();
+        let edits = edits_of(&store);
+        for (revision, names) in [(1, &[][..]), (2, &[REPORT_ANNOTATION]), (3, &[REPORT_ANNOTATION, "pause"])] {
+            let annotations = names.iter().map(|name| (name.to_string(), revision.to_string())).collect();
+            let mut object = object("a", revision, "red");
+            object.annotations = annotations;
+            store.changed(object, true);
+        }
+        assert_eq!(*edits.lock(), [false, false, true]);
     }
 
     #[test]

@@ -12,6 +12,9 @@ use std::collections::BTreeSet;
 pub(crate) use self::mirror::Change;
 pub use self::{lookup::Lookup, mirror::Mirror};
 
+/// Where a pod of ours reports on an object. A change of it is no edit, and waits its turn.
+pub const REPORT_ANNOTATION: &str = "weir.dev/report";
+
 /// Which objects of a kind to watch. The default is all, in every namespace that this process serves.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
