@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::{
     Workloads,
@@ -27,6 +28,9 @@ impl Host {
     /// Blocks until the cluster is ready.
     pub(super) fn launch(workloads: Workloads) -> Result<Self> {
         check_machine()?;
+        // As a container runtime does. A login's usual 1,024 are too few for the host's relays and the tests' servers.
+        let most = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
         tools::CLUSTER.iter().try_for_each(Tool::fetch)?;
         let program = workspace::program("e2e");
         ensure!(program.is_file(), "{} is missing: run `make build`", program.display());
