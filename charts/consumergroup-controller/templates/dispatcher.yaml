@@ -63,7 +63,7 @@ spec:
             - {name: WEIR_BUFFER_MIB, value: {{ $values.bufferMiB | default 64 | quote }}}
             # glibc would give each thread of each Kafka client a heap, and cache fewer blocks than a burst frees.
             - {name: MALLOC_ARENA_MAX, value: "2"}
-            - {name: GLIBC_TUNABLES, value: "glibc.malloc.tcache_count=128"}
+            - {name: GLIBC_TUNABLES, value: "glibc.malloc.tcache_count=32"}
             {{- include "weir.namespacesEnv" $root | nindent 12 }}
             {{- include "consumergroup.kafkaEnv" $root | nindent 12 }}
             {{- with $values.extraEnv }}

@@ -21,7 +21,7 @@
 {{- end }}
 {{- end }}
 # glibc would cache fewer blocks than a burst of answers frees.
-- {name: GLIBC_TUNABLES, value: "glibc.malloc.tcache_count=128"}
+- {name: GLIBC_TUNABLES, value: "glibc.malloc.tcache_count=32"}
 {{- include "weir.sinkEnv" . }}
 {{- end }}
 

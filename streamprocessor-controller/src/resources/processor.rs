@@ -140,7 +140,7 @@ mod tests {
             "WEIR_MAX_ATTEMPTS=3",
             "A=b",
             "MALLOC_ARENA_MAX=2",
-            "GLIBC_TUNABLES=glibc.malloc.tcache_count=128",
+            "GLIBC_TUNABLES=glibc.malloc.tcache_count=32",
         ];
         assert_eq!(variables(&pod(spec, &[admins])["containers"][0]), expected);
     }

@@ -124,7 +124,7 @@ impl Workload {
         mut variables: Vec<Value>,
     ) -> Value {
         // glibc would give each thread of each Kafka client a heap, and cache fewer blocks than a burst frees.
-        let allocator = [env("MALLOC_ARENA_MAX", 2), env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=128")];
+        let allocator = [env("MALLOC_ARENA_MAX", 2), env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=32")];
         for further in admins.env.iter().cloned().chain(allocator) {
             if !variables.iter().any(|set| set["name"] == further["name"]) {
                 variables.push(further);
