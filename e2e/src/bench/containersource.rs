@@ -7,7 +7,7 @@ use kube::api::GroupVersionKind;
 use serde_json::{Value, json};
 
 use super::{
-    Args, Report,
+    Args, CONCURRENCY, Report,
     convergence::{Controller, Cost},
     peers::knative,
     watch::all_hold,
@@ -16,8 +16,6 @@ use crate::{Chart, Cluster, Json, Namespace, Workloads, api::MERGE_PATCH, metric
 
 const CHART: &str = "containersource-controller";
 const SOURCES: usize = 500;
-/// As many requests at a time as each of the controller's loops makes.
-const CONCURRENCY: usize = 16;
 const IDLE: Duration = Duration::from_secs(20);
 
 pub(super) async fn run(cluster: &Cluster, report: &mut Report, args: &Args) {

@@ -7,9 +7,9 @@ use kube::api::GroupVersionKind;
 use serde_json::{Value, json};
 
 use super::{
-    Args, Report,
+    Args, CONCURRENCY, Report,
     convergence::{Controller, Cost},
-    mib,
+    mib, object,
     peers::function_mesh,
     watch::all_hold,
 };
@@ -26,8 +26,6 @@ const ENTRIES: [(&str, &str, &str); 5] = [
     ("route", "Function", "functions"),
     ("write", "Sink", "sinks"),
 ];
-/// As many requests at a time as each of the controller's loops makes.
-const CONCURRENCY: usize = 16;
 const IDLE: Duration = Duration::from_secs(20);
 
 pub(super) async fn run(cluster: &Cluster, report: &mut Report, args: &Args) {
@@ -139,7 +137,11 @@ pub(super) fn mesh(name: &str) -> Value {
         }
         spec[list].as_array_mut().unwrap().push(entry);
     }
-    json!({"apiVersion": format!("{GROUP}/v1alpha1"), "kind": "FunctionMesh", "metadata": {"name": name}, "spec": spec})
+    object(&format!("{GROUP}/v1alpha1"), "FunctionMesh", name, spec)
+}
+
+pub(super) fn is_complete(mesh: &Value) -> bool {
+    mesh["status"]["condition"]["status"] == "True"
 }
 
 fn collection(ns: &Namespace, object: &Value) -> String {
@@ -159,8 +161,7 @@ async fn set_status(ns: &Namespace, object: &Value, status: &Value) {
 
 /// Runs `make` for every name, and measures until a watch has shown `MeshReady` on every mesh.
 async fn timed(ns: &Namespace, count: usize, make: impl AsyncFn(String)) -> Duration {
-    let complete = |mesh: &Value| mesh["status"]["condition"]["status"] == "True";
-    let meshes = all_hold(ns, GroupVersionKind::gvk(GROUP, "v1alpha1", "FunctionMesh"), count, complete).await;
+    let meshes = all_hold(ns, GroupVersionKind::gvk(GROUP, "v1alpha1", "FunctionMesh"), count, is_complete).await;
     let started = Instant::now();
     let made = stream::iter(0..count).for_each_concurrent(CONCURRENCY, |number| make(format!("mesh-{number}")));
     tokio::join!(made, meshes);

@@ -18,10 +18,13 @@ use std::{collections::BTreeSet, num::NonZeroUsize};
 
 use anyhow::{Result, ensure};
 use futures::future::LocalBoxFuture;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::report::{Report, Spread};
 use crate::{Cluster, Namespace, Pod, Workloads};
+
+/// As many requests at a time as each of a controller's loops makes.
+const CONCURRENCY: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -160,6 +163,15 @@ async fn http_end(namespace: &Namespace, name: &str) -> Pod {
     namespace.apply_json(&pod).await;
     namespace.wait_ready("pod", name).await;
     namespace.pod(name)
+}
+
+fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+/// A Stream, an Inbound or a StreamProcessor.
+fn streaming(kind: &str, name: &str, spec: Value) -> Value {
+    object("streaming.knative.dev/v1alpha1", kind, name, spec)
 }
 
 fn mib(bytes: u64) -> f64 {

@@ -153,5 +153,5 @@ impl Bench {
 }
 
 pub(super) fn trigger(name: &str, spec: Value) -> Value {
-    json!({"apiVersion": "kubeless.io/v1beta1", "kind": "NATSTrigger", "metadata": {"name": name}, "spec": spec})
+    super::object("kubeless.io/v1beta1", "NATSTrigger", name, spec)
 }

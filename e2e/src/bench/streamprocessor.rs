@@ -13,7 +13,7 @@ use kafka::rdkafka::{
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
-use super::{Report, Spread, mib};
+use super::{Report, Spread, mib, streaming};
 use crate::{Cluster, Json, Kafka, Listener, Namespace, Pod, metric, tools, workspace};
 
 const PROCESSOR: &str = "streamprocessor";
@@ -56,7 +56,7 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     cluster.shared_release("streamprocessor-controller", values).await;
     let bench = Bench { namespace, kafka };
     for stream in ["sales", "pipelined-total", "default-total", "keys", "keys-total"] {
-        bench.namespace.apply_json(&object("Stream", stream, json!({}))).await;
+        bench.namespace.apply_json(&streaming("Stream", stream, json!({}))).await;
         bench.namespace.wait_ready("stream", stream).await;
     }
 
@@ -91,10 +91,6 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
 
 fn pipelined() -> Value {
     json!({"concurrency": 256, "pipeline": 64})
-}
-
-fn object(kind: &str, name: &str, spec: Value) -> Value {
-    json!({"apiVersion": "streaming.knative.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
 fn send(producer: &BaseProducer, topic: &str, id: usize, keys: usize) {
@@ -133,7 +129,7 @@ impl Bench {
             "input": [{"name": input, "parameterName": "sale"}],
             "state": {"name": format!("{name}-total"), "parameterName": "total"},
         });
-        self.namespace.apply_json(&object("StreamProcessor", name, spec)).await;
+        self.namespace.apply_json(&streaming("StreamProcessor", name, spec)).await;
         let pod = async || self.namespace.pods(&format!("{ENGINE}={name}")).await.pop().ok_or("none");
         self.namespace.eventually("the engine's pod", pod).await.container(ENGINE)
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Report, mib};
+use super::{Report, mib, streaming};
 use crate::{Cluster, Kafka, Listener, metric};
 
 /// Each is an Inbound, a stateful StreamProcessor and their two Streams. None runs a pod.
@@ -17,8 +17,7 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     report.figure("controller's memory, no objects", mib(controller.usage().rss_bytes), "MiB");
 
     let apply = async |kind: &str, name: &str, spec: Value| {
-        let version = "streaming.knative.dev/v1alpha1";
-        ns.apply_json(&json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec})).await;
+        ns.apply_json(&streaming(kind, name, spec)).await;
         ns.wait_ready(&kind.to_lowercase(), name).await;
     };
     for flow in 0..FLOWS {

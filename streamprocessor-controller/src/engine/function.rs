@@ -73,11 +73,10 @@ impl Function {
     }
 
     /// Makes `calls` on one connection, and returns when all have ended.
-    pub(super) async fn call(&self, mut calls: Vec<Call>) -> Vec<(LaneId, Outcome)> {
-        let is_single = calls.len() == 1;
-        match calls.pop_if(|_| is_single) {
-            Some(Call { lane, bundle, .. }) => vec![(lane, self.call_alone(bundle).await)],
-            None => Box::pin(self.call_together(calls)).await,
+    pub(super) async fn call(&self, calls: Vec<Call>) -> Vec<(LaneId, Outcome)> {
+        match <[Call; 1]>::try_from(calls) {
+            Ok([Call { lane, bundle, .. }]) => vec![(lane, self.call_alone(bundle).await)],
+            Err(calls) => Box::pin(self.call_together(calls)).await,
         }
     }
 

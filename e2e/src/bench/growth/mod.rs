@@ -7,9 +7,10 @@ pub(super) mod tenfold;
 pub(super) mod unrelated;
 
 use futures::{StreamExt, stream};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub(super) use self::subjects::{GROUPS, MESHES, SOURCES, TRIGGERS};
+use super::{CONCURRENCY, object};
 use crate::Namespace;
 
 /// What a benchmark of all five controllers may run.
@@ -24,13 +25,6 @@ pub(super) const PROGRAMS: &[&str] = &[
     "streamprocessor-engine",
     "streamprocessor-inbound",
 ];
-
-/// As many requests at a time as each of a controller's loops makes.
-const CONCURRENCY: usize = 16;
-
-fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
-    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
-}
 
 async fn create(ns: &Namespace, object: &Value) {
     ns.create_as("bench", object).await;

@@ -5,8 +5,10 @@ use std::time::Duration;
 use futures::future::join_all;
 use serde_json::{Value, json};
 
-use super::object;
-use crate::{Cluster, Kafka, Listener, Namespace, Nats, Pod, Release, bench::containersource::namespace_with_sink};
+use crate::{
+    Cluster, Kafka, Listener, Namespace, Nats, Pod, Release,
+    bench::{containersource::namespace_with_sink, streaming},
+};
 
 pub(super) struct Site {
     pub(super) system: Namespace,
@@ -51,5 +53,5 @@ impl Site {
 pub(super) fn flow(name: &str) -> [Value; 3] {
     let processor = json!({"input": [{"name": name}], "container": {"image": "none"}, "deletionPolicy": "Delete"});
     [("Stream", json!({})), ("Inbound", json!({"streamName": name})), ("StreamProcessor", processor)]
-        .map(|(kind, spec)| object("streaming.knative.dev/v1alpha1", kind, name, spec))
+        .map(|(kind, spec)| streaming(kind, name, spec))
 }

@@ -80,7 +80,7 @@ pub(in crate::bench) const MESHES: Subject = Subject {
     install: |system, _| Box::pin(system.cluster().shared_release("functionmesh-controller", json!({}))),
     kind: ["compute.functionmesh.io", "v1alpha1", "FunctionMesh"],
     object: functionmesh::mesh,
-    converged: |mesh| mesh["status"]["condition"]["status"] == "True",
+    converged: functionmesh::is_complete,
     edit: |word| json!([{"op": "replace", "path": "/spec/functions/0/className", "value": word}]),
     served: (["apps", "v1", "StatefulSet"], |_| true),
 };
