@@ -1,4 +1,4 @@
-//! Functions that fail, replicas that go, and partners that never come.
+//! Functions that fail, and replicas and brokers that go.
 
 use std::sync::{
     Arc,
@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use axum::{Json as Answer, response::IntoResponse};
-use e2e::{Json, Signal, json};
+use e2e::{Cluster, Json, Kafka, Signal, json};
 use http::StatusCode;
 use streamprocessor_controller::wiring::variable;
 use tokio_util::sync::CancellationToken;
@@ -90,6 +90,24 @@ async fn no_offset_is_committed_without_its_output() {
     assert_eq!(ids(&it.read("out", 1).await), ["e"]);
 }
 
+/// The producer then waits for the group's coordinator on a connection that it has given up.
+#[tokio::test]
+async fn the_first_commit_after_a_restart_of_the_broker_does_not_hang() {
+    let it = Fixture::on(Kafka::start(&Cluster::shared().await.namespace().await).await).await;
+    it.create_internal("app").await;
+    for topic in ["in", "out"] {
+        it.create(topic, TASKS, &[]).await;
+    }
+    Function::start(&it.path("app"), concatenate);
+    let _engine = it.engine(["in", "out", ""], &[]);
+    it.send("in", [("k", event("before"))]).await;
+    it.read("out", 1).await;
+    it.kafka.kill().await;
+    it.kafka.resume().await;
+    it.send("in", [("k", event("after"))]).await;
+    assert_eq!(ids(&it.read("out", 2).await), ["before", "after"]);
+}
+
 #[tokio::test]
 async fn state_and_half_a_join_survive_a_restart_and_a_rebalance() {
     let it = Fixture::new(&["a", "b", "out", "state"]).await;
@@ -146,63 +164,4 @@ async fn a_replica_that_was_frozen_in_a_call_is_fenced() {
     stale.metric("resets_total", &[], |resets| resets > 0.0).await;
     stale.ready().await;
     assert_eq!(ids(&it.read("out", 1).await), ["fresh"]);
-}
-
-#[tokio::test]
-async fn an_event_without_a_partner_expires_under_its_join_key() {
-    let it = Fixture::new(&["a", "b", "out", "dead"]).await;
-    Function::start(&it.path("app"), concatenate);
-    let (bindings, dead) = (["a:a:cart,b", "out", ""], it.name("dead"));
-    let engine = it.engine(bindings, &[(variable::JOIN_TIMEOUT, "PT0.5S"), (variable::DEAD_LETTER_STREAM, &dead)]);
-    it.send("a", [("other", with(event("old"), "cart", "c"))]).await;
-    assert_eq!(ids(&it.read("dead", 1).await), ["old"]);
-    engine.metric("discarded_total", &[("reason", "expired")], |events| events == 1.0).await;
-    engine.stop().await;
-
-    let _engine = it.engine(bindings, &[]);
-    it.send("b", [("c", event("b"))]).await;
-    it.send("a", [("other", with(event("new"), "cart", "c"))]).await;
-    assert_eq!(ids(&it.read("out", 1).await), ["new+b"]);
-}
-
-#[tokio::test]
-async fn at_the_waiting_limit_the_awaited_input_goes_on() {
-    let it = Fixture::new(&["a", "b", "out"]).await;
-    Function::start(&it.path("app"), concatenate);
-    let engine = it.engine(["a,b", "out", ""], &[(variable::MAX_WAITING_BYTES, "20000")]);
-    let events = |name| (0..300).map(move |n| (n.to_string(), event(&format!("{name}{n}"))));
-    it.send("a", events("a")).await;
-    engine.says("-a are at their limit of 10000 bytes").await;
-    engine.metric("waiting_bytes", &[], |bytes| (10_000.0..10_200.0).contains(&bytes)).await;
-    it.send("b", events("b")).await;
-    let (mut results, mut expected) =
-        (ids(&it.read("out", 300).await), Vec::from_iter((0..300).map(|n| format!("a{n}+b{n}"))));
-    [&mut results, &mut expected].into_iter().for_each(|ids| ids.sort());
-    assert_eq!(results, expected);
-    engine.ready().await;
-}
-
-#[tokio::test]
-async fn forwarded_events_past_the_limit_shut_out_no_partner() {
-    let it = Fixture::new(&["out"]).await;
-    // With one partition, all of their events go through the repartition topic.
-    for topic in ["a", "b"] {
-        it.create(topic, 1, &[]).await;
-    }
-    Function::start(&it.path("app"), concatenate);
-    let events = |name| (0..600).map(move |n| (n.to_string(), event(&format!("{name}{n}"))));
-    it.send("a", events("a")).await;
-    let mut engine = it.engine(["a,b", "out", ""], &[(variable::MAX_WAITING_BYTES, "20000")]);
-    engine.says("-a are at their limit of 10000 bytes").await;
-    engine.metric("waiting_bytes", &[], |bytes| (10_000.0..10_200.0).contains(&bytes)).await;
-    engine.metric("lag_records", &[], |records| records > 400.0).await;
-    it.send("b", events("b").take(300)).await;
-    it.read("out", 300).await;
-    engine.crash_and_restart().await;
-    it.send("b", events("b").skip(300)).await;
-    let (mut results, mut expected) =
-        (ids(&it.read("out", 600).await), Vec::from_iter((0..600).map(|n| format!("a{n}+b{n}"))));
-    [&mut results, &mut expected].into_iter().for_each(|ids| ids.sort());
-    assert_eq!(results, expected);
-    engine.ready().await;
 }

@@ -8,3 +8,4 @@ mod fixture;
 mod processes;
 mod protocol;
 mod topics;
+mod waiting;

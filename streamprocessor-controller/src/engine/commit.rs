@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use anyhow::anyhow;
 use kafka::{
     Connection, Context, OnDelivery,
     rdkafka::{
@@ -18,6 +19,7 @@ use kafka::{
     },
 };
 use parking_lot::Mutex;
+use tokio::{task::spawn_blocking, time::timeout};
 
 use super::{
     fault::{Fault, OrPassing},
@@ -27,6 +29,8 @@ use super::{
 
 /// A replica that dies in a transaction holds up its successor, and readers of its outputs, for about this long.
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// The longest that we wait for a commit, with its abort. Kafka has given up on the transaction by then.
+const OVERDUE: Duration = Duration::from_secs(15);
 const MAX_BATCH_BYTES: usize = 512 << 10;
 
 /// What each commit says of a task's changelog, beside the offset of its repartition partition. It lets a restore
@@ -84,7 +88,7 @@ impl OnDelivery for Listener {
     }
 }
 
-/// Each call blocks. After a failure it must not be used again.
+/// After a failure it must not be used again.
 pub(super) struct Committer {
     producer: BaseProducer<Context<Listener>>,
     changelog: Arc<str>,
@@ -93,7 +97,7 @@ pub(super) struct Committer {
 }
 
 impl Committer {
-    /// Also ends the transaction that an earlier producer with this `id` left open.
+    /// Blocks. Also ends the transaction that an earlier producer with this `id` left open.
     pub(super) fn new(connection: &Connection, id: &str, layout: &Layout) -> Result<Self, Fault> {
         let smallest = layout.targets().map(|target| target.max_bytes).fold(MAX_BATCH_BYTES, usize::min);
         let (timeout, batch_size) = (TIMEOUT.as_millis().to_string(), smallest.max(1).to_string());
@@ -120,7 +124,16 @@ impl Committer {
     }
 
     /// Returns where each task's changelog ends now.
-    pub(super) fn commit(&self, transaction: Transaction) -> Result<BTreeMap<Task, i64>, Fault> {
+    ///
+    /// librdkafka waits past any timeout for a group coordinator that has left the cluster, as a broker does when it
+    /// restarts. Such a call is left behind: the next producer fences it, and it fails once a connection closes.
+    pub(super) async fn commit(self: Arc<Self>, transaction: Transaction) -> Result<BTreeMap<Task, i64>, Fault> {
+        let ended = timeout(OVERDUE, spawn_blocking(move || self.commit_or_abort(transaction))).await;
+        let overdue = |_| format!("Kafka has not answered in {} s", OVERDUE.as_secs());
+        ended.map_err(overdue).cannot("commit")?.map_err(|panic| anyhow!(panic))?
+    }
+
+    fn commit_or_abort(&self, transaction: Transaction) -> Result<BTreeMap<Task, i64>, Fault> {
         let (started, tally) = (Instant::now(), transaction.batch.tally.clone());
         match self.write(transaction, started + TIMEOUT) {
             Ok(ends) => {

@@ -9,7 +9,7 @@ use anyhow::anyhow;
 use futures::{FutureExt, StreamExt, future::OptionFuture, stream::FuturesUnordered};
 use kafka::rdkafka::Offset;
 use tokio::{
-    task::{JoinHandle, spawn_blocking, yield_now},
+    task::{JoinHandle, yield_now},
     time::{MissedTickBehavior, interval, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
@@ -295,7 +295,7 @@ impl<'a, 's> Shift<'a, 's> {
             proof: self.assignment.proof.clone(),
         };
         let committer = self.clients.committer.clone();
-        self.commit = Some(spawn_blocking(move || Ok((committer.commit(transaction)?, forwarded))));
+        self.commit = Some(tokio::spawn(async move { Ok((committer.commit(transaction).await?, forwarded)) }));
         Ok(())
     }
 
