@@ -50,15 +50,16 @@ async fn start(process: Process, settings: Settings) -> anyhow::Result<()> {
     let (cluster, scope) = (process.cluster(), Scope::default().in_namespace(&settings.watched_namespace));
     let labelled = scope.clone().labelled(COMPONENT_LABEL);
     let components = Role::ALL.map(|role| (role, Mirror::start(cluster, role.kind(), scope.clone())));
-    let children = [Kind::STATEFUL_SET, Kind::SERVICE, AUTOSCALER, Kind::POD, Kind::JOB]
+    let children = [Kind::STATEFUL_SET, Kind::SERVICE, AUTOSCALER, Kind::JOB]
         .map(|kind| Mirror::start(cluster, kind, labelled.clone()));
+    let pods = Mirror::start_indexed(cluster, Kind::POD, labelled.clone(), reconcile::stateful_set_of);
     let meshes = settings.enable_function_mesh_controller.then(|| Mirror::start(cluster, FUNCTION_MESH, scope.clone()));
     let backends = Backends::start(&process, &settings, scope).await;
-    for mirror in components.iter().map(|(_, mirror)| mirror).chain(&children).chain(&meshes) {
+    for mirror in components.iter().map(|(_, mirror)| mirror).chain(&children).chain([&pods]).chain(&meshes) {
         mirror.synced().await;
     }
 
-    let [stateful_sets, services, autoscalers, pods, jobs] = children;
+    let [stateful_sets, services, autoscalers, jobs] = children;
     let context = Arc::new(Context {
         process: process.clone(),
         settings,
@@ -72,11 +73,8 @@ async fn start(process: Process, settings: Settings) -> anyhow::Result<()> {
         jobs,
     });
     for (role, mirror) in &components {
-        shared::reconcile::start(
-            &process,
-            mirror,
-            ComponentReconciler { role: *role, mirror: mirror.clone(), context: context.clone() },
-        );
+        let reconciler = ComponentReconciler { role: *role, mirror: mirror.clone(), context: context.clone() };
+        shared::reconcile::start(&process, mirror, reconciler);
     }
     if let Some(meshes) = &meshes {
         shared::reconcile::start(&process, meshes, MeshReconciler { cluster: cluster.clone(), components });

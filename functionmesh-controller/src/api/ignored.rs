@@ -15,8 +15,9 @@ impl Ignored {
 impl Spec {
     pub(crate) fn ignored_fields(&self, role: Role, runtime: Runtime<'_>, init_containers: bool) -> Vec<String> {
         let mut ignored = Ignored::default();
-        let (used, _) = runtime.fields();
-        let (java, downloads) = (matches!(runtime, Runtime::Java(_)), !runtime.package().1.is_empty());
+        let used = runtime.field();
+        let java = matches!(runtime, Runtime::Java(_));
+        let downloads = runtime.downloads();
         let agent = self.log_topic_agent;
         let provider = self.stateful_config.as_ref().and_then(|state| state.pulsar.as_ref()?.java_provider.as_ref());
         let batch = self.source_config.as_ref().is_some_and(|config| config.0.contains_key("batchSourceConfig"));
@@ -111,7 +112,7 @@ fn log(ignored: &mut Ignored, runtime: Runtime<'_>, log: &Log) {
     let (java, go) = (matches!(runtime, Runtime::Java(_)), matches!(runtime, Runtime::Go(_)));
     let not_generated = go || log.log_config.is_some();
     ignored.under(
-        &format!("spec.{}.log", runtime.fields().0),
+        &format!("spec.{}.log", runtime.field()),
         &[
             ("level", log.level.is_some() && not_generated && !java && !go),
             ("format", log.format.is_some() && not_generated),

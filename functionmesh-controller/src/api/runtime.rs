@@ -127,24 +127,46 @@ impl Spec {
     }
 }
 
+/// The code of a component.
+pub(crate) struct Package<'a> {
+    /// Where it is in the container.
+    pub(crate) path: &'a str,
+    /// Where it is downloaded from. Empty if the image has it.
+    pub(crate) location: &'a str,
+}
+
 impl<'a> Runtime<'a> {
-    /// The path of the code in the container, and where it is downloaded from, if it is.
-    pub(crate) fn package(self) -> (&'a str, &'a str) {
-        match self {
+    pub(crate) fn package(self) -> Package<'a> {
+        let (path, location) = match self {
             Self::Java(java) => (&java.jar, &java.jar_location),
             Self::Python(python) => (&python.py, &python.py_location),
             Self::Go(go) => (&go.go, &go.go_location),
             Self::Generic(generic) => (&generic.function_file, &generic.function_file_location),
+        };
+        Package { path, location }
+    }
+
+    pub(crate) fn downloads(self) -> bool {
+        !self.package().location.is_empty()
+    }
+
+    /// Its field in the spec.
+    pub(super) fn field(self) -> &'static str {
+        match self {
+            Self::Java(_) => "java",
+            Self::Python(_) => "python",
+            Self::Go(_) => "golang",
+            Self::Generic(_) => "genericRuntime",
         }
     }
 
-    /// Its field in the spec, and its own field for the path of the code.
-    pub(super) fn fields(self) -> (&'static str, &'static str) {
+    /// Its own field for the path of the code.
+    pub(super) fn path_field(self) -> &'static str {
         match self {
-            Self::Java(_) => ("java", "jar"),
-            Self::Python(_) => ("python", "py"),
-            Self::Go(_) => ("golang", "go"),
-            Self::Generic(_) => ("genericRuntime", "functionFile"),
+            Self::Java(_) => "jar",
+            Self::Python(_) => "py",
+            Self::Go(_) => "go",
+            Self::Generic(_) => "functionFile",
         }
     }
 }

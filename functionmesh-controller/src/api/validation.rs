@@ -65,13 +65,14 @@ impl Spec {
     }
 
     fn check_runtime(&self, role: Role, runtime: Runtime<'_>, problems: &mut Problems) {
-        let ((field, file_field), (file, location)) = (runtime.fields(), runtime.package());
+        let (field, path_field) = (runtime.field(), runtime.path_field());
+        let package = runtime.package();
         let count = [self.java.is_some(), self.python.is_some(), self.golang.is_some()].iter().filter(|s| **s).count();
         problems.require(role != Role::Function || count <= 1, field, "set only one of java, python and golang");
-        problems.set(file, format_args!("{field}.{file_field}"));
+        problems.set(package.path, format_args!("{field}.{path_field}"));
         problems.require(
-            is_location(location),
-            format_args!("{field}.{file_field}Location"),
+            is_location(package.location),
+            format_args!("{field}.{path_field}Location"),
             "must be an HTTP URL, or a package such as function://tenant/namespace/name@version",
         );
         match runtime {

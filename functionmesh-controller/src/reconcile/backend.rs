@@ -22,12 +22,25 @@ pub(crate) struct Backends {
     namespaced_name: String,
 }
 
-/// The global BackendConfig and that of the namespace, in this order.
-#[derive(Default)]
+/// The BackendConfigs of one component.
 pub(super) struct Resolved {
     pub(super) merged: BackendSpec,
-    pub(super) revisions: [String; 2],
-    pub(super) auto_update: [bool; 2],
+    pub(super) global: Version,
+    pub(super) namespaced: Version,
+}
+
+/// The state of one BackendConfig. The default stands for one that does not exist.
+#[derive(Default)]
+pub(super) struct Version {
+    pub(super) revision: String,
+    auto_update: bool,
+}
+
+impl Version {
+    /// Upstream did not follow the edits of one without `autoUpdate`, so the revision that it reported says nothing.
+    pub(super) fn is_edited_since(&self, reported: &str) -> bool {
+        self.auto_update && self.revision != reported
+    }
 }
 
 /// Only one with `autoUpdate` can be found under its key, so only its edits wake the components.
@@ -57,22 +70,25 @@ impl Backends {
     }
 
     pub(super) fn resolve(&self, pass: &Pass, namespace: &str) -> Result<Resolved, Failure> {
-        let own = (self.watched.clone(), Key::new(namespace, &self.namespaced_name));
-        let mut resolved = Resolved::default();
-        for (at, source) in [self.global.as_ref(), Some(&own)].into_iter().enumerate() {
-            let Some((mirror, key)) = source else { continue };
-            mirror.find(pass, &key.to_string());
-            let Some(config) = mirror.peek(key) else { continue };
-            let mut spec: BackendSpec = config.parse("spec").map_err(|failure| {
-                Failure::stalled("InvalidBackendConfig", format!("BackendConfig {key}: {}", failure.message))
-            })?;
-            spec.inherit(&resolved.merged);
-            resolved.revisions[at] = revision(&config);
-            resolved.auto_update[at] = spec.auto_update;
-            resolved.merged = spec;
-        }
-        Ok(resolved)
+        let (wider, global) = match &self.global {
+            Some((mirror, key)) => read(pass, mirror, key)?,
+            None => Default::default(),
+        };
+        let (mut merged, namespaced) = read(pass, &self.watched, &Key::new(namespace, &self.namespaced_name))?;
+        merged.inherit(&wider);
+        Ok(Resolved { merged, global, namespaced })
     }
+}
+
+fn read(pass: &Pass, mirror: &Mirror, key: &Key) -> Result<(BackendSpec, Version), Failure> {
+    // Only to subscribe, which `get` would also do to one without `autoUpdate`.
+    mirror.find(pass, &key.to_string());
+    let Some(config) = mirror.peek(key) else { return Ok(Default::default()) };
+    let spec: BackendSpec = config.parse("spec").map_err(|failure| {
+        Failure::stalled("InvalidBackendConfig", format!("BackendConfig {key}: {}", failure.message))
+    })?;
+    let version = Version { revision: revision(&config), auto_update: spec.auto_update };
+    Ok((spec, version))
 }
 
 impl Reconciler for Backends {

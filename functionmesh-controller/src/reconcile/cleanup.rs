@@ -1,5 +1,7 @@
 //! Removes a deleted component's subscriptions: stops the instances, runs a Job, and lets the component go.
 
+use std::sync::Arc;
+
 use shared::{
     Failure, Key, Kind, Object, Pass,
     conditions::{NoFields, Status, Truth},
@@ -13,6 +15,17 @@ use crate::{
     resources::{self, Component, cleanup_job},
 };
 
+/// The key of a pod's StatefulSet, under which the pod can still be found when that and its UID are gone.
+pub(crate) fn stateful_set_of(pod: &Object) -> Vec<String> {
+    let set = owner::controller(pod).filter(|set| owner::is_kind(set, &Kind::STATEFUL_SET));
+    set.map(|set| Key::new(&pod.key.namespace, &set.name).to_string()).into_iter().collect()
+}
+
+fn own_job(context: &Context, pass: &Pass, role: Role, object: &Object) -> Option<Arc<Object>> {
+    let key = Key::new(&object.key.namespace, cleanup_job::name(role, object));
+    context.jobs.get(pass, &key).filter(|job| cleanup_job::is_for(job, object))
+}
+
 /// It would idle for ever, and its pod is behind the Service. Its script ends quietly on SIGTERM.
 pub(super) async fn remove_upstreams_job(
     context: &Context,
@@ -20,13 +33,12 @@ pub(super) async fn remove_upstreams_job(
     role: Role,
     object: &Object,
 ) -> Result<(), Failure> {
-    let job = context.jobs.get(pass, &Key::new(&object.key.namespace, cleanup_job::name(role, object)));
-    if let Some(job) =
-        job.filter(|job| cleanup_job::is_for(job, object) && cleanup_job::is_upstreams(job) && !job.deleting)
-    {
-        context.cluster().delete(&Kind::JOB, &job).await?;
+    match own_job(context, pass, role, object) {
+        Some(job) if cleanup_job::is_upstreams(&job) && !job.deleting => {
+            Ok(context.cluster().delete(&Kind::JOB, &job).await?)
+        }
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 pub(super) fn is_wanted(object: &Object) -> bool {
@@ -37,8 +49,7 @@ pub(super) fn is_wanted(object: &Object) -> bool {
 pub(super) async fn run(context: &Context, pass: &Pass, role: Role, object: &Object) -> Result<(), Failure> {
     if !is_wanted(object) {
         // Left to run, it could remove the subscription of the next component of this name.
-        let job = context.jobs.get(pass, &Key::new(&object.key.namespace, cleanup_job::name(role, object)));
-        if let Some(job) = job.filter(|job| cleanup_job::is_for(job, object)) {
+        if let Some(job) = own_job(context, pass, role, object) {
             context.cluster().delete(&Kind::JOB, &job).await?;
         }
     } else if let Ended::GaveUp(why) = attempt(context, pass, role, object).await? {
@@ -61,10 +72,12 @@ fn waiting(what: &str) -> Failure {
     Failure::stalled("CleaningUp", format!("waiting for {what}; {escape}"))
 }
 
+/// Fails with [`waiting`] until the clean-up has ended.
 async fn attempt(context: &Context, pass: &Pass, role: Role, object: &Object) -> Result<Ended, Failure> {
     let (cluster, namespace) = (context.cluster(), &object.key.namespace);
     let set_name = resources::child_name(role, object);
-    let set = context.stateful_set_cache.get(pass, &Key::new(namespace, &set_name));
+    let set_key = Key::new(namespace, &set_name);
+    let set = context.stateful_set_cache.get(pass, &set_key);
     let orphans = object.finalizers.iter().any(|finalizer| finalizer == "orphan");
     if orphans || set.as_ref().is_some_and(|set| !owner::controls(object, set)) {
         return Ok(Ended::GaveUp(format!("StatefulSet {set_name} stays, and uses it")));
@@ -73,20 +86,21 @@ async fn attempt(context: &Context, pass: &Pass, role: Role, object: &Object) ->
     if let Some(set) = set.filter(|set| !set.deleting) {
         cluster.delete(&Kind::STATEFUL_SET, &set).await?;
     }
-    let is_instance = |pod: &Object| {
-        owner::controller(pod).is_some_and(|set| set.name == set_name && owner::is_kind(set, &Kind::STATEFUL_SET))
-    };
-    if context.pods.list(pass, namespace).iter().any(|pod| is_instance(pod)) {
+    if !context.pods.find(pass, &set_key.to_string()).is_empty() {
         return Err(waiting("the pods to end"));
     }
 
     let name = cleanup_job::name(role, object);
     match context.jobs.get(pass, &Key::new(namespace, &name)) {
-        Some(job) if cleanup_job::is_for(&job, object) && !cleanup_job::is_upstreams(&job) => match result(&job) {
-            Some(true) => return Ok(cluster.delete(&Kind::JOB, &job).await.map(|()| Ended::Clean)?),
-            Some(false) => return Ok(Ended::GaveUp(format!("Job {name} failed, and its pods' logs say why"))),
-            None => {}
-        },
+        Some(job) if cleanup_job::is_for(&job, object) && !cleanup_job::is_upstreams(&job) => {
+            if has_condition(&job, "Complete") {
+                cluster.delete(&Kind::JOB, &job).await?;
+                return Ok(Ended::Clean);
+            }
+            if has_condition(&job, "Failed") {
+                return Ok(Ended::GaveUp(format!("Job {name} failed, and its pods' logs say why")));
+            }
+        }
         // Upstream's, or one left by an earlier component of this name.
         Some(job) if job.labels.contains_key("owner") && !job.deleting => cluster.delete(&Kind::JOB, &job).await?,
         Some(_) => {}
@@ -103,11 +117,11 @@ async fn attempt(context: &Context, pass: &Pass, role: Role, object: &Object) ->
 async fn start_job(context: &Context, pass: &Pass, role: Role, object: &Object) -> Result<Option<String>, Failure> {
     let spec = object.parse::<Spec>("spec")?.defaulted(role, &object.key.name);
     let backend = context.backends.resolve(pass, &object.key.namespace)?.merged;
-    let job =
-        match Component::new(role, object, &spec, &context.settings, &backend).and_then(|c| cleanup_job::build(&c)) {
-            Ok(job) => job,
-            Err(invalid) => return Ok(Some(invalid.message)),
-        };
+    let component = Component::new(role, object, &spec, &context.settings, &backend);
+    let job = match component.and_then(|component| cleanup_job::build(&component)) {
+        Ok(job) => job,
+        Err(invalid) => return Ok(Some(invalid.message)),
+    };
     // The cache may be behind: another component of this name may be using the subscription by now.
     if context.cluster().get(&role.kind(), &object.key).await?.is_none_or(|live| live.uid != object.uid) {
         return Err(waiting("the cache"));
@@ -126,9 +140,26 @@ async fn start_job(context: &Context, pass: &Pass, role: Role, object: &Object) 
     Ok(None)
 }
 
-/// Whether the Job succeeded, once it has ended.
-fn result(job: &Object) -> Option<bool> {
-    let status = Status::<NoFields>::of(job);
-    let holds = |type_| status.condition(type_).is_some_and(|condition| condition.status == Truth::True);
-    holds("Complete").then_some(true).or(holds("Failed").then_some(false))
+fn has_condition(job: &Object, type_: &str) -> bool {
+    Status::<NoFields>::of(job).condition(type_).is_some_and(|condition| condition.status == Truth::True)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::object;
+
+    #[test]
+    fn only_the_pod_of_a_stateful_set_is_found_under_its_name() {
+        for (api_version, kind, expected) in
+            [("apps/v1", "StatefulSet", &["team/a-sink"][..]), ("batch/v1", "Job", &[])]
+        {
+            let owner =
+                json!({"apiVersion": api_version, "kind": kind, "name": "a-sink", "uid": "1", "controller": true});
+            let pod = object(json!({"metadata": {"namespace": "team", "ownerReferences": [owner]}}));
+            assert_eq!(stateful_set_of(&pod), expected);
+        }
+    }
 }

@@ -53,7 +53,8 @@ impl Reconciler for ComponentReconciler {
         spec: Spec,
     ) -> Result<Outcome<ComponentStatus>, Failure> {
         let (role, context) = (self.role, &*self.context);
-        let (has_replicas, spec) = (spec.replicas.is_some(), spec.defaulted(role, &object.key.name));
+        let has_replicas = spec.replicas.is_some();
+        let spec = spec.defaulted(role, &object.key.name);
         let backends = context.backends.resolve(pass, &object.key.namespace)?;
         let component = Component::new(role, object, &spec, &context.settings, &backends.merged)?;
         if !has_replicas {

@@ -9,7 +9,7 @@ use shared::{
 };
 
 use crate::{
-    api::{self, Free, MeshSpec, MeshStatus, Role},
+    api::{self, Action, Free, MeshSpec, MeshStatus, Role},
     resources::entry,
     status::mesh::Summary,
 };
@@ -30,7 +30,8 @@ impl Reconciler for MeshReconciler {
     }
 
     async fn reconcile(&self, pass: &Pass, mesh: &Arc<Object>, spec: MeshSpec) -> Result<Outcome<MeshStatus>, Failure> {
-        let (mut summary, mut changes) = (Summary::default(), Vec::new());
+        let mut summary = Summary::default();
+        let mut changes = Vec::new();
         for (role, mirror) in &self.components {
             let mut entries = BTreeMap::<&str, Vec<&Free>>::new();
             spec.entries(*role).iter().for_each(|entry| entries.entry(entry.text("name")).or_default().push(entry));
@@ -38,9 +39,10 @@ impl Reconciler for MeshReconciler {
             for (name, entries) in &entries {
                 let live = mirror.get(pass, &Key::new(&mesh.key.namespace, entry::child_name(mesh, name)));
                 let exists = live.as_ref().is_some_and(|live| owner::controls(mesh, live));
+                let action = if exists { Action::Update } else { Action::Create };
                 match kind.write(name, entries, live).await {
                     Ok(child) => summary.child(*role, name, &child),
-                    Err(failure) => summary.failed(*role, name, exists, failure),
+                    Err(failure) => summary.failed(*role, name, action, failure),
                 }
             }
             kind.prune(|name| entries.contains_key(name), &mut summary).await;
@@ -69,7 +71,8 @@ impl Entries<'_> {
         entries: &[&Free],
         live: Option<Arc<Object>>,
     ) -> Result<Arc<Object>, Failure> {
-        let (kind, child) = (self.mirror.kind(), entry::child_name(self.mesh, name));
+        let kind = self.mirror.kind();
+        let child = entry::child_name(self.mesh, name);
         let entry = match entries {
             _ if name.is_empty() => return Err(Failure::invalid("name", "is required")),
             [entry] => entry,
@@ -110,7 +113,8 @@ impl Entries<'_> {
                 match self.cluster.delete(self.mirror.kind(), &child).await {
                     Ok(()) => self.changes.push(format!("deleted {} {}", self.role.word(), child.key.name)),
                     Err(error) => {
-                        summary.failed(self.role, name, true, Failure::from(error).with_reason("ApplyFailed"))
+                        let failure = Failure::from(error).with_reason("ApplyFailed");
+                        summary.failed(self.role, name, Action::Update, failure);
                     }
                 }
             }

@@ -10,7 +10,8 @@ mod vertical;
 use shared::{Cluster, Process, apply::Children, watch::Mirror};
 
 pub(crate) use self::{
-    backend::Backends, component::ComponentReconciler, mesh::MeshReconciler, vertical::VerticalAutoscalers,
+    backend::Backends, cleanup::stateful_set_of, component::ComponentReconciler, mesh::MeshReconciler,
+    vertical::VerticalAutoscalers,
 };
 use crate::settings::Settings;
 
@@ -24,6 +25,7 @@ pub(crate) struct Context {
     pub(crate) services: Children,
     pub(crate) autoscalers: Children,
     pub(crate) vertical_autoscalers: VerticalAutoscalers,
+    /// Indexed by [`stateful_set_of`].
     pub(crate) pods: Mirror,
     pub(crate) jobs: Mirror,
 }

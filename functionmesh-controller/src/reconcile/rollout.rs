@@ -21,14 +21,20 @@ use crate::{
     status::{most_urgent, pods},
 };
 
-/// A kind of child: its key in the status, and the name of its condition.
+/// The place of a kind of child in the status.
 #[derive(Clone, Copy)]
-struct Slot(&'static str, &'static str);
+struct Slot {
+    kind: &'static str,
+    condition: &'static str,
+}
 
-const SET: Slot = Slot("StatefulSet", "StatefulSetReady");
-const SERVICE: Slot = Slot("Service", "ServiceReady");
-const HORIZONTAL: Slot = Slot("HorizontalPodAutoscaler", "HPAReady");
-const VERTICAL: Slot = Slot("VerticalPodAutoscaler", "VPAReady");
+const SET: Slot = Slot { kind: "StatefulSet", condition: "StatefulSetReady" };
+const SERVICE: Slot = Slot { kind: "Service", condition: "ServiceReady" };
+const HORIZONTAL: Slot = Slot { kind: "HorizontalPodAutoscaler", condition: "HPAReady" };
+const VERTICAL: Slot = Slot { kind: "VerticalPodAutoscaler", condition: "VPAReady" };
+
+/// No watch tells when the cluster begins to serve VerticalPodAutoscalers.
+const VERTICAL_RECHECK: Duration = Duration::from_secs(60);
 
 pub(super) struct Rollout<'a> {
     context: &'a Context,
@@ -50,7 +56,8 @@ impl<'a> Rollout<'a> {
         component: &'a Component<'a>,
         backends: &'a Resolved,
     ) -> Self {
-        let (object, mut status) = (component.object, ComponentStatus::read(component.object).fields);
+        let object = component.object;
+        let mut status = ComponentStatus::read(object).fields;
         status.ignored_fields = component.ignored_fields();
         let paused = (context.settings.pause_rollout || api::is_paused(object))
             && status.applied_generation == object.generation;
@@ -58,11 +65,11 @@ impl<'a> Rollout<'a> {
     }
 
     pub(super) async fn run(mut self) -> Result<Outcome<ComponentStatus>, Failure> {
-        let (context, component, name) = (self.context, self.component, self.component.child_name());
-        let live = context.stateful_sets.live(self.pass, component.object, &name).await?;
+        let Self { context, component, .. } = self;
+        let live = context.stateful_sets.live(self.pass, component.object, &component.child_name()).await?;
         let set = stateful_set::build(component, live.as_deref())?;
-        let (service, selector) = (service::build(component, set.selector()), selector_text(set.selector()));
-        self.status.selector = selector;
+        let service = service::build(component, set.selector());
+        self.status.selector = selector_text(set.selector());
 
         // First, because the pods' names resolve through it.
         self.child(SERVICE, &context.services, Some(service)).await;
@@ -94,10 +101,14 @@ impl<'a> Rollout<'a> {
         }
         let adopts = live.as_ref().is_some_and(|live| set.adopts(live, self.reported_current()));
         self.status.by_upstream = false;
-        let (exists, mut pending) = (live.is_some(), Vec::new());
+        let action = if live.is_some() { Action::Update } else { Action::Create };
+        let mut pending = Vec::new();
         let written = match live {
             Some(live) if adopts => self.adopt(&set, live).await,
-            Some(live) if self.paused => set.pending(&live).map(|paths| pending = paths).map(|()| live),
+            Some(live) if self.paused => set.pending(&live).map(|paths| {
+                pending = paths;
+                live
+            }),
             live => self.apply(SET, &self.context.stateful_sets, live, set.wanted).await,
         };
         let live = match written {
@@ -109,18 +120,20 @@ impl<'a> Rollout<'a> {
                 return None;
             }
             Err(failure) => {
-                self.fail(SET, if exists { Action::Update } else { Action::Create }, failure);
+                self.fail(SET, action, failure);
                 return None;
             }
         };
         let observed = pods::observe(&live, &self.context.pods.find(self.pass, &live.uid), Timestamp::now());
-        observed.again_in.inspect(|delay| self.pass.again_in(*delay));
-        (self.status.replicas, self.status.ready_replicas) = (observed.replicas, observed.ready_replicas);
+        if let Some(delay) = observed.again_in {
+            self.pass.again_in(delay);
+        }
+        self.status.replicas = observed.replicas;
+        self.status.ready_replicas = observed.ready_replicas;
         self.status.pending_change = pending.join(", ");
         if pending.is_empty() {
-            let [global, namespaced] = self.backends.revisions.clone();
-            self.status.global_backend_config_revision = global;
-            self.status.namespaced_backend_config_revision = namespaced;
+            self.status.global_backend_config_revision = self.backends.global.revision.clone();
+            self.status.namespaced_backend_config_revision = self.backends.namespaced.revision.clone();
             self.record(SET, true, if observed.ready.status == Truth::True { Action::NoAction } else { Action::Wait });
         } else {
             self.record(SET, false, Action::Update);
@@ -130,11 +143,10 @@ impl<'a> Rollout<'a> {
 
     /// Whether the stored status says that the StatefulSet matches the inputs as they are now.
     fn reported_current(&self) -> bool {
-        let reported = [&self.status.global_backend_config_revision, &self.status.namespaced_backend_config_revision];
-        // Upstream did not follow the edits of one without `autoUpdate`, so its revision says nothing.
-        let edited = (0..2).any(|at| self.backends.auto_update[at] && self.backends.revisions[at] != *reported[at]);
+        let edited = self.backends.global.is_edited_since(&self.status.global_backend_config_revision)
+            || self.backends.namespaced.is_edited_since(&self.status.namespaced_backend_config_revision);
         // Upstream takes some server defaults for drift, and then says False for good. Unless paused, it has applied.
-        let matches = self.status.is_current(SET.0) || (self.status.by_upstream && !self.paused);
+        let matches = self.status.is_current(SET.kind) || (self.status.by_upstream && !self.paused);
         self.status.applied_generation == self.component.object.generation && matches && !edited
     }
 
@@ -143,24 +155,22 @@ impl<'a> Rollout<'a> {
         if changes.is_empty() {
             return Ok(live);
         }
-        Ok(self
-            .context
-            .stateful_set_cache
-            .remember(self.context.cluster().set(&Kind::STATEFUL_SET, &live, &changes).await?))
+        let adopted = self.context.cluster().set(&Kind::STATEFUL_SET, &live, &changes).await?;
+        Ok(self.context.stateful_set_cache.remember(adopted))
     }
 
     async fn vertical_autoscaler(&mut self) {
         let wanted = autoscalers::vertical(self.component);
-        if wanted.is_none() && !self.status.children.contains_key(VERTICAL.0) {
+        if wanted.is_none() && !self.status.children.contains_key(VERTICAL.kind) {
             return;
         }
         match self.context.vertical_autoscalers.children().await {
             Ok(Some(children)) => self.child(VERTICAL, &children, wanted).await,
             Ok(None) => {
-                self.status.children.remove(VERTICAL.0);
+                self.status.children.remove(VERTICAL.kind);
                 if wanted.is_some() {
                     self.status.ignored_fields.push("spec.pod.vpa".to_owned());
-                    self.pass.again_in(Duration::from_secs(60));
+                    self.pass.again_in(VERTICAL_RECHECK);
                 }
             }
             Err(failure) => self.fail(VERTICAL, Action::Wait, failure),
@@ -173,8 +183,8 @@ impl<'a> Rollout<'a> {
         let Some(wanted) = wanted else {
             match children.prune(pass, parent, &[]).await {
                 Ok(pruned) => {
-                    self.changes.extend(pruned.iter().map(|name| format!("deleted {} {name}", slot.0)));
-                    self.status.children.remove(slot.0);
+                    self.changes.extend(pruned.iter().map(|name| format!("deleted {} {name}", slot.kind)));
+                    self.status.children.remove(slot.kind);
                 }
                 Err(failure) => self.fail(slot, Action::Delete, failure),
             }
@@ -203,18 +213,18 @@ impl<'a> Rollout<'a> {
         let applied = children.apply(live, wanted).await.map_err(|failure| failure.with_reason("ApplyFailed"))?;
         if let Write::Updated(paths) = applied.write {
             let paths: Vec<_> = paths.into_iter().filter(|path| !path.starts_with("metadata.annotations")).collect();
-            self.changes.extend((!paths.is_empty()).then(|| format!("updated {}: {}", slot.0, paths.join(", "))));
+            self.changes.extend((!paths.is_empty()).then(|| format!("updated {}: {}", slot.kind, paths.join(", "))));
         }
         Ok(applied.object)
     }
 
     fn record(&mut self, slot: Slot, current: bool, action: Action) {
-        self.status.children.insert(slot.0.to_owned(), ChildCondition::new(slot.1, current, action));
+        self.status.children.insert(slot.kind.to_owned(), ChildCondition::new(slot.condition, current, action));
     }
 
     fn fail(&mut self, slot: Slot, action: Action, mut failure: Failure) {
         self.record(slot, false, action);
-        failure.message = format!("{}: {}", slot.0, failure.message);
+        failure.message = format!("{}: {}", slot.kind, failure.message);
         self.failures.push(failure);
     }
 }

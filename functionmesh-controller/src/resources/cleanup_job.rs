@@ -30,7 +30,8 @@ pub(crate) fn is_upstreams(job: &Object) -> bool {
 /// It has no owner, because a foreground deletion would remove it before it had run.
 pub(crate) fn build(component: &Component<'_>) -> Result<Value, Failure> {
     let (spec, uid) = (component.spec, &component.object.uid);
-    let (policy, access) = (pod::policy(component), Access::for_cleanup(spec));
+    let policy = pod::policy(component);
+    let access = Access::for_cleanup(spec);
     let mut volumes = Volumes::new(&spec.pod.volumes);
     let mut mounts = volumes.for_client(component, std::slice::from_ref(&access));
     let volumes = volumes.finish()?;
@@ -55,7 +56,8 @@ pub(crate) fn build(component: &Component<'_>) -> Result<Value, Failure> {
     pod["volumes"] = volumes;
     pod["restartPolicy"] = json!("Never");
     // The user's labels may be what a NetworkPolicy admits. Ours would put the pod behind the Service.
-    let (mut labels, selector) = (component.settings.runners.resource_labels.clone(), component.labels());
+    let selector = component.labels();
+    let mut labels = component.settings.runners.resource_labels.clone();
     labels.extend(policy.labels);
     labels.retain(|name, _| !selector.contains_key(name));
     labels.insert(CLEANS_UP.to_owned(), uid.clone());

@@ -17,7 +17,8 @@ const RUNNER_TAG: &str = "2.10.0.0-rc10";
 
 /// `selector` wins over the user's labels, because a StatefulSet must select its own pods.
 pub(super) fn instance(component: &Component<'_>, selector: &Value) -> Result<Value, Failure> {
-    let (policy, mut volumes) = (policy(component), Volumes::new(&component.spec.pod.volumes));
+    let policy = policy(component);
+    let mut volumes = Volumes::new(&component.spec.pod.volumes);
     let mut init_containers: Vec<_> = policy.init_containers.iter().map(Value::from).collect();
     init_containers.extend(downloader(component, &mut volumes)?);
 

@@ -39,7 +39,8 @@ impl Volumes {
     }
 
     pub(super) fn for_runner(&mut self, component: &Component<'_>, accesses: &[Access<'_>]) -> Vec<Value> {
-        let (spec, mut mounts) = (component.spec, self.for_client(component, accesses));
+        let spec = component.spec;
+        let mut mounts = self.for_client(component, accesses);
         mounts.extend(spec.ships_log_by_sidecar().then(|| self.log_files()));
         let consumers = spec.input.source_specs.values().filter_map(|consumer| consumer.crypto_config.as_ref());
         for secret in spec.output.crypto().into_iter().chain(consumers).flat_map(|crypto| &crypto.crypto_secrets) {
@@ -90,6 +91,7 @@ impl Volumes {
     }
 }
 
+/// A DNS label, with one dash for each run of characters that cannot be in one.
 fn volume_name(text: &str) -> String {
     let (mut name, mut replacing) = (String::new(), false);
     for character in text.to_lowercase().chars() {

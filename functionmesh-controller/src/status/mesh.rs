@@ -6,7 +6,7 @@ use shared::{
     reconcile::Outcome,
 };
 
-use super::most_urgent;
+use super::{PODS_NOT_READY, most_urgent};
 use crate::api::{self, Action, ChildCondition, ComponentStatus, MeshStatus, Role};
 
 #[derive(Default)]
@@ -16,8 +16,10 @@ pub(crate) struct Summary {
     /// A child has yet to report on its present spec.
     awaited: bool,
     failures: Vec<Failure>,
-    /// The reason and message for each child that is not ready.
-    unready: Vec<(String, String)>,
+    /// A child is not ready, but needs only time.
+    starting: bool,
+    /// That of the first child that needs more.
+    trouble: Option<Condition>,
 }
 
 fn condition_name(role: Role) -> String {
@@ -34,17 +36,18 @@ impl Summary {
         let action = if complete { Action::NoAction } else { Action::Wait };
         self.set(role, entry, ChildCondition::new(&condition_name(role), complete, action));
 
-        let about = format!("{} {}", role.word(), child.key.name);
         match status.condition(READY).filter(|_| current) {
             Some(ready) if ready.status == Truth::True => {}
-            Some(ready) => self.unready.push((ready.reason.clone(), format!("{about}: {}", ready.message))),
+            Some(ready) if ready.reason != PODS_NOT_READY => {
+                let message = format!("{} {}: {}", role.word(), child.key.name, ready.message);
+                self.trouble.get_or_insert(Condition::new(READY, Truth::False, &ready.reason, &message));
+            }
             None if !api::is_managed(child) && complete => {}
-            None => self.unready.push(("ComponentPending".to_owned(), format!("{about} has not reported yet"))),
+            _ => self.starting = true,
         }
     }
 
-    pub(crate) fn failed(&mut self, role: Role, entry: &str, exists: bool, mut failure: Failure) {
-        let action = if exists { Action::Update } else { Action::Create };
+    pub(crate) fn failed(&mut self, role: Role, entry: &str, action: Action, mut failure: Failure) {
         if !entry.is_empty() {
             self.set(role, entry, ChildCondition::failed(&condition_name(role), action, &failure));
         }
@@ -68,18 +71,48 @@ impl Summary {
         let action = if self.incomplete { Action::Wait } else { Action::NoAction };
         self.status.condition = Some(ChildCondition::new("MeshReady", !self.incomplete, action));
         // What somebody has to mend comes before what only takes time.
-        let telling =
-            self.unready.iter().find(|(reason, _)| !matches!(reason.as_str(), "PodsNotReady" | "ComponentPending"));
-        let ready = match (most_urgent(self.failures), telling, self.unready.first()) {
-            (Some(failure), ..) => Condition::failed(READY, &failure),
-            (None, Some((reason, message)), _) => Condition::new(READY, Truth::False, reason, message),
+        let ready = match (most_urgent(self.failures), self.trouble) {
+            (Some(failure), _) => Condition::failed(READY, &failure),
+            (None, Some(trouble)) => trouble,
             // It names no child, because that would cost a write as each becomes ready.
-            (None, None, Some(_)) => {
+            (None, None) if self.starting => {
                 let message = "waiting for pods: see kubectl get functions,sources,sinks";
-                Condition::new(READY, Truth::False, "PodsNotReady", message)
+                Condition::new(READY, Truth::False, PODS_NOT_READY, message)
             }
-            (None, None, None) => Condition::met(READY),
+            (None, None) => Condition::met(READY),
         };
         Outcome { status: self.status, conditions: vec![ready], change: None, provisional: self.awaited }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::object;
+
+    #[test]
+    fn what_must_be_mended_comes_before_what_takes_time() {
+        // The reason for each child's not being ready, or None if it has not reported.
+        for (children, reason, message) in [
+            (&[Some(""), Some("")][..], "", ""),
+            (&[Some(""), None], PODS_NOT_READY, "waiting for pods"),
+            (&[Some(PODS_NOT_READY), Some("")], PODS_NOT_READY, "waiting for pods"),
+            (&[None, Some("Unschedulable"), Some("ContainerCrashing")], "Unschedulable", "sink c1: why"),
+        ] {
+            let mut summary = Summary::default();
+            for (index, reason) in children.iter().enumerate() {
+                let status = reason.map_or(json!({}), |reason| {
+                    let truth = if reason.is_empty() { Truth::True } else { Truth::False };
+                    json!({"observedGeneration": 1, "conditions": {READY: Condition::new(READY, truth, reason, "why")}})
+                });
+                let name = format!("c{index}");
+                let child = object(json!({"metadata": {"name": name, "generation": 1}, "status": status}));
+                summary.child(Role::Sink, &name, &child);
+            }
+            let ready = summary.outcome().conditions.remove(0);
+            assert!(ready.reason == reason && ready.message.starts_with(message), "{children:?}: {ready:?}");
+        }
     }
 }

@@ -9,6 +9,8 @@ use shared::{
     pod::{Counts, trouble},
 };
 
+use super::PODS_NOT_READY;
+
 pub(crate) struct Observed {
     pub(crate) ready: Condition,
     pub(crate) replicas: i64,
@@ -31,11 +33,11 @@ pub(crate) fn observe(set: &Object, pods: &[Arc<Object>], now: Timestamp) -> Obs
         None => {
             let message =
                 format!("waiting for the pods; if none appear, see the Events of StatefulSet {}", set.key.name);
-            Condition::new(READY, Truth::False, "PodsNotReady", &message)
+            Condition::new(READY, Truth::False, PODS_NOT_READY, &message)
         }
     };
-    let (replicas, ready_replicas) = (replicas.into(), counts.ready_replicas.into());
-    Observed { ready, replicas, ready_replicas, again_in: trouble.and_then(|t| t.passes_in) }
+    let again_in = trouble.and_then(|trouble| trouble.passes_in);
+    Observed { ready, replicas: replicas.into(), ready_replicas: counts.ready_replicas.into(), again_in }
 }
 
 #[cfg(test)]

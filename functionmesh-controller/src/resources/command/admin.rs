@@ -14,18 +14,28 @@ const REMOVE: &str = r#"failed=0 && remove() { said=`"$@" 2>&1` || case $said in
 *) failed=1 ;;
 esac; printf '%s\n' "$said"; }"#;
 
+/// What an image has besides pulsar-admin.
+pub(super) struct Tools {
+    pub(super) pulsarctl: bool,
+    pub(super) wget: bool,
+}
+
+impl Tools {
+    pub(super) const ALL: Self = Self { pulsarctl: true, wget: true };
+}
+
 pub(super) struct Admin<'a> {
     access: Access<'a>,
-    pulsarctl: bool,
+    tools: Tools,
 }
 
 impl<'a> Admin<'a> {
-    pub(super) fn new(access: Access<'a>, pulsarctl: bool) -> Self {
-        Self { access, pulsarctl }
+    pub(super) fn new(access: Access<'a>, tools: Tools) -> Self {
+        Self { access, tools }
     }
 
-    pub(super) fn download(&self, script: &mut Script, location: &str, file: &str, has_wget: bool) {
-        if has_wget && is_http_url(location) {
+    pub(super) fn download(&self, script: &mut Script, location: &str, file: &str) {
+        if self.tools.wget && is_http_url(location) {
             return script.run(words!["wget", location, "-O", file]);
         }
         let request = match is_package_url(location) {
@@ -40,17 +50,18 @@ impl<'a> Admin<'a> {
     pub(super) fn clean_up(&self, script: &mut Script, spec: &Spec) {
         let full_name = format!("{}/{}/{}", spec.tenant, spec.namespace, spec.name);
         let subscription = or(&spec.subscription_name, &full_name);
-        let (mut requests, mut namespaces) = (Vec::<Vec<Word>>::new(), BTreeSet::new());
+        let mut requests: Vec<Vec<Word>> = Vec::new();
+        let mut namespaces = BTreeSet::new();
         for (topic, consumer) in spec.input.consumers() {
             if consumer.is_regex_pattern {
                 namespaces.extend(Topic::parse(topic).map(|topic| topic.namespace));
-            } else if self.pulsarctl {
+            } else if self.tools.pulsarctl {
                 requests.push(words!["subscriptions", "delete", topic, subscription]);
             } else {
                 requests.push(words!["topics", "unsubscribe", "-s", subscription, topic]);
             }
         }
-        requests.extend(namespaces.into_iter().map(|namespace| match self.pulsarctl {
+        requests.extend(namespaces.into_iter().map(|namespace| match self.tools.pulsarctl {
             true => words!["namespaces", "unsubscribe", namespace, subscription],
             false => words!["namespaces", "unsubscribe", "-s", subscription, namespace],
         }));
@@ -68,7 +79,7 @@ impl<'a> Admin<'a> {
 
     /// Adds the steps that must come first, and returns the start of a request.
     fn connect(&self, script: &mut Script) -> Vec<Word> {
-        if self.pulsarctl { self.connect_pulsarctl(script) } else { self.connect_pulsar_admin(script) }
+        if self.tools.pulsarctl { self.connect_pulsarctl(script) } else { self.connect_pulsar_admin(script) }
     }
 
     fn connect_pulsar_admin(&self, script: &mut Script) -> Vec<Word> {

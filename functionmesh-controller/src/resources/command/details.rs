@@ -1,5 +1,6 @@
 //! Pulsar's FunctionDetails message, as protobuf JSON: enums by name, 64-bit integers as strings, zeros left out.
 
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 use shared::Failure;
 
@@ -62,11 +63,13 @@ fn message(fields: Value) -> Value {
     fields
 }
 
+/// A 64-bit integer, unless it is zero.
 fn long(number: impl Into<i64>) -> Option<String> {
     Some(number.into()).filter(|number| *number != 0).map(|number| number.to_string())
 }
 
-fn map<T: serde::Serialize>(entries: T) -> Value {
+/// An empty map is left out.
+fn map(entries: impl Serialize) -> Value {
     Some(json!(entries)).filter(|entries| *entries != json!({})).unwrap_or_default()
 }
 
@@ -105,12 +108,23 @@ pub(super) fn dead_letter_topic(spec: &Spec) -> String {
     }
 }
 
-/// Its name and its number, unless it is the default, a shared one.
-pub(super) fn subscription_type(spec: &Spec) -> Option<(&'static str, u8)> {
+/// With Pulsar's names and numbers.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub(super) enum SubscriptionType {
+    Shared = 0,
+    Failover = 1,
+    KeyShared = 2,
+}
+
+pub(super) fn subscription_type(spec: &Spec) -> SubscriptionType {
     if spec.retain_ordering || spec.processing_guarantee == Some(Guarantee::EffectivelyOnce) {
-        return Some(("FAILOVER", 1));
+        SubscriptionType::Failover
+    } else if spec.retain_key_ordering {
+        SubscriptionType::KeyShared
+    } else {
+        SubscriptionType::Shared
     }
-    spec.retain_key_ordering.then_some(("KEY_SHARED", 2))
 }
 
 fn function_class(spec: &Spec) -> &str {
@@ -136,7 +150,7 @@ fn consumer_side(role: Role, spec: &Spec) -> Value {
         "inputSpecs": map(inputs),
         "typeClassName": spec.input.type_class_name,
         "subscriptionName": spec.subscription_name,
-        "subscriptionType": subscription_type(spec).map(|(name, _)| name),
+        "subscriptionType": Some(subscription_type(spec)).filter(|type_| *type_ != SubscriptionType::Shared),
         "subscriptionPosition": (spec.subscription_position != Some(Position::Latest)).then_some("EARLIEST"),
         "cleanupSubscription": spec.cleanup_subscription,
         "skipToLatest": spec.skip_to_latest,
@@ -158,7 +172,8 @@ pub(super) fn consumer_spec(consumer: &Consumer) -> Value {
 }
 
 fn producer_side(spec: &Spec) -> Value {
-    let (output, schema) = (&spec.output, spec.output.schema().unwrap_or_default());
+    let output = &spec.output;
+    let schema = output.schema().unwrap_or_default();
     json!({
         "topic": output.topic,
         "typeClassName": output.type_class_name,

@@ -12,6 +12,9 @@ use crate::{
     resources::{Component, GRPC_PORT, METRICS_PORT},
 };
 
+/// Pulsar's number for it.
+const GO_RUNTIME: u8 = 3;
+
 /// Defines `add NAME VALUE`, which appends a string field to `$fields`. Such values are known only in the container.
 const ADD: &str = r#"fields= && add() { local value=$2 character code;
 value=${value//\\/\\\\}; value=${value//\"/\\\"};
@@ -48,7 +51,8 @@ pub(super) fn start(script: &mut Script, component: &Component<'_>, file: &str) 
 }
 
 fn settings(component: &Component<'_>) -> Value {
-    let (spec, consumers) = (component.spec, component.spec.input.consumers());
+    let spec = component.spec;
+    let consumers = spec.input.consumers();
     let inputs: Map<_, _> = (consumers.iter())
         .map(|(topic, consumer)| {
             let mut consumer = consumer.clone();
@@ -64,7 +68,7 @@ fn settings(component: &Component<'_>) -> Value {
         "port": GRPC_PORT,
         "metricsPort": METRICS_PORT,
         "expectedHealthCheckInterval": -1,
-        "runtime": 3,
+        "runtime": GO_RUNTIME,
         "clusterName": spec.cluster_name,
         "tenant": spec.tenant,
         "nameSpace": spec.namespace,
@@ -75,7 +79,7 @@ fn settings(component: &Component<'_>) -> Value {
         "parallelism": details::parallelism(spec),
         "timeoutMs": spec.timeout,
         "subscriptionName": spec.subscription_name,
-        "subscriptionType": details::subscription_type(spec).map_or(0, |(_, number)| number),
+        "subscriptionType": details::subscription_type(spec) as u8,
         // Unless the spec says otherwise, Go functions have always started at the latest message.
         "subscriptionPosition": u8::from(spec.subscription_position == Some(Position::Earliest)),
         "cleanupSubscription": spec.cleanup_subscription,

@@ -48,7 +48,8 @@ pub(super) fn start(script: &mut Script, component: &Component<'_>, file: &str) 
 }
 
 fn common_flags(component: &Component<'_>) -> Result<Vec<(&'static str, Word)>, Failure> {
-    let (spec, access) = (component.spec, Access::main(component.spec));
+    let spec = component.spec;
+    let access = Access::main(spec);
     let mut flags = vec![
         ("--instance_id", shard()),
         ("--function_id", shard().then(format!("-{}", component.object.uid))),
@@ -79,11 +80,14 @@ fn common_flags(component: &Component<'_>) -> Result<Vec<(&'static str, Word)>, 
 
 /// JSON with only ASCII in it. A JVM decodes its arguments by the image's locale, and without one loses the rest.
 fn ascii(json: &Value) -> String {
-    let escape = |unit: u16| match u8::try_from(unit) {
-        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
-        _ => format!("\\u{unit:04x}"),
-    };
-    json.to_string().encode_utf16().map(escape).collect()
+    let mut text = String::new();
+    for unit in json.to_string().encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte) if byte.is_ascii() => text.push(byte.into()),
+            _ => text += &format!("\\u{unit:04x}"),
+        }
+    }
+    text
 }
 
 fn java(component: &Component<'_>, java: &Java, jar: &str) -> Vec<Word> {

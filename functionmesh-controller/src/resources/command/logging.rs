@@ -82,8 +82,11 @@ pub(super) fn java_level(log: &Log) -> String {
 
 enum Trigger {
     Megabytes(u32),
-    /// As a cron expression for Log4j, and as Python's `when` and `interval`.
-    Time(&'static str, &'static str),
+    /// As Log4j's schedule, and as the arguments `when` and `interval` of Python's handler.
+    Time {
+        cron: &'static str,
+        python: &'static str,
+    },
 }
 
 fn trigger(rotation: Rotation) -> Trigger {
@@ -91,9 +94,9 @@ fn trigger(rotation: Rotation) -> Trigger {
         Rotation::SizedPolicyWith10MB => Trigger::Megabytes(10),
         Rotation::SizedPolicyWith50MB => Trigger::Megabytes(50),
         Rotation::SizedPolicyWith100MB => Trigger::Megabytes(100),
-        Rotation::TimedPolicyWithDaily => Trigger::Time("0 0 0 * * ?", "'D', 1"),
-        Rotation::TimedPolicyWithWeekly => Trigger::Time("0 0 0 ? * 1", "'W0', 1"),
-        Rotation::TimedPolicyWithMonthly => Trigger::Time("0 0 0 1 * ?", "'D', 30"),
+        Rotation::TimedPolicyWithDaily => Trigger::Time { cron: "0 0 0 * * ?", python: "'D', 1" },
+        Rotation::TimedPolicyWithWeekly => Trigger::Time { cron: "0 0 0 ? * 1", python: "'W0', 1" },
+        Rotation::TimedPolicyWithMonthly => Trigger::Time { cron: "0 0 0 1 * ?", python: "'D', 30" },
     }
 }
 
@@ -117,7 +120,7 @@ fn log4j(log: &Log, rotation: Option<Rotation>) -> Value {
             layout: settings,
             "Policies": match trigger(rotation) {
                 Trigger::Megabytes(size) => json!({"SizeBasedTriggeringPolicy": {"size": format!("{size}MB")}}),
-                Trigger::Time(schedule, _) => json!({"CronTriggeringPolicy": {"schedule": schedule}}),
+                Trigger::Time { cron, .. } => json!({"CronTriggeringPolicy": {"schedule": cron}}),
             },
             "DefaultRolloverStrategy": {"max": KEPT_FILES.to_string()},
         });
@@ -163,7 +166,7 @@ fn python_ini(log: &Log, rotation: Option<Rotation>, name: &str) -> String {
         let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c), "_");
         let (class, when) = match trigger(rotation) {
             Trigger::Megabytes(size) => ("RotatingFileHandler", format!("'a', {}", size << 20)),
-            Trigger::Time(_, when) => ("TimedRotatingFileHandler", when.to_owned()),
+            Trigger::Time { python, .. } => ("TimedRotatingFileHandler", python.to_owned()),
         };
         ini += &format!(
             "[handler_file]\nclass=handlers.{class}\nformatter=line\n\

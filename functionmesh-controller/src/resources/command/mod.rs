@@ -16,27 +16,26 @@ pub(super) use self::{
     logging::LogFile,
     shell::{Script, words},
 };
-use self::{admin::Admin, shell::Word};
+use self::{
+    admin::{Admin, Tools},
+    shell::Word,
+};
 use super::Component;
-use crate::api::{Runtime, or};
+use crate::api::{Package, Runtime, or};
 
 pub(super) const DOWNLOAD_DIRECTORY: &str = "/pulsar/download";
 
-fn downloads(component: &Component<'_>) -> bool {
-    !component.runtime.package().1.is_empty()
-}
-
 pub(super) fn downloads_at_start(component: &Component<'_>) -> bool {
-    downloads(component) && !component.settings.enable_init_containers
+    component.runtime.downloads() && !component.settings.enable_init_containers
 }
 
 pub(super) fn downloads_in_init_container(component: &Component<'_>) -> bool {
-    downloads(component) && component.settings.enable_init_containers
+    component.runtime.downloads() && component.settings.enable_init_containers
 }
 
 /// Where the instance finds its code. What an init container downloads is mounted under `/pulsar`.
 pub(super) fn package_path(component: &Component<'_>) -> String {
-    let (path, _) = component.runtime.package();
+    let path = component.runtime.package().path;
     match downloads_in_init_container(component) && !path.starts_with("/pulsar/") {
         true => format!("/pulsar/{}", path.trim_start_matches("./").trim_start_matches('/')),
         false => path.to_owned(),
@@ -45,32 +44,39 @@ pub(super) fn package_path(component: &Component<'_>) -> String {
 
 /// Downloads the code if need be, sets up the log, and becomes the instance.
 pub(super) fn instance(component: &Component<'_>) -> Result<Value, Failure> {
-    let (mut script, path) = (Script::default(), package_path(component));
-    let generic = matches!(component.runtime, Runtime::Generic(_));
+    let mut script = Script::default();
+    let path = package_path(component);
     if downloads_at_start(component) {
-        let has_tools = generic || has_tools(&component.spec.image);
-        let admin = Admin::new(Access::for_downloads(component.spec), has_tools || component.spec.image_has_pulsarctl);
-        admin.download(&mut script, component.runtime.package().1, &path, has_tools || component.spec.image_has_wget);
+        let admin = Admin::new(Access::for_downloads(component.spec), tools(component, &component.spec.image));
+        admin.download(&mut script, component.runtime.package().location, &path);
     }
     script.run([Word::code("SHARD_ID=${POD_NAME##*-}")]);
     logging::configure(&mut script, component);
     instance::start(&mut script, component, &path)?;
-    script.command(if generic { "sh" } else { "bash" })
+    script.command(if matches!(component.runtime, Runtime::Generic(_)) { "sh" } else { "bash" })
 }
 
 pub(super) fn downloader(component: &Component<'_>) -> Result<Value, Failure> {
-    let (mut script, (path, location)) = (Script::default(), component.runtime.package());
+    let mut script = Script::default();
+    let Package { path, location } = component.runtime.package();
     let file = format!("{DOWNLOAD_DIRECTORY}/{}", path.rsplit('/').next().unwrap_or(path));
-    Admin::new(Access::for_downloads(component.spec), true).download(&mut script, location, &file, true);
+    Admin::new(Access::for_downloads(component.spec), Tools::ALL).download(&mut script, location, &file);
     script.command("sh")
 }
 
 pub(super) fn cleanup(component: &Component<'_>, access: &Access<'_>) -> Result<Value, Failure> {
-    let (mut script, spec) = (Script::default(), component.spec);
-    let generic = matches!(component.runtime, Runtime::Generic(_));
-    let pulsarctl = generic || spec.image_has_pulsarctl || has_tools(or(&spec.cleanup_image, &spec.image));
-    Admin::new(access.clone(), pulsarctl).clean_up(&mut script, spec);
+    let mut script = Script::default();
+    let spec = component.spec;
+    Admin::new(access.clone(), tools(component, or(&spec.cleanup_image, &spec.image))).clean_up(&mut script, spec);
     script.command("sh")
+}
+
+/// What a container of `image` has.
+fn tools(component: &Component<'_>, image: &str) -> Tools {
+    if matches!(component.runtime, Runtime::Generic(_)) || has_tools(image) {
+        return Tools::ALL;
+    }
+    Tools { pulsarctl: component.spec.image_has_pulsarctl, wget: component.spec.image_has_wget }
 }
 
 /// Whether an image is one of the runners that are known to have pulsarctl and wget.
