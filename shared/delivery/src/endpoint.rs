@@ -101,6 +101,7 @@ impl Client {
             (_, None, None) => Some(trust(None).map(|system| self.system_trust.get_or_init(|| system).clone())?),
         };
         let pool = Arc::new(Pool::new(key.origin.clone(), tls, self.connection_age));
+        // Those that are gone make room before the map would grow.
         if pools.len() == pools.capacity() {
             pools.retain(|_, pool| pool.strong_count() > 0);
         }

@@ -8,9 +8,11 @@ use http::{HeaderMap, header::CONTENT_TYPE};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::{Message, message::is_traceparent};
+use crate::{
+    Message,
+    message::{STRUCTURED, has_media_type, header, is_traceparent, media_type},
+};
 
-const STRUCTURED: &str = "application/cloudevents+json";
 const BATCH: &str = "application/cloudevents-batch+json";
 
 /// Attributes as text, and data as bytes.
@@ -238,18 +240,6 @@ impl Event {
             name => (format!("ce_{name}"), value),
         })
     }
-}
-
-fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
-}
-
-fn media_type(content_type: &str) -> &str {
-    content_type.split(';').next().unwrap_or_default().trim()
-}
-
-fn has_media_type(content_type: Option<&str>, expected: &str) -> bool {
-    content_type.is_some_and(|content_type| media_type(content_type).eq_ignore_ascii_case(expected))
 }
 
 #[cfg(test)]

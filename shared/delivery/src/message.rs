@@ -7,6 +7,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, header::CONTENT_TYPE};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::value::{RawValue, to_raw_value};
 
+/// The content type of an event whose attributes are in its body.
+pub(crate) const STRUCTURED: &str = "application/cloudevents+json";
+
 /// What the HTTP binding escapes in an attribute, besides everything outside ASCII.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 
@@ -67,8 +70,7 @@ impl Message {
     }
 
     fn extended_body(&self, extensions: &[(String, String)]) -> Option<Vec<u8>> {
-        let media_type = self.headers.get(CONTENT_TYPE)?.to_str().ok()?.split(';').next()?;
-        if !media_type.trim().eq_ignore_ascii_case("application/cloudevents+json") {
+        if !has_media_type(header(&self.headers, CONTENT_TYPE.as_str()), STRUCTURED) {
             return None;
         }
         // Raw values keep the data as it was written, large numbers included.
@@ -102,6 +104,18 @@ pub(crate) fn attribute_name(text: &str) -> String {
     let mut name = text.to_ascii_lowercase();
     name.retain(|c| c.is_ascii_alphanumeric());
     name
+}
+
+pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+pub(crate) fn media_type(content_type: &str) -> &str {
+    content_type.split(';').next().unwrap_or_default().trim()
+}
+
+pub(crate) fn has_media_type(content_type: Option<&str>, expected: &str) -> bool {
+    content_type.is_some_and(|content_type| media_type(content_type).eq_ignore_ascii_case(expected))
 }
 
 pub(crate) fn is_traceparent(text: &str) -> bool {

@@ -41,7 +41,12 @@ pub(crate) struct Pool {
     resolver: Resolver,
     max_age: Duration,
     /// The longest idle first.
-    idle: Mutex<VecDeque<(Instant, Connection)>>,
+    idle: Mutex<VecDeque<Idle>>,
+}
+
+struct Idle {
+    since: Instant,
+    connection: Connection,
 }
 
 /// Dropping a connection closes it.
@@ -75,20 +80,20 @@ impl Pool {
     }
 
     pub(crate) fn give_back(&self, connection: Connection) {
-        self.idle.lock().push_back((Instant::now(), connection));
+        self.idle.lock().push_back(Idle { since: Instant::now(), connection });
     }
 
     fn take(&self) -> Option<Connection> {
         let now = Instant::now();
         let mut idle = self.idle.lock();
         std::iter::from_fn(|| idle.pop_back())
-            .find(|(since, connection)| now < connection.retires && now < *since + MAX_IDLE)
-            .map(|(_, connection)| connection)
+            .find(|idle| now < idle.connection.retires && now < idle.since + MAX_IDLE)
+            .map(|idle| idle.connection)
     }
 
     fn close_idle(&self) {
         let mut idle = self.idle.lock();
-        while idle.pop_front_if(|(since, _)| since.elapsed() >= MAX_IDLE).is_some() {}
+        while idle.pop_front_if(|idle| idle.since.elapsed() >= MAX_IDLE).is_some() {}
     }
 
     /// A handshake is large and rare. The box also keeps hyper's code in this crate, which is built for speed.
