@@ -82,6 +82,22 @@ async fn a_long_call_is_kept_in_progress() {
 }
 
 #[tokio::test]
+async fn a_call_that_hangs_holds_back_no_acknowledgement_of_the_calls_before_it() {
+    let t = Fixture::new().await;
+    let (sink, stream) = (t.sink("sink").await, t.stream().await);
+    sink.reply_with(|event| if event.text() == "100" { Reply::hang() } else { Reply::status(200) });
+    t.store("t", 0..200).await;
+    // So long that no report of progress takes the acknowledgements along.
+    let jet_stream = json!({"stream": stream, "start": "All", "ackWait": "PT1H"});
+    t.ready_trigger("t", json!({"sink": to(&sink), "jetStream": jet_stream})).await;
+    t.eventually("acknowledgements", async || {
+        let floor = t.consumers().await[0]["ack_floor"]["stream_seq"].clone();
+        if floor == 100 { Ok(()) } else { Err(floor) }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn nothing_is_lost_while_the_function_is_missing_down_or_hanging() {
     let t = Fixture::new().await;
     t.apply_json(&function("f")).await;

@@ -103,9 +103,20 @@ pub(crate) enum DeletionPolicy {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ConnectionSpec {
     /// Servers, separated by commas. The controller's credentials are never sent to them.
-    pub url: Option<String>,
+    url: Option<String>,
     /// A Secret in this namespace with any of: url, username, password, token, nkey, creds, ca.crt, tls.crt, tls.key.
     pub secret_ref: Option<SecretRef>,
+}
+
+impl ConnectionSpec {
+    pub(crate) fn url(&self) -> Option<&str> {
+        self.url.as_deref().filter(|url| !url.trim().is_empty())
+    }
+
+    /// If it is, the controller's credentials are not used.
+    pub(crate) fn is_set(&self) -> bool {
+        self.url().is_some() || self.secret_ref.is_some()
+    }
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -131,9 +131,8 @@ impl JetStreamSpec {
         require(ack_wait >= Duration::from_secs(1), "spec.jetStream.ackWait", "must be at least PT1S")?;
         let max_ack_pending = self.max_ack_pending.unwrap_or(1000);
         require(max_ack_pending > 0, "spec.jetStream.maxAckPending", "must be at least 1")?;
-        let (stream, start, deletion_policy) =
-            (self.stream()?, self.start()?, self.deletion_policy.unwrap_or_default());
-        Ok(Durables { stream, topic, start, ack_wait, max_ack_pending, deletion_policy })
+        let deletion_policy = self.deletion_policy.unwrap_or_default();
+        Ok(Durables { stream: self.stream()?, topic, start: self.start()?, ack_wait, max_ack_pending, deletion_policy })
     }
 
     fn start(&self) -> Result<Start, Failure> {

@@ -7,8 +7,7 @@ use std::{
     time::Duration,
 };
 
-use async_nats::{Message, Subject};
-use bytes::Bytes;
+use async_nats::{Message, Subject, jetstream::AckKind};
 use delivery::Outcome;
 use futures::{
     FutureExt, StreamExt,
@@ -19,18 +18,16 @@ use shared::Failure;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
+    acks::Acks,
     binding::Binding,
-    buffer,
-    jetstream::{self, nanos},
+    buffer, jetstream,
     mapping::Stored,
+    prefetch::Prefetch,
     pull::Puller,
-    subscription::{Config, Health, Signal, Subscription, when},
+    subscriber::when,
+    subscription::{Config, Health, Signal, Subscription},
 };
 
-/// Ahead of its calls, a replica pulls only as many messages as it delivered in this time. So a fast target never
-/// waits for NATS, and a slow one leaves the backlog to the other replicas.
-const PREFETCH_TIME: Duration = Duration::from_millis(100);
-const MAX_PREFETCH: usize = 256;
 /// Bounds what can arrive at once for a request that was made when there was more room.
 const MAX_PULL_BYTES: usize = 1024 * 1024;
 const MAX_REDELIVERY_DELAY: Duration = Duration::from_secs(60);
@@ -45,7 +42,10 @@ pub(super) async fn run(subscription: Subscription, binding: Binding) {
         while let Some((ticket, message)) = reader.next_to_deliver() {
             in_flight.push(Box::pin(call(reader.subscription.config.clone(), ticket, message)));
         }
-        reader.send_answers().await;
+        // With nothing left to start, the server may be waiting for them before it sends more.
+        if reader.waiting.is_empty() || !reader.acks.can_wait() {
+            reader.acks.send(&reader.subscription.config.connection).await;
+        }
         if reader.subscription.is_ending() && in_flight.is_empty() && reader.leaving.is_empty() {
             return reader.subscription.config.connection.flush().await;
         }
@@ -61,6 +61,7 @@ pub(super) async fn run(subscription: Subscription, binding: Binding) {
             message = reader.leaving.next(), if !reader.leaving.is_empty() => {
                 message.into_iter().for_each(|message| reader.admit(message));
             }
+            () = when(reader.acks.due().map(sleep_until)) => {}
             () = when(holding.then(|| sleep_until(reader.next_progress))) => reader.report_progress(),
             signal = reader.subscription.signal() => reader.obey(signal),
         }
@@ -70,28 +71,25 @@ pub(super) async fn run(subscription: Subscription, binding: Binding) {
 struct Finished {
     ticket: u64,
     cost: usize,
-    answer: Answer,
-}
-
-#[derive(Clone, Copy)]
-enum Answer {
-    Done,
-    InProgress,
-    Again { after: Duration },
+    ack: AckKind,
 }
 
 async fn call(config: Arc<Config>, ticket: u64, message: Message) -> Finished {
     let outcomes = join_all(config.targets.iter().map(|target| target.deliver(&message))).await;
-    let answer = if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Failed { .. })) {
-        let deliveries = message.reply.as_deref().and_then(Stored::parse).map_or(1, |stored| stored.deliveries);
-        let after = Duration::from_secs(2u64.saturating_pow(deliveries.saturating_sub(1)));
-        Answer::Again { after: after.min(MAX_REDELIVERY_DELAY) }
+    let ack = if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Failed { .. })) {
+        AckKind::Nak(Some(redelivery_delay(&message)))
     } else if outcomes.is_empty() || outcomes.iter().any(|outcome| matches!(outcome, Outcome::Interrupted(_))) {
-        Answer::Again { after: Duration::ZERO }
+        AckKind::Nak(None)
     } else {
-        Answer::Done
+        AckKind::Ack
     };
-    Finished { ticket, cost: buffer::cost(&message), answer }
+    Finished { ticket, cost: buffer::cost(&message), ack }
+}
+
+/// A second, doubled with each delivery.
+fn redelivery_delay(message: &Message) -> Duration {
+    let deliveries = message.reply.as_deref().and_then(Stored::parse).map_or(1, |stored| stored.deliveries);
+    Duration::from_secs(2u64.saturating_pow(deliveries.saturating_sub(1))).min(MAX_REDELIVERY_DELAY)
 }
 
 enum Feed {
@@ -115,6 +113,7 @@ struct Reader {
     subscription: Subscription,
     binding: Arc<Binding>,
     feed: Feed,
+    /// What is still on its way from earlier feeds.
     leaving: SelectAll<BoxStream<'static, Message>>,
     bind_delay: Duration,
     bound_at: Instant,
@@ -124,14 +123,13 @@ struct Reader {
     /// together, the same messages would be lost each time, so until then they are pulled one by one.
     single_until: Option<Instant>,
     waiting: VecDeque<Message>,
-    /// The reply subjects of the messages in flight.
+    /// The reply subjects of the messages in flight, by ticket.
     started: HashMap<u64, Subject>,
     tickets: u64,
-    /// Kept while NATS is away, which spares a redelivery if it is soon back.
-    answers: VecDeque<(Subject, Answer)>,
+    acks: Acks,
     progress_interval: Duration,
     next_progress: Instant,
-    pace: Pace,
+    prefetch: Prefetch,
 }
 
 impl Reader {
@@ -149,16 +147,16 @@ impl Reader {
             waiting: VecDeque::new(),
             started: HashMap::new(),
             tickets: 0,
-            answers: VecDeque::new(),
+            acks: Acks::default(),
             progress_interval: Duration::from_secs(1),
             next_progress: now,
-            pace: Pace { since: now, current: 0, previous: 0 },
+            prefetch: Prefetch::new(),
         }
     }
 
     fn obey(&mut self, signal: Signal) {
         match signal {
-            // A refused pull becomes overdue, and a refused answer is refused again.
+            // A refused pull becomes overdue, and a refused acknowledgement is refused again.
             Signal::Reconfigured | Signal::RefusalsLost => {}
             Signal::LinkChanged => self.follow_link(),
             Signal::Refusal(text) => {
@@ -250,7 +248,7 @@ impl Reader {
         if !matches!(&self.feed, Feed::Pulling(puller) if puller.is_idle()) || !self.targets_are_known() {
             return;
         }
-        let (concurrency, prefetch) = (self.subscription.config.concurrency, self.pace.recent().min(MAX_PREFETCH));
+        let (concurrency, prefetch) = (self.subscription.config.concurrency, self.prefetch.messages());
         let (held, share) = (self.waiting.len() + self.started.len(), &self.subscription.share);
         self.single_until.take_if(|until| *until <= Instant::now());
         let batch = if self.single_until.is_some() { 1 } else { (concurrency + prefetch).saturating_sub(held) };
@@ -276,7 +274,7 @@ impl Reader {
     }
 
     fn hand_back(&mut self, message: Message) {
-        self.answers.extend(message.reply.map(|reply| (reply, Answer::Again { after: Duration::ZERO })));
+        self.acks.push(message.reply, AckKind::Nak(None));
     }
 
     fn next_to_deliver(&mut self) -> Option<(u64, Message)> {
@@ -291,60 +289,21 @@ impl Reader {
         Some((self.tickets, message))
     }
 
-    fn finish(&mut self, Finished { ticket, cost, answer }: Finished) {
+    fn finish(&mut self, Finished { ticket, cost, ack }: Finished) {
         self.subscription.share.release(cost);
-        self.answers.extend(self.started.remove(&ticket).map(|reply| (reply, answer)));
-        if let Answer::Done = answer {
-            self.pace.count();
+        self.acks.push(self.started.remove(&ticket), ack);
+        if let AckKind::Ack = ack {
+            self.prefetch.count_delivery();
         }
     }
 
     fn report_progress(&mut self) {
         self.next_progress = Instant::now() + self.progress_interval;
         if self.subscription.config.connection.client().is_some() {
-            let held = self.started.values().chain(self.waiting.iter().filter_map(|message| message.reply.as_ref()));
-            self.answers.extend(held.map(|reply| (reply.clone(), Answer::InProgress)));
+            let waiting = self.waiting.iter().filter_map(|message| message.reply.as_ref());
+            for reply in self.started.values().chain(waiting) {
+                self.acks.push(Some(reply.clone()), AckKind::Progress);
+            }
         }
-    }
-
-    async fn send_answers(&mut self) {
-        if self.answers.is_empty() {
-            return;
-        }
-        let Some(client) = self.subscription.config.connection.client() else { return };
-        while let Some((reply, answer)) = self.answers.pop_front() {
-            let body = match answer {
-                Answer::Done => Bytes::from_static(b"+ACK"),
-                Answer::InProgress => Bytes::from_static(b"+WPI"),
-                Answer::Again { after: Duration::ZERO } => Bytes::from_static(b"-NAK"),
-                Answer::Again { after } => format!("-NAK {{\"delay\":{}}}", nanos(after)).into(),
-            };
-            // An answer that is lost costs a redelivery, and nothing more.
-            _ = client.publish(reply, body).await;
-        }
-    }
-}
-
-/// Deliveries in the current and the previous [`PREFETCH_TIME`].
-struct Pace {
-    since: Instant,
-    current: usize,
-    previous: usize,
-}
-
-impl Pace {
-    fn count(&mut self) {
-        self.recent();
-        self.current += 1;
-    }
-
-    /// One delivery says nothing of speed, so it does not count.
-    fn recent(&mut self) -> usize {
-        let age = self.since.elapsed();
-        if age >= PREFETCH_TIME {
-            let previous = if age < PREFETCH_TIME * 2 { self.current } else { 0 };
-            *self = Self { since: Instant::now(), current: 0, previous };
-        }
-        self.current.max(self.previous).saturating_sub(1)
     }
 }

@@ -29,7 +29,7 @@ pub(crate) fn prefix(trigger: &TriggerId) -> String {
 fn part(name: &str) -> String {
     let plain = name.replace('.', "~");
     match plain.get(..56).filter(|_| plain.len() > 90) {
-        Some(head) => Md5::digest(name).iter().fold(format!("{head}~~"), |text, byte| format!("{text}{byte:02x}")),
+        Some(head) => format!("{head}~~{:x}", Md5::digest(name)),
         None => plain,
     }
 }
@@ -163,6 +163,8 @@ mod tests {
     #[test]
     fn names_are_legal_and_distinct() {
         assert_eq!(named("shop", "new.orders", "bill"), "weir_shop_new~orders_bill");
+        let shortened = format!("weir_n_t_{}~~789851dfa4c03563e9cef5f7bc050a7e", "a".repeat(56));
+        assert_eq!(named("n", "t", &"a".repeat(91)), shortened);
         let [namespace, exact, long] = [63, 90, 252].map(|length| "a".repeat(length));
         assert!(named(&namespace, &exact, &exact).len() <= 255);
         assert!(named(&namespace, &long, &long).len() <= 255);

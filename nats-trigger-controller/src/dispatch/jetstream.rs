@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use async_nats::{Client, RequestErrorKind};
+use async_nats::{Client, RequestErrorKind, jetstream::ErrorCode};
 use serde_json::{Value, json};
 use shared::Failure;
 use tokio::time::sleep;
@@ -97,15 +97,21 @@ impl<'a> Api<'a> {
             () = sleep(TIMEOUT) => return Err(unavailable("is it running, and may this user subscribe to _INBOX.>?")),
         };
         let answer: Value = serde_json::from_slice(&answer.payload).map_err(|_| unavailable("something else did"))?;
-        let Some(error) = answer.get("error") else { return Ok(answer) };
-        let reason = match (error["err_code"].as_u64(), error["code"].as_u64()) {
-            (Some(10059), _) => STREAM_NOT_FOUND,
-            (Some(10014), _) => CONSUMER_NOT_FOUND,
+        match answer.get("error") {
+            Some(error) => Err(self.failure(error)),
+            None => Ok(answer),
+        }
+    }
+
+    fn failure(&self, error: &Value) -> Failure {
+        let reason = match (error["err_code"].as_u64().map(ErrorCode), error["code"].as_u64()) {
+            (Some(ErrorCode::STREAM_NOT_FOUND), _) => STREAM_NOT_FOUND,
+            (Some(ErrorCode::CONSUMER_NOT_FOUND), _) => CONSUMER_NOT_FOUND,
             (_, Some(503)) => UNAVAILABLE,
             _ => REFUSED,
         };
         let description = error["description"].as_str().unwrap_or("an error");
-        Err(Failure::retry(reason, format!("JetStream says of stream {}: {description}", self.stream)))
+        Failure::retry(reason, format!("JetStream says of stream {}: {description}", self.stream))
     }
 }
 

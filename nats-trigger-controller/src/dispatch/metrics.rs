@@ -61,6 +61,7 @@ impl Metrics {
     pub(super) fn meters(&self, id: &TriggerId) -> Arc<Meters> {
         let mut triggers = self.triggers.lock();
         triggers.get(id).and_then(Weak::upgrade).unwrap_or_else(|| {
+            // Those that are gone make room before the map would grow.
             if triggers.len() == triggers.capacity() {
                 triggers.retain(|_, meters| meters.strong_count() > 0);
             }
@@ -142,21 +143,25 @@ fn series(labels: &[(&str, &str)]) -> Metric {
 }
 
 fn counter(labels: &[(&str, &str)], count: &Count) -> Metric {
-    let (mut series, mut counter) = (series(labels), proto::Counter::default());
+    let mut series = series(labels);
+    let mut counter = proto::Counter::default();
     counter.set_value(count.get() as f64);
     series.set_counter(counter);
     series
 }
 
 fn gauge(labels: &[(&str, &str)], count: &Count) -> Metric {
-    let (mut series, mut gauge) = (series(labels), proto::Gauge::default());
+    let mut series = series(labels);
+    let mut gauge = proto::Gauge::default();
     gauge.set_value(count.get() as f64);
     series.set_gauge(gauge);
     series
 }
 
 fn histogram(labels: &[(&str, &str)], meters: &Meters) -> Metric {
-    let (mut series, mut histogram, mut total) = (series(labels), proto::Histogram::default(), 0);
+    let mut series = series(labels);
+    let mut histogram = proto::Histogram::default();
+    let mut total = 0;
     histogram.set_bucket(Vec::from_iter(BUCKETS.iter().zip(&meters.durations).map(|(bound, count)| {
         let mut bucket = proto::Bucket::default();
         total += count.get();

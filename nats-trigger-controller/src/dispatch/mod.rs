@@ -3,20 +3,24 @@
 //! The [`Dispatcher`] turns each trigger's [`Plan`] into subscriptions. Each is one task, which reads from a shared
 //! connection into its part of the buffer and calls its targets: `queue_group` on core NATS, `consumer` on JetStream.
 
+mod acks;
 mod binding;
 mod buffer;
 mod connection;
 mod consumer;
 pub(crate) mod durables;
 mod jetstream;
+mod ledger;
 mod mapping;
 mod meters;
 mod metrics;
 mod plan;
+mod prefetch;
 mod pull;
 mod queue_group;
 mod reply;
 mod settings;
+mod subscriber;
 mod subscription;
 mod target;
 
@@ -31,9 +35,10 @@ use tracing::warn;
 use self::{
     binding::{Binding, Expect},
     connection::Connections,
+    ledger::Ledger,
     metrics::Metrics,
     subscription::{Config, Handle, Subscription},
-    target::{Ledger, Target},
+    target::Target,
 };
 pub(crate) use self::{
     connection::Connection,
@@ -119,12 +124,12 @@ impl Dispatcher {
             _ => (None, false),
         };
         let mut subscriptions = Vec::new();
-        for (key, routes) in wanted(id, plan, &connection.settings) {
-            let handle: Option<Handle> = running.remove(&key);
+        for (slot, routes) in wanted(id, plan, &connection.settings) {
+            let handle: Option<Handle> = running.remove(&slot);
             let before = handle.as_ref().map(|handle| handle.config.borrow().targets.clone()).unwrap_or_default();
             let config = Arc::new(Config {
                 connection: connection.clone(),
-                targets: retarget(before, routes, &ledger),
+                targets: retarget(&before, routes, &ledger),
                 concurrency: plan.concurrency,
                 allowed: plan.allowed.clone(),
                 topic: topic.cloned(),
@@ -132,20 +137,21 @@ impl Dispatcher {
             });
             let handle = match handle {
                 Some(handle) => handle.reconfigure(config),
-                None => self.start(&key, config, &ledger),
+                None => self.start(&slot, config, &ledger),
             };
-            subscriptions.push((key, handle));
+            subscriptions.push((slot, handle));
         }
         subscriptions.shrink_to_fit();
         let settings = connection.settings.clone();
         triggers.insert(id.clone(), Trigger { ledger, settings, connection: Some(connection), subscriptions });
     }
 
-    fn start(&self, key: &Slot, config: Arc<Config>, ledger: &Arc<Ledger>) -> Handle {
-        let (share, target) = (Share::new(self.buffer.clone()), config.targets.first().cloned());
+    fn start(&self, slot: &Slot, config: Arc<Config>, ledger: &Arc<Ledger>) -> Handle {
+        let share = Share::new(self.buffer.clone());
+        let target = config.targets.first().cloned();
         let (subscription, handle) =
             Subscription::new(config, ledger.clone(), share, &self.shutdown, self.observer.clone());
-        match (key, target) {
+        match (slot, target) {
             (Slot::QueueGroup(_), Some(target)) => {
                 self.tasks.spawn(queue_group::run(subscription, target, Share::new(self.answers.clone())));
             }
@@ -263,15 +269,16 @@ fn wanted<'a>(id: &TriggerId, plan: &'a Plan, settings: &Arc<Settings>) -> Vec<(
 }
 
 /// Targets that stay get their new route, so that messages under way follow it. The others are retried no more.
-fn retarget(mut before: Vec<Arc<Target>>, routes: Routes, ledger: &Arc<Ledger>) -> Vec<Arc<Target>> {
-    let targets = routes.iter().map(|(id, route)| match before.iter().position(|target| target.id == *id) {
-        Some(index) => {
-            before[index].courier.set_route(route.clone());
-            before.swap_remove(index)
+fn retarget(before: &[Arc<Target>], routes: Routes, ledger: &Arc<Ledger>) -> Vec<Arc<Target>> {
+    let mut before: HashMap<_, _> = before.iter().map(|target| (&target.id, target)).collect();
+    let targets = routes.iter().map(|(id, route)| match before.remove(id) {
+        Some(target) => {
+            target.courier.set_route(route.clone());
+            target.clone()
         }
         None => Arc::new(Target::new(id.clone(), route.clone(), ledger.clone())),
     });
     let targets = targets.collect();
-    before.iter().for_each(|target| target.courier.stop());
+    before.values().for_each(|target| target.courier.stop());
     targets
 }

@@ -15,7 +15,7 @@ use super::{
     Connection,
     binding::{Binding, Terms},
     jetstream::{self, nanos},
-    subscription::{arrived, leave, when},
+    subscriber::{arrived, leave, when},
 };
 
 const EXPIRES: Duration = Duration::from_secs(15);
@@ -40,6 +40,7 @@ struct Request {
     reply: String,
     messages: usize,
     bytes: usize,
+    /// Whether any message has come for it.
     fruitful: bool,
     lost_at: Instant,
 }
@@ -72,8 +73,8 @@ impl Puller {
         let reply = format!("{}.{}", self.inbox, self.requests);
         let sent = self.client.publish_with_reply(self.subject.clone(), reply.clone(), body.to_string().into());
         sent.await.map_err(|_| closed())?;
-        let (bytes, lost_at) = (bytes.unwrap_or(usize::MAX), Instant::now() + expires + OVERDUE);
-        self.open = Some(Request { reply, messages, bytes, fruitful: false, lost_at });
+        let lost_at = Instant::now() + expires + OVERDUE;
+        self.open = Some(Request { reply, messages, bytes: bytes.unwrap_or(usize::MAX), fruitful: false, lost_at });
         Ok(())
     }
 

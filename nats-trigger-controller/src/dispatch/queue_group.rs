@@ -14,10 +14,12 @@ use tokio::time::{Instant, sleep_until};
 use super::{
     Connection, buffer,
     connection::{Link, is_subscription_limit},
+    ledger::Ledger,
     meters::DropReason,
     reply,
-    subscription::{Config, Health, Signal, Subscription, arrived, leave, when},
-    target::{Ledger, Target},
+    subscriber::{arrived, leave, when},
+    subscription::{Config, Health, Signal, Subscription},
+    target::Target,
 };
 
 /// NATS confirms no subscription. One that it has not refused within this time is taken to stand.
@@ -53,9 +55,9 @@ pub(super) async fn run(subscription: Subscription, target: Arc<Target>, mut ans
         // In this order a busy turn does not touch the signals. On one thread, each turn ends with nothing else to do.
         tokio::select! {
             biased;
-            Some((cost, answer_cost)) = in_flight.next() => {
-                member.subscription.share.release(cost);
-                answers.release(answer_cost);
+            Some(costs) = in_flight.next() => {
+                member.subscription.share.release(costs.message);
+                answers.release(costs.answer);
             }
             message = when(member.feed.as_mut().map(|feed| feed.subscriber.next())) => match message {
                 Some(message) => member.admit_all(message),
@@ -76,8 +78,13 @@ fn answer_cost(config: &Config) -> usize {
     if config.reply { reply::REPLY_LIMIT } else { 0 }
 }
 
-/// Returns the costs of the message and of its answer.
-async fn call(target: Arc<Target>, config: Arc<Config>, ledger: Arc<Ledger>, message: Message) -> (usize, usize) {
+/// What a call has held of the two buffers.
+struct Costs {
+    message: usize,
+    answer: usize,
+}
+
+async fn call(target: Arc<Target>, config: Arc<Config>, ledger: Arc<Ledger>, message: Message) -> Costs {
     let outcome = target.deliver(&message).await;
     match outcome {
         Outcome::Delivered(_) | Outcome::DeadLettered(_) => {}
@@ -89,7 +96,7 @@ async fn call(target: Arc<Target>, config: Arc<Config>, ledger: Arc<Ledger>, mes
     {
         ledger.unanswered(cause);
     }
-    (buffer::cost(&message), answer_cost(&config))
+    Costs { message: buffer::cost(&message), answer: answer_cost(&config) }
 }
 
 /// This replica's member of one queue group. Its buffer outlasts changes of topic and connection.
@@ -97,6 +104,7 @@ struct Member {
     subscription: Subscription,
     target: Arc<Target>,
     feed: Option<Feed>,
+    /// What is still on its way from earlier feeds.
     leaving: SelectAll<BoxStream<'static, Message>>,
     waiting: VecDeque<Message>,
 }
@@ -220,8 +228,8 @@ impl Member {
         // The queue group keeps the overlap from doubling any message.
         self.retire(SETTLE);
         if let Ok(subscriber) = client.queue_subscribe(topic.to_owned(), self.group(topic)).await {
-            let (connection, standing) =
-                (config.connection.clone(), Standing::Asked { settles: Instant::now() + SETTLE });
+            let connection = config.connection.clone();
+            let standing = Standing::Asked { settles: Instant::now() + SETTLE };
             self.feed = Some(Feed { subscriber, connection, session, topic: topic.to_owned(), standing });
         }
     }
@@ -238,9 +246,7 @@ impl Member {
         let about_us = match refusal.split_once(" using queue ") {
             Some((_, queue)) => queue.contains(&format!("\"{}\"", self.group(&feed.topic))),
             // The limit on subscriptions names none, so all that have just asked ask again.
-            None if is_subscription_limit(refusal) => {
-                matches!(feed.standing, Standing::Asked { .. })
-            }
+            None if is_subscription_limit(refusal) => matches!(feed.standing, Standing::Asked { .. }),
             None => about_subject,
         };
         if let Some(feed) = self.feed.as_mut().filter(|_| about_us) {

@@ -12,6 +12,8 @@ use url::Url;
 
 const DEFAULT_PORT: u16 = 4222;
 const MAX_SERVERS: usize = 16;
+const SECRET_KEYS: [&str; 9] =
+    ["url", "username", "password", "token", "nkey", "creds", "ca.crt", "tls.crt", "tls.key"];
 
 /// Triggers with equal settings share a connection. Not `Debug`, so that it cannot end up in a log.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -69,14 +71,11 @@ impl Settings {
     /// Adds the credentials and certificates that a Secret holds.
     pub(crate) fn with_secret(mut self, data: &SecretData) -> Result<Self, String> {
         let text = |key| text(data, key);
-        const KEYS: [&str; 9] =
-            ["url", "username", "password", "token", "nkey", "creds", "ca.crt", "tls.crt", "tls.key"];
-        if !KEYS.iter().any(|key| data.contains_key(*key)) {
-            return Err(format!("it has none of the keys {}", KEYS.join(", ")));
+        if !SECRET_KEYS.iter().any(|key| data.contains_key(*key)) {
+            return Err(format!("it has none of the keys {}", SECRET_KEYS.join(", ")));
         }
-        let password = both(text("username")?, text("password")?).ok_or("it needs both username and password")?;
         let logins = [
-            password.map(|(user, password)| Login::Password { user, password }),
+            pair(data, "username", "password")?.map(|(user, password)| Login::Password { user, password }),
             text("token")?.map(Login::Token),
             text("nkey")?.map(Login::NKey),
             text("creds")?.map(|file| Login::Credentials(file + "\n")),
@@ -87,8 +86,7 @@ impl Settings {
             return Err("it may hold only one of username, token, nkey and creds".into());
         }
         self.ca = text("ca.crt")?.or(self.ca);
-        self.client_certificate =
-            both(text("tls.crt")?, text("tls.key")?).ok_or("it needs both tls.crt and tls.key")?;
+        self.client_certificate = pair(data, "tls.crt", "tls.key")?;
         Ok(self)
     }
 
@@ -170,9 +168,13 @@ fn text(data: &SecretData, key: &str) -> Result<Option<String>, String> {
     Ok(Some(text.trim_end_matches(['\r', '\n']).to_owned()).filter(|text| !text.is_empty()))
 }
 
-/// Both or neither; `None` if there is only one.
-fn both<T>(a: Option<T>, b: Option<T>) -> Option<Option<(T, T)>> {
-    (a.is_some() == b.is_some()).then(|| a.zip(b))
+/// Two keys that are of use only together.
+fn pair(data: &SecretData, first: &str, second: &str) -> Result<Option<(String, String)>, String> {
+    match (text(data, first)?, text(data, second)?) {
+        (Some(first), Some(second)) => Ok(Some((first, second))),
+        (None, None) => Ok(None),
+        _ => Err(format!("it needs both {first} and {second}")),
+    }
 }
 
 fn certificates(pem: &str) -> Option<Vec<CertificateDer<'static>>> {

@@ -1,30 +1,21 @@
-//! What the tasks that read from NATS have in common: how they are steered, and how they leave.
+//! How the dispatcher steers a task that reads from NATS, and learns of its health.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use async_nats::{Message, Subscriber};
 use delivery::Share;
-use futures::{FutureExt, Stream, StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
 use shared::Failure;
-use tokio::{
-    sync::watch,
-    task::unconstrained,
-    time::{Instant, sleep_until, timeout},
-};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Connection, Observer,
     connection::{ConnectionEvent, ConnectionWatch},
-    target::{Ledger, Target},
+    ledger::Ledger,
+    subscriber::when,
+    target::Target,
 };
 use crate::tenancy::AllowedSubjects;
-
-/// After an unsubscribe, messages are taken until none has come for this long,
-const QUIET: Duration = Duration::from_millis(250);
-/// but no longer than this.
-const LINGER: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Health {
@@ -96,8 +87,8 @@ impl Subscription {
         let health = Arc::new(Mutex::new(Health::Starting));
         let handle = Handle { config: sender, health: health.clone() };
         let connection = config.connection.watch();
-        let (configs, shutdown) = (Some(configs), Some(shutdown.child_token()));
-        (Self { config, ledger, share, configs, shutdown, connection, health, observer }, handle)
+        let shutdown = Some(shutdown.child_token());
+        (Self { config, ledger, share, configs: Some(configs), shutdown, connection, health, observer }, handle)
     }
 
     pub(super) fn is_removed(&self) -> bool {
@@ -148,40 +139,4 @@ impl Subscription {
     pub(super) fn stop_retries(&self) {
         self.config.targets.iter().for_each(|target| target.courier.stop());
     }
-}
-
-/// Waits for the future, or for ever if there is none.
-pub(super) async fn when<F: Future>(future: Option<F>) -> F::Output {
-    match future {
-        Some(future) => future.await,
-        None => std::future::pending().await,
-    }
-}
-
-/// The next message if it has arrived. It ignores the scheduler's budget, under which a flood would come in
-/// faster than it is taken out of the client's queue.
-pub(super) fn arrived(messages: &mut (impl Stream<Item = Message> + Unpin)) -> Option<Message> {
-    unconstrained(messages.next()).now_or_never().flatten()
-}
-
-/// Unsubscribes at `at`, and yields the messages that come until then or are still on their way.
-///
-/// The client's own `unsubscribe` and `drain` forget the subscription before the server has heard of it, and so
-/// lose those. A limit too large to read is an immediate unsubscribe to the server, while the client listens on.
-pub(super) fn leave(subscriber: Subscriber, connection: Arc<Connection>, at: Instant) -> BoxStream<'static, Message> {
-    let state = (subscriber, connection, true);
-    let next = move |(mut subscriber, connection, subscribed): (Subscriber, Arc<Connection>, bool)| async move {
-        if subscribed {
-            if Instant::now() < at {
-                tokio::select! {
-                    message = subscriber.next() => return Some((message?, (subscriber, connection, true))),
-                    () = sleep_until(at) => {}
-                }
-            }
-            timeout(LINGER, subscriber.unsubscribe_after(u64::MAX)).await.ok()?.ok()?;
-        }
-        let message = timeout(QUIET, subscriber.next()).await.ok()??;
-        (at.elapsed() < LINGER).then_some((message, (subscriber, connection, false)))
-    };
-    futures::stream::unfold(state, next).boxed()
 }

@@ -46,12 +46,13 @@ impl Subscriptions {
         resolver: Arc<Resolver>,
         buffer_bytes: usize,
     ) -> anyhow::Result<Arc<Self>> {
-        let (triggers_seen, events) = (triggers.clone(), process.events().clone());
-        let news = Arc::new(News { changes: Notifier::default(), triggers: triggers_seen, events });
+        let events = process.events().clone();
+        let news = Arc::new(News { changes: Notifier::default(), triggers: triggers.clone(), events });
         let dispatcher = Dispatcher::new(buffer_bytes, prometheus::default_registry(), news.clone())?;
         let this = Arc::new(Self { dispatcher, resolver, findings: Mutex::default(), news });
 
         let (running, shutdown) = (this.clone(), process.shutdown());
+        // The rest of the time is for saying what was left unfinished.
         let grace = process.drain_time().mul_f32(0.95);
         process.spawn(async move {
             shutdown.run_until_cancelled(running.dispatcher.watch_over()).await;
@@ -78,6 +79,7 @@ impl Subscriptions {
             self.dispatcher.halt(key);
             return Ok(());
         }
+        // A trigger starts once the leader has added the finalizer.
         if before.is_none() && !object.finalizers.iter().any(|finalizer| finalizer == api::FINALIZER) {
             return Ok(());
         }

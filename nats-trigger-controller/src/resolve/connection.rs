@@ -31,37 +31,28 @@ impl Connections {
         })
     }
 
-    /// Also tells whether the trigger has brought an identity of its own.
     pub(super) async fn settings(
         &self,
         pass: &Pass,
         namespace: &str,
         spec: &ConnectionSpec,
-    ) -> Result<(Settings, bool), Failure> {
-        let url = spec.url.as_deref().filter(|url| !url.trim().is_empty());
-        let named = url.map(Settings::from_url).transpose();
+    ) -> Result<Settings, Failure> {
+        let named = spec.url().map(Settings::from_url).transpose();
         let named = named.map_err(|fault| Failure::invalid("spec.connection.url", fault))?;
-        let (settings, names_servers) = match (named, &spec.secret_ref) {
-            (None, None) => return Ok((self.controllers(pass).await?, false)),
-            (Some(named), None) => (named, true),
-            (named, Some(secret)) => {
-                let key = Key::new(namespace, &secret.name);
-                let data = self.secret(pass, &key).await?;
-                let named = named.map(Ok).or_else(|| Settings::from_secret_url(&data)).transpose();
-                let named = named.map_err(|fault| invalid(&key, &fault))?;
-                let names_servers = named.is_some();
-                let base = match named {
-                    Some(named) => named,
-                    None => self.controllers(pass).await?.anonymous(),
-                };
-                (base.with_secret(&data).map_err(|fault| invalid(&key, &fault))?, names_servers)
-            }
+        let Some(secret) = &spec.secret_ref else {
+            return match named {
+                Some(named) => self.allowed(named),
+                None => self.controllers(pass).await,
+            };
         };
-        if names_servers {
-            self.check_hosts(&settings)?;
+
+        let key = Key::new(namespace, &secret.name);
+        let data = self.secret(pass, &key).await?;
+        let unusable = |fault: String| invalid(&key, &fault);
+        match named.map(Ok).or_else(|| Settings::from_secret_url(&data)) {
+            Some(named) => self.allowed(named.and_then(|named| named.with_secret(&data)).map_err(unusable)?),
+            None => self.controllers(pass).await?.anonymous().with_secret(&data).map_err(unusable),
         }
-        let own_identity = settings.has_identity();
-        Ok((settings, own_identity))
     }
 
     /// A server without authentication accepts any credentials, and a trigger can reach it under many names. So a
@@ -94,16 +85,16 @@ impl Connections {
         Ok(data.into_iter().map(|(name, value)| (name, value.0)).collect())
     }
 
-    fn check_hosts(&self, settings: &Settings) -> Result<(), Failure> {
+    /// Checks the servers that a trigger has named itself.
+    fn allowed(&self, settings: Settings) -> Result<Settings, Failure> {
         let patterns = &self.allowed_hosts;
         let allowed = |host: &str| patterns.is_empty() || patterns.iter().any(|it| names::host_matches(it, host));
-        match settings.servers().iter().filter_map(|server| server.host_str()).find(|host| !allowed(host)) {
-            Some(host) => {
-                let message = format!("host {host} is not among this cluster's NATS hosts: {}", patterns.join(", "));
-                Err(Failure::stalled("ServerNotAllowed", message))
-            }
-            None => Ok(()),
+        if let Some(host) = settings.servers().iter().filter_map(|server| server.host_str()).find(|host| !allowed(host))
+        {
+            let message = format!("host {host} is not among this cluster's NATS hosts: {}", patterns.join(", "));
+            return Err(Failure::stalled("ServerNotAllowed", message));
         }
+        Ok(settings)
     }
 }
 

@@ -52,7 +52,8 @@ impl Resolver {
     ) -> Result<(Plan, Resolved), Failure> {
         let namespace = &object.key.namespace;
         let trigger = object.parse::<Spec>("spec")?.validate()?;
-        let (settings, own_identity) = self.connections.settings(pass, namespace, &trigger.connection).await?;
+        let settings = self.settings(pass, namespace, &trigger.connection).await?;
+        let own_identity = trigger.connection.is_set() && settings.has_identity();
         let exempt =
             own_identity && !self.subject_rules.is_empty() && self.connections.controller_has_identity(pass).await?;
         let allowed = AllowedSubjects::of(namespace, if exempt { &[] } else { &self.subject_rules });
@@ -62,9 +63,6 @@ impl Resolver {
         }
         let found = self.targets.find(pass, namespace, &trigger, before).await?;
 
-        let audiences = [("sink", &trigger.sink), ("delivery.deadLetterSink", &trigger.dead_letter_sink)].into_iter();
-        let audiences = audiences.filter(|(_, sink)| sink.as_ref().is_some_and(|sink| sink.audience.is_some()));
-        let ignored = api::unknown_fields(object).chain(audiences.map(|(path, _)| format!("{path}.audience")));
         let resolved = Resolved {
             source: trigger.source.clone(),
             paused: trigger.paused,
@@ -72,7 +70,7 @@ impl Resolver {
             sink: found.sink,
             dead_letter_sink: found.dead_letter_sink,
             unresolved: found.unresolved,
-            ignored: ignored.map(|path| format!("spec.{path}")).collect(),
+            ignored: ignored_fields(object, &trigger),
         };
         let api::Trigger { source, concurrency, paused, .. } = trigger;
         Ok((Plan { settings, allowed, source, targets: found.routes, concurrency, paused }, resolved))
@@ -84,6 +82,16 @@ impl Resolver {
         namespace: &str,
         spec: &ConnectionSpec,
     ) -> Result<Settings, Failure> {
-        Ok(self.connections.settings(pass, namespace, spec).await?.0)
+        self.connections.settings(pass, namespace, spec).await
     }
+}
+
+fn ignored_fields(object: &Object, trigger: &api::Trigger) -> Vec<String> {
+    let mut paths: Vec<_> = api::unknown_fields(object).map(|name| format!("spec.{name}")).collect();
+    for (path, sink) in [("spec.sink", &trigger.sink), ("spec.delivery.deadLetterSink", &trigger.dead_letter_sink)] {
+        if sink.as_ref().is_some_and(|sink| sink.audience.is_some()) {
+            paths.push(format!("{path}.audience"));
+        }
+    }
+    paths
 }

@@ -1,0 +1,79 @@
+//! The acknowledgements that JetStream has yet to be sent.
+//!
+//! A write for each message costs about as much as its delivery, here and in the server. So while a backlog is being
+//! worked off, those of delivered messages are sent in batches.
+
+use std::{collections::VecDeque, time::Duration};
+
+use async_nats::{Subject, jetstream::AckKind};
+use tokio::time::Instant;
+
+use super::Connection;
+
+/// Far below the default `maxAckPending`, against which a batch counts. It also bounds what a crash repeats.
+const BATCH_SIZE: usize = 64;
+const BATCH_TIME: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub(super) struct Acks {
+    /// By the message's reply subject. They are kept while NATS is away, which spares a redelivery if it is soon back.
+    queue: VecDeque<(Subject, AckKind)>,
+    due: Option<Instant>,
+}
+
+impl Acks {
+    /// A message without a reply subject cannot be acknowledged.
+    pub(super) fn push(&mut self, reply: Option<Subject>, kind: AckKind) {
+        let Some(reply) = reply else { return };
+        self.queue.push_back((reply, kind));
+        if matches!(kind, AckKind::Ack) && self.queue.len() < BATCH_SIZE {
+            self.due.get_or_insert_with(|| Instant::now() + BATCH_TIME);
+        } else {
+            self.due = Some(Instant::now());
+        }
+    }
+
+    /// When the batch must be sent, if one is being gathered.
+    pub(super) fn due(&self) -> Option<Instant> {
+        self.due
+    }
+
+    pub(super) fn can_wait(&self) -> bool {
+        self.due.is_some_and(|due| Instant::now() < due)
+    }
+
+    pub(super) async fn send(&mut self, connection: &Connection) {
+        self.due = None;
+        if self.queue.is_empty() {
+            return;
+        }
+        let Some(client) = connection.client() else { return };
+        while let Some((reply, kind)) = self.queue.pop_front() {
+            // One that is lost costs a redelivery, and nothing more.
+            _ = client.publish(reply, kind.into()).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_batch_is_due_when_it_is_full_or_old_or_holds_anything_but_successes() {
+        let half = BATCH_TIME / 2;
+        for (earlier, age, last, can_wait) in [
+            (BATCH_SIZE - 2, half, AckKind::Ack, true),
+            (BATCH_SIZE - 1, half, AckKind::Ack, false),
+            (1, BATCH_TIME, AckKind::Ack, false),
+            (1, half, AckKind::Progress, false),
+            (1, half, AckKind::Nak(None), false),
+        ] {
+            let mut acks = Acks::default();
+            (0..earlier).for_each(|_| acks.push(Some("reply".into()), AckKind::Ack));
+            tokio::time::advance(age).await;
+            acks.push(Some("reply".into()), last);
+            assert_eq!(acks.can_wait(), can_wait, "{earlier} {age:?} {last:?}");
+        }
+    }
+}
