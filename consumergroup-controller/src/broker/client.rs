@@ -1,12 +1,10 @@
-//! The calls to Kafka behind each task. They block.
-
-use std::time::{Duration, Instant};
+//! The calls to Kafka behind each task. They block, each up to a deadline.
 
 use kafka::{
-    Context,
+    BoundedDrop, Connection, Context,
+    control::{self, NotDeleted, TIMEOUT},
     rdkafka::{
         Offset, TopicPartitionList,
-        admin::{AdminClient, AdminOptions},
         consumer::{BaseConsumer, CommitMode, Consumer},
         error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     },
@@ -15,16 +13,9 @@ use kafka::{
 use super::{Error, Located, Request, Task};
 use crate::api::{Offsets, Position};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
-const PROPERTIES: [(&str, &str); 2] = [("socket.timeout.ms", "10000"), ("allow.auto.create.topics", "false")];
-
 pub(super) fn run(request: &Request) -> Result<Located, Error> {
     let Request { connection, group_id, task } = request;
-    // A consumer that never subscribes does not join the group, but can read and commit its offsets.
-    let outsider = || {
-        let own = [("group.id", &**group_id), ("enable.auto.commit", "false"), ("session.timeout.ms", "10000")];
-        connection.client(PROPERTIES.into_iter().chain(own), connection.context()).map(Outsider).map_err(Error::Other)
-    };
+    let outsider = || Outsider::new(connection, group_id);
     match task {
         Task::SkipToEnd(topics) => {
             let client = outsider()?;
@@ -43,50 +34,39 @@ pub(super) fn run(request: &Request) -> Result<Located, Error> {
         }
         Task::Commit(offsets) => {
             let client = outsider()?;
-            // A commit has no timeout of its own, so these first show that the coordinator answers.
+            // A commit that fails is slow and does not say why, so these first show that the coordinator answers.
             client.partitions(&Vec::from_iter(offsets.keys().cloned()))?;
             client.committed(offsets)?;
             client.commit(offsets)?;
         }
-        Task::DeleteGroup => delete_group(request)?,
+        Task::DeleteGroup => control::delete_group(connection, group_id).map_err(|error| match error {
+            NotDeleted::HasMembers => Error::HasMembers,
+            NotDeleted::Unreachable(cause) | NotDeleted::Refused(cause) => Error::Other(cause),
+        })?,
     }
     Ok(Located::default())
 }
 
-fn delete_group(Request { connection, group_id, .. }: &Request) -> Result<(), Error> {
-    let admin: AdminClient<Context> = connection.client(PROPERTIES, connection.context()).map_err(Error::Other)?;
-    let deleting = admin.delete_groups(&[group_id], &AdminOptions::new().request_timeout(Some(TIMEOUT)));
-    let results = tokio::runtime::Handle::current().block_on(deleting);
-    match results.map_err(|error| Error::Other(error.to_string()))?.pop() {
-        Some(Err((_, Code::NonEmptyGroup))) => Err(Error::HasMembers),
-        Some(Ok(_) | Err((_, Code::GroupIdNotFound))) | None => Ok(()),
-        Some(Err((_, code))) => Err(Error::Other(code.to_string())),
-    }
-}
-
-struct Outsider(BaseConsumer<Context>);
+/// A consumer that never subscribes does not join the group, but can read and commit its offsets.
+struct Outsider(BoundedDrop<BaseConsumer<Context>>);
 
 impl Outsider {
+    fn new(connection: &Connection, group_id: &str) -> Result<Self, Error> {
+        // A commit waits for a coordinator that is away for the session's timeout.
+        let properties = [("group.id", group_id), ("enable.auto.commit", "false"), ("session.timeout.ms", "10000")];
+        control::client(connection, &properties).map(Self).map_err(Error::Other)
+    }
+
     /// Every partition of those `topics` that exist. All that a later topic holds is new, so it needs no offsets.
     fn partitions(&self, topics: &[String]) -> Result<Offsets, Error> {
         let mut partitions = Offsets::new();
         for topic in topics {
-            let started = Instant::now();
-            let metadata = loop {
-                // Polling brings up the cause of a failure, and fetches a token if one is needed.
-                self.serve();
-                match self.0.fetch_metadata(Some(topic), Duration::from_secs(1) + started.elapsed()) {
-                    Ok(metadata) => break metadata,
-                    Err(error) if started.elapsed() > TIMEOUT / 2 || self.0.context().is_refused() => {
-                        return Err(self.failure(error));
-                    }
-                    Err(_) => std::thread::sleep(Duration::from_millis(100)),
-                }
-            };
+            let metadata = control::metadata(&self.0, topic).map_err(Error::Other)?;
             for found in metadata.topics() {
                 match found.error().map(Code::from) {
                     None => {
-                        _ = partitions.insert(topic.clone(), found.partitions().iter().map(|p| (p.id(), 0)).collect())
+                        let all = found.partitions().iter().map(|partition| (partition.id(), 0));
+                        partitions.insert(topic.clone(), all.collect());
                     }
                     Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => {}
                     Some(code) => return Err(Error::Other(format!("topic {topic}: {code}"))),
@@ -148,13 +128,8 @@ impl Outsider {
         })
     }
 
-    fn serve(&self) {
-        (0..100).take_while(|_| self.0.poll(Duration::from_millis(5)).is_some()).for_each(drop);
-    }
-
     fn failure(&self, error: KafkaError) -> Error {
-        self.serve();
-        Error::Other(self.0.context().trouble().unwrap_or_else(|| error.to_string()))
+        Error::Other(control::explain(&self.0, &error))
     }
 }
 

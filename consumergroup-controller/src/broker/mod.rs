@@ -17,6 +17,7 @@ use crate::api::{Offsets, Position};
 
 /// Each job has a client with several threads. Namespaces count apart, so that no tenant can hold up another.
 const JOBS_PER_CLUSTER: usize = 4;
+const WAIT_PER_ATTEMPT: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, PartialEq)]
@@ -77,7 +78,9 @@ impl Jobs {
     /// The last result of `request`. Until it succeeds it is started again with backoff, and `pass` reruns.
     pub(crate) fn poll(&self, pass: &Pass, group: &Object, request: Request) -> Option<Result<Located, Error>> {
         if let Some(preview) = &self.0.preview {
-            crate::preview::action(&request).into_iter().for_each(|action| preview.would(group, action));
+            if let Some(action) = crate::preview::action(&request) {
+                preview.would(group, action);
+            }
             return Some(Ok(Located::default()));
         }
         let uid = &group.uid;
@@ -94,15 +97,14 @@ impl Jobs {
         }
         let wait = match &job.last {
             Some((_, Ok(located))) => return Some(Ok(located.clone())),
-            Some((at, Err(_))) => {
-                (Duration::from_millis(500) * job.attempts).min(LONGEST_WAIT).saturating_sub(at.elapsed())
-            }
+            Some((at, Err(_))) => (WAIT_PER_ATTEMPT * job.attempts).min(LONGEST_WAIT).saturating_sub(at.elapsed()),
             None => Duration::ZERO,
         };
         if !wait.is_zero() {
             pass.again_in(wait);
         } else if !job.running {
-            (job.running, job.attempts) = (true, job.attempts + 1);
+            job.running = true;
+            job.attempts += 1;
             let slots = self.slots(format!("{}/{}", group.key.namespace, request.connection.servers()));
             tokio::spawn(self.clone().run(uid.to_owned(), job.request.clone(), slots));
         }
@@ -124,7 +126,8 @@ impl Jobs {
         let result = tokio::task::spawn_blocking(move || client::run(&work)).await;
         let result = result.unwrap_or_else(|_| Err(Error::Other("the Kafka client failed".into())));
         if let Some(job) = self.0.jobs.lock().get_mut(&uid).filter(|job| is_ours(job)) {
-            (job.running, job.last) = (false, Some((Instant::now(), result)));
+            job.running = false;
+            job.last = Some((Instant::now(), result));
         }
         self.0.ended.notify(&uid);
     }

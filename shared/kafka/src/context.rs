@@ -72,7 +72,12 @@ impl<L> Context<L> {
         self.trouble.lock().as_ref().filter(|t| t.at.elapsed() < REMEMBERED).map(|trouble| trouble.text.clone())
     }
 
-    /// Whether that error is a failed TLS handshake or login, which waiting does not cure.
+    /// The cause of a call's `error`, as far as it is known.
+    pub fn explain(&self, error: &KafkaError) -> String {
+        self.trouble().unwrap_or_else(|| error.to_string())
+    }
+
+    /// Whether the last error is a failed TLS handshake or login, which waiting does not cure.
     pub fn is_refused(&self) -> bool {
         self.trouble.lock().as_ref().is_some_and(|trouble| trouble.refused && trouble.at.elapsed() < REMEMBERED)
     }

@@ -1,19 +1,23 @@
 //! How Weir's processes connect to Kafka: the settings that users write, their Secrets, and the admin's limits.
 //!
 //! A [`Connector`] turns servers and an [`AuthSource`] into a [`Connection`], which configures `rdkafka` clients.
+//! [`control`] has the calls that both controllers make themselves.
 
 #![warn(missing_docs)]
 
 mod auth;
+mod closing;
 mod connection;
 mod connector;
 mod context;
+pub mod control;
 mod headers;
 mod msk;
 mod net;
 mod topics;
 
 pub use auth::{Auth, AuthSource, Mechanism, SecretKeys};
+pub use closing::BoundedDrop;
 pub use connection::{Connection, parse_servers};
 pub use connector::{BrokerFlags, Connector};
 pub use context::{Context, OnDelivery, OnRebalance};

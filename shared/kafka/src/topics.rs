@@ -1,4 +1,4 @@
-//! Names of topics, and those that the admin lets each namespace use, where the broker cannot tell one tenant from another.
+//! Names of topics, and those that the admin lets each namespace use.
 
 use std::str::FromStr;
 

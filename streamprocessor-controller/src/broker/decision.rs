@@ -2,10 +2,10 @@
 
 use shared::Failure;
 
-use crate::resources::topic::{
-    CLEANUP_POLICY, MARK_SETTING, RETENTION_BYTES, RETENTION_MS, Topic, TopicSettings, is_mark,
+use crate::{
+    resources::topic::{CLEANUP_POLICY, MARK_SETTING, RETENTION_BYTES, RETENTION_MS, Topic, TopicSettings, is_mark},
+    wiring::START_OVER,
 };
-use crate::wiring::START_OVER;
 
 pub(crate) const CLAIMED: &str = "TopicClaimed";
 pub(super) const NOT_OWNED: &str = "TopicNotOwned";
@@ -133,7 +133,8 @@ fn change(topic: &Topic, found: &Found, standing: &Standing) -> Result<Option<St
         return Ok(Some(Step::Configure(wanted)));
     }
     if let Some(wanted) = topic.replication.unmet(found.replication) {
-        let (has, remedy) = (found.replication, "reassign its partitions with Kafka's tools, or match the spec to it");
+        let has = found.replication;
+        let remedy = "reassign its partitions with Kafka's tools, or match the spec to it";
         return Err(Failure::retry(MISMATCH, format!("topic {name} has {has} replicas, not {wanted}: {remedy}")));
     }
     let Some(wanted) = topic.partitions.unmet(found.partitions) else { return Ok(None) };

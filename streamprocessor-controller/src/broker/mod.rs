@@ -2,6 +2,7 @@
 
 mod admin;
 mod decision;
+mod link;
 mod preview;
 
 use std::{
@@ -17,8 +18,9 @@ use tokio::sync::Semaphore;
 
 pub(crate) use self::decision::{CLAIMED, Found, Rivalry, Standing};
 use self::{
-    admin::{Admin, Error, Link},
+    admin::{Admin, Error},
     decision::Step,
+    link::Link,
 };
 use crate::resources::topic::{Topic, mark};
 
@@ -63,7 +65,7 @@ pub(crate) struct Topics {
     connector: Connector,
     servers: Vec<String>,
     secret: Option<String>,
-    link: Arc<Link>,
+    link: Arc<Link<Admin>>,
     calls: Semaphore,
     check_every: Duration,
     /// Topics that were lately as wanted. It spares Kafka the passes that a pod or another object causes.
@@ -84,7 +86,7 @@ impl Topics {
             connector: Connector::new(process.cluster(), BrokerFlags::default()),
             servers: kafka::parse_servers(brokers, "--kafka-brokers")?,
             secret: flags.kafka_secret.filter(|name| !name.is_empty()),
-            link: Arc::default(),
+            link: Arc::new(Link::new()),
             calls: Semaphore::new(CONCURRENT_CALLS),
             check_every: Duration::from_secs(flags.topic_check_seconds.into()),
             recent: Mutex::default(),
@@ -112,7 +114,8 @@ impl Topics {
             return Ok(Kept { found: found.clone(), change: None });
         }
         self.recent.lock().remove(name);
-        let (mut found, mut changes) = (self.find(pass, name, CREATE_FAILED).await?, Vec::new());
+        let mut found = self.find(pass, name, CREATE_FAILED).await?;
+        let mut changes = Vec::new();
         while let Some(step) = decision::next_step(topic, found.as_ref(), standing)? {
             let (reason, change) = match &step {
                 Step::Create { .. } => (CREATE_FAILED, format!("created topic {name}")),
@@ -240,8 +243,11 @@ impl Topics {
         let auth = self.secret.as_ref().map_or(AuthSource::None, |name| AuthSource::Secret(Key::new("", name)));
         let connection = self.connector.resolve(pass, self.process.namespace(), self.servers.clone(), auth).await;
         let connection = connection.map_err(|failure| failure.with_reason(CANNOT_CONNECT))?;
-        let (_turn, link, name) = (self.calls.acquire().await, self.link.clone(), topic.to_owned());
-        let result = tokio::task::spawn_blocking(move || link.call(&connection, &name, |admin| call(admin, &name)));
+        let _turn = self.calls.acquire().await;
+        let (link, name) = (self.link.clone(), topic.to_owned());
+        let result = tokio::task::spawn_blocking(move || {
+            link.call(&connection, || Admin::connect(&connection, &name), |admin| call(admin, &name))
+        });
         match result.await.map_err(|_| Failure::retry(Failure::INTERNAL, "the Kafka client failed"))? {
             Ok(value) => Ok(value),
             Err(Error::NotLeader) => Err(Failure::pending()),

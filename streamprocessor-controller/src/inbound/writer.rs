@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::anyhow;
 use kafka::{
-    Connection, Context,
+    BoundedDrop, Connection, Context,
     rdkafka::{
         error::{KafkaError, RDKafkaErrorCode as Code},
         message::{Header, OwnedHeaders},
@@ -57,18 +57,14 @@ struct Client {
     connection: Connection,
     /// A `FutureProducer` keeps its own to itself.
     context: Context,
-    producer: FutureProducer<Context>,
+    producer: BoundedDrop<FutureProducer<Context>>,
 }
 
 impl Client {
     fn new(connection: Connection) -> Result<Arc<Self>, String> {
         let context = connection.context();
-        let producer = connection.client(PROPERTIES, context.clone())?;
-        Ok(Arc::new(Self { connection, context, producer }))
-    }
-
-    fn cause(&self, error: &KafkaError) -> String {
-        self.context.trouble().unwrap_or_else(|| error.to_string())
+        let producer: FutureProducer<Context> = connection.client(PROPERTIES, context.clone())?;
+        Ok(Arc::new(Self { connection, context, producer: producer.into() }))
     }
 }
 
@@ -112,7 +108,7 @@ impl Writer {
             client = new;
         }
         let unreachable =
-            |error| mounted.err().unwrap_or_else(|| format!("cannot reach Kafka: {}", client.cause(&error)));
+            |error| mounted.err().unwrap_or_else(|| format!("cannot reach Kafka: {}", client.context.explain(&error)));
         let metadata =
             client.producer.client().fetch_metadata(Some(&self.topic), CHECK_TIMEOUT).map_err(unreachable)?;
         match metadata.topics().iter().find_map(|topic| topic.error()) {
@@ -126,7 +122,7 @@ impl Writer {
         let client = self.client.lock().clone();
         let failed = |error: KafkaError| match error.rdkafka_error_code() {
             Some(Code::MessageSizeTooLarge) => WriteError::TooLarge,
-            Some(Code::MessageTimedOut) => WriteError::Failed(client.cause(&error)),
+            Some(Code::MessageTimedOut) => WriteError::Failed(client.context.explain(&error)),
             _ => WriteError::Failed(error.to_string()),
         };
         let mut deliveries = Vec::with_capacity(records.len());
