@@ -31,8 +31,14 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_HEADERS: usize = 1024;
 
 pub(super) type Offsets = BTreeMap<PartitionId, i64>;
-/// What to commit: offsets, each with the note for the partition's next owner.
-pub(super) type Positions = BTreeMap<PartitionId, (i64, String)>;
+pub(super) type Positions = BTreeMap<PartitionId, Position>;
+
+/// What to commit for a partition.
+pub(super) struct Position {
+    pub(super) offset: i64,
+    /// For the partition's next owner.
+    pub(super) note: String,
+}
 
 pub(super) fn properties(spec: &ConsumerSpec, pod: &str, users: Strings) -> Strings {
     let ours = [
@@ -142,12 +148,12 @@ impl Client {
         self.consumer.context().listener().closing.store(true, Ordering::Release);
     }
 
-    pub(super) fn set_paused(&self, partitions: &[PartitionId], paused: bool) -> KafkaResult<()> {
-        if partitions.is_empty() {
-            return Ok(());
-        }
-        let list = self.list(partitions.iter().map(|id| (*id, Offset::Invalid)));
-        if paused { self.consumer.pause(&list) } else { self.consumer.resume(&list) }
+    pub(super) fn pause(&self, partitions: &[PartitionId]) -> KafkaResult<()> {
+        if partitions.is_empty() { Ok(()) } else { self.consumer.pause(&self.bare_list(partitions)) }
+    }
+
+    pub(super) fn resume(&self, partitions: &[PartitionId]) -> KafkaResult<()> {
+        if partitions.is_empty() { Ok(()) } else { self.consumer.resume(&self.bare_list(partitions)) }
     }
 
     /// Makes paused partitions go on from these offsets.
@@ -172,9 +178,10 @@ impl Client {
         }
     }
 
-    /// Commits `positions`, which must be stored. It blocks.
+    /// Commits `positions`, which must be stored. It takes no timeout: while the coordinator is away, it blocks for
+    /// `session.timeout.ms` and a few times `socket.timeout.ms`.
     pub(super) fn commit(&self, mut positions: Positions) -> KafkaResult<()> {
-        if positions.values().all(|(_, note)| note.is_empty()) {
+        if positions.values().all(|position| position.note.is_empty()) {
             return match self.consumer.commit_consumer_state(CommitMode::Sync) {
                 Err(KafkaError::ConsumerCommit(Code::NoOffset)) => Ok(()),
                 other => other,
@@ -185,14 +192,13 @@ impl Client {
         if committed != Err(KafkaError::ConsumerCommit(Code::OffsetMetadataTooLarge)) {
             return committed;
         }
-        positions.values_mut().for_each(|(_, note)| note.clear());
+        positions.values_mut().for_each(|position| position.note.clear());
         self.consumer.commit(&self.noted(&positions), CommitMode::Sync)
     }
 
     /// What the last owners of `partitions` have finished past their commits. It blocks.
     pub(super) fn inherit(&self, partitions: &[PartitionId]) -> KafkaResult<BTreeMap<PartitionId, Ahead>> {
-        let list = self.list(partitions.iter().map(|id| (*id, Offset::Invalid)));
-        let committed = self.consumer.committed_offsets(list, PROBE_TIMEOUT)?;
+        let committed = self.consumer.committed_offsets(self.bare_list(partitions), PROBE_TIMEOUT)?;
         let known = committed.elements().into_iter().filter_map(|it| match it.offset() {
             Offset::Offset(offset) => Some((self.id(it.topic(), it.partition())?, Ahead::read(offset, it.metadata()))),
             _ => None,
@@ -221,7 +227,7 @@ impl Client {
     }
 
     pub(super) fn explain(&self, error: &KafkaError) -> String {
-        self.consumer.context().trouble().unwrap_or_else(|| error.to_string())
+        self.consumer.context().explain(error)
     }
 
     /// Tells whether the client could take on the new credentials.
@@ -242,10 +248,17 @@ impl Client {
         list
     }
 
+    fn bare_list(&self, partitions: &[PartitionId]) -> TopicPartitionList {
+        self.list(partitions.iter().map(|id| (*id, Offset::Invalid)))
+    }
+
     fn noted(&self, positions: &Positions) -> TopicPartitionList {
-        let list = self.list(positions.iter().map(|(id, (offset, _))| (*id, Offset::Offset(*offset))));
-        let notes = list.elements().into_iter().zip(positions.values()).filter(|(_, (_, note))| !note.is_empty());
-        notes.for_each(|(mut partition, (_, note))| partition.set_metadata(note));
+        let list = self.list(positions.iter().map(|(id, position)| (*id, Offset::Offset(position.offset))));
+        for (mut partition, position) in list.elements().into_iter().zip(positions.values()) {
+            if !position.note.is_empty() {
+                partition.set_metadata(&position.note);
+            }
+        }
         list
     }
 

@@ -67,9 +67,16 @@ pub(super) enum Fate {
 
 impl Lane {
     pub(super) fn new(base: Arc<Base>, topic: String, plan: &Plan) -> Self {
-        let [sink, replies] = [(); 2].map(|()| Courier::new(plan.route.clone()));
-        let (holds_undeliverable, stopped, aborted, troubles) = Default::default();
-        let lane = Self { base, topic, sink, replies, holds_undeliverable, stopped, aborted, troubles };
+        let lane = Self {
+            base,
+            topic,
+            sink: Courier::new(plan.route.clone()),
+            replies: Courier::new(plan.route.clone()),
+            holds_undeliverable: AtomicBool::default(),
+            stopped: CancellationToken::new(),
+            aborted: CancellationToken::new(),
+            troubles: Mutex::default(),
+        };
         lane.follow(plan);
         lane
     }
@@ -181,10 +188,8 @@ impl Flight {
                 return Some(self.lane.replies.deliver(reply, || self.again(plan), |it| self.retry(it)).await);
             }
             (Some(event), _) => {
-                format!(
-                    "Kafka did not take the sink's reply: {}",
-                    self.lane.base.replies.send(plan, &event).await.err()?
-                )
+                let cause = self.lane.base.replies.send(plan, &event).await.err()?;
+                format!("Kafka did not take the sink's reply: {cause}")
             }
         };
         // A route whose sink fails at once leads straight to the dead-letter sink.

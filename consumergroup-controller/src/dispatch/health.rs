@@ -20,7 +20,14 @@ pub(super) struct Health {
     /// Something has gone wrong since the last probe that succeeded.
     in_doubt: bool,
     failed_probes: u32,
-    fault: Option<(Instant, Code, String)>,
+    fault: Option<Fault>,
+}
+
+/// The last error that no probe would show.
+struct Fault {
+    at: Instant,
+    code: Code,
+    cause: String,
 }
 
 impl Health {
@@ -30,7 +37,7 @@ impl Health {
     }
 
     pub(super) fn on_record(&mut self) {
-        self.fault.take_if(|(_, code, _)| *code == Code::TopicAuthorizationFailed);
+        self.fault.take_if(|fault| fault.code == Code::TopicAuthorizationFailed);
     }
 
     pub(super) fn on_error(&mut self, code: Code, text: String, now: Instant) {
@@ -53,7 +60,7 @@ impl Health {
             _ => "",
         };
         if !probe_decides {
-            self.fault = Some((now, code, format!("{text}{remedy}")));
+            self.fault = Some(Fault { at: now, code, cause: format!("{text}{remedy}") });
         }
     }
 
@@ -67,7 +74,8 @@ impl Health {
     }
 
     pub(super) fn on_probe(&mut self, result: Result<(), String>, now: Instant) {
-        (self.probed, self.in_doubt) = (Some(now), result.is_err());
+        self.probed = Some(now);
+        self.in_doubt = result.is_err();
         self.failed_probes = if result.is_ok() { 0 } else { self.failed_probes + 1 };
         // One failure may be a change of leader.
         if self.failed_probes != 1 || self.reach != Some(Ok(())) {
@@ -77,11 +85,11 @@ impl Health {
 
     pub(super) fn state(&self, now: Instant) -> State {
         // The client reports a refusal to join, or to read, only once.
-        let lasts = |(at, code, _): &&(Instant, Code, String)| {
-            !self.joined || *code == Code::TopicAuthorizationFailed || now < *at + FAULT_LASTS
+        let lasts = |fault: &&Fault| {
+            !self.joined || fault.code == Code::TopicAuthorizationFailed || now < fault.at + FAULT_LASTS
         };
         match (&self.reach, self.fault.as_ref().filter(lasts)) {
-            (Some(Err(cause)), _) | (_, Some((_, _, cause))) => State::Failing(cause.clone()),
+            (Some(Err(cause)), _) | (_, Some(Fault { cause, .. })) => State::Failing(cause.clone()),
             (Some(Ok(())), None) if self.joined => State::Member,
             _ => State::Joining,
         }

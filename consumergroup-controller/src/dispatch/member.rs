@@ -76,7 +76,8 @@ impl Observed {
 /// Runs `work` on a new thread, which shutdown waits for.
 fn spawn_alone(process: &Process, work: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {
     // The thread comes first, because a runtime that it could not take must not be dropped in a task.
-    let ((give, take), (running, ended)) = (mpsc::channel::<Runtime>(), oneshot::channel::<()>());
+    let (give, take) = mpsc::channel::<Runtime>();
+    let (running, ended) = oneshot::channel::<()>();
     thread::Builder::new().name("member".into()).spawn(move || {
         let Ok(runtime) = take.recv() else { return };
         // As a task, which takes turns with those of its connections.
@@ -97,18 +98,11 @@ async fn supervise(process: Process, buffer: Arc<Buffer>, mut orders: Orders<Pla
             orders.next().await;
             continue;
         };
-        if let Err(cause) =
-            session::run(&process, plan.clone(), Share::new(buffer.clone()), &mut orders, &observed).await
-        {
+        let share = Share::new(buffer.clone());
+        if let Err(cause) = session::run(&process, plan.clone(), share, &mut orders, &observed).await {
             observed.set(plan.generation, &State::Failing(cause));
-            let changed = async {
-                while orders
-                    .next()
-                    .await
-                    .is_some_and(|next| next.connection == plan.connection && next.generation == plan.generation)
-                {
-                }
-            };
+            let is_same = |next: Arc<Plan>| next.connection == plan.connection && next.generation == plan.generation;
+            let changed = async { while orders.next().await.is_some_and(is_same) {} };
             _ = tokio::time::timeout(AFTER_FAILURE, changed).await;
         }
     }

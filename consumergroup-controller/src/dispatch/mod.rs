@@ -4,6 +4,7 @@ mod ahead;
 mod backlog;
 mod client;
 mod flight;
+mod handover;
 mod health;
 mod member;
 mod metrics;
@@ -69,15 +70,13 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let consumers = Mirror::start(process.cluster(), CONSUMER, scope);
     let planner = Planner::new(&process, flags.brokers).await;
     consumers.synced().await;
-    let (pod_uid, buffer, members) =
-        (flags.pod_uid, Buffer::new(usize::from(flags.buffer_mib) << 20), Mutex::default());
     let dispatcher = Arc::new(Dispatcher {
         process: process.clone(),
-        pod_uid,
+        pod_uid: flags.pod_uid,
         planner,
-        buffer,
+        buffer: Buffer::new(usize::from(flags.buffer_mib) << 20),
         consumers: consumers.clone(),
-        members,
+        members: Mutex::default(),
     });
     work::for_each(&process, "members", RunsOn::EveryReplica, &consumers, move |pass, key, consumer| {
         let dispatcher = dispatcher.clone();

@@ -1,6 +1,6 @@
 //! Turns a Consumer, its Secrets and its addresses into all that a member needs.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use delivery::{Endpoint, Route};
 use http::HeaderValue;
@@ -78,7 +78,8 @@ pub(super) struct Planner {
 
 impl Planner {
     pub(super) async fn new(process: &Process, brokers: BrokerFlags) -> Self {
-        let (cluster, (label, value)) = (process.cluster(), TRUST_BUNDLE_LABEL);
+        let cluster = process.cluster();
+        let (label, value) = TRUST_BUNDLE_LABEL;
         let scope = Scope::default().in_namespace(process.namespace()).labelled(format!("{label}={value}"));
         let trust_bundles = Mirror::start(cluster, Kind::CONFIG_MAP, scope);
         trust_bundles.synced().await;
@@ -106,8 +107,8 @@ impl Planner {
         let Some(subscriber) = status.fields.subscriber().filter(|_| spec.pod() == Some(own_pod)) else {
             return Ok(Wanted::Stop);
         };
-        let (Checked { servers, policy, filter }, options) =
-            (spec.check("spec")?, Options::parse(&consumer.annotations)?);
+        let Checked { servers, policy, filter } = spec.check("spec")?;
+        let options = Options::parse(&consumer.annotations)?;
         let namespace = &consumer.key.namespace;
         let subject =
             stored(&consumer.annotations, Subject::ANNOTATION).unwrap_or_else(|| Subject::itself(&CONSUMER, consumer));
@@ -139,11 +140,8 @@ impl Planner {
             key_type: spec.configs.key_type.unwrap_or_default(),
             overrides: spec.ce_overrides.clone().unwrap_or_default().extensions,
         };
-        let mut topics = spec.topics.clone();
-        topics.retain({
-            let mut seen = std::collections::HashSet::new();
-            move |topic| seen.insert(topic.clone())
-        });
+        let mut seen = HashSet::new();
+        let topics = spec.topics.iter().filter(|topic| seen.insert(*topic)).cloned().collect();
         let properties = client::properties(&spec, self.process.pod_name(), options.properties);
         Ok(Wanted::Run(Arc::new(Plan {
             generation: consumer.generation,

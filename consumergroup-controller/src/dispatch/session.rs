@@ -20,8 +20,9 @@ use tokio::{
 use super::{
     ahead::Ahead,
     backlog::{Backlog, PartitionId},
-    client::{Client, Offsets, Positions, Rebalance},
+    client::{Client, Offsets, Position, Positions, Rebalance},
     flight::{Base, Fate, Flight, Lane},
+    handover::{FAREWELL, Handovers, Step},
     health::Health,
     member::Observed,
     metrics::Metrics,
@@ -34,8 +35,6 @@ use crate::{api::State, event::Record};
 const TICK: Duration = Duration::from_millis(250);
 /// How long a partition's next owner waits for requests that are under way.
 const DRAIN: Duration = Duration::from_secs(30);
-/// For the last commit, and again for leaving the group.
-const FAREWELL: Duration = Duration::from_secs(5);
 const RECORDS_PER_TURN: usize = 64;
 
 /// The end of a blocking call.
@@ -43,22 +42,6 @@ enum Chore {
     Probed(Result<Offsets, String>),
     Inherited(KafkaResult<BTreeMap<PartitionId, Ahead>>),
     Committed(KafkaResult<()>),
-}
-
-/// Partitions that are being given up: drained first, then committed.
-struct Handover {
-    partitions: Vec<PartitionId>,
-    abort_at: Instant,
-    commit: Commit,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Commit {
-    Due,
-    UnderWay,
-    /// Due again at the next tick.
-    Failed,
-    Done,
 }
 
 struct Session<'a> {
@@ -73,13 +56,11 @@ struct Session<'a> {
     pace: Pace,
     health: Health,
     probing: bool,
+    /// Of the partitions, at the last probe.
     ends: Offsets,
     /// Waits for the notes of the partitions' last owners.
     assigning: Option<Rebalance>,
-    revoking: Option<(Handover, Rebalance)>,
-    leaving: Option<Handover>,
-    /// When to give up on the last commit.
-    leave_by: Option<Instant>,
+    handovers: Handovers<Rebalance>,
     fatal: Option<String>,
 }
 
@@ -108,12 +89,11 @@ pub(super) async fn run(
         probing: false,
         ends: Offsets::new(),
         assigning: None,
-        revoking: None,
-        leaving: None,
-        leave_by: None,
+        handovers: Handovers::new(),
         fatal: None,
     };
-    session.serve(orders, &mut rebalances, process.drain_time().saturating_sub(FAREWELL * 2)).await;
+    let drain_at_shutdown = process.drain_time().saturating_sub(FAREWELL * 2);
+    session.serve(orders, &mut rebalances, drain_at_shutdown).await;
     session.close(rebalances).await
 }
 
@@ -122,7 +102,7 @@ impl Session<'_> {
         &mut self,
         orders: &mut Orders<Plan>,
         rebalances: &mut mpsc::UnboundedReceiver<Rebalance>,
-        at_shutdown: Duration,
+        drain_at_shutdown: Duration,
     ) {
         let client = self.client.clone();
         let mut ticks = interval(TICK);
@@ -130,19 +110,24 @@ impl Session<'_> {
         let mut turn = pin!(sleep_until(Instant::now().into()));
         while !self.hand_over() {
             let next_turn = self.take_off();
-            next_turn.into_iter().for_each(|at| turn.as_mut().reset(at.into()));
+            if let Some(at) = next_turn {
+                turn.as_mut().reset(at.into());
+            }
             tokio::select! {
                 biased;
                 Some(rebalance) = rebalances.recv() => self.rebalance(rebalance),
                 _ = ticks.tick() => self.tick(),
-                plan = orders.next(), if self.leaving.is_none() => {
+                plan = orders.next(), if !self.handovers.is_leaving() => {
                     if !plan.is_some_and(|plan| self.follow(plan)) {
-                        self.leave(if orders.is_shutdown() { at_shutdown } else { DRAIN });
+                        self.leave(if orders.is_shutdown() { drain_at_shutdown } else { DRAIN });
                     }
                 }
                 Some(chore) = self.chores.join_next() => match chore {
                     Ok(chore) => self.chore_done(chore),
-                    Err(_) => return self.fatal = Some("the Kafka client failed".into()),
+                    Err(_) => {
+                        self.fatal = Some("the Kafka client failed".into());
+                        return;
+                    }
                 },
                 Some(first) = self.flights.next() => self.land_all(first),
                 received = client.receive(), if self.backlog.has_room() => self.take_in(received),
@@ -164,16 +149,15 @@ impl Session<'_> {
                 Ok(None) => {}
                 Err(error @ KafkaError::MessageConsumptionFatal(_)) => self.fail(&error),
                 Err(error) => {
-                    let text = self.client.explain(&error);
-                    error
-                        .rdkafka_error_code()
-                        .into_iter()
-                        .for_each(|code| self.health.on_error(code, text.clone(), now));
+                    if let Some(code) = error.rdkafka_error_code() {
+                        self.health.on_error(code, self.client.explain(&error), now);
+                    }
                 }
             }
-            let more =
-                (taken < RECORDS_PER_TURN && self.backlog.has_room()).then(|| self.client.receive().now_or_never());
-            let Some(next) = more.flatten() else { return };
+            if taken == RECORDS_PER_TURN || !self.backlog.has_room() {
+                return;
+            }
+            let Some(next) = self.client.receive().now_or_never() else { return };
             received = next;
         }
     }
@@ -187,7 +171,7 @@ impl Session<'_> {
             }
             let started = self.backlog.start(now);
             let low = self.backlog.take_to_resume();
-            self.set_paused(&low, false);
+            self.check(self.client.resume(&low));
             let (ticket, record) = started?;
             let flight = Flight::new(ticket, self.lanes.get(&ticket.partition)?.clone(), record, now);
             self.flights.push(flight.fly(self.plan.clone()).boxed());
@@ -206,8 +190,8 @@ impl Session<'_> {
 
     fn land(&mut self, (flight, fate): (Flight, Fate)) {
         match fate {
-            Fate::Finished => self.backlog.land(flight.ticket, true),
-            Fate::Abandoned => self.backlog.land(flight.ticket, false),
+            Fate::Finished => self.backlog.finish(flight.ticket),
+            Fate::Abandoned => self.backlog.abandon(flight.ticket),
             Fate::Held => {
                 self.backlog.hold(flight.ticket);
                 self.flights.push(flight.fly(self.plan.clone()).boxed());
@@ -225,7 +209,8 @@ impl Session<'_> {
             return false;
         }
         self.lanes.values().for_each(|lane| lane.follow(&plan));
-        (self.backlog.limits, self.plan) = (plan.limits, plan);
+        self.backlog.limits = plan.limits;
+        self.plan = plan;
         self.publish(Instant::now());
         true
     }
@@ -234,13 +219,13 @@ impl Session<'_> {
         let partitions = self.client.partitions(&rebalance);
         tracing::debug!(rebalance.assigns, rebalance.lost, ?partitions, "rebalancing");
         if !rebalance.assigns {
-            // The client sends no other before this one is answered, unless it is closing.
-            let mut handover = self.drain(partitions, if rebalance.lost { Duration::ZERO } else { DRAIN });
+            self.drain(&partitions);
             if rebalance.lost {
                 self.health.set_joined(false);
-                handover.commit = Commit::Done;
+                self.handovers.lose(partitions, Instant::now(), rebalance);
+            } else {
+                self.handovers.revoke(partitions, Instant::now() + DRAIN, rebalance);
             }
-            self.revoking = Some((handover, rebalance));
         } else if partitions.is_empty() {
             self.assign(&rebalance, BTreeMap::new());
         } else {
@@ -256,32 +241,36 @@ impl Session<'_> {
             let lane = Lane::new(self.base.clone(), self.client.topics[id.0].clone(), &self.plan);
             self.lanes.insert(*id, Arc::new(lane));
             self.backlog.assign(*id, inherited.remove(id).unwrap_or_default());
-            if self.leaving.is_some() {
+            if self.handovers.is_leaving() {
                 self.backlog.drain(*id);
             }
         }
-        if let Err(error) = self.client.complete(rebalance) {
-            self.fail(&error);
+        self.check(self.client.complete(rebalance));
+        if self.handovers.is_leaving() {
+            self.check(self.client.pause(&partitions));
+        } else {
+            // The client remembers a pause from when we last had the partition.
+            self.check(self.client.resume(&partitions));
         }
-        // The client remembers a pause from when we last had the partition.
-        self.set_paused(&partitions, self.leaving.is_some());
         self.health.set_joined(true);
         self.publish(Instant::now());
     }
 
-    fn drain(&mut self, partitions: Vec<PartitionId>, within: Duration) -> Handover {
-        for id in &partitions {
+    fn drain(&mut self, partitions: &[PartitionId]) {
+        for id in partitions {
             self.backlog.drain(*id);
-            self.lanes.get(id).into_iter().for_each(|lane| lane.stop());
+            if let Some(lane) = self.lanes.get(id) {
+                lane.stop();
+            }
         }
-        Handover { partitions, abort_at: Instant::now() + within, commit: Commit::Due }
     }
 
     fn leave(&mut self, within: Duration) {
-        if self.leaving.is_none() {
+        if !self.handovers.is_leaving() {
             let partitions = Vec::from_iter(self.lanes.keys().copied());
-            _ = self.client.set_paused(&partitions, true);
-            self.leaving = Some(self.drain(partitions, within));
+            _ = self.client.pause(&partitions);
+            self.drain(&partitions);
+            self.handovers.leave(partitions, Instant::now() + within);
         }
     }
 
@@ -290,46 +279,37 @@ impl Session<'_> {
         self.leave(DRAIN);
     }
 
-    fn set_paused(&mut self, partitions: &[PartitionId], paused: bool) {
-        if let Err(error) = self.client.set_paused(partitions, paused) {
+    /// The client cannot go on after one of its local calls has failed.
+    fn check(&mut self, result: KafkaResult<()>) {
+        if let Err(error) = result {
             self.fail(&error);
         }
     }
 
-    /// Takes the next step of a revocation or else of leaving. Tells whether the session is over.
+    /// Takes the steps of a revocation or of leaving that are due. Tells whether the session is over.
     fn hand_over(&mut self) -> bool {
-        let mut all = self.revoking.iter().map(|(handover, _)| handover).chain(&self.leaving);
-        let Some(first) = all.clone().next() else { return false };
-        if first.commit == Commit::Failed
-            || all.any(|it| it.commit == Commit::UnderWay)
-            || !first.partitions.iter().all(|id| self.backlog.is_idle(id))
-        {
-            return false;
-        }
-        if first.commit == Commit::Due {
-            let (client, positions) = (self.client.clone(), self.positions());
-            client.store(&positions);
-            self.chores.spawn_blocking(move || Chore::Committed(client.commit(positions)));
-            if self.revoking.is_none() {
-                self.leave_by.get_or_insert(Instant::now() + FAREWELL);
+        while let Some(step) = self.handovers.next_step(|id| self.backlog.is_idle(id), Instant::now) {
+            match step {
+                Step::Commit => {
+                    let (client, positions) = (self.client.clone(), self.positions());
+                    client.store(&positions);
+                    self.chores.spawn_blocking(move || Chore::Committed(client.commit(positions)));
+                }
+                Step::Release(partitions, rebalance) => {
+                    for id in &partitions {
+                        self.backlog.remove(id);
+                        self.lanes.remove(id);
+                    }
+                    self.check(self.client.complete(&rebalance));
+                }
+                Step::Leave => return true,
+                Step::LeaveUncommitted => {
+                    tracing::warn!("left the group without a last commit: some records will be delivered again");
+                    return true;
+                }
             }
-            self.revoking
-                .iter_mut()
-                .map(|(it, _)| it)
-                .chain(&mut self.leaving)
-                .take(1)
-                .for_each(|it| it.commit = Commit::UnderWay);
-            return false;
         }
-        let Some((handover, rebalance)) = self.revoking.take() else { return true };
-        for id in &handover.partitions {
-            self.backlog.remove(id);
-            self.lanes.remove(id);
-        }
-        if let Err(error) = self.client.complete(&rebalance) {
-            self.fail(&error);
-        }
-        self.hand_over()
+        false
     }
 
     fn chore_done(&mut self, chore: Chore) {
@@ -352,15 +332,8 @@ impl Session<'_> {
                 if let Err(error) = &result {
                     tracing::debug!(%error, "cannot commit");
                 }
-                if let Some((handover, _)) = self.revoking.as_mut().filter(|(it, _)| it.commit == Commit::UnderWay) {
-                    handover.commit = Commit::Done;
-                } else if let Some(handover) = self.leaving.as_mut().filter(|_| result.is_ok() || self.fatal.is_some())
-                {
-                    handover.commit = Commit::Done;
-                } else if let Some(handover) = &mut self.leaving {
-                    // The group refuses commits while others join or leave, which is soon over.
-                    handover.commit = Commit::Failed;
-                }
+                let worth_repeating = result.is_err() && self.fatal.is_none();
+                self.handovers.on_commit(worth_repeating);
             }
         }
     }
@@ -368,8 +341,8 @@ impl Session<'_> {
     fn positions(&self) -> Positions {
         let fetched = self.client.fetched();
         let positions = self.lanes.keys().filter_map(|id| {
-            let position = self.backlog.position(id, fetched.get(id).copied())?;
-            Some((*id, (position, self.backlog.note(id, position))))
+            let offset = self.backlog.position(id, fetched.get(id).copied())?;
+            Some((*id, Position { offset, note: self.backlog.note(id, offset) }))
         });
         positions.collect()
     }
@@ -377,33 +350,30 @@ impl Session<'_> {
     fn tick(&mut self) {
         let now = Instant::now();
         let relief = self.backlog.relieve(now);
-        self.set_paused(&relief.pause, true);
-        if let Err(error) = self.client.rewind(&relief.rewind) {
-            self.fail(&error);
-        }
+        self.check(self.client.pause(&relief.pause));
+        self.check(self.client.rewind(&relief.rewind));
         self.base.metrics.refetched.inc_by(relief.let_go as u64);
-        for handover in self.revoking.iter().map(|(it, _)| it).chain(&self.leaving).filter(|it| now >= it.abort_at) {
-            handover.partitions.iter().filter_map(|id| self.lanes.get(id)).for_each(|lane| lane.abort());
-        }
-        match &mut self.leaving {
-            Some(leaving) if self.leave_by.is_some_and(|by| now >= by) && leaving.commit != Commit::Done => {
-                tracing::warn!("left the group without a last commit: some records will be delivered again");
-                leaving.commit = Commit::Done;
-            }
-            Some(leaving) if leaving.commit == Commit::Failed => leaving.commit = Commit::Due,
-            None if !self.probing && self.health.is_probe_due(now) => self.probe(),
-            _ => {}
+
+        self.handovers.on_tick();
+        self.handovers.overdue(now).filter_map(|id| self.lanes.get(id)).for_each(|lane| lane.abort());
+        if !self.handovers.is_leaving() && !self.probing && self.health.is_probe_due(now) {
+            self.probe();
         }
 
-        let (positions, metrics) = (self.positions(), &self.base.metrics);
+        let positions = self.positions();
         self.client.store(&positions);
-        let lag = positions.iter().filter_map(|(id, (position, _))| Some((self.ends.get(id)? - position).max(0)));
+        self.measure(&positions, now);
+        self.publish(now);
+    }
+
+    fn measure(&self, positions: &Positions, now: Instant) {
+        let metrics = &self.base.metrics;
+        let lag = positions.iter().filter_map(|(id, position)| Some((self.ends.get(id)? - position.offset).max(0)));
         metrics.lag.set(lag.sum::<i64>() as f64);
         metrics.oldest.set(self.backlog.oldest().map_or(0.0, |since| (now - since).as_secs_f64()));
         metrics.in_flight.set(self.backlog.in_flight() as f64);
         metrics.waiting.set(self.backlog.waiting() as f64);
         metrics.buffered.set(self.backlog.bytes() as f64);
-        self.publish(now);
     }
 
     fn probe(&mut self) {
@@ -424,7 +394,8 @@ impl Session<'_> {
                 State::Member => tracing::info!("in the group"),
                 State::Failing(_) => tracing::warn!("cannot consume: the Consumer's status has the details"),
                 State::Stalled(cause) => {
-                    _ = self.base.events.warning(&self.plan.subject.0, &self.plan.subject.1, "Stalled", cause)
+                    let (kind, subject) = &self.plan.subject;
+                    self.base.events.warning(kind, subject, "Stalled", cause);
                 }
                 State::Joining | State::Stopped => {}
             }
@@ -440,14 +411,14 @@ impl Session<'_> {
     }
 
     async fn close(self, mut rebalances: mpsc::UnboundedReceiver<Rebalance>) -> Result<(), String> {
-        let Self { client, assigning, revoking, mut chores, fatal, base, .. } = self;
+        let Self { client, assigning, mut handovers, mut chores, fatal, base, lanes, .. } = self;
         client.begin_closing();
-        let unanswered = assigning.into_iter().chain(revoking.map(|(_, it)| it));
+        let unanswered = assigning.into_iter().chain(handovers.take_unanswered());
         let unanswered = unanswered.chain(std::iter::from_fn(|| rebalances.try_recv().ok()));
         unanswered.for_each(|rebalance| _ = client.complete(&rebalance));
         // The last handle leaves the group. If no broker answers, that goes on in the background.
         let left = async {
-            _ = spawn_blocking(move || drop((client, base))).await;
+            _ = spawn_blocking(move || drop((client, base, lanes))).await;
             while chores.join_next().await.is_some() {}
         };
         _ = timeout(FAREWELL, left).await;

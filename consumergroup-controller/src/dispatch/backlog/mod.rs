@@ -104,25 +104,40 @@ impl<R> Partition<R> {
     }
 
     fn start(&mut self, now: Instant) -> Option<(u64, usize, R)> {
-        let ((unfinished, record), number) = (self.waiting.pop_front()?, self.next_number);
+        let (unfinished, record) = self.waiting.pop_front()?;
+        let number = self.next_number;
         self.started.insert(number, Unfinished { since: now, ..unfinished });
         self.ahead.start(unfinished.offset);
         self.waiting_bytes -= unfinished.bytes;
-        (self.next_number, self.in_flight) = (number + 1, self.in_flight + 1);
+        self.next_number += 1;
+        self.in_flight += 1;
         Some((number, unfinished.bytes, record))
+    }
+
+    fn first_unfinished(&self) -> Option<&Unfinished> {
+        self.started.values().next().or(self.waiting.front().map(|(first, _)| first))
     }
 
     fn let_go(&mut self) {
         self.left_at = self.left_at.or(self.waiting.front().map(|(first, _)| first.offset));
-        (self.waiting, self.waiting_bytes) = (VecDeque::new(), 0);
+        self.waiting = VecDeque::new();
+        self.waiting_bytes = 0;
     }
 }
 
 impl<R> Backlog<R> {
     pub(super) fn new(limits: Limits, share: Share) -> Self {
-        let (partitions, turns, to_resume) = Default::default();
-        let [in_flight, in_flight_bytes, fetching_bytes, paused_bytes] = [0; 4];
-        Self { limits, share, partitions, turns, to_resume, in_flight, in_flight_bytes, fetching_bytes, paused_bytes }
+        Self {
+            limits,
+            share,
+            partitions: BTreeMap::new(),
+            turns: VecDeque::new(),
+            to_resume: Vec::new(),
+            in_flight: 0,
+            in_flight_bytes: 0,
+            fetching_bytes: 0,
+            paused_bytes: 0,
+        }
     }
 
     pub(super) fn assign(&mut self, id: PartitionId, ahead: Ahead) {
@@ -203,7 +218,8 @@ impl<R> Backlog<R> {
             let Some((started, resumes)) = turn.flatten() else { continue };
             self.to_resume.extend(resumes.then_some(id));
             if let Some((number, bytes, record)) = started {
-                (self.in_flight, self.in_flight_bytes) = (self.in_flight + 1, self.in_flight_bytes + bytes);
+                self.in_flight += 1;
+                self.in_flight_bytes += bytes;
                 self.share.take(bytes);
                 return Some((Ticket { partition: id, number }, record));
             }
@@ -215,13 +231,22 @@ impl<R> Backlog<R> {
     pub(super) fn hold(&mut self, ticket: Ticket) {
         self.update(ticket.partition, |partition| {
             if let Some(record) = partition.started.get_mut(&ticket.number).filter(|record| !record.held) {
-                (record.held, partition.held) = (true, partition.held + 1);
+                record.held = true;
+                partition.held += 1;
             }
         });
     }
 
-    /// The record is no longer in flight. Unless it is `finished`, no commit will pass it.
-    pub(super) fn land(&mut self, ticket: Ticket, finished: bool) {
+    pub(super) fn finish(&mut self, ticket: Ticket) {
+        self.land(ticket, true);
+    }
+
+    /// The record is no longer in flight, but no commit will pass it.
+    pub(super) fn abandon(&mut self, ticket: Ticket) {
+        self.land(ticket, false);
+    }
+
+    fn land(&mut self, ticket: Ticket, finished: bool) {
         let bytes = self.update(ticket.partition, |partition| {
             let record = *partition.started.get(&ticket.number)?;
             partition.in_flight -= 1;
@@ -232,7 +257,8 @@ impl<R> Backlog<R> {
             Some(record.bytes)
         });
         if let Some(bytes) = bytes.flatten() {
-            (self.in_flight, self.in_flight_bytes) = (self.in_flight - 1, self.in_flight_bytes - bytes);
+            self.in_flight -= 1;
+            self.in_flight_bytes -= bytes;
             self.share.release(bytes);
         }
     }
@@ -240,8 +266,8 @@ impl<R> Backlog<R> {
     /// The offset to commit. `fetched` is the client's position, which also steps over transaction markers.
     pub(super) fn position(&self, id: &PartitionId, fetched: Option<i64>) -> Option<i64> {
         let partition = self.partitions.get(id)?;
-        let first = partition.started.values().next().or(partition.waiting.front().map(|(first, _)| first));
-        first.map(|first| first.offset).or(partition.left_at).or(fetched.max(partition.last_taken.map(|last| last + 1)))
+        let taken = fetched.max(partition.last_taken.map(|last| last + 1));
+        partition.first_unfinished().map(|first| first.offset).or(partition.left_at).or(taken)
     }
 
     /// What the next owner of a draining partition has to know beside its `position`.
@@ -294,9 +320,7 @@ impl<R> Backlog<R> {
 
     /// Since when the oldest unfinished record has been waiting or in flight.
     pub(super) fn oldest(&self) -> Option<Instant> {
-        let first =
-            |it: &Partition<R>| Some(it.started.values().next().or(it.waiting.front().map(|(first, _)| first))?.since);
-        self.partitions.values().filter_map(first).min()
+        self.partitions.values().filter_map(Partition::first_unfinished).map(|first| first.since).min()
     }
 
     pub(super) fn in_flight(&self) -> usize {

@@ -30,7 +30,7 @@ fn a_commit_steps_over_gaps_and_markers_but_not_over_an_unfinished_record() {
     let tickets: Vec<_> = std::iter::from_fn(|| start(&mut backlog)).map(|(ticket, _)| ticket).collect();
     assert_eq!((tickets.len(), backlog.position(&B, None)), (3, None));
     for (ticket, expected) in [(2, 3), (0, 7), (1, 22)] {
-        backlog.land(tickets[ticket], true);
+        backlog.finish(tickets[ticket]);
         assert_eq!(backlog.position(&A, Some(22)), Some(expected));
     }
 }
@@ -42,7 +42,7 @@ fn a_record_that_never_finishes_takes_no_more_memory_and_bounds_what_is_uncommit
     for offset in 0..WINDOW as i64 + 10 {
         push(&mut backlog, A, offset);
         if let Some((ticket, 1..)) = start(&mut backlog) {
-            backlog.land(ticket, true);
+            backlog.finish(ticket);
             finished += 1;
         }
     }
@@ -59,7 +59,7 @@ fn a_held_record_stops_its_own_partition_alone() {
     backlog.hold(held);
     push(&mut backlog, B, 5);
     assert_eq!([start(&mut backlog), start(&mut backlog)].map(|it| it.map(|it| it.1)), [Some(5), None]);
-    backlog.land(held, true);
+    backlog.finish(held);
     assert_eq!(start(&mut backlog).unwrap().1, 1);
 }
 
@@ -78,7 +78,7 @@ fn slow_partitions_are_paused_so_that_polling_goes_on_within_a_bound() {
     assert!(backlog.paused_bytes <= 2 * ORDERED_BUFFER_BYTES + 50 * LEAST_BUFFER_BYTES);
     assert_eq!(backlog.take_to_resume(), []);
     while let Some((ticket, _)) = start(&mut backlog) {
-        backlog.land(ticket, true);
+        backlog.finish(ticket);
     }
     assert_eq!(backlog.take_to_resume().len(), 50);
 }
@@ -151,7 +151,7 @@ impl Member {
     fn finish(&mut self, choice: usize) {
         if !self.flying.is_empty() {
             let (ticket, offset) = self.flying.swap_remove(choice % self.flying.len());
-            self.backlog.land(ticket, true);
+            self.backlog.finish(ticket);
             self.finished[ticket.partition.1 as usize].push(offset);
         }
     }
@@ -167,7 +167,7 @@ impl Member {
         let id = [A, B][side];
         self.backlog.drain(id);
         for (ticket, _) in self.flying.extract_if(.., |(ticket, _)| ticket.partition == id) {
-            self.backlog.land(ticket, false);
+            self.backlog.abandon(ticket);
         }
         let position = self.backlog.position(&id, Some(self.next[side])).unwrap();
         let note = self.backlog.note(&id, position);
