@@ -11,7 +11,7 @@ use shared::{
 
 use crate::{
     api::{ConsumerSpec, ConsumerStatus, GroupStatus, ReplayRecord, Report, SourceStatus, State},
-    pool::{Plan, PodState, Shortfall},
+    pool::{Plan, Shortfall, is_pod_ready},
 };
 
 pub(crate) const CONTRACT: &str = "Contract";
@@ -42,7 +42,7 @@ pub(crate) fn is_ready(child: &Object) -> bool {
 /// Whether the Consumer's dispatcher is running it.
 pub(crate) fn bind(consumer: &Object, pod_name: &str, pod: Option<&Object>) -> Condition {
     let not = |reason, message: &str| Condition::new(BIND, Truth::False, reason, message);
-    let Some(pod) = pod.filter(|pod| PodState::is_ready(pod)) else {
+    let Some(pod) = pod.filter(|pod| is_pod_ready(pod)) else {
         return not("BindInProgress", &format!("there is no ready dispatcher {pod_name}"));
     };
     let report = Report::of(consumer).filter(|it| it.pod_uid == pod.uid && it.generation == consumer.generation);

@@ -64,7 +64,8 @@ pub fn main() -> anyhow::Result<()> {
 
 /// Loads the caches, then starts the three reconcilers.
 pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
-    let (cluster, all, settings) = (process.cluster(), Scope::default, Arc::new(flags.settings));
+    let (cluster, all) = (process.cluster(), Scope::default);
+    let settings = Arc::new(flags.settings);
     let patience = Duration::from_secs(flags.deletion_timeout_seconds.into());
     let topics = Arc::new(Topics::new(&process, &settings.kafka_brokers, flags.kafka, patience)?);
     if let Some(preview) = cluster.preview() {

@@ -1,28 +1,17 @@
 //! Consumer: one member of a Kafka group, on one dispatcher.
 
 use delivery::{DeliverySpec, Policy};
-use kafka::{AuthSource, Net};
+use kafka::AuthSource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use shared::{
-    Failure, Key,
-    crd::{any_object, any_objects},
-    destination::{Address, Destination},
-    knative::Overrides,
-    names,
-};
+use shared::{Failure, Key, crd::any_objects, destination::Destination, knative::Overrides, names};
 
-use super::Strings;
+use super::{Auth, Configs, Reply, ReplyTo, Strings, check_group_id, check_topics};
 use crate::event::Filter;
 
 /// The label by which a dispatcher finds its Consumers. Its value is the pod's name.
 pub(crate) const DISPATCHER_LABEL: &str = "weir.dev/dispatcher";
-/// The status annotation with the resolved address for replies.
-pub(crate) const REPLY_ADDRESS: &str = "weir.dev/reply-address";
-/// The status annotation with the UID of the ServiceAccount whose tokens the Consumer may send.
-pub(crate) const OIDC_ACCOUNT: &str = "weir.dev/oidc-account";
-pub(crate) const MAX_TOPICS: usize = 100;
 
 // Knative writes null for what is unset, and its CRDs keep that, so every field that may be unset is an `Option`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -56,53 +45,6 @@ pub(crate) struct ConsumerSpec {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Configs {
-    /// group.id and bootstrap.servers. Other keys have no effect.
-    #[serde(rename = "Configs")]
-    pub(crate) values: Strings,
-    /// How a record's key becomes text.
-    #[serde(rename = "keyType", skip_serializing_if = "Option::is_none")]
-    pub(crate) key_type: Option<KeyType>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum KeyType {
-    #[default]
-    #[serde(alias = "")]
-    String,
-    Int,
-    Float,
-    ByteArray,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Auth {
-    #[serde(rename = "NetSpec", skip_serializing_if = "Option::is_none")]
-    pub(crate) net: Option<Net>,
-    #[serde(rename = "SecretSpec", skip_serializing_if = "Option::is_none")]
-    pub(crate) secret: Option<SecretSpec>,
-    /// Has no effect, as in Knative.
-    #[serde(rename = "AuthSpec", skip_serializing_if = "Option::is_none")]
-    #[schemars(default, schema_with = "any_object")]
-    pub(crate) unused: Option<Value>,
-}
-
-/// One Secret with all the credentials.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct SecretSpec {
-    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
-    reference: Option<SecretReference>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-struct SecretReference {
-    name: String,
-    namespace: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Delivery {
     #[serde(flatten)]
@@ -130,37 +72,6 @@ pub(crate) enum InitialOffset {
     #[default]
     #[serde(alias = "")]
     Latest,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Reply {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    no_reply: Option<Switch>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    topic_reply: Option<Switch>,
-    #[serde(rename = "URLReply", skip_serializing_if = "Option::is_none")]
-    url_reply: Option<UrlReply>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-struct Switch {
-    enabled: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-struct UrlReply {
-    enabled: bool,
-    #[serde(rename = "Destination", skip_serializing_if = "Option::is_none")]
-    destination: Option<Destination>,
-}
-
-pub(crate) enum ReplyTo<'a> {
-    Nowhere,
-    Topic,
-    Url(&'a Destination),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -192,55 +103,6 @@ pub(crate) struct Checked {
     pub(crate) servers: Vec<String>,
     pub(crate) policy: Policy,
     pub(crate) filter: Filter,
-}
-
-impl Reply {
-    pub(crate) fn none() -> Self {
-        Self { no_reply: Some(Switch { enabled: true }), ..Self::default() }
-    }
-
-    fn validate(&self, path: &str) -> Result<(), Failure> {
-        let url = self.url_reply.as_ref().filter(|url| url.enabled);
-        let switches = [&self.no_reply, &self.topic_reply].into_iter().flatten().filter(|switch| switch.enabled);
-        if switches.count() + usize::from(url.is_some()) > 1 {
-            return Err(Failure::invalid(path, "enable at most one of noReply, topicReply and URLReply"));
-        }
-        let path = format!("{path}.URLReply.Destination");
-        url.map_or(Ok(()), |url| url.destination.clone().unwrap_or_default().validate(&path))
-    }
-}
-
-impl Configs {
-    pub(crate) fn new(group_id: &str, servers: &[String], key_type: Option<KeyType>) -> Self {
-        let values = [("group.id", group_id.to_owned()), ("bootstrap.servers", servers.join(","))];
-        Self { values: values.map(|(key, value)| (key.to_owned(), value)).into(), key_type }
-    }
-
-    pub(crate) fn group_id(&self) -> &str {
-        self.values.get("group.id").map_or("", String::as_str)
-    }
-
-    pub(crate) fn servers(&self, path: &str) -> Result<Vec<String>, Failure> {
-        let list = self.values.get("bootstrap.servers").map_or("", String::as_str);
-        kafka::parse_servers(list, &format!("{path}.configs.Configs[bootstrap.servers]"))
-    }
-
-    /// The keys that have no effect.
-    pub(crate) fn ignored(&self) -> Vec<&str> {
-        self.values.keys().map(String::as_str).filter(|key| !matches!(*key, "group.id" | "bootstrap.servers")).collect()
-    }
-}
-
-impl Auth {
-    pub(crate) fn source(&self) -> AuthSource<'_> {
-        match (&self.net, self.secret.as_ref().and_then(|secret| secret.reference.as_ref())) {
-            (Some(net), _) => AuthSource::Net(net),
-            (None, Some(secret)) if !secret.name.is_empty() => {
-                AuthSource::Secret(Key::new(&secret.namespace, &secret.name))
-            }
-            _ => AuthSource::None,
-        }
-    }
 }
 
 impl ConsumerSpec {
@@ -284,80 +146,12 @@ impl ConsumerSpec {
     }
 
     pub(crate) fn reply_to(&self) -> ReplyTo<'_> {
-        match &self.reply {
-            Some(Reply { no_reply: Some(Switch { enabled: true }), .. }) => ReplyTo::Nowhere,
-            Some(Reply { url_reply: Some(UrlReply { enabled: true, destination: Some(to) }), .. }) => ReplyTo::Url(to),
-            _ => ReplyTo::Topic,
-        }
+        self.reply.as_ref().map_or(ReplyTo::Topic, Reply::to)
     }
 
     pub(crate) fn pod(&self) -> Option<Key> {
         self.pod_bind.as_ref().map(|bind| Key::new(&bind.pod_namespace, &bind.pod_name))
     }
-}
-
-pub(super) fn check_topics(topics: &[String], path: &str) -> Result<(), Failure> {
-    if !(1..=MAX_TOPICS).contains(&topics.len()) {
-        return Err(Failure::invalid(path, format!("needs 1 to {MAX_TOPICS} topics")));
-    }
-    match topics.iter().find(|topic| !kafka::is_topic_name(topic)) {
-        Some(topic) => Err(Failure::invalid(path, format!("{topic:?} is not 1 to 249 letters, digits, . _ or -"))),
-        None => Ok(()),
-    }
-}
-
-pub(super) fn check_group_id(id: &str, path: &str) -> Result<(), Failure> {
-    match (1..=1024).contains(&id.len()) && !id.contains(char::is_control) {
-        true => Ok(()),
-        false => Err(Failure::invalid(path, "must have 1 to 1024 bytes, and no control characters")),
-    }
-}
-
-/// The status fields of a Consumer, which a ConsumerGroup has too.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct ConsumerStatus {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    subscriber_uri: Option<String>,
-    #[serde(rename = "subscriberCACerts", skip_serializing_if = "Option::is_none")]
-    subscriber_ca_certs: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    subscriber_audience: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    dead_letter_sink_uri: Option<String>,
-    #[serde(rename = "deadLetterSinkCACerts", skip_serializing_if = "Option::is_none")]
-    dead_letter_sink_ca_certs: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    dead_letter_sink_audience: Option<String>,
-    /// What the controller has to remember.
-    #[serde(skip_serializing_if = "Strings::is_empty")]
-    pub(crate) annotations: Strings,
-}
-
-impl ConsumerStatus {
-    pub(crate) fn subscriber(&self) -> Option<Address> {
-        address(&self.subscriber_uri, &self.subscriber_ca_certs, &self.subscriber_audience)
-    }
-
-    pub(crate) fn dead_letter_sink(&self) -> Option<Address> {
-        address(&self.dead_letter_sink_uri, &self.dead_letter_sink_ca_certs, &self.dead_letter_sink_audience)
-    }
-
-    pub(crate) fn set_subscriber(&mut self, address: Option<Address>) {
-        (self.subscriber_uri, self.subscriber_ca_certs, self.subscriber_audience) = parts(address);
-    }
-
-    pub(crate) fn set_dead_letter_sink(&mut self, address: Option<Address>) {
-        (self.dead_letter_sink_uri, self.dead_letter_sink_ca_certs, self.dead_letter_sink_audience) = parts(address);
-    }
-}
-
-fn address(url: &Option<String>, ca_certs: &Option<String>, audience: &Option<String>) -> Option<Address> {
-    Some(Address { url: url.clone()?, ca_certs: ca_certs.clone(), audience: audience.clone() })
-}
-
-fn parts(address: Option<Address>) -> (Option<String>, Option<String>, Option<String>) {
-    address.map_or((None, None, None), |address| (Some(address.url), address.ca_certs, address.audience))
 }
 
 #[cfg(test)]

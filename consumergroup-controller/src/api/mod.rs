@@ -1,19 +1,24 @@
 //! The three kinds: their fields, annotations, defaults and validation.
 
+mod connection;
 mod consumer;
 mod crds;
 mod group;
 mod options;
 mod replay;
+mod reply;
 mod report;
 mod source;
+mod status;
 
 use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
 use shared::Kind;
 
-pub(crate) use self::{consumer::*, crds::crds, group::*, options::*, replay::*, report::*, source::*};
+pub(crate) use self::{
+    connection::*, consumer::*, crds::crds, group::*, options::*, replay::*, reply::*, report::*, source::*, status::*,
+};
 
 /// The stored version, which every release of Knative serves and which needs no conversion webhook.
 pub(crate) const SOURCE: Kind = Kind::new("sources.knative.dev/v1beta1", "KafkaSource", "kafkasources");

@@ -32,11 +32,9 @@ struct Spec {
 impl Filter {
     /// The older form, in which an empty value matches all.
     pub(crate) fn attributes(exact: &Strings) -> Self {
-        Self(
-            compare(exact, |a, b| a == b)
-                .filter(|test| !matches!(test, Test::Attribute { value, .. } if value.is_empty()))
-                .collect(),
-        )
+        let mut exact = exact.clone();
+        exact.retain(|_, value| !value.is_empty());
+        Self(compare(&exact, |a, b| a == b).collect())
     }
 
     pub(crate) fn all(list: &[Value]) -> Result<Self, String> {

@@ -17,7 +17,7 @@ use shared::{
 };
 
 use self::planner::Planner;
-pub(crate) use self::pods::{POOL_LABEL, PodState};
+pub(crate) use self::pods::{POOL_LABEL, is_pod_ready};
 use crate::{api::Placed, settings::Settings};
 
 const KNATIVE_PREFIX: &str = "kafka";
@@ -137,10 +137,10 @@ impl Pools {
     ) -> Self {
         let mut pools = HashMap::new();
         for kind in &flags.pools {
-            let plans = Arc::<Plans>::default();
             if pools.contains_key(kind) {
                 continue;
             }
+            let plans = Arc::<Plans>::default();
             pools.insert(*kind, plans.clone());
             let planner = Arc::new(Planner::new(process, *kind, flags.clone(), settings, groups, pods, plans).await);
             work::singleton(process, &kind.stateful_set(&flags.pool_prefix), RunsOn::Leader, move |pass| {

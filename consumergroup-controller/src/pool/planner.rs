@@ -73,9 +73,19 @@ impl Planner {
         let scope = Scope::default().in_namespace(process.namespace()).named(&name);
         let set = Mirror::start(process.cluster(), Kind::STATEFUL_SET, scope);
         set.synced().await;
-        let (settings, groups, pods) = (settings.clone(), groups.clone(), pods.clone());
-        let (nodes, memory) = (Lookup::new(process.cluster()), Mutex::default());
-        Self { process: process.clone(), kind, name, flags, settings, groups, pods, set, nodes, plans, memory }
+        Self {
+            process: process.clone(),
+            kind,
+            name,
+            flags,
+            settings: settings.clone(),
+            groups: groups.clone(),
+            pods: pods.clone(),
+            set,
+            nodes: Lookup::new(process.cluster()),
+            plans,
+            memory: Mutex::default(),
+        }
     }
 
     pub(super) async fn run(&self, pass: &Pass) -> Result<(), Failure> {
@@ -109,19 +119,21 @@ impl Planner {
 
         if self.may_shrink(pass, needed < pods.len(), &demands) {
             demands.iter_mut().zip(placements).for_each(|(demand, placed)| demand.placed = placed);
-            let over_cap = || (pods.len() > bounds.max.max(needed)).then(|| (bounds.max.max(needed), None));
-            let compacted = scheduler::compact(pool, &demands, needed).map(|(size, moved)| (size, Some(moved)));
-            if let Some((size, moved)) = compacted.or_else(over_cap) {
+            let most = bounds.max.max(needed);
+            if let Some((size, moved)) = scheduler::compact(pool, &demands, needed) {
                 set = self.resize(&set, pods.len(), size).await?;
-                moved.into_iter().for_each(|moved| self.publish(uids.clone(), &demands, moved, &cause));
+                self.publish(uids, &demands, moved, &cause);
+            } else if pods.len() > most {
+                // The admin's limit holds even if some virtual replicas lose their places.
+                set = self.resize(&set, pods.len(), most).await?;
             }
         } else if needed > pods.len() {
             set = self.resize(&set, pods.len(), needed).await?;
         }
         if let Some(sources) = to_keep {
             let kept = json!(sources).to_string();
-            self.set
-                .remember(self.process.cluster().annotate(&Kind::STATEFUL_SET, &set, policy::ANNOTATION, &kept).await?);
+            let set = self.process.cluster().annotate(&Kind::STATEFUL_SET, &set, policy::ANNOTATION, &kept).await?;
+            self.set.remember(set);
         }
         Ok(())
     }
@@ -154,7 +166,8 @@ impl Planner {
             Status::<GroupStatus>::of(group).fields.placements.iter().filter_map(on_ordinal).collect();
         // A change of status is our own plan arriving, or that of a leader in between.
         if stored != known.stored {
-            (known.demand.placed, known.stored) = (stored.clone(), stored);
+            known.demand.placed = stored.clone();
+            known.stored = stored;
         }
         // After a bad edit the Consumers stay as they are, and so do their places.
         let valid = group.parse("spec").and_then(|spec| Group::new(group, spec));
@@ -187,7 +200,8 @@ impl Planner {
             let mut placements: Vec<_> = placement.iter().map(on_pod).collect();
             placements.sort_by(|a, b| a.pod_name.cmp(&b.pod_name));
             let missing = demand.wanted - placement.total();
-            (placed, unplaced) = (placed + i64::from(placement.total()), unplaced + i64::from(missing));
+            placed += i64::from(placement.total());
+            unplaced += i64::from(missing);
             if let Some(known) = memory.groups.get_mut(&uid) {
                 known.demand.placed = placement;
             }

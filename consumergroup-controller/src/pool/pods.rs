@@ -11,8 +11,13 @@ const NODE: Kind = Kind::new("v1", "Node", "nodes");
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+struct PodSpec {
     node_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeSpec {
     unschedulable: bool,
     taints: Vec<Taint>,
 }
@@ -25,7 +30,7 @@ struct Taint {
 /// The part of a pod's status that tells whether it works.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct PodState {
+struct PodStatus {
     conditions: Vec<PodCondition>,
 }
 
@@ -35,22 +40,20 @@ struct PodCondition {
     status: String,
 }
 
-impl PodState {
-    pub(crate) fn is_ready(pod: &Object) -> bool {
-        let Self { conditions } = pod.parse("status").unwrap_or_default();
-        !pod.deleting && conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
-    }
+pub(crate) fn is_pod_ready(pod: &Object) -> bool {
+    let PodStatus { conditions } = pod.parse("status").unwrap_or_default();
+    !pod.deleting && conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
 }
 
 /// Readiness does not count: a pod that restarts keeps its groups.
 pub(super) async fn assess(pass: &Pass, nodes: &Lookup, pod: Option<&Object>) -> Result<Pod, Failure> {
     let Some(pod) = pod else { return Ok(Pod::Pending) };
-    let Spec { node_name, .. } = pod.parse("spec")?;
+    let PodSpec { node_name } = pod.parse("spec")?;
     if node_name.is_empty() {
         return Ok(Pod::Pending);
     }
     let Some(node) = nodes.get(pass, &NODE, &Key::new("", &node_name)).await? else { return Ok(Pod::Barred) };
-    let Spec { unschedulable, taints, .. } = node.parse("spec")?;
+    let NodeSpec { unschedulable, taints } = node.parse("spec")?;
     if unschedulable
         || taints.iter().any(|taint| taint.key == "node.kubernetes.io/unreachable")
         || pod.annotations.get("eventing.knative.dev/unschedulable").is_some_and(|value| value == "true")

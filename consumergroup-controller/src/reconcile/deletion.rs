@@ -46,10 +46,11 @@ impl Deletion {
         group: &Object,
     ) -> Result<(), Failure> {
         let Ok(GroupSpec { template, .. }) = group.parse("spec") else { return Ok(()) };
-        let (id, servers) = (template.spec.configs.group_id(), template.spec.configs.servers("spec"));
-        let (true, Ok(servers)) = (wants_deletion(group) && !self.is_claimed(pass, group, id).await?, servers) else {
+        let id = template.spec.configs.group_id();
+        if !wants_deletion(group) || self.is_claimed(pass, group, id).await? {
             return Ok(());
-        };
+        }
+        let Ok(servers) = template.spec.configs.servers("spec") else { return Ok(()) };
         let (auth, topics) = (template.spec.auth(), &template.spec.topics);
         let cause = match connector.resolve_for(pass, &group.key.namespace, servers, auth, topics).await {
             // rdkafka's admin client cannot fetch a token. The offsets expire by themselves.
@@ -93,7 +94,8 @@ impl Deletion {
         // An owner that lives on makes its group again. Caches lag and a Lease does not fence, so ask the server.
         let Some(owner) = owner::controller(group) else { return Ok(false) };
         let (cluster, key) = (self.process.cluster(), Key::new(&group.key.namespace, &owner.name));
-        match async { cluster.get(&cluster.discover(&owner.api_version, &owner.kind).await?, &key).await }.await {
+        let live = async { cluster.get(&cluster.discover(&owner.api_version, &owner.kind).await?, &key).await };
+        match live.await {
             Ok(live) => Ok(live.is_some_and(|live| live.uid == owner.uid && !live.deleting)),
             Err(error) if error.is_not_found() => Ok(false),
             // Offsets that are kept in vain expire by themselves.

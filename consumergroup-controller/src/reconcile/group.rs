@@ -80,8 +80,9 @@ impl Reconciler for GroupReconciler {
         conditions.extend(offsets.replayed.into_iter().chain(paused(group, live.is_empty())).chain(ignored(group)));
         status::show_pause(&mut conditions, Self::CONDITIONS);
         let selector = consumer::selector(group).into_iter().map(|(key, value)| format!("{key}={value}"));
-        (status.placements, status.replicas, status.selector) =
-            (plan.placements, ready, Vec::from_iter(selector).join(","));
+        status.selector = Vec::from_iter(selector).join(",");
+        status.placements = plan.placements;
+        status.replicas = ready;
         Ok(Outcome { status, conditions, change: offsets.change, provisional })
     }
 
@@ -134,8 +135,8 @@ impl GroupReconciler {
         bound.retain(|(pod, _)| pod.namespace == self.pod_namespace);
         bound.sort_by_cached_key(|(_, consumer)| (consumer.deleting, !status::is_ready(consumer), consumer.created));
 
-        let (mut consumers, mut result) = (Vec::new(), Ok(()));
-        let mut keep = Vec::new();
+        let (mut consumers, mut keep) = (Vec::new(), Vec::new());
+        let mut result = Ok(());
         for placed in placements {
             // One that is draining comes last, and keeps its successor off the pod until it is gone.
             let existing = bound.iter().find(|(pod, _)| pod.name == placed.pod_name).map(|(_, it)| &it.key.name);

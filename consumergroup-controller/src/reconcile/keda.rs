@@ -1,6 +1,6 @@
 //! Hands the scaling of groups to KEDA, when it is turned on and installed.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem::discriminant, sync::Arc, time::Duration};
 
 use kafka::Connection;
 use parking_lot::Mutex;
@@ -27,9 +27,17 @@ pub(crate) struct Keda {
     cluster: Cluster,
     settings: Settings,
     defaults: String,
-    /// `None` until the first look, because a source that took KEDA for absent would undo its scaling.
-    installed: Mutex<Option<Option<Arc<Installed>>>>,
+    presence: Mutex<Presence>,
     changed: Notifier<()>,
+}
+
+#[derive(Clone, Default)]
+enum Presence {
+    /// Until the first look. Passes wait, because a source that took KEDA for absent would undo its scaling.
+    #[default]
+    Unknown,
+    Absent,
+    Installed(Arc<Installed>),
 }
 
 struct Installed {
@@ -44,7 +52,7 @@ impl Keda {
     pub(crate) fn start(process: &Process, settings: &Settings, defaults: String) -> Arc<Self> {
         let (cluster, settings) = (process.cluster().clone(), settings.clone());
         let keda =
-            Arc::new(Self { cluster, settings, defaults, installed: Mutex::default(), changed: Notifier::default() });
+            Arc::new(Self { cluster, settings, defaults, presence: Mutex::default(), changed: Notifier::default() });
         let looking = keda.clone();
         work::singleton(process, "keda", RunsOn::Leader, move |pass| {
             let keda = looking.clone();
@@ -58,17 +66,19 @@ impl Keda {
         if self.settings.is_on(pass, KEDA).await? {
             pass.again_in(LOOK_AGAIN);
         }
-        let known = self.installed.lock().clone().flatten();
-        let found = match known {
-            Some(known) => known.watch.health().await.map(|()| known),
-            None => self.watch().await.map(Arc::new),
+        let before = self.presence.lock().clone();
+        let found = match &before {
+            Presence::Installed(known) => known.watch.health().await.map(|()| known.clone()),
+            Presence::Unknown | Presence::Absent => self.watch().await.map(Arc::new),
         };
-        let found = match found {
-            Err(error) if !error.is_not_found() && !error.is_forbidden() => return Err(error.into()),
-            found => found.ok(),
+        let presence = match found {
+            Ok(installed) => Presence::Installed(installed),
+            Err(error) if error.is_not_found() || error.is_forbidden() => Presence::Absent,
+            Err(error) => return Err(error.into()),
         };
-        let present = found.is_some();
-        if self.installed.lock().replace(found).map(|before| before.is_some()) != Some(present) {
+        let is_news = discriminant(&presence) != discriminant(&before);
+        *self.presence.lock() = presence;
+        if is_news {
             self.changed.notify(&());
         }
         Ok(())
@@ -93,7 +103,11 @@ impl Keda {
 
     fn installed(&self, pass: &Pass) -> Result<Option<Arc<Installed>>, Failure> {
         self.changed.subscribe(pass, ());
-        self.installed.lock().clone().ok_or_else(Failure::pending)
+        match self.presence.lock().clone() {
+            Presence::Unknown => Err(Failure::pending()),
+            Presence::Absent => Ok(None),
+            Presence::Installed(installed) => Ok(Some(installed)),
+        }
     }
 
     /// How KEDA scales a source or a group, if it does.

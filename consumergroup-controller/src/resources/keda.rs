@@ -13,6 +13,8 @@ pub(crate) const AUTHENTICATION: Kind =
     Kind::new("keda.sh/v1alpha1", "TriggerAuthentication", "triggerauthentications");
 pub(crate) const PREFIX: &str = "autoscaling.eventing.knative.dev/";
 pub(crate) const LABEL: (&str, &str) = ("app.kubernetes.io/managed-by", "consumergroup-controller");
+/// KEDA's fields have 32 bits and a sign.
+const MAX_NUMBER: u32 = i32::MAX.unsigned_abs();
 
 /// An object's autoscaling annotations, over the admin's defaults.
 pub(crate) struct Scaling(Strings);
@@ -38,12 +40,12 @@ impl Scaling {
 }
 
 pub(crate) fn build(group: &Group<'_>, scaling: &Scaling, auth: &Auth, placed: bool) -> Result<Wanted, Failure> {
-    let (object, any) = (group.object, i32::MAX.unsigned_abs());
+    let object = group.object;
     let own = |name: &str, annotations| metadata(&GROUP, object, name, strings([LABEL]), annotations);
     let name = &object.key.name;
     let modes = modes(group, auth)?;
-    let (lag, activation) =
-        (scaling.number("lag-threshold", 1, any)?, scaling.number("activation-lag-threshold", 0, any)?);
+    let lag = scaling.number("lag-threshold", 1, MAX_NUMBER)?;
+    let activation = scaling.number("activation-lag-threshold", 0, MAX_NUMBER)?;
     let trigger = |topic: &String| {
         let mut trigger = json!({"type": "kafka", "metadata": {
             "bootstrapServers": group.servers.join(","),
@@ -69,15 +71,26 @@ pub(crate) fn build(group: &Group<'_>, scaling: &Scaling, auth: &Auth, placed: b
         "scaleTargetRef": {"apiVersion": GROUP.api_version, "kind": GROUP.name, "name": name},
         "minReplicaCount": min,
         "maxReplicaCount": max,
-        "pollingInterval": scaling.number("polling-interval", 1, any)?.unwrap_or(10),
-        "cooldownPeriod": scaling.number("cooldown-period", 0, any)?.unwrap_or(30),
+        "pollingInterval": scaling.number("polling-interval", 1, MAX_NUMBER)?.unwrap_or(10),
+        "cooldownPeriod": scaling.number("cooldown-period", 0, MAX_NUMBER)?.unwrap_or(30),
         "triggers": Vec::from_iter(group.consumer().topics.iter().map(trigger)),
     }});
     if modes.is_empty() {
         return Ok(Wanted { scaled_object, authentication: None, secret: None });
     }
 
-    // Credentials stay in the user's Secrets. Ours holds only the names of the modes.
+    let data = Value::from_iter(modes.iter().map(|(key, mode)| (*key, json!(ByteString((*mode).into())))));
+    let metadata = own(name, Strings::new());
+    let references = secret_references(name, &modes, auth);
+    Ok(Wanted {
+        scaled_object,
+        authentication: Some(json!({"metadata": metadata, "spec": {"secretTargetRef": references}})),
+        secret: Some(json!({"metadata": metadata, "type": "Opaque", "data": data})),
+    })
+}
+
+/// Credentials stay in the user's Secrets. `ours` holds only the names of the `modes`.
+fn secret_references(ours: &str, modes: &[(&str, &str)], auth: &Auth) -> Vec<Value> {
     let keys = auth.secret_keys();
     let users = [
         ("username", &keys.user),
@@ -86,16 +99,9 @@ pub(crate) fn build(group: &Group<'_>, scaling: &Scaling, auth: &Auth, placed: b
         ("cert", &keys.cert),
         ("key", &keys.key),
     ];
-    let users = users.into_iter().filter_map(|(parameter, at)| at.as_ref().map(|at| (parameter, &at.name, &*at.key)));
-    let references = modes.iter().map(|(key, _)| (*key, name, *key)).chain(users);
-    let references = references.map(|(parameter, name, key)| json!({"parameter": parameter, "name": name, "key": key}));
-    let data = Value::from_iter(modes.iter().map(|(key, mode)| (*key, json!(ByteString((*mode).into())))));
-    let metadata = own(name, Strings::new());
-    Ok(Wanted {
-        scaled_object,
-        authentication: Some(json!({"metadata": metadata, "spec": {"secretTargetRef": Vec::from_iter(references)}})),
-        secret: Some(json!({"metadata": metadata, "type": "Opaque", "data": data})),
-    })
+    let users = users.into_iter().filter_map(|(parameter, at)| at.as_ref().map(|at| (parameter, &*at.name, &*at.key)));
+    let references = modes.iter().map(|(key, _)| (*key, ours, *key)).chain(users);
+    references.map(|(parameter, name, key)| json!({"parameter": parameter, "name": name, "key": key})).collect()
 }
 
 /// KEDA's parameters `sasl` and `tls`.

@@ -18,8 +18,9 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(100);
 
 /// Accepts until shutdown. Requests that are under way then finish.
 pub(super) async fn serve(shutdown: CancellationToken, mut listener: impl Listener, routes: Router) {
-    let (slots, connections, mut http) =
-        (Arc::new(Semaphore::new(MAX_CONNECTIONS)), TaskTracker::new(), Builder::new());
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let connections = TaskTracker::new();
+    let mut http = Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
     // The buffer's limit alone admits a larger head that arrives in one read.
     http.max_buf_size(MAX_HEAD_BYTES).max_header_size(MAX_HEAD_BYTES);

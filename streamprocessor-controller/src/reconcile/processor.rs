@@ -59,10 +59,13 @@ impl Reconciler for ProcessorReconciler {
         spec.validate()?;
         let mut partitions = Status::<ProcessorStatus>::of(processor).fields.partitions;
         let streams = self.resolve(pass, processor, &spec);
-        let (mut conditions, mut changes, mut wanted) = (vec![Condition::of(STREAMS_READY, &streams)], vec![], None);
+        let mut conditions = vec![Condition::of(STREAMS_READY, &streams)];
+        let mut changes = Vec::new();
+        let mut wanted = None;
         if let Ok(streams) = streams {
             let topics = self.keep_topics(pass, processor, partitions, &streams.inputs).await;
-            conditions.extend([Condition::of(CONFIGURATION_READY, &topics)].into_iter().chain(streams.state_retained));
+            conditions.push(Condition::of(CONFIGURATION_READY, &topics));
+            conditions.extend(streams.state_retained);
             if let Ok(topics) = topics {
                 partitions = Some(topics.partitions);
                 changes.extend(topics.changes);

@@ -27,7 +27,7 @@ pub(crate) struct Workload {
 }
 
 /// `name`, or a stand-in of at most `limit` letters, digits and hyphens if `name` is longer than that.
-pub(super) fn shortened(name: &str, limit: usize) -> String {
+fn shortened(name: &str, limit: usize) -> String {
     if name.len() <= limit { name.to_owned() } else { digested(name, limit) }
 }
 

@@ -160,9 +160,13 @@ fn call<'a>(name: &str, arguments: &[Value<'a>]) -> Option<Value<'a>> {
         ("LEFT", [x, n]) => part(x, 0, count(n)?),
         ("RIGHT", [x, n]) => part(x, length(x).saturating_sub(count(n)?), usize::MAX),
         ("SUBSTRING", [x, position, most @ ..]) => {
-            // Positions count from 1, or back from the end.
+            // Positions count from 1, or back from the end. At 0 there is nothing.
             let from_end = length(x).checked_sub(position.int()?.unsigned_abs() as usize)?;
-            let skip = count(position).ok_or(from_end).map_or_else(|skip| skip, |at| at.wrapping_sub(1));
+            let skip = match count(position) {
+                Some(0) => usize::MAX,
+                Some(from_start) => from_start - 1,
+                None => from_end,
+            };
             part(x, skip, most.first().map_or(Some(usize::MAX), count)?)
         }
         _ => return None,
