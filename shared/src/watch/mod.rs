@@ -3,6 +3,7 @@
 //! A [`Mirror`] holds every object in a scope: our own kinds and their children. A [`Lookup`] holds only
 //! what some pass has asked for: sinks, subjects and Secrets.
 
+mod answers;
 mod feed;
 mod lookup;
 mod mirror;
