@@ -66,3 +66,9 @@ impl From<kube::Error> for ApiError {
         }
     }
 }
+
+impl From<kube::core::request::Error> for ApiError {
+    fn from(error: kube::core::request::Error) -> Self {
+        Self::no_answer(error)
+    }
+}

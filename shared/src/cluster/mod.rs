@@ -3,7 +3,7 @@
 mod discovery;
 mod error;
 
-use std::{fmt::Display, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt};
 use kube::{
@@ -12,10 +12,7 @@ use kube::{
     },
     core::{ListMeta, Request},
 };
-use serde::{
-    Deserialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 pub use self::error::ApiError;
@@ -102,10 +99,10 @@ impl Cluster {
     }
 
     pub(crate) async fn get_as<T: DeserializeOwned>(&self, kind: &Kind, key: &Key) -> Result<Option<T>, ApiError> {
-        let request = collection(kind, &key.namespace)?.get(segment(&key.name)?, &GetParams::default());
+        let request = collection(kind, &key.namespace)?.get(segment(&key.name)?, &GetParams::default())?;
         match self.send("get", &kind.plural, request).await {
             Err(error) if error.is_not_found() => Ok(None),
-            other => other.map(Some),
+            answer => parsed(&answer?).map(Some),
         }
     }
 
@@ -123,7 +120,7 @@ impl Cluster {
             continue_token,
             ..ListParams::default()
         };
-        self.send("list", &kind.plural, collection(kind, &scope.namespace)?.list(&params)).await
+        parsed(&self.send("list", &kind.plural, collection(kind, &scope.namespace)?.list(&params)?).await?)
     }
 
     pub(crate) async fn watch(
@@ -139,14 +136,14 @@ impl Cluster {
             timeout: Some(seconds),
             ..WatchParams::default()
         };
-        let request = collection(kind, &scope.namespace)?.watch(&params, version).map_err(ApiError::no_answer)?;
+        let request = collection(kind, &scope.namespace)?.watch(&params, version)?;
         let events = measured("watch", &kind.plural, self.client.request_events(request)).await?;
         Ok(events.map(|event| event.map_err(ApiError::from)))
     }
 
     /// Creates an object, and fails with a conflict if the name is taken.
     pub async fn create(&self, kind: &Kind, namespace: &str, object: &Value) -> Result<Object, ApiError> {
-        let request = collection(kind, namespace)?.create(&self.post_params(), object.to_string().into_bytes());
+        let request = collection(kind, namespace)?.create(&self.post_params(), object.to_string().into_bytes())?;
         self.write("create", kind, request).await
     }
 
@@ -157,25 +154,30 @@ impl Cluster {
         namespace: &str,
         object: &Value,
     ) -> Result<Object, ApiError> {
-        let request = collection(kind, namespace)?.create(&self.post_params(), object.to_string().into_bytes());
-        let mut request = request.map_err(ApiError::no_answer)?;
+        let mut request = collection(kind, namespace)?.create(&self.post_params(), object.to_string().into_bytes())?;
         // kube has no setting for this. The field manager has begun the query.
         *request.uri_mut() =
             format!("{}&fieldValidation=Strict", request.uri()).parse().map_err(ApiError::no_answer)?;
-        self.write("create", kind, Ok::<_, ApiError>(request)).await
+        self.write("create", kind, request).await
     }
 
     /// Posts to a subresource such as a ServiceAccount's `token`.
-    pub async fn create_in(&self, kind: &Kind, key: &Key, subresource: &str, body: &Value) -> Result<Object, ApiError> {
+    pub(crate) async fn create_in(
+        &self,
+        kind: &Kind,
+        key: &Key,
+        subresource: &str,
+        body: &Value,
+    ) -> Result<Object, ApiError> {
         let (name, body) = (segment(&key.name)?, body.to_string().into_bytes());
         let request =
-            collection(kind, &key.namespace)?.create_subresource(subresource, name, &self.post_params(), body);
+            collection(kind, &key.namespace)?.create_subresource(subresource, name, &self.post_params(), body)?;
         self.write("create", kind, request).await
     }
 
     pub(crate) async fn apply(&self, kind: &Kind, key: &Key, object: &Value) -> Result<Object, ApiError> {
         let params = PatchParams::apply(self.manager).force().validation_strict();
-        let request = collection(kind, &key.namespace)?.patch(segment(&key.name)?, &params, &Patch::Apply(object));
+        let request = collection(kind, &key.namespace)?.patch(segment(&key.name)?, &params, &Patch::Apply(object))?;
         self.write("apply", kind, request).await
     }
 
@@ -193,9 +195,9 @@ impl Cluster {
     pub async fn annotate(&self, kind: &Kind, read: &Object, key: &str, value: &str) -> Result<Object, ApiError> {
         // A JSON patch would have to know whether there are annotations, and `read` does not hold them all.
         let patch = json!({"metadata": {"resourceVersion": read.resource_version, "annotations": {key: value}}});
-        let params = PatchParams { field_manager: Some(self.manager.to_owned()), ..PatchParams::default() };
+        let params = self.patch_params();
         let name = segment(&read.key.name)?;
-        let request = collection(kind, &read.key.namespace)?.patch(name, &params, &Patch::Merge(patch));
+        let request = collection(kind, &read.key.namespace)?.patch(name, &params, &Patch::Merge(patch))?;
         read.rewrite(self.write("patch", kind, request)).await
     }
 
@@ -216,21 +218,22 @@ impl Cluster {
         mut patch: json_patch::Patch,
     ) -> Result<Object, ApiError> {
         patch.0.extend(additions(&[("/metadata/resourceVersion", json!(read.resource_version))])?.0);
-        let params = PatchParams { field_manager: Some(self.manager.to_owned()), ..PatchParams::default() };
+        let params = self.patch_params();
         let (collection, name) = (collection(kind, &read.key.namespace)?, segment(&read.key.name)?);
         let request = match subresource {
             Some(subresource) => collection.patch_subresource(subresource, name, &params, &Patch::<()>::Json(patch)),
             None => collection.patch(name, &params, &Patch::<()>::Json(patch)),
         };
-        self.write("patch", kind, request).await
+        self.write("patch", kind, request?).await
     }
 
     /// Deletes `read`, but no later object of the same name. One that is already gone is no error.
     pub async fn delete(&self, kind: &Kind, read: &Object) -> Result<(), ApiError> {
         let same_object = Preconditions { uid: Some(read.uid.clone()), resource_version: None };
         let params = DeleteParams::background().preconditions(same_object);
-        let request = collection(kind, &read.key.namespace)?.delete(segment(&read.key.name)?, &params);
-        match self.write::<IgnoredAny>("delete", kind, request).await {
+        let request = collection(kind, &read.key.namespace)?.delete(segment(&read.key.name)?, &params)?;
+        self.check_guard()?;
+        match self.send("delete", &kind.plural, request).await {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),
         }
@@ -240,29 +243,27 @@ impl Cluster {
         PostParams { field_manager: Some(self.manager.to_owned()), ..PostParams::default() }
     }
 
-    async fn write<T: DeserializeOwned>(
-        &self,
-        verb: &str,
-        kind: &Kind,
-        request: Result<http::Request<Vec<u8>>, impl Display>,
-    ) -> Result<T, ApiError> {
-        if self.guard.as_ref().is_some_and(|leadership| !leadership.is_held()) {
-            return Err(ApiError::not_leader());
-        }
-        self.send(verb, &kind.plural, request).await
+    fn patch_params(&self) -> PatchParams {
+        PatchParams { field_manager: Some(self.manager.to_owned()), ..PatchParams::default() }
     }
 
-    async fn send<T: DeserializeOwned>(
-        &self,
-        verb: &str,
-        resource: &str,
-        request: Result<http::Request<Vec<u8>>, impl Display>,
-    ) -> Result<T, ApiError> {
-        let request = request.map_err(ApiError::no_answer)?;
-        // `Client::request` would log a body that it cannot parse, and that may be a Secret.
-        let text = measured(verb, resource, self.client.request_text(request)).await?;
-        serde_json::from_str(&text).map_err(ApiError::no_answer)
+    fn check_guard(&self) -> Result<(), ApiError> {
+        if self.guard.as_ref().is_none_or(Leadership::is_held) { Ok(()) } else { Err(ApiError::not_leader()) }
     }
+
+    async fn write(&self, verb: &str, kind: &Kind, request: http::Request<Vec<u8>>) -> Result<Object, ApiError> {
+        self.check_guard()?;
+        parsed(&self.send(verb, &kind.plural, request).await?)
+    }
+
+    async fn send(&self, verb: &str, resource: &str, request: http::Request<Vec<u8>>) -> Result<String, ApiError> {
+        // `Client::request` would log a body that it cannot parse, and that may be a Secret.
+        measured(verb, resource, self.client.request_text(request)).await
+    }
+}
+
+fn parsed<T: DeserializeOwned>(answer: &str) -> Result<T, ApiError> {
+    serde_json::from_str(answer).map_err(ApiError::no_answer)
 }
 
 async fn measured<T>(verb: &str, resource: &str, call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
