@@ -124,13 +124,7 @@ impl Object {
     /// The failure has the reason `InvalidSpec` and names the path that does not fit.
     pub fn parse<T: DeserializeOwned>(&self, field: &str) -> Result<T, Failure> {
         let mut json = serde_json::Deserializer::from_str(self.text(field).unwrap_or("{}"));
-        serde_path_to_error::deserialize(&mut json).map_err(|error| {
-            let path = error.path().to_string();
-            let path = if path == "." { field.to_owned() } else { format!("{field}.{path}") };
-            // A position in our copy of the text means nothing to the user.
-            let problem = error.inner().to_string();
-            Failure::invalid(&path, problem.rsplit_once(" at line ").map_or(&*problem, |(problem, _)| problem))
-        })
+        serde_path_to_error::deserialize(&mut json).map_err(|error| misfit(field, &error))
     }
 
     /// The JSON text of a top-level field. The API server sorts keys, so equal values have equal text.
@@ -182,6 +176,14 @@ impl Object {
             && self.owners == other.owners
             && self.finalizers == other.finalizers
     }
+}
+
+fn misfit(field: &str, error: &serde_path_to_error::Error<serde_json::Error>) -> Failure {
+    let path = error.path().to_string();
+    let path = if path == "." { field.to_owned() } else { format!("{field}.{path}") };
+    // A position in our copy of the text means nothing to the user.
+    let problem = error.inner().to_string();
+    Failure::invalid(&path, problem.rsplit_once(" at line ").map_or(&*problem, |(problem, _)| problem))
 }
 
 /// Shows no content, because the object may be a Secret.

@@ -5,12 +5,13 @@ mod report;
 
 use std::sync::Arc;
 
+use futures::FutureExt;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use self::report::Reporter;
 use crate::{
-    Failure, Key, Object, Pass, Process,
+    ApiError, Cluster, Failure, Key, Object, Pass, Process,
     conditions::{Condition, Status},
     watch::{Change, Mirror},
     work::{self, RunsOn},
@@ -77,23 +78,23 @@ pub struct Outcome<Status> {
 
 /// Reconciles every object of `mirror` until shutdown. The mirrors that `reconciler` reads must be synced.
 pub fn start<R: Reconciler>(process: &Process, mirror: &Mirror, reconciler: R) {
-    let reporter = Arc::new(Reporter::new(process, mirror));
-    let driver =
-        Arc::new(Driver { process: process.clone(), mirror: mirror.clone(), reporter: reporter.clone(), reconciler });
+    let reporter = Reporter::new(process, mirror);
     let own_write = reporter.own_writes();
+    let driver = Arc::new(Driver { cluster: process.cluster().clone(), mirror: mirror.clone(), reporter, reconciler });
     // A failure whose wording varies would otherwise rerun itself past any backoff.
     let matters = move |change: &Change<'_>| !own_write(change);
-    work::follow(process, &mirror.kind().name, RunsOn::Leader, mirror, matters, move |pass, key| {
+    let handler = move |pass, key| {
         let driver = driver.clone();
-        async move { driver.run(&pass, &key).await }
-    });
-    census::keep::<R>(mirror);
+        async move { driver.run(&pass, &key).await }.boxed()
+    };
+    work::follow(process, &mirror.kind().name, RunsOn::Leader, mirror, Box::new(matters), Box::new(handler));
+    census::keep(mirror, census::readiness::<R>);
 }
 
 struct Driver<R> {
-    process: Process,
+    cluster: Cluster,
     mirror: Mirror,
-    reporter: Arc<Reporter>,
+    reporter: Reporter,
     reconciler: R,
 }
 
@@ -146,7 +147,7 @@ impl<R: Reconciler> Driver<R> {
         }
     }
 
-    async fn set_finalizers(&self, object: &Object, finalizers: Vec<&str>) -> Result<Object, crate::ApiError> {
-        self.process.cluster().set_finalizers(self.mirror.kind(), object, &finalizers).await
+    async fn set_finalizers(&self, object: &Object, finalizers: Vec<&str>) -> Result<Object, ApiError> {
+        self.cluster.set_finalizers(self.mirror.kind(), object, &finalizers).await
     }
 }

@@ -19,6 +19,9 @@ use crate::{
 /// How long a provisional status waits to be outdated. Meanwhile `observedGeneration` shows the lag.
 const HOLD: Duration = Duration::from_secs(10);
 
+/// Makes the status to store, given its conditions. It hides the type of the other fields.
+type Assemble = Box<dyn FnOnce(Vec<Condition>) -> Value + Send>;
+
 pub(super) struct Reporter {
     process: Process,
     mirror: Mirror,
@@ -57,13 +60,27 @@ impl Reporter {
         result: Result<Outcome<R::Status>, Failure>,
     ) -> Result<(), Failure> {
         let Status { conditions: previous, fields, .. } = R::read_status(object);
-        let outcome = result.unwrap_or_else(|failure| Outcome {
+        let Outcome { status: fields, conditions, change, provisional } = result.unwrap_or_else(|failure| Outcome {
             status: fields,
             conditions: vec![Condition::failed(READY, &failure)],
             ..Outcome::default()
         });
+        let observed_generation = Some(object.generation);
+        let status: Assemble =
+            Box::new(move |conditions| R::stored_status(Status { observed_generation, conditions, fields }));
+        self.publish(pass, object, R::CONDITIONS, &previous, Outcome { status, conditions, change, provisional }).await
+    }
+
+    async fn publish(
+        &self,
+        pass: &Pass,
+        object: &Object,
+        required: &[&str],
+        previous: &[Condition],
+        outcome: Outcome<Assemble>,
+    ) -> Result<(), Failure> {
         if let Some(preview) = self.process.cluster().preview() {
-            preview.observe(pass, object, R::CONDITIONS, &previous, &outcome.conditions);
+            preview.observe(pass, object, required, previous, &outcome.conditions);
         }
         if let Some((reason, message)) = &outcome.change {
             tracing::info!(reason, "{message}");
@@ -73,15 +90,10 @@ impl Reporter {
         let outdated = failure.as_ref().is_some_and(|failure| failure.next == Next::Redo);
         if !outdated && !self.holds_back(pass, &object.key, outcome.provisional && failure.is_none()) {
             let now = Timestamp::now();
-            let conditions = conditions::summarise(
-                R::CONDITIONS,
-                outcome.conditions,
-                &previous,
-                now.round(Unit::Second).unwrap_or(now),
-            );
-            let news = new_failure(&conditions, &previous);
-            let status = Status { observed_generation: Some(object.generation), conditions, fields: outcome.status };
-            self.write(object, R::stored_status(status)).await?;
+            let now = now.round(Unit::Second).unwrap_or(now);
+            let conditions = conditions::summarise(required, outcome.conditions, previous, now);
+            let news = new_failure(&conditions, previous);
+            self.write(object, (outcome.status)(conditions)).await?;
             if let Some(failure) = news {
                 tracing::warn!(reason = failure.reason, "not ready: the object's status has the details");
                 self.process.events().warning(self.mirror.kind(), object, failure.reason, &failure.message);

@@ -6,14 +6,14 @@ mod lull;
 mod pass;
 mod patience;
 mod queue;
+mod runner;
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::OptionFuture};
-use tokio::{sync::Semaphore, time::Instant};
-use tracing::Instrument;
+use futures::FutureExt;
+use tokio::time::Instant;
 
-use self::{lane::Lane, queue::Queue};
+use self::{lane::Lane, runner::Handler};
 pub(crate) use self::{lull::Lull, queue::backoff};
 pub use self::{
     pass::{Notifier, Pass},
@@ -22,11 +22,12 @@ pub use self::{
 use crate::{
     Failure, Key, Object, Process,
     failure::Next,
-    metrics,
     watch::{Change, Mirror},
 };
 
 const DEADLINE: Duration = Duration::from_secs(60);
+
+type Filter = Box<dyn Fn(&Change<'_>) -> bool + Send>;
 
 /// Which replicas run a loop.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,23 +53,21 @@ pub fn for_each<F>(
     let objects = mirror.clone();
     let handler = move |pass, key| {
         let object = objects.peek(&key);
-        logged(handler(pass, key, object))
+        logged(handler(pass, key, object)).boxed()
     };
-    follow(process, name, runs_on, mirror, |_| true, handler);
+    follow(process, name, runs_on, mirror, Box::new(|_| true), Box::new(handler));
 }
 
 /// Runs `handler` for the key of each change in `mirror` that `matters`. Edits, and what they need, go ahead.
-pub(crate) fn follow<F>(
+pub(crate) fn follow(
     process: &Process,
     name: &str,
     runs_on: RunsOn,
     mirror: &Mirror,
-    matters: impl Fn(&Change<'_>) -> bool + Send + 'static,
-    handler: impl Fn(Pass, Key) -> F + Send + Sync + 'static,
-) where
-    F: Future<Output = Result<(), Failure>> + Send + 'static,
-{
-    let queue = start(process, name, runs_on, &[Lane::Common, Lane::Edits], handler);
+    matters: Filter,
+    handler: Handler,
+) {
+    let queue = runner::start(process, name, runs_on, &[Lane::Common, Lane::Edits], handler);
     let (needed, lull) = (queue.clone(), process.lull().clone());
     mirror.on_need(move |key, edited| needed.favour(key, edited));
     mirror.on_change(move |change| {
@@ -90,7 +89,8 @@ pub fn singleton<F>(process: &Process, name: &str, runs_on: RunsOn, handler: imp
 where
     F: Future<Output = Result<(), Failure>> + Send + 'static,
 {
-    start(process, name, runs_on, &[Lane::Single], move |pass, _| logged(handler(pass))).add(&Key::default());
+    let handler = move |pass, _| logged(handler(pass)).boxed();
+    runner::start(process, name, runs_on, &[Lane::Single], Box::new(handler)).add(&Key::default());
 }
 
 async fn logged(pass: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
@@ -98,61 +98,6 @@ async fn logged(pass: impl Future<Output = Result<(), Failure>>) -> Result<(), F
         Next::Stall | Next::Retry => tracing::warn!(reason = failure.reason, "{}", failure.message),
         Next::Redo => {}
     })
-}
-
-fn start<F>(
-    process: &Process,
-    name: &str,
-    runs_on: RunsOn,
-    lanes: &[Lane],
-    handler: impl Fn(Pass, Key) -> F + Send + Sync + 'static,
-) -> Arc<Queue>
-where
-    F: Future<Output = Result<(), Failure>> + Send + 'static,
-{
-    let (queue, name, handler) = (Queue::new(name), Arc::<str>::from(name), Arc::new(handler));
-    for &lane in lanes {
-        let (queue, name, handler, owner) = (queue.clone(), name.clone(), handler.clone(), process.clone());
-        let slots = Arc::new(Semaphore::new(lane.slots()));
-        process.spawn_until_shutdown(async move {
-            while let Ok(slot) = slots.clone().acquire_owned().await {
-                if runs_on == RunsOn::Leader {
-                    owner.leadership().unlimited().await;
-                }
-                if lane == Lane::Common && queue.has_backlog() {
-                    owner.lull().over().await;
-                }
-                let (key, pass) = queue.next(lane).await;
-                let duty = if runs_on == RunsOn::Leader { Some(owner.leadership().duty().await) } else { None };
-                let span = tracing::info_span!("pass", queue = %name, object = %key);
-                let (queue, name, handler) = (queue.clone(), name.clone(), handler.clone());
-                let task = async move {
-                    let work = Box::pin(async { handler(pass.clone(), key.clone()).await });
-                    let (retry, rest) = lane.run(measured(&name, work)).await;
-                    queue.finish(&key, pass, retry);
-                    drop(duty);
-                    OptionFuture::from(rest.map(tokio::time::sleep)).await;
-                    drop(slot);
-                };
-                owner.spawn(task.instrument(span));
-            }
-        });
-    }
-    queue
-}
-
-/// Runs one pass, and tells whether it is to be retried.
-async fn measured(queue: &str, pass: impl Future<Output = Result<(), Failure>>) -> bool {
-    let timer = metrics::RECONCILE_DURATION.with_label_values(&[queue]).start_timer();
-    // Twice the deadline: `reconcile` needs time of its own to report a missed one.
-    let result = bounded(DEADLINE * 2, pass).await;
-    timer.observe_duration();
-    metrics::RECONCILES.with_label_values(&[queue]).inc();
-    let Err(failure) = result else { return false };
-    if failure.next != Next::Redo {
-        metrics::RECONCILE_ERRORS.with_label_values(&[queue, failure.reason]).inc();
-    }
-    failure.next != Next::Stall
 }
 
 /// Turns a panic or a missed deadline into a failure of this one object.

@@ -100,7 +100,10 @@ impl Queue {
         let (key, edited) = state.line.leave(lane)?;
         self.depth.dec();
         let entry = state.entries.get_mut(&key)?;
-        (entry.wanted, entry.ticket, entry.running, entry.timer) = (false, None, true, None);
+        entry.running = true;
+        entry.wanted = false;
+        entry.ticket = None;
+        entry.timer = None;
         Some((key, edited))
     }
 
