@@ -3,7 +3,7 @@
 //! Every write to the Lease carries the version that was read, and every deadline runs on this process's
 //! monotonic clock, so neither a late candidate nor a wrong wall clock can make two leaders.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use k8s_openapi::{api::coordination::v1::LeaseSpec, apimachinery::pkg::apis::meta::v1::MicroTime};
 use serde_json::json;
@@ -19,46 +19,52 @@ const RELEASE_TIME: Duration = Duration::from_secs(5);
 
 /// Until when this replica may start a write.
 #[derive(Clone, Default)]
-pub(crate) struct Leadership(Arc<watch::Sender<Option<Instant>>>, Limit);
+pub(crate) struct Leadership {
+    /// The end of this replica's term, if it has one. Each [`Duty`] is a receiver.
+    term: watch::Sender<Option<Instant>>,
+    /// When writes must stop even on the leader, if ever.
+    limit: watch::Sender<Option<Instant>>,
+}
 
-/// When writes must stop even on the leader, if ever.
-type Limit = Arc<watch::Sender<Option<Instant>>>;
+fn is_ahead(deadline: Instant) -> bool {
+    Instant::now() < deadline
+}
 
 impl Leadership {
     /// For a preview, which runs the leader's work and has no rival.
     pub(crate) fn uncontested() -> Self {
-        Self(Arc::new(watch::Sender::new(Some(Instant::now() + Duration::from_secs(24 * 3600)))), Limit::default())
+        Self { term: watch::Sender::new(Some(Instant::now() + Duration::from_secs(24 * 3600))), ..Self::default() }
     }
 
     pub(crate) fn limit(&self, until: Option<Instant>) {
-        self.1.send_replace(until);
+        self.limit.send_replace(until);
     }
 
     /// Waits until no limit forbids writes.
     pub(crate) async fn unlimited(&self) {
-        _ = self.1.subscribe().wait_for(|until| until.is_none_or(|until| Instant::now() < until)).await;
+        _ = self.limit.subscribe().wait_for(|until| until.is_none_or(is_ahead)).await;
     }
 
     /// Asks the clock, not a flag, so it is already false when a frozen process resumes.
     pub(crate) fn is_held(&self) -> bool {
-        self.has_lease() && self.1.borrow().is_none_or(|until| Instant::now() < until)
+        self.has_lease() && self.limit.borrow().is_none_or(is_ahead)
     }
 
     fn has_lease(&self) -> bool {
-        self.0.borrow().is_some_and(|until| Instant::now() < until)
+        self.term.borrow().is_some_and(is_ahead)
     }
 
     /// Waits until this replica leads.
     pub(crate) async fn duty(&self) -> Duty {
-        let mut until = self.0.subscribe();
-        _ = until.wait_for(|until| until.is_some_and(|until| Instant::now() < until)).await;
-        Duty { _until: until }
+        let mut term = self.term.subscribe();
+        _ = term.wait_for(|until| until.is_some_and(is_ahead)).await;
+        Duty { _term: term }
     }
 }
 
 /// Stands for a piece of the leader's work. A replica that shuts down keeps the Lease until the last is dropped.
 pub(crate) struct Duty {
-    _until: watch::Receiver<Option<Instant>>,
+    _term: watch::Receiver<Option<Instant>>,
 }
 
 pub(crate) struct Election {
@@ -85,7 +91,7 @@ impl Election {
     /// Campaigns and renews until `shutdown`, and hands the Lease back once the leader's own work has ended, or at the
     /// latest once the process has `drained`. A data path may take much longer, and needs no Lease.
     pub(crate) async fn run(mut self, shutdown: CancellationToken, drained: CancellationToken) {
-        let duties = self.leadership.0.clone();
+        let duties = self.leadership.term.clone();
         let off_duty = async {
             shutdown.cancelled().await;
             duties.closed().await;
@@ -94,7 +100,7 @@ impl Election {
             () = self.campaign() => {}
             _ = drained.run_until_cancelled(off_duty) => {}
         }
-        self.leadership.0.send_replace(None);
+        self.leadership.term.send_replace(None);
         metrics::LEADER.set(0);
         match tokio::time::timeout(RELEASE_TIME, self.release()).await {
             Ok(Ok(())) => {}
@@ -137,7 +143,7 @@ impl Election {
             None => (LeaseSpec::default(), Duration::ZERO),
         };
         let Some(spec) = claim(current, unchanged_for, &self.identity, self.duration) else {
-            self.leadership.0.send_replace(None);
+            self.leadership.term.send_replace(None);
             return Ok(());
         };
         let written = match &live {
@@ -149,7 +155,7 @@ impl Election {
         };
         self.seen = Some((written, Instant::now()));
         // The last third is left for writes that are under way to land before anyone else may lead.
-        self.leadership.0.send_replace(Some(started + self.duration * 2 / 3));
+        self.leadership.term.send_replace(Some(started + self.duration * 2 / 3));
         Ok(())
     }
 
@@ -210,7 +216,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn leadership_ends_by_the_clock_alone() {
         let leadership = Leadership::default();
-        leadership.0.send_replace(Some(Instant::now() + Duration::from_secs(10)));
+        leadership.term.send_replace(Some(Instant::now() + Duration::from_secs(10)));
         assert!(leadership.is_held());
         tokio::time::advance(Duration::from_secs(10)).await;
         assert!(!leadership.is_held());

@@ -6,6 +6,8 @@ pub use kube::core::{Expression, Selector, SelectorExt};
 use crate::{Failure, names};
 
 /// Validates the selector at `path` as the API server would. The result is safe to put in a query.
+///
+/// kube's own conversion checks neither keys nor values, lets `In` go without values, and names no path.
 pub fn parse(selector: &LabelSelector, path: &str) -> Result<Selector, Failure> {
     let mut expressions = Vec::new();
     for (key, value) in selector.match_labels.iter().flatten() {

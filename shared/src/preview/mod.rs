@@ -5,6 +5,7 @@
 //! drift from the reconcilers'. Brokers are outside the copy: whatever would reach one asks [`crate::Cluster::preview`].
 
 mod address;
+mod input;
 mod live;
 mod manifests;
 mod outline;
@@ -72,7 +73,7 @@ struct Finding {
 
 impl Preview {
     /// Whether this is `render`, for which nothing exists but what the files hold.
-    pub fn is_offline(&self) -> bool {
+    pub(crate) fn is_offline(&self) -> bool {
         self.offline
     }
 
@@ -111,7 +112,8 @@ impl Preview {
         let mut findings = self.findings.lock();
         let finding = findings.entry(object.uid.clone()).or_default();
         finding.was_ready.get_or_insert_with(|| stored.iter().any(|it| it.type_ == READY && it.status == Truth::True));
-        (finding.failures, finding.notes) = (Vec::new(), pass.notes());
+        finding.failures.clear();
+        finding.notes = pass.notes();
         for condition in found {
             let decides = condition.type_ == READY || required.contains(&condition.type_.as_str());
             match condition.failure() {

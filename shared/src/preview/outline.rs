@@ -1,4 +1,4 @@
-//! Sorts a preview's results under the objects that users wrote.
+//! Sorts a preview's results under the objects that users wrote, and words its lines.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -19,8 +19,8 @@ pub(super) struct Item<'a> {
 pub(super) fn families(store: &Store) -> Vec<Vec<Item<'_>>> {
     let items = store.entries.iter().filter_map(|(id, entry)| {
         let object = &entry.current.as_ref().or(entry.found.as_ref())?.object;
-        let kind = store.kinds.get(&id.0).unwrap_or(&id.0.plural);
-        Some(Item { id, entry, object, title: format!("{kind} {}", id.1) })
+        let kind = store.kinds.get(&id.resource).unwrap_or(&id.resource.plural);
+        Some(Item { id, entry, object, title: format!("{kind} {}", id.key) })
     });
     let items = Vec::from_iter(items);
     let by_uid: HashMap<_, _> = items.iter().map(|item| (item.object.uid.as_str(), item)).collect();
@@ -28,7 +28,7 @@ pub(super) fn families(store: &Store) -> Vec<Vec<Item<'_>>> {
         let parent = |it: &&Item<'_>| by_uid.get(owner::controller(it.object)?.uid.as_str()).copied();
         // Owners can form a circle.
         let (depth, root) = std::iter::successors(Some(item), parent).take(16).enumerate().last().unwrap_or((0, item));
-        ((root.id.1.clone(), root.title.clone()), depth)
+        ((root.id.key.clone(), root.title.clone()), depth)
     };
     let places = Vec::from_iter(items.iter().map(place));
     let mut placed = Vec::from_iter(places.into_iter().zip(items));
@@ -41,4 +41,22 @@ pub(super) fn families(store: &Store) -> Vec<Vec<Item<'_>>> {
 /// Users' text must not move the cursor, or pass for a line of ours.
 pub(super) fn one_line(text: &str) -> String {
     text.chars().map(|it| if it.is_control() { it.escape_default().to_string() } else { it.to_string() }).collect()
+}
+
+/// How much a remark weighs. Only an error fails a `render`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Level {
+    Error,
+    Warning,
+    Note,
+}
+
+/// Writes a remark to standard error.
+pub(super) fn say(level: Level, text: &str) {
+    let level = match level {
+        Level::Error => "error",
+        Level::Warning => "warning",
+        Level::Note => "note",
+    };
+    eprintln!("{level}: {}", one_line(text));
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     Finding, Preview,
-    outline::{self, Item, one_line},
+    outline::{self, Item, Level, one_line, say},
     server::Server,
     store::Stored,
 };
@@ -28,7 +28,7 @@ struct Totals {
 /// Returns the exit code.
 pub(super) fn print(server: &Server, settled: anyhow::Result<Arc<Preview>>) -> anyhow::Result<u8> {
     let unread = server.unread();
-    unread.iter().for_each(|cause| eprintln!("error: {}", one_line(cause)));
+    unread.iter().for_each(|cause| say(Level::Error, cause));
     let (preview, store, mut totals) = (settled?, server.store(), Totals::default());
     let (findings, mut out) = (preview.findings.lock(), std::io::stdout().lock());
     for family in outline::families(&store) {
@@ -69,7 +69,7 @@ impl Totals {
             (Some(old), Some(new)) if Arc::ptr_eq(old, new) => {}
             (Some(old), Some(new)) if old.object.deleting == new.object.deleting => {
                 let (before, after) = (old.object.to_value()?, new.object.to_value()?);
-                let details = details(&before, &after, item.id.0.is_secret());
+                let details = details(&before, &after, item.id.resource.is_secret());
                 if details.is_empty() {
                     return Ok(());
                 }
@@ -79,7 +79,8 @@ impl Totals {
                     (true, true) => ": PODS RESTART",
                     (true, false) => ": no pod restarts",
                 };
-                (self.updated, self.restarted) = (self.updated + 1, self.restarted + usize::from(restarts));
+                self.updated += 1;
+                self.restarted += usize::from(restarts);
                 lines.push(format!("~ update {title}{fate}"));
                 lines.extend(details.iter().map(|detail| format!("    {detail}")));
             }

@@ -23,7 +23,7 @@ use tokio::sync::OnceCell;
 use super::{
     address::{Address, Resource},
     live::Live,
-    store::{Change, Store, Stored, invalid},
+    store::{Change, Id, Store, Stored, invalid},
 };
 use crate::{ApiError, Key, Kind};
 
@@ -113,7 +113,12 @@ impl Server {
         read.map(drop).or_else(|error| if error.is_not_found() && may_be_ours { Ok(()) } else { Err(error) })?;
         let store = self.store();
         if !address.is_collection {
-            return Ok(store.get(&(address.resource, address.key))?.text.get().to_owned().into_response());
+            return Ok(store
+                .get(&Id { resource: address.resource, key: address.key })?
+                .text
+                .get()
+                .to_owned()
+                .into_response());
         }
         let items = if wants_objects { store.list(&address) } else { Vec::new() };
         let (version, items) = (store.version(), Vec::from_iter(items.iter().map(|item| item.text.get())).join(","));
@@ -180,15 +185,19 @@ impl Server {
 
     fn write(&self, method: &Method, format: &str, address: Address, mut body: Value) -> Result<String, ApiError> {
         let Address { api_version, resource, key, subresource, .. } = address;
-        let (mut store, mut id) = (self.store(), (resource, key));
+        let mut id = Id { resource, key };
+        let mut store = self.store();
         if let Some(kind) = body["kind"].as_str().filter(|_| *method != Method::DELETE && subresource.is_empty()) {
-            store.kinds.insert(id.0.clone(), kind.to_owned());
+            store.kinds.insert(id.resource.clone(), kind.to_owned());
         }
         let written = match (method.as_str(), format) {
             ("POST", _) if subresource == "token" => return Ok(token(&*store.get(&id)?, &body["spec"]).to_string()),
             ("POST", _) => {
-                id.1 = Key::new(id.1.namespace, body["metadata"]["name"].as_str().unwrap_or_default());
-                json_patch::merge(&mut body, &json!({"apiVersion": api_version, "kind": store.kinds.get(&id.0)}));
+                id.key = Key::new(id.key.namespace, body["metadata"]["name"].as_str().unwrap_or_default());
+                json_patch::merge(
+                    &mut body,
+                    &json!({"apiVersion": api_version, "kind": store.kinds.get(&id.resource)}),
+                );
                 store.create(&id, body)
             }
             ("DELETE", _) => store.delete(&id),

@@ -14,7 +14,11 @@ const FIRST_VERSION: u64 = 1 << 62;
 /// Passes that wake each other for ever would keep the clock from moving.
 const MAX_WRITES: u32 = 1000;
 
-pub(super) type Id = (Resource, Key);
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Id {
+    pub(super) resource: Resource,
+    pub(super) key: Key,
+}
 
 /// One version of an object.
 pub(super) struct Stored {
@@ -87,24 +91,22 @@ impl Store {
     pub(super) fn found(&mut self, resource: &Resource, text: Box<RawValue>) -> Result<(), ApiError> {
         let stored = Stored::new(text)?;
         let entry = || Entry { found: Some(stored.clone()), current: Some(stored.clone()), ..Entry::default() };
-        self.entries.entry((resource.clone(), stored.object.key.clone())).or_insert_with(entry);
+        self.entries.entry(Id { resource: resource.clone(), key: stored.object.key.clone() }).or_insert_with(entry);
         Ok(())
     }
 
-    /// Takes in an object of a file, and returns the UID that it is given.
-    pub(super) fn given(&mut self, id: &Id, mut object: Value) -> Result<String, ApiError> {
+    /// Takes in an object of a file.
+    pub(super) fn given(&mut self, id: &Id, mut object: Value) -> Result<(), ApiError> {
         let metadata = object["metadata"].as_object_mut().ok_or_else(|| invalid("metadata: is required"))?;
         metadata.entry("uid").or_insert_with(|| uid(id).into());
         metadata.entry("generation").or_insert(1.into());
         metadata.insert("resourceVersion".into(), "1".into());
-        let stored = Stored::of(&object)?;
-        self.found(&id.0, stored.text.clone())?;
-        Ok(stored.object.uid.clone())
+        self.found(&id.resource, serde_json::value::to_raw_value(&object).map_err(invalid)?)
     }
 
     pub(super) fn get(&self, id: &Id) -> Result<Arc<Stored>, ApiError> {
         let current = self.entries.get(id).and_then(|entry| entry.current.clone());
-        current.ok_or_else(|| ApiError::refused(404, format!("{} {} not found", id.0.plural, id.1)))
+        current.ok_or_else(|| ApiError::refused(404, format!("{} {} not found", id.resource.plural, id.key)))
     }
 
     pub(super) fn list(&self, address: &Address) -> Vec<Arc<Stored>> {
@@ -112,16 +114,16 @@ impl Store {
         let within = |found: &Key| {
             key.namespace.is_empty() || (found.namespace == key.namespace && (key.name.is_empty() || found == key))
         };
-        let entries = self.entries.range((resource.clone(), key.clone())..);
-        let entries = entries.take_while(|((found, key), _)| found == resource && within(key));
+        let entries = self.entries.range(Id { resource: resource.clone(), key: key.clone() }..);
+        let entries = entries.take_while(|(id, _)| id.resource == *resource && within(&id.key));
         entries.filter_map(|(_, entry)| entry.current.clone()).filter(|it| address.covers(&it.object)).collect()
     }
 
     pub(super) fn create(&mut self, id: &Id, mut object: Value) -> Result<Arc<Stored>, ApiError> {
         if self.get(id).is_ok() {
-            return Err(ApiError::refused(409, format!("{} {} already exists", id.0.plural, id.1)));
+            return Err(ApiError::refused(409, format!("{} {} already exists", id.resource.plural, id.key)));
         }
-        let assigned = json!({"namespace": id.1.namespace, "name": id.1.name, "uid": uid(id), "generation": 1});
+        let assigned = json!({"namespace": id.key.namespace, "name": id.key.name, "uid": uid(id), "generation": 1});
         json_patch::merge(&mut object, &json!({"metadata": assigned}));
         // A real one is newer than all others, and the oldest object wins where two compete.
         object["metadata"]["creationTimestamp"] = json!("9000-01-01T00:00:00Z");
@@ -187,7 +189,7 @@ impl Store {
         }
         let new = stays.then(|| stored.clone());
         let old = std::mem::replace(&mut entry.current, new.clone());
-        self.log.push(Change { resource: id.0.clone(), old, new });
+        self.log.push(Change { resource: id.resource.clone(), old, new });
         self.changed.send_replace(());
         if !stays {
             self.collect(&stored.object.uid);
@@ -206,7 +208,7 @@ impl Store {
 }
 
 /// The same in every run, so that the output is.
-fn uid((resource, key): &Id) -> String {
+fn uid(Id { resource, key }: &Id) -> String {
     let hex = format!("{:x}", Md5::digest(format!("{}.{}/{key}", resource.plural, resource.group)));
     [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }

@@ -48,8 +48,12 @@ struct Inner {
 impl Program {
     /// For a preview, which nobody probes or signals.
     pub(super) fn unwatched() -> Self {
-        let (drain_time, readiness, shutdown, tasks) = Default::default();
-        Self(Arc::new(Inner { drain_time, readiness, shutdown, tasks, failure: mpsc::channel(1).0 }))
+        Self::new(Duration::ZERO, Readiness::default(), mpsc::channel(1).0)
+    }
+
+    fn new(drain_time: Duration, readiness: Readiness, failure: mpsc::Sender<anyhow::Error>) -> Self {
+        let (shutdown, tasks) = (CancellationToken::new(), TaskTracker::new());
+        Self(Arc::new(Inner { drain_time, readiness, shutdown, tasks, failure }))
     }
 
     /// `/readyz` fails, and gives the causes on one line, while any `part` has one.
@@ -154,9 +158,8 @@ impl Life {
         let listener =
             tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
         tokio::spawn(axum::serve(listener, probes::routes(readiness.clone())).into_future());
-        let (drain_time, (shutdown, tasks)) = (Duration::from_secs(flags.drain_seconds), Default::default());
         let (sender, failure) = mpsc::channel(1);
-        let program = Program(Arc::new(Inner { drain_time, readiness, shutdown, tasks, failure: sender }));
+        let program = Program::new(Duration::from_secs(flags.drain_seconds), readiness, sender);
         Ok(Self { program, terminate, interrupt, failure })
     }
 
