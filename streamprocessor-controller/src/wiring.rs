@@ -1,6 +1,6 @@
 //! What the controller and the engine agree on: variables, ports, paths, internal topics and bindings.
 
-use std::{collections::HashSet, fmt};
+use std::{collections::HashSet, fmt, time::Duration};
 
 use kafka::{MAX_TOPIC_NAME, is_topic_name};
 use md5::{Digest, Md5};
@@ -29,7 +29,7 @@ pub mod variable {
     pub const CONCURRENCY: &str = "WEIR_CONCURRENCY";
     /// From 1, which is no pipelining, to [`super::MAX_CONCURRENCY`].
     pub const PIPELINE: &str = "WEIR_PIPELINE";
-    /// ISO 8601, and longer than zero.
+    /// ISO 8601, and at least a millisecond.
     pub const CALL_TIMEOUT: &str = "WEIR_CALL_TIMEOUT";
     /// At least 1. Without it, a call that fails is repeated for ever.
     pub const MAX_ATTEMPTS: &str = "WEIR_MAX_ATTEMPTS";
@@ -68,6 +68,14 @@ pub const REPARTITION_SETTINGS: [(&str, &str); 5] = [
 /// The controller makes no lost topic again for an object that had it, and the engine refuses one without the other.
 pub(crate) const START_OVER: &str =
     "To go on without state, delete the StreamProcessor and both internal topics, then apply it again";
+
+/// Reads an ISO 8601 duration, in a spec or in a [`variable`]. Kafka and the engine count in milliseconds.
+pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
+    match delivery::parse_duration(text.trim())? {
+        short if short.as_millis() == 0 => Err("must be at least a millisecond".to_owned()),
+        duration => Ok(duration),
+    }
+}
 
 /// Holds state and waiting events. Every processor has one, and its number of partitions never changes. The engine
 /// works best when the inputs have the same number.

@@ -49,9 +49,6 @@ fn validate_stream_name(path: &str, name: &str) -> Result<(), Failure> {
     }
 }
 
-fn positive_duration(path: &str, text: &str) -> Result<std::time::Duration, Failure> {
-    match delivery::parse_duration(text).map_err(|problem| Failure::invalid(path, problem))? {
-        short if short.as_millis() == 0 => Err(Failure::invalid(path, "must be at least a millisecond")),
-        duration => Ok(duration),
-    }
+fn duration_at(path: &str, text: &str) -> Result<std::time::Duration, Failure> {
+    crate::wiring::positive_duration(text).map_err(|problem| Failure::invalid(path, problem))
 }

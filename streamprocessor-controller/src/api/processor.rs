@@ -8,7 +8,7 @@ use shared::{
     crd::{any_object, any_objects},
 };
 
-use super::{DeletionPolicy, Scale, positive_duration, validate_secret_name, validate_stream_name};
+use super::{DeletionPolicy, Scale, duration_at, validate_secret_name, validate_stream_name};
 use crate::wiring::{Binding, Bindings, ENGINE_PORT, MAX_BINDINGS, MAX_CONCURRENCY};
 
 /// The volumes that the controller adds.
@@ -176,7 +176,7 @@ impl ProcessorSpec {
         for (path, duration) in
             [("spec.timeout", &self.timeout), ("spec.engine.callTimeout", &self.engine.call_timeout)]
         {
-            duration.as_ref().map(|text| positive_duration(path, text)).transpose()?;
+            duration.as_ref().map(|text| duration_at(path, text)).transpose()?;
         }
         if self.engine.concurrency.is_some_and(|calls| !(1..=MAX_CONCURRENCY).contains(&calls)) {
             return Err(Failure::invalid("spec.engine.concurrency", format!("must be from 1 to {MAX_CONCURRENCY}")));

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use shared::Failure;
 
-use super::{DeletionPolicy, positive_duration};
+use super::{DeletionPolicy, duration_at};
 
 pub(crate) const MAX_PARTITIONS: u16 = 1000;
 
@@ -68,7 +68,7 @@ impl StreamSpec {
     pub(crate) fn retention(&self) -> Result<Option<Retention>, Failure> {
         let read = |text: &str| match text.eq_ignore_ascii_case("forever") {
             true => Ok(Retention::Forever),
-            false => positive_duration("spec.retention", text).map(Retention::For),
+            false => duration_at("spec.retention", text).map(Retention::For),
         };
         self.retention.as_deref().map(read).transpose()
     }

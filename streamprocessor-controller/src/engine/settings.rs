@@ -3,11 +3,10 @@
 use std::{fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow, ensure};
-use delivery::parse_duration;
 use kafka::{Connection, is_topic_name};
 
 use super::machine::Rules;
-use crate::wiring::{self, Bindings, default, variable};
+use crate::wiring::{self, Bindings, default, positive_duration, variable};
 
 /// The flags of the engine, beside those that all programs have.
 #[derive(clap::Args)]
@@ -57,11 +56,6 @@ pub struct Flags {
     /// How often a call may fail before its events are given up [default: for ever]
     #[arg(long, env = variable::MAX_ATTEMPTS, value_parser = clap::value_parser!(u16).range(1..))]
     max_attempts: Option<u16>,
-}
-
-fn positive_duration(text: &str) -> Result<Duration, String> {
-    let duration = parse_duration(text.trim())?;
-    if duration.is_zero() { Err("must be longer than zero".into()) } else { Ok(duration) }
 }
 
 pub(super) struct Settings {
