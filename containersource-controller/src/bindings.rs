@@ -39,9 +39,10 @@ pub(crate) enum Claim {
 
 /// Files a binding under its subject's name or first required label, so that a workload meets few of them.
 pub(crate) fn index_terms(binding: &Object) -> Vec<String> {
-    let Some((subject, target)) = source_of(binding).map_or_else(|| Subject::of(binding), |_| None) else {
+    if source_of(binding).is_some() {
         return Vec::new();
-    };
+    }
+    let Some((subject, target)) = Subject::of(binding) else { return Vec::new() };
     let required =
         |expression| if let Expression::Equal(key, value) = expression { Some(format!("{key}={value}")) } else { None };
     let detail = match target {

@@ -68,7 +68,8 @@ struct Keeper {
 
 /// Forbids writes until the Leases allow them, and keeps looking.
 pub(crate) async fn start(process: &Process, flags: LeaseFlags, namespace: &str) {
-    let (buckets, mut leases) = (flags.knative_buckets, Vec::new());
+    let buckets = flags.knative_buckets;
+    let mut leases = Vec::new();
     for namespace in BTreeSet::from([namespace, USUAL_NAMESPACE]) {
         for (reconciler, bucket) in RECONCILERS.iter().flat_map(|it| (0..buckets).map(move |bucket| (it, bucket))) {
             let key = Key::new(namespace, format!("{reconciler}.{bucket:02}-of-{buckets:02}"));
@@ -100,7 +101,15 @@ pub(crate) async fn start(process: &Process, flags: LeaseFlags, namespace: &str)
 impl Keeper {
     /// Returns the time until the next.
     async fn round(&mut self) -> Duration {
-        let (cluster, mut pause) = (self.process.cluster().unguarded(), LONGEST_PAUSE);
+        let pause = self.look().await;
+        self.enforce();
+        pause
+    }
+
+    /// Renews each verdict, and tells how soon to do so again.
+    async fn look(&mut self) -> Duration {
+        let cluster = self.process.cluster().unguarded();
+        let mut pause = LONGEST_PAUSE;
         for lease in &mut self.leases {
             match lease.look(&cluster, self.hold).await {
                 Ok(verdict) => lease.verdict = verdict,
@@ -115,33 +124,48 @@ impl Keeper {
             }
             pause = pause.min(lease.duration / 6).max(RETRY);
         }
-        let (mut limit, mut cause, now) = (None::<Instant>, None, Instant::now());
-        for Lease { key, verdict, .. } in &self.leases {
-            let (until, why) = match verdict {
-                Verdict::Free => continue,
-                Verdict::Ours(until) => {
-                    (*until, (*until <= now).then(|| format!("Lease {key} was not renewed in time")))
-                }
-                Verdict::Wait(why) => (now, Some(why.clone())),
-            };
-            (limit, cause) = (Some(limit.map_or(until, |limit| limit.min(until))), cause.or(why));
-        }
-        self.process.limit_writes(limit);
+        pause
+    }
+
+    /// Limits our writes to what the verdicts allow, and says why there are none.
+    fn enforce(&mut self) {
+        let now = Instant::now();
+        self.process.limit_writes(self.leases.iter().filter_map(|lease| lease.limit(now)).min());
+        let cause = self.leases.iter().find_map(|lease| lease.objection(now));
         match &cause {
             Some(_) if cause == self.said => {}
             Some(cause) => tracing::warn!("writing nothing: {cause}"),
             None => {
                 // It stays ready from here on, because its webhook is needed whoever writes.
                 self.process.set_ready(READINESS, true);
-                self.said.iter().for_each(|_| tracing::info!("Knative Eventing no longer serves these kinds"));
+                if self.said.is_some() {
+                    tracing::info!("Knative Eventing no longer serves these kinds");
+                }
             }
         }
         self.said = cause;
-        pause
     }
 }
 
 impl Lease {
+    /// When it stops allowing writes, if ever.
+    fn limit(&self, now: Instant) -> Option<Instant> {
+        match self.verdict {
+            Verdict::Free => None,
+            Verdict::Ours(until) => Some(until),
+            Verdict::Wait(_) => Some(now),
+        }
+    }
+
+    /// Why it allows no writes, if it does not.
+    fn objection(&self, now: Instant) -> Option<String> {
+        match &self.verdict {
+            Verdict::Free => None,
+            Verdict::Ours(until) => (*until <= now).then(|| format!("Lease {} was not renewed in time", self.key)),
+            Verdict::Wait(why) => Some(why.clone()),
+        }
+    }
+
     async fn look(&mut self, cluster: &Cluster, hold: bool) -> Result<Verdict, ApiError> {
         let started = Instant::now();
         let Some(live) = cluster.get(&Kind::LEASE, &self.key).await? else { return Ok(Verdict::Free) };
@@ -165,7 +189,8 @@ impl Lease {
             spec.lease_transitions = Some(spec.lease_transitions.unwrap_or(0).saturating_add(1));
         }
         spec.holder_identity = Some(if knative_may_write { ARRIVING } else { HOLDER }.to_owned());
-        (spec.renew_time, spec.lease_duration_seconds) = (now, self.duration.as_secs().try_into().ok());
+        spec.renew_time = now;
+        spec.lease_duration_seconds = self.duration.as_secs().try_into().ok();
         cluster.set(&Kind::LEASE, &live, &[("/spec", json!(spec))]).await?;
         if !knative_may_write {
             return Ok(Verdict::Ours(started + self.duration * 2 / 3));

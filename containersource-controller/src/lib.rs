@@ -10,6 +10,7 @@ mod status;
 #[cfg(test)]
 mod testing;
 mod trust_bundles;
+mod watched;
 mod webhook;
 
 use shared::{
@@ -28,6 +29,7 @@ use self::{
     reconcile::{BindingReconciler, Oidc, SourceReconciler, Subjects},
     resources::{deployment, trust_bundle, webhook_entries::SelectionMode},
     trust_bundles::TrustBundles,
+    watched::Watched,
     webhook::{WebhookFlags, Webhooks},
 };
 
@@ -76,15 +78,14 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let all = Scope::default;
     let knative_namespace = flags.knative_namespace.unwrap_or_else(|| process.namespace().to_owned());
     knative_leases::start(&process, flags.knative_leases, &knative_namespace).await;
-    let features_key = Key::new(&knative_namespace, FEATURES);
     let sources = Mirror::start(cluster, SOURCE, all());
     let binding_mirror = Mirror::start_indexed(cluster, BINDING, all(), bindings::index_terms);
     let deployments = Mirror::start(cluster, Kind::DEPLOYMENT, all().labelled(deployment::selector()));
     let bundles = all().also_in(&knative_namespace).labelled(trust_bundle::selector());
     let bundles = Mirror::start(cluster, Kind::CONFIG_MAP, bundles);
-    let features = Mirror::start(cluster, Kind::CONFIG_MAP, all().in_namespace(&knative_namespace).named(FEATURES));
+    let features = Watched::start(cluster, Kind::CONFIG_MAP, Key::new(&knative_namespace, FEATURES));
     let webhooks = Webhooks::load(&process, flags.webhook).await;
-    for mirror in [&sources, &binding_mirror, &deployments, &bundles, &features] {
+    for mirror in [&sources, &binding_mirror, &deployments, &bundles, &features.mirror] {
         mirror.synced().await;
     }
 
@@ -93,7 +94,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let bindings = Bindings::new(binding_mirror.clone(), trust_bundles.clone());
     if let Some(webhooks) = &webhooks {
         let own_user = format!("system:serviceaccount:{}:{}", process.namespace(), flags.service_account);
-        webhook::serve(&process, webhooks, &lookup, &bindings, flags.selection_mode, own_user)?;
+        webhooks.serve(&process, &lookup, &bindings, flags.selection_mode, own_user)?;
     }
     let source_reconciler = SourceReconciler {
         bindings: bindings.clone(),
@@ -102,7 +103,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     };
     let binding_reconciler = BindingReconciler {
         resolver: Resolver::new(cluster, &lookup, flags.sinks),
-        oidc: Oidc::new(&process, features, features_key),
+        oidc: Oidc::new(cluster, features),
         trust_bundles,
         subjects: Subjects {
             process: process.clone(),

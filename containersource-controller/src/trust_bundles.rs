@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 use shared::{Failure, Key, Kind, Object, Pass, Process, watch::Mirror};
 
-use crate::resources::trust_bundle::{self, Copy, is_copy};
+use crate::resources::trust_bundle::{self, BundleCopy, is_copy};
 
-type Copies = Arc<BTreeMap<String, Copy>>;
+type Copies = Arc<BTreeMap<String, BundleCopy>>;
 
 #[derive(Clone)]
 pub(crate) struct TrustBundles(Arc<Inner>);
@@ -17,10 +17,17 @@ struct Inner {
     originals_in: String,
     config_maps: Mirror,
     bindings: Mirror,
-    /// With the versions of the originals. Every binding needs it, and parsing certificates is slow.
-    wanted: Mutex<(Vec<String>, Copies)>,
+    wanted: Mutex<Wanted>,
     /// The bindings of a namespace share the copies: one writes, and the rest find the work done.
     writing: tokio::sync::Mutex<()>,
+}
+
+/// Kept, because every binding needs the copies, and parsing certificates is slow.
+#[derive(Default)]
+struct Wanted {
+    /// Of the originals that the copies were made from.
+    versions: Vec<String>,
+    copies: Copies,
 }
 
 /// A copy that only Knative wrote stays: its original may be in a namespace that we were not told of.
@@ -65,13 +72,13 @@ impl TrustBundles {
         originals.retain(|bundle| !is_copy(bundle));
         let versions: Vec<_> = originals.iter().map(|original| original.resource_version.clone()).collect();
         let mut wanted = self.0.wanted.lock();
-        if wanted.0 != versions {
-            *wanted = (versions, Arc::new(trust_bundle::copies(&originals)));
+        if wanted.versions != versions {
+            *wanted = Wanted { versions, copies: Arc::new(trust_bundle::copies(&originals)) };
         }
-        wanted.1.clone()
+        wanted.copies.clone()
     }
 
-    async fn ensure(&self, binding: &Object, name: &str, copy: &Copy) -> Result<(), Failure> {
+    async fn ensure(&self, binding: &Object, name: &str, copy: &BundleCopy) -> Result<(), Failure> {
         let Inner { process, config_maps, bindings, writing, .. } = &*self.0;
         let (cluster, key) = (process.cluster(), Key::new(&binding.key.namespace, name));
         let is_done = |live: Arc<Object>| trust_bundle::is_kept_for(&live, binding) && copy.is_held_by(&live);

@@ -1,6 +1,6 @@
 //! SinkBinding.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use schemars::JsonSchema;
@@ -13,6 +13,9 @@ use shared::{
 };
 
 use super::{Overrides, SOURCE, SinkStatus};
+
+/// In `status.annotations`, which Knative's CRD keeps too: where to look for workloads after `subject` changes.
+const BOUND_KINDS: &str = "weir.dev/bound-kinds";
 
 /// The workloads to bind, and where they send events.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -44,6 +47,13 @@ pub(crate) struct Subject {
     /// Selects workloads by their own labels, not by those of their pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) selector: Option<LabelSelector>,
+}
+
+/// A kind as a subject names it. The cluster may not serve it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct SubjectKind {
+    pub(crate) api_version: String,
+    pub(crate) name: String,
 }
 
 /// Which workloads a valid subject means.
@@ -86,6 +96,10 @@ impl Subject {
         Some((subject, target))
     }
 
+    pub(crate) fn versioned_kind(&self) -> SubjectKind {
+        SubjectKind { api_version: self.api_version.clone(), name: self.kind.clone() }
+    }
+
     pub(crate) fn group(&self) -> &str {
         names::group(&self.api_version)
     }
@@ -118,6 +132,28 @@ impl Subject {
             (None, Some(labels)) => selector::parse(labels, "spec.subject.selector").map(Target::Labels),
             _ => invalid("", "set either name or selector".to_owned()),
         }
+    }
+}
+
+impl SubjectKind {
+    pub(crate) fn group(&self) -> &str {
+        names::group(&self.api_version)
+    }
+}
+
+impl BindingStatus {
+    /// The kinds of which the binding may hold workloads.
+    pub(crate) fn bound_kinds(&self) -> BTreeSet<SubjectKind> {
+        let parse = |text: &str| {
+            let (api_version, name) = text.rsplit_once('/')?;
+            Some(SubjectKind { api_version: api_version.to_owned(), name: name.to_owned() })
+        };
+        self.annotations.get(BOUND_KINDS).into_iter().flat_map(|kinds| kinds.split(',')).filter_map(parse).collect()
+    }
+
+    pub(crate) fn set_bound_kinds(&mut self, kinds: &BTreeSet<SubjectKind>) {
+        let kinds: Vec<_> = kinds.iter().map(|kind| format!("{}/{}", kind.api_version, kind.name)).collect();
+        self.annotations.insert(BOUND_KINDS.to_owned(), kinds.join(","));
     }
 }
 

@@ -8,7 +8,7 @@ pub(crate) use shared::knative::{Overrides, SinkStatus};
 use shared::{Kind, crd};
 
 pub(crate) use self::{
-    binding::{BindingSpec, BindingStatus, Subject, Target},
+    binding::{BindingSpec, BindingStatus, Subject, SubjectKind, Target},
     source::SourceSpec,
 };
 

@@ -67,7 +67,7 @@ impl Reconciler for BindingReconciler {
             let (overrides, token_failed) = (spec.ce_overrides.as_ref(), oidc.token.status == Truth::False);
             let injection = self.subjects.bindings.injection_for(pass, namespace, &status, overrides, token_failed);
             let bound = self.subjects.bind(pass, binding, &spec.subject, &target, injection.as_ref()).await;
-            subjects::record_kinds(&mut status, &bound.kinds);
+            status.set_bound_kinds(&bound.kinds);
             bound.available
         };
         let provisional = available.reason == subjects::WEBHOOK_PENDING;

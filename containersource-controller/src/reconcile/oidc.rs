@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use shared::{
-    Failure, Key, Kind, Object, Pass, Process,
+    Cluster, Failure, Kind, Object, Pass,
     apply::{self, Children},
     conditions::{Condition, Truth},
     knative,
@@ -16,6 +16,7 @@ use crate::{
     api::BindingStatus,
     resources::{names, oidc},
     status::{IDENTITY_CREATED, TOKEN_CREATED},
+    watched::Watched,
 };
 
 // Knative's reasons, which alerts may match on.
@@ -25,12 +26,11 @@ const NO_IDENTITY: &str = "Unable to resolve service account for OIDC authentica
 const NO_TOKEN: &str = "Unable to reconcile OIDC token secret";
 
 pub(crate) struct Oidc {
-    process: Process,
-    features: Mirror,
-    features_key: Key,
+    cluster: Cluster,
+    features: Watched,
     /// Watched from their first use, so that a cluster without OIDC need not grant access to them.
-    accounts: OnceLock<Mirror>,
-    secrets: OnceLock<Mirror>,
+    accounts: OnceLock<Children>,
+    secrets: OnceLock<Children>,
 }
 
 /// What a binding's status says about its token.
@@ -42,24 +42,23 @@ pub(super) struct Identity {
 }
 
 impl Oidc {
-    pub(crate) fn new(process: &Process, features: Mirror, features_key: Key) -> Self {
-        Self { process: process.clone(), features, features_key, accounts: OnceLock::new(), secrets: OnceLock::new() }
+    pub(crate) fn new(cluster: &Cluster, features: Watched) -> Self {
+        Self { cluster: cluster.clone(), features, accounts: OnceLock::new(), secrets: OnceLock::new() }
     }
 
     /// After a failure the names in `status` stay, so that pods keep the token that they have.
     pub(super) async fn reconcile(&self, pass: &Pass, binding: &Object, status: &BindingStatus) -> Identity {
-        let (had_account, had_secret) = (status.sink.auth.clone(), status.oidc_token_secret_name.clone());
-        let features = self.features.get(pass, &self.features_key);
-        let enabled = knative::is_enabled(features.as_deref(), knative::oidc::FEATURE);
+        let had_account = status.sink.auth.as_ref().map(|auth| auth.service_account_name.clone());
+        let had_secret = status.oidc_token_secret_name.clone();
+        let enabled = knative::is_enabled(self.features.get(pass).as_deref(), knative::oidc::FEATURE);
         let audience = match &status.sink.sink_audience {
             Some(audience) if enabled => audience,
             // Pods that are left as they are still mount the Secret.
             None if enabled && status.sink.sink_uri.is_none() && had_secret.is_some() => {
                 let waiting =
                     |type_| Condition::new(type_, Truth::Unknown, "NoAddressable", "the token is not renewed");
-                let account = had_account.map(|auth| auth.service_account_name);
                 return Identity {
-                    account,
+                    account: had_account,
                     secret: had_secret,
                     identity: waiting(IDENTITY_CREATED),
                     token: waiting(TOKEN_CREATED),
@@ -67,7 +66,7 @@ impl Oidc {
             }
             _ => {
                 let reason = if enabled { NO_AUDIENCE } else { DISABLED };
-                return self.withdraw(pass, binding, had_secret, reason, features.is_some()).await;
+                return self.withdraw(pass, binding, had_secret, reason).await;
             }
         };
         let account = self.ensure_account(pass, binding).await.map_err(|failure| failure.with_reason(NO_IDENTITY));
@@ -78,32 +77,27 @@ impl Oidc {
         let token = token.map_err(|failure| failure.with_reason(NO_TOKEN));
         Identity {
             identity: Condition::of(IDENTITY_CREATED, &account),
-            account: account.ok().map(|a| a.key.name.clone()).or(had_account.map(|auth| auth.service_account_name)),
+            account: account.ok().map(|account| account.key.name.clone()).or(had_account),
             secret: token.is_ok().then(|| names::token_secret(&binding.key.name)).or(had_secret),
             token: Condition::of(TOKEN_CREATED, &token),
         }
     }
 
-    async fn children(&self, mirror: &OnceLock<Mirror>, kind: Kind) -> Result<Children, Failure> {
-        let cluster = self.process.cluster();
-        let mirror = mirror.get_or_init(|| Mirror::start(cluster, kind, Scope::default().labelled(oidc::selector())));
-        mirror.health().await.map_err(|error| match error.is_forbidden() {
+    async fn children(&self, cell: &OnceLock<Children>, kind: Kind) -> Result<Children, Failure> {
+        let children = cell.get_or_init(|| {
+            let mirror = Mirror::start(&self.cluster, kind, Scope::default().labelled(knative::oidc::selector()));
+            Children::new(&self.cluster, mirror, PREDECESSORS)
+        });
+        children.health().await.map_err(|error| match error.is_forbidden() {
             true => Failure::retry(NO_IDENTITY, format!("{error}; install the chart with rbac.oidc=true")),
             false => error.into(),
         })?;
-        Ok(Children::new(cluster, mirror.clone(), PREDECESSORS))
+        Ok(children.clone())
     }
 
-    async fn withdraw(
-        &self,
-        pass: &Pass,
-        binding: &Object,
-        had_secret: Option<String>,
-        reason: &str,
-        sees_features: bool,
-    ) -> Identity {
+    async fn withdraw(&self, pass: &Pass, binding: &Object, had_secret: Option<String>, reason: &str) -> Identity {
         let pruned = match &had_secret {
-            Some(name) => self.remove_token(pass, binding, name, sees_features).await,
+            Some(name) => self.remove_token(pass, binding, name).await,
             None => Ok(()),
         };
         let not_needed = |type_| Condition::new(type_, Truth::True, reason, "");
@@ -114,18 +108,13 @@ impl Oidc {
         Identity { account: None, secret, identity: not_needed(IDENTITY_CREATED), token }
     }
 
-    async fn remove_token(
-        &self,
-        pass: &Pass,
-        binding: &Object,
-        name: &str,
-        sees_features: bool,
-    ) -> Result<(), Failure> {
+    async fn remove_token(&self, pass: &Pass, binding: &Object, name: &str) -> Result<(), Failure> {
         let secrets = self.children(&self.secrets, Kind::SECRET).await?;
-        if !sees_features && secrets.cached(pass, binding, name).is_some_and(|secret| !apply::is_adopted(&secret)) {
+        let is_knatives = |secret: Arc<Object>| !apply::is_adopted(&secret);
+        if self.features.get(pass).is_none() && secrets.cached(pass, binding, name).is_some_and(is_knatives) {
             let advice = "set the chart's knativeNamespace to where Knative's is";
             let message =
-                format!("Knative issued this token, but there is no ConfigMap {}: {advice}", self.features_key);
+                format!("Knative issued this token, but there is no ConfigMap {}: {advice}", self.features.key);
             return Err(Failure::stalled(NO_TOKEN, message));
         }
         secrets.prune(pass, binding, &[]).await.map(drop)
@@ -150,14 +139,14 @@ impl Oidc {
         let with_time_left = |token: String| {
             oidc::time_to_renewal(&token, account, audience, Timestamp::now()).map(|left| (token, left))
         };
-        let (token, left) = match live.as_deref().and_then(oidc::token_in).and_then(with_time_left) {
-            Some(fresh) => fresh,
-            // Storing a token that already counts as due would only bring on the next one.
-            None => with_time_left(knative::oidc::mint(self.process.cluster(), &account.key, audience).await?)
-                .ok_or_else(|| {
-                    Failure::retry(NO_TOKEN, "a new token is already due for renewal: check this node's clock")
-                })?,
-        };
+        let (token, left) =
+            match live.as_deref().and_then(oidc::token_in).and_then(with_time_left) {
+                Some(fresh) => fresh,
+                // Storing a token that already counts as due would only bring on the next one.
+                None => with_time_left(knative::oidc::mint(&self.cluster, &account.key, audience).await?).ok_or_else(
+                    || Failure::retry(NO_TOKEN, "a new token is already due for renewal: check this node's clock"),
+                )?,
+            };
         secrets.apply(live, oidc::secret(binding, &token)).await?;
         pass.again_in(left);
         Ok(())

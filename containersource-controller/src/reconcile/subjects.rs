@@ -12,7 +12,7 @@ use shared::{
 };
 
 use crate::{
-    api::{BINDING, BindingStatus, Subject, Target},
+    api::{BINDING, BindingStatus, Subject, SubjectKind, Target},
     bindings::{Bindings, Claim},
     resources::{
         injection::Injection,
@@ -25,11 +25,6 @@ use crate::{
 
 pub(super) const WEBHOOK_PENDING: &str = "WebhookPending";
 const BINDING_FAILED: &str = "BindingFailed";
-/// In `status.annotations`, which Knative's CRD keeps too: where to look for workloads after `subject` changes.
-const BOUND_KINDS: &str = "weir.dev/bound-kinds";
-
-/// Pairs of `apiVersion` and `kind`.
-type Kinds = BTreeSet<(String, String)>;
 
 pub(crate) struct Subjects {
     pub(crate) process: Process,
@@ -43,20 +38,7 @@ pub(crate) struct Subjects {
 pub(super) struct Bound {
     pub(super) available: Condition,
     /// The kinds of which the binding may hold workloads.
-    pub(super) kinds: Kinds,
-}
-
-pub(super) fn record_kinds(status: &mut BindingStatus, kinds: &Kinds) {
-    let kinds: Vec<_> = kinds.iter().map(|(api_version, kind)| format!("{api_version}/{kind}")).collect();
-    status.annotations.insert(BOUND_KINDS.to_owned(), kinds.join(","));
-}
-
-fn recorded_kinds(status: &BindingStatus) -> Kinds {
-    let kinds = status.annotations.get(BOUND_KINDS).into_iter().flat_map(|kinds| kinds.split(','));
-    kinds
-        .filter_map(|kind| kind.rsplit_once('/'))
-        .map(|(version, kind)| (version.to_owned(), kind.to_owned()))
-        .collect()
+    pub(super) kinds: BTreeSet<SubjectKind>,
 }
 
 impl Subjects {
@@ -69,20 +51,20 @@ impl Subjects {
         target: &Target,
         injection: Option<&Injection>,
     ) -> Bound {
-        let current = (subject.api_version.clone(), subject.kind.clone());
-        let mut kinds = recorded_kinds(&Status::of(binding).fields);
+        let current = subject.versioned_kind();
+        let mut kinds = Status::<BindingStatus>::of(binding).fields.bound_kinds();
         kinds.insert(current.clone());
         let mut released = Ok(());
         for kind in kinds.clone() {
             // The same workloads may be named in another version of their kind.
-            let still_named = (shared::names::group(&kind.0), &kind.1) == (subject.group(), &subject.kind);
-            let result = self.release(pass, binding, &kind, |workload| still_named && target.matches(workload)).await;
+            let still_named = kind.group() == current.group() && kind.name == current.name;
+            let result = self.release(pass, binding, &kind, &|workload| still_named && target.matches(workload)).await;
             if result.is_ok() && kind != current {
                 kinds.remove(&kind);
             }
             released = Failure::more_urgent(released, result);
         }
-        let available = match self.bind_named(pass, binding, subject, target, injection).await {
+        let available = match self.bind_named(pass, binding, &current, target, injection).await {
             Ok(available) => released.map(|()| available),
             Err(failure) => Failure::more_urgent(Err(failure), released).map(|()| Condition::met(BINDING_AVAILABLE)),
         };
@@ -91,17 +73,18 @@ impl Subjects {
 
     pub(super) async fn unbind_all(&self, pass: &Pass, binding: &Object) -> Result<(), Failure> {
         let status = Status::<BindingStatus>::of(binding).fields;
-        let mut kinds = recorded_kinds(&status);
+        let mut kinds = status.bound_kinds();
         if let Some((subject, target)) = Subject::of(binding) {
+            let kind = subject.versioned_kind();
             // Knative bound these and left no label on them.
             if status.sink.sink_uri.is_some() && kinds.is_empty() {
-                let named = reachable(self.named(pass, binding, &subject.api_version, &subject.kind, &target).await)?;
-                self.unbind(pass, binding, named, |workload| workload.labels.contains_key(BOUND_BY)).await?;
+                let named = reachable(self.named(pass, binding, &kind, &target).await)?;
+                self.unbind(pass, binding, named, &|workload| workload.labels.contains_key(BOUND_BY)).await?;
             }
-            kinds.insert((subject.api_version, subject.kind));
+            kinds.insert(kind);
         }
         for kind in &kinds {
-            self.release(pass, binding, kind, |_| false).await?;
+            self.release(pass, binding, kind, &|_| false).await?;
         }
         Ok(())
     }
@@ -110,11 +93,11 @@ impl Subjects {
         &self,
         pass: &Pass,
         binding: &Object,
-        api_version: &str,
-        kind: &str,
+        kind: &SubjectKind,
         target: &Target,
     ) -> Result<(Kind, Vec<Arc<Object>>), ApiError> {
-        let (kind, namespace) = (self.process.cluster().discover(api_version, kind).await?, &binding.key.namespace);
+        let kind = self.process.cluster().discover(&kind.api_version, &kind.name).await?;
+        let namespace = &binding.key.namespace;
         let workloads = match target {
             Target::Name(name) => Vec::from_iter(self.lookup.get(pass, &kind, &Key::new(namespace, name)).await?),
             Target::Labels(selector) => self.lookup.select(pass, &kind, namespace, selector).await?,
@@ -126,12 +109,11 @@ impl Subjects {
         &self,
         pass: &Pass,
         binding: &Object,
-        subject: &Subject,
+        kind: &SubjectKind,
         target: &Target,
         injection: Option<&Injection>,
     ) -> Result<Condition, Failure> {
-        let named = self.named(pass, binding, &subject.api_version, &subject.kind, target).await;
-        let (kind, workloads) = named.map_err(unavailable)?;
+        let (kind, workloads) = self.named(pass, binding, kind, target).await.map_err(unavailable)?;
         self.include_namespace(pass, &binding.key.namespace).await.map_err(|f| f.with_reason(BINDING_FAILED))?;
         let mut result = match target {
             Target::Name(name) if workloads.is_empty() => {
@@ -190,14 +172,14 @@ impl Subjects {
         &self,
         pass: &Pass,
         binding: &Object,
-        (api_version, kind): &(String, String),
-        keep: impl Fn(&Object) -> bool,
+        kind: &SubjectKind,
+        keep: &(dyn Fn(&Object) -> bool + Sync),
     ) -> Result<(), Failure> {
-        if is_job(shared::names::group(api_version), kind) {
+        if is_job(kind.group(), &kind.name) {
             return Ok(());
         }
         let labelled = Target::Labels(Selector::from(Expression::Equal(BOUND_BY.to_owned(), binding.uid.clone())));
-        let held = reachable(self.named(pass, binding, api_version, kind, &labelled).await)?;
+        let held = reachable(self.named(pass, binding, kind, &labelled).await)?;
         self.unbind(pass, binding, held, keep).await
     }
 
@@ -206,7 +188,7 @@ impl Subjects {
         pass: &Pass,
         binding: &Object,
         found: Option<(Kind, Vec<Arc<Object>>)>,
-        keep: impl Fn(&Object) -> bool,
+        keep: &(dyn Fn(&Object) -> bool + Sync),
     ) -> Result<(), Failure> {
         let Some((kind, workloads)) = found.filter(|(kind, _)| !is_job(kind.group(), &kind.name)) else {
             return Ok(());

@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::{Value, json};
-pub(crate) use shared::knative::oidc::selector;
 use shared::{
     Object,
     knative::oidc::{self, LABEL},
@@ -20,22 +19,18 @@ use crate::api::BINDING;
 /// Long enough for the kubelet to refresh the file, and for an outage of the controller.
 const RENEW_WITH_SECONDS: i64 = 35 * 60;
 
-fn metadata(binding: &Object, name: &str) -> Value {
-    json!({
-        "name": name,
-        "namespace": binding.key.namespace,
-        "labels": {LABEL.0: LABEL.1},
-        "ownerReferences": [owner::controller_reference(&BINDING, binding, false)],
-    })
-}
-
 pub(crate) fn service_account(binding: &Object) -> Value {
     oidc::account(&BINDING, binding)
 }
 
 pub(crate) fn secret(binding: &Object, token: &str) -> Value {
     json!({
-        "metadata": metadata(binding, &names::token_secret(&binding.key.name)),
+        "metadata": {
+            "name": names::token_secret(&binding.key.name),
+            "namespace": binding.key.namespace,
+            "labels": {LABEL.0: LABEL.1},
+            "ownerReferences": [owner::controller_reference(&BINDING, binding, false)],
+        },
         "type": "Opaque",
         "data": {"token": ByteString(token.into())},
     })

@@ -38,14 +38,14 @@ pub(crate) fn is_kept_for(copy: &Object, binding: &Object) -> bool {
 }
 
 /// What one copy holds. The data is JSON text, as in the cache, so that large bundles compare quickly.
-pub(crate) struct Copy {
+pub(crate) struct BundleCopy {
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
     data: Option<String>,
     binary_data: Option<String>,
 }
 
-impl Copy {
+impl BundleCopy {
     pub(crate) fn is_held_by(&self, live: &Object) -> bool {
         let within = |ours: &BTreeMap<_, _>, all: &BTreeMap<_, _>| ours.iter().all(|(k, v)| all.get(k) == Some(v));
         live.text("data") == self.data.as_deref()
@@ -74,18 +74,18 @@ impl Copy {
 }
 
 /// By name: a copy of each of the `originals`, and one file with all their certificates.
-pub(crate) fn copies(originals: &[Arc<Object>]) -> BTreeMap<String, Copy> {
+pub(crate) fn copies(originals: &[Arc<Object>]) -> BTreeMap<String, BundleCopy> {
     let mut copies = BTreeMap::new();
     for original in originals {
         let mut annotations = original.annotations.clone();
         annotations.insert(ORIGINAL_VERSION.to_owned(), original.resource_version.clone());
         let [data, binary_data] = ["data", "binaryData"].map(|field| original.text(field).map(str::to_owned));
-        let copy = Copy { labels: original.labels.clone(), annotations, data, binary_data };
+        let copy = BundleCopy { labels: original.labels.clone(), annotations, data, binary_data };
         copies.insert(names::bundle_copy(&original.key.name), copy);
     }
     let combined = combine(originals);
     if !combined.is_empty() {
-        let copy = Copy {
+        let copy = BundleCopy {
             labels: BTreeMap::from([(LABEL.0.to_owned(), LABEL.1.to_owned())]),
             annotations: BTreeMap::from([(ORIGINAL_VERSION.to_owned(), "combined".to_owned())]),
             data: None,

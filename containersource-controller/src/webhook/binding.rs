@@ -8,26 +8,32 @@ use shared::{Failure, Pass};
 use super::review::Request;
 use crate::{
     bindings::{Bindings, Claim},
-    resources::workload,
+    resources::workload::{self, Bond},
 };
 
 /// One `kubectl apply` can bring a binding and its Job, and the Job has only this one chance.
 const WAIT_FOR_BINDING: Duration = Duration::from_secs(2);
 
 pub(super) async fn review(bindings: Bindings, request: Request) -> Result<Patch, Failure> {
-    let attempt = |pass: &Pass, patient: bool| {
-        let patch = match bindings.claim(pass, &request.kind.group, &request.kind.kind, &request.object) {
-            Claim::Binding(binding) if patient && bindings.settled(pass, &binding).is_none() => return None,
-            Claim::Binding(binding) => bindings.injection(pass, &binding).and_then(|injection| {
-                request.patch(|object| workload::bind(object, Some((&binding.uid, &injection)))).ok()
-            }),
-            Claim::Leaving => request.patch(|object| workload::bind(object, None)).ok(),
-            Claim::Controller(_) | Claim::Nobody => None,
-        };
-        Some(patch.unwrap_or_default())
-    };
-    Ok(match tokio::time::timeout(WAIT_FOR_BINDING, Pass::until(|pass| attempt(pass, true))).await {
+    let claim = |pass: &Pass| bindings.claim(pass, &request.kind.group, &request.kind.kind, &request.object);
+    let once_settled = Pass::until(|pass| match claim(pass) {
+        Claim::Binding(binding) if bindings.settled(pass, &binding).is_none() => None,
+        claim => Some(patch(&bindings, pass, &request, claim)),
+    });
+    Ok(match tokio::time::timeout(WAIT_FOR_BINDING, once_settled).await {
         Ok(patch) => patch,
-        Err(_) => Pass::until(|pass| attempt(pass, false)).await,
+        Err(_) => Pass::until(|pass| Some(patch(&bindings, pass, &request, claim(pass)))).await,
     })
+}
+
+fn patch(bindings: &Bindings, pass: &Pass, request: &Request, claim: Claim) -> Patch {
+    let bind = |bond: Bond<'_>| request.patch(|object| workload::bind(object, bond)).unwrap_or_default();
+    match claim {
+        Claim::Binding(binding) => match bindings.injection(pass, &binding) {
+            Some(injection) => bind(Some((&binding.uid, &injection))),
+            None => Patch::default(),
+        },
+        Claim::Leaving => bind(None),
+        Claim::Controller(_) | Claim::Nobody => Patch::default(),
+    }
 }

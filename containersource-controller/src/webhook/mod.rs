@@ -1,76 +1,88 @@
-//! The two webhooks, and the upkeep of their configuration.
+//! The two webhooks, which every replica serves, and their configuration, which the leader keeps.
 
 mod binding;
 mod certificate;
 mod defaulting;
 mod review;
 mod server;
+mod upkeep;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::net::SocketAddr;
 
-use shared::{Cluster, Kind, Pass, Process, watch::Lookup};
+use serde_json::Value;
+use shared::{Key, Kind, Pass, Process, watch::Lookup};
 
-pub(crate) use self::server::{WebhookFlags, Webhooks};
+use self::{certificate::Credentials, upkeep::Upkeep};
 use crate::{
-    api::Subject,
     bindings::Bindings,
-    resources::webhook_entries::{self, Named, SelectionMode, Settings},
+    resources::webhook_entries::{SelectionMode, Settings},
+    watched::Watched,
 };
 
-/// No watch tells when a kind is installed or opened to us.
-const UNKNOWN_KIND_POLL: Duration = Duration::from_secs(10);
+const CONFIGURATION: Kind =
+    Kind::new("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
 
-pub(crate) fn serve(
-    process: &Process,
-    webhooks: &Webhooks,
-    lookup: &Lookup,
-    bindings: &Bindings,
-    mode: SelectionMode,
-    own_user: String,
-) -> anyhow::Result<()> {
-    let claims = bindings.clone();
-    let routes = review::route("/defaulting", async |request| defaulting::review(&request))
-        .merge(review::route("/sinkbindings", move |request| binding::review(claims.clone(), request)));
-    let served = process.cluster().namespaces().to_vec();
-    let settings = Settings { mode, own_namespace: process.namespace().to_owned(), own_user, served };
-    let upkeep = Arc::new((process.cluster().clone(), lookup.clone(), bindings.clone(), settings));
-    webhooks.serve(routes, move |pass, mut entries| {
-        let upkeep = upkeep.clone();
-        async move {
-            let (cluster, lookup, bindings, settings) = &*upkeep;
-            webhook_entries::configure(&mut entries, &named(&pass, cluster, lookup, bindings).await, settings);
-            entries
-        }
-    })
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+pub(crate) struct WebhookFlags {
+    /// Where to serve the webhooks
+    #[arg(long, env = "WEIR_WEBHOOK_ADDR", default_value = "0.0.0.0:8443")]
+    webhook_addr: SocketAddr,
+    /// The MutatingWebhookConfiguration to serve [default: none, and no webhook]
+    #[arg(long, env = "WEIR_WEBHOOK_CONFIGURATION")]
+    webhook_configuration: Option<String>,
+    /// The Secret for the webhook's certificate, in the system namespace
+    #[arg(long, env = "WEIR_WEBHOOK_SECRET", default_value = "weir-webhook")]
+    webhook_secret: String,
 }
 
-async fn named(pass: &Pass, cluster: &Cluster, lookup: &Lookup, bindings: &Bindings) -> Vec<Named> {
-    let (mut named, mut kinds) = (Vec::new(), HashMap::new());
-    for binding in bindings.standalone(pass) {
-        let Some((Subject { api_version, kind, .. }, target)) = Subject::of(&binding) else { continue };
-        let namespace = binding.key.namespace.clone();
-        // By namespace too, because one may be closed to us while the others are not.
-        let key = (namespace.clone(), (api_version, kind));
-        if !kinds.contains_key(&key) {
-            kinds.insert(key.clone(), bindable(pass, cluster, lookup, &key.1, &namespace).await);
-        }
-        match &kinds[&key] {
-            Some(kind) => named.push(Named { kind: kind.clone(), namespace, target }),
-            None => pass.again_in(UNKNOWN_KIND_POLL),
-        }
+/// One MutatingWebhookConfiguration, and the Secret with its server's certificate.
+#[derive(Clone)]
+pub(crate) struct Webhooks {
+    address: SocketAddr,
+    configuration: Watched,
+    secret: Watched,
+}
+
+impl Webhooks {
+    /// Loads the configuration and the certificate. `None` if the flags ask for no webhook, and in a preview.
+    pub(crate) async fn load(process: &Process, flags: WebhookFlags) -> Option<Self> {
+        let cluster = process.cluster();
+        let name = flags.webhook_configuration.filter(|_| cluster.preview().is_none())?;
+        let configuration = Watched::start(cluster, CONFIGURATION, Key::new("", name));
+        let secret = Watched::start(cluster, Kind::SECRET, Key::new(process.namespace(), flags.webhook_secret));
+        tokio::join!(configuration.mirror.synced(), secret.mirror.synced());
+        Some(Self { address: flags.webhook_addr, configuration, secret })
     }
-    named
-}
 
-/// Only kinds that we may watch, so that a tenant cannot route any other through the webhook.
-async fn bindable(
-    pass: &Pass,
-    cluster: &Cluster,
-    lookup: &Lookup,
-    (api_version, kind): &(String, String),
-    namespace: &str,
-) -> Option<Kind> {
-    let kind = cluster.discover(api_version, kind).await.ok()?;
-    let closed = lookup.health(pass, &kind, namespace).await.is_err_and(|e| e.is_forbidden() || e.is_not_found());
-    (!closed).then_some(kind)
+    /// The entries of the configuration as they are stored now.
+    pub(crate) fn entries(&self, pass: &Pass) -> Vec<Value> {
+        self.configuration.get(pass).and_then(|object| object.parse("webhooks").ok()).unwrap_or_default()
+    }
+
+    /// Starts the server and the upkeep. The writes of `own_user` bypass the binding webhook.
+    pub(crate) fn serve(
+        &self,
+        process: &Process,
+        lookup: &Lookup,
+        bindings: &Bindings,
+        mode: SelectionMode,
+        own_user: String,
+    ) -> anyhow::Result<()> {
+        let claims = bindings.clone();
+        let routes = review::route("/defaulting", async |request| defaulting::review(&request))
+            .merge(review::route("/sinkbindings", move |request| binding::review(claims.clone(), request)));
+        server::start(process, self, routes)?;
+
+        let cluster = process.cluster().clone();
+        let served = cluster.namespaces().to_vec();
+        let settings = Settings { mode, own_namespace: process.namespace().to_owned(), own_user, served };
+        Upkeep { cluster, webhooks: self.clone(), lookup: lookup.clone(), bindings: bindings.clone(), settings }
+            .start(process);
+        Ok(())
+    }
+
+    fn credentials(&self, pass: &Pass) -> Option<Credentials> {
+        self.secret.get(pass).as_deref().and_then(Credentials::of)
+    }
 }

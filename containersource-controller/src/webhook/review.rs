@@ -1,6 +1,6 @@
 //! Answers AdmissionReviews.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use axum::{Json, Router, extract::DefaultBodyLimit, routing::post};
 use k8s_openapi::ByteString;
@@ -50,9 +50,15 @@ struct Incoming {
     kind: GroupVersionKind,
     #[serde(default)]
     namespace: String,
-    user_info: BTreeMap<String, Value>,
+    user_info: UserInfo,
     object: Box<RawValue>,
     old_object: Option<Object>,
+}
+
+#[derive(Deserialize)]
+struct UserInfo {
+    #[serde(default)]
+    username: String,
 }
 
 impl Incoming {
@@ -60,7 +66,7 @@ impl Incoming {
         let mut object: Object =
             serde_json::from_str(self.object.get()).map_err(|e| Failure::invalid("metadata", e))?;
         object.key.namespace = self.namespace;
-        let username = self.user_info.get("username").and_then(Value::as_str).unwrap_or_default().to_owned();
+        let username = self.user_info.username;
         Ok(Request { kind: self.kind, username, object, old_object: self.old_object, raw: self.object })
     }
 }

@@ -59,6 +59,23 @@ async fn events_carry_a_token_that_follows_the_audience() {
 }
 
 #[tokio::test]
+async fn a_tug_of_war_over_the_account_ends() {
+    let ns = namespace().await;
+    set_feature(ns.cluster(), "Enabled").await;
+    settle(ns.cluster()).await;
+    ns.apply_json(&source("s", json!({"sink": {"audience": "one"}}))).await;
+    let binding = ns.wait_ready(BINDING, "s-sinkbinding").await;
+    let account = binding["status"]["auth"]["serviceAccountName"].text();
+
+    ns.eventually("the controller to give up", async || {
+        ns.patch("serviceaccount", account, json!({"metadata": {"annotations": {"description": "mine"}}})).await;
+        let ready = ns.get(BINDING, "s-sinkbinding").await.condition("Ready").clone();
+        if ready["message"].text().contains("another writer") { Ok(()) } else { Err(ready) }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn no_token_is_minted_for_somebody_elses_account() {
     let ns = namespace().await;
     set_feature(ns.cluster(), "Enabled").await;

@@ -13,26 +13,28 @@ use crate::PREDECESSORS;
 pub(crate) struct VerticalAutoscalers {
     cluster: Cluster,
     scope: Scope,
-    mirror: OnceLock<Mirror>,
+    children: OnceLock<Children>,
 }
 
 impl VerticalAutoscalers {
     pub(crate) fn new(cluster: &Cluster, scope: Scope) -> Self {
-        Self { cluster: cluster.clone(), scope, mirror: OnceLock::new() }
+        Self { cluster: cluster.clone(), scope, children: OnceLock::new() }
     }
 
     /// Starts the watch on first use. `None` if the cluster does not serve the kind.
     pub(super) async fn children(&self) -> Result<Option<Children>, Failure> {
-        let mirror = match self.mirror.get() {
-            Some(mirror) => mirror,
+        let children = match self.children.get() {
+            Some(children) => children,
             None => match self.cluster.discover("autoscaling.k8s.io/v1", "VerticalPodAutoscaler").await {
-                Ok(kind) => self.mirror.get_or_init(|| Mirror::start(&self.cluster, kind, self.scope.clone())),
+                Ok(kind) => self.children.get_or_init(|| {
+                    Children::new(&self.cluster, Mirror::start(&self.cluster, kind, self.scope.clone()), PREDECESSORS)
+                }),
                 Err(error) if error.is_not_found() => return Ok(None),
                 Err(error) => return Err(error.into()),
             },
         };
-        match mirror.health().await {
-            Ok(()) => Ok(Some(Children::new(&self.cluster, mirror.clone(), PREDECESSORS))),
+        match children.health().await {
+            Ok(()) => Ok(Some(children.clone())),
             Err(error) if error.is_not_found() => Ok(None),
             Err(error) => Err(error.into()),
         }

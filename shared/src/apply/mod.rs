@@ -24,6 +24,8 @@ pub fn is_adopted(child: &Object) -> bool {
 }
 
 /// The children of one kind. The mirror's scope must cover what [`Self::apply`] writes.
+///
+/// It counts their repairs, so it has to outlast a pass.
 #[derive(Clone)]
 pub struct Children {
     cluster: Cluster,
@@ -68,6 +70,11 @@ impl Children {
     pub fn new(cluster: &Cluster, mirror: Mirror, predecessors: &'static [&'static str]) -> Self {
         let predecessors = predecessors.iter().copied().chain([overwrite::MANAGER, CREATOR]).collect();
         Self { cluster: cluster.clone(), mirror, predecessors, repairs: Repairs::default() }
+    }
+
+    /// As [`Mirror::health`], for children whose kind may be closed to us.
+    pub async fn health(&self) -> Result<(), ApiError> {
+        self.mirror.health().await
     }
 
     /// The child of this name, as far as the cache knows.

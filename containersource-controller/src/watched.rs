@@ -1,0 +1,26 @@
+//! One object of a known name.
+
+use std::sync::Arc;
+
+use shared::{
+    Cluster, Key, Kind, Object, Pass,
+    watch::{Mirror, Scope},
+};
+
+/// A mirror of that object alone, so that RBAC can be limited to its name.
+#[derive(Clone)]
+pub(crate) struct Watched {
+    pub(crate) key: Key,
+    pub(crate) mirror: Mirror,
+}
+
+impl Watched {
+    pub(crate) fn start(cluster: &Cluster, kind: Kind, key: Key) -> Self {
+        let scope = Scope::default().in_namespace(&key.namespace).named(&key.name);
+        Self { key, mirror: Mirror::start(cluster, kind, scope) }
+    }
+
+    pub(crate) fn get(&self, pass: &Pass) -> Option<Arc<Object>> {
+        self.mirror.get(pass, &self.key)
+    }
+}

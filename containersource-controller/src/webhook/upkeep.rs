@@ -1,0 +1,127 @@
+//! Keeps the certificate and the MutatingWebhookConfiguration current.
+//!
+//! The chart creates the configuration, so that it goes with the release, and leaves out what the leader fills in.
+//! Applying the chart again therefore undoes nothing.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serde_json::json;
+use shared::{
+    Cluster, Failure, Kind, Object, Pass, Process, owner,
+    watch::Lookup,
+    work::{self, RunsOn},
+};
+
+use super::{
+    CONFIGURATION, Webhooks,
+    certificate::{self, Credentials},
+};
+use crate::{
+    api::{Subject, SubjectKind},
+    bindings::Bindings,
+    resources::webhook_entries::{self, Named, Settings},
+    watched::Watched,
+};
+
+/// No watch tells when a kind is installed or opened to us.
+const UNKNOWN_KIND_POLL: Duration = Duration::from_secs(10);
+
+pub(super) struct Upkeep {
+    pub(super) cluster: Cluster,
+    pub(super) webhooks: Webhooks,
+    pub(super) lookup: Lookup,
+    pub(super) bindings: Bindings,
+    pub(super) settings: Settings,
+}
+
+impl Upkeep {
+    pub(super) fn start(self, process: &Process) {
+        let upkeep = Arc::new(self);
+        work::singleton(process, "webhook-configuration", RunsOn::Leader, move |pass| {
+            let upkeep = upkeep.clone();
+            async move { upkeep.run(&pass).await }
+        });
+    }
+
+    async fn run(&self, pass: &Pass) -> Result<(), Failure> {
+        let watched = &self.webhooks.configuration;
+        let configuration = watched.get(pass).ok_or_else(|| {
+            let message = format!("{} {} does not exist: apply the chart again", CONFIGURATION.name, watched.key);
+            Failure::stalled("WebhookMissing", message)
+        })?;
+        let stored = self.webhooks.entries(pass);
+        let Some(service) = stored.iter().find_map(|entry| entry["clientConfig"]["service"]["name"].as_str()) else {
+            return Err(Failure::stalled("WebhookMissing", "the webhook configuration names no Service"));
+        };
+        let host = format!("{service}.{}.svc", self.settings.own_namespace);
+        let credentials = self.ensure_credentials(pass, &configuration, &host).await?;
+
+        let mut wanted = stored.clone();
+        for entry in &mut wanted {
+            entry["clientConfig"]["caBundle"] = json!(credentials.trusted);
+        }
+        webhook_entries::configure(&mut wanted, &self.named(pass).await, &self.settings);
+        let patch = json_patch::diff(&json!({"webhooks": stored}), &json!({"webhooks": wanted}));
+        if !patch.is_empty() {
+            watched.mirror.remember(self.cluster.patch(&CONFIGURATION, &configuration, patch).await?);
+        }
+        Ok(())
+    }
+
+    async fn ensure_credentials(
+        &self,
+        pass: &Pass,
+        configuration: &Object,
+        host: &str,
+    ) -> Result<Credentials, Failure> {
+        pass.again_in(certificate::CHECK_INTERVAL);
+        let now = Timestamp::now();
+        let secret = self.webhooks.secret.get(pass);
+        let stored = secret.as_deref().and_then(Credentials::of);
+        if let Some(stored) = stored.clone().filter(|stored| stored.serve(host, now)) {
+            return Ok(stored);
+        }
+        tracing::info!(host, "issuing a webhook certificate");
+        let issued = Credentials::issue(host, now, stored.as_ref())?;
+        let Watched { key, mirror } = &self.webhooks.secret;
+        mirror.remember(match secret {
+            Some(secret) => self.cluster.set(&Kind::SECRET, &secret, &[("/data", json!(issued))]).await?,
+            None => {
+                // Owned by the configuration, so that uninstalling leaves no key behind.
+                let owners = [owner::reference(&CONFIGURATION, configuration)];
+                let secret = json!({"metadata": {"name": key.name, "ownerReferences": owners}, "data": issued});
+                self.cluster.create(&Kind::SECRET, &key.namespace, &secret).await?
+            }
+        });
+        Ok(issued)
+    }
+
+    /// The workloads that users' bindings name.
+    async fn named(&self, pass: &Pass) -> Vec<Named> {
+        let mut named = Vec::new();
+        // By namespace too, because one may be closed to us while the others are not.
+        let mut kinds = HashMap::new();
+        for binding in self.bindings.standalone(pass) {
+            let Some((subject, target)) = Subject::of(&binding) else { continue };
+            let namespace = binding.key.namespace.clone();
+            let key = (namespace.clone(), subject.versioned_kind());
+            if !kinds.contains_key(&key) {
+                kinds.insert(key.clone(), self.bindable(pass, &subject.versioned_kind(), &namespace).await);
+            }
+            match &kinds[&key] {
+                Some(kind) => named.push(Named { kind: kind.clone(), namespace, target }),
+                None => pass.again_in(UNKNOWN_KIND_POLL),
+            }
+        }
+        named
+    }
+
+    /// Only kinds that we may watch, so that a tenant cannot route any other through the webhook.
+    async fn bindable(&self, pass: &Pass, kind: &SubjectKind, namespace: &str) -> Option<Kind> {
+        let kind = self.cluster.discover(&kind.api_version, &kind.name).await.ok()?;
+        let health = self.lookup.health(pass, &kind, namespace).await;
+        let closed = health.is_err_and(|error| error.is_forbidden() || error.is_not_found());
+        (!closed).then_some(kind)
+    }
+}
