@@ -54,14 +54,7 @@ spec:
             # The Service needs a moment to stop sending admission requests to this pod.
             preStop: {sleep: {seconds: 2}}
             {{- end }}
-          readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
-            periodSeconds: 3
-            timeoutSeconds: 3
-          livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
-            timeoutSeconds: 5
-            failureThreshold: 6
+          {{- include "weir.probes" . | nindent 10 }}
           resources: {{- toYaml $values.resources | nindent 12 }}
 {{ include "weir.networkPolicy" . }}
 {{- if $values.podDisruptionBudget.enabled }}
@@ -97,4 +90,16 @@ securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* The probes of a container that has the port `metrics`. */}}
+{{- define "weir.probes" -}}
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 3
+  timeoutSeconds: 3
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  timeoutSeconds: 5
+  failureThreshold: 6
 {{- end }}

@@ -3,14 +3,8 @@
 - {name: WEIR_ALLOWED_BROKER_HOSTS, value: {{ join "," .Values.kafka.allowedHosts | quote }}}
 - {name: WEIR_SHARED_SECRET_NAMESPACES, value: {{ join "," .Values.kafka.sharedSecretNamespaces | quote }}}
 - {name: WEIR_MSK_NAMESPACES, value: {{ join "," .Values.kafka.mskNamespaces | quote }}}
-{{- $rules := list }}
-{{- range $namespace, $topics := .Values.kafka.allowedTopics }}
-{{- range $topics }}
-{{- $rules = append $rules (printf "%s=%s" $namespace .) }}
-{{- end }}
-{{- end }}
-{{- with $rules }}
-- {name: WEIR_ALLOWED_TOPICS, value: {{ join "," . | quote }}}
+{{- with include "weir.allowedByNamespace" .Values.kafka.allowedTopics }}
+- {name: WEIR_ALLOWED_TOPICS, value: {{ quote . }}}
 {{- end }}
 {{- end }}
 

@@ -71,13 +71,6 @@ spec:
             {{- end }}
           ports:
             - {name: metrics, containerPort: 9090}
-          readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
-            periodSeconds: 3
-            timeoutSeconds: 3
-          livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
-            timeoutSeconds: 5
-            failureThreshold: 6
+          {{- include "weir.probes" . | nindent 10 }}
           resources: {{- toYaml $values.resources | nindent 12 }}
 {{- end }}

@@ -1,14 +1,8 @@
 {{- define "nats.env" -}}
-{{- $rules := list }}
-{{- range $namespace, $subjects := .Values.nats.allowedSubjects }}
-{{- range $subjects }}
-{{- $rules = append $rules (printf "%s=%s" $namespace .) }}
-{{- end }}
-{{- end }}
 {{- range $name, $value := dict
   "NATS_URL" .Values.nats.url
   "WEIR_NATS_SECRET" .Values.nats.existingSecret
-  "WEIR_ALLOWED_SUBJECTS" (join "," $rules)
+  "WEIR_ALLOWED_SUBJECTS" (include "weir.allowedByNamespace" .Values.nats.allowedSubjects)
   "WEIR_ALLOWED_NATS_HOSTS" (join "," .Values.nats.allowedHosts)
   "WEIR_BUFFER_MIB" .Values.bufferMiB
   "WEIR_WATCH_NAMESPACE" .Values.watchNamespace
