@@ -36,7 +36,7 @@ lint: build ## Check formatting, Rust, Python, Java, licences, shell scripts and
 	$(E2E) tool shellcheck .ci/run image/root.sh
 	$(if $(CHARTS),$(E2E) tool helm lint --strict $(CHARTS))
 
-bench: prerequisites ## Measure release builds [ONLY=<benchmark>] [SIZE=<objects>]; for peers, see docs/performance.md
+bench: prerequisites ## Measure release builds [ONLY=<benchmark> [SIZE=<objects>]]; for peers, see docs/performance.md
 	cargo build --workspace --release --bin e2e
 	programs=$$($(BENCH) --programs) && cargo build --workspace --release $$(printf -- '--bin %s ' $$programs)
 	@$(BENCH)

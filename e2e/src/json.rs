@@ -21,6 +21,12 @@ pub trait Json {
     fn name(&self) -> &str;
     /// `metadata.namespace`.
     fn namespace(&self) -> &str;
+    /// `metadata.uid`.
+    fn uid(&self) -> &str;
+    /// Whether the status is about the object's present generation.
+    fn is_current(&self) -> bool;
+    /// Whether all replicas of a Deployment or a StatefulSet are of its present template, and ready.
+    fn has_rolled_out(&self) -> bool;
     /// The status condition of this type, or null.
     fn condition(&self, kind: &str) -> &Value;
 }
@@ -48,6 +54,19 @@ impl Json for Value {
 
     fn namespace(&self) -> &str {
         self["metadata"]["namespace"].text()
+    }
+
+    fn uid(&self) -> &str {
+        self["metadata"]["uid"].text()
+    }
+
+    fn is_current(&self) -> bool {
+        self["status"]["observedGeneration"] == self["metadata"]["generation"]
+    }
+
+    fn has_rolled_out(&self) -> bool {
+        let complete = |field| self["spec"]["replicas"] == self["status"][field].as_u64().unwrap_or_default();
+        self.is_current() && ["replicas", "updatedReplicas", "readyReplicas"].into_iter().all(complete)
     }
 
     fn condition(&self, kind: &str) -> &Value {

@@ -14,6 +14,7 @@ mod folder;
 mod harness;
 pub mod host;
 mod json;
+pub mod manifest;
 pub mod programs;
 pub mod ship;
 pub mod tools;

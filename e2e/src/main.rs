@@ -21,7 +21,7 @@ enum Command {
     },
     /// Show each controller at work
     Demo {
-        /// A controller's crate
+        /// A controller's crate, or `pipeline`
         only: Option<String>,
     },
     /// Measure each controller

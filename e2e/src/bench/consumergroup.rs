@@ -14,7 +14,7 @@ use super::{
     Args, Report, mib,
     peers::knative_dispatcher::{KnativeDispatcher, PEER, Settings},
 };
-use crate::{Cluster, Json, Kafka, Listener, Namespace, Pod, Release, metric};
+use crate::{Cluster, Json, Kafka, Listener, Namespace, Pod, Release};
 
 const SOURCE: &str = "kafkasource";
 const DISPATCHER: &str = "kafka-source-dispatcher-0";
@@ -72,7 +72,7 @@ pub(super) trait Dispatcher {
 
 pub(super) async fn run(cluster: &Cluster, report: &mut Report, args: &Args) {
     placement(report);
-    let namespace = cluster.namespace_named("bench").await.within(Duration::from_secs(300));
+    let namespace = super::namespace(cluster).await;
     let kafka = Kafka::start_direct(&namespace).await;
     kafka.create_topic(TOPIC, PARTITIONS).await;
     // Batches of the size that Java's producer makes.
@@ -135,11 +135,8 @@ impl Bench {
 
         ours.restart().await;
         let (_, peak) = self.crowd(ours, "/stall").await;
-        let whole_lag = async || {
-            let lag = metric(&ours.pod().get("metrics", "/metrics").await, "weir_kafka_lag_records", &[]);
-            if lag == Some(f64::from(RECORDS) * GROUPS as f64) { Ok(()) } else { Err(format!("{lag:?}")) }
-        };
-        self.namespace.eventually("every group's lag", whole_lag).await;
+        let whole_lag = f64::from(RECORDS) * GROUPS as f64;
+        self.namespace.wait_metric(&ours.pod(), "weir_kafka_lag_records", &[], |lag| lag == whole_lag).await;
         report.at_most(&format!("{STALLED}: peak memory"), peak, "MiB", 100.0);
         let controller = ours.release.pods().await.remove(0);
         report.at_most("controller's memory, idle with 20 sources", mib(controller.usage().rss_bytes), "MiB", 20.0);
@@ -183,8 +180,7 @@ impl Bench {
     async fn round(&self, dispatcher: &impl Dispatcher, ordering: Ordering, lead_in: f64) -> Flow {
         let first = self.received().await;
         dispatcher.start(&[ordering], &format!("http://{}/", self.address)).await;
-        let flowing = async || if self.received().await >= first + lead_in { Ok(()) } else { Err("too few") };
-        self.namespace.eventually("the first records", flowing).await;
+        self.namespace.wait_until("the first records", async || self.received().await >= first + lead_in).await;
         let flow = self.flow(dispatcher, WINDOW).await;
         assert!(self.received().await < first + f64::from(RECORDS), "the topic ended within the window");
         dispatcher.stop().await;
@@ -235,7 +231,7 @@ impl Weir {
         let system = self.release.namespace();
         let old = system.get("pod", DISPATCHER).await;
         system.delete("pod", DISPATCHER).await;
-        system.wait_for("pod", DISPATCHER, |new| new["metadata"]["uid"] != old["metadata"]["uid"]).await;
+        system.wait_replaced("pod", &old).await;
         system.wait_ready("pod", DISPATCHER).await;
     }
 }
@@ -265,9 +261,8 @@ impl Dispatcher for Weir {
         for source in self.namespace.list(SOURCE, "").await {
             self.namespace.delete(SOURCE, source.name()).await;
         }
-        let gone =
-            async || self.namespace.list("consumergroups", "").await.pop().map_or(Ok(()), |_| Err("a group is left"));
-        self.namespace.eventually("the groups to go", gone).await;
+        let gone = async || self.namespace.list("consumergroups", "").await.is_empty();
+        self.namespace.wait_until("the groups to go", gone).await;
     }
 }
 

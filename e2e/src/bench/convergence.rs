@@ -1,13 +1,21 @@
 //! What it costs a controller, ours or a peer, to bring many new objects to their state.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::{Report, mib};
-use crate::{Namespace, Pod, Release, Usage};
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::{CONCURRENCY, Report, mib};
+use crate::{Chart, Cluster, Json, Namespace, Pod, Release, Usage, Workloads, metric};
 
 /// A namespace in which nobody has written for so long has settled.
 const QUIET: Duration = Duration::from_secs(4);
 const LOG_LINES: usize = 30;
+/// How long a controller is watched for writes, before its restart and after it.
+const IDLE: Duration = Duration::from_secs(20);
+/// Leaves room for many times the usual number of objects.
+const DEADLINE: Duration = Duration::from_secs(1800);
 
 /// Its processes count together.
 pub(super) struct Controller {
@@ -69,6 +77,54 @@ impl Cost {
     }
 }
 
+/// A cluster of its own, for a peer or the plain client.
+pub(super) async fn second_cluster() -> Cluster {
+    Cluster::try_start(Workloads::SystemOnly).await.expect("a second cluster starts")
+}
+
+/// Installs a chart's CRDs, without its controller or webhook.
+pub(super) async fn install_crds(ns: &Namespace, chart: &str) {
+    let objects = Chart::named(chart).template(chart, ns.name(), json!({})).await;
+    for crd in objects.iter().filter(|object| object["kind"] == "CustomResourceDefinition") {
+        ns.apply_json(crd).await;
+    }
+}
+
+pub(super) async fn create(ns: &Namespace, object: &Value) -> Value {
+    ns.create_as("bench", object).await
+}
+
+pub(super) async fn set_status(ns: &Namespace, object: &Value, status: Value) {
+    ns.patch_status(object["kind"].text(), object.name(), status).await;
+}
+
+/// Runs `make` for `count` objects of `kind`, by number, and measures until they have `converged`.
+pub(super) async fn timed(
+    ns: &Namespace,
+    kind: &str,
+    count: usize,
+    make: impl AsyncFn(usize),
+    converged: impl Future,
+) -> Duration {
+    // The first use of a kind looks up its URL, which must not count.
+    ns.list(kind, "").await;
+    let started = Instant::now();
+    let made = stream::iter(0..count).for_each_concurrent(CONCURRENCY, |number| make(number));
+    timeout(DEADLINE, async { tokio::join!(made, converged) }).await.expect("all objects converge");
+    started.elapsed()
+}
+
+/// Counts the writes of a controller that idles, restarts and idles again. The new one must make so many `passes`.
+pub(super) async fn needless_writes(release: &Release, passes: usize) -> usize {
+    let (user, audit) = (release.user().await, release.namespace().cluster().audit());
+    sleep(IDLE).await;
+    release.restart().await;
+    sleep(IDLE).await;
+    let page = release.pods().await[0].metrics().await;
+    assert!(metric(&page, "weir_reconciles_total", &[]) >= Some(passes as f64), "the new leader did not run");
+    audit.writes(&user).iter().filter(|write| write.resource != "leases").count()
+}
+
 /// Shows the end of these pods' logs, for a run that is given up.
 struct LastWords<'a>(&'a [Pod]);
 
@@ -85,7 +141,7 @@ impl Drop for LastWords<'_> {
 async fn settle(ns: &Namespace) {
     let quiet = async || {
         let audit = ns.cluster().audit();
-        tokio::time::sleep(QUIET).await;
+        sleep(QUIET).await;
         let write = audit.requests().into_iter().find(|request| request.is_write() && request.namespace == ns.name());
         write.map_or(Ok(()), |write| Err(format!("{write:?}")))
     };

@@ -1,19 +1,19 @@
 //! 100 meshes of five components at once, until each mesh reports that all have their StatefulSet and Service.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures::{StreamExt, future::join_all, stream};
+use futures::future::join_all;
 use kube::api::GroupVersionKind;
 use serde_json::{Value, json};
 
 use super::{
-    Args, CONCURRENCY, Report,
-    convergence::{Controller, Cost},
-    mib, object,
+    Args, Report,
+    convergence::{self, Controller, Cost, create, install_crds, needless_writes, second_cluster, set_status},
+    mib, namespace, object,
     peers::function_mesh,
     watch::all_hold,
 };
-use crate::{Chart, Cluster, Json, Namespace, Workloads, api::MERGE_PATCH, metric};
+use crate::{Cluster, Json, Namespace, manifest::controlled_by};
 
 const CHART: &str = "functionmesh-controller";
 const GROUP: &str = "compute.functionmesh.io";
@@ -26,22 +26,14 @@ const ENTRIES: [(&str, &str, &str); 5] = [
     ("route", "Function", "functions"),
     ("write", "Sink", "sinks"),
 ];
-const IDLE: Duration = Duration::from_secs(20);
 
 pub(super) async fn run(cluster: &Cluster, report: &mut Report, args: &Args) {
     let count = args.size(MESHES);
     let release = cluster.shared_release(CHART, json!({})).await;
-    let (ns, user) = (namespace(cluster).await, release.user().await);
+    let ns = namespace(cluster).await;
     let ours = cost(&ns, &Controller::of(&release).await, count).await;
-
-    let audit = cluster.audit();
-    tokio::time::sleep(IDLE).await;
-    release.restart().await;
-    tokio::time::sleep(IDLE).await;
+    let needless = needless_writes(&release, count + count * ENTRIES.len()).await;
     let restarted = release.pods().await.remove(0);
-    let passes = metric(&restarted.get("metrics", "/metrics").await, "weir_reconciles_total", &[]);
-    assert!(passes >= Some((count + count * ENTRIES.len()) as f64), "the new leader did not run");
-    let needless = audit.writes(&user).iter().filter(|write| write.resource != "leases").count();
     let peak = ours.peak_mib.max(mib(restarted.usage().peak_rss_bytes));
 
     let plain = plain_client(&ns, count).await;
@@ -54,7 +46,7 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report, args: &Args) {
     report.at_most("writes when idle and after a restart", needless as f64, "", 0.0);
 
     let peer = function_mesh::PEER.measure(args.peers.function_mesh.as_deref(), report, async |folder| {
-        let cluster = Cluster::try_start(Workloads::SystemOnly).await.expect("a second cluster starts");
+        let cluster = second_cluster().await;
         let operator = function_mesh::install(&cluster, folder).await;
         cost(&namespace(&cluster).await, &operator, count).await
     });
@@ -70,13 +62,9 @@ async fn cost(ns: &Namespace, controller: &Controller, count: usize) -> Cost {
 
 /// Makes copies of the objects in `made`, with one write for each and for each status, on a cluster with no controller.
 async fn plain_client(made: &Namespace, count: usize) -> Duration {
-    let cluster = Cluster::try_start(Workloads::SystemOnly).await.expect("a second cluster starts");
+    let cluster = second_cluster().await;
     let ns = namespace(&cluster).await;
-    for object in Chart::named(CHART).template(CHART, ns.name(), json!({})).await {
-        if object["kind"] == "CustomResourceDefinition" {
-            ns.apply_json(&object).await;
-        }
-    }
+    install_crds(&ns, CHART).await;
     let original = made.get("functionmesh", "mesh-0").await;
     let components = join_all(ENTRIES.map(async |(entry, kind, _)| {
         let (name, kind) = (format!("mesh-0-{entry}"), kind.to_lowercase());
@@ -88,35 +76,28 @@ async fn plain_client(made: &Namespace, count: usize) -> Duration {
     }))
     .await;
     timed(&ns, count, async |name| {
-        let copy = |original: &Value, owner: Option<&Value>| {
+        let copy = |original: &Value, owner: &Value| {
             let mut copy = json!({"metadata": {"name": original.name(), "labels": original["metadata"]["labels"]}});
             for field in ["apiVersion", "kind", "spec", "status"] {
                 copy[field] = original[field].clone();
             }
             let mut copy: Value = copy.to_string().replace("mesh-0", &name).parse().unwrap();
-            copy["metadata"]["ownerReferences"] = json!(owner.map(|owner| [json!({
-                "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": owner.name(),
-                "uid": owner["metadata"]["uid"], "controller": true, "blockOwnerDeletion": true,
-            })]));
+            copy["metadata"]["ownerReferences"] = controlled_by(owner);
             copy
         };
         let mesh = create(&ns, &mesh(&name)).await;
         for [component, children @ ..] in &components {
-            let mut wanted = copy(component, Some(&mesh));
+            let mut wanted = copy(component, &mesh);
             let status = wanted["status"].take();
             let component = create(&ns, &wanted).await;
             for child in children {
-                create(&ns, &copy(child, Some(&component))).await;
+                create(&ns, &copy(child, &component)).await;
             }
-            set_status(&ns, &component, &status).await;
+            set_status(&ns, &component, status).await;
         }
-        set_status(&ns, &mesh, &original["status"]).await;
+        set_status(&ns, &mesh, original["status"].clone()).await;
     })
     .await
-}
-
-async fn namespace(cluster: &Cluster) -> Namespace {
-    cluster.namespace_named("bench").await.within(Duration::from_secs(300))
 }
 
 pub(super) fn mesh(name: &str) -> Value {
@@ -144,26 +125,8 @@ pub(super) fn is_complete(mesh: &Value) -> bool {
     mesh["status"]["condition"]["status"] == "True"
 }
 
-fn collection(ns: &Namespace, object: &Value) -> String {
-    let (version, kind) = (object["apiVersion"].text(), object["kind"].text().to_lowercase());
-    let (root, ending) = (if version == "v1" { "api" } else { "apis" }, if kind.ends_with('h') { "es" } else { "s" });
-    format!("/{root}/{version}/namespaces/{}/{kind}{ending}", ns.name())
-}
-
-async fn create(ns: &Namespace, object: &Value) -> Value {
-    ns.cluster().api().post(&collection(ns, object), object).await.map_err(|failure| failure.message).unwrap()
-}
-
-async fn set_status(ns: &Namespace, object: &Value, status: &Value) {
-    let (path, patch) = (format!("{}/{}/status", collection(ns, object), object.name()), json!({"status": status}));
-    ns.cluster().api().patch(&path, MERGE_PATCH, &patch).await.map_err(|failure| failure.message).unwrap();
-}
-
 /// Runs `make` for every name, and measures until a watch has shown `MeshReady` on every mesh.
 async fn timed(ns: &Namespace, count: usize, make: impl AsyncFn(String)) -> Duration {
     let meshes = all_hold(ns, GroupVersionKind::gvk(GROUP, "v1alpha1", "FunctionMesh"), count, is_complete).await;
-    let started = Instant::now();
-    let made = stream::iter(0..count).for_each_concurrent(CONCURRENCY, |number| make(format!("mesh-{number}")));
-    tokio::join!(made, meshes);
-    started.elapsed()
+    convergence::timed(ns, "functionmesh", count, async |number| make(format!("mesh-{number}")).await, meshes).await
 }

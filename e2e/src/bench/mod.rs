@@ -14,14 +14,14 @@ mod streamprocessor;
 mod streams;
 mod watch;
 
-use std::{collections::BTreeSet, num::NonZeroUsize};
+use std::{collections::BTreeSet, num::NonZeroUsize, time::Duration};
 
 use anyhow::{Result, ensure};
 use futures::future::LocalBoxFuture;
 use serde_json::{Value, json};
 
 use self::report::{Report, Spread};
-use crate::{Cluster, Namespace, Pod, Workloads};
+use crate::{Cluster, Namespace, Pod, Workloads, manifest::object};
 
 /// As many requests at a time as each of a controller's loops makes.
 const CONCURRENCY: usize = 16;
@@ -165,13 +165,14 @@ async fn http_end(namespace: &Namespace, name: &str) -> Pod {
     namespace.pod(name)
 }
 
-fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
-    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
-}
-
 /// A Stream, an Inbound or a StreamProcessor.
 fn streaming(kind: &str, name: &str, spec: Value) -> Value {
     object("streaming.knative.dev/v1alpha1", kind, name, spec)
+}
+
+/// The namespace of a benchmark's objects, with a deadline that suits thousands of them.
+async fn namespace(cluster: &Cluster) -> Namespace {
+    cluster.namespace_named("bench").await.within(Duration::from_secs(300))
 }
 
 fn mib(bytes: u64) -> f64 {

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::{Report, http_end, mib};
-use crate::{Cluster, Json, Namespace, Pod, Release, metric};
+use crate::{Cluster, Json, Namespace, Nats, Pod, Release};
 
 const TRIGGER: &str = "natstrigger";
 /// Direct and delivered runs take turns, and the share is taken round by round.
@@ -25,9 +25,9 @@ struct Bench {
 }
 
 pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
-    let namespace = cluster.namespace_named("bench").await.within(Duration::from_secs(300));
-    let server = namespace.nats("nats", "jetstream { store_dir: /data }").await;
-    let client = async_nats::connect(server.local_url()).await.unwrap();
+    let namespace = super::namespace(cluster).await;
+    let server = namespace.nats("nats", Nats::JETSTREAM).await;
+    let client = server.client().await;
     let stream = json!({"name": "BENCH", "subjects": ["stored"]}).to_string();
     client.request("$JS.API.STREAM.CREATE.BENCH", stream.into()).await.unwrap();
     let nats = server.pod().address("client").await;
@@ -77,8 +77,7 @@ impl Bench {
         }
         let requests = audit.requests().into_iter().filter(|it| it.user == user && it.resource != "leases").count();
         report.at_most("API requests for 4 edits and 1.6M messages", requests as f64, "requests", 20.0);
-        self.namespace.delete(TRIGGER, "speed").await;
-        self.namespace.wait_gone(TRIGGER, "speed").await;
+        self.namespace.remove(TRIGGER, "speed").await;
     }
 
     async fn flood(&self, report: &mut Report) {
@@ -89,8 +88,7 @@ impl Bench {
         self.wait_total("weir_nats_messages_received_total", FLOOD).await;
         let controller = self.controller().await;
         report.at_most("memory, peak under 1M such messages", mib(controller.usage().peak_rss_bytes), "MiB", 56.0);
-        self.namespace.delete(TRIGGER, "flood").await;
-        self.namespace.wait_gone(TRIGGER, "flood").await;
+        self.namespace.remove(TRIGGER, "flood").await;
     }
 
     /// A trigger for each pair, which costs more than few triggers with many Functions.
@@ -139,12 +137,7 @@ impl Bench {
     }
 
     async fn wait_total(&self, name: &str, expected: usize) {
-        let controller = self.controller().await;
-        let reached = async || {
-            let total = metric(&controller.get("metrics", "/metrics").await, name, &[]).unwrap_or_default();
-            if total as usize == expected { Ok(()) } else { Err(total) }
-        };
-        self.namespace.eventually(name, reached).await;
+        self.namespace.wait_metric(&self.controller().await, name, &[], |total| total as usize == expected).await;
     }
 
     async fn controller(&self) -> Pod {

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
 use super::{Report, Spread, mib, streaming};
-use crate::{Cluster, Json, Kafka, Listener, Namespace, Pod, metric, tools, workspace};
+use crate::{Cluster, Json, Kafka, Listener, Namespace, Pod, manifest::object, metric, tools, workspace};
 
 const PROCESSOR: &str = "streamprocessor";
 const ENGINE: &str = "stream-processor";
@@ -75,8 +75,7 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
         let [rate, _, memory, ..] =
             beside(&format!("Kafka Streams, {threads} threads, {interval} ms"), bench.measure(&name, peer).await);
         (best_rate, least_memory) = (rate.median.max(best_rate), memory.median.min(least_memory));
-        bench.namespace.delete("pod", &name).await;
-        bench.namespace.wait_gone("pod", &name).await;
+        bench.namespace.remove("pod", &name).await;
     }
     let [rate, _, memory, ..] = ours;
     report.at_least("speed over Kafka Streams'", rate.median / best_rate, "times", 2.0);
@@ -136,9 +135,8 @@ impl Bench {
 
     async fn stop_engine(&self, name: &str) {
         self.namespace.patch(PROCESSOR, name, json!({"spec": {"replicas": 0}})).await;
-        let gone =
-            async || self.namespace.pods(&format!("{ENGINE}={name}")).await.pop().map_or(Ok(()), |_| Err("it runs"));
-        self.namespace.eventually("the engine's end", gone).await;
+        let gone = async || self.namespace.pods(&format!("{ENGINE}={name}")).await.is_empty();
+        self.namespace.wait_until("the engine's end", gone).await;
     }
 
     /// A running total of `sales`, written to the topic `name`.
@@ -170,9 +168,7 @@ impl Bench {
             {"name": "peers", "hostPath": {"path": workspace::path("e2e/peers")}},
         ]);
         let spec = json!({"containers": containers, "volumes": volumes, "terminationGracePeriodSeconds": 1});
-        self.namespace
-            .apply_json(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}))
-            .await;
+        self.namespace.apply_json(&object("v1", "Pod", name, spec)).await;
         self.namespace.pod(name).container("peer")
     }
 

@@ -30,11 +30,11 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
         apply("StreamProcessor", &name, spec).await;
     }
     let passes = async || {
-        let page = controller.get("metrics", "/metrics").await;
+        let page = controller.metrics().await;
         metric(&page, "weir_reconciles_total", &[("queue", "Stream")]).unwrap_or_default()
     };
     let enough = passes().await + (3 * 2 * FLOWS) as f64;
-    ns.eventually("three checks of each topic", async || (passes().await >= enough).then_some(()).ok_or("fewer")).await;
+    ns.wait_until("three checks of each topic", async || passes().await >= enough).await;
     report.at_most(
         &format!("controller's memory, idle with {FLOWS} flows"),
         mib(controller.usage().rss_bytes),

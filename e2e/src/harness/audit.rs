@@ -6,14 +6,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::Json;
 
-/// The audit log from one moment on.
+/// The requests that came from one moment on.
 pub struct Audit {
     log: PathBuf,
-    start: u64,
+    offset: u64,
+    since: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,7 +40,8 @@ impl ApiRequest {
 
 impl Audit {
     pub(super) fn from_now(log: &Path) -> Self {
-        Self { log: log.into(), start: fs::metadata(log).expect("the API server keeps an audit log").len() }
+        let offset = fs::metadata(log).expect("the API server keeps an audit log").len();
+        Self { log: log.into(), offset, since: Timestamp::now() }
     }
 
     /// The writes of a user, refused ones included. See [`crate::Release::user`].
@@ -57,11 +60,14 @@ impl Audit {
 
     pub fn requests(&self) -> Vec<ApiRequest> {
         let (mut log, mut bytes) = (File::open(&self.log).expect("the cluster runs"), Vec::new());
-        log.seek(SeekFrom::Start(self.start)).and_then(|_| log.read_to_end(&mut bytes)).expect("the log is readable");
+        log.seek(SeekFrom::Start(self.offset)).and_then(|_| log.read_to_end(&mut bytes)).expect("the log is readable");
         // The first and the last line may be incomplete.
         let events = bytes.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice::<Value>(line).ok());
+        // A request is logged when it ends, so a test can see a write's effect before the log has the write.
+        let is_new = |event: &Value| event["requestReceivedTimestamp"].text().parse().is_ok_and(|at| self.since <= at);
         // A watch is logged twice, and counts when it starts.
-        events.filter(|event| event["verb"] != "watch" || event["stage"] == "ResponseStarted").map(request).collect()
+        let counts = |event: &Value| event["verb"] != "watch" || event["stage"] == "ResponseStarted";
+        events.filter(is_new).filter(counts).map(request).collect()
     }
 }
 
@@ -76,5 +82,26 @@ fn request(event: Value) -> ApiRequest {
         name: object["name"].text().into(),
         uri: event["requestURI"].text().into(),
         code: event["responseStatus"]["code"].as_u64().unwrap_or_default() as u16,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use jiff::Timestamp;
+    use serde_json::json;
+
+    use super::Audit;
+
+    #[test]
+    fn a_request_that_came_earlier_and_is_logged_later_does_not_count() {
+        let mut log = tempfile::NamedTempFile::new().unwrap();
+        let audit = Audit::from_now(log.path());
+        for (name, received) in [("earlier", Timestamp::UNIX_EPOCH), ("later", Timestamp::now())] {
+            let event = json!({"verb": "patch", "objectRef": {"name": name}, "requestReceivedTimestamp": received});
+            writeln!(log, "{event}").unwrap();
+        }
+        assert_eq!(Vec::from_iter(audit.requests().into_iter().map(|request| request.name)), ["later"]);
     }
 }

@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
     process::Stdio,
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -17,6 +18,7 @@ use tokio::{
     net::{TcpListener, TcpStream, UnixStream},
     process::Command,
     sync::{Mutex, OnceCell},
+    time::timeout,
 };
 
 use super::{BACKGROUND, discovery::Discovery, launch::Host};
@@ -33,6 +35,8 @@ use crate::{
 pub(crate) const KEPT_CLUSTER: &str = ".local/cluster";
 /// Set to make [`Cluster::shared`] use that cluster.
 const REUSE_VARIABLE: &str = "WEIR_REUSE_CLUSTER";
+/// `kubectl delete` would wait for ever for a finalizer. This is longer than any `--timeout` that a caller gives.
+const COMMAND_DEADLINE: Duration = Duration::from_secs(360);
 
 /// A handle to a cluster, which stops when its last handle is dropped or the process ends.
 #[derive(Clone)]
@@ -81,8 +85,9 @@ impl Cluster {
         let kubeconfig = tempfile::Builder::new().prefix("kubeconfig-").tempfile_in(&folder.0)?.into_temp_path();
         credentials::write_kubeconfig(&folder, ADMIN, forward(&folder, API_SERVER)?, &kubeconfig)?;
         let api = Api::connect(&kubeconfig).await?;
-        let (discovery, releases) = Default::default();
-        Ok(Self(Arc::new(Inner { folder, kubeconfig, api, discovery, releases, host })))
+        let inner =
+            Inner { folder, kubeconfig, api, discovery: Discovery::default(), releases: Mutex::default(), host };
+        Ok(Self(Arc::new(inner)))
     }
 
     /// A new namespace, which is deleted when it is dropped, unless the test has failed.
@@ -194,7 +199,9 @@ pub(super) async fn output(command: &mut Command, input: &str) -> Result<String,
     let mut child = command.kill_on_drop(true).spawn().map_err(|error| format!("{command:?}: {error}"))?;
     // A command that fails early does not read its input, and its own error says more.
     let _ = child.stdin.take().expect("it is piped").write_all(input.as_bytes()).await;
-    let output = child.wait_with_output().await.map_err(|error| error.to_string())?;
+    let ended = timeout(COMMAND_DEADLINE, child.wait_with_output()).await;
+    let output =
+        ended.map_err(|_| format!("no end within {COMMAND_DEADLINE:?}"))?.map_err(|error| error.to_string())?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
 }

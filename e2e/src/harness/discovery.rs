@@ -45,12 +45,15 @@ impl Discovery {
     }
 
     async fn find(&self, api: &Api, name: &str, wanted: impl Fn(&Resource) -> bool) -> Result<Resource, Failure> {
-        let known = || self.0.lock().iter().find(|resource| wanted(resource)).cloned();
-        if known().is_none() {
-            let served = served(api).await?;
-            *self.0.lock() = served;
+        let among = |resources: &[Resource]| resources.iter().find(|resource| wanted(resource)).cloned();
+        if let Some(known) = among(&self.0.lock()) {
+            return Ok(known);
         }
-        known().ok_or_else(|| Failure { code: 400, message: format!("the server has no resource {name}") })
+        // Not through the shared list, which another test may replace with an older one at any moment.
+        let served = served(api).await?;
+        let found = among(&served);
+        *self.0.lock() = served;
+        found.ok_or_else(|| Failure { code: 400, message: format!("the server has no resource {name}") })
     }
 }
 

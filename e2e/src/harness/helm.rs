@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 use tokio::process::Command;
 
-use super::{cluster::output, objects};
+use super::{cluster::output, namespace::selector, objects};
 use crate::{Json, Namespace, Pod, tools::HELM, workspace};
 
 #[derive(Clone)]
@@ -84,11 +84,7 @@ impl Release {
     pub async fn user(&self) -> String {
         let deployments = self.objects("deployments").await;
         let pod = &deployments.first().expect("the release has a Deployment")["spec"]["template"]["spec"];
-        format!(
-            "system:serviceaccount:{}:{}",
-            self.namespace.name(),
-            pod["serviceAccountName"].as_str().unwrap_or("default")
-        )
+        self.namespace.user(pod["serviceAccountName"].as_str().unwrap_or("default"))
     }
 
     /// Deletes the release's pods, and waits until they are gone and new ones run.
@@ -115,15 +111,30 @@ impl Release {
     pub async fn wait(&self) {
         self.pods().await;
         for service in self.objects("services").await {
-            let selector = format!("kubernetes.io/service-name={}", service.name());
-            let settled = |it: &Value| it["conditions"]["ready"] == true || it["conditions"]["terminating"] == true;
-            let published = async || {
-                let slices = self.namespace.list("endpointslices", &selector).await;
-                let mut endpoints = slices.iter().flat_map(|slice| slice["endpoints"].items());
-                endpoints.find(|it| !settled(it)).map_or(Ok(()), |endpoint| Err(endpoint.to_string()))
-            };
-            self.namespace.eventually(&format!("the endpoints of {}", service.name()), published).await;
+            self.namespace.eventually(&format!("the Service {}", service.name()), || self.check_routes(&service)).await;
         }
+    }
+
+    /// A pod is ready a moment before it is an endpoint, and that a moment before the Service takes connections. A
+    /// webhook that may be ignored would be skipped in silence until then.
+    async fn check_routes(&self, service: &Value) -> Result<(), String> {
+        let slices = format!("kubernetes.io/service-name={}", service.name());
+        let slices = self.namespace.list("endpointslices", &slices).await;
+        let is_endpoint = |pod: &Value| {
+            let mut endpoints = slices.iter().flat_map(|slice| slice["endpoints"].items());
+            endpoints.any(|it| it["targetRef"]["name"] == pod.name() && it["conditions"]["ready"] == true)
+        };
+        let mut pods = self.namespace.list("pods", &selector(&service["spec"]["selector"])).await;
+        pods.retain(|pod| pod.condition("Ready")["status"] == "True" && pod["metadata"]["deletionTimestamp"].is_null());
+        if let Some(pod) = pods.iter().find(|pod| !is_endpoint(pod)) {
+            return Err(format!("{} is no ready endpoint", pod.name()));
+        }
+        if !pods.is_empty() {
+            let port = service["spec"]["ports"][0]["port"].as_u64().expect("the Service has a port") as u16;
+            let address = self.namespace.service_address(service.name(), port).await;
+            self.namespace.cluster().connect(address).await.map_err(|error| error.to_string())?;
+        }
+        Ok(())
     }
 
     async fn objects(&self, kind: &str) -> Vec<Value> {

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc, thread, time::Duration};
 use serde_json::{Value, json};
 
 use super::{BACKGROUND, cluster::output};
-use crate::{Chart, Cluster, Json, Nats, Pod, Release, Sink, tools::KUBECTL};
+use crate::{Chart, Cluster, Json, Nats, Pod, Release, Sink, manifest::object, tools::KUBECTL};
 
 /// Long enough for a machine that is busy with other tests. It costs nothing when the wait succeeds.
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -68,6 +68,29 @@ impl Namespace {
         Self { inner: self.inner.clone(), deadline }
     }
 
+    /// The name that a ServiceAccount of this namespace has in RBAC and in the audit log.
+    pub fn user(&self, account: &str) -> String {
+        format!("system:serviceaccount:{}:{account}", self.name())
+    }
+
+    /// From now on, only pods that meet the Pod Security level `restricted` are admitted.
+    pub async fn restrict_pods(&self) {
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        self.patch("namespace", self.name(), json!({"metadata": {"labels": labels}})).await;
+    }
+
+    /// Runs a pod once, to its end. Returns its logs, as the error if it failed.
+    pub async fn try_run_pod(&self, mut spec: Value) -> Result<String, String> {
+        let name = format!("run-{:x}", fastrand::u32(..));
+        spec["restartPolicy"] = json!("Never");
+        self.apply_json(&object("v1", "Pod", &name, spec)).await;
+        let has_ended = |pod: &Value| matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed");
+        let ended = self.wait_for("pod", &name, has_ended).await;
+        self.delete("pod", &name).await;
+        let logs = self.pod(&name).logs();
+        if ended["status"]["phase"] == "Succeeded" { Ok(logs) } else { Err(logs) }
+    }
+
     /// Installs `charts/<chart>` here as `release`, and waits until it runs.
     pub async fn install(&self, release: &str, chart: &str, values: Value) -> Release {
         let release = Release::new(Chart::named(chart), self.clone(), release);
@@ -103,8 +126,7 @@ impl Namespace {
     /// The pods of a Deployment, once it has rolled out.
     pub async fn pods_of(&self, deployment: &str) -> Vec<Pod> {
         let deployment = self.wait_rollout(deployment).await;
-        let labels = deployment["spec"]["selector"]["matchLabels"].strings();
-        self.pods(&labels.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")).await
+        self.pods(&selector(&deployment["spec"]["selector"]["matchLabels"])).await
     }
 
     /// A Service's address inside the cluster, for [`Cluster::connect`] and [`Cluster::forward`].
@@ -122,4 +144,9 @@ impl Namespace {
         let mut kubectl = self.cluster().command(KUBECTL.path("kubectl"));
         output(kubectl.args(["--namespace", self.name()]).args(arguments), "").await
     }
+}
+
+/// The label selector for all of these labels.
+pub(super) fn selector(labels: &Value) -> String {
+    Vec::from_iter(labels.strings().map(|(key, value)| format!("{key}={value}"))).join(",")
 }

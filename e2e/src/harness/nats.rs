@@ -1,12 +1,15 @@
 //! A NATS server: a pod behind a Service, with storage that outlives the pod.
 
-use std::{fs, net::SocketAddr, path::PathBuf};
+use std::{fs, net::SocketAddr, path::PathBuf, time::Duration};
 
+use async_nats::{Client, ConnectOptions};
 use serde_json::json;
 
 use crate::{Namespace, Pod, Signal, tools};
 
 const PORT: u16 = 4222;
+/// The client's own limits, 5 s to connect and 10 s for an answer, are short for a busy machine.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Nats {
     namespace: Namespace,
@@ -18,6 +21,9 @@ pub struct Nats {
 }
 
 impl Nats {
+    /// The configuration for JetStream, with streams that survive a restart.
+    pub const JETSTREAM: &str = "jetstream { store_dir: /data }";
+
     /// Creates the Service, with no server behind it until [`Self::start`].
     pub async fn new(namespace: &Namespace, name: &str) -> Self {
         tools::NATS.fetch().unwrap_or_else(|error| panic!("{error:#}"));
@@ -55,6 +61,16 @@ impl Nats {
         format!("nats://{}", self.local)
     }
 
+    /// A client for the test itself.
+    pub async fn client(&self) -> Client {
+        self.client_with(ConnectOptions::new()).await
+    }
+
+    pub async fn client_with(&self, options: ConnectOptions) -> Client {
+        let options = options.connection_timeout(CLIENT_TIMEOUT).request_timeout(Some(CLIENT_TIMEOUT));
+        options.connect(self.local_url()).await.expect("the server lets the client in")
+    }
+
     /// The server's pod. Its port `monitor` serves `/connz`, `/subsz` and `/jsz`.
     pub fn pod(&self) -> Pod {
         self.namespace.pod(&self.name)
@@ -66,10 +82,9 @@ impl Nats {
     }
 
     /// Starts the server and waits until the Service leads to it. `config` is the text of a configuration file,
-    /// without ports. With `jetstream { store_dir: /data }`, streams survive a restart.
+    /// without ports.
     pub async fn start(&self, config: &str) {
-        // The server refuses a file without a setting.
-        self.write_file("nats.conf", &format!("http_port: 8222\n{config}\n"));
+        self.configure(config);
         let pod = json!({
             "apiVersion": "v1",
             "kind": "Pod",
@@ -93,10 +108,19 @@ impl Nats {
         self.namespace.eventually("the NATS Service", || self.namespace.cluster().connect(self.service)).await;
     }
 
+    /// Has the running server take up another configuration. Does not wait.
+    pub fn reload(&self, config: &str) {
+        self.configure(config);
+        self.pod().signal(Signal::HUP);
+    }
+
+    fn configure(&self, config: &str) {
+        self.write_file("nats.conf", &format!("http_port: 8222\n{config}\n"));
+    }
+
     /// Stops the server with SIGTERM, and waits until it is gone.
     pub async fn stop(&self) {
-        self.namespace.delete("pod", &self.name).await;
-        self.namespace.wait_gone("pod", &self.name).await;
+        self.namespace.remove("pod", &self.name).await;
     }
 
     /// Stops the server as a crash would.

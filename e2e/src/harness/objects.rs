@@ -102,6 +102,12 @@ impl Namespace {
         deleted.await.unwrap_or_else(|failure| panic!("cannot delete {kind} {name}: {failure}"));
     }
 
+    /// Deletes the object, and waits until it is gone.
+    pub async fn remove(&self, kind: &str, name: &str) {
+        self.delete(kind, name).await;
+        self.wait_gone(kind, name).await;
+    }
+
     /// Deletes the object unless it has changed since it was read.
     pub async fn try_delete_unchanged(&self, kind: &str, object: &Value) -> Result<(), String> {
         let options = json!({"preconditions": {"resourceVersion": object["metadata"]["resourceVersion"]}});

@@ -5,12 +5,10 @@ use std::{fs, net::SocketAddr, path::PathBuf, time::Duration};
 use anyhow::Context;
 use bytes::Bytes;
 use http::{Request, Response, header::HOST};
+use procfs::process::Process;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::{Json, Namespace, web};
-
-/// The unit of the times in `/proc`, which Linux fixes at a hundredth of a second.
-const TICK: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
 pub struct Pod {
@@ -77,6 +75,11 @@ impl Pod {
         response.into_body()
     }
 
+    /// The Prometheus page on the port `metrics`, for [`metric`].
+    pub async fn metrics(&self) -> String {
+        self.get("metrics", "/metrics").await
+    }
+
     pub async fn try_get(&self, port: &str, path: &str) -> Result<Response<String>, String> {
         self.try_request(port, Request::get(path).body(Bytes::new()).expect("the path is valid")).await
     }
@@ -101,22 +104,19 @@ impl Pod {
     }
 
     pub fn usage(&self) -> Usage {
-        let read = |file| fs::read_to_string(format!("/proc/{}/{file}", self.pid())).expect("the container runs");
-        let (stat, status) = (read("stat"), read("status") + &read("smaps_rollup"));
-        // User and system time are the 12th and 13th fields after the program's name.
-        let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
-        let bytes = |field: &str| {
-            let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB"));
-            kibibytes.and_then(|number| number.parse::<u64>().ok()).expect("the container runs") * 1024
+        let read = || {
+            let process = Process::new(self.pid())?;
+            let (stat, status, maps) = (process.stat()?, process.status()?, process.smaps_rollup()?.memory_map_rollup);
+            let bytes = |kibibytes: Option<u64>| kibibytes.map(|size| size * 1024).context("the process has ended");
+            anyhow::Ok(Usage {
+                cpu: Duration::from_secs(stat.utime + stat.stime) / procfs::ticks_per_second() as u32,
+                rss_bytes: bytes(status.vmrss)?,
+                peak_rss_bytes: bytes(status.vmhwm)?,
+                anonymous_bytes: bytes(status.rssanon)?,
+                proportional_bytes: maps.iter().filter_map(|map| map.extension.map.get("Pss")).sum(),
+            })
         };
-        let cpu = TICK * times.map(|ticks| ticks.parse::<u32>().expect("it is a number")).sum();
-        Usage {
-            cpu,
-            rss_bytes: bytes("VmRSS:"),
-            peak_rss_bytes: bytes("VmHWM:"),
-            anonymous_bytes: bytes("RssAnon:"),
-            proportional_bytes: bytes("Pss:"),
-        }
+        read().unwrap_or_else(|error| panic!("cannot read the usage of {}: {error:#}", self.name))
     }
 
     fn files(&self, extension: &str) -> Vec<PathBuf> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::{Json, Namespace, Pod, tools, workspace};
+use crate::{Namespace, tools, workspace};
 
 /// A JVM is slow to start on a machine that is busy with others.
 const DEADLINE: Duration = Duration::from_secs(300);
@@ -58,13 +58,12 @@ impl Pulsar {
         let (count, subscription) = (count.to_string(), format!("test-{}", fastrand::u32(..)));
         let command = ["pulsar-client", "--url", "pulsar://pulsar:6650", "consume", topic];
         let options = ["-n", &count, "-s", &subscription, "-p", "Earliest", "-m", "NonDurable"];
-        let log = self.run(&[&command[..], &options].concat(), None).await.logs();
+        let log = self.run(&[&command[..], &options].concat(), None).await;
         log.lines().filter_map(|line| Some(line.split_once(", content:")?.1.to_owned())).collect()
     }
 
-    /// Runs a command of the image to its end. The keys of the ConfigMap `files` are in `/files`.
-    pub async fn run(&self, command: &[&str], files: Option<&str>) -> Pod {
-        let name = format!("client-{}", fastrand::u32(..));
+    /// Runs a command of the image to its end, and returns its output. The keys of the ConfigMap `files` are in `/files`.
+    pub async fn run(&self, command: &[&str], files: Option<&str>) -> String {
         let volume = json!({"name": "files", "configMap": {"name": files.unwrap_or("pulsar")}});
         let container = json!({
             "name": "client",
@@ -72,13 +71,7 @@ impl Pulsar {
             "command": command,
             "volumeMounts": [{"name": "files", "mountPath": "/files"}],
         });
-        let spec = json!({"restartPolicy": "Never", "containers": [container], "volumes": [volume]});
-        self.namespace
-            .apply_json(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}))
-            .await;
-        let ended = |pod: &Value| matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed");
-        let (ended, pod) = (self.namespace.wait_for("pod", &name, ended).await, self.namespace.pod(&name));
-        assert_eq!(ended["status"]["phase"], "Succeeded", "{command:?}: {}", pod.logs());
-        pod
+        let ended = self.namespace.try_run_pod(json!({"containers": [container], "volumes": [volume]})).await;
+        ended.unwrap_or_else(|logs| panic!("{command:?}: {logs}"))
     }
 }

@@ -17,7 +17,7 @@ use http::{
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{
@@ -144,10 +144,17 @@ impl HeldWrite {
 async fn listen(cluster: Cluster, socket: std::path::PathBuf) -> Result<(Arc<State>, AbortOnDropHandle<()>)> {
     let kubeconfig = Kubeconfig::read_from(cluster.kubeconfig())?;
     let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-    (config.auth_info, config.default_retry, config.proxy_url) = Default::default();
-    let (connections, holder, compacted) = Default::default();
-    let lag = watch::Sender::new(Box::new(|_: &str| false) as Lag);
-    let state = Arc::new(State { server: config.try_into()?, connections, holder, lag, compacted });
+    // Each request keeps its sender's credentials.
+    config.auth_info = AuthInfo::default();
+    config.default_retry = false;
+    config.proxy_url = None;
+    let state = Arc::new(State {
+        server: config.try_into()?,
+        connections: Mutex::default(),
+        holder: Mutex::default(),
+        lag: watch::Sender::new(Box::new(|_: &str| false)),
+        compacted: Mutex::default(),
+    });
 
     let folder = cluster.folder();
     let tls = RustlsConfig::from_pem_file(folder.file("serving.crt"), folder.file("serving.key")).await?;

@@ -22,6 +22,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::BACKGROUND;
 use crate::{Namespace, host::services::SOCKET_ANNOTATION};
 
+const SHOWN_BYTES: usize = 1000;
+
 /// A request that a [`Sink`] has read in full.
 #[derive(Clone, Debug)]
 pub struct Received {
@@ -211,9 +213,12 @@ impl Sink {
         self.namespace.service_address(&self.name, 80).await
     }
 
+    /// Made at each look of a wait, so it leaves out most of a large body.
     fn summary(&self) -> String {
         let received = &self.state.lock().received;
-        format!("{} requests, of which the last is {:?}", received.len(), received.last())
+        let shortened =
+            |last: &Received| Received { body: last.body.slice(..last.body.len().min(SHOWN_BYTES)), ..last.clone() };
+        format!("{} requests, of which the last is {:?}", received.len(), received.last().map(shortened))
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 use serde_json::Value;
 use tokio::time::sleep;
 
-use crate::{Cluster, Json, Namespace, folder::tail};
+use crate::{Cluster, Json, Namespace, Pod, folder::tail, metric};
 
 const LOG_LINES: usize = 30;
 
@@ -40,6 +40,11 @@ impl Namespace {
         }
     }
 
+    /// For a condition whose failure has nothing more to tell than `what`.
+    pub async fn wait_until(&self, what: &str, holds: impl AsyncFn() -> bool) {
+        self.eventually(what, async || holds().await.then_some(()).ok_or("not yet")).await;
+    }
+
     /// Waits until the object exists and `holds`, and returns it.
     pub async fn wait_for(&self, kind: &str, name: &str, holds: impl Fn(&Value) -> bool) -> Value {
         self.eventually(&format!("{kind} {name}"), async || {
@@ -51,21 +56,53 @@ impl Namespace {
 
     /// Waits until a condition has `status`, for the object's current generation if it reports one.
     pub async fn wait_condition(&self, kind: &str, name: &str, condition: &str, status: &str) -> Value {
-        self.wait_for(kind, name, |object| is_current(object) && object.condition(condition)["status"] == status).await
+        let is_outdated = |object: &Value| !object["status"]["observedGeneration"].is_null() && !object.is_current();
+        self.wait_for(kind, name, |object| !is_outdated(object) && object.condition(condition)["status"] == status)
+            .await
     }
 
     pub async fn wait_ready(&self, kind: &str, name: &str) -> Value {
         self.wait_condition(kind, name, "Ready", "True").await
     }
 
+    /// Waits until the object's current generation is not ready for `reason`, with `text` in the message.
+    pub async fn wait_not_ready(&self, kind: &str, name: &str, reason: &str, text: &str) -> Value {
+        let says = |ready: &Value| {
+            ready["status"] == "False" && ready["reason"] == reason && ready["message"].text().contains(text)
+        };
+        self.wait_for(kind, name, |object| object.is_current() && says(object.condition("Ready"))).await
+    }
+
     /// Waits until all of a Deployment's replicas are of its current template, and ready.
     pub async fn wait_rollout(&self, deployment: &str) -> Value {
-        self.wait_for("deployment", deployment, |it| {
-            let complete = |field| it["spec"]["replicas"] == it["status"][field].as_u64().unwrap_or_default();
-            it["status"]["observedGeneration"] == it["metadata"]["generation"]
-                && ["replicas", "updatedReplicas", "readyReplicas"].into_iter().all(complete)
-        })
-        .await
+        self.wait_for("deployment", deployment, Json::has_rolled_out).await
+    }
+
+    /// Waits until another object has the name of `old`, and returns it.
+    pub async fn wait_replaced(&self, kind: &str, old: &Value) -> Value {
+        self.wait_for(kind, old.name(), |new| new.uid() != old.uid()).await
+    }
+
+    /// Waits for an Event that has `reason`, and `text` in its message.
+    pub async fn wait_event(&self, reason: &str, text: &str) -> Value {
+        let matches = |event: &Value| event["reason"] == reason && event["message"].text().contains(text);
+        let found = async || self.list("events", "").await.into_iter().find(matches).ok_or("none");
+        self.eventually(&format!("an Event {reason} that says {text:?}"), found).await
+    }
+
+    /// Waits until `pod` has such a [`metric`] and it `holds`, and returns it. The pod may be of any namespace.
+    pub async fn wait_metric(
+        &self,
+        pod: &Pod,
+        name: &str,
+        labels: &[(&str, &str)],
+        holds: impl Fn(f64) -> bool,
+    ) -> f64 {
+        let read = async || match metric(pod.try_get("metrics", "/metrics").await?.body(), name, labels) {
+            Some(value) if holds(value) => Ok(value),
+            other => Err(format!("{other:?}")),
+        };
+        self.eventually(&format!("{name} of {}", pod.name()), read).await
     }
 
     pub async fn wait_gone(&self, kind: &str, name: &str) {
@@ -101,11 +138,6 @@ impl Namespace {
         }
         report
     }
-}
-
-fn is_current(object: &Value) -> bool {
-    let observed = &object["status"]["observedGeneration"];
-    observed.is_null() || *observed == object["metadata"]["generation"]
 }
 
 fn show(mut object: Value) -> String {

@@ -144,8 +144,7 @@ async fn a_chart_installs_upgrades_its_crds_and_leaves_only_them_behind() {
     let cluster = Cluster::start().await;
     for name in workspace::charts() {
         let ns = cluster.namespace().await;
-        let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
-        ns.patch("namespace", ns.name(), restricted).await;
+        ns.restrict_pods().await;
         let older = with_older_crds(&name);
         let older_chart = Chart::named(older.path().join(&name).to_str().unwrap());
         Release::new(older_chart, ns.clone(), "x").try_upgrade(json!({})).await.unwrap();
@@ -170,10 +169,7 @@ async fn a_chart_installs_upgrades_its_crds_and_leaves_only_them_behind() {
                 kind => ns.wait_gone(&kind.to_lowercase(), object.name()).await,
             }
         }
-        ns.eventually("no Secret", async || {
-            ns.list("secret", "").await.pop().map_or(Ok(()), |s| Err(s.name().to_owned()))
-        })
-        .await;
+        ns.wait_until("no Secret", async || ns.list("secret", "").await.is_empty()).await;
     }
 }
 

@@ -25,7 +25,7 @@ async fn credentials(it: &Fixture, user: &str, password: &str, identity: usize) 
         "user": user, "password": password, "wrong": "hunter2", "ca": it.kafka.ca(), "cert": cert, "key": key,
         "plain": "PLAIN", "256": "SCRAM-SHA-256", "512": "SCRAM-SHA-512",
     });
-    secret(&it.ns, "auth", data).await;
+    it.ns.apply_json(&secret("auth", data)).await;
 }
 
 #[tokio::test]
@@ -46,7 +46,7 @@ async fn each_way_of_connecting_works_and_a_wrong_one_says_why() {
 
     let one =
         json!({"protocol": "SASL_SSL", "sasl.mechanism": "SCRAM-SHA-512", "user": "bob", "password": "bob-secret"});
-    secret(&it.ns, "one", merged(one, json!({"ca.crt": it.kafka.ca()}))).await;
+    it.ns.apply_json(&secret("one", merged(one, json!({"ca.crt": it.kafka.ca()})))).await;
     for (name, namespace) in [("own", it.ns.name()), ("foreign", "default")] {
         let auth = json!({"SecretSpec": {"ref": {"name": "one", "namespace": namespace}}});
         let change = json!({"spec": {"template": {"spec": {"auth": auth}}}});
@@ -63,7 +63,7 @@ async fn each_way_of_connecting_works_and_a_wrong_one_says_why() {
     senders.sort();
     senders.dedup();
     assert_eq!(senders.len(), 6);
-    not_ready(&it.ns, GROUP, "foreign", "AuthSecret", "another namespace").await;
+    it.ns.wait_not_ready(GROUP, "foreign", "AuthSecret", "another namespace").await;
     assert!(!it.not_ready("wrong", "InitializeOffset", "SASL authentication error").await.contains("hunter2"));
     it.not_ready("untrusted", "InitializeOffset", "certificate verify failed").await;
 }
@@ -83,9 +83,8 @@ async fn secrets_rotate_under_load_with_no_loss_or_repeat() {
     it.ready("a", spec(&it, Listener::MutualTls, tls(true))).await;
     let members = it.kafka.members(&group).await;
     credentials(&it, "bob", "bob-secret", 1).await;
-    let rejoined =
-        async || it.kafka.members(&group).await.iter().any(|id| !members.contains(id)).then_some(()).ok_or("no");
-    it.ns.eventually("a client with the new certificate", rejoined).await;
+    let rejoined = async || it.kafka.members(&group).await.iter().any(|id| !members.contains(id));
+    it.ns.wait_until("a client with the new certificate", rejoined).await;
     it.flowing().await;
     let end = load.stop().await;
     it.receive_exactly(0..end).await;

@@ -60,7 +60,7 @@ async fn an_undeliverable_record_is_dropped_visibly_or_holds_its_partition() {
     it.ready("a", json!({})).await;
     it.produce(0..4).await;
     it.receive_exactly(0..4).await;
-    let dropped = event(&it.ns, "RecordDropped").await;
+    let dropped = it.ns.wait_event("RecordDropped", "").await;
     assert_eq!(
         (&dropped["involvedObject"]["kind"], &dropped["involvedObject"]["name"]),
         (&json!("KafkaSource"), &json!("a"))

@@ -20,8 +20,10 @@ fn load(it: &Fixture, first: i32) -> Load {
 async fn scale(it: &Fixture, consumers: usize) {
     it.ns.patch(SOURCE, "a", json!({"spec": {"consumers": consumers}})).await;
     it.ns.wait_for(SOURCE, "a", |source: &Value| source["status"]["consumers"] == consumers).await;
-    let settled =
-        async || Some(it.kafka.members(&it.group_id("a")).await.len()).filter(|n| *n != consumers).map_or(Ok(()), Err);
+    let settled = async || match it.kafka.members(&it.group_id("a")).await.len() {
+        members if members == consumers => Ok(()),
+        members => Err(members),
+    };
     it.ns.eventually("as many members", settled).await;
     it.flowing().await;
 }
@@ -76,7 +78,7 @@ async fn nothing_is_lost_and_a_graceful_move_repeats_nothing() {
     let replace_pod = async |it: &Fixture| {
         let pod = system.get("pod", it.first_dispatcher("a").await.name()).await;
         system.delete("pod", pod.name()).await;
-        system.wait_for("pod", pod.name(), |new| new["metadata"]["uid"] != pod["metadata"]["uid"]).await;
+        system.wait_replaced("pod", &pod).await;
         scale(it, 2).await;
     };
     join_all(both.map(replace_pod)).await;
@@ -105,8 +107,7 @@ async fn nothing_is_lost_and_a_graceful_move_repeats_nothing() {
         it.flowing().await;
         let before = retries(it).await;
         it.sink.down().await;
-        let retried = async || Some(retries(it).await).filter(|now| *now <= before + 5.0).map_or(Ok(()), Err);
-        it.ns.eventually("retries", retried).await;
+        it.ns.wait_until("retries", async || retries(it).await > before + 5.0).await;
         it.sink.up().await;
         it.flowing().await;
     };

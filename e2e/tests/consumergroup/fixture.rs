@@ -10,8 +10,11 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use e2e::merged;
-use e2e::{Cluster, Json, Kafka, Listener, Namespace, Pod, Received, Release, Sink, Value, json, metric};
+use e2e::{Cluster, Json, Kafka, Listener, Namespace, Pod, Received, Release, Sink, Value, json, manifest};
+pub(crate) use e2e::{
+    manifest::{config_map, controlled_by, object, secret},
+    merged,
+};
 use kafka::rdkafka::producer::FutureProducer;
 use tokio::{sync::OnceCell, task::JoinHandle};
 
@@ -52,7 +55,7 @@ impl Fixture {
             },
         });
         let system = cluster.namespace_named(Cluster::SYSTEM_NAMESPACE).await;
-        config_map(&system, "config-features", json!({"authentication-oidc": "enabled"})).await;
+        system.apply_json(&config_map("config-features", json!({"authentication-oidc": "enabled"}))).await;
         let kafka = KAFKA.get_or_init(async || Kafka::start(&cluster.namespace().await).await);
         let (release, kafka) = tokio::join!(cluster.shared_release(CHART, values), kafka);
         Self::on(release, kafka.clone(), partitions).await
@@ -106,13 +109,13 @@ impl Fixture {
         self.ns.wait_ready(SOURCE, name).await
     }
 
-    /// Waits until the source is not ready for `reason`, with `text` in the message.
+    /// Waits until the source is not ready for `reason`, with `text` in the message, and returns the message.
     pub(crate) async fn not_ready(&self, name: &str, reason: &str, text: &str) -> String {
-        not_ready(&self.ns, SOURCE, name, reason, text).await
+        self.ns.wait_not_ready(SOURCE, name, reason, text).await.condition("Ready")["message"].text().to_owned()
     }
 
     pub(crate) async fn group_of(&self, source: &str) -> String {
-        self.ns.get(SOURCE, source).await["metadata"]["uid"].text().to_owned()
+        self.ns.get(SOURCE, source).await.uid().to_owned()
     }
 
     /// Waits until the source's one Consumer has taken up a change.
@@ -183,7 +186,10 @@ impl Fixture {
     }
 
     pub(crate) async fn wait_committed(&self, source: &str, total: i64) {
-        let reached = async || Some(self.committed(source).await).filter(|sum| *sum != total).map_or(Ok(()), Err);
+        let reached = async || match self.committed(source).await {
+            sum if sum == total => Ok(()),
+            sum => Err(sum),
+        };
         self.ns.eventually(&format!("commits that add up to {total}"), reached).await;
     }
 
@@ -206,11 +212,7 @@ impl Fixture {
         holds: impl Fn(f64) -> bool,
     ) {
         let labels = [&[("namespace", self.ns.name()), ("name", source)], more].concat();
-        let read = async || match metric(&self.dispatcher(0).get("metrics", "/metrics").await, name, &labels) {
-            Some(value) if holds(value) => Ok(()),
-            other => Err(format!("{other:?}")),
-        };
-        self.ns.eventually(name, read).await;
+        self.ns.wait_metric(&self.dispatcher(0), name, &labels, holds).await;
     }
 
     pub(crate) async fn remove(&self, source: &str) {
@@ -237,27 +239,6 @@ pub(crate) fn number(request: &Received) -> i32 {
     request.text().parse().unwrap()
 }
 
-pub(crate) async fn not_ready(ns: &Namespace, kind: &str, name: &str, reason: &str, text: &str) -> String {
-    let matches = |ready: &Value| {
-        ready["status"] == "False" && ready["reason"] == reason && ready["message"].text().contains(text)
-    };
-    ns.wait_for(kind, name, |it| matches(it.condition("Ready"))).await.condition("Ready")["message"].text().to_owned()
-}
-
-/// Waits for an Event, and returns it.
-pub(crate) async fn event(ns: &Namespace, reason: &str) -> Value {
-    let found = async || ns.list("events", "").await.into_iter().find(|it| it["reason"] == reason).ok_or("none");
-    ns.eventually(&format!("the Event {reason}"), found).await
-}
-
-pub(crate) async fn config_map(ns: &Namespace, name: &str, data: Value) {
-    ns.apply_json(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})).await;
-}
-
-pub(crate) async fn secret(ns: &Namespace, name: &str, data: Value) {
-    ns.apply_json(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})).await;
-}
-
 pub(crate) fn from_secret(name: &str, key: &str) -> Value {
     json!({"secretKeyRef": {"name": name, "key": key}})
 }
@@ -271,34 +252,18 @@ pub(crate) fn group(name: &str, server: &str, topic: &str, subscriber: &str, cha
         "subscriber": {"uri": subscriber},
     });
     let spec = json!({"template": {"spec": consumer}});
-    merged(json!({"apiVersion": INTERNAL, "kind": "ConsumerGroup", "metadata": {"name": name}, "spec": spec}), change)
+    merged(object(INTERNAL, "ConsumerGroup", name, spec), change)
 }
 
-/// A CRD without a schema.
+/// A CRD without a schema, but with the subresource `status`.
 pub(crate) fn open_crd(api_version: &str, kind: &str) -> Value {
-    let (group, version) = api_version.split_once('/').unwrap();
-    let plural = format!("{}s", kind.to_lowercase());
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{group}")},
-        "spec": {
-            "group": group,
-            "scope": "Namespaced",
-            "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
-        },
-    })
+    let mut crd = manifest::open_crd(api_version, kind, &format!("{}s", kind.to_lowercase()));
+    crd["spec"]["versions"][0]["subresources"] = json!({"status": {}});
+    crd
 }
 
 /// Makes an object of a kind that has no controller here.
 pub(crate) async fn foreign(ns: &Namespace, api_version: &str, kind: &str, metadata: Value) -> Value {
     ns.apply_json(&open_crd(api_version, kind)).await;
     ns.apply_json(&json!({"apiVersion": api_version, "kind": kind, "metadata": metadata})).await
-}
-
-pub(crate) fn controlled_by(owner: &Value) -> Value {
-    let (api_version, kind, uid) = (&owner["apiVersion"], &owner["kind"], &owner["metadata"]["uid"]);
-    json!([{"apiVersion": api_version, "kind": kind, "name": owner.name(), "uid": uid, "controller": true}])
 }

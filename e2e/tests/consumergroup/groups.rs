@@ -60,14 +60,12 @@ async fn a_consumer_of_its_own_replies_to_its_topic() {
     for (name, pod) in [("a", format!("{POOL}-0")), ("nowhere", "absent".to_owned())] {
         let bind = json!({"podBind": {"podName": pod, "podNamespace": it.release.namespace().name()}});
         let spec = with_consumer(&it, name, bind)["spec"]["template"]["spec"].take();
-        it.ns
-            .apply_json(&json!({"apiVersion": INTERNAL, "kind": "Consumer", "metadata": {"name": name}, "spec": spec}))
-            .await;
+        it.ns.apply_json(&object(INTERNAL, "Consumer", name, spec)).await;
     }
     it.produce(0..1).await;
     let reply = it.sink.wait_count(2).await.remove(1);
     assert_eq!((reply.text(), reply.header("ce-id"), reply.header("ce-knativekafkaoffset")), ("100", "r", "1"));
-    not_ready(&it.ns, "consumer", "nowhere", "BindInProgress", "absent").await;
+    it.ns.wait_not_ready("consumer", "nowhere", "BindInProgress", "absent").await;
     let moved = it.ns.try_patch("consumer", "a", json!({"spec": {"podBind": {"podName": "other"}}})).await;
     assert!(moved.unwrap_err().contains("immutable"));
 }

@@ -11,9 +11,9 @@ async fn keda_is_used_once_it_arrives_and_let_go_when_it_is_turned_off() {
     let it = Fixture::shared(1).await;
     let system = it.release.namespace();
     // The default class keeps KEDA away from the sources of other tests.
-    config_map(system, "config-kafka-autoscaler", json!({"class": "disabled", "max-scale": "9"})).await;
-    config_map(system, "config-kafka-features", json!({"controller.autoscaler": "Enabled"})).await;
-    secret(&it.ns, "auth", json!({"u": "alice", "p": "alice-secret", "other": "private"})).await;
+    system.apply_json(&config_map("config-kafka-autoscaler", json!({"class": "disabled", "max-scale": "9"}))).await;
+    system.apply_json(&config_map("config-kafka-features", json!({"controller.autoscaler": "Enabled"}))).await;
+    it.ns.apply_json(&secret("auth", json!({"u": "alice", "p": "alice-secret", "other": "private"}))).await;
     let sasl = json!({"enable": true, "user": from_secret("auth", "u"), "password": from_secret("auth", "p")});
     let source = merged(
         annotations(
@@ -23,7 +23,7 @@ async fn keda_is_used_once_it_arrives_and_let_go_when_it_is_turned_off() {
     );
     it.ready("a", source.clone()).await;
     let group = it.ns.get(GROUP, &it.group_of("a").await).await;
-    let (name, scaled) = (group.name(), format!("so-{}", group["metadata"]["uid"].text()));
+    let (name, scaled) = (group.name(), format!("so-{}", group.uid()));
     assert_eq!(group.condition("Autoscaler")["reason"], "AutoscalerDisabled");
 
     for kind in ["ScaledObject", "TriggerAuthentication"] {
@@ -56,7 +56,7 @@ async fn keda_is_used_once_it_arrives_and_let_go_when_it_is_turned_off() {
     it.apply("a", edited).await;
     it.ns.wait_for(SOURCE, "a", has(4)).await;
 
-    config_map(system, "config-kafka-features", json!({})).await;
+    system.apply_json(&config_map("config-kafka-features", json!({}))).await;
     for (kind, name) in [("scaledobject", &*scaled), ("triggerauthentication", name), ("secret", name)] {
         it.ns.wait_gone(kind, name).await;
     }

@@ -97,7 +97,7 @@ async fn a_replay_runs_once_for_each_id_and_records_where_the_group_was() {
     it.produce(10..12).await;
     let group = it.ns.get(GROUP, &it.group_of("a").await).await;
     it.ns.delete(GROUP, group.name()).await;
-    it.ns.wait_for(GROUP, group.name(), |new| new["metadata"]["uid"] != group["metadata"]["uid"]).await;
+    it.ns.wait_replaced(GROUP, &group).await;
     it.ns.patch(SOURCE, "a", annotations(json!({"weir.dev/paused": "false"}))).await;
     it.receive_exactly(10..12).await;
 }
@@ -117,7 +117,7 @@ async fn a_deletion_takes_only_offsets_that_nobody_named_or_needs() {
     let group = it.ns.get(GROUP, &it.group_of("generated").await).await;
     it.ns.delete(GROUP, group.name()).await;
     it.produce(1..2).await;
-    it.ns.wait_for(GROUP, group.name(), |new| new["metadata"]["uid"] != group["metadata"]["uid"]).await;
+    it.ns.wait_replaced(GROUP, &group).await;
     it.ns.wait_ready(GROUP, group.name()).await;
     assert_eq!(it.kafka.committed(generated, &it.topic, 1).await[&0], 1);
 
@@ -127,12 +127,12 @@ async fn a_deletion_takes_only_offsets_that_nobody_named_or_needs() {
     assert!(it.kafka.committed(generated, &it.topic, 1).await.is_empty());
     assert_eq!(it.committed("named").await, 1);
 
-    let name = it.ready("named", idle(delete)).await["metadata"]["uid"].text().to_owned();
+    let name = it.ready("named", idle(delete)).await.uid().to_owned();
     let stranger: StreamConsumer = it.kafka.client(&[("group.id", &it.group_id("named"))]);
     stranger.subscribe(&[&it.topic]).unwrap();
     stranger.recv().await.unwrap();
     it.ns.delete(SOURCE, "named").await;
-    not_ready(&it.ns, GROUP, &name, "DeleteConsumerGroupOffset", "still has members").await;
+    it.ns.wait_not_ready(GROUP, &name, "DeleteConsumerGroupOffset", "still has members").await;
     drop(stranger);
     it.ns.wait_gone(GROUP, &name).await;
     assert_eq!(it.committed("named").await, 0);
@@ -168,12 +168,11 @@ async fn the_offsets_of_a_trigger_or_a_channel_go_only_with_it() {
         it.kafka.commit(&it.group_id(name), &it.topic, 0, 7).await;
         for (owner_goes, left) in [(false, 7), (true, 0)] {
             it.ns.apply_json(&group(name, &server, &it.topic, &it.sink.url(), owned.clone())).await;
-            not_ready(&it.ns, GROUP, name, "Schedule", "its pool is off").await;
+            it.ns.wait_not_ready(GROUP, name, "Schedule", "its pool is off").await;
             if owner_goes {
                 it.ns.delete(name, "o").await;
             }
-            it.ns.delete(GROUP, name).await;
-            it.ns.wait_gone(GROUP, name).await;
+            it.ns.remove(GROUP, name).await;
             assert_eq!(it.committed(name).await, left, "{kind}");
         }
     }
@@ -193,7 +192,6 @@ async fn an_unreachable_cluster_delays_no_other_group_and_no_deletion_for_ever()
     for name in &names {
         it.ns.delete(SOURCE, name).await;
     }
-    let gone = async || Some(it.ns.list(GROUP, "").await.len()).filter(|left| *left > 1).map_or(Ok(()), Err);
-    it.ns.eventually("the groups to go", gone).await;
-    event(&it.ns, "KafkaGroupLeft").await;
+    it.ns.wait_until("the groups to go", async || it.ns.list(GROUP, "").await.len() == 1).await;
+    it.ns.wait_event("KafkaGroupLeft", "").await;
 }

@@ -68,7 +68,6 @@ async fn large_and_highly_compressed_records_arrive_in_every_codec() {
     }
     it.produce(0..1).await;
     it.apply("a", json!({})).await;
-    // `wait_count` describes the last request at each look, which takes seconds for one of this size.
     it.wait_committed("a", 6).await;
     let got = it.sink.take();
     assert_eq!(Vec::from_iter(got.iter().map(|it| it.body.len())), [&sizes.map(|(_, size)| size)[..], &[1]].concat());

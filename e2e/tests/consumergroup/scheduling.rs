@@ -42,9 +42,9 @@ async fn a_pool_grows_follows_its_policy_and_compacts() {
     want(&ns, "a", 6, json!({})).await;
     placed(&ns, "a", &[4, 2]).await;
     want(&ns, "b", 7, json!({})).await;
-    not_ready(&ns, GROUP, "b", "Schedule", "6 of 7 virtual replicas are placed").await;
+    ns.wait_not_ready(GROUP, "b", "Schedule", "6 of 7 virtual replicas are placed").await;
     placed(&ns, "b", &[0, 2, 4]).await;
-    let page = release.pods().await[0].get("metrics", "/metrics").await;
+    let page = release.pods().await[0].metrics().await;
     assert_eq!(metric(&page, "weir_scheduler_vreplicas", &[("state", "unplaced")]), Some(1.0));
 
     want(&ns, "b", 5, json!({})).await;
@@ -64,32 +64,24 @@ async fn a_pool_grows_follows_its_policy_and_compacts() {
     placed(&ns, "b", &[0, 4, 1]).await;
     system.patch("pod", &format!("{POOL}-0"), unschedulable(Value::Null)).await;
     for name in ["a", "b"] {
-        ns.delete(GROUP, name).await;
-        ns.wait_gone(GROUP, name).await;
+        ns.remove(GROUP, name).await;
     }
 
     let policy = |weight: u32| json!({"priorities": json!([{"Name": "EvenPodSpread", "Weight": weight, "Args": "{\"MaxSkew\": 2}"}]).to_string()});
-    config_map(system, "config-kafka-scheduler", policy(10)).await;
+    system.apply_json(&config_map("config-kafka-scheduler", policy(10))).await;
     system
         .wait_for("statefulset", POOL, |set| set["metadata"]["annotations"]["weir.dev/last-good-policy"].is_string())
         .await;
-    config_map(system, "config-kafka-scheduler", merged(policy(11), json!({"predicates": "["}))).await;
-    let message = event(system, "InvalidPolicy").await["message"].text().to_owned();
+    system.apply_json(&config_map("config-kafka-scheduler", merged(policy(11), json!({"predicates": "["})))).await;
+    let message = system.wait_event("InvalidPolicy", "").await["message"].text().to_owned();
     assert!(message.contains("predicates: not a JSON list") && message.contains("Weight must be 0 to 10"), "{message}");
     release.restart().await;
     want(&ns, "c", 4, json!({})).await;
     placed(&ns, "c", &[2, 1, 1]).await;
 
-    config_map(system, "config-kafka-features", json!({"dispatcher-rate-limiter": "enabled"})).await;
-    let limited = async || {
-        ns.list("consumers", "")
-            .await
-            .iter()
-            .any(|it| it["metadata"]["annotations"]["weir.dev/max-rate"] == "100")
-            .then_some(())
-            .ok_or("no")
-    };
-    ns.eventually("Knative's rate limit", limited).await;
+    system.apply_json(&config_map("config-kafka-features", json!({"dispatcher-rate-limiter": "enabled"}))).await;
+    let is_limited = |consumer: &Value| consumer["metadata"]["annotations"]["weir.dev/max-rate"] == "100";
+    ns.wait_until("Knative's rate limit", async || ns.list("consumers", "").await.iter().any(is_limited)).await;
     let node = system.get("pod", &format!("{POOL}-2")).await["spec"]["nodeName"].text().to_owned();
     system.patch("node", &node, json!({"spec": {"unschedulable": true}})).await;
     let on_last = |it: &Value| it["podName"] == format!("{POOL}-2");
@@ -102,6 +94,6 @@ async fn a_pool_grows_follows_its_policy_and_compacts() {
     }
     ns.wait_for(GROUP, "trigger", |group| group["status"]["placements"][0]["podName"] == "kafka-broker-dispatcher-0")
         .await;
-    not_ready(&ns, GROUP, "kafkachannel", "Schedule", "its pool is off").await;
-    not_ready(&ns, GROUP, "stranger", "Schedule", "a Stranger controls").await;
+    ns.wait_not_ready(GROUP, "kafkachannel", "Schedule", "its pool is off").await;
+    ns.wait_not_ready(GROUP, "stranger", "Schedule", "a Stranger controls").await;
 }

@@ -12,7 +12,7 @@ async fn a_minimal_source_delivers_what_comes_after_it_without_writing_to_the_ap
     let change =
         json!({"apiVersion": "sources.knative.dev/v1beta1", "metadata": {"annotations": null}, "spec": minimal});
     let source = it.ready("a", change).await;
-    let uid = source["metadata"]["uid"].text();
+    let uid = source.uid();
     assert_eq!(source["spec"]["consumerGroup"], format!("knative-kafka-source-{uid}"));
     assert_eq!(source["status"]["sinkUri"], it.sink.url());
     assert_eq!(source["status"]["placements"], json!([{"podName": format!("{POOL}-0"), "vreplicas": 1}]));
@@ -32,9 +32,8 @@ async fn a_minimal_source_delivers_what_comes_after_it_without_writing_to_the_ap
     }
     it.receive_exactly(4..10).await;
     let group_id = source["spec"]["consumerGroup"].text();
-    let committed =
-        async || it.kafka.committed(group_id, &it.topic, 2).await.values().eq(&[5, 5]).then_some(()).ok_or("no");
-    it.ns.eventually("the commit", committed).await;
+    let committed = async || it.kafka.committed(group_id, &it.topic, 2).await.values().eq(&[5, 5]);
+    it.ns.wait_until("the commit", committed).await;
     let writes = audit.requests().into_iter().filter(|r| r.is_write() && r.user.ends_with("consumergroup-dispatcher"));
     assert_eq!(writes.filter(|r| r.namespace == it.ns.name() && r.resource != "events").count(), 0);
 }
@@ -44,7 +43,7 @@ async fn scaling_on_one_pod_and_removing_fields_reach_the_member() {
     let it = Fixture::shared(1).await;
     let other = format!("{}-other", it.topic);
     it.kafka.create_topic(&other, 1).await;
-    secret(&it.ns, "ca", json!({"ca": it.kafka.ca()})).await;
+    it.ns.apply_json(&secret("ca", json!({"ca": it.kafka.ca()}))).await;
     let full = json!({
         "bootstrapServers": [it.kafka.server(Listener::Tls)],
         "topics": [it.topic, other],

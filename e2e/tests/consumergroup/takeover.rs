@@ -28,7 +28,7 @@ async fn knatives_objects_and_offsets_are_kept() {
     let source =
         it.source("a", json!({"apiVersion": "sources.knative.dev/v1beta1", "metadata": metadata, "spec": spec}));
     let source = it.ns.create_as("kubectl", &source).await;
-    let uid = source["metadata"]["uid"].text();
+    let uid = source.uid();
     let labels = json!({"kafka.eventing.knative.dev/metadata.uid": uid});
     let mut consumer = json!({
         "topics": [it.topic],
@@ -70,9 +70,7 @@ async fn knatives_objects_and_offsets_are_kept() {
     it.release.restart().await;
     let later = it.ready("later", json!({"apiVersion": "sources.knative.dev/v1beta1"})).await;
     let mut writes = audit.writes_in(&user, it.ns.name());
-    writes.retain(|write| {
-        write.resource != "events" && write.name != "later" && !write.name.starts_with(later["metadata"]["uid"].text())
-    });
+    writes.retain(|write| write.resource != "events" && write.name != "later" && !write.name.starts_with(later.uid()));
     assert!(writes.is_empty(), "{writes:?}");
     it.remove("a").await;
     assert!(it.kafka.committed(id, &it.topic, 1).await.is_empty());
@@ -87,7 +85,7 @@ async fn java_member(it: &Fixture, name: &str, group: &str, property: &str) -> P
     command.extend([assignor, property].into_iter().flat_map(|property| ["--consumer-property", property]));
     let containers = json!([{"name": "java", "image": Kafka::IMAGE, "command": command}]);
     let spec = json!({"containers": containers, "terminationGracePeriodSeconds": PATIENCE.as_secs()});
-    it.ns.apply_json(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})).await;
+    it.ns.apply_json(&object("v1", "Pod", name, spec)).await;
     it.ns.pod(name)
 }
 
@@ -101,14 +99,13 @@ async fn a_group_goes_from_java_to_us_and_back_with_each_record_once() {
     let (group, from_start) = (it.group_id("a"), "auto.offset.reset=earliest");
     let before = java_member(&it, "before", &group, from_start).await;
     it.produce(0..30).await;
-    it.ns.eventually("Java's records", async || (printed(&before).len() == 30).then_some(()).ok_or("fewer")).await;
+    it.ns.wait_until("Java's records", async || printed(&before).len() == 30).await;
 
     // With `latest`, a takeover that did not find Java's offsets would skip records.
     let load = it.load(30);
     it.apply("a", json!({"spec": {"initialOffset": "latest"}})).await;
-    it.ns.eventually("more records", async || (printed(&before).len() > 80).then_some(()).ok_or("fewer")).await;
-    it.ns.delete("pod", "before").await;
-    it.ns.wait_gone("pod", "before").await;
+    it.ns.wait_until("more records", async || printed(&before).len() > 80).await;
+    it.ns.remove("pod", "before").await;
     it.flowing().await;
 
     it.remove("a").await;

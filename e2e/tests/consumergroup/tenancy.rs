@@ -33,17 +33,17 @@ async fn the_token_of_a_source_goes_to_its_sink_and_no_other() {
     it.produce(0..1).await;
     let claims = claims(&it.sink.wait_count(1).await[0]);
     assert_eq!(claims["aud"], json!(["the-sink"]));
-    assert_eq!(claims["sub"], format!("system:serviceaccount:{}:{account}", it.ns.name()));
+    assert_eq!(claims["sub"], it.ns.user(account));
 
     let (other, owners) = (it.ns.sink("other").await, controlled_by(&source));
-    let subject = merged(owners[0].clone(), json!({"controller": null}));
+    let subject = merged(owners[0].clone(), json!({"controller": null, "blockOwnerDeletion": null}));
     for (name, account, change, refusal) in [
         ("unmarked", "default", json!({}), "ServiceAccount default must exist, be labelled"),
         ("subject", account, json!({"spec": {"topLevelResourceRef": subject}}), "was made for KafkaSource a"),
         ("owned", account, json!({"metadata": {"ownerReferences": owners}}), "was made for KafkaSource a"),
     ] {
         it.ns.apply_json(&merged(sending_as(&it, name, account, &other.url()), change)).await;
-        not_ready(&it.ns, GROUP, name, REFUSED, refusal).await;
+        it.ns.wait_not_ready(GROUP, name, REFUSED, refusal).await;
     }
     assert_eq!(other.count(), 0);
 
@@ -63,7 +63,7 @@ async fn a_group_sends_as_an_account_of_its_own_or_to_the_addresses_of_a_trigger
     let trigger = foreign(&it.ns, "eventing.knative.dev/v1", "Trigger", json!({"name": "t"})).await;
     account(&it, "of-trigger", &trigger).await;
     it.ns.apply_json(&sending_as(&it, "b", "of-trigger", &it.sink.url())).await;
-    not_ready(&it.ns, GROUP, "b", REFUSED, "was made for Trigger t").await;
+    it.ns.wait_not_ready(GROUP, "b", REFUSED, "was made for Trigger t").await;
     it.ns.patch_status("trigger", "t", json!({"subscriberUri": it.sink.url()})).await;
     assert!(claims(&it.sink.wait_count(2).await[1])["sub"].text().ends_with(":of-trigger"));
 }
@@ -78,7 +78,7 @@ async fn a_shared_identity_reads_only_the_allowed_topics_from_the_servers_that_i
     it.produce(0..1).await;
     let login = json!({"user": "alice", "password": "alice-secret", "bootstrap.servers": server});
     for namespace in [system, &it.ns] {
-        secret(namespace, &it.topic, login.clone()).await;
+        namespace.apply_json(&secret(&it.topic, login.clone())).await;
     }
     let apply = async |name: &str, server: &str, topic: &str, secret_in: Option<&str>| {
         let auth =
@@ -93,7 +93,7 @@ async fn a_shared_identity_reads_only_the_allowed_topics_from_the_servers_that_i
         ("elsewhere", &plain, &it.topic, shared, "BrokerNotAllowed", &plain),
     ] {
         apply(name, server, topic, secret_in).await;
-        not_ready(&it.ns, GROUP, name, reason, text).await;
+        it.ns.wait_not_ready(GROUP, name, reason, text).await;
     }
     apply("allowed", &server, &it.topic, shared).await;
     it.receive_exactly(0..1).await;

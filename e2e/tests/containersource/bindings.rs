@@ -17,8 +17,7 @@ async fn every_built_in_kind_is_bound_and_left_as_it_was_on_deletion() {
         assert_eq!(env(&bound, "K_SINK"), Some(SINK));
         assert_eq!(pod_spec(&bound)["initContainers"][0]["env"], pod_spec(&bound)["containers"][0]["env"]);
 
-        ns.delete(BINDING, &name).await;
-        ns.wait_gone(BINDING, &name).await;
+        ns.remove(BINDING, &name).await;
         let after = ns.get(&name, &name).await;
         assert_eq!((&after["spec"], &after["metadata"]["labels"]), (&before["spec"], &before["metadata"]["labels"]));
     }
@@ -120,8 +119,7 @@ async fn a_missing_subject_and_a_missing_sink_are_both_reported_and_block_no_del
         wait_reason(&ns, BINDING, "b", "SinkBindingAvailable", reason).await;
         assert_eq!(ns.get(BINDING, "b").await.condition("SinkProvided")["reason"], "NoAddressable");
     }
-    ns.delete(BINDING, "b").await;
-    ns.wait_gone(BINDING, "b").await;
+    ns.remove(BINDING, "b").await;
 }
 
 #[tokio::test]
@@ -187,9 +185,8 @@ async fn a_workload_that_refuses_to_change_is_reported_and_blocks_no_deletion() 
 
     ns.patch(BINDING, "b", json!({"spec": {"sink": {"uri": "http://new"}}})).await;
     assert!(wait_reason(&ns, BINDING, "b", "Ready", "BindingFailed").await["message"].text().contains("frozen"));
-    ns.delete(BINDING, "b").await;
-    ns.wait_gone(BINDING, "b").await;
-    wait_event(&ns, "UnbindingFailed").await;
+    ns.remove(BINDING, "b").await;
+    ns.wait_event("UnbindingFailed", "").await;
 }
 
 #[tokio::test]

@@ -1,7 +1,10 @@
 //! Manifests and checks that the tests share.
 
 pub(crate) use e2e::merged;
-use e2e::{ApiRequest, Audit, Cluster, Json, Namespace, Release, Value, json};
+use e2e::{
+    ApiRequest, Audit, Cluster, Json, Namespace, Release, Value, json,
+    manifest::{object, open_crd},
+};
 
 pub(crate) const CHART: &str = "containersource-controller";
 pub(crate) const SOURCE: &str = "containersource";
@@ -25,10 +28,6 @@ pub(crate) async fn own_cluster(values: Value) -> (Release, Namespace) {
 
 pub(crate) async fn release(cluster: &Cluster) -> Release {
     cluster.shared_release(CHART, json!({})).await
-}
-
-fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
-    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
 pub(crate) fn pod(container: Value) -> Value {
@@ -71,15 +70,9 @@ pub(crate) fn job(name: &str, app: &str) -> Value {
 
 /// Installs a schemaless kind in a group of the namespace's own, and returns its `apiVersion`.
 pub(crate) async fn custom_kind(ns: &Namespace, kind: &str, plural: &str) -> String {
-    let group = format!("{}.example", ns.name());
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let spec = json!({
-        "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
-        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-    });
-    ns.apply_json(&object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("{plural}.{group}"), spec))
-        .await;
-    format!("{group}/v1")
+    let api_version = format!("{}.example/v1", ns.name());
+    ns.apply_json(&open_crd(&api_version, kind, plural)).await;
+    api_version
 }
 
 /// Opens the kinds of [`custom_kind`] to the controller, as `addressable` or `podspecable`.
@@ -108,15 +101,12 @@ pub(crate) async fn wait_sink(ns: &Namespace, kind: &str, name: &str, sink: Opti
 
 /// Waits until a condition has `reason` at the object's present generation, and returns the condition.
 pub(crate) async fn wait_reason(ns: &Namespace, kind: &str, name: &str, condition: &str, reason: &str) -> Value {
-    let current = |object: &Value| object["status"]["observedGeneration"] == object["metadata"]["generation"];
-    let object =
-        ns.wait_for(kind, name, |object| current(object) && object.condition(condition)["reason"] == reason).await;
+    let object = ns.wait_for(kind, name, |it| it.is_current() && it.condition(condition)["reason"] == reason).await;
     object.condition(condition).clone()
 }
 
 pub(crate) async fn replica_sets(ns: &Namespace, deployment: &str) -> Vec<Value> {
-    let seen = |deployment: &Value| deployment["status"]["observedGeneration"] == deployment["metadata"]["generation"];
-    ns.wait_for("deployment", deployment, seen).await;
+    ns.wait_for("deployment", deployment, Json::is_current).await;
     let mut all = ns.list("replicaset", "").await;
     all.retain(|set| set["metadata"]["ownerReferences"][0]["name"] == deployment);
     all
@@ -149,11 +139,6 @@ pub(crate) fn controller_writes(ns: &Namespace, audit: &Audit) -> Vec<ApiRequest
     let mut writes = audit.writes_in(&user, ns.name());
     writes.retain(|write| write.resource != "events");
     writes
-}
-
-pub(crate) async fn wait_event(ns: &Namespace, reason: &str) -> Value {
-    let found = async || ns.list("event", "").await.into_iter().find(|event| event["reason"] == reason).ok_or("none");
-    ns.eventually(&format!("an Event {reason}"), found).await
 }
 
 /// What the API server would store for `object`, or `None` if it refuses. Nothing is created.

@@ -26,8 +26,7 @@ async fn a_job_delivers_and_is_left_alone_when_its_binding_changes_or_goes() {
     ns.apply_json(&job("second", "a")).await;
     sink.wait_for(|event| event.header("ce-n") == "2").await;
 
-    ns.delete(BINDING, "b").await;
-    ns.wait_gone(BINDING, "b").await;
+    ns.remove(BINDING, "b").await;
     assert_eq!(pod_spec(&ns.get("job", "first").await), pod_spec(&first));
 }
 

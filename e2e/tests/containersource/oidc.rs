@@ -1,16 +1,13 @@
 //! Tokens for sinks that have an audience.
 
-use e2e::{Cluster, Json, Namespace, Received, Value, json};
+use e2e::{Cluster, Json, Namespace, Received, Value, json, manifest::config_map};
 
 use crate::fixture::*;
 
 const SECRET: &str = "s-sinkbinding-oidc-token";
 
 async fn set_feature(cluster: &Cluster, value: &str) {
-    let features = json!({
-        "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "config-features"},
-        "data": {"authentication-oidc": value},
-    });
+    let features = config_map("config-features", json!({"authentication-oidc": value}));
     cluster.namespace_named(Cluster::SYSTEM_NAMESPACE).await.apply_json(&features).await;
 }
 
@@ -36,7 +33,7 @@ async fn events_carry_a_token_that_follows_the_audience() {
     ns.apply_json(&source("s", json!({"sink": {"uri": sink.url(), "audience": "one"}, "template": template}))).await;
 
     let account = ns.wait_ready(SOURCE, "s").await["status"]["auth"]["serviceAccountName"].text().to_owned();
-    let expected = Some(format!("system:serviceaccount:{}:{account}", ns.name()));
+    let expected = Some(ns.user(&account));
     assert_eq!(sender(&ns, &sink.wait_count(1).await[0], "one").await, expected);
     assert_eq!(writes_of_another_pass(&ns).await, []);
 
@@ -47,7 +44,7 @@ async fn events_carry_a_token_that_follows_the_audience() {
     .await;
     let secret = ns.get("secret", SECRET).await;
     ns.delete("secret", SECRET).await;
-    ns.wait_for("secret", SECRET, |new| new["metadata"]["uid"] != secret["metadata"]["uid"]).await;
+    ns.wait_replaced("secret", &secret).await;
     assert_eq!(replica_sets(&ns, "s-deployment").await.len(), 1);
 
     ns.patch(SOURCE, "s", json!({"spec": {"sink": {"audience": null}}})).await;

@@ -8,14 +8,6 @@ async fn gauge(pod: &Pod, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
     metric(pod.try_get("metrics", "/metrics").await.ok()?.body(), name, labels)
 }
 
-async fn wait_metric(ns: &Namespace, pod: &Pod, name: &str, labels: &[(&str, &str)], holds: impl Fn(f64) -> bool) {
-    ns.eventually(name, async || {
-        let value = gauge(pod, name, labels).await;
-        value.filter(|value| holds(*value)).ok_or(format!("{value:?}"))
-    })
-    .await;
-}
-
 /// The leader, then the other.
 async fn two_replicas(release: &Release) -> (Pod, Pod) {
     let found = async || {
@@ -80,14 +72,13 @@ async fn while_the_controller_is_down_only_named_workloads_wait_and_what_slips_i
 
     release.upgrade(json!({"replicas": 1})).await;
     wait_sink(&ns, "deployment", "good-deployment", Some(SINK)).await;
-    ns.kubectl(&["wait", "containersource/deep", "--for=condition=Ready=False"]).await;
+    ns.kubectl(&["wait", "containersource/deep", "--for=condition=Ready=False", "--timeout=120s"]).await;
     ns.kubectl(&["delete", "containersource/deep"]).await;
     for (object, field) in &slipped {
         let kind = object["kind"].text().to_lowercase();
         let ready = wait_reason(&ns, &kind, object.name(), "Ready", "InvalidSpec").await;
         assert!(ready["message"].text().starts_with(field), "{ready}");
-        ns.delete(&kind, object.name()).await;
-        ns.wait_gone(&kind, object.name()).await;
+        ns.remove(&kind, object.name()).await;
     }
 }
 
@@ -108,9 +99,9 @@ async fn a_restart_writes_only_the_lease_and_an_absent_api_server_is_outlasted()
     wait_webhook(&ns, &workload("Deployment", "new", "a")).await;
 
     let first = release.pods().await.remove(0);
-    wait_metric(&ns, &first, "weir_objects", &[("kind", "ContainerSource"), ("ready", "False")], |n| n == 3.0).await;
-    wait_metric(&ns, &first, "weir_reconcile_errors_total", &[("reason", "NoAddressable")], |n| n >= 1.0).await;
-    let page = first.get("metrics", "/metrics").await;
+    ns.wait_metric(&first, "weir_objects", &[("kind", "ContainerSource"), ("ready", "False")], |n| n == 3.0).await;
+    ns.wait_metric(&first, "weir_reconcile_errors_total", &[("reason", "NoAddressable")], |n| n >= 1.0).await;
+    let page = first.metrics().await;
     for name in
         ["reconciles_total", "reconcile_duration_seconds_count", "api_requests_total", "admission_requests_total"]
     {
@@ -119,7 +110,7 @@ async fn a_restart_writes_only_the_lease_and_an_absent_api_server_is_outlasted()
     assert!(metric(&page, "weir_queue_depth", &[("queue", "SinkBinding")]).is_some());
     ns.delete(SOURCE, "refused").await;
     ns.wait_gone(BINDING, "refused-sinkbinding").await;
-    wait_event(&ns, "DeploymentRefused").await;
+    ns.wait_event("DeploymentRefused", "").await;
     assert!(first.logs().lines().all(|line| line.starts_with('{') && !line.contains("hunter2")), "{}", first.logs());
 
     let (audit, user) = (ns.cluster().audit(), release.user().await);
@@ -133,12 +124,12 @@ async fn a_restart_writes_only_the_lease_and_an_absent_api_server_is_outlasted()
     let (pid, metrics) = (second.pid(), second.address("metrics").await);
     ns.cluster().stop_api_server().await;
     second.wait_log("no longer leading").await;
-    let page = scrape(&ns, metrics).await;
-    assert!(metric(&page, "weir_watches_failing", &[]) > Some(0.0));
+    let watches_fail = async || metric(&scrape(&ns, metrics).await, "weir_watches_failing", &[]) > Some(0.0);
+    ns.wait_until("failing watches", watches_fail).await;
     ns.cluster().start_api_server().await;
     let sink = ns.sink("none").await;
     wait_sink(&ns, "deployment", "unresolved-deployment", Some(&sink.url())).await;
-    wait_metric(&ns, &second, "weir_watches_failing", &[], |failing| failing == 0.0).await;
+    ns.wait_metric(&second, "weir_watches_failing", &[], |failing| failing == 0.0).await;
     assert_eq!(second.pid(), pid);
 }
 
@@ -158,15 +149,18 @@ async fn another_replica_takes_over_and_a_frozen_leader_writes_nothing_when_it_w
     let writes_of = async |pod: &Pod| gauge(pod, "weir_api_requests_total", &[("verb", "apply")]).await;
     ns.apply_json(&source("s", json!({}))).await;
     wait_sink(&ns, "deployment", "s-deployment", Some(SINK)).await;
+    // The leader must have nothing left to write when it is frozen.
+    ns.wait_ready(BINDING, "s-sinkbinding").await;
+    wait_reason(&ns, SOURCE, "s", "Ready", "MinimumReplicasUnavailable").await;
 
     let (frozen, successor) = two_replicas(&release).await;
     let before = writes_of(&frozen).await;
     frozen.signal(Signal::STOP);
-    wait_metric(&ns, &successor, "weir_leader", &[], |leads| leads == 1.0).await;
+    ns.wait_metric(&successor, "weir_leader", &[], |leads| leads == 1.0).await;
     ns.apply_json(&source("s", json!({"sink": {"uri": "http://second"}}))).await;
     wait_sink(&ns, "deployment", "s-deployment", Some("http://second")).await;
     frozen.signal(Signal::CONT);
-    wait_metric(&ns, &frozen, "weir_leader", &[], |leads| leads == 0.0).await;
+    ns.wait_metric(&frozen, "weir_leader", &[], |leads| leads == 0.0).await;
     settle(ns.cluster()).await;
     assert_eq!(writes_of(&frozen).await, before);
 

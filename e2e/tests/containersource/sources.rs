@@ -19,7 +19,7 @@ async fn a_source_delivers_from_its_first_replica_set_and_takes_its_children_alo
     let ready = ns.wait_ready(SOURCE, "beat").await;
     assert_eq!(ready["status"]["sinkUri"], format!("http://sink.{}.svc.cluster.local", ns.name()));
     assert_eq!(replica_sets(&ns, "beat-deployment").await.len(), 1);
-    let event = wait_event(&ns, "ContainerSourceDeploymentCreated").await;
+    let event = ns.wait_event("ContainerSourceDeploymentCreated", "").await;
     assert_eq!(event["involvedObject"]["uid"], ready["metadata"]["uid"]);
 
     ns.delete(SOURCE, "beat").await;
@@ -44,7 +44,7 @@ async fn no_pod_starts_before_the_sink_resolves() {
 async fn removals_reach_the_children() {
     let (ns, other) = (namespace().await, namespace().await);
     let (here, there) = (ns.sink("sink").await, other.sink("sink").await);
-    let mut spec = json!({
+    let spec = json!({
         "sink": merged(reference("v1", "Service", "sink"), json!({"uri": "/path", "ref": {"namespace": other.name()}})),
         "ceOverrides": {"extensions": {"a": "1", "b": "2"}},
         "template": {
@@ -60,7 +60,7 @@ async fn removals_reach_the_children() {
             },
         },
     });
-    ns.apply_json(&source("s", spec.clone())).await;
+    ns.apply_json(&source("s", spec)).await;
     wait_sink(&ns, "deployment", "s-deployment", Some(&format!("{}/path", there.url()))).await;
 
     let (here, there) = (here.url(), there.url());
@@ -80,10 +80,15 @@ async fn removals_reach_the_children() {
     ];
     for (path, is_gone) in steps {
         assert!(!is_gone(&ns.get("deployment", "s-deployment").await), "{path}");
-        spec = ns.patch(SOURCE, "s", json!([{"op": "remove", "path": format!("/spec{path}")}])).await["spec"].take();
+        ns.patch(SOURCE, "s", json!([{"op": "remove", "path": format!("/spec{path}")}])).await;
         ns.wait_for("deployment", "s-deployment", is_gone).await;
     }
-    assert_eq!(ns.get(BINDING, "s-sinkbinding").await["spec"]["sink"]["ref"]["name"], spec["sink"]["ref"]["name"]);
+    let is_bare = |spec: &Value| {
+        spec["ceOverrides"].is_null()
+            && spec["sink"]["uri"].is_null()
+            && spec["sink"]["ref"]["namespace"] != other.name()
+    };
+    ns.wait_for(BINDING, "s-sinkbinding", |binding| is_bare(&binding["spec"])).await;
 }
 
 #[tokio::test]
@@ -100,7 +105,7 @@ async fn a_change_to_a_label_or_annotation_alone_rolls_the_pods() {
         assert_eq!(deployment["spec"]["selector"]["matchLabels"].strings().count(), 2);
         assert_eq!(replica_sets(&ns, "s-deployment").await.len(), count);
     }
-    let event = wait_event(&ns, "ContainerSourceDeploymentUpdated").await;
+    let event = ns.wait_event("ContainerSourceDeploymentUpdated", "").await;
     assert!(event["message"].text().contains("spec.template.metadata."), "{event}");
 }
 
@@ -144,12 +149,12 @@ async fn what_others_add_to_the_deployment_stays_and_what_they_break_is_repaired
 
     let binding = ns.get(BINDING, "s-sinkbinding").await;
     ns.delete(BINDING, "s-sinkbinding").await;
-    ns.wait_for(BINDING, "s-sinkbinding", |new| new["metadata"]["uid"] != binding["metadata"]["uid"]).await;
+    ns.wait_replaced(BINDING, &binding).await;
     settle(ns.cluster()).await;
     assert_eq!(ns.get("deployment", "s-deployment").await["spec"], repaired["spec"]);
 
     ns.delete("deployment", "s-deployment").await;
-    ns.wait_for("deployment", "s-deployment", |new| new["metadata"]["uid"] != first["metadata"]["uid"]).await;
+    ns.wait_replaced("deployment", &first).await;
 }
 
 #[tokio::test]
@@ -169,7 +174,7 @@ async fn a_refused_update_ends_readiness_and_gives_the_cause() {
         let ready = wait_reason(&ns, SOURCE, "s", "Ready", "DeploymentRefused").await;
         assert!(ready["status"] == "False" && ready["message"].text().contains(cause), "{ready}");
     }
-    assert_eq!(wait_event(&ns, "DeploymentRefused").await["type"], "Warning");
+    assert_eq!(ns.wait_event("DeploymentRefused", "").await["type"], "Warning");
     ns.apply_json(&with(json!({}))).await;
     ns.wait_ready(SOURCE, "s").await;
 }

@@ -1,6 +1,6 @@
 //! Objects as Knative Eventing leaves them.
 
-use e2e::{Json, Value, json};
+use e2e::{Json, Value, json, manifest::controlled_by};
 
 use crate::fixture::*;
 
@@ -14,10 +14,7 @@ async fn knatives_objects_are_adopted_without_a_restart() {
         merged(pod(container), json!({"metadata": {"labels": {"v": "1"}}, "spec": {"serviceAccountName": "default"}}));
     let stored = ns.apply_json(&source("s", json!({"template": template}))).await;
 
-    let owners = json!([{
-        "apiVersion": stored["apiVersion"], "kind": stored["kind"], "name": "s", "uid": stored["metadata"]["uid"],
-        "controller": true, "blockOwnerDeletion": true,
-    }]);
+    let owners = controlled_by(&stored);
     let finalized = json!({"metadata": {"finalizers": ["sinkbindings.sources.knative.dev"]}});
     let child = binding("s-sinkbinding", json!({"subject": {"name": "s-deployment", "namespace": ns.name()}}));
     ns.create_as(

@@ -10,14 +10,13 @@ async fn a_missing_crd_is_reported_and_waited_for() {
     each(0, async |trial| {
         let (controller, system) = (trial.controller, &trial.controller.system);
         let crd = system.get("customresourcedefinition", controller.subject.crd).await;
-        system.delete("customresourcedefinition", crd.name()).await;
-        system.wait_gone("customresourcedefinition", crd.name()).await;
+        system.remove("customresourcedefinition", crd.name()).await;
 
         controller.set_replicas(1).await;
         let pod = system.eventually("a pod", async || controller.pods().await.pop().ok_or("none")).await;
         let pod = system.pod(pod.name());
         pod.wait_log(crd["spec"]["names"]["plural"].text()).await;
-        controller.wait_metric(&pod, "weir_watches_failing", |failing| failing >= 1.0).await;
+        controller.system.wait_metric(&pod, "weir_watches_failing", &[], |failing| failing >= 1.0).await;
         assert_eq!(pod.try_get("metrics", "/readyz").await.unwrap().status(), 503);
         pod.get("metrics", "/healthz").await;
 
@@ -54,8 +53,8 @@ async fn restart_the_api_server(rig: &Rig) {
     .await;
     rig.cluster.stop_api_server().await;
     for (trial, (_, seen, leader)) in trials.iter().zip(&before) {
-        let gave_up = async || leader.logs()[*seen..].contains("no longer leading").then_some(()).ok_or("it leads");
-        trial.ns.eventually(&format!("{} to stand down", leader.name()), gave_up).await;
+        let gave_up = async || leader.logs()[*seen..].contains("no longer leading");
+        trial.ns.wait_until(&format!("{} to stand down", leader.name()), gave_up).await;
     }
     rig.cluster.start_api_server().await;
 
@@ -79,9 +78,9 @@ async fn watches_of_children_lag() {
         controller.relay.lag_watches(move |resource| !crd.starts_with(resource));
         trial.delete("b").await;
         for name in ["a", "c", "a", "c"] {
-            let passes = controller.wait_metric(&leader, "weir_reconciles_total", |_| true).await;
+            let passes = controller.system.wait_metric(&leader, "weir_reconciles_total", &[], |_| true).await;
             trial.write(name).await;
-            controller.wait_metric(&leader, "weir_reconciles_total", |now| now > passes).await;
+            controller.system.wait_metric(&leader, "weir_reconciles_total", &[], |now| now > passes).await;
         }
         controller.relay.catch_up();
     })

@@ -30,7 +30,7 @@ impl Brokers {
 
     pub(crate) async fn start(cluster: &Cluster) -> Self {
         let namespace = cluster.namespace_named("brokers").await;
-        let nats = namespace.nats("nats", "jetstream { store_dir: /data }");
+        let nats = namespace.nats("nats", Nats::JETSTREAM);
         let (kafka, nats, sink) = tokio::join!(Kafka::start(&namespace), nats, namespace.sink("sink"));
         kafka.create_topic(Self::INPUT, 1).await;
         let brokers = Self { kafka, nats, namespace, _sink: sink };

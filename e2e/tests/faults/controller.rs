@@ -1,6 +1,6 @@
 //! An installed controller, which reaches the API server through a relay.
 
-use e2e::{Chart, Cluster, Json, Namespace, Pod, Relay, Release, Signal, Value, json, metric};
+use e2e::{Chart, Cluster, Json, Namespace, Pod, Relay, Release, Signal, Value, json};
 
 use crate::{
     brokers::Brokers,
@@ -31,7 +31,7 @@ impl Controller {
     }
 
     pub(crate) fn user(&self) -> String {
-        format!("system:serviceaccount:{}:{}", self.system.name(), self.name())
+        self.system.user(self.name())
     }
 
     /// Does not wait.
@@ -91,27 +91,10 @@ impl Controller {
 
     /// Runs `plan` with the controller's own settings. In a pod, because those refer to its fields.
     pub(crate) async fn plan(&self) -> Result<(), String> {
-        let (name, mut env) = (format!("plan-{:x}", fastrand::u32(..)), self.variables().await);
+        let mut env = self.variables().await;
         env.retain(|variable| variable["name"] != "KUBERNETES_SERVICE_HOST");
         let container = json!({"name": "plan", "image": format!("weir/{}", self.name()), "args": ["plan"], "env": env});
-        let spec = json!({"restartPolicy": "Never", "serviceAccountName": PLANNER, "containers": [container]});
-        self.system
-            .apply_json(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}))
-            .await;
-        let has_ended = |pod: &Value| matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed");
-        let ended = self.system.wait_for("pod", &name, has_ended).await;
-        self.system.delete("pod", &name).await;
-        if ended["status"]["phase"] == "Succeeded" { Ok(()) } else { Err(self.system.pod(&name).logs()) }
-    }
-
-    /// Waits until the sum of a replica's metric `holds`, and returns it.
-    pub(crate) async fn wait_metric(&self, pod: &Pod, name: &str, holds: impl Fn(f64) -> bool) -> f64 {
-        let read = async || {
-            let page = pod.try_get("metrics", "/metrics").await?.into_body();
-            let value = metric(&page, name, &[]).unwrap_or_default();
-            if holds(value) { Ok(value) } else { Err(value.to_string()) }
-        };
-        self.system.eventually(&format!("{name} of {}", pod.name()), read).await
+        self.system.try_run_pod(json!({"serviceAccountName": PLANNER, "containers": [container]})).await.map(drop)
     }
 }
 

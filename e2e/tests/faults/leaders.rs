@@ -76,7 +76,7 @@ async fn no_write_of_a_frozen_leader_lasts() {
         late.land().await;
         late.release();
         frozen.signal(Signal::CONT);
-        controller.wait_metric(&frozen, "weir_leader", |leads| leads == 0.0).await;
+        controller.system.wait_metric(&frozen, "weir_leader", &[], |leads| leads == 0.0).await;
         assert_ne!(controller.leader().await.1.name(), frozen.name());
     })
     .await;

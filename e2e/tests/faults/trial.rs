@@ -77,8 +77,7 @@ impl<'a> Trial<'a> {
     /// Waits until it is gone.
     pub(crate) async fn delete_namespace(&mut self) {
         self.wanted.clear();
-        self.ns.delete("namespace", self.ns.name()).await;
-        self.ns.wait_gone("namespace", self.ns.name()).await;
+        self.ns.remove("namespace", self.ns.name()).await;
         // Kinds are deleted in any order, and a ConsumerGroup that goes before its owner leaves its offsets to expire.
         self.rig.brokers.expire_groups().await;
     }
@@ -102,8 +101,7 @@ impl<'a> Trial<'a> {
         for (name, mark) in &self.wanted {
             for (kind, _) in self.sample(name, mark).iter().filter(|(kind, _)| !kind.ends_with(".apps")) {
                 let object = self.ns.get(kind, name).await;
-                let is_current = object["status"]["observedGeneration"] == object["metadata"]["generation"];
-                if !is_current || object.condition("Ready")["status"] != "True" {
+                if !object.is_current() || object.condition("Ready")["status"] != "True" {
                     return Err(format!("{kind} {name} is not ready: {}", object["status"]));
                 }
             }
@@ -124,7 +122,7 @@ impl<'a> Trial<'a> {
             }
             all.extend(objects.into_iter().map(|object| (kind, object)));
         }
-        let uids = BTreeSet::from_iter(all.iter().map(|(_, object)| object["metadata"]["uid"].text()));
+        let uids = BTreeSet::from_iter(all.iter().map(|(_, object)| object.uid()));
         for (kind, object) in &all {
             let metadata = &object["metadata"];
             if !metadata["deletionTimestamp"].is_null() {

@@ -47,9 +47,7 @@ async fn a_clean_up_that_keeps_failing_is_retried_and_then_given_up() {
     // The further attempts would take a minute.
     ns.patch("job", "s-sink-cleanup", json!({"spec": {"activeDeadlineSeconds": 1}})).await;
     ns.wait_gone("sink", "s").await;
-    let warning =
-        async || ns.list("event", "").await.into_iter().find(|event| event["reason"] == "CleanupFailed").ok_or("none");
-    assert!(ns.eventually("a warning", warning).await["message"].text().contains("Job s-sink-cleanup failed"));
+    ns.wait_event("CleanupFailed", "Job s-sink-cleanup failed").await;
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! A Function, Source or Sink and its children.
 
-use e2e::{Json, Value, json};
+use e2e::{Json, Value, json, manifest::open_crd};
 
 use crate::fixture::*;
 
@@ -23,7 +23,7 @@ async fn scaling_restarts_no_pod() {
     assert_eq!(wait_reason(&ns, "function", "f", "").await["status"]["readyReplicas"], 3);
     assert_eq!(ns.get("function", "f/scale").await["status"]["replicas"], 3);
     for pod in &pods {
-        assert_eq!(uid(&ns.get("pod", pod.name()).await), uid(pod));
+        assert_eq!(ns.get("pod", pod.name()).await.uid(), pod.uid());
     }
     scale(&ns, "function", "f", 0).await;
     assert_eq!(ready(&wait_reason(&ns, "function", "f", "ScaledToZero").await)["status"], "True");
@@ -92,19 +92,9 @@ async fn a_vertical_autoscaler_is_made_once_the_cluster_has_the_kind() {
     ))
     .await;
     assert_eq!(wait_applied(&ns, "source", "s").await["status"]["ignoredFields"], json!(["spec.pod.vpa"]));
-    let crd = "
-        apiVersion: apiextensions.k8s.io/v1
-        kind: CustomResourceDefinition
-        metadata:
-          name: verticalpodautoscalers.autoscaling.k8s.io
-          annotations: {api-approved.kubernetes.io: 'unapproved, for a test'}
-        spec:
-          group: autoscaling.k8s.io
-          scope: Namespaced
-          names: {kind: VerticalPodAutoscaler, plural: verticalpodautoscalers}
-          versions:
-            - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}";
-    let crd = ns.apply(crd).await;
+    let crd = open_crd("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", "verticalpodautoscalers");
+    let approval = json!({"metadata": {"annotations": {"api-approved.kubernetes.io": "unapproved, for a test"}}});
+    let crd = ns.apply_json(&merged(crd, approval)).await;
     let made = async || {
         touch(&ns, "source", "s").await;
         ns.try_get("verticalpodautoscaler", "s-source").await.ok_or("none")
@@ -183,7 +173,7 @@ async fn a_paused_rollout_waits_for_the_next_edit() {
 
     let service = ns.get("service", "f-function-headless").await;
     ns.delete("service", service.name()).await;
-    ns.wait_for("service", service.name(), |again| uid(again) != uid(&service)).await;
+    ns.wait_replaced("service", &service).await;
     assert_eq!(ns.get("statefulset", "f-function").await["metadata"]["generation"], 1);
 
     scale(&ns, "function", "f", 2).await;

@@ -1,7 +1,7 @@
 //! Manifests and checks that the tests share.
 
 pub(crate) use e2e::merged;
-use e2e::{ApiRequest, Cluster, Json, Namespace, Value, json};
+use e2e::{ApiRequest, Cluster, Json, Namespace, Value, json, manifest};
 
 pub(crate) const CHART: &str = "functionmesh-controller";
 pub(crate) const API_VERSION: &str = "compute.functionmesh.io/v1alpha1";
@@ -23,7 +23,7 @@ pub(crate) async fn namespace_in(cluster: &Cluster) -> Namespace {
 }
 
 pub(crate) fn object(kind: &str, name: &str, spec: Value) -> Value {
-    json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec})
+    manifest::object(API_VERSION, kind, name, spec)
 }
 
 /// The spec of a Function or a Sink. The local cluster has no such image, so its pods cost nothing.
@@ -68,10 +68,6 @@ pub(crate) fn runner(set: &Value) -> &Value {
     template(set)["spec"]["containers"].items().last().unwrap()
 }
 
-pub(crate) fn uid(object: &Value) -> &str {
-    object["metadata"]["uid"].text()
-}
-
 /// `Ready`, of a component or of a mesh.
 pub(crate) fn ready(object: &Value) -> &Value {
     object["status"]["conditions"].get("Ready").unwrap_or_else(|| object.condition("Ready"))
@@ -79,8 +75,7 @@ pub(crate) fn ready(object: &Value) -> &Value {
 
 /// Waits until `Ready` has `reason` at the object's present generation. It is empty when all is well.
 pub(crate) async fn wait_reason(ns: &Namespace, kind: &str, name: &str, reason: &str) -> Value {
-    let current = |object: &Value| object["status"]["observedGeneration"] == object["metadata"]["generation"];
-    ns.wait_for(kind, name, |object| current(object) && ready(object)["reason"].text() == reason).await
+    ns.wait_for(kind, name, |object| object.is_current() && ready(object)["reason"].text() == reason).await
 }
 
 /// Waits until an [`idle`] component or a mesh of them has all its objects.

@@ -19,7 +19,7 @@ async fn entries_become_children_that_follow_them() {
     let stored = ns.apply_json(&object("FunctionMesh", "m", spec)).await;
     for (kind, name) in [("function", "m-f"), ("function", "m-gone"), ("sink", "m-f"), ("source", "m-s")] {
         let child = wait_applied(&ns, kind, name).await;
-        assert_eq!(child["metadata"]["ownerReferences"][0]["uid"], uid(&stored));
+        assert_eq!(child["metadata"]["ownerReferences"][0]["uid"], stored.uid());
         assert_eq!(ns.get("service", &format!("{name}-{kind}-headless")).await["spec"]["clusterIP"], "None");
     }
     // Upstream's conditions do not wait for pods, and Ready does.
@@ -35,7 +35,7 @@ async fn entries_become_children_that_follow_them() {
     ns.wait_for("function", "m-f", |f| f["spec"]["className"] == "Main" && f["spec"]["funcConfig"].is_null()).await;
     let sink = ns.get("sink", "m-f").await;
     ns.delete("sink", "m-f").await;
-    ns.wait_for("sink", "m-f", |again| uid(again) != uid(&sink)).await;
+    ns.wait_replaced("sink", &sink).await;
 
     // Without the status, only the owner tells that the child was this mesh's.
     ns.patch(MESH, "m", annotation("managed", Some("false"))).await;
@@ -124,7 +124,7 @@ async fn a_bad_entry_says_why_and_holds_up_no_other() {
     assert!(ready(&wait_reason(&ns, MESH, "a", "InvalidSpec").await)["message"].text().contains("name: is required"));
     ns.wait_gone("function", "a-twice").await;
     let after = ns.get("function", "a-b-c").await;
-    assert_eq!((uid(&after), &after["spec"]), (uid(&foreign), &foreign["spec"]));
+    assert_eq!((after.uid(), &after["spec"]), (foreign.uid(), &foreign["spec"]));
 }
 
 #[tokio::test]

@@ -3,7 +3,11 @@
 use std::process::Command;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use e2e::{Certificate, Json, Namespace, Pulsar, Value, json, tools, workspace};
+use e2e::{
+    Certificate, Json, Namespace, Pulsar, Value, json,
+    manifest::{config_map, secret},
+    tools, workspace,
+};
 use tokio::sync::OnceCell;
 
 use crate::fixture::*;
@@ -55,14 +59,7 @@ async fn secure(ns: &Namespace) {
     .await;
     let addresses =
         json!({"brokerServiceURL": "pulsar+ssl://pulsar-tls:6651", "webServiceURL": "https://pulsar-tls:8443"});
-    ns.apply_json(
-        &json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "pulsar-tls"}, "data": addresses}),
-    )
-    .await;
-}
-
-fn secret(name: &str, data: Value) -> Value {
-    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})
+    ns.apply_json(&config_map("pulsar-tls", addresses)).await;
 }
 
 fn connectors() -> Vec<u8> {
@@ -109,11 +106,6 @@ async fn wait_subscribed(pulsar: &Pulsar, topic: &str, subscription: &str) {
     let consumer =
         async || pulsar.subscriptions(topic).await[subscription]["consumers"].items().first().cloned().ok_or("none");
     pulsar.namespace().eventually(&format!("a consumer of {topic}"), consumer).await;
-}
-
-async fn remove(ns: &Namespace, kind: &str, name: &str) {
-    ns.delete(kind, name).await;
-    ns.wait_gone(kind, name).await;
 }
 
 #[tokio::test]
@@ -184,7 +176,7 @@ async fn messages_go_from_a_source_through_java_and_python_to_a_sink() {
         assert!(pod.get("http-metrics", "/").await.contains("received_total"));
         assert!(!pod.logs().contains("main ERROR"), "Log4j refused its configuration: {}", pod.logs());
     }
-    remove(ns, MESH, "m").await;
+    ns.remove(MESH, "m").await;
 }
 
 #[tokio::test]
@@ -207,7 +199,7 @@ async fn a_window_counts_and_its_subscriptions_go_with_it() {
     }
     ns.patch("function", "window", json!({"spec": {"replicas": 0, "input": {"topics": ["letters", "late", "never"]}}}))
         .await;
-    remove(ns, "function", "window").await;
+    ns.remove("function", "window").await;
     for topic in ["letters", "late", "matched-1"] {
         assert_eq!(pulsar.subscriptions(topic).await[subscription], Value::Null, "{topic}");
     }
@@ -222,6 +214,6 @@ async fn a_batch_source_runs_and_its_topic_goes_with_it() {
     pulsar.namespace().apply_json(&object("Source", "batch", merged(source("Batch", "batches"), batch))).await;
     assert_eq!(pulsar.consume("batches", 1).await, ["batch"]);
     wait_subscribed(pulsar, "batch-intermediate", "BatchSourceExecutor-public/default/batch").await;
-    remove(pulsar.namespace(), "source", "batch").await;
+    pulsar.namespace().remove("source", "batch").await;
     assert_eq!(pulsar.subscriptions("batch-intermediate").await, Value::Null);
 }

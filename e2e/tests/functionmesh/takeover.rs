@@ -1,6 +1,6 @@
 //! Objects as Function Mesh leaves them. The annotation `managed` keeps the controller away until they are all there.
 
-use e2e::{Json, Namespace, Value, json};
+use e2e::{Json, Namespace, Value, json, manifest::controlled_by};
 
 use crate::fixture::*;
 
@@ -15,7 +15,7 @@ async fn left_by_upstream(ns: &Namespace, name: &str, owners: Value, condition: 
     let function = merged(object("Function", name, idle(defaults)), annotation("managed", Some("false")));
     let function = ns.create_as(UPSTREAM, &merged(function, json!({"metadata": {"ownerReferences": owners}}))).await;
     let labels = json!({"compute.functionmesh.io/component": "function", "name": name});
-    let metadata = |suffix: &str| json!({"name": format!("{name}-{suffix}"), "labels": labels, "ownerReferences": owned_by(&function)});
+    let metadata = |suffix: &str| json!({"name": format!("{name}-{suffix}"), "labels": labels, "ownerReferences": controlled_by(&function)});
     let repeated =
         json!([{"name": "Z", "value": "shared"}, {"name": "A", "value": "1"}, {"name": "Z", "value": "own"}]);
     let container =
@@ -28,7 +28,7 @@ async fn left_by_upstream(ns: &Namespace, name: &str, owners: Value, condition: 
     let service = json!({"clusterIP": "None", "selector": labels, "ports": [{"name": "tcp-grpc", "port": 9093}]});
     let job = json!({"template": {"spec": {"restartPolicy": "OnFailure", "containers": [{"name": "cleanup", "image": "idle"}]}}});
     let job_metadata =
-        merged(metadata("function-cleanup"), json!({"ownerReferences": null, "labels": {"owner": uid(&function)}}));
+        merged(metadata("function-cleanup"), json!({"ownerReferences": null, "labels": {"owner": function.uid()}}));
     for child in [
         json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": metadata("function"), "spec": set}),
         json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata("function-headless"), "spec": service}),
@@ -42,10 +42,6 @@ async fn left_by_upstream(ns: &Namespace, name: &str, owners: Value, condition: 
     ns.wait_ready("pod", &format!("{name}-function-0")).await
 }
 
-fn owned_by(owner: &Value) -> Value {
-    json!([{"apiVersion": API_VERSION, "kind": owner["kind"], "name": owner.name(), "uid": uid(owner), "controller": true, "blockOwnerDeletion": true}])
-}
-
 #[tokio::test]
 async fn a_current_template_stays_until_its_inputs_change() {
     let ns = namespace().await;
@@ -57,7 +53,8 @@ async fn a_current_template_stays_until_its_inputs_change() {
     );
     let mesh = |edit| object("FunctionMesh", "m", json!({"functions": [merged(entry.clone(), edit)]}));
     let stored = ns.apply_json(&merged(mesh(json!({})), annotation("managed", Some("false")))).await;
-    let pod = left_by_upstream(&ns, "m-f", owned_by(&stored), "True", &config["metadata"]["resourceVersion"]).await;
+    let pod =
+        left_by_upstream(&ns, "m-f", controlled_by(&stored), "True", &config["metadata"]["resourceVersion"]).await;
     let before = ns.get("statefulset", "m-f-function").await;
 
     ns.patch("function", "m-f", annotation("managed", None)).await;
@@ -70,7 +67,7 @@ async fn a_current_template_stays_until_its_inputs_change() {
 
     ns.patch(MESH, "m", json!([{"op": "add", "path": "/spec/functions/0/replicas", "value": 2}])).await;
     let scaled = ns.wait_for("statefulset", "m-f-function", |set| set["status"]["readyReplicas"] == 2).await;
-    assert_eq!((template(&scaled), uid(&ns.get("pod", pod.name()).await)), (template(&before), uid(&pod)));
+    assert_eq!((template(&scaled), ns.get("pod", pod.name()).await.uid()), (template(&before), pod.uid()));
 
     ns.apply_json(&mesh(json!({"className": "Edited"}))).await;
     let rolled = ns.wait_for("statefulset", "m-f-function", |set| runner(set)["image"] == "idle").await;
@@ -101,5 +98,5 @@ async fn a_template_is_replaced_only_if_upstream_had_yet_to_write_it() {
         ns.wait_for("statefulset", &format!("{name}-function"), |set| runner(set)["image"] == "idle").await;
     }
     wait_reason(&ns, "function", "false-drift", "").await;
-    assert_eq!(uid(&ns.get("pod", pod.name()).await), uid(&pod));
+    assert_eq!(ns.get("pod", pod.name()).await.uid(), pod.uid());
 }

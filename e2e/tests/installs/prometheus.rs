@@ -1,6 +1,6 @@
 //! A Prometheus server that finds its targets as `docs/metrics.md` says.
 
-use e2e::{Json, Namespace, Pod, Value, json, tools, workspace};
+use e2e::{Json, Namespace, Pod, Value, json, manifest::config_map, tools, workspace};
 use url::form_urlencoded::byte_serialize;
 
 const SERVER: &str = "
@@ -36,10 +36,7 @@ impl Prometheus {
         config["rule_files"] = json!(["rules.json"]);
         let data =
             json!({"prometheus.json": config.to_string(), "rules.json": json!({"groups": rule_groups}).to_string()});
-        ns.apply_json(
-            &json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "prometheus"}, "data": data}),
-        )
-        .await;
+        ns.apply_json(&config_map("prometheus", data)).await;
         ns.apply(SERVER).await;
         ns.wait_ready("pod", "prometheus").await;
         Self(ns.pod("prometheus"))

@@ -84,7 +84,7 @@ async fn others_are_closed_to(shard: &Fleet, shop: &Tenant) {
 
 async fn webhooks_see_only_their_namespaces(first: &Fleet, second: &Fleet, blog: &Namespace, unserved: &Namespace) {
     let reviews = async |shard: &Fleet| {
-        let page = shard.get(CONTAINER_SOURCE).release.pods().await[0].get("metrics", "/metrics").await;
+        let page = shard.get(CONTAINER_SOURCE).release.pods().await[0].metrics().await;
         metric(&page, "weir_admission_requests_total", &[("path", "/sinkbindings")])
     };
     let job = |name: String| {

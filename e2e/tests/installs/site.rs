@@ -36,7 +36,7 @@ impl Site {
                 json!({"networkPolicy": {"enabled": true}, "dashboard": {"enabled": true}}),
             );
         }
-        let nats = brokers.nats("nats", "jetstream { store_dir: /data }");
+        let nats = brokers.nats("nats", Nats::JETSTREAM);
         let (nats, kafka, ()) = tokio::join!(nats, Kafka::start(&brokers), fleet.upgrade(json!({})));
         (Self { cluster, nats, kafka }, fleet)
     }
@@ -69,8 +69,7 @@ impl Member {
     }
 
     pub(crate) fn users(&self) -> Vec<String> {
-        let namespace = self.release.namespace().name();
-        self.accounts().iter().map(|account| format!("system:serviceaccount:{namespace}:{account}")).collect()
+        self.accounts().iter().map(|account| self.release.namespace().user(account)).collect()
     }
 }
 
@@ -103,17 +102,11 @@ impl Fleet {
         join_all(self.0.iter().map(|member| action(member))).await;
         for ns in self.0.iter().map(|member| member.release.namespace()) {
             for set in ns.list("statefulsets", "").await {
-                ns.wait_for("statefulset", set.name(), has_rolled_out).await;
+                ns.wait_for("statefulset", set.name(), Json::has_rolled_out).await;
             }
-            for pod in ns.list("pods", "").await.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_string()) {
-                ns.wait_gone("pod", pod.name()).await;
-            }
+            // Not by name, as a StatefulSet's next pod has the same.
+            let is_ending = |pod: &Value| pod["metadata"]["deletionTimestamp"].is_string();
+            ns.wait_until("the old pods to go", async || !ns.list("pods", "").await.iter().any(is_ending)).await;
         }
     }
-}
-
-fn has_rolled_out(set: &Value) -> bool {
-    let complete = |field| set["spec"]["replicas"] == set["status"][field].as_u64().unwrap_or_default();
-    set["status"]["observedGeneration"] == set["metadata"]["generation"]
-        && ["replicas", "updatedReplicas", "readyReplicas"].into_iter().all(complete)
 }

@@ -119,7 +119,7 @@ pub(crate) struct Tenant {
 
 impl Tenant {
     pub(crate) async fn start(site: &Site, name: &str) -> Self {
-        let (ns, nats) = (site.namespace(name).await, async_nats::connect(site.nats.local_url()).await.unwrap());
+        let (ns, nats) = (site.namespace(name).await, site.nats.client().await);
         jetstream(&nats).create_stream(name).await.unwrap();
         site.kafka.create_topic(&format!("{name}-records"), 1).await;
         let sinks = vec![(NATS, ns.sink("messages").await), (KAFKA, ns.sink("records").await)];
@@ -210,5 +210,5 @@ fn jetstream(client: &async_nats::Client) -> jetstream::Context {
 /// A Function's conditions are a map.
 fn is_ready(object: &Value) -> bool {
     let ready = object["status"]["conditions"].get("Ready").unwrap_or_else(|| object.condition("Ready"));
-    object["status"]["observedGeneration"] == object["metadata"]["generation"] && ready["status"] == "True"
+    object.is_current() && ready["status"] == "True"
 }

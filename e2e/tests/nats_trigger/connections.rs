@@ -4,14 +4,10 @@ use std::time::Duration;
 
 use async_nats::ConnectOptions;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use e2e::{Certificate, Json, Nats, Signal, Value, json};
+use e2e::{Certificate, Json, Nats, Value, json, manifest::secret};
 use nkeys::KeyPair;
 
 use crate::fixture::*;
-
-pub(crate) fn secret(name: &str, entries: Value) -> Value {
-    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": entries})
-}
 
 /// The trigger fails with the first Secret, and delivers once that is rotated to the second.
 async fn logs_in(t: Fixture, nats: &Nats, wrong: Value, reason: &str, right: Value, publisher: ConnectOptions) {
@@ -22,7 +18,7 @@ async fn logs_in(t: Fixture, nats: &Nats, wrong: Value, reason: &str, right: Val
     t.wait_reason("t", reason).await;
     t.apply_json(&secret("login", right)).await;
     t.wait_ready(TRIGGER, "t").await;
-    let t = Fixture::on(t.ns, t.release, publisher.connect(nats.local_url()).await.unwrap());
+    let t = Fixture::on(t.ns, t.release, nats.client_with(publisher).await);
     t.publish("t", "in").await;
     sink.wait_count(1).await;
 }
@@ -185,8 +181,7 @@ async fn missing_permissions_show_in_status_until_they_are_granted() {
     assert!(t.wait_reason("core", "SubscriptionRefused").await.contains("Permissions Violation"));
     assert!(t.wait_reason("stored", "JetStreamRefused").await.contains("Permissions Violation"));
 
-    nats.write_file("nats.conf", &format!("http_port: 8222\n{}\n", config(r#"{subscribe: ">"}"#)));
-    nats.pod().signal(Signal::HUP);
+    nats.reload(&config(r#"{subscribe: ">"}"#));
     for name in ["core", "stored", "permitted"] {
         t.wait_ready(TRIGGER, name).await;
         t.publish(name, name).await;
@@ -208,8 +203,7 @@ async fn more_refusals_than_the_client_passes_on_are_all_retried() {
     t.trigger("t", json!({})).await;
     t.wait_condition(TRIGGER, "t", "Subscribed", "False").await;
 
-    nats.write_file("nats.conf", &format!("http_port: 8222\n{}\n", config(">")));
-    nats.pod().signal(Signal::HUP);
+    nats.reload(&config(">"));
     t.wait_groups(&nats, &Vec::from_iter(names.iter().map(|name| t.group("t", name, "t")))).await;
     t.remove("t").await;
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use e2e::{Json, Reply, json};
+use e2e::{Json, Reply, json, manifest::open_crd};
 
 use crate::fixture::*;
 
@@ -48,20 +48,7 @@ async fn a_sink_gets_cloud_events_and_no_function_is_called() {
 #[tokio::test]
 async fn any_addressable_is_a_sink_and_is_followed() {
     let t = Fixture::new().await;
-    t.apply(
-        "
-        apiVersion: apiextensions.k8s.io/v1
-        kind: CustomResourceDefinition
-        metadata: {name: inboxes.nats.e2e.weir.dev}
-        spec:
-          group: nats.e2e.weir.dev
-          names: {kind: Inbox, plural: inboxes}
-          scope: Namespaced
-          versions:
-          - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
-        ",
-    )
-    .await;
+    t.apply_json(&open_crd("nats.e2e.weir.dev/v1", "Inbox", "inboxes")).await;
     t.apply(
         "
         apiVersion: rbac.authorization.k8s.io/v1
@@ -213,7 +200,7 @@ async fn no_reply_is_sent_unasked_or_to_the_servers_own_subjects() {
     t.client.publish_with_reply(t.subject("replying"), reserved, Bytes::new()).await.unwrap();
 
     t.wait_metric("silent", "messages_delivered_total", 1).await;
-    assert!(t.wait_events("ReplyFailed").await[0]["message"].text().contains("reply subject"));
+    t.wait_event("ReplyFailed", "reply subject").await;
     // This answer leaves the controller after any that the others would have had.
     t.client.request(t.subject("replying"), Bytes::new()).await.unwrap();
     for mut answers in answers {

@@ -107,14 +107,7 @@ async fn edits_of_topic_selector_and_labels_take_effect() {
     t.wait_groups(nats, &[]).await;
     assert_eq!((texts(&f), g.count(), h.count()), (vec!["new topic".to_owned()], 0, 0));
     let series = format!("namespace=\"{}\"", t.name());
-    t.eventually("the trigger's metrics to go", async || {
-        if t.controller().await.get("metrics", "/metrics").await.contains(&series) {
-            Err("still there")
-        } else {
-            Ok(())
-        }
-    })
-    .await;
+    t.wait_until("the trigger's metrics to go", async || !t.controller().await.metrics().await.contains(&series)).await;
 }
 
 #[tokio::test]
@@ -256,7 +249,7 @@ async fn neither_payloads_nor_credentials_are_logged_or_shown() {
     let url = shared_nats().await.url().replace("://", "://weir:hush-wrong@");
     t.trigger("wrong", json!({"sink": to(&sink), "connection": {"url": url}})).await;
     let message = t.wait_reason("wrong", "AuthenticationFailed").await;
-    let event = t.wait_events("DeliveryFailed").await.remove(0);
+    let event = t.wait_event("DeliveryFailed", "").await;
 
     let controller = t.controller().await;
     controller.wait_log(event["message"].text()).await;

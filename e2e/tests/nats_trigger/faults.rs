@@ -18,7 +18,7 @@ async fn subscriptions_wait_for_nats_and_outlast_a_long_outage() {
     for round in 0..2 {
         nats.start("").await;
         t.wait_ready(TRIGGER, "kept").await;
-        let publisher = Fixture::on(t.ns.clone(), t.release.clone(), connect(&nats).await);
+        let publisher = Fixture::on(t.ns.clone(), t.release.clone(), nats.client().await);
         publisher.publish_numbers("kept", round * 50..round * 50 + 50).await;
         function.wait_count(round * 50 + 50).await;
         if round == 0 {
@@ -40,7 +40,7 @@ async fn a_list_of_servers_fails_over() {
     let in_use = usize::from(connections(&servers[0]).await.is_empty());
     servers.remove(in_use).kill().await;
     t.wait_groups(&servers[0], &[t.group("t", "f", "t")]).await;
-    let client = connect(&servers[0]).await;
+    let client = servers[0].client().await;
     client.publish(t.subject("t"), "over here".into()).await.unwrap();
     function.wait_count(1).await;
 }
@@ -49,7 +49,8 @@ async fn a_list_of_servers_fails_over() {
 async fn jetstream_loses_nothing_when_nats_restarts() {
     let (mut t, nats) = Fixture::with_own_server(JETSTREAM).await;
     let sink = t.sink("sink").await;
-    sink.reply(Reply::status(200).after(Duration::from_millis(20)));
+    // The backlog lasts for half a minute, which a busy machine may need for the restarts.
+    sink.reply(Reply::status(200).after(Duration::from_millis(250)));
     let jet_stream = json!({"stream": t.stream().await, "ackWait": "PT2S"});
     t.ready_trigger("t", json!({"sink": to(&sink), "concurrency": 4, "jetStream": jet_stream})).await;
     t.store("t", 0..600).await;
@@ -61,7 +62,7 @@ async fn jetstream_loses_nothing_when_nats_restarts() {
     nats.start(JETSTREAM).await;
 
     sink.reply(Reply::status(200));
-    t.client = connect(&nats).await;
+    t.client = nats.client().await;
     t.store("t", 600..700).await;
     t.wait_all(&sink, 0..700).await;
     t.wait_acknowledged().await;
@@ -76,7 +77,7 @@ async fn a_function_that_is_down_costs_counted_messages_and_one_event() {
     function.down().await;
     t.publish_numbers("t", 0..100).await;
     t.wait_metric("t", "messages_failed_total", 100).await;
-    let event = t.wait_events("DeliveryFailed").await.remove(0);
+    let event = t.wait_event("DeliveryFailed", "").await;
     assert!(event["message"].text().contains("Connection refused"), "{event}");
     assert_eq!(event["reportingInstance"], t.controller().await.name());
     t.publish_numbers("t", 100..200).await;
@@ -87,7 +88,7 @@ async fn a_function_that_is_down_costs_counted_messages_and_one_event() {
     function.wait_count(10).await;
     assert_eq!(numbers(&function), Vec::from_iter(200..210));
     assert_eq!(t.metric("t", "retries_total", &[]).await, 0);
-    assert_eq!(t.wait_events("DeliveryFailed").await.len(), 1);
+    assert_eq!(t.events("DeliveryFailed").await.len(), 1);
 }
 
 #[tokio::test]
@@ -100,7 +101,7 @@ async fn a_call_that_hangs_ends_after_the_functions_own_timeout() {
     t.publish_numbers("t", 0..2).await;
     let calls = function.wait_count(2).await;
     assert!(calls[1].at - calls[0].at >= Duration::from_secs(1));
-    assert!(t.wait_events("DeliveryFailed").await[0]["message"].text().ends_with("did not answer within 3s"));
+    assert!(t.wait_event("DeliveryFailed", "").await["message"].text().ends_with("did not answer within 3s"));
 }
 
 #[tokio::test]
@@ -125,7 +126,7 @@ async fn a_flood_into_a_stalled_sink_is_bounded_counted_and_delays_no_other_trig
     let waiting = t.metric("flooded", "messages_waiting", &[]).await;
     assert_eq!(dropped + waiting + 1, FLOOD);
     assert!(waiting * payload.len() <= 32 << 20, "{waiting} wait, which is more than half of the buffer");
-    assert!(t.wait_events("MessagesDropped").await[0]["message"].text().contains("buffer is full"));
+    t.wait_event("MessagesDropped", "buffer is full").await;
 
     t.edit("flooded", json!({"sink": to(&healthy), "concurrency": 2})).await;
     assert_eq!(healthy.wait_count(10 + waiting).await.len(), 10 + waiting);
@@ -163,6 +164,6 @@ async fn a_message_with_an_unreadable_header_does_not_stop_the_others() {
     let jet_stream = json!({"stream": stream, "start": "All", "ackWait": "PT1S"});
     t.trigger("t", json!({"sink": to(&sink), "concurrency": 16, "jetStream": jet_stream})).await;
     t.wait_all(&sink, 0..40).await;
-    let page = t.controller().await.get("metrics", "/metrics").await;
+    let page = t.controller().await.metrics().await;
     assert!(metric(&page, "weir_nats_disconnects_total", &[]) > Some(0.0));
 }

@@ -1,16 +1,19 @@
 //! What the tests share: a namespace, a NATS client, and short ways to say the usual things.
 
-use std::{collections::BTreeSet, ops::Deref, ops::Range};
+use std::{
+    collections::BTreeSet,
+    ops::{Deref, Range},
+};
 
 use async_nats::{Client, ConnectOptions, HeaderMap};
 use bytes::Bytes;
-use e2e::{Cluster, Json, Namespace, Nats, Pod, Release, Sink, Value, json, metric};
+use e2e::{Cluster, Json, Namespace, Nats, Pod, Release, Sink, Value, json, manifest::object, metric};
 use tokio::sync::OnceCell;
 
 pub(crate) const CHART: &str = "nats-trigger-controller";
 pub(crate) const TRIGGER: &str = "natstrigger";
 pub(crate) const PASSWORD: &str = "the-controllers-password";
-pub(crate) const JETSTREAM: &str = "jetstream { store_dir: /data }";
+pub(crate) const JETSTREAM: &str = Nats::JETSTREAM;
 
 pub(crate) struct Fixture {
     pub ns: Namespace,
@@ -46,14 +49,14 @@ impl Fixture {
         let values = json!({"nats": {"url": url}, "functionCrd": {"install": true}, "log": {"level": "debug"}});
         let release = cluster.shared_release(CHART, values).await;
         let login = ConnectOptions::with_user_and_password("weir".into(), PASSWORD.into());
-        Self::on(cluster.namespace().await, release, login.connect(nats.local_url()).await.unwrap())
+        Self::on(cluster.namespace().await, release, nats.client_with(login).await)
     }
 
     /// On the shared release, with a server that the test may stop.
     pub(crate) async fn with_own_server(config: &str) -> (Self, Nats) {
         let fixture = Self::new().await;
         let nats = fixture.nats("nats", config).await;
-        (Self { client: connect(&nats).await, url: Some(nats.url()), ..fixture }, nats)
+        (Self { client: nats.client().await, url: Some(nats.url()), ..fixture }, nats)
     }
 
     pub(crate) fn on(ns: Namespace, release: Release, client: Client) -> Self {
@@ -89,18 +92,12 @@ impl Fixture {
     }
 
     pub(crate) async fn remove(&self, name: &str) {
-        self.delete(TRIGGER, name).await;
-        self.wait_gone(TRIGGER, name).await;
+        self.ns.remove(TRIGGER, name).await;
     }
 
     /// Waits until the trigger is not ready for this reason, and returns the message.
     pub(crate) async fn wait_reason(&self, name: &str, reason: &str) -> String {
-        let failing = |it: &Value| {
-            let ready = it.condition("Ready");
-            let current = it["status"]["observedGeneration"] == it["metadata"]["generation"];
-            current && ready["status"] == "False" && ready["reason"] == reason
-        };
-        self.wait_for(TRIGGER, name, failing).await.condition("Ready")["message"].text().into()
+        self.wait_not_ready(TRIGGER, name, reason, "").await.condition("Ready")["message"].text().into()
     }
 
     /// Waits until the trigger is ready with exactly these Functions.
@@ -186,7 +183,7 @@ impl Fixture {
         let labels = [&[("namespace", self.name()), ("trigger", trigger)], more].concat();
         let mut sum = 0.0;
         for pod in self.release.pods().await {
-            sum += metric(&pod.get("metrics", "/metrics").await, &format!("weir_nats_{name}"), &labels).unwrap_or(0.0);
+            sum += metric(&pod.metrics().await, &format!("weir_nats_{name}"), &labels).unwrap_or(0.0);
         }
         sum as usize
     }
@@ -199,14 +196,9 @@ impl Fixture {
         .await;
     }
 
-    /// Waits for an Event with this reason, and returns all that have it.
-    pub(crate) async fn wait_events(&self, reason: &str) -> Vec<Value> {
-        self.eventually(&format!("an Event {reason}"), async || {
-            let events: Vec<_> =
-                self.list("events", "").await.into_iter().filter(|it| it["reason"] == reason).collect();
-            if events.is_empty() { Err("there is none") } else { Ok(events) }
-        })
-        .await
+    /// The Events so far that have this reason.
+    pub(crate) async fn events(&self, reason: &str) -> Vec<Value> {
+        self.list("events", "").await.into_iter().filter(|event| event["reason"] == reason).collect()
     }
 
     /// Waits until the server has exactly these queue groups of the namespace, each as often as it has members.
@@ -237,10 +229,6 @@ impl Fixture {
     }
 }
 
-pub(crate) async fn connect(nats: &Nats) -> Client {
-    async_nats::connect(nats.local_url()).await.unwrap()
-}
-
 /// The controller's connections to a server.
 pub(crate) async fn connections(nats: &Nats) -> Vec<Value> {
     let page: Value = serde_json::from_str(&nats.pod().get("monitor", "/connz?subs=detail&auth=true").await).unwrap();
@@ -248,7 +236,7 @@ pub(crate) async fn connections(nats: &Nats) -> Vec<Value> {
 }
 
 pub(crate) fn trigger(name: &str, spec: Value) -> Value {
-    json!({"apiVersion": "kubeless.io/v1beta1", "kind": "NATSTrigger", "metadata": {"name": name}, "spec": spec})
+    object("kubeless.io/v1beta1", "NATSTrigger", name, spec)
 }
 
 pub(crate) fn function(name: &str) -> Value {

@@ -1,9 +1,13 @@
 //! The admin's settings. Each needs another release, so they share a cluster of their own and run one after another.
 
 use async_nats::ConnectOptions;
-use e2e::{Chart, Cluster, Json, Nats, Release, Value, json, tools, workspace};
+use e2e::{
+    Chart, Cluster, Json, Nats, Release, Value, json,
+    manifest::{config_map, open_crd, secret},
+    tools, workspace,
+};
 
-use crate::{connections::secret, fixture::*};
+use crate::fixture::*;
 
 #[tokio::test]
 async fn the_admins_settings_take_effect() {
@@ -12,8 +16,8 @@ async fn the_admins_settings_take_effect() {
     let nats = cluster.namespace_named("nats").await.nats("nats", &format!("{JETSTREAM}\n{users}")).await;
     let release = Release::new(Chart::named(CHART), cluster.namespace_named(Cluster::SYSTEM_NAMESPACE).await, "x");
     let fixture = async |name| {
-        let client = ConnectOptions::with_user_and_password("weir".into(), "p".into()).connect(nats.local_url());
-        Fixture::on(cluster.namespace_named(name).await, release.clone(), client.await.unwrap())
+        let client = nats.client_with(ConnectOptions::with_user_and_password("weir".into(), "p".into())).await;
+        Fixture::on(cluster.namespace_named(name).await, release.clone(), client)
     };
     let (shop, blog) = (fixture("shop").await, fixture("blog").await);
     let mut values = json!({
@@ -36,19 +40,7 @@ async fn the_admins_settings_take_effect() {
 }
 
 async fn it_takes_over_upstreams_crd_and_whatever_that_let_in(t: &Fixture, values: &Value) {
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    t.apply_json(&json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": "natstriggers.kubeless.io"},
-        "spec": {
-            "group": "kubeless.io",
-            "names": {"kind": "NATSTrigger", "plural": "natstriggers", "singular": "natstrigger"},
-            "scope": "Namespaced",
-            "versions": [{"name": "v1beta1", "served": true, "storage": true, "schema": schema}],
-        },
-    }))
-    .await;
+    t.apply_json(&open_crd("kubeless.io/v1beta1", "NATSTrigger", "natstriggers")).await;
     for (name, topic) in [("old", json!("shop.a")), ("mistyped", json!(5))] {
         let mut old = trigger(name, json!({"topic": topic, "functionSelector": {}}));
         old["metadata"]["finalizers"] = json!(["kubeless.io/natstrigger"]);
@@ -165,9 +157,7 @@ async fn a_function_crd_may_come_later(t: &Fixture, values: &mut Value) {
 }
 
 async fn upstreams_namespace_setting_and_the_cluster_domain_apply(shop: &Fixture, blog: &Fixture, values: &mut Value) {
-    let config = json!({"functions-namespace": "shop"});
-    let config =
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "kubeless-config"}, "data": config});
+    let config = config_map("kubeless-config", json!({"functions-namespace": "shop"}));
     shop.cluster().namespace_named("kubeless").await.apply_json(&config).await;
     let old = shop.controller().await;
     values["sinks"]["clusterDomain"] = "cluster.invalid".into();
@@ -178,6 +168,6 @@ async fn upstreams_namespace_setting_and_the_cluster_domain_apply(shop: &Fixture
     shop.ready_trigger("domain", json!({})).await;
     assert!(blog.get(TRIGGER, "unserved").await["metadata"]["finalizers"].is_null());
     shop.publish("domain", "").await;
-    let event = shop.wait_events("DeliveryFailed").await.remove(0);
+    let event = shop.wait_event("DeliveryFailed", "").await;
     assert!(event["message"].text().contains("http://f.shop.svc.cluster.invalid/"), "{event}");
 }

@@ -1,6 +1,9 @@
 //! At least once, through durable consumers.
 
-use std::time::Duration;
+use std::{
+    iter::{repeat, repeat_n},
+    time::Duration,
+};
 
 use e2e::{Json, Reply, Value, json};
 
@@ -71,8 +74,8 @@ async fn a_long_call_is_kept_in_progress() {
     let t = Fixture::new().await;
     let sink = t.sink("sink").await;
     // The quick calls before it make the replica pull ahead, so messages also wait behind the long one.
-    sink.reply_with(|event| Reply::status(200).after(Duration::from_secs(if event.text() == "30" { 5 } else { 0 })));
-    let jet_stream = json!({"stream": t.stream().await, "ackWait": "PT2S"});
+    sink.reply_with(|event| Reply::status(200).after(Duration::from_secs(if event.text() == "30" { 11 } else { 0 })));
+    let jet_stream = json!({"stream": t.stream().await, "ackWait": "PT5S"});
     t.ready_trigger("t", json!({"sink": to(&sink), "jetStream": jet_stream})).await;
     t.publish_numbers("t", 0..60).await;
     sink.wait_count(60).await;
@@ -154,11 +157,13 @@ async fn a_pause_a_retained_durable_and_a_function_made_again_keep_their_place()
     let paused = t.ready_trigger("t", json!({"paused": true, "jetStream": {"stream": stream}})).await;
     assert_eq!(paused.condition("Ready")["reason"], "Paused");
     t.publish_numbers("t", 0..200).await;
-    t.eventually("a backlog", async || if t.consumers().await[0]["num_pending"] == 200 { Ok(()) } else { Err("none") })
-        .await;
+    t.wait_until("a backlog", async || t.consumers().await[0]["num_pending"] == 200).await;
 
-    calls.reply(Reply::status(200).after(Duration::from_millis(10)));
+    // Quick calls make the replica pull ahead. The slow ones after them outlast any wait for the pause.
+    let mut delays = repeat_n(10, 20).chain(repeat(500)).map(Duration::from_millis);
+    calls.reply_with(move |_| Reply::status(200).after(delays.next().unwrap()));
     t.edit("t", json!({"paused": false})).await;
+    calls.wait_count(20).await;
     t.edit("t", json!({"paused": true})).await;
     t.wait_metric("t", "messages_in_flight", 0).await;
     assert!(calls.count() < 200, "the pause came too late to test anything");
@@ -194,7 +199,8 @@ async fn a_bound_durable_feeds_every_target_and_is_left_as_it_was() {
     t.trigger("t", json!({"topic": "a", "jetStream": {"stream": stream, "consumer": "theirs"}})).await;
     t.wait_reason("t", "ConsumerNotFound").await;
     let create = async |name: &str, mut config: Value| {
-        (config["durable_name"], config["ack_policy"]) = (name.into(), "explicit".into());
+        config["durable_name"] = name.into();
+        config["ack_policy"] = "explicit".into();
         let request = json!({"stream_name": stream, "config": config});
         t.api(&format!("CONSUMER.CREATE.{stream}.{name}"), request).await["config"].clone()
     };
@@ -247,7 +253,7 @@ async fn a_server_without_jetstream_says_so_and_does_not_block_deletion() {
     t.trigger("t", json!({"sink": to(&sink), "jetStream": {"stream": "S"}})).await;
     assert!(t.wait_reason("t", "JetStreamUnavailable").await.contains("not enabled"));
     t.remove("t").await;
-    t.wait_events("DurablesLeftBehind").await;
+    t.wait_event("DurablesLeftBehind", "").await;
 }
 
 #[tokio::test]
@@ -260,5 +266,5 @@ async fn a_long_list_of_silent_servers_does_not_block_deletion() {
     t.trigger("t", json!({"sink": to(&silent[0]), "jetStream": {"stream": "S"}, "connection": connection})).await;
     t.wait_for(TRIGGER, "t", |it| it["metadata"]["finalizers"].is_array()).await;
     t.remove("t").await;
-    assert!(t.wait_events("DurablesLeftBehind").await[0]["message"].text().contains("did not answer"));
+    t.wait_event("DurablesLeftBehind", "did not answer").await;
 }

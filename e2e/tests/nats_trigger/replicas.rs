@@ -13,7 +13,7 @@ async fn replicas_share_the_work_and_ride_out_faults() {
     let nats = cluster.namespace_named("nats").await.nats("nats", JETSTREAM).await;
     let values = json!({"nats": {"url": nats.url()}, "replicas": 2, "functionCrd": {"install": true}});
     let release = cluster.shared_release(CHART, values).await;
-    let fixture = async || Fixture::on(cluster.namespace().await, release.clone(), connect(&nats).await);
+    let fixture = async || Fixture::on(cluster.namespace().await, release.clone(), nats.client().await);
 
     every_replica_delivers_and_only_the_leader_writes_status(fixture().await, &nats).await;
     sigterm_loses_and_repeats_nothing(fixture().await, &nats).await;
@@ -23,7 +23,7 @@ async fn replicas_share_the_work_and_ride_out_faults() {
 }
 
 async fn sample(pod: &Pod, name: &str, labels: &[(&str, &str)]) -> f64 {
-    metric(&pod.get("metrics", "/metrics").await, name, labels).unwrap_or(0.0)
+    metric(&pod.metrics().await, name, labels).unwrap_or(0.0)
 }
 
 async fn wait_pulls(t: &Fixture, count: u64) {
@@ -59,7 +59,7 @@ async fn every_replica_delivers_and_only_the_leader_writes_status(t: Fixture, na
             assert!(sample(&pod, "weir_nats_messages_received_total", &[("trigger", trigger)]).await > 0.0);
         }
         let from_pod = async || {
-            let events = t.wait_events("DeliveryFailed").await;
+            let events = t.events("DeliveryFailed").await;
             events.into_iter().find(|event| event["reportingInstance"] == pod.name()).ok_or("none")
         };
         t.eventually("an Event from each replica", from_pod).await;
@@ -83,11 +83,7 @@ async fn sigterm_loses_and_repeats_nothing(t: Fixture, nats: &Nats) {
     let victim = t.controller().await;
     t.publish_numbers("t", 0..400).await;
     let mut sent = 400;
-    t.eventually("a backlog", async || {
-        let waiting = sample(&victim, "weir_nats_messages_waiting", &[("trigger", "core")]).await;
-        if waiting > 0.0 { Ok(()) } else { Err("none") }
-    })
-    .await;
+    t.ns.wait_metric(&victim, "weir_nats_messages_waiting", &[("trigger", "core")], |waiting| waiting > 0.0).await;
     victim.signal(Signal::TERM);
     for sink in [&core, &stored] {
         sink.reply(Reply::status(200).after(Duration::from_millis(5)));
@@ -155,7 +151,7 @@ async fn deliveries_go_on_while_the_api_server_is_away(t: Fixture, nats: &Nats) 
     let before = complaints();
 
     t.cluster().stop_api_server().await;
-    t.eventually("the replicas to notice", async || if complaints() > before { Ok(()) } else { Err("silence") }).await;
+    t.wait_until("the replicas to notice", async || complaints() > before).await;
     t.publish_numbers("t", 0..100).await;
     t.wait_all(&function, 0..100).await;
     t.wait_all(&stored, 0..100).await;

@@ -3,7 +3,7 @@
 use std::{path::Path, process::Stdio, time::Duration};
 
 pub(crate) use e2e::merged;
-use e2e::{Audit, Cluster, Json, Namespace, Value, json, workspace};
+use e2e::{Audit, Cluster, Json, Namespace, Value, json, manifest::object, workspace};
 use tempfile::NamedTempFile;
 use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
@@ -63,12 +63,12 @@ pub(crate) async fn render_with(controller: &str, flags: &[&str], input: &str) -
 pub(crate) fn source(name: &str, container: &Value) -> Value {
     let container = merged(json!({"name": "main", "image": "idle:1"}), container.clone());
     let spec = json!({"sink": {"uri": "http://sink.example"}, "template": {"spec": {"containers": [container]}}});
-    json!({"apiVersion": "sources.knative.dev/v1", "kind": "ContainerSource", "metadata": {"name": name}, "spec": spec})
+    object("sources.knative.dev/v1", "ContainerSource", name, spec)
 }
 
 /// A StreamProcessor that reads the Stream `in`, and that Stream.
 pub(crate) fn pipeline() -> [Value; 2] {
-    let object = |kind: &str, name: &str, spec: Value| json!({"apiVersion": "streaming.knative.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let object = |kind, name, spec| object("streaming.knative.dev/v1alpha1", kind, name, spec);
     let processor = json!({"input": [{"name": "in"}], "container": {"image": "idle"}});
     [object("StreamProcessor", "p", processor), object("Stream", "in", json!({"partitions": 3}))]
 }
@@ -98,7 +98,7 @@ impl Reader {
             ns.name()
         ))
         .await;
-        let user = format!("system:serviceaccount:{}:{name}", ns.name());
+        let user = ns.user(name);
         let probe = ["auth", "can-i", "list", "deployments", "--as", &user];
         ns.eventually("the role", async || ns.try_kubectl(&probe).await).await;
         let mut config: Value = std::fs::read_to_string(ns.cluster().kubeconfig()).unwrap().parse().unwrap();

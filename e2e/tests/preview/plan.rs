@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use e2e::{Cluster, Json, Namespace, Release, Value, json, workspace};
+use e2e::{
+    Cluster, Json, Namespace, Release, Value, json,
+    manifest::{config_map, object},
+    workspace,
+};
 
 use crate::fixture::*;
 
@@ -135,10 +139,7 @@ async fn a_trigger_is_planned_without_connecting_to_nats() {
         "topic": "orders", "jetStream": {"stream": "shop"}, "sink": {"uri": "http://sink.example"},
         "connection": {"url": format!("nats://{}", nats.local_addr().unwrap())},
     });
-    ns.apply_json(
-        &json!({"apiVersion": "kubeless.io/v1beta1", "kind": "NATSTrigger", "metadata": {"name": "t"}, "spec": spec}),
-    )
-    .await;
+    ns.apply_json(&object("kubeless.io/v1beta1", "NATSTrigger", "t", spec)).await;
     reader
         .plan(TRIGGERS)
         .await
@@ -159,7 +160,7 @@ async fn what_would_be_left_unserved_in_kafka_is_named_without_connecting_to_it(
     let source = |name: &str, spec: Value| {
         let base =
             json!({"bootstrapServers": [server], "topics": ["t"], "consumerGroup": name, "sink": {"uri": "http://s"}});
-        json!({"apiVersion": "sources.knative.dev/v1", "kind": "KafkaSource", "metadata": {"name": name}, "spec": merged(base, spec)})
+        object("sources.knative.dev/v1", "KafkaSource", name, merged(base, spec))
     };
     ns.apply_json(&source("latest", json!({}))).await;
     ns.apply("{apiVersion: v1, kind: Secret, metadata: {name: auth}, stringData: {type: GSSAPI, word: hunter2}}").await;
@@ -184,11 +185,7 @@ async fn what_would_be_left_unserved_in_kafka_is_named_without_connecting_to_it(
     ns.patch_status("consumergroup", "of-a-trigger", json!({"conditions": [{"type": "Ready", "status": "True"}]}))
         .await;
     let data = json!({"config-kafka-source-consumer.properties": "# tuned\nfetch.min.bytes=9\n"});
-    let metadata = json!({"name": "config-kafka-source-data-plane"});
-    release
-        .namespace()
-        .apply_json(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}))
-        .await;
+    release.namespace().apply_json(&config_map("config-kafka-source-data-plane", data)).await;
 
     let plan = reader.plan(GROUPS).await;
     let expected = [

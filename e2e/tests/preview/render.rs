@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use e2e::{Json, Value, json, workspace};
+use e2e::{Json, Value, json, manifest::config_map, workspace};
 
 use crate::fixture::*;
 
@@ -126,7 +126,7 @@ async fn an_error_names_the_file_the_object_and_the_field() {
 
 #[tokio::test]
 async fn no_value_of_a_secret_is_printed() {
-    let features = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "config-features"}, "data": {"authentication-oidc": "enabled"}});
+    let features = config_map("config-features", json!({"authentication-oidc": "enabled"}));
     let with_token = merged(source("s", &json!({})), json!({"spec": {"sink": {"audience": "a"}}}));
     let objects = render(SOURCES, &documents(&[features, with_token])).await.objects();
     assert_eq!(objects.iter().find(|it| it["kind"] == "Secret").unwrap()["data"], json!({"token": "(redacted)"}));

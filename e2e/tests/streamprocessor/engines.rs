@@ -18,8 +18,7 @@ async fn events_flow_while_a_processor_is_scaled_and_made_again_and_its_deletion
     let f = Fixture::shared().await;
     let (sales, state, failed, name) =
         (f.stream("in").await, f.stream("state").await, f.stream("failed").await, f.name("p"));
-    let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
-    f.ns.patch("namespace", f.ns.name(), restricted).await;
+    f.ns.restrict_pods().await;
     let mut spec = json!({
         "input": [{"name": sales, "key": "customer"}],
         "state": {"name": state, "parameterName": "total"},
@@ -46,14 +45,14 @@ async fn events_flow_while_a_processor_is_scaled_and_made_again_and_its_deletion
     sell(10).await;
     assert_eq!(totals(&f, &state, 2).await, [(1, 1), (11, 2)]);
 
-    f.delete(PROCESSOR, &name).await;
+    f.ns.remove(PROCESSOR, &name).await;
     f.ns.wait_gone("deployment", &deployment_of(&name)).await;
     sell(100).await;
     spec["deletionPolicy"] = json!("Delete");
     f.ready(KIND, &name, spec).await;
     assert_eq!(totals(&f, &state, 3).await, [(1, 1), (11, 2), (111, 3)]);
 
-    f.delete(PROCESSOR, &name).await;
+    f.ns.remove(PROCESSOR, &name).await;
     assert!(f.ns.list("pods", "stream-processor").await.is_empty());
     f.wait_no_topic(&changelog_of(&name)).await;
 }
@@ -64,11 +63,11 @@ async fn a_processor_that_does_not_run_says_why() {
     let (input, name) = (f.stream("in").await, f.name("p"));
     let running = |container: Value| idle(&input, json!({"replicas": 1, "container": container}));
     f.apply(KIND, &name, running(json!({"image": "nowhere"}))).await;
-    f.not_ready(PROCESSOR, &name, "ImagePullFailed", "container f").await;
+    f.ns.wait_not_ready(PROCESSOR, &name, "ImagePullFailed", "container f").await;
 
     // It serves HTTP, but not on the socket.
     f.apply(KIND, &name, running(json!({"image": "weir/event-display"}))).await;
-    f.not_ready(PROCESSOR, &name, "ContainerNotReady", "/data/function").await;
+    f.ns.wait_not_ready(PROCESSOR, &name, "ContainerNotReady", "/data/function").await;
 
     // The engine refuses a changelog that forgets deletions this soon.
     let changelog = f.wait_topic(&changelog_of(&name), |_| true).await.settings;
@@ -76,8 +75,8 @@ async fn a_processor_that_does_not_run_says_why() {
     f.configure(&changelog_of(&name), &Vec::from_iter(own.chain([("delete.retention.ms", "1")]))).await;
     f.wait_topic(&changelog_of(&name), |topic| topic.setting("delete.retention.ms") == "1").await;
     f.apply(KIND, &name, running(json!({"image": "weir/example-total"}))).await;
-    f.not_ready(PROCESSOR, &name, "ContainerCrashing", "set its delete.retention.ms").await;
+    f.ns.wait_not_ready(PROCESSOR, &name, "ContainerCrashing", "set its delete.retention.ms").await;
 
     f.apply(KIND, &name, idle(&input, json!({"replicas": 1, "serviceAccountName": "missing"}))).await;
-    f.not_ready(PROCESSOR, &name, "DeploymentFailed", "serviceaccount \"missing\" not found").await;
+    f.ns.wait_not_ready(PROCESSOR, &name, "DeploymentFailed", "serviceaccount \"missing\" not found").await;
 }

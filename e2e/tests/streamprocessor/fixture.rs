@@ -116,28 +116,6 @@ impl Fixture {
         self.ready("Stream", &self.name(name), Value::Null).await.name().to_owned()
     }
 
-    /// Waits until the object is not ready for `reason`, with `text` in the message.
-    pub(crate) async fn not_ready(&self, kind: &str, name: &str, reason: &str, text: &str) -> Value {
-        let holds = |object: &Value| {
-            let ready = object.condition("Ready");
-            object["status"]["observedGeneration"] == object["metadata"]["generation"]
-                && (ready["status"].text(), ready["reason"].text()) == ("False", reason)
-                && ready["message"].text().contains(text)
-        };
-        self.ns.wait_for(kind, name, holds).await
-    }
-
-    pub(crate) async fn delete(&self, kind: &str, name: &str) {
-        self.ns.delete(kind, name).await;
-        self.ns.wait_gone(kind, name).await;
-    }
-
-    pub(crate) async fn wait_event(&self, reason: &str, text: &str) {
-        let matches = |event: &Value| event["reason"] == reason && event["message"].text().contains(text);
-        let found = async || self.ns.list("events", "").await.into_iter().find(matches).ok_or("no such Event");
-        self.ns.eventually(reason, found).await;
-    }
-
     async fn topic(&self, name: &str) -> Result<Option<Topic>, String> {
         let (admin, topic) = (self.admin.clone(), name.to_owned());
         let count = move || {

@@ -13,7 +13,7 @@ async fn events_of_every_mode_are_in_the_stream_when_they_are_answered() {
     let f = Fixture::shared().await;
     let stream = f.name("a");
     f.apply("Inbound", "in", json!({"streamName": stream})).await;
-    let waiting = f.not_ready("inbound", "in", "StreamNotFound", &stream).await;
+    let waiting = f.ns.wait_not_ready("inbound", "in", "StreamNotFound", &stream).await;
     assert!(waiting["status"]["address"].is_null() && f.ns.list("deployments", "").await.is_empty());
     f.ready("Stream", &stream, json!({"partitions": 10})).await;
     let url = format!("http://inbound-svc-in.{}.svc.cluster.local", f.ns.name());
@@ -44,8 +44,8 @@ async fn events_of_every_mode_are_in_the_stream_when_they_are_answered() {
     assert_eq!(metric(&metrics, "weir_inbound_requests_total", &[("code", "202")]), Some(4.0));
 
     // The address stays, so that senders keep their sink.
-    f.delete("stream", &stream).await;
-    assert_eq!(f.not_ready("inbound", "in", "StreamNotFound", &stream).await["status"]["address"]["url"], url);
+    f.ns.remove("stream", &stream).await;
+    assert_eq!(f.ns.wait_not_ready("inbound", "in", "StreamNotFound", &stream).await["status"]["address"]["url"], url);
 }
 
 #[tokio::test]
@@ -168,7 +168,8 @@ async fn a_strangers_service_is_left_alone_and_is_not_the_address() {
     let has_server = |inbound: &Value| inbound.condition("DeploymentAvailable")["status"] == "True";
     f.ns.wait_for("inbound", "in", has_server).await;
     assert!(
-        f.not_ready("inbound", "in", "NameConflict", "Service inbound-svc-in").await["status"]["address"].is_null()
+        f.ns.wait_not_ready("inbound", "in", "NameConflict", "Service inbound-svc-in").await["status"]["address"]
+            .is_null()
     );
     assert_eq!(f.ns.get("service", "inbound-svc-in").await, stranger);
 }

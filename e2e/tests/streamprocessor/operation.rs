@@ -2,15 +2,14 @@
 
 use std::fs;
 
-use e2e::{Cluster, Json, Kafka, Listener, Namespace, Value, json, metric};
+use e2e::{Cluster, Json, Kafka, Listener, Namespace, Value, json, manifest::secret, metric};
 
 use crate::fixture::{CHART, Fixture, PROCESSOR, STRUCTURED, event, idle, merged};
 
 /// Without `ca`, the broker's certificate is not trusted.
 async fn login(ns: &Namespace, name: &str, user: &str, password: &str, ca: Option<&str>) {
     let data = json!({"protocol": "SASL_SSL", "sasl.mechanism": "SCRAM-SHA-512", "user": user, "password": password});
-    let data = merged(data, json!({"ca.crt": ca}));
-    ns.apply_json(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})).await;
+    ns.apply_json(&secret(name, merged(data, json!({"ca.crt": ca})))).await;
 }
 
 #[tokio::test]
@@ -26,15 +25,14 @@ async fn credentials_stay_apart_a_restart_writes_nothing_and_an_outage_is_report
     });
     let f = Fixture::on(cluster.shared_release(CHART, values).await, kafka).await;
     let ca = f.kafka.ca();
-    let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
-    f.ns.patch("namespace", f.ns.name(), restricted).await;
+    f.ns.restrict_pods().await;
 
     f.apply("Stream", "a", Value::Null).await;
-    f.not_ready("stream", "a", "CannotConnectToKafka", "admin does not exist").await;
+    f.ns.wait_not_ready("stream", "a", "CannotConnectToKafka", "admin does not exist").await;
     login(f.release.namespace(), "admin", "alice", "alice-secret", None).await;
-    f.not_ready("stream", "a", "CannotConnectToKafka", "certificate verify failed").await;
+    f.ns.wait_not_ready("stream", "a", "CannotConnectToKafka", "certificate verify failed").await;
     login(f.release.namespace(), "admin", "alice", "wrong", Some(&ca)).await;
-    let refused = f.not_ready("stream", "a", "CannotConnectToKafka", "uthentication").await;
+    let refused = f.ns.wait_not_ready("stream", "a", "CannotConnectToKafka", "uthentication").await;
     assert_eq!(refused.condition("ConfigurationReady")["status"], "False");
     login(f.release.namespace(), "admin", "alice", "alice-secret", Some(&ca)).await;
     let status = f.ns.wait_ready("stream", "a").await["status"].take();
@@ -43,7 +41,7 @@ async fn credentials_stay_apart_a_restart_writes_nothing_and_an_outage_is_report
     // An Inbound has the login of its own namespace, and takes up a new one without a restart.
     login(&f.ns, "login", "bob", "wrong", Some(&ca)).await;
     f.apply("Inbound", "in", json!({"streamName": "a"})).await;
-    f.not_ready("inbound", "in", "ContainerNotReady", "uthentication").await;
+    f.ns.wait_not_ready("inbound", "in", "ContainerNotReady", "uthentication").await;
     login(&f.ns, "login", "bob", "bob-secret", Some(&ca)).await;
     f.ns.wait_ready("inbound", "in").await;
     f.send("in", event("before", json!({}))).await;
@@ -57,13 +55,11 @@ async fn credentials_stay_apart_a_restart_writes_nothing_and_an_outage_is_report
     f.release.restart().await;
     let controller = f.release.pods().await.remove(0);
     let has_passed = async || {
-        let metrics = controller.get("metrics", "/metrics").await;
+        let metrics = controller.metrics().await;
         let passes = |queue| metric(&metrics, "weir_reconciles_total", &[("queue", queue)]).unwrap_or_default();
-        (passes("Stream") >= 8.0 && passes("StreamProcessor") >= 4.0 && passes("Inbound") >= 1.0)
-            .then_some(())
-            .ok_or("too few")
+        passes("Stream") >= 8.0 && passes("StreamProcessor") >= 4.0 && passes("Inbound") >= 1.0
     };
-    f.ns.eventually("several passes", has_passed).await;
+    f.ns.wait_until("several passes", has_passed).await;
     // An Event from before may be late.
     let mut writes = audit.writes_in(&user, f.ns.name());
     writes.retain(|write| write.resource != "events");
@@ -80,12 +76,12 @@ async fn credentials_stay_apart_a_restart_writes_nothing_and_an_outage_is_report
     f.ns.eventually("one Kafka client", has_one_client).await;
 
     f.kafka.kill().await;
-    f.not_ready("stream", "a", "CannotConnectToKafka", "cannot reach").await;
-    f.not_ready(PROCESSOR, "p", "StreamNotReady", "CannotConnectToKafka").await;
+    f.ns.wait_not_ready("stream", "a", "CannotConnectToKafka", "cannot reach").await;
+    f.ns.wait_not_ready(PROCESSOR, "p", "StreamNotReady", "CannotConnectToKafka").await;
     let answer = f.post("in", &[STRUCTURED], event("lost", json!({}))).await;
     assert!(answer.status() == 503 && answer.headers().contains_key("retry-after"), "{answer:?}");
-    f.delete("stream", "doomed").await;
-    f.wait_event("TopicLeft", "doomed").await;
+    f.ns.remove("stream", "doomed").await;
+    f.ns.wait_event("TopicLeft", "doomed").await;
 
     f.kafka.resume().await;
     f.ns.wait_ready(PROCESSOR, "p").await;
@@ -108,7 +104,7 @@ async fn credentials_stay_apart_a_restart_writes_nothing_and_an_outage_is_report
         },
     });
     f.apply("StreamProcessor", "total", total).await;
-    f.not_ready(PROCESSOR, "total", "ContainerNotReady", "uthentication").await;
+    f.ns.wait_not_ready(PROCESSOR, "total", "ContainerNotReady", "uthentication").await;
     login(&f.ns, "engine", "bob", "bob-secret", Some(&ca)).await;
     f.ready("Inbound", "sales", json!({"streamName": "sales"})).await;
     f.send("sales", event("sale", json!({"data": {"amount": 1}}))).await;

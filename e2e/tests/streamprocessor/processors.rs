@@ -20,7 +20,7 @@ async fn a_processor_waits_for_its_streams_and_follows_them() {
     };
     f.apply(KIND, &name, spec("first")).await;
     for stream in [&input, &output, &state] {
-        let waiting = f.not_ready(PROCESSOR, &name, "StreamNotFound", stream).await;
+        let waiting = f.ns.wait_not_ready(PROCESSOR, &name, "StreamNotFound", stream).await;
         assert_eq!(waiting.condition(STREAMS_READY)["reason"], "StreamNotFound");
         assert!(f.ns.list("deployments", "").await.is_empty());
         f.apply("Stream", stream, Value::Null).await;
@@ -28,16 +28,16 @@ async fn a_processor_waits_for_its_streams_and_follows_them() {
     let ready = f.ns.wait_ready(PROCESSOR, &name).await;
     assert!([STREAMS_READY, "ConfigurationReady"].iter().all(|it| ready.condition(it)["status"] == "True"));
     assert!(ready["metadata"]["finalizers"].is_null());
-    f.wait_event("StreamProcessorReconciled", "created Deployment").await;
+    f.ns.wait_event("StreamProcessorReconciled", "created Deployment").await;
 
     f.apply("Stream", &output, json!({"retention": "soon"})).await;
-    f.not_ready(PROCESSOR, &name, "StreamNotReady", "spec.retention").await;
+    f.ns.wait_not_ready(PROCESSOR, &name, "StreamNotReady", "spec.retention").await;
     f.ready("Stream", &output, json!({})).await;
     f.ns.wait_ready(PROCESSOR, &name).await;
 
-    f.delete("stream", &output).await;
+    f.ns.remove("stream", &output).await;
     f.apply(KIND, &name, spec("second")).await;
-    f.not_ready(PROCESSOR, &name, "StreamNotFound", &output).await;
+    f.ns.wait_not_ready(PROCESSOR, &name, "StreamNotFound", &output).await;
     assert_eq!(pod_spec(&f, &name).await["containers"][1]["args"], json!(["first"]));
 }
 
@@ -107,7 +107,7 @@ async fn a_bad_spec_is_refused_with_its_field() {
         (json!({"container": {"comand": ["a"]}}), "DeploymentFailed", "comand"),
     ] {
         f.apply(KIND, &name, idle(&input, change)).await;
-        f.not_ready(PROCESSOR, &name, reason, text).await;
+        f.ns.wait_not_ready(PROCESSOR, &name, reason, text).await;
     }
     assert!(f.ns.list("deployments", "").await.is_empty());
     for change in [inputs(json!([])), json!({"container": {"image": null}}), json!({"replicas": -1})] {
@@ -137,8 +137,8 @@ async fn a_strangers_deployment_is_left_alone() {
     let stranger = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec});
     let stranger = f.ns.apply_json(&stranger).await;
     f.apply(KIND, &name, idle(&input, json!({"deletionPolicy": "Delete"}))).await;
-    f.not_ready(PROCESSOR, &name, "NameConflict", stranger.name()).await;
-    f.delete(PROCESSOR, &name).await;
+    f.ns.wait_not_ready(PROCESSOR, &name, "NameConflict", stranger.name()).await;
+    f.ns.remove(PROCESSOR, &name).await;
     assert_eq!(f.ns.get("deployment", stranger.name()).await["spec"], stranger["spec"]);
 }
 
@@ -162,18 +162,18 @@ async fn internal_topics_are_kept_for_their_processor_alone_until_it_asks_for_th
 
     let namesake = idle(&other.stream("in").await, json!({"deletionPolicy": "Delete"}));
     other.apply(KIND, &name, namesake).await;
-    other.not_ready(PROCESSOR, &name, "TopicClaimed", "same name in another namespace").await;
-    f.delete(PROCESSOR, &name).await;
-    other.not_ready(PROCESSOR, &name, "TopicClaimed", "was made for another namespace").await;
+    other.ns.wait_not_ready(PROCESSOR, &name, "TopicClaimed", "same name in another namespace").await;
+    f.ns.remove(PROCESSOR, &name).await;
+    other.ns.wait_not_ready(PROCESSOR, &name, "TopicClaimed", "was made for another namespace").await;
     assert!(other.ns.list("deployments", "").await.is_empty());
-    other.delete(PROCESSOR, &name).await;
+    other.ns.remove(PROCESSOR, &name).await;
     assert_eq!(f.kafka.committed(&group, &input, 3).await, [(0, 7)].into());
 
     f.ready("Stream", &input, json!({"partitions": 4})).await;
     f.ns.wait_gone("deployment", &deployment_of(&name)).await;
     let again = f.ready(KIND, &name, idle(&input, json!({"deletionPolicy": "Delete"}))).await;
     assert_eq!(again["status"]["partitions"], 3);
-    f.delete(PROCESSOR, &name).await;
+    f.ns.remove(PROCESSOR, &name).await;
     f.wait_no_topic(&changelog).await;
     f.wait_no_topic(&repartition).await;
     assert_eq!(f.kafka.committed(&group, &input, 3).await, [].into());
@@ -185,12 +185,12 @@ async fn a_changelog_that_is_lost_or_is_a_strangers_is_reported() {
     let (input, lost, taken) = (f.stream("in").await, f.name("lost"), f.name("taken"));
     f.ready(KIND, &lost, idle(&input, json!({}))).await;
     f.delete_topic(&changelog_of(&lost)).await;
-    f.not_ready(PROCESSOR, &lost, "StateLost", &changelog_of(&lost)).await;
+    f.ns.wait_not_ready(PROCESSOR, &lost, "StateLost", &changelog_of(&lost)).await;
     f.wait_no_topic(&changelog_of(&lost)).await;
 
     f.kafka.create_topic(&changelog_of(&taken), 1).await;
     f.apply(KIND, &taken, idle(&input, json!({"deletionPolicy": "Delete"}))).await;
-    f.not_ready(PROCESSOR, &taken, "TopicNotOwned", "topics.adopted").await;
-    f.delete(PROCESSOR, &taken).await;
+    f.ns.wait_not_ready(PROCESSOR, &taken, "TopicNotOwned", "topics.adopted").await;
+    f.ns.remove(PROCESSOR, &taken).await;
     assert!(f.wait_topic(&changelog_of(&taken), |_| true).await.settings.is_empty());
 }

@@ -14,7 +14,7 @@ async fn a_topic_follows_its_stream_and_goes_with_it() {
     assert_eq!(stream.condition("ConfigurationReady")["status"], "True");
     let topic = f.wait_topic(&name, |_| true).await;
     assert_eq!(Vec::from_iter(topic.settings.keys()), [MARK]);
-    f.wait_event("StreamReconciled", &format!("created topic {name}")).await;
+    f.ns.wait_event("StreamReconciled", &format!("created topic {name}")).await;
 
     f.ready("Stream", &name, json!({"partitions": 3, "retention": "PT1H", "compacted": true})).await;
     let changed = f.wait_topic(&name, |topic| topic.partitions == 3).await;
@@ -28,7 +28,7 @@ async fn a_topic_follows_its_stream_and_goes_with_it() {
     let released = f.wait_topic(&name, |topic| topic.settings.len() == 2).await;
     assert_eq!((released.setting("segment.ms"), released.partitions), ("600000", 3));
 
-    f.delete("stream", &name).await;
+    f.ns.remove("stream", &name).await;
     f.wait_no_topic(&name).await;
 }
 
@@ -37,11 +37,11 @@ async fn a_retained_topic_waits_for_its_stream_and_serves_no_other_namespace() {
     let (f, spec) = (Fixture::shared().await, json!({"deletionPolicy": "Retain", "partitions": 1}));
     let (name, other) = (f.name("a"), f.neighbour().await);
     f.ready("Stream", &name, spec).await;
-    f.delete("stream", &name).await;
+    f.ns.remove("stream", &name).await;
 
     other.apply("Stream", &name, Value::Null).await;
-    other.not_ready("stream", &name, "TopicClaimed", "made for another namespace").await;
-    other.delete("stream", &name).await;
+    other.ns.wait_not_ready("stream", &name, "TopicClaimed", "made for another namespace").await;
+    other.ns.remove("stream", &name).await;
 
     let status = f.ready("Stream", &name, Value::Null).await["status"].take();
     assert_eq!((&status["partitions"], &status["owned"]), (&json!(1), &json!(true)));
@@ -56,14 +56,14 @@ async fn a_topic_that_existed_is_used_as_it_is_unless_the_admin_lets_it_be_adopt
     }
     assert_eq!(f.ready("Stream", &foreign, json!({"partitions": 1})).await["status"]["owned"], false);
     f.apply("Stream", &foreign, json!({"retention": "PT1M"})).await;
-    f.not_ready("stream", &foreign, "TopicNotOwned", "not 60000").await;
-    f.delete("stream", &foreign).await;
-    f.wait_event("TopicKept", &foreign).await;
+    f.ns.wait_not_ready("stream", &foreign, "TopicNotOwned", "not 60000").await;
+    f.ns.remove("stream", &foreign).await;
+    f.ns.wait_event("TopicKept", &foreign).await;
     assert!(f.wait_topic(&foreign, |_| true).await.settings.is_empty());
 
     assert_eq!(f.ready("Stream", &adopted, json!({"retention": "PT1M"})).await["status"]["owned"], true);
     f.wait_topic(&adopted, |topic| topic.setting("retention.ms") == "60000").await;
-    f.delete("stream", &adopted).await;
+    f.ns.remove("stream", &adopted).await;
     f.wait_no_topic(&adopted).await;
 }
 
@@ -77,15 +77,15 @@ async fn a_namesake_in_another_namespace_is_reported_and_destroys_nothing() {
         f.ready("Stream", &name, Value::Null).await;
         let before = f.wait_topic(&name, |_| true).await;
         other.apply("Stream", &name, json!({"retention": "PT1M"})).await;
-        other.not_ready("stream", &name, "TopicClaimed", "another namespace").await;
-        other.delete("stream", &name).await;
+        other.ns.wait_not_ready("stream", &name, "TopicClaimed", "another namespace").await;
+        other.ns.remove("stream", &name).await;
         f.ns.wait_ready("stream", &name).await;
 
         other.apply("Stream", &name, Value::Null).await;
-        other.not_ready("stream", &name, "TopicClaimed", "another namespace").await;
+        other.ns.wait_not_ready("stream", &name, "TopicClaimed", "another namespace").await;
         assert_eq!(f.wait_topic(&name, |_| true).await.settings, before.settings);
-        f.delete("stream", &name).await;
-        f.wait_event("TopicKept", &format!("{name}: an object in another namespace")).await;
+        f.ns.remove("stream", &name).await;
+        f.ns.wait_event("TopicKept", &format!("{name}: an object in another namespace")).await;
         f.wait_topic(&name, |_| true).await;
     }
 }
@@ -95,11 +95,11 @@ async fn a_name_is_free_only_once_the_pods_that_used_it_have_gone() {
     let f = Fixture::shared().await;
     let (name, other) = (f.stream("a").await, f.neighbour().await);
     f.ready("Inbound", "in", json!({"streamName": name})).await;
-    f.delete("stream", &name).await;
+    f.ns.remove("stream", &name).await;
 
     other.apply("Stream", &name, Value::Null).await;
-    other.not_ready("stream", &name, "TopicClaimed", "pods of another namespace").await;
-    f.delete("inbound", "in").await;
+    other.ns.wait_not_ready("stream", &name, "TopicClaimed", "pods of another namespace").await;
+    f.ns.remove("inbound", "in").await;
     other.ns.wait_ready("stream", &name).await;
 }
 
@@ -115,8 +115,8 @@ async fn a_stream_that_cannot_be_served_says_why_and_can_be_deleted() {
         (&shrunk, json!({"partitions": 1}), "TopicMismatch", "has 2 partitions, not 1"),
     ] {
         f.apply("Stream", name, spec).await;
-        f.not_ready("stream", name, reason, text).await;
-        f.delete("stream", name).await;
+        f.ns.wait_not_ready("stream", name, reason, text).await;
+        f.ns.remove("stream", name).await;
     }
     for spec in [json!({"partitions": 0}), json!({"partitions": 1001}), json!({"deletionPolicy": "Keep"})] {
         assert!(f.ns.try_apply_json(&object("Stream", "refused", spec)).await.unwrap_err().contains("spec."));
@@ -132,7 +132,7 @@ async fn partitions_stay_under_a_stateful_processor_and_its_state_outlasts_reten
     assert_eq!(f.wait_topic(&state, |_| true).await.setting("cleanup.policy"), "compact");
 
     f.apply("Stream", &input, json!({"partitions": 3})).await;
-    f.not_ready("stream", &input, "PartitionsInUse", &processor).await;
+    f.ns.wait_not_ready("stream", &input, "PartitionsInUse", &processor).await;
     assert_eq!(f.wait_topic(&input, |_| true).await.partitions, 2);
 
     f.ready("StreamProcessor", &processor, idle(&input, json!({}))).await;
@@ -145,5 +145,5 @@ async fn partitions_stay_under_a_stateful_processor_and_its_state_outlasts_reten
     f.ready("StreamProcessor", &processor, idle(&input, json!({"state": {"name": state}}))).await;
     let warned = f.ns.wait_condition(PROCESSOR, &processor, "StateRetained", "False").await;
     assert_eq!(warned["status"]["partitions"], 2);
-    f.wait_event("StateExpires", &state).await;
+    f.ns.wait_event("StateExpires", &state).await;
 }

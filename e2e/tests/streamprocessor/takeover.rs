@@ -1,15 +1,11 @@
 //! Objects as upstream's controller leaves them.
 
-use e2e::{Json, Value, json};
+use e2e::{Json, Value, json, manifest::controlled_by};
 
 use crate::fixture::{Fixture, PROCESSOR, deployment_of, idle};
 
 fn child(api_version: &str, kind: &str, name: &str, owner: &Value, labels: &Value, spec: Value) -> Value {
-    let owner = json!({
-        "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": owner.name(),
-        "uid": owner["metadata"]["uid"], "controller": true, "blockOwnerDeletion": true,
-    });
-    let metadata = json!({"name": name, "labels": labels, "ownerReferences": [owner]});
+    let metadata = json!({"name": name, "labels": labels, "ownerReferences": controlled_by(owner)});
     json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::json;
 
 use super::{Peer, manifests, run_in, variables};
-use crate::{Cluster, bench::convergence::Controller};
+use crate::{Cluster, bench::convergence::Controller, manifest::object};
 
 const PROGRAM: &str = "bin/manager";
 const CRDS: &str = "config/crd/bases";
@@ -18,7 +18,7 @@ pub(in crate::bench) async fn install(cluster: &Cluster, folder: &Path) -> Contr
     for crd in manifests(&folder.join(CRDS)) {
         system.apply_json(&crd).await;
     }
-    let user = format!("system:serviceaccount:{}:default", system.name());
+    let user = system.user("default");
     // Its own role lacks `functionmeshes/finalizers`, which this cluster demands of whoever sets an owner.
     let binding = json!({
         "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": {"name": "manager"},
@@ -29,7 +29,7 @@ pub(in crate::bench) async fn install(cluster: &Cluster, folder: &Path) -> Contr
     let env = variables([("ENABLE_WEBHOOKS", "false"), ("METRICS_ADDR", "0")]);
     let mut spec = json!({"containers": [{"name": "manager", "env": env}]});
     run_in(&mut spec, &folder.join(PROGRAM));
-    system.apply_json(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "manager"}, "spec": spec})).await;
+    system.apply_json(&object("v1", "Pod", "manager", spec)).await;
     let pod = system.pod("manager");
     pod.wait_log("Starting workers").await;
     Controller { pods: vec![pod], users: vec![user] }

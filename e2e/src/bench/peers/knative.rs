@@ -38,7 +38,7 @@ pub(in crate::bench) async fn install(cluster: &Cluster, folder: &Path) -> Contr
     let mut controller = Controller { pods: Vec::new(), users: Vec::new() };
     for name in PROGRAMS.map(|program| format!("eventing-{program}")) {
         controller.pods.extend(system.pods_of(&name).await);
-        controller.users.push(format!("system:serviceaccount:{}:{name}", system.name()));
+        controller.users.push(system.user(&name));
     }
     // The webhook registers itself once it runs.
     for kind in ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"] {

@@ -9,6 +9,7 @@ use super::{Peer, variables};
 use crate::{
     Kafka, Namespace, Pod,
     bench::consumergroup::{Dispatcher, IN_FLIGHT, Ordering, TOPIC},
+    manifest::object,
 };
 
 pub(in crate::bench) const PEER: Peer =
@@ -60,8 +61,7 @@ impl KnativeDispatcher {
     /// Takes the place of the one before it.
     pub(in crate::bench) async fn launch(namespace: &Namespace, server: &str, jar: &Path, settings: Settings) -> Self {
         if namespace.try_get("pod", POD).await.is_some() {
-            namespace.delete("pod", POD).await;
-            namespace.wait_gone("pod", POD).await;
+            namespace.remove("pod", POD).await;
         }
         let this = Self { namespace: namespace.clone(), server: server.into(), files: tempfile::tempdir().unwrap() };
         let Settings { poll_records, fetch_kib, jvm } = settings;
@@ -93,9 +93,7 @@ impl KnativeDispatcher {
             "volumes": [{"name": "files", "hostPath": {"path": this.files.path()}}, {"name": "jar", "hostPath": {"path": jar}}],
             "restartPolicy": "Never", "terminationGracePeriodSeconds": 1,
         });
-        namespace
-            .apply_json(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": POD}, "spec": spec}))
-            .await;
+        namespace.apply_json(&object("v1", "Pod", POD, spec)).await;
         this
     }
 

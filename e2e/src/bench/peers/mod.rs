@@ -88,7 +88,8 @@ fn run_in(spec: &mut Value, program: &Path) {
     spec["volumes"] = json!([{"name": "program", "hostPath": {"path": program}}]);
     let container = &mut spec["containers"][0];
     container["volumeMounts"] = json!([{"name": "program", "mountPath": "/program", "readOnly": true}]);
-    (container["image"], container["command"]) = (json!("busybox"), json!(["/program"]));
+    container["image"] = json!("busybox");
+    container["command"] = json!(["/program"]);
 }
 
 fn variables<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<Value> {

@@ -35,12 +35,7 @@ impl Source {
     }
 }
 
-pub(super) fn variables(
-    kubelet: &Kubelet,
-    pod: &Value,
-    container: &Value,
-    image: &[(&str, String)],
-) -> Result<Variables> {
+pub(super) fn variables(kubelet: &Kubelet, pod: &Value, container: &Value, image: &Variables) -> Result<Variables> {
     let defaults = [
         ("PATH", "/app:/usr/bin:/bin"),
         ("HOSTNAME", hostname(pod)),
@@ -48,7 +43,7 @@ pub(super) fn variables(
         ("KUBERNETES_SERVICE_PORT", "443"),
     ];
     let mut variables: Variables = defaults.map(|(name, value)| (name.into(), value.into())).into();
-    variables.extend(image.iter().map(|(name, value)| (name.to_string(), value.clone())));
+    variables.extend(image.clone());
     for from in container["envFrom"].items() {
         for (source, field) in [(Source::ConfigMap, "configMapRef"), (Source::Secret, "secretRef")] {
             let Some(reference) = from.get(field) else { continue };

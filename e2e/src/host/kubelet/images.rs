@@ -7,6 +7,7 @@ use std::{
 
 use serde_json::Value;
 
+use super::environment::Variables;
 use crate::{Json, folder::Folder, programs, tools, workspace};
 
 /// What stands for the base layer of an image in the table.
@@ -19,8 +20,16 @@ pub(super) struct Image {
     pub(super) entrypoint: String,
     /// Bubblewrap's arguments for the image's other files.
     pub(super) files: Vec<String>,
-    pub(super) variables: Vec<(&'static str, String)>,
+    pub(super) variables: Variables,
     pub(super) directory: &'static str,
+}
+
+impl Image {
+    /// The machine's shell, with further files and variables.
+    fn shell<const N: usize>(files: Vec<String>, variables: [(&str, String); N]) -> Self {
+        let variables = variables.map(|(name, value)| (name.to_owned(), value)).into();
+        Self { program: "/bin/sh".into(), entrypoint: "/app/sh".into(), files, variables, directory: "/" }
+    }
 }
 
 /// Finds an image among those that were loaded or else in the table, or says why there is none.
@@ -47,7 +56,7 @@ fn loaded(root: &Path, settings: &Value) -> Image {
     }
     let entrypoint = settings["Entrypoint"][0].text().to_owned();
     let variables = settings["Env"].items().iter().filter_map(|variable| variable.text().split_once('='));
-    let variables = variables.map(|(name, value)| (&*name.to_owned().leak(), value.to_owned())).collect();
+    let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
     Image { program: root.join(entrypoint.trim_start_matches('/')), entrypoint, files, variables, directory: "/" }
 }
 
@@ -68,7 +77,13 @@ fn from_table(image: &str) -> Result<Image, String> {
     if !program.is_file() {
         return Err(format!("{} is not built or fetched yet", program.display()));
     }
-    Ok(Image { program, entrypoint: format!("/app/{name}"), files: Vec::new(), variables: Vec::new(), directory: "/" })
+    Ok(Image {
+        program,
+        entrypoint: format!("/app/{name}"),
+        files: Vec::new(),
+        variables: Variables::new(),
+        directory: "/",
+    })
 }
 
 /// Python with its standard library, as `python` and `python3` on the path.
@@ -76,8 +91,8 @@ fn python() -> Result<Image, String> {
     let prefix = tools::PYTHON.prefix().display().to_string();
     fs::metadata(&prefix).map_err(|_| "Python is not fetched yet")?;
     let files = ["--ro-bind", &prefix, &prefix].map(String::from).into();
-    let variables = vec![("PATH", format!("{prefix}/bin:/usr/bin:/bin"))];
-    Ok(Image { program: "/bin/sh".into(), entrypoint: "/app/sh".into(), files, variables, directory: "/" })
+    let variables = [("PATH", format!("{prefix}/bin:/usr/bin:/bin"))];
+    Ok(Image::shell(files, variables))
 }
 
 /// Java, and Kafka's libraries where the real image has them. Its scripts are missing.
@@ -88,8 +103,8 @@ fn kafka() -> Result<Image, String> {
     // Tests need it to start fast more than to run fast, and to say only what went wrong.
     let options =
         "-XX:MaxRAM=512m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dorg.slf4j.simpleLogger.defaultLogLevel=warn";
-    let variables = vec![("PATH", format!("{java}/bin:/usr/bin:/bin")), ("JAVA_TOOL_OPTIONS", options.into())];
-    Ok(Image { program: "/bin/sh".into(), entrypoint: "/app/sh".into(), files, variables, directory: "/" })
+    let variables = [("PATH", format!("{java}/bin:/usr/bin:/bin")), ("JAVA_TOOL_OPTIONS", options.into())];
+    Ok(Image::shell(files, variables))
 }
 
 /// Pulsar's distribution in `/pulsar`, with Java and Python. As in the real image, new files may go there.
@@ -105,11 +120,11 @@ fn pulsar() -> Result<Image, String> {
     let mounts = mounts.chain([&java, &python, &packages].map(|prefix| (prefix.clone(), text(prefix.clone()))));
     let mut files: Vec<_> = mounts.flat_map(|(from, to)| ["--ro-bind".into(), text(from), to]).collect();
     files.extend(["--dir", "/pulsar/logs"].map(String::from));
-    let variables = vec![
+    let variables = [
         ("PATH", format!("{}:{}:/pulsar/bin:/usr/bin:/bin", text(java.join("bin")), text(python.join("bin")))),
         ("PYTHONPATH", text(packages)),
         // No cgroup tells the JVM its memory, and tests need it to start fast more than to run fast.
         ("JAVA_TOOL_OPTIONS", "-XX:MaxRAM=512m -XX:TieredStopAtLevel=1".into()),
     ];
-    Ok(Image { program: "/bin/sh".into(), entrypoint: "/app/sh".into(), files, variables, directory: "/pulsar" })
+    Ok(Image { directory: "/pulsar", ..Image::shell(files, variables) })
 }

@@ -67,7 +67,7 @@ async fn run_pods(kubelet: &Kubelet, mut pods: Cache) -> Result<()> {
         pods.changed().await;
         let mut previous = std::mem::take(&mut known);
         for pod in pods.all().into_iter().filter(|pod| pod["spec"]["nodeName"].is_string()) {
-            let uid = pod["metadata"]["uid"].text().to_owned();
+            let uid = pod.uid().to_owned();
             let updates = previous.remove(&uid).unwrap_or_else(|| {
                 let (updates, receiver) = watch::channel(pod.clone());
                 tokio::spawn(pod::run(kubelet.clone(), receiver));

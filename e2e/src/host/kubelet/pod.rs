@@ -67,7 +67,7 @@ impl Deletion {
 pub(super) async fn run(kubelet: Kubelet, updates: watch::Receiver<Arc<Value>>) {
     let object = updates.borrow().clone();
     let (status, deletion) = (Status::new(&object), Deletion(updates));
-    let scratch = kubelet.folder.file("scratch").join(object["metadata"]["uid"].text());
+    let scratch = kubelet.folder.file("scratch").join(object.uid());
     let life = async {
         let mut volumes = Volumes::default();
         let prepared = tokio::select! {

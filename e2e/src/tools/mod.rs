@@ -1,14 +1,17 @@
 //! The programs that the cluster runs: pinned, and fetched once into the download cache.
 
+mod install;
+
 use std::{
     env,
     fs::{self, File, TryLockError},
-    io::{self, IsTerminal, Write},
-    path::{Path, PathBuf},
-    process::{Command, Stdio},
+    io::{self, Write},
+    path::PathBuf,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+
+use self::install::{install, installer_of};
 
 /// A package of one or more programs.
 pub struct Tool {
@@ -92,9 +95,6 @@ pub const PULSAR_PYTHON: Tool = Tool {
         "typing-extensions==4.16.0",
     ]),
 };
-const MAVEN: Tool = Tool { name: "maven", version: "3.9.16", source: Source::Conda };
-const GO: Tool = Tool { name: "go-nocgo", version: "1.26.3", source: Source::Conda };
-const OLDEST_GO_MINOR: u32 = 25;
 
 /// What every cluster needs.
 pub const CLUSTER: &[Tool] = &[BUBBLEWRAP, ETCD, KUBERNETES, KUBECTL, HELM];
@@ -121,12 +121,7 @@ impl Tool {
             return Ok(());
         }
         // Before the lock, which is not reentrant.
-        match self.source {
-            Source::Go(..) if recent_go().is_none() => GO.fetch()?,
-            Source::MavenArchive(_) | Source::MavenJars(_) if find("mvn").is_none() => MAVEN.fetch()?,
-            Source::Pip(_) => PYTHON.fetch()?,
-            _ => {}
-        }
+        installer_of(self).iter().try_for_each(Self::fetch)?;
         let _lock = lock_cache()?;
         if complete.exists() {
             return Ok(());
@@ -136,14 +131,7 @@ impl Tool {
         if prefix.exists() {
             fs::remove_dir_all(&prefix)?;
         }
-        match self.source {
-            Source::Conda => conda_install(&format!("{name}={version}"), &prefix),
-            Source::Go(module, arguments) => go_install(&format!("{module}@v{version}"), arguments, &prefix),
-            Source::MavenArchive(artifact) => maven_unpack(&format!("{artifact}:{version}:tar.gz:bin"), &prefix),
-            Source::MavenJars(artifacts) => maven_collect(artifacts, &prefix),
-            Source::Pip(packages) => pip_install(packages, &prefix),
-        }
-        .with_context(|| format!("cannot fetch {name} {version}"))?;
+        install(self).with_context(|| format!("cannot fetch {name} {version}"))?;
         Ok(fs::write(complete, "")?)
     }
 
@@ -164,20 +152,12 @@ pub(crate) fn search_path() -> String {
 }
 
 /// Writes past the test runner's capture, so that a long wait is never silent.
-pub(crate) fn progress(message: &str) {
+fn progress(message: &str) {
     let _ = writeln!(io::stderr(), "{message}");
 }
 
 fn find(program: &str) -> Option<PathBuf> {
     env::split_paths(&search_path()).map(|dir| dir.join(program)).find(|path| path.is_file())
-}
-
-/// The machine's Go, if it can build the pinned modules.
-fn recent_go() -> Option<PathBuf> {
-    let go = find("go")?;
-    let version = String::from_utf8(Command::new(&go).args(["env", "GOVERSION"]).output().ok()?.stdout).ok()?;
-    let minor: u32 = version.trim().split('.').nth(1)?.parse().ok()?;
-    (minor >= OLDEST_GO_MINOR).then_some(go)
 }
 
 fn cache() -> PathBuf {
@@ -196,106 +176,4 @@ fn lock_cache() -> Result<File> {
         result => result?,
     }
     Ok(lock)
-}
-
-fn conda_install(package: &str, prefix: &Path) -> Result<()> {
-    let micromamba = require(
-        "micromamba",
-        "it fetches the cluster's servers; see https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html",
-    )?;
-    // micromamba lists each prefix in the home directory, so it gets another, and keeps only the user's settings.
-    let settings = [("CONDARC", ".condarc"), ("MAMBARC", ".mambarc")].into_iter().filter_map(|(variable, file)| {
-        let path = env::var_os(variable).map(PathBuf::from).or(env::home_dir().map(|home| home.join(file)))?;
-        path.exists().then_some((variable, path))
-    });
-    run(Command::new(micromamba)
-        .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", package, "--prefix"])
-        .arg(prefix)
-        // Its progress bars are for a terminal.
-        .args((!io::stderr().is_terminal()).then_some("--quiet"))
-        .env("MAMBA_ROOT_PREFIX", cache().join("mamba"))
-        .env("CONDA_PKGS_DIRS", cache().join("mamba/pkgs"))
-        .env("HOME", cache().join("mamba"))
-        .envs(settings))
-}
-
-fn go_install(module: &str, arguments: &[&str], prefix: &Path) -> Result<()> {
-    let scratch = tempfile::tempdir_in(cache())?;
-    let modules = scratch.path().join("modules");
-    let go = |directory: &Path| {
-        let mut go = Command::new(recent_go().unwrap_or_else(|| GO.path("go")));
-        go.current_dir(directory)
-            .env("GOFLAGS", "-modcacherw -buildvcs=false")
-            .env("GOWORK", "off")
-            .env("GOBIN", prefix.join("bin"))
-            .env("GOMODCACHE", &modules)
-            .env("GOPATH", scratch.path())
-            .env("GOCACHE", scratch.path().join("build"))
-            // A static binary needs nothing else in its pod.
-            .env("CGO_ENABLED", "0");
-        go
-    };
-    // From within the module, because `go install module@version` refuses one that replaces a dependency.
-    run(go(scratch.path()).args(["mod", "download", module]))?;
-    run(go(&modules.join(module)).arg("install").args(io::stderr().is_terminal().then_some("-v")).args(arguments))
-}
-
-/// The machine's Maven has its settings, such as a mirror, so it is preferred.
-fn maven(scratch: &Path) -> Command {
-    let mut maven = find("mvn").map(Command::new).unwrap_or_else(|| {
-        let mut maven = Command::new(MAVEN.path("mvn"));
-        maven.env("JAVA_HOME", MAVEN.prefix().join("lib/jvm"));
-        maven
-    });
-    maven.args(["--batch-mode", "--quiet", "--strict-checksums"]).current_dir(scratch);
-    maven.arg(format!("-Dmaven.repo.local={}", cache().join("maven-repository").display()));
-    maven
-}
-
-fn maven_unpack(artifact: &str, prefix: &Path) -> Result<()> {
-    let scratch = tempfile::tempdir_in(cache())?;
-    let goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy";
-    run(maven(scratch.path()).args([goal, "-DoutputDirectory=.", &format!("-Dartifact={artifact}")]))?;
-    let archive = fs::read_dir(&scratch)?.flatten().find(|file| file.path().extension() == Some("gz".as_ref()));
-    fs::create_dir_all(prefix)?;
-    run(Command::new("tar")
-        .args(["--extract", "--gzip", "--no-same-owner", "--strip-components=1", "--file"])
-        .arg(archive.context("Maven left no archive")?.path())
-        .current_dir(prefix))
-}
-
-fn maven_collect(artifacts: &[&str], prefix: &Path) -> Result<()> {
-    let elements = |coordinates: &str| -> String {
-        let parts = ["groupId", "artifactId", "version"].into_iter().zip(coordinates.split(':'));
-        parts.map(|(tag, value)| format!("<{tag}>{value}</{tag}>")).collect()
-    };
-    let needs: String = artifacts.iter().map(|it| format!("<dependency>{}</dependency>", elements(it))).collect();
-    let project =
-        format!("<modelVersion>4.0.0</modelVersion>{}<dependencies>{needs}</dependencies>", elements("a:b:1"));
-    let scratch = tempfile::tempdir_in(cache())?;
-    fs::write(scratch.path().join("pom.xml"), format!("<project>{project}</project>"))?;
-    let goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies";
-    run(maven(scratch.path()).args([goal, &format!("-DoutputDirectory={}", prefix.display())]))
-}
-
-fn pip_install(packages: &[&str], prefix: &Path) -> Result<()> {
-    run(Command::new(PYTHON.path("python"))
-        .args([
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            "--no-deps",
-            "--no-cache-dir",
-            "--root-user-action=ignore",
-            "--target",
-        ])
-        .arg(prefix)
-        .args(packages))
-}
-
-fn run(command: &mut Command) -> Result<()> {
-    let status = command.stdin(Stdio::null()).stdout(io::stderr()).status()?;
-    ensure!(status.success(), "{} failed ({status})", command.get_program().display());
-    Ok(())
 }
