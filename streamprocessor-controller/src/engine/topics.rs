@@ -12,7 +12,7 @@ use kafka::{
         Offset, TopicPartitionList,
         admin::{AdminClient, AdminOptions, ResourceSpecifier},
         consumer::{BaseConsumer, Consumer},
-        error::{KafkaResult, RDKafkaErrorCode as Code},
+        error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     },
 };
 
@@ -47,9 +47,9 @@ impl Inspector {
     fn ask<T>(&self, question: impl FnOnce(&BaseConsumer<Context>) -> KafkaResult<T>) -> Result<T, Fault> {
         let serve = || while self.client.poll(Duration::ZERO).is_some() {};
         serve();
-        let explain = |error: &dyn ToString| {
+        let explain = |error: &KafkaError| {
             serve();
-            self.client.context().trouble().unwrap_or_else(|| error.to_string())
+            self.client.context().explain(error)
         };
         question(&self.client).map_err(|error| explain(&error)).cannot("reach Kafka")
     }

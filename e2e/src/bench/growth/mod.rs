@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 
 pub(super) use self::subjects::{GROUPS, MESHES, SOURCES, TRIGGERS};
-use super::{CONCURRENCY, object};
+use super::{CONCURRENCY, convergence::create, object};
 use crate::Namespace;
 
 /// What a benchmark of all five controllers may run.
@@ -26,10 +26,6 @@ pub(super) const PROGRAMS: &[&str] = &[
     "streamprocessor-inbound",
 ];
 
-async fn create(ns: &Namespace, object: &Value) {
-    ns.create_as("bench", object).await;
-}
-
 async fn create_all(ns: &Namespace, objects: impl Iterator<Item = Value>) {
-    stream::iter(objects).for_each_concurrent(CONCURRENCY, async |object| create(ns, &object).await).await;
+    stream::iter(objects).for_each_concurrent(CONCURRENCY, async |object| _ = create(ns, &object).await).await;
 }
