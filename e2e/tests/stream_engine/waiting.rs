@@ -86,13 +86,14 @@ async fn replicas_that_are_all_at_the_limit_join_everything() {
     }
     Function::start(&it.path("app"), concatenate);
     let engines =
-        [(); TASKS as usize].map(|()| it.engine(["a,b", "out", ""], &[(variable::MAX_WAITING_BYTES, "20000")]));
+        [(); TASKS as usize].map(|()| it.engine(["a,b", "out", ""], &[(variable::MAX_WAITING_BYTES, "120000")]));
     for engine in &engines {
         engine.metric("tasks", &[], |tasks| tasks == 1.0).await;
     }
-    it.send("a", events("a", 0..900)).await;
+    // Forwarding mixes the order, so all of `b` may have to wait. It fits, and only the large events of `a` do not.
+    it.send("a", events("a", 0..900).map(|(key, event)| (key, with(event, "data", "x".repeat(1000))))).await;
     for engine in &engines {
-        engine.says("-a are at their limit of 10000 bytes").await;
+        engine.says("-a are at their limit of 60000 bytes").await;
     }
     it.send("b", events("b", 0..900)).await;
     assert_joined(&it, 900).await;

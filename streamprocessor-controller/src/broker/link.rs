@@ -1,4 +1,4 @@
-//! When the controller keeps its one Kafka client, and when it makes another.
+//! When the controller keeps its shared admin client, and when it makes another.
 
 use std::{
     sync::Arc,

@@ -117,7 +117,7 @@ impl<'a, 's> Shift<'a, 's> {
     /// Returns when the partitions are revoked or at shutdown, after a last commit.
     pub(super) async fn run(mut self) -> Result<(), Fault> {
         let result = self.work().await;
-        // The next session must not begin while this one's producer is still writing.
+        // A commit gets to end before the next session begins. One that is overdue is fenced by the next producer.
         OptionFuture::from(self.commit.take()).await;
         result
     }

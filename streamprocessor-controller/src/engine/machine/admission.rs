@@ -29,9 +29,11 @@ impl Machine<'_, '_> {
         if self.stalled >= MAX_STALLED {
             return Some(format!("the function fails or hangs for {MAX_STALLED} keys or more, so reading is paused"));
         }
-        let full =
-            &self.rules.bindings.inputs[(0..self.layout.aligned.len()).find(|input| self.is_at_limit(*input))?];
-        Some(format!("waiting events of {} are at their limit of {} bytes", full.stream, self.share()))
+        // All are named, as nothing moves any more once every input is full.
+        let inputs = self.rules.bindings.inputs.iter().enumerate();
+        let full = Vec::from_iter(inputs.filter(|(input, _)| self.is_at_limit(*input)).map(|(_, it)| &*it.stream));
+        (!full.is_empty())
+            .then(|| format!("waiting events of {} are at their limit of {} bytes", full.join(" and "), self.share()))
     }
 
     /// Each input has its own, so that one which runs ahead never pauses the one that it waits for.

@@ -74,6 +74,14 @@ fn an_input_at_its_limit_holds_up_neither_the_other_nor_a_partner() {
 }
 
 #[test]
+fn every_input_at_its_limit_is_named() {
+    run(&Rules { max_waiting_bytes: 2, ..rules("x,y", "", "") }, |machine| {
+        assert!(offer(machine, 0, "one", "x", 0) && offer(machine, 1, "other", "y", 0));
+        assert_eq!(machine.limit_reached().unwrap(), "waiting events of x and y are at their limit of 1 bytes");
+    });
+}
+
+#[test]
 fn forwarded_events_at_the_limit_are_left_for_later_and_their_partners_are_read() {
     let forwarded = |stream: &str, n: usize| {
         let event = event(&format!("{stream}{n}"), "").to_string();
