@@ -7,8 +7,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-const LENGTH: Duration = Duration::from_millis(500);
-/// So that a stream of edits takes no more than a tenth of a backlog's time.
+/// The time within which an edit is to be served.
+const LENGTH: Duration = Duration::from_secs(1);
+/// So that a stream of edits takes no more than a fifth of a backlog's time.
 const PERIOD: Duration = Duration::from_secs(5);
 
 /// One for all loops of a process, as they share its thread and its API server.
@@ -38,9 +39,9 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn edits_without_end_halt_a_backlog_for_a_tenth_of_the_time() {
+    async fn edits_without_end_halt_a_backlog_for_a_fifth_of_the_time() {
         let (lull, start, mut halted) = (Lull::default(), Instant::now(), Duration::ZERO);
-        while start.elapsed() < 10 * PERIOD {
+        while start.elapsed() < 5 * PERIOD {
             let edited = Instant::now();
             lull.begin();
             lull.over().await;
