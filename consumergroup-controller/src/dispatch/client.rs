@@ -55,13 +55,14 @@ pub(super) fn properties(spec: &ConsumerSpec, pod: &str, users: Strings) -> Stri
         ("isolation.level", "read_committed"),
         ("topic.metadata.refresh.interval.ms", "30000"),
         ("socket.timeout.ms", "30000"),
-        // Small fetches bound memory; a larger batch still comes whole. Ordered delivery needs many partitions at hand.
-        ("max.partition.fetch.bytes", if spec.is_ordered() { "65536" } else { "262144" }),
-        ("fetch.max.bytes", "524288"),
+        // Small fetches bound memory, but each costs the broker about a millisecond. A larger batch still comes whole.
+        // Ordered delivery needs many partitions at hand.
+        ("max.partition.fetch.bytes", if spec.is_ordered() { "65536" } else { "524288" }),
+        ("fetch.max.bytes", if spec.is_ordered() { "524288" } else { "1048576" }),
         ("message.max.bytes", "65536"),
-        ("queued.max.messages.kbytes", if spec.is_ordered() { "256" } else { "512" }),
+        ("queued.max.messages.kbytes", "256"),
         ("queued.min.messages", "1000"),
-        ("fetch.queue.backoff.ms", "5"),
+        ("fetch.queue.backoff.ms", "2"),
         // A partition that resumes waits for the fetch that is under way.
         ("fetch.wait.max.ms", "250"),
         // Also the most that a zstd batch may expand to.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -111,7 +112,8 @@ impl Flight {
     }
 
     pub(super) async fn fly(mut self, plan: Arc<Plan>) -> (Self, Fate) {
-        let fate = self.lane.aborted.run_until_cancelled(self.attempt(&plan)).await.unwrap_or(Fate::Abandoned);
+        // Pinned here, or this large future would be stored twice.
+        let fate = self.lane.aborted.run_until_cancelled(pin!(self.attempt(&plan))).await.unwrap_or(Fate::Abandoned);
         self.holds += 1;
         (self, fate)
     }

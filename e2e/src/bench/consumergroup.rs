@@ -24,7 +24,7 @@ const RECORDS: i32 = 1_000_000;
 /// The requests that an unordered group has open.
 pub(super) const IN_FLIGHT: usize = 50;
 const GROUPS: usize = 20;
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 9;
 const WINDOW: Duration = Duration::from_secs(3);
 /// A window opens when a group has delivered so many records.
 const LEAD_IN: f64 = 10_000.0;

@@ -180,7 +180,11 @@ impl Event {
     /// The event in HTTP's binary mode.
     pub fn to_message(&self) -> Message {
         let mut message = Message::new(self.data.clone());
-        self.attributes().for_each(|(name, value)| message.set_attribute(name, value));
+        // The values share one allocation.
+        let mut values = String::with_capacity(self.attributes.values().map(String::len).sum());
+        values.extend(self.attributes.values().map(String::as_str));
+        let mut values = Bytes::from(values);
+        self.attributes().for_each(|(name, value)| message.take_attribute(name, values.split_to(value.len())));
         message
     }
 

@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, header::CONTENT_TYPE};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use serde_json::value::{RawValue, to_raw_value};
 
 /// The content type of an event whose attributes are in its body.
@@ -15,6 +15,8 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 
 /// A publisher chooses the headers of a message. This keeps it from overflowing the map, which would panic.
 const MAX_HEADERS: usize = 1024;
+/// Those of a usual event and of its request, so that the map need not grow on the way.
+const USUAL_HEADERS: usize = 24;
 
 /// The headers and body of a POST request.
 #[derive(Clone, Default)]
@@ -25,7 +27,7 @@ pub struct Message {
 
 impl Message {
     pub fn new(body: Bytes) -> Self {
-        Self { headers: HeaderMap::with_capacity(12), body }
+        Self { headers: HeaderMap::with_capacity(USUAL_HEADERS), body }
     }
 
     /// Sets an attribute of a CloudEvent in binary mode, in place of any earlier value.
@@ -33,11 +35,17 @@ impl Message {
     /// The name is lower-cased and reduced to `a-z0-9`, and the value is percent-encoded, so any text is safe in
     /// either. An attribute is left out if nothing remains of its name, or if the message has 1,024 headers.
     pub fn set_attribute(&mut self, name: &str, value: &str) {
+        self.take_attribute(name, Bytes::copy_from_slice(value.as_bytes()));
+    }
+
+    pub(crate) fn take_attribute(&mut self, name: &str, value: Bytes) {
         let Some(name) = attribute_header(name).filter(|_| self.headers.len() < MAX_HEADERS) else { return };
-        if name == "ce-datacontenttype" {
-            return self.set_content_type(value);
-        }
-        if let Ok(value) = HeaderValue::from_str(&Cow::from(utf8_percent_encode(value, ESCAPED))) {
+        let (name, value) = match Cow::from(percent_encode(&value, ESCAPED)) {
+            _ if name == "ce-datacontenttype" => (CONTENT_TYPE, value),
+            escaped if escaped.len() == value.len() => (name, value),
+            escaped => (name, escaped.into_owned().into()),
+        };
+        if let Ok(value) = HeaderValue::from_maybe_shared(value) {
             self.headers.insert(name, value);
         }
     }
@@ -145,6 +153,7 @@ mod tests {
             ("subject", "Euro € 😀", "ce-subject", "Euro%20%E2%82%AC%20%F0%9F%98%80"),
             ("My-Ext_1", "a\r\nHost: b", "ce-myext1", "a%0D%0AHost:%20b"),
             ("id", "\"100%\"", "ce-id", "%22100%25%22"),
+            ("id", " ", "ce-id", "%20"),
             ("datacontenttype", "text/plain; charset=utf-8", "content-type", "text/plain; charset=utf-8"),
         ] {
             let mut message = Message::default();
