@@ -64,7 +64,7 @@ spec:
             # glibc would give each thread of each Kafka client a heap, cache fewer blocks than a burst frees,
             # and merge its fast bins anew for each request's large block.
             - {name: MALLOC_ARENA_MAX, value: "2"}
-            - {name: GLIBC_TUNABLES, value: "glibc.malloc.tcache_count=64:glibc.malloc.mxfast=0"}
+            - {name: GLIBC_TUNABLES, value: "glibc.malloc.tcache_count=32:glibc.malloc.mxfast=0"}
             {{- include "weir.namespacesEnv" $root | nindent 12 }}
             {{- include "consumergroup.kafkaEnv" $root | nindent 12 }}
             {{- with $values.extraEnv }}
