@@ -40,11 +40,7 @@ impl Message {
 
     pub(crate) fn take_attribute(&mut self, name: &str, value: Bytes) {
         let Some(name) = attribute_header(name).filter(|_| self.headers.len() < MAX_HEADERS) else { return };
-        let (name, value) = match Cow::from(percent_encode(&value, ESCAPED)) {
-            _ if name == "ce-datacontenttype" => (CONTENT_TYPE, value),
-            escaped if escaped.len() == value.len() => (name, value),
-            escaped => (name, escaped.into_owned().into()),
-        };
+        let (name, value) = if name == "ce-datacontenttype" { (CONTENT_TYPE, value) } else { (name, escaped(value)) };
         if let Ok(value) = HeaderValue::from_maybe_shared(value) {
             self.headers.insert(name, value);
         }
@@ -88,6 +84,12 @@ impl Message {
         }
         serde_json::to_vec(&event).ok()
     }
+}
+
+/// A value that needs no escapes is not copied.
+fn escaped(value: Bytes) -> Bytes {
+    let text = Cow::from(percent_encode(&value, ESCAPED));
+    if text.len() == value.len() { value } else { text.into_owned().into() }
 }
 
 /// The names that nearly every event has cost no allocation.
