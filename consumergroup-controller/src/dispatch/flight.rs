@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    future::poll_fn,
     pin::pin,
     sync::{
         Arc,
@@ -11,6 +12,7 @@ use std::{
 };
 
 use delivery::{Courier, Endpoint, Message, Outcome, Policy, Response, Route};
+use futures::FutureExt;
 use http::{HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use shared::events::Events;
@@ -44,7 +46,7 @@ pub(super) struct Lane {
     /// From the newest plan, so that it also saves a record that is already being retried.
     holds_undeliverable: AtomicBool,
     stopped: CancellationToken,
-    aborted: CancellationToken,
+    aborted: AtomicBool,
     /// The last failure of each unfinished record, by offset.
     troubles: Mutex<HashMap<i64, String>>,
 }
@@ -75,7 +77,7 @@ impl Lane {
             replies: Courier::new(plan.route.clone()),
             holds_undeliverable: AtomicBool::default(),
             stopped: CancellationToken::new(),
-            aborted: CancellationToken::new(),
+            aborted: AtomicBool::default(),
             troubles: Mutex::default(),
         };
         lane.follow(plan);
@@ -97,8 +99,9 @@ impl Lane {
         self.stopped.cancel();
     }
 
+    /// Its flights end when they are next polled. Nothing wakes them: to listen would cost each record several locks.
     pub(super) fn abort(&self) {
-        self.aborted.cancel();
+        self.aborted.store(true, Ordering::Relaxed);
     }
 
     pub(super) fn trouble(&self, offset: i64) -> Option<String> {
@@ -112,8 +115,11 @@ impl Flight {
     }
 
     pub(super) async fn fly(mut self, plan: Arc<Plan>) -> (Self, Fate) {
-        // Pinned here, or this large future would be stored twice.
-        let fate = self.lane.aborted.run_until_cancelled(pin!(self.attempt(&plan))).await.unwrap_or(Fate::Abandoned);
+        let fate = {
+            let (mut attempt, aborted) = (pin!(self.attempt(&plan)), &self.lane.aborted);
+            poll_fn(|cx| if aborted.load(Ordering::Relaxed) { Fate::Abandoned.into() } else { attempt.poll_unpin(cx) })
+                .await
+        };
         self.holds += 1;
         (self, fate)
     }
@@ -127,7 +133,8 @@ impl Flight {
             }
         }
         let Some(message) = self.message(plan) else { return self.finish(Finished::Filtered) };
-        let mut outcome = lane.sink.deliver_event(message, || self.again(plan), |failure| self.retry(failure)).await;
+        let mut outcome =
+            lane.sink.deliver_event(message, || self.unfiltered(plan), |failure| self.retry(failure)).await;
         if let (Outcome::Delivered(response), Replies::ToTopic | Replies::ToUrl(_)) = (&outcome, &plan.replies)
             // Boxed, so that the many records without a reply do not carry its size.
             && let Some(of_reply) = Box::pin(self.reply(plan, response)).await
@@ -159,17 +166,19 @@ impl Flight {
 
     /// `None` if the filter does not let the record pass.
     fn message(&self, plan: &Plan) -> Option<Message> {
+        if plan.filter.is_empty() {
+            return Some(self.unfiltered(plan));
+        }
         let event = plan.mapping.event(&self.lane.topic, &self.record);
-        plan.filter.passes(&event).then(|| self.request(plan, &event))
+        plan.filter.passes(&event).then(|| self.request(plan, event.to_message()))
     }
 
-    /// The same message, for a retry or a dead letter.
-    fn again(&self, plan: &Plan) -> Message {
-        self.request(plan, &plan.mapping.event(&self.lane.topic, &self.record))
+    /// Also for a retry or a dead letter.
+    fn unfiltered(&self, plan: &Plan) -> Message {
+        self.request(plan, plan.mapping.message(&self.lane.topic, &self.record))
     }
 
-    fn request(&self, plan: &Plan, event: &Event) -> Message {
-        let mut message = event.to_message();
+    fn request(&self, plan: &Plan, mut message: Message) -> Message {
         message.headers.insert(PREFER, const { HeaderValue::from_static("reply") });
         message.headers.insert(NAMESPACE, plan.namespace.clone());
         if let Some(parent) = self.record.header("traceparent") {
@@ -187,7 +196,7 @@ impl Flight {
             (Some(event), Replies::ToUrl(_)) => {
                 let mut reply = event.to_message();
                 reply.headers.insert(NAMESPACE, plan.namespace.clone());
-                return Some(self.lane.replies.deliver(reply, || self.again(plan), |it| self.retry(it)).await);
+                return Some(self.lane.replies.deliver(reply, || self.unfiltered(plan), |it| self.retry(it)).await);
             }
             (Some(event), _) => {
                 let cause = self.lane.base.replies.send(plan, &event).await.err()?;
@@ -197,7 +206,7 @@ impl Flight {
         // A route whose sink fails at once leads straight to the dead-letter sink.
         let policy = Policy { retries: 0, ..plan.route.policy };
         let courier = Courier::new(Route { sink: Endpoint::unavailable(&problem), policy, ..plan.route.clone() });
-        Some(courier.deliver_event(self.again(plan), || self.again(plan), |_| {}).await)
+        Some(courier.deliver_event(self.unfiltered(plan), || self.unfiltered(plan), |_| {}).await)
     }
 
     fn retry(&self, failure: &delivery::Failure) {

@@ -164,8 +164,8 @@ impl Session<'_> {
 
     /// Starts every record that may. If only the rate holds one back, tells until when.
     fn take_off(&mut self) -> Option<Instant> {
+        let now = self.backlog.can_start().then(Instant::now)?;
         while self.backlog.can_start() {
-            let now = Instant::now();
             if let Some(Err(due)) = self.plan.max_rate.map(|rate| self.pace.take(rate, now)) {
                 return Some(due);
             }
@@ -355,7 +355,7 @@ impl Session<'_> {
         self.base.metrics.refetched.inc_by(relief.let_go as u64);
 
         self.handovers.on_tick();
-        self.handovers.overdue(now).filter_map(|id| self.lanes.get(id)).for_each(|lane| lane.abort());
+        self.abort_overdue(now);
         if !self.handovers.is_leaving() && !self.probing && self.health.is_probe_due(now) {
             self.probe();
         }
@@ -364,6 +364,15 @@ impl Session<'_> {
         self.client.store(&positions);
         self.measure(&positions, now);
         self.publish(now);
+    }
+
+    fn abort_overdue(&mut self, now: Instant) {
+        let overdue = Vec::from_iter(self.handovers.overdue(now).filter_map(|id| self.lanes.get(id)));
+        if !overdue.is_empty() {
+            overdue.iter().for_each(|lane| lane.abort());
+            // A new set polls them all.
+            self.flights = std::mem::take(&mut self.flights).into_iter().collect();
+        }
     }
 
     fn measure(&self, positions: &Positions, now: Instant) {

@@ -42,6 +42,10 @@ impl Filter {
         Self::compile(&Spec { all, ..Spec::default() })
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     fn compile(spec: &Spec) -> Result<Self, String> {
         let mut tests: Vec<_> = compare(&spec.exact, |a, b| a == b).collect();
         tests.extend(compare(&spec.prefix, |a, b| a.starts_with(b)));

@@ -1,5 +1,6 @@
 //! How records become CloudEvents, and the filters on them. It does no I/O.
 
+mod attributes;
 mod cesql;
 mod filter;
 mod key;

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
+use delivery::Message;
 use jiff::{Timestamp, fmt::temporal::DateTimePrinter};
 
-use super::{Event, key};
+use super::{Event, attributes::Attributes, key};
 use crate::api::{KeyType, Strings};
 
 const MILLISECONDS: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
@@ -45,45 +46,59 @@ pub(crate) struct Mapping {
 
 impl Mapping {
     pub(crate) fn event(&self, topic: &str, record: &Record) -> Event {
+        self.map(topic, record)
+    }
+
+    /// The event in HTTP's binary mode. A record that has to be wrapped is written straight to the headers.
+    pub(crate) fn message(&self, topic: &str, record: &Record) -> Message {
+        self.map(topic, record)
+    }
+
+    fn map<T: Attributes>(&self, topic: &str, record: &Record) -> T {
         let content_type = record.header("content-type");
         let attributes = record.headers.iter();
         let attributes =
             attributes.filter_map(|(name, value)| Some((name.strip_prefix("ce_")?, String::from_utf8_lossy(value))));
-        let mut event = Event::decode(content_type.as_deref(), attributes, &record.value)
-            .unwrap_or_else(|_| self.wrap(topic, record, content_type.as_deref()));
-        event.set("knativekafkapartition", record.partition.to_string());
-        event.set("knativekafkaoffset", record.offset.to_string());
-        self.overrides.iter().for_each(|(name, value)| event.set(name.to_ascii_lowercase(), value));
+        let mut digits = (itoa::Buffer::new(), itoa::Buffer::new());
+        let (partition, offset) = (digits.0.format(record.partition), digits.1.format(record.offset));
+        let mut event = match Event::decode(content_type.as_deref(), attributes, &record.value) {
+            Ok(event) => T::of_event(event),
+            Err(_) => self.wrap([topic, partition, offset], record, content_type.as_deref()),
+        };
+        event.put("knativekafkapartition", partition.to_owned());
+        event.put("knativekafkaoffset", offset.to_owned());
+        self.overrides.iter().for_each(|(name, value)| event.put(name.to_ascii_lowercase(), value.clone()));
         event
     }
 
-    fn wrap(&self, topic: &str, record: &Record, content_type: Option<&str>) -> Event {
+    fn wrap<T: Attributes>(&self, place: [&str; 3], record: &Record, content_type: Option<&str>) -> T {
+        let [topic, partition, offset] = place;
+        let mut event = T::of_data(record.value.clone());
+        event.put("specversion", "1.0");
+        event.put("type", "dev.knative.kafka.event");
         // `format!` would grow each of these texts several times.
-        let (partition, offset) = (record.partition.to_string(), record.offset.to_string());
-        let mut event = Event::new(record.value.clone());
-        event.set("specversion", "1.0");
-        event.set("type", "dev.knative.kafka.event");
-        event.set("id", ["partition:", &partition, "/offset:", &offset].concat());
-        event.set("subject", ["partition:", &partition, "#", &offset].concat());
-        event.set("source", [&self.source, "#", topic].concat());
+        event.put("id", ["partition:", partition, "/offset:", offset].concat());
+        event.put("subject", ["partition:", partition, "#", offset].concat());
+        event.put("source", [&self.source, "#", topic].concat());
         if let Some(time) = record.millis.filter(|ms| *ms >= 0).and_then(|ms| Timestamp::from_millisecond(ms).ok()) {
-            event.set("time", MILLISECONDS.timestamp_to_string(&time));
+            event.put("time", MILLISECONDS.timestamp_to_string(&time));
         }
         if let Some(content_type) = content_type.map(str::to_lowercase) {
             // Receivers would take it for a structured event and refuse it, and so would the dead-letter sink.
             let misleads = content_type.trim_start().starts_with("application/cloudevents");
-            event.set(Event::DATA_CONTENT_TYPE, if misleads { "application/octet-stream" } else { &content_type });
+            event
+                .put(Event::DATA_CONTENT_TYPE, if misleads { "application/octet-stream".into() } else { content_type });
         }
         if !record.key.is_empty() {
             let key = key::text(&record.key, self.key_type);
-            event.set("partitionkey", &key);
-            event.set("key", key);
+            event.put("partitionkey", key.clone());
+            event.put("key", key);
         }
         for (name, value) in record.headers.iter().filter(|(name, _)| !name.eq_ignore_ascii_case("content-type")) {
             let name = name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase());
             let name: String = "kafkaheader".chars().chain(name).collect();
-            if event.attributes().len() < Event::MAX_ATTRIBUTES || event.get(&name).is_some() {
-                event.set(name, String::from_utf8_lossy(value));
+            if event.has_room_for(&name) {
+                event.put(name, String::from_utf8_lossy(value).into_owned());
             }
         }
         event
@@ -92,7 +107,11 @@ impl Mapping {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+    use proptest::{
+        collection::{btree_map, vec},
+        prelude::*,
+        test_runner::RngSeed,
+    };
     use serde_json::{Value, json};
 
     use super::*;
@@ -195,9 +214,21 @@ mod tests {
             key: Vec<u8>, value: Vec<u8>, millis: Option<i64>, headers in vec((".{0,6}", vec(any::<u8>(), 0..4)), 0..400),
         ) {
             let record = Record { key, value: value.clone().into(), millis, headers, ..Record::default() };
-            let message = mapping(json!({})).event("t", &record).to_message();
+            let message = mapping(json!({})).message("t", &record);
             prop_assert!(["ce-specversion", "ce-id", "ce-source", "ce-type"].iter().all(|name| message.headers.contains_key(*name)));
             prop_assert_eq!(message.body, value);
+        }
+
+        #[test]
+        fn a_request_is_the_same_with_and_without_the_event_between(
+            key: Vec<u8>, millis: Option<i64>, is_event: bool, content_type in "[ -~]{0,8}",
+            others in vec((".{0,6}", vec(any::<u8>(), 0..4)), 0..800),
+            overrides in btree_map("Type|key|datacontenttype|kafkaheader|new", "[ -~]{0,4}", 0..3),
+        ) {
+            let own = BINARY.into_iter().filter(|_| is_event).chain([("content-type", content_type.as_str())]);
+            let headers = own.map(|(name, value)| (name.to_owned(), value.into())).chain(others).collect();
+            let (record, mapping) = (Record { key, millis, headers, ..Record::default() }, mapping(json!(overrides)));
+            prop_assert_eq!(mapping.message("t", &record).headers, mapping.event("t", &record).to_message().headers);
         }
     }
 }

@@ -107,11 +107,11 @@ impl Event {
         if has_media_type(content_type, STRUCTURED) {
             return Self::from_json(body)?.validated();
         }
-        let mut event = Self::new(body.clone());
+        let mut event = Self::default();
         attributes.for_each(|(name, value)| event.set(name.to_ascii_lowercase(), value));
         event.get("specversion").ok_or(InvalidEvent::NoEvent)?;
         content_type.into_iter().for_each(|content_type| event.set(Self::DATA_CONTENT_TYPE, content_type));
-        event.validated()
+        Self { data: body.clone(), ..event }.validated()
     }
 
     fn from_json(body: &[u8]) -> Result<Self, InvalidEvent> {

@@ -1,6 +1,6 @@
 //! What is sent: headers and a body, with the HTTP binding of CloudEvents.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, header::CONTENT_TYPE};
@@ -38,7 +38,8 @@ impl Message {
         self.take_attribute(name, Bytes::copy_from_slice(value.as_bytes()));
     }
 
-    pub(crate) fn take_attribute(&mut self, name: &str, value: Bytes) {
+    /// As [`Self::set_attribute`], without a copy of the value.
+    pub fn take_attribute(&mut self, name: &str, value: Bytes) {
         let Some(name) = attribute_header(name).filter(|_| self.headers.len() < MAX_HEADERS) else { return };
         let (name, value) = if name == "ce-datacontenttype" { (CONTENT_TYPE, value) } else { (name, escaped(value)) };
         if let Ok(value) = HeaderValue::from_maybe_shared(value) {
@@ -88,8 +89,9 @@ impl Message {
 
 /// A value that needs no escapes is not copied.
 fn escaped(value: Bytes) -> Bytes {
-    let text = Cow::from(percent_encode(&value, ESCAPED));
-    if text.len() == value.len() { value } else { text.into_owned().into() }
+    // Unlike the encoder's search, this looks at many bytes at a time.
+    let is_plain = value.iter().fold(true, |plain, byte| plain & matches!(byte, b'!' | b'#' | b'$' | b'&'..=b'~'));
+    if is_plain { value } else { percent_encode(&value, ESCAPED).to_string().into() }
 }
 
 /// The names that nearly every event has cost no allocation.
@@ -163,6 +165,13 @@ mod tests {
             message.set_attribute(name, value);
             assert_eq!(message.headers[header], expected);
             assert_eq!(message.headers.len(), 1);
+        }
+    }
+
+    #[test]
+    fn the_quick_look_for_escapes_agrees_with_the_encoder() {
+        for byte in 0..=u8::MAX {
+            assert_eq!(escaped(vec![byte].into()), percent_encode(&[byte], ESCAPED).to_string());
         }
     }
 
