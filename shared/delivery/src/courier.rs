@@ -103,11 +103,21 @@ impl Courier {
             Err(GaveUp::Stopped(failure)) => return Outcome::Interrupted(failure),
             Err(GaveUp::ForGood(failure)) => failure,
         };
+        // What few messages need is boxed, so that the others do not carry its size.
+        Box::pin(self.dead_letter(sink, as_event, &on_retry)).await
+    }
+
+    async fn dead_letter(
+        &self,
+        sink: Failure,
+        as_event: impl FnOnce() -> Message,
+        on_retry: &impl Fn(&Failure),
+    ) -> Outcome {
         if self.route().dead_letter_sink.is_none() {
             return Outcome::Failed { sink, dead_letter_sink: None };
         }
         let letter = sink.annotate(as_event());
-        match self.send(copies(letter), |route| (route.dead_letter_endpoint(), 0), &on_retry).await {
+        match self.send(copies(letter), |route| (route.dead_letter_endpoint(), 0), on_retry).await {
             Ok(_) => Outcome::DeadLettered(sink),
             Err(GaveUp::Stopped(failure)) => Outcome::Interrupted(failure),
             Err(GaveUp::ForGood(failure)) => Outcome::Failed { sink, dead_letter_sink: Some(failure) },

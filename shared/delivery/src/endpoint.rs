@@ -197,8 +197,9 @@ impl Endpoint {
     pub(crate) async fn post(&self, message: Message, timeout: Duration, keep: usize) -> Result<Response, Failure> {
         let fail = |cause| Failure { endpoint: self.name.clone(), cause };
         let address = self.address.as_ref().ok_or_else(|| fail(Cause::Unavailable))?;
-        let deadline = Instant::now() + timeout;
-        let (response, connection) = timeout_at(deadline, address.pool.send(address.request(message)))
+        let now = Instant::now();
+        let deadline = now + timeout;
+        let (response, mut pooled) = timeout_at(deadline, address.pool.send(address.request(message), now))
             .await
             .map_err(|_| fail(Cause::TimedOut(timeout)))?
             .map_err(|error| fail(Cause::Transport(describe(&error))))?;
@@ -212,11 +213,14 @@ impl Endpoint {
             Some(0)
         } else {
             let deadline = if wanted { deadline } else { deadline.min(Instant::now() + DISCARD_TIME) };
-            timeout_at(deadline, read(&mut body, &mut kept, keep)).await.ok().flatten()
+            // Boxed, as many answers have no body.
+            Box::pin(timeout_at(deadline, pooled.connection.read(read(&mut body, &mut kept, keep))))
+                .await
+                .ok()
+                .flatten()
         };
-        if length.is_some() {
-            address.pool.give_back(connection);
-        }
+        drop(body);
+        address.pool.give_back(pooled, deadline);
         let complete = length == Some(kept.len());
         let response = Response { status: head.status, headers: head.headers, body: kept.into(), complete };
         if accepted { Ok(response) } else { Err(fail(Cause::Refused(Box::new(response)))) }

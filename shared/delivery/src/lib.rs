@@ -6,6 +6,7 @@
 //! Its [`Share`] of a [`Buffer`] tells it how much it may hold.
 
 mod buffer;
+mod connection;
 mod courier;
 mod dns;
 mod endpoint;
@@ -14,6 +15,7 @@ mod failure;
 mod message;
 mod policy;
 mod pool;
+mod socket;
 mod spec;
 
 pub use buffer::{Buffer, Share};

@@ -24,9 +24,15 @@ use delivery::{BackoffPolicy, Client, Courier, Endpoint, Message, Outcome, Polic
 use futures::{StreamExt, stream};
 use http::{HeaderMap, StatusCode, Uri};
 use parking_lot::Mutex;
-use tokio::{io::AsyncReadExt, sync::Notify, time::timeout};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    sync::Notify,
+    time::timeout,
+};
 
 const PATIENCE: Duration = Duration::from_secs(20);
+const ACCEPTED: &str = "HTTP/1.1 202 Accepted\r\ncontent-length: 0\r\n\r\n";
 
 #[derive(Clone)]
 struct Call {
@@ -107,6 +113,24 @@ fn event() -> Message {
     message
 }
 
+/// A server that the test itself speaks for.
+async fn bare_sink() -> (tokio::net::TcpListener, Route) {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let route = route(endpoint(&format!("http://{}", listener.local_addr().unwrap())), 0);
+    (listener, route)
+}
+
+/// Accepts a connection, and answers as soon as it has the head of a request.
+async fn answer_head(listener: &tokio::net::TcpListener, answer: &str) -> TcpStream {
+    let (mut stream, _) = timeout(PATIENCE, listener.accept()).await.unwrap().unwrap();
+    let mut head = Vec::new();
+    while !head.ends_with(b"\r\n\r\n") {
+        head.push(stream.read_u8().await.unwrap());
+    }
+    stream.write_all(answer.as_bytes()).await.unwrap();
+    stream
+}
+
 /// The outcome, and how many retries it took.
 async fn deliver(courier: &Courier) -> (Outcome, u32) {
     let (message, retries) = (event(), AtomicU32::new(0));
@@ -183,9 +207,8 @@ async fn a_refused_connection_is_retried_and_named_without_secrets() {
 
 #[tokio::test]
 async fn a_call_that_hangs_times_out_and_its_connection_is_closed() {
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let mut route = route(endpoint(&format!("http://{}", listener.local_addr().unwrap())), 1);
-    route.policy.timeout = Duration::from_millis(200);
+    let (listener, mut route) = bare_sink().await;
+    route.policy = Policy { retries: 1, timeout: Duration::from_millis(200), ..route.policy };
     let (text, retries) = failure(route).await;
     assert!(text.ends_with("did not answer within 200ms") && retries == 1, "{text}");
     let (mut connection, _) = listener.accept().await.unwrap();
@@ -291,6 +314,52 @@ async fn a_server_that_closes_each_connection_costs_no_message() {
         delivered(&courier).await;
     }
     assert_eq!(sink.calls().len(), 50);
+}
+
+#[tokio::test]
+async fn a_server_that_closes_an_idle_connection_costs_no_message() {
+    let (listener, route) = bare_sink().await;
+    let courier = Courier::new(route);
+    for farewell in ["", "HTTP/1.1 408 Request Timeout\r\n\r\n", ""] {
+        let (_, mut stream) = tokio::join!(delivered(&courier), answer_head(&listener, ACCEPTED));
+        stream.read_exact(&mut vec![0; event().body.len()]).await.unwrap();
+        stream.write_all(farewell.as_bytes()).await.unwrap();
+        drop(stream);
+        // The runtime has heard of the close when it has heard of a later connection.
+        let (later, accepted) = tokio::join!(TcpStream::connect(listener.local_addr().unwrap()), listener.accept());
+        drop(accepted.unwrap());
+        later.unwrap().read_to_end(&mut Vec::new()).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn an_idle_connection_is_closed() {
+    let (listener, route) = bare_sink().await;
+    let courier = Courier::new(route);
+    for _ in 0..2 {
+        let (_, mut stream) = tokio::join!(delivered(&courier), answer_head(&listener, ACCEPTED));
+        timeout(PATIENCE, stream.read_to_end(&mut Vec::new())).await.unwrap().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_answers_before_it_reads_gets_the_whole_body() {
+    // More than the kernel buffers.
+    let body = Bytes::from(vec![7; 16 << 20]);
+    for answer in [
+        ACCEPTED,
+        "HTTP/1.1 202 Accepted\r\nconnection: close\r\ncontent-length: 0\r\n\r\n",
+        "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n",
+    ] {
+        let (listener, route) = bare_sink().await;
+        let courier = Courier::new(route);
+        let delivery = courier.deliver(Message::new(body.clone()), event, |_| ());
+        let (outcome, mut stream) = tokio::join!(delivery, answer_head(&listener, answer));
+        assert!(matches!(outcome, Outcome::Delivered(_)));
+        let mut received = vec![0; body.len()];
+        timeout(PATIENCE, stream.read_exact(&mut received)).await.unwrap().expect(answer);
+        assert!(received == body);
+    }
 }
 
 #[tokio::test]
