@@ -55,6 +55,24 @@ async fn a_pause_drains_and_keeps_the_position() {
 }
 
 #[tokio::test]
+async fn a_request_that_outlasts_the_drain_is_given_up_and_made_again() {
+    let it = Fixture::shared(1).await;
+    it.sink.reply_with(|request| if number(request) == 1 { Reply::hang() } else { Reply::status(202) });
+    let patient = json!({"spec": {"delivery": {"timeout": "PT10M"}}});
+    it.ready("a", patient.clone()).await;
+    it.produce(0..3).await;
+    it.receive_exactly(0..2).await;
+    it.apply("a", merged(patient, annotations(json!({"weir.dev/paused": "true"})))).await;
+    let ns = it.ns.within(Duration::from_secs(120));
+    ns.wait_for(SOURCE, "a", |source| source.condition("Ready")["reason"] == "Paused").await;
+    assert_eq!(it.committed("a").await, 1);
+
+    it.sink.reply(Reply::status(202));
+    it.apply("a", json!({})).await;
+    it.receive_exactly(1..3).await;
+}
+
+#[tokio::test]
 async fn a_replay_runs_once_for_each_id_and_records_where_the_group_was() {
     let it = Fixture::shared(2).await;
     let now = jiff::Timestamp::now() - Duration::from_secs(60);
