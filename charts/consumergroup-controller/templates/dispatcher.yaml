@@ -61,10 +61,10 @@ spec:
             - {name: WEIR_LOG_LEVEL, value: {{ $values.log.level }}}
             - {name: WEIR_LOG_FORMAT, value: {{ $values.log.format }}}
             - {name: WEIR_BUFFER_MIB, value: {{ $values.bufferMiB | default 64 | quote }}}
-            # glibc would give each thread of each Kafka client a heap, cache fewer blocks than a burst frees,
-            # and merge its fast bins anew for each request's large block.
+            # glibc would give each thread of each Kafka client a heap, and merge its fast bins anew for each
+            # request's large block. Its cache for each thread stays small: a larger one goes on filling, and is no faster.
             - {name: MALLOC_ARENA_MAX, value: "2"}
-            - {name: GLIBC_TUNABLES, value: "glibc.malloc.tcache_count=32:glibc.malloc.mxfast=0"}
+            - {name: GLIBC_TUNABLES, value: "glibc.malloc.tcache_count=8:glibc.malloc.mxfast=0"}
             {{- include "weir.namespacesEnv" $root | nindent 12 }}
             {{- include "consumergroup.kafkaEnv" $root | nindent 12 }}
             {{- with $values.extraEnv }}
