@@ -1,5 +1,7 @@
 //! An Apache Kafka broker: a pod behind a Service, with storage that outlives the pod.
 
+mod losses;
+
 use std::{collections::BTreeMap, fs, net::SocketAddr, path::PathBuf, process::Command, time::Duration};
 
 use kafka::rdkafka::{
@@ -94,7 +96,12 @@ impl Kafka {
 
     /// Starts a broker behind the Service `kafka`. It must be the only one in `namespace`.
     pub async fn start(namespace: &Namespace) -> Self {
-        Self::start_behind(namespace, NAME).await
+        Self::start_with(namespace, &[]).await
+    }
+
+    /// Starts a broker with further settings, which win over the usual ones.
+    pub async fn start_with(namespace: &Namespace, settings: &[(&str, &str)]) -> Self {
+        Self::start_behind(namespace, NAME, settings).await
     }
 
     /// For benchmarks: pods reach this broker through a headless Service, so no relay takes processor time.
@@ -103,10 +110,10 @@ impl Kafka {
         namespace
             .apply_json(&json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": DIRECT}, "spec": spec}))
             .await;
-        Self::start_behind(namespace, DIRECT).await
+        Self::start_behind(namespace, DIRECT, &[]).await
     }
 
-    async fn start_behind(namespace: &Namespace, service: &'static str) -> Self {
+    async fn start_behind(namespace: &Namespace, service: &'static str, settings: &[(&str, &str)]) -> Self {
         Self::fetch();
         let ports = LISTENERS.map(|(name, _, port)| json!({"name": name.to_lowercase(), "port": port}));
         let spec = json!({"selector": {"e2e.weir/kafka": NAME}, "ports": ports, "publishNotReadyAddresses": true});
@@ -119,12 +126,12 @@ impl Kafka {
             local: namespace.cluster().forward(namespace.service_address(NAME, LOCAL_PORT).await),
             service,
         };
-        kafka.configure();
+        kafka.configure(settings);
         kafka.resume().await;
         kafka
     }
 
-    fn configure(&self) {
+    fn configure(&self, settings: &[(&str, &str)]) {
         fs::create_dir_all(&self.data).expect("the cluster's folder is writable");
         let write = |name: &str, text: String| fs::write(self.data.join(name), text).expect("the folder is writable");
         let server = Certificate::new(&[&self.host()]).expect("a certificate can be made");
@@ -154,7 +161,8 @@ impl Kafka {
             each(&|name, _, port| format!("{name}://{}", address(port))),
             each(&|name, protocol, _| format!("{name}:{protocol}")),
         );
-        write("server.properties", listeners + SETTINGS);
+        let further = String::from_iter(settings.iter().map(|(name, value)| format!("{name}={value}\n")));
+        write("server.properties", listeners + SETTINGS + &further);
     }
 
     /// Starts the broker on the data that it has, and waits until it answers.
