@@ -10,7 +10,7 @@ use crate::{Failure, Object, failure::Next};
 pub const READY: &str = "Ready";
 
 /// An API server's refusal can quote a whole object.
-const MAX_MESSAGE_BYTES: usize = 1000;
+pub(crate) const MAX_MESSAGE_BYTES: usize = 1000;
 
 /// Whether a condition holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -11,6 +11,7 @@ pub mod destination;
 pub mod diff;
 pub mod events;
 mod failure;
+pub mod gap;
 pub mod knative;
 mod leader;
 mod metrics;

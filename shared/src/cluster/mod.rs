@@ -232,7 +232,7 @@ impl Cluster {
         let same_object = Preconditions { uid: Some(read.uid.clone()), resource_version: None };
         let params = DeleteParams::background().preconditions(same_object);
         let request = collection(kind, &read.key.namespace)?.delete(segment(&read.key.name)?, &params)?;
-        self.check_guard()?;
+        self.check_lease()?;
         match self.send("delete", &kind.plural, request).await {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),
@@ -247,12 +247,13 @@ impl Cluster {
         PatchParams { field_manager: Some(self.manager.to_owned()), ..PatchParams::default() }
     }
 
-    fn check_guard(&self) -> Result<(), ApiError> {
+    /// Fails unless this replica may write now. A Lease does not fence, so call it right before a write to a broker.
+    pub fn check_lease(&self) -> Result<(), ApiError> {
         if self.guard.as_ref().is_none_or(Leadership::is_held) { Ok(()) } else { Err(ApiError::not_leader()) }
     }
 
     async fn write(&self, verb: &str, kind: &Kind, request: http::Request<Vec<u8>>) -> Result<Object, ApiError> {
-        self.check_guard()?;
+        self.check_lease()?;
         parsed(&self.send(verb, &kind.plural, request).await?)
     }
 

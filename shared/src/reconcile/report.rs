@@ -13,6 +13,7 @@ use crate::{
     conditions::{self, Condition, READY, Status},
     diff,
     failure::Next,
+    gap,
     watch::{Change, Mirror},
 };
 
@@ -77,7 +78,7 @@ impl Reporter {
         object: &Object,
         required: &[&str],
         previous: &[Condition],
-        outcome: Outcome<Assemble>,
+        mut outcome: Outcome<Assemble>,
     ) -> Result<(), Failure> {
         if let Some(preview) = self.process.cluster().preview() {
             preview.observe(pass, object, required, previous, &outcome.conditions);
@@ -91,9 +92,13 @@ impl Reporter {
         if !outdated && !self.holds_back(pass, &object.key, outcome.provisional && failure.is_none()) {
             let now = Timestamp::now();
             let now = now.round(Unit::Second).unwrap_or(now);
+            let new_gaps = gap::merge(&mut outcome.conditions, previous, now);
             let conditions = conditions::summarise(required, outcome.conditions, previous, now);
             let news = new_failure(&conditions, previous);
             self.write(object, (outcome.status)(conditions)).await?;
+            if let Some(gaps) = new_gaps {
+                self.process.events().warning(self.mirror.kind(), object, gap::EVENTS_LOST, &gaps);
+            }
             if let Some(failure) = news {
                 tracing::warn!(reason = failure.reason, "not ready: the object's status has the details");
                 self.process.events().warning(self.mirror.kind(), object, failure.reason, &failure.message);
