@@ -45,6 +45,6 @@ impl Attributes for Message {
     }
 
     fn has_room_for(&self, name: &str) -> bool {
-        self.headers.len() < Event::MAX_ATTRIBUTES || self.headers.contains_key(format!("ce-{name}"))
+        self.attribute_count() < Event::MAX_ATTRIBUTES || self.headers.contains_key(format!("ce-{name}"))
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Endpoint, Failure, Message, Policy, Response};
+use crate::{Endpoint, Event, Failure, Message, Policy, Response};
 
 /// Where a message goes, and under which rules.
 #[derive(Clone, PartialEq)]
@@ -117,7 +117,15 @@ impl Courier {
             return Outcome::Failed { sink, dead_letter_sink: None };
         }
         let letter = sink.annotate(as_event());
-        match self.send(copies(letter), |route| (route.dead_letter_endpoint(), 0), on_retry).await {
+        let send = |letter| self.send(copies(letter), |route| (route.dead_letter_endpoint(), 0), on_retry);
+        let mut sent = send(letter.clone()).await;
+        // The headers that were too much for the sink may be so for this one too. In the body, none is lost.
+        if matches!(&sent, Err(GaveUp::ForGood(failure)) if failure.may_refuse_size_of(&letter))
+            && let Some(structured) = Event::restructured(&letter)
+        {
+            sent = send(structured).await;
+        }
+        match sent {
             Ok(_) => Outcome::DeadLettered(sink),
             Err(GaveUp::Stopped(failure)) => Outcome::Interrupted(failure),
             Err(GaveUp::ForGood(failure)) => Outcome::Failed { sink, dead_letter_sink: Some(failure) },

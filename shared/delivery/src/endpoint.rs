@@ -23,7 +23,7 @@ use url::{Position, Url};
 use crate::{
     Failure, Message,
     failure::{Cause, ERROR_DATA_LIMIT},
-    pool::{self, Pool},
+    pool::Pool,
 };
 
 /// A body that nobody wants is read only to save the connection, which is worth no more than this.
@@ -202,7 +202,7 @@ impl Endpoint {
         let (response, mut pooled) = timeout_at(deadline, address.pool.send(address.request(message), now))
             .await
             .map_err(|_| fail(Cause::TimedOut(timeout)))?
-            .map_err(|error| fail(Cause::Transport(describe(&error))))?;
+            .map_err(fail)?;
 
         let (head, mut body) = response.into_parts();
         let accepted = head.status.is_success();
@@ -259,11 +259,4 @@ async fn read(body: &mut Incoming, kept: &mut Vec<u8>, keep: usize) -> Option<us
         }
     }
     Some(length)
-}
-
-/// The telling part of a transport error is at the end of its chain.
-fn describe(error: &pool::Error) -> String {
-    let first: &dyn std::error::Error = error.as_ref();
-    let chain = std::iter::successors(Some(first), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -1,19 +1,24 @@
 //! A CloudEvent, read from binary, structured or batch mode and written in the first two.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use http::{HeaderMap, header::CONTENT_TYPE};
+use percent_encoding::percent_decode;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::{
     Message,
-    message::{STRUCTURED, has_media_type, header, is_traceparent, media_type},
+    message::{STRUCTURED, escaped_attributes, has_media_type, header, is_traceparent, media_type},
 };
 
 const BATCH: &str = "application/cloudevents-batch+json";
+const NOT_UTF8: &str = "is not UTF-8: send it in UTF-8, or send the event in structured mode";
 
 /// Attributes as text, and data as bytes.
 #[derive(Clone, Default)]
@@ -75,19 +80,32 @@ impl Event {
         self.attributes.iter().map(|(name, value)| (&**name, value.as_str()))
     }
 
-    /// The one event of an HTTP request or response.
+    /// The one event of an HTTP request or response. Only the values that one of our senders has escaped are decoded.
     pub fn from_http(headers: &HeaderMap, body: &Bytes) -> Result<Self, InvalidEvent> {
-        let attributes = headers.iter().filter_map(|(name, value)| {
-            let value = percent_encoding::percent_decode(value.as_bytes()).decode_utf8_lossy();
-            Some((name.as_str().strip_prefix("ce-")?, value))
-        });
-        Self::decode(header(headers, CONTENT_TYPE.as_str()), attributes, body)
+        Self::read_http(headers, body, false)?.validated()
     }
 
-    /// The events of an HTTP request, which may be a batch.
-    pub fn all_from_http(headers: &HeaderMap, body: &Bytes) -> Result<Vec<Self>, InvalidEvent> {
+    fn read_http(headers: &HeaderMap, body: &Bytes, percent_encoded: bool) -> Result<Self, InvalidEvent> {
+        let content_type = header(headers, CONTENT_TYPE.as_str());
+        if has_media_type(content_type, STRUCTURED) {
+            return Self::from_json(body);
+        }
+        let escaped = BTreeSet::from_iter(escaped_attributes(headers));
+        let attributes = headers.iter().filter_map(|(name, value)| {
+            let name = name.as_str().strip_prefix("ce-")?;
+            let text = match percent_encoded || escaped.contains(name) {
+                true => percent_decode(value.as_bytes()).decode_utf8(),
+                false => str::from_utf8(value.as_bytes()).map(Cow::Borrowed),
+            };
+            Some(text.map(|text| (name, text)).map_err(|_| InvalidEvent::Attribute(name.to_owned(), NOT_UTF8)))
+        });
+        Self::from_binary(content_type, attributes.collect::<Result<Vec<_>, _>>()?.into_iter(), body)
+    }
+
+    /// The events of an HTTP request, which may be a batch. With `percent_encoded`, every header's value is decoded.
+    pub fn all_from_http(headers: &HeaderMap, body: &Bytes, percent_encoded: bool) -> Result<Vec<Self>, InvalidEvent> {
         if !has_media_type(header(headers, CONTENT_TYPE.as_str()), BATCH) {
-            return Ok(vec![Self::from_http(headers, body)?]);
+            return Ok(vec![Self::read_http(headers, body, percent_encoded)?.validated()?]);
         }
         let batch: Vec<&RawValue> =
             serde_json::from_slice(body).map_err(|error| InvalidEvent::json("a JSON array", &error))?;
@@ -107,11 +125,19 @@ impl Event {
         if has_media_type(content_type, STRUCTURED) {
             return Self::from_json(body)?.validated();
         }
+        Self::from_binary(content_type, attributes, body)?.validated()
+    }
+
+    fn from_binary<'a>(
+        content_type: Option<&str>,
+        attributes: impl Iterator<Item = (&'a str, Cow<'a, str>)>,
+        body: &Bytes,
+    ) -> Result<Self, InvalidEvent> {
         let mut event = Self::default();
         attributes.for_each(|(name, value)| event.set(name.to_ascii_lowercase(), value));
         event.get("specversion").ok_or(InvalidEvent::NoEvent)?;
         content_type.into_iter().for_each(|content_type| event.set(Self::DATA_CONTENT_TYPE, content_type));
-        Self { data: body.clone(), ..event }.validated()
+        Ok(Self { data: body.clone(), ..event })
     }
 
     fn from_json(body: &[u8]) -> Result<Self, InvalidEvent> {
@@ -138,7 +164,7 @@ impl Event {
             (Some(data), None) => {
                 // JSON is implied in this format, and has to be said in any other.
                 event.attributes.entry(Self::DATA_CONTENT_TYPE.into()).or_insert("application/json".into());
-                match text(data).filter(|_| !event.media_type().ends_with("json")) {
+                match text(data).filter(|_| !is_json(&event.media_type())) {
                     Some(text) => (Form::Text, text.into_bytes()),
                     None => (Form::Json, data.get().into()),
                 }
@@ -188,6 +214,14 @@ impl Event {
         message
     }
 
+    /// A request in binary mode as one in structured mode, which has few headers.
+    pub(crate) fn restructured(binary: &Message) -> Option<Message> {
+        let json = Self::read_http(&binary.headers, &binary.body, false).and_then(|event| event.to_json()).ok()?;
+        let mut message = Message::new(json.into());
+        message.set_content_type(STRUCTURED);
+        Some(message)
+    }
+
     /// The event in the JSON format of CloudEvents 1.0. Data that came in that format keeps its form.
     pub fn to_json(&self) -> Result<Vec<u8>, InvalidEvent> {
         #[derive(Serialize)]
@@ -227,7 +261,8 @@ impl Event {
 
     fn usual_form(&self) -> Form {
         match self.media_type() {
-            json if json.ends_with("json") => Form::Json,
+            // The JSON format takes `null` for no data.
+            json if is_json(&json) && self.data.trim_ascii() != b"null" => Form::Json,
             text if text.starts_with("text/") || text.ends_with("xml") => Form::Text,
             _ => Form::Base64,
         }
@@ -246,6 +281,11 @@ impl Event {
     }
 }
 
+/// Whether data of this media type is one JSON value. That of `application/x-ndjson` is not.
+fn is_json(media_type: &str) -> bool {
+    media_type.ends_with("/json") || media_type.ends_with("+json")
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
@@ -260,7 +300,7 @@ mod tests {
     }
 
     fn as_json(pairs: &[(&str, &str)], body: impl AsRef<[u8]>) -> Result<Vec<String>, InvalidEvent> {
-        let events = Event::all_from_http(&headers(pairs), &Bytes::copy_from_slice(body.as_ref()))?;
+        let events = Event::all_from_http(&headers(pairs), &Bytes::copy_from_slice(body.as_ref()), false)?;
         events.iter().map(|event| Ok(String::from_utf8(event.to_json()?).unwrap())).collect()
     }
 
@@ -286,6 +326,8 @@ mod tests {
             ("Application/JSON; charset=utf-8", &b" {\"a\":1}\n"[..], r#","data":{"a":1}"#),
             ("application/json", b"{", r#","data_base64":"ew==""#),
             ("application/json", b"", ""),
+            ("application/json", b"null", r#","data_base64":"bnVsbA==""#),
+            ("application/x-ndjson", b"{}\n", r#","data_base64":"e30K""#),
             ("text/plain", b"a\n", r#","data":"a\n""#),
             ("text/plain", b"\xff", r#","data_base64":"/w==""#),
             ("image/png", b"hi", r#","data_base64":"aGk=""#),
@@ -318,6 +360,23 @@ mod tests {
     }
 
     #[test]
+    fn a_value_is_decoded_only_on_request_and_must_be_utf8() {
+        for (sent, percent_encoded, expected) in [
+            (&b"a%20b"[..], false, Some("a%20b")),
+            (b"a%20b", true, Some("a b")),
+            ("Müller".as_bytes(), false, Some("Müller")),
+            (b"M\xfcller", false, None),
+            (b"M%FCller", true, None),
+        ] {
+            let mut headers = headers(&BINARY);
+            headers.insert("ce-subject", http::HeaderValue::from_bytes(sent).unwrap());
+            let events = Event::all_from_http(&headers, &Bytes::new(), percent_encoded);
+            let expected = expected.ok_or(InvalidEvent::Attribute("subject".into(), NOT_UTF8));
+            assert_eq!(events.map(|all| all[0].get("subject").unwrap().to_owned()), expected.map(str::to_owned));
+        }
+    }
+
+    #[test]
     fn an_events_own_trace_context_comes_before_the_requests() {
         let parent = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
         for (own, sent, expected) in [(None, parent, Some(parent)), (Some("x"), parent, Some("x")), (None, "x", None)] {
@@ -330,6 +389,15 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_text_survives_binary_mode(value in any::<Vec<char>>().prop_map(String::from_iter), other in "[ %0-2a]{0,4}") {
+            let mut event = Event::from_http(&headers(&BINARY), &Bytes::new()).unwrap();
+            event.set("x", value);
+            event.set("y", other);
+            let message = event.to_message();
+            prop_assert_eq!(Event::from_http(&message.headers, &message.body).unwrap().attributes, event.attributes);
+        }
 
         #[test]
         fn any_data_survives_the_json_format(data: Vec<u8>, content_type in "text/plain|image/png") {

@@ -13,6 +13,10 @@ use crate::{Message, Response, message::attribute_name};
 
 /// How much of a refusal's body a dead letter carries.
 pub(crate) const ERROR_DATA_LIMIT: usize = 1024;
+/// How many characters of it a status shows.
+const SHOWN_ANSWER: usize = 200;
+/// No server in common use refuses headers of this size for their size.
+const SMALL_HEADERS: usize = 4096;
 
 /// A failed attempt. Its text names the endpoint and the cause, and holds no payload or credential.
 pub struct Failure {
@@ -23,6 +27,8 @@ pub struct Failure {
 pub(crate) enum Cause {
     Refused(Box<Response>),
     TimedOut(Duration),
+    /// None of the request was written.
+    Unsent(String),
     Transport(String),
     Unavailable,
 }
@@ -34,6 +40,31 @@ impl Failure {
             Cause::Refused(response) => Some(response),
             _ => None,
         }
+    }
+
+    /// The cause with the start of the endpoint's answer. That may quote the event, so it is not for the log.
+    pub fn with_answer(&self) -> String {
+        let body = self.response().map(|response| String::from_utf8_lossy(&response.body)).unwrap_or_default();
+        match String::from_iter(body.trim().chars().take(SHOWN_ANSWER)) {
+            start if start.is_empty() => self.to_string(),
+            start => format!("{self}: {start:?}"),
+        }
+    }
+
+    /// Whether the endpoint cannot have acted on the message: it never got it, or answered 429 or 503.
+    pub fn is_unprocessed(&self) -> bool {
+        match &self.cause {
+            Cause::Unavailable | Cause::Unsent(_) => true,
+            Cause::Refused(response) => matches!(response.status.as_u16(), 429 | 503),
+            Cause::TimedOut(_) | Cause::Transport(_) => false,
+        }
+    }
+
+    /// Whether the size of the headers of `message` may be the cause. nginx says that with 400.
+    pub(crate) fn may_refuse_size_of(&self, message: &Message) -> bool {
+        let size: usize = message.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+        let status = self.response().map(|response| response.status.as_u16());
+        status == Some(431) || (matches!(status, Some(400 | 413)) && size > SMALL_HEADERS)
     }
 
     pub(crate) fn is_retryable(&self) -> bool {
@@ -87,7 +118,7 @@ impl fmt::Display for Failure {
         match &self.cause {
             Cause::Refused(response) => write!(f, "{endpoint} answered {}", response.status),
             Cause::TimedOut(timeout) => write!(f, "{endpoint} did not answer within {timeout:?}"),
-            Cause::Transport(error) => write!(f, "{endpoint} could not be reached: {error}"),
+            Cause::Unsent(error) | Cause::Transport(error) => write!(f, "{endpoint} could not be reached: {error}"),
             Cause::Unavailable => f.write_str(&self.endpoint),
         }
     }

@@ -1,6 +1,6 @@
 //! What is sent: headers and a body, with the HTTP binding of CloudEvents.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, header::CONTENT_TYPE};
@@ -13,6 +13,9 @@ pub(crate) const STRUCTURED: &str = "application/cloudevents+json";
 /// What the HTTP binding escapes in an attribute, besides everything outside ASCII.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 
+/// The header that lists the attributes whose values are percent-encoded, so that an Inbound can restore them.
+const ESCAPED_ATTRIBUTES: HeaderName = HeaderName::from_static("weir-escaped");
+
 /// A publisher chooses the headers of a message. This keeps it from overflowing the map, which would panic.
 const MAX_HEADERS: usize = 1024;
 /// Those of a usual event and of its request, so that the map need not grow on the way.
@@ -23,28 +26,58 @@ const USUAL_HEADERS: usize = 24;
 pub struct Message {
     pub headers: HeaderMap,
     pub body: Bytes,
+    /// Whether `headers` has [`ESCAPED_ATTRIBUTES`], which spares each attribute a lookup.
+    has_escapes: bool,
 }
 
 impl Message {
     pub fn new(body: Bytes) -> Self {
-        Self { headers: HeaderMap::with_capacity(USUAL_HEADERS), body }
+        Self { headers: HeaderMap::with_capacity(USUAL_HEADERS), body, has_escapes: false }
     }
 
     /// Sets an attribute of a CloudEvent in binary mode, in place of any earlier value.
     ///
-    /// The name is lower-cased and reduced to `a-z0-9`, and the value is percent-encoded, so any text is safe in
+    /// The name is lower-cased and reduced to `a-z0-9`. The value is sent as it is, because the Go, Java, JavaScript
+    /// and first Python SDK decode none; only one that no header can carry is percent-encoded. So any text is safe in
     /// either. An attribute is left out if nothing remains of its name, or if the message has 1,024 headers.
     pub fn set_attribute(&mut self, name: &str, value: &str) {
         self.take_attribute(name, Bytes::copy_from_slice(value.as_bytes()));
     }
 
     /// As [`Self::set_attribute`], without a copy of the value.
-    pub fn take_attribute(&mut self, name: &str, value: Bytes) {
+    pub fn take_attribute(&mut self, name: &str, mut value: Bytes) {
         let Some(name) = attribute_header(name).filter(|_| self.headers.len() < MAX_HEADERS) else { return };
-        let (name, value) = if name == "ce-datacontenttype" { (CONTENT_TYPE, value) } else { (name, escaped(value)) };
+        let name = if name == "ce-datacontenttype" {
+            CONTENT_TYPE
+        } else {
+            let is_escaped = !fits_a_header(&value);
+            if is_escaped {
+                value = percent_encode(&value, ESCAPED).to_string().into();
+            }
+            if is_escaped || self.has_escapes {
+                self.list_as_escaped(&name.as_str()["ce-".len()..], is_escaped);
+            }
+            name
+        };
         if let Ok(value) = HeaderValue::from_maybe_shared(value) {
             self.headers.insert(name, value);
         }
+    }
+
+    fn list_as_escaped(&mut self, attribute: &str, is_escaped: bool) {
+        let mut names = BTreeSet::from_iter(escaped_attributes(&self.headers).filter(|name| *name != attribute));
+        names.extend(is_escaped.then_some(attribute));
+        let list = HeaderValue::try_from(Vec::from_iter(names).join(",")).ok().filter(|list| !list.is_empty());
+        self.has_escapes = list.is_some();
+        match list {
+            Some(list) => self.headers.insert(ESCAPED_ATTRIBUTES, list),
+            None => self.headers.remove(ESCAPED_ATTRIBUTES),
+        };
+    }
+
+    /// How many attributes it has, while it has no other headers.
+    pub fn attribute_count(&self) -> usize {
+        self.headers.len() - usize::from(self.has_escapes)
     }
 
     /// Sets `Content-Type`, unless no header can hold the text.
@@ -87,11 +120,16 @@ impl Message {
     }
 }
 
-/// A value that needs no escapes is not copied.
-fn escaped(value: Bytes) -> Bytes {
-    // Unlike the encoder's search, this looks at many bytes at a time.
-    let is_plain = value.iter().fold(true, |plain, byte| plain & matches!(byte, b'!' | b'#' | b'$' | b'&'..=b'~'));
-    if is_plain { value } else { percent_encode(&value, ESCAPED).to_string().into() }
+/// A header holds no control character, and loses the spaces at its ends.
+fn fits_a_header(value: &[u8]) -> bool {
+    // Unlike a search, this looks at many bytes at a time.
+    let has_control = value.iter().fold(false, |found, byte| found | byte.is_ascii_control());
+    !has_control && !value.starts_with(b" ") && !value.ends_with(b" ")
+}
+
+/// The attributes that one of our senders had to percent-encode.
+pub(crate) fn escaped_attributes(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    headers.get(ESCAPED_ATTRIBUTES).and_then(|list| list.to_str().ok()).into_iter().flat_map(|list| list.split(','))
 }
 
 /// The names that nearly every event has cost no allocation.
@@ -146,32 +184,24 @@ pub(crate) fn is_traceparent(text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use percent_encoding::percent_decode;
-    use proptest::{prelude::*, test_runner::RngSeed};
-
     use super::*;
 
     #[test]
-    fn attributes_follow_the_http_binding() {
-        for (name, value, header, expected) in [
-            ("subject", "Euro € 😀", "ce-subject", "Euro%20%E2%82%AC%20%F0%9F%98%80"),
-            ("My-Ext_1", "a\r\nHost: b", "ce-myext1", "a%0D%0AHost:%20b"),
-            ("id", "\"100%\"", "ce-id", "%22100%25%22"),
-            ("id", " ", "ce-id", "%20"),
-            ("datacontenttype", "text/plain; charset=utf-8", "content-type", "text/plain; charset=utf-8"),
+    fn only_what_no_header_can_carry_is_escaped() {
+        for (name, value, header, expected, listed) in [
+            ("subject", "Jane Roe € 😀", "ce-subject", "Jane Roe € 😀", None),
+            ("source", "https://example.test/a%20b", "ce-source", "https://example.test/a%20b", None),
+            ("id", "\"100%\"", "ce-id", "\"100%\"", None),
+            ("My-Ext_1", "a\r\nHost: 1%", "ce-myext1", "a%0D%0AHost:%201%25", Some("myext1")),
+            ("id", "a ", "ce-id", "a%20", Some("id")),
+            ("datacontenttype", "text/plain; charset=utf-8", "content-type", "text/plain; charset=utf-8", None),
         ] {
             let mut message = Message::default();
-            message.set_attribute(name, "earlier");
+            message.set_attribute(name, "earlier\n");
             message.set_attribute(name, value);
-            assert_eq!(message.headers[header], expected);
-            assert_eq!(message.headers.len(), 1);
-        }
-    }
-
-    #[test]
-    fn the_quick_look_for_escapes_agrees_with_the_encoder() {
-        for byte in 0..=u8::MAX {
-            assert_eq!(escaped(vec![byte].into()), percent_encode(&[byte], ESCAPED).to_string());
+            assert_eq!(message.headers[header].as_bytes(), expected.as_bytes());
+            assert_eq!(Vec::from_iter(escaped_attributes(&message.headers)), Vec::from_iter(listed));
+            assert_eq!(message.attribute_count(), 1);
         }
     }
 
@@ -206,16 +236,5 @@ mod tests {
         message.extend(&[("note".into(), "a \"b\"".into())]);
         assert_eq!(message.body, r#"{"data":{"n": 123456789012345678901234567890},"id":"1","note":"a \"b\""}"#);
         assert_eq!(message.headers.len(), 1);
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-        #[test]
-        fn any_text_survives_as_an_attribute(value in any::<Vec<char>>().prop_map(String::from_iter)) {
-            let mut message = Message::default();
-            message.set_attribute("x", &value);
-            prop_assert_eq!(percent_decode(message.headers["ce-x"].as_bytes()).decode_utf8().unwrap(), value);
-        }
     }
 }

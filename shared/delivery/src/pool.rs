@@ -19,16 +19,20 @@ use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::HttpConnector;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tower_service::Service;
 
-use crate::{connection::Connection, dns::Resolver, socket::Joining};
+use crate::{connection::Connection, dns::Resolver, failure::Cause, socket::Joining};
 
 /// Below the five seconds of Node.js and Uvicorn: a request that crosses the server's close is lost.
 const MAX_IDLE: Duration = Duration::from_secs(4);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A connection ends when its peer's kernel has been silent for so long, as that of a deleted pod is. A slow sink's
+/// kernel answers the keepalive probes.
+const DEAD_AFTER: Duration = Duration::from_secs(45);
+const KEEPALIVE: Duration = Duration::from_secs(10);
 
-pub(crate) type Error = Box<dyn std::error::Error + Send + Sync>;
+type Error = Box<dyn std::error::Error + Send + Sync>;
 
 pub(crate) struct Pool {
     origin: Uri,
@@ -60,19 +64,21 @@ impl Pool {
         self: &Arc<Self>,
         mut request: Request<Full<Bytes>>,
         now: Instant,
-    ) -> Result<(Response<Incoming>, Pooled), Error> {
+    ) -> Result<(Response<Incoming>, Pooled), Cause> {
         loop {
             let idle = self.take(now);
             let was_idle = idle.is_some();
             let mut pooled = match idle {
                 Some(pooled) => pooled,
-                None => self.clone().boxed_connect().await?,
+                None => self.clone().boxed_connect().await.map_err(|error| Cause::Unsent(describe(&*error)))?,
             };
             match pooled.connection.send(request).await {
                 Ok(response) => return Ok((response, pooled)),
-                Err(mut error) => {
-                    request = error.take_message().filter(|_| was_idle).ok_or_else(|| error.into_error())?;
-                }
+                Err(mut error) => match error.take_message() {
+                    Some(unsent) if was_idle => request = unsent,
+                    Some(_) => return Err(Cause::Unsent(describe(&error.into_error()))),
+                    None => return Err(Cause::Transport(describe(&error.into_error()))),
+                },
             }
         }
     }
@@ -116,7 +122,10 @@ impl Pool {
     /// A handshake is large and rare. The box also keeps hyper's code in this crate, which is built for speed.
     #[inline(never)]
     fn boxed_connect(self: Arc<Self>) -> BoxFuture<'static, Result<Pooled, Error>> {
-        Box::pin(async move { self.connect().await })
+        // The limit covers the name lookup and the TLS handshake too.
+        Box::pin(
+            async move { timeout(CONNECT_TIMEOUT * 2, self.connect()).await.map_err(|_| "no connection in time")? },
+        )
     }
 
     async fn connect(&self) -> Result<Pooled, Error> {
@@ -124,6 +133,9 @@ impl Pool {
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        tcp.set_keepalive(Some(KEEPALIVE));
+        tcp.set_keepalive_interval(Some(KEEPALIVE));
+        tcp.set_tcp_user_timeout(Some(DEAD_AFTER));
         let origin = self.origin.clone();
         let connection = match self.tls.clone() {
             Some(tls) => Connection::open(HttpsConnector::from((tcp, tls)).call(origin).await?).await?,
@@ -141,4 +153,10 @@ async fn sweep(pool: Weak<Pool>) {
             return;
         }
     }
+}
+
+/// The telling part of a transport error is at the end of its chain.
+fn describe(error: &dyn std::error::Error) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -64,7 +64,8 @@ impl Intake {
 
 /// All or none, so that a refused batch leaves nothing in the Stream.
 fn records(headers: &HeaderMap, body: &Bytes, key: &str) -> Result<Vec<Record>, Refusal> {
-    let events = Event::all_from_http(headers, body).map_err(|problem| bad(format!("not a CloudEvent: {problem}")))?;
+    let events =
+        Event::all_from_http(headers, body, false).map_err(|problem| bad(format!("not a CloudEvent: {problem}")))?;
     // A batch has no one trace, and a copy of the headers in each of its events would multiply their size.
     let is_single = events.len() == 1;
     let record = |(index, mut event): (usize, Event)| {
