@@ -10,7 +10,7 @@ use rdkafka::{
 };
 use shared::Failure;
 
-use crate::{Auth, Context, Mechanism, auth::SecretData, msk::Signer};
+use crate::{Auth, Context, Mechanism, TOPIC_IDS, auth::SecretData, msk::Signer};
 
 const MAX_SERVERS: usize = 100;
 
@@ -103,8 +103,13 @@ impl Connection {
         // Errors reach the context. The log would only repeat them.
         config.set_log_level(RDKafkaLogLevel::Critical);
         config.set("client.id", "weir").set("socket.keepalive.enable", "true").set("enable.metrics.push", "false");
-        config.set("reconnect.backoff.max.ms", "2000");
+        config.set("reconnect.backoff.max.ms", "2000").set("check.crcs", "true");
+        // A broker that is frozen or gone leaves its connections open. These end them, so that another is asked.
+        config.set("socket.timeout.ms", "30000").set("socket.connection.setup.timeout.ms", "10000");
         for (name, value) in properties {
+            if (name, value) == TOPIC_IDS {
+                config.set_log_level(RDKafkaLogLevel::Debug);
+            }
             config.set(name, value);
         }
         let Auth { tls, mechanism, values, .. } = &self.auth;

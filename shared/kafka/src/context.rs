@@ -1,8 +1,13 @@
 //! What librdkafka calls back: errors, requests for a token, rebalances and delivery reports.
 
 use std::{
+    collections::HashMap,
     error::Error,
-    sync::Arc,
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -10,6 +15,7 @@ use parking_lot::Mutex;
 use rdkafka::{
     ClientContext, TopicPartitionList,
     client::OAuthToken,
+    config::RDKafkaLogLevel,
     consumer::{BaseConsumer, ConsumerContext},
     error::{KafkaError, RDKafkaErrorCode},
     message::DeliveryResult,
@@ -22,6 +28,12 @@ use crate::msk::Signer;
 /// librdkafka repeats an unchanged error only every 30 seconds.
 const REMEMBERED: Duration = Duration::from_secs(45);
 
+/// The property with which a consumer learns [`Context::topic_id`].
+///
+/// `rdkafka` has no call for a topic's id, and librdkafka reads on at the old offsets when the id changes. It does
+/// log the change, in the queue of the records and ahead of them. Nothing else of this log is kept.
+pub const TOPIC_IDS: (&str, &str) = ("debug", "metadata");
+
 /// Keeps the cause of a client's trouble, because a failed call itself says only that it timed out.
 ///
 /// Its clones know the same trouble.
@@ -29,7 +41,14 @@ const REMEMBERED: Duration = Duration::from_secs(45);
 pub struct Context<L = ()> {
     signer: Option<Signer>,
     trouble: Arc<Mutex<Option<Trouble>>>,
+    topic_ids: Arc<TopicIds>,
     listener: L,
+}
+
+#[derive(Default)]
+struct TopicIds {
+    by_name: Mutex<HashMap<String, String>>,
+    changes: AtomicUsize,
 }
 
 /// A listener that answers the rebalances of a consumer's group.
@@ -52,12 +71,12 @@ struct Trouble {
 
 impl Context {
     pub(crate) fn new(signer: Option<Signer>) -> Self {
-        Self { signer, trouble: Arc::default(), listener: () }
+        Self { signer, trouble: Arc::default(), topic_ids: Arc::default(), listener: () }
     }
 
     /// Adds an [`OnRebalance`] or an [`OnDelivery`].
     pub fn with<L>(self, listener: L) -> Context<L> {
-        Context { signer: self.signer, trouble: self.trouble, listener }
+        Context { signer: self.signer, trouble: self.trouble, topic_ids: self.topic_ids, listener }
     }
 }
 
@@ -65,6 +84,30 @@ impl<L> Context<L> {
     /// What was added [`Context::with`].
     pub fn listener(&self) -> &L {
         &self.listener
+    }
+
+    /// The id of a topic that a consumer with [`TOPIC_IDS`] reads, as far as it has been polled. A topic that is made
+    /// again has another. Brokers before Kafka 2.8 give none.
+    pub fn topic_id(&self, topic: &str) -> Option<String> {
+        self.topic_ids.by_name.lock().get(topic).cloned()
+    }
+
+    /// A number that grows with each change of a [`Self::topic_id`], and is cheap enough to read for each record.
+    pub fn topic_id_changes(&self) -> usize {
+        self.topic_ids.changes.load(Relaxed)
+    }
+
+    /// The offset that the last error names, as one about a damaged batch does.
+    pub fn troubled_offset(&self) -> Option<i64> {
+        number_after(&self.trouble()?, " at offset ")
+    }
+
+    /// The offsets that were cut off a log, if the last error says so. Under `auto.offset.reset=error` a consumer
+    /// finds that out from the leader's epochs, also if the log has grown again. The error names no partition, but
+    /// the range ends at the consumer's position.
+    pub fn truncation(&self) -> Option<Range<i64>> {
+        let text = self.trouble()?;
+        Some(number_after(&text, "broker end offset is ")?..number_after(&text, "truncation detected at offset ")?)
     }
 
     /// The last error that polling the client has brought up, if it is recent.
@@ -86,6 +129,13 @@ impl<L> Context<L> {
 impl<L: Send + Sync> ClientContext for Context<L> {
     const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
 
+    fn log(&self, _: RDKafkaLogLevel, _: &str, line: &str) {
+        if let Some((topic, id)) = new_topic_id(line) {
+            self.topic_ids.by_name.lock().insert(topic.to_owned(), id.to_owned());
+            self.topic_ids.changes.fetch_add(1, Relaxed);
+        }
+    }
+
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code();
         let refused = matches!(code, Some(RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL));
@@ -101,6 +151,18 @@ impl<L: Send + Sync> ClientContext for Context<L> {
     fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
         Ok(self.signer.as_ref().ok_or("no token provider is set")?.token()?)
     }
+}
+
+/// The topic and its new id, if the line of the log tells of one.
+fn new_topic_id(line: &str) -> Option<(&str, &str)> {
+    let (head, ids) = line.split_once(" changed id from ")?;
+    let (topic, id) = (head.rsplit_once("Topic ")?.1, ids.split_once(" to ")?.1);
+    // An id of zeros stands for none.
+    id.bytes().any(|digit| digit != b'A').then_some((topic, id))
+}
+
+fn number_after(text: &str, words: &str) -> Option<i64> {
+    text.split_once(words)?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
 impl ConsumerContext for Context {}

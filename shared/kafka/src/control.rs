@@ -57,6 +57,12 @@ pub fn metadata(consumer: &BaseConsumer<Context>, topic: &str) -> Result<Metadat
     }
 }
 
+/// The id that `topic` had at the last call of [`metadata`], for a consumer with [`crate::TOPIC_IDS`].
+pub fn topic_id(consumer: &BaseConsumer<Context>, topic: &str) -> Option<String> {
+    serve(consumer);
+    consumer.context().topic_id(topic)
+}
+
 /// The cause of `error`, for a consumer that nothing else polls.
 pub fn explain(consumer: &BaseConsumer<Context>, error: &KafkaError) -> String {
     serve(consumer);
