@@ -20,7 +20,7 @@ pub mod variable {
     pub const SOCKET: &str = "UNIX_DOMAIN_SOCKET";
     /// Where the Secret with Kafka's credentials is mounted, if there is one.
     pub const SECRET_DIR: &str = "WEIR_KAFKA_SECRET_DIR";
-    /// A topic. Without it, a poison event is skipped.
+    /// A topic. Without it, the engine takes [`super::dead_letter_topic`].
     pub const DEAD_LETTER_STREAM: &str = "WEIR_DEAD_LETTER_STREAM";
     pub const STORE_DIR: &str = "WEIR_STORE_DIR";
     /// A plain number of bytes, for each replica.
@@ -33,6 +33,10 @@ pub mod variable {
     pub const CALL_TIMEOUT: &str = "WEIR_CALL_TIMEOUT";
     /// At least 1. Without it, a call that fails is repeated for ever.
     pub const MAX_ATTEMPTS: &str = "WEIR_MAX_ATTEMPTS";
+    /// The text of [`super::Deduplication`]. An input that it does not name has the default window.
+    pub const DEDUPLICATE: &str = "WEIR_DEDUPLICATE";
+    /// How many events a replica remembers to know their duplicates, from 1 to [`super::MAX_REMEMBERED_EVENTS`].
+    pub const REMEMBERED_EVENTS: &str = "WEIR_REMEMBERED_EVENTS";
 }
 
 /// What the engine takes for a [`variable`] that is not set.
@@ -42,8 +46,11 @@ pub mod default {
     pub const MAX_WAITING_BYTES: u64 = 1 << 30;
     pub const CONCURRENCY: u16 = 64;
     pub const CALL_TIMEOUT: &str = "PT30S";
+    pub const DEDUPLICATE: super::Deduplicate = super::Deduplicate::Within(super::Duration::from_hours(24));
+    pub const REMEMBERED_EVENTS: u32 = 4_000_000;
 }
 
+pub const MAX_REMEMBERED_EVENTS: u32 = 100_000_000;
 pub const MAX_CONCURRENCY: u16 = 1024;
 /// Of inputs, and of outputs.
 pub const MAX_BINDINGS: usize = 64;
@@ -52,6 +59,8 @@ const MAX_WORD: usize = 253;
 /// The engine's `/metrics`, `/healthz` and `/readyz`. The user's container may want the usual ports.
 pub const ENGINE_PORT: u16 = 19090;
 pub const ENGINE_METRICS_ADDR: &str = "0.0.0.0:19090";
+/// Where that port serves the engine's [`crate::engine::report::Report`].
+pub const REPORT_PATH: &str = "/report";
 
 /// The settings of [`changelog_topic`]. An entry is an event with its key, so it may be larger than a Stream takes.
 pub const CHANGELOG_SETTINGS: [(&str, &str); 3] =
@@ -62,6 +71,13 @@ pub const REPARTITION_SETTINGS: [(&str, &str); 5] = [
     ("retention.ms", "-1"),
     ("retention.bytes", "-1"),
     ("segment.bytes", "67108864"),
+    ("max.message.bytes", "16777216"),
+];
+/// The settings of [`dead_letter_topic`]. A dead letter is the only copy that is sure to be left, so none expires.
+pub const DEAD_LETTER_SETTINGS: [(&str, &str); 4] = [
+    ("cleanup.policy", "delete"),
+    ("retention.ms", "-1"),
+    ("retention.bytes", "-1"),
     ("max.message.bytes", "16777216"),
 ];
 
@@ -88,6 +104,11 @@ pub fn repartition_topic(app_id: &str) -> String {
     internal_topic(app_id, "repartition")
 }
 
+/// Keeps what cannot be processed, unless the processor names a Stream for that. Any number of partitions will do.
+pub fn dead_letter_topic(app_id: &str) -> String {
+    internal_topic(app_id, "dead-letters")
+}
+
 /// No Stream can have such a name, as a Kubernetes name has no underscore.
 fn internal_topic(app_id: &str, role: &str) -> String {
     let name = format!("{app_id}__{role}");
@@ -95,6 +116,62 @@ fn internal_topic(app_id: &str, role: &str) -> String {
         return name;
     }
     format!("{}_{:x}__{role}", &app_id[..app_id.floor_char_boundary(200)], Md5::digest(app_id))
+}
+
+/// Whether an input's duplicates are removed. Its text form is `off`, or a duration in ISO 8601.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deduplicate {
+    Off,
+    /// Those whose record's time is at most so far from the original's.
+    Within(Duration),
+}
+
+impl Deduplicate {
+    /// A window of no length is off too, and needs no quotes in YAML.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("off") {
+            return Ok(Self::Off);
+        }
+        let window = delivery::parse_duration(text.trim());
+        Ok(match window.map_err(|_| "must be \"off\", or an ISO 8601 duration such as PT24H")? {
+            short if short.as_millis() == 0 => Self::Off,
+            window => Self::Within(window),
+        })
+    }
+}
+
+impl fmt::Display for Deduplicate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Off => f.write_str("off"),
+            Self::Within(window) if window.subsec_millis() == 0 => write!(f, "PT{}S", window.as_secs()),
+            Self::Within(window) => write!(f, "PT{}.{:03}S", window.as_secs(), window.subsec_millis()),
+        }
+    }
+}
+
+/// The inputs that say how to [`Deduplicate`]. Its text form is `stream=setting`, joined by commas.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Deduplication(pub Vec<(String, Deduplicate)>);
+
+impl Deduplication {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let entry = |entry: &str| {
+            let (stream, setting) = entry.split_once('=').ok_or("must have the form stream=setting")?;
+            Ok((stream.trim().to_owned(), Deduplicate::parse(setting)?))
+        };
+        text.split(',').filter(|entry| !entry.trim().is_empty()).map(entry).collect::<Result<_, String>>().map(Self)
+    }
+
+    pub fn of(&self, stream: &str) -> Deduplicate {
+        self.0.iter().find(|(name, _)| name == stream).map_or(default::DEDUPLICATE, |(_, setting)| *setting)
+    }
+}
+
+impl fmt::Display for Deduplication {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.0.iter().map(|(stream, setting)| format!("{stream}={setting}"))).join(","))
+    }
 }
 
 /// A Stream as the function sees it. Its text form is `stream`, `stream:parameter` or `stream:parameter:key`.
@@ -254,6 +331,15 @@ mod tests {
             let refusal = Bindings::parse(inputs, outputs, state).unwrap_err().message;
             assert!(refusal.starts_with(message), "{refusal}");
         }
+    }
+
+    #[test]
+    fn windows_keep_their_meaning_as_text() {
+        let parsed = Deduplication::parse("a=Off, b=PT0S,c=PT1H,d=PT1.5S,").unwrap();
+        assert_eq!(parsed.to_string(), "a=off,b=off,c=PT3600S,d=PT1.500S");
+        assert_eq!(Deduplication::parse(&parsed.to_string()).as_ref(), Ok(&parsed));
+        assert_eq!((parsed.of("a"), parsed.of("other")), (Deduplicate::Off, default::DEDUPLICATE));
+        assert!(["a", "a=", "a=1h", "a=on"].iter().all(|text| Deduplication::parse(text).is_err()));
     }
 
     #[test]

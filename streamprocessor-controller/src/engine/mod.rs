@@ -12,6 +12,7 @@ mod intake;
 mod machine;
 mod metrics;
 mod pipeline;
+pub mod report;
 mod restore;
 mod session;
 mod settings;

@@ -1,0 +1,150 @@
+//! What an engine has to tell the owner of its StreamProcessor, and the conditions that come of it.
+//!
+//! It goes into status, so it has no counts, and no part of it changes with every event.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use shared::{
+    conditions::{Condition, Truth},
+    gap::{self, Gap},
+};
+
+/// No key is stuck. It is a part of Ready.
+pub const KEYS_FLOWING: &str = "KeysFlowing";
+/// This and the following are present only while they are False, and are no part of Ready.
+pub const NO_DEAD_LETTERS: &str = "NoDeadLetters";
+pub const ANSWERS_BOUND: &str = "AnswersBound";
+pub const WINDOW_COMPLETE: &str = "WindowComplete";
+
+/// The most members that are named.
+pub(super) const MAX_UNBOUND: usize = 8;
+
+/// Of one replica.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Report {
+    pub gaps: Vec<Gap>,
+    pub dead_letter: Option<DeadLetter>,
+    /// Members of answers that no output or state is bound to.
+    pub unbound: BTreeSet<String>,
+    pub stuck: Option<StuckKey>,
+    pub shortened: Option<ShortenedWindow>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeadLetter {
+    pub time: Timestamp,
+    /// As in the header `weir-reason`.
+    pub reason: String,
+    pub stream: String,
+    /// Such as `partition 0, offset 7`, or `key "k"`.
+    pub origin: String,
+    pub detail: String,
+    /// The start of what the function said, if that is the cause.
+    pub answer: String,
+    /// Where it is kept.
+    pub topic: String,
+}
+
+/// A key whose call keeps failing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StuckKey {
+    pub since: Timestamp,
+    /// Such as `key "k"`.
+    pub key: String,
+    pub cause: String,
+    pub answer: String,
+}
+
+/// Events were forgotten before their window had passed, as there was no room for more.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ShortenedWindow {
+    pub stream: String,
+    /// What is left of it, rounded down.
+    pub seconds: u32,
+    /// The bound.
+    pub events: u32,
+}
+
+/// The conditions of a processor whose replicas gave these reports, in whatever order. [`KEYS_FLOWING`] is always
+/// among them.
+pub fn conditions(reports: &[Report]) -> Vec<Condition> {
+    let unmet = |type_, reason, message: String| Condition::new(type_, Truth::False, reason, &message);
+    let stuck = reports.iter().filter_map(|it| it.stuck.as_ref()).min_by_key(|it| (it.since, &it.key));
+    let stuck = stuck.map(|StuckKey { since, key, cause, answer }| {
+        let message = format!("calls for {key} have failed since {since}, and its events wait: {cause}");
+        unmet(KEYS_FLOWING, "KeyStuck", with_answer(message, answer))
+    });
+    let letters = reports.iter().filter_map(|it| it.dead_letter.as_ref());
+    let letter = letters.max_by_key(|it| (it.time, &it.stream, &it.origin)).map(|letter| {
+        let DeadLetter { time, reason, stream, origin, detail, answer, topic } = letter;
+        let message = format!("at {time}, a record of {stream} ({origin}) went to topic {topic} as {reason}: {detail}");
+        unmet(NO_DEAD_LETTERS, "DeadLettered", with_answer(message, answer))
+    });
+    let unbound = BTreeSet::from_iter(reports.iter().flat_map(|it| &it.unbound));
+    let unbound = (!unbound.is_empty()).then(|| {
+        let names = Vec::from_iter(unbound.iter().take(MAX_UNBOUND).map(|name| format!("{name:?}"))).join(", ");
+        let message = format!("the function returns {names}, which no output or state has as its parameterName");
+        unmet(ANSWERS_BOUND, "UnboundMember", message + ", so that goes nowhere")
+    });
+    let shortened = reports.iter().filter_map(|it| it.shortened.as_ref()).min_by_key(|it| (it.seconds, &it.stream));
+    let shortened = shortened.map(|ShortenedWindow { stream, seconds, events }| {
+        let left = SignedDuration::from_secs((*seconds).into());
+        let message = format!("a replica remembers {events} events, so a duplicate in {stream} may count again");
+        let remedy = "Raise engine.rememberedEvents or replicas, or set a shorter deduplicate";
+        unmet(WINDOW_COMPLETE, "WindowShortened", format!("{message} if it comes more than {left:#} later. {remedy}"))
+    });
+    let gaps = gap::condition(&Vec::from_iter(reports.iter().flat_map(|it| it.gaps.iter().cloned())));
+    let flowing = stuck.unwrap_or_else(|| Condition::met(KEYS_FLOWING));
+    [Some(flowing), letter, unbound, shortened, gaps].into_iter().flatten().collect()
+}
+
+fn with_answer(message: String, answer: &str) -> String {
+    if answer.is_empty() { message } else { format!("{message}: {answer}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use shared::gap::Cause;
+
+    use super::*;
+
+    fn report(second: i64) -> Report {
+        let (time, text) = (Timestamp::from_second(second).unwrap(), |text: &str| format!("{text}{second}"));
+        Report {
+            gaps: vec![Gap { time, ..Gap::new(Cause::Deleted, "p", 0..2) }],
+            dead_letter: Some(DeadLetter {
+                time,
+                reason: "rejected".into(),
+                stream: "in".into(),
+                origin: text("origin"),
+                detail: "400".into(),
+                answer: text("answer"),
+                topic: "dead".into(),
+            }),
+            unbound: [text("member")].into(),
+            stuck: Some(StuckKey { since: time, key: text("key"), cause: "500".into(), answer: text("answer") }),
+            shortened: Some(ShortenedWindow { stream: "in".into(), seconds: 60 * second as u32, events: 9 }),
+        }
+    }
+
+    #[test]
+    fn the_order_of_replicas_does_not_matter() {
+        assert_eq!(conditions(&[Report::default()]), [Condition::met(KEYS_FLOWING)]);
+        let found = conditions(&[report(1), report(2)]);
+        assert_eq!(found, conditions(&[report(2), Report::default(), report(1)]));
+        let expected = [
+            (KEYS_FLOWING, "key1 have failed since 1970-01-01T00:00:01Z, and its events wait: 500: answer1"),
+            (NO_DEAD_LETTERS, "in (origin2) went to topic dead as rejected: 400: answer2"),
+            (ANSWERS_BOUND, r#""member1", "member2""#),
+            (WINDOW_COMPLETE, "more than 1m later"),
+            (gap::NO_GAPS, "0 to 1 (up to 2 events)"),
+        ];
+        assert_eq!(found.len(), expected.len());
+        for (it, (type_, text)) in found.iter().zip(expected) {
+            assert!(it.type_ == type_ && it.status == Truth::False && it.message.contains(text), "{it:?}");
+        }
+    }
+}
