@@ -38,6 +38,7 @@ pub struct Trouble {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct PodStatus {
+    phase: String,
     conditions: Vec<Condition>,
     init_container_statuses: Vec<Container>,
     container_statuses: Vec<Container>,
@@ -81,8 +82,13 @@ pub fn drop_nulls(value: &mut Value) {
 }
 
 /// What keeps `pod` from running, if its status tells.
+///
+/// A pod that has ended, as by an eviction, has none: it stays listed, but its successor is the one that must run.
 pub fn trouble(pod: &Object, now: Timestamp) -> Option<Trouble> {
     let (name, status) = (&pod.key.name, pod.parse::<PodStatus>("status").ok()?);
+    if matches!(status.phase.as_str(), "Failed" | "Succeeded") {
+        return None;
+    }
     if let Some(condition) = status.conditions.iter().find(|condition| condition.reason == "Unschedulable") {
         let message = format!("pod {name}: {}", condition.message);
         return Some(Trouble { reason: "Unschedulable", message, passes_in: None });

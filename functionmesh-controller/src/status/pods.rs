@@ -81,6 +81,8 @@ mod tests {
         let unschedulable =
             json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
         let done = json!({"initContainerStatuses": [{"state": {"terminated": {"exitCode": 0}}, "lastState": crash}]});
+        let mut evicted = container(crash.clone(), none.clone());
+        evicted["phase"] = json!("Failed");
         for (pod, reason, again_in) in [
             (unschedulable, "Unschedulable", None),
             (container(waiting("ImagePullBackOff"), none.clone()), "ImagePullFailed", None),
@@ -91,6 +93,7 @@ mod tests {
             (container(running("10"), crash.clone()), "", None),
             (container(running("59"), none), "", None),
             (done, "", None),
+            (evicted, "", None),
         ] {
             let observed = observed(1, [2, 1, 1, 1], pod.clone());
             assert_eq!((observed.ready.reason.as_str(), observed.again_in), (reason, again_in), "{pod}");
