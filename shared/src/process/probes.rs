@@ -1,4 +1,4 @@
-//! `/metrics`, `/healthz` and `/readyz`.
+//! `/metrics`, `/healthz`, `/readyz` and `/report`.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -27,12 +27,27 @@ impl Readiness {
     }
 }
 
-pub(super) fn routes(readiness: Readiness) -> Router {
+/// What the process has to tell its controller, as JSON text.
+#[derive(Clone, Default)]
+pub(super) struct Report(Arc<Mutex<Option<String>>>);
+
+impl Report {
+    pub(super) fn set(&self, json: String) {
+        *self.0.lock() = Some(json);
+    }
+
+    fn answer(&self) -> Result<impl IntoResponse + use<>, StatusCode> {
+        Ok(([(CONTENT_TYPE, "application/json")], self.0.lock().clone().ok_or(StatusCode::NOT_FOUND)?))
+    }
+}
+
+pub(super) fn routes(readiness: Readiness, report: Report) -> Router {
     Router::new()
         .route("/metrics", get(metrics))
         // A restart does not help against an absent API server or broker, so only a stuck runtime fails this.
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(async move || readiness.answer()))
+        .route("/report", get(async move || report.answer()))
 }
 
 async fn metrics() -> Result<impl IntoResponse, StatusCode> {

@@ -13,7 +13,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::{
     flags::{Common, StandaloneCommandLine},
     logs,
-    probes::{self, Readiness},
+    probes::{self, Readiness, Report},
 };
 
 /// The kubelet copies this file into the status of a container that has ended.
@@ -40,6 +40,7 @@ pub struct Program(Arc<Inner>);
 struct Inner {
     drain_time: Duration,
     readiness: Readiness,
+    report: Report,
     shutdown: CancellationToken,
     tasks: TaskTracker,
     failure: mpsc::Sender<anyhow::Error>,
@@ -53,12 +54,17 @@ impl Program {
 
     fn new(drain_time: Duration, readiness: Readiness, failure: mpsc::Sender<anyhow::Error>) -> Self {
         let (shutdown, tasks) = (CancellationToken::new(), TaskTracker::new());
-        Self(Arc::new(Inner { drain_time, readiness, shutdown, tasks, failure }))
+        Self(Arc::new(Inner { drain_time, readiness, report: Report::default(), shutdown, tasks, failure }))
     }
 
     /// `/readyz` fails, and gives the causes on one line, while any `part` has one.
     pub fn set_trouble(&self, part: &'static str, cause: Option<&str>) {
         self.0.readiness.set(part, cause);
+    }
+
+    /// Has `/report` answer with `json` from now on. Until the first call, it is not found.
+    pub fn set_report(&self, json: String) {
+        self.0.report.set(json);
     }
 
     /// Cancelled on SIGTERM or SIGINT.
@@ -157,9 +163,9 @@ impl Life {
         let address = flags.metrics_addr;
         let listener =
             tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-        tokio::spawn(axum::serve(listener, probes::routes(readiness.clone())).into_future());
         let (sender, failure) = mpsc::channel(1);
-        let program = Program::new(Duration::from_secs(flags.drain_seconds), readiness, sender);
+        let program = Program::new(Duration::from_secs(flags.drain_seconds), readiness.clone(), sender);
+        tokio::spawn(axum::serve(listener, probes::routes(readiness, program.0.report.clone())).into_future());
         Ok(Self { program, terminate, interrupt, failure })
     }
 
