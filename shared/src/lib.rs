@@ -3,6 +3,7 @@
 #![warn(missing_docs)]
 
 pub mod apply;
+mod causes;
 pub mod certificates;
 mod cluster;
 pub mod conditions;
@@ -26,6 +27,7 @@ pub mod selector;
 pub mod watch;
 pub mod work;
 
+pub use causes::causes;
 pub use cluster::{ApiError, Cluster};
 pub use failure::Failure;
 pub use object::{Key, Kind, Object};

@@ -12,8 +12,12 @@ use std::{
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use md5::{Digest, Md5};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error as _};
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{
+    Value, json,
+    value::{RawValue, to_raw_value},
+};
 
 use crate::Failure;
 
@@ -130,6 +134,17 @@ impl Object {
     /// The JSON text of a top-level field. The API server sorts keys, so equal values have equal text.
     pub fn text(&self, field: &str) -> Option<&str> {
         self.fields.iter().find(|(name, _)| name == field).map(|(_, value)| value.get())
+    }
+
+    /// Replaces all but the metadata with the top-level fields of `summary`. See [`crate::watch::Scope::summarised`].
+    pub fn summarise(&mut self, summary: &Value) {
+        let fields = summary.as_object().into_iter().flatten();
+        self.fields = fields.filter_map(|(name, value)| Some((name.clone(), to_raw_value(value).ok()?))).collect();
+    }
+
+    /// A digest of a top-level field, or the empty string if it is absent.
+    pub fn digest(&self, field: &str) -> String {
+        self.text(field).map(|text| format!("{:x}", Md5::digest(text))).unwrap_or_default()
     }
 
     /// Everything that a writer can set, as a tree to compare with.

@@ -62,7 +62,7 @@ impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::refused(status.code, status.message),
-            other => Self::no_answer(other),
+            other => Self::no_answer(crate::causes(&other)),
         }
     }
 }

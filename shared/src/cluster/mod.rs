@@ -2,15 +2,17 @@
 
 mod discovery;
 mod error;
+mod retry_after;
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{Stream, StreamExt};
+use futures::{AsyncBufReadExt, Stream, StreamExt, TryStreamExt};
 use kube::{
     api::{
         DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, WatchEvent, WatchParams,
     },
-    core::{ListMeta, Request},
+    client::Body,
+    core::{ListMeta, Request, Status},
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -30,6 +32,7 @@ pub struct Cluster {
     guard: Option<Leadership>,
     manager: &'static str,
     discovery: Arc<discovery::Discovery>,
+    pauses: Arc<retry_after::Pauses>,
     preview: Option<Arc<Preview>>,
     namespaces: Arc<[String]>,
 }
@@ -47,6 +50,7 @@ impl Cluster {
             guard: Some(leadership),
             manager: FIELD_MANAGER,
             discovery: Arc::default(),
+            pauses: Arc::default(),
             preview: None,
             namespaces: Arc::default(),
         }
@@ -137,14 +141,25 @@ impl Cluster {
             ..WatchParams::default()
         };
         let request = collection(kind, &scope.namespace)?.watch(&params, version)?;
-        let events = measured("watch", &kind.plural, self.client.request_events(request)).await?;
-        Ok(events.map(|event| event.map_err(ApiError::from)))
+        self.pauses.wait(&kind.plural).await?;
+        let body = measured("watch", &kind.plural, self.open(&kind.plural, request)).await?;
+        let lines =
+            axum::body::Body::new(body).into_data_stream().map_err(std::io::Error::other).into_async_read().lines();
+        // A connection that breaks only ends the watch. The next one tells whether the server is there.
+        Ok(lines.scan((), |(), line| std::future::ready(line.ok().map(|line| parsed(&line)))))
     }
 
     /// Creates an object, and fails with a conflict if the name is taken.
     pub async fn create(&self, kind: &Kind, namespace: &str, object: &Value) -> Result<Object, ApiError> {
         let request = collection(kind, namespace)?.create(&self.post_params(), object.to_string().into_bytes())?;
         self.write("create", kind, request).await
+    }
+
+    /// Has the API server admit `object`, webhooks included, but store nothing.
+    pub async fn create_dry_run(&self, kind: &Kind, namespace: &str, object: &Value) -> Result<(), ApiError> {
+        let params = PostParams { dry_run: true, ..self.post_params() };
+        let request = collection(kind, namespace)?.create(&params, object.to_string().into_bytes())?;
+        self.write("dry-run", kind, request).await.map(drop)
     }
 
     /// As [`Self::create`], but an unknown field is refused, as it is by an apply.
@@ -232,7 +247,6 @@ impl Cluster {
         let same_object = Preconditions { uid: Some(read.uid.clone()), resource_version: None };
         let params = DeleteParams::background().preconditions(same_object);
         let request = collection(kind, &read.key.namespace)?.delete(segment(&read.key.name)?, &params)?;
-        self.check_lease()?;
         match self.send("delete", &kind.plural, request).await {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),
@@ -253,26 +267,49 @@ impl Cluster {
     }
 
     async fn write(&self, verb: &str, kind: &Kind, request: http::Request<Vec<u8>>) -> Result<Object, ApiError> {
-        self.check_lease()?;
         parsed(&self.send(verb, &kind.plural, request).await?)
     }
 
     async fn send(&self, verb: &str, resource: &str, request: http::Request<Vec<u8>>) -> Result<String, ApiError> {
-        // `Client::request` would log a body that it cannot parse, and that may be a Secret.
-        measured(verb, resource, self.client.request_text(request)).await
+        self.pauses.wait(resource).await?;
+        // After the wait, in which the Lease may have run out.
+        if request.method() != http::Method::GET {
+            self.check_lease()?;
+        }
+        measured(verb, resource, async { text(self.open(resource, request).await?).await }).await
     }
+
+    /// The body of a successful answer. kube's own methods drop a refusal's headers, and log what they cannot parse,
+    /// which may be a Secret.
+    async fn open(&self, resource: &str, request: http::Request<Vec<u8>>) -> Result<Body, ApiError> {
+        let (head, body) = self.client.send(request.map(Body::from)).await?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let text = text(body).await?;
+        let message = serde_json::from_str(&text).map_or_else(|_| text.trim().to_owned(), |it: Status| it.message);
+        let refusal = ApiError::refused(head.status.as_u16(), message);
+        self.pauses.observe(resource, &head.headers, &refusal);
+        Err(refusal)
+    }
+}
+
+async fn text(body: Body) -> Result<String, ApiError> {
+    String::from_utf8(body.collect_bytes().await?.into()).map_err(ApiError::no_answer)
 }
 
 fn parsed<T: DeserializeOwned>(answer: &str) -> Result<T, ApiError> {
     serde_json::from_str(answer).map_err(ApiError::no_answer)
 }
 
-async fn measured<T>(verb: &str, resource: &str, call: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+async fn measured<T>(
+    verb: &str,
+    resource: &str,
+    call: impl Future<Output = Result<T, ApiError>>,
+) -> Result<T, ApiError> {
     let timer = metrics::API_DURATION.with_label_values(&[verb]).start_timer();
-    let result = match tokio::time::timeout(REQUEST_TIMEOUT, Box::pin(call)).await {
-        Ok(result) => result.map_err(ApiError::from),
-        Err(elapsed) => Err(ApiError::no_answer(elapsed)),
-    };
+    let result = tokio::time::timeout(REQUEST_TIMEOUT, Box::pin(call)).await;
+    let result = result.unwrap_or_else(|elapsed| Err(ApiError::no_answer(elapsed)));
     timer.observe_duration();
     let code = match &result {
         Ok(_) => "2xx".to_owned(),

@@ -28,6 +28,10 @@ use crate::{
     work::Lull,
 };
 
+/// Closes idle connections to the API server, each of which could be dead and cost a request its whole timeout.
+/// No watch is silent for this long.
+const MAX_SILENCE: Duration = Duration::from_secs(55);
+
 /// Describes a controller to [`main`].
 pub struct Controller {
     /// The name of the crate and its binary.
@@ -169,6 +173,8 @@ async fn run(
     let mut config = kube::Config::infer().await.context("found no cluster: set KUBECONFIG, or run in a pod")?;
     // Our loops retry. The client's own retries could send a write long after the Lease has run out.
     config.default_retry = false;
+    config.read_timeout = Some(MAX_SILENCE);
+    config.reset_reader_on_write = true;
     let namespace = flags.system_namespace.unwrap_or_else(|| config.default_namespace.clone());
     let leadership = Leadership::default();
     let cluster = Cluster::new(config.try_into()?, leadership.clone()).serving(&flags.namespaces.0);

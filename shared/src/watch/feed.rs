@@ -3,12 +3,12 @@
 //! kube's `watcher` always begins with a full list, which a lookup of one Secret must not cause, and it
 //! does not tell when a broken watch is back, which the health metric needs.
 
-use std::{pin::pin, sync::Weak, time::Duration};
+use std::{ops::RangeInclusive, pin::pin, sync::Weak, time::Duration};
 
 use futures::{TryStreamExt, future::select_all};
 use kube::api::WatchEvent;
 use prometheus::IntGauge;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Scope;
@@ -16,9 +16,13 @@ use crate::{ApiError, Cluster, Kind, Object, metrics, work::backoff};
 
 /// Small, because a page is in memory twice while it is parsed.
 const PAGE_SIZE: u32 = 250;
-const WATCH_SECONDS: u32 = 280;
-/// The server ends each watch in time. One that outlives this has lost its connection unnoticed.
-const WATCH_DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
+/// For objects that are summarised, which may have a mebibyte each.
+const LARGE_PAGE_SIZE: u32 = 8;
+/// When the server is to end a watch. That end is its only timely sign of life: bookmarks come once a minute at best.
+/// The next watch goes on from the same version, so it costs one request however many objects there are.
+const WATCH_SECONDS: RangeInclusive<u32> = 30..=40;
+/// A watch that is silent for this long past its end has lost its connection unnoticed.
+const GRACE: Duration = Duration::from_secs(10);
 /// A cache that is down is stale, so it is retried sooner than an object.
 const MAX_DELAY: Duration = Duration::from_secs(5);
 
@@ -95,9 +99,10 @@ fn overall(healths: Vec<Result<(), ApiError>>) -> Result<(), ApiError> {
 
 pub(super) async fn list(cluster: &Cluster, kind: &Kind, scope: &Scope) -> Result<(Vec<Object>, String), ApiError> {
     let (mut objects, mut next) = (Vec::new(), None);
+    let size = if scope.summary.is_some() { LARGE_PAGE_SIZE } else { PAGE_SIZE };
     loop {
-        let page = cluster.page(kind, scope, PAGE_SIZE, next).await?;
-        objects.extend(page.items);
+        let page = cluster.page(kind, scope, size, next).await?;
+        objects.extend(page.items.into_iter().map(|object| scope.reduce(object)));
         next = page.metadata.continue_.filter(|token| !token.is_empty());
         if next.is_none() {
             return Ok((objects, page.metadata.resource_version.unwrap_or_default()));
@@ -119,8 +124,10 @@ impl<C: Consumer> Task<C> {
     async fn run(mut self) {
         let mut delays = backoff();
         loop {
-            let started = tokio::time::Instant::now();
-            if let Err(error) = self.follow().await {
+            let started = Instant::now();
+            let followed = self.follow().await;
+            let ended_well = followed.is_ok();
+            if let Err(error) = followed {
                 // 410: our version is too old. 504: it is too new, as after a restore of etcd.
                 if matches!(error.code(), Some(404 | 410 | 504)) {
                     self.version = None;
@@ -139,6 +146,9 @@ impl<C: Consumer> Task<C> {
             }
             if started.elapsed() > MAX_DELAY {
                 delays = backoff();
+                if ended_well {
+                    continue;
+                }
             }
             tokio::time::sleep(delays.next().map_or(MAX_DELAY, |delay| delay.min(MAX_DELAY))).await;
         }
@@ -149,10 +159,18 @@ impl<C: Consumer> Task<C> {
             Some(version) => version,
             None => self.restart().await?,
         };
-        let mut events = pin!(self.cluster.watch(&self.kind, &self.scope, &version, WATCH_SECONDS).await?);
+        let seconds = fastrand::u32(WATCH_SECONDS);
+        let mut events = pin!(self.cluster.watch(&self.kind, &self.scope, &version, seconds).await?);
         self.report(Ok(()));
-        let deadline = tokio::time::Instant::now() + WATCH_DEADLINE;
-        while let Some(event) = tokio::time::timeout_at(deadline, events.try_next()).await.unwrap_or(Ok(None))? {
+        let end = Instant::now() + Duration::from_secs(seconds.into());
+        loop {
+            let event = match tokio::time::timeout_at(end.max(Instant::now()) + GRACE, events.try_next()).await {
+                Ok(event) => event?,
+                // A preview has no connection to lose, and its clock leaps.
+                Err(_) if self.cluster.preview().is_some() => continue,
+                Err(_) => return Err(ApiError::no_answer("the watch has gone silent")),
+            };
+            let Some(event) = event else { return Ok(()) };
             let (object, exists) = match event {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
                 WatchEvent::Deleted(object) => (object, false),
@@ -164,10 +182,9 @@ impl<C: Consumer> Task<C> {
             };
             self.version = Some(object.resource_version.clone());
             if let Some(consumer) = self.consumer.upgrade() {
-                consumer.changed(object, exists);
+                consumer.changed(self.scope.reduce(object), exists);
             }
         }
-        Ok(())
     }
 
     async fn restart(&mut self) -> Result<String, ApiError> {

@@ -19,6 +19,7 @@ use crate::{ApiError, Cluster, Key, Kind, Object, Pass, owner, work::Notifier};
 #[derive(Clone)]
 pub struct Mirror {
     kind: Kind,
+    scope: Arc<Scope>,
     store: Arc<Store>,
     feeds: Arc<[Feed]>,
 }
@@ -46,7 +47,8 @@ impl Change<'_> {
                 !old.is_rewritten()
                     && ((old.generation, &old.labels) != (new.generation, &new.labels) || asked(old).ne(asked(new)))
             }
-            None => new.parse("status").is_ok_and(|status: Observed| status.observed_generation < new.generation),
+            // A new object has the CRD's default of -1.
+            None => new.parse("status").is_ok_and(|it: Observed| (0..new.generation).contains(&it.observed_generation)),
         }
     }
 }
@@ -87,8 +89,8 @@ impl Mirror {
     pub fn start_indexed(cluster: &Cluster, kind: Kind, scope: Scope, terms: fn(&Object) -> Vec<String>) -> Self {
         let store = Arc::new(Store::new(terms));
         let start = |scope| Feed::start(cluster.clone(), kind.clone(), scope, Arc::downgrade(&store));
-        let feeds = scope.split(cluster.namespaces()).into_iter().map(start).collect();
-        Self { kind, store, feeds }
+        let feeds = scope.clone().split(cluster.namespaces()).into_iter().map(start).collect();
+        Self { kind, scope: Arc::new(scope), store, feeds }
     }
 
     /// The kind that it holds.
@@ -141,7 +143,7 @@ impl Mirror {
 
     /// Takes in what a write returned, so that the next pass need not wait for the watch.
     pub fn remember(&self, written: Object) -> Arc<Object> {
-        self.store.remember(written)
+        self.store.remember(self.scope.reduce(written))
     }
 
     /// Calls `listener` for the objects that are there, then for each change. It must not read this mirror.
@@ -331,13 +333,15 @@ mod tests {
             let (metadata, status) = (json!({"name": name, "generation": 2}), json!({"observedGeneration": observed}));
             serde_json::from_str(&json!({"metadata": metadata, "status": status}).to_string()).unwrap()
         };
-        store.restart("", [("edited", Some(1)), ("current", Some(2)), ("new", None)].map(listed).into(), 1);
-        assert_eq!(*edits.lock(), [true, false, false]);
+        let objects = [("edited", Some(1)), ("current", Some(2)), ("new", None), ("defaulted", Some(-1))];
+        store.restart("", objects.map(listed).into(), 1);
+        assert_eq!(*edits.lock(), [true, false, false, false]);
     }
 
     #[test]
     fn a_pass_that_serves_an_edit_says_what_it_needs_even_if_that_is_yet_to_be_made() {
-        let mirror = Mirror { kind: Kind::SERVICE, store: Arc::new(store()), feeds: Arc::new([]) };
+        let mirror =
+            Mirror { kind: Kind::SERVICE, scope: Arc::default(), store: Arc::new(store()), feeds: Arc::new([]) };
         let (needs, edited) = (Arc::new(Mutex::new(Vec::new())), Instant::now());
         let log = needs.clone();
         mirror.on_need(move |key, edited| log.lock().push((key.name.clone(), edited)));

@@ -10,8 +10,11 @@ mod mirror;
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
+
 pub(crate) use self::mirror::Change;
 pub use self::{lookup::Lookup, mirror::Mirror};
+use crate::Object;
 
 /// Where a pod of ours reports on an object. A change of it is no edit, and waits its turn.
 pub const REPORT_ANNOTATION: &str = "weir.dev/report";
@@ -23,7 +26,11 @@ pub struct Scope {
     pub(crate) labels: Option<String>,
     name: Option<String>,
     also_in: Option<String>,
+    summary: Option<Summary>,
 }
+
+/// Gives the fields that a cache keeps in place of an object's own.
+type Summary = fn(&Object) -> Value;
 
 impl Scope {
     /// Only those in `namespace`. An empty one stands for all.
@@ -46,6 +53,19 @@ impl Scope {
     /// Without a namespace, it is a cluster-scoped object.
     pub fn named(self, name: &str) -> Self {
         Self { name: Some(name.to_owned()), ..self }
+    }
+
+    /// For large objects: a mirror loads them a few at a time, and holds only their metadata and their `summary`.
+    pub fn summarised(self, summary: fn(&Object) -> Value) -> Self {
+        Self { summary: Some(summary), ..self }
+    }
+
+    /// `object` as a cache holds it.
+    fn reduce(&self, mut object: Object) -> Object {
+        if let Some(summary) = self.summary {
+            object.summarise(&summary(&object));
+        }
+        object
     }
 
     /// A scope for each watch that it takes, since one watch covers either one namespace or all.
