@@ -9,6 +9,11 @@ use crate::{Failure, Object, failure::Next};
 /// The condition that sums up the others.
 pub const READY: &str = "Ready";
 
+/// Present, and True, while an object cannot become ready without an edit. Flux then stops waiting for it.
+pub const STALLED: &str = "Stalled";
+/// For an object that is ready while its last edit still rolls out. Helm and Flux wait while it is True.
+pub const RECONCILING: &str = "Reconciling";
+
 /// An API server's refusal can quote a whole object.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 1000;
 
@@ -44,6 +49,8 @@ pub struct Condition {
     last_transition_time: Option<Timestamp>,
     #[serde(skip)]
     failure: Option<(&'static str, Next)>,
+    #[serde(skip)]
+    needs_edit: bool,
 }
 
 impl Condition {
@@ -61,7 +68,12 @@ impl Condition {
     /// False. The failure decides about a retry, is counted, and raises an Event when it is new.
     pub fn failed(type_: &str, failure: &Failure) -> Self {
         let condition = Self::new(type_, Truth::False, failure.reason, &failure.message);
-        Self { failure: Some((failure.reason, failure.next)), ..condition }
+        Self { failure: Some((failure.reason, failure.next)), needs_edit: failure.needs_edit, ..condition }
+    }
+
+    /// As [`Failure::needing_edit`], for a condition that only reports, such as one that repeats a child's.
+    pub fn needing_edit(self, needs_edit: bool) -> Self {
+        Self { needs_edit, ..self }
     }
 
     /// [`Self::met`] or [`Self::failed`], as a step turned out.
@@ -70,7 +82,12 @@ impl Condition {
     }
 
     pub(crate) fn failure(&self) -> Option<Failure> {
-        self.failure.map(|(reason, next)| Failure { reason, message: self.message.clone(), next })
+        self.failure.map(|(reason, next)| Failure {
+            reason,
+            message: self.message.clone(),
+            next,
+            needs_edit: self.needs_edit,
+        })
     }
 }
 
@@ -116,6 +133,11 @@ impl<Fields> Status<Fields> {
         self.conditions.iter().find(|condition| condition.type_ == type_)
     }
 
+    /// Whether it has the condition [`STALLED`].
+    pub fn is_stalled(&self) -> bool {
+        self.condition(STALLED).is_some_and(|stalled| stalled.status == Truth::True)
+    }
+
     /// Whether it describes the present spec of `object`.
     pub fn is_current(&self, object: &Object) -> bool {
         self.observed_generation == Some(object.generation)
@@ -126,6 +148,7 @@ impl<Fields> Status<Fields> {
 ///
 /// Each of the `required` types that was not found is Unknown, so a new generation inherits nothing.
 /// Unless it was found too, `Ready` repeats the first False of them, else the first Unknown.
+/// [`STALLED`] repeats the first of these that needs an edit.
 pub(crate) fn summarise(
     required: &[&str],
     mut found: Vec<Condition>,
@@ -143,6 +166,10 @@ pub(crate) fn summarise(
         let cause = first(Truth::False).or_else(|| first(Truth::Unknown));
         let ready = cause.map_or_else(|| Condition::met(READY), |c| Condition { type_: READY.to_owned(), ..c.clone() });
         found.push(ready);
+    }
+    let mut deciding = required.iter().chain([&READY]).filter_map(|type_| found.iter().find(|it| it.type_ == *type_));
+    if let Some(cause) = deciding.find(|condition| condition.status == Truth::False && condition.needs_edit) {
+        found.push(Condition::new(STALLED, Truth::True, &cause.reason, &cause.message));
     }
     for condition in &mut found {
         let unchanged = previous.iter().find(|old| old.type_ == condition.type_ && old.status == condition.status);
@@ -174,6 +201,22 @@ mod tests {
             let conditions = summarise(&["Z", "A"], found, &[Condition::met("Z"), Condition::met(READY)], at(0));
             assert_eq!(conditions.iter().map(|c| c.type_.as_str()).collect::<Vec<_>>(), ["A", "Extra", READY, "Z"]);
             assert_eq!((conditions[2].status, conditions[2].reason.as_str()), expected);
+        }
+    }
+
+    #[test]
+    fn only_what_needs_an_edit_and_keeps_from_being_ready_is_stalled() {
+        let (invalid, missing) = (Failure::invalid("spec.a", "is wrong"), Failure::stalled("NoAddressable", ""));
+        for (failures, stalled) in [
+            (&[(READY, &invalid)][..], true),
+            (&[("A", &missing), ("B", &invalid)], true),
+            (&[("A", &missing), ("Extra", &invalid)], false),
+            (&[], false),
+        ] {
+            let found = failures.iter().map(|(type_, failure)| Condition::failed(type_, failure)).collect();
+            let conditions = summarise(&["A", "B"], found, &[Condition::met(STALLED)], at(0));
+            let shown = conditions.iter().find(|it| it.type_ == STALLED).map(|it| (it.status, it.reason.as_str()));
+            assert_eq!(shown, stalled.then_some((True, "InvalidSpec")), "{failures:?}");
         }
     }
 

@@ -17,6 +17,9 @@ pub fn definition<Spec: JsonSchema, Fields: JsonSchema>(kind: &Kind, about: &str
         column("Ready", "string", ".status.conditions[?(@.type=='Ready')].status"),
         column("Reason", "string", ".status.conditions[?(@.type=='Ready')].reason"),
     ]);
+    let mut status = schema::<Status<Fields>>();
+    // Helm and Flux take an object without `observedGeneration` for ready, though no controller has seen it.
+    status["default"] = json!({"observedGeneration": -1});
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -34,7 +37,7 @@ pub fn definition<Spec: JsonSchema, Fields: JsonSchema>(kind: &Kind, about: &str
                 "schema": {"openAPIV3Schema": {
                     "type": "object",
                     "description": about,
-                    "properties": {"spec": schema::<Spec>(), "status": schema::<Status<Fields>>()},
+                    "properties": {"spec": schema::<Spec>(), "status": status},
                 }},
             }],
         },

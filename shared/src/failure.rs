@@ -13,6 +13,7 @@ pub struct Failure {
     /// What is wrong and what to do. It may quote a user's spec, so it goes on the object and not to the log.
     pub message: String,
     pub(crate) next: Next,
+    pub(crate) needs_edit: bool,
 }
 
 /// Ordered so that, of several failures in one pass, the greatest decides.
@@ -31,22 +32,34 @@ impl Failure {
 
     /// Lasts until the object, or something that the pass read, changes.
     pub fn stalled(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), next: Next::Stall }
+        Self { reason, message: message.into(), next: Next::Stall, needs_edit: false }
     }
 
     /// Is tried again with backoff, because no watch will tell when it has passed.
     pub fn retry(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), next: Next::Retry }
+        Self { reason, message: message.into(), next: Next::Retry, needs_edit: false }
     }
 
     /// An ordinary wait, such as a finalizer's for the children to go. It is tried again, and not reported.
     pub fn pending() -> Self {
-        Self { reason: "Pending", message: String::new(), next: Next::Redo }
+        Self { reason: "Pending", message: String::new(), next: Next::Redo, needs_edit: false }
     }
 
     /// A field that the user has to correct.
     pub fn invalid(path: &str, problem: impl Display) -> Self {
-        Self::stalled("InvalidSpec", format!("{path}: {problem}"))
+        Self::stalled("InvalidSpec", format!("{path}: {problem}")).needing_edit()
+    }
+
+    /// Marks a failure that only an edit can end, which makes its object `Stalled` and fails Flux's wait at once.
+    ///
+    /// Not for something that is missing or not ready, which the same release may be about to bring.
+    pub fn needing_edit(self) -> Self {
+        Self { needs_edit: true, ..self }
+    }
+
+    /// See [`Self::needing_edit`].
+    pub fn needs_edit(&self) -> bool {
+        self.needs_edit
     }
 
     /// Whether it may pass by itself, so that what worked before is worth keeping.
@@ -76,6 +89,6 @@ impl Failure {
 impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
         let next = if error.is_conflict() || error.is_not_leader() { Next::Redo } else { Next::Retry };
-        Self { reason: Self::INTERNAL, message: error.to_string(), next }
+        Self { reason: Self::INTERNAL, message: error.to_string(), next, needs_edit: false }
     }
 }

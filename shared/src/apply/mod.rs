@@ -30,7 +30,7 @@ pub fn is_adopted(child: &Object) -> bool {
 pub struct Children {
     cluster: Cluster,
     mirror: Mirror,
-    predecessors: Arc<[&'static str]>,
+    predecessors: &'static [&'static str],
     repairs: Repairs,
 }
 
@@ -66,9 +66,9 @@ pub enum Write {
 }
 
 impl Children {
-    /// `predecessors` are the field managers of the controller that this one replaces.
+    /// `predecessors` are the field managers of the controller that this one replaces. Their fields become ours at
+    /// the first apply only: their names are defaults such as `manager`, which other controllers have too.
     pub fn new(cluster: &Cluster, mirror: Mirror, predecessors: &'static [&'static str]) -> Self {
-        let predecessors = predecessors.iter().copied().chain([overwrite::MANAGER, CREATOR]).collect();
         Self { cluster: cluster.clone(), mirror, predecessors, repairs: Repairs::default() }
     }
 
@@ -147,7 +147,7 @@ impl Children {
             match self.create(&key, &wanted).await {
                 Ok(created) => return Ok(Applied { object: self.mirror.remember(created), write: Write::Created }),
                 Err(error) if error.is_conflict() => {}
-                Err(error) => return Err(error.into()),
+                Err(error) => return Err(refusal(error)),
             }
         }
         let live = self.live(pass, parent, name).await?;
@@ -197,19 +197,28 @@ impl Children {
             },
             applied => applied,
         };
-        Ok(self.mirror.remember(written?))
+        Ok(self.mirror.remember(written.map_err(refusal)?))
     }
 
     async fn take_over(&self, live: Arc<Object>) -> Result<Arc<Object>, Failure> {
-        if !live.managers.iter().any(|manager| self.predecessors.contains(&manager.as_str())) {
+        let predecessors = if is_adopted(&live) { &[] } else { self.predecessors };
+        let managers = [predecessors, &[overwrite::MANAGER, CREATOR]].concat();
+        if !live.managers.iter().any(|manager| managers.contains(&manager.as_str())) {
             return Ok(live);
         }
         let kind = self.mirror.kind();
         let whole: Value = self.cluster.get_as(kind, &live.key).await?.unwrap_or_default();
         let entries = whole["metadata"]["managedFields"].as_array().map(Vec::as_slice).unwrap_or_default();
-        let folded = takeover::fold(entries, &self.predecessors, &kind.api_version);
+        let folded = takeover::fold(entries, &managers, &kind.api_version);
         Ok(self.mirror.remember(self.cluster.set(kind, &live, &[("/metadata/managedFields", json!(folded))]).await?))
     }
+}
+
+/// A child is built from its parent's spec, so one that is invalid stays so until that is edited.
+fn refusal(error: ApiError) -> Failure {
+    // An apply reports an unknown field as an error of the server.
+    let is_invalid = matches!(error.code(), Some(400 | 422)) || error.to_string().contains("not declared in schema");
+    if is_invalid { Failure::from(error).needing_edit() } else { error.into() }
 }
 
 fn with_intent(mut wanted: Value) -> Value {

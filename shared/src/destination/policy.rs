@@ -24,7 +24,7 @@ pub(super) struct Policy {
 }
 
 fn refused(message: String) -> Result<(), Failure> {
-    Err(Failure::stalled(super::Resolver::NOT_ALLOWED, message))
+    Err(Failure::stalled(super::Resolver::NOT_ALLOWED, message).needing_edit())
 }
 
 impl Policy {

@@ -25,7 +25,7 @@ pub(super) fn admit(schema: &Value, value: &mut Value, path: &str, problems: &mu
         Value::Object(fields) if schema["type"] == "object" => {
             fields.retain(|_, field| !field.is_null());
             for (name, property) in schema["properties"].as_object().into_iter().flatten() {
-                if let Some(default) = property.get("default") {
+                if let Some(default) = property.get("default").filter(|_| below(name) != "status") {
                     fields.entry(name).or_insert_with(|| default.clone());
                 }
             }
