@@ -42,7 +42,9 @@ spec:
                     cleanupImage:
                       type: string
                     cleanupSubscription:
-                      description: Removes the subscription when the object is deleted.
+                      description: >-
+                        Removes the subscription, or a batch source's intermediate topic, when the
+                        object is deleted.
                       type: boolean
                     clusterName:
                       description: The Pulsar cluster. Defaults to kubernetes.
@@ -868,7 +870,9 @@ spec:
                     cleanupImage:
                       type: string
                     cleanupSubscription:
-                      description: Removes the subscription when the object is deleted.
+                      description: >-
+                        Removes the subscription, or a batch source's intermediate topic, when the
+                        object is deleted.
                       type: boolean
                     clusterName:
                       description: The Pulsar cluster. Defaults to kubernetes.
@@ -1548,6 +1552,11 @@ spec:
                       type: string
                     cleanupImage:
                       type: string
+                    cleanupSubscription:
+                      description: >-
+                        Removes the subscription, or a batch source's intermediate topic, when the
+                        object is deleted.
+                      type: boolean
                     clusterName:
                       description: The Pulsar cluster. Defaults to kubernetes.
                       type: string
@@ -2183,6 +2192,8 @@ spec:
                 type: array
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the controller last observed.
             properties:
               condition:
@@ -2357,7 +2368,9 @@ spec:
               cleanupImage:
                 type: string
               cleanupSubscription:
-                description: Removes the subscription when the object is deleted.
+                description: >-
+                  Removes the subscription, or a batch source's intermediate topic, when the
+                  object is deleted.
                 type: boolean
               clusterName:
                 description: The Pulsar cluster. Defaults to kubernetes.
@@ -3185,6 +3198,8 @@ spec:
                 (self.replicas >= self.minReplicas && (!has(self.maxReplicas) || self.replicas <=
                 self.maxReplicas))
           status:
+            default:
+              observedGeneration: -1
             description: What the controller last observed.
             properties:
               appliedGeneration:
@@ -3310,6 +3325,11 @@ spec:
                 type: string
               cleanupImage:
                 type: string
+              cleanupSubscription:
+                description: >-
+                  Removes the subscription, or a batch source's intermediate topic, when the
+                  object is deleted.
+                type: boolean
               clusterName:
                 description: The Pulsar cluster. Defaults to kubernetes.
                 type: string
@@ -3958,6 +3978,8 @@ spec:
                 (self.replicas >= self.minReplicas && (!has(self.maxReplicas) || self.replicas <=
                 self.maxReplicas))
           status:
+            default:
+              observedGeneration: -1
             description: What the controller last observed.
             properties:
               appliedGeneration:
@@ -4079,7 +4101,9 @@ spec:
               cleanupImage:
                 type: string
               cleanupSubscription:
-                description: Removes the subscription when the object is deleted.
+                description: >-
+                  Removes the subscription, or a batch source's intermediate topic, when the
+                  object is deleted.
                 type: boolean
               clusterName:
                 description: The Pulsar cluster. Defaults to kubernetes.
@@ -4757,6 +4781,8 @@ spec:
                 (self.replicas >= self.minReplicas && (!has(self.maxReplicas) || self.replicas <=
                 self.maxReplicas))
           status:
+            default:
+              observedGeneration: -1
             description: What the controller last observed.
             properties:
               appliedGeneration:
@@ -4982,6 +5008,8 @@ spec:
                 type: object
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the controller last observed.
             properties:
               conditions:

@@ -53,7 +53,7 @@ pub(crate) struct Spec {
     pub(crate) subscription_name: String,
     /// Where a new subscription starts.
     pub(crate) subscription_position: Option<Position>,
-    /// Removes the subscription when the object is deleted.
+    /// Removes the subscription, or a batch source's intermediate topic, when the object is deleted.
     pub(crate) cleanup_subscription: bool,
     pub(crate) skip_to_latest: bool,
     /// Defaults to atleast_once.
@@ -205,8 +205,8 @@ impl Spec {
         !self.log_topic.is_empty() && self.log_topic_agent == Some(LogAgent::Sidecar)
     }
 
-    /// Whether the component leaves something in Pulsar that is to go with it.
-    pub(crate) fn wants_cleanup(&self) -> bool {
-        self.cleanup_subscription || self.batch_source_config.is_some()
+    /// Whether the component leaves something in Pulsar that is to go with it. Of sources, only a batch source does.
+    pub(crate) fn wants_cleanup(&self, role: Role) -> bool {
+        self.cleanup_subscription && (role != Role::Source || self.batch_source_config.is_some())
     }
 }

@@ -31,7 +31,6 @@ const PARTICULAR: &[(&[Role], &[&str])] = &[
         &[Role::Function, Role::Sink],
         &[
             "autoAck",
-            "cleanupSubscription",
             "deadLetterTopic",
             "input",
             "maxMessageRetry",

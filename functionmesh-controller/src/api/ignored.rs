@@ -39,13 +39,14 @@ impl Spec {
                 ("filebeatImage", !self.filebeat_image.is_empty() && !self.ships_log_by_sidecar()),
                 ("downloaderImage", !(self.downloader_image.is_empty() || init_containers && downloads)),
                 ("pulsarPackageService", self.pulsar_package_service.is_some() && !downloads),
-                ("cleanupImage", !self.cleanup_image.is_empty() && !self.wants_cleanup()),
+                ("cleanupImage", !self.cleanup_image.is_empty() && !self.wants_cleanup(role)),
+                ("cleanupSubscription", self.cleanup_subscription && !self.wants_cleanup(role)),
                 ("statefulConfig.pulsar.javaProvider", provider.is_some() && !java),
                 ("statefulConfig.pulsar.javaProvider.config", java && provider.is_some_and(|p| p.config.is_some())),
                 ("output.customSchemaSinks", self.output.custom_schema_sinks.keys().any(|t| *t != self.output.topic)),
             ],
         );
-        connection(&mut ignored, "spec.pulsar", &self.pulsar, self.wants_cleanup());
+        connection(&mut ignored, "spec.pulsar", &self.pulsar, self.wants_cleanup(role));
         if let Some(packages) = self.pulsar_package_service.as_ref().filter(|_| downloads) {
             connection(&mut ignored, "spec.pulsarPackageService", packages, false);
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use shared::{
     Failure, Object,
-    conditions::{Condition, READY, Status, Truth},
+    conditions::{Condition, READY, STALLED, Status, Truth},
 };
 
 /// The state of one child, in upstream's form.
@@ -84,11 +84,12 @@ impl ComponentStatus {
         fields.by_upstream = stored["appliedGeneration"].is_null();
         if fields.by_upstream {
             // Upstream observes a generation only once it has applied it.
-            fields.applied_generation = observed_generation.unwrap_or(0);
+            fields.applied_generation = observed_generation.unwrap_or(0).max(0);
         }
         fields.children = BTreeMap::deserialize(&stored["conditions"]).unwrap_or_default();
-        fields.children.remove(READY);
-        let conditions = Condition::deserialize(&stored["conditions"][READY]).into_iter().collect();
+        let own = [READY, STALLED];
+        fields.children.retain(|key, _| !own.contains(&key.as_str()));
+        let conditions = own.iter().flat_map(|type_| Condition::deserialize(&stored["conditions"][type_])).collect();
         Status { observed_generation, conditions, fields }
     }
 

@@ -61,7 +61,9 @@ impl Spec {
             problems.set(&secret.path, format_args!("secretsMap.{name}.path"));
             problems.set(&secret.key, format_args!("secretsMap.{name}.key"));
         }
-        runtime.filter(|_| problems.0.is_empty()).ok_or_else(|| Failure::stalled("InvalidSpec", problems.0.join("; ")))
+        runtime
+            .filter(|_| problems.0.is_empty())
+            .ok_or_else(|| Failure::stalled("InvalidSpec", problems.0.join("; ")).needing_edit())
     }
 
     fn check_runtime(&self, role: Role, runtime: Runtime<'_>, problems: &mut Problems) {

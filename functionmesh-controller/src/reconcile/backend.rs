@@ -108,7 +108,7 @@ impl Reconciler for Backends {
             Condition::met(READY)
         } else {
             let message = format!("only the global BackendConfig and those named {:?} apply", self.namespaced_name);
-            Condition::new(READY, Truth::False, "NotUsed", &message)
+            Condition::new(READY, Truth::False, "NotUsed", &message).needing_edit(true)
         };
         let status = BackendStatus { revision: revision(config), ignored_fields: spec.ignored_fields() };
         Ok(Outcome { status, conditions: vec![ready], ..Outcome::default() })

@@ -41,13 +41,13 @@ pub(super) async fn remove_upstreams_job(
     }
 }
 
-pub(super) fn is_wanted(object: &Object) -> bool {
-    api::allows_cleanup(object) && object.parse::<Spec>("spec").is_ok_and(|spec| spec.wants_cleanup())
+pub(super) fn is_wanted(role: Role, object: &Object) -> bool {
+    api::allows_cleanup(object) && object.parse::<Spec>("spec").is_ok_and(|spec| spec.wants_cleanup(role))
 }
 
 /// `Ok` releases the component, also when the clean-up cannot succeed. An Event then says so.
 pub(super) async fn run(context: &Context, pass: &Pass, role: Role, object: &Object) -> Result<(), Failure> {
-    if !is_wanted(object) {
+    if !is_wanted(role, object) {
         // Left to run, it could remove the subscription of the next component of this name.
         if let Some(job) = own_job(context, pass, role, object) {
             context.cluster().delete(&Kind::JOB, &job).await?;

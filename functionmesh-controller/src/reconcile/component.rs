@@ -35,7 +35,7 @@ impl Reconciler for ComponentReconciler {
 
     fn needs_finalizer(&self, object: &Object) -> bool {
         // A clean-up that is called off half way still has a Job to stop.
-        object.deleting || cleanup::is_wanted(object)
+        object.deleting || cleanup::is_wanted(self.role, object)
     }
 
     fn read_status(object: &Object) -> Status<ComponentStatus> {

@@ -18,6 +18,8 @@ pub(crate) struct Summary {
     failures: Vec<Failure>,
     /// A child is not ready, but needs only time.
     starting: bool,
+    /// An entry, or its child, cannot become ready without an edit.
+    needs_edit: bool,
     /// That of the first child that needs more.
     trouble: Option<Condition>,
 }
@@ -31,6 +33,7 @@ impl Summary {
         let status = ComponentStatus::read(child);
         // Nobody reports on an unmanaged child, so its last word stands.
         let current = !child.deleting && (status.is_current(child) || !api::is_managed(child));
+        self.needs_edit |= current && status.is_stalled();
         self.awaited |= !current && !child.deleting;
         let complete = current && ["StatefulSet", "Service"].iter().all(|kind| status.fields.is_current(kind));
         let action = if complete { Action::NoAction } else { Action::Wait };
@@ -53,6 +56,7 @@ impl Summary {
         }
         self.incomplete = true;
         failure.message = format!("{} {entry:?}: {}", role.word(), failure.message);
+        self.needs_edit |= failure.needs_edit();
         self.failures.push(failure);
     }
 
@@ -81,7 +85,8 @@ impl Summary {
             }
             (None, None) => Condition::met(READY),
         };
-        Outcome { status: self.status, conditions: vec![ready], change: None, provisional: self.awaited }
+        let conditions = vec![ready.needing_edit(self.needs_edit)];
+        Outcome { status: self.status, conditions, change: None, provisional: self.awaited }
     }
 }
 
