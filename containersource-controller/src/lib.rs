@@ -81,7 +81,8 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let sources = Mirror::start(cluster, SOURCE, all());
     let binding_mirror = Mirror::start_indexed(cluster, BINDING, all(), bindings::index_terms);
     let deployments = Mirror::start(cluster, Kind::DEPLOYMENT, all().labelled(deployment::selector()));
-    let bundles = all().also_in(&knative_namespace).labelled(trust_bundle::selector());
+    let bundles =
+        all().also_in(&knative_namespace).labelled(trust_bundle::selector()).summarised(trust_bundle::summary);
     let bundles = Mirror::start(cluster, Kind::CONFIG_MAP, bundles);
     let features = Watched::start(cluster, Kind::CONFIG_MAP, Key::new(&knative_namespace, FEATURES));
     let webhooks = Webhooks::load(&process, flags.webhook).await;

@@ -2,7 +2,8 @@
 
 use shared::{
     Failure, Object,
-    conditions::{Condition, NoFields, READY, Status, Truth},
+    conditions::{Condition, NoFields, READY, RECONCILING, Status, Truth},
+    pod::Counts,
 };
 
 use crate::api::{BindingStatus, SinkStatus};
@@ -22,8 +23,11 @@ pub(crate) fn current(binding: &Object) -> Option<Status<BindingStatus>> {
 }
 
 pub(crate) fn binding_ready(settled: Option<&Status<BindingStatus>>) -> Condition {
+    let is_stalled = settled.is_some_and(Status::is_stalled);
     match settled.and_then(|status| status.condition(READY)) {
-        Some(ready) => Condition::new(BINDING_READY, ready.status, &ready.reason, &ready.message),
+        Some(ready) => {
+            Condition::new(BINDING_READY, ready.status, &ready.reason, &ready.message).needing_edit(is_stalled)
+        }
         None => {
             Condition::new(BINDING_READY, Truth::Unknown, "SinkBindingPending", "the SinkBinding has yet to report")
         }
@@ -65,6 +69,13 @@ pub(crate) fn adapter_ready(deployment: Result<Option<&Object>, &Failure>) -> Co
     // Only this one says why pods are refused, as by a quota or by Pod Security.
     let message = &with("ReplicaFailure", Truth::True).unwrap_or(cause).message;
     Condition::new(ADAPTER_READY, cause.status, &cause.reason, message)
+}
+
+/// Present while pods of an earlier template keep the source ready, so that Helm and Flux wait for the new ones.
+pub(crate) fn rolling_out(deployment: &Object) -> Option<Condition> {
+    let Counts { replicas, updated_replicas, .. } = deployment.parse("status").ok()?;
+    let message = format!("Deployment {} still has pods of an earlier template", deployment.key.name);
+    (updated_replicas < replicas).then(|| Condition::new(RECONCILING, Truth::True, "RollingOut", &message))
 }
 
 #[cfg(test)]

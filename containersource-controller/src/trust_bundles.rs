@@ -1,13 +1,15 @@
 //! Keeps the copies of the trust bundles, and knows which bundles a namespace mounts.
+//!
+//! The cache holds no bundle's data. An original is read from the API server when a copy of it must be written.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 use shared::{Failure, Key, Kind, Object, Pass, Process, watch::Mirror};
 
-use crate::resources::trust_bundle::{self, BundleCopy, is_copy};
+use crate::resources::trust_bundle::{self, BundleCopy, Origin, is_copy};
 
-type Copies = Arc<BTreeMap<String, BundleCopy>>;
+type Copies = Arc<BTreeMap<String, Origin>>;
 
 #[derive(Clone)]
 pub(crate) struct TrustBundles(Arc<Inner>);
@@ -18,16 +20,29 @@ struct Inner {
     config_maps: Mirror,
     bindings: Mirror,
     wanted: Mutex<Wanted>,
+    combined: tokio::sync::Mutex<Option<Arc<Combined>>>,
     /// The bindings of a namespace share the copies: one writes, and the rest find the work done.
     writing: tokio::sync::Mutex<()>,
 }
 
-/// Kept, because every binding needs the copies, and parsing certificates is slow.
+/// Kept, because every binding needs the copies.
 #[derive(Default)]
 struct Wanted {
     /// Of the originals that the copies were made from.
     versions: Vec<String>,
     copies: Copies,
+}
+
+/// Kept, because parsing certificates is slow.
+struct Combined {
+    /// Of the originals that it was made from.
+    versions: Vec<String>,
+    copy: BundleCopy,
+    file: Object,
+}
+
+fn versions(originals: &[Arc<Object>]) -> Vec<String> {
+    originals.iter().map(|original| original.resource_version.clone()).collect()
 }
 
 /// A copy that only Knative wrote stays: its original may be in a namespace that we were not told of.
@@ -37,8 +52,16 @@ fn is_leftover(bundle: &Object, wanted: &Copies) -> bool {
 
 impl TrustBundles {
     pub(crate) fn new(process: &Process, originals_in: String, config_maps: Mirror, bindings: Mirror) -> Self {
-        let (wanted, writing) = Default::default();
-        Self(Arc::new(Inner { process: process.clone(), originals_in, config_maps, bindings, wanted, writing }))
+        let (wanted, combined, writing) = Default::default();
+        Self(Arc::new(Inner {
+            process: process.clone(),
+            originals_in,
+            config_maps,
+            bindings,
+            wanted,
+            combined,
+            writing,
+        }))
     }
 
     /// The names to mount, sorted. Only those that exist, because pods would wait for any other.
@@ -56,8 +79,8 @@ impl TrustBundles {
     pub(crate) async fn propagate(&self, pass: &Pass, binding: &Object) -> Result<(), Failure> {
         let wanted = self.wanted(pass);
         let mut result = Ok(());
-        for (name, copy) in wanted.iter() {
-            result = result.and(self.ensure(binding, name, copy).await);
+        for (name, origin) in wanted.iter() {
+            result = result.and(self.copy(binding, name, origin).await);
         }
         for bundle in self.0.config_maps.list(pass, &binding.key.namespace) {
             if is_leftover(&bundle, &wanted) && !bundle.deleting {
@@ -70,7 +93,7 @@ impl TrustBundles {
     fn wanted(&self, pass: &Pass) -> Copies {
         let mut originals = self.0.config_maps.list(pass, &self.0.originals_in);
         originals.retain(|bundle| !is_copy(bundle));
-        let versions: Vec<_> = originals.iter().map(|original| original.resource_version.clone()).collect();
+        let versions = versions(&originals);
         let mut wanted = self.0.wanted.lock();
         if wanted.versions != versions {
             *wanted = Wanted { versions, copies: Arc::new(trust_bundle::copies(&originals)) };
@@ -78,7 +101,47 @@ impl TrustBundles {
         wanted.copies.clone()
     }
 
-    async fn ensure(&self, binding: &Object, name: &str, copy: &BundleCopy) -> Result<(), Failure> {
+    async fn copy(&self, binding: &Object, name: &str, origin: &Origin) -> Result<(), Failure> {
+        match origin {
+            Origin::Original(original) => {
+                self.ensure(binding, name, &BundleCopy::of(original), self.read(original)).await
+            }
+            Origin::Combined(originals) => {
+                let combined = self.combined(originals).await?;
+                self.ensure(binding, name, &combined.copy, async { Ok(combined.file.clone()) }).await
+            }
+        }
+    }
+
+    /// The whole of a cached `original`.
+    async fn read(&self, original: &Object) -> Result<Object, Failure> {
+        let whole = self.0.process.cluster().get(&Kind::CONFIG_MAP, &original.key).await?;
+        whole.filter(|whole| whole.resource_version == original.resource_version).ok_or_else(Failure::pending)
+    }
+
+    async fn combined(&self, originals: &[Arc<Object>]) -> Result<Arc<Combined>, Failure> {
+        let (mut kept, versions) = (self.0.combined.lock().await, versions(originals));
+        if let Some(kept) = kept.as_ref().filter(|kept| kept.versions == versions) {
+            return Ok(kept.clone());
+        }
+        let mut certificates = String::new();
+        for original in originals {
+            if !trust_bundle::combine(&mut certificates, &self.read(original).await?) {
+                break;
+            }
+        }
+        let file = trust_bundle::combined_file(certificates)?;
+        Ok(kept.insert(Arc::new(Combined { versions, copy: BundleCopy::combined(&file), file })).clone())
+    }
+
+    /// `whole` brings the data. It is awaited only for a write, and so for one copy at a time.
+    async fn ensure(
+        &self,
+        binding: &Object,
+        name: &str,
+        copy: &BundleCopy,
+        whole: impl Future<Output = Result<Object, Failure>>,
+    ) -> Result<(), Failure> {
         let Inner { process, config_maps, bindings, writing, .. } = &*self.0;
         let (cluster, key) = (process.cluster(), Key::new(&binding.key.namespace, name));
         let is_done = |live: Arc<Object>| trust_bundle::is_kept_for(&live, binding) && copy.is_held_by(&live);
@@ -91,7 +154,7 @@ impl TrustBundles {
             Some(cached) => Some(cached),
             None => cluster.get(&Kind::CONFIG_MAP, &key).await?.map(Arc::new),
         };
-        let wanted = copy.build(name, &bindings.peek_list(&key.namespace), live.as_deref());
+        let wanted = copy.build(name, &whole.await?, &bindings.peek_list(&key.namespace), live.as_deref());
         config_maps.remember(match live {
             None => cluster.create(&Kind::CONFIG_MAP, &key.namespace, &wanted).await?,
             Some(live) if is_copy(&live) => {

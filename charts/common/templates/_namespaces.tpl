@@ -15,7 +15,7 @@ namespaceSelector:
 {{- end }}
 {{- end }}
 
-{{/* Lets the account read one kind in a namespace that it may not serve. Takes `root`, `namespace`, `resource` and optionally `group`. */}}
+{{/* Lets the account read one kind in a namespace that it may not serve. Takes `root`, `namespace`, `resource` and optionally `group` and `verbs`. */}}
 {{- define "weir.reader" }}
 {{- if .root.Values.namespaces }}
 {{- $name := printf "%s-%s" (include "weir.clusterName" .root) .resource }}
@@ -25,7 +25,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{ toJson $metadata }}
 rules:
-  - {apiGroups: [{{ .group | default "" | quote }}], resources: [{{ .resource }}], verbs: [list, watch]}
+  - {apiGroups: [{{ .group | default "" | quote }}], resources: [{{ .resource }}], verbs: {{ .verbs | default (list "list" "watch") | toJson }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -123,6 +123,8 @@ spec:
             - template
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the controller last observed.
             properties:
               auth:
@@ -346,6 +348,8 @@ spec:
             - subject
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the controller last observed.
             properties:
               annotations:

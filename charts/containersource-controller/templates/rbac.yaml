@@ -40,7 +40,7 @@
 {{- $clusterScoped := include "containersource.clusterScopedRules" . }}
 {{ include "weir.clusterRole" (dict "root" . "rules" (include "containersource.clusterRules" .) "clusterScoped" $clusterScoped) }}
 {{ include "weir.finalizerRole" (dict "root" . "kinds" (dict "sources.knative.dev" (list "sinkbindings"))) }}
-{{ include "weir.reader" (dict "root" . "namespace" (.Values.knativeNamespace | default .Release.Namespace) "resource" "configmaps") }}
+{{ include "weir.reader" (dict "root" . "namespace" (.Values.knativeNamespace | default .Release.Namespace) "resource" "configmaps" "verbs" (list "get" "list" "watch")) }}
 {{ include "weir.clusterRole" (dict "root" . "suffix" "-subjects" "aggregates" "duck.knative.dev/podspecable") }}
 {{ include "weir.sinkRole" . }}
 {{ include "weir.role" (dict "root" . "suffix" "-webhook" "rules" (include "containersource.webhookRules" .)) }}

@@ -40,3 +40,17 @@ webhooks:
     failurePolicy: Ignore
     timeoutSeconds: 3
     reinvocationPolicy: IfNeeded
+  # Sees only the dry runs by which the controller learns whether the API server can call it.
+  - name: probe.webhook.weir.dev
+    {{- include "containersource.hook" (dict "root" . "path" "/probe") | nindent 4 }}
+    failurePolicy: Fail
+    timeoutSeconds: 5
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ quote .Release.Namespace }}}
+    objectSelector:
+      matchLabels: {weir.dev/webhook-probe: "true"}
+    matchConditions:
+      - name: the-controller
+        expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ include "weir.name" . }}"
+    rules:
+      - {apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases], operations: [CREATE], scope: Namespaced}

@@ -57,11 +57,13 @@ impl Reconciler for SourceReconciler {
             && status::awaits_pods(&adapter_ready)
             && binding_ready.status == Truth::True
             && settled.as_ref().is_some_and(|binding| binding.fields.sink == previous);
+        let is_ready = binding_ready.status == Truth::True && adapter_ready.status == Truth::True;
+        let rolling_out = applied.filter(|_| is_ready).and_then(|applied| status::rolling_out(&applied.object));
         Ok(Outcome {
             change: change(&binding, applied),
             provisional: settled.is_none() || lags || can_wait,
             status: settled.map_or(previous, |binding| binding.fields.sink),
-            conditions: vec![binding_ready, adapter_ready],
+            conditions: [binding_ready, adapter_ready].into_iter().chain(rolling_out).collect(),
         })
     }
 }

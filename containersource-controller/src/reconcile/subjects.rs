@@ -16,14 +16,15 @@ use crate::{
     bindings::{Bindings, Claim},
     resources::{
         injection::Injection,
-        webhook_entries::{self, EXCLUDE_LABEL, INCLUDE_LABEL, SelectionMode, is_job},
+        webhook_entries::{self, EXCLUDE_LABEL, INCLUDE_LABEL, Named, SelectionMode, is_job},
         workload::{self, BOUND_BY, Bond},
     },
     status::BINDING_AVAILABLE,
-    webhook::Webhooks,
+    webhook::{Reachability, Webhooks},
 };
 
 pub(super) const WEBHOOK_PENDING: &str = "WebhookPending";
+const WEBHOOK_UNREACHABLE: &str = "WebhookUnreachable";
 const BINDING_FAILED: &str = "BindingFailed";
 
 pub(crate) struct Subjects {
@@ -132,7 +133,35 @@ impl Subjects {
             let message = "only the webhook can bind Jobs, and it does not receive them yet";
             return Ok(Condition::new(BINDING_AVAILABLE, Truth::Unknown, WEBHOOK_PENDING, message));
         }
+        if workloads.is_empty() || workloads.iter().any(|workload| self.mode.selects(workload)) {
+            let named = Named { kind, namespace: binding.key.namespace.clone(), target: target.clone() };
+            self.check_webhook(pass, binding, &named)?;
+        }
         Ok(Condition::met(BINDING_AVAILABLE))
+    }
+
+    /// Fails if the `named` workloads depend on a webhook that the API server cannot call.
+    fn check_webhook(&self, pass: &Pass, binding: &Object, named: &Named) -> Result<(), Failure> {
+        let Some(webhooks) = &self.webhooks else { return Ok(()) };
+        let cause = match webhooks.reachability(pass) {
+            Reachability::Reachable => return Ok(()),
+            Reachability::Unreachable(cause) => cause,
+            // The last leader's word stands until this one has its own.
+            Reachability::Unknown => {
+                let stored = Status::<BindingStatus>::of(binding);
+                let reported = stored.condition(BINDING_AVAILABLE).filter(|it| it.reason == WEBHOOK_UNREACHABLE);
+                return reported.map_or(Ok(()), |it| Err(Failure::stalled(WEBHOOK_UNREACHABLE, &it.message)));
+            }
+        };
+        let effect = if webhook_entries::are_strict(&webhooks.entries(pass), named) {
+            "refuses to create or update the subjects"
+        } else if is_job(named.kind.group(), &named.kind.name) {
+            "admits new Jobs unbound"
+        } else {
+            return Ok(());
+        };
+        let message = format!("the API server cannot call the controller's webhook, and so {effect}: {cause}");
+        Err(Failure::stalled(WEBHOOK_UNREACHABLE, message))
     }
 
     async fn bind_one(

@@ -84,7 +84,7 @@ fn inherited_selector(live: &Object, labels: &BTreeMap<String, String>) -> Resul
     }
     let advice = "restore those labels in spec.template, or delete the Deployment to have it made anew";
     let message = format!("Deployment {} selects {parsed}, which cannot change: {advice}", live.key.name);
-    Err(Failure::stalled("SelectorMismatch", message))
+    Err(Failure::stalled("SelectorMismatch", message).needing_edit())
 }
 
 /// The server copies each of these two into the other, so one that we did not own would undo a removal.

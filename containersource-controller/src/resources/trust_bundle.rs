@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
-use shared::{Object, certificates, knative::TRUST_BUNDLE_LABEL as LABEL, owner};
+use shared::{Failure, Object, certificates, knative::TRUST_BUNDLE_LABEL as LABEL, owner};
 
 use super::names;
 use crate::api::BINDING;
@@ -37,25 +37,95 @@ pub(crate) fn is_kept_for(copy: &Object, binding: &Object) -> bool {
     uids.clone().filter(|uid| **uid < binding.uid).count() >= MAX_OWNING_BINDINGS || uids.any(|uid| *uid == binding.uid)
 }
 
-/// What one copy holds. The data is JSON text, as in the cache, so that large bundles compare quickly.
+/// What the cache holds of a bundle's data. Anybody can label a ConfigMap, and each may have a mebibyte.
+pub(crate) fn summary(bundle: &Object) -> Value {
+    let has_certificates = !is_copy(bundle) && files(bundle).any(|text| certificates::valid(&text).next().is_some());
+    json!({"digest": digest(bundle), "hasCertificates": has_certificates})
+}
+
+fn digest(whole: &Object) -> String {
+    format!("{}/{}", whole.digest("data"), whole.digest("binaryData"))
+}
+
+fn files(whole: &Object) -> impl Iterator<Item = String> {
+    whole.parse::<BTreeMap<String, String>>("data").unwrap_or_default().into_values()
+}
+
+/// What a copy is made from. The originals in it are [summaries](summary).
+#[derive(Clone)]
+pub(crate) enum Origin {
+    Original(Arc<Object>),
+    /// The certificates of all these.
+    Combined(Vec<Arc<Object>>),
+}
+
+/// By name: a copy of each of the `originals`, and one file with all their certificates.
+pub(crate) fn copies(originals: &[Arc<Object>]) -> BTreeMap<String, Origin> {
+    let mut copies = BTreeMap::from_iter(
+        originals.iter().map(|original| (names::bundle_copy(&original.key.name), Origin::Original(original.clone()))),
+    );
+    let sources = Vec::from_iter(originals.iter().filter(|it| it.text("hasCertificates") == Some("true")).cloned());
+    if !sources.is_empty() {
+        copies.insert(names::bundle_copy(COMBINED), Origin::Combined(sources));
+    }
+    copies
+}
+
+/// Adds the valid certificates of `whole` to `combined`, and returns whether there is room for more.
+pub(crate) fn combine(combined: &mut String, whole: &Object) -> bool {
+    for text in files(whole) {
+        for block in certificates::valid_pem(&text) {
+            if combined.len() + block.len() > MAX_COMBINED_BYTES {
+                return false;
+            }
+            *combined += &block;
+        }
+    }
+    true
+}
+
+/// The ConfigMap that holds the `combined` certificates.
+pub(crate) fn combined_file(combined: String) -> Result<Object, Failure> {
+    let data = json!({format!("{COMBINED}.pem"): ByteString(combined.into_bytes())});
+    let text = json!({"metadata": {}, "binaryData": data}).to_string();
+    serde_json::from_str(&text).map_err(|error| Failure::retry(Failure::INTERNAL, error.to_string()))
+}
+
+/// What one copy is to be, with a digest in place of its data.
 pub(crate) struct BundleCopy {
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
-    data: Option<String>,
-    binary_data: Option<String>,
+    digest: String,
 }
 
 impl BundleCopy {
+    /// `original` is a [summary].
+    pub(crate) fn of(original: &Object) -> Self {
+        let mut annotations = original.annotations.clone();
+        annotations.insert(ORIGINAL_VERSION.to_owned(), original.resource_version.clone());
+        Self { labels: original.labels.clone(), annotations, digest: original.parse("digest").unwrap_or_default() }
+    }
+
+    /// `file` is a [`combined_file`].
+    pub(crate) fn combined(file: &Object) -> Self {
+        Self {
+            labels: BTreeMap::from([(LABEL.0.to_owned(), LABEL.1.to_owned())]),
+            annotations: BTreeMap::from([(ORIGINAL_VERSION.to_owned(), "combined".to_owned())]),
+            digest: digest(file),
+        }
+    }
+
+    /// `live` is a [summary].
     pub(crate) fn is_held_by(&self, live: &Object) -> bool {
         let within = |ours: &BTreeMap<_, _>, all: &BTreeMap<_, _>| ours.iter().all(|(k, v)| all.get(k) == Some(v));
-        live.text("data") == self.data.as_deref()
-            && live.text("binaryData") == self.binary_data.as_deref()
+        live.parse::<String>("digest").is_ok_and(|digest| digest == self.digest)
             && within(&self.labels, &live.labels)
             && within(&self.annotations, &live.annotations)
     }
 
-    /// The ConfigMap, owned by enough of `bindings` to last as long as they do, and by the `live` one's other owners.
-    pub(crate) fn build(&self, name: &str, bindings: &[Arc<Object>], live: Option<&Object>) -> Value {
+    /// The ConfigMap with the data of `whole`, owned by enough of `bindings` to last as long as they do, and by the
+    /// `live` one's other owners.
+    pub(crate) fn build(&self, name: &str, whole: &Object, bindings: &[Arc<Object>], live: Option<&Object>) -> Value {
         let others = live.iter().flat_map(|live| &live.owners).filter(|other| !owner::is_kind(other, &BINDING));
         let mut bindings = Vec::from_iter(bindings.iter().filter(|binding| !binding.deleting));
         // UIDs are random, so the chosen ones are not those of one application, which would all go at once.
@@ -64,50 +134,13 @@ impl BundleCopy {
         let mut owners: Vec<_> = others.cloned().chain(ours).collect();
         // Knative rewrites a copy whose owners are in any other order.
         owners.sort_by(|a, b| a.name.cmp(&b.name));
-        let map = |text: &Option<String>| text.as_deref().and_then(|text| text.parse().ok()).unwrap_or(json!({}));
+        let map = |field| whole.parse::<Value>(field).unwrap_or(json!({}));
         json!({
             "metadata": {"name": name, "labels": self.labels, "annotations": self.annotations, "ownerReferences": owners},
-            "data": map(&self.data),
-            "binaryData": map(&self.binary_data),
+            "data": map("data"),
+            "binaryData": map("binaryData"),
         })
     }
-}
-
-/// By name: a copy of each of the `originals`, and one file with all their certificates.
-pub(crate) fn copies(originals: &[Arc<Object>]) -> BTreeMap<String, BundleCopy> {
-    let mut copies = BTreeMap::new();
-    for original in originals {
-        let mut annotations = original.annotations.clone();
-        annotations.insert(ORIGINAL_VERSION.to_owned(), original.resource_version.clone());
-        let [data, binary_data] = ["data", "binaryData"].map(|field| original.text(field).map(str::to_owned));
-        let copy = BundleCopy { labels: original.labels.clone(), annotations, data, binary_data };
-        copies.insert(names::bundle_copy(&original.key.name), copy);
-    }
-    let combined = combine(originals);
-    if !combined.is_empty() {
-        let copy = BundleCopy {
-            labels: BTreeMap::from([(LABEL.0.to_owned(), LABEL.1.to_owned())]),
-            annotations: BTreeMap::from([(ORIGINAL_VERSION.to_owned(), "combined".to_owned())]),
-            data: None,
-            binary_data: Some(json!({format!("{COMBINED}.pem"): ByteString(combined.into_bytes())}).to_string()),
-        };
-        copies.insert(names::bundle_copy(COMBINED), copy);
-    }
-    copies
-}
-
-fn combine(originals: &[Arc<Object>]) -> String {
-    let files = originals.iter().flat_map(|original| original.parse::<BTreeMap<String, String>>("data")).flatten();
-    let mut combined = String::new();
-    for (_, text) in files {
-        for block in certificates::valid_pem(&text) {
-            if combined.len() + block.len() > MAX_COMBINED_BYTES {
-                return combined;
-            }
-            combined += &block;
-        }
-    }
-    combined
 }
 
 #[cfg(test)]
@@ -124,6 +157,12 @@ mod tests {
         Arc::new(object(name, json!({"data": data})))
     }
 
+    fn summarised(whole: &Object) -> Arc<Object> {
+        let mut object = whole.clone();
+        object.summarise(&summary(whole));
+        Arc::new(object)
+    }
+
     #[test]
     fn only_valid_certificates_are_combined_in_order() {
         let ((first, key), (second, _), (third, _)) = (certificate(), certificate(), certificate());
@@ -132,27 +171,32 @@ mod tests {
             bundle("a", json!({"2": second.replace('\n', "\r\n"), "1": format!("# note\n{key}{broken}{first}")})),
             bundle("b", json!({"0": third})),
         ];
-        assert_eq!(combine(&originals), [first, second, third].concat());
+        let mut combined = String::new();
+        assert!(originals.iter().all(|original| combine(&mut combined, original)));
+        assert_eq!(combined, [first, second, third].concat());
+        assert_eq!(copies(&originals.map(|original| summarised(&original))).len(), 3);
     }
 
     #[test]
     fn the_combined_file_fits_a_config_map() {
         let (pem, _) = certificate();
-        let combined = combine(&[bundle("a", json!({"many": pem.repeat(MAX_COMBINED_BYTES / pem.len() + 5)}))]);
+        let (mut combined, many) = (String::new(), pem.repeat(MAX_COMBINED_BYTES / pem.len() + 5));
+        assert!(!combine(&mut combined, &bundle("a", json!({"many": many}))));
         assert_eq!(combined.len(), MAX_COMBINED_BYTES / pem.len() * pem.len());
     }
 
     #[test]
     fn few_of_a_namespaces_bindings_rewrite_a_copy_and_its_owners_are_of_any_age() {
-        let copy = &copies(&[bundle("a", json!({"k": "v"}))])["akne-bundle"];
+        let whole = bundle("a", json!({"k": "v"}));
+        let copy = BundleCopy::of(&summarised(&whole));
         let (mut bindings, mut live, mut writes) =
-            (Vec::new(), parse::<Object>(copy.build("akne-bundle", &[], None)), 0);
+            (Vec::new(), parse::<Object>(copy.build("akne-bundle", &whole, &[], None)), 0);
         for number in 0..5000 {
             let mut binding = object(&format!("b{number}"), json!({}));
             binding.uid = format!("{:08x}", (number as u32).wrapping_mul(0x9e37_79b9));
             bindings.push(Arc::new(binding));
             if !is_kept_for(&live, &bindings[number]) {
-                (live, writes) = (parse(copy.build("akne-bundle", &bindings, Some(&live))), writes + 1);
+                (live, writes) = (parse(copy.build("akne-bundle", &whole, &bindings, Some(&live))), writes + 1);
             }
         }
         assert!(writes < 500, "{writes}");
@@ -160,19 +204,19 @@ mod tests {
 
         live.owners.pop();
         assert!(!is_kept_for(&live, &bindings[4999]));
-        live = parse(copy.build("akne-bundle", &bindings, Some(&live)));
+        live = parse(copy.build("akne-bundle", &whole, &bindings, Some(&live)));
         assert_eq!(live.owners.len(), MAX_OWNING_BINDINGS);
     }
 
     #[test]
     fn a_copy_with_a_key_too_many_is_outdated() {
-        let copies = copies(&[bundle("a", json!({"k": "v"}))]);
-        assert_eq!(Vec::from_iter(copies.keys()), ["akne-bundle"]);
-        let copy = &copies["akne-bundle"];
-        let mut live = copy.build("akne-bundle", &[], None);
+        let whole = bundle("a", json!({"k": "v"}));
+        assert_eq!(Vec::from_iter(copies(&[summarised(&whole)]).keys()), ["akne-bundle"]);
+        let copy = BundleCopy::of(&summarised(&whole));
+        let mut live = copy.build("akne-bundle", &whole, &[], None);
         live.as_object_mut().unwrap().remove("binaryData");
-        assert!(copy.is_held_by(&parse(live.clone())));
+        assert!(copy.is_held_by(&summarised(&parse(live.clone()))));
         live["data"]["removed"] = json!("v");
-        assert!(!copy.is_held_by(&parse(live)));
+        assert!(!copy.is_held_by(&summarised(&parse(live))));
     }
 }

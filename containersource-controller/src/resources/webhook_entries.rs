@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use shared::{Kind, selector::Expression};
+use shared::{Kind, Object, selector::Expression};
 
 use crate::api::Target;
 
@@ -30,6 +30,17 @@ pub(crate) enum SelectionMode {
 impl From<&str> for SelectionMode {
     fn from(text: &str) -> Self {
         if text.eq_ignore_ascii_case("inclusion") { Self::Inclusion } else { Self::Exclusion }
+    }
+}
+
+impl SelectionMode {
+    /// Whether the labels of `workload` let the webhook see it.
+    pub(crate) fn selects(self, workload: &Object) -> bool {
+        let has = |label| workload.labels.get(label).is_some_and(|value| value == "true");
+        match self {
+            Self::Inclusion => has(INCLUDE_LABEL),
+            Self::Exclusion => !has(EXCLUDE_LABEL),
+        }
     }
 }
 
@@ -57,6 +68,16 @@ pub(crate) fn is_job(group: &str, kind: &str) -> bool {
 pub(crate) fn cover(entries: &[Value], kind: &Kind) -> bool {
     let mut rules = entries.iter().filter_map(|entry| entry["rules"].as_array()).flatten();
     rules.any(|rule| rule["apiGroups"][0] == kind.group() && rule["resources"][0] == *kind.plural)
+}
+
+/// Whether the API server refuses the `named` workloads while it cannot call the webhook.
+pub(crate) fn are_strict(entries: &[Value], named: &Named) -> bool {
+    let strict = entries.iter().filter(|entry| entry["name"] == STRICT);
+    let conditions = strict.filter_map(|entry| entry["matchConditions"].as_array()).flatten();
+    let ours = term(named);
+    conditions
+        .filter_map(|condition| condition["expression"].as_str())
+        .any(|all| all.split(" || ").any(|it| it == ours))
 }
 
 pub(crate) fn configure(entries: &mut [Value], named: &[Named], settings: &Settings) {
@@ -215,5 +236,7 @@ mod tests {
         let expression = entry["matchConditions"][1]["expression"].as_str().unwrap();
         assert!(expression.len() <= MAX_CONDITION_BYTES + " || ".len());
         assert!(expression.contains("last-job") && expression.contains("neighbour") && !expression.contains("spared"));
+        let strict = [0, 999, 1000, 1001, 1002].map(|index| are_strict(std::slice::from_ref(&entry), &all[index]));
+        assert_eq!(strict, [true, false, true, true, false]);
     }
 }

@@ -3,16 +3,18 @@
 mod binding;
 mod certificate;
 mod defaulting;
+mod probe;
 mod review;
 mod server;
 mod upkeep;
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, sync::Arc};
 
 use serde_json::Value;
 use shared::{Key, Kind, Pass, Process, watch::Lookup};
 
-use self::{certificate::Credentials, upkeep::Upkeep};
+pub(crate) use self::probe::Reachability;
+use self::{certificate::Credentials, probe::Probe, upkeep::Upkeep};
 use crate::{
     bindings::Bindings,
     resources::webhook_entries::{SelectionMode, Settings},
@@ -42,6 +44,7 @@ pub(crate) struct Webhooks {
     address: SocketAddr,
     configuration: Watched,
     secret: Watched,
+    probe: Arc<Probe>,
 }
 
 impl Webhooks {
@@ -52,7 +55,7 @@ impl Webhooks {
         let configuration = Watched::start(cluster, CONFIGURATION, Key::new("", name));
         let secret = Watched::start(cluster, Kind::SECRET, Key::new(process.namespace(), flags.webhook_secret));
         tokio::join!(configuration.mirror.synced(), secret.mirror.synced());
-        Some(Self { address: flags.webhook_addr, configuration, secret })
+        Some(Self { address: flags.webhook_addr, configuration, secret, probe: Arc::default() })
     }
 
     /// The entries of the configuration as they are stored now.
@@ -60,7 +63,12 @@ impl Webhooks {
         self.configuration.get(pass).and_then(|object| object.parse("webhooks").ok()).unwrap_or_default()
     }
 
-    /// Starts the server and the upkeep. The writes of `own_user` bypass the binding webhook.
+    /// Whether the API server can call the webhook, as far as the leader knows.
+    pub(crate) fn reachability(&self, pass: &Pass) -> Reachability {
+        self.probe.reachability(pass)
+    }
+
+    /// Starts the server, the upkeep and the probe. The writes of `own_user` bypass the binding webhook.
     pub(crate) fn serve(
         &self,
         process: &Process,
@@ -71,6 +79,7 @@ impl Webhooks {
     ) -> anyhow::Result<()> {
         let claims = bindings.clone();
         let routes = review::route("/defaulting", async |request| defaulting::review(&request))
+            .merge(review::route("/probe", async |_| Ok(json_patch::Patch::default())))
             .merge(review::route("/sinkbindings", move |request| binding::review(claims.clone(), request)));
         server::start(process, self, routes)?;
 
@@ -79,6 +88,7 @@ impl Webhooks {
         let settings = Settings { mode, own_namespace: process.namespace().to_owned(), own_user, served };
         Upkeep { cluster, webhooks: self.clone(), lookup: lookup.clone(), bindings: bindings.clone(), settings }
             .start(process);
+        self.probe.start(process);
         Ok(())
     }
 
