@@ -20,7 +20,7 @@ use std::{sync::Arc, time::Duration};
 
 use kafka::{BrokerFlags, Connector};
 use shared::{
-    Kind, Object, Process,
+    Cluster, Key, Kind, Object, Process,
     apply::Children,
     destination::{Resolver, SinkFlags},
     knative::oidc,
@@ -87,12 +87,14 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     if let Some(preview) = cluster.preview() {
         preview::start(&process, preview).await?;
     }
+    let cluster_uid = cluster_uid(cluster).await;
     let settings = Settings::new(&process);
     let keda = Keda::start(&process, &settings, flags.autoscaler_config);
     let resolver = Resolver::new(cluster, &Lookup::new(cluster), flags.sinks);
     let connector = Arc::new(Connector::new(cluster, flags.brokers));
     let source_reconciler = SourceReconciler {
         cluster: cluster.clone(),
+        cluster_uid: cluster_uid.clone(),
         settings: settings.clone(),
         keda: keda.clone(),
         groups: Children::new(cluster, groups.clone(), PREDECESSORS),
@@ -100,6 +102,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     };
     let group_reconciler = GroupReconciler {
         pod_namespace: process.namespace().to_owned(),
+        is_plan: cluster.preview().is_some() && !cluster.is_offline(),
         pools: Pools::start(&process, flags.pools, &settings, &groups, &pods).await,
         settings,
         resolver: resolver.clone(),
@@ -108,6 +111,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         keda,
         deletion: Deletion {
             process: process.clone(),
+            cluster_uid,
             groups: groups.clone(),
             sources: sources.clone(),
             patience: Patience::new(Duration::from_secs(flags.deletion_timeout_seconds.into())),
@@ -124,6 +128,18 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     shared::reconcile::start(&process, &groups, group_reconciler);
     shared::reconcile::start(&process, &consumers, consumer_reconciler);
     Ok(())
+}
+
+/// The UID of the namespace `kube-system`, which is what tells Kubernetes clusters apart. `render` has none.
+async fn cluster_uid(cluster: &Cluster) -> Arc<str> {
+    loop {
+        match cluster.get(&Kind::NAMESPACE, &Key::new("", "kube-system")).await {
+            Ok(namespace) => return namespace.map(|namespace| namespace.uid).unwrap_or_default().into(),
+            Err(_) if cluster.preview().is_some() => return Arc::default(),
+            Err(error) => tracing::warn!(%error, "cannot read the namespace kube-system; retrying"),
+        }
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
 }
 
 fn source_terms(source: &Object) -> Vec<String> {

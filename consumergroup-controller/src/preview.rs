@@ -3,7 +3,7 @@
 use shared::{Key, Kind, Process, preview::Preview};
 
 use crate::{
-    api::Strings,
+    api::{Group, Strings, UNDELIVERABLE},
     broker::{Request, Task},
 };
 
@@ -43,6 +43,20 @@ fn settings(data: &Strings) -> Vec<String> {
     names
 }
 
+/// The note for a group whose records Knative would drop.
+pub(crate) fn held(group: &Group<'_>) -> Option<String> {
+    let subject = group.subject();
+    let is_default =
+        group.consumer().dead_letter_sink().is_none() && !group.object.annotations.contains_key(UNDELIVERABLE);
+    is_default.then(|| {
+        format!(
+            "a record that the sink of {} {} does not accept holds its partition, where Knative drops it: to let it go, \
+             set a dead-letter sink or the annotation {UNDELIVERABLE}=drop",
+            subject.kind, subject.name
+        )
+    })
+}
+
 /// What `request` would change.
 pub(crate) fn action(request: &Request) -> Option<String> {
     let id = &request.group_id;
@@ -50,7 +64,8 @@ pub(crate) fn action(request: &Request) -> Option<String> {
         Task::SkipToEnd(topics) => {
             Some(format!("start Kafka group {id} at the end of {}, unless it has offsets there", topics.join(", ")))
         }
-        Task::Locate(..) => None,
+        Task::Locate(..) | Task::Save(_) | Task::Restore(_) => None,
+        Task::CopyTo(other, _) => Some(format!("copy the offsets of Kafka group {id} to {other}")),
         Task::Commit(_) => Some(format!("move the offsets of Kafka group {id} for a replay")),
         Task::DeleteGroup => Some(format!("delete Kafka group {id}, with its offsets")),
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use shared::{
     Object,
     conditions::{Condition, READY, Status, Truth},
+    gap::NO_GAPS,
     knative::SinkStatus,
     reconcile::Outcome,
 };
@@ -101,7 +102,9 @@ pub(crate) fn source(source: &Object, group: &Object) -> Outcome<SourceStatus> {
             None => unknown(SINK_PROVIDED, "SinkEmpty", "the sink has no address"),
         },
     ];
-    conditions.extend([PAUSED, REPLAYED].iter().filter_map(|type_| Some(renamed(type_, observed.condition(type_)?))));
+    conditions.extend(
+        [PAUSED, REPLAYED, NO_GAPS].iter().filter_map(|type_| Some(renamed(type_, observed.condition(type_)?))),
+    );
     let GroupStatus { common, placements, replicas, .. } = observed.fields;
     let name = shared::knative::child_name(&source.key.name, "");
     // A group that was made again has no record of the last replay.
@@ -142,7 +145,7 @@ mod tests {
             ("True", UID, 1, State::Stalled("x".into()), (False, "Stalled")),
         ] {
             let pod = object(json!({}), json!({"status": {"conditions": [{"type": "Ready", "status": pod_ready}]}}));
-            let report = json!(Report { pod_uid: pod_uid.into(), generation, state }).to_string();
+            let report = json!(Report { pod_uid: pod_uid.into(), generation, state, gaps: Vec::new() }).to_string();
             let consumer = object(json!({}), json!({"metadata": {"annotations": {Report::ANNOTATION: report}}}));
             let bind = bind(&consumer, "p", Some(&pod));
             assert_eq!((bind.status, bind.reason.as_str()), expected);

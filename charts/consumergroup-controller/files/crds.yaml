@@ -67,8 +67,8 @@ spec:
                 type: object
               consumerGroup:
                 description: >-
-                  The Kafka group that keeps the position. The controller generates one if it is
-                  not set.
+                  The Kafka group that keeps the position. If it is not set, the controller makes
+                  one from the source's name.
                 maxLength: 1024
                 type: string
                 x-kubernetes-validations:
@@ -82,7 +82,9 @@ spec:
                 minimum: 0
                 type: integer
               delivery:
-                description: Without it, ten retries with exponential backoff from PT0.3S.
+                description: >-
+                  Without it, ten retries with exponential backoff from PT0.3S. A record that
+                  nobody accepts is held.
                 properties:
                   backoffDelay:
                     description: An ISO 8601 duration. The default is PT0.2S.
@@ -529,8 +531,8 @@ spec:
                 type: object
               consumerGroup:
                 description: >-
-                  The Kafka group that keeps the position. The controller generates one if it is
-                  not set.
+                  The Kafka group that keeps the position. If it is not set, the controller makes
+                  one from the source's name.
                 maxLength: 1024
                 type: string
                 x-kubernetes-validations:
@@ -544,7 +546,9 @@ spec:
                 minimum: 0
                 type: integer
               delivery:
-                description: Without it, ten retries with exponential backoff from PT0.3S.
+                description: >-
+                  Without it, ten retries with exponential backoff from PT0.3S. A record that
+                  nobody accepts is held.
                 properties:
                   backoffDelay:
                     description: An ISO 8601 duration. The default is PT0.2S.

@@ -8,8 +8,13 @@ alerts:
     by: exported_namespace, kind, name
     severity: critical
     summary: "{{ $labels.kind }} {{ $labels.exported_namespace }}/{{ $labels.name }} has given up records."
+  - alert: WeirKafkaRecordsLost
+    counter: weir_kafka_gaps_total{$workers}
+    by: exported_namespace, kind, name
+    severity: critical
+    summary: Kafka no longer has records that {{ $labels.kind }} {{ $labels.exported_namespace }}/{{ $labels.name }} had yet to read.
   - alert: WeirKafkaRecordStuck
-    expr: max by (exported_namespace, kind, name) (weir_kafka_oldest_unfinished_seconds{$workers}) > 900
+    expr: max by (exported_namespace, kind, name) (weir_kafka_oldest_unfinished_seconds{$workers}) > 300
     for: 1m
     summary: A record holds up {{ $labels.kind }} {{ $labels.exported_namespace }}/{{ $labels.name }}.
   - alert: WeirKafkaFallingBehind
@@ -35,6 +40,7 @@ rows:
         queries:
           "{{outcome}}": sum by (outcome) (rate(weir_kafka_records_total{$workers}[$__rate_interval]))
           retries: sum(rate(weir_kafka_retries_total{$workers}[$__rate_interval]))
+          lost in Kafka: sum(rate(weir_kafka_lost_records_total{$workers}[$__rate_interval]))
       - title: Finished, top ten sources
         unit: recps
         queries:

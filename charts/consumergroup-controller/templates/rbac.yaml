@@ -21,9 +21,11 @@
 {{- end }}
 {{- end }}
 
-{{- define "consumergroup.nodeRules" -}}
+{{- define "consumergroup.clusterScopedRules" -}}
 # The zones and cordons of dispatchers.
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+# Its UID keeps the generated Kafka groups of two Kubernetes clusters apart.
+- {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 {{- end }}
 
 {{- define "consumergroup.poolRules" -}}
@@ -34,7 +36,7 @@
 {{- end }}
 
 {{- include "weir.serviceAccount" . }}
-{{ include "weir.clusterRole" (dict "root" . "rules" (include "consumergroup.clusterRules" .) "clusterScoped" (include "consumergroup.nodeRules" .)) }}
+{{ include "weir.clusterRole" (dict "root" . "rules" (include "consumergroup.clusterRules" .) "clusterScoped" (include "consumergroup.clusterScopedRules" .)) }}
 {{- $kinds := dict "sources.knative.dev" (list "kafkasources") "internal.kafka.eventing.knative.dev" (list "consumergroups" "consumers") }}
 {{ include "weir.finalizerRole" (dict "root" . "kinds" $kinds) }}
 {{ include "consumergroup.sharedSecretRoles" . }}

@@ -105,7 +105,9 @@ impl<'a> Group<'a> {
         if spec.oidc_service_account_name.as_ref().is_some_and(|name| !names::is_dns_subdomain(name)) {
             return Err(Failure::invalid("spec.oidcServiceAccountName", "is not a valid name"));
         }
-        Ok(Self { object, options: Options::parse(&object.annotations)?, spec, servers })
+        let options = Options::parse(&object.annotations)?;
+        options.check_topics(&spec.template.spec.topics)?;
+        Ok(Self { object, options, spec, servers })
     }
 
     pub(crate) fn consumer(&self) -> &ConsumerSpec {

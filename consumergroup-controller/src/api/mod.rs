@@ -8,6 +8,7 @@ mod options;
 mod replay;
 mod reply;
 mod report;
+mod saved;
 mod source;
 mod status;
 
@@ -17,7 +18,8 @@ use serde::de::DeserializeOwned;
 use shared::Kind;
 
 pub(crate) use self::{
-    connection::*, consumer::*, crds::crds, group::*, options::*, replay::*, reply::*, report::*, source::*, status::*,
+    connection::*, consumer::*, crds::crds, group::*, options::*, replay::*, reply::*, report::*, saved::*, source::*,
+    status::*,
 };
 
 /// The stored version, which every release of Knative serves and which needs no conversion webhook.

@@ -5,12 +5,12 @@ use std::{ops::RangeInclusive, time::Duration};
 use jiff::Timestamp;
 use shared::Failure;
 
-use super::Strings;
+use super::{Offsets, Strings};
 
 pub(crate) const MAX_IN_FLIGHT: &str = "weir.dev/max-in-flight";
 pub(crate) const MAX_RATE: &str = "weir.dev/max-rate";
 pub(crate) const DELETION_POLICY: &str = "weir.dev/deletion-policy";
-const UNDELIVERABLE: &str = "weir.dev/undeliverable";
+pub(crate) const UNDELIVERABLE: &str = "weir.dev/undeliverable";
 const STALLED_AFTER: &str = "weir.dev/stalled-after";
 const CLIENT_PROPERTIES: &str = "weir.dev/client-properties";
 const PAUSED: &str = "weir.dev/paused";
@@ -33,6 +33,7 @@ const PROPERTIES: &[(&str, Allowed)] = &[
     ("check.crcs", Allowed::OneOf(&["true", "false"])),
     ("client.id", Allowed::Name),
     ("client.rack", Allowed::Name),
+    ("fetch.max.bytes", Allowed::Number(65_536..=1_048_576)),
     ("fetch.min.bytes", Allowed::Number(1..=524_288)),
     ("fetch.wait.max.ms", Allowed::Number(10..=2_000)),
     ("heartbeat.interval.ms", Allowed::Number(100..=100_000)),
@@ -61,11 +62,13 @@ pub(crate) struct Replay {
     pub(crate) to: Position,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Position {
     Earliest,
     Latest,
     Time(Timestamp),
+    /// Of some partitions. The others stay where they are.
+    Offsets(Offsets),
 }
 
 impl Options {
@@ -85,16 +88,23 @@ impl Options {
             replay,
             max_in_flight: read(annotations, MAX_IN_FLIGHT, |text| number(text, &(1..=1000)))?,
             max_rate: read(annotations, MAX_RATE, |text| number(text, &(1e-9..=1e9)))?,
-            hold: read(annotations, UNDELIVERABLE, |text| either(text, "hold", "drop"))?.unwrap_or(false),
+            hold: read(annotations, UNDELIVERABLE, |text| either(text, "hold", "drop"))?.unwrap_or(true),
             stalled_after: stalled_after.unwrap_or(Duration::from_secs(60)).max(Duration::from_secs(1)),
             properties: read(annotations, CLIENT_PROPERTIES, properties)?.unwrap_or_default(),
         })
     }
+
+    /// Checks that a replay moves only offsets of the `topics` that are read.
+    pub(crate) fn check_topics(&self, topics: &[String]) -> Result<(), Failure> {
+        let Some(Replay { to: Position::Offsets(offsets), .. }) = &self.replay else { return Ok(()) };
+        let other = offsets.keys().find(|topic| !topics.contains(topic));
+        other.map_or(Ok(()), |topic| Err(invalid(REPLAY_TO, format!("{topic:?} is not among the topics"))))
+    }
 }
 
-/// The deletion policy, if one is set.
-pub(crate) fn deletes_offsets(annotations: &Strings) -> Result<Option<bool>, Failure> {
-    read(annotations, DELETION_POLICY, |text| either(text, "delete", "keep"))
+/// Whether the Kafka group goes with its object.
+pub(crate) fn deletes_offsets(annotations: &Strings) -> Result<bool, Failure> {
+    Ok(read(annotations, DELETION_POLICY, |text| either(text, "delete", "keep"))?.unwrap_or(false))
 }
 
 /// Parses an annotation. An empty one counts as none.
@@ -129,8 +139,27 @@ fn position(text: &str) -> Result<Position, String> {
         ("latest", _) => Ok(Position::Latest),
         // Kafka gives negative times other meanings.
         (_, Ok(time)) if time >= Timestamp::UNIX_EPOCH => Ok(Position::Time(time)),
-        _ => Err("must be earliest, latest, or a time such as 2026-01-31T12:00:00Z".into()),
+        _ => offsets(text).map(Position::Offsets).ok_or_else(|| {
+            "must be earliest, latest, a time such as 2026-01-31T12:00:00Z, or offsets such as orders:0=17,orders:3=5, \
+             each partition once"
+                .into()
+        }),
     }
+}
+
+/// Entries of the form `topic:partition=offset`, separated by commas or lines.
+fn offsets(text: &str) -> Option<Offsets> {
+    let mut offsets = Offsets::new();
+    for entry in text.split([',', '\n']).map(str::trim).filter(|entry| !entry.is_empty()) {
+        let (place, offset) = entry.split_once('=')?;
+        let (topic, partition) = place.split_once(':')?;
+        let (partition, offset) =
+            (number(partition.trim(), &(0..=i32::MAX)).ok()?, number(offset.trim(), &(0..=i64::MAX)).ok()?);
+        if offsets.entry(topic.trim().to_owned()).or_default().insert(partition, offset).is_some() {
+            return None;
+        }
+    }
+    (!offsets.is_empty()).then_some(offsets)
 }
 
 fn properties(text: &str) -> Result<Strings, String> {
@@ -167,9 +196,18 @@ mod tests {
         let replay = [(REPLAY_ID, "1"), (REPLAY_TO, "1970-01-01T01:00:01+01:00")];
         let options = parse(&[(MAX_RATE, "0.5"), (PAUSED, ""), (CLIENT_PROPERTIES, properties), replay[0], replay[1]]);
         let options = options.unwrap();
-        assert_eq!((options.max_rate, options.paused, options.hold), (Some(0.5), false, false));
+        assert_eq!((options.max_rate, options.paused, options.hold), (Some(0.5), false, true));
         assert_eq!(Vec::from_iter(options.properties.values()), ["a b", "6000"]);
         assert_eq!(options.replay.unwrap().to, Position::Time(Timestamp::from_second(1).unwrap()));
+    }
+
+    #[test]
+    fn a_replay_takes_offsets_of_single_partitions() {
+        let options = parse(&[(REPLAY_ID, "1"), (REPLAY_TO, "a.b:0=17, a.b : 3 = 5\nc:0=0,")]).unwrap();
+        let expected = Offsets::from([("a.b".into(), [(0, 17), (3, 5)].into()), ("c".into(), [(0, 0)].into())]);
+        assert_eq!(options.replay.as_ref().unwrap().to, Position::Offsets(expected));
+        assert_eq!(options.check_topics(&["a.b".into(), "c".into()]), Ok(()));
+        assert!(options.check_topics(&["c".into()]).unwrap_err().message.contains("\"a.b\" is not among the topics"));
     }
 
     #[test]
@@ -183,6 +221,9 @@ mod tests {
             (STALLED_AFTER, "60s"),
             (REPLAY_ID, "alone"),
             (REPLAY_TO, "1969-12-31T23:59:59Z"),
+            (REPLAY_TO, "17"),
+            (REPLAY_TO, "a:0=-1"),
+            (REPLAY_TO, "a:0=1,a:0=2"),
             (CLIENT_PROPERTIES, "plugin.library.paths=/x"),
             (CLIENT_PROPERTIES, "enable.auto.offset.store=true"),
             (CLIENT_PROPERTIES, "max.partition.fetch.bytes=999999999"),

@@ -3,7 +3,7 @@
 //! It is an annotation, so that the controller stays the only writer of status and can speak for a dead pod.
 
 use serde::{Deserialize, Serialize};
-use shared::Object;
+use shared::{Object, gap::Gap};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -13,6 +13,9 @@ pub(crate) struct Report {
     pub(crate) generation: i64,
     #[serde(flatten)]
     pub(crate) state: State,
+    /// The latest that the member has found.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) gaps: Vec<Gap>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,5 +36,9 @@ impl Report {
 
     pub(crate) fn of(consumer: &Object) -> Option<Self> {
         super::stored(&consumer.annotations, Self::ANNOTATION)
+    }
+
+    pub(crate) fn gaps_of(consumer: &Object) -> Vec<Gap> {
+        Self::of(consumer).map(|report| report.gaps).unwrap_or_default()
     }
 }

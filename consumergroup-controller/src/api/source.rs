@@ -2,10 +2,11 @@
 
 use delivery::DeliverySpec;
 use kafka::Net;
+use md5::{Digest, Md5};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 use shared::{
-    Failure, Object,
+    Failure, Key, Object,
     destination::Destination,
     knative::{Overrides, SinkStatus},
 };
@@ -24,7 +25,7 @@ pub(crate) struct SourceSpec {
     /// The topics to read.
     pub(crate) topics: Vec<String>,
     pub(crate) sink: Destination,
-    /// The Kafka group that keeps the position. The controller generates one if it is not set.
+    /// The Kafka group that keeps the position. If it is not set, the controller makes one from the source's name.
     #[schemars(length(max = 1024), extend("x-kubernetes-validations" = [
         {"rule": "oldSelf == '' || self == '' || self == oldSelf", "message": "is immutable"},
     ]))]
@@ -37,7 +38,7 @@ pub(crate) struct SourceSpec {
     pub(crate) ordering: Option<Ordering>,
     pub(crate) ce_overrides: Option<Overrides>,
     pub(crate) net: Option<Net>,
-    /// Without it, ten retries with exponential backoff from PT0.3S.
+    /// Without it, ten retries with exponential backoff from PT0.3S. A record that nobody accepts is held.
     pub(crate) delivery: Option<DeliverySpec>,
 }
 
@@ -67,13 +68,18 @@ pub(crate) struct Source<'a> {
 
 impl<'a> Source<'a> {
     /// `in_use` is the group id of its existing ConsumerGroup. The offsets live under that, so it never changes.
-    pub(crate) fn new(object: &'a Object, mut spec: SourceSpec, in_use: Option<String>) -> Result<Self, Failure> {
+    pub(crate) fn new(
+        object: &'a Object,
+        mut spec: SourceSpec,
+        in_use: Option<String>,
+        cluster_uid: &str,
+    ) -> Result<Self, Failure> {
         spec.consumer_group.take_if(|id| id.is_empty());
         let group_id = match (spec.consumer_group.clone(), in_use) {
             (Some(named), Some(in_use)) if named != in_use => {
                 return Err(Failure::invalid("spec.consumerGroup", format!("is immutable: set it back to {in_use}")));
             }
-            (named, in_use) => named.or(in_use).unwrap_or_else(|| format!("{GENERATED_GROUP}{}", object.uid)),
+            (named, in_use) => named.or(in_use).unwrap_or_else(|| generated_group(cluster_uid, &object.key)),
         };
         check_group_id(&group_id, "spec.consumerGroup")?;
         kafka::parse_servers(&spec.bootstrap_servers.join(","), "spec.bootstrapServers")?;
@@ -85,7 +91,7 @@ impl<'a> Source<'a> {
         spec.ce_overrides.as_ref().map_or(Ok(()), |overrides| overrides.validate("spec"))?;
         spec.net.as_ref().map_or(Ok(()), |net| net.validate("spec.net"))?;
         spec.delivery.as_ref().map(|delivery| delivery.policy("spec.delivery")).transpose()?;
-        Options::parse(&object.annotations)?;
+        Options::parse(&object.annotations)?.check_topics(&spec.topics)?;
         let key_type = object.labels.get(KEY_TYPE_LABEL).map(|text| {
             KeyType::deserialize(text.as_str().into_deserializer()).map_err(|error: serde::de::value::Error| {
                 Failure::invalid(&format!("metadata.labels[{KEY_TYPE_LABEL}]"), error)
@@ -95,8 +101,14 @@ impl<'a> Source<'a> {
     }
 }
 
-/// Whether Knative or we made up this id of a source's group, as opposed to a user.
-pub(crate) fn is_generated(group_id: &str) -> bool {
+/// The group of a source that names none. It is the same when the source is applied again, and another in a second
+/// Kubernetes cluster that reads from the same brokers.
+pub(crate) fn generated_group(cluster_uid: &str, source: &Key) -> String {
+    format!("{GENERATED_GROUP}{}.{}.{:.10x}", source.namespace, source.name, Md5::digest(cluster_uid))
+}
+
+/// Whether a group id was made from a UID, as Knative's are, so that a source which is applied again would not find it.
+pub(crate) fn is_from_uid(group_id: &str) -> bool {
     let is_uuid = |id: &str| id.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
     group_id.strip_prefix(GENERATED_GROUP).is_some_and(is_uuid)
 }
@@ -106,11 +118,11 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::testing::source;
+    use crate::testing::{UID, source};
 
     fn check(change: Value, in_use: Option<&str>) -> Result<String, String> {
         let object = source(change);
-        let source = Source::new(&object, object.parse("spec").unwrap(), in_use.map(str::to_owned));
+        let source = Source::new(&object, object.parse("spec").unwrap(), in_use.map(str::to_owned), "");
         source.map(|source| source.group_id).map_err(|failure| failure.message.split(": ").next().unwrap().to_owned())
     }
 
@@ -120,8 +132,15 @@ mod tests {
         assert_eq!(check(named.clone(), None).as_deref(), Ok("mine"));
         assert_eq!(check(named, Some("old")), Err("spec.consumerGroup".into()));
         assert_eq!(check(json!({}), Some("old")).as_deref(), Ok("old"));
-        assert!(is_generated(&check(json!({"spec": {"consumerGroup": ""}}), None).unwrap()));
-        assert!(!is_generated("knative-kafka-source-orders"));
+        let generated = check(json!({"spec": {"consumerGroup": ""}}), None).unwrap();
+        assert_eq!(generated, generated_group("", &source(json!({})).key));
+        assert!(is_from_uid(&format!("knative-kafka-source-{UID}")) && !is_from_uid(&generated));
+    }
+
+    #[test]
+    fn a_generated_group_comes_from_the_name_and_the_cluster() {
+        assert_eq!(generated_group("a", &Key::new("shop", "orders")), "knative-kafka-source-shop.orders.0cc175b9c0");
+        assert_eq!(generated_group("b", &Key::new("shop", "orders")), "knative-kafka-source-shop.orders.92eb5ffee6");
     }
 
     #[test]

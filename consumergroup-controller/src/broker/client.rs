@@ -1,7 +1,9 @@
 //! The calls to Kafka behind each task. They block, each up to a deadline.
 
+use std::collections::BTreeMap;
+
 use kafka::{
-    BoundedDrop, Connection, Context,
+    BoundedDrop, Connection, Context, TOPIC_IDS,
     control::{self, NotDeleted, TIMEOUT},
     rdkafka::{
         Offset, TopicPartitionList,
@@ -9,13 +11,15 @@ use kafka::{
         error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     },
 };
+use shared::{Cluster, gap::Cause};
 
 use super::{Error, Located, Request, Task};
-use crate::api::{Offsets, Position};
+use crate::api::{Offsets, Position, SavedOffsets, TOPIC_ID_NOTE};
 
-pub(super) fn run(request: &Request) -> Result<Located, Error> {
+/// `cluster` has the Lease, which each write checks: a job may have waited long for its turn, or for the brokers.
+pub(super) fn run(request: &Request, cluster: &Cluster) -> Result<Located, Error> {
     let Request { connection, group_id, task } = request;
-    let outsider = || Outsider::new(connection, group_id);
+    let outsider = || Outsider::new(connection, group_id, cluster);
     match task {
         Task::SkipToEnd(topics) => {
             let client = outsider()?;
@@ -29,32 +33,84 @@ pub(super) fn run(request: &Request) -> Result<Located, Error> {
             let partitions = client.partitions(topics)?;
             return Ok(Located {
                 committed: client.committed(&partitions)?,
-                found: client.locate(&partitions, *position)?,
+                found: client.locate(&partitions, position)?,
+                ..Located::default()
             });
         }
-        Task::Commit(offsets) => {
+        Task::Commit(offsets) => outsider()?.overwrite(offsets)?,
+        Task::Save(topics) => {
             let client = outsider()?;
-            // A commit that fails is slow and does not say why, so these first show that the coordinator answers.
-            client.partitions(&Vec::from_iter(offsets.keys().cloned()))?;
-            client.committed(offsets)?;
-            client.commit(offsets)?;
+            let committed = client.committed(&client.partitions(topics)?)?;
+            return Ok(Located { topic_ids: client.topic_ids(&committed), committed, ..Located::default() });
         }
-        Task::DeleteGroup => control::delete_group(connection, group_id).map_err(|error| match error {
-            NotDeleted::HasMembers => Error::HasMembers,
-            NotDeleted::Unreachable(cause) | NotDeleted::Refused(cause) => Error::Other(cause),
-        })?,
+        Task::Restore(saved) if saved.offsets.is_empty() => {}
+        Task::Restore(saved) => return outsider()?.restore(saved),
+        Task::CopyTo(other, topics) => {
+            let client = outsider()?;
+            let committed = client.committed(&client.partitions(topics)?)?;
+            match Outsider::new(connection, other, cluster)?.overwrite(&committed) {
+                // Whoever reads in that group has a position already.
+                Ok(()) | Err(Error::HasMembers) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Task::DeleteGroup => check_lease(cluster).map(|()| control::delete_group(connection, group_id))?.map_err(
+            |error| match error {
+                NotDeleted::HasMembers => Error::HasMembers,
+                NotDeleted::Unreachable(cause) | NotDeleted::Refused(cause) => Error::Other(cause),
+            },
+        )?,
     }
     Ok(Located::default())
 }
 
-/// A consumer that never subscribes does not join the group, but can read and commit its offsets.
-struct Outsider(BoundedDrop<BaseConsumer<Context>>);
+fn check_lease(cluster: &Cluster) -> Result<(), Error> {
+    cluster.check_lease().map_err(|error| Error::Other(error.to_string()))
+}
 
-impl Outsider {
-    fn new(connection: &Connection, group_id: &str) -> Result<Self, Error> {
+/// A consumer that never subscribes does not join the group, but can read and commit its offsets.
+struct Outsider<'a>(BoundedDrop<BaseConsumer<Context>>, &'a Cluster);
+
+impl<'a> Outsider<'a> {
+    fn new(connection: &Connection, group_id: &str, cluster: &'a Cluster) -> Result<Self, Error> {
         // A commit waits for a coordinator that is away for the session's timeout.
-        let properties = [("group.id", group_id), ("enable.auto.commit", "false"), ("session.timeout.ms", "10000")];
-        control::client(connection, &properties).map(Self).map_err(Error::Other)
+        let properties =
+            [("group.id", group_id), ("enable.auto.commit", "false"), ("session.timeout.ms", "10000"), TOPIC_IDS];
+        control::client(connection, &properties).map(|client| Self(client, cluster)).map_err(Error::Other)
+    }
+
+    /// Of topics that [`Self::partitions`] has asked about.
+    fn topic_ids(&self, offsets: &Offsets) -> BTreeMap<String, String> {
+        offsets.keys().filter_map(|topic| Some((topic.clone(), control::topic_id(&self.0, topic)?))).collect()
+    }
+
+    fn overwrite(&self, offsets: &Offsets) -> Result<(), Error> {
+        // A commit that fails is slow and does not say why, so these first show that the coordinator answers.
+        self.partitions(&Vec::from_iter(offsets.keys().cloned()))?;
+        self.committed(offsets)?;
+        self.commit(offsets)
+    }
+
+    fn restore(&self, saved: &SavedOffsets) -> Result<Located, Error> {
+        let partitions = self.partitions(&Vec::from_iter(saved.offsets.keys().cloned()))?;
+        let (committed, ids) = (self.committed(&partitions)?, self.topic_ids(&partitions));
+        let (mut expired, mut gaps) = (Offsets::new(), Vec::new());
+        for (topic, offsets) in &saved.offsets {
+            let is_another = saved.topic_ids.get(topic).zip(ids.get(topic)).is_some_and(|(then, now)| then != now);
+            for (&partition, &offset) in offsets {
+                let has = |offsets: &Offsets| offsets.get(topic).is_some_and(|it| it.contains_key(&partition));
+                if has(&committed) {
+                    continue;
+                }
+                if is_another || !has(&partitions) {
+                    gaps.push(kafka::gap(Cause::Recreated, topic, partition, offset..offset));
+                } else {
+                    expired.entry(topic.clone()).or_default().insert(partition, offset);
+                }
+            }
+        }
+        self.commit(&expired)?;
+        Ok(Located { gaps, ..Located::default() })
     }
 
     /// Every partition of those `topics` that exist. All that a later topic holds is new, so it needs no offsets.
@@ -84,9 +140,12 @@ impl Outsider {
         self.ask(partitions, time, |list| self.0.offsets_for_times(list, TIMEOUT))
     }
 
-    fn locate(&self, partitions: &Offsets, position: Position) -> Result<Offsets, Error> {
+    fn locate(&self, partitions: &Offsets, position: &Position) -> Result<Offsets, Error> {
+        if let Position::Offsets(offsets) = position {
+            return self.check_within_logs(partitions, offsets).map(|()| offsets.clone());
+        }
         let mut found =
-            self.find(partitions, if position == Position::Earliest { Offset::Beginning } else { Offset::End })?;
+            self.find(partitions, if *position == Position::Earliest { Offset::Beginning } else { Offset::End })?;
         if let Position::Time(time) = position {
             // A partition with nothing as recent stays at its end.
             for (topic, offsets) in self.find(partitions, Offset::Offset(time.as_millisecond()))? {
@@ -94,6 +153,24 @@ impl Outsider {
             }
         }
         Ok(found)
+    }
+
+    fn check_within_logs(&self, partitions: &Offsets, offsets: &Offsets) -> Result<(), Error> {
+        let (starts, ends) = (self.find(partitions, Offset::Beginning)?, self.find(partitions, Offset::End)?);
+        for (topic, partition, offset) in
+            offsets.iter().flat_map(|(topic, all)| all.iter().map(move |(p, o)| (topic, p, o)))
+        {
+            let at = |offsets: &Offsets| offsets.get(topic)?.get(partition).copied();
+            let problem = match at(&starts).zip(at(&ends)) {
+                Some((start, end)) if (start..=end).contains(offset) => continue,
+                Some((start, end)) => {
+                    format!("partition {partition} of {topic} goes from {start} to {end}, not to {offset}")
+                }
+                None => format!("{topic} has no partition {partition}"),
+            };
+            return Err(Error::Other(problem));
+        }
+        Ok(())
     }
 
     /// Leaves out the partitions for which there is no offset.
@@ -121,8 +198,12 @@ impl Outsider {
         if offsets.is_empty() {
             return Ok(());
         }
-        let committed = list(offsets, Offset::Offset).and_then(|list| self.0.commit(&list, CommitMode::Sync));
-        committed.map_err(|error| match error.rdkafka_error_code() {
+        let list = list(offsets, Offset::Offset).map_err(|error| self.failure(error))?;
+        for (topic, id) in self.topic_ids(offsets) {
+            list.elements_for_topic(&topic).iter_mut().for_each(|it| it.set_metadata(format!("{TOPIC_ID_NOTE}{id}")));
+        }
+        check_lease(self.1)?;
+        self.0.commit(&list, CommitMode::Sync).map_err(|error| match error.rdkafka_error_code() {
             Some(Code::UnknownMemberId | Code::RebalanceInProgress | Code::IllegalGeneration) => Error::HasMembers,
             _ => self.failure(error),
         })

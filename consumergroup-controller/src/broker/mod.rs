@@ -3,17 +3,17 @@
 mod client;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
 use kafka::Connection;
 use parking_lot::Mutex;
-use shared::{Cluster, Object, Pass, preview::Preview, work::Notifier};
+use shared::{Cluster, Object, Pass, gap::Gap, work::Notifier};
 use tokio::sync::Semaphore;
 
-use crate::api::{Offsets, Position};
+use crate::api::{Offsets, Position, SavedOffsets};
 
 /// Each job has a client with several threads. Namespaces count apart, so that no tenant can hold up another.
 const JOBS_PER_CLUSTER: usize = 4;
@@ -34,14 +34,22 @@ pub(crate) enum Task {
     /// Finds where the group is in these topics, and where the position is.
     Locate(Vec<String>, Position),
     Commit(Offsets),
+    /// Finds where the group is in these topics, and their ids.
+    Save(Vec<String>),
+    /// Commits those of the offsets that the group no longer has, unless their topic was made again.
+    Restore(SavedOffsets),
+    /// Gives that group this one's offsets in these topics.
+    CopyTo(String, Vec<String>),
     DeleteGroup,
 }
 
-/// Empty except after [`Task::Locate`].
+/// What a task has found out. Each fills only its own fields.
 #[derive(Clone, Default)]
 pub(crate) struct Located {
     pub(crate) committed: Offsets,
     pub(crate) found: Offsets,
+    pub(crate) topic_ids: BTreeMap<String, String>,
+    pub(crate) gaps: Vec<Gap>,
 }
 
 #[derive(Clone)]
@@ -55,12 +63,11 @@ pub(crate) enum Error {
 #[derive(Clone)]
 pub(crate) struct Jobs(Arc<Inner>);
 
-#[derive(Default)]
 struct Inner {
+    cluster: Cluster,
     jobs: Mutex<HashMap<String, Job>>,
     clusters: Mutex<HashMap<String, Weak<Semaphore>>>,
     ended: Notifier<String>,
-    preview: Option<Arc<Preview>>,
 }
 
 struct Job {
@@ -72,12 +79,13 @@ struct Job {
 
 impl Jobs {
     pub(crate) fn new(cluster: &Cluster) -> Self {
-        Self(Arc::new(Inner { preview: cluster.preview().cloned(), ..Inner::default() }))
+        let (jobs, clusters, ended) = Default::default();
+        Self(Arc::new(Inner { cluster: cluster.clone(), jobs, clusters, ended }))
     }
 
     /// The last result of `request`. Until it succeeds it is started again with backoff, and `pass` reruns.
     pub(crate) fn poll(&self, pass: &Pass, group: &Object, request: Request) -> Option<Result<Located, Error>> {
-        if let Some(preview) = &self.0.preview {
+        if let Some(preview) = self.0.cluster.preview() {
             if let Some(action) = crate::preview::action(&request) {
                 preview.would(group, action);
             }
@@ -122,8 +130,8 @@ impl Jobs {
         if !self.0.jobs.lock().get(&uid).is_some_and(is_ours) {
             return;
         }
-        let work = request.clone();
-        let result = tokio::task::spawn_blocking(move || client::run(&work)).await;
+        let (work, cluster) = (request.clone(), self.0.cluster.clone());
+        let result = tokio::task::spawn_blocking(move || client::run(&work, &cluster)).await;
         let result = result.unwrap_or_else(|_| Err(Error::Other("the Kafka client failed".into())));
         if let Some(job) = self.0.jobs.lock().get_mut(&uid).filter(|job| is_ours(job)) {
             job.running = false;

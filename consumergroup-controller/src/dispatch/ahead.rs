@@ -20,9 +20,9 @@ pub(super) struct Ahead {
 
 impl Ahead {
     /// What a commit says. Metadata that is not our note for this very offset says nothing.
-    pub(super) fn read(committed: i64, note: &str) -> Self {
+    pub(super) fn read(committed: i64, metadata: &str) -> Self {
         let ranges = || {
-            let mut lengths = note.strip_prefix(&format!("weir:{committed},"))?.split(',');
+            let mut lengths = metadata.split(' ').next()?.strip_prefix(&format!("weir:{committed},"))?.split(',');
             let (mut ranges, mut at) = (Vec::new(), committed);
             while let Some(to_deliver) = lengths.next() {
                 let start = at.checked_add_unsigned(to_deliver.parse().ok()?)?;
@@ -86,6 +86,7 @@ mod tests {
     fn only_a_whole_note_for_the_committed_offset_skips_records() {
         for (note, expected) in [
             ("weir:10,1,2,2,1", &[11, 12, 15][..]),
+            ("weir:10,1,1 id=a time=1", &[11]),
             ("", &[]),
             ("weir:9,1,2", &[]),
             ("weir:10,1,2,2", &[]),

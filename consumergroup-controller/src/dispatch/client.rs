@@ -2,25 +2,33 @@
 
 use std::{
     collections::BTreeMap,
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use bytes::Bytes;
 use kafka::{
-    Connection, Context, OnRebalance,
+    Connection, Context, OnRebalance, TOPIC_IDS,
     rdkafka::{
         Message, Offset, TopicPartitionList,
         consumer::{BaseConsumer, CommitMode, Consumer, RebalanceProtocol, StreamConsumer},
         error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     },
 };
+use shared::gap::Gap;
 use tokio::sync::mpsc;
 
-use super::{ahead::Ahead, backlog::PartitionId, plan::Plan};
+use super::{
+    ahead::Ahead,
+    backlog::PartitionId,
+    checkpoint::{Checkpoint, Log, Position},
+    continuity::Break,
+    plan::Plan,
+};
 use crate::{
     api::{ConsumerSpec, Strings},
     event::Record,
@@ -33,12 +41,18 @@ const MAX_HEADERS: usize = 1024;
 pub(super) type Offsets = BTreeMap<PartitionId, i64>;
 pub(super) type Positions = BTreeMap<PartitionId, Position>;
 
-/// What to commit for a partition.
-pub(super) struct Position {
-    pub(super) offset: i64,
-    /// For the partition's next owner.
-    pub(super) note: String,
+/// Where a partition that is assigned begins.
+#[derive(Default)]
+pub(super) struct Start {
+    /// Its commit, or else the start of its log, if the brokers have said.
+    pub(super) offset: Option<i64>,
+    pub(super) ahead: Ahead,
+    /// `None` without a commit.
+    pub(super) checkpoint: Option<Checkpoint>,
 }
+
+/// The ends of the partitions that have answered, and why not all can be read, if so.
+pub(super) type Probe = (Offsets, Result<(), String>);
 
 pub(super) fn properties(spec: &ConsumerSpec, pod: &str, users: Strings) -> Strings {
     let ours = [
@@ -51,10 +65,11 @@ pub(super) fn properties(spec: &ConsumerSpec, pod: &str, users: Strings) -> Stri
         // The client commits what we store, and we store only what is finished.
         ("enable.auto.offset.store", "false"),
         ("auto.commit.interval.ms", "5000"),
-        ("auto.offset.reset", "earliest"),
+        // A reset would hide a gap. `continuity` decides where to go on.
+        ("auto.offset.reset", "error"),
+        TOPIC_IDS,
         ("isolation.level", "read_committed"),
         ("topic.metadata.refresh.interval.ms", "30000"),
-        ("socket.timeout.ms", "30000"),
         // Small fetches bound memory, but each costs the broker about a millisecond. A larger batch still comes whole.
         // Ordered delivery needs many partitions at hand.
         ("max.partition.fetch.bytes", if spec.is_ordered() { "65536" } else { "524288" }),
@@ -77,6 +92,14 @@ pub(super) struct Rebalance {
     /// The group has moved on without us, so nothing can be committed.
     pub(super) lost: bool,
     list: TopicPartitionList,
+}
+
+impl Rebalance {
+    /// Has a partition that it assigns begin at `offset`, rather than at its commit.
+    pub(super) fn start_at(&mut self, topic: &str, partition: i32, offset: Offset) {
+        // It fails only for a partition that is not in the list.
+        _ = self.list.set_partition_offset(topic, partition, offset);
+    }
 }
 
 struct Listener {
@@ -179,16 +202,14 @@ impl Client {
         }
     }
 
-    /// Commits `positions`, which must be stored. It takes no timeout: while the coordinator is away, it blocks for
+    /// Stores and commits `positions`. It takes no timeout: while the coordinator is away, it blocks for
     /// `session.timeout.ms` and a few times `socket.timeout.ms`.
     pub(super) fn commit(&self, mut positions: Positions) -> KafkaResult<()> {
-        if positions.values().all(|position| position.note.is_empty()) {
-            return match self.consumer.commit_consumer_state(CommitMode::Sync) {
-                Err(KafkaError::ConsumerCommit(Code::NoOffset)) => Ok(()),
-                other => other,
-            };
+        if positions.is_empty() {
+            return Ok(());
         }
-        // Of what is stored, the client would leave out an offset that has not moved, and its note with it.
+        // The client commits what is stored once more when it closes, but only where the offset has grown.
+        self.store(&positions);
         let committed = self.consumer.commit(&self.noted(&positions), CommitMode::Sync);
         if committed != Err(KafkaError::ConsumerCommit(Code::OffsetMetadataTooLarge)) {
             return committed;
@@ -197,34 +218,113 @@ impl Client {
         self.consumer.commit(&self.noted(&positions), CommitMode::Sync)
     }
 
-    /// What the last owners of `partitions` have finished past their commits. It blocks.
-    pub(super) fn inherit(&self, partitions: &[PartitionId]) -> KafkaResult<BTreeMap<PartitionId, Ahead>> {
+    /// Where `partitions` begin, and what their last owners have finished past that. It blocks.
+    pub(super) fn inherit(&self, partitions: &[PartitionId]) -> KafkaResult<BTreeMap<PartitionId, Start>> {
         let committed = self.consumer.committed_offsets(self.bare_list(partitions), PROBE_TIMEOUT)?;
-        let known = committed.elements().into_iter().filter_map(|it| match it.offset() {
-            Offset::Offset(offset) => Some((self.id(it.topic(), it.partition())?, Ahead::read(offset, it.metadata()))),
-            _ => None,
+        let mut starts = BTreeMap::new();
+        for it in committed.elements() {
+            it.error()?;
+            if let (Some(id), Offset::Offset(offset)) = (self.id(it.topic(), it.partition()), it.offset()) {
+                let (ahead, checkpoint) = (Ahead::read(offset, it.metadata()), Checkpoint::read(it.metadata()));
+                starts.insert(id, Start { offset: Some(offset), ahead, checkpoint: Some(checkpoint) });
+            }
+        }
+        // Their start is committed even if no record comes, or KEDA would take the expired ones for a lag.
+        let new = Vec::from_iter(partitions.iter().filter(|id| !starts.contains_key(id)));
+        let offsets = self.look_up(new.iter().map(|id| (**id, Offset::Beginning))).unwrap_or_default();
+        starts.extend(new.into_iter().map(|id| (*id, Start { offset: offsets.get(id).copied(), ..Start::default() })));
+        Ok(starts)
+    }
+
+    /// Moves the `positions` that are no longer in their logs, and returns the gaps. It blocks.
+    pub(super) fn relocate(&self, positions: &mut Positions, seen: &Break) -> KafkaResult<Vec<Gap>> {
+        let all = |offset| self.look_up(positions.keys().map(|id| (*id, offset)));
+        let (starts, ends) = (all(Offset::Beginning)?, all(Offset::End)?);
+        let past_end = positions.iter().filter(|(id, it)| ends.get(id).is_some_and(|end| *end < it.offset));
+        let times = past_end.filter_map(|(id, it)| Some((*id, Offset::Offset(it.checkpoint.millis?.checked_add(1)?))));
+        let newer = self.look_up(times)?;
+        let gaps = positions.iter_mut().filter_map(|(id, position)| {
+            let at = |offsets: &Offsets| offsets.get(id).copied();
+            let (cause, offsets) = position.relocate(Log {
+                topic_id: self.topic_id(id),
+                start: at(&starts),
+                end: at(&ends),
+                first_newer: at(&newer),
+                truncation: seen.truncation.clone().filter(|cut| at(&seen.fetched) == Some(cut.end)),
+                former_end: at(&seen.ends),
+            })?;
+            Some(kafka::gap(cause, &self.topics[id.0], id.1, offsets))
         });
-        Ok(known.collect())
+        Ok(gaps.collect())
+    }
+
+    /// Which of the partitions has a damaged batch at the offset that it was `fetched` to. It blocks.
+    pub(super) fn find_damage(
+        &self,
+        plan: &Plan,
+        fetched: Offsets,
+    ) -> Result<Option<(PartitionId, Range<i64>)>, String> {
+        let named = self.consumer.context().troubled_offset().unwrap_or_default();
+        let mut likely = Vec::from_iter(fetched);
+        likely.sort_by_key(|(_, offset)| offset.abs_diff(named));
+        let places = Vec::from_iter(likely.iter().map(|(id, offset)| (&*self.topics[id.0], id.1, *offset)));
+        let found = kafka::damage::find(&plan.connection, &plan.subscription.properties["group.id"], &places)?;
+        Ok(found.map(|(index, offsets)| (likely[index].0, offsets)))
     }
 
     /// Checks that `topics` can be read, and finds the ends of `partitions`, paused or not. It blocks.
-    pub(super) fn probe(&self, topics: &[String], partitions: &[PartitionId]) -> Result<Offsets, String> {
-        let deadline = Instant::now() + PROBE_TIMEOUT;
-        let left = || deadline.saturating_duration_since(Instant::now()).max(Duration::from_secs(1));
-        let unreachable = |error: KafkaError| format!("cannot reach Kafka: {}", self.explain(&error));
-        for topic in topics {
-            let metadata = self.consumer.fetch_metadata(Some(topic), left()).map_err(unreachable)?;
-            match metadata.topics().iter().find_map(|found| found.error()).map(Code::from) {
-                None => {}
-                Some(Code::UnknownTopicOrPartition) => return Err(format!("topic {topic} does not exist: create it")),
-                Some(code) => return Err(format!("topic {topic}: {code}")),
-            }
+    pub(super) fn probe(&self, topics: &[String], partitions: &[PartitionId]) -> Probe {
+        if let Err(cause) = topics.iter().try_for_each(|topic| self.check_topic(topic, partitions)) {
+            return (Offsets::new(), Err(cause));
         }
-        if partitions.is_empty() {
+        let ends = match self.look_up(partitions.iter().map(|id| (*id, Offset::End))) {
+            Ok(ends) => ends,
+            Err(error) => return (Offsets::new(), Err(self.unreachable(&error))),
+        };
+        let silent = partitions.iter().find(|id| !ends.contains_key(id));
+        let cause =
+            silent.map(|id| format!("the leader of partition {} of {} does not answer", id.1, self.topics[id.0]));
+        (ends, cause.map_or(Ok(()), Err))
+    }
+
+    fn check_topic(&self, topic: &str, ours: &[PartitionId]) -> Result<(), String> {
+        let metadata = self.consumer.fetch_metadata(Some(topic), PROBE_TIMEOUT).map_err(|it| self.unreachable(&it))?;
+        match metadata.topics().iter().find_map(|found| found.error()).map(Code::from) {
+            None => {}
+            Some(Code::UnknownTopicOrPartition) => return Err(format!("topic {topic} does not exist: create it")),
+            Some(code) => return Err(format!("topic {topic}: {code}")),
+        }
+        let partitions = metadata.topics().iter().flat_map(|found| found.partitions());
+        let leaderless = partitions.filter(|it| it.leader() < 0).filter_map(|it| self.id(topic, it.id()));
+        match leaderless.filter(|id| ours.contains(id)).min() {
+            Some((_, partition)) => Err(format!("partition {partition} of {topic} has no leader: start its brokers")),
+            None => Ok(()),
+        }
+    }
+
+    /// Asks the partitions' leaders for the start, the end, or the first record from a time on. It blocks.
+    fn look_up(&self, questions: impl Iterator<Item = (PartitionId, Offset)>) -> KafkaResult<Offsets> {
+        let list = self.list(questions);
+        if list.count() == 0 {
             return Ok(Offsets::new());
         }
-        let ends = self.consumer.offsets_for_times(self.list(partitions.iter().map(|id| (*id, Offset::End))), left());
-        Ok(self.offsets(&ends.map_err(unreachable)?))
+        Ok(self.offsets(&self.consumer.offsets_for_times(list, PROBE_TIMEOUT)?))
+    }
+
+    fn unreachable(&self, error: &KafkaError) -> String {
+        format!("cannot reach Kafka: {}", self.explain(error))
+    }
+
+    pub(super) fn topic_id(&self, id: &PartitionId) -> Option<String> {
+        self.consumer.context().topic_id(&self.topics[id.0])
+    }
+
+    pub(super) fn topic_id_changes(&self) -> usize {
+        self.consumer.context().topic_id_changes()
+    }
+
+    pub(super) fn truncation(&self) -> Option<Range<i64>> {
+        self.consumer.context().truncation()
     }
 
     pub(super) fn explain(&self, error: &KafkaError) -> String {
@@ -256,8 +356,8 @@ impl Client {
     fn noted(&self, positions: &Positions) -> TopicPartitionList {
         let list = self.list(positions.iter().map(|(id, position)| (*id, Offset::Offset(position.offset))));
         for (mut partition, position) in list.elements().into_iter().zip(positions.values()) {
-            if !position.note.is_empty() {
-                partition.set_metadata(&position.note);
+            if let Some(metadata) = Some(position.metadata()).filter(|metadata| !metadata.is_empty()) {
+                partition.set_metadata(metadata);
             }
         }
         list
@@ -265,7 +365,7 @@ impl Client {
 
     fn offsets(&self, list: &TopicPartitionList) -> Offsets {
         let known = list.elements().into_iter().filter_map(|it| match it.offset() {
-            Offset::Offset(offset) => Some((self.id(it.topic(), it.partition())?, offset)),
+            Offset::Offset(offset) if it.error().is_ok() => Some((self.id(it.topic(), it.partition())?, offset)),
             _ => None,
         });
         known.collect()

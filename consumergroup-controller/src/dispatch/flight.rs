@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use delivery::{Courier, Endpoint, Message, Outcome, Policy, Response, Route};
+use delivery::{Courier, Endpoint, Failure, Message, Outcome, Policy, Response, Route};
 use futures::FutureExt;
 use http::{HeaderName, HeaderValue};
 use parking_lot::Mutex;
@@ -48,7 +48,14 @@ pub(super) struct Lane {
     stopped: CancellationToken,
     aborted: AtomicBool,
     /// The last failure of each unfinished record, by offset.
-    troubles: Mutex<HashMap<i64, String>>,
+    troubles: Mutex<HashMap<i64, Trouble>>,
+}
+
+struct Trouble {
+    cause: String,
+    /// With the start of the first answer that had this cause. Later ones may differ each time, as by a request's id,
+    /// and each would be a write of status.
+    shown: String,
 }
 
 pub(super) struct Flight {
@@ -105,7 +112,7 @@ impl Lane {
     }
 
     pub(super) fn trouble(&self, offset: i64) -> Option<String> {
-        self.troubles.lock().get(&offset).cloned()
+        self.troubles.lock().get(&offset).map(|trouble| trouble.shown.clone())
     }
 }
 
@@ -134,7 +141,7 @@ impl Flight {
         }
         let Some(message) = self.message(plan) else { return self.finish(Finished::Filtered) };
         let mut outcome =
-            lane.sink.deliver_event(message, || self.unfiltered(plan), |failure| self.retry(failure)).await;
+            lane.sink.deliver_event(message, || self.unfiltered(plan), |failure| self.retry(&[failure])).await;
         if let (Outcome::Delivered(response), Replies::ToTopic | Replies::ToUrl(_)) = (&outcome, &plan.replies)
             // Boxed, so that the many records without a reply do not carry its size.
             && let Some(of_reply) = Box::pin(self.reply(plan, response)).await
@@ -145,17 +152,16 @@ impl Flight {
             Outcome::Delivered(_) => self.finish(Finished::Delivered),
             Outcome::DeadLettered(_) => self.finish(Finished::DeadLettered),
             Outcome::Interrupted(_) => Fate::Abandoned,
-            Outcome::Failed { sink, dead_letter_sink: Some(other) } => self.hold(format!("{sink}, and {other}")),
-            Outcome::Failed { sink, .. } if lane.holds_undeliverable.load(Ordering::Relaxed) => {
-                self.hold(sink.to_string())
-            }
+            Outcome::Failed { sink, dead_letter_sink: Some(other) } => self.hold(&[&sink, &other]),
+            Outcome::Failed { sink, .. } if lane.holds_undeliverable.load(Ordering::Relaxed) => self.hold(&[&sink]),
             Outcome::Failed { sink, .. } => {
                 let (kind, subject) = &plan.subject;
                 let what = format!(
                     "dropped offset {} of {} partition {}: {sink}",
                     record.offset, lane.topic, record.partition
                 );
-                let remedy = "set a dead-letter sink, or the annotation weir.dev/undeliverable=hold";
+                let remedy =
+                    "to keep such records, set a dead-letter sink or remove the annotation weir.dev/undeliverable";
                 if lane.base.events.warning(kind, subject, "RecordDropped", &format!("{what}; {remedy}")) {
                     tracing::warn!("{what}");
                 }
@@ -196,7 +202,7 @@ impl Flight {
             (Some(event), Replies::ToUrl(_)) => {
                 let mut reply = event.to_message();
                 reply.headers.insert(NAMESPACE, plan.namespace.clone());
-                return Some(self.lane.replies.deliver(reply, || self.unfiltered(plan), |it| self.retry(it)).await);
+                return Some(self.lane.replies.deliver(reply, || self.unfiltered(plan), |it| self.retry(&[it])).await);
             }
             (Some(event), _) => {
                 let cause = self.lane.base.replies.send(plan, &event).await.err()?;
@@ -209,14 +215,19 @@ impl Flight {
         Some(courier.deliver_event(self.unfiltered(plan), || self.unfiltered(plan), |_| {}).await)
     }
 
-    fn retry(&self, failure: &delivery::Failure) {
+    /// `failures` are the sink's and the dead-letter sink's.
+    fn retry(&self, failures: &[&Failure]) {
         self.lane.base.metrics.retries.inc();
-        self.lane.troubles.lock().insert(self.record.offset, failure.to_string());
+        let text = |of: fn(&Failure) -> String| Vec::from_iter(failures.iter().copied().map(of)).join(", and ");
+        let (cause, mut troubles) = (text(Failure::to_string), self.lane.troubles.lock());
+        // The retries of a held record must not hide for a while that the dead-letter sink fails too.
+        if troubles.get(&self.record.offset).is_none_or(|known| !known.cause.contains(&cause)) {
+            troubles.insert(self.record.offset, Trouble { cause, shown: text(Failure::with_answer) });
+        }
     }
 
-    fn hold(&self, cause: String) -> Fate {
-        self.lane.base.metrics.retries.inc();
-        self.lane.troubles.lock().insert(self.record.offset, cause);
+    fn hold(&self, failures: &[&Failure]) -> Fate {
+        self.retry(failures);
         Fate::Held
     }
 

@@ -12,17 +12,19 @@ use std::{
 
 use delivery::{Buffer, Share};
 use parking_lot::Mutex;
-use shared::{Pass, Process, work::Notifier};
+use shared::{Pass, Process, gap::Gap, work::Notifier};
 use tokio::{
     runtime::{self, Runtime},
     sync::{oneshot, watch},
 };
 use tracing::Instrument;
 
-use super::{orders::Orders, plan::Plan, session, tokens::Tokens};
+use super::{metrics::Metrics, orders::Orders, plan::Plan, session, tokens::Tokens};
 use crate::api::State;
 
 const AFTER_FAILURE: Duration = Duration::from_secs(5);
+/// About as many as a condition has room for.
+const REPORTED_GAPS: usize = 8;
 
 /// Dropping it makes the thread drain and end.
 pub(super) struct Member {
@@ -35,13 +37,15 @@ pub(super) struct Member {
 /// A member's state, with the generation of the plan that it follows.
 pub(super) struct Observed {
     state: Mutex<(i64, State)>,
+    gaps: Mutex<Vec<Gap>>,
     changed: Notifier<()>,
 }
 
 impl Member {
     pub(super) fn start(process: &Process, buffer: Arc<Buffer>) -> io::Result<Self> {
         let (plans, receiver) = watch::channel(None);
-        let observed = Arc::new(Observed { state: Mutex::new((0, State::Stopped)), changed: Notifier::default() });
+        let (gaps, changed) = Default::default();
+        let observed = Arc::new(Observed { state: Mutex::new((0, State::Stopped)), gaps, changed });
         let orders = Orders::new(receiver, |plan: &Plan| plan.expires, process.shutdown());
         spawn_alone(process, supervise(process.clone(), buffer, orders, observed.clone()).in_current_span())?;
         Ok(Self { plans, observed, tokens: Tokens::default(), http: delivery::Client::default() })
@@ -60,6 +64,10 @@ impl Member {
             _ => state,
         }
     }
+
+    pub(super) fn gaps(&self) -> Vec<Gap> {
+        self.observed.gaps.lock().clone()
+    }
 }
 
 impl Observed {
@@ -70,6 +78,15 @@ impl Observed {
             self.changed.notify(&());
         }
         before.1 != *state
+    }
+
+    pub(super) fn add_gaps(&self, found: &[Gap]) {
+        let mut gaps = self.gaps.lock();
+        gaps.extend_from_slice(found);
+        let old = gaps.len().saturating_sub(REPORTED_GAPS);
+        gaps.drain(..old);
+        drop(gaps);
+        self.changed.notify(&());
     }
 }
 
@@ -92,12 +109,16 @@ fn spawn_alone(process: &Process, work: impl Future<Output = ()> + Send + 'stati
 }
 
 async fn supervise(process: Process, buffer: Arc<Buffer>, mut orders: Orders<Plan>, observed: Arc<Observed>) {
+    // A gap ends its session, whose series must outlast it to be scraped.
+    let mut series = None;
     while !orders.is_over() {
         let Some(plan) = orders.current() else {
+            series.take();
             observed.set(0, &State::Stopped);
             orders.next().await;
             continue;
         };
+        series.replace(Metrics::new(&plan.subject));
         let share = Share::new(buffer.clone());
         if let Err(cause) = session::run(&process, plan.clone(), share, &mut orders, &observed).await {
             observed.set(plan.generation, &State::Failing(cause));

@@ -18,6 +18,8 @@ struct Families {
     records: IntCounterVec,
     retries: IntCounterVec,
     refetched: IntCounterVec,
+    gaps: IntCounterVec,
+    lost: IntCounterVec,
     duration: HistogramVec,
     gauges: [GaugeVec; 5],
     /// A member may still be draining when its successor starts.
@@ -32,6 +34,8 @@ static FAMILIES: LazyLock<Families> = LazyLock::new(|| {
         records: counter("weir_kafka_records_total", "Records finished.", &[&LABELS[..], &["outcome"]].concat()),
         retries: counter("weir_kafka_retries_total", "Attempts that failed and were repeated.", &LABELS),
         refetched: counter("weir_kafka_refetched_records_total", "Records let go to save memory.", &LABELS),
+        gaps: counter("weir_kafka_gaps_total", "Ranges of offsets that Kafka no longer had.", &LABELS),
+        lost: counter("weir_kafka_lost_records_total", "Offsets in those ranges.", &LABELS),
         duration: register_histogram_vec!(name, help, &LABELS, buckets).expect("a valid histogram"),
         gauges: [
             ("weir_kafka_lag_records", "Offsets from the first unfinished record to the end of its partition."),
@@ -59,6 +63,8 @@ pub(super) struct Metrics {
     records: [IntCounter; 4],
     pub(super) retries: IntCounter,
     pub(super) refetched: IntCounter,
+    pub(super) gaps: IntCounter,
+    pub(super) lost: IntCounter,
     pub(super) duration: Histogram,
     pub(super) lag: Gauge,
     pub(super) oldest: Gauge,
@@ -79,6 +85,8 @@ impl Metrics {
             records: OUTCOMES.map(|outcome| FAMILIES.records.with_label_values(&[namespace, kind, name, outcome])),
             retries: FAMILIES.retries.with_label_values(&labels),
             refetched: FAMILIES.refetched.with_label_values(&labels),
+            gaps: FAMILIES.gaps.with_label_values(&labels),
+            lost: FAMILIES.lost.with_label_values(&labels),
             duration: FAMILIES.duration.with_label_values(&labels),
             lag,
             oldest,
@@ -105,7 +113,8 @@ impl Drop for Metrics {
         let [namespace, kind, name] = labels.each_ref().map(String::as_str);
         OUTCOMES.iter().for_each(|outcome| _ = FAMILIES.records.remove_label_values(&[namespace, kind, name, outcome]));
         FAMILIES.gauges.iter().for_each(|gauge| _ = gauge.remove_label_values(labels));
-        [&FAMILIES.retries, &FAMILIES.refetched].iter().for_each(|counter| _ = counter.remove_label_values(labels));
+        let counters = [&FAMILIES.retries, &FAMILIES.refetched, &FAMILIES.gaps, &FAMILIES.lost];
+        counters.iter().for_each(|counter| _ = counter.remove_label_values(labels));
         _ = FAMILIES.duration.remove_label_values(labels);
     }
 }

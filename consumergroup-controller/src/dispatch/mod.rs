@@ -2,7 +2,9 @@
 
 mod ahead;
 mod backlog;
+mod checkpoint;
 mod client;
+mod continuity;
 mod flight;
 mod handover;
 mod health;
@@ -27,6 +29,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use shared::{
     Failure, Key, Object, Pass, Process,
+    gap::Gap,
     process::Controller,
     watch::{Mirror, Scope},
     work::{self, RunsOn},
@@ -95,7 +98,7 @@ impl Dispatcher {
             Ok(member) => member,
             Err(error) => {
                 let cause = format!("cannot start a thread: {error}");
-                self.report(&consumer, consumer.generation, State::Failing(cause.clone())).await?;
+                self.report(&consumer, consumer.generation, State::Failing(cause.clone()), Vec::new()).await?;
                 return Err(Failure::retry("ConsumerBinding", cause));
             }
         };
@@ -108,13 +111,14 @@ impl Dispatcher {
                 if !failure.is_transient() {
                     member.want(None);
                 }
-                self.report(&consumer, consumer.generation, State::Failing(failure.message.clone())).await?;
+                let state = State::Failing(failure.message.clone());
+                self.report(&consumer, consumer.generation, state, member.gaps()).await?;
                 // The message may quote the spec, so it stays out of the log.
                 return if failure.is_transient() { Err(Failure::pending()) } else { Ok(()) };
             }
         };
         let (generation, state) = member.state(pass);
-        self.report(&consumer, generation, state).await
+        self.report(&consumer, generation, state, member.gaps()).await
     }
 
     fn member(&self, key: Key) -> io::Result<Arc<Member>> {
@@ -124,8 +128,8 @@ impl Dispatcher {
         })
     }
 
-    async fn report(&self, consumer: &Object, generation: i64, state: State) -> Result<(), Failure> {
-        let report = Report { pod_uid: self.pod_uid.clone(), generation, state };
+    async fn report(&self, consumer: &Object, generation: i64, state: State, gaps: Vec<Gap>) -> Result<(), Failure> {
+        let report = Report { pod_uid: self.pod_uid.clone(), generation, state, gaps };
         if Report::of(consumer).as_ref() == Some(&report) {
             return Ok(());
         }

@@ -83,11 +83,11 @@ impl Mapping {
         if let Some(time) = record.millis.filter(|ms| *ms >= 0).and_then(|ms| Timestamp::from_millisecond(ms).ok()) {
             event.put("time", MILLISECONDS.timestamp_to_string(&time));
         }
-        if let Some(content_type) = content_type.map(str::to_lowercase) {
+        if let Some(content_type) = content_type {
             // Receivers would take it for a structured event and refuse it, and so would the dead-letter sink.
-            let misleads = content_type.trim_start().starts_with("application/cloudevents");
-            event
-                .put(Event::DATA_CONTENT_TYPE, if misleads { "application/octet-stream".into() } else { content_type });
+            let misleads = content_type.trim_start().to_ascii_lowercase().starts_with("application/cloudevents");
+            let content_type = if misleads { "application/octet-stream" } else { content_type };
+            event.put(Event::DATA_CONTENT_TYPE, content_type.to_owned());
         }
         if !record.key.is_empty() {
             let key = key::text(&record.key, self.key_type);
@@ -150,11 +150,11 @@ mod tests {
 
     #[test]
     fn a_plain_record_is_wrapped() {
-        let headers = [("Content-Type", "Text/Plain"), ("My-Header", "first"), ("my_header", "last")];
+        let headers = [("Content-Type", "multipart/mixed; boundary=aB"), ("My-Header", "first"), ("my_header", "last")];
         let event = event(&headers, "hello", json!({"Route": "a", "type": "mine"}));
         let expected = json!({
             "specversion": "1.0", "type": "mine", "id": "partition:2/offset:7", "subject": "partition:2#7",
-            "source": "/s#topic", "time": "1970-01-01T00:00:01.000Z", "datacontenttype": "text/plain",
+            "source": "/s#topic", "time": "1970-01-01T00:00:01.000Z", "datacontenttype": "multipart/mixed; boundary=aB",
             "key": "k", "partitionkey": "k", "kafkaheadermyheader": "last", "route": "a",
             "knativekafkapartition": "2", "knativekafkaoffset": "7",
         });

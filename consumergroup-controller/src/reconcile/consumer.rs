@@ -8,7 +8,7 @@ use shared::{
     Cluster, Failure, Object, Pass,
     conditions::{Condition, Status},
     destination::Resolver,
-    names,
+    gap, names,
     reconcile::{Outcome, Reconciler},
     watch::Mirror,
     work::Patience,
@@ -65,7 +65,9 @@ impl Reconciler for ConsumerReconciler {
             addresses => addresses.unwrap_or_default(),
         };
         let bind = status::bind(consumer, &pod.name, self.pods.get(pass, &pod).as_deref());
-        Ok(Outcome { status, conditions: vec![Condition::of(CONTRACT, &contract), bind], ..Outcome::default() })
+        let mut conditions = vec![Condition::of(CONTRACT, &contract), bind];
+        conditions.extend(gap::condition(&Report::gaps_of(consumer)));
+        Ok(Outcome { status, conditions, ..Outcome::default() })
     }
 
     /// Waits until the dispatcher has drained, so that a Consumer that is gone has committed and left the group.

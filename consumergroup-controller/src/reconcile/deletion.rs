@@ -1,18 +1,20 @@
-//! Decides whether a deleted ConsumerGroup takes its Kafka group, and so its offsets, with it.
+//! What becomes of the Kafka group, and so of the offsets, of a deleted ConsumerGroup.
+
+use std::sync::Arc;
 
 use kafka::{Connector, Mechanism};
 use shared::{Failure, Key, Object, Pass, Process, owner, watch::Mirror, work::Patience};
 
 use crate::{
-    api::{self, GROUP, GroupSpec},
+    api::{self, GROUP, GroupSpec, SOURCE},
     broker::{Error, Jobs, Request, Task},
-    pool::PoolKind,
 };
 
 const REASON: &str = "DeleteConsumerGroupOffset";
 
 pub(crate) struct Deletion {
     pub(crate) process: Process,
+    pub(crate) cluster_uid: Arc<str>,
     /// Both are indexed by [`claim`].
     pub(crate) groups: Mirror,
     pub(crate) sources: Mirror,
@@ -25,15 +27,22 @@ pub(crate) fn claim(group_id: &str) -> String {
     format!("group.id={group_id}")
 }
 
-/// Without a policy, only an id that no user chose is deleted. An unreadable policy keeps.
+/// An unreadable policy keeps.
 fn wants_deletion(group: &Object) -> bool {
-    let generated = match PoolKind::of(group) {
-        Ok(PoolKind::Source) => {
-            owner::controller(group).and(api::group_id(group)).is_some_and(|id| api::is_generated(&id))
-        }
-        other => other.is_ok(),
-    };
-    api::deletes_offsets(&group.annotations).is_ok_and(|policy| policy.unwrap_or(generated))
+    api::deletes_offsets(&group.annotations) == Ok(true)
+}
+
+/// What to do in Kafka for a group that nothing else needs. By default its offsets stay for its successor, which for
+/// a source with an id from a UID means under the id that the successor will have.
+fn task(group: &Object, id: &str, topics: &[String], cluster_uid: &str) -> Option<Task> {
+    if wants_deletion(group) {
+        return Some(Task::DeleteGroup);
+    }
+    let source = owner::controller(group).filter(|owner| owner.kind == SOURCE.name && api::is_from_uid(id))?;
+    Some(Task::CopyTo(
+        api::generated_group(cluster_uid, &Key::new(&group.key.namespace, &source.name)),
+        topics.to_vec(),
+    ))
 }
 
 impl Deletion {
@@ -47,16 +56,18 @@ impl Deletion {
     ) -> Result<(), Failure> {
         let Ok(GroupSpec { template, .. }) = group.parse("spec") else { return Ok(()) };
         let id = template.spec.configs.group_id();
-        if !wants_deletion(group) || self.is_claimed(pass, group, id).await? {
+        let Some(task) = task(group, id, &template.spec.topics, &self.cluster_uid) else { return Ok(()) };
+        let deletes = task == Task::DeleteGroup;
+        if deletes && self.is_claimed(pass, group, id).await? {
             return Ok(());
         }
         let Ok(servers) = template.spec.configs.servers("spec") else { return Ok(()) };
         let (auth, topics) = (template.spec.auth(), &template.spec.topics);
         let cause = match connector.resolve_for(pass, &group.key.namespace, servers, auth, topics).await {
             // rdkafka's admin client cannot fetch a token. The offsets expire by themselves.
-            Ok(connection) if connection.auth().mechanism() == Some(Mechanism::Msk) => return Ok(()),
+            Ok(connection) if deletes && connection.auth().mechanism() == Some(Mechanism::Msk) => return Ok(()),
             Ok(connection) => {
-                let request = Request { connection, group_id: id.to_owned(), task: Task::DeleteGroup };
+                let request = Request { connection, group_id: id.to_owned(), task };
                 match jobs.poll(pass, group, request) {
                     None => None,
                     Some(Err(Error::Other(cause))) => Some(cause),
@@ -73,13 +84,15 @@ impl Deletion {
             }
             Err(failure) => Some(failure.message),
         };
+        let what = if deletes { "delete" } else { "copy the offsets of" };
         if self.patience.lasts(pass, group) {
-            let failed = |cause| Failure::retry(REASON, format!("cannot delete Kafka group {id} yet: {cause}"));
+            let failed = |cause| Failure::retry(REASON, format!("cannot {what} Kafka group {id} yet: {cause}"));
             return Err(cause.map_or_else(Failure::pending, failed));
         }
         self.patience.reset(group);
-        let message = format!("left Kafka group {id} behind: {}", cause.as_deref().unwrap_or("no answer"));
-        tracing::warn!("gave up deleting the Kafka group");
+        let message =
+            format!("could not {what} Kafka group {id}, which stays: {}", cause.as_deref().unwrap_or("no answer"));
+        tracing::warn!("left the Kafka group as it is");
         self.process.events().warning(&GROUP, group, "KafkaGroupLeft", &message);
         Ok(())
     }
@@ -113,25 +126,26 @@ mod tests {
     use crate::testing::{UID, group};
 
     #[test]
-    fn a_group_that_a_user_named_is_kept_unless_the_policy_says_otherwise() {
-        let generated = format!("knative-kafka-source-{UID}");
-        for (owner, id, policy, deleted) in [
-            (Some("KafkaSource"), generated.as_str(), "", true),
-            (Some("KafkaSource"), &generated, "keep", false),
-            (Some("KafkaSource"), &generated, "kep", false),
-            (Some("KafkaSource"), "mine", "", false),
-            (Some("KafkaSource"), "mine", "delete", true),
-            (Some("Trigger"), "knative-trigger-ns-a", "", true),
-            (Some("Other"), "mine", "", false),
-            (None, &generated, "", false),
+    fn offsets_stay_for_a_successor_unless_the_policy_says_otherwise() {
+        let from_uid = format!("knative-kafka-source-{UID}");
+        let successor = api::generated_group("c", &Key::new(&group(json!({})).key.namespace, "o"));
+        let copy = Some(Task::CopyTo(successor.clone(), Vec::new()));
+        for (owner, id, policy, expected) in [
+            (Some("KafkaSource"), successor.as_str(), "", None),
+            (Some("KafkaSource"), &from_uid, "", copy.clone()),
+            (Some("KafkaSource"), &from_uid, "kep", copy),
+            (Some("KafkaSource"), &from_uid, "delete", Some(Task::DeleteGroup)),
+            (Some("KafkaSource"), "mine", "", None),
+            (Some("Trigger"), "knative-trigger-ns-a", "", None),
+            (Some("Trigger"), "knative-trigger-ns-a", "delete", Some(Task::DeleteGroup)),
+            (None, &from_uid, "", None),
         ] {
             let owner = owner
                 .map(|kind| json!({"apiVersion": "a/v1", "kind": kind, "name": "o", "uid": "u", "controller": true}));
             let group = group(json!({
                 "metadata": {"ownerReferences": Vec::from_iter(owner), "annotations": {api::DELETION_POLICY: policy}},
-                "spec": {"template": {"spec": {"configs": {"Configs": {"group.id": id}}}}},
             }));
-            assert_eq!(wants_deletion(&group), deleted, "{id} {policy}");
+            assert!(task(&group, id, &[], "c") == expected, "{id} {policy}");
         }
     }
 }

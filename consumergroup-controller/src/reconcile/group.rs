@@ -8,16 +8,17 @@ use shared::{
     apply::Children,
     conditions::{Condition, READY, Status, Truth},
     destination::Resolver,
-    owner,
+    gap, owner,
     reconcile::{Outcome, Reconciler},
     watch::Mirror,
 };
 
 use super::{Deletion, Keda, offsets};
 use crate::{
-    api::{ConsumerSpec, ConsumerStatus, Group, GroupSpec, GroupStatus, Placed},
+    api::{ConsumerSpec, ConsumerStatus, Group, GroupSpec, GroupStatus, Placed, Report},
     broker::Jobs,
     pool::Pools,
+    preview,
     resources::consumer::{self, Common},
     settings::{RATE_LIMITER, Settings},
     status::{self, AUTOSCALER, CONSUMERS, PAUSED, SCHEDULED},
@@ -25,6 +26,8 @@ use crate::{
 
 pub(crate) struct GroupReconciler {
     pub(crate) pod_namespace: String,
+    /// Whether this is `plan`.
+    pub(crate) is_plan: bool,
     pub(crate) settings: Settings,
     pub(crate) resolver: Resolver,
     pub(crate) connector: Arc<Connector>,
@@ -50,6 +53,9 @@ impl Reconciler for GroupReconciler {
         spec: GroupSpec,
     ) -> Result<Outcome<GroupStatus>, Failure> {
         let group = &Group::new(object, spec)?;
+        if let Some(note) = self.is_plan.then(|| preview::held(group)).flatten() {
+            pass.note(note);
+        }
         let before = Status::<GroupStatus>::of(object);
         let mut status = before.fields.clone();
         let plan = self.pools.plan(pass, object, group.wanted())?.ok_or_else(Failure::pending)?;
@@ -78,6 +84,8 @@ impl Reconciler for GroupReconciler {
             && status.common.annotations == before.fields.common.annotations;
         let mut conditions = vec![consumers, scheduled, autoscaler];
         conditions.extend(offsets.replayed.into_iter().chain(paused(group, live.is_empty())).chain(ignored(group)));
+        let gaps = live.iter().flat_map(|consumer| Report::gaps_of(consumer)).chain(offsets.gaps);
+        conditions.extend(gap::condition(&Vec::from_iter(gaps)));
         status::show_pause(&mut conditions, Self::CONDITIONS);
         let selector = consumer::selector(group).into_iter().map(|(key, value)| format!("{key}={value}"));
         status.selector = Vec::from_iter(selector).join(",");

@@ -55,7 +55,7 @@ impl Identities {
             true
         } else if owner::is_kind(sender, &SOURCE) {
             let source = self.sources.get(pass, &key).filter(|source| source.uid == sender.uid);
-            let source = source.as_ref().and_then(|it| Source::new(it, it.parse("spec").ok()?, None).ok());
+            let source = source.as_ref().and_then(|it| Source::new(it, it.parse("spec").ok()?, None, "").ok());
             source.is_some_and(|source| follows(spec, &resources::group::consumer(&source), namespace))
         } else if owner::is_kind(sender, &GROUP) {
             let group = self.groups.get(pass, &key).filter(|group| group.uid == sender.uid);

@@ -1,4 +1,5 @@
-//! Moves a group's offsets before its members may read: replays, and the initial offsets of each topic.
+//! Moves a group's offsets before its members may read: those that have expired, replays, and the initial offsets
+//! of each topic.
 //!
 //! Each step is recorded in status before the next begins, so a new leader neither repeats nor skips one.
 
@@ -10,10 +11,11 @@ use serde_json::json;
 use shared::{
     Failure, Pass,
     conditions::{Condition, Truth},
+    gap::Gap,
 };
 
 use crate::{
-    api::{Group, InitialOffset, Replay, ReplayRecord, Strings, stored},
+    api::{Group, InitialOffset, Replay, ReplayRecord, SavedOffsets, Strings, stored},
     broker::{Error, Jobs, Located, Request, Task},
     status::{CONSUMERS, REPLAYED, unknown},
 };
@@ -45,17 +47,27 @@ pub(super) struct Progress {
     pub(super) waiting: Option<Condition>,
     pub(super) replayed: Option<Condition>,
     pub(super) change: Option<(&'static str, String)>,
+    pub(super) gaps: Vec<Gap>,
 }
 
 impl Step<'_> {
     /// `records` are the annotations of the group's status.
     pub(super) fn run(&self, records: &mut Strings) -> Progress {
-        let Some(request) = &self.group.options.replay else { return self.initialize(records) };
         let record = ReplayRecord::of(records);
-        if record.has_done(&request.id) {
-            let done = Condition::new(REPLAYED, Truth::True, "", &format!("request {} is done", request.id));
-            return Progress { replayed: Some(done), ..self.initialize(records) };
+        let request = self.group.options.replay.as_ref();
+        let pending = request.filter(|request| !record.has_done(&request.id));
+        let done = request.filter(|_| pending.is_none()).map(|request| format!("request {} is done", request.id));
+        let replayed = done.map(|done| Condition::new(REPLAYED, Truth::True, "", &done));
+        let is_needed = |saved: &SavedOffsets| {
+            pending.is_some()
+                || self.group.wanted() > 0
+                || saved.group != self.group.consumer().configs.group_id()
+                || !self.new_topics(records).is_empty()
+        };
+        if let Some(saved) = stored(records, SavedOffsets::ANNOTATION).filter(is_needed) {
+            return Progress { replayed, ..self.restore(saved, records) };
         }
+        let Some(request) = pending else { return Progress { replayed, ..self.initialize(records) } };
         let mut progress = Progress::default();
         let mut waiting = unknown(CONSUMERS, "Replaying", &format!("request {} is under way", request.id));
         match self.replay(request, record) {
@@ -83,22 +95,59 @@ impl Step<'_> {
         }
         record.earlier_ids.extend(record.done.then_some(record.id));
         record.earlier_ids.drain(..record.earlier_ids.len().saturating_sub(REMEMBERED_IDS));
-        Some(self.poll(Task::Locate(self.group.consumer().topics.clone(), request.to))?.map(|located| ReplayRecord {
-            id: request.id.clone(),
-            done: false,
-            from: located.committed,
-            to: located.found,
-            earlier_ids: record.earlier_ids,
+        Some(self.poll(Task::Locate(self.group.consumer().topics.clone(), request.to.clone()))?.map(|located| {
+            ReplayRecord {
+                id: request.id.clone(),
+                done: false,
+                from: located.committed,
+                to: located.found,
+                earlier_ids: record.earlier_ids,
+            }
         }))
+    }
+
+    /// Commits again what Kafka has dropped while the group had no members.
+    fn restore(&self, saved: SavedOffsets, records: &mut Strings) -> Progress {
+        let is_ours = saved.group == self.group.consumer().configs.group_id();
+        let mut progress = Progress::default();
+        let mut waiting = unknown(CONSUMERS, "InitializeOffset", "checking that the group's offsets have not expired");
+        match if is_ours { self.poll(Task::Restore(saved)) } else { Some(Ok(Located::default())) } {
+            Some(Ok(located)) => {
+                progress.gaps = located.gaps;
+                records.remove(SavedOffsets::ANNOTATION);
+                self.pass.again_in(Duration::ZERO);
+            }
+            Some(Err(Error::HasMembers)) => waiting.message = OTHER_MEMBERS.to_owned(),
+            Some(Err(Error::Other(cause))) => waiting = self.failed("InitializeOffset", &cause),
+            None => {}
+        }
+        Progress { waiting: Some(waiting), ..progress }
+    }
+
+    /// Keeps the offsets of a group that has come to rest. Kafka has them for days yet, so a failure only retries.
+    fn save(&self, records: &mut Strings) {
+        let spec = self.group.consumer();
+        if self.group.wanted() > 0 || !self.drained || records.contains_key(SavedOffsets::ANNOTATION) {
+            self.jobs.forget(&self.group.object.uid);
+        } else if let Some(Ok(Located { committed, topic_ids, .. })) = self.poll(Task::Save(spec.topics.clone())) {
+            let saved = SavedOffsets { group: spec.configs.group_id().to_owned(), offsets: committed, topic_ids };
+            records.insert(SavedOffsets::ANNOTATION.to_owned(), json!(saved).to_string());
+        }
+    }
+
+    /// Those whose initial offsets are not settled.
+    fn new_topics(&self, records: &Strings) -> Vec<String> {
+        let spec = self.group.consumer();
+        let before = stored::<Initialized>(records, INITIALIZED).filter(|it| it.group == spec.configs.group_id());
+        let settled = before.unwrap_or_default().topics;
+        spec.topics.iter().filter(|topic| !settled.contains(topic)).cloned().collect()
     }
 
     fn initialize(&self, records: &mut Strings) -> Progress {
         let spec = self.group.consumer();
-        let group = spec.configs.group_id().to_owned();
-        let before = stored::<Initialized>(records, INITIALIZED).filter(|it| it.group == group).unwrap_or_default();
-        let (settled, new): (Vec<_>, Vec<_>) = spec.topics.iter().cloned().partition(|it| before.topics.contains(it));
+        let (group, new) = (spec.configs.group_id().to_owned(), self.new_topics(records));
+        let settled = Vec::from_iter(spec.topics.iter().filter(|topic| !new.contains(topic)).cloned());
         let result = if new.is_empty() || spec.initial_offset() == InitialOffset::Earliest {
-            self.jobs.forget(&self.group.object.uid);
             Some(Ok(Located::default()))
         } else {
             self.poll(Task::SkipToEnd(new))
@@ -108,6 +157,7 @@ impl Step<'_> {
             Some(Ok(_)) => {
                 let record = Initialized { group, topics: spec.topics.clone() };
                 records.insert(INITIALIZED.to_owned(), json!(record).to_string());
+                self.save(records);
                 (record.topics, None)
             }
             // Our own members step out for a moment, as Kafka takes no offsets from outside while they are in.

@@ -21,6 +21,7 @@ use crate::{
 
 pub(crate) struct SourceReconciler {
     pub(crate) cluster: Cluster,
+    pub(crate) cluster_uid: Arc<str>,
     pub(crate) settings: Settings,
     pub(crate) keda: Arc<Keda>,
     pub(crate) groups: Children,
@@ -41,7 +42,7 @@ impl Reconciler for SourceReconciler {
         spec: SourceSpec,
     ) -> Result<Outcome<SourceStatus>, Failure> {
         let live = self.groups.live(pass, object, &object.uid).await?;
-        let source = Source::new(object, spec, live.as_deref().and_then(api::group_id))?;
+        let source = Source::new(object, spec, live.as_deref().and_then(api::group_id), &self.cluster_uid)?;
         if source.spec.consumer_group.is_none() {
             // Users look the id up there, and Knative would make up another if it took over again.
             self.cluster.set(&SOURCE, object, &[("/spec/consumerGroup", json!(source.group_id))]).await?;
@@ -68,12 +69,19 @@ impl Reconciler for SourceReconciler {
     /// Garbage collection deletes the group. A policy that was set just before the deletion must reach it first.
     async fn finalize(&self, pass: &Pass, source: &Arc<Object>) -> Result<(), Failure> {
         let policy = |object: &Object| object.annotations.get(DELETION_POLICY).cloned().unwrap_or_default();
-        if let Some(group) = self.groups.cached(pass, source, &source.uid)
-            // A `keep` that the user put on the group itself stays.
-            && (source.annotations.contains_key(DELETION_POLICY) || policy(&group) != "keep")
+        let Some(group) = self.groups.cached(pass, source, &source.uid) else { return Ok(()) };
+        // A `keep` that the user put on the group itself stays.
+        if (source.annotations.contains_key(DELETION_POLICY) || policy(&group) != "keep")
             && policy(&group) != policy(source)
         {
             self.cluster.annotate(&GROUP, &group, DELETION_POLICY, &policy(source)).await?;
+        }
+        // Such a group hands its offsets to the source's successor, which therefore must not come before.
+        if api::group_id(&group).is_some_and(|id| api::is_from_uid(&id)) {
+            if !source.finalizers.iter().any(|finalizer| finalizer == "orphan") {
+                self.groups.prune(pass, source, &[]).await?;
+            }
+            return Err(Failure::pending());
         }
         Ok(())
     }

@@ -76,7 +76,7 @@ mod tests {
     fn built(change: Value, scaled: Option<u32>) -> Value {
         let object = source(change);
         let live = scaled.map(|replicas| testing::group(json!({"spec": {"replicas": replicas}})));
-        build(&Source::new(&object, object.parse("spec").unwrap(), None).unwrap(), live.as_ref(), true, None)
+        build(&Source::new(&object, object.parse("spec").unwrap(), None, "").unwrap(), live.as_ref(), true, None)
     }
 
     #[test]
@@ -85,7 +85,7 @@ mod tests {
         assert_eq!((&group["metadata"]["name"], &group["spec"]["replicas"]), (&json!(UID), &json!(1)));
         let expected = json!({
             "topics": ["t"],
-            "configs": {"Configs": {"bootstrap.servers": "k:9092", "group.id": format!("knative-kafka-source-{UID}")}},
+            "configs": {"Configs": {"bootstrap.servers": "k:9092", "group.id": generated_group("", &source(json!({})).key)}},
             "delivery": {
                 "retry": 10, "backoffPolicy": "exponential", "backoffDelay": "PT0.3S", "timeout": "PT600S",
                 "ordering": "ordered", "initialOffset": "latest",

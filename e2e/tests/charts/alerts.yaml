@@ -102,10 +102,16 @@ WeirKafkaRecordsDropped:
     'weir_kafka_records_total{exported_namespace="shop", kind="KafkaSource", name="s", outcome="filtered"}': 0+1x30
   labels: &source {exported_namespace: shop, kind: KafkaSource, name: s}
   summary: KafkaSource shop/s has given up records.
+WeirKafkaRecordsLost:
+  job: x-consumergroup-dispatcher-metrics
+  fires: {'weir_kafka_gaps_total{exported_namespace="shop", kind="KafkaSource", name="s"}': 0x25 1x5}
+  quiet: {'weir_kafka_gaps_total{exported_namespace="shop", kind="KafkaSource", name="s"}': _x25 0x5}
+  labels: *source
+  summary: Kafka no longer has records that KafkaSource shop/s had yet to read.
 WeirKafkaRecordStuck:
   job: x-consumergroup-dispatcher-metrics
   fires: {'weir_kafka_oldest_unfinished_seconds{exported_namespace="shop", kind="KafkaSource", name="s"}': 0+60x30}
-  quiet: {'weir_kafka_oldest_unfinished_seconds{exported_namespace="shop", kind="KafkaSource", name="s"}': 0x20 0+60x10}
+  quiet: {'weir_kafka_oldest_unfinished_seconds{exported_namespace="shop", kind="KafkaSource", name="s"}': 0x25 0+60x5}
   labels: *source
   summary: A record holds up KafkaSource shop/s.
 WeirKafkaFallingBehind:

@@ -9,6 +9,10 @@ use std::{
 };
 
 use e2e::{Kafka, Reply, json};
+use kafka::rdkafka::{
+    message::{Header, OwnedHeaders},
+    producer::FutureRecord,
+};
 
 use crate::fixture::*;
 
@@ -53,11 +57,16 @@ async fn retries_end_at_the_dead_letter_sink_and_wait_while_that_is_down() {
 }
 
 #[tokio::test]
-async fn an_undeliverable_record_is_dropped_visibly_or_holds_its_partition() {
+async fn an_undeliverable_record_holds_its_partition_unless_the_user_lets_it_go() {
     let it = Fixture::shared(2).await;
-    let refuse = |bad| move |request: &e2e::Received| Reply::status(if number(request) == bad { 422 } else { 202 });
+    let refuse = |bad| {
+        move |request: &e2e::Received| match number(request) == bad {
+            true => Reply::status(401).body("token\nexpired"),
+            false => Reply::status(202),
+        }
+    };
     it.sink.reply_with(refuse(0));
-    it.ready("a", json!({})).await;
+    it.ready("a", annotations(json!({"weir.dev/undeliverable": "drop"}))).await;
     it.produce(0..4).await;
     it.receive_exactly(0..4).await;
     let dropped = it.ns.wait_event("RecordDropped", "").await;
@@ -67,20 +76,58 @@ async fn an_undeliverable_record_is_dropped_visibly_or_holds_its_partition() {
     );
     it.wait_metric("a", RECORDS, &[("outcome", "dropped")], |count| count == 1.0).await;
 
-    // The override shows when the member has the annotation too.
-    let hold = annotations(json!({"weir.dev/undeliverable": "hold"}));
-    it.ready("a", merged(hold, json!({"spec": {"ceOverrides": {"extensions": {"held": "yes"}}}}))).await;
+    // The override shows when the member has lost the annotation too. This `delivery` has no retries.
+    let holding = json!({"spec": {"ceOverrides": {"extensions": {"held": "yes"}}, "delivery": {"timeout": "PT5S"}}});
+    it.ready("a", holding.clone()).await;
     it.sink.reply_with(refuse(4));
     it.produce(4..10).await;
-    let message = it.not_ready("a", "Stalled", "422").await;
+    let message = it.not_ready("a", "Stalled", r#"401 Unauthorized: "token\nexpired""#).await;
     assert!(["partition 0", "offset 2", &format!("{POOL}-0")].iter().all(|part| message.contains(part)), "{message}");
     it.wait_committed("a", 7).await;
     it.wait_metric("a", "weir_kafka_lag_records", &[], |lag| lag == 3.0).await;
     it.wait_metric("a", "weir_kafka_oldest_unfinished_seconds", &[], |age| age > 0.0).await;
     assert!(!it.sink.received().iter().any(|request| number(request) == 6));
-    it.sink.reply(Reply::status(202));
+    it.sink.reply_with(refuse(10));
     it.receive(4..10).await;
     it.ns.wait_ready(SOURCE, "a").await;
+
+    // A replay passes one record, and moves no other partition.
+    it.produce(10..14).await;
+    it.not_ready("a", "Stalled", &format!("weir.dev/replay-to={}:0=6 ", it.topic)).await;
+    it.receive(13..14).await;
+    let replay = async |offset: i32| {
+        let request = json!({"weir.dev/replay-id": "1", "weir.dev/replay-to": format!("{}:0={offset}", it.topic)});
+        it.apply("a", merged(holding.clone(), annotations(request))).await
+    };
+    replay(60).await;
+    it.not_ready("a", "ReplayFailed", "goes from 0 to 7, not to 60").await;
+    it.sink.take();
+    replay(6).await;
+    it.receive_exactly(12..13).await;
+    it.ns.wait_ready(SOURCE, "a").await;
+}
+
+#[tokio::test]
+async fn a_record_whose_headers_no_server_takes_is_dead_lettered_whole() {
+    let it = Fixture::shared(1).await;
+    let (dead, large) = (it.ns.sink("dead").await, "x".repeat(20 << 10));
+    let limited = |request: &e2e::Received| {
+        Reply::status(if request.header("ce-kafkaheaderlarge").is_empty() { 202 } else { 431 })
+    };
+    it.sink.reply_with(limited);
+    dead.reply_with(limited);
+    let headers = OwnedHeaders::new().insert(Header { key: "large", value: Some(&large) });
+    let record = FutureRecord::<(), _>::to(&it.topic).payload("0").headers(headers);
+    it.producer.send(record, Duration::ZERO).await.unwrap();
+    it.apply("a", json!({"spec": {"delivery": {"deadLetterSink": {"uri": dead.url()}}}})).await;
+    it.wait_committed("a", 1).await;
+    let letter = dead.take().pop().unwrap();
+    assert_eq!(letter.header("content-type"), "application/cloudevents+json");
+    let event = letter.json();
+    assert_eq!(
+        json!([event["kafkaheaderlarge"], event["knativeerrorcode"], event["data_base64"]]),
+        json!([large, "431", "MA=="])
+    );
 }
 
 #[tokio::test]
@@ -142,8 +189,10 @@ async fn a_hold_saves_a_record_that_is_already_being_retried() {
     let it = Fixture::shared(1).await;
     it.sink.reply(Reply::status(503));
     let delivery = json!({"retry": 10_000, "backoffPolicy": "linear", "backoffDelay": "PT0.02S"});
-    let patient =
-        merged(annotations(json!({"weir.dev/stalled-after": "PT600S"})), json!({"spec": {"delivery": delivery}}));
+    let patient = merged(
+        annotations(json!({"weir.dev/stalled-after": "PT600S", "weir.dev/undeliverable": "drop"})),
+        json!({"spec": {"delivery": delivery}}),
+    );
     it.ready("a", patient.clone()).await;
     it.produce(0..1).await;
     it.sink.wait_count(2).await;
@@ -222,7 +271,7 @@ async fn an_https_sink_is_trusted_once_a_trust_bundle_has_its_authority() {
     let it = Fixture::shared(1).await;
     // The local cluster's one HTTPS server. Its refusal shows that the handshake worked.
     let spec = json!({"sink": {"ref": null, "uri": "https://kubernetes.default.svc/sink"}, "delivery": {"retry": 0}});
-    it.apply("a", json!({"metadata": {"annotations": {"weir.dev/undeliverable": "hold"}}, "spec": spec})).await;
+    it.apply("a", json!({"spec": spec})).await;
     it.produce(0..1).await;
     it.not_ready("a", "Stalled", "certificate").await;
     let authority = it.ns.wait_for("configmap", "kube-root-ca.crt", |_| true).await["data"]["ca.crt"].take();

@@ -6,6 +6,7 @@ mod auth;
 mod delivery;
 mod faults;
 mod fixture;
+mod gaps;
 mod groups;
 mod keda;
 mod offsets;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use e2e::{Json, Kafka, Listener, Reply, Value, json};
 use kafka::rdkafka::{
-    consumer::{Consumer, StreamConsumer},
+    Offset, TopicPartitionList,
+    consumer::{BaseConsumer, CommitMode, Consumer, StreamConsumer},
     producer::FutureRecord,
 };
 
@@ -121,12 +122,35 @@ async fn a_replay_runs_once_for_each_id_and_records_where_the_group_was() {
 }
 
 #[tokio::test]
-async fn a_deletion_takes_only_offsets_that_nobody_named_or_needs() {
+async fn a_source_that_is_applied_again_goes_on_where_it_stopped() {
+    let it = Fixture::shared(1).await;
+    it.produce(0..8).await;
+    // As format 1 left a source in mid-flight: a group from its UID, whose commit notes that 3 and 4 are finished.
+    let from_uid = "knative-kafka-source-0a1b2c3d-1111-2222-3333-444444444444";
+    let mut commit = TopicPartitionList::new();
+    commit.add_partition_offset(&it.topic, 0, Offset::Offset(2)).unwrap();
+    commit.elements()[0].set_metadata("weir:2,1,2");
+    it.kafka.client::<BaseConsumer>(&[("group.id", from_uid)]).commit(&commit, CommitMode::Sync).unwrap();
+    let source = |group: Value| json!({"spec": {"consumerGroup": group, "initialOffset": null}});
+    it.ready("a", source(json!(from_uid))).await;
+    assert_eq!(it.receive(7..8).await, [2, 5, 6, 7]);
+
+    for numbers in [8..20, 20..30] {
+        it.ns.remove(SOURCE, "a").await;
+        it.ns.wait_until("the members to leave", async || it.ns.list("consumers", "").await.is_empty()).await;
+        it.produce(numbers.clone()).await;
+        it.ready("a", source(Value::Null)).await;
+        it.receive_exactly(numbers).await;
+    }
+}
+
+#[tokio::test]
+async fn a_deletion_takes_offsets_only_on_request_and_if_nobody_needs_them() {
     let it = Fixture::shared(1).await;
     it.produce(0..1).await;
     let delete = annotations(json!({"weir.dev/deletion-policy": "delete"}));
     let idle = |change| merged(json!({"spec": {"consumers": 0, "initialOffset": "latest"}}), change);
-    let generated = it.ready("generated", idle(json!({"spec": {"consumerGroup": ""}}))).await;
+    let generated = it.ready("generated", idle(merged(delete.clone(), json!({"spec": {"consumerGroup": ""}})))).await;
     let generated = generated["spec"]["consumerGroup"].text();
     it.ready("named", idle(json!({}))).await;
     it.ready("claimant", idle(merged(delete.clone(), json!({"spec": {"consumerGroup": it.group_id("named")}})))).await;
@@ -182,7 +206,8 @@ async fn the_offsets_of_a_trigger_or_a_channel_go_only_with_it() {
         // The finalizer keeps the garbage collector from deleting the group before the test does.
         let owner =
             foreign(&it.ns, api_version, kind, json!({"name": "o", "finalizers": ["test.weir.dev/stay"]})).await;
-        let owned = json!({"metadata": {"ownerReferences": controlled_by(&owner)}});
+        let delete = json!({"weir.dev/deletion-policy": "delete"});
+        let owned = json!({"metadata": {"ownerReferences": controlled_by(&owner), "annotations": delete}});
         it.kafka.commit(&it.group_id(name), &it.topic, 0, 7).await;
         for (owner_goes, left) in [(false, 7), (true, 0)] {
             it.ns.apply_json(&group(name, &server, &it.topic, &it.sink.url(), owned.clone())).await;
@@ -200,6 +225,7 @@ async fn the_offsets_of_a_trigger_or_a_channel_go_only_with_it() {
 async fn an_unreachable_cluster_delays_no_other_group_and_no_deletion_for_ever() {
     let it = Fixture::shared(1).await;
     let lost = json!({"spec": {"bootstrapServers": ["127.0.0.1:1"], "initialOffset": "latest", "consumerGroup": null}});
+    let lost = merged(lost, annotations(json!({"weir.dev/deletion-policy": "delete"})));
     // More than the controller runs passes at a time.
     let names = Vec::from_iter((0..20).map(|index| format!("lost-{index}")));
     for name in &names {

@@ -13,7 +13,7 @@ async fn a_minimal_source_delivers_what_comes_after_it_without_writing_to_the_ap
         json!({"apiVersion": "sources.knative.dev/v1beta1", "metadata": {"annotations": null}, "spec": minimal});
     let source = it.ready("a", change).await;
     let uid = source.uid();
-    assert_eq!(source["spec"]["consumerGroup"], format!("knative-kafka-source-{uid}"));
+    assert!(source["spec"]["consumerGroup"].text().starts_with(&format!("knative-kafka-source-{}.a.", it.ns.name())));
     assert_eq!(source["status"]["sinkUri"], it.sink.url());
     assert_eq!(source["status"]["placements"], json!([{"podName": format!("{POOL}-0"), "vreplicas": 1}]));
     assert_eq!(it.ns.get(GROUP, uid).await["status"]["replicas"], 1);

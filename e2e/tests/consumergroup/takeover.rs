@@ -73,7 +73,7 @@ async fn knatives_objects_and_offsets_are_kept() {
     writes.retain(|write| write.resource != "events" && write.name != "later" && !write.name.starts_with(later.uid()));
     assert!(writes.is_empty(), "{writes:?}");
     it.remove("a").await;
-    assert!(it.kafka.committed(id, &it.topic, 1).await.is_empty());
+    assert_eq!(it.kafka.committed(id, &it.topic, 1).await[&0], 5);
 }
 
 /// Kafka's own consumer, with the assignor of Knative's dispatcher, which has nothing in common with ours.

@@ -107,7 +107,8 @@ impl Courier {
         Box::pin(self.dead_letter(sink, as_event, &on_retry)).await
     }
 
-    async fn dead_letter(
+    /// The second half of [`Self::deliver`], for a message that the sink has failed with `sink`.
+    pub async fn dead_letter(
         &self,
         sink: Failure,
         as_event: impl FnOnce() -> Message,

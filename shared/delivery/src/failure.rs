@@ -71,7 +71,8 @@ impl Failure {
         self.response().is_none_or(|response| matches!(response.status.as_u16(), 404 | 408 | 409 | 429 | 500..))
     }
 
-    pub(crate) fn retry_after(&self) -> Option<Duration> {
+    /// The wait that a 429 or 503 has asked for.
+    pub fn retry_after(&self) -> Option<Duration> {
         let response = self.response()?;
         if !matches!(response.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
             return None;

@@ -46,7 +46,7 @@ impl Default for Policy {
 
 impl Policy {
     /// The wait before retry number `retry`, counted from 1.
-    pub(crate) fn wait(&self, retry: u32, retry_after: Option<Duration>) -> Duration {
+    pub fn wait(&self, retry: u32, retry_after: Option<Duration>) -> Duration {
         let factor = match self.backoff {
             BackoffPolicy::Linear => retry,
             BackoffPolicy::Exponential => 2u32.saturating_pow(retry),

@@ -57,10 +57,12 @@ pub fn metadata(consumer: &BaseConsumer<Context>, topic: &str) -> Result<Metadat
     }
 }
 
-/// The id that `topic` had at the last call of [`metadata`], for a consumer with [`crate::TOPIC_IDS`].
+/// The id of a topic that [`metadata`] has asked about, for a consumer with [`crate::TOPIC_IDS`].
 pub fn topic_id(consumer: &BaseConsumer<Context>, topic: &str) -> Option<String> {
-    serve(consumer);
-    consumer.context().topic_id(topic)
+    consumer.context().topic_id(topic).or_else(|| {
+        serve(consumer);
+        consumer.context().topic_id(topic)
+    })
 }
 
 /// The cause of `error`, for a consumer that nothing else polls.

@@ -25,4 +25,4 @@ pub use context::{Context, OnDelivery, OnRebalance, TOPIC_IDS};
 pub use headers::headers;
 pub use net::{Net, SecretKey};
 pub use rdkafka;
-pub use topics::{MAX_TOPIC_NAME, TopicRule, is_topic_name};
+pub use topics::{MAX_TOPIC_NAME, TopicRule, gap, is_topic_name};

@@ -1,8 +1,11 @@
 //! Names of topics, and those that the admin lets each namespace use.
 
-use std::str::FromStr;
+use std::{ops::Range, str::FromStr};
 
-use shared::Failure;
+use shared::{
+    Failure,
+    gap::{Cause, Gap},
+};
 
 /// The longest name that Kafka accepts for a topic.
 pub const MAX_TOPIC_NAME: usize = 249;
@@ -10,6 +13,12 @@ pub const MAX_TOPIC_NAME: usize = 249;
 /// Kafka's own rule. It also keeps out `^`, which librdkafka would take for a pattern.
 pub fn is_topic_name(name: &str) -> bool {
     !matches!(name, "" | "." | "..") && name.len() <= MAX_TOPIC_NAME && name.bytes().all(is_legal)
+}
+
+/// A gap in one partition.
+pub fn gap(cause: Cause, topic: &str, partition: i32, offsets: Range<i64>) -> Gap {
+    let [start, end] = [offsets.start, offsets.end].map(|offset| offset.try_into().unwrap_or(0));
+    Gap::new(cause, &format!("partition {partition} of topic {topic}"), start..end)
 }
 
 fn is_legal(byte: u8) -> bool {

@@ -1,7 +1,10 @@
 //! One stay in a Kafka group, from joining to leaving. One task polls, delivers and hands partitions over.
 
+mod recovery;
+
 use std::{
     collections::BTreeMap,
+    ops::Range,
     pin::pin,
     sync::Arc,
     time::{Duration, Instant},
@@ -9,8 +12,11 @@ use std::{
 
 use delivery::Share;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use kafka::rdkafka::error::{KafkaError, KafkaResult};
-use shared::Process;
+use kafka::rdkafka::{
+    Offset,
+    error::{KafkaError, KafkaResult},
+};
+use shared::{Process, gap::Gap};
 use tokio::{
     sync::mpsc,
     task::{JoinSet, spawn_blocking},
@@ -18,9 +24,10 @@ use tokio::{
 };
 
 use super::{
-    ahead::Ahead,
     backlog::{Backlog, PartitionId},
-    client::{Client, Offsets, Position, Positions, Rebalance},
+    checkpoint::Position,
+    client::{Client, Offsets, Positions, Probe, Rebalance, Start},
+    continuity::Continuity,
     flight::{Base, Fate, Flight, Lane},
     handover::{FAREWELL, Handovers, Step},
     health::Health,
@@ -30,7 +37,10 @@ use super::{
     pace::Pace,
     plan::Plan,
 };
-use crate::{api::State, event::Record};
+use crate::{
+    api::{REPLAY_ID, REPLAY_TO, State},
+    event::Record,
+};
 
 const TICK: Duration = Duration::from_millis(250);
 /// How long a partition's next owner waits for requests that are under way.
@@ -39,9 +49,11 @@ const RECORDS_PER_TURN: usize = 64;
 
 /// The end of a blocking call.
 enum Chore {
-    Probed(Result<Offsets, String>),
-    Inherited(KafkaResult<BTreeMap<PartitionId, Ahead>>),
-    Committed(KafkaResult<()>),
+    Probed(Probe),
+    Inherited(KafkaResult<BTreeMap<PartitionId, Start>>),
+    /// With the gaps that the commit has passed.
+    Committed(KafkaResult<Vec<Gap>>),
+    Searched(Result<Option<(PartitionId, Range<i64>)>, String>),
 }
 
 struct Session<'a> {
@@ -55,6 +67,9 @@ struct Session<'a> {
     chores: JoinSet<Chore>,
     pace: Pace,
     health: Health,
+    continuity: Continuity,
+    /// Those that it has reported.
+    gaps: Vec<Gap>,
     probing: bool,
     /// Of the partitions, at the last probe.
     ends: Offsets,
@@ -86,6 +101,8 @@ pub(super) async fn run(
         chores: JoinSet::new(),
         pace: Pace::default(),
         health: Health::default(),
+        continuity: Continuity::default(),
+        gaps: Vec::new(),
         probing: false,
         ends: Offsets::new(),
         assigning: None,
@@ -130,12 +147,16 @@ impl Session<'_> {
                     }
                 },
                 Some(first) = self.flights.next() => self.land_all(first),
-                received = client.receive(), if self.backlog.has_room() => self.take_in(received),
+                received = client.receive(), if self.wants_records() => self.take_in(received),
                 () = &mut turn, if next_turn.is_some() => {}
             }
             // Records that a filter turns away never wait for anything.
             tokio::task::consume_budget().await;
         }
+    }
+
+    fn wants_records(&self) -> bool {
+        self.backlog.has_room() && !self.continuity.is_searching
     }
 
     fn take_in(&mut self, first: KafkaResult<Option<(PartitionId, Record)>>) {
@@ -144,17 +165,20 @@ impl Session<'_> {
             match received {
                 Ok(Some((id, record))) => {
                     self.health.on_record();
-                    self.backlog.push(id, record.offset, record.weight(), record, now);
+                    if self.follows_on(id, &record) {
+                        self.backlog.push(id, record.offset, record.weight(), record, now);
+                    }
                 }
                 Ok(None) => {}
                 Err(error @ KafkaError::MessageConsumptionFatal(_)) => self.fail(&error),
+                Err(error) if self.recovers_from(&error) => {}
                 Err(error) => {
                     if let Some(code) = error.rdkafka_error_code() {
                         self.health.on_error(code, self.client.explain(&error), now);
                     }
                 }
             }
-            if taken == RECORDS_PER_TURN || !self.backlog.has_room() {
+            if taken == RECORDS_PER_TURN || !self.wants_records() {
                 return;
             }
             let Some(next) = self.client.receive().now_or_never() else { return };
@@ -170,7 +194,8 @@ impl Session<'_> {
                 return Some(due);
             }
             let started = self.backlog.start(now);
-            let low = self.backlog.take_to_resume();
+            let mut low = self.backlog.take_to_resume();
+            low.retain(|id| !self.continuity.is_damaged(id));
             self.check(self.client.resume(&low));
             let (ticket, record) = started?;
             let flight = Flight::new(ticket, self.lanes.get(&ticket.partition)?.clone(), record, now);
@@ -227,7 +252,7 @@ impl Session<'_> {
                 self.handovers.revoke(partitions, Instant::now() + DRAIN, rebalance);
             }
         } else if partitions.is_empty() {
-            self.assign(&rebalance, BTreeMap::new());
+            self.assign(rebalance, BTreeMap::new());
         } else {
             let client = self.client.clone();
             self.chores.spawn_blocking(move || Chore::Inherited(client.inherit(&partitions)));
@@ -235,17 +260,23 @@ impl Session<'_> {
         }
     }
 
-    fn assign(&mut self, rebalance: &Rebalance, mut inherited: BTreeMap<PartitionId, Ahead>) {
-        let partitions = self.client.partitions(rebalance);
+    /// A partition that is not among `starts` begins at its commit, which the client looks up.
+    fn assign(&mut self, mut rebalance: Rebalance, mut starts: BTreeMap<PartitionId, Start>) {
+        let partitions = self.client.partitions(&rebalance);
         for id in &partitions {
-            let lane = Lane::new(self.base.clone(), self.client.topics[id.0].clone(), &self.plan);
-            self.lanes.insert(*id, Arc::new(lane));
-            self.backlog.assign(*id, inherited.remove(id).unwrap_or_default());
+            let (topic, start) = (&self.client.topics[id.0], starts.remove(id));
+            if let Some(Start { offset, .. }) = start {
+                rebalance.start_at(topic, id.1, offset.map_or(Offset::Beginning, Offset::Offset));
+            }
+            let Start { offset, ahead, checkpoint } = start.unwrap_or_default();
+            self.lanes.insert(*id, Arc::new(Lane::new(self.base.clone(), topic.clone(), &self.plan)));
+            self.backlog.assign(*id, ahead);
+            self.continuity.assign(*id, offset, checkpoint);
             if self.handovers.is_leaving() {
                 self.backlog.drain(*id);
             }
         }
-        self.check(self.client.complete(rebalance));
+        self.check(self.client.complete(&rebalance));
         if self.handovers.is_leaving() {
             self.check(self.client.pause(&partitions));
         } else {
@@ -291,14 +322,20 @@ impl Session<'_> {
         while let Some(step) = self.handovers.next_step(|id| self.backlog.is_idle(id), Instant::now) {
             match step {
                 Step::Commit => {
-                    let (client, positions) = (self.client.clone(), self.positions());
-                    client.store(&positions);
-                    self.chores.spawn_blocking(move || Chore::Committed(client.commit(positions)));
+                    let (client, mut positions) = (self.client.clone(), self.positions());
+                    let broken = self.continuity.broken.clone();
+                    let commit = move || {
+                        let gaps = broken.map(|seen| client.relocate(&mut positions, &seen)).transpose();
+                        // What is finished counts, also if the rest has to be relocated by the next session.
+                        client.commit(positions).and(gaps).map(Option::unwrap_or_default)
+                    };
+                    self.chores.spawn_blocking(|| Chore::Committed(commit()));
                 }
                 Step::Release(partitions, rebalance) => {
                     for id in &partitions {
                         self.backlog.remove(id);
                         self.lanes.remove(id);
+                        self.continuity.release(id);
                     }
                     self.check(self.client.complete(&rebalance));
                 }
@@ -314,9 +351,10 @@ impl Session<'_> {
 
     fn chore_done(&mut self, chore: Chore) {
         match chore {
-            Chore::Probed(result) => {
+            Chore::Probed((ends, result)) => {
                 self.probing = false;
-                let result = result.map(|ends| self.ends = ends);
+                // A partition that does not answer keeps its last end, and so its part in the lag.
+                self.ends.extend(ends);
                 self.health.on_probe(result, Instant::now());
                 self.publish(Instant::now());
             }
@@ -325,7 +363,7 @@ impl Session<'_> {
                     tracing::warn!(%error, "cannot read the last commits: some records may be delivered again");
                 }
                 if let Some(rebalance) = self.assigning.take() {
-                    self.assign(&rebalance, result.unwrap_or_default());
+                    self.assign(rebalance, result.unwrap_or_default());
                 }
             }
             Chore::Committed(result) => {
@@ -334,15 +372,18 @@ impl Session<'_> {
                 }
                 let worth_repeating = result.is_err() && self.fatal.is_none();
                 self.handovers.on_commit(worth_repeating);
+                self.report(result.unwrap_or_default());
             }
+            Chore::Searched(result) => self.on_searched(result),
         }
     }
 
     fn positions(&self) -> Positions {
-        let fetched = self.client.fetched();
+        let fetched = self.fetched();
         let positions = self.lanes.keys().filter_map(|id| {
-            let offset = self.backlog.position(id, fetched.get(id).copied())?;
-            Some((*id, Position { offset, note: self.backlog.note(id, offset) }))
+            let offset = self.backlog.position(id, fetched.get(id).copied()).or(self.continuity.start(id))?;
+            let (note, checkpoint) = (self.backlog.note(id, offset), self.continuity.checkpoint(id));
+            Some((*id, Position { offset, note, checkpoint }))
         });
         positions.collect()
     }
@@ -360,8 +401,12 @@ impl Session<'_> {
             self.probe();
         }
 
+        self.check_continuity(now);
         let positions = self.positions();
-        self.client.store(&positions);
+        // After a break, only the commit knows the positions.
+        if self.continuity.broken.is_none() {
+            self.client.store(&positions);
+        }
         self.measure(&positions, now);
         self.publish(now);
     }
@@ -412,15 +457,28 @@ impl Session<'_> {
     }
 
     fn stall(&self, now: Instant) -> Option<String> {
-        let (id, record) =
-            self.backlog.worst().filter(|(_, it)| it.held || now >= it.since + self.plan.stalled_after)?;
-        let lane = self.lanes.get(&id)?;
-        let cause = lane.trouble(record.offset).unwrap_or_else(|| "the sink has not answered".to_owned());
-        Some(format!("partition {} of {} is stuck at offset {}: {cause}", id.1, lane.topic, record.offset))
+        let stuck = self.backlog.worst().filter(|(_, it)| it.held || now >= it.since + self.plan.stalled_after);
+        let (id, offsets, cause) = match stuck {
+            Some((id, record)) => {
+                let cause = self.lanes.get(&id)?.trouble(record.offset);
+                (id, record.offset..record.offset + 1, cause.unwrap_or_else(|| "the sink has not answered".to_owned()))
+            }
+            None => {
+                let (id, offsets) = self.continuity.first_damage()?;
+                let cause = format!("the checksum of offsets {} to {} does not match", offsets.start, offsets.end - 1);
+                (id, offsets, cause)
+            }
+        };
+        let (topic, partition) = (&self.client.topics[id.0], id.1);
+        let remedy =
+            format!("to pass over that, set {REPLAY_TO}={topic}:{partition}={} and a new {REPLAY_ID}", offsets.end);
+        Some(format!("partition {partition} of {topic} is stuck at offset {}: {cause}; {remedy}", offsets.start))
     }
 
     async fn close(self, mut rebalances: mpsc::UnboundedReceiver<Rebalance>) -> Result<(), String> {
-        let Self { client, assigning, mut handovers, mut chores, fatal, base, lanes, .. } = self;
+        let Self { client, assigning, mut handovers, mut chores, fatal, base, lanes, continuity, gaps, .. } = self;
+        // A break that no gap explains may come again at once.
+        let fatal = fatal.or(continuity.broken.filter(|_| gaps.is_empty()).map(|seen| seen.cause));
         client.begin_closing();
         let unanswered = assigning.into_iter().chain(handovers.take_unanswered());
         let unanswered = unanswered.chain(std::iter::from_fn(|| rebalances.try_recv().ok()));

@@ -1,0 +1,132 @@
+//! Whether a member's partitions are still the logs that it has been reading. It does no I/O.
+//!
+//! The client is told never to reset an offset by itself. When a position is no longer in its log, the member takes
+//! no more records and leaves, and its last commit moves the position. A damaged batch only holds its partition.
+
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    time::{Duration, Instant},
+};
+
+use super::{backlog::PartitionId, checkpoint::Checkpoint, client::Offsets};
+
+/// How long a damaged batch holds its partition before a new client tries again, perhaps from another replica.
+const RETRY_DAMAGE: Duration = Duration::from_secs(300);
+
+#[derive(Default)]
+pub(super) struct Continuity {
+    /// Also of partitions that were revoked, as they are when their topic is deleted.
+    partitions: BTreeMap<PartitionId, Partition>,
+    /// Set once a position is in doubt.
+    pub(super) broken: Option<Break>,
+    /// While the partition of a damaged batch is being looked for, the client must not be polled.
+    pub(super) is_searching: bool,
+    damaged: BTreeMap<PartitionId, (Range<i64>, Instant)>,
+}
+
+#[derive(Default)]
+struct Partition {
+    /// Where this assignment began.
+    start: Option<i64>,
+    checkpoint: Checkpoint,
+    /// The client's count of changed topic ids when the checkpoint's was last compared.
+    compared_at: Option<usize>,
+}
+
+/// What was known when a position came into doubt.
+#[derive(Clone)]
+pub(super) struct Break {
+    /// The client's positions, which from then on pass records that are not taken.
+    pub(super) fetched: Offsets,
+    pub(super) truncation: Option<Range<i64>>,
+    pub(super) ends: Offsets,
+    pub(super) cause: String,
+}
+
+impl Continuity {
+    /// Kafka deletes a topic's commits with it, so without one, the earlier topic's id stays to be compared.
+    pub(super) fn assign(&mut self, id: PartitionId, start: Option<i64>, committed: Option<Checkpoint>) {
+        let former = || self.partitions.remove(&id).unwrap_or_default().checkpoint;
+        let checkpoint = committed.unwrap_or_else(former);
+        self.partitions.insert(id, Partition { start, checkpoint, compared_at: None });
+    }
+
+    pub(super) fn release(&mut self, id: &PartitionId) {
+        self.damaged.remove(id);
+    }
+
+    /// Tells whether the partition's topic is still the one that was read. `topic_id` is asked only after a change.
+    pub(super) fn is_same_topic(
+        &mut self,
+        id: &PartitionId,
+        id_changes: usize,
+        topic_id: impl FnOnce() -> Option<String>,
+    ) -> bool {
+        let Some(partition) = self.partitions.get_mut(id).filter(|it| it.compared_at != Some(id_changes)) else {
+            return true;
+        };
+        let topic_id = topic_id();
+        if partition.checkpoint.is_outdated_by(topic_id.as_deref()) {
+            return false;
+        }
+        partition.checkpoint.topic_id = topic_id.or(partition.checkpoint.topic_id.take());
+        partition.compared_at = Some(id_changes);
+        true
+    }
+
+    pub(super) fn note_time(&mut self, id: &PartitionId, millis: Option<i64>) {
+        if let Some(partition) = self.partitions.get_mut(id) {
+            partition.checkpoint.millis = partition.checkpoint.millis.max(millis);
+        }
+    }
+
+    pub(super) fn start(&self, id: &PartitionId) -> Option<i64> {
+        self.partitions.get(id)?.start
+    }
+
+    pub(super) fn checkpoint(&self, id: &PartitionId) -> Checkpoint {
+        self.partitions.get(id).map(|partition| partition.checkpoint.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn add_damage(&mut self, id: PartitionId, offsets: Range<i64>, now: Instant) {
+        self.damaged.insert(id, (offsets, now));
+    }
+
+    pub(super) fn is_damaged(&self, id: &PartitionId) -> bool {
+        self.damaged.contains_key(id)
+    }
+
+    pub(super) fn first_damage(&self) -> Option<(PartitionId, Range<i64>)> {
+        self.damaged.first_key_value().map(|(id, (offsets, _))| (*id, offsets.clone()))
+    }
+
+    pub(super) fn is_retry_due(&self, now: Instant) -> bool {
+        self.damaged.values().any(|(_, since)| now >= *since + RETRY_DAMAGE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const A: PartitionId = (0, 0);
+
+    #[test]
+    fn a_topic_is_another_if_its_id_differs_from_the_commits_or_from_the_first_seen() {
+        let of = |id: &str| Checkpoint { topic_id: Some(id.into()), millis: None };
+        for (committed, seen, expected) in [
+            (Some(of("a")), [Some("a"), None, Some("a")], [true, true, true]),
+            (Some(of("a")), [Some("b"), Some("b"), Some("b")], [false, false, false]),
+            (Some(Checkpoint::default()), [None, Some("a"), Some("b")], [true, true, false]),
+            (None, [Some("former"), Some("former"), Some("b")], [true, true, false]),
+            (None, [None, Some("b"), Some("b")], [true, false, false]),
+        ] {
+            let mut continuity = Continuity::default();
+            continuity.assign(A, None, Some(of("former")));
+            continuity.assign(A, None, committed);
+            let same = [0, 1, 2].map(|at| continuity.is_same_topic(&A, at, || seen[at].map(str::to_owned)));
+            assert_eq!(same, expected, "{seen:?}");
+        }
+    }
+}

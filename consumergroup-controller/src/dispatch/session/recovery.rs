@@ -1,0 +1,119 @@
+//! What a session does when a log is not as it was left: cut short, made again, or damaged.
+
+use std::{ops::Range, time::Instant};
+
+use kafka::rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use shared::gap::Gap;
+
+use super::{Chore, DRAIN, Session};
+use crate::{
+    dispatch::{backlog::PartitionId, client::Offsets, continuity::Break},
+    event::Record,
+};
+
+const RECREATED: &str = "a topic was made again";
+
+impl Session<'_> {
+    /// Whether the record that has just been fetched continues the log that its partition was read from.
+    pub(super) fn follows_on(&mut self, id: PartitionId, record: &Record) -> bool {
+        if self.continuity.broken.is_some() {
+            return false;
+        }
+        if !self.is_same_topic(&id) {
+            // The client's position has passed the record.
+            let mut fetched = self.fetched();
+            fetched.remove(&id);
+            self.break_off(fetched, RECREATED.into());
+            return false;
+        }
+        self.continuity.note_time(&id, record.millis);
+        true
+    }
+
+    /// Tells whether the error is one about a position or a damaged batch, and so is taken care of.
+    pub(super) fn recovers_from(&mut self, error: &KafkaError) -> bool {
+        match error.rdkafka_error_code() {
+            // A damaged batch can make the client jump out of its log. Any other case waits for the retry.
+            Some(Code::AutoOffsetReset) if self.continuity.first_damage().is_some() => {}
+            Some(Code::AutoOffsetReset) => self.break_off(self.fetched(), self.client.explain(error)),
+            Some(code) if kafka::damage::is_damage(code) => self.search(self.client.explain(error)),
+            _ => return false,
+        }
+        true
+    }
+
+    /// Notices a topic that was made again and has no record for us yet, and gives a damaged batch another try.
+    pub(super) fn check_continuity(&mut self, now: Instant) {
+        if self.continuity.broken.is_some() {
+            return;
+        }
+        // Until a partition is being fetched, the client may know its topic only from an earlier assignment.
+        let fetched = self.fetched();
+        if !fetched.keys().all(|id| !self.lanes.contains_key(id) || self.is_same_topic(id)) {
+            self.break_off(fetched, RECREATED.into());
+        } else if self.continuity.is_retry_due(now) {
+            self.break_off(fetched, self.stall(now).unwrap_or_default());
+        }
+    }
+
+    fn is_same_topic(&mut self, id: &PartitionId) -> bool {
+        self.continuity.is_same_topic(id, self.client.topic_id_changes(), || self.client.topic_id(id))
+    }
+
+    /// How far the records have come that the backlog was offered.
+    pub(super) fn fetched(&self) -> Offsets {
+        self.continuity.broken.as_ref().map_or_else(|| self.client.fetched(), |seen| seen.fetched.clone())
+    }
+
+    /// Takes no more records, and leaves with a commit that relocates the positions.
+    fn break_off(&mut self, fetched: Offsets, cause: String) {
+        let seen = Break { fetched, truncation: self.client.truncation(), ends: self.ends.clone(), cause };
+        self.continuity.broken.get_or_insert(seen);
+        self.leave(DRAIN);
+    }
+
+    fn search(&mut self, cause: String) {
+        if self.handovers.is_leaving() {
+            return self.break_off(self.fetched(), cause);
+        }
+        let fetched = self.fetched();
+        let sound = self.lanes.keys().filter(|id| !self.continuity.is_damaged(id));
+        let next = sound.filter_map(|id| Some((*id, fetched.get(id).copied().or(self.continuity.start(id))?)));
+        let (client, plan, next) = (self.client.clone(), self.plan.clone(), next.collect());
+        self.chores.spawn_blocking(move || Chore::Searched(client.find_damage(&plan, next)));
+        self.continuity.is_searching = true;
+    }
+
+    pub(super) fn on_searched(&mut self, result: Result<Option<(PartitionId, Range<i64>)>, String>) {
+        self.continuity.is_searching = false;
+        match result {
+            Ok(Some((id, offsets))) => {
+                tracing::warn!("a batch's checksum does not match: the Consumer's status has the details");
+                self.continuity.add_damage(id, offsets, Instant::now());
+                // This also drops what the client has made of the rest of that fetch.
+                self.check(self.client.pause(&[id]));
+            }
+            Ok(None) => self.break_off(self.fetched(), "a batch was damaged on its way from the broker".into()),
+            Err(cause) => self.break_off(self.fetched(), format!("a batch's checksum does not match, and {cause}")),
+        }
+    }
+
+    /// A commit that is repeated passes the same gaps again.
+    pub(super) fn report(&mut self, mut gaps: Vec<Gap>) {
+        gaps.retain(|gap| !self.gaps.iter().any(|known| known.place == gap.place));
+        if gaps.is_empty() {
+            return;
+        }
+        for gap in &gaps {
+            tracing::warn!(
+                cause = gap.cause.label(),
+                size = gap.size(),
+                "a gap: the Consumer's status has the details"
+            );
+            self.base.metrics.gaps.inc();
+            self.base.metrics.lost.inc_by(gap.size());
+        }
+        self.observed.add_gaps(&gaps);
+        self.gaps.extend(gaps);
+    }
+}
