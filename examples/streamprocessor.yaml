@@ -40,7 +40,6 @@ spec:
   output:
     - {name: shop-receipts, parameterName: receipt}
   timeout: PT1H
-  deletionPolicy: Delete
   container:
     image: python:3.12-slim
     command: [python, /function/join.py]
@@ -53,7 +52,6 @@ metadata: {name: balance}
 spec:
   input: [{name: shop-receipts}]
   state: {name: shop-balances, parameterName: total}
-  deletionPolicy: Delete
   # This image exists in the local cluster. Its source is streamprocessor-controller/src/bin/example-total.rs.
   container: {image: weir/example-total}
 ---

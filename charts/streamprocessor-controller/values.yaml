@@ -12,7 +12,8 @@ kafka:
 topics:
   # Of a new topic whose Stream does not say.
   partitions: 10
-  replicationFactor: 1
+  # Unset, it is the brokers' default.
+  replicationFactor: null
   # The only topics that Streams may name, such as shop=orders or "*={namespace}.*". Empty allows any.
   allowed: []
   # Topics that exist already, and that an object may reconfigure and delete as its own. In the same form.
@@ -24,8 +25,10 @@ topics:
 engine:
   image:
     repository: weir/streamprocessor-engine
+  # Unless these name memory, it requests 128Mi and is limited to 512Mi. Unless they name ephemeral-storage, it requests
+  # 2Gi. Helm would merge such defaults with yours, into a request above its limit.
   resources:
-    requests: {cpu: 50m, memory: 64Mi}
+    requests: {cpu: 50m}
   # Merged over a context that meets the restricted level. Functions that run as root need runAsUser: 0.
   securityContext: {}
   extraEnv: []

@@ -26,7 +26,7 @@ use shared::{
 use self::{
     api::{INBOUND, PROCESSOR, STREAM},
     broker::{KafkaFlags, Topics},
-    reconcile::{InboundReconciler, ProcessorReconciler, StreamReconciler, Workloads, claims},
+    reconcile::{InboundReconciler, Migrating, ProcessorReconciler, Reports, StreamReconciler, Workloads, claims},
     resources::{ENGINE, SERVER},
     settings::Settings,
 };
@@ -41,6 +41,9 @@ pub const CONTROLLER: Controller = Controller {
 
 /// The field manager of upstream's controller.
 const PREDECESSORS: &[&str] = &["controller"];
+
+/// For Kafka clients. A bootstrap Service also leads to a broker that is frozen, and the next try may find another.
+const QUICK_CONNECT: (&str, &str) = ("socket.connection.setup.timeout.ms", "3000");
 
 /// The flags of this controller, beside those that all have.
 #[derive(clap::Args)]
@@ -87,6 +90,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         streams: streams.clone(),
         processors: processors.clone(),
         inbounds: inbounds.clone(),
+        migrating: Migrating::new(cluster),
     };
     let processor_reconciler = ProcessorReconciler {
         settings: settings.clone(),
@@ -94,6 +98,8 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         streams: streams.clone(),
         processors: processors.clone(),
         engines: Workloads::new(cluster, &ENGINE, Children::new(cluster, engines, PREDECESSORS)),
+        reports: if cluster.preview().is_none() { Some(Reports::start(&process).await) } else { None },
+        migrating: Migrating::new(cluster),
     };
     let inbound_reconciler = InboundReconciler {
         settings,
@@ -101,6 +107,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         streams: streams.clone(),
         servers: Workloads::new(cluster, &SERVER, Children::new(cluster, servers, PREDECESSORS)),
         services: Children::new(cluster, services, PREDECESSORS),
+        migrating: Migrating::new(cluster),
     };
     shared::reconcile::start(&process, &streams, stream_reconciler);
     shared::reconcile::start(&process, &processors, processor_reconciler);

@@ -22,9 +22,9 @@ pub(crate) struct Settings {
     #[arg(long, env = "WEIR_PARTITIONS", default_value_t = 10)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_PARTITIONS)))]
     pub(crate) partitions: u16,
-    /// The replication factor of a new topic whose Stream does not say
-    #[arg(long, env = "WEIR_REPLICATION_FACTOR", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
-    pub(crate) replication_factor: u16,
+    /// The replication factor of a new topic whose Stream does not say [default: the brokers']
+    #[arg(long, env = "WEIR_REPLICATION_FACTOR", value_parser = clap::value_parser!(u16).range(1..))]
+    pub(crate) replication_factor: Option<u16>,
     /// The only topics that Streams may name, such as shop=orders,*={namespace}.* [default: any]
     #[arg(long, env = "WEIR_ALLOWED_TOPICS", value_delimiter = ',')]
     allowed_topics: Vec<TopicRule>,

@@ -45,7 +45,7 @@ spec:
                 description: Whether only the last record of each key is kept.
                 type: boolean
               deletionPolicy:
-                description: Whether the topic goes with the Stream, which is the default.
+                description: Whether the topic goes with the Stream. The default is Retain.
                 enum:
                 - Delete
                 - Retain
@@ -57,7 +57,7 @@ spec:
                 minimum: 1
                 type: integer
               replicationFactor:
-                description: How many brokers hold each partition.
+                description: How many brokers hold each partition. The default is the brokers' own.
                 format: uint16
                 maximum: 65535
                 minimum: 1
@@ -105,6 +105,11 @@ spec:
                 items:
                   type: string
                 type: array
+              maxMessageBytes:
+                description: The topic's max.message.bytes, when it was last seen.
+                format: uint32
+                minimum: 0
+                type: integer
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64
@@ -195,12 +200,14 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               deadLetterStream:
-                description: A Stream for the events that cannot be processed. Without it they are skipped.
+                description: >-
+                  A Stream for the events that cannot be processed. The default is a topic of the
+                  processor's own.
                 type: string
               deletionPolicy:
                 description: >-
-                  Whether state, waiting events and offsets go with the StreamProcessor. The
-                  default is Retain.
+                  Whether state, waiting events, offsets and its own dead letters go with the
+                  StreamProcessor. The default is Retain.
                 enum:
                 - Delete
                 - Retain
@@ -238,6 +245,12 @@ spec:
                     maximum: 1024
                     minimum: 1
                     type: integer
+                  rememberedEvents:
+                    description: The most events that each pod remembers to know their duplicates.
+                    format: uint32
+                    maximum: 100000000
+                    minimum: 1
+                    type: integer
                   resources:
                     description: In place of the admin's default.
                     type: object
@@ -256,8 +269,13 @@ spec:
               input:
                 description: The function is called with one event of each.
                 items:
-                  description: A Stream, as the function sees it.
+                  description: A Stream that the function reads.
                   properties:
+                    deduplicate:
+                      description: |-
+                        For how long an event with the same source, id and content counts once: an ISO 8601 duration, or "off" in
+                        quotes. The default is PT24H.
+                      type: string
                     key:
                       description: The attribute that is an event's key.
                       type: string
@@ -381,6 +399,9 @@ spec:
                   - type
                   type: object
                 type: array
+              deadLetterTopic:
+                description: Where the events go that cannot be processed.
+                type: string
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64
@@ -464,6 +485,11 @@ spec:
               key:
                 description: The attribute that is each record's key. The default is id.
                 type: string
+              percentEncoded:
+                description: >-
+                  Whether senders percent-encode the values of ce- headers. By default a value is
+                  taken as it is.
+                type: boolean
               replicas:
                 default: 1
                 description: How many servers to run.

@@ -12,12 +12,22 @@
 {{- end }}
 
 {{- define "streamprocessor.env" -}}
+{{- $engine := deepCopy .Values.engine }}
+{{- $named := merge dict (dig "resources" "requests" dict $engine) (dig "resources" "limits" dict $engine) }}
+{{- if not (hasKey $named "memory") }}
+{{- $_ := merge $engine (fromYaml "resources: {requests: {memory: 128Mi}, limits: {memory: 512Mi}}") }}
+{{- end }}
+{{- if not (hasKey $named "ephemeral-storage") }}
+{{- $_ := merge $engine (fromYaml "resources: {requests: {ephemeral-storage: 2Gi}}") }}
+{{- end }}
 - {name: KAFKA_BROKERS, value: {{ join "," .Values.kafka.brokers | quote }}}
 - {name: WEIR_KAFKA_SECRET, value: {{ quote .Values.kafka.secretName }}}
 - {name: WEIR_WORKLOAD_SECRET, value: {{ quote .Values.kafka.workloadSecretName }}}
 - {name: WEIR_DELETION_TIMEOUT_SECONDS, value: {{ quote .Values.kafka.deletionTimeoutSeconds }}}
 - {name: WEIR_PARTITIONS, value: {{ quote .Values.topics.partitions }}}
-- {name: WEIR_REPLICATION_FACTOR, value: {{ quote .Values.topics.replicationFactor }}}
+{{- with .Values.topics.replicationFactor }}
+- {name: WEIR_REPLICATION_FACTOR, value: {{ quote . }}}
+{{- end }}
 - {name: WEIR_TOPIC_CHECK_SECONDS, value: {{ quote .Values.topics.checkSeconds }}}
 {{- with .Values.topics.allowed }}
 - {name: WEIR_ALLOWED_TOPICS, value: {{ join "," . | quote }}}
@@ -25,7 +35,7 @@
 {{- with .Values.topics.adopted }}
 - {name: WEIR_ADOPTED_TOPICS, value: {{ join "," . | quote }}}
 {{- end }}
-- {name: WEIR_ENGINE_CONTAINER, value: {{ include "streamprocessor.container" (dict "root" . "own" .Values.engine) }}}
+- {name: WEIR_ENGINE_CONTAINER, value: {{ include "streamprocessor.container" (dict "root" . "own" $engine) }}}
 - {name: WEIR_INBOUND_CONTAINER, value: {{ include "streamprocessor.container" (dict "root" . "own" .Values.inbound) }}}
 {{- with .Values.workloadImagePullSecrets }}
 - {name: WEIR_WORKLOAD_PULL_SECRETS, value: {{ join "," . | quote }}}

@@ -8,7 +8,7 @@
 # Engines are stopped before their topics are deleted.
 - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch]}
-# Why a Deployment is not available.
+# Why a Deployment is not available, and where to ask the engines for their reports.
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 {{- end }}
 

@@ -2,16 +2,9 @@
 
 use e2e::{Json, Value, json};
 
-use crate::fixture::{Fixture, PROCESSOR, changelog_of, deployment_of, event, idle};
+use crate::fixture::{Fixture, PROCESSOR, changelog_of, dead_letters_of, deployment_of, event, idle, object};
 
 const KIND: &str = "StreamProcessor";
-
-/// The sum and the count of each total, in order.
-async fn totals(f: &Fixture, stream: &str, count: usize) -> Vec<(i64, i64)> {
-    let read = |data: Value| (data["sum"].as_i64().unwrap(), data["count"].as_i64().unwrap());
-    let records = f.records(stream, count).await;
-    records.iter().map(|record| read(serde_json::from_str(record.value["data"].text()).unwrap())).collect()
-}
 
 #[tokio::test]
 async fn events_flow_while_a_processor_is_scaled_and_made_again_and_its_deletion_stops_it_first() {
@@ -35,7 +28,7 @@ async fn events_flow_while_a_processor_is_scaled_and_made_again_and_its_deletion
         |amount: i64| f.send("in", event(&amount.to_string(), json!({"customer": "c", "data": {"amount": amount}})));
     sell(1).await;
     f.send("in", event("no-customer", json!({}))).await;
-    assert_eq!(totals(&f, &state, 1).await, [(1, 1)]);
+    assert_eq!(f.totals(&state, 1).await, [(1, 1)]);
     assert_eq!(f.records(&failed, 1).await[0].value["id"], "no-customer");
 
     f.ns.kubectl(&["scale", "sp", &name, "--replicas=2"]).await;
@@ -43,18 +36,57 @@ async fn events_flow_while_a_processor_is_scaled_and_made_again_and_its_deletion
     assert_eq!((&status["replicas"], &status["readyReplicas"]), (&json!(2), &json!(2)));
     assert_eq!(f.ns.pods(status["selector"].text()).await.len(), 2);
     sell(10).await;
-    assert_eq!(totals(&f, &state, 2).await, [(1, 1), (11, 2)]);
+    assert_eq!(f.totals(&state, 2).await, [(1, 1), (11, 2)]);
 
     f.ns.remove(PROCESSOR, &name).await;
     f.ns.wait_gone("deployment", &deployment_of(&name)).await;
     sell(100).await;
     spec["deletionPolicy"] = json!("Delete");
     f.ready(KIND, &name, spec).await;
-    assert_eq!(totals(&f, &state, 3).await, [(1, 1), (11, 2), (111, 3)]);
+    assert_eq!(f.totals(&state, 3).await, [(1, 1), (11, 2), (111, 3)]);
 
     f.ns.remove(PROCESSOR, &name).await;
     assert!(f.ns.list("pods", "stream-processor").await.is_empty());
     f.wait_no_topic(&changelog_of(&name)).await;
+}
+
+#[tokio::test]
+async fn a_whole_flow_that_is_deleted_and_applied_at_once_goes_on_with_its_dead_letters() {
+    let f = Fixture::shared().await;
+    let [sales, state, name] = ["in", "state", "p"].map(|name| f.name(name));
+    let spec = json!({
+        "input": [{"name": sales, "deduplicate": "PT1H"}],
+        "state": {"name": state, "parameterName": "total"},
+        "container": {"image": "weir/example-total"},
+    });
+    let objects = [
+        object("Stream", &sales, Value::Null),
+        object("Stream", &state, Value::Null),
+        object("Inbound", "in", json!({"streamName": sales, "key": "source"})),
+        object(KIND, &name, spec),
+    ];
+    let apply_all = async || {
+        for object in &objects {
+            f.ns.apply_json(object).await;
+        }
+        f.ns.wait_ready(PROCESSOR, &name).await;
+        f.ns.wait_ready("inbound", "in").await;
+    };
+    let sell = |id: &str, amount: Value| f.send("in", event(id, json!({"data": {"amount": amount}})));
+    apply_all().await;
+    sell("a", json!(1)).await;
+    sell("refused", json!("much")).await;
+    let shown = f.ns.wait_condition(PROCESSOR, &name, "NoDeadLetters", "False").await;
+    assert_eq!(shown.condition("Ready")["status"], "True");
+
+    let old_server = f.ns.pods("streaming-inbound=in").await.remove(0);
+    f.ns.kubectl(&["delete", "streams,inbounds,streamprocessors", "--all", "--wait=false"]).await;
+    apply_all().await;
+    f.ns.wait_gone("pod", old_server.name()).await;
+    sell("a", json!(1)).await;
+    sell("b", json!(10)).await;
+    assert_eq!(f.totals(&state, 2).await, [(1, 1), (11, 2)]);
+    assert_eq!(f.records(&dead_letters_of(&name), 1).await[0].value["id"], "refused");
 }
 
 #[tokio::test]

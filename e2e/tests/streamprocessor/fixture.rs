@@ -46,6 +46,10 @@ pub(crate) fn repartition_of(processor: &str) -> String {
     format!("stream-processor-{processor}__repartition")
 }
 
+pub(crate) fn dead_letters_of(processor: &str) -> String {
+    streamprocessor_controller::wiring::dead_letter_topic(&format!("stream-processor-{processor}"))
+}
+
 #[derive(Debug)]
 pub(crate) struct Topic {
     pub(crate) partitions: usize,
@@ -64,6 +68,7 @@ pub(crate) struct Record {
     pub(crate) partition: i32,
     pub(crate) key: String,
     pub(crate) headers: Vec<(String, Vec<u8>)>,
+    /// What is not JSON is a string.
     pub(crate) value: Value,
 }
 
@@ -95,6 +100,11 @@ impl Fixture {
     /// Another namespace on the same cluster.
     pub(crate) async fn neighbour(&self) -> Self {
         Self::on(self.release.clone(), self.kafka.clone()).await
+    }
+
+    /// For a test that depends on its namespace's name.
+    pub(crate) async fn in_namespace(self, name: &str) -> Self {
+        Self { ns: self.ns.cluster().namespace_named(name).await.within(PATIENCE), ..self }
     }
 
     /// A name that no other test has, as topics and groups know no namespaces.
@@ -154,10 +164,6 @@ impl Fixture {
         self.admin.alter_configs([&change], &AdminOptions::new()).await.unwrap();
     }
 
-    pub(crate) async fn delete_topic(&self, name: &str) {
-        self.admin.delete_topics(&[name], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
-    }
-
     /// The committed records of a topic, once it has at least `count`.
     pub(crate) async fn records(&self, topic: &str, count: usize) -> Vec<Record> {
         let mut all = TopicPartitionList::new();
@@ -179,7 +185,8 @@ impl Fixture {
                             .flat_map(|all| all.iter())
                             .map(|it| (it.key.to_owned(), it.value.unwrap().into()))
                             .collect(),
-                        value: serde_json::from_slice(record.payload().unwrap()).unwrap(),
+                        value: serde_json::from_slice(record.payload().unwrap())
+                            .unwrap_or_else(|_| json!(record.payload_view::<str>().unwrap().unwrap())),
                     }
                 }));
             }
@@ -188,11 +195,22 @@ impl Fixture {
         spawn_blocking(read).await.unwrap()
     }
 
+    /// The sum and the count of each event that `weir/example-total` has written, in order.
+    pub(crate) async fn totals(&self, stream: &str, count: usize) -> Vec<(i64, i64)> {
+        let read = |data: Value| (data["sum"].as_i64().unwrap(), data["count"].as_i64().unwrap());
+        let records = self.records(stream, count).await;
+        records.iter().map(|record| read(serde_json::from_str(record.value["data"].text()).unwrap())).collect()
+    }
+
     /// Posts to a server of an Inbound, also to one that is not ready.
     pub(crate) async fn post(&self, inbound: &str, headers: &[(&str, &str)], body: impl ToString) -> Response<String> {
-        let head = headers.iter().fold(Request::post("/"), |head, (name, value)| head.header(*name, *value));
+        let head = headers.iter().fold(Request::post("/"), |head, (name, value)| head.header(*name, value.as_bytes()));
+        self.request(inbound, head.body(Bytes::from(body.to_string())).unwrap()).await
+    }
+
+    pub(crate) async fn request(&self, inbound: &str, request: Request<Bytes>) -> Response<String> {
         let server = self.ns.pods(&format!("streaming-inbound={inbound}")).await.remove(0);
-        server.try_request("http", head.body(Bytes::from(body.to_string())).unwrap()).await.unwrap()
+        server.try_request("http", request).await.unwrap()
     }
 
     pub(crate) async fn send(&self, inbound: &str, event: Value) {

@@ -1,6 +1,10 @@
 //! An Inbound and its server.
 
+use std::io::Write;
+
 use e2e::{Json, Value, json, metric};
+use flate2::{Compression, write::GzEncoder};
+use http::Request;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWriteExt};
 
 use crate::fixture::{Fixture, STRUCTURED, event};
@@ -20,8 +24,7 @@ async fn events_of_every_mode_are_in_the_stream_when_they_are_answered() {
     assert_eq!(f.ns.wait_ready("inbound", "in").await["status"]["address"]["url"], url);
 
     let trace = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
-    let own =
-        [("ce-id", "21"), ("ce-subject", "%E2%82%AC"), ("content-type", "application/json"), ("traceparent", trace)];
+    let own = [("ce-id", "21"), ("ce-subject", "€"), ("content-type", "application/json"), ("traceparent", trace)];
     assert_eq!(f.post("in", &[&BINARY[..], &own].concat(), r#"{"n":1}"#).await.status(), 202);
     let as_text = event("abc", json!({"datacontenttype": "application/json", "data": "{\"n\":2}"}));
     f.send("in", as_text.clone()).await;
@@ -74,6 +77,62 @@ async fn a_bad_request_is_refused_with_its_cause_and_writes_nothing() {
     f.send("in", largest).await;
     let first = f.records(&stream, 1).await.remove(0);
     assert_eq!((first.key.as_str(), first.value["id"].text()), ("c7", "largest"));
+}
+
+#[tokio::test]
+async fn an_event_is_stored_as_it_was_sent_or_refused() {
+    let f = Fixture::shared().await;
+    let stream = f.name("a");
+    f.ready("Stream", &stream, json!({"partitions": 1})).await;
+    tokio::join!(
+        f.ready("Inbound", "in", json!({"streamName": stream})),
+        f.ready("Inbound", "decoding", json!({"streamName": stream, "percentEncoded": true})),
+    );
+    let post = async |inbound: &str, headers: &[(&str, &[u8])], body: &[u8]| {
+        let head = BINARY.iter().fold(Request::post("/").header("ce-id", "1"), |head, it| head.header(it.0, it.1));
+        let head = headers.iter().fold(head, |head, it| head.header(it.0, it.1));
+        f.request(inbound, head.body(body.to_vec().into()).unwrap()).await
+    };
+    let gzip = |data: &[u8]| {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(data).unwrap();
+        encoder.finish().unwrap()
+    };
+    let names = Vec::from_iter((0..301).map(|n| format!("ce-a{n}")));
+    let many = Vec::from_iter(names.iter().map(|name| (name.as_str(), &b"v"[..])));
+    let gzipped: [(&str, &[u8]); 2] = [("content-type", b"application/json"), ("content-encoding", b"gzip")];
+
+    for (headers, body, code, cause) in [
+        (&[("ce-subject", &b"M\xfcller"[..])][..], vec![], 400, "subject is not UTF-8: send it in UTF-8"),
+        (&[("content-encoding", b"br")], vec![1], 415, "gzip"),
+        (&gzipped, gzip(&vec![b' '; 2 << 20]), 413, "at most 1048576 bytes"),
+        (&gzipped, b"{}".to_vec(), 400, "not valid gzip"),
+        (&many, vec![], 431, "at most 300 headers"),
+    ] {
+        let answer = post("in", headers, &body).await;
+        assert!(answer.status() == code && answer.body().contains(cause), "{answer:?}");
+    }
+
+    let multipart = "multipart/mixed; boundary=AbC";
+    let cases = [
+        ("in", &[("ce-subject", &b"Jane Roe a%20b"[..])][..], vec![], json!({"subject": "Jane Roe a%20b"})),
+        ("decoding", &[("ce-subject", b"M%C3%BCller%20a%2520b")], vec![], json!({"subject": "Müller a%20b"})),
+        ("in", &gzipped, gzip(br#"{"n":1}"#), json!({"datacontenttype": "application/json", "data": {"n": 1}})),
+        (
+            "in",
+            &[("content-type", b"application/x-ndjson")],
+            b"{}\n".to_vec(),
+            json!({"datacontenttype": "application/x-ndjson", "data_base64": "e30K"}),
+        ),
+        ("in", &[("content-type", multipart.as_bytes())], vec![], json!({"datacontenttype": multipart})),
+        ("in", &many[..250], vec![], Value::from_iter(names[..250].iter().map(|name| (&name[3..], "v")))),
+    ];
+    for (inbound, headers, body, _) in &cases {
+        let answer = post(inbound, headers, body).await;
+        assert_eq!(answer.status(), 202, "{}", answer.body());
+    }
+    let stored = Vec::from_iter(f.records(&stream, cases.len()).await.into_iter().map(|record| record.value));
+    assert_eq!(stored, cases.map(|(.., expected)| event("1", expected)));
 }
 
 /// The status line of the next answer, which has no body.

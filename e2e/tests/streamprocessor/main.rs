@@ -9,3 +9,4 @@ mod operation;
 mod processors;
 mod streams;
 mod takeover;
+mod upgrade;

@@ -49,7 +49,7 @@ async fn credentials_stay_apart_a_restart_writes_nothing_and_an_outage_is_report
     assert_eq!(f.ns.get("pod", server.name()).await["status"]["containerStatuses"][0]["restartCount"], 0);
     let limits = json!({"container": {"resources": {"limits": {"cpu": 1, "memory": "0.5Gi"}}, "args": null}});
     f.ready("StreamProcessor", "p", idle("a", limits)).await;
-    f.ready("Stream", "doomed", json!({"partitions": 1})).await;
+    f.ready("Stream", "doomed", json!({"partitions": 1, "deletionPolicy": "Delete"})).await;
 
     let (user, audit) = (f.release.user().await, cluster.audit());
     f.release.restart().await;

@@ -2,7 +2,9 @@
 
 use e2e::{Json, Value, json};
 
-use crate::fixture::{Fixture, MARK, PROCESSOR, changelog_of, deployment_of, idle, object, repartition_of};
+use crate::fixture::{
+    Fixture, MARK, PROCESSOR, changelog_of, dead_letters_of, deployment_of, idle, object, repartition_of,
+};
 
 const KIND: &str = "StreamProcessor";
 const STREAMS_READY: &str = "StreamProcessorConditionStreamsReady";
@@ -153,6 +155,8 @@ async fn internal_topics_are_kept_for_their_processor_alone_until_it_asks_for_th
     let first = f.wait_topic(&changelog, |topic| topic.partitions == 3).await;
     assert_eq!(first.setting("cleanup.policy"), "compact");
     assert_eq!(f.wait_topic(&repartition, |topic| topic.partitions == 3).await.setting("retention.ms"), "-1");
+    let dead_letters = f.wait_topic(&dead_letters_of(&name), |_| true).await;
+    assert_eq!((dead_letters.setting(MARK), dead_letters.setting("retention.ms")), (first.setting(MARK), "-1"));
     f.kafka.commit(&group, &input, 0, 7).await;
 
     f.configure(&changelog, &[(MARK, first.setting(MARK)), ("cleanup.policy", "delete"), ("segment.ms", "600000")])
@@ -168,6 +172,7 @@ async fn internal_topics_are_kept_for_their_processor_alone_until_it_asks_for_th
     assert!(other.ns.list("deployments", "").await.is_empty());
     other.ns.remove(PROCESSOR, &name).await;
     assert_eq!(f.kafka.committed(&group, &input, 3).await, [(0, 7)].into());
+    f.wait_topic(&dead_letters_of(&name), |_| true).await;
 
     f.ready("Stream", &input, json!({"partitions": 4})).await;
     f.ns.wait_gone("deployment", &deployment_of(&name)).await;
@@ -176,7 +181,40 @@ async fn internal_topics_are_kept_for_their_processor_alone_until_it_asks_for_th
     f.ns.remove(PROCESSOR, &name).await;
     f.wait_no_topic(&changelog).await;
     f.wait_no_topic(&repartition).await;
+    f.wait_no_topic(&dead_letters_of(&name)).await;
     assert_eq!(f.kafka.committed(&group, &input, 3).await, [].into());
+}
+
+#[tokio::test]
+async fn the_dead_letter_topic_fits_the_inputs_and_its_loss_stops_nothing() {
+    let f = Fixture::shared().await;
+    f.kafka.create_topic_with(&f.name("in"), 1, &[("max.message.bytes", "20971520")]).await;
+    let (input, failed, name) = (f.stream("in").await, f.stream("failed").await, f.name("p"));
+    let own = dead_letters_of(&name);
+    let ready = f.ready(KIND, &name, idle(&input, json!({"deadLetterStream": failed}))).await;
+    assert_eq!(ready["status"]["deadLetterTopic"], failed);
+    f.wait_no_topic(&own).await;
+
+    let ready = f.ready(KIND, &name, idle(&input, json!({}))).await;
+    assert!(ready["status"]["deadLetterTopic"] == own && ready.condition("NoGaps").is_null(), "{ready}");
+    f.kafka.delete_topic(&own).await;
+    f.ns.wait_event("EventsLost", &format!("topic {own} was made again")).await;
+    assert_eq!(f.wait_topic(&own, |_| true).await.setting("max.message.bytes"), "22020096");
+    f.ns.wait_ready(PROCESSOR, &name).await;
+}
+
+#[tokio::test]
+async fn an_annotation_without_effect_is_named() {
+    let f = Fixture::shared().await;
+    let (input, name) = (f.stream("in").await, f.name("p"));
+    f.ready(KIND, &name, idle(&input, json!({}))).await;
+    let annotate = |value: Value| json!({"metadata": {"annotations": {"weir.dev/replay-to": value, "own": "a"}}});
+    f.ns.patch(PROCESSOR, &name, annotate(json!("earliest"))).await;
+    let named = f.ns.wait_condition(PROCESSOR, &name, "AnnotationsHonoured", "False").await;
+    assert!(named.condition("AnnotationsHonoured")["message"].text().contains("no effect: weir.dev/replay-to; "));
+    assert_eq!(named.condition("Ready")["status"], "True");
+    f.ns.patch(PROCESSOR, &name, annotate(Value::Null)).await;
+    f.ns.wait_for(PROCESSOR, &name, |it| it.condition("AnnotationsHonoured").is_null()).await;
 }
 
 #[tokio::test]
@@ -184,7 +222,7 @@ async fn a_changelog_that_is_lost_or_is_a_strangers_is_reported() {
     let f = Fixture::shared().await;
     let (input, lost, taken) = (f.stream("in").await, f.name("lost"), f.name("taken"));
     f.ready(KIND, &lost, idle(&input, json!({}))).await;
-    f.delete_topic(&changelog_of(&lost)).await;
+    f.kafka.delete_topic(&changelog_of(&lost)).await;
     f.ns.wait_not_ready(PROCESSOR, &lost, "StateLost", &changelog_of(&lost)).await;
     f.wait_no_topic(&changelog_of(&lost)).await;
 

@@ -16,6 +16,8 @@ pub(crate) struct InboundSpec {
     /// The attribute that is each record's key. The default is id.
     #[serde(default)]
     pub(crate) key: String,
+    /// Whether senders percent-encode the values of ce- headers. By default a value is taken as it is.
+    pub(crate) percent_encoded: Option<bool>,
     /// How many servers to run.
     pub(crate) replicas: Option<u16>,
     /// A Secret in the same namespace, to log in to Kafka with.

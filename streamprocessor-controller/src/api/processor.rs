@@ -9,7 +9,9 @@ use shared::{
 };
 
 use super::{DeletionPolicy, Scale, duration_at, validate_secret_name, validate_stream_name};
-use crate::wiring::{Binding, Bindings, ENGINE_PORT, MAX_BINDINGS, MAX_CONCURRENCY};
+use crate::wiring::{
+    Binding, Bindings, Deduplicate, Deduplication, ENGINE_PORT, MAX_BINDINGS, MAX_CONCURRENCY, MAX_REMEMBERED_EVENTS,
+};
 
 /// The volumes that the controller adds.
 pub(crate) const SOCKET_VOLUME: &str = "uds-data";
@@ -28,7 +30,7 @@ pub(crate) struct ProcessorSpec {
     pub(crate) container: Fields,
     /// The function is called with one event of each.
     #[schemars(length(min = 1, max = MAX_BINDINGS))]
-    input: Vec<StreamBinding>,
+    input: Vec<Input>,
     /// Where the events in its answer go.
     #[serde(default)]
     #[schemars(length(max = MAX_BINDINGS))]
@@ -37,13 +39,13 @@ pub(crate) struct ProcessorSpec {
     state: Option<StreamBinding>,
     /// How long an event waits for its partners, as an ISO 8601 duration. The default is for ever.
     pub(crate) timeout: Option<String>,
-    /// A Stream for the events that cannot be processed. Without it they are skipped.
+    /// A Stream for the events that cannot be processed. The default is a topic of the processor's own.
     pub(crate) dead_letter_stream: Option<String>,
     /// How many pods to run.
     pub(crate) replicas: Option<u16>,
     /// A Secret in the same namespace, for the engine to log in to Kafka with.
     pub(crate) kafka_secret_name: Option<String>,
-    /// Whether state, waiting events and offsets go with the StreamProcessor. The default is Retain.
+    /// Whether state, waiting events, offsets and its own dead letters go with the StreamProcessor. The default is Retain.
     deletion_policy: Option<DeletionPolicy>,
     #[serde(default)]
     pub(crate) engine: EngineSpec,
@@ -63,6 +65,16 @@ struct StreamBinding {
     /// The attribute that is an event's key.
     #[serde(default)]
     key: String,
+}
+
+/// A Stream that the function reads.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+struct Input {
+    #[serde(flatten)]
+    binding: StreamBinding,
+    /// For how long an event with the same source, id and content counts once: an ISO 8601 duration, or "off" in
+    /// quotes. The default is PT24H.
+    deduplicate: Option<String>,
 }
 
 /// The container that runs beside the function.
@@ -89,6 +101,9 @@ pub(crate) struct EngineSpec {
     /// The most that each pod stores of events that wait for their partners.
     #[schemars(range(min = 1))]
     pub(crate) max_waiting_bytes: Option<u64>,
+    /// The most events that each pod remembers to know their duplicates.
+    #[schemars(range(min = 1, max = MAX_REMEMBERED_EVENTS))]
+    pub(crate) remembered_events: Option<u32>,
 }
 
 /// Fields that pass through to the pod, where the API server checks them.
@@ -118,10 +133,14 @@ pub(crate) struct PodSettings {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct ProcessorStatus {
     /// Of its internal topics, and so the most replicas that can have work. It never changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) partitions: Option<u16>,
+    /// Where the events go that cannot be processed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) dead_letter_topic: Option<String>,
     #[serde(flatten)]
     pub(crate) scale: Scale,
 }
@@ -138,12 +157,28 @@ fn container_schema(_: &mut SchemaGenerator) -> Schema {
 impl ProcessorSpec {
     pub(crate) fn bindings(&self) -> Bindings {
         let binding = |it: &StreamBinding| Binding::new(&it.name, &it.parameter_name, &it.key);
-        let list = |list: &[StreamBinding]| list.iter().map(binding).collect();
-        Bindings { inputs: list(&self.input), outputs: list(&self.output), state: self.state.as_ref().map(binding) }
+        Bindings {
+            inputs: self.input.iter().map(|input| binding(&input.binding)).collect(),
+            outputs: self.output.iter().map(binding).collect(),
+            state: self.state.as_ref().map(binding),
+        }
+    }
+
+    /// Of the inputs that set it.
+    pub(crate) fn deduplication(&self) -> Result<Deduplication, Failure> {
+        let setting = |(index, input): (usize, &Input)| {
+            let invalid = |problem| Failure::invalid(&format!("spec.input[{index}].deduplicate"), problem);
+            Some(
+                Deduplicate::parse(input.deduplicate.as_ref()?)
+                    .map(|it| (input.binding.name.clone(), it))
+                    .map_err(invalid),
+            )
+        };
+        self.input.iter().enumerate().filter_map(setting).collect::<Result<_, _>>().map(Deduplication)
     }
 
     pub(crate) fn inputs(&self) -> impl Iterator<Item = &str> {
-        self.input.iter().map(|binding| binding.name.as_str())
+        self.input.iter().map(|input| input.binding.name.as_str())
     }
 
     pub(crate) fn state_stream(&self) -> Option<&str> {
@@ -152,7 +187,7 @@ impl ProcessorSpec {
 
     /// Every Stream that it names: inputs, outputs, state, dead letters.
     pub(crate) fn streams(&self) -> impl Iterator<Item = &str> {
-        let bound = self.input.iter().chain(&self.output).chain(&self.state);
+        let bound = self.input.iter().map(|input| &input.binding).chain(&self.output).chain(&self.state);
         bound.map(|binding| binding.name.as_str()).chain(self.dead_letter_stream.as_deref())
     }
 
@@ -167,6 +202,7 @@ impl ProcessorSpec {
 
     pub(crate) fn validate(&self) -> Result<(), Failure> {
         self.bindings().validate()?;
+        self.deduplication()?;
         if let Some(stream) = &self.dead_letter_stream {
             validate_stream_name("spec.deadLetterStream", stream)?;
             if self.inputs().chain(self.state_stream()).any(|own| own == stream) {
@@ -233,6 +269,8 @@ mod tests {
             (json!({"timeout": "PT5M", "deadLetterStream": "failed"}), None),
             (mount("uds-data", "/data"), None),
             (mount("mine", "/data/"), Some("spec.container.volumeMounts[0].mountPath")),
+            (json!({"input": [{"name": "a", "deduplicate": "off"}, {"name": "b", "deduplicate": "PT1H"}]}), None),
+            (json!({"input": [{"name": "a"}, {"name": "b", "deduplicate": "1h"}]}), Some("spec.input[1].deduplicate")),
             (json!({"input": []}), Some("spec.input")),
             (json!({"output": [{"name": "b", "parameterName": "x,y"}]}), Some("spec.output[0].parameterName")),
             (json!({"container": {"image": ""}}), Some("spec.container.image")),

@@ -17,15 +17,15 @@ pub(crate) struct StreamSpec {
     /// It can only grow, and not while a stateful StreamProcessor uses the Stream.
     #[schemars(range(min = 1, max = MAX_PARTITIONS))]
     pub(crate) partitions: Option<u16>,
-    /// How many brokers hold each partition.
+    /// How many brokers hold each partition. The default is the brokers' own.
     #[schemars(range(min = 1))]
     pub(crate) replication_factor: Option<u16>,
     /// How long records are kept: an ISO 8601 duration such as P7D, or "forever".
     retention: Option<String>,
     /// Whether only the last record of each key is kept.
     pub(crate) compacted: Option<bool>,
-    /// Whether the topic goes with the Stream, which is the default.
-    deletion_policy: Option<DeletionPolicy>,
+    /// Whether the topic goes with the Stream. The default is Retain.
+    pub(crate) deletion_policy: Option<DeletionPolicy>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +43,9 @@ pub(crate) struct StreamStatus {
     /// Of the topic, when it was last seen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) replication_factor: Option<u16>,
+    /// The topic's max.message.bytes, when it was last seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) max_message_bytes: Option<u32>,
     /// Whether the topic was made for this Stream or adopted by it. Only then is it changed or deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) owned: Option<bool>,
@@ -74,6 +77,6 @@ impl StreamSpec {
     }
 
     pub(crate) fn deletes_topic(&self) -> bool {
-        self.deletion_policy != Some(DeletionPolicy::Retain)
+        self.deletion_policy == Some(DeletionPolicy::Delete)
     }
 }

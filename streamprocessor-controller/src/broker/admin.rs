@@ -5,15 +5,24 @@ use kafka::{
     control::{self, NotDeleted, TIMEOUT},
     rdkafka::{
         admin::{
-            AdminClient, AdminOptions, AlterConfig, ConfigSource, NewPartitions, NewTopic, ResourceSpecifier,
-            TopicReplication, TopicResult,
+            AdminClient, AdminOptions, AlterConfig, ConfigEntry, ConfigSource, NewPartitions, NewTopic,
+            ResourceSpecifier, TopicReplication, TopicResult,
         },
         consumer::BaseConsumer,
         error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
+        metadata::{Metadata, MetadataPartition},
     },
 };
 
-use super::decision::{Found, Step};
+use super::{
+    decision::{Found, Step},
+    health::{Health, Partition},
+    refusal::{self, Creation},
+};
+use crate::{
+    QUICK_CONNECT,
+    resources::topic::{Replication, TopicSettings},
+};
 
 pub(super) enum Error {
     Unreachable(String),
@@ -27,6 +36,9 @@ impl From<KafkaError> for Error {
     }
 }
 
+/// Fails once this replica no longer leads. A call may have waited long for its turn, or for a connection.
+pub(super) type Guard = dyn Fn() -> Result<(), Error> + Send;
+
 pub(super) struct Admin {
     connection: Connection,
     client: BoundedDrop<AdminClient<Context>>,
@@ -35,8 +47,8 @@ pub(super) struct Admin {
 impl Admin {
     /// It first asks about `topic` with a client that can be polled, which brings up the cause of a failure.
     pub(super) fn connect(connection: &Connection, topic: &str) -> Result<Self, String> {
-        control::metadata(&*control::client::<BaseConsumer<Context>>(connection, &[])?, topic)?;
-        Ok(Self { connection: connection.clone(), client: control::client(connection, &[])? })
+        control::metadata(&*control::client::<BaseConsumer<Context>>(connection, &[QUICK_CONNECT])?, topic)?;
+        Ok(Self { connection: connection.clone(), client: control::client(connection, &[QUICK_CONNECT])? })
     }
 
     pub(super) fn find(&self, topic: &str) -> Result<Option<Found>, Error> {
@@ -45,7 +57,7 @@ impl Admin {
         match described.error().map(Code::from) {
             None => {}
             Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => return Ok(None),
-            Some(code) => return Err(Error::Refused(code.to_string())),
+            Some(code) => return Err(Error::Refused(refusal::explain(code, "Describe"))),
         }
         let count = |count: usize| count.try_into().unwrap_or(u16::MAX);
         let replicas = described.partitions().iter().map(|partition| partition.replicas().len());
@@ -53,48 +65,101 @@ impl Admin {
         let replication = count(replicas.min().unwrap_or_default());
         let mut found = Found { partitions, replication, ..Found::default() };
 
-        let settings = wait(self.client.describe_configs([&ResourceSpecifier::Topic(topic)], &options()))?;
-        // rdkafka drops the error of a resource, and leaves it without settings.
-        let settings = settings.into_iter().flatten().next().filter(|settings| !settings.entries.is_empty());
         let unreadable = || Error::Refused("its settings cannot be read, which takes the right DescribeConfigs".into());
-        for entry in settings.ok_or_else(unreadable)?.entries {
+        for entry in self.settings(ResourceSpecifier::Topic(topic))?.ok_or_else(unreadable)? {
             let value = entry.value.unwrap_or_default();
             if entry.source == ConfigSource::DynamicTopic {
                 found.own.insert(entry.name, value);
-            } else if Found::RETENTION.contains(&entry.name.as_str()) {
+            } else if Found::READ.contains(&entry.name.as_str()) {
                 found.inherited.insert(entry.name, value);
             }
+        }
+        let partitions = Vec::from_iter(described.partitions().iter().map(partition));
+        found.health = Health::of(&partitions, found.min_in_sync(), metadata.brokers().len());
+        if found.health.has_single_replica {
+            found.health.default_replication = self.default_replication(&metadata)?;
         }
         Ok(Some(found))
     }
 
-    /// Only [`Self::find`] shows whether it worked: another may have made the topic first, and rdkafka drops the
-    /// refusal of a setting.
-    pub(super) fn take(&self, topic: &str, step: &Step) -> Result<(), Error> {
+    /// None if the login may not read them: rdkafka drops the error of a resource, and leaves it without settings.
+    fn settings(&self, resource: ResourceSpecifier<'_>) -> Result<Option<Vec<ConfigEntry>>, Error> {
+        let described = wait(self.client.describe_configs([&resource], &options()))?;
+        Ok(described.into_iter().flatten().next().map(|it| it.entries).filter(|entries| !entries.is_empty()))
+    }
+
+    fn default_replication(&self, metadata: &Metadata) -> Result<Option<u16>, Error> {
+        let Some(broker) = metadata.brokers().first() else { return Ok(None) };
+        let mut settings = self.settings(ResourceSpecifier::Broker(broker.id()))?.into_iter().flatten();
+        Ok(settings.find(|it| it.name == "default.replication.factor").and_then(|it| it.value?.parse().ok()))
+    }
+
+    /// Tells whether it made the topic. Only [`Self::find`] shows whether the step worked: another may have made the
+    /// topic first, and rdkafka drops the refusal of a setting. `may_write` is asked right before the request.
+    pub(super) fn take(&self, topic: &str, step: &Step, may_write: &Guard) -> Result<bool, Error> {
         match step {
             Step::Create { partitions, replication, settings } => {
-                let mut new =
-                    NewTopic::new(topic, (*partitions).into(), TopicReplication::Fixed((*replication).into()));
-                new.config = settings.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
-                accepted(wait(self.client.create_topics([&new], &options()))?, Code::TopicAlreadyExists)
+                return self.create(topic, *partitions, *replication, settings, may_write);
             }
             Step::Configure(settings) => {
                 let mut change = AlterConfig::new(ResourceSpecifier::Topic(topic));
                 change.entries = settings.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
-                wait(self.client.alter_configs([&change], &options())).map(drop)
+                may_write()?;
+                wait(self.client.alter_configs([&change], &options()))?;
             }
             Step::Grow(partitions) => {
                 let more = NewPartitions::new(topic, (*partitions).into());
-                accepted(wait(self.client.create_partitions([&more], &options()))?, Code::NoError)
+                may_write()?;
+                if let Some(code) = refused(wait(self.client.create_partitions([&more], &options()))?) {
+                    return Err(Error::Refused(refusal::explain(code, "Alter")));
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn create(
+        &self,
+        topic: &str,
+        partitions: u16,
+        replication: Replication,
+        settings: &TopicSettings,
+        may_write: &Guard,
+    ) -> Result<bool, Error> {
+        let metadata = self.client.inner().fetch_metadata(Some(topic), TIMEOUT)?;
+        let replication = match replication {
+            Replication::DefaultOr(1) => None,
+            Replication::DefaultOr(least) => self.default_replication(&metadata)?.max(Some(least)),
+            Replication::Given(count) => Some(count.value()),
+        };
+        let ask = |settings: &TopicSettings, options: AdminOptions| {
+            let replicas = TopicReplication::Fixed(replication.map_or(-1, i32::from));
+            let mut new = NewTopic::new(topic, partitions.into(), replicas);
+            new.config = settings.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+            wait(self.client.create_topics([&new], &options)).map(refused)
+        };
+        may_write()?;
+        match ask(settings, options())? {
+            None => Ok(true),
+            Some(Code::TopicAlreadyExists) => Ok(false),
+            Some(code) => {
+                let accepts = |it: &TopicSettings| matches!(ask(it, options().validate_only(true)), Ok(None));
+                let creation = Creation { partitions, replication, settings, brokers: metadata.brokers().len() };
+                Err(Error::Refused(creation.explain(code, accepts)))
             }
         }
     }
 
-    pub(super) fn delete(&self, topic: &str) -> Result<(), Error> {
-        accepted(wait(self.client.delete_topics(&[topic], &options()))?, Code::UnknownTopicOrPartition)
+    pub(super) fn delete(&self, topic: &str, may_write: &Guard) -> Result<(), Error> {
+        may_write()?;
+        match refused(wait(self.client.delete_topics(&[topic], &options()))?) {
+            None | Some(Code::UnknownTopicOrPartition) => Ok(()),
+            Some(code) => Err(Error::Refused(refusal::explain(code, "Delete"))),
+        }
     }
 
-    pub(super) fn delete_group(&self, group: &str) -> Result<(), Error> {
+    pub(super) fn delete_group(&self, group: &str, may_write: &Guard) -> Result<(), Error> {
+        may_write()?;
         control::delete_group(&self.connection, group).map_err(|error| match error {
             NotDeleted::HasMembers => Error::Refused(format!("its consumer group {group} still has members")),
             NotDeleted::Unreachable(cause) => Error::Unreachable(cause),
@@ -111,9 +176,15 @@ fn wait<T>(call: impl Future<Output = KafkaResult<T>>) -> Result<T, Error> {
     Ok(tokio::runtime::Handle::current().block_on(call)?)
 }
 
-fn accepted(mut results: Vec<TopicResult>, harmless: Code) -> Result<(), Error> {
-    match results.pop() {
-        Some(Err((_, code))) if code != harmless => Err(Error::Refused(code.to_string())),
-        _ => Ok(()),
+fn refused(mut results: Vec<TopicResult>) -> Option<Code> {
+    results.pop()?.err().map(|(_, code)| code)
+}
+
+fn partition(described: &MetadataPartition) -> Partition {
+    Partition {
+        id: described.id(),
+        has_leader: described.leader() >= 0,
+        replicas: described.replicas().into(),
+        in_sync: described.isr().into(),
     }
 }

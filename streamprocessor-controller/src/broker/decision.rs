@@ -2,8 +2,12 @@
 
 use shared::Failure;
 
+use super::Health;
 use crate::{
-    resources::topic::{CLEANUP_POLICY, MARK_SETTING, RETENTION_BYTES, RETENTION_MS, Topic, TopicSettings, is_mark},
+    resources::topic::{
+        CLEANUP_POLICY, MARK_SETTING, MAX_MESSAGE_BYTES, RETENTION_BYTES, RETENTION_MS, Replication, Topic,
+        TopicSettings, is_mark,
+    },
     wiring::START_OVER,
 };
 
@@ -12,6 +16,8 @@ pub(super) const NOT_OWNED: &str = "TopicNotOwned";
 pub(super) const MISMATCH: &str = "TopicMismatch";
 pub(super) const STATE_LOST: &str = "StateLost";
 
+const MIN_IN_SYNC: &str = "min.insync.replicas";
+
 /// A topic as Kafka has it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Found {
@@ -19,12 +25,26 @@ pub(crate) struct Found {
     pub(crate) replication: u16,
     /// The settings of the topic itself.
     pub(super) own: TopicSettings,
-    /// Those of [`Self::RETENTION`] that it has from the broker.
+    /// Those of [`Self::READ`] that it has from the broker.
     pub(super) inherited: TopicSettings,
+    pub(crate) health: Health,
 }
 
 impl Found {
-    pub(super) const RETENTION: [&str; 3] = [CLEANUP_POLICY, RETENTION_MS, RETENTION_BYTES];
+    pub(super) const READ: [&str; 5] = [CLEANUP_POLICY, RETENTION_MS, RETENTION_BYTES, MAX_MESSAGE_BYTES, MIN_IN_SYNC];
+
+    /// All that a [`Step`] can change.
+    pub(super) fn shape(&self) -> (u16, &TopicSettings) {
+        (self.partitions, &self.own)
+    }
+
+    pub(crate) fn max_message_bytes(&self) -> Option<u32> {
+        self.setting(MAX_MESSAGE_BYTES)?.parse().ok()
+    }
+
+    pub(super) fn min_in_sync(&self) -> usize {
+        self.setting(MIN_IN_SYNC).and_then(|count| count.parse().ok()).unwrap_or(1)
+    }
 
     fn setting(&self, name: &str) -> Option<&str> {
         self.own.get(name).or_else(|| self.inherited.get(name)).map(String::as_str)
@@ -55,6 +75,25 @@ pub(crate) struct Standing {
     pub(crate) pinned_by: Option<String>,
     /// It has held state, which a new topic would not have.
     pub(crate) must_exist: bool,
+    /// What the object's status says of the topic, if it has had it.
+    pub(crate) seen: Option<Seen>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Seen {
+    pub(crate) partitions: u16,
+    pub(crate) owned: bool,
+}
+
+impl Seen {
+    /// What shows that somebody has made `found` anew, as brokers do by default for any client that asks for it.
+    pub(super) fn sign_of_replacement(self, found: &Found) -> Option<&'static str> {
+        match found.mark() {
+            _ if found.partitions < self.partitions => Some("it has fewer partitions"),
+            None if self.owned => Some("its owner's mark is gone"),
+            _ => None,
+        }
+    }
 }
 
 /// Whether objects in other namespaces want the same topic, and who comes first where no mark decides.
@@ -70,7 +109,7 @@ pub(crate) enum Rivalry {
 pub(super) enum Step {
     Create {
         partitions: u16,
-        replication: u16,
+        replication: Replication,
         settings: TopicSettings,
     },
     /// Replaces all of the topic's own settings.
@@ -92,7 +131,7 @@ pub(super) fn next_step(topic: &Topic, found: Option<&Found>, standing: &Standin
             (_, Rivalry::Behind) => claimed(),
             _ => Ok(Some(Step::Create {
                 partitions: topic.partitions.value(),
-                replication: topic.replication.value(),
+                replication: topic.replication,
                 settings: settings(topic, &TopicSettings::new()),
             })),
         };
@@ -122,6 +161,13 @@ pub(super) fn settings(topic: &Topic, own: &TopicSettings) -> TopicSettings {
     let mut settings = own.clone();
     settings.retain(|name, _| !topic.released.contains(name));
     settings.extend(topic.preferred.clone().into_iter().chain(topic.required.clone()));
+    let limit = own.get(MAX_MESSAGE_BYTES).and_then(|bytes| bytes.parse().ok());
+    settings.extend(
+        topic
+            .least_message_bytes
+            .filter(|least| Some(*least) > limit)
+            .map(|least| (MAX_MESSAGE_BYTES.to_owned(), least.to_string())),
+    );
     settings.insert(MARK_SETTING.to_owned(), topic.mark.clone());
     settings
 }
@@ -187,10 +233,11 @@ mod tests {
             name: "t".into(),
             mark: OURS.into(),
             partitions: Count::AtFirst(10),
-            replication: Count::AtFirst(1),
+            replication: Replication::DefaultOr(1),
             required: pairs(&[]),
             preferred: pairs(&[]),
             released: Vec::new(),
+            least_message_bytes: None,
             internal: false,
         }
     }
@@ -198,7 +245,7 @@ mod tests {
     fn found(mark: &str) -> Found {
         let own = pairs(&[(MARK_SETTING, mark), ("segment.ms", "5")]);
         let inherited = pairs(&[(CLEANUP_POLICY, "delete"), (RETENTION_MS, "7"), (RETENTION_BYTES, "-1")]);
-        Found { partitions: 3, replication: 1, own, inherited }
+        Found { partitions: 3, replication: 1, own, inherited, health: Health::default() }
     }
 
     fn outcome(topic: &Topic, found: Option<&Found>, standing: &Standing) -> &'static str {
@@ -254,7 +301,7 @@ mod tests {
             (partitions(2), [MISMATCH, MISMATCH, NOT_OWNED]),
             (Topic { internal: true, ..partitions(4) }, [MISMATCH, MISMATCH, NOT_OWNED]),
             (Topic { internal: true, ..bare() }, ["use", "use", NOT_OWNED]),
-            (Topic { replication: Count::Exactly(3), ..bare() }, [MISMATCH, MISMATCH, NOT_OWNED]),
+            (Topic { replication: Replication::Given(Count::Exactly(3)), ..bare() }, [MISMATCH, MISMATCH, NOT_OWNED]),
             (Topic { required: pairs(&[(RETENTION_MS, "7")]), ..bare() }, ["configure", "configure", "use"]),
             (Topic { required: pairs(&[(RETENTION_MS, "8")]), ..bare() }, ["configure", "configure", NOT_OWNED]),
             (Topic { preferred: pairs(&[(CLEANUP_POLICY, "compact")]), ..bare() }, ["configure", "configure", "use"]),
@@ -265,6 +312,25 @@ mod tests {
                 expected,
                 "{topic:?}"
             );
+        }
+    }
+
+    #[test]
+    fn a_size_limit_is_raised_and_never_lowered() {
+        let topic = Topic { least_message_bytes: Some(20), ..bare() };
+        for (own, expected) in
+            [(&[][..], "20"), (&[(MAX_MESSAGE_BYTES, "3")], "20"), (&[(MAX_MESSAGE_BYTES, "100")], "100")]
+        {
+            assert_eq!(settings(&topic, &pairs(own))[MAX_MESSAGE_BYTES], expected);
+        }
+    }
+
+    #[test]
+    fn a_topic_was_replaced_if_it_shrank_or_lost_its_mark() {
+        for (partitions, owned, mark, expected) in
+            [(3, true, OURS, false), (2, false, "1", false), (3, true, "1", true), (4, false, "1", true)]
+        {
+            assert_eq!(Seen { partitions, owned }.sign_of_replacement(&found(mark)).is_some(), expected);
         }
     }
 

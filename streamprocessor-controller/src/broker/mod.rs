@@ -2,8 +2,11 @@
 
 mod admin;
 mod decision;
+mod health;
 mod link;
+mod losses;
 mod preview;
+mod refusal;
 
 use std::{
     collections::HashMap,
@@ -13,14 +16,18 @@ use std::{
 
 use kafka::{AuthSource, BrokerFlags, Connector};
 use parking_lot::Mutex;
-use shared::{Failure, Key, Kind, Object, Pass, Process, work::Patience};
+use shared::{Failure, Key, Kind, Object, Pass, Process, conditions::Condition, gap, work::Patience};
 use tokio::sync::Semaphore;
 
-pub(crate) use self::decision::{CLAIMED, Found, Rivalry, Standing};
 use self::{
-    admin::{Admin, Error},
+    admin::{Admin, Error, Guard},
     decision::Step,
     link::Link,
+    losses::Losses,
+};
+pub(crate) use self::{
+    decision::{CLAIMED, Found, Rivalry, Seen, Standing},
+    health::{Health, replicated},
 };
 use crate::resources::topic::{Topic, mark};
 
@@ -31,6 +38,7 @@ const DELETE_FAILED: &str = "TopicDeleteFailed";
 
 /// Each call takes a thread.
 const CONCURRENT_CALLS: usize = 4;
+/// Also how often a topic is looked at while it takes no events.
 const RECONNECT_EVERY: Duration = Duration::from_secs(5);
 /// How long a broker may take to learn of a change that the cluster's controller has accepted.
 const PROPAGATION: Duration = Duration::from_secs(10);
@@ -70,6 +78,7 @@ pub(crate) struct Topics {
     check_every: Duration,
     /// Topics that were lately as wanted. It spares Kafka the passes that a pod or another object causes.
     recent: Mutex<HashMap<String, (Instant, Found)>>,
+    losses: Losses,
     patience: Patience,
 }
 
@@ -90,6 +99,7 @@ impl Topics {
             calls: Semaphore::new(CONCURRENT_CALLS),
             check_every: Duration::from_secs(flags.topic_check_seconds.into()),
             recent: Mutex::default(),
+            losses: Losses::default(),
             patience: Patience::new(patience),
         })
     }
@@ -115,24 +125,41 @@ impl Topics {
         }
         self.recent.lock().remove(name);
         let mut found = self.find(pass, name, CREATE_FAILED).await?;
-        let mut changes = Vec::new();
+        let replaced = |found: &Option<Found>| standing.seen?.sign_of_replacement(found.as_ref()?);
+        let (mut sign, mut changes) = (replaced(&found), Vec::new());
         while let Some(step) = decision::next_step(topic, found.as_ref(), standing)? {
             let (reason, change) = match &step {
                 Step::Create { .. } => (CREATE_FAILED, format!("created topic {name}")),
                 Step::Configure(_) => (UPDATE_FAILED, format!("changed the settings of topic {name}")),
                 Step::Grow(partitions) => (UPDATE_FAILED, format!("gave topic {name} {partitions} partitions")),
             };
+            let not_shown = not_shown(reason, name, &step, found.as_ref());
             if changes.contains(&change) {
-                return Err(not_shown(reason, name));
+                return Err(not_shown);
             }
-            self.write(pass, name, reason, move |admin, name| admin.take(name, &step)).await?;
-            found = self.changed(pass, name, found.as_ref(), reason).await?;
+            let made = self.write(pass, name, reason, move |admin, name, guard| admin.take(name, &step, guard)).await?;
+            if made && standing.seen.is_some() {
+                self.losses.record(owner, &format!("topic {name}"));
+            }
+            found = self.changed(pass, name, found.as_ref(), not_shown).await?;
+            sign = sign.or_else(|| replaced(&found).filter(|_| !made));
             changes.push(change);
         }
+        if let Some(sign) = sign {
+            self.losses.record(owner, &format!("topic {name} ({sign})"));
+        }
         let found = found.unwrap_or_default();
-        self.remember(name, &found);
+        match found.health.outage {
+            None => self.remember(name, &found),
+            Some(_) => pass.again_in(RECONNECT_EVERY),
+        }
         pass.again_in(self.check_every);
         Ok(Kept { found, change: (!changes.is_empty()).then(|| changes.join(", ")) })
+    }
+
+    /// Names the topics of `owner` that [`Self::keep`] has found to be gone, or made again by another.
+    pub(crate) fn gaps(&self, owner: &Object) -> Option<Condition> {
+        gap::condition(&self.losses.unreported(owner))
     }
 
     fn remember(&self, topic: &str, found: &Found) {
@@ -187,7 +214,7 @@ impl Topics {
                 return Err(Failure::pending());
             }
             if let Some(group) = remains.group.clone().filter(|_| index + 1 == remains.topics.len()) {
-                self.write(pass, name, DELETE_FAILED, move |admin, _| admin.delete_group(&group)).await?;
+                self.write(pass, name, DELETE_FAILED, move |admin, _, guard| admin.delete_group(&group, guard)).await?;
             }
             self.write(pass, name, DELETE_FAILED, Admin::delete).await?;
         }
@@ -204,32 +231,29 @@ impl Topics {
         pass: &Pass,
         topic: &str,
         before: Option<&Found>,
-        reason: &'static str,
+        not_shown: Failure,
     ) -> Result<Option<Found>, Failure> {
         let started = Instant::now();
         loop {
-            match self.find(pass, topic, reason).await {
-                Ok(found) if found.as_ref() != before => return Ok(found),
+            match self.find(pass, topic, not_shown.reason).await {
+                Ok(found) if found.as_ref().map(Found::shape) != before.map(Found::shape) => return Ok(found),
                 Err(failure) if failure.reason == CANNOT_CONNECT => return Err(failure),
-                late if started.elapsed() > PROPAGATION => return late.and(Err(not_shown(reason, topic))),
+                late if started.elapsed() > PROPAGATION => return late.and(Err(not_shown)),
                 _ => tokio::time::sleep(Duration::from_millis(20) + started.elapsed() / 4).await,
             }
         }
     }
 
-    async fn write(
+    async fn write<T: Send + 'static>(
         &self,
         pass: &Pass,
         topic: &str,
         reason: &'static str,
-        write: impl Fn(&Admin, &str) -> Result<(), Error> + Send + 'static,
-    ) -> Result<(), Failure> {
-        let process = self.process.clone();
-        let guarded = move |admin: &Admin, topic: &str| match process.is_leader() {
-            true => write(admin, topic),
-            false => Err(Error::NotLeader),
-        };
-        self.call(pass, topic, reason, guarded).await
+        write: impl Fn(&Admin, &str, &Guard) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let cluster = self.process.cluster().clone();
+        let guard = move || cluster.check_lease().map_err(|_| Error::NotLeader);
+        self.call(pass, topic, reason, move |admin, topic| write(admin, topic, &guard)).await
     }
 
     /// `reason` is for a refusal.
@@ -261,6 +285,15 @@ impl Topics {
     }
 }
 
-fn not_shown(reason: &'static str, topic: &str) -> Failure {
-    Failure::retry(reason, format!("topic {topic} does not show the change: a policy or an ACL may have refused it"))
+fn not_shown(reason: &'static str, topic: &str, step: &Step, before: Option<&Found>) -> Failure {
+    let message = match (step, before) {
+        (Step::Configure(wanted), Some(before)) => {
+            let new = wanted.iter().filter(|(name, value)| before.own.get(*name) != Some(value));
+            let new = Some(refusal::listed(new)).filter(|it| !it.is_empty()).unwrap_or("its new settings".into());
+            let causes = "the brokers refuse that, or the controller's login lacks the right AlterConfigs on it";
+            format!("topic {topic} did not take {new}: {causes}")
+        }
+        _ => format!("topic {topic} does not show the change that Kafka accepted"),
+    };
+    Failure::retry(reason, message)
 }

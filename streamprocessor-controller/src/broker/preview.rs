@@ -4,17 +4,19 @@ use serde::Deserialize;
 use shared::{Failure, Object, conditions::Status, preview::Preview};
 
 use super::{
-    Kept,
+    Health, Kept,
     decision::{self, CLAIMED, Found, MISMATCH, NOT_OWNED, STATE_LOST, Standing, Step},
 };
-use crate::resources::topic::{RETENTION_BYTES, RETENTION_MS, Topic};
+use crate::resources::topic::{MAX_MESSAGE_BYTES, RETENTION_BYTES, RETENTION_MS, Topic, TopicSettings};
+
+const KAFKAS_MAX_MESSAGE_BYTES: u32 = 1_048_588;
 
 /// What the status of a Stream or a StreamProcessor tells of its topics.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Recorded {
-    partitions: Option<u16>,
     replication_factor: Option<u16>,
+    max_message_bytes: Option<u32>,
     owned: Option<bool>,
     retains_state: Option<bool>,
 }
@@ -28,13 +30,16 @@ pub(super) fn keep(preview: &Preview, owner: &Object, topic: &Topic, standing: &
             return Err(Failure::stalled(reason, &refusal.message));
         }
     }
-    let Recorded { partitions, replication_factor, owned, retains_state } = status.fields;
+    let Recorded { replication_factor, max_message_bytes, owned, retains_state } = status.fields;
     let new = |partitions, replication| {
         let own = if owned == Some(false) { topic.required.clone() } else { decision::settings(topic, &[].into()) };
         let unlimited = [RETENTION_MS, RETENTION_BYTES].into_iter().filter(|_| retains_state == Some(true));
-        Found { partitions, replication, own, inherited: unlimited.map(|limit| (limit.into(), "-1".into())).collect() }
+        let mut inherited = TopicSettings::from_iter(unlimited.map(|limit| (limit.into(), "-1".into())));
+        inherited.insert(MAX_MESSAGE_BYTES.into(), max_message_bytes.unwrap_or(KAFKAS_MAX_MESSAGE_BYTES).to_string());
+        Found { partitions, replication, own, inherited, health: Health::default() }
     };
-    let mut found = partitions.map(|count| new(count, replication_factor.unwrap_or(topic.replication.value())));
+    let mut found =
+        standing.seen.map(|seen| new(seen.partitions, replication_factor.unwrap_or(topic.replication.least())));
     if owned == Some(true) && !is_current {
         preview.would(owner, format!("give topic {name} the settings of the edited spec, where they differ"));
     }
@@ -43,7 +48,7 @@ pub(super) fn keep(preview: &Preview, owner: &Object, topic: &Topic, standing: &
         let (action, after) = match step {
             Step::Create { partitions, replication, .. } => (
                 format!("create topic {name} with {partitions} partitions, unless it exists"),
-                new(partitions, replication),
+                new(partitions, replication.least()),
             ),
             Step::Configure(own) => (format!("change the settings of topic {name}"), Found { own, ..before }),
             Step::Grow(partitions) => {

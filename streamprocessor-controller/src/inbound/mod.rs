@@ -1,5 +1,7 @@
 //! The server of an Inbound: it takes CloudEvents over HTTP, and answers once Kafka has them.
 
+mod encoding;
+mod head;
 mod metrics;
 mod request;
 mod room;
@@ -20,6 +22,7 @@ pub(crate) const STREAM_VARIABLE: &str = "NAME";
 pub(crate) const KEY_VARIABLE: &str = "KEY_METADATA";
 pub(crate) const EVENT_PORT: u16 = 8080;
 pub(crate) const METRICS_PORT: u16 = 9090;
+pub(crate) const PERCENT_ENCODED_VARIABLE: &str = "WEIR_PERCENT_ENCODED";
 
 /// An answer other than 202, with its cause.
 type Refusal = (http::StatusCode, String);
@@ -42,6 +45,9 @@ pub struct Flags {
     /// The attribute that is each record's key
     #[arg(long, env = KEY_VARIABLE, default_value = "id")]
     key: String,
+    /// Decode the values of ce- headers, for senders that percent-encode them
+    #[arg(long, env = PERCENT_ENCODED_VARIABLE)]
+    percent_encoded: bool,
     /// The bootstrap servers
     #[arg(long, env = variable::BROKERS)]
     kafka_brokers: String,
@@ -61,7 +67,7 @@ pub async fn start(program: Program, flags: Flags) -> anyhow::Result<()> {
     let writer = Writer::start(&program, flags.stream, flags.kafka_brokers, flags.kafka_secret_dir)?;
     let listener = TcpListener::bind((flags.listen_address, flags.port)).await;
     let listener = listener.with_context(|| format!("cannot listen on port {}", flags.port))?;
-    let routes = request::routes(Arc::new(Intake::new(writer, &flags.key)));
+    let routes = request::routes(Arc::new(Intake::new(writer, &flags.key, flags.percent_encoded)));
     program.spawn(server::serve(program.shutdown(), listener, routes));
     Ok(())
 }

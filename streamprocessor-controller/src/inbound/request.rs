@@ -11,10 +11,13 @@ use axum::{
 };
 use bytes::Bytes;
 use delivery::Event;
-use http::{HeaderMap, StatusCode, header::RETRY_AFTER};
+use http::{
+    HeaderMap, StatusCode,
+    header::{ACCEPT_ENCODING, RETRY_AFTER},
+};
 
 use super::{
-    Refusal, metrics,
+    Refusal, encoding, metrics,
     room::Room,
     writer::{Record, WriteError, Writer},
 };
@@ -25,6 +28,7 @@ const MAX_RECORD_BYTES: usize = 1_000_000;
 pub(super) struct Intake {
     writer: Arc<Writer>,
     key: String,
+    percent_encoded: bool,
     room: Room,
 }
 
@@ -39,6 +43,9 @@ async fn answer(State(intake): State<Arc<Intake>>, headers: HeaderMap, body: Bod
         Err((code @ StatusCode::SERVICE_UNAVAILABLE, cause)) => {
             (code, [(RETRY_AFTER, "1")], cause + "\n").into_response()
         }
+        Err((code @ StatusCode::UNSUPPORTED_MEDIA_TYPE, cause)) => {
+            (code, [(ACCEPT_ENCODING, "gzip")], cause + "\n").into_response()
+        }
         Err((code, cause)) => (code, cause + "\n").into_response(),
     };
     metrics::REQUESTS.with_label_values(&[response.status().as_str()]).inc();
@@ -46,13 +53,17 @@ async fn answer(State(intake): State<Arc<Intake>>, headers: HeaderMap, body: Bod
 }
 
 impl Intake {
-    pub(super) fn new(writer: Arc<Writer>, key: &str) -> Self {
-        Self { writer, key: key.to_ascii_lowercase(), room: Room::new() }
+    pub(super) fn new(writer: Arc<Writer>, key: &str, percent_encoded: bool) -> Self {
+        Self { writer, key: key.to_ascii_lowercase(), percent_encoded, room: Room::new() }
     }
 
     async fn take(&self, headers: &HeaderMap, body: Body) -> Result<(), Refusal> {
-        let (body, _share) = self.room.read(body).await?;
-        let records = records(headers, &body, &self.key)?;
+        let (mut body, mut share) = self.room.read(body).await?;
+        if encoding::is_gzip(headers)? {
+            body = encoding::gunzip(body, &mut share).await?;
+        }
+        let records = records(headers, &body, &self.key, self.percent_encoded)?;
+        drop(body);
         self.writer.write(records).await.map_err(|error| match error {
             WriteError::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "the event is larger than the topic allows".into()),
             WriteError::Failed(cause) => {
@@ -63,9 +74,9 @@ impl Intake {
 }
 
 /// All or none, so that a refused batch leaves nothing in the Stream.
-fn records(headers: &HeaderMap, body: &Bytes, key: &str) -> Result<Vec<Record>, Refusal> {
-    let events =
-        Event::all_from_http(headers, body, false).map_err(|problem| bad(format!("not a CloudEvent: {problem}")))?;
+fn records(headers: &HeaderMap, body: &Bytes, key: &str, percent_encoded: bool) -> Result<Vec<Record>, Refusal> {
+    let events = Event::all_from_http(headers, body, percent_encoded)
+        .map_err(|problem| bad(format!("not a CloudEvent: {problem}")))?;
     // A batch has no one trace, and a copy of the headers in each of its events would multiply their size.
     let is_single = events.len() == 1;
     let record = |(index, mut event): (usize, Event)| {

@@ -13,7 +13,7 @@ use tokio::{
 
 use super::Refusal;
 
-const MAX_BODY_BYTES: u32 = 1 << 20;
+pub(super) const MAX_BODY_BYTES: u32 = 1 << 20;
 const ROOM_BYTES: u32 = 16 << 20;
 /// What a request takes of the room besides its body, so that their number is bounded too.
 const REQUEST_BYTES: u32 = 4096;
@@ -65,6 +65,14 @@ impl Room {
 }
 
 impl Share<'_> {
+    /// Takes room for a body that has grown to `size` in decoding.
+    pub(super) async fn cover(&mut self, size: u64) -> Result<(), Refusal> {
+        match within_limit(size)? {
+            size if size > self.covered => self.grow(size).await,
+            _ => Ok(()),
+        }
+    }
+
     async fn grow(&mut self, size: u32) -> Result<(), Refusal> {
         let (room, more) = (self.room, size - self.covered);
         let either = async {
@@ -83,7 +91,9 @@ impl Share<'_> {
 
 fn within_limit(size: u64) -> Result<u32, Refusal> {
     let size = u32::try_from(size).ok().filter(|size| *size <= MAX_BODY_BYTES);
-    size.ok_or_else(|| (StatusCode::PAYLOAD_TOO_LARGE, format!("a request has at most {MAX_BODY_BYTES} bytes")))
+    size.ok_or_else(|| {
+        (StatusCode::PAYLOAD_TOO_LARGE, format!("a body has at most {MAX_BODY_BYTES} bytes, also once it is decoded"))
+    })
 }
 
 async fn wait<T>(patience: &mut Duration, room: impl Future<Output = Result<T, AcquireError>>) -> Result<T, Refusal> {

@@ -11,8 +11,9 @@ use hyper_util::{
 use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+use super::head::{self, MAX_HEAD_BYTES, MAX_HEADERS};
+
 const MAX_CONNECTIONS: usize = 1000;
-const MAX_HEAD_BYTES: usize = 64 * 1024;
 /// It also ends idle connections, so it is longer than the 90 s for which Go's client keeps them.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(100);
 
@@ -23,11 +24,12 @@ pub(super) async fn serve(shutdown: CancellationToken, mut listener: impl Listen
     let mut http = Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
     // The buffer's limit alone admits a larger head that arrives in one read.
-    http.max_buf_size(MAX_HEAD_BYTES).max_header_size(MAX_HEAD_BYTES);
+    http.max_buf_size(MAX_HEAD_BYTES).max_header_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS);
     loop {
         let accept = async { (slots.clone().acquire_owned().await, listener.accept().await.0) };
         let Some((slot, stream)) = shutdown.run_until_cancelled(accept).await else { break };
-        let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
+        let stream = TokioIo::new(head::naming_limits(stream));
+        let connection = http.serve_connection(stream, TowerToHyperService::new(routes.clone()));
         let shutdown = shutdown.child_token();
         // Boxed for the reason that `Program::spawn` gives.
         connections.spawn(Box::pin(async move {
@@ -126,11 +128,19 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_head_past_the_limit_is_refused() {
+    async fn a_head_past_a_limit_is_refused_with_the_limits() {
         let server = Server::start();
-        for (size, status) in [(MAX_HEAD_BYTES - 100, "HTTP/1.1 200"), (MAX_HEAD_BYTES, "HTTP/1.1 431")] {
-            let request = format!("POST / HTTP/1.1\r\nconnection: close\r\nce-a: {}\r\n\r\n", "a".repeat(size));
-            assert_eq!(&answer(&mut server.send(&request).await, 1).await.unwrap()[..status.len()], status);
+        for (count, size, status) in [
+            (1, MAX_HEAD_BYTES - 100, "HTTP/1.1 200"),
+            (1, MAX_HEAD_BYTES, "HTTP/1.1 431"),
+            (MAX_HEADERS - 1, 1, "HTTP/1.1 200"),
+            (MAX_HEADERS, 1, "HTTP/1.1 431"),
+        ] {
+            let headers = String::from_iter((0..count).map(|n| format!("ce-a{n}: {}\r\n", "a".repeat(size))));
+            let request = format!("POST / HTTP/1.1\r\nconnection: close\r\n{headers}\r\n");
+            let answer = answer(&mut server.send(&request).await, 1).await.unwrap();
+            assert!(answer.starts_with(status), "{answer}");
+            assert_eq!(answer.ends_with("at most 300 headers, of 65536 bytes in all\n"), status.ends_with("431"));
         }
     }
 

@@ -1,13 +1,17 @@
 //! The producer, kept connected with the present credentials.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::anyhow;
 use kafka::{
     BoundedDrop, Connection, Context,
     rdkafka::{
         error::{KafkaError, RDKafkaErrorCode as Code},
-        message::{Header, OwnedHeaders},
+        message::{Header, Message, OwnedHeaders},
         producer::{FutureProducer, FutureRecord, Producer},
     },
 };
@@ -15,15 +19,21 @@ use parking_lot::Mutex;
 use shared::process::Program;
 
 use super::metrics;
+use crate::QUICK_CONNECT;
 
 /// The partitioner is Java's, so that a key stays in the partition that other producers give it.
-const PROPERTIES: [(&str, &str); 9] = [
+const PROPERTIES: [(&str, &str); 12] = [
     ("acks", "all"),
     ("enable.idempotence", "true"),
     ("partitioner", "murmur2_random"),
     ("linger.ms", "1"),
     // Within the time that a server has to drain.
     ("message.timeout.ms", "15000"),
+    // A request to a frozen broker holds up its partitions, so it must end before they have a new leader, which takes
+    // the brokers nine seconds. A broker that only waits for its followers says so a little earlier.
+    ("socket.timeout.ms", "5000"),
+    ("request.timeout.ms", "4000"),
+    QUICK_CONNECT,
     ("message.max.bytes", "1048576"),
     // A topic's size limit applies to a whole batch, and the client does not split one that is refused.
     ("batch.size", "16384"),
@@ -33,7 +43,9 @@ const PROPERTIES: [(&str, &str); 9] = [
 /// By this a KafkaSource, or any reader that follows CloudEvents' binding, knows the value for an event.
 const STRUCTURED: Header<'_, &str> = Header { key: "content-type", value: Some("application/cloudevents+json") };
 const CHECK_EVERY: Duration = Duration::from_secs(2);
-const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+const ASK_TIMEOUT: Duration = Duration::from_secs(2);
+/// It outlasts a connection to a frozen broker, which must not take the server out of its Service.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Record {
     pub(super) key: String,
@@ -51,6 +63,8 @@ pub(super) struct Writer {
     brokers: String,
     secret: Option<PathBuf>,
     client: Mutex<Arc<Client>>,
+    /// The partitions that had no leader at the last check.
+    leaderless: Mutex<Vec<i32>>,
 }
 
 struct Client {
@@ -78,7 +92,8 @@ impl Writer {
     ) -> anyhow::Result<Arc<Self>> {
         let client =
             Connection::mounted(&brokers, secret.as_deref()).and_then(Client::new).map_err(|it| anyhow!(it))?;
-        let writer = Arc::new(Self { topic, brokers, secret, client: Mutex::new(client) });
+        let writer =
+            Arc::new(Self { topic, brokers, secret, client: Mutex::new(client), leaderless: Mutex::default() });
         program.set_trouble("kafka", Some("connecting to Kafka"));
         let (program, watched) = (program.clone(), writer.clone());
         std::thread::Builder::new().name("check".into()).spawn(move || {
@@ -109,8 +124,19 @@ impl Writer {
         }
         let unreachable =
             |error| mounted.err().unwrap_or_else(|| format!("cannot reach Kafka: {}", client.context.explain(&error)));
-        let metadata =
-            client.producer.client().fetch_metadata(Some(&self.topic), CHECK_TIMEOUT).map_err(unreachable)?;
+        let started = Instant::now();
+        let metadata = loop {
+            match client.producer.client().fetch_metadata(Some(&self.topic), ASK_TIMEOUT) {
+                Ok(metadata) => break metadata,
+                Err(error) if client.context.is_refused() || started.elapsed() > CHECK_TIMEOUT => {
+                    return Err(unreachable(error));
+                }
+                Err(_) => std::thread::sleep(ASK_TIMEOUT / 10),
+            }
+        };
+        let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
+        // The server stays ready for the other partitions. The Stream's status has the outage.
+        *self.leaderless.lock() = partitions.filter(|it| it.leader() < 0).map(|it| it.id()).collect();
         match metadata.topics().iter().find_map(|topic| topic.error()) {
             Some(error) => Err(format!("topic {}: {}", self.topic, Code::from(error))),
             None => Ok(()),
@@ -133,7 +159,12 @@ impl Writer {
         }
         for delivery in deliveries {
             let delivery = delivery.await.map_err(|_| failed(KafkaError::Canceled))?;
-            delivery.map_err(|(error, _)| failed(error))?;
+            delivery.map_err(|(error, record)| match record.partition() {
+                partition if self.leaderless.lock().contains(&partition) => {
+                    WriteError::Failed(format!("partition {partition} of topic {} has no leader", self.topic))
+                }
+                _ => failed(error),
+            })?;
             metrics::EVENTS.inc();
         }
         Ok(())

@@ -10,12 +10,12 @@ use shared::{
     watch::Mirror,
 };
 
-use super::{Workloads, apply, change, ready_streams};
+use super::{Migrating, Workloads, apply, change, migration, ready_streams};
 use crate::{
     api::{Address, InboundSpec, InboundStatus},
     resources::inbound,
     settings::Settings,
-    status::{AVAILABLE, SERVICE_READY, STREAM_READY},
+    status::{self, AVAILABLE, SERVICE_READY, STREAM_READY},
 };
 
 pub(crate) struct InboundReconciler {
@@ -24,6 +24,7 @@ pub(crate) struct InboundReconciler {
     pub(crate) streams: Mirror,
     pub(crate) servers: Workloads,
     pub(crate) services: Children,
+    pub(crate) migrating: Migrating,
 }
 
 impl Reconciler for InboundReconciler {
@@ -47,6 +48,7 @@ impl Reconciler for InboundReconciler {
         // Senders start when they see the address, and would stop if it went with each outage. It must never lead to
         // a stranger's Service.
         let had_address = Status::<InboundStatus>::of(inbound).fields.address.is_some();
+        self.migrating.note(pass, inbound, had_address && servers.change.is_some(), || migration::of_inbound(&spec));
         let has_service =
             service.is_ok() || self.services.cached(pass, inbound, &inbound::service_name(inbound)).is_some();
         let is_addressable = has_service && (had_address || servers.scale.ready_replicas > 0);
@@ -54,7 +56,11 @@ impl Reconciler for InboundReconciler {
         let conditions = [Condition::of(STREAM_READY, &stream), Condition::of(SERVICE_READY, &service)];
         Ok(Outcome {
             status: InboundStatus { address, scale: servers.scale },
-            conditions: conditions.into_iter().chain(servers.available).collect(),
+            conditions: conditions
+                .into_iter()
+                .chain(servers.available)
+                .chain(status::ignored_annotations(inbound))
+                .collect(),
             change: change("InboundReconciled", [service.ok().and_then(|it| it.describe("Service")), servers.change]),
             provisional: servers.lags,
         })

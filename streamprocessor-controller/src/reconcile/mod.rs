@@ -2,7 +2,10 @@
 
 pub(crate) mod claims;
 mod inbound;
+mod migration;
+mod pods;
 mod processor;
+mod reports;
 mod stream;
 mod workloads;
 
@@ -14,7 +17,8 @@ use shared::{
 };
 
 pub(crate) use self::{
-    inbound::InboundReconciler, processor::ProcessorReconciler, stream::StreamReconciler, workloads::Workloads,
+    inbound::InboundReconciler, migration::Migrating, processor::ProcessorReconciler, reports::Reports,
+    stream::StreamReconciler, workloads::Workloads,
 };
 use crate::{api::StreamStatus, status};
 

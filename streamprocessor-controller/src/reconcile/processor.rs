@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use shared::{
     Failure, Object, Pass,
     conditions::{Condition, Status},
@@ -9,13 +10,14 @@ use shared::{
     watch::Mirror,
 };
 
-use super::{Workloads, change, claims, ready_streams};
+use super::{Migrating, Reports, Workloads, change, claims, migration, ready_streams};
 use crate::{
     api::{PROCESSOR, ProcessorSpec, ProcessorStatus, StreamStatus},
-    broker::{Remains, Standing, Topics},
+    broker::{Kept, Remains, Seen, Standing, Topics},
+    engine::report::KEYS_FLOWING,
     resources::{
         processor,
-        topic::{self, Count},
+        topic::{self, Count, Topic},
     },
     settings::Settings,
     status::{self, AVAILABLE, CONFIGURATION_READY, STREAMS_READY},
@@ -27,6 +29,9 @@ pub(crate) struct ProcessorReconciler {
     pub(crate) streams: Mirror,
     pub(crate) processors: Mirror,
     pub(crate) engines: Workloads,
+    /// A preview connects to no pod.
+    pub(crate) reports: Option<Arc<Reports>>,
+    pub(crate) migrating: Migrating,
 }
 
 struct Streams {
@@ -36,14 +41,15 @@ struct Streams {
 
 struct InternalTopics {
     partitions: u16,
-    changes: [Option<String>; 2],
+    /// Each with its name.
+    kept: Vec<(String, Kept)>,
 }
 
 impl Reconciler for ProcessorReconciler {
     type Spec = ProcessorSpec;
     type Status = ProcessorStatus;
 
-    const CONDITIONS: &'static [&'static str] = &[STREAMS_READY, CONFIGURATION_READY, AVAILABLE];
+    const CONDITIONS: &'static [&'static str] = &[STREAMS_READY, CONFIGURATION_READY, AVAILABLE, KEYS_FLOWING];
     const FINALIZER: Option<&'static str> = Some("streamprocessors.streaming.knative.dev");
 
     fn needs_finalizer(&self, processor: &Object) -> bool {
@@ -57,25 +63,37 @@ impl Reconciler for ProcessorReconciler {
         spec: ProcessorSpec,
     ) -> Result<Outcome<ProcessorStatus>, Failure> {
         spec.validate()?;
-        let mut partitions = Status::<ProcessorStatus>::of(processor).fields.partitions;
+        let Status { conditions: previous, mut fields, .. } = Status::<ProcessorStatus>::of(processor);
+        let dead_letters = processor::dead_letter_topic(processor, &spec);
+        let is_migrating = fields.dead_letter_topic.is_none() && self.engines.exists(pass, processor);
+        self.migrating.note(pass, processor, is_migrating, || migration::of_processor(&spec, &dead_letters));
         let streams = self.resolve(pass, processor, &spec);
         let mut conditions = vec![Condition::of(STREAMS_READY, &streams)];
         let mut changes = Vec::new();
         let mut wanted = None;
         if let Ok(streams) = streams {
-            let topics = self.keep_topics(pass, processor, partitions, &streams.inputs).await;
-            conditions.push(Condition::of(CONFIGURATION_READY, &topics));
             conditions.extend(streams.state_retained);
-            if let Ok(topics) = topics {
-                partitions = Some(topics.partitions);
-                changes.extend(topics.changes);
-                wanted = Some(processor::deployment(processor, &spec, &self.settings));
+            match self.keep_topics(pass, processor, &spec, &fields, &streams.inputs).await {
+                Err(failure) => conditions.push(Condition::failed(CONFIGURATION_READY, &failure)),
+                Ok(InternalTopics { partitions, kept }) => {
+                    let healths = || kept.iter().map(|(name, kept)| (name.as_str(), &kept.found.health));
+                    let available = healths().try_for_each(|(name, health)| health.available(name));
+                    conditions.push(Condition::of(CONFIGURATION_READY, &available));
+                    conditions.extend(status::replicated(healths()));
+                    changes.extend(kept.into_iter().map(|(_, kept)| kept.change));
+                    fields.partitions = Some(partitions);
+                    fields.dead_letter_topic = Some(dead_letters);
+                    wanted = Some(processor::deployment(processor, &spec, &self.settings));
+                }
             }
         }
         let engines = self.engines.run(pass, processor, wanted).await;
         conditions.extend(engines.available);
+        let heard = self.reports.as_ref().map(|reports| reports.of(pass, processor)).unwrap_or_default();
+        conditions.extend(status::reported(heard, &previous, Timestamp::now()));
+        conditions.extend(self.topics.gaps(processor).into_iter().chain(status::ignored_annotations(processor)));
         Ok(Outcome {
-            status: ProcessorStatus { partitions, scale: engines.scale },
+            status: ProcessorStatus { scale: engines.scale, ..fields },
             conditions,
             change: change("StreamProcessorReconciled", changes.into_iter().chain([engines.change])),
             provisional: engines.lags,
@@ -109,15 +127,32 @@ impl ProcessorReconciler {
         &self,
         pass: &Pass,
         processor: &Object,
-        had: Option<u16>,
+        spec: &ProcessorSpec,
+        previous: &ProcessorStatus,
         inputs: &[StreamStatus],
     ) -> Result<InternalTopics, Failure> {
-        let standing = |name| Standing { must_exist: had.is_some(), ..self.standing(pass, processor, name) };
-        let [changelog, mut repartition] = topic::of_processor(processor, had, inputs, &self.settings);
-        let first = self.topics.keep(pass, processor, &changelog, &standing(&changelog.name)).await?;
-        repartition.partitions = Count::Exactly(first.found.partitions);
-        let second = self.topics.keep(pass, processor, &repartition, &standing(&repartition.name)).await?;
-        Ok(InternalTopics { partitions: first.found.partitions, changes: [first.change, second.change] })
+        let keep = async |topic: Topic, had: Option<u16>, holds_state: bool| {
+            let seen = had.map(|partitions| Seen { partitions, owned: true });
+            let standing = Standing {
+                must_exist: holds_state && had.is_some(),
+                seen,
+                ..self.standing(pass, processor, &topic.name)
+            };
+            let kept = self.topics.keep(pass, processor, &topic, &standing).await?;
+            Ok::<_, Failure>((topic.name, kept))
+        };
+        let had = previous.partitions;
+        let [changelog, repartition, dead_letters] = topic::of_processor(processor, had, inputs, &self.settings);
+        let changelog = keep(changelog, had, true).await?;
+        let partitions = changelog.1.found.partitions;
+        let repartition = keep(Topic { partitions: Count::Exactly(partitions), ..repartition }, had, true).await?;
+        let mut kept = vec![changelog, repartition];
+        if spec.dead_letter_stream.is_none() {
+            let had = previous.dead_letter_topic.as_ref() == Some(&dead_letters.name);
+            let had = had.then(|| dead_letters.partitions.value());
+            kept.push(keep(dead_letters, had, false).await?);
+        }
+        Ok(InternalTopics { partitions, kept })
     }
 
     fn standing(&self, pass: &Pass, processor: &Object, topic: &str) -> Standing {

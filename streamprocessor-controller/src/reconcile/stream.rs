@@ -5,18 +5,18 @@ use std::sync::Arc;
 use kafka::is_topic_name;
 use shared::{
     Failure, Object, Pass,
-    conditions::{Condition, Status},
+    conditions::{Condition, READY, Status, Truth},
     reconcile::{Outcome, Reconciler},
     watch::Mirror,
 };
 
-use super::{change, claims};
+use super::{Migrating, change, claims, migration};
 use crate::{
     api::{STREAM, StreamSpec, StreamStatus},
-    broker::{CANNOT_CONNECT, CLAIMED, Kept, Remains, Standing, Topics},
+    broker::{CANNOT_CONNECT, CLAIMED, Kept, Remains, Seen, Standing, Topics},
     resources::topic::{self, Topic},
     settings::Settings,
-    status::{CONFIGURATION_READY, TOPIC_READY},
+    status::{self, CONFIGURATION_READY, TOPIC_READY},
 };
 
 pub(crate) struct StreamReconciler {
@@ -25,6 +25,7 @@ pub(crate) struct StreamReconciler {
     pub(crate) streams: Mirror,
     pub(crate) processors: Mirror,
     pub(crate) inbounds: Mirror,
+    pub(crate) migrating: Migrating,
 }
 
 impl Reconciler for StreamReconciler {
@@ -34,6 +35,10 @@ impl Reconciler for StreamReconciler {
     const CONDITIONS: &'static [&'static str] = &[CONFIGURATION_READY, TOPIC_READY];
     const FINALIZER: Option<&'static str> = Some("streams.streaming.knative.dev");
 
+    fn needs_finalizer(&self, stream: &Object) -> bool {
+        stream.parse::<StreamSpec>("spec").is_ok_and(|spec| spec.deletes_topic())
+    }
+
     async fn reconcile(
         &self,
         pass: &Pass,
@@ -41,39 +46,18 @@ impl Reconciler for StreamReconciler {
         spec: StreamSpec,
     ) -> Result<Outcome<StreamStatus>, Failure> {
         spec.validate()?;
-        let previous = Status::<StreamStatus>::of(stream).fields;
-        let holds_state = claims::holds_state(pass, &self.processors, stream);
-        let topic = topic::of_stream(stream, &spec, &previous, holds_state, &self.settings)?;
-        if claims::has_foreign_users(pass, [&self.processors, &self.inbounds], stream) {
-            let message = format!("pods of another namespace use topic {}: rename this Stream", topic.name);
-            return Ok(failed(&Failure::stalled(CLAIMED, message), &topic, previous));
-        }
-        let standing =
-            Standing { pinned_by: claims::pinned_by(pass, &self.processors, stream), ..self.standing(pass, stream) };
-
-        let Kept { found, change: done } = match self.topics.keep(pass, stream, &topic, &standing).await {
-            Ok(kept) => kept,
-            Err(failure) => return Ok(failed(&failure, &topic, previous)),
-        };
-        let owned = found.has_mark(&topic.mark);
-        Ok(Outcome {
-            status: StreamStatus {
-                partitions: Some(found.partitions),
-                replication_factor: Some(found.replication),
-                owned: Some(owned),
-                managed_settings: topic.required.into_keys().filter(|_| owned).collect(),
-                retains_state: holds_state.then(|| !found.expires()),
-            },
-            conditions: vec![Condition::met(CONFIGURATION_READY), Condition::met(TOPIC_READY)],
-            change: change("StreamReconciled", [done]),
-            provisional: false,
-        })
+        let previous = Status::<StreamStatus>::of(stream);
+        let was_ready = previous.condition(READY).is_some_and(|ready| ready.status == Truth::True);
+        let is_migrating = was_ready && previous.fields.max_message_bytes.is_none();
+        self.migrating.note(pass, stream, is_migrating, || migration::of_stream(&spec));
+        let mut outcome = self.keep_topic(pass, stream, &spec, previous.fields).await?;
+        outcome.conditions.extend(self.topics.gaps(stream).into_iter().chain(status::ignored_annotations(stream)));
+        Ok(outcome)
     }
 
     async fn finalize(&self, pass: &Pass, stream: &Arc<Object>) -> Result<(), Failure> {
         let name = &stream.key.name;
-        let deletes = stream.parse::<StreamSpec>("spec").is_ok_and(|spec| spec.deletes_topic());
-        if !(deletes && is_topic_name(name) && self.settings.allows(&stream.key)) {
+        if !(is_topic_name(name) && self.settings.allows(&stream.key)) {
             return Ok(());
         }
         let remains = Remains { topics: vec![(name.clone(), self.standing(pass, stream))], group: None };
@@ -82,6 +66,48 @@ impl Reconciler for StreamReconciler {
 }
 
 impl StreamReconciler {
+    async fn keep_topic(
+        &self,
+        pass: &Pass,
+        stream: &Object,
+        spec: &StreamSpec,
+        previous: StreamStatus,
+    ) -> Result<Outcome<StreamStatus>, Failure> {
+        let holds_state = claims::holds_state(pass, &self.processors, stream);
+        let topic = topic::of_stream(stream, spec, &previous, holds_state, &self.settings)?;
+        if claims::has_foreign_users(pass, [&self.processors, &self.inbounds], stream) {
+            let message = format!("pods of another namespace use topic {}: rename this Stream", topic.name);
+            return Ok(failed(&Failure::stalled(CLAIMED, message), &topic, previous));
+        }
+        let standing = Standing {
+            pinned_by: claims::pinned_by(pass, &self.processors, stream),
+            seen: previous.partitions.map(|partitions| Seen { partitions, owned: previous.owned == Some(true) }),
+            ..self.standing(pass, stream)
+        };
+
+        let Kept { found, change: done } = match self.topics.keep(pass, stream, &topic, &standing).await {
+            Ok(kept) => kept,
+            Err(failure) => return Ok(failed(&failure, &topic, previous)),
+        };
+        let owned = found.has_mark(&topic.mark);
+        let mut conditions =
+            vec![Condition::met(CONFIGURATION_READY), Condition::of(TOPIC_READY, &found.health.available(&topic.name))];
+        conditions.extend(status::replicated([(topic.name.as_str(), &found.health)]));
+        Ok(Outcome {
+            status: StreamStatus {
+                partitions: Some(found.partitions),
+                replication_factor: Some(found.replication),
+                max_message_bytes: found.max_message_bytes(),
+                owned: Some(owned),
+                managed_settings: topic.required.into_keys().filter(|_| owned).collect(),
+                retains_state: holds_state.then(|| !found.expires()),
+            },
+            conditions,
+            change: change("StreamReconciled", [done]),
+            provisional: false,
+        })
+    }
+
     fn standing(&self, pass: &Pass, stream: &Object) -> Standing {
         let mut rivals = claims::namesakes(pass, &self.streams, stream);
         rivals.retain(|rival| self.settings.allows(&rival.key));

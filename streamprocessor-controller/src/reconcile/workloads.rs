@@ -1,46 +1,33 @@
 //! Keeps the Deployment of a StreamProcessor or an Inbound, and finds out why it is not available.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
-    time::Duration,
-};
+use std::sync::Arc;
 
-use bytes::Bytes;
-use http::{Request, StatusCode, header::HOST};
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper_util::rt::TokioIo;
+use http::StatusCode;
 use jiff::Timestamp;
-use serde::Deserialize;
 use serde_json::Value;
 use shared::{
     Cluster, Failure, Kind, Object, Pass,
     apply::Children,
     conditions::{Condition, Truth},
-    owner,
     pod::{self, Counts},
     selector::Expression,
     watch::Lookup,
 };
-use tokio::net::TcpStream;
 
-use super::apply;
+use super::{
+    apply,
+    pods::{ASK_EVERY, Container},
+};
 use crate::{
     api::Scale,
     resources::Workload,
     status::{self, AVAILABLE, DEPLOYMENT_FAILED},
 };
 
-/// The cause that `/readyz` gives changes without any change to the pod.
-const ASK_EVERY: Duration = Duration::from_secs(5);
-/// Short, because a NetworkPolicy may drop the request and other passes wait for their turn.
-const ASK_TIMEOUT: Duration = Duration::from_secs(1);
-const MAX_ANSWER_BYTES: usize = 4096;
-
 pub(crate) struct Workloads {
     workload: &'static Workload,
     deployments: Children,
-    /// Asked only while a Deployment is not available, so that no pod is cached otherwise.
+    /// Asked only while a Deployment is not available, so that no pod is cached for this otherwise.
     pods: Lookup,
     /// A preview connects to no pod.
     asks_pods: bool,
@@ -54,23 +41,6 @@ pub(super) struct Running {
     pub(super) change: Option<String>,
     /// The Deployment has yet to report on its present spec.
     pub(super) lags: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PodStatus {
-    #[serde(rename = "podIP")]
-    address: Option<IpAddr>,
-    #[serde(rename = "hostIP")]
-    node_address: Option<IpAddr>,
-    container_statuses: Vec<ContainerStatus>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ContainerStatus {
-    name: String,
-    ready: bool,
 }
 
 impl Workloads {
@@ -106,6 +76,10 @@ impl Workloads {
         }
     }
 
+    pub(super) fn exists(&self, pass: &Pass, parent: &Object) -> bool {
+        self.deployments.cached(pass, parent, &self.workload.deployment_name(parent)).is_some()
+    }
+
     /// Deletes the Deployment, and succeeds once its pods are gone.
     pub(super) async fn stop(&self, pass: &Pass, parent: &Object) -> Result<(), Failure> {
         let deleted = self.deployments.prune(pass, parent, &[]).await?;
@@ -115,8 +89,7 @@ impl Workloads {
     async fn pods(&self, pass: &Pass, parent: &Object) -> Result<Vec<Arc<Object>>, Failure> {
         let selector = Expression::Equal(self.workload.label.to_owned(), self.workload.label_value(parent)).into();
         let mut pods = self.pods.select(pass, &Kind::POD, &parent.key.namespace, &selector).await?;
-        let replica_sets = format!("{}-", self.workload.deployment_name(parent));
-        pods.retain(|pod| owner::controller(pod).is_some_and(|set| set.name.starts_with(&replica_sets)));
+        pods.retain(|pod| self.workload.runs(parent, pod));
         Ok(pods)
     }
 
@@ -129,9 +102,9 @@ impl Workloads {
             return Err(Failure::stalled(trouble.reason, trouble.message));
         }
         let unavailable = |reason, message: &str| Ok(Condition::new(AVAILABLE, Truth::False, reason, message));
-        if let Some((pod, address)) = pods.iter().find_map(|pod| Some((&pod.key.name, self.unready_address(pod)?))) {
+        if let Some((pod, container)) = pods.iter().find_map(|pod| Some((&pod.key.name, self.unready(pod)?))) {
             pass.again_in(ASK_EVERY);
-            if let Ok(Some(cause)) = tokio::time::timeout(ASK_TIMEOUT, ask_readyz(address)).await {
+            if let Some(cause) = ask_readyz(&container).await {
                 return unavailable(
                     "ContainerNotReady",
                     &format!("pod {pod}, container {}: {cause}", self.workload.container),
@@ -145,24 +118,13 @@ impl Workloads {
         )
     }
 
-    /// Where our own container in `pod` answers, if it is not ready. A node's own ports are never asked.
-    fn unready_address(&self, pod: &Object) -> Option<SocketAddr> {
-        let status: PodStatus = pod.parse("status").ok().filter(|_| self.asks_pods)?;
-        status.container_statuses.iter().find(|it| it.name == self.workload.container && !it.ready)?;
-        let address = status.address.filter(|address| Some(*address) != status.node_address)?;
-        Some(SocketAddr::new(address, self.workload.port))
+    /// Our own container in `pod`, if it is not ready.
+    fn unready(&self, pod: &Object) -> Option<Container> {
+        Container::of(self.workload, pod).filter(|container| self.asks_pods && !container.is_ready)
     }
 }
 
-async fn ask_readyz(address: SocketAddr) -> Option<String> {
-    let stream = TokioIo::new(TcpStream::connect(address).await.ok()?);
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.ok()?;
-    let exchange = async move {
-        let request = Request::get("/readyz").header(HOST, address.to_string()).body(Empty::<Bytes>::new()).ok()?;
-        let answer =
-            sender.send_request(request).await.ok().filter(|it| it.status() == StatusCode::SERVICE_UNAVAILABLE)?;
-        let body = Limited::new(answer.into_body(), MAX_ANSWER_BYTES).collect().await.ok()?.to_bytes();
-        Some(str::from_utf8(&body).ok()?.strip_prefix("not ready: ")?.trim().to_owned())
-    };
-    tokio::join!(exchange, connection).0
+async fn ask_readyz(container: &Container) -> Option<String> {
+    let body = container.get("/readyz", StatusCode::SERVICE_UNAVAILABLE).await?;
+    Some(str::from_utf8(&body).ok()?.strip_prefix("not ready: ")?.trim().to_owned())
 }

@@ -9,7 +9,7 @@ use shared::{
 use super::workload::{Credentials, Workload, digested, env, pull_secrets, security_context};
 use crate::{
     api::{INBOUND, InboundSpec},
-    inbound::{EVENT_PORT, KEY_VARIABLE, METRICS_PORT, STREAM_VARIABLE},
+    inbound::{EVENT_PORT, KEY_VARIABLE, METRICS_PORT, PERCENT_ENCODED_VARIABLE, STREAM_VARIABLE},
     settings::Settings,
     wiring::variable,
 };
@@ -22,6 +22,7 @@ pub(crate) static SERVER: Workload = Workload {
     binary: "streamprocessor-inbound",
     port: METRICS_PORT,
     port_name: "inbound-metrics",
+    tunables: "",
 };
 
 pub(crate) fn service_name(inbound: &Object) -> String {
@@ -47,6 +48,7 @@ pub(crate) fn deployment(inbound: &Object, spec: &InboundSpec, settings: &Settin
     let credentials = Credentials::new(spec.kafka_secret_name.as_deref(), settings);
     let mut variables = vec![env(STREAM_VARIABLE, &spec.stream_name), env(variable::BROKERS, &settings.kafka_brokers)];
     variables.extend((!spec.key.is_empty()).then(|| env(KEY_VARIABLE, &spec.key)));
+    variables.extend(spec.percent_encoded.filter(|on| *on).map(|on| env(PERCENT_ENCODED_VARIABLE, on)));
     variables.extend(credentials.env);
 
     let admins = &settings.inbound_container;

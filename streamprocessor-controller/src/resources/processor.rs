@@ -7,7 +7,7 @@ use super::workload::{Credentials, Workload, env, pull_secrets, security_context
 use crate::{
     api::{PROCESSOR, ProcessorSpec, SOCKET_DIR, SOCKET_VOLUME, STORE_VOLUME},
     settings::Settings,
-    wiring::{ENGINE_PORT, default, variable},
+    wiring::{self, ENGINE_PORT, default, variable},
 };
 
 pub(crate) static ENGINE: Workload = Workload {
@@ -18,11 +18,17 @@ pub(crate) static ENGINE: Workload = Workload {
     binary: "streamprocessor-engine",
     port: ENGINE_PORT,
     port_name: "engine-metrics",
+    // So that the memory of large answers goes back to the system.
+    tunables: ":glibc.malloc.mmap_threshold=2097152:glibc.malloc.trim_threshold=8388608",
 };
 
 /// The consumer group.
 pub(crate) fn app_id(processor: &Object) -> String {
     format!("stream-processor-{}", ENGINE.label_value(processor))
+}
+
+pub(crate) fn dead_letter_topic(processor: &Object, spec: &ProcessorSpec) -> String {
+    spec.dead_letter_stream.clone().unwrap_or_else(|| wiring::dead_letter_topic(&app_id(processor)))
 }
 
 pub(crate) fn deployment(processor: &Object, spec: &ProcessorSpec, settings: &Settings) -> Value {
@@ -52,6 +58,8 @@ fn engine(processor: &Object, spec: &ProcessorSpec, settings: &Settings, credent
         (variable::PIPELINE, spec.engine.pipeline.map(|calls| calls.to_string())),
         (variable::CALL_TIMEOUT, spec.engine.call_timeout.clone()),
         (variable::MAX_ATTEMPTS, spec.engine.max_attempts.map(|attempts| attempts.to_string())),
+        (variable::DEDUPLICATE, spec.deduplication().ok().filter(|set| !set.0.is_empty()).map(|set| set.to_string())),
+        (variable::REMEMBERED_EVENTS, spec.engine.remembered_events.map(|events| events.to_string())),
     ];
     variables.extend(options.into_iter().filter_map(|(name, value)| Some(env(name, value?))));
     variables.extend(credentials.env.clone());
@@ -117,12 +125,15 @@ mod tests {
     #[test]
     fn the_engine_gets_upstreams_variables_first() {
         let spec = json!({
-            "input": [{"name": "orders", "parameterName": "order", "key": "cart"}, {"name": "payments"}],
+            "input": [{"name": "orders", "parameterName": "order", "key": "cart"}, {"name": "payments", "deduplicate": "off"}],
             "output": [{"name": "receipts", "key": "id"}],
             "state": {"name": "totals", "parameterName": "total"},
             "timeout": "PT5M",
             "deadLetterStream": "failed",
-            "engine": {"concurrency": 8, "pipeline": 4, "callTimeout": "PT1S", "maxAttempts": 3, "maxWaitingBytes": 1024},
+            "engine": {
+                "concurrency": 8, "pipeline": 4, "callTimeout": "PT1S", "maxAttempts": 3, "maxWaitingBytes": 1024,
+                "rememberedEvents": 9,
+            },
         });
         let admins = r#"--engine-container={"env":[{"name":"TIMEOUT","value":"x"},{"name":"A","value":"b"}]}"#;
         let expected = [
@@ -138,9 +149,11 @@ mod tests {
             "WEIR_PIPELINE=4",
             "WEIR_CALL_TIMEOUT=PT1S",
             "WEIR_MAX_ATTEMPTS=3",
+            "WEIR_DEDUPLICATE=payments=off",
+            "WEIR_REMEMBERED_EVENTS=9",
             "A=b",
             "MALLOC_ARENA_MAX=2",
-            "GLIBC_TUNABLES=glibc.malloc.tcache_count=32",
+            &format!("GLIBC_TUNABLES=glibc.malloc.tcache_count=32{}", ENGINE.tunables),
         ];
         assert_eq!(variables(&pod(spec, &[admins])["containers"][0]), expected);
     }

@@ -10,12 +10,15 @@ use super::processor::app_id;
 use crate::{
     api::{PROCESSOR, Retention, STREAM, StreamSpec, StreamStatus},
     settings::Settings,
-    wiring::{self, CHANGELOG_SETTINGS, REPARTITION_SETTINGS},
+    wiring::{self, CHANGELOG_SETTINGS, DEAD_LETTER_SETTINGS, REPARTITION_SETTINGS},
 };
 
 pub(crate) const CLEANUP_POLICY: &str = "cleanup.policy";
 pub(crate) const RETENTION_MS: &str = "retention.ms";
 pub(crate) const RETENTION_BYTES: &str = "retention.bytes";
+pub(crate) const MAX_MESSAGE_BYTES: &str = "max.message.bytes";
+/// What a dead letter may have beyond the record that it stands for.
+const DEAD_LETTER_HEADROOM: u32 = 1 << 20;
 
 /// A topic has no labels, so this setting names its owner: written with the topic, it outlasts any crash and the
 /// object itself. It limits the age of a record, and each [`mark`] is millions of years, as the default is.
@@ -31,13 +34,15 @@ pub(crate) struct Topic {
     pub(crate) name: String,
     pub(crate) mark: String,
     pub(crate) partitions: Count,
-    pub(crate) replication: Count,
+    pub(crate) replication: Replication,
     /// What it must have, whoever owns it.
     pub(crate) required: TopicSettings,
     /// What it gets if it is ours, and keeps afterwards.
     pub(crate) preferred: TopicSettings,
     /// What was required, and now goes back to the broker's default.
     pub(crate) released: Vec<String>,
+    /// The least `max.message.bytes` that it must have. A greater one stays.
+    pub(crate) least_message_bytes: Option<u32>,
     /// Whether one that another made is of no use.
     pub(crate) internal: bool,
 }
@@ -47,6 +52,41 @@ pub(crate) enum Count {
     Exactly(u16),
     /// For a new topic. One that exists may have any.
     AtFirst(u16),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Replication {
+    Given(Count),
+    /// A new topic gets the brokers' default, or this many replicas if that is more.
+    DefaultOr(u16),
+}
+
+impl Replication {
+    /// A new topic is no less safe than the one with `least` replicas that it replaces, or whose events it holds.
+    fn new(required: Option<u16>, least: Option<u16>, settings: &Settings) -> Self {
+        let least = least.unwrap_or(1);
+        match (required, settings.replication_factor) {
+            (Some(required), _) => Self::Given(Count::Exactly(required)),
+            (None, Some(admins)) => Self::Given(Count::AtFirst(admins.max(least))),
+            (None, None) => Self::DefaultOr(least),
+        }
+    }
+
+    /// The fewest replicas that a new topic gets.
+    pub(crate) fn least(self) -> u16 {
+        match self {
+            Self::Given(count) => count.value(),
+            Self::DefaultOr(least) => least,
+        }
+    }
+
+    /// What is required, if `found` is something else.
+    pub(crate) fn unmet(self, found: u16) -> Option<u16> {
+        match self {
+            Self::Given(count) => count.unmet(found),
+            Self::DefaultOr(_) => None,
+        }
+    }
 }
 
 impl Count {
@@ -116,19 +156,21 @@ pub(crate) fn of_stream(
     Ok(Topic {
         name,
         mark: mark(&STREAM, stream),
-        partitions: Count::new(spec.partitions, settings.partitions),
-        replication: Count::new(spec.replication_factor, settings.replication_factor),
+        // A topic that is made again keeps each key in its partition.
+        partitions: Count::new(spec.partitions, previous.partitions.unwrap_or(settings.partitions)),
+        replication: Replication::new(spec.replication_factor, previous.replication_factor, settings),
         preferred: settings_of(if protects_state { &[(CLEANUP_POLICY, "compact")] } else { &[] }),
         released: previous.managed_settings.iter().filter(|name| !required.contains_key(*name)).cloned().collect(),
         required,
+        least_message_bytes: None,
         internal: false,
     })
 }
 
-/// The changelog and the repartition topic. The changelog comes first, and decides who has the name.
-pub(crate) fn internal_names(processor: &Object) -> [String; 2] {
+/// The changelog, the repartition topic and the one for dead letters. The changelog comes first, and decides who has the name.
+pub(crate) fn internal_names(processor: &Object) -> [String; 3] {
     let app_id = app_id(processor);
-    [wiring::changelog_topic(&app_id), wiring::repartition_topic(&app_id)]
+    [wiring::changelog_topic(&app_id), wiring::repartition_topic(&app_id), wiring::dead_letter_topic(&app_id)]
 }
 
 /// `partitions` is the number that the processor has had, if it has had any. A new one follows its `inputs`.
@@ -137,10 +179,10 @@ pub(crate) fn of_processor(
     partitions: Option<u16>,
     inputs: &[StreamStatus],
     settings: &Settings,
-) -> [Topic; 2] {
+) -> [Topic; 3] {
     let most = inputs.iter().filter_map(|input| input.partitions).max().unwrap_or(settings.partitions);
-    let replication = inputs.iter().filter_map(|input| input.replication_factor);
-    let replication = Count::AtFirst(replication.fold(settings.replication_factor, u16::max));
+    let replication =
+        Replication::new(None, inputs.iter().filter_map(|input| input.replication_factor).max(), settings);
     let topic = |name, required| Topic {
         name,
         mark: mark(&PROCESSOR, processor),
@@ -149,10 +191,17 @@ pub(crate) fn of_processor(
         required: settings_of(required),
         preferred: TopicSettings::new(),
         released: Vec::new(),
+        least_message_bytes: None,
         internal: true,
     };
-    let [changelog, repartition] = internal_names(processor);
-    [topic(changelog, &CHANGELOG_SETTINGS), topic(repartition, &REPARTITION_SETTINGS)]
+    let [changelog, repartition, dead_letters] = internal_names(processor);
+    let mut dead_letters = Topic { partitions: Count::AtFirst(1), ..topic(dead_letters, &DEAD_LETTER_SETTINGS) };
+    // An input may still hold records from when its limit was higher, so this one never falls.
+    let usual = dead_letters.required.remove(MAX_MESSAGE_BYTES).and_then(|bytes| bytes.parse().ok());
+    let largest = inputs.iter().filter_map(|input| input.max_message_bytes).max();
+    let needed = largest.map(|bytes| bytes.saturating_add(DEAD_LETTER_HEADROOM).min(i32::MAX.cast_unsigned()));
+    dead_letters.least_message_bytes = usual.max(needed);
+    [topic(changelog, &CHANGELOG_SETTINGS), topic(repartition, &REPARTITION_SETTINGS), dead_letters]
 }
 
 #[cfg(test)]
@@ -203,13 +252,27 @@ mod tests {
 
     #[test]
     fn internal_topics_are_as_wide_and_as_replicated_as_the_inputs_and_the_admin_ask() {
-        let settings = crate::testing::settings(&["--replication-factor=2"]);
-        for (of_input, expected) in [(1, 2), (3, 3)] {
+        for (flags, of_input, expected) in [
+            (&[][..], 1, Replication::DefaultOr(1)),
+            (&[], 3, Replication::DefaultOr(3)),
+            (&["--replication-factor=2"], 1, Replication::Given(Count::AtFirst(2))),
+            (&["--replication-factor=2"], 3, Replication::Given(Count::AtFirst(3))),
+        ] {
             let input =
                 StreamStatus { partitions: Some(4), replication_factor: Some(of_input), ..StreamStatus::default() };
-            for topic in of_processor(&object("p", json!({})), None, &[input], &settings) {
-                assert_eq!((topic.partitions.value(), topic.replication.value()), (4, expected));
-            }
+            let topics = of_processor(&object("p", json!({})), None, &[input], &settings(flags));
+            let found = topics.map(|topic| (topic.partitions.value(), topic.replication));
+            assert_eq!(found, [(4, expected), (4, expected), (1, expected)]);
+        }
+    }
+
+    #[test]
+    fn the_dead_letter_topic_takes_the_largest_record_of_any_input() {
+        let most = i32::MAX.cast_unsigned();
+        for (limits, expected) in [([1, 1 << 20], 16 << 20), ([1, 20 << 20], 21 << 20), ([most, 1], most)] {
+            let inputs = limits.map(|it| StreamStatus { max_message_bytes: Some(it), ..StreamStatus::default() });
+            let [.., dead_letters] = of_processor(&object("p", json!({})), None, &inputs, &settings(&[]));
+            assert_eq!(dead_letters.least_message_bytes, Some(expected));
         }
     }
 

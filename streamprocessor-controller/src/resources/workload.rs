@@ -24,6 +24,8 @@ pub(crate) struct Workload {
     /// Where that container serves `/metrics`, `/healthz` and `/readyz`.
     pub(crate) port: u16,
     pub(super) port_name: &'static str,
+    /// Further settings of glibc's allocator, each after a colon.
+    pub(super) tunables: &'static str,
 }
 
 /// `name`, or a stand-in of at most `limit` letters, digits and hyphens if `name` is longer than that.
@@ -91,6 +93,11 @@ impl Workload {
         format!("{}{}", self.name_prefix, self.label_value(owner))
     }
 
+    /// Whether `pod`, which has the [`Self::label`] of `owner`, comes from its Deployment.
+    pub(crate) fn runs(&self, owner: &Object, pod: &Object) -> bool {
+        owner::controller(pod).is_some_and(|set| set.name.starts_with(&format!("{}-", self.deployment_name(owner))))
+    }
+
     pub(super) fn labels(&self, owner: &Object) -> Value {
         json!({self.label: self.label_value(owner)})
     }
@@ -124,7 +131,8 @@ impl Workload {
         mut variables: Vec<Value>,
     ) -> Value {
         // glibc would give each thread of each Kafka client a heap, and cache fewer blocks than a burst frees.
-        let allocator = [env("MALLOC_ARENA_MAX", 2), env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=32")];
+        let tunables = format!("glibc.malloc.tcache_count=32{}", self.tunables);
+        let allocator = [env("MALLOC_ARENA_MAX", 2), env("GLIBC_TUNABLES", tunables)];
         for further in admins.env.iter().cloned().chain(allocator) {
             if !variables.iter().any(|set| set["name"] == further["name"]) {
                 variables.push(further);

@@ -1,5 +1,7 @@
 //! The conditions of the three kinds, and what Streams and Deployments say about their dependants. It does no I/O.
 
+mod engines;
+
 use std::sync::Arc;
 
 use shared::{
@@ -8,7 +10,11 @@ use shared::{
     pod::Counts,
 };
 
-use crate::api::StreamStatus;
+pub(crate) use self::engines::{Heard, reported};
+use crate::{
+    api::StreamStatus,
+    broker::{self, Health},
+};
 
 pub(crate) const CONFIGURATION_READY: &str = "ConfigurationReady";
 pub(crate) const TOPIC_READY: &str = "TopicReady";
@@ -17,6 +23,8 @@ pub(crate) const STREAM_READY: &str = "InboundConditionStreamReady";
 pub(crate) const SERVICE_READY: &str = "ServiceReady";
 pub(crate) const AVAILABLE: &str = "DeploymentAvailable";
 const STATE_RETAINED: &str = "StateRetained";
+const REPLICATED: &str = "Replicated";
+const ANNOTATIONS_HONOURED: &str = "AnnotationsHonoured";
 
 pub(crate) const DEPLOYMENT_FAILED: &str = "DeploymentFailed";
 
@@ -44,6 +52,27 @@ pub(crate) fn state_retained(stream: &str, is_retained: bool) -> Condition {
     let remedy = "set compacted: true and no retention in its spec";
     let message = format!("Stream {stream} loses the state of keys that have not changed lately: {remedy}");
     Condition::of(STATE_RETAINED, &is_retained.then_some(()).ok_or_else(|| Failure::stalled("StateExpires", message)))
+}
+
+/// Present while one of `topics` has a single replica. It does not count toward `Ready`, because events do flow.
+pub(crate) fn replicated<'a>(topics: impl IntoIterator<Item = (&'a str, &'a Health)>) -> Option<Condition> {
+    broker::replicated(topics).err().map(|failure| Condition::failed(REPLICATED, &failure))
+}
+
+/// Present while `object` has any of the annotations that Weir's other kinds take.
+pub(crate) fn ignored_annotations(object: &Object) -> Option<Condition> {
+    let names = Vec::from_iter(object.annotations.keys().map(String::as_str).filter(|it| it.starts_with("weir.dev/")));
+    let mut message = format!("these annotations have no effect: {}", names.join(", "));
+    for (prefix, remedy) in [
+        ("weir.dev/replay", "a StreamProcessor reads its inputs again once it is deleted with deletionPolicy: Delete"),
+        ("weir.dev/paused", "a StreamProcessor or an Inbound pauses with replicas: 0"),
+        ("weir.dev/deletion-policy", "a Stream and a StreamProcessor have the field deletionPolicy"),
+    ] {
+        if names.iter().any(|name| name.starts_with(prefix)) {
+            message = format!("{message}; {remedy}");
+        }
+    }
+    (!names.is_empty()).then(|| Condition::new(ANNOTATIONS_HONOURED, Truth::False, "AnnotationsIgnored", &message))
 }
 
 /// What the Deployment itself settles. Otherwise its pods have the cause.
