@@ -13,7 +13,7 @@ nats:
   # The only hosts that a trigger may name as its server. Empty allows any.
   allowedHosts: []
 
-# Memory for messages that wait. Keep resources.limits.memory well above it.
+# Memory for messages that wait. docs/nats-trigger.md has the rule for resources.limits.memory.
 bufferMiB: 64
 
 # The one namespace to serve. Empty means functions-namespace of Kubeless's ConfigMap, else all.

@@ -4,6 +4,7 @@
 //! On the leader, it also keeps the trigger's durable consumers, and `status` tells what that replica sees.
 
 mod api;
+mod client;
 mod dispatch;
 mod kubeless;
 mod preview;

@@ -42,7 +42,37 @@ impl Reconciler for Unsubscribed {
         });
         if !resolved.targets.is_empty() && !resolved.paused {
             pass.note(format!("delivers {source} to {}", Vec::from_iter(targets).join(", ")));
+            pass.note(guarantee(&resolved.source, plan.holds, resolved.dead_letter_sink.is_some()).to_owned());
         }
-        Ok(status::of(&resolved, plan.settings.address(), &Health::Active, &Health::Active))
+        Ok(status::of(&resolved, plan.settings.address(), &Health::Active, &Health::Active, None))
+    }
+}
+
+/// What becomes of a message that its target does not accept. Kubeless drops each after one attempt.
+fn guarantee(source: &Source, holds: bool, dead_letters: bool) -> &'static str {
+    match (source, holds, dead_letters) {
+        (Source::Subject { .. }, false, false) => "drops a message after one failed attempt, as Kubeless does",
+        (Source::Subject { .. }, false, true) => "sends a message to the dead-letter sink after one failed attempt",
+        (Source::Subject { .. }, true, false) => {
+            "unlike Kubeless, retries a message that finds no connection or gets 429 or 503, and holds later ones \
+             behind it, while the buffer has room; spec.delivery.retry: 0 drops it at once"
+        }
+        (Source::Subject { .. }, true, true) => {
+            "sends a failed message to the dead-letter sink, and holds it while the buffer has room if that finds no \
+             connection or gets 429 or 503"
+        }
+        _ => "holds a message in the stream, and retries it, until a target or the dead-letter sink accepts it",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_migrating_user_is_told_what_is_held_and_how_to_opt_out() {
+        let core = Source::Subject { topic: "a".into(), reply: false };
+        assert!(["429 or 503", "holds", "retry: 0"].iter().all(|it| guarantee(&core, true, false).contains(it)));
+        assert!(guarantee(&core, false, false).starts_with("drops"));
     }
 }

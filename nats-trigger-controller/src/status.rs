@@ -15,13 +15,22 @@ use crate::{
 const CONNECTED: &str = "Connected";
 const TARGETS_RESOLVED: &str = "TargetsResolved";
 const SUBSCRIBED: &str = "Subscribed";
-/// Present only when false, and no part of `Ready`.
+pub(crate) const DELIVERING: &str = "Delivering";
+/// These are present only when false, and no part of `Ready`.
+const STREAM_WATCHED: &str = "StreamWatched";
 const FIELDS_HONOURED: &str = "FieldsHonoured";
 
-pub(crate) const CONDITIONS: &[&str] = &[CONNECTED, TARGETS_RESOLVED, SUBSCRIBED];
+pub(crate) const CONDITIONS: &[&str] = &[CONNECTED, TARGETS_RESOLVED, SUBSCRIBED, DELIVERING];
 const MAX_LISTED_FUNCTIONS: usize = 100;
 
-pub(crate) fn of(resolved: &Resolved, server: String, connection: &Health, subscriptions: &Health) -> Outcome<Status> {
+/// `refusal` is why a target accepts nothing, if one does not.
+pub(crate) fn of(
+    resolved: &Resolved,
+    server: String,
+    connection: &Health,
+    subscriptions: &Health,
+    refusal: Option<String>,
+) -> Outcome<Status> {
     let paused =
         |type_| Condition::new(type_, Truth::True, "Paused", "nothing is delivered until spec.paused is unset");
     let targets = match &resolved.unresolved {
@@ -42,6 +51,10 @@ pub(crate) fn of(resolved: &Resolved, server: String, connection: &Health, subsc
             provisional = *subscriptions == Health::Starting;
         }
     }
+    conditions.push(match refusal.filter(|_| !resolved.paused) {
+        Some(cause) => Condition::failed(DELIVERING, &Failure::stalled("TargetRefusing", cause)),
+        None => Condition::met(DELIVERING),
+    });
     if !resolved.ignored.is_empty() {
         let message = format!("these fields have no effect: {}", resolved.ignored.join(", "));
         conditions.push(Condition::new(FIELDS_HONOURED, Truth::False, "FieldsIgnored", &message));
@@ -58,9 +71,14 @@ pub(crate) fn of(resolved: &Resolved, server: String, connection: &Health, subsc
         functions: functions.take(MAX_LISTED_FUNCTIONS).cloned().collect(),
         sink_uri: uri(&resolved.sink),
         dead_letter_sink_uri: uri(&resolved.dead_letter_sink),
-        durables: None,
+        ..Status::default()
     };
     Outcome { status, conditions, change: None, provisional }
+}
+
+pub(crate) fn unwatched(stream: &str) -> Condition {
+    let message = format!("NATS refuses $JS.API.STREAM.INFO.{stream}, so lost messages go unnoticed; allow it");
+    Condition::new(STREAM_WATCHED, Truth::False, "JetStreamRefused", &message)
 }
 
 /// A trigger without a plan has no connection and no targets to show.
@@ -111,8 +129,12 @@ mod tests {
             (unresolved, Active, Active, "True False:NoService True:Paused", false),
             (typo, Active, Active, "True True True False:FieldsIgnored", false),
         ] {
-            let outcome = of(&resolved, String::new(), &connection, &subscriptions);
-            let each = outcome.conditions.iter().map(|c| format!("{:?}:{}", c.status, c.reason));
+            let outcome = of(&resolved, String::new(), &connection, &subscriptions, None);
+            let each = outcome
+                .conditions
+                .iter()
+                .filter(|c| c.type_ != DELIVERING)
+                .map(|c| format!("{:?}:{}", c.status, c.reason));
             let found = each.map(|text| text.trim_end_matches(':').to_owned()).collect::<Vec<_>>().join(" ");
             assert_eq!((&*found, outcome.provisional), (expected, provisional));
         }
@@ -120,7 +142,7 @@ mod tests {
 
     #[test]
     fn a_long_list_of_functions_is_cut_but_counted() {
-        let status = of(&resolved(250), String::new(), &Active, &Active).status;
+        let status = of(&resolved(250), String::new(), &Active, &Active, None).status;
         assert_eq!((status.functions.len(), status.function_count), (100, 250));
     }
 }

@@ -70,7 +70,9 @@ spec:
                     type: string
                 type: object
               delivery:
-                description: Retries, timeout and dead letters. By default there is one attempt.
+                description: >-
+                  Retries, timeout and dead letters. Unless retry is 0, what provably was not
+                  processed is always tried again.
                 properties:
                   backoffDelay:
                     description: An ISO 8601 duration. The default is PT0.2S.
@@ -196,8 +198,11 @@ spec:
                     minLength: 1
                     type: string
                   deletionPolicy:
-                    description: Whether the trigger's durables are deleted with it. The default is Delete.
+                    description: >-
+                      What becomes of the trigger's durables when it goes. With Expire, the default,
+                      they keep their place for a day.
                     enum:
+                    - Expire
                     - Delete
                     - Retain
                     type: string
@@ -289,6 +294,8 @@ spec:
             - message: "reply needs core NATS: JetStream keeps no reply subject"
               rule: "!(has(self.reply) && self.reply && has(self.jetStream))"
           status:
+            default:
+              observedGeneration: -1
             description: What the controller last observed.
             properties:
               conditions:
@@ -328,9 +335,13 @@ spec:
                 properties:
                   deletionPolicy:
                     enum:
+                    - Expire
                     - Delete
                     - Retain
                     type: string
+                  shared:
+                    description: Whether all targets read from one durable, as they must on a work queue.
+                    type: boolean
                   stream:
                     type: string
                 required:
@@ -350,6 +361,52 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              positions:
+                description: >-
+                  How far each durable had got a moment ago. One that vanishes is made again from
+                  here.
+                items:
+                  properties:
+                    consumer:
+                      type: string
+                    deliveries:
+                      description: How many deliveries the durable had made by then.
+                      format: int64
+                      type: integer
+                    failing:
+                      description: Whether later messages have been refused.
+                      type: boolean
+                    former:
+                      description: Where earlier topics stood when they were edited away, the latest first.
+                      items:
+                        properties:
+                          sequence:
+                            format: int64
+                            type: integer
+                          topic:
+                            type: string
+                          until:
+                            description: Until then, an edit back to this topic goes on from there.
+                            type: string
+                        required:
+                        - sequence
+                        - topic
+                        - until
+                        type: object
+                      type: array
+                    sequence:
+                      description: Nothing up to this sequence of the stream remains to be delivered.
+                      format: int64
+                      type: integer
+                    stream:
+                      type: string
+                    streamCreated:
+                      description: Tells the stream from a later one of its name.
+                      type: string
+                    topic:
+                      type: string
+                  type: object
+                type: array
               server:
                 description: The NATS servers in use, without credentials.
                 type: string

@@ -14,6 +14,11 @@ alerts:
     by: exported_namespace, trigger, reason
     severity: critical
     summary: Trigger {{ $labels.exported_namespace }}/{{ $labels.trigger }} has lost messages ({{ $labels.reason }}).
+  - alert: WeirNatsStreamGap
+    counter: weir_nats_gaps_total{$controller}
+    by: exported_namespace, trigger, cause
+    severity: critical
+    summary: The stream of trigger {{ $labels.exported_namespace }}/{{ $labels.trigger }} has a gap ({{ $labels.cause }}).
   - alert: WeirNatsDeliveriesFailing
     expr: sum by (exported_namespace, trigger) (rate(weir_nats_messages_failed_total{$controller}[5m])) > 0
     for: 15m

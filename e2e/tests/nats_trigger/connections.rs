@@ -15,7 +15,9 @@ async fn logs_in(t: Fixture, nats: &Nats, wrong: Value, reason: &str, right: Val
     t.trigger("t", json!({"sink": to(&sink), "connection": {"url": nats.url(), "secretRef": {"name": "login"}}})).await;
     t.wait_reason("t", "SecretNotFound").await;
     t.apply_json(&secret("login", wrong)).await;
-    t.wait_reason("t", reason).await;
+    let message = t.wait_reason("t", reason).await;
+    // Only TLS fails here for this reason.
+    assert!(reason != "ConnectionFailed" || message.to_lowercase().contains("certificate"), "{message}");
     t.apply_json(&secret("login", right)).await;
     t.wait_ready(TRIGGER, "t").await;
     let t = Fixture::on(t.ns, t.release, nats.client_with(publisher).await);
@@ -125,7 +127,7 @@ async fn a_password_rotates_under_load_without_loss_and_identities_have_a_connec
     t.apply_json(&login("a", "old")).await;
     t.apply_json(&login("b", "old")).await;
     t.ready_trigger("core", json!({"topic": "t", "sink": to(&core), "connection": {"secretRef": {"name": "a"}}})).await;
-    let jet_stream = json!({"stream": t.stream().await});
+    let jet_stream = json!({"stream": t.stream().await, "deletionPolicy": "Delete"});
     let spec =
         json!({"topic": "t", "sink": to(&stored), "jetStream": jet_stream, "connection": {"secretRef": {"name": "b"}}});
     t.ready_trigger("stored", spec).await;
@@ -181,12 +183,13 @@ async fn missing_permissions_show_in_status_until_they_are_granted() {
     assert!(t.wait_reason("core", "SubscriptionRefused").await.contains("Permissions Violation"));
     assert!(t.wait_reason("stored", "JetStreamRefused").await.contains("Permissions Violation"));
 
-    nats.reload(&config(r#"{subscribe: ">"}"#));
+    nats.reload(&config(r#"{subscribe: ">", publish: {deny: "$JS.API.STREAM.>"}}"#));
     for name in ["core", "stored", "permitted"] {
         t.wait_ready(TRIGGER, name).await;
         t.publish(name, name).await;
         sink.wait_for(|event| event.text() == name).await;
     }
+    t.wait_condition(TRIGGER, "stored", "StreamWatched", "False").await;
 }
 
 #[tokio::test]

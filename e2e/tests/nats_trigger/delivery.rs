@@ -1,6 +1,6 @@
 //! Sinks, `spec.delivery`, concurrency and request-reply, on core NATS.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use bytes::Bytes;
 use e2e::{Json, Reply, json, manifest::open_crd};
@@ -20,7 +20,7 @@ async fn a_sink_gets_cloud_events_and_no_function_is_called() {
     assert_eq!(t.wait_ready(TRIGGER, "t").await["status"]["sinkUri"], sink.url() + "/in");
 
     let structured = r#"{"specversion":"1.0","id":"s","source":"/app","type":"made","data":1}"#;
-    let binary = [("ce-specversion", "1.0"), ("ce-id", "b"), ("ce-source", "/app"), ("ce-type", "made")];
+    let binary = [("ce-specversion", "1.0"), ("ce-id", "Jörg Roe"), ("ce-source", "/a%20b"), ("ce-type", "made")];
     t.publish_with("t", &[("Order-Id", "7 €"), ("traceparent", TRACE)], "{}").await;
     t.publish_with("t", &binary, "data").await;
     t.publish("t", structured).await;
@@ -29,7 +29,7 @@ async fn a_sink_gets_cloud_events_and_no_function_is_called() {
         ("ce-type", "dev.weir.nats.message"),
         ("ce-source", &format!("/apis/kubeless.io/v1beta1/namespaces/{}/natstriggers/t", t.name())),
         ("ce-subject", &t.subject("t")),
-        ("ce-natsheaderorderid", "7%20%E2%82%AC"),
+        ("ce-natsheaderorderid", "7 €"),
         ("content-type", "application/json"),
         ("traceparent", TRACE),
     ] {
@@ -139,6 +139,50 @@ async fn retries_keep_order_and_end_in_the_dead_letter_sink() {
 }
 
 #[tokio::test]
+async fn only_who_cannot_have_processed_a_message_gets_it_again() {
+    let t = Fixture::new().await;
+    let (sink, dead) = (t.sink("sink").await, t.sink("dead").await);
+    // A payload lists the sink's answers, and then those of the dead-letter sink.
+    for (index, receiver) in [&sink, &dead].into_iter().enumerate() {
+        let mut attempts = HashMap::new();
+        receiver.reply_with(move |call| {
+            let attempt = attempts.entry(call.text().to_owned()).and_modify(|count| *count += 1).or_insert(0);
+            match call.text().split('/').nth(index).unwrap().split(' ').nth(*attempt).unwrap_or("200") {
+                "cut" => Reply::disconnect(),
+                status => Reply::status(status.parse().unwrap()),
+            }
+        });
+    }
+    t.ready_trigger("plain", json!({"sink": to(&sink), "delivery": {"timeout": "PT1M"}})).await;
+    t.ready_trigger("dead", json!({"sink": to(&sink), "delivery": {"deadLetterSink": to(&dead)}})).await;
+    t.ready_trigger("twice", json!({"sink": to(&sink), "delivery": {"retry": 1}})).await;
+    t.ready_trigger("once", json!({"sink": to(&sink), "delivery": {"retry": 0}})).await;
+    let cases = [
+        ("plain", "503 429 200/", 3, 0),
+        ("plain", "503 500/", 2, 0),
+        ("plain", "cut/", 1, 0),
+        ("dead", "503/200", 1, 1),
+        ("dead", "400/503 503 200", 1, 3),
+        ("dead", "503 503 200/500", 3, 1),
+        ("twice", "500 503 503 200/", 4, 0),
+        ("twice", "500 500/", 2, 0),
+        ("once", "503/", 1, 0),
+    ];
+    for (trigger, script, ..) in cases {
+        t.publish(trigger, script).await;
+    }
+    for (trigger, count) in [("plain", 3), ("dead", 3), ("twice", 2), ("once", 1)] {
+        t.wait_metric(trigger, "delivery_duration_seconds_count", count).await;
+    }
+    for (_, script, calls, letters) in cases {
+        let [at_sink, at_dead] =
+            [&sink, &dead].map(|it| Vec::from_iter(it.received().into_iter().filter(|call| call.text() == script)));
+        assert_eq!((at_sink.len(), at_dead.len()), (calls, letters), "{script}");
+        assert!(at_sink.iter().chain(&at_dead).all(|call| call.header("ce-id") == at_sink[0].header("ce-id")));
+    }
+}
+
+#[tokio::test]
 async fn concurrency_is_a_limit_that_changes_without_loss() {
     let t = Fixture::new().await;
     let sink = t.sink("sink").await;
@@ -173,6 +217,7 @@ async fn a_request_gets_the_answer_or_an_error() {
         "fail" => Reply::status(422).body("why"),
         "endless" => Reply::status(200).endless_body(),
         "vanish" => Reply::disconnect(),
+        "busy" => Reply::status(429),
         text => Reply::status(200).header("content-type", "text/plain").body(text.to_uppercase()),
     });
     t.ready_trigger("t", json!({"reply": true})).await;
@@ -180,6 +225,7 @@ async fn a_request_gets_the_answer_or_an_error() {
         ("hello", "Content-Type", "text/plain", "HELLO"),
         ("fail", "Nats-Service-Error-Code", "422", "why"),
         ("endless", "Nats-Service-Error-Code", "502", ""),
+        ("busy", "Nats-Service-Error-Code", "429", ""),
         ("vanish", "Nats-Service-Error-Code", "503", ""),
     ] {
         let answer = t.client.request(t.subject("t"), request.into()).await.unwrap();

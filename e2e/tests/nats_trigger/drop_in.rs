@@ -67,20 +67,21 @@ async fn trigger_function_and_service_come_and_go_in_any_order() {
     assert_eq!(t.wait_reason("t", "NoService").await, "Function f has no Service of its name");
     t.wait_groups(shared_nats().await, &[t.group("t", "f", "t")]).await;
     t.publish("t", "too early").await;
-    t.wait_metric("t", "messages_dropped_total", 1).await;
+    t.wait_metric("t", "messages_in_flight", 1).await;
 
     let portless =
         json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "f"}, "spec": {"clusterIP": "None"}});
     t.apply_json(&portless).await;
     t.wait_for(TRIGGER, "t", |it| it.condition("Ready")["message"] == "Function f has no port in its Service").await;
     t.publish("t", "no port").await;
-    t.wait_metric("t", "messages_failed_total", 2).await;
+    t.wait_metric("t", "messages_waiting", 1).await;
 
     t.delete("service", "f").await;
     let function = t.sink("f").await;
     t.wait_ready(TRIGGER, "t").await;
     t.publish("t", "on time").await;
-    assert_eq!(function.wait_count(1).await[0].text(), "on time");
+    function.wait_count(3).await;
+    assert_eq!(texts(&function), ["too early", "no port", "on time"]);
 
     t.delete("function", "f").await;
     t.wait_reason("t", "NoTargets").await;

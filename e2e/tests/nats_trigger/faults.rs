@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use e2e::{Json, Nats, Reply, json, metric};
+use e2e::{Json, Nats, Reply, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::fixture::*;
@@ -23,7 +23,6 @@ async fn subscriptions_wait_for_nats_and_outlast_a_long_outage() {
         function.wait_count(round * 50 + 50).await;
         if round == 0 {
             nats.kill().await;
-            // This message comes only once the client has used up its own attempts.
             t.wait_for(TRIGGER, "kept", |it| it.condition("Connected")["message"].text().starts_with("cannot")).await;
             t.remove("removed").await;
         }
@@ -70,10 +69,50 @@ async fn jetstream_loses_nothing_when_nats_restarts() {
 }
 
 #[tokio::test]
-async fn a_function_that_is_down_costs_counted_messages_and_one_event() {
+async fn a_function_that_is_down_or_busy_is_named_and_gets_everything_in_order() {
     let t = Fixture::new().await;
     let function = t.function("f").await;
     t.ready_trigger("t", json!({})).await;
+    function.down().await;
+    t.publish_numbers("t", 0..100).await;
+    t.wait_until("retries", async || t.metric("t", "retries_total", &[]).await > 0).await;
+    let mut attempts = 0..;
+    function.reply_with(move |_| Reply::status(503).body(format!("warming up, attempt {}", attempts.next().unwrap())));
+    function.up().await;
+    let refusing = t.wait_not_ready(TRIGGER, "t", "TargetRefusing", "Function f accepts no message").await;
+    assert!(refusing.condition("Ready")["message"].text().contains("503 Service Unavailable: \"warming up"));
+    function.wait_count(function.count() + 1).await;
+    assert_eq!(t.get(TRIGGER, "t").await["metadata"]["resourceVersion"], refusing["metadata"]["resourceVersion"]);
+
+    function.reply(Reply::status(200));
+    t.wait_ready(TRIGGER, "t").await;
+    t.wait_metric("t", "messages_delivered_total", 100).await;
+    let mut calls = numbers(&function);
+    calls.dedup();
+    assert_eq!(calls, Vec::from_iter(0..100));
+    assert!(!t.controller().await.logs().contains("warming up"));
+}
+
+#[tokio::test]
+async fn a_held_message_gives_way_when_the_buffer_is_full() {
+    let (t, _nats) = Fixture::with_own_server("").await;
+    let sink = t.sink("sink").await;
+    sink.reply_with(|call| Reply::status(if call.body == "never" { 503 } else { 200 }));
+    t.ready_trigger("t", json!({"sink": to(&sink)})).await;
+    t.publish("t", "never").await;
+    sink.wait_count(2).await;
+    for _ in 0..34 {
+        t.publish("t", vec![0; 1_000_000]).await;
+    }
+    sink.wait_for(|call| call.body != "never").await;
+    assert_eq!(t.metric("t", "messages_dropped_total", &[("reason", "undeliverable")]).await, 1);
+}
+
+#[tokio::test]
+async fn without_retries_a_function_that_is_down_costs_counted_messages_and_one_event() {
+    let t = Fixture::new().await;
+    let function = t.function("f").await;
+    t.ready_trigger("t", json!({"delivery": {"retry": 0}})).await;
     function.down().await;
     t.publish_numbers("t", 0..100).await;
     t.wait_metric("t", "messages_failed_total", 100).await;
@@ -145,25 +184,46 @@ async fn messages_that_wait_for_a_function_that_leaves_are_counted() {
     assert_eq!(t.metric("t", "messages_dropped_total", &[("reason", "unsubscribed")]).await, 9);
 }
 
-/// The NATS client cannot read a header that is not UTF-8, and reconnects.
 #[tokio::test]
-async fn a_message_with_an_unreadable_header_does_not_stop_the_others() {
-    let (t, _nats) = Fixture::with_own_server(JETSTREAM).await;
-    let sink = t.sink("sink").await;
-    let stream = t.stream().await;
-    t.store("t", 0..20).await;
+async fn malformed_messages_are_delivered_and_named_and_cost_no_connection() {
+    let (t, nats) = Fixture::with_own_server(JETSTREAM).await;
+    let (core, stored) = (t.sink("core").await, t.sink("stored").await);
+    t.ready_trigger("core", json!({"topic": "t.*", "sink": to(&core)})).await;
+    let jet_stream = json!({"stream": t.stream().await});
+    t.ready_trigger("stored", json!({"topic": "t.*", "sink": to(&stored), "jetStream": jet_stream})).await;
+    let connection = connections(&nats).await[0]["cid"].clone();
+
+    let mut frames = b"CONNECT {\"headers\":true,\"verbose\":false}\r\n".to_vec();
+    let cases: [(&[u8], &[u8]); 6] = [
+        (b"a", b"NATS/1.0\r\nName: M\xfcller\r\n\r\n"),
+        (b"M\xf6ller", b"NATS/1.0\r\n\r\n"),
+        (b"a", b"NATS/1.0\r\nno colon\r\nName: kept\r\n\r\n"),
+        (b"a", b"no version"),
+        (b"a", b"NATS/1.0 abc\r\nN\xe4 me: 1\r\n\r\n"),
+        (b"a", b"NATS/1.0\r\n\r\n"),
+    ];
+    for (number, (subject, headers)) in cases.into_iter().enumerate() {
+        let (start, sizes) =
+            (format!("HPUB {}", t.subject("t.")), format!(" {} {}\r\n", headers.len(), headers.len() + 1));
+        frames.extend(
+            [start.as_bytes(), subject, sizes.as_bytes(), headers, format!("{number}\r\n").as_bytes()].concat(),
+        );
+    }
     let mut raw = t.cluster().connect(t.service_address("nats", 4222).await).await.unwrap();
-    let head = format!("CONNECT {{\"headers\":true,\"verbose\":false}}\r\nHPUB {} 18 18\r\n", t.subject("t"));
-    raw.write_all(&[head.as_bytes(), b"NATS/1.0\r\nA: \xff\r\n\r\n\r\nPING\r\n"].concat()).await.unwrap();
+    raw.write_all(&[&*frames, b"PING\r\n"].concat()).await.unwrap();
     let mut answer = Vec::new();
     while !answer.ends_with(b"PONG\r\n") {
         answer.push(raw.read_u8().await.unwrap());
     }
-    t.store("t", 20..40).await;
 
-    let jet_stream = json!({"stream": stream, "start": "All", "ackWait": "PT1S"});
-    t.trigger("t", json!({"sink": to(&sink), "concurrency": 16, "jetStream": jet_stream})).await;
-    t.wait_all(&sink, 0..40).await;
-    let page = t.controller().await.metrics().await;
-    assert!(metric(&page, "weir_nats_disconnects_total", &[]) > Some(0.0));
+    for (trigger, sink) in [("core", &core), ("stored", &stored)] {
+        let events = sink.wait_count(6).await;
+        assert_eq!(numbers(sink), Vec::from_iter(0..6));
+        assert_eq!([0, 2].map(|index| events[index].header("ce-natsheadername")), ["Müller", "kept"]);
+        assert_eq!(events[1].header("ce-subject"), t.subject("t.Möller"));
+        t.wait_metric(trigger, "messages_malformed_total", 5).await;
+    }
+    t.wait_event("MessagesMalformed", &format!("of stream {}", t.name())).await;
+    t.wait_acknowledged().await;
+    assert_eq!(connections(&nats).await[0]["cid"], connection);
 }

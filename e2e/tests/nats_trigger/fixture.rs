@@ -157,9 +157,36 @@ impl Fixture {
 
     /// Creates a stream named as the namespace, for all of its subjects.
     pub(crate) async fn stream(&self) -> &str {
-        let config = json!({"name": self.name(), "subjects": [self.subject(">")]});
+        self.stream_with(">", json!({})).await
+    }
+
+    /// As [`Self::stream`], for one of the namespace's subjects and with more settings.
+    pub(crate) async fn stream_with(&self, subject: &str, mut config: Value) -> &str {
+        config["name"] = self.name().into();
+        config["subjects"] = json!([self.subject(subject)]);
         self.api(&format!("STREAM.CREATE.{}", self.name()), config).await;
         self.name()
+    }
+
+    /// The name of the durable of the trigger `t` for this target.
+    pub(crate) fn durable(&self, target: &str) -> String {
+        format!("weir_{}_t_{target}", self.name())
+    }
+
+    pub(crate) async fn delete_durable(&self, target: &str) {
+        self.api(&format!("CONSUMER.DELETE.{}.{}", self.name(), self.durable(target)), Value::Null).await;
+    }
+
+    /// Waits until the trigger `t` names a gap with this text.
+    pub(crate) async fn wait_gap(&self, text: &str) {
+        self.wait_for(TRIGGER, "t", |it| it.condition("NoGaps")["message"].text().contains(text)).await;
+    }
+
+    /// Waits until the trigger `t` has saved this position, and fails if it names a gap by then.
+    pub(crate) async fn wait_saved_without_gap(&self, sequence: u64) {
+        let saved =
+            self.wait_for(TRIGGER, "t", |it| it["status"]["positions"][0]["sequence"].as_u64() >= Some(sequence));
+        assert_eq!(*saved.await.condition("NoGaps"), Value::Null);
     }
 
     pub(crate) async fn consumers(&self) -> Vec<Value> {

@@ -16,13 +16,14 @@ fn names(consumers: &[Value]) -> Vec<&str> {
 }
 
 #[tokio::test]
-async fn each_target_has_a_durable_of_its_own_that_goes_with_the_trigger() {
+async fn each_target_has_a_durable_of_its_own_that_can_go_with_the_trigger() {
     let t = Fixture::new().await;
     let stream = t.stream().await;
     let (function, sink) = (t.function("f").await, t.sink("sink").await);
     sink.reply(Reply::hang());
     t.store("t", 1000..1010).await;
-    t.ready_trigger("t", json!({"functionSelector": {}, "sink": to(&sink), "jetStream": {"stream": stream}})).await;
+    let jet_stream = json!({"stream": stream, "deletionPolicy": "Delete"});
+    t.ready_trigger("t", json!({"functionSelector": {}, "sink": to(&sink), "jetStream": jet_stream})).await;
     let consumers = t.consumers().await;
     assert_eq!(names(&consumers), ["SINK", "f"].map(|target| format!("weir_{}_t_{target}", t.name())));
     assert!(consumers.iter().all(|consumer| consumer["config"]["max_deliver"] == -1));
@@ -60,8 +61,8 @@ async fn a_durable_starts_where_it_is_told() {
         ("startSequence", json!(2), &[1, 2, 3]),
         ("startTime", third["message"]["time"].clone(), &[2, 3]),
     ] {
-        t.ready_trigger("t", json!({"topic": "s.*", "sink": to(&sink), "jetStream": {"stream": stream, field: value}}))
-            .await;
+        let jet_stream = json!({"stream": stream, "deletionPolicy": "Delete", field: value});
+        t.ready_trigger("t", json!({"topic": "s.*", "sink": to(&sink), "jetStream": jet_stream})).await;
         t.wait_acknowledged().await;
         assert_eq!(numbers(&sink), expected, "{field}: {value}");
         t.remove("t").await;
@@ -122,9 +123,13 @@ async fn nothing_is_lost_while_the_function_is_missing_down_or_hanging() {
     function.reply(Reply::hang());
     function.up().await;
     t.wait_all(&function, 10..20).await;
-    function.take();
+    let earlier = function.take();
     function.reply(Reply::status(200));
     t.wait_all(&function, 10..20).await;
+    for call in function.received() {
+        let same = earlier.iter().find(|it| it.body == call.body).unwrap();
+        assert!(["event-id", "event-time"].iter().all(|name| same.header(name) == call.header(name)));
+    }
     t.wait_acknowledged().await;
     assert_eq!(t.metric("t", "messages_dropped_total", &[]).await, 0);
 }
@@ -182,8 +187,9 @@ async fn a_pause_a_retained_durable_and_a_function_made_again_keep_their_place()
 
     t.edit("t", json!({"jetStream": {"deletionPolicy": "Retain"}})).await;
     t.remove("t").await;
+    assert!(t.consumers().await[0]["config"]["inactive_threshold"].is_null());
     t.publish_numbers("t", 210..220).await;
-    t.ready_trigger("t", json!({"jetStream": {"stream": stream}})).await;
+    t.ready_trigger("t", json!({"jetStream": {"stream": stream, "deletionPolicy": "Delete"}})).await;
     t.wait_all(&calls, 0..220).await;
     assert_eq!(sorted(numbers(&calls)), Vec::from_iter(0..220));
 
@@ -230,15 +236,15 @@ async fn the_servers_refusals_show_in_status_and_pass() {
     let (sink, stream) = (t.sink("sink").await, t.name());
     t.trigger("t", json!({"sink": to(&sink), "jetStream": {"stream": stream}})).await;
     t.wait_reason("t", "StreamNotFound").await;
-    let mut config = json!({"name": stream, "subjects": [t.subject("other")], "retention": "workqueue"});
+    let mut config =
+        json!({"name": stream, "subjects": [t.subject("other")], "consumer_limits": {"max_ack_pending": 5}});
     t.api(&format!("STREAM.CREATE.{stream}"), config.clone()).await;
     t.wait_reason("t", "TopicNotInStream").await;
     config["subjects"] = json!([t.subject("t")]);
     t.api(&format!("STREAM.UPDATE.{stream}"), config).await;
-    assert!(t.wait_reason("t", "JetStreamRefused").await.contains("workqueue"));
-    t.edit("t", json!({"jetStream": {"start": "All"}})).await;
+    assert!(t.wait_reason("t", "JetStreamRefused").await.contains("max ack pending"));
+    t.edit("t", json!({"jetStream": {"maxAckPending": 5}})).await;
 
-    t.api(&format!("CONSUMER.DELETE.{stream}.weir_{stream}_t_SINK"), Value::Null).await;
     t.store("t", 0..5).await;
     t.wait_all(&sink, 0..5).await;
     t.api(&format!("STREAM.DELETE.{stream}"), Value::Null).await;

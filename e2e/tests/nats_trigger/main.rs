@@ -6,6 +6,8 @@ mod delivery;
 mod drop_in;
 mod faults;
 mod fixture;
+mod gaps;
 mod install;
 mod jetstream;
+mod positions;
 mod replicas;

@@ -100,7 +100,9 @@ async fn sigterm_loses_and_repeats_nothing(t: Fixture, nats: &Nats) {
     assert_eq!([core.count(), stored.count()], [sent; 2]);
     t.wait_groups(nats, &[t.group("core", "SINK", "t"), t.group("core", "SINK", "t")]).await;
     assert!(!victim.logs().contains("out of time"));
-    assert_eq!(audit.writes_in(&user, t.name()), [], "a restart needs no write");
+    let mut writes = audit.writes_in(&user, t.name());
+    writes.retain(|write| (&*write.resource, &*write.name) != ("natstriggers/status", "stored"));
+    assert_eq!(writes, [], "a restart needs no write, and only a durable's position has moved");
 }
 
 async fn a_slow_drain_does_not_keep_the_lease(t: Fixture, nats: &Nats) {

@@ -7,7 +7,7 @@ mod validation;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use shared::Kind;
+use shared::{Kind, Object};
 
 pub(crate) use self::{
     spec::{ConnectionSpec, DeletionPolicy, JetStreamSpec, Spec, unknown_fields},
@@ -38,6 +38,9 @@ pub(crate) struct Status {
     /// Where the trigger has durable consumers of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub durables: Option<DurablesStatus>,
+    /// How far each durable had got a moment ago. One that vanishes is made again from here.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub positions: Vec<Position>,
 }
 
 // Kept in status so that the durables can be found when the spec no longer names their stream.
@@ -46,6 +49,53 @@ pub(crate) struct Status {
 pub(crate) struct DurablesStatus {
     pub stream: String,
     pub deletion_policy: DeletionPolicy,
+    /// Whether all targets read from one durable, as they must on a work queue.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared: Option<bool>,
+}
+
+impl DurablesStatus {
+    pub(crate) fn of(trigger: &Object) -> Option<Self> {
+        let mut recorded = shared::conditions::Status::<Status>::of(trigger).fields.durables?;
+        // A status without `shared` is from when Delete was the default, and so need not be the user's word.
+        if recorded.shared.is_none() && recorded.deletion_policy == DeletionPolicy::Delete {
+            recorded.deletion_policy = DeletionPolicy::Expire;
+        }
+        Some(recorded)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Position {
+    pub consumer: String,
+    pub stream: String,
+    /// Tells the stream from a later one of its name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream_created: Option<String>,
+    pub topic: String,
+    /// Nothing up to this sequence of the stream remains to be delivered.
+    #[schemars(with = "i64")]
+    pub sequence: u64,
+    /// How many deliveries the durable had made by then.
+    #[schemars(with = "i64")]
+    pub deliveries: u64,
+    /// Whether later messages have been refused.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub failing: bool,
+    /// Where earlier topics stood when they were edited away, the latest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub former: Vec<FormerTopic>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct FormerTopic {
+    pub topic: String,
+    #[schemars(with = "i64")]
+    pub sequence: u64,
+    /// Until then, an edit back to this topic goes on from there.
+    #[schemars(with = "String")]
+    pub until: jiff::Timestamp,
 }
 
 pub(crate) fn crds() -> Vec<Value> {

@@ -23,7 +23,7 @@ pub(crate) struct Spec {
     pub function_selector: Option<LabelSelector>,
     /// Receives each message as a CloudEvent.
     pub sink: Option<Destination>,
-    /// Retries, timeout and dead letters. By default there is one attempt.
+    /// Retries, timeout and dead letters. Unless retry is 0, what provably was not processed is always tried again.
     pub delivery: Option<DeliverySpec>,
     /// Calls at a time to each target from each replica. The default, 1, keeps messages in order.
     #[schemars(range(min = 1, max = MAX_CONCURRENCY))]
@@ -80,7 +80,7 @@ pub(crate) struct JetStreamSpec {
     /// Unacknowledged messages for each target over all replicas. The default is 1000; 1 gives strict order.
     #[schemars(range(min = 1))]
     pub max_ack_pending: Option<i32>,
-    /// Whether the trigger's durables are deleted with it. The default is Delete.
+    /// What becomes of the trigger's durables when it goes. With Expire, the default, they keep their place for a day.
     pub deletion_policy: Option<DeletionPolicy>,
 }
 
@@ -95,6 +95,7 @@ pub(crate) enum Position {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) enum DeletionPolicy {
     #[default]
+    Expire,
     Delete,
     Retain,
 }

@@ -26,6 +26,8 @@ pub(crate) struct Trigger {
     pub policy: Policy,
     /// If not, each Function's own timeout applies to it.
     pub has_timeout: bool,
+    /// A message of core NATS that provably was not processed is tried again while the buffer has room.
+    pub holds: bool,
     pub concurrency: usize,
     pub paused: bool,
     pub connection: ConnectionSpec,
@@ -88,6 +90,7 @@ impl Spec {
             sink: self.sink,
             policy: delivery.policy("spec.delivery")?,
             has_timeout: delivery.timeout.is_some(),
+            holds: delivery.retry != Some(0),
             dead_letter_sink: delivery.dead_letter_sink,
             concurrency: concurrency as usize,
             paused: self.paused.unwrap_or(false),

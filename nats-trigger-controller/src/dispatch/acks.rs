@@ -5,25 +5,32 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use async_nats::{Subject, jetstream::AckKind};
 use tokio::time::Instant;
 
-use super::Connection;
+use super::{Connection, jetstream::nanos};
 
 /// Far below the default `maxAckPending`, against which a batch counts. It also bounds what a crash repeats.
 const BATCH_SIZE: usize = 64;
 const BATCH_TIME: Duration = Duration::from_millis(10);
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum AckKind {
+    Ack,
+    /// Gives the message back, to be delivered again after this delay.
+    Nak(Option<Duration>),
+    Progress,
+}
+
 #[derive(Default)]
 pub(super) struct Acks {
     /// By the message's reply subject. They are kept while NATS is away, which spares a redelivery if it is soon back.
-    queue: VecDeque<(Subject, AckKind)>,
+    queue: VecDeque<(String, AckKind)>,
     due: Option<Instant>,
 }
 
 impl Acks {
     /// A message without a reply subject cannot be acknowledged.
-    pub(super) fn push(&mut self, reply: Option<Subject>, kind: AckKind) {
+    pub(super) fn push(&mut self, reply: Option<String>, kind: AckKind) {
         let Some(reply) = reply else { return };
         self.queue.push_back((reply, kind));
         if matches!(kind, AckKind::Ack) && self.queue.len() < BATCH_SIZE {
@@ -49,8 +56,14 @@ impl Acks {
         }
         let Some(client) = connection.client() else { return };
         while let Some((reply, kind)) = self.queue.pop_front() {
+            let body = match kind {
+                AckKind::Ack => "+ACK",
+                AckKind::Nak(None) => "-NAK",
+                AckKind::Nak(Some(delay)) => &format!("-NAK {{\"delay\":{}}}", nanos(delay)),
+                AckKind::Progress => "+WPI",
+            };
             // One that is lost costs a redelivery, and nothing more.
-            _ = client.publish(reply, kind.into()).await;
+            _ = client.publish(&reply, None, &[], body.as_bytes()).await;
         }
     }
 }

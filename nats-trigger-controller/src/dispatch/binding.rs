@@ -7,7 +7,7 @@ use shared::Failure;
 
 use super::{
     Connection, TriggerId, durables,
-    jetstream::{Api, CONSUMER_NOT_FOUND, strings},
+    jetstream::{Api, CONSUMER_NOT_FOUND},
 };
 use crate::{api::subject, tenancy::AllowedSubjects};
 
@@ -40,22 +40,22 @@ impl Binding {
         let api = Api::new(connection, stream)?;
         let missing =
             |what| Failure::retry(CONSUMER_NOT_FOUND, format!("consumer {consumer} of stream {stream} {what}"));
-        let config = api.consumer(consumer).await?.ok_or_else(|| missing("does not exist"))?;
-        let terms = terms(&config);
+        let live = api.consumer(consumer).await?.ok_or_else(|| missing("does not exist"))?;
+        let config = &live.config;
+        let terms = terms(config);
         match expect {
             Expect::Ours { topic, ack_wait } => {
                 let current = config["filter_subject"] == **topic && terms.ack_wait == *ack_wait;
-                if !(current && durables::is_owned_by(&config, trigger)) {
+                if !(current && durables::is_owned_by(config, trigger)) {
                     return Err(missing("does not match the trigger yet"));
                 }
             }
             Expect::Theirs { topic, allowed } => {
                 let unsuitable = |fault| Failure::retry("ConsumerUnsuitable", format!("consumer {consumer} {fault}"));
-                suitable(&config, &trigger.namespace).map_err(unsuitable)?;
-                let mut subjects = strings(&config["filter_subjects"]);
-                subjects.extend(config["filter_subject"].as_str().filter(|s| !s.is_empty()).map(str::to_owned));
+                suitable(config, &trigger.namespace).map_err(unsuitable)?;
+                let mut subjects = live.filters();
                 if subjects.is_empty() && (topic.is_some() || *allowed != AllowedSubjects::All) {
-                    subjects = api.subjects().await?;
+                    subjects = api.stream().await?.subjects;
                 }
                 for read in &subjects {
                     allowed.check(read)?;

@@ -7,31 +7,35 @@ use std::{
     time::Duration,
 };
 
-use async_nats::{Message, Subject, jetstream::AckKind};
 use delivery::Outcome;
 use futures::{
     FutureExt, StreamExt,
     future::{BoxFuture, join_all},
     stream::{BoxStream, FuturesUnordered, SelectAll},
 };
+use parking_lot::Mutex;
 use shared::Failure;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
-    acks::Acks,
+    acks::{AckKind, Acks},
     binding::Binding,
     buffer, jetstream,
-    mapping::Stored,
     prefetch::Prefetch,
+    progress::Progress,
     pull::Puller,
+    stored::Stored,
     subscriber::when,
     subscription::{Config, Health, Signal, Subscription},
 };
+use crate::client::Message;
 
 /// Bounds what can arrive at once for a request that was made when there was more room.
 const MAX_PULL_BYTES: usize = 1024 * 1024;
 const MAX_REDELIVERY_DELAY: Duration = Duration::from_secs(60);
 const MAX_BIND_DELAY: Duration = Duration::from_secs(3);
+/// JetStream does not answer while it elects a leader, which after a crash takes up to about half of this.
+const ELECTION_TIME: Duration = Duration::from_secs(20);
 
 pub(super) async fn run(subscription: Subscription, binding: Binding) {
     let mut reader = Reader::new(subscription, binding);
@@ -75,7 +79,7 @@ struct Finished {
 }
 
 async fn call(config: Arc<Config>, ticket: u64, message: Message) -> Finished {
-    let outcomes = join_all(config.targets.iter().map(|target| target.deliver(&message))).await;
+    let outcomes = join_all(config.targets.iter().map(|target| target.deliver(&message, false))).await;
     let ack = if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Failed { .. })) {
         AckKind::Nak(Some(redelivery_delay(&message)))
     } else if outcomes.is_empty() || outcomes.iter().any(|outcome| matches!(outcome, Outcome::Interrupted(_))) {
@@ -88,7 +92,7 @@ async fn call(config: Arc<Config>, ticket: u64, message: Message) -> Finished {
 
 /// A second, doubled with each delivery.
 fn redelivery_delay(message: &Message) -> Duration {
-    let deliveries = message.reply.as_deref().and_then(Stored::parse).map_or(1, |stored| stored.deliveries);
+    let deliveries = Stored::of(message).map_or(1, |stored| stored.deliveries);
     Duration::from_secs(2u64.saturating_pow(deliveries.saturating_sub(1))).min(MAX_REDELIVERY_DELAY)
 }
 
@@ -117,14 +121,12 @@ struct Reader {
     leaving: SelectAll<BoxStream<'static, Message>>,
     bind_delay: Duration,
     bound_at: Instant,
-    /// The link was lost during a pull, and no feed has been bound since.
-    interrupted: bool,
-    /// The client drops its connection at a malformed message, and with it the rest of the batch. Redelivered
-    /// together, the same messages would be lost each time, so until then they are pulled one by one.
-    single_until: Option<Instant>,
+    /// Since when JetStream has not answered a subscription that was working.
+    unanswered_since: Option<Instant>,
+    progress: Arc<Mutex<Progress>>,
     waiting: VecDeque<Message>,
     /// The reply subjects of the messages in flight, by ticket.
-    started: HashMap<u64, Subject>,
+    started: HashMap<u64, String>,
     tickets: u64,
     acks: Acks,
     progress_interval: Duration,
@@ -136,14 +138,14 @@ impl Reader {
     fn new(subscription: Subscription, binding: Binding) -> Self {
         let now = Instant::now();
         Self {
+            progress: subscription.ledger.progress(&binding.consumer),
             subscription,
             binding: Arc::new(binding),
             feed: Feed::Off,
             leaving: SelectAll::new(),
             bind_delay: Duration::ZERO,
             bound_at: now,
-            interrupted: false,
-            single_until: None,
+            unanswered_since: None,
             waiting: VecDeque::new(),
             started: HashMap::new(),
             tickets: 0,
@@ -183,7 +185,6 @@ impl Reader {
 
     /// A pull request does not outlive its connection, however briefly that was away.
     fn follow_link(&mut self) {
-        self.interrupted |= matches!(self.feed, Feed::Pulling(_));
         self.set_feed(Feed::Off);
         self.bind_delay = Duration::ZERO;
         self.subscription.set_health(Health::Starting);
@@ -200,7 +201,7 @@ impl Reader {
             sleep(delay).await;
             let terms = binding.check(&connection, &ledger.id).await?;
             let client = connection.client().ok_or_else(|| Failure::retry(jetstream::UNAVAILABLE, "NATS has gone"))?;
-            Puller::new(client, &binding, terms).await.map(Box::new)
+            Puller::new(client, &binding, terms).map(Box::new)
         };
         self.set_feed(Feed::Binding(binding.boxed()));
     }
@@ -213,14 +214,11 @@ impl Reader {
 
     fn update_feed(&mut self, news: Result<Option<Box<Puller>>, Failure>) {
         match news {
-            Ok(None) => {}
+            Ok(None) => self.unanswered_since = None,
             Ok(Some(puller)) => {
                 self.progress_interval = (puller.terms.ack_wait / 3).max(Duration::from_millis(10));
                 self.next_progress = Instant::now();
                 self.bound_at = Instant::now();
-                if std::mem::take(&mut self.interrupted) {
-                    self.single_until = Some(self.bound_at + puller.terms.ack_wait * 2);
-                }
                 self.set_feed(Feed::Pulling(puller));
                 self.subscription.set_health(Health::Active);
             }
@@ -235,13 +233,19 @@ impl Reader {
     }
 
     fn fail(&mut self, failure: Failure) {
-        self.subscription.set_health(Health::Failing(failure));
+        let worked = matches!(self.feed, Feed::Pulling(_)) || self.unanswered_since.is_some();
+        let may_pass = failure.reason == jetstream::UNAVAILABLE
+            && worked
+            && self.unanswered_since.get_or_insert_with(Instant::now).elapsed() < ELECTION_TIME;
+        if !may_pass {
+            self.subscription.set_health(Health::Failing(failure));
+        }
         self.bind();
     }
 
     /// A target whose address is unknown is waited for, rather than failed with the whole backlog.
     fn targets_are_known(&self) -> bool {
-        self.subscription.config.targets.iter().all(|target| target.courier.route().sink.is_available())
+        self.subscription.config.targets.iter().all(|target| target.has_address())
     }
 
     async fn pull(&mut self) {
@@ -250,8 +254,7 @@ impl Reader {
         }
         let (concurrency, prefetch) = (self.subscription.config.concurrency, self.prefetch.messages());
         let (held, share) = (self.waiting.len() + self.started.len(), &self.subscription.share);
-        self.single_until.take_if(|until| *until <= Instant::now());
-        let batch = if self.single_until.is_some() { 1 } else { (concurrency + prefetch).saturating_sub(held) };
+        let batch = (concurrency + prefetch).saturating_sub(held);
         // Refilling at half keeps the batches large.
         if held < concurrency + prefetch / 2
             && share.fits(1)
@@ -263,18 +266,26 @@ impl Reader {
     }
 
     fn admit(&mut self, message: Message) {
+        Stored::of(&message).inspect(|stored| self.progress.lock().arrived(stored));
         if self.subscription.is_ending() {
             return self.hand_back(message);
         }
         let Subscription { ledger, share, config, .. } = &mut self.subscription;
-        ledger.meters.received.add(config.targets.len() as u64);
+        ledger.received(&message, config.targets.len());
         ledger.meters.waiting.add(1);
         share.take(buffer::cost(&message));
-        self.waiting.push_back(buffer::detach(message));
+        self.waiting.push_back(message);
     }
 
     fn hand_back(&mut self, message: Message) {
-        self.acks.push(message.reply, AckKind::Nak(None));
+        self.acknowledge(message.reply, AckKind::Nak(None));
+    }
+
+    fn acknowledge(&mut self, reply: Option<String>, ack: AckKind) {
+        let stored = reply.as_deref().and_then(Stored::parse);
+        if stored.is_none_or(|stored| self.progress.lock().finished(&stored, ack == AckKind::Ack)) {
+            self.acks.push(reply, ack);
+        }
     }
 
     fn next_to_deliver(&mut self) -> Option<(u64, Message)> {
@@ -291,7 +302,8 @@ impl Reader {
 
     fn finish(&mut self, Finished { ticket, cost, ack }: Finished) {
         self.subscription.share.release(cost);
-        self.acks.push(self.started.remove(&ticket), ack);
+        let reply = self.started.remove(&ticket);
+        self.acknowledge(reply, ack);
         if let AckKind::Ack = ack {
             self.prefetch.count_delivery();
         }

@@ -1,16 +1,19 @@
 //! Requests to the JetStream API.
 //!
-//! A consumer's config is kept as JSON, so that an update sends back the fields that we do not know. The client's
-//! typed calls would drop those, and would wait out their timeout where the server has refused a permission.
+//! A consumer's config is kept as JSON, so that an update sends back the fields that we do not know.
 
 use std::time::Duration;
 
-use async_nats::{Client, RequestErrorKind, jetstream::ErrorCode};
 use serde_json::{Value, json};
 use shared::Failure;
 use tokio::time::sleep;
 
-use super::{Connection, connection::ConnectionEvent};
+use super::{
+    Connection,
+    connection::ConnectionEvent,
+    info::{ConsumerInfo, StreamInfo},
+};
+use crate::client::Client;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -18,6 +21,17 @@ pub(super) const STREAM_NOT_FOUND: &str = "StreamNotFound";
 pub(super) const CONSUMER_NOT_FOUND: &str = "ConsumerNotFound";
 pub(super) const REFUSED: &str = "JetStreamRefused";
 pub(super) const UNAVAILABLE: &str = "JetStreamUnavailable";
+
+/// Values of `err_code`.
+mod code {
+    pub(super) const CONSUMER_NOT_FOUND: u64 = 10014;
+    pub(super) const STREAM_NOT_FOUND: u64 = 10059;
+    pub(super) const STREAM_OFFLINE: u64 = 10118;
+    pub(super) const CONSUMER_OFFLINE: u64 = 10119;
+    /// After a server that was behind has said that it does not.
+    pub(super) const CONSUMER_EXISTS: u64 = 10148;
+    pub(super) const CONSUMER_DOES_NOT_EXIST: u64 = 10149;
+}
 
 /// The API of one stream.
 pub(super) struct Api<'a> {
@@ -32,11 +46,10 @@ impl<'a> Api<'a> {
         Ok(Self { connection, client, stream })
     }
 
-    /// The subjects that the stream's messages may have.
-    pub(super) async fn subjects(&self) -> Result<Vec<String>, Failure> {
-        let config = &self.request(format!("STREAM.INFO.{}", self.stream), json!({})).await?["config"];
-        let from_elsewhere = ["mirror", "sources", "subject_transform"].iter().any(|key| !config[key].is_null());
-        Ok(if from_elsewhere { vec![">".into()] } else { strings(&config["subjects"]) })
+    pub(super) async fn stream(&self) -> Result<StreamInfo, Failure> {
+        let info = self.request(format!("STREAM.INFO.{}", self.stream), json!({})).await?;
+        StreamInfo::parse(&info)
+            .ok_or_else(|| Failure::retry(UNAVAILABLE, format!("stream {} has no leader", self.stream)))
     }
 
     pub(super) async fn consumer_names(&self) -> Result<Vec<String>, Failure> {
@@ -52,20 +65,20 @@ impl<'a> Api<'a> {
         }
     }
 
-    pub(super) async fn consumer(&self, name: &str) -> Result<Option<Value>, Failure> {
+    pub(super) async fn consumer(&self, name: &str) -> Result<Option<ConsumerInfo>, Failure> {
         match self.request(format!("CONSUMER.INFO.{}.{name}", self.stream), json!({})).await {
-            Ok(info) => Ok(info.get("config").cloned()),
+            Ok(info) => Ok(Some(ConsumerInfo::parse(info))),
             Err(failure) if failure.reason == CONSUMER_NOT_FOUND => Ok(None),
             Err(failure) => Err(failure),
         }
     }
 
     /// `action` is `create` or `update`.
-    pub(super) async fn put_consumer(&self, action: &str, name: &str, config: Value) -> Result<(), Failure> {
+    pub(super) async fn put_consumer(&self, action: &str, name: &str, config: Value) -> Result<ConsumerInfo, Failure> {
         // With the filter in the subject, NATS permissions can limit what a user's consumers read.
         let filter = config["filter_subject"].as_str().map(|filter| format!(".{filter}")).unwrap_or_default();
         let body = json!({"stream_name": self.stream, "config": config, "action": action});
-        self.request(format!("CONSUMER.CREATE.{}.{name}{filter}", self.stream), body).await.map(drop)
+        self.request(format!("CONSUMER.CREATE.{}.{name}{filter}", self.stream), body).await.map(ConsumerInfo::parse)
     }
 
     pub(super) async fn delete_consumer(&self, name: &str) -> Result<(), Failure> {
@@ -89,13 +102,15 @@ impl<'a> Api<'a> {
         let unavailable = |cause: &str| Failure::retry(UNAVAILABLE, format!("JetStream did not answer: {cause}"));
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let answer = tokio::select! {
-            answer = self.client.request(subject.clone(), body.into()) => answer.map_err(|error| match error.kind() {
-                RequestErrorKind::NoResponders => unavailable("it is not enabled on this server"),
-                _ => unavailable(&error.to_string()),
-            })?,
+            answer = self.client.request(&subject, body.as_bytes()) => {
+                answer.map_err(|_| unavailable("the connection has closed"))?
+            }
             text = refusal => return Err(Failure::retry(REFUSED, format!("NATS refused a request: {text}"))),
             () = sleep(TIMEOUT) => return Err(unavailable("is it running, and may this user subscribe to _INBOX.>?")),
         };
+        if let Some((503, _)) = answer.status() {
+            return Err(unavailable("it is not enabled on this server"));
+        }
         let answer: Value = serde_json::from_slice(&answer.payload).map_err(|_| unavailable("something else did"))?;
         match answer.get("error") {
             Some(error) => Err(self.failure(error)),
@@ -104,10 +119,12 @@ impl<'a> Api<'a> {
     }
 
     fn failure(&self, error: &Value) -> Failure {
-        let reason = match (error["err_code"].as_u64().map(ErrorCode), error["code"].as_u64()) {
-            (Some(ErrorCode::STREAM_NOT_FOUND), _) => STREAM_NOT_FOUND,
-            (Some(ErrorCode::CONSUMER_NOT_FOUND), _) => CONSUMER_NOT_FOUND,
-            (_, Some(503)) => UNAVAILABLE,
+        let reason = match (error["err_code"].as_u64(), error["code"].as_u64()) {
+            (Some(code::STREAM_NOT_FOUND), _) => STREAM_NOT_FOUND,
+            (Some(code::CONSUMER_NOT_FOUND | code::CONSUMER_DOES_NOT_EXIST), _) => CONSUMER_NOT_FOUND,
+            (Some(code::STREAM_OFFLINE | code::CONSUMER_OFFLINE | code::CONSUMER_EXISTS), _) | (_, Some(503)) => {
+                UNAVAILABLE
+            }
             _ => REFUSED,
         };
         let description = error["description"].as_str().unwrap_or("an error");

@@ -11,6 +11,9 @@ use http::{
 use jiff::{Timestamp, fmt::temporal::DateTimePrinter};
 use serde::{Deserialize, de::IgnoredAny};
 
+use super::stored::Stored;
+use crate::client::Message;
+
 const EVENT_TYPE: &str = "dev.weir.nats.message";
 // Constants, so that no name is parsed for each message.
 const CE_SPECVERSION: HeaderName = HeaderName::from_static("ce-specversion");
@@ -21,30 +24,28 @@ const STRUCTURED: &str = "application/cloudevents";
 /// A message with more headers than this is never taken for a binary event, as not all could be passed on.
 const MAX_EVENT_HEADERS: usize = 1000;
 
-/// Where JetStream keeps a message, as its reply subject tells.
-#[derive(Debug, PartialEq)]
-pub(super) struct Stored<'a> {
-    stream: &'a str,
-    sequence: u64,
+/// The id and the time of a message's event, which every attempt and every redelivery repeats.
+pub(super) struct Identity {
+    id: String,
     time: Timestamp,
-    pub deliveries: u32,
+    pub is_redelivery: bool,
 }
 
-impl<'a> Stored<'a> {
-    pub(super) fn parse(reply: &'a str) -> Option<Self> {
-        let tokens: Vec<_> = reply.strip_prefix("$JS.ACK.")?.split('.').collect();
-        // The longer form starts with a domain and an account.
-        let ([stream, _, deliveries, sequence, _, time, _] | [_, _, stream, _, deliveries, sequence, _, time, _, ..]) =
-            tokens[..]
-        else {
-            return None;
-        };
-        let time = Timestamp::from_nanosecond(time.parse::<i64>().ok()?.into()).ok()?;
-        Some(Self { stream, sequence: sequence.parse().ok()?, time, deliveries: deliveries.parse().ok()? })
+impl Identity {
+    pub(super) fn of(message: &Message) -> Self {
+        match Stored::of(message) {
+            // The time is part of the id because a stream that is made anew counts from 1 again.
+            Some(Stored { stream, sequence, time, deliveries, .. }) => Self {
+                id: format!("{stream}:{sequence}:{}", time.as_nanosecond()),
+                time,
+                is_redelivery: deliveries > 1,
+            },
+            None => Self { id: random_id(), time: Timestamp::now(), is_redelivery: false },
+        }
     }
 }
 
-pub(super) fn function_call(message: &async_nats::Message) -> Request {
+pub(super) fn function_call(message: &Message, identity: &Identity) -> Request {
     let payload = message.payload.trim_ascii();
     let json = (payload.starts_with(b"{") || payload == b"null") && is_json(&message.payload);
     let content_type =
@@ -53,20 +54,23 @@ pub(super) fn function_call(message: &async_nats::Message) -> Request {
     request.headers.insert(CONTENT_TYPE, content_type.clone());
     request.headers.insert("event-type", content_type);
     request.headers.insert("event-namespace", HeaderValue::from_static("natstriggers.kubeless.io"));
-    insert(&mut request, "event-id", random_id());
-    insert(&mut request, "event-time", go_time(Timestamp::now()));
+    insert(&mut request, "event-id", identity.id.clone());
+    insert(&mut request, "event-time", go_time(identity.time));
     request
 }
 
 /// A message that is already a CloudEvent stays as it is; any other becomes the data of a new one.
-pub(super) fn cloud_event(message: &async_nats::Message, source: &HeaderValue) -> Request {
+pub(super) fn cloud_event(message: &Message, identity: &Identity, source: &HeaderValue) -> Request {
     let mut event = request(message);
     let content_type = header(message, "content-type");
     if let Some(structured) = content_type.filter(|text| strip_prefix(text, STRUCTURED).is_some()) {
         event.set_content_type(structured);
     } else if is_binary_event(message) {
         content_type.inspect(|content_type| event.set_content_type(content_type));
-        headers(message).for_each(|(name, value)| pass_attribute(&mut event, name, value));
+        // Backwards, so that the first of a repeated header counts.
+        for (name, value) in Vec::from_iter(message.headers()).into_iter().rev() {
+            pass_attribute(&mut event, name, value);
+        }
     } else {
         match (content_type, sniff(&message.payload)) {
             (_, Payload::Event) => {
@@ -77,45 +81,38 @@ pub(super) fn cloud_event(message: &async_nats::Message, source: &HeaderValue) -
             (None, Payload::Json) => set_static_type(&mut event, "application/json"),
             (None, Payload::Other) => set_static_type(&mut event, "application/octet-stream"),
         }
-        describe(&mut event, message, source);
+        describe(&mut event, message, identity, source);
     }
     event
 }
 
-fn describe(event: &mut Request, message: &async_nats::Message, source: &HeaderValue) {
-    // A redelivery keeps its id. The time is part of it because a stream that is made anew counts from 1 again.
-    let (id, time) = match message.reply.as_deref().and_then(Stored::parse) {
-        Some(Stored { stream, sequence, time, .. }) => (format!("{stream}:{sequence}:{}", time.as_nanosecond()), time),
-        None => (random_id(), Timestamp::now()),
-    };
+fn describe(event: &mut Request, message: &Message, identity: &Identity, source: &HeaderValue) {
     event.headers.insert(CE_SPECVERSION, const { HeaderValue::from_static("1.0") });
     event.headers.insert(CE_TYPE, const { HeaderValue::from_static(EVENT_TYPE) });
     event.headers.insert(CE_SOURCE, source.clone());
-    insert(event, CE_TIME, rfc3339(time));
-    event.set_attribute("id", &id);
+    insert(event, CE_TIME, rfc3339(identity.time));
+    event.set_attribute("id", &identity.id);
     event.set_attribute("subject", &message.subject);
     // Sorted, so that the same header wins each time two reduce to one name.
-    let all = message.headers.iter().flat_map(|all| all.iter());
-    let sorted: BTreeMap<&str, _> = all.map(|(name, values)| (name.as_ref(), values)).collect();
+    let mut sorted = BTreeMap::<_, Vec<_>>::new();
+    message.headers().for_each(|(name, value)| sorted.entry(name).or_default().push(value));
     for (name, values) in sorted {
-        let values: Vec<_> = values.iter().map(|value| value.as_str()).collect();
         event.set_attribute(&format!("natsheader{name}"), &values.join(","));
     }
 }
 
-fn is_binary_event(message: &async_nats::Message) -> bool {
+fn is_binary_event(message: &Message) -> bool {
     let has = |name| header(message, name).is_some_and(|value| !value.is_empty());
     ["ce-specversion", "ce-id", "ce-source", "ce-type"].into_iter().all(has)
-        && headers(message).count() <= MAX_EVENT_HEADERS
+        && message.headers().count() <= MAX_EVENT_HEADERS
 }
 
-/// The NATS binding encodes values as the HTTP binding does, so one that a header can hold is not encoded again.
+/// A name such as `ce-my-extension` is no valid attribute, but a sink may know it, so it stays as it is too.
 fn pass_attribute(event: &mut Request, name: &str, value: &str) {
     let Some(attribute) = strip_prefix(name, "ce-") else { return };
+    let is_valid = attribute.bytes().all(|byte| byte.is_ascii_alphanumeric());
     match (HeaderName::try_from(name), HeaderValue::from_str(value)) {
-        (Ok(name), Ok(verbatim)) if value.is_ascii() && name != "ce-datacontenttype" => {
-            event.headers.insert(name, verbatim);
-        }
+        (Ok(name), Ok(verbatim)) if !is_valid => _ = event.headers.insert(name, verbatim),
         _ => event.set_attribute(attribute, value),
     }
 }
@@ -153,7 +150,7 @@ fn is_json(payload: &[u8]) -> bool {
     serde_json::from_slice::<IgnoredAny>(payload).is_ok()
 }
 
-fn request(message: &async_nats::Message) -> Request {
+fn request(message: &Message) -> Request {
     let mut request = Request::new(message.payload.clone());
     if let Some(traceparent) = header(message, "traceparent") {
         request.set_trace(traceparent, header(message, "tracestate"));
@@ -171,15 +168,9 @@ fn insert(request: &mut Request, name: impl IntoHeaderName, value: String) {
     }
 }
 
-/// The first value of each header.
-fn headers(message: &async_nats::Message) -> impl Iterator<Item = (&str, &str)> {
-    let all = message.headers.iter().flat_map(|all| all.iter());
-    all.filter_map(|(name, values)| Some((name.as_ref(), values.first()?.as_str())))
-}
-
 /// NATS keeps the case of header names, and publishers differ in it.
-fn header<'a>(message: &'a async_nats::Message, wanted: &str) -> Option<&'a str> {
-    headers(message).find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
+fn header<'a>(message: &'a Message, wanted: &str) -> Option<&'a str> {
+    message.headers().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
 }
 
 fn strip_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
@@ -211,18 +202,17 @@ mod tests {
     const TRACE: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
     const EVENT: &str = r#"{"specversion":"1.0","id":"1","source":"/s","type":"t"}"#;
 
-    fn message(headers: &[(&str, &str)], payload: impl AsRef<[u8]>) -> async_nats::Message {
-        let mut map = async_nats::HeaderMap::new();
-        headers.iter().for_each(|(name, value)| map.append(*name, *value));
-        async_nats::Message {
-            subject: "orders.new".into(),
-            reply: None,
-            payload: payload.as_ref().to_vec().into(),
-            headers: Some(map),
-            status: None,
-            description: None,
-            length: 0,
-        }
+    fn message(headers: &[(&str, &str)], payload: impl AsRef<[u8]>) -> Message {
+        let lines = String::from_iter(headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
+        Message::new(b"orders.new", None, format!("NATS/1.0\r\n{lines}\r\n").as_bytes(), payload.as_ref())
+    }
+
+    fn function_call(message: &Message) -> Request {
+        super::function_call(message, &Identity::of(message))
+    }
+
+    fn cloud_event(message: &Message, source: &HeaderValue) -> Request {
+        super::cloud_event(message, &Identity::of(message), source)
     }
 
     fn names(request: &Request) -> String {
@@ -278,12 +268,15 @@ mod tests {
                 ("ce-subject", "orders.new"),
                 ("ce-id", "ORDERS:17:1700000000000000000"),
                 ("ce-time", "2023-11-14T22:13:20Z"),
-                ("ce-natsheaderxtag", "a%20b,c"),
+                ("ce-natsheaderxtag", "a b,c"),
                 ("ce-natsheaderceid", "alone"),
                 ("content-type", "application/json"),
             ] {
                 assert_eq!(event.headers[name], value);
             }
+            assert_eq!(function_call(&message).headers["event-id"], event.headers["ce-id"]);
+            message.reply = Some(reply.replace(".2.17.5.", ".3.17.9."));
+            assert_eq!(cloud_event(&message, &SOURCE).headers, event.headers, "a redelivery is the same event");
         }
     }
 
@@ -319,7 +312,7 @@ mod tests {
         let event = cloud_event(&message(&headers, "a,b"), &SOURCE);
         assert_eq!(names(&event), "ce-id ce-source ce-specversion ce-type content-type");
         let values = ["ce-id", "ce-type", "content-type"].map(|name| event.headers[name].clone());
-        assert_eq!(values, ["a%20b", "gr%C3%B6%C3%9Fe", "text/csv"]);
+        assert_eq!(values, ["a%20b", "größe", "text/csv"]);
     }
 
     proptest! {
@@ -332,9 +325,10 @@ mod tests {
             reply in r"\$JS\.ACK(\.[-0-9a]{0,22}){5,11}",
         ) {
             let headers: Vec<_> = headers.iter().map(|(name, value)| (&**name, &**value)).collect();
-            let message = async_nats::Message { reply: Some(reply.into()), ..message(&headers, &payload) };
+            let mut message = message(&headers, &payload);
+            message.reply = Some(reply);
             let event = cloud_event(&message, &SOURCE);
-            prop_assert!(event.headers.keys().all(|name| name.as_str().starts_with("ce-") || name == CONTENT_TYPE));
+            prop_assert!(event.headers.keys().all(|name| name.as_str().starts_with("ce-") || name == CONTENT_TYPE || name == "weir-escaped"));
             prop_assert_eq!(event.body, payload);
         }
     }

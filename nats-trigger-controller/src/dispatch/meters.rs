@@ -8,6 +8,8 @@ use std::{
     time::Duration,
 };
 
+use shared::gap::Cause;
+
 /// The upper bounds of the histogram, in seconds.
 pub(super) const BUCKETS: [f64; 8] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0];
 
@@ -32,6 +34,10 @@ pub(super) struct Meters {
     pub dead_lettered: Count,
     /// One for each [`DropReason`].
     pub dropped: [Count; 3],
+    pub malformed: Count,
+    /// One for each of [`Cause::ALL`]: how often messages left a stream unread, and how many certainly were ours.
+    pub gaps: [Count; Cause::ALL.len()],
+    pub lost: [Count; Cause::ALL.len()],
     pub waiting: Count,
     pub in_flight: Count,
     /// How many deliveries ended in each of the [`BUCKETS`], and beyond the last.
@@ -40,6 +46,13 @@ pub(super) struct Meters {
 }
 
 impl Meters {
+    pub(super) fn gap(&self, cause: Cause, lost: u64) {
+        if let Some(index) = Cause::ALL.iter().position(|known| *known == cause) {
+            self.gaps[index].add(1);
+            self.lost[index].add(lost);
+        }
+    }
+
     pub(super) fn took(&self, duration: Duration) {
         self.durations[BUCKETS.partition_point(|bound| *bound < duration.as_secs_f64())].add(1);
         self.total_microseconds.add(duration.as_micros() as u64);

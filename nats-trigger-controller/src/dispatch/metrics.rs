@@ -11,6 +11,7 @@ use prometheus::{
     core::{Collector, Desc},
     proto::{self, Metric, MetricFamily, MetricType},
 };
+use shared::gap::Cause;
 
 use super::{
     TriggerId,
@@ -77,17 +78,22 @@ enum Source {
     Counter(fn(&Meters) -> &Count),
     Gauge(fn(&Meters) -> &Count),
     Drops,
+    Malformed,
+    ByCause(fn(&Meters) -> &[Count]),
     Durations,
 }
 
 #[rustfmt::skip]
-const FAMILIES: [(&str, &str, Source); 9] = [
+const FAMILIES: [(&str, &str, Source); 12] = [
     ("messages_received_total", "Messages received from NATS", Source::Counter(|m| &m.received)),
     ("messages_delivered_total", "Messages that their target accepted", Source::Counter(|m| &m.delivered)),
     ("messages_failed_total", "Messages that their target did not accept in any attempt", Source::Counter(|m| &m.failed)),
     ("retries_total", "Attempts after a message's first", Source::Counter(|m| &m.retried)),
     ("messages_dead_lettered_total", "Messages that the dead-letter sink accepted", Source::Counter(|m| &m.dead_lettered)),
     ("messages_dropped_total", "Messages of core NATS that were given up", Source::Drops),
+    ("messages_malformed_total", "Messages whose subject or headers broke the rules of NATS", Source::Malformed),
+    ("gaps_total", "Times that a stream was found to have lost unread messages", Source::ByCause(|m| &m.gaps)),
+    ("messages_lost_total", "Messages in those gaps that certainly were for the trigger", Source::ByCause(|m| &m.lost)),
     ("messages_waiting", "Messages that wait for their turn", Source::Gauge(|m| &m.waiting)),
     ("messages_in_flight", "Messages that are being delivered or retried", Source::Gauge(|m| &m.in_flight)),
     ("delivery_duration_seconds", "Time from a message's first attempt to its outcome", Source::Durations),
@@ -110,7 +116,7 @@ impl Collector for Family {
         family.set_name(self.desc.fq_name.clone());
         family.set_help(self.desc.help.clone());
         family.set_field_type(match self.source {
-            Source::Counter(_) | Source::Drops => MetricType::COUNTER,
+            Source::Counter(_) | Source::Drops | Source::Malformed | Source::ByCause(_) => MetricType::COUNTER,
             Source::Gauge(_) => MetricType::GAUGE,
             Source::Durations => MetricType::HISTOGRAM,
         });
@@ -122,7 +128,14 @@ impl Collector for Family {
                 Source::Counter(count) => all.push(counter(&[namespace, trigger], count(&meters))),
                 Source::Gauge(count) => all.push(gauge(&[namespace, trigger], count(&meters))),
                 Source::Durations => all.push(histogram(&[namespace, trigger], &meters)),
-                // Most triggers never have a drop.
+                // Most triggers never have any of the rest.
+                Source::Malformed => {
+                    all.extend((meters.malformed.get() > 0).then(|| counter(&[namespace, trigger], &meters.malformed)));
+                }
+                Source::ByCause(counts) => {
+                    let counts = Cause::ALL.into_iter().zip(counts(&meters)).filter(|(_, count)| count.get() > 0);
+                    all.extend(counts.map(|(cause, n)| counter(&[("cause", cause.label()), namespace, trigger], n)));
+                }
                 Source::Drops => {
                     let drops = DropReason::LABELS.into_iter().zip(&meters.dropped).filter(|(_, n)| n.get() > 0);
                     all.extend(drops.map(|(reason, count)| counter(&[namespace, ("reason", reason), trigger], count)));

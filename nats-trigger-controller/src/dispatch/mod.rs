@@ -1,4 +1,4 @@
-//! The data path, which runs on every replica and never calls the API server.
+//! The data path, which runs on every replica and never calls the API server, and the leader's care of `durables`.
 //!
 //! The [`Dispatcher`] turns each trigger's [`Plan`] into subscriptions. Each is one task, which reads from a shared
 //! connection into its part of the buffer and calls its targets: `queue_group` on core NATS, `consumer` on JetStream.
@@ -9,6 +9,7 @@ mod buffer;
 mod connection;
 mod consumer;
 pub(crate) mod durables;
+mod info;
 mod jetstream;
 mod ledger;
 mod mapping;
@@ -16,10 +17,13 @@ mod meters;
 mod metrics;
 mod plan;
 mod prefetch;
+mod progress;
 mod pull;
 mod queue_group;
+mod refusals;
 mod reply;
 mod settings;
+mod stored;
 mod subscriber;
 mod subscription;
 mod target;
@@ -35,13 +39,13 @@ use tracing::warn;
 use self::{
     binding::{Binding, Expect},
     connection::Connections,
-    ledger::Ledger,
     metrics::Metrics,
     subscription::{Config, Handle, Subscription},
     target::Target,
 };
 pub(crate) use self::{
     connection::Connection,
+    ledger::Ledger,
     plan::{Plan, TargetId, TriggerId},
     reply::REPLY_LIMIT,
     settings::{SecretData, Settings},
@@ -62,6 +66,7 @@ pub(crate) struct Report {
     pub connection: Arc<Connection>,
     /// That of its worst subscription.
     pub health: Health,
+    pub ledger: Arc<Ledger>,
 }
 
 pub(crate) struct Dispatcher {
@@ -134,6 +139,7 @@ impl Dispatcher {
                 allowed: plan.allowed.clone(),
                 topic: topic.cloned(),
                 reply,
+                holds: plan.holds,
             });
             let handle = match handle {
                 Some(handle) => handle.reconfigure(config),
@@ -185,7 +191,11 @@ impl Dispatcher {
             Health::Starting => 1,
             Health::Active => 2,
         });
-        Some(Report { connection: trigger.connection.clone()?, health: worst.unwrap_or(Health::Active) })
+        Some(Report {
+            connection: trigger.connection.clone()?,
+            health: worst.unwrap_or(Health::Active),
+            ledger: trigger.ledger.clone(),
+        })
     }
 
     /// The settings of the last plan, also after a halt.
@@ -218,6 +228,9 @@ impl Dispatcher {
 
     fn warn(&self) {
         for (id, trigger) in &*self.triggers.lock() {
+            if trigger.ledger.has_news() {
+                self.observer.changed(id);
+            }
             trigger.ledger.offer_warnings(|warning| {
                 let taken = self.observer.warn(id, warning);
                 if taken {
@@ -259,6 +272,9 @@ fn wanted<'a>(id: &TriggerId, plan: &'a Plan, settings: &Arc<Settings>) -> Vec<(
         _ if plan.paused || plan.targets.is_empty() => Vec::new(),
         Source::Stream(Durables { stream, topic, ack_wait, .. }) => {
             let expect = || Expect::Ours { topic: topic.clone(), ack_wait: *ack_wait };
+            if plan.shares_durable {
+                return vec![(consumer(stream, durables::shared_name(id), expect()), &plan.targets)];
+            }
             each.map(|(target, routes)| (consumer(stream, durables::name(id, target), expect()), routes)).collect()
         }
         Source::Consumer { stream, name, topic } => {
@@ -273,12 +289,12 @@ fn retarget(before: &[Arc<Target>], routes: Routes, ledger: &Arc<Ledger>) -> Vec
     let mut before: HashMap<_, _> = before.iter().map(|target| (&target.id, target)).collect();
     let targets = routes.iter().map(|(id, route)| match before.remove(id) {
         Some(target) => {
-            target.courier.set_route(route.clone());
+            target.set_route(route.clone());
             target.clone()
         }
         None => Arc::new(Target::new(id.clone(), route.clone(), ledger.clone())),
     });
     let targets = targets.collect();
-    before.values().for_each(|target| target.courier.stop());
+    before.values().for_each(|target| target.stop());
     targets
 }

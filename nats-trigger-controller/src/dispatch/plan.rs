@@ -31,4 +31,8 @@ pub(crate) struct Plan {
     /// Calls at a time, for each target.
     pub concurrency: usize,
     pub paused: bool,
+    /// On core NATS, what provably was not processed is tried again.
+    pub holds: bool,
+    /// All targets read from one durable of the trigger's own.
+    pub shares_durable: bool,
 }

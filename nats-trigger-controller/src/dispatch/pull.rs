@@ -1,11 +1,9 @@
 //! Pull requests to a durable, one at a time.
 //!
-//! The client's own message stream refills as it is read and cannot be ended without losing what is on its way.
-//! Here the reader says how much it has room for.
+//! The reader says with each how much it has room for.
 
 use std::{sync::Arc, time::Duration};
 
-use async_nats::{Client, Message, Subscriber};
 use futures::{StreamExt, stream::BoxStream};
 use serde_json::json;
 use shared::Failure;
@@ -17,6 +15,7 @@ use super::{
     jetstream::{self, nanos},
     subscriber::{arrived, leave, when},
 };
+use crate::client::{self, Client, Message, Subscriber};
 
 const EXPIRES: Duration = Duration::from_secs(15);
 /// A request whose end is this much overdue was lost.
@@ -46,9 +45,9 @@ struct Request {
 }
 
 impl Puller {
-    pub(super) async fn new(client: Client, binding: &Binding, terms: Terms) -> Result<Self, Failure> {
-        let inbox = client.new_inbox();
-        let subscriber = client.subscribe(format!("{inbox}.*")).await.map_err(|_| closed())?;
+    pub(super) fn new(client: Client, binding: &Binding, terms: Terms) -> Result<Self, Failure> {
+        let inbox = client::new_inbox();
+        let subscriber = client.subscribe(&format!("{inbox}.*"), None).map_err(|_| closed())?;
         let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}.{}", binding.stream, binding.consumer);
         Ok(Self { client, subject, inbox, subscriber, terms, requests: 0, open: None, oversized: false })
     }
@@ -71,8 +70,10 @@ impl Puller {
         let body = json!({"batch": messages, "max_bytes": bytes.unwrap_or(0), "expires": nanos(expires)});
         self.requests += 1;
         let reply = format!("{}.{}", self.inbox, self.requests);
-        let sent = self.client.publish_with_reply(self.subject.clone(), reply.clone(), body.to_string().into());
-        sent.await.map_err(|_| closed())?;
+        self.client
+            .publish(&self.subject, Some(&reply), &[], body.to_string().as_bytes())
+            .await
+            .map_err(|_| closed())?;
         let lost_at = Instant::now() + expires + OVERDUE;
         self.open = Some(Request { reply, messages, bytes: bytes.unwrap_or(usize::MAX), fruitful: false, lost_at });
         Ok(())
@@ -111,11 +112,15 @@ impl Puller {
 
     fn read_status(&mut self, status: &Message) -> Result<(), Failure> {
         let Some(request) = self.open.take_if(|request| *request.reply == *status.subject) else { return Ok(()) };
-        match (status.status.map(u16::from), status.description.as_deref().unwrap_or_default()) {
-            (Some(404 | 408), _) | (Some(409), "Batch Completed") => {}
-            (Some(409), "Message Size Exceeds MaxBytes") => self.oversized = !request.fruitful,
-            (Some(503), _) => return Err(Failure::retry(jetstream::UNAVAILABLE, "the consumer does not answer")),
-            (_, text) => return Err(Failure::retry(jetstream::REFUSED, format!("JetStream ended a pull: {text}"))),
+        let ended = |reason, text| Err(Failure::retry(reason, format!("JetStream ended a pull: {text}")));
+        match status.status().unwrap_or_default() {
+            // After an election, the next request reaches the new leader.
+            (404 | 408, _) | (409, "Batch Completed" | "Leadership Change") => {}
+            (409, "Message Size Exceeds MaxBytes") => self.oversized = !request.fruitful,
+            (409, text @ "Consumer Deleted") => return ended(jetstream::CONSUMER_NOT_FOUND, text),
+            (409, text @ "Server Shutdown") => return ended(jetstream::UNAVAILABLE, text),
+            (503, _) => return Err(Failure::retry(jetstream::UNAVAILABLE, "the consumer does not answer")),
+            (_, text) => return ended(jetstream::REFUSED, text),
         }
         Ok(())
     }

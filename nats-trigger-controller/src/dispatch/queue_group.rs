@@ -1,8 +1,8 @@
-//! A subscription on core NATS: at most once, in the order of arrival, through a bounded buffer.
+//! A subscription on core NATS: in the order of arrival, through a bounded buffer. A message is processed at most once,
+//! unless the trigger asks for retries.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use async_nats::{Message, Subscriber};
 use delivery::{Outcome, Share};
 use futures::{
     StreamExt,
@@ -21,6 +21,7 @@ use super::{
     subscription::{Config, Health, Signal, Subscription},
     target::Target,
 };
+use crate::client::{Message, Subscriber};
 
 /// NATS confirms no subscription. One that it has not refused within this time is taken to stand.
 const SETTLE: Duration = Duration::from_millis(100);
@@ -29,12 +30,12 @@ const RETRY_REFUSED: Duration = Duration::from_secs(5);
 pub(super) async fn run(subscription: Subscription, target: Arc<Target>, mut answers: Share) {
     let mut member = Member { subscription, target, feed: None, leaving: SelectAll::new(), waiting: VecDeque::new() };
     let mut in_flight = FuturesUnordered::new();
-    // Large futures are boxed, because a subscription at rest would hold room for each.
-    Box::pin(member.follow_config()).await;
+    member.follow_config();
     loop {
         let Subscription { config, ledger, .. } = &member.subscription;
         // A pause keeps what is waiting, but at the end of the process it is now or never.
         let open = config.topic.is_some() || member.subscription.is_ending();
+        member.target.set_paused(!open);
         // A first call always fits, so the end of a call of our own is all that there is to wait for.
         while open
             && in_flight.len() < config.concurrency
@@ -47,6 +48,7 @@ pub(super) async fn run(subscription: Subscription, target: Arc<Target>, mut ans
         }
         if in_flight.is_empty() {
             if member.subscription.is_ending() && member.leaving.is_empty() {
+                // Large futures are boxed, because a subscription at rest would hold room for each.
                 return Box::pin(member.subscription.config.connection.flush()).await;
             }
             member.waiting.shrink_to_fit();
@@ -67,8 +69,8 @@ pub(super) async fn run(subscription: Subscription, target: Arc<Target>, mut ans
             message = member.leaving.next(), if !member.leaving.is_empty() => {
                 message.into_iter().for_each(|message| member.admit_all(message));
             }
-            () = when(timer.map(sleep_until)) => Box::pin(member.step()).await,
-            signal = member.subscription.signal() => Box::pin(member.obey(signal)).await,
+            () = when(timer.map(sleep_until)) => member.step(),
+            signal = member.subscription.signal() => member.obey(signal),
         }
     }
 }
@@ -85,13 +87,15 @@ struct Costs {
 }
 
 async fn call(target: Arc<Target>, config: Arc<Config>, ledger: Arc<Ledger>, message: Message) -> Costs {
-    let outcome = target.deliver(&message).await;
+    let reply_to = message.reply.as_deref().filter(|_| config.reply);
+    // A requester is told of the failure, and would have given up long before a late attempt took effect.
+    let outcome = target.deliver(&message, config.holds && reply_to.is_none()).await;
     match outcome {
         Outcome::Delivered(_) | Outcome::DeadLettered(_) => {}
         Outcome::Failed { .. } => ledger.dropped(DropReason::Undeliverable, 1),
         Outcome::Interrupted(_) => ledger.dropped(DropReason::Unsubscribed, 1),
     }
-    if let Some(subject) = message.reply.clone().filter(|_| config.reply)
+    if let Some(subject) = reply_to
         && let Err(cause) = Box::pin(reply::send(&config, subject, outcome)).await
     {
         ledger.unanswered(cause);
@@ -169,21 +173,22 @@ impl Member {
         let removed = self.subscription.is_removed();
         let Subscription { ledger, share, .. } = &mut self.subscription;
         let cost = buffer::cost(&message);
-        ledger.meters.received.add(1);
+        ledger.received(&message, 1);
         if removed {
             ledger.dropped(DropReason::Unsubscribed, 1);
         } else if share.fits(cost) {
             share.take(cost);
             ledger.meters.waiting.add(1);
-            self.waiting.push_back(buffer::detach(message));
+            self.waiting.push_back(message);
         } else {
             ledger.dropped(DropReason::BufferFull, 1);
+            self.target.overflowed();
         }
     }
 
-    async fn obey(&mut self, signal: Signal) {
+    fn obey(&mut self, signal: Signal) {
         match signal {
-            Signal::Reconfigured | Signal::LinkChanged | Signal::Shutdown => self.follow_config().await,
+            Signal::Reconfigured | Signal::LinkChanged | Signal::Shutdown => self.follow_config(),
             Signal::Refusal(text) => self.hear(&text),
             Signal::RefusalsLost => {
                 if let Some(Feed { standing: standing @ (Standing::Asked { .. } | Standing::Accepted), .. }) =
@@ -203,7 +208,7 @@ impl Member {
         }
     }
 
-    async fn follow_config(&mut self) {
+    fn follow_config(&mut self) {
         let config = self.subscription.config.clone();
         let topic = config.topic.as_deref().filter(|_| !self.subscription.is_ending());
         // With new credentials for the same servers, the old connection serves until the new one is up.
@@ -227,7 +232,7 @@ impl Member {
         }
         // The queue group keeps the overlap from doubling any message.
         self.retire(SETTLE);
-        if let Ok(subscriber) = client.queue_subscribe(topic.to_owned(), self.group(topic)).await {
+        if let Ok(subscriber) = client.subscribe(topic, Some(&self.group(topic))) {
             let connection = config.connection.clone();
             let standing = Standing::Asked { settles: Instant::now() + SETTLE };
             self.feed = Some(Feed { subscriber, connection, session, topic: topic.to_owned(), standing });
@@ -256,7 +261,7 @@ impl Member {
         }
     }
 
-    async fn step(&mut self) {
+    fn step(&mut self) {
         let Some(feed) = &mut self.feed else { return };
         match feed.standing {
             Standing::Refused { .. } => self.retire(Duration::ZERO),
@@ -266,6 +271,6 @@ impl Member {
                 return self.subscription.set_health(Health::Active);
             }
         }
-        self.follow_config().await;
+        self.follow_config();
     }
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use async_nats::{ConnectOptions, ServerAddr};
 use percent_encoding::percent_decode_str;
 use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use url::Url;
+
+use crate::client::{Login, Server};
 
 const DEFAULT_PORT: u16 = 4222;
 const MAX_SERVERS: usize = 16;
@@ -24,14 +25,6 @@ pub(crate) struct Settings {
     ca: Option<String>,
     /// A certificate and its key.
     client_certificate: Option<(String, String)>,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Login {
-    Password { user: String, password: String },
-    Token(String),
-    NKey(String),
-    Credentials(String),
 }
 
 /// The entries of a Secret.
@@ -78,7 +71,7 @@ impl Settings {
             pair(data, "username", "password")?.map(|(user, password)| Login::Password { user, password }),
             text("token")?.map(Login::Token),
             text("nkey")?.map(Login::NKey),
-            text("creds")?.map(|file| Login::Credentials(file + "\n")),
+            text("creds")?.map(|file| credentials(&file)).transpose()?,
         ];
         let mut logins = logins.into_iter().flatten();
         self.login = logins.next().or(self.login);
@@ -103,27 +96,22 @@ impl Settings {
         self.servers.iter().map(Url::as_str).collect::<Vec<_>>().join(",")
     }
 
-    pub(super) fn addresses(&self) -> Vec<ServerAddr> {
-        self.servers.iter().filter_map(|url| ServerAddr::from_url(url.clone()).ok()).collect()
+    pub(super) fn addresses(&self) -> Vec<Server> {
+        // Otherwise the login would go in plain text to whichever server of the list does not insist.
+        let needs_tls = self.has_certificates() || self.servers.iter().any(|url| url.scheme() == "tls");
+        self.servers.iter().map(|url| Server::of(url, needs_tls)).collect()
     }
 
-    pub(super) fn options(&self) -> Result<ConnectOptions, String> {
-        let options = match self.login.clone() {
-            None => ConnectOptions::new(),
-            Some(Login::Password { user, password }) => ConnectOptions::with_user_and_password(user, password),
-            Some(Login::Token(token)) => ConnectOptions::with_token(token),
-            Some(Login::NKey(seed)) => ConnectOptions::with_nkey(seed),
-            Some(Login::Credentials(file)) => ConnectOptions::with_credentials(&file)
-                .map_err(|_| "creds is not a credentials file with a user JWT and an NKey seed")?,
-        };
-        if self.ca.is_none() && self.client_certificate.is_none() {
-            return Ok(options);
-        }
-        Ok(options.require_tls(true).tls_client_config(self.tls()?))
+    pub(super) fn login(&self) -> Option<&Login> {
+        self.login.as_ref()
+    }
+
+    pub(super) fn has_certificates(&self) -> bool {
+        self.ca.is_some() || self.client_certificate.is_some()
     }
 
     #[expect(deprecated, reason = "rustls wants a post-quantum provider, and ring, which kube brings, is none")]
-    fn tls(&self) -> Result<ClientConfig, String> {
+    pub(super) fn tls(&self) -> Result<ClientConfig, String> {
         let mut roots = RootCertStore::empty();
         let authorities = match &self.ca {
             Some(pem) => certificates(pem).ok_or("ca.crt holds no PEM certificate")?,
@@ -174,6 +162,18 @@ fn pair(data: &SecretData, first: &str, second: &str) -> Result<Option<(String, 
         (Some(first), Some(second)) => Ok(Some((first, second))),
         (None, None) => Ok(None),
         _ => Err(format!("it needs both {first} and {second}")),
+    }
+}
+
+/// A credentials file has the JWT and then the seed, each on a line between two that start with dashes.
+fn credentials(file: &str) -> Result<Login, String> {
+    let lines = Vec::from_iter(file.lines().map(str::trim).filter(|line| !line.is_empty()));
+    let is_token = |line: &str| line.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.=".contains(&byte));
+    let is_section = |lines: &&[&str]| lines[0].starts_with("---") && is_token(lines[1]) && lines[2].starts_with("---");
+    let mut sections = lines.windows(3).filter(is_section).map(|lines| lines[1].to_owned());
+    match (sections.next(), sections.next().filter(|seed| nkeys::KeyPair::from_seed(seed).is_ok())) {
+        (Some(jwt), Some(seed)) => Ok(Login::Jwt { jwt, seed }),
+        _ => Err("creds is not a credentials file with a user JWT and an NKey seed".into()),
     }
 }
 
@@ -233,7 +233,7 @@ mod tests {
             (&[("ca.crt", "junk")], "ca.crt holds no PEM"),
             (&[("creds", "junk")], "not a credentials file"),
         ] {
-            let error = with(entries).and_then(|settings| settings.options()).err().unwrap();
+            let error = with(entries).and_then(|settings| settings.tls()).err().unwrap();
             assert!(error.contains(cause), "{error}");
         }
     }

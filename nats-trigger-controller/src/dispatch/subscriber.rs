@@ -2,18 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use async_nats::{Message, Subscriber};
 use futures::{FutureExt, Stream, StreamExt, stream::BoxStream};
-use tokio::{
-    task::unconstrained,
-    time::{Instant, sleep_until, timeout},
-};
+use tokio::time::{Instant, timeout_at};
 
 use super::Connection;
+use crate::client::{Message, Subscriber};
 
-/// After an unsubscribe, messages are taken until none has come for this long,
-const QUIET: Duration = Duration::from_millis(250);
-/// but no longer than this.
+/// How long a server may take to confirm an unsubscribe.
 const LINGER: Duration = Duration::from_secs(5);
 
 /// Waits for the future, or for ever if there is none.
@@ -24,42 +19,24 @@ pub(super) async fn when<F: Future>(future: Option<F>) -> F::Output {
     }
 }
 
-/// The next message if it has arrived. It ignores the scheduler's budget, under which a flood would come in
-/// faster than it is taken out of the client's queue.
+/// The next message if it has arrived.
 pub(super) fn arrived(messages: &mut (impl Stream<Item = Message> + Unpin)) -> Option<Message> {
-    unconstrained(messages.next()).now_or_never().flatten()
+    messages.next().now_or_never().flatten()
 }
 
-/// Unsubscribes at `at`, and yields the messages that come until then or are still on their way.
-///
-/// The client's own `unsubscribe` and `drain` forget the subscription before the server has heard of it, and so
-/// lose those. A limit too large to read is an immediate unsubscribe to the server, while the client listens on.
+/// Unsubscribes at `at`, and yields the messages that come until then or are still on their way. The connection is
+/// kept open for them.
 pub(super) fn leave(subscriber: Subscriber, connection: Arc<Connection>, at: Instant) -> BoxStream<'static, Message> {
-    let leaving = Leaving { subscriber, subscribed: true, at, _connection: connection };
-    futures::stream::unfold(leaving, |mut leaving| async move { Some((leaving.next().await?, leaving)) }).boxed()
-}
-
-struct Leaving {
-    subscriber: Subscriber,
-    subscribed: bool,
-    at: Instant,
-    /// Kept open until the last message has come.
-    _connection: Arc<Connection>,
-}
-
-impl Leaving {
-    async fn next(&mut self) -> Option<Message> {
-        if self.subscribed {
-            if Instant::now() < self.at {
-                tokio::select! {
-                    message = self.subscriber.next() => return message,
-                    () = sleep_until(self.at) => {}
-                }
+    let next = move |(mut subscriber, connection): (Subscriber, _)| async move {
+        let early = if Instant::now() < at { timeout_at(at, subscriber.next()).await.ok() } else { None };
+        let message = match early {
+            Some(message) => message,
+            None => {
+                subscriber.drain();
+                timeout_at(at + LINGER, subscriber.next()).await.ok()?
             }
-            timeout(LINGER, self.subscriber.unsubscribe_after(u64::MAX)).await.ok()?.ok()?;
-            self.subscribed = false;
-        }
-        let message = timeout(QUIET, self.subscriber.next()).await.ok()??;
-        (self.at.elapsed() < LINGER).then_some(message)
-    }
+        };
+        Some((message?, (subscriber, connection)))
+    };
+    futures::stream::unfold((subscriber, connection), next).boxed()
 }

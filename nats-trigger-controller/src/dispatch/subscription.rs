@@ -33,6 +33,7 @@ pub(super) struct Config {
     /// On core NATS, what to subscribe to. None while paused.
     pub topic: Option<String>,
     pub reply: bool,
+    pub holds: bool,
 }
 
 /// The dispatcher's end of a subscription. Dropping it ends the subscription.
@@ -137,6 +138,6 @@ impl Subscription {
     }
 
     pub(super) fn stop_retries(&self) {
-        self.config.targets.iter().for_each(|target| target.courier.stop());
+        self.config.targets.iter().for_each(|target| target.stop());
     }
 }

@@ -1,33 +1,91 @@
 //! The delivery of one message to one function or sink.
 
-use std::{sync::Arc, time::Instant};
+use std::{sync::Arc, time::Duration};
 
-use async_nats::Message;
-use delivery::{Courier, Outcome, Route};
+use delivery::{Courier, Failure, Outcome, Policy, Route};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 
-use super::{TargetId, ledger::Ledger, mapping};
+use super::{
+    TargetId,
+    ledger::Ledger,
+    mapping::{self, Identity},
+};
+use crate::client::Message;
+
+/// The wait between the attempts for a held message. The buffer fills meanwhile, so it stays short.
+const MIN_HOLD_WAIT: Duration = Duration::from_millis(50);
+const MAX_HOLD_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) struct Target {
     pub id: TargetId,
-    pub courier: Courier,
+    courier: Courier,
     ledger: Arc<Ledger>,
+    news: watch::Sender<News>,
+}
+
+/// What a held message waits for, besides time.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct News {
+    paused: bool,
+    stopped: bool,
+    reroutes: u64,
+    overflows: u64,
+}
+
+/// One message on its way. Each attempt sends the same event.
+struct Call<'a> {
+    message: &'a Message,
+    identity: Identity,
 }
 
 impl Target {
     pub(super) fn new(id: TargetId, route: Route, ledger: Arc<Ledger>) -> Self {
-        Self { id, courier: Courier::new(route), ledger }
+        Self { id, courier: Courier::new(route), ledger, news: watch::Sender::default() }
     }
 
-    pub(super) async fn deliver(&self, message: &Message) -> Outcome {
-        let Ledger { meters, source, .. } = &*self.ledger;
-        let as_event = || mapping::cloud_event(message, source);
-        let request = match self.id {
-            TargetId::Function(_) => mapping::function_call(message),
-            TargetId::Sink => as_event(),
-        };
+    pub(super) fn has_address(&self) -> bool {
+        self.courier.route().sink.is_available()
+    }
+
+    pub(super) fn set_route(&self, route: Route) {
+        let before = self.courier.route();
+        if before.sink != route.sink {
+            self.ledger.forget_refusals(&self.id);
+        }
+        if *before != route {
+            self.courier.set_route(route);
+            self.news.send_modify(|news| news.reroutes += 1);
+        }
+    }
+
+    /// Ends all waiting for another attempt, now and later.
+    pub(super) fn stop(&self) {
+        self.courier.stop();
+        self.news.send_modify(|news| news.stopped = true);
+    }
+
+    pub(super) fn set_paused(&self, paused: bool) {
+        self.news.send_if_modified(|news| std::mem::replace(&mut news.paused, paused) != paused);
+    }
+
+    /// The buffer had no room for a message, so those that are held give up their place.
+    pub(super) fn overflowed(&self) {
+        self.news.send_modify(|news| news.overflows += 1);
+    }
+
+    /// With `holds`, a message that provably was not processed is tried again beyond the route's own retries.
+    pub(super) async fn deliver(&self, message: &Message, holds: bool) -> Outcome {
+        let meters = &self.ledger.meters;
+        let call = Call { message, identity: Identity::of(message) };
         let start = Instant::now();
         meters.in_flight.add(1);
-        let outcome = self.courier.deliver(request, as_event, |_| meters.retried.add(1)).await;
+        let mut outcome = self.send(&self.courier, &call, start, call.identity.is_redelivery).await;
+        if holds && matches!(outcome, Outcome::Failed { .. }) {
+            outcome = Box::pin(self.hold(&call, outcome)).await;
+        }
         meters.in_flight.sub(1);
         meters.took(start.elapsed());
         match &outcome {
@@ -41,5 +99,79 @@ impl Target {
             Outcome::Interrupted(_) => {}
         }
         outcome
+    }
+
+    fn event(&self, call: &Call) -> delivery::Message {
+        mapping::cloud_event(call.message, &call.identity, &self.ledger.source)
+    }
+
+    async fn send(&self, courier: &Courier, call: &Call<'_>, start: Instant, again: bool) -> Outcome {
+        let request = match self.id {
+            TargetId::Function(_) => mapping::function_call(call.message, &call.identity),
+            TargetId::Sink => self.event(call),
+        };
+        let refused = |failure: &Failure| {
+            // A missing address has a condition of its own.
+            if self.has_address() {
+                self.ledger.refused(&self.id, failure, start, again);
+            }
+        };
+        let on_retry = |failure: &Failure| {
+            self.ledger.meters.retried.add(1);
+            refused(failure);
+        };
+        let outcome = courier.deliver(request, || self.event(call), on_retry).await;
+        match &outcome {
+            Outcome::Delivered(_) => self.ledger.accepted(&self.id),
+            Outcome::DeadLettered(failure) | Outcome::Failed { sink: failure, .. } => refused(failure),
+            Outcome::Interrupted(_) => {}
+        }
+        outcome
+    }
+
+    /// The target and the dead-letter sink are each tried until they may have processed the message.
+    async fn hold(&self, call: &Call<'_>, mut outcome: Outcome) -> Outcome {
+        let mut news = self.news.subscribe();
+        let overflows = news.borrow().overflows;
+        let (mut retry, mut may_dead_letter) = (0_u32, true);
+        loop {
+            let Outcome::Failed { sink, dead_letter_sink } = outcome else { return outcome };
+            may_dead_letter &= dead_letter_sink.as_ref().is_none_or(Failure::is_unprocessed);
+            let unprocessed =
+                [Some(&sink), dead_letter_sink.as_ref()].into_iter().flatten().find(|it| it.is_unprocessed());
+            let Some(retry_after) = unprocessed.map(Failure::retry_after) else {
+                return Outcome::Failed { sink, dead_letter_sink };
+            };
+
+            retry = retry.saturating_add(1);
+            let policy = self.courier.route().policy;
+            let backoff = policy.wait(retry, None).clamp(MIN_HOLD_WAIT, MAX_HOLD_WAIT.max(policy.backoff_delay));
+            let wait = backoff.max(retry_after.unwrap_or_default().min(policy.retry_after_max));
+            let ends = |now: &News| now.stopped || now.overflows != overflows;
+            let before = *news.borrow();
+            _ = timeout(wait, news.wait_for(|now| ends(now) || *now != before)).await;
+            _ = news.wait_for(|now| ends(now) || !now.paused).await;
+            match *news.borrow() {
+                News { stopped: true, .. } => return Outcome::Interrupted(sink),
+                now if ends(&now) => return Outcome::Failed { sink, dead_letter_sink },
+                _ => self.ledger.meters.retried.add(1),
+            }
+
+            let mut route = Route::clone(&self.courier.route());
+            route.policy = Policy { retries: 0, ..route.policy };
+            route.dead_letter_sink.take_if(|_| !may_dead_letter);
+            let once = Courier::new(route);
+            outcome = if sink.is_unprocessed() {
+                self.send(&once, call, Instant::now(), true).await
+            } else {
+                once.dead_letter(sink, || self.event(call), &|_| {}).await
+            };
+        }
+    }
+}
+
+impl Drop for Target {
+    fn drop(&mut self) {
+        self.ledger.forget_refusals(&self.id);
     }
 }

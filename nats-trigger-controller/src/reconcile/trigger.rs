@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, de::IgnoredAny};
 use shared::{
     Failure, Object, Pass, Process,
+    conditions::{self, Truth},
     reconcile::{Outcome, Reconciler},
 };
 use tokio::time::timeout;
@@ -17,7 +18,10 @@ use tokio::time::timeout;
 use super::Subscriptions;
 use crate::{
     api::{self, ConnectionSpec, DeletionPolicy, DurablesStatus, JetStreamSpec, Source, Status},
-    dispatch::{Connection, Health, Report, durables},
+    dispatch::{
+        Health, Report,
+        durables::{self, Steward, Tracker},
+    },
     resolve::{Resolved, Resolver},
     status,
 };
@@ -44,23 +48,13 @@ impl Reconciler for TriggerReconciler {
     const FINALIZER: Option<&'static str> = Some(api::FINALIZER);
 
     async fn reconcile(&self, pass: &Pass, object: &Arc<Object>, _: IgnoredAny) -> Result<Outcome<Status>, Failure> {
-        let mut durables = recorded_durables(object);
+        let stored = conditions::Status::<Status>::of(object);
         let mut outcome = match self.subscriptions.observe(pass, object) {
-            Ok(Some((resolved, Report { connection, mut health }))) => {
-                let link = connection.health();
-                if link == Health::Active {
-                    let kept = self.keep_durables(object, &connection, &resolved, &mut durables).await;
-                    health = with_durables(health, &resolved.source, kept);
-                    if health != Health::Active && matches!(resolved.source, Source::Stream(_)) {
-                        pass.again_in(RECHECK);
-                    }
-                }
-                status::of(&resolved, connection.settings.address(), &link, &health)
-            }
+            Ok(Some((resolved, report))) => return Ok(self.observe(pass, object, &resolved, &report, stored).await),
             Ok(None) => Outcome { provisional: true, ..Outcome::default() },
             Err(failure) => status::halted(&failure),
         };
-        outcome.status.durables = durables;
+        (outcome.status.durables, outcome.status.positions) = (stored.fields.durables, stored.fields.positions);
         Ok(outcome)
     }
 
@@ -69,7 +63,7 @@ impl Reconciler for TriggerReconciler {
         let began = *self.cleanups.lock().entry(object.uid.clone()).or_insert_with(Instant::now);
         // It must end before the pass's own deadline, which would cancel the giving up too.
         let cleaned = timeout(CLEANUP_TIME, self.clean_up(pass, object)).await;
-        let too_slow = |_| Err(Failure::retry("JetStreamUnavailable", "the durables were not deleted in time"));
+        let too_slow = |_| Err(Failure::retry("JetStreamUnavailable", "the durables were not given up in time"));
         if let Err(failure) = cleaned.unwrap_or_else(too_slow) {
             if began.elapsed() < CLEANUP_TIME {
                 pass.again_in(RECHECK);
@@ -88,34 +82,112 @@ impl TriggerReconciler {
         Self { process: process.clone(), resolver, subscriptions, cleanups: Mutex::default() }
     }
 
-    /// Gives up the durables of a stream that the trigger has left, and keeps those of the one that it reads.
+    async fn observe(
+        &self,
+        pass: &Pass,
+        object: &Object,
+        resolved: &Resolved,
+        report: &Report,
+        stored: conditions::Status<Status>,
+    ) -> Outcome<Status> {
+        let (link, mut health) = (report.connection.health(), report.health.clone());
+        let recorded = DurablesStatus::of(object);
+        let was_shared = recorded.as_ref().is_some_and(|recorded| recorded.shared == Some(true));
+        let mut tracker = report.ledger.tracker.lock().await;
+        let stream = match &resolved.source {
+            Source::Stream(api::Durables { stream, .. }) | Source::Consumer { stream, .. } => {
+                tracker.get_or_insert_with(|| Box::new(Tracker::new(stored.fields.positions.clone(), was_shared)));
+                Some(stream)
+            }
+            Source::Subject { .. } => {
+                *tracker = None;
+                None
+            }
+        };
+        let mut durables = stored.fields.durables.clone();
+        if link == Health::Active {
+            let kept = async {
+                self.leave_stream(object, report, &resolved.source, recorded).await?;
+                self.keep_durables(object, report, resolved, tracker.as_deref_mut(), &mut durables).await
+            };
+            health = with_durables(health, &resolved.source, Box::pin(kept).await);
+            if health != Health::Active && matches!(resolved.source, Source::Stream(_)) {
+                pass.again_in(RECHECK);
+            }
+        }
+
+        let server = report.connection.settings.address();
+        let outcome = |refusal| status::of(resolved, server.clone(), &link, &health, refusal);
+        let mut found = outcome(report.ledger.refusal());
+        // A restart is no sign that a target has recovered.
+        let same_targets =
+            (&stored.fields.functions, &stored.fields.sink_uri) == (&found.status.functions, &found.status.sink_uri);
+        if let Some(before) = stored.condition(status::DELIVERING).filter(|it| it.status == Truth::False)
+            && same_targets
+            && !report.ledger.has_tried()
+        {
+            found = outcome(Some(before.message.clone()));
+        }
+        found.status.durables = durables;
+        if let (Some(tracker), Some(stream)) = (tracker.as_mut(), stream) {
+            found.conditions.extend(tracker.is_unwatched.then(|| status::unwatched(stream)));
+            // The subscriptions wait for this news.
+            found.provisional &= tracker.shared == was_shared;
+            let (positions, gaps) = tracker.publish(pass);
+            found.status.positions = positions;
+            found.conditions.extend(shared::gap::condition(gaps));
+        }
+        found
+    }
+
+    /// Gives up the durables of a stream that the trigger no longer has its own on.
+    async fn leave_stream(
+        &self,
+        object: &Object,
+        report: &Report,
+        source: &Source,
+        recorded: Option<DurablesStatus>,
+    ) -> Result<(), Failure> {
+        let Some(old) = recorded else { return Ok(()) };
+        let bound = match source {
+            Source::Stream(wanted) if wanted.stream == old.stream => return Ok(()),
+            Source::Consumer { name, .. } => Some(&**name),
+            _ => None,
+        };
+        let steward = Steward::new(self.process.cluster(), object, &report.connection, &old.stream)?;
+        match steward.release(old.deletion_policy, bound).await {
+            Err(failure) if !durables::is_from_nats(&failure) => return Err(failure),
+            // The old stream may be out of reach for good, and must not hold up the new one.
+            Err(failure) if old.deletion_policy != DeletionPolicy::Retain => self.left_behind(object, &failure),
+            _ => {}
+        }
+        Ok(())
+    }
+
     async fn keep_durables(
         &self,
         object: &Object,
-        connection: &Connection,
+        report: &Report,
         resolved: &Resolved,
+        tracker: Option<&mut Tracker>,
         recorded: &mut Option<DurablesStatus>,
     ) -> Result<(), Failure> {
-        let (wanted, bound) = match &resolved.source {
-            Source::Stream(wanted) => (Some(wanted), None),
-            Source::Consumer { name, .. } => (None, Some(&**name)),
-            Source::Subject { .. } => (None, None),
-        };
-        if let Some(old) = recorded.as_ref().filter(|old| wanted.is_none_or(|wanted| wanted.stream != old.stream))
-            && old.deletion_policy == DeletionPolicy::Delete
-        {
-            self.confirm(object).await?;
-            // The old stream may be out of reach for good, and must not hold up the new one.
-            if let Err(failure) = durables::delete(connection, &object.key, &old.stream, bound).await {
-                self.left_behind(object, &failure);
+        let steward = |stream| Steward::new(self.process.cluster(), object, &report.connection, stream);
+        match (&resolved.source, tracker) {
+            (Source::Stream(wanted), Some(tracker)) => {
+                let (steward, healthy) = (steward(&wanted.stream)?, report.health == Health::Active);
+                let kept = steward.keep(tracker, &report.ledger, wanted, &resolved.targets, healthy).await;
+                let (stream, deletion_policy) = (wanted.stream.clone(), wanted.deletion_policy);
+                *recorded = Some(DurablesStatus { stream, deletion_policy, shared: Some(tracker.shared) });
+                return kept;
             }
+            (Source::Consumer { stream, name, .. }, Some(tracker)) => {
+                steward(stream)?.follow(tracker, &report.ledger, name).await;
+            }
+            _ => {}
         }
-        *recorded =
-            wanted.map(|new| DurablesStatus { stream: new.stream.clone(), deletion_policy: new.deletion_policy });
-        match wanted {
-            Some(wanted) => durables::ensure(connection, &object.key, wanted, &resolved.targets).await,
-            None => Ok(()),
-        }
+        *recorded = None;
+        Ok(())
     }
 
     async fn clean_up(&self, pass: &Pass, object: &Object) -> Result<(), Failure> {
@@ -131,44 +203,40 @@ impl TriggerReconciler {
         // The spec has the last word on its stream: its policy may be newer than the status.
         let named = spec.jet_stream.as_ref().filter(|_| bound.is_none()).and_then(|spec| {
             let (stream, deletion_policy) = (spec.stream().ok()?, spec.deletion_policy.unwrap_or_default());
-            Some(DurablesStatus { stream, deletion_policy })
+            Some(DurablesStatus { stream, deletion_policy, shared: None })
         });
-        let former = recorded_durables(object).filter(|old| named.as_ref().is_none_or(|new| new.stream != old.stream));
-        for doomed in named.into_iter().chain(former).filter(|it| it.deletion_policy == DeletionPolicy::Delete) {
+        let former = DurablesStatus::of(object).filter(|old| named.as_ref().is_none_or(|new| new.stream != old.stream));
+        for left in named.into_iter().chain(former) {
             let dispatcher = &self.subscriptions.dispatcher;
             let settings = self.resolver.settings(pass, &object.key.namespace, &spec.connection).await;
             let connection = match (settings, dispatcher.last_settings(&object.key)) {
-                (Ok(settings), _) => dispatcher.connect(&settings),
-                (Err(_), Some(last)) => dispatcher.connect(&last),
+                (Ok(settings), _) => Ok(dispatcher.connect(&settings)),
+                (Err(_), Some(last)) => Ok(dispatcher.connect(&last)),
                 // It has never been connected, so it has made nothing.
-                (Err(_), None) if recorded_durables(object).is_none() => continue,
-                (Err(failure), None) => return Err(failure),
+                (Err(_), None) if DurablesStatus::of(object).is_none() => continue,
+                (Err(failure), None) => Err(failure),
             };
-            connection.established().await?;
-            self.confirm(object).await?;
-            durables::delete(&connection, &object.key, &doomed.stream, bound).await?;
+            let released = async {
+                let connection = connection?;
+                connection.established().await?;
+                let steward = Steward::new(self.process.cluster(), object, &connection, &left.stream)?;
+                steward.release(left.deletion_policy, bound).await
+            };
+            // A retained durable only misses the note of its position, which is not worth waiting for.
+            released.await.or_else(|failure| {
+                if left.deletion_policy == DeletionPolicy::Retain { Ok(()) } else { Err(failure) }
+            })?;
         }
         Ok(())
     }
 
-    /// Nothing is deleted in NATS on the word of a cache: a later trigger of the same name has the same durables.
-    async fn confirm(&self, object: &Object) -> Result<(), Failure> {
-        match self.process.cluster().get(&api::TRIGGER, &object.key).await? {
-            Some(live) if live.uid == object.uid && live.generation == object.generation => Ok(()),
-            _ => Err(Failure::retry(Failure::INTERNAL, "the trigger changed while its durables were to be deleted")),
-        }
-    }
-
     fn left_behind(&self, object: &Object, cause: &Failure) {
         let names = durables::prefix(&object.key);
-        let message = format!("durables named {names}* may remain; delete them by hand: {}", cause.message);
+        let message =
+            format!("durables named {names}* may remain and will not expire; delete them by hand: {}", cause.message);
         tracing::warn!("{message}");
         self.process.events().warning(&api::TRIGGER, object, "DurablesLeftBehind", &message);
     }
-}
-
-fn recorded_durables(object: &Object) -> Option<DurablesStatus> {
-    shared::conditions::Status::<Status>::of(object).fields.durables
 }
 
 /// The subscriptions look for their durables now and then, so what they miss may just have been made.

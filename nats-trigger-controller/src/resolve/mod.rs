@@ -8,7 +8,7 @@ use shared::{Failure, Object, Pass, Process};
 pub(crate) use self::targets::Sink;
 use self::{connection::Connections, targets::Targets};
 use crate::{
-    api::{self, ConnectionSpec, Source, Spec},
+    api::{self, ConnectionSpec, DurablesStatus, Source, Spec},
     dispatch::{Plan, Settings, TargetId},
     settings::Flags,
     tenancy::{AllowedSubjects, SubjectRule},
@@ -72,8 +72,14 @@ impl Resolver {
             unresolved: found.unresolved,
             ignored: ignored_fields(object, &trigger),
         };
-        let api::Trigger { source, concurrency, paused, .. } = trigger;
-        Ok((Plan { settings, allowed, source, targets: found.routes, concurrency, paused }, resolved))
+        let api::Trigger { source, concurrency, paused, holds, .. } = trigger;
+        // The leader asks what kind of stream it is, and tells the other replicas through status.
+        let shares_durable = matches!(&source, Source::Stream(wanted)
+            if DurablesStatus::of(object).is_some_and(|it| it.stream == wanted.stream && it.shared == Some(true)));
+        Ok((
+            Plan { settings, allowed, source, targets: found.routes, concurrency, paused, holds, shares_durable },
+            resolved,
+        ))
     }
 
     pub(crate) async fn settings(

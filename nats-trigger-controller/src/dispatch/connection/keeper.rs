@@ -1,30 +1,26 @@
 //! The task that keeps one connection up, and passes on what the server refuses.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
-use async_nats::{Client, ClientError, ConnectErrorKind, Event, ServerError};
 use shared::Failure;
 use tokio::{
-    sync::{broadcast, mpsc, watch},
-    time::sleep,
+    sync::{broadcast, watch},
+    time::{Instant, sleep},
 };
 use tracing::{debug, info, warn};
 
-use super::{Changes, ConnectionEvent, Link, is_subscription_limit};
-use crate::dispatch::{Settings, metrics::ConnectionMeters};
+use super::{Changes, ConnectionEvent, Link, REFUSALS, is_subscription_limit};
+use crate::{
+    client::{self, Server, Session},
+    dispatch::{Settings, metrics::ConnectionMeters},
+};
 
-/// Three missed pings end a connection whose peer has vanished.
-const PING_INTERVAL: Duration = Duration::from_secs(10);
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(20);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
-/// The client hands over up to 128 reads at a time, so this bounds what piles up ahead of our own buffers.
-const READ_BUFFER: u16 = 16 * 1024;
-/// The client's queues drop without saying how much. They are emptied eagerly, and too long ever to fill.
-const CLIENT_QUEUE: usize = 1 << 24;
-/// The client's own attempts also reach the servers that it has discovered, and resend what was waiting. They must
-/// end, because a client that is reconnecting does not notice that it was dropped; then we make a new one.
-const CLIENT_RECONNECTS: usize = 8;
-/// The client queues 128 events and silently drops the rest. It cannot have come to that unless this many wait for us.
-const BURST: usize = 32;
+const LOST: &str = "the connection to ";
 
 pub(super) struct Keeper {
     pub settings: Arc<Settings>,
@@ -36,10 +32,22 @@ pub(super) struct Keeper {
 
 impl Keeper {
     pub(super) async fn run(self) {
-        let mut delay = Duration::from_millis(50);
-        for session in 0.. {
-            match self.connect().await {
-                Ok((client, events)) => self.follow(client, session, events).await,
+        let (mut delay, mut peers) = (FIRST_RETRY_DELAY, Vec::new());
+        let server = self.settings.address();
+        for number in 0.. {
+            match Box::pin(self.connect(&peers)).await {
+                Ok(mut session) => {
+                    info!(server, "connected to NATS");
+                    let began = Instant::now();
+                    self.set(Link::Up { client: session.client(), session: number });
+                    let cause = session.run(|text| self.pass_on(text)).await;
+                    self.meters.disconnects.inc();
+                    self.set_down(Failure::stalled("ConnectionFailed", format!("{LOST}{server} was lost: {cause}")));
+                    peers = std::mem::take(&mut session.peers);
+                    if began.elapsed() > MAX_RETRY_DELAY {
+                        delay = FIRST_RETRY_DELAY;
+                    }
+                }
                 Err(failure) => self.set_down(failure),
             }
             sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
@@ -47,74 +55,42 @@ impl Keeper {
         }
     }
 
-    async fn connect(&self) -> Result<(Client, mpsc::Receiver<Event>), Failure> {
-        let options = self.settings.options().map_err(|fault| Failure::stalled("InvalidSecret", fault))?;
-        let servers = self.settings.addresses();
-        let (sender, events) = mpsc::channel(BURST * 2);
-        let connecting = options
-            .name(env!("CARGO_PKG_NAME"))
-            .ping_interval(PING_INTERVAL)
-            .read_buffer_capacity(READ_BUFFER)
-            .subscription_capacity(CLIENT_QUEUE)
-            .max_reconnects(servers.len() + CLIENT_RECONNECTS)
-            .event_callback(move |event| {
-                let sender = sender.clone();
-                async move { _ = sender.send(event).await }
-            })
-            .connect(servers);
-        let client = connecting.await.map_err(|error| {
-            let reason = match error.kind() {
-                ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => "AuthenticationFailed",
-                _ => "ConnectionFailed",
-            };
-            Failure::stalled(reason, format!("cannot connect to {}: {error}", self.settings.address()))
-        })?;
-        Ok((client, events))
-    }
-
-    /// Returns when the client has given up.
-    async fn follow(&self, client: Client, session: u64, mut events: mpsc::Receiver<Event>) {
-        let server = self.settings.address();
-        let lost = || lost(&self.settings);
-        while let Some(event) = events.recv().await {
-            // One refusal for the limit stands for all, and subscribing again there would cost a member its place.
-            let at_limit =
-                matches!(&event, Event::ServerError(ServerError::Other(text)) if is_subscription_limit(text));
-            // A backlog passes this length once as it drains.
-            if events.len() == BURST && !at_limit {
-                _ = self.refusals.send(ConnectionEvent::RefusalsLost);
-            }
-            match event {
-                Event::Disconnected => {
-                    self.meters.disconnects.inc();
-                    self.set_down(lost());
-                }
-                Event::ServerError(ServerError::Other(text)) => {
-                    _ = self.refusals.send(ConnectionEvent::Refusal(text.into()));
-                }
-                Event::ClientError(ClientError::MaxReconnects) | Event::Closed => break,
-                _ => {}
-            }
-            // The client drops events in a burst, so its state has the last word.
-            let connected = client.connection_state() == async_nats::connection::State::Connected;
-            match (connected, self.is_up()) {
-                (true, false) => {
-                    info!(server, "connected to NATS");
-                    self.set(Link::Up { client: client.clone(), session });
-                }
-                (false, true) => self.set_down(lost()),
-                _ => {}
+    /// Tries the servers of the settings in any order, then the `peers` that the last of them named.
+    async fn connect(&self, peers: &[Server]) -> Result<Session, Failure> {
+        let config = OnceLock::new();
+        let tls = || {
+            let config = config.get_or_init(|| self.settings.tls().map(Arc::new)).clone();
+            config.map_err(|fault| Failure::stalled("InvalidSecret", fault))
+        };
+        if self.settings.has_certificates() {
+            tls()?;
+        }
+        let mut servers = self.settings.addresses();
+        fastrand::shuffle(&mut servers);
+        let mut failures = Vec::new();
+        for server in servers.iter().chain(peers) {
+            match client::connect(server, self.settings.login(), &tls).await {
+                Ok(session) => return Ok(session),
+                Err(failure) => failures.push(failure),
             }
         }
-        self.set_down(lost());
+        // A server that refuses the login tells more than one that is away.
+        let telling = failures.into_iter().min_by_key(|failure| failure.reason == "ConnectionFailed");
+        let mut failure = telling.unwrap_or_else(|| Failure::stalled("ConnectionFailed", "no server is named"));
+        failure.message = format!("cannot connect to {}: {}", self.settings.address(), failure.message);
+        Err(failure)
     }
 
-    fn is_up(&self) -> bool {
-        matches!(*self.link.borrow(), Link::Up { .. })
+    fn pass_on(&self, refusal: &str) {
+        // One refusal for the limit stands for all. An overflow would have everybody subscribe again, and there
+        // that costs a member its place.
+        if !is_subscription_limit(refusal) || self.refusals.len() < REFUSALS / 2 {
+            _ = self.refusals.send(ConnectionEvent::Refusal(refusal.into()));
+        }
     }
 
     fn set_down(&self, failure: Failure) {
-        if matches!(&*self.link.borrow(), Link::Down(known) if !is_news(known, &failure, &self.settings)) {
+        if matches!(&*self.link.borrow(), Link::Down(known) if !is_news(known, &failure)) {
             debug!("{}", failure.message);
         } else {
             warn!("{}", failure.message);
@@ -129,14 +105,11 @@ impl Keeper {
     }
 }
 
-fn lost(settings: &Settings) -> Failure {
-    Failure::stalled("ConnectionFailed", format!("the connection to {} was lost", settings.address()))
-}
-
 /// The servers of a list fail in turn, each with its own text, and each new text would rewrite every trigger's status.
-/// So the first cause stands while the reason does. A mere loss names no cause.
-fn is_news(known: &Failure, failure: &Failure, settings: &Settings) -> bool {
-    known.reason != failure.reason || (known != failure && *known == lost(settings))
+/// So the first cause stands while the reason does, unless TLS fails. A loss does not say why there is no way back.
+fn is_news(known: &Failure, failure: &Failure) -> bool {
+    let is_about_tls = |failure: &Failure| ["TLS", "fatal alert"].iter().any(|word| failure.message.contains(word));
+    known.reason != failure.reason || known.message.starts_with(LOST) || (is_about_tls(failure) && !is_about_tls(known))
 }
 
 #[cfg(test)]
@@ -145,11 +118,11 @@ mod tests {
 
     #[test]
     fn the_first_cause_stands_while_the_reason_does() {
-        let settings = Settings::from_url("a,b").unwrap();
-        let [refused, silent] = ["refused", "timed out"].map(|text| Failure::stalled("ConnectionFailed", text));
-        assert!(!is_news(&refused, &silent, &settings));
-        assert!(!is_news(&lost(&settings), &lost(&settings), &settings));
-        assert!(is_news(&lost(&settings), &refused, &settings));
-        assert!(is_news(&refused, &Failure::stalled("AuthenticationFailed", "no"), &settings));
+        let [refused, silent, lost, tls] = ["refused", "timed out", LOST, "the TLS handshake failed"]
+            .map(|text| Failure::stalled("ConnectionFailed", text));
+        assert!(!is_news(&refused, &silent));
+        assert!(is_news(&lost, &refused));
+        assert!(is_news(&refused, &tls) && !is_news(&tls, &refused));
+        assert!(is_news(&refused, &Failure::stalled("AuthenticationFailed", "no")));
     }
 }

@@ -8,7 +8,6 @@ use std::{
     time::Duration,
 };
 
-use async_nats::Client;
 use parking_lot::Mutex;
 use shared::Failure;
 use tokio::{
@@ -18,15 +17,18 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use self::keeper::Keeper;
-use super::{Health, Settings, metrics::ConnectionMeters};
+use super::{Health, Settings, durables::StreamWatch, metrics::ConnectionMeters};
+use crate::client::Client;
 
 /// An attempt on a list of silent servers takes this long for each of them.
 const ESTABLISH_TIME: Duration = Duration::from_secs(5);
+/// How many of the server's errors may wait to be heard.
+const REFUSALS: usize = 128;
 
 #[derive(Clone)]
 pub(super) enum Link {
     Connecting,
-    /// A client restores its subscriptions by itself. A new client, with a higher `session`, has none.
+    /// Each client has a higher `session` than the last, and none of its subscriptions.
     Up {
         client: Client,
         session: u64,
@@ -36,6 +38,8 @@ pub(super) enum Link {
 
 pub(crate) struct Connection {
     pub settings: Arc<Settings>,
+    /// By the name of the stream.
+    pub(super) stream_watches: Mutex<HashMap<String, Weak<StreamWatch>>>,
     link: watch::Receiver<Link>,
     refusals: broadcast::Sender<ConnectionEvent>,
     _task: AbortOnDropHandle<()>,
@@ -74,7 +78,7 @@ impl Connection {
         }
     }
 
-    /// Waits, briefly, until what was published has left the process.
+    /// Waits, briefly, until the server has what was published.
     pub(super) async fn flush(&self) {
         if let Some(client) = self.client() {
             _ = timeout(Duration::from_secs(1), client.flush()).await;
@@ -139,7 +143,7 @@ impl Connections {
         }
         let settings = Arc::new(settings.clone());
         let (link, link_receiver) = watch::channel(Link::Connecting);
-        let refusals = broadcast::Sender::new(128);
+        let refusals = broadcast::Sender::new(REFUSALS);
         let keeper = Keeper {
             settings: settings.clone(),
             link,
@@ -148,8 +152,13 @@ impl Connections {
             meters: self.meters.clone(),
         };
         let task = AbortOnDropHandle::new(tokio::spawn(keeper.run()));
-        let connection =
-            Arc::new(Connection { settings: settings.clone(), link: link_receiver, refusals, _task: task });
+        let connection = Arc::new(Connection {
+            settings: settings.clone(),
+            stream_watches: Mutex::default(),
+            link: link_receiver,
+            refusals,
+            _task: task,
+        });
         open.retain(|_, connection| connection.strong_count() > 0);
         open.insert(settings, Arc::downgrade(&connection));
         connection
@@ -181,7 +190,16 @@ mod tests {
         let (sender, link) = watch::channel(Link::Connecting);
         let settings = Arc::new(Settings::from_url("a").unwrap());
         let task = AbortOnDropHandle::new(tokio::spawn(async {}));
-        (Connection { settings, link, refusals: broadcast::Sender::new(1), _task: task }, sender)
+        (
+            Connection {
+                settings,
+                stream_watches: Mutex::default(),
+                link,
+                refusals: broadcast::Sender::new(1),
+                _task: task,
+            },
+            sender,
+        )
     }
 
     #[tokio::test(start_paused = true)]

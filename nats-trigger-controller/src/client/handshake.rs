@@ -1,0 +1,198 @@
+//! Reaching a server, TLS, and logging in.
+
+use std::{io, net::IpAddr, sync::Arc, time::Duration};
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use nkeys::KeyPair;
+use rustls::{ClientConfig, pki_types::ServerName};
+use serde_json::{Value, json};
+use shared::Failure;
+use tokio::{
+    io::AsyncWriteExt,
+    net::{TcpStream, lookup_host},
+    time::timeout,
+};
+use tokio_rustls::TlsConnector;
+use url::Url;
+
+use super::{
+    Session,
+    protocol::{self, Info, Op},
+    session::{Socket, read_more},
+};
+
+/// For the name, and for each of its addresses.
+const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_PEERS: usize = 16;
+
+/// Not `Debug`, so that it cannot end up in a log.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Login {
+    Password {
+        user: String,
+        password: String,
+    },
+    Token(String),
+    /// A seed.
+    NKey(String),
+    Jwt {
+        jwt: String,
+        seed: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Server {
+    host: String,
+    port: u16,
+    /// If not, the server decides.
+    needs_tls: bool,
+    /// What its certificate must be for.
+    name: String,
+}
+
+impl Server {
+    pub(crate) fn of(url: &Url, needs_tls: bool) -> Self {
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        let needs_tls = needs_tls || url.scheme() == "tls";
+        Self { name: host.clone(), host, port: url.port().unwrap_or_default(), needs_tls }
+    }
+
+    /// The servers that this one names. They need TLS if it does. A name that came in plain text may be anybody's,
+    /// and a certificate seldom holds a pod's address, so such a peer must show a certificate for this server's name.
+    pub(super) fn peers(&self, info: &Info, after_handshake: bool) -> Vec<Self> {
+        let urls = info.connect_urls.iter().filter_map(|peer| Url::parse(&format!("nats://{peer}")).ok());
+        let peers = urls.filter(|url| url.port().is_some()).map(|url| Self::of(&url, self.needs_tls)).map(|peer| {
+            let trusted = after_handshake && self.needs_tls && peer.host.parse::<IpAddr>().is_err();
+            if trusted { peer } else { Self { name: self.name.clone(), ..peer } }
+        });
+        peers.take(MAX_PEERS).collect()
+    }
+}
+
+/// Tries each address of `server`. `tls` is called only if it is needed.
+pub(crate) async fn connect(
+    server: &Server,
+    login: Option<&Login>,
+    tls: &(impl Fn() -> Result<Arc<ClientConfig>, Failure> + Sync),
+) -> Result<Session, Failure> {
+    let silent = |what: &str| failed(format!("{what} did not answer within {TIMEOUT:?}"));
+    let found = timeout(TIMEOUT, lookup_host((&*server.host, server.port))).await.map_err(|_| silent("DNS"))?;
+    let mut addresses = Vec::from_iter(found.map_err(failed)?);
+    fastrand::shuffle(&mut addresses);
+    let mut first_failure = None;
+    for address in addresses {
+        let attempt = async { greet(TcpStream::connect(address).await.map_err(failed)?, server, login, tls).await };
+        match timeout(TIMEOUT, attempt).await.unwrap_or_else(|_| Err(silent("the server"))) {
+            Ok(session) => return Ok(session),
+            Err(failure) => _ = first_failure.get_or_insert(failure),
+        }
+    }
+    Err(first_failure.unwrap_or_else(|| failed("the name has no address")))
+}
+
+async fn greet(
+    mut tcp: TcpStream,
+    server: &Server,
+    login: Option<&Login>,
+    tls: &(impl Fn() -> Result<Arc<ClientConfig>, Failure> + Sync),
+) -> Result<Session, Failure> {
+    tcp.set_nodelay(true).map_err(failed)?;
+    let mut input = Vec::new();
+    let Op::Info(mut info) = next_op(&mut tcp, &mut input).await.map_err(failed)? else {
+        return Err(failed(protocol::foreign()));
+    };
+    let server = Server { needs_tls: server.needs_tls || info.tls_required, ..server.clone() };
+    let mut peers = server.peers(&info, false);
+    let mut socket: Box<dyn Socket> = if server.needs_tls {
+        if !info.tls_required && !info.tls_available {
+            return Err(failed("the server does not offer TLS"));
+        }
+        // Nothing that came in plain text may pass for the server's.
+        input.clear();
+        let name = ServerName::try_from(server.name.clone()).map_err(failed)?;
+        let secured = TlsConnector::from(tls()?).connect(name, tcp).await;
+        Box::new(secured.map_err(|error| failed(format!("the TLS handshake failed: {error}")))?)
+    } else {
+        Box::new(tcp)
+    };
+    let greeting = format!("CONNECT {}\r\nPING\r\n", options(login, &info, server.needs_tls)?);
+    send(&mut socket, greeting.as_bytes()).await.map_err(failed)?;
+    loop {
+        match next_op(&mut socket, &mut input).await.map_err(failed)? {
+            Op::Pong => return Ok(Session::new(socket, input, server, peers, &info)),
+            Op::Ping => send(&mut socket, protocol::PONG).await.map_err(failed)?,
+            Op::Info(newer) => (peers, info) = (server.peers(&newer, true), newer),
+            Op::Error(text) => {
+                let about_login = ["authorization", "authentication"].iter().any(|it| text.to_lowercase().contains(it));
+                let failure = failed(format!("the server said: {text}"));
+                return Err(if about_login { failure.with_reason(AUTHENTICATION_FAILED) } else { failure });
+            }
+            Op::Message { .. } | Op::Nothing => {}
+        }
+    }
+}
+
+fn options(login: Option<&Login>, info: &Info, tls: bool) -> Result<Value, Failure> {
+    let sign = |seed: &str| {
+        let signed = KeyPair::from_seed(seed).and_then(|key| Ok((key.public_key(), key.sign(info.nonce.as_bytes())?)));
+        let (key, signature) =
+            signed.map_err(|_| Failure::stalled(AUTHENTICATION_FAILED, "the NKey seed is not valid"))?;
+        Ok::<_, Failure>((key, BASE64_URL_SAFE_NO_PAD.encode(signature)))
+    };
+    let mut options = json!({
+        "name": env!("CARGO_PKG_NAME"), "lang": "rust", "version": env!("CARGO_PKG_VERSION"), "protocol": 1,
+        "verbose": false, "pedantic": false, "tls_required": tls, "echo": true, "headers": true, "no_responders": true,
+    });
+    let fields = match login {
+        None => Vec::new(),
+        Some(Login::Password { user, password }) => vec![("user", user.clone()), ("pass", password.clone())],
+        Some(Login::Token(token)) => vec![("auth_token", token.clone())],
+        Some(Login::NKey(seed)) => sign(seed).map(|(key, signature)| vec![("nkey", key), ("sig", signature)])?,
+        Some(Login::Jwt { jwt, seed }) => vec![("jwt", jwt.clone()), ("sig", sign(seed)?.1)],
+    };
+    fields.into_iter().for_each(|(name, value)| options[name] = value.into());
+    Ok(options)
+}
+
+async fn next_op(socket: &mut impl Socket, input: &mut Vec<u8>) -> io::Result<Op> {
+    loop {
+        if let Some((op, length)) = protocol::parse(input)? {
+            input.drain(..length);
+            return Ok(op);
+        }
+        read_more(socket, input).await?;
+    }
+}
+
+async fn send(socket: &mut impl Socket, bytes: &[u8]) -> io::Result<()> {
+    socket.write_all(bytes).await?;
+    socket.flush().await
+}
+
+const AUTHENTICATION_FAILED: &str = "AuthenticationFailed";
+
+fn failed(cause: impl ToString) -> Failure {
+    Failure::stalled("ConnectionFailed", cause.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peer_keeps_tls_and_only_a_name_that_came_over_tls_is_trusted() {
+        let info = Info {
+            connect_urls: ["10.0.0.1:1", "[::1]:2", "b:3", "no port"].map(Into::into).into(),
+            ..Info::default()
+        };
+        for (url, after_handshake, names) in
+            [("tls://a:1", true, "a a b"), ("tls://a:1", false, "a a a"), ("nats://a:1", true, "a a a")]
+        {
+            let peers = Server::of(&url.parse().unwrap(), false).peers(&info, after_handshake);
+            assert_eq!(Vec::from_iter(peers.iter().map(|peer| &*peer.name)).join(" "), names);
+            assert!(peers.iter().all(|peer| peer.needs_tls == url.starts_with("tls")));
+            assert_eq!((&*peers[1].host, peers[1].port), ("::1", 2));
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! A NATS client for one TCP connection. Making the next, and subscribing again on it, is the caller's business.
+//!
+//! A server passes on whatever bytes a publisher puts into a subject or a header. async-nats drops its connection at
+//! those that it cannot parse, with everybody's messages in transit, and has no way to read them otherwise.
+
+mod handshake;
+mod message;
+mod protocol;
+mod session;
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use futures::{
+    Stream, StreamExt,
+    channel::{mpsc, oneshot},
+};
+
+use self::session::{Pong, Shared};
+pub(crate) use self::{
+    handshake::{Login, Server, connect},
+    message::Message,
+    session::Session,
+};
+
+/// The connection has ended.
+#[derive(Debug)]
+pub(crate) struct Closed;
+
+#[derive(Debug)]
+pub(crate) enum PublishError {
+    Closed,
+    /// The server would close the connection for it.
+    TooLarge,
+}
+
+/// Subjects must be free of whitespace, and headers of line breaks.
+#[derive(Clone)]
+pub(crate) struct Client(Arc<Shared>);
+
+impl Client {
+    pub(crate) fn subscribe(&self, subject: &str, queue: Option<&str>) -> Result<Subscriber, Closed> {
+        let (sender, messages) = mpsc::unbounded();
+        let sid = self.0.change(|state| {
+            let sid = state.subscribe(subject, queue);
+            state.subscriptions.insert(sid, sender);
+            sid
+        })?;
+        Ok(Subscriber { client: self.clone(), sid, messages, subscribed: true })
+    }
+
+    /// Waits while much is still to be written.
+    pub(crate) async fn publish(
+        &self,
+        subject: &str,
+        reply: Option<&str>,
+        headers: &[(&str, &str)],
+        payload: &[u8],
+    ) -> Result<(), PublishError> {
+        self.0.room().await;
+        let written = self
+            .0
+            .change(|state| protocol::publish(&mut state.unsent, subject, reply, headers, payload, state.max_payload));
+        written.map_err(|Closed| PublishError::Closed)?.ok_or(PublishError::TooLarge)
+    }
+
+    /// The first answer, however long that takes. If nobody listens, it has the status 503.
+    pub(crate) async fn request(&self, subject: &str, payload: &[u8]) -> Result<Message, PublishError> {
+        let (sender, answer) = oneshot::channel();
+        let reply = self.0.change(|state| state.expect_answer(sender)).map_err(|Closed| PublishError::Closed)?;
+        self.publish(subject, Some(&reply), &[], payload).await?;
+        answer.await.map_err(|_| PublishError::Closed)
+    }
+
+    /// Returns when the server has read all that was published, or the connection has ended.
+    pub(crate) async fn flush(&self) {
+        let (sender, pong) = oneshot::channel();
+        _ = self.0.change(|state| state.ping(Pong::Flushed(sender)));
+        _ = pong.await;
+    }
+}
+
+/// A subject that nobody else uses.
+pub(crate) fn new_inbox() -> String {
+    // A server on which it can be guessed lets the same users subscribe to `_INBOX.>`, so it need not be secret.
+    format!("_INBOX.{}", BASE64_URL_SAFE_NO_PAD.encode(fastrand::u128(..).to_le_bytes()))
+}
+
+/// The messages of one subscription, which end with the connection. Their queue has no bound, so read eagerly.
+pub(crate) struct Subscriber {
+    client: Client,
+    sid: u64,
+    messages: mpsc::UnboundedReceiver<Message>,
+    subscribed: bool,
+}
+
+impl Subscriber {
+    /// Unsubscribes. The messages end after the last that the server had already sent.
+    pub(crate) fn drain(&mut self) {
+        if std::mem::take(&mut self.subscribed) {
+            _ = self.client.0.change(|state| {
+                protocol::unsubscribe(&mut state.unsent, self.sid);
+                state.ping(Pong::Drained(self.sid));
+            });
+        }
+    }
+}
+
+impl Stream for Subscriber {
+    type Item = Message;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Message>> {
+        self.messages.poll_next_unpin(cx)
+    }
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        self.drain();
+    }
+}

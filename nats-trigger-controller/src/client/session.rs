@@ -1,0 +1,308 @@
+//! A connection after its handshake: reading, writing, and pings.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    io,
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::BufMut;
+use futures::channel::{mpsc, oneshot};
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    sync::Notify,
+    time::sleep,
+};
+
+use super::{
+    Client, Closed, Message, Server, new_inbox,
+    protocol::{self, Info, Op},
+};
+
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+/// A server that has sent nothing through this many intervals has vanished, or is frozen.
+const SILENT_INTERVALS: u32 = 3;
+/// The scheduler allows a task 128 reads in a turn, so this bounds what piles up in the subscribers' queues.
+const READ_BYTES: usize = 16 * 1024;
+/// Publishers wait while more than this is still to be written. A buffer that a burst made larger is given back.
+const BUFFER_BYTES: usize = 64 * 1024;
+
+pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+/// What the session and its clients share.
+pub(super) struct Shared {
+    /// None once the connection has ended.
+    state: Mutex<Option<State>>,
+    to_write: Notify,
+    written: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub unsent: Vec<u8>,
+    pub max_payload: usize,
+    pub subscriptions: HashMap<u64, mpsc::UnboundedSender<Message>>,
+    /// The last number that a subscription or a request was given.
+    serial: u64,
+    /// The subscription for the answers to all requests, and the start of their subjects.
+    inbox: Option<(u64, String)>,
+    requests: HashMap<String, oneshot::Sender<Message>>,
+    /// One for each ping under way. A server answers them in order, after all that came before.
+    pongs: VecDeque<Pong>,
+    silent_intervals: u32,
+}
+
+/// What the answer to a ping means.
+pub(super) enum Pong {
+    Alive,
+    Flushed(oneshot::Sender<()>),
+    Drained(u64),
+}
+
+impl Shared {
+    /// Changes the state, and has what that adds to `unsent` written.
+    pub(super) fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> Result<T, Closed> {
+        let mut state = self.state.lock();
+        let state = state.as_mut().ok_or(Closed)?;
+        let was_empty = state.unsent.is_empty();
+        let result = change(state);
+        if was_empty && !state.unsent.is_empty() {
+            self.to_write.notify_one();
+        }
+        Ok(result)
+    }
+
+    pub(super) async fn room(&self) {
+        let is_full = || self.state.lock().as_ref().is_some_and(|state| state.unsent.len() > BUFFER_BYTES);
+        while is_full() {
+            let written = self.written.notified();
+            if is_full() {
+                written.await;
+            }
+        }
+    }
+}
+
+impl State {
+    pub(super) fn subscribe(&mut self, subject: &str, queue: Option<&str>) -> u64 {
+        self.serial += 1;
+        protocol::subscribe(&mut self.unsent, subject, queue, self.serial);
+        self.serial
+    }
+
+    pub(super) fn ping(&mut self, pong: Pong) {
+        self.unsent.extend_from_slice(protocol::PING);
+        self.pongs.push_back(pong);
+    }
+
+    /// Returns the reply subject for a request.
+    pub(super) fn expect_answer(&mut self, answer: oneshot::Sender<Message>) -> String {
+        let (sid, inbox) = self.inbox.take().unwrap_or_else(|| {
+            let inbox = new_inbox();
+            (self.subscribe(&format!("{inbox}.*"), None), inbox)
+        });
+        self.serial += 1;
+        let reply = format!("{inbox}.{}", self.serial);
+        self.inbox = Some((sid, inbox));
+        self.requests.insert(reply.clone(), answer);
+        reply
+    }
+
+    fn deliver(&mut self, sid: u64, message: Message) {
+        if let Some(subscriber) = self.subscriptions.get(&sid) {
+            _ = subscriber.unbounded_send(message);
+        } else if let Some(request) = self.requests.remove(&message.subject) {
+            _ = request.send(message);
+        }
+    }
+
+    fn pong(&mut self) {
+        match self.pongs.pop_front() {
+            Some(Pong::Flushed(waiter)) => _ = waiter.send(()),
+            Some(Pong::Drained(sid)) => _ = self.subscriptions.remove(&sid),
+            Some(Pong::Alive) | None => {}
+        }
+    }
+
+    /// A request that was given up may have lacked the subscription for its answer, which a server can refuse or
+    /// take away. So the next request makes a new one.
+    fn forget_unanswered(&mut self) {
+        let before = self.requests.len();
+        self.requests.retain(|_, request| !request.is_canceled());
+        if self.requests.len() < before
+            && let Some((sid, inbox)) = self.inbox.take()
+        {
+            // In this order, and with the same subject, no answer falls between the two.
+            self.inbox = Some((self.subscribe(&format!("{inbox}.*"), None), inbox));
+            protocol::unsubscribe(&mut self.unsent, sid);
+        }
+    }
+}
+
+/// Nothing is read or written unless [`Self::run`] is polled. Dropping it closes the connection.
+pub(crate) struct Session {
+    socket: Box<dyn Socket>,
+    /// What has been read and not yet parsed.
+    input: Vec<u8>,
+    shared: Arc<Shared>,
+    server: Server,
+    /// The other servers of its cluster.
+    pub peers: Vec<Server>,
+}
+
+impl Session {
+    pub(super) fn new(
+        socket: Box<dyn Socket>,
+        input: Vec<u8>,
+        server: Server,
+        peers: Vec<Server>,
+        info: &Info,
+    ) -> Self {
+        let state = Mutex::new(Some(State { max_payload: info.max_payload, ..State::default() }));
+        let shared = Arc::new(Shared { state, to_write: Notify::new(), written: Notify::new() });
+        Self { socket, input, shared, server, peers }
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        Client(self.shared.clone())
+    }
+
+    /// Returns why the connection ended. `refused` hears each error that the server sends.
+    pub(crate) async fn run(&mut self, refused: impl Fn(&str)) -> String {
+        let Self { socket, input, shared, server, peers } = self;
+        let (reader, writer) = tokio::io::split(socket);
+        // The error that came last of all, which is why a server closes a connection.
+        let mut last_word = None;
+        let obey = |state: &mut State, op| {
+            last_word = None;
+            match op {
+                Op::Message { sid, message } => state.deliver(sid, message),
+                Op::Ping => state.unsent.extend_from_slice(protocol::PONG),
+                Op::Pong => state.pong(),
+                Op::Info(info) => {
+                    state.max_payload = info.max_payload;
+                    *peers = server.peers(&info, true);
+                }
+                Op::Error(text) => {
+                    refused(&text);
+                    last_word = Some(text);
+                }
+                Op::Nothing => {}
+            }
+        };
+        let Err(error) = tokio::select! {
+            biased;
+            ended = write(writer, shared) => ended,
+            ended = read(reader, input, shared, obey) => ended,
+            ended = ping(shared) => ended,
+        };
+        last_word.map_or_else(|| error.to_string(), |text| format!("the server said: {text}"))
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.shared.state.lock().take();
+        self.shared.written.notify_waiters();
+    }
+}
+
+type Ended = io::Result<std::convert::Infallible>;
+
+async fn read(
+    mut socket: impl AsyncRead + Unpin,
+    input: &mut Vec<u8>,
+    shared: &Shared,
+    mut obey: impl FnMut(&mut State, Op),
+) -> Ended {
+    loop {
+        let mut used = 0;
+        while let Some((op, length)) = protocol::parse(&input[used..])? {
+            used += length;
+            _ = shared.change(|state| obey(state, op));
+        }
+        if used > 0 {
+            input.drain(..used);
+            input.shrink_to(BUFFER_BYTES);
+        }
+        read_more(&mut socket, input).await?;
+        _ = shared.change(|state| state.silent_intervals = 0);
+    }
+}
+
+pub(super) async fn read_more(socket: &mut (impl AsyncRead + Unpin), input: &mut Vec<u8>) -> io::Result<()> {
+    input.reserve(READ_BYTES);
+    match socket.read_buf(&mut input.limit(READ_BYTES)).await? {
+        0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed the connection")),
+        _ => Ok(()),
+    }
+}
+
+async fn write(mut socket: impl AsyncWrite + Unpin, shared: &Shared) -> Ended {
+    let mut output = Vec::new();
+    loop {
+        shared.to_write.notified().await;
+        _ = shared.change(|state| std::mem::swap(&mut state.unsent, &mut output));
+        shared.written.notify_waiters();
+        socket.write_all(&output).await?;
+        socket.flush().await?;
+        output.clear();
+        output.shrink_to(BUFFER_BYTES);
+    }
+}
+
+async fn ping(shared: &Shared) -> Ended {
+    loop {
+        sleep(PING_INTERVAL).await;
+        let silent = shared.change(|state| {
+            state.forget_unanswered();
+            state.ping(Pong::Alive);
+            state.silent_intervals += 1;
+            state.silent_intervals
+        });
+        if silent.is_ok_and(|intervals| intervals > SILENT_INTERVALS) {
+            let cause = format!("the server answered no ping for {:?}", PING_INTERVAL * SILENT_INTERVALS);
+            return Err(io::Error::new(io::ErrorKind::TimedOut, cause));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::StreamExt;
+    use tokio::{io::DuplexStream, time::Instant};
+
+    use super::*;
+
+    fn session() -> (Session, DuplexStream) {
+        let (ours, theirs) = tokio::io::duplex(1024);
+        let server = Server::of(&"nats://a:1".parse().unwrap(), false);
+        (Session::new(Box::new(ours), Vec::new(), server, Vec::new(), &Info::default()), theirs)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_server_is_noticed_within_a_minute() {
+        let ((mut session, _server), start) = (session(), Instant::now());
+        assert_eq!(session.run(|_| {}).await, "the server answered no ping for 30s");
+        assert!(start.elapsed() < Duration::from_secs(60));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_subscription_ends_after_what_was_on_its_way() {
+        let (mut session, mut server) = session();
+        let mut subscriber = session.client().subscribe("a", Some("q")).unwrap();
+        subscriber.drain();
+        let script = async move {
+            let mut sent = [0; 26];
+            server.read_exact(&mut sent).await.unwrap();
+            assert_eq!(&sent, b"SUB a q 1\r\nUNSUB 1\r\nPING\r\n");
+            server.write_all(b"MSG a 1 1\r\nx\r\nPONG\r\nMSG a 1 1\r\ny\r\n-ERR 'Stale'\r\n").await.unwrap();
+        };
+        assert_eq!(tokio::join!(session.run(|_| {}), script).0, "the server said: Stale");
+        assert_eq!(subscriber.map(|message| message.payload).collect::<Vec<_>>().await, ["x"]);
+    }
+}

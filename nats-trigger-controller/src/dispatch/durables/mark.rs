@@ -1,0 +1,352 @@
+//! How far a durable has read, and what a stream lost before the durable had it. No I/O.
+//!
+//! JetStream skips a removed message in silence, so a gap is found by comparing two looks at the stream and the
+//! durable. A durable that gets every subject makes one delivery for each sequence, and what is missing is lost. One
+//! with a narrower filter skips sequences all the time, so only a backlog that shrinks by itself proves a loss.
+
+use std::ops::Range;
+
+use crate::dispatch::{
+    info::{ConsumerInfo, Cursor, Retention, StreamInfo},
+    progress::Progress,
+};
+
+/// Sequences that left the stream unread.
+#[derive(Debug, PartialEq)]
+pub(super) struct Loss {
+    pub range: Range<u64>,
+    /// How many of them certainly were for this durable.
+    pub certain: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Mark {
+    /// All up to here is acknowledged, is not for this durable, or has been named as lost.
+    pub done: Cursor,
+    /// As `done`, but with the messages in flight.
+    pub read: Cursor,
+    /// Messages after `done` have been refused.
+    pub failing: bool,
+    /// None if the mark comes from status.
+    pub look: Option<Look>,
+}
+
+/// The rest of what the last look showed.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Look {
+    pub backlog: u64,
+    pub in_flight: u64,
+    /// It had no backlog, and was being pulled from.
+    waiting: bool,
+    pub last: u64,
+    holes: u64,
+}
+
+/// One look. The stream is read twice, because it may lose messages while the durable is being read.
+pub(super) struct Survey<'a> {
+    pub before: &'a StreamInfo,
+    pub consumer: &'a ConsumerInfo,
+    pub after: &'a StreamInfo,
+    /// The stream's last sequence of a while ago. A consumer learns of a new message a moment after the stream.
+    pub known: u64,
+}
+
+impl Look {
+    fn of(consumer: &ConsumerInfo, stream: &StreamInfo) -> Self {
+        let ConsumerInfo { backlog, in_flight, pulls, .. } = *consumer;
+        Self { backlog, in_flight, waiting: backlog == 0 && pulls > 0, last: stream.last, holes: stream.holes }
+    }
+}
+
+impl Mark {
+    /// For a durable with no earlier mark. What is gone by now is not held against it.
+    pub(super) fn first(consumer: &ConsumerInfo, stream: &StreamInfo) -> Self {
+        let at_least_first = |cursor: Cursor| Cursor { sequence: cursor.sequence.max(stream.first - 1), ..cursor };
+        let read = at_least_first(consumer.delivered);
+        let done = if consumer.in_flight == 0 { read } else { at_least_first(consumer.floor) };
+        Self { done, read, failing: false, look: Some(Look::of(consumer, stream)) }
+    }
+
+    pub(super) fn saved(done: Cursor, failing: bool) -> Self {
+        Self { done, read: done, failing, look: None }
+    }
+
+    /// For a durable that was told to start after `sequence`.
+    pub(super) fn skip_to(&mut self, sequence: u64) {
+        for cursor in [&mut self.done, &mut self.read] {
+            cursor.sequence = cursor.sequence.max(sequence.min(1 << 62));
+        }
+    }
+
+    /// Moves to what the survey shows, and returns what was lost on the way.
+    pub(super) fn advance(&mut self, survey: &Survey, progress: &mut Progress) -> Vec<Loss> {
+        let Survey { before, consumer, after, known } = *survey;
+        if consumer.delivered.deliveries < self.read.deliveries {
+            // It is not the durable of this mark, or a new leader has taken some deliveries back.
+            *self = Self::first(consumer, before);
+            return Vec::new();
+        }
+        let unread = self.unread_loss(survey, progress);
+        let losses = self.refused_loss(survey, progress).into_iter().chain(unread).collect();
+
+        let mut read = self.read.sequence.max(consumer.delivered.sequence).max(before.first - 1);
+        let is_idle = consumer.in_flight == 0;
+        if is_idle && consumer.backlog == 0 && after.first <= before.first.max(read + 1) {
+            read = read.max(known.min(before.last));
+        }
+        self.read = Cursor { sequence: read, ..consumer.delivered };
+        self.done = if is_idle {
+            self.read
+        } else {
+            Cursor {
+                sequence: self.done.sequence.max(consumer.floor.sequence).max(before.first - 1),
+                deliveries: self.done.deliveries.max(consumer.floor.deliveries),
+            }
+        };
+        // Another replica has had these accepted.
+        if after.retention == Retention::Limits || progress.floor(self.done.deliveries).is_none() {
+            progress.take_returned(self.done.sequence + 1);
+        }
+        progress.peak_backlog = 0;
+        self.failing = !is_idle && (self.failing || progress.has_returned());
+        self.look = Some(Look::of(consumer, before));
+        losses
+    }
+
+    /// Messages that were removed before their first delivery.
+    fn unread_loss(&self, survey: &Survey, progress: &mut Progress) -> Option<Loss> {
+        let Survey { before, consumer, after, .. } = *survey;
+        let (from, delivered) = (self.read, consumer.delivered);
+        // Redeliveries to other replicas count as first ones, which can only make a loss smaller.
+        let repeated = progress.take_redeliveries(from.deliveries, delivered.deliveries);
+        let new = (delivered.deliveries - from.deliveries).saturating_sub(repeated);
+        let reached = delivered.sequence.max(from.sequence);
+        let removed = from.sequence + 1..after.first.min(reached + 1).max(before.first);
+        let size = removed.end.saturating_sub(removed.start);
+        let missing = (reached.max(before.first - 1) - from.sequence).saturating_sub(new).min(size);
+
+        let has_limits = after.retention == Retention::Limits;
+        let no_holes = match self.look {
+            Some(look) => look.holes == 0,
+            None if has_limits => before.holes == 0,
+            // Such a stream has holes from an earlier consumer, until this one has been through them.
+            None => from.deliveries > 0,
+        };
+        let gets_all =
+            after.is_covered_by(&consumer.filters()) && consumer.config["deliver_policy"] != "last_per_subject";
+        if gets_all && no_holes && missing > 0 {
+            return Some(Loss { range: removed.end - missing..removed.end, certain: missing });
+        }
+        let Some(look) = self.look else {
+            return (has_limits && missing > 0).then_some(Loss { range: removed, certain: 0 });
+        };
+
+        // In a cluster, a message leaves the backlog a moment before it counts as delivered.
+        let uncounted = match (after.is_replicated, new) {
+            (false, _) => 0,
+            (true, 0) => consumer.in_flight.saturating_sub(look.in_flight),
+            (true, _) => consumer.in_flight,
+        };
+        let vanished = look.backlog.saturating_sub(new + consumer.backlog + uncounted);
+        if vanished > 0 && (missing > 0 || (new == 0 && after.holes > look.holes)) {
+            let range = if missing >= vanished { removed } else { removed.start..look.last.max(after.last) + 1 };
+            let certain = vanished.min(range.end.saturating_sub(range.start));
+            return (certain > 0).then_some(Loss { range, certain });
+        }
+        // New messages hide a loss from the backlog's length. One is likely if the durable has not kept up.
+        let overtaken = reached < after.first && !(look.waiting && Look::of(consumer, after).waiting);
+        let lagging = consumer.backlog > 0 && reached < after.first.midpoint(after.last);
+        let flooded =
+            progress.peak_backlog > 1 && (1..=progress.peak_backlog.saturating_mul(2)).contains(&after.messages);
+        let likely = has_limits && missing > 0 && after.last != look.last && (overtaken || lagging || flooded);
+        likely.then_some(Loss { range: removed, certain: 0 })
+    }
+
+    /// Messages that were removed while they waited to be delivered again.
+    fn refused_loss(&self, survey: &Survey, progress: &mut Progress) -> Option<Loss> {
+        let Survey { consumer, after, .. } = *survey;
+        let has_limits = after.retention == Retention::Limits;
+        if self.look.is_none() {
+            let range = self.done.sequence + 1..after.first.min(consumer.delivered.sequence + 1);
+            return (self.failing && has_limits && !range.is_empty()).then_some(Loss { range, certain: 0 });
+        }
+        // Another replica may have had them accepted, which is why the other kinds of stream remove a message.
+        let alone = progress.has_seen(self.done.deliveries, consumer.delivered.deliveries);
+        let lost = if alone || has_limits { progress.take_returned(after.first) } else { Vec::new() };
+        Some(Loss {
+            range: *lost.first()?..lost.last()?.saturating_add(1),
+            certain: if alone { lost.len() as u64 } else { 0 },
+        })
+    }
+
+    /// The sequence after which a durable that has vanished goes on, and what the stream no longer has of the rest.
+    pub(super) fn resume(&self, stream: &StreamInfo, topic: &str, progress: &Progress) -> (u64, Option<Loss>) {
+        let floor = progress.floor(self.done.deliveries);
+        let done = floor.unwrap_or(0).max(self.done.sequence).min(1 << 62);
+        let gets_all = stream.is_covered_by(&[topic.to_owned()]);
+        let (possible, certain) = match stream.retention {
+            Retention::Limits => (true, gets_all && self.look.is_some()),
+            Retention::Interest => {
+                (gets_all || self.look.is_some_and(|look| look.backlog > 0), gets_all && floor.is_some())
+            }
+            Retention::WorkQueue => (false, false),
+        };
+        let size = (stream.first - 1).saturating_sub(done);
+        let loss = Loss { range: done + 1..stream.first, certain: if certain { size } else { 0 } };
+        (done, (possible && size > 0).then_some(loss))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::{prelude::*, test_runner::RngSeed};
+    use serde_json::json;
+
+    use super::*;
+    use crate::dispatch::stored::Stored;
+
+    /// A stream and a durable on subject `a`, as a server keeps them, and what was really lost.
+    #[derive(Default)]
+    struct Model {
+        retention: Retention,
+        /// Whether the stream also has subject `b`.
+        mixed: bool,
+        ours: BTreeSet<u64>,
+        theirs: BTreeSet<u64>,
+        last: u64,
+        delivered: Cursor,
+        refused: BTreeSet<u64>,
+        lost: u64,
+        progress: Progress,
+        mark: Option<Mark>,
+        losses: Vec<Loss>,
+    }
+
+    impl Model {
+        /// `a` and `b` publish, `+` and `-` accept and refuse a delivery, `r` retries one, `x` expires the oldest
+        /// message, `p` purges, `?` looks, and `!` restarts the controller.
+        fn run(retention: Retention, mixed: bool, steps: &str) -> Self {
+            let mut model = Self { retention, mixed, ..Self::default() };
+            format!("?{steps}?").chars().for_each(|step| model.step(step));
+            model
+        }
+
+        fn first(&self) -> u64 {
+            self.ours.first().into_iter().chain(self.theirs.first()).min().map_or(self.last + 1, |first| *first)
+        }
+
+        fn step(&mut self, step: char) {
+            match step {
+                'a' | 'b' => {
+                    self.last += 1;
+                    if step == 'b' && self.mixed { &mut self.theirs } else { &mut self.ours }.insert(self.last);
+                }
+                '+' | '-' => {
+                    let Some(&next) = self.ours.range(self.delivered.sequence + 1..).next() else { return };
+                    self.delivered.sequence = next;
+                    self.deliver(next, 1, step == '+');
+                }
+                'r' => self.refused.first().copied().into_iter().for_each(|next| self.deliver(next, 2, false)),
+                'x' => {
+                    let first = self.first();
+                    self.theirs.remove(&first);
+                    let was_ours = self.ours.remove(&first);
+                    self.lost +=
+                        u64::from(self.refused.remove(&first) || (was_ours && first > self.delivered.sequence));
+                }
+                'p' => {
+                    (0..self.last).for_each(|_| self.step('x'));
+                    self.delivered.sequence = self.last;
+                }
+                '!' => {
+                    self.mark = self.mark.take().map(|mark| Mark::saved(mark.done, mark.failing));
+                    self.progress = Progress::default();
+                }
+                _ => self.look(),
+            }
+        }
+
+        fn deliver(&mut self, sequence: u64, deliveries: u32, accepted: bool) {
+            self.delivered.deliveries += 1;
+            let message = Stored::sample(self.delivered.deliveries, sequence, deliveries);
+            self.progress.arrived(&message);
+            self.progress.finished(&message, accepted);
+            if !accepted {
+                self.refused.insert(sequence);
+            } else if self.retention != Retention::Limits {
+                self.ours.remove(&sequence);
+            }
+        }
+
+        fn look(&mut self) {
+            let (first, last, messages) = (self.first(), self.last, (self.ours.len() + self.theirs.len()) as u64);
+            let subjects = vec![if self.mixed { "*" } else { "a" }.into()];
+            let (retention, holes) = (self.retention, last + 1 - first - messages);
+            let stream = StreamInfo { subjects, retention, first, last, messages, holes, ..StreamInfo::default() };
+            let backlog = self.ours.range(self.delivered.sequence + 1..).count() as u64;
+            let consumer = ConsumerInfo {
+                config: json!({"filter_subject": "a"}),
+                delivered: self.delivered,
+                floor: Cursor { sequence: self.refused.first().map_or(0, |first| first - 1), deliveries: 0 },
+                in_flight: self.refused.len() as u64,
+                backlog,
+                pulls: u64::from(backlog == 0),
+                has_leader: true,
+            };
+            let survey = Survey { before: &stream, consumer: &consumer, after: &stream, known: last };
+            let mark = self.mark.get_or_insert_with(|| Mark::first(&consumer, &stream));
+            self.losses.extend(mark.advance(&survey, &mut self.progress));
+        }
+    }
+
+    #[test]
+    fn a_loss_is_named_and_is_certain_only_if_it_was_ours() {
+        use Retention::*;
+        for (retention, mixed, steps, expected) in [
+            (Limits, false, "aaaaa++p", &[(3..6, 3)][..]),
+            (Limits, false, "aaaaa++xxxxa+", &[(3..5, 2)]),
+            (Limits, false, "aaa+++p", &[]),
+            (Limits, false, "aaa+-+?rr?xxx", &[(2..3, 1)]),
+            (Limits, false, "aaaa-rrrp", &[(1..2, 1), (2..5, 3)]),
+            (Limits, false, "a+?!aaapa+", &[(2..5, 3)]),
+            (Limits, false, "aa--?!p", &[(1..3, 0)]),
+            (Limits, true, "abab?p", &[(1..5, 2)]),
+            (Limits, true, "bbb?xxbbxxx?ab+p", &[]),
+            (Limits, true, "bbba?xx", &[]),
+            (Limits, true, "abababababxxxx+", &[(1..5, 0)]),
+            (Limits, true, "b?!abxx", &[(2..3, 0)]),
+            (WorkQueue, false, "aaa?+++", &[]),
+            (WorkQueue, false, "aaa?+xx", &[(2..4, 2)]),
+            (Interest, true, "abab?++xx?!bbxx", &[]),
+            (Interest, true, "abab?p", &[(1..5, 2)]),
+        ] {
+            let found = Model::run(retention, mixed, steps).losses;
+            assert_eq!(Vec::from_iter(found.into_iter().map(|loss| (loss.range, loss.certain))), expected, "{steps}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn without_a_filter_the_count_is_exact(steps in "([a+x?]|a|-|r|a\\+|p){0,60}") {
+            let model = Model::run(Retention::Limits, false, &steps);
+            prop_assert_eq!(model.losses.iter().map(|loss| loss.certain).sum::<u64>(), model.lost);
+        }
+
+        #[test]
+        fn no_more_is_certain_than_was_lost_and_the_mark_passes_nothing_unread(
+            retention in prop::sample::select(&[Retention::Limits, Retention::Interest, Retention::WorkQueue][..]),
+            mixed: bool,
+            steps in "([ab+x?]|a|-|r|a\\+|p|\\?!){0,60}",
+        ) {
+            let model = Model::run(retention, mixed, &steps);
+            prop_assert!(model.losses.iter().map(|loss| loss.certain).sum::<u64>() <= model.lost);
+            prop_assert!(retention == Retention::Limits || model.lost > 0 || model.losses.is_empty());
+            let unread = model.refused.first().or(model.ours.range(model.delivered.sequence + 1..).next());
+            prop_assert!(unread.is_none_or(|unread| model.mark.as_ref().unwrap().done.sequence < *unread));
+        }
+    }
+}

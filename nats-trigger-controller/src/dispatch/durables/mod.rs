@@ -1,0 +1,108 @@
+//! The leader's care of a trigger's durable consumers: making them, following their positions, and giving them up.
+
+mod keep;
+mod mark;
+mod names;
+mod release;
+mod tracker;
+mod watch;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use shared::{Cluster, Failure, Object};
+
+pub(crate) use self::{names::prefix, tracker::Tracker};
+pub(super) use self::{
+    names::{is_owned_by, name, owning_namespace, shared_name},
+    watch::StreamWatch,
+};
+use super::{
+    Connection,
+    info::{ConsumerInfo, StreamInfo},
+    jetstream::{Api, CONSUMER_NOT_FOUND, REFUSED, STREAM_NOT_FOUND, UNAVAILABLE},
+};
+use crate::api;
+
+/// Whether a subscription fails only for want of what [`Steward::keep`] provides.
+pub(crate) fn is_absence(failure: &Failure) -> bool {
+    [STREAM_NOT_FOUND, CONSUMER_NOT_FOUND].contains(&failure.reason)
+}
+
+/// Whether NATS is the cause, and not the Lease or the API server.
+pub(crate) fn is_from_nats(failure: &Failure) -> bool {
+    is_absence(failure) || [REFUSED, UNAVAILABLE].contains(&failure.reason)
+}
+
+/// Acts for one trigger on one stream. Every write checks the Lease.
+pub(crate) struct Steward<'a> {
+    cluster: &'a Cluster,
+    object: &'a Object,
+    connection: &'a Arc<Connection>,
+    stream: &'a str,
+    api: Api<'a>,
+}
+
+impl<'a> Steward<'a> {
+    pub(crate) fn new(
+        cluster: &'a Cluster,
+        object: &'a Object,
+        connection: &'a Arc<Connection>,
+        stream: &'a str,
+    ) -> Result<Self, Failure> {
+        Ok(Self { cluster, object, connection, stream, api: Api::new(connection, stream)? })
+    }
+
+    /// None if this user may not ask, which does not keep it from reading.
+    async fn stream_info(&self) -> Result<Option<StreamInfo>, Failure> {
+        match self.api.stream().await {
+            Err(failure) if failure.reason == REFUSED => Ok(None),
+            info => info.map(Some),
+        }
+    }
+
+    async fn consumer(&self, name: &str, stream: Option<&StreamInfo>) -> Result<Option<ConsumerInfo>, Failure> {
+        match self.api.consumer(name).await? {
+            Some(live) if !live.has_leader && stream.is_some_and(|stream| stream.is_replicated) => {
+                Err(Failure::retry(UNAVAILABLE, format!("consumer {name} has no leader yet")))
+            }
+            live => Ok(live),
+        }
+    }
+
+    async fn create(&self, name: &str, config: Value) -> Result<ConsumerInfo, Failure> {
+        self.cluster.check_lease()?;
+        self.api.put_consumer("create", name, config).await
+    }
+
+    /// Sets `fields` of its config, and returns what it is like after that. Equal ones cost no request.
+    async fn update(&self, name: &str, live: ConsumerInfo, fields: &Value) -> Result<ConsumerInfo, Failure> {
+        // The server leaves zeros out.
+        let holds =
+            |(key, value): (&String, &Value)| live.config[key] == *value || (live.config[key].is_null() && *value == 0);
+        if fields.as_object().into_iter().flatten().all(holds) {
+            return Ok(live);
+        }
+        self.cluster.check_lease()?;
+        self.api.put_consumer("update", name, merged(&live.config, fields)).await
+    }
+
+    async fn delete(&self, name: &str) -> Result<(), Failure> {
+        self.confirm().await?;
+        self.cluster.check_lease()?;
+        self.api.delete_consumer(name).await
+    }
+
+    /// No durable is given up on the word of a cache: a later trigger of the same name has the same durables.
+    async fn confirm(&self) -> Result<(), Failure> {
+        match self.cluster.get(&api::TRIGGER, &self.object.key).await? {
+            Some(live) if live.uid == self.object.uid && live.generation == self.object.generation => Ok(()),
+            _ => Err(Failure::pending()),
+        }
+    }
+}
+
+fn merged(base: &Value, fields: &Value) -> Value {
+    let entries = [base, fields].into_iter().filter_map(Value::as_object).flatten();
+    entries.map(|(key, value)| (key.clone(), value.clone())).collect()
+}

@@ -1,0 +1,96 @@
+//! Durables that a trigger no longer reads from.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use shared::Failure;
+
+use super::{Steward, is_owned_by, mark::Mark, merged, prefix, tracker::Place};
+use crate::{
+    api::DeletionPolicy,
+    dispatch::{
+        info::{ConsumerInfo, Retention, StreamInfo},
+        jetstream::{STREAM_NOT_FOUND, nanos},
+    },
+};
+
+/// How long a durable keeps its place. A trigger or a Function is often deleted only to be made again, but a durable
+/// that stayed for ever would keep an interest stream from removing anything.
+pub(super) const LIFETIME: Duration = Duration::from_secs(24 * 3600);
+/// Metadata with the position that was in status, from which the next trigger tells what was lost meanwhile.
+const POSITION: &str = "weir.dev/position";
+
+impl Steward<'_> {
+    /// Deletes the trigger's durables, or leaves them for a later one, except one that it now binds to.
+    pub(crate) async fn release(&self, policy: DeletionPolicy, except: Option<&str>) -> Result<(), Failure> {
+        let stream = match self.stream_info().await {
+            Err(failure) if failure.reason == STREAM_NOT_FOUND => return Ok(()),
+            stream => stream?,
+        };
+        match self.release_others(&Vec::from_iter(except.map(str::to_owned)), policy, stream.as_ref()).await {
+            Err(failure) if failure.reason == STREAM_NOT_FOUND => Ok(()),
+            result => result,
+        }
+    }
+
+    pub(super) async fn release_others(
+        &self,
+        kept: &[String],
+        policy: DeletionPolicy,
+        stream: Option<&StreamInfo>,
+    ) -> Result<(), Failure> {
+        // A work queue keeps the place itself, and a durable that waited there would shut out any other.
+        let is_queue = stream.is_some_and(|stream| stream.retention == Retention::WorkQueue);
+        let limit = stream.and_then(|stream| stream.idle_limit);
+        let lifetime = match policy {
+            DeletionPolicy::Retain => Some(limit.unwrap_or_default()),
+            DeletionPolicy::Expire if !is_queue => Some(LIFETIME.min(limit.unwrap_or(LIFETIME))),
+            DeletionPolicy::Expire | DeletionPolicy::Delete => None,
+        };
+        let (trigger, mut names) = (&self.object.key, self.api.consumer_names().await?);
+        names.retain(|name| name.starts_with(&prefix(trigger)) && !kept.contains(name));
+        for name in &names {
+            let live = self.consumer(name, stream).await?;
+            let Some(live) = live.filter(|live| is_owned_by(&live.config, trigger)) else { continue };
+            let Some(lifetime) = lifetime else {
+                self.delete(name).await?;
+                continue;
+            };
+            let mut metadata = live.config["metadata"].clone();
+            if metadata[POSITION].is_null() {
+                self.confirm().await?;
+                let mut place = self.place_of(&live, stream);
+                // A narrow filter leaves the durable behind the messages that it has passed over.
+                if let Some(stream) = stream.filter(|_| live.backlog == 0 && live.in_flight == 0) {
+                    place.mark.done.sequence = place.mark.done.sequence.max(stream.last);
+                }
+                metadata = merged(&metadata, &json!({POSITION: json!(place.to_saved(name)).to_string()}));
+            }
+            self.update(name, live, &json!({"inactive_threshold": nanos(lifetime), "metadata": metadata})).await?;
+        }
+        Ok(())
+    }
+
+    /// Where a durable stands that status does not know.
+    pub(super) fn place_of(&self, live: &ConsumerInfo, stream: Option<&StreamInfo>) -> Place {
+        Place {
+            stream: self.stream.to_owned(),
+            stream_created: stream.map(|stream| stream.created.clone()),
+            topic: live.filters().join(" "),
+            mark: Mark::first(live, stream.unwrap_or(&StreamInfo { first: 1, ..StreamInfo::default() })),
+            former: Vec::new(),
+        }
+    }
+}
+
+/// Where a durable stood when it was released, if it was.
+pub(super) fn released_place(live: &ConsumerInfo) -> Option<Place> {
+    serde_json::from_str(live.config["metadata"][POSITION].as_str()?).ok().map(Place::from_saved)
+}
+
+/// Its metadata once it is in use again.
+pub(super) fn reclaimed_metadata(live: &ConsumerInfo) -> Value {
+    let mut metadata = live.config["metadata"].clone();
+    metadata.as_object_mut().map(|metadata| metadata.remove(POSITION));
+    metadata
+}

@@ -1,0 +1,233 @@
+//! What the leader remembers of one trigger's durables, and when that is worth a write to status.
+
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use shared::{
+    Pass,
+    gap::{Cause, Gap},
+};
+use tokio::time::Instant;
+
+use super::{
+    mark::{Loss, Mark},
+    watch::StreamWatch,
+};
+use crate::{
+    api::{FormerTopic, Position},
+    dispatch::{
+        Connection, TargetId,
+        info::{Cursor, StreamInfo},
+        meters::Meters,
+    },
+};
+
+/// A position that moves is saved this often, or less: all triggers together cause at most five writes a second.
+const SAVE_INTERVAL: Duration = Duration::from_secs(10);
+const SAVE_INTERVAL_PER_TRIGGER: Duration = Duration::from_millis(200);
+/// One that moves only past the messages of other subjects is saved this many times less often.
+const PASSIVE_FACTOR: u32 = 30;
+/// After this long, a consumer knows of a message that its stream has stored.
+const SIGNAL_TIME: Duration = Duration::from_secs(1);
+/// How often to look at the durables of a stream that NATS does not let us ask about.
+const UNWATCHED_PERIOD: Duration = Duration::from_secs(30);
+/// More would not fit the condition.
+const MAX_GAPS: usize = 8;
+
+static TRACKERS: AtomicU32 = AtomicU32::new(0);
+
+/// One durable's [`Position`], with all that the last look showed.
+#[derive(Clone)]
+pub(super) struct Place {
+    pub stream: String,
+    pub stream_created: Option<String>,
+    pub topic: String,
+    pub mark: Mark,
+    pub former: Vec<FormerTopic>,
+}
+
+impl Place {
+    pub(super) fn from_saved(saved: Position) -> Self {
+        let Position { stream, stream_created, topic, sequence, deliveries, failing, former, .. } = saved;
+        let mark = Mark::saved(Cursor { sequence: sequence.min(1 << 62), deliveries }, failing);
+        Self { stream, stream_created, topic, mark, former }
+    }
+
+    pub(super) fn to_saved(&self, consumer: &str) -> Position {
+        let Self { stream, stream_created, topic, mark, former } = self.clone();
+        let Cursor { sequence, deliveries } = mark.done;
+        let (consumer, failing) = (consumer.to_owned(), mark.failing);
+        Position { consumer, stream, stream_created, topic, sequence, deliveries, failing, former }
+    }
+}
+
+pub(crate) struct Tracker {
+    /// By the name of the consumer.
+    pub(super) places: BTreeMap<String, Place>,
+    /// The generation and the targets whose durables are known to be as they should.
+    pub(super) converged: Option<(i64, Vec<TargetId>)>,
+    /// All targets share one durable.
+    pub(crate) shared: bool,
+    /// NATS does not let us ask about the stream.
+    pub(crate) is_unwatched: bool,
+    /// A durable was made or changed, so its position must not wait.
+    pub(super) must_save: bool,
+    /// A durable has work, or the look has failed, so the next may differ although the stream does not.
+    pub(super) is_busy: bool,
+    stream: Option<Watched>,
+    saved: Vec<Position>,
+    saved_at: Option<Instant>,
+    shown: Vec<Gap>,
+    shown_at: Option<Instant>,
+    unshown: Vec<(Cause, String, Range<u64>)>,
+}
+
+struct Watched {
+    watch: Arc<StreamWatch>,
+    first: u64,
+    last: u64,
+    /// Its first sequence when the positions were saved.
+    saved_first: u64,
+    /// Its last sequence of at least [`SIGNAL_TIME`] ago, and the next to become that.
+    known: u64,
+    next_known: (u64, Instant),
+    created: String,
+}
+
+impl Tracker {
+    pub(crate) fn new(saved: Vec<Position>, shared: bool) -> Self {
+        TRACKERS.fetch_add(1, Relaxed);
+        Self {
+            places: saved.iter().map(|it| (it.consumer.clone(), Place::from_saved(it.clone()))).collect(),
+            converged: None,
+            shared,
+            is_unwatched: false,
+            must_save: false,
+            is_busy: false,
+            stream: None,
+            saved,
+            saved_at: None,
+            shown: Vec::new(),
+            shown_at: None,
+            unshown: Vec::new(),
+        }
+    }
+
+    /// Notes the state of the stream, and has it watched. Returns [`super::mark::Survey::known`].
+    pub(super) fn watch(&mut self, connection: &Arc<Connection>, name: &str, info: &StreamInfo) -> u64 {
+        let (first, last, now) = (info.first, info.last, Instant::now());
+        let earlier = self.stream.take().filter(|earlier| earlier.created == info.created && earlier.last <= last);
+        let (known, next_known) = match &earlier {
+            Some(Watched { next_known: (next, at), .. }) if at.elapsed() >= SIGNAL_TIME => (*next, (last, now)),
+            Some(earlier) => (earlier.known, earlier.next_known),
+            None => (0, (last, now)),
+        };
+        let saved_first = earlier.as_ref().map_or(first, |earlier| earlier.saved_first);
+        let (watch, created) = (StreamWatch::of(connection, name, info), info.created.clone());
+        self.stream = Some(Watched { watch, first, last, saved_first, known, next_known, created });
+        known
+    }
+
+    pub(super) fn unwatch(&mut self) {
+        self.stream = None;
+    }
+
+    /// Counts a loss, and keeps it for status. Those that touch become one.
+    pub(super) fn record(&mut self, meters: &Meters, cause: Cause, stream: &str, Loss { range, certain }: Loss) {
+        meters.gap(cause, certain);
+        // The entry goes on with what the stream did.
+        let place =
+            format!("stream {stream}{}", if cause == Cause::Deleted && certain == 0 { " may have" } else { "" });
+        let is_full = self.unshown.len() >= MAX_GAPS;
+        let joins = |known: &Range<u64>| is_full || (known.start <= range.end && range.start <= known.end);
+        match self.unshown.iter_mut().rfind(|known| known.0 == cause && known.1 == place && joins(&known.2)) {
+            Some((_, _, known)) => *known = known.start.min(range.start)..known.end.max(range.end),
+            None => self.unshown.push((cause, place, range)),
+        }
+    }
+
+    /// The positions and the latest gaps for status. `pass` reruns when the next look or write is due.
+    pub(crate) fn publish(&mut self, pass: &Pass) -> (Vec<Position>, &[Gap]) {
+        let interval = SAVE_INTERVAL.max(SAVE_INTERVAL_PER_TRIGGER * TRACKERS.load(Relaxed));
+        let is_due = |last: Option<Instant>, interval: Duration| {
+            let left = last.and_then(|last| interval.checked_sub(last.elapsed()));
+            left.inspect(|left| pass.again_in(*left)).is_none()
+        };
+        // A gap is saved together with the position behind it, so that a restart neither repeats nor forgets it.
+        if !self.unshown.is_empty() && (self.must_save || is_due(self.shown_at, SAVE_INTERVAL)) {
+            self.shown.extend(self.unshown.drain(..).map(|(cause, place, range)| Gap::new(cause, &place, range)));
+            self.shown.drain(..self.shown.len().saturating_sub(MAX_GAPS));
+            (self.shown_at, self.must_save) = (Some(Instant::now()), true);
+        }
+        let positions = Vec::from_iter(self.places.iter().map(|(consumer, place)| place.to_saved(consumer)));
+        let is_worthwhile = || match self.change(&positions) {
+            Change::None => false,
+            Change::Passive => is_due(self.saved_at, interval * PASSIVE_FACTOR),
+            Change::Progress => is_due(self.saved_at, interval),
+            Change::Other => true,
+        };
+        if self.must_save || (self.unshown.is_empty() && is_worthwhile()) {
+            (self.saved, self.saved_at, self.must_save) = (positions, Some(Instant::now()), false);
+            self.stream.iter_mut().for_each(|stream| stream.saved_first = stream.first);
+        }
+        match &self.stream {
+            Some(stream) => {
+                stream.watch.subscribe(pass);
+                let may_pass = |place: &Place| place.mark.done.sequence < stream.last && stream.known < stream.last;
+                if self.is_busy || self.places.values().any(may_pass) {
+                    pass.again_in(stream.watch.period());
+                }
+            }
+            None if self.is_unwatched || self.is_busy => pass.again_in(UNWATCHED_PERIOD),
+            None => {}
+        }
+        (self.saved.clone(), &self.shown)
+    }
+
+    fn change(&self, positions: &[Position]) -> Change {
+        let each = self.saved.iter().zip(positions).map(|(saved, now)| {
+            // Once retention passes a saved position, a restart cannot tell that nothing was lost.
+            let is_threatened =
+                |it: &Watched| it.first != it.saved_first && saved.sequence < it.first.midpoint(it.last);
+            if (&saved.consumer, &saved.stream, &saved.topic) != (&now.consumer, &now.stream, &now.topic) {
+                Change::Other
+            } else if (saved.deliveries, saved.failing, &saved.stream_created)
+                != (now.deliveries, now.failing, &now.stream_created)
+            {
+                Change::Progress
+            } else if saved.sequence != now.sequence && self.stream.as_ref().is_some_and(is_threatened) {
+                Change::Passive
+            } else {
+                Change::None
+            }
+        });
+        if self.saved.len() == positions.len() { each.max().unwrap_or(Change::None) } else { Change::Other }
+    }
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Change {
+    None,
+    Passive,
+    Progress,
+    Other,
+}
+
+impl Drop for Tracker {
+    fn drop(&mut self) {
+        TRACKERS.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Whether an edit of the topic can still be undone.
+pub(super) fn is_recent(former: &FormerTopic) -> bool {
+    former.until > Timestamp::now()
+}

@@ -1,0 +1,71 @@
+//! Asks one stream for its state, and wakes the passes of its triggers when that changes.
+//!
+//! So a stream at rest costs one request in each period, however many triggers read it.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use shared::{Pass, work::Notifier};
+use tokio::time::sleep;
+
+use crate::dispatch::{
+    Connection,
+    info::StreamInfo,
+    jetstream::{Api, UNAVAILABLE},
+};
+
+const PERIOD: Duration = Duration::from_secs(2);
+/// A stream with many triggers is asked less often, so that a busy one causes at most 50 passes a second.
+const PERIOD_PER_TRIGGER: Duration = Duration::from_millis(20);
+
+/// It ends with its last holder, or with the connection.
+#[derive(Default)]
+pub(crate) struct StreamWatch {
+    /// None if a pass has seen something else since, or if the stream is gone.
+    known: Mutex<Option<StreamInfo>>,
+    changes: Notifier<()>,
+}
+
+impl StreamWatch {
+    pub(super) fn of(connection: &Arc<Connection>, stream: &str, info: &StreamInfo) -> Arc<Self> {
+        let mut watches = connection.stream_watches.lock();
+        if let Some(watch) = watches.get(stream).and_then(Weak::upgrade) {
+            watch.known.lock().take_if(|known| known != info);
+            return watch;
+        }
+        let watch = Arc::new(Self { known: Mutex::new(Some(info.clone())), changes: Notifier::default() });
+        watches.retain(|_, watch| watch.strong_count() > 0);
+        watches.insert(stream.to_owned(), Arc::downgrade(&watch));
+        tokio::spawn(poll(Arc::downgrade(&watch), Arc::downgrade(connection), stream.to_owned()));
+        watch
+    }
+
+    pub(super) fn subscribe(&self, pass: &Pass) {
+        self.changes.subscribe(pass, ());
+    }
+
+    pub(super) fn period(self: &Arc<Self>) -> Duration {
+        period(Arc::strong_count(self))
+    }
+}
+
+fn period(triggers: usize) -> Duration {
+    PERIOD.max(PERIOD_PER_TRIGGER.saturating_mul(triggers.try_into().unwrap_or(u32::MAX)))
+}
+
+async fn poll(watch: Weak<StreamWatch>, connection: Weak<Connection>, stream: String) -> Option<()> {
+    loop {
+        sleep(period(watch.strong_count())).await;
+        let (watch, connection) = (watch.upgrade()?, connection.upgrade()?);
+        let info = match async { Api::new(&connection, &stream)?.stream().await }.await {
+            Err(failure) if failure.reason == UNAVAILABLE => continue,
+            info => info.ok(),
+        };
+        if std::mem::replace(&mut *watch.known.lock(), info.clone()) != info || info.is_none() {
+            watch.changes.notify(&());
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! What JetStream tells of a stream and of a consumer.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::jetstream::strings;
+use crate::api::subject;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Retention {
+    #[default]
+    Limits,
+    Interest,
+    WorkQueue,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct StreamInfo {
+    /// Tells it from an earlier stream of its name.
+    pub created: String,
+    /// The subjects that its messages may have.
+    pub subjects: Vec<String>,
+    pub retention: Retention,
+    /// The longest that it lets a consumer be idle.
+    pub idle_limit: Option<Duration>,
+    pub is_replicated: bool,
+    /// All before this sequence is gone.
+    pub first: u64,
+    pub last: u64,
+    pub messages: u64,
+    /// The messages between the first and the last that are gone.
+    pub holes: u64,
+    pub consumers: u64,
+}
+
+impl StreamInfo {
+    /// None for the answer of a server that stands in for a leader, as its figures may be behind.
+    pub(super) fn parse(info: &Value) -> Option<Self> {
+        let (config, state) = (&info["config"], &info["state"]);
+        let from_elsewhere = ["mirror", "sources", "subject_transform"].iter().any(|key| !config[key].is_null());
+        let idle_limit = number(&config["consumer_limits"]["inactive_threshold"]);
+        let is_replicated = number(&config["num_replicas"]) > 1;
+        (!is_replicated || has_leader(info)).then(|| Self {
+            created: info["created"].as_str().unwrap_or_default().to_owned(),
+            subjects: if from_elsewhere { vec![">".into()] } else { strings(&config["subjects"]) },
+            retention: match config["retention"].as_str() {
+                Some("interest") => Retention::Interest,
+                Some("workqueue") => Retention::WorkQueue,
+                _ => Retention::Limits,
+            },
+            idle_limit: (idle_limit > 0).then(|| Duration::from_nanos(idle_limit)),
+            is_replicated,
+            first: number(&state["first_seq"]).max(1),
+            last: number(&state["last_seq"]),
+            messages: number(&state["messages"]),
+            holes: number(&state["num_deleted"]),
+            consumers: number(&state["consumer_count"]),
+        })
+    }
+
+    /// Whether a consumer with these filters gets every message.
+    pub(super) fn is_covered_by(&self, filters: &[String]) -> bool {
+        let is_covered = |stored: &String| filters.iter().any(|filter| subject::covers(filter, stored));
+        filters.is_empty() || self.subjects.iter().all(is_covered)
+    }
+}
+
+/// A place in a stream, and how many deliveries a consumer had made when it got there.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Cursor {
+    pub sequence: u64,
+    pub deliveries: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct ConsumerInfo {
+    pub config: Value,
+    pub delivered: Cursor,
+    /// All up to here is acknowledged, or was removed from the stream.
+    pub floor: Cursor,
+    /// Delivered, and not acknowledged.
+    pub in_flight: u64,
+    /// Not yet delivered.
+    pub backlog: u64,
+    pub pulls: u64,
+    /// A server of a cluster that has not yet got the consumer's state answers with zeros, and names no leader.
+    pub has_leader: bool,
+}
+
+impl ConsumerInfo {
+    pub(super) fn parse(mut info: Value) -> Self {
+        let cursor =
+            |it: &Value| Cursor { sequence: number(&it["stream_seq"]), deliveries: number(&it["consumer_seq"]) };
+        Self {
+            delivered: cursor(&info["delivered"]),
+            floor: cursor(&info["ack_floor"]),
+            in_flight: number(&info["num_ack_pending"]),
+            backlog: number(&info["num_pending"]),
+            pulls: number(&info["num_waiting"]),
+            has_leader: has_leader(&info),
+            config: info.get_mut("config").filter(|config| config.is_object()).map(Value::take).unwrap_or_default(),
+        }
+    }
+
+    /// None for a consumer that gets every subject.
+    pub(super) fn filters(&self) -> Vec<String> {
+        let mut filters = strings(&self.config["filter_subjects"]);
+        filters.extend(self.config["filter_subject"].as_str().filter(|it| !it.is_empty()).map(str::to_owned));
+        filters
+    }
+}
+
+fn has_leader(info: &Value) -> bool {
+    info["cluster"]["leader"].is_string()
+}
+
+/// The server leaves zeros out. No real figure is near the cap, which lets sums of them not overflow.
+fn number(value: &Value) -> u64 {
+    value.as_u64().unwrap_or(0).min(1 << 62)
+}

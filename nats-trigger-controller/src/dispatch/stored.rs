@@ -1,0 +1,49 @@
+//! Where JetStream keeps a message, as its reply subject tells.
+
+use jiff::Timestamp;
+
+use crate::client::Message;
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Stored<'a> {
+    pub stream: &'a str,
+    pub sequence: u64,
+    pub time: Timestamp,
+    /// How often this message has been delivered.
+    pub deliveries: u32,
+    /// The number of this delivery among all of the consumer's.
+    pub delivery: u64,
+    /// How many messages wait behind it.
+    pub backlog: u64,
+}
+
+impl<'a> Stored<'a> {
+    pub(super) fn of(message: &'a Message) -> Option<Self> {
+        Self::parse(message.reply.as_deref()?)
+    }
+
+    pub(super) fn parse(reply: &'a str) -> Option<Self> {
+        let mut tokens = [""; 9];
+        let count = tokens.iter_mut().zip(reply.strip_prefix("$JS.ACK.")?.split('.')).map(|(to, token)| *to = token);
+        let count = count.count();
+        // The longer form starts with a domain and an account.
+        let ([stream, _, deliveries, sequence, delivery, time, backlog]
+        | [_, _, stream, _, deliveries, sequence, delivery, time, backlog]) = tokens[..count]
+        else {
+            return None;
+        };
+        Some(Self {
+            stream,
+            sequence: sequence.parse().ok()?,
+            time: Timestamp::from_nanosecond(time.parse::<i64>().ok()?.into()).ok()?,
+            deliveries: deliveries.parse().ok()?,
+            delivery: delivery.parse().ok()?,
+            backlog: backlog.parse().ok()?,
+        })
+    }
+
+    #[cfg(test)]
+    pub(super) fn sample(delivery: u64, sequence: u64, deliveries: u32) -> Self {
+        Self { stream: "S", sequence, time: Timestamp::UNIX_EPOCH, deliveries, delivery, backlog: 0 }
+    }
+}
