@@ -2,10 +2,14 @@
 
 alerts:
   - alert: WeirStreamEventsSkipped
-    counter: weir_stream_discarded_total{$served, job="weir-engine", outcome="skipped"}
-    by: exported_namespace, name, reason
+    counter: weir_stream_gaps_total{$served, job="weir-engine"}
+    by: exported_namespace, name, cause
     severity: critical
-    summary: StreamProcessor {{ $labels.exported_namespace }}/{{ $labels.name }} has given up events ({{ $labels.reason }}).
+    summary: Kafka has lost records of StreamProcessor {{ $labels.exported_namespace }}/{{ $labels.name }} ({{ $labels.cause }}).
+  - alert: WeirStreamDeadLetters
+    counter: weir_stream_discarded_total{$served, job="weir-engine"}
+    by: exported_namespace, name, reason
+    summary: StreamProcessor {{ $labels.exported_namespace }}/{{ $labels.name }} has set events aside ({{ $labels.reason }}).
   - alert: WeirStreamKeysStalled
     expr: sum by (exported_namespace, name) (weir_stream_stalled_keys{$served, job="weir-engine"}) > 0
     for: 10m
@@ -34,7 +38,9 @@ rows:
           processed: sum(rate(weir_stream_processed_total{$served, job="weir-engine"}[$__rate_interval]))
           forwarded: sum(rate(weir_stream_forwarded_total{$served, job="weir-engine"}[$__rate_interval]))
           retries: sum(rate(weir_stream_retries_total{$served, job="weir-engine"}[$__rate_interval]))
-          "{{outcome}} {{reason}}": sum by (outcome, reason) (rate(weir_stream_discarded_total{$served, job="weir-engine"}[$__rate_interval]))
+          duplicates: sum(rate(weir_stream_duplicates_total{$served, job="weir-engine"}[$__rate_interval]))
+          unbound members: sum(rate(weir_stream_unbound_members_total{$served, job="weir-engine"}[$__rate_interval]))
+          "dead letters, {{reason}}": sum by (reason) (rate(weir_stream_discarded_total{$served, job="weir-engine"}[$__rate_interval]))
       - title: Processed, top ten
         unit: eps
         queries:
@@ -51,8 +57,13 @@ rows:
         queries:
           "{{exported_namespace}}/{{name}} events": topk(10, sum by (exported_namespace, name) (weir_stream_waiting_events{$served, job="weir-engine"}))
           "{{exported_namespace}}/{{name}} stalled keys": topk(10, sum by (exported_namespace, name) (weir_stream_stalled_keys{$served, job="weir-engine"}))
+      - title: Events remembered by a replica, top ten
+        queries:
+          "{{exported_namespace}}/{{name}}": topk(10, max by (exported_namespace, name) (weir_stream_remembered_events{$served, job="weir-engine"}))
       - title: Recovery
         queries:
+          gaps: sum(increase(weir_stream_gaps_total{$served, job="weir-engine"}[$__rate_interval]))
+          records in gaps: sum(increase(weir_stream_gap_records_total{$served, job="weir-engine"}[$__rate_interval]))
           resets: sum(increase(weir_stream_resets_total{$served, job="weir-engine"}[$__rate_interval]))
           records restored: sum(increase(weir_stream_restored_records_total{$served, job="weir-engine"}[$__rate_interval]))
   - title: Inbounds
