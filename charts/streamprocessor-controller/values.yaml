@@ -39,7 +39,7 @@ inbound:
     repository: weir/streamprocessor-inbound
   resources:
     requests: {cpu: 10m, memory: 32Mi}
-    limits: {memory: 256Mi}
+    limits: {memory: 384Mi}
   securityContext: {}
   extraEnv: []
 

@@ -67,6 +67,8 @@ spec:
                 type: string
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the controller last observed.
             properties:
               conditions:
@@ -368,6 +370,8 @@ spec:
             - input
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the controller last observed.
             properties:
               conditions:
@@ -508,6 +512,8 @@ spec:
             - streamName
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the controller last observed.
             properties:
               address:

@@ -1,10 +1,24 @@
 //! StreamProcessors whose pods run.
 
-use e2e::{Json, Value, json};
+use e2e::{Json, Kafka, Value, json, tools};
 
 use crate::fixture::{Fixture, PROCESSOR, changelog_of, dead_letters_of, deployment_of, event, idle, object};
 
 const KIND: &str = "StreamProcessor";
+/// Fails for one event while `BROKEN` is set, and answers the others with a member that nothing is bound to.
+const FAULTY_FUNCTION: &str = r#"
+import http.server, os, signal, socketserver
+signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        fails = b"cursed" in self.rfile.read(int(self.headers["content-length"])) and os.environ["BROKEN"]
+        self.send_response_only(500 if fails else 200)
+        self.end_headers()
+        self.wfile.write(b"division by zero" if fails else b'{"typo": {"id": "1", "source": "s", "type": "t"}}')
+server = socketserver.ThreadingUnixStreamServer(os.environ["UNIX_DOMAIN_SOCKET"], Handler)
+os.chmod(server.server_address, 0o666)
+server.serve_forever()
+"#;
 
 #[tokio::test]
 async fn events_flow_while_a_processor_is_scaled_and_made_again_and_its_deletion_stops_it_first() {
@@ -87,6 +101,30 @@ async fn a_whole_flow_that_is_deleted_and_applied_at_once_goes_on_with_its_dead_
     sell("b", json!(10)).await;
     assert_eq!(f.totals(&state, 2).await, [(1, 1), (11, 2)]);
     assert_eq!(f.records(&dead_letters_of(&name), 1).await[0].value["id"], "refused");
+}
+
+#[tokio::test]
+async fn a_gap_an_unbound_member_and_a_stuck_key_show_on_the_processor() {
+    tools::PYTHON.fetch().unwrap();
+    let f = Fixture::shared().await;
+    let (input, name) = (f.stream("in").await, f.name("p"));
+    let spec = |broken: &str| {
+        let env = json!([{"name": "BROKEN", "value": broken}]);
+        let container = json!({"image": "python:3.12-slim", "command": ["python", "-c", FAULTY_FUNCTION], "env": env});
+        json!({"input": [{"name": input}], "container": container})
+    };
+    let records = ["read", "lost", "lost", "fine", "cursed"].map(|id| (0, event(id, json!({})).to_string()));
+    Kafka::produce(&f.kafka.client(&[]), &input, records).await;
+    f.kafka.commit(&format!("stream-processor-{name}"), &input, 0, 1).await;
+    f.kafka.delete_records(&input, 0, 3).await;
+
+    f.apply(KIND, &name, spec("yes")).await;
+    let stuck = f.ns.wait_not_ready(PROCESSOR, &name, "KeyStuck", "division by zero").await;
+    assert!(stuck.condition("AnswersBound")["message"].text().contains("typo"), "{stuck}");
+    f.ns.wait_event("EventsLost", "1 to 2 (up to 2 events)").await;
+
+    let mended = f.ready(KIND, &name, spec("")).await;
+    assert_eq!(mended.condition("NoGaps"), stuck.condition("NoGaps"));
 }
 
 #[tokio::test]

@@ -109,6 +109,19 @@ async fn credentials_stay_apart_a_restart_writes_nothing_and_an_outage_is_report
     f.ready("Inbound", "sales", json!({"streamName": "sales"})).await;
     f.send("sales", event("sale", json!({"data": {"amount": 1}}))).await;
     assert_eq!(f.records("totals", 1).await[0].key, "sale");
+    f.send("sales", event("refused", json!({"data": {}}))).await;
+    f.ns.wait_condition(PROCESSOR, "total", "NoDeadLetters", "False").await;
+    f.ns.wait_ready(PROCESSOR, "total").await;
     let engine = f.ns.pods("stream-processor=total").await.remove(0);
     assert!(![controller.logs(), server.logs(), engine.logs()].concat().contains("-secret"));
+
+    // What an engine reports costs no write while it stays the same, also under a new controller.
+    let audit = cluster.audit();
+    f.release.restart().await;
+    let controller = f.release.pods().await.remove(0);
+    let asked = async || metric(&controller.metrics().await, "weir_reconciles_total", &[("queue", "engine-reports")]);
+    f.ns.wait_until("two reports", async || asked().await >= Some(2.0)).await;
+    let mut writes = audit.writes_in(&user, f.ns.name());
+    writes.retain(|write| write.resource != "events");
+    assert_eq!(writes, []);
 }

@@ -187,10 +187,12 @@ fn change(topic: &Topic, found: &Found, standing: &Standing) -> Result<Option<St
     let has = format!("topic {name} has {} partitions, not {wanted}", found.partitions);
     match &standing.pinned_by {
         _ if topic.internal => Err(Failure::retry(MISMATCH, format!("{has}, so keys would miss their state"))),
-        _ if wanted < found.partitions => Err(Failure::retry(MISMATCH, format!("{has}, and Kafka cannot remove any"))),
+        _ if wanted < found.partitions => {
+            Err(Failure::retry(MISMATCH, format!("{has}, and Kafka cannot remove any")).needing_edit())
+        }
         Some(processor) => {
             let message = format!("{has}, and they cannot change while StreamProcessor {processor} keeps state by key");
-            Err(Failure::retry("PartitionsInUse", message))
+            Err(Failure::retry("PartitionsInUse", message).needing_edit())
         }
         None => Ok(Some(Step::Grow(wanted))),
     }

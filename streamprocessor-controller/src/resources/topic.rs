@@ -136,7 +136,7 @@ pub(crate) fn of_stream(
     }
     if !settings.allows(&stream.key) {
         let message = format!("this namespace may not use topic {name}: the chart value topics.allowed says which");
-        return Err(Failure::stalled("TopicNotAllowed", message));
+        return Err(Failure::stalled("TopicNotAllowed", message).needing_edit());
     }
     let retention = spec.retention()?;
     let mut required = match retention {

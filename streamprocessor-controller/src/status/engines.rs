@@ -9,8 +9,8 @@ use crate::{
 };
 
 const REPORTING: &str = "EnginesReporting";
-/// An engine forgets its dead letters when it restarts.
-const DEAD_LETTER_SHOWN_FOR: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// As long as an engine reports it, unless it restarts.
+const DEAD_LETTER_SHOWN_FOR: SignedDuration = SignedDuration::from_hours(24);
 
 /// What is known of one engine.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -81,9 +81,9 @@ mod tests {
             (0, vec![Heard::Nothing], &[][..]),
             (0, vec![calm(), Heard::Report(Box::new(troubled))], &[KEYS_FLOWING, NO_DEAD_LETTERS]),
             (0, vec![calm(), Heard::Nothing], &[KEYS_FLOWING, NO_DEAD_LETTERS]),
-            (1, vec![calm(), Heard::Silent], &[REPORTING, NO_DEAD_LETTERS]),
-            (6, vec![], &[NO_DEAD_LETTERS]),
-            (7, vec![calm()], &[]),
+            (0, vec![calm(), Heard::Silent], &[REPORTING, NO_DEAD_LETTERS]),
+            (0, vec![], &[NO_DEAD_LETTERS]),
+            (1, vec![calm()], &[]),
         ] {
             shown = reported(heard.into_iter().map(|it| ("pod".to_owned(), it)).collect(), &shown, day(today));
             let mut unmet = Vec::from_iter(shown.iter().filter(|it| it.status == Truth::False).map(|it| &it.type_));
