@@ -12,7 +12,7 @@ CA_BUNDLE ?= /etc/ssl/certs/ca-certificates.crt
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
 
-demo: build ## Show the controllers at work on a local cluster [ONLY=<crate>]
+demo: build ## Show the controllers at work on a local cluster [ONLY=<crate>, pipeline or orders]
 	@$(E2E) demo $(ONLY)
 
 up: build ## Keep a cluster running, with every chart installed
@@ -25,13 +25,15 @@ test: build ## Run the tests [SUITE=<name in e2e/tests>] [TEST=<filter>] [REUSE=
 	@$(E2E) fetch
 	WEIR_REUSE_CLUSTER=$(REUSE) cargo test --workspace --no-fail-fast $(if $(SUITE),--test $(SUITE)) $(TEST)
 
-lint: build ## Check formatting, Rust, Python, Java, licences, shell scripts and charts
+lint: build ## Check formatting, Rust, Python, Go, Java, licences, shell scripts and charts
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- --deny warnings
 	$(E2E) tool cargo-deny --locked check licenses sources
-	$(E2E) tool ruff format --no-cache --check --line-length 120 examples
-	$(E2E) tool ruff check --no-cache --target-version py312 examples
-	$(E2E) tool mypy --strict --python-version 3.12 --cache-dir $(TARGET)/mypy examples
+	$(E2E) tool ruff format --no-cache --check --line-length 120 examples e2e/sdks
+	$(E2E) tool ruff check --no-cache --target-version py312 examples e2e/sdks
+	$(E2E) tool mypy --strict --python-version 3.12 --cache-dir $(TARGET)/mypy examples e2e/sdks
+	diff=$$($(E2E) tool go run cmd/gofmt -d .) && test -z "$$diff" || { echo "$$diff"; exit 1; }
+	$(E2E) tool go vet .
 	$(E2E) tool javac -Xlint:all -Werror -d $(TARGET)/peers e2e/peers/*.java
 	$(E2E) tool shellcheck .ci/run image/root.sh
 	$(if $(CHARTS),$(E2E) tool helm lint --strict $(CHARTS))

@@ -21,7 +21,7 @@ enum Command {
     },
     /// Show each controller at work
     Demo {
-        /// A controller's crate, or `pipeline`
+        /// A controller's crate, `pipeline` or `orders`
         only: Option<String>,
     },
     /// Measure each controller
@@ -60,13 +60,37 @@ enum Command {
 enum Tool {
     CargoDeny,
     Crane,
+    /// In the module that uses the CloudEvents SDK
+    Go,
     Helm,
     /// With Kafka Streams on its class path
     Javac,
     Kubectl,
+    /// With the CloudEvents SDK on its path
     Mypy,
     Ruff,
     Shellcheck,
+}
+
+impl Tool {
+    fn command(self) -> Result<process::Command> {
+        let fetched = |tool: tools::Tool| tool.fetch().map(|()| tool.prefix());
+        let (tool, program, libraries) = match self {
+            Self::CargoDeny => (tools::CARGO_DENY, "cargo-deny", None),
+            Self::Crane => (tools::CRANE, "crane", None),
+            Self::Go => return tools::go_with_sdk(),
+            Self::Helm => (tools::HELM, "helm", None),
+            Self::Javac => (tools::JAVA, "javac", Some(("CLASSPATH", fetched(tools::KAFKA_STREAMS)?.join("*")))),
+            Self::Kubectl => (tools::KUBECTL, "kubectl", None),
+            Self::Mypy => (tools::MYPY, "mypy", Some(("PYTHONPATH", fetched(tools::CLOUDEVENTS_PYTHON)?))),
+            Self::Ruff => (tools::RUFF, "ruff", None),
+            Self::Shellcheck => (tools::SHELLCHECK, "shellcheck", None),
+        };
+        tool.fetch()?;
+        let mut command = process::Command::new(tool.path(program));
+        command.envs(libraries);
+        Ok(command)
+    }
 }
 
 fn main() -> Result<()> {
@@ -94,31 +118,16 @@ async fn run(command: Command) -> Result<()> {
         Command::Up { bare } => e2e::up::run(bare).await,
         Command::Demo { only } => e2e::demo::run(only.as_deref()).await,
         Command::Bench(args) => e2e::bench::run(args).await,
-        Command::Fetch => [tools::CLUSTER, tools::BROKERS, tools::MONITORING, &[tools::CRANE]]
+        Command::Fetch => [tools::CLUSTER, tools::BROKERS, tools::MONITORING, tools::SDKS, &[tools::CRANE]]
             .into_iter()
             .flatten()
             .try_for_each(tools::Tool::fetch),
         Command::Images { ca_bundle, directory } => e2e::ship::images(&ca_bundle, &directory).map(list),
         Command::Package { directory } => e2e::ship::charts(&directory).map(list),
         Command::Tool { tool, arguments } => {
-            let mut class_path = None;
-            let (tool, program) = match tool {
-                Tool::CargoDeny => (tools::CARGO_DENY, "cargo-deny"),
-                Tool::Crane => (tools::CRANE, "crane"),
-                Tool::Javac => {
-                    tools::KAFKA_STREAMS.fetch()?;
-                    class_path = Some(("CLASSPATH", tools::KAFKA_STREAMS.prefix().join("*")));
-                    (tools::JAVA, "javac")
-                }
-                Tool::Helm => (tools::HELM, "helm"),
-                Tool::Kubectl => (tools::KUBECTL, "kubectl"),
-                Tool::Mypy => (tools::MYPY, "mypy"),
-                Tool::Ruff => (tools::RUFF, "ruff"),
-                Tool::Shellcheck => (tools::SHELLCHECK, "shellcheck"),
-            };
-            tool.fetch()?;
-            let error = process::Command::new(tool.path(program)).args(arguments).envs(class_path).exec();
-            bail!("cannot run {program}: {error}")
+            let mut command = tool.command()?;
+            let error = command.args(arguments).exec();
+            bail!("cannot run {}: {error}", command.get_program().display())
         }
         Command::Host { folder, system_only } => {
             e2e::host::run(folder, if system_only { Workloads::SystemOnly } else { Workloads::All }).await

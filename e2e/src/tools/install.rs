@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{PYTHON, Source, Tool, cache, find, require};
+use crate::workspace;
 
 const MAVEN: Tool = Tool { name: "maven", version: "3.9.16", source: Source::Conda };
 const GO: Tool = Tool { name: "go-nocgo", version: "1.26.3", source: Source::Conda };
@@ -19,7 +20,7 @@ const OLDEST_GO_MINOR: u32 = 25;
 pub(super) fn installer_of(tool: &Tool) -> Option<Tool> {
     match tool.source {
         Source::Conda => None,
-        Source::Go(..) => recent_go().is_none().then_some(GO),
+        Source::Go(..) | Source::GoModules(_) => recent_go().is_none().then_some(GO),
         Source::MavenArchive(_) | Source::MavenJars(_) => find("mvn").is_none().then_some(MAVEN),
         Source::Pip(_) => Some(PYTHON),
     }
@@ -30,6 +31,7 @@ pub(super) fn install(tool: &Tool) -> Result<()> {
     match source {
         Source::Conda => conda_install(&format!("{name}={version}"), &prefix),
         Source::Go(module, arguments) => go_install(&format!("{module}@v{version}"), arguments, &prefix),
+        Source::GoModules(module) => run(go(&workspace::path(module), &prefix).args(["mod", "download"])),
         Source::MavenArchive(artifact) => maven_unpack(&format!("{artifact}:{version}:tar.gz:bin"), &prefix),
         Source::MavenJars(artifacts) => maven_collect(artifacts, &prefix),
         Source::Pip(packages) => pip_install(packages, &prefix),
@@ -65,25 +67,30 @@ fn conda_install(package: &str, prefix: &Path) -> Result<()> {
         .envs(settings))
 }
 
+/// The `go` command in `directory`, with its modules and its build cache in `caches`.
+pub(super) fn go(directory: &Path, caches: &Path) -> Command {
+    let mut go = Command::new(recent_go().unwrap_or_else(|| GO.path("go")));
+    go.current_dir(directory)
+        .env("GOFLAGS", "-modcacherw -buildvcs=false")
+        .env("GOWORK", "off")
+        .env("GOMODCACHE", caches.join("modules"))
+        .env("GOPATH", caches)
+        .env("GOCACHE", caches.join("build"))
+        // A static binary needs nothing else in its pod.
+        .env("CGO_ENABLED", "0");
+    go
+}
+
 fn go_install(module: &str, arguments: &[&str], prefix: &Path) -> Result<()> {
     let scratch = tempfile::tempdir_in(cache())?;
-    let modules = scratch.path().join("modules");
-    let go = |directory: &Path| {
-        let mut go = Command::new(recent_go().unwrap_or_else(|| GO.path("go")));
-        go.current_dir(directory)
-            .env("GOFLAGS", "-modcacherw -buildvcs=false")
-            .env("GOWORK", "off")
-            .env("GOBIN", prefix.join("bin"))
-            .env("GOMODCACHE", &modules)
-            .env("GOPATH", scratch.path())
-            .env("GOCACHE", scratch.path().join("build"))
-            // A static binary needs nothing else in its pod.
-            .env("CGO_ENABLED", "0");
-        go
-    };
+    let scratch = scratch.path();
     // From within the module, because `go install module@version` refuses one that replaces a dependency.
-    run(go(scratch.path()).args(["mod", "download", module]))?;
-    run(go(&modules.join(module)).arg("install").args(io::stderr().is_terminal().then_some("-v")).args(arguments))
+    run(go(scratch, scratch).args(["mod", "download", module]))?;
+    run(go(&scratch.join("modules").join(module), scratch)
+        .env("GOBIN", prefix.join("bin"))
+        .arg("install")
+        .args(io::stderr().is_terminal().then_some("-v"))
+        .args(arguments))
 }
 
 /// The machine's Maven has its settings, such as a mirror, so it is preferred.

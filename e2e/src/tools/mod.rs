@@ -7,11 +7,13 @@ use std::{
     fs::{self, File, TryLockError},
     io::{self, Write},
     path::PathBuf,
+    process::Command,
 };
 
 use anyhow::{Context, Result};
 
-use self::install::{install, installer_of};
+use self::install::{go, install, installer_of};
+use crate::workspace;
 
 /// A package of one or more programs.
 pub struct Tool {
@@ -25,6 +27,8 @@ enum Source {
     Conda,
     /// A Go module, built from source with these arguments to `go install`.
     Go(&'static str, &'static [&'static str]),
+    /// What the Go module in this directory of the repository requires.
+    GoModules(&'static str),
     /// A `bin` archive on Maven Central, by group and artifact.
     MavenArchive(&'static str),
     /// Artifacts on Maven Central, as `group:artifact:version`, with all that they need.
@@ -95,6 +99,15 @@ pub const PULSAR_PYTHON: Tool = Tool {
         "typing-extensions==4.16.0",
     ]),
 };
+pub const CLOUDEVENTS_PYTHON: Tool = Tool {
+    name: "cloudevents-python",
+    version: "1.13.0",
+    source: Source::Pip(&["cloudevents==1.13.0", "deprecation==2.1.0", "packaging==26.4"]),
+};
+/// Its version is that in the module's `go.mod`.
+pub const CLOUDEVENTS_GO: Tool =
+    Tool { name: "cloudevents-go", version: "2.16.2", source: Source::GoModules(SDK_MODULE) };
+const SDK_MODULE: &str = "e2e/sdks/go";
 
 /// What every cluster needs.
 pub const CLUSTER: &[Tool] = &[BUBBLEWRAP, ETCD, KUBERNETES, KUBECTL, HELM];
@@ -102,6 +115,8 @@ pub const CLUSTER: &[Tool] = &[BUBBLEWRAP, ETCD, KUBERNETES, KUBECTL, HELM];
 pub const BROKERS: &[Tool] = &[NATS, JAVA, KAFKA, PULSAR, PYTHON, PULSAR_PYTHON];
 /// What the tests of alerts and dashboards need.
 pub const MONITORING: &[Tool] = &[PROMETHEUS, PROMTOOL];
+/// What the suite `sdks` needs.
+pub const SDKS: &[Tool] = &[CLOUDEVENTS_PYTHON, CLOUDEVENTS_GO];
 
 impl Tool {
     pub fn version(&self) -> &'static str {
@@ -139,6 +154,13 @@ impl Tool {
     pub fn prefix(&self) -> PathBuf {
         cache().join(format!("{}-{}", self.name, self.version))
     }
+}
+
+/// The `go` command, in the module that uses [`CLOUDEVENTS_GO`].
+pub fn go_with_sdk() -> Result<Command> {
+    CLOUDEVENTS_GO.fetch()?;
+    installer_of(&CLOUDEVENTS_GO).iter().try_for_each(Tool::fetch)?;
+    Ok(go(&workspace::path(SDK_MODULE), &CLOUDEVENTS_GO.prefix()))
 }
 
 /// Finds a program of the machine, or says how to get it.
