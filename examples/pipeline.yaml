@@ -18,7 +18,6 @@ spec:
   topic: sales.web
   sink:
     ref: {apiVersion: streaming.knative.dev/v1alpha1, kind: Inbound, name: sales}
-  delivery: {retry: 10}
 ---
 apiVersion: streaming.knative.dev/v1alpha1
 kind: Inbound

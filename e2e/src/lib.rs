@@ -15,6 +15,7 @@ mod harness;
 pub mod host;
 mod json;
 pub mod manifest;
+pub mod orders;
 pub mod programs;
 pub mod ship;
 pub mod tools;
@@ -31,12 +32,14 @@ pub use self::{
         audit::{ApiRequest, Audit},
         cluster::Cluster,
         helm::{Chart, Release},
-        kafka::{Kafka, Listener},
+        kafka::{Kafka, Listener, cluster::KafkaCluster},
         namespace::Namespace,
         nats::Nats,
+        nats_cluster::NatsCluster,
         pod::{Pod, Usage, metric},
         pulsar::Pulsar,
         relay::{HeldWrite, HeldWrites, Relay},
+        servers::Servers,
         sink::{Received, Reply, Sink},
     },
     host::Workloads,

@@ -4,6 +4,7 @@ mod consumergroup;
 mod containersource;
 mod functionmesh;
 mod nats_trigger;
+mod orders;
 mod pipeline;
 mod streamprocessor;
 
@@ -28,6 +29,7 @@ const STEPS: &[(&str, Step)] = &[
     ("functionmesh-controller", |namespace| Box::pin(functionmesh::show(namespace))),
     ("streamprocessor-controller", |namespace| Box::pin(streamprocessor::show(namespace))),
     ("pipeline", |namespace| Box::pin(pipeline::show(namespace))),
+    ("orders", |namespace| Box::pin(orders::show(namespace))),
 ];
 
 pub async fn run(only: Option<&str>) -> Result<()> {

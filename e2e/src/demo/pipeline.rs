@@ -1,14 +1,12 @@
 //! Four controllers in a row: a ContainerSource and a NATSTrigger feed an Inbound, a StreamProcessor keeps totals,
 //! and a KafkaSource delivers them.
 
-use super::{PATIENCE, apply, install, kubectl, start_kafka, start_nats, streamprocessor::total};
-use crate::Namespace;
+use super::{PATIENCE, apply, install, kubectl, start_kafka, start_nats};
+use crate::{Namespace, orders::Total};
 
 const CHARTS: [&str; 4] =
     ["containersource-controller", "nats-trigger-controller", "streamprocessor-controller", "consumergroup-controller"];
-/// The keys of the totals. Each source sends the amounts 1, 2, 3 and so on.
-const TYPES: [&str; 2] = ["dev.weir.heartbeat", "dev.weir.nats.message"];
-/// Of each source.
+/// Of each source, which sends the amounts 1, 2, 3 and so on.
 const EVENTS: i64 = 10;
 
 pub(super) async fn show(namespace: &Namespace) {
@@ -31,16 +29,22 @@ pub(super) async fn show(namespace: &Namespace) {
 
     println!("\n$ kubectl logs deployment/total-display");
     let display = namespace.pods_of("total-display").await.remove(0);
-    for type_ in TYPES {
-        let arrived = async || {
-            let log = display.logs();
-            let own = log.lines().filter(|line| line.contains(&format!(" ce-key={type_} ")));
-            let totals = Vec::from_iter(own.filter_map(|line| total(&line[line.find('{')?..])).take(EVENTS as usize));
-            if totals.len() == EVENTS as usize { Ok(totals) } else { Err(log) }
-        };
-        let totals = namespace.eventually("the totals", arrived).await;
-        println!("{type_}: {:?}", Vec::from_iter(totals.iter().map(|(sum, _)| sum)));
-        assert_eq!(totals, Vec::from_iter((1..=EVENTS).map(|n| (n * (n + 1) / 2, n))), "the totals are wrong");
-    }
+    // Each source has a total of its own, and the two go through the same values.
+    let expected = Vec::from_iter((1..=EVENTS).flat_map(|count| [Total { sum: count * (count + 1) / 2, count }; 2]));
+    let arrived = async || {
+        let log = display.logs();
+        let mut lines = Vec::from_iter(log.lines().filter_map(|line| Some((line.to_owned(), total(line)?))));
+        lines.retain(|(_, total)| total.count <= EVENTS);
+        if lines.len() >= expected.len() { Ok(lines) } else { Err(log) }
+    };
+    let (lines, mut totals): (Vec<_>, Vec<_>) = namespace.eventually("the totals", arrived).await.into_iter().unzip();
+    println!("{}", lines.join("\n"));
+    totals.sort_by_key(|total| total.count);
+    assert_eq!(totals, expected, "the totals are wrong");
     println!("\nThe totals are right: the first {EVENTS} events of each source counted once each.");
+}
+
+/// A line of the display ends in the event's data.
+fn total(line: &str) -> Option<Total> {
+    Total::from_data(&serde_json::from_str(line.rsplit(' ').next()?).ok()?)
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{PATIENCE, apply, kubectl, start_kafka};
-use crate::{Json, Namespace, tools};
+use crate::{Namespace, orders::Total, tools};
 
 /// The Inbound, the customer and the amount.
 const EVENTS: [(&str, &str, i64); 6] = [
@@ -65,11 +65,5 @@ async fn post(namespace: &Namespace, inbound: &str, event: &Value) {
 /// The key and the sum in a line of the console consumer.
 fn balance(line: &str) -> Option<(String, i64)> {
     let (key, event) = line.split_once('\t')?;
-    Some((key.to_owned(), total(event)?.0))
-}
-
-/// The sum and the count in an event of `weir/example-total`.
-pub(super) fn total(event: &str) -> Option<(i64, i64)> {
-    let data: Value = serde_json::from_str(serde_json::from_str::<Value>(event).ok()?["data"].text()).ok()?;
-    data["sum"].as_i64().zip(data["count"].as_i64())
+    Some((key.to_owned(), Total::from_data(&serde_json::from_str::<Value>(event).ok()?["data"])?.sum))
 }

@@ -8,10 +8,12 @@ pub(crate) mod kafka;
 mod launch;
 pub(crate) mod namespace;
 pub(crate) mod nats;
+pub(crate) mod nats_cluster;
 pub(crate) mod objects;
 pub(crate) mod pod;
 pub(crate) mod pulsar;
 pub(crate) mod relay;
+pub(crate) mod servers;
 pub(crate) mod sink;
 mod wait;
 

@@ -1,5 +1,7 @@
 //! An Apache Kafka broker: a pod behind a Service, with storage that outlives the pod.
 
+mod acls;
+pub(crate) mod cluster;
 mod losses;
 
 use std::{collections::BTreeMap, fs, net::SocketAddr, path::PathBuf, process::Command, time::Duration};
@@ -21,6 +23,7 @@ use crate::{Certificate, Namespace, Pod, Signal, tools};
 const DEADLINE: Duration = Duration::from_secs(240);
 const TIMEOUT: Duration = Duration::from_secs(60);
 const NAME: &str = "kafka";
+const CLUSTER_ID: &str = "ZXhhbXBsZS1rYWZrYS0wMQ";
 const DIRECT: &str = "kafka-direct";
 /// For the test's own clients, which are outside the cluster.
 const LOCAL_PORT: u16 = 9097;
@@ -171,7 +174,7 @@ impl Kafka {
             ["alice", "bob"].map(|user| format!("-S 'SCRAM-SHA-{bits}=[name={user},password={user}-secret]'")).join(" ")
         });
         let script = format!(
-            "[ -d /data/log ] || java kafka.tools.StorageTool format -t ZXhhbXBsZS1rYWZrYS0wMQ -c /data/server.properties {}
+            "[ -d /data/log ] || java kafka.tools.StorageTool format -t {CLUSTER_ID} -c /data/server.properties {}
              exec java -Xmx384m -Djava.security.auth.login.config=/data/logins.conf kafka.Kafka /data/server.properties",
             users.join(" ")
         );
@@ -237,10 +240,7 @@ impl Kafka {
 
     /// A client for the test itself.
     pub fn client<T: FromClientConfig>(&self, properties: &[(&str, &str)]) -> T {
-        let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", self.local.to_string()).set("reconnect.backoff.max.ms", "500");
-        properties.iter().for_each(|(name, value)| _ = config.set(*name, *value));
-        config.create().expect("the properties are valid")
+        client(&self.local.to_string(), properties)
     }
 
     pub async fn create_topic(&self, name: &str, partitions: i32) {
@@ -319,4 +319,11 @@ impl Kafka {
         };
         spawn_blocking(ask).await.unwrap()
     }
+}
+
+fn client<T: FromClientConfig>(servers: &str, properties: &[(&str, &str)]) -> T {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", servers).set("reconnect.backoff.max.ms", "500");
+    properties.iter().for_each(|(name, value)| _ = config.set(*name, *value));
+    config.create().expect("the properties are valid")
 }
