@@ -58,7 +58,9 @@ impl Flow {
         let sale = |id: String, amount| with(event(&id), "data", json!({"amount": amount}));
         // Their record key and their topic's size both make orders go through the repartition topic.
         let order = |n| (format!("shop-{}", cart(n)), with(sale(format!("o{n}"), amounts(n).0), "cart", cart(n)));
-        self.it.send("orders", (start..end).map(order)).await;
+        // Some of the last wave's are sent again.
+        let retried = (start.saturating_sub(size)..start).step_by(50);
+        self.it.send("orders", (start..end).chain(retried).map(order)).await;
         self.it.send("payments", payments.clone().map(|n| (cart(n), sale(format!("p{n}"), amounts(n).1)))).await;
         self.totals.wait(payments.start + 1).await;
     }

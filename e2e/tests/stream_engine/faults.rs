@@ -8,11 +8,11 @@ use std::sync::{
 use axum::{Json as Answer, response::IntoResponse};
 use e2e::{Cluster, Json, Kafka, Signal, json};
 use http::StatusCode;
-use streamprocessor_controller::wiring::variable;
+use streamprocessor_controller::{engine::report::KEYS_FLOWING, wiring::variable};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    fixture::{Fixture, TASKS, data, event, ids, value, with},
+    fixture::{Fixture, TASKS, data, event, ids, sale, value, with},
     processes::{self, Function},
     protocol::concatenate,
 };
@@ -23,7 +23,7 @@ async fn a_function_that_is_late_or_restarts_loses_nothing() {
     let engine = it.engine(["in", "", "total"], &[]);
     for count in [1, 2] {
         engine.says("cannot reach the function").await;
-        it.send("in", [("k", with(event("e"), "data", json!({"amount": 5})))]).await;
+        it.send("in", [("k", sale(count, 5))]).await;
         let mut function = processes::total(&it.path("app"));
         let totals = it.read("total", count).await;
         assert_eq!(data(&value(totals.last().unwrap())), json!({"sum": 5 * count, "count": count}));
@@ -50,8 +50,8 @@ async fn keys_fail_or_hang(pipeline: &str) {
         let broken = is_broken.load(SeqCst);
         async move {
             match bundle["in"]["id"].text().split('-').next() {
-                Some("fails") if broken => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-                Some("busy") if broken => StatusCode::TOO_MANY_REQUESTS.into_response(),
+                Some("fails") if broken => (StatusCode::FOUND, "log in first").into_response(),
+                Some("busy") if broken => (StatusCode::TOO_MANY_REQUESTS, "log in first").into_response(),
                 Some("hangs") if broken => std::future::pending().await,
                 _ => concatenate(bundle).await.into_response(),
             }
@@ -69,12 +69,34 @@ async fn keys_fail_or_hang(pipeline: &str) {
     engine.crash_and_restart().await;
     engine.metric("waiting_events", &[], |events| events == 900.0).await;
     engine.metric("stalled_keys", &[], |keys| keys == 3.0).await;
+    if pipeline == "1" {
+        engine.reports(KEYS_FLOWING, ": log in first").await;
+    }
     broken.store(false, SeqCst);
     let results = ids(&it.read("out", 1200).await);
     for key in keys {
         let own = Vec::from_iter(results.iter().filter(|id| id.starts_with(key)).cloned());
         assert_eq!(own, Vec::from_iter((0..300).map(|n| format!("{key}-{n}"))));
     }
+}
+
+#[tokio::test]
+async fn large_answers_take_turns() {
+    let it = Fixture::new(&["in"]).await;
+    let all = Arc::new(tokio::sync::Barrier::new(64));
+    // Space is the cheapest to parse.
+    let answer = bytes::Bytes::from(" ".repeat(8 << 20));
+    Function::start(&it.path("app"), move |_| {
+        let (all, answer) = (all.clone(), answer.clone());
+        async move { (all.wait().await, answer).1 }
+    });
+    let engine = it.engine(["in", "", ""], &[(variable::CALL_TIMEOUT, "PT1H")]);
+    engine.ready().await;
+    let idle = engine.peak_memory_mib();
+    it.send("in", (0..64).map(|n| (n.to_string(), event("e")))).await;
+    engine.metric("processed_total", &[], |events| events == 64.0).await;
+    println!("peak memory: {idle} MiB idle, then {}", engine.peak_memory_mib());
+    assert!(engine.peak_memory_mib() < idle + 80);
 }
 
 #[tokio::test]
@@ -118,7 +140,7 @@ async fn state_and_half_a_join_survive_a_restart_and_a_rebalance() {
     let start = || it.engine(["a,b", "out", "state"], &[]);
     let keys = ["1", "2", "3", "4", "5", "6"];
     let pair = async |round: usize| {
-        it.send("b", keys.map(|key| (key, event("b")))).await;
+        it.send("b", keys.map(|key| (key, with(event("b"), "round", round)))).await;
         it.read("out", round * keys.len()).await
     };
     it.send("a", ["x", "y", "z"].into_iter().flat_map(|id| keys.map(|key| (key, event(id))))).await;

@@ -13,7 +13,7 @@ use kafka::rdkafka::{
     client::DefaultClientContext,
     consumer::{BaseConsumer, Consumer},
     error::KafkaError,
-    message::OwnedMessage,
+    message::{Headers, OwnedMessage},
     producer::{FutureProducer, FutureRecord},
 };
 use parking_lot::Mutex;
@@ -33,6 +33,16 @@ pub(crate) fn event(id: &str) -> Value {
 pub(crate) fn with(mut event: Value, attribute: &str, value: impl Into<Value>) -> Value {
     event[attribute] = value.into();
     event
+}
+
+/// For the example that keeps a total.
+pub(crate) fn sale(id: impl ToString, amount: i64) -> Value {
+    with(event(&id.to_string()), "data", json!({"amount": amount}))
+}
+
+pub(crate) fn header<'a>(record: &'a OwnedMessage, name: &str) -> Option<&'a str> {
+    let found = record.headers()?.iter().find(|header| header.key == name);
+    found.map(|header| str::from_utf8(header.value.unwrap()).unwrap())
 }
 
 /// The data of an event that has it in a string.
@@ -95,6 +105,7 @@ impl Fixture {
     pub(crate) async fn create_internal(&self, app: &str) {
         self.create(&wiring::changelog_topic(app), TASKS, &wiring::CHANGELOG_SETTINGS).await;
         self.create(&wiring::repartition_topic(app), TASKS, &wiring::REPARTITION_SETTINGS).await;
+        self.create(&wiring::dead_letter_topic(app), TASKS, &wiring::DEAD_LETTER_SETTINGS).await;
     }
 
     pub(crate) fn admin(&self) -> (AdminClient<DefaultClientContext>, AdminOptions) {
@@ -138,6 +149,22 @@ impl Fixture {
         for sent in Vec::from_iter(events.into_iter().map(send)) {
             sent.await.unwrap().unwrap();
         }
+    }
+
+    /// Sends sales, each in a batch of its own.
+    pub(crate) async fn sell(&self, topic: &str, partition: i32, sales: impl IntoIterator<Item = Value>) {
+        let topic = self.name(topic);
+        for json in sales.into_iter().map(|sale| sale.to_string()) {
+            let record = FutureRecord::to(&topic).partition(partition).key("k").payload(&json);
+            self.producer.send(record, PATIENCE).await.unwrap();
+        }
+    }
+
+    /// Waits for `count` totals, and returns the sum of the last, which must be no later one.
+    pub(crate) async fn total(&self, count: usize) -> i64 {
+        let totals = self.read("total", count).await;
+        assert_eq!(totals.len(), count, "{:?}", ids(&totals));
+        data(&value(&totals[count - 1]))["sum"].as_i64().unwrap()
     }
 
     /// How many records of `topic` are below the offsets that `app` has committed.

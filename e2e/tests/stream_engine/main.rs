@@ -3,9 +3,12 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod chaos;
+mod duplicates;
 mod faults;
 mod fixture;
+mod gaps;
 mod processes;
 mod protocol;
 mod topics;
+mod upgrade;
 mod waiting;

@@ -17,7 +17,10 @@ use e2e::{Namespace, Signal, Value, metric, tools, workspace};
 use http::HeaderMap;
 use parking_lot::Mutex;
 use rustix::process::{Pid, kill_process};
-use streamprocessor_controller::wiring::{ENGINE_PORT, variable};
+use streamprocessor_controller::{
+    engine::report,
+    wiring::{ENGINE_PORT, REPORT_PATH, variable},
+};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -68,6 +71,23 @@ impl Engine {
 
     pub(crate) async fn ready(&self) {
         self.says("ok\n").await;
+    }
+
+    /// Waits until its report makes the condition `type_` say `text`.
+    pub(crate) async fn reports(&self, type_: &str, text: &str) {
+        let has = async || {
+            let report = serde_json::from_str(&self.get(REPORT_PATH).await?).map_err(|error| error.to_string())?;
+            let found = report::conditions(&[report]);
+            let has = found.iter().any(|it| it.type_ == type_ && it.message.contains(text));
+            if has { Ok(()) } else { Err(format!("{found:?}")) }
+        };
+        self.ns.eventually(&format!("{text:?} in {type_}"), has).await;
+    }
+
+    pub(crate) fn peak_memory_mib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id().unwrap())).unwrap();
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        kib.unwrap().trim().parse::<u64>().unwrap() >> 10
     }
 
     /// Waits until the metric `weir_stream_<name>` `holds`.

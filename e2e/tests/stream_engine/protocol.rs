@@ -7,13 +7,16 @@ use e2e::{Json, Value, json};
 use http::StatusCode;
 use kafka::rdkafka::{
     Message,
-    message::{Header, Headers, OwnedHeaders},
+    message::{Header, OwnedHeaders},
     producer::FutureRecord,
 };
-use streamprocessor_controller::wiring::variable;
+use streamprocessor_controller::{
+    engine::report::{ANSWERS_BOUND, NO_DEAD_LETTERS},
+    wiring::variable,
+};
 
 use crate::{
-    fixture::{Fixture, PATIENCE, TASKS, data, event, ids, key, value, with},
+    fixture::{Fixture, PATIENCE, TASKS, data, event, header, ids, key, value, with},
     processes::{self, Function},
 };
 
@@ -28,7 +31,9 @@ async fn a_bundle_has_the_inputs_and_the_state_and_nothing_else() {
     let it = Fixture::new(&["orders", "payments", "receipts", "totals"]).await;
     let answer = json!({"receipt": event("r1"), "total": with(event("t1"), "data", r#"{"sum":5}"#), "unknown": 1});
     let function = Function::start(&it.path("app"), move |_| std::future::ready(answer.to_string()));
-    let _engine = it.engine(["orders:order:cart,payments:pay", "receipts:receipt", "totals:total"], &[]);
+    let twice = format!("{}=off,{}=PT0S", it.name("orders"), it.name("payments"));
+    let bindings = ["orders:order:cart,payments:pay", "receipts:receipt", "totals:total"];
+    let engine = it.engine(bindings, &[(variable::DEDUPLICATE, &twice)]);
     let order = with(with(event("o1"), "cart", "c7"), "data", r#"{"due":5}"#);
     let payment = with(with(event("p4"), "attempt", 2), "subject", Value::Null);
     it.send("orders", [("other", order.clone()), ("other", order.clone())]).await;
@@ -39,8 +44,11 @@ async fn a_bundle_has_the_inputs_and_the_state_and_nothing_else() {
     for (topic, id) in [("receipts", "r1"), ("totals", "t1")] {
         let records = it.read(topic, 2).await;
         assert_eq!(ids(&records), [id, id]);
-        assert!(records.iter().all(|it| key(it) == "c7" && it.partition() == partition && it.headers().is_none()));
+        assert!(records.iter().all(|it| key(it) == "c7" && it.partition() == partition));
+        assert!(records.iter().all(|it| header(it, "content-type") == Some("application/cloudevents+json")));
     }
+    engine.reports(ANSWERS_BOUND, r#"returns "unknown", which"#).await;
+    engine.metric("unbound_members_total", &[], |members| members == 2.0).await;
     let requests = function.requests();
     let [first, last] = [&requests[0], &requests[requests.len() - 1]].map(|it| serde_json::from_slice::<Value>(&it.1));
     let mut expected = json!({"order": order, "pay": with(event("p4"), "attempt", "2")});
@@ -128,7 +136,7 @@ async fn null_deletes_the_state_and_no_answer_keeps_it() {
     let start = || it.engine(["in", "out", "state"], &[]);
     // Without a key, which a compacted topic would refuse.
     let send = async |id: &str| {
-        let (topic, json) = (it.name("in"), event(id).to_string());
+        let (topic, json) = (it.name("in"), with(event(id), "attempt", fastrand::u64(..)).to_string());
         it.producer.send(FutureRecord::<(), _>::to(&topic).partition(1).payload(&json), PATIENCE).await.unwrap();
     };
     let engine = start();
@@ -173,47 +181,75 @@ async fn state_under_another_key_reaches_that_key() {
 }
 
 #[tokio::test]
-async fn poison_is_counted_and_dead_lettered_or_skipped_and_blocks_nothing() {
-    for dead_letters in [true, false] {
-        let it = Fixture::new(&["in", "dead"]).await;
-        it.create("out", TASKS, &[("max.message.bytes", "2000")]).await;
-        Function::start(&it.path("app"), async |bundle| match bundle["in"]["id"].text() {
-            "rejected" => StatusCode::UNPROCESSABLE_ENTITY.into_response(),
-            "binary" => ([("ce-specversion", "1.0"), ("ce-id", "1")], "{}").into_response(),
-            "structured" => Answer(event("1")).into_response(),
-            "large" => Answer(json!({"out": event(&"x".repeat(2000))})).into_response(),
-            _ => concatenate(bundle).await.into_response(),
-        });
-        let dead = if dead_letters { it.name("dead") } else { String::new() };
-        let engine = it.engine(["in:in:cart", "out", ""], &[(variable::DEAD_LETTER_STREAM, &dead)]);
-        let topic = it.name("in");
-        it.producer.send(FutureRecord::to(&topic).key("k").payload("{secret"), PATIENCE).await.unwrap();
-        it.producer.send(FutureRecord::<_, ()>::to(&topic).key("k"), PATIENCE).await.unwrap();
-        it.send("in", [("k", event("keyless"))]).await;
-        it.send(
-            "in",
-            ["rejected", "binary", "structured", "large", "good"].map(|id| ("k", with(event(id), "cart", "c"))),
-        )
-        .await;
-        assert_eq!(ids(&it.read("out", 1).await), ["good"]);
+async fn a_record_in_binary_mode_is_an_event() {
+    let it = Fixture::new(&["in", "total"]).await;
+    let (_function, _engine) = (processes::total(&it.path("app")), it.engine(["in:in:subject", "", "total"], &[]));
+    let attributes = [("ce_specversion", "1.0"), ("ce_id", "1"), ("ce_source", "/s"), ("ce_type", "t")];
+    let headers = attributes.into_iter().chain([("ce_subject", "Jane Roe"), ("content-type", "application/json")]);
+    let headers = headers.fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: Some(value) }));
+    let topic = it.name("in");
+    let record = FutureRecord::<(), _>::to(&topic).payload(r#"{"amount":7}"#).headers(headers);
+    it.producer.send(record, PATIENCE).await.unwrap();
+    assert_eq!((it.total(1).await, key(&it.read("total", 1).await[0])), (7, "Jane Roe"));
+}
 
-        let expected = [("bad_answer", 2), ("missing_key", 1), ("not_an_event", 1), ("rejected", 1), ("too_large", 1)];
-        let outcome = if dead_letters { "dead_lettered" } else { "skipped" };
-        for (reason, outcome, count) in
-            expected.map(|it| (it.0, outcome, it.1)).into_iter().chain([("tombstone", "skipped", 1)])
-        {
-            engine
-                .metric("discarded_total", &[("reason", reason), ("outcome", outcome)], |it| it == f64::from(count))
-                .await;
-        }
-        let (letters, mut reasons) = (it.read("dead", 0).await, BTreeMap::new());
-        let headers = letters.iter().flat_map(|letter| letter.headers().unwrap().iter());
-        for reason in headers.filter(|header| header.key == "weir-reason").filter_map(|header| header.value) {
-            *reasons.entry(str::from_utf8(reason).unwrap()).or_default() += 1;
-        }
-        assert_eq!(reasons, expected.into_iter().filter(|_| dead_letters).collect());
-        assert_eq!(letters.iter().any(|letter| letter.payload() == Some(b"{secret")), dead_letters);
-        assert!(engine.log().contains("the value is not JSON") && !engine.log().contains("secret"));
-        assert_eq!(it.committed("in").await, 8);
+#[tokio::test]
+async fn poison_is_kept_and_named_and_blocks_nothing() {
+    let it = Fixture::new(&["in"]).await;
+    it.create("out", TASKS, &[("max.message.bytes", "2000")]).await;
+    Function::start(&it.path("app"), async |bundle| match bundle["in"]["id"].text() {
+        "rejected" => (StatusCode::UNPROCESSABLE_ENTITY, "no such\nsecret").into_response(),
+        "binary" => ([("ce-specversion", "1.0"), ("ce-id", "1")], "{}").into_response(),
+        "structured" => Answer(event("1")).into_response(),
+        "large" => Answer(json!({"out": event(&"x".repeat(2000))})).into_response(),
+        _ => concatenate(bundle).await.into_response(),
+    });
+    let (engine, topic) = (it.engine(["in:in:cart", "out", ""], &[]), it.name("in"));
+    let send = async |ids: &[&str]| it.send("in", ids.iter().map(|id| ("k", with(event(id), "cart", "c")))).await;
+    send(&["rejected"]).await;
+    engine.reports(NO_DEAD_LETTERS, r#"-in (key "c") went to topic"#).await;
+    engine.reports(NO_DEAD_LETTERS, "rejected: the function answered 422 Unprocessable Entity: no such secret").await;
+    it.producer.send(FutureRecord::to(&topic).key("k").payload("{secret"), PATIENCE).await.unwrap();
+    it.producer.send(FutureRecord::<_, ()>::to(&topic).key("k"), PATIENCE).await.unwrap();
+    it.send("in", [("k", event("keyless"))]).await;
+    send(&["binary", "structured", "large", "good"]).await;
+    assert_eq!(ids(&it.read("out", 1).await), ["good"]);
+
+    let expected = [
+        ("bad_answer", 2),
+        ("missing_key", 1),
+        ("not_an_event", 1),
+        ("rejected", 1),
+        ("tombstone", 1),
+        ("too_large", 1),
+    ];
+    for (reason, count) in expected {
+        let labels = [("reason", reason), ("outcome", "dead_lettered")];
+        engine.metric("discarded_total", &labels, |it| it == f64::from(count)).await;
     }
+    let (letters, mut reasons) = (it.read("app__dead-letters", 7).await, BTreeMap::new());
+    for letter in &letters {
+        let reason = header(letter, "weir-reason").unwrap();
+        *reasons.entry(reason).or_default() += 1;
+        let is_event = !matches!(reason, "not_an_event" | "tombstone");
+        assert_eq!(header(letter, "content-type"), is_event.then_some("application/cloudevents+json"));
+    }
+    assert_eq!(reasons, expected.into());
+    assert!(letters.iter().any(|letter| letter.payload() == Some(b"{secret")));
+    assert!(engine.log().contains("the value is not JSON") && !engine.log().contains("secret"));
+    assert_eq!(it.committed("in").await, 8);
+}
+
+#[tokio::test]
+async fn a_dead_letter_that_is_too_large_for_its_topic_comes_in_parts() {
+    let it = Fixture::new(&["in"]).await;
+    it.create("dead", TASKS, &[("max.message.bytes", "100000")]).await;
+    Function::start(&it.path("app"), async |_| StatusCode::BAD_REQUEST);
+    let _engine = it.engine(["in", "", ""], &[(variable::DEAD_LETTER_STREAM, &it.name("dead"))]);
+    let large = with(event("e"), "data", "x".repeat(250_000));
+    it.send("in", [("k", large.clone())]).await;
+    let parts = it.read("dead", 3).await;
+    assert_eq!(Vec::from_iter(parts.iter().filter_map(|it| header(it, "weir-part"))), ["1/3", "2/3", "3/3"]);
+    let whole = Vec::from_iter(parts.iter().filter_map(Message::payload)).concat();
+    assert!(whole == format!("weir-key: k\ncontent-type: application/cloudevents+json\n\n{large}").as_bytes());
 }

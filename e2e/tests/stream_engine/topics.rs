@@ -43,17 +43,20 @@ async fn internal_topics_that_have_grown_are_refused() {
 }
 
 #[tokio::test]
-async fn state_without_offsets_is_refused() {
+async fn without_both_internal_topics_it_starts_over_where_it_stopped() {
     let (it, _function) = with_state().await;
-    let (admin, options) = it.admin();
-    let delete = async || admin.delete_groups(&[&it.name("app")], &options).await.unwrap().remove(0).map_err(|it| it.1);
-    it.ns.eventually("the group's deletion", delete).await;
-    it.engine(BINDINGS, &[]).fails_with("so events would count twice").await;
+    for topic in ["app__changelog", "app__repartition", "app__dead-letters"] {
+        it.delete(topic).await;
+    }
+    it.create_internal("app").await;
+    let _engine = it.engine(BINDINGS, &[]);
+    it.send("in", [("k", with(event("e"), "data", json!({"amount": 1})))]).await;
+    assert_eq!(it.total(2).await, 1);
 }
 
 #[tokio::test]
 async fn bad_settings_end_the_engine_with_their_cause() {
-    let it = Fixture::new(&["in", "total", "lossy__changelog", "lossy__repartition"]).await;
+    let it = Fixture::new(&["in", "total", "lossy__changelog", "lossy__repartition", "lossy__dead-letters"]).await;
     let secret = it.path("secret");
     fs::create_dir(&secret).unwrap();
     fs::write(secret.join("protocol"), "SASL_SSL").unwrap();
@@ -61,6 +64,7 @@ async fn bad_settings_end_the_engine_with_their_cause() {
         (variable::APP_ID, &*it.name("lossy"), "retention would erase the state"),
         (variable::INPUTS, "a,a", "repeats the Stream"),
         (variable::JOIN_TIMEOUT, "5m", "not an ISO 8601 duration"),
+        (variable::DEDUPLICATE, "other=off", "names a Stream that is no input"),
         (variable::CONCURRENCY, "0", "--concurrency"),
         (variable::DEAD_LETTER_STREAM, &it.name("in"), "would go round for ever"),
         (variable::SECRET_DIR, secret.to_str().unwrap(), "SASL needs a user and a password"),

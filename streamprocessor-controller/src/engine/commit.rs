@@ -1,7 +1,7 @@
 //! One batch, one transaction. It is open only while the batch is written, never while the function is called.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     thread::sleep,
     time::{Duration, Instant},
@@ -23,8 +23,8 @@ use tokio::{task::spawn_blocking, time::timeout};
 
 use super::{
     fault::{Fault, OrPassing},
-    machine::{Batch, Layout, Record, Tally, Task},
-    metrics,
+    machine::{Batch, CONTENT_TYPE, Headers, Identity, Layout, OUTPUT, Record, STRUCTURED, Task},
+    metrics, topics,
 };
 
 /// A replica that dies in a transaction holds up its successor, and readers of its outputs, for about this long.
@@ -55,7 +55,7 @@ impl Note {
 
 pub(super) struct Transaction {
     pub(super) batch: Batch,
-    /// Of the inputs.
+    /// Of the inputs, with their positions as metadata.
     pub(super) offsets: TopicPartitionList,
     /// For every task of the replica, changed or not: its offset in the repartition topic, and its changelog's end.
     /// A new owner waits for these offsets to settle, and so for this transaction.
@@ -104,6 +104,7 @@ impl Committer {
         let properties = [
             ("transactional.id", id),
             ("transaction.timeout.ms", &timeout),
+            ("socket.timeout.ms", &timeout),
             ("partitioner", "murmur2_random"),
             ("linger.ms", "5"),
             ("batch.size", &batch_size),
@@ -118,7 +119,7 @@ impl Committer {
         let producer: BaseProducer<_> = connection.client(properties, context).cannot("make a Kafka client")?;
         // This fetches a token if one is needed.
         producer.poll(Duration::ZERO);
-        producer.init_transactions(TIMEOUT).cannot("start transactions")?;
+        topics::insist(|| producer.init_transactions(TIMEOUT)).cannot("start transactions")?;
         let (changelog, repartition) = (layout.changelog.name.clone(), layout.repartition.name.clone());
         Ok(Self { producer, changelog, repartition, tasks: layout.tasks })
     }
@@ -134,11 +135,10 @@ impl Committer {
     }
 
     fn commit_or_abort(&self, transaction: Transaction) -> Result<BTreeMap<Task, i64>, Fault> {
-        let (started, tally) = (Instant::now(), transaction.batch.tally.clone());
+        let (started, offsets) = (Instant::now(), transaction.offsets.clone());
         match self.write(transaction, started + TIMEOUT) {
             Ok(ends) => {
                 metrics::COMMIT_DURATION.observe(started.elapsed().as_secs_f64());
-                count(tally);
                 Ok(ends)
             }
             Err(error) => {
@@ -146,7 +146,17 @@ impl Committer {
                 _ = self.flush(Instant::now() + TIMEOUT / 10);
                 _ = self.producer.abort_transaction(TIMEOUT / 5);
                 let refusal = self.producer.context().listener().written.lock().failure.take();
-                Err(refusal.unwrap_or_else(|| error.to_string())).cannot("commit")
+                let is_denied = error.rdkafka_error_code() == Some(Code::TopicAuthorizationFailed);
+                match refusal {
+                    // To commit an offset takes the right to read.
+                    None if is_denied => {
+                        let offsets = offsets.elements();
+                        let inputs = BTreeSet::from_iter(offsets.iter().map(|it| it.topic()));
+                        Err(Fault::unreadable(inputs.into_iter().chain([&*self.repartition])))
+                    }
+                    _ if is_denied => Err(Fault::Denied(format!("cannot commit: {error}"))),
+                    refusal => Err(refusal.unwrap_or_else(|| error.to_string())).cannot("commit"),
+                }
             }
         }
     }
@@ -177,12 +187,19 @@ impl Committer {
     }
 
     fn send(&self, Record { topic, partition, key, value, headers }: &Record) -> KafkaResult<()> {
-        let add = |all: OwnedHeaders, (key, value): &(&str, String)| all.insert(Header { key, value: Some(value) });
+        let add = |all: OwnedHeaders, key, value: &[u8]| all.insert(Header { key, value: Some(value) });
+        let new = OwnedHeaders::new_with_capacity;
+        let headers = match headers {
+            Headers::None => None,
+            Headers::Output => Some(add(add(new(2), CONTENT_TYPE, STRUCTURED.as_bytes()), OUTPUT, topic.as_bytes())),
+            Headers::Identity(identity) => Some(add(new(1), Identity::HEADER, &identity.encode())),
+            Headers::These(all) => Some(all.iter().fold(new(all.len()), |all, (name, value)| add(all, name, value))),
+        };
         let record = BaseRecord::<[u8], [u8], _> {
             partition: *partition,
             key: key.as_deref(),
             payload: value.as_deref(),
-            headers: (!headers.is_empty()).then(|| headers.iter().fold(OwnedHeaders::new(), add)),
+            headers,
             ..BaseRecord::with_opaque_to(topic, 0)
         };
         self.producer.send(record).map_err(|(error, _)| error)
@@ -200,19 +217,5 @@ impl Committer {
                 _ => {}
             }
         }
-    }
-}
-
-fn count(tally: Tally) {
-    metrics::PROCESSED.inc_by(tally.processed);
-    metrics::FORWARDED.inc_by(tally.forwarded);
-    for ((reason, dead_lettered), (events, example)) in tally.discarded {
-        let (reason, outcome) = (reason.name(), if dead_lettered { "dead_lettered" } else { "skipped" });
-        let counter = metrics::DISCARDED.with_label_values(&[reason, outcome]);
-        // Whenever the count has doubled, so that a flood of bad events does not become one of lines.
-        if (counter.get() + events).checked_ilog2() > counter.get().checked_ilog2() {
-            tracing::warn!(reason, outcome, total = counter.get() + events, "discarded events: {example}");
-        }
-        counter.inc_by(events);
     }
 }

@@ -7,6 +7,16 @@ pub(super) enum Fault {
     Fatal(anyhow::Error),
     /// A new session may do better. The text is the cause for `/readyz`.
     Passing(String),
+    /// As [`Self::Passing`], but the cause holds until a commit has succeeded.
+    Denied(String),
+}
+
+impl Fault {
+    /// Kafka's error does not say which of `topics` it is.
+    pub(super) fn unreadable<'a>(topics: impl IntoIterator<Item = &'a str>) -> Self {
+        let topics = Vec::from_iter(topics).join(" or ");
+        Self::Denied(format!("Kafka does not let the engine read {topics}: grant Read on each"))
+    }
 }
 
 impl From<anyhow::Error> for Fault {

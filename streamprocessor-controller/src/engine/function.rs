@@ -4,6 +4,8 @@ use std::{
     cell::RefCell,
     io::{self, ErrorKind},
     path::{Path, PathBuf},
+    pin::{Pin, pin},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -12,39 +14,58 @@ use http::{
     HeaderValue, Method, Request, StatusCode,
     header::{CONTENT_TYPE, HOST},
 };
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::client::conn::http1::{SendRequest, handshake};
+use http_body_util::{BodyExt, Full};
+use hyper::{
+    body::{Body as _, Incoming},
+    client::conn::http1::{Builder, SendRequest},
+};
 use hyper_util::rt::TokioIo;
 use tokio::{
     net::UnixStream,
-    time::{sleep, timeout},
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Sleep, sleep, timeout},
 };
 
 use super::{
-    machine::{Call, LaneId, Poison, Reason},
+    machine::{Call, LaneId, Poison, Reason, excerpt},
     metrics,
     pipeline::{Answer, Pipeline},
 };
 
 pub(super) const BUNDLE_TYPE: &str = "application/cloudevents-bundle+json";
 pub(super) const MAX_ANSWER_BYTES: usize = 8 << 20;
+/// A larger answer is read only when there is room for it. It is also the most that a connection buffers.
+pub(super) const SMALL_ANSWER_BYTES: usize = 64 << 10;
+/// For all the larger answers that are not in a batch yet.
+const ROOM_BYTES: usize = 3 * MAX_ANSWER_BYTES;
 /// Below the five seconds of Node.js and Uvicorn: a request that crosses the server's close fails.
 const MAX_IDLE: Duration = Duration::from_secs(4);
 
 type Sender = SendRequest<Full<Bytes>>;
 
+/// Of an answer.
+pub(super) struct Body {
+    pub(super) bytes: Bytes,
+    pub(super) _room: Option<OwnedSemaphorePermit>,
+}
+
 pub(super) enum Outcome {
-    Answered(Bytes),
+    Answered(Body),
     /// Another attempt would end the same way.
     Refused(Poison),
-    Failed(String),
+    Failed(Poison),
     /// Its pipeline broke off, and it may be another call that is to blame.
     Unanswered(String),
     /// Nothing listens, so the event is not to blame.
     Unreachable(String),
 }
 
+fn failed(cause: impl ToString) -> Outcome {
+    Outcome::Failed(Reason::Failed.because(cause.to_string()))
+}
+
 pub(super) struct Function {
+    room: Arc<Semaphore>,
     socket: PathBuf,
     timeout: Duration,
     /// The longest idle first.
@@ -54,7 +75,8 @@ pub(super) struct Function {
 
 impl Function {
     pub(super) fn new(socket: &Path, timeout: Duration) -> Self {
-        Self { socket: socket.to_owned(), timeout, idle: RefCell::default(), idle_pipelines: RefCell::default() }
+        let room = Arc::new(Semaphore::new(ROOM_BYTES));
+        Self { room, socket: socket.to_owned(), timeout, idle: RefCell::default(), idle_pipelines: RefCell::default() }
     }
 
     /// Why the function cannot be reached, if that is so. It also closes idle connections.
@@ -89,8 +111,8 @@ impl Function {
                 Some((_, pipeline)) => pipeline,
                 None => Pipeline(timeout(self.timeout, self.connect()).await??),
             };
-            let note = |Answer { status, is_event, body }| outcomes.push(judge(status, is_event, Ok(body)));
-            if pipeline.exchange(bundles.into_iter(), self.timeout, note).await? {
+            let note = |Answer { status, is_event, body }| outcomes.push(judge(status, is_event, body));
+            if pipeline.exchange(bundles.into_iter(), self.timeout, &self.room, note).await? {
                 self.idle_pipelines.borrow_mut().push((Instant::now(), pipeline));
             }
             io::Result::Ok(())
@@ -107,10 +129,7 @@ impl Function {
 
     async fn call_alone(&self, bundle: Vec<u8>) -> Outcome {
         let started = Instant::now();
-        let outcome = match timeout(self.timeout, self.exchange(bundle, started)).await {
-            Ok(Ok(outcome) | Err(outcome)) => outcome,
-            Err(_) => Outcome::Failed(format!("no answer within {:?}", self.timeout)),
-        };
+        let (Ok(outcome) | Err(outcome)) = self.exchange(bundle, started).await;
         metrics::CALL_DURATION.observe(started.elapsed().as_secs_f64());
         outcome
     }
@@ -121,21 +140,57 @@ impl Function {
         request.headers_mut().insert(HOST, HeaderValue::from_static("localhost"));
         request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(BUNDLE_TYPE));
 
-        let mut sender = self.sender(now).await?;
-        let response = sender.send_request(request).await.map_err(|error| Outcome::Failed(error.to_string()))?;
-        let (head, body) = response.into_parts();
-        let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
-        if body.is_ok() {
-            self.idle.borrow_mut().push((Instant::now(), sender));
-        }
-
-        let body = body.map(|body| body.to_bytes()).map_err(|error| match error.is::<LengthLimitError>() {
-            true => {
-                Outcome::Refused(Reason::TooLarge.because(format!("the answer has more than {MAX_ANSWER_BYTES} bytes")))
+        let mut deadline = pin!(sleep(self.timeout));
+        let mut sender = self.before(deadline.as_mut(), self.sender(now)).await??;
+        let response = self.before(deadline.as_mut(), sender.send_request(request)).await?.map_err(failed)?;
+        let (head, mut body) = response.into_parts();
+        let body = match head.status.is_success() {
+            true => self.read(body, deadline).await?,
+            // Only its start is wanted, and the status counts even without.
+            false => {
+                let first = self.before(deadline, body.frame()).await.ok().flatten();
+                let bytes = first.and_then(|frame| frame.ok()?.into_data().ok()).unwrap_or_default();
+                if !body.is_end_stream() {
+                    return Ok(judge(head.status, false, Body { bytes, _room: None }));
+                }
+                Body { bytes, _room: None }
             }
-            false => Outcome::Failed(error.to_string()),
-        });
+        };
+        self.idle.borrow_mut().push((Instant::now(), sender));
         Ok(judge(head.status, head.headers.contains_key("ce-id"), body))
+    }
+
+    async fn before<T>(&self, deadline: Pin<&mut Sleep>, work: impl Future<Output = T>) -> Result<T, Outcome> {
+        tokio::select! {
+            biased;
+            result = work => Ok(result),
+            () = deadline => Err(failed(format!("no answer within {:?}", self.timeout))),
+        }
+    }
+
+    async fn read(&self, mut body: Incoming, mut deadline: Pin<&mut Sleep>) -> Result<Body, Outcome> {
+        let announced = body.size_hint().exact().map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
+        let (mut bytes, mut room) = (Vec::new(), None);
+        while let Some(frame) = self.before(deadline.as_mut(), body.frame()).await? {
+            let data = frame.map_err(failed)?.into_data().unwrap_or_default();
+            let least = announced.unwrap_or(bytes.len() + data.len());
+            if least > MAX_ANSWER_BYTES {
+                let problem = format!("the answer has more than {MAX_ANSWER_BYTES} bytes");
+                return Err(Outcome::Refused(Reason::TooLarge.because(problem)));
+            }
+            if least > SMALL_ANSWER_BYTES && room.is_none() {
+                // All at once, or answers that are half read could wait for each other.
+                let (most, since) = (announced.unwrap_or(MAX_ANSWER_BYTES), Instant::now());
+                room = Some(self.room.clone().acquire_many_owned(most as u32).await.map_err(failed)?);
+                bytes.reserve_exact(most - bytes.len());
+                // The wait is no fault of the function's.
+                let later = deadline.deadline() + since.elapsed();
+                deadline.as_mut().reset(later);
+            }
+            bytes.extend_from_slice(&data);
+        }
+        bytes.shrink_to_fit();
+        Ok(Body { _room: room.and_then(|mut room| room.split(bytes.len())), bytes: bytes.into() })
     }
 
     async fn sender(&self, now: Instant) -> Result<Sender, Outcome> {
@@ -161,8 +216,8 @@ impl Function {
 
     async fn handshake(&self) -> Result<Sender, Outcome> {
         let stream = self.connect().await.map_err(|error| Outcome::Unreachable(self.unreachable(&error)))?;
-        let (sender, connection) =
-            handshake(TokioIo::new(stream)).await.map_err(|it| Outcome::Failed(it.to_string()))?;
+        let handshake = Builder::new().max_buf_size(SMALL_ANSWER_BYTES).handshake(TokioIo::new(stream));
+        let (sender, connection) = handshake.await.map_err(failed)?;
         // An error reaches the call that it concerns through the sender.
         tokio::spawn(connection);
         Ok(sender)
@@ -173,14 +228,15 @@ fn is_usable((since, pipeline): &(Instant, Pipeline)) -> bool {
     since.elapsed() < MAX_IDLE && pipeline.is_quiet()
 }
 
-fn judge(code: StatusCode, is_event: bool, body: Result<Bytes, Outcome>) -> Outcome {
+fn judge(code: StatusCode, is_event: bool, body: Body) -> Outcome {
+    let poison = |reason: Reason, detail: String| Poison { answer: excerpt(&body.bytes), ..reason.because(detail) };
     let status = || format!("the function answered {code}");
     match code.as_u16() {
-        408 | 429 | 500.. => Outcome::Failed(status()),
-        400.. => Outcome::Refused(Reason::Rejected.because(status())),
+        ..200 | 300..400 | 408 | 429 | 500.. => Outcome::Failed(poison(Reason::Failed, status())),
+        400.. => Outcome::Refused(poison(Reason::Rejected, status())),
         _ if is_event => {
-            Outcome::Refused(Reason::BadAnswer.because("the answer is an event in binary mode, not a bundle"))
+            Outcome::Refused(poison(Reason::BadAnswer, "the answer is an event in binary mode, not a bundle".into()))
         }
-        _ => body.map_or_else(|outcome| outcome, Outcome::Answered),
+        _ => Outcome::Answered(body),
     }
 }

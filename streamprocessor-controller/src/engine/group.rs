@@ -1,7 +1,7 @@
 //! The engine as a member of its consumer group.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -10,11 +10,11 @@ use std::{
 };
 
 use kafka::{
-    Connection, Context, OnRebalance,
+    Connection, Context, OnRebalance, TOPIC_IDS, damage,
     rdkafka::{
         Message, Offset, TopicPartitionList,
         consumer::{BaseConsumer, Consumer, ConsumerGroupMetadata},
-        error::{KafkaError, KafkaResult},
+        error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
         message::BorrowedMessage,
     },
 };
@@ -23,18 +23,17 @@ use tokio::sync::Notify;
 
 use super::{
     fault::{Fault, OrPassing},
-    machine::{Source, Task},
+    machine::{self, Layout, Source, Task},
     settings::Settings,
     topics,
 };
 use crate::wiring;
 
 /// For the group's consumer and the changelog's. Small fetches bound memory; a larger batch still comes whole.
-pub(super) const READING: [(&str, &str); 11] = [
+pub(super) const READING: [(&str, &str); 9] = [
     ("isolation.level", "read_committed"),
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
-    ("auto.offset.reset", "earliest"),
     ("max.partition.fetch.bytes", "262144"),
     ("fetch.max.bytes", "1048576"),
     ("queued.max.messages.kbytes", "1024"),
@@ -42,10 +41,12 @@ pub(super) const READING: [(&str, &str); 11] = [
     ("fetch.queue.backoff.ms", "2"),
     // A partition that resumes waits for the fetch that is under way.
     ("fetch.wait.max.ms", "250"),
-    ("socket.timeout.ms", "30000"),
 ];
 
-const MEMBERSHIP: [(&str, &str); 4] = [
+const MEMBERSHIP: [(&str, &str); 6] = [
+    // The client would pass over what is missing, or read everything again, without a word.
+    ("auto.offset.reset", "error"),
+    TOPIC_IDS,
     // It gives one member the partitions of equal number in topics of equal size.
     ("partition.assignment.strategy", "range"),
     ("session.timeout.ms", "10000"),
@@ -53,6 +54,12 @@ const MEMBERSHIP: [(&str, &str); 4] = [
     ("heartbeat.interval.ms", "1000"),
     ("topic.metadata.refresh.interval.ms", "30000"),
 ];
+
+/// Under [`TOPIC_IDS`], a poll also returns nothing for each line of the client's log.
+const EMPTY_POLLS: usize = 16;
+/// How long the client's log is read for the ids of topics, and how often if that brings none.
+const ID_POLL: Duration = Duration::from_millis(20);
+const ID_POLLS: usize = 10;
 
 pub(super) type Partition = (Source, i32);
 
@@ -73,11 +80,22 @@ enum Rebalance {
     Revoked,
 }
 
-pub(super) enum Polled<'a> {
-    Record(Partition, BorrowedMessage<'a>),
-    Assigned(Assignment),
+/// Why reading cannot go on.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Interruption {
     /// The group waits for [`Group::release`].
     Revoked,
+    /// A position is no longer in its log. The client does not say which.
+    Displaced,
+    /// A batch has failed its checksum. The client does not say where, and has lost its place.
+    Damaged,
+}
+
+pub(super) enum Polled<'a> {
+    Record(Partition, BorrowedMessage<'a>),
+    /// Nothing is fetched until [`Group::fetch`].
+    Assigned(Assignment),
+    Interrupted(Interruption),
     Nothing,
 }
 
@@ -133,12 +151,21 @@ impl Group {
     }
 
     pub(super) fn poll(&self) -> Result<Polled<'_>, Fault> {
-        match self.consumer.poll(Duration::ZERO) {
+        match (0..EMPTY_POLLS).find_map(|_| self.consumer.poll(Duration::ZERO)) {
             Some(Ok(record)) => {
                 let source = self.source(record.topic());
                 return Ok(Polled::Record((source, record.partition()), record));
             }
             Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => return Err(error).cannot("read"),
+            Some(Err(KafkaError::MessageConsumption(Code::AutoOffsetReset | Code::LogTruncation))) => {
+                return Ok(Polled::Interrupted(Interruption::Displaced));
+            }
+            Some(Err(KafkaError::MessageConsumption(code))) if damage::is_damage(code) => {
+                return Ok(Polled::Interrupted(Interruption::Damaged));
+            }
+            Some(Err(KafkaError::MessageConsumption(Code::TopicAuthorizationFailed))) => {
+                return Err(Fault::unreadable(self.inputs.iter().chain([&self.repartition]).map(String::as_str)));
+            }
             // The client retries by itself, and its context keeps the cause.
             Some(Err(error)) => tracing::debug!(%error, "while reading"),
             None => {}
@@ -146,19 +173,59 @@ impl Group {
         let rebalance = self.consumer.context().listener().rebalances.lock().pop_front();
         Ok(match rebalance {
             Some(Rebalance::Assigned(list, proof)) => {
-                self.consumer.assign(&list).cannot("take partitions")?;
-                // A pause outlasts the assignment that it was made in.
-                self.consumer.resume(&list).cannot("take partitions")?;
+                self.fetch(&BTreeMap::new())?;
                 let partitions = list.elements().iter().map(|it| (self.source(it.topic()), it.partition())).collect();
                 let proof = proof.ok_or("the group has moved on").cannot("take partitions")?;
                 Polled::Assigned(Assignment { partitions, proof: Arc::new(proof) })
             }
             Some(Rebalance::Revoked) => {
                 self.unreleased.store(true, Ordering::Release);
-                Polled::Revoked
+                Polled::Interrupted(Interruption::Revoked)
             }
             None => Polled::Nothing,
         })
+    }
+
+    /// Fetches these partitions from these offsets, and no others.
+    pub(super) fn fetch(&self, starts: &BTreeMap<Partition, i64>) -> Result<(), Fault> {
+        let list = self.list(starts.iter().map(|(partition, offset)| (*partition, Offset::Offset(*offset))));
+        self.consumer.assign(&list).cannot("take partitions")?;
+        // A pause outlasts the assignment that it was made in.
+        self.consumer.resume(&list).cannot("take partitions")
+    }
+
+    /// Keeps up the membership while nothing is fetched.
+    pub(super) fn is_revoked(&self) -> Result<bool, Fault> {
+        match self.poll()? {
+            Polled::Assigned(_) => Err(Fault::Passing("got partitions before giving up the last ones".into())),
+            polled => Ok(matches!(polled, Polled::Interrupted(Interruption::Revoked))),
+        }
+    }
+
+    /// Asks Kafka, and blocks. Nothing must be fetched meanwhile.
+    pub(super) fn topic_ids(&self, sources: &BTreeSet<Source>) -> Result<BTreeMap<Source, String>, Fault> {
+        for source in sources {
+            let ask = || self.consumer.fetch_metadata(Some(self.topic(*source)), topics::TIMEOUT);
+            topics::insist(ask).cannot("reach Kafka")?;
+        }
+        let mut ids = BTreeMap::new();
+        for _ in 0..ID_POLLS {
+            // A rebalance is kept by the listener.
+            while self.consumer.poll(ID_POLL).is_some() {}
+            ids.extend(sources.iter().filter_map(|source| Some((*source, self.topic_id(*source)?))));
+            if ids.len() == sources.len() {
+                break;
+            }
+        }
+        Ok(ids)
+    }
+
+    pub(super) fn topic_id(&self, source: Source) -> Option<String> {
+        self.consumer.context().topic_id(self.topic(source))
+    }
+
+    pub(super) fn topic_id_changes(&self) -> usize {
+        self.consumer.context().topic_id_changes()
     }
 
     /// Hands revoked partitions over.
@@ -211,6 +278,12 @@ impl Group {
             Source::Input(input) => &self.inputs[input],
             Source::Repartition => &self.repartition,
         }
+    }
+
+    /// The task whose changelog has the position of a partition, and its key there.
+    pub(super) fn position_key(&self, (source, index): Partition, layout: &Layout) -> (Task, Vec<u8>) {
+        let stream = if source == Source::Repartition { "" } else { self.topic(source) };
+        (index % layout.tasks, machine::position_key(stream, index))
     }
 
     fn source(&self, topic: &str) -> Source {

@@ -1,6 +1,9 @@
-//! What keeps the engine from working, for `/readyz` and the log.
+//! What keeps the engine from working, for `/readyz` and the log, and what else its owner should know.
 
+use jiff::Timestamp;
 use shared::process::Program;
+
+use super::reporter::Reporter;
 
 #[derive(Clone, Copy)]
 pub(super) enum Part {
@@ -9,20 +12,30 @@ pub(super) enum Part {
     /// Joining the group, or restoring.
     Tasks,
     Waiting,
+    Rights,
 }
 
-const NAMES: [&str; 4] = ["kafka", "function", "tasks", "waiting"];
+const NAMES: [&str; 5] = ["kafka", "function", "tasks", "waiting", "rights"];
 
 pub(super) struct Health {
     program: Program,
     causes: [Option<String>; NAMES.len()],
+    pub(super) reporter: Reporter,
 }
 
 impl Health {
     pub(super) fn new(program: Program) -> Self {
-        let mut health = Self { program, causes: Default::default() };
+        let mut health = Self { program, causes: Default::default(), reporter: Reporter::default() };
+        health.publish();
         health.set(Part::Tasks, Some("has not joined its consumer group yet".into()));
         health
+    }
+
+    /// Serves the report as it is now.
+    pub(super) fn publish(&mut self) {
+        if let Some(Ok(json)) = self.reporter.news(Timestamp::now()).map(serde_json::to_string) {
+            self.program.set_report(json);
+        }
     }
 
     pub(super) fn set(&mut self, part: Part, cause: Option<String>) {

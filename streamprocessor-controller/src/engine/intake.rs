@@ -1,13 +1,15 @@
-//! Takes records from the group to the machine, and knows the offsets that the next commit stands for.
+//! Takes records from the group to the machine, and knows the positions that the next commit stands for.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use kafka::rdkafka::{Message, message::BorrowedMessage};
+use shared::gap::Gap;
 
 use super::{
     fault::Fault,
-    group::{Group, Partition, Polled},
-    machine::{Machine, Millis, Source, Task},
+    group::{Group, Interruption, Partition, Polled},
+    machine::{Incoming, Machine, Millis, Source, Task},
+    position::{Loss, Position},
 };
 
 /// So many records are read before answers get their turn.
@@ -16,44 +18,81 @@ const RECORDS_PER_TURN: usize = 256;
 /// A record that the machine could not take yet.
 struct Held {
     offset: i64,
+    time: Millis,
     key: Option<Vec<u8>>,
     value: Option<Vec<u8>>,
+    headers: Vec<(String, Vec<u8>)>,
 }
 
-#[derive(PartialEq)]
+impl Held {
+    fn new(record: Incoming) -> Self {
+        let (key, value) = (record.key.map(Vec::from), record.value.map(Vec::from));
+        let headers = record.headers.iter().map(|(name, value)| ((*name).to_owned(), value.to_vec())).collect();
+        Self { offset: record.offset, time: record.time, key, value, headers }
+    }
+
+    fn record(&self, partition: i32) -> Incoming<'_> {
+        let (key, value) = (self.key.as_deref(), self.value.as_deref());
+        let headers = self.headers.iter().map(|(name, value)| (&**name, &**value)).collect();
+        Incoming { partition, offset: self.offset, time: self.time, key, value, headers, is_replayed: false }
+    }
+}
+
+fn incoming<'a>(record: &'a BorrowedMessage, now: Millis) -> Incoming<'a> {
+    Incoming {
+        partition: record.partition(),
+        offset: record.offset(),
+        time: record.timestamp().to_millis().and_then(|time| time.try_into().ok()).unwrap_or(now),
+        key: record.key(),
+        value: record.payload(),
+        headers: kafka::headers(record).collect(),
+        is_replayed: false,
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Read {
     /// There may be more.
     Some,
     All,
-    Revoked,
+    /// Nothing more may be read.
+    Interrupted(Interruption),
 }
 
 pub(super) struct Intake<'a> {
     group: &'a Group,
-    /// The machine has taken every record of an input below these offsets, and none from there on. For the
-    /// repartition topic they hold only until the machine knows better.
-    pub(super) offsets: BTreeMap<Partition, i64>,
-    /// Whether they have changed since this was last cleared.
-    pub(super) moved: bool,
+    /// For the repartition topic their offsets hold only until the machine knows better.
+    pub(super) positions: BTreeMap<Partition, Position>,
+    /// Those that have changed since this was last cleared.
+    pub(super) moved: BTreeSet<Partition>,
+    /// Those that were found since this was last cleared.
+    pub(super) gaps: Vec<Gap>,
     /// These partitions are paused.
     held: BTreeMap<Partition, VecDeque<Held>>,
+    /// As of [`Group::topic_id_changes`], the positions were those of the present topics.
+    checked_ids: Option<usize>,
 }
 
 impl<'a> Intake<'a> {
-    pub(super) fn new(group: &'a Group) -> Self {
-        Self { group, offsets: BTreeMap::new(), moved: false, held: BTreeMap::new() }
+    /// The first commit has all `positions`, so that the changelog has them, and a lack of rights shows at once.
+    pub(super) fn new(group: &'a Group, positions: BTreeMap<Partition, Position>) -> Self {
+        let moved = positions.keys().copied().collect();
+        Self { group, positions, moved, gaps: Vec::new(), held: BTreeMap::new(), checked_ids: None }
     }
 
-    pub(super) fn start_at(&mut self, partition: Partition, offset: i64) {
-        self.offsets.insert(partition, offset);
+    pub(super) fn note_loss(&mut self, partition @ (source, index): Partition, (cause, range): Loss) {
+        let gap = kafka::gap(cause, self.group.topic(source), index, range);
+        self.positions.entry(partition).and_modify(|position| position.gap = Some(gap.clone()));
+        self.moved.insert(partition);
+        self.gaps.push(gap);
     }
 
-    /// Keeps up the membership while no record is wanted, and tells whether the partitions are revoked.
-    pub(super) fn stand_by(&mut self) -> Result<bool, Fault> {
+    /// Keeps up the membership while no record is wanted.
+    pub(super) fn stand_by(&mut self, now: Millis) -> Result<Read, Fault> {
         loop {
-            match self.group.poll()? {
-                Polled::Record(partition, record) => self.hold(partition, &record)?,
-                polled => return Ok(Self::end(&polled)? == Read::Revoked),
+            match self.poll()? {
+                Ok((partition, record)) => self.hold(partition, incoming(&record, now))?,
+                Err(end) => return Ok(end),
             }
         }
     }
@@ -63,24 +102,53 @@ impl<'a> Intake<'a> {
             if !machine.is_hungry() {
                 break;
             }
-            let (partition, record) = match self.group.poll()? {
-                Polled::Record(partition, record) => (partition, record),
-                polled => return Self::end(&polled),
+            let (partition, record) = match self.poll()? {
+                Ok(polled) => polled,
+                Err(end) => return Ok(end),
             };
-            if self.held.contains_key(&partition)
-                || !self.offer(machine, (partition, record.offset()), record.key(), record.payload(), now)?
-            {
-                self.hold(partition, &record)?;
+            let mut record = incoming(&record, now);
+            if self.held.contains_key(&partition) || !self.offer(machine, partition, &mut record, now)? {
+                self.hold(partition, record)?;
             }
         }
         Ok(Read::Some)
+    }
+
+    /// The next record, or why there is none.
+    fn poll(&mut self) -> Result<Result<(Partition, BorrowedMessage<'a>), Read>, Fault> {
+        let polled = self.group.poll()?;
+        Ok(match polled {
+            Polled::Interrupted(why) => Err(Read::Interrupted(why)),
+            Polled::Assigned(_) => return Err(Fault::Passing("got partitions before giving up the last ones".into())),
+            _ if self.has_outdated_topic() => Err(Read::Interrupted(Interruption::Displaced)),
+            Polled::Record(partition, record) => Ok((partition, record)),
+            Polled::Nothing => Err(Read::All),
+        })
+    }
+
+    /// The client would read a topic that was made again from the offsets of the old one.
+    fn has_outdated_topic(&mut self) -> bool {
+        let changes = Some(self.group.topic_id_changes());
+        std::mem::replace(&mut self.checked_ids, changes) != changes
+            && self.positions.iter().any(|((source, _), it)| it.is_of_another(self.group.topic_id(*source).as_deref()))
+    }
+
+    /// Moves past the markers of transactions, which would look like a gap once retention has removed them.
+    pub(super) fn pass_markers(&mut self) {
+        for (partition, offset) in self.group.positions() {
+            let is_read = partition.0 != Source::Repartition && !self.held.contains_key(&partition);
+            if let Some(position) = self.positions.get_mut(&partition).filter(|it| is_read && it.offset < offset) {
+                position.offset = offset;
+                self.moved.insert(partition);
+            }
+        }
     }
 
     /// Offers again what had no room, and resumes the partitions that have no record held.
     pub(super) fn offer_held(&mut self, machine: &mut Machine, now: Millis) -> Result<(), Fault> {
         for partition in Vec::from_iter(self.held.keys().copied()) {
             while let Some(held) = self.held.get_mut(&partition).and_then(VecDeque::pop_front) {
-                if !self.offer(machine, (partition, held.offset), held.key.as_deref(), held.value.as_deref(), now)? {
+                if !self.offer(machine, partition, &mut held.record(partition.1), now)? {
                     self.held.entry(partition).or_default().push_front(held);
                     break;
                 }
@@ -92,26 +160,36 @@ impl<'a> Intake<'a> {
         machine.retry_left(now)?.into_iter().try_for_each(|(task, offset)| self.seek(task, offset))
     }
 
-    /// Tells whether the machine took the record.
+    /// Tells whether the record is dealt with.
     fn offer(
         &mut self,
         machine: &mut Machine,
-        (partition, offset): (Partition, i64),
-        key: Option<&[u8]>,
-        value: Option<&[u8]>,
+        partition: Partition,
+        record: &mut Incoming,
         now: Millis,
     ) -> Result<bool, Fault> {
+        let Some(position) = self.positions.get_mut(&partition) else { return Ok(true) };
         match partition {
-            (Source::Input(input), index) if !machine.offer((input, index), key, value, now)? => return Ok(false),
-            (Source::Input(_), _) => {}
-            (Source::Repartition, task) => {
-                if let Some(position) = machine.receive((task, offset), key, value.unwrap_or_default(), now)? {
-                    self.seek(task, position)?;
+            (Source::Input(input), _) => {
+                if let Some(loss) = position.meet(record.offset, record.time) {
+                    self.note_loss(partition, loss);
+                    return self.offer(machine, partition, record, now);
                 }
+                if record.offset < position.offset {
+                    return Ok(true);
+                }
+                record.is_replayed = record.offset < position.replay_end;
+                if !machine.offer(input, record, now)? {
+                    return Ok(false);
+                }
+                position.take(record.offset, record.time);
+            }
+            (Source::Repartition, task) => {
+                position.offset = record.offset + 1;
+                machine.receive(record, now)?.map_or(Ok(()), |offset| self.seek(task, offset))?;
             }
         }
-        self.offsets.insert(partition, offset + 1);
-        self.moved = true;
+        self.moved.insert(partition);
         Ok(true)
     }
 
@@ -125,17 +203,8 @@ impl<'a> Intake<'a> {
         self.held.remove(&partition).map_or(Ok(()), |_| self.group.set_paused(partition, false))
     }
 
-    fn end(polled: &Polled) -> Result<Read, Fault> {
-        match polled {
-            Polled::Revoked => Ok(Read::Revoked),
-            Polled::Assigned(_) => Err(Fault::Passing("got partitions before giving up the last ones".into())),
-            _ => Ok(Read::All),
-        }
-    }
-
-    fn hold(&mut self, partition: Partition, record: &BorrowedMessage) -> Result<(), Fault> {
-        let (key, value) = (record.key().map(Vec::from), record.payload().map(Vec::from));
-        self.held.entry(partition).or_default().push_back(Held { offset: record.offset(), key, value });
+    fn hold(&mut self, partition: Partition, record: Incoming) -> Result<(), Fault> {
+        self.held.entry(partition).or_default().push_back(Held::new(record));
         // The client drops what it has prefetched, and later goes on after this record.
         self.group.set_paused(partition, true)
     }

@@ -8,6 +8,9 @@ use prometheus::{
     Histogram, IntCounter, IntCounterVec, IntGauge, register_histogram, register_int_counter, register_int_counter_vec,
     register_int_gauge,
 };
+use shared::gap::{Cause, Gap};
+
+use super::machine::Tally;
 
 fn counter(name: &str, help: &str) -> IntCounter {
     register_int_counter!(name, help).expect("a valid counter")
@@ -27,9 +30,23 @@ pub(super) static PROCESSED: LazyLock<IntCounter> =
 pub(super) static FORWARDED: LazyLock<IntCounter> =
     LazyLock::new(|| counter("weir_stream_forwarded_total", "Events and states sent to the owner of their key."));
 pub(super) static DISCARDED: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    let help = "Input events that were dead-lettered or skipped.";
+    let help = "Input events that were dead-lettered.";
     register_int_counter_vec!("weir_stream_discarded_total", help, &["reason", "outcome"]).expect("a valid counter")
 });
+pub(super) static DUPLICATES: LazyLock<IntCounter> =
+    LazyLock::new(|| counter("weir_stream_duplicates_total", "Input events that were removed as duplicates."));
+pub(super) static UNBOUND: LazyLock<IntCounter> =
+    LazyLock::new(|| counter("weir_stream_unbound_members_total", "Members of answers that nothing is bound to."));
+pub(super) static GAPS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    let help = "Times that Kafka no longer had, or had damaged, what was to be read.";
+    register_int_counter_vec!("weir_stream_gaps_total", help, &["cause"]).expect("a valid counter")
+});
+pub(super) static GAP_RECORDS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    let help = "Offsets in those gaps.";
+    register_int_counter_vec!("weir_stream_gap_records_total", help, &["cause"]).expect("a valid counter")
+});
+pub(super) static REMEMBERED: LazyLock<IntGauge> =
+    LazyLock::new(|| gauge("weir_stream_remembered_events", "Events that are remembered to know their duplicates."));
 pub(super) static RETRIES: LazyLock<IntCounter> =
     LazyLock::new(|| counter("weir_stream_retries_total", "Calls that failed and will be repeated."));
 pub(super) static RESETS: LazyLock<IntCounter> =
@@ -55,12 +72,38 @@ pub(super) static STALLED_KEYS: LazyLock<IntGauge> =
 
 /// Shows the counters of rare events from the start, or Prometheus would miss their first rise.
 pub(super) fn register() {
-    for counter in [&FORWARDED, &RETRIES, &RESETS, &RESTORED] {
+    for counter in [&FORWARDED, &RETRIES, &RESETS, &RESTORED, &DUPLICATES, &UNBOUND] {
         LazyLock::force(counter);
+    }
+    for cause in [Cause::Deleted, Cause::Recreated, Cause::Truncated, Cause::Corrupt] {
+        [&GAPS, &GAP_RECORDS].into_iter().for_each(|counter| _ = counter.with_label_values(&[cause.label()]));
+    }
+}
+
+/// Counts what a commit has made final.
+pub(super) fn count(tally: &Tally, gaps: &[Gap]) {
+    PROCESSED.inc_by(tally.processed);
+    FORWARDED.inc_by(tally.forwarded);
+    DUPLICATES.inc_by(tally.duplicates);
+    UNBOUND.inc_by(tally.unbound.0);
+    for (reason, (events, example)) in &tally.discarded {
+        let (reason, counter) = (reason.name(), DISCARDED.with_label_values(&[reason.name(), "dead_lettered"]));
+        // Whenever the count has doubled, so that a flood of bad events does not become one of lines.
+        if (counter.get() + events).checked_ilog2() > counter.get().checked_ilog2() {
+            tracing::warn!(reason, total = counter.get() + events, "dead-lettered events: {example}");
+        }
+        counter.inc_by(*events);
+    }
+    for gap in gaps {
+        tracing::warn!("{gap}");
+        GAPS.with_label_values(&[gap.cause.label()]).inc();
+        GAP_RECORDS.with_label_values(&[gap.cause.label()]).inc_by(gap.size());
     }
 }
 
 /// For a replica that has no partitions.
 pub(super) fn clear_gauges() {
-    [&TASKS, &LAG, &WAITING_EVENTS, &WAITING_BYTES, &STALLED_KEYS].into_iter().for_each(|gauge| gauge.set(0));
+    [&TASKS, &LAG, &WAITING_EVENTS, &WAITING_BYTES, &STALLED_KEYS, &REMEMBERED]
+        .into_iter()
+        .for_each(|gauge| gauge.set(0));
 }

@@ -9,10 +9,13 @@ mod function;
 mod group;
 mod health;
 mod intake;
+mod locate;
 mod machine;
 mod metrics;
 mod pipeline;
+mod position;
 pub mod report;
+mod reporter;
 mod restore;
 mod session;
 mod settings;
@@ -20,8 +23,6 @@ mod shift;
 mod store;
 mod topics;
 mod upkeep;
-
-use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use shared::process::{Program, Standalone};
@@ -46,8 +47,6 @@ pub const ENGINE: Standalone = Standalone {
     multi_threaded: false,
 };
 
-const BETWEEN_SESSIONS: Duration = Duration::from_secs(1);
-
 /// Starts the engine on a thread of its own, so that a slow disk or broker does not fail the liveness probe.
 pub async fn start(program: Program, flags: Flags) -> anyhow::Result<()> {
     let settings = Settings::new(flags)?;
@@ -61,8 +60,8 @@ pub async fn start(program: Program, flags: Flags) -> anyhow::Result<()> {
             Scratch::create(&settings.store_dir).with_context(|| format!("cannot make a store in {directory}"))?;
         let function = Function::new(&settings.socket, settings.call_timeout);
         let store = Store::new(&scratch);
-        let result =
-            runtime.block_on(run(Engine { settings: &settings, function: &function, store, health, shutdown }));
+        let engine = Engine { settings: &settings, function: &function, store, is_ahead: false, health, shutdown };
+        let result = runtime.block_on(run(engine));
         runtime.shutdown_background();
         scratch.abandon();
         result
@@ -80,13 +79,8 @@ async fn run(mut engine: Engine<'_>) -> anyhow::Result<()> {
         match engine.session().await {
             Ok(()) => {}
             Err(Fault::Fatal(error)) => return Err(error),
-            Err(Fault::Passing(cause)) => {
-                metrics::RESETS.inc();
-                engine.health.set(Part::Kafka, Some(cause));
-                // It may hold what was never committed.
-                engine.store.retain(|_| false)?;
-                engine.shutdown.run_until_cancelled(tokio::time::sleep(BETWEEN_SESSIONS)).await;
-            }
+            Err(Fault::Passing(cause)) => engine.start_over(Part::Kafka, cause).await?,
+            Err(Fault::Denied(cause)) => engine.start_over(Part::Rights, cause).await?,
         }
     }
     Ok(())

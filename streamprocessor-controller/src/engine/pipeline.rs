@@ -6,6 +6,7 @@
 use std::{
     io::{self, ErrorKind, Write},
     pin::pin,
+    sync::Arc,
     time::Duration,
 };
 
@@ -16,10 +17,11 @@ use httparse::Status::Complete;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{UnixStream, unix::ReadHalf},
+    sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, timeout_at},
 };
 
-use super::function::{BUNDLE_TYPE, MAX_ANSWER_BYTES};
+use super::function::{BUNDLE_TYPE, Body, MAX_ANSWER_BYTES, SMALL_ANSWER_BYTES};
 
 /// As hyper takes.
 const MAX_HEADERS: usize = 100;
@@ -27,12 +29,11 @@ const READ_BYTES: usize = 32 << 10;
 /// Of a head, and of the lines between chunks.
 const MAX_FRAMING_BYTES: usize = 16 << 10;
 
-#[derive(Debug, PartialEq)]
 pub(super) struct Answer {
     pub(super) status: StatusCode,
     /// It is a CloudEvent in binary mode.
     pub(super) is_event: bool,
-    pub(super) body: Bytes,
+    pub(super) body: Body,
 }
 
 pub(super) struct Pipeline(pub(super) UnixStream);
@@ -48,6 +49,7 @@ impl Pipeline {
         &mut self,
         bundles: impl ExactSizeIterator<Item = Vec<u8>>,
         patience: Duration,
+        room: &Arc<Semaphore>,
         mut on_answer: impl FnMut(Answer),
     ) -> io::Result<bool> {
         let (count, mut requests) = (bundles.len(), Vec::with_capacity(bundles.len() * 512));
@@ -61,7 +63,7 @@ impl Pipeline {
         }
         let (socket, mut writer) = self.0.split();
         let read = async {
-            let mut reader = Reader { socket, buffer: BytesMut::new(), deadline: Instant::now() };
+            let mut reader = Reader { socket, room, buffer: BytesMut::new(), deadline: Instant::now() };
             for _ in 0..count {
                 reader.deadline = Instant::now() + patience;
                 on_answer(reader.answer().await?);
@@ -81,6 +83,7 @@ type Parsed<T> = io::Result<httparse::Status<(usize, T)>>;
 
 struct Reader<'a> {
     socket: ReadHalf<'a>,
+    room: &'a Arc<Semaphore>,
     buffer: BytesMut,
     deadline: Instant,
 }
@@ -95,21 +98,33 @@ struct Head {
 impl Reader<'_> {
     async fn answer(&mut self) -> io::Result<Answer> {
         let Head { status, is_event, length } = self.parse(head).await?;
+        let mut room = None;
         if let Some(length) = length {
-            return Ok(Answer { status, is_event, body: self.take(length, 0).await? });
+            self.claim(&mut room, length)?;
+            return Ok(Answer { status, is_event, body: Body { bytes: self.take(length, 0).await?, _room: room } });
         }
         let mut body = BytesMut::new();
         loop {
             let length = self.parse(|bytes| httparse::parse_chunk_size(bytes).map_err(|_| unusual("a bad chunk")));
             let length = length.await?;
+            self.claim(&mut room, length.saturating_add(body.len() as u64))?;
             body.extend_from_slice(&self.take(length, body.len()).await?);
             if *self.take(2, 0).await? != *b"\r\n" {
                 return Err(unusual("a bad chunk, or trailers"));
             }
             if length == 0 {
-                return Ok(Answer { status, is_event, body: body.freeze() });
+                return Ok(Answer { status, is_event, body: Body { bytes: body.freeze(), _room: room } });
             }
         }
+    }
+
+    /// Makes `held` enough for a body of `length`. It cannot wait, as the earlier answers keep their room till the last.
+    fn claim(&self, held: &mut Option<OwnedSemaphorePermit>, length: u64) -> io::Result<()> {
+        if (SMALL_ANSWER_BYTES as u64 + 1..=MAX_ANSWER_BYTES as u64).contains(&length) {
+            *held = None;
+            *held = Some(self.room.clone().try_acquire_many_owned(length as u32).map_err(|_| unusual("no room"))?);
+        }
+        Ok(())
     }
 
     async fn parse<T>(&mut self, parse: fn(&[u8]) -> Parsed<T>) -> io::Result<T> {
@@ -185,8 +200,9 @@ mod tests {
             theirs.shutdown().await.unwrap();
         };
         let (bundles, mut pipeline) = (vec![b"{}".to_vec(); 3].into_iter(), Pipeline(ours));
-        let note = |it: Answer| got.push((it.status.as_u16(), it.is_event, it.body));
-        let (result, ()) = tokio::join!(pipeline.exchange(bundles, Duration::from_secs(600), note), answer);
+        let note = |it: Answer| got.push((it.status.as_u16(), it.is_event, it.body.bytes));
+        let room = Arc::new(Semaphore::new(1 << 20));
+        let (result, ()) = tokio::join!(pipeline.exchange(bundles, Duration::from_secs(600), &room, note), answer);
         (got, result)
     }
 
@@ -214,6 +230,7 @@ mod tests {
             ("200 OK\r\ntransfer-encoding: gzip, chunked\r\n", "no one length"),
             ("200 OK\r\ncontent-length: -1\r\n", "bad length"),
             ("200 OK\r\ncontent-length: 8388609\r\n", "too large"),
+            ("200 OK\r\ncontent-length: 2000000\r\n", "no room"),
             ("200 OK\r\ncontent-length: 999\r\n", "end of file"),
             ("200 OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\na\r\nffffffffffffffff", "too large"),
             ("200 OK\r\ntransfer-encoding: chunked\r\n\r\n0\r\nx: y\r\n", "trailers"),

@@ -1,14 +1,17 @@
-//! Brings the local store up to what is committed in the changelog.
+//! Brings the local store up to what is committed in the changelog, and finds the positions in it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::{Duration, Instant},
+};
 
 use anyhow::{anyhow, ensure};
 use kafka::{
-    Context,
+    Context, damage,
     rdkafka::{
         Message, Offset,
         consumer::{BaseConsumer, Consumer},
-        error::KafkaError,
+        error::{KafkaError, RDKafkaErrorCode as Code},
     },
 };
 
@@ -16,92 +19,113 @@ use super::{
     commit::Note,
     fault::{Fault, OrPassing},
     group::READING,
-    machine::{self, Layout, Task},
+    machine::{self, Layout, POSITION_PREFIX, Task},
     metrics,
+    position::Position,
     store::Store,
     topics::{self, Inspector},
 };
 use crate::wiring::START_OVER;
 
 const RECORDS_PER_STEP: usize = 10_000;
+/// The client gets over a broker that is down by itself, unless it takes longer.
+const STANDSTILL: Duration = Duration::from_secs(60);
 
 pub(super) struct Restore<'a> {
     layout: &'a Layout,
     reader: Option<BaseConsumer<Context>>,
-    /// The high watermarks that are not reached yet. The reader waits for open transactions below them to end.
-    ends: BTreeMap<Task, i64>,
-    /// Has every task, with nothing for one that the group has no offset for.
-    notes: BTreeMap<Task, Option<String>>,
+    /// The replica's own.
+    tasks: BTreeSet<Task>,
+    /// How far it is to each high watermark that is not reached yet. The reader waits for open transactions to end.
+    left: BTreeMap<Task, std::ops::Range<i64>>,
+    moved: Instant,
+    /// By their keys. They stay out of the store, as any replica may write one to any task.
+    pub(super) positions: HashMap<Vec<u8>, Position>,
 }
 
 impl<'a> Restore<'a> {
-    /// The offsets that `notes` came with must be stable, so that the last owner can commit nothing more. It blocks.
+    /// `notes` has each of the replica's tasks. The offsets that they came with must be stable, so that the last
+    /// owner can commit nothing more. The partitions in `searched` are read whole, for their positions. It blocks.
     pub(super) fn begin(
         inspector: &Inspector,
         group_id: &str,
         layout: &'a Layout,
         store: &mut Store,
-        notes: BTreeMap<Task, Option<String>>,
+        notes: &BTreeMap<Task, Option<Note>>,
+        searched: &BTreeSet<Task>,
     ) -> Result<Self, Fault> {
-        let topic = &*layout.changelog.name;
-        store.retain(|task| notes.contains_key(&task))?;
-        let ends = inspector.ends(notes.keys().map(|task| (topic, *task)))?;
-        let mut ends = BTreeMap::from_iter(ends.into_iter().map(|((_, task), end)| (task, end)));
-        for (task, end) in &ends {
-            notes
-                .get(task)
-                .and_then(|note| Note::parse(note.as_deref()?))
-                .map_or(Ok(()), |note| check(note, *end, layout))?;
-            if store.offset(*task) > *end {
-                return Err(Fault::Passing(format!("topic {topic} has become shorter")));
+        let (topic, tasks) = (&*layout.changelog.name, BTreeSet::from_iter(notes.keys().copied()));
+        store.retain(|task| tasks.contains(&task))?;
+        inspector.check_leaders(topic, |task| tasks.contains(&task) || searched.contains(&task))?;
+        let mut left = BTreeMap::new();
+        for ((_, task), end) in inspector.ends(tasks.union(searched).map(|task| (topic, *task)))? {
+            notes.get(&task).copied().flatten().map_or(Ok(()), |note| check(note, end, layout))?;
+            if store.offset(task) > end {
+                store.retain(|other| other != task)?;
             }
+            left.insert(task, if searched.contains(&task) { 0 } else { store.offset(task) }..end);
         }
-        ends.retain(|task, end| store.offset(*task) < *end);
+        left.retain(|_, left| !left.is_empty());
 
         let read = || {
-            let properties = READING.into_iter().chain([("group.id", group_id), ("enable.partition.eof", "true")]);
-            let reader: BaseConsumer<_> = inspector.connection.client(properties, inspector.connection.context())?;
-            let starts = topics::list(ends.keys().map(|task| (topic, *task, Offset::Offset(store.offset(*task)))));
+            let own = [("group.id", group_id), ("enable.partition.eof", "true"), ("auto.offset.reset", "earliest")];
+            let connection = &inspector.connection;
+            let reader: BaseConsumer<_> = connection.client(READING.into_iter().chain(own), connection.context())?;
+            let starts = topics::list(left.iter().map(|(task, left)| (topic, *task, Offset::Offset(left.start))));
             reader.assign(&starts).map_err(|error| error.to_string()).map(|()| reader)
         };
-        let reader = (!ends.is_empty()).then(read).transpose().cannot("read the changelog")?;
-        Ok(Self { layout, reader, ends, notes })
+        let reader = (!left.is_empty()).then(read).transpose().cannot("read the changelog")?;
+        Ok(Self { layout, reader, tasks, left, moved: Instant::now(), positions: HashMap::new() })
     }
 
     /// Blocks for a moment, and tells whether the store is complete.
     pub(super) fn step(&mut self, store: &mut Store) -> Result<bool, Fault> {
-        let Some(reader) = &self.reader else { return Ok(true) };
+        let (Some(reader), topic) = (&self.reader, &*self.layout.changelog.name) else { return Ok(true) };
         for _ in 0..RECORDS_PER_STEP {
             let record = match reader.poll(Duration::from_millis(50)) {
                 Some(Ok(record)) => record,
-                Some(Err(KafkaError::PartitionEOF(_))) | None => break,
-                Some(Err(error)) => return Err(error).cannot("read the changelog"),
+                Some(Err(KafkaError::MessageConsumption(Code::TopicAuthorizationFailed))) => {
+                    return Err(Fault::unreadable([topic]));
+                }
+                Some(Err(error @ KafkaError::MessageConsumption(code))) if damage::is_damage(code) => {
+                    return Err(reader.context().explain(&error)).cannot(&format!("restore, as {topic} is damaged"));
+                }
+                Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => {
+                    return Err(error).cannot("read the changelog");
+                }
+                Some(Err(_)) | None => break,
             };
-            let (task, key, topic) =
-                (record.partition(), record.key().unwrap_or_default(), &self.layout.changelog.name);
+            let (task, key) = (record.partition(), record.key().unwrap_or_default());
             if !machine::is_changelog_key(key) {
                 return Err(anyhow!("{topic} has a record of an unknown format, as from a newer engine").into());
             }
-            if self.notes.get(&task).is_some_and(Option::is_none) {
-                let problem = format!("{topic} holds state, but the group's offsets have expired or were deleted");
-                return Err(anyhow!("{problem}, so events would count twice. Set the offsets. {START_OVER}").into());
+            if key.starts_with(&POSITION_PREFIX) {
+                self.positions.extend(record.payload().and_then(Position::parse).map(|it| (key.to_vec(), it)));
+            } else if self.tasks.contains(&task) && record.offset() >= store.offset(task) {
+                store.set(task, key, record.payload())?;
             }
-            store.set(task, key, record.payload())?;
             metrics::RESTORED.inc();
         }
         // A position also passes markers and aborted records, which never come out of a poll.
         for it in reader.position().cannot("read the changelog")?.elements() {
-            if let Offset::Offset(position) = it.offset() {
-                store.confirm(it.partition(), position)?;
+            let (task, Offset::Offset(position)) = (it.partition(), it.offset()) else { continue };
+            if self.tasks.contains(&task) {
+                store.confirm(task, position)?;
+            }
+            if let Some(left) = self.left.get_mut(&task).filter(|left| left.start < position) {
+                (left.start, self.moved) = (position, Instant::now());
             }
         }
-        self.ends.retain(|task, end| store.offset(*task) < *end);
-        Ok(self.ends.is_empty())
+        self.left.retain(|_, left| !left.is_empty());
+        match reader.context().trouble().filter(|_| self.moved.elapsed() > STANDSTILL) {
+            Some(cause) => Err(cause).cannot("read the changelog"),
+            None => Ok(self.left.is_empty()),
+        }
     }
 
     /// Roughly how far it has to go, for people.
-    pub(super) fn remaining(&self, store: &Store) -> i64 {
-        self.ends.iter().map(|(task, end)| end - store.offset(*task)).sum()
+    pub(super) fn remaining(&self) -> i64 {
+        self.left.values().map(|left| left.end - left.start).sum()
     }
 }
 
@@ -115,12 +139,25 @@ impl Drop for Restore<'_> {
 }
 
 fn check(note: Note, end: i64, layout: &Layout) -> anyhow::Result<()> {
+    check_tasks(note.tasks, layout)?;
+    ensure!(note.end <= end, "{} has lost state that the group's offsets rely on. {START_OVER}", layout.changelog.name);
+    Ok(())
+}
+
+pub(super) fn check_tasks(before: Task, layout: &Layout) -> anyhow::Result<()> {
     let (topic, tasks) = (&layout.changelog.name, layout.tasks);
-    ensure!(
-        note.tasks == tasks,
-        "{topic} had {} partitions and has {tasks}, so keys would lose their state. {START_OVER}",
-        note.tasks
-    );
-    ensure!(note.end <= end, "{topic} has lost state that the group's offsets rely on. {START_OVER}");
+    let problem = format!("{topic} had {before} partitions and has {tasks}, so keys would lose their state");
+    ensure!(before == tasks, "{problem}. {START_OVER}");
+    Ok(())
+}
+
+/// For a task whose position is nowhere, as an engine that kept none in the changelog can leave it.
+pub(super) fn check_unused(task: Task, store: &Store, layout: &Layout) -> anyhow::Result<()> {
+    let problem =
+        format!("{} holds state, but the group's offsets have expired or were deleted", layout.changelog.name);
+    for prefix in machine::CONTENT_PREFIXES {
+        let is_unused = store.first(task, &prefix, &prefix)?.is_none();
+        ensure!(is_unused, "{problem}, so events would count twice. Set the offsets. {START_OVER}");
+    }
     Ok(())
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow, ensure};
 use kafka::{Connection, is_topic_name};
 
 use super::machine::Rules;
-use crate::wiring::{self, Bindings, default, positive_duration, variable};
+use crate::wiring::{self, Bindings, Deduplicate, Deduplication, default, positive_duration, variable};
 
 /// The flags of the engine, beside those that all programs have.
 #[derive(clap::Args)]
@@ -32,7 +32,7 @@ pub struct Flags {
     /// How long an event waits for its partners, in ISO 8601 [default: for ever]
     #[arg(long, env = variable::JOIN_TIMEOUT, value_parser = positive_duration)]
     join_timeout: Option<Duration>,
-    /// The topic for events that cannot be processed [default: they are skipped]
+    /// The topic for events that cannot be processed [default: <APP_ID>__dead-letters]
     #[arg(long, env = variable::DEAD_LETTER_STREAM)]
     dead_letter_stream: Option<String>,
     /// Where the function listens
@@ -56,6 +56,12 @@ pub struct Flags {
     /// How often a call may fail before its events are given up [default: for ever]
     #[arg(long, env = variable::MAX_ATTEMPTS, value_parser = clap::value_parser!(u16).range(1..))]
     max_attempts: Option<u16>,
+    /// Entries of the form stream=window or stream=off, joined by commas. Other inputs have a window of a day
+    #[arg(long, env = variable::DEDUPLICATE, default_value = "", value_parser = Deduplication::parse)]
+    deduplicate: Deduplication,
+    /// The most events that are remembered to know their duplicates
+    #[arg(long, env = variable::REMEMBERED_EVENTS, default_value_t = default::REMEMBERED_EVENTS, value_parser = clap::value_parser!(u32).range(1..=i64::from(wiring::MAX_REMEMBERED_EVENTS)))]
+    remembered_events: u32,
 }
 
 pub(super) struct Settings {
@@ -63,7 +69,7 @@ pub(super) struct Settings {
     secret_dir: Option<PathBuf>,
     pub(super) app_id: String,
     pub(super) transactional_id: String,
-    pub(super) dead_letter_stream: Option<String>,
+    pub(super) dead_letter_stream: String,
     pub(super) socket: PathBuf,
     pub(super) store_dir: PathBuf,
     pub(super) call_timeout: Duration,
@@ -78,15 +84,18 @@ impl Settings {
         let is_name = !flags.app_id.is_empty() && is_topic_name(&wiring::changelog_topic(&flags.app_id));
         ensure!(is_name, "{} must be letters, digits, '-', '.' or '_'", variable::APP_ID);
         let dead_letter_stream = flags.dead_letter_stream.filter(|name| !name.is_empty());
-        if let Some(name) = &dead_letter_stream {
-            ensure!(is_topic_name(name), "{} is not a topic's name", variable::DEAD_LETTER_STREAM);
-            let circular = bindings.inputs.iter().any(|input| input.stream == *name);
-            ensure!(
-                !circular,
-                "{} is an input, so a poison event would go round for ever",
-                variable::DEAD_LETTER_STREAM
-            );
-        }
+        let dead_letter_stream = dead_letter_stream.unwrap_or_else(|| wiring::dead_letter_topic(&flags.app_id));
+        ensure!(is_topic_name(&dead_letter_stream), "{} is not a topic's name", variable::DEAD_LETTER_STREAM);
+        let is_input = |name: &String| bindings.inputs.iter().any(|input| input.stream == *name);
+        let circle = "is an input, so a poison event would go round for ever";
+        ensure!(!is_input(&dead_letter_stream), "{} {circle}", variable::DEAD_LETTER_STREAM);
+        let mut named = flags.deduplicate.0.iter().map(|(stream, _)| stream);
+        ensure!(named.all(is_input), "{} names a Stream that is no input", variable::DEDUPLICATE);
+        let windows = bindings.inputs.iter().map(|input| match flags.deduplicate.of(&input.stream) {
+            Deduplicate::Within(window) => Some(window.as_millis() as u64),
+            Deduplicate::Off => None,
+        });
+        let windows = windows.collect();
 
         // It outlives the container, whose successor can so abort at once the transaction that it left open.
         let file = flags.store_dir.join("replica");
@@ -110,6 +119,8 @@ impl Settings {
                 max_waiting_bytes: flags.max_waiting_bytes,
                 concurrency: flags.concurrency.into(),
                 max_attempts: flags.max_attempts,
+                windows,
+                remembered_events: flags.remembered_events,
             },
         };
         settings.connection().map_err(|problem| anyhow!(problem))?;

@@ -1,13 +1,15 @@
 //! The work on one assignment: read, call, and commit, all at the same time.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::anyhow;
 use futures::{FutureExt, StreamExt, future::OptionFuture, stream::FuturesUnordered};
-use kafka::rdkafka::Offset;
+use jiff::Timestamp;
+use kafka::rdkafka::{Offset, TopicPartitionList};
+use shared::gap::Gap;
 use tokio::{
     task::{JoinHandle, yield_now},
     time::{MissedTickBehavior, interval, timeout_at},
@@ -16,13 +18,16 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     commit::Transaction,
-    fault::Fault,
+    fault::{Fault, OrPassing},
     function::{Function, Outcome},
-    group::Assignment,
+    group::{Assignment, Interruption},
     health::{Health, Part},
     intake::{Intake, Read},
-    machine::{Call, LaneId, Layout, Machine, Millis, Source, Task},
+    locate::Located,
+    machine::{Call, LaneId, Layout, Machine, Millis, Source, Tally, Task},
     metrics,
+    position::Position,
+    reporter::SHOWN_FOR,
     session::{Clients, Engine},
     settings::Settings,
     upkeep::Upkeep,
@@ -41,8 +46,15 @@ const PROBE_INTERVAL: Millis = 1000;
 /// How long a hand-over waits for calls. Those that take longer are made again by the next owner.
 const HAND_OVER: Duration = Duration::from_secs(2);
 
-/// Where each task's changelog ends, and its offset in the repartition topic.
-type Committed = (BTreeMap<Task, i64>, BTreeMap<Task, i64>);
+/// What a commit has made final.
+struct Committed {
+    /// Of each task's changelog.
+    ends: BTreeMap<Task, i64>,
+    /// Each task's offset in the repartition topic.
+    forwarded: BTreeMap<Task, i64>,
+    tally: Tally,
+    gaps: Vec<Gap>,
+}
 
 pub(super) struct Shift<'a, 's> {
     settings: &'a Settings,
@@ -51,14 +63,21 @@ pub(super) struct Shift<'a, 's> {
     shutdown: &'a CancellationToken,
     clients: &'a Clients,
     assignment: &'a Assignment,
+    layout: &'a Layout,
     machine: Machine<'a, 's>,
     intake: Intake<'a>,
     upkeep: Upkeep<'a>,
     commit: Option<JoinHandle<Result<Committed, Fault>>>,
     clock: Clock,
     reachable: bool,
-    /// How many calls are under way.
+    /// Whether a partition waits for a leader.
+    is_partial: bool,
+    /// How many calls are under way, or ended and not settled.
     calling: usize,
+    /// Those that wait for room in a batch.
+    ended: VecDeque<(LaneId, Outcome)>,
+    /// Each task's offset in the repartition topic, as of the last barrier.
+    forwarded: BTreeMap<Task, i64>,
     gathering_since: Option<Millis>,
     last_barrier: Millis,
     last_poll: Millis,
@@ -82,16 +101,30 @@ impl Clock {
 
 impl<'a, 's> Shift<'a, 's> {
     pub(super) fn new(
-        Engine { settings, function, store, health, shutdown }: &'a mut Engine<'s>,
+        Engine { settings, function, store, health, shutdown, .. }: &'a mut Engine<'s>,
         clients: &'a Clients,
         assignment: &'a Assignment,
         layout: &'a Layout,
-        intake: Intake<'a>,
+        Located { mut positions, losses, readable, is_partial, .. }: Located,
     ) -> Result<Self, Fault> {
         let (clock, tasks) = (Clock::new(), assignment.tasks());
         metrics::TASKS.set(tasks.len() as i64);
-        let machine = Machine::new(&settings.rules, layout, store, tasks, clock.now())?;
-        health.set(Part::Tasks, None);
+        let mut machine = Machine::new(&settings.rules, layout, store, tasks, clock.now())?;
+        for ((_, task), readable) in readable.range((Source::Repartition, 0)..) {
+            machine.confine(*task, readable);
+        }
+        for position in positions.values_mut() {
+            position.tasks = layout.tasks;
+            position.gap.take_if(|gap| Timestamp::now().duration_since(gap.time) > SHOWN_FOR);
+            position.gap.iter().for_each(|gap| health.reporter.note_gap(gap.clone()));
+        }
+        let mut intake = Intake::new(&clients.group, positions);
+        losses.into_iter().for_each(|(partition, loss)| intake.note_loss(partition, loss));
+        // It is ready once it has shown that it can commit.
+        health.set(Part::Tasks, (!intake.moved.is_empty()).then(|| "commits for the first time".into()));
+        if intake.moved.is_empty() {
+            health.set(Part::Rights, None);
+        }
         Ok(Self {
             settings,
             function,
@@ -99,13 +132,17 @@ impl<'a, 's> Shift<'a, 's> {
             shutdown,
             clients,
             assignment,
+            layout,
             machine,
-            upkeep: Upkeep::new(clients, &intake.offsets),
+            upkeep: Upkeep::new(clients, &assignment.partitions, layout, &intake.positions),
             intake,
             commit: None,
             clock,
             reachable: true,
+            is_partial,
             calling: 0,
+            ended: VecDeque::new(),
+            forwarded: BTreeMap::new(),
             gathering_since: None,
             last_barrier: 0,
             last_poll: 0,
@@ -114,21 +151,21 @@ impl<'a, 's> Shift<'a, 's> {
         })
     }
 
-    /// Returns when the partitions are revoked or at shutdown, after a last commit.
-    pub(super) async fn run(mut self) -> Result<(), Fault> {
+    /// Returns when reading is interrupted or at shutdown, after a last commit.
+    pub(super) async fn run(mut self) -> Result<Option<Interruption>, Fault> {
         let result = self.work().await;
         // A commit gets to end before the next session begins. One that is overdue is fenced by the next producer.
         OptionFuture::from(self.commit.take()).await;
         result
     }
 
-    async fn work(&mut self) -> Result<(), Fault> {
+    async fn work(&mut self) -> Result<Option<Interruption>, Fault> {
         let (function, group) = (self.function, &self.clients.group);
         let mut calls = FuturesUnordered::new();
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut held_are_due = true;
-        loop {
+        let interruption = loop {
             let now = self.clock.now();
             let mut read = None;
             if self.reachable && self.machine.is_hungry() {
@@ -138,13 +175,14 @@ impl<'a, 's> Shift<'a, 's> {
                 (read, self.last_poll) = (Some(self.intake.read(&mut self.machine, now)?), now);
             }
             match read {
-                Some(Read::Revoked) => break,
+                Some(Read::Interrupted(why)) => break Some(why),
                 Some(Read::All) => self.last_caught_up = now,
                 Some(Read::Some) | None => {}
             }
             self.start_calls(now, |together| calls.push(function.call(together)))?;
             if self.commit.is_none() && self.is_barrier_due(now, calls.is_empty() && read != Some(Read::Some)) {
                 self.barrier(now)?;
+                self.settle(Vec::new(), now)?;
             }
 
             let hungry = self.reachable && self.machine.is_hungry();
@@ -152,8 +190,11 @@ impl<'a, 's> Shift<'a, 's> {
                 biased;
                 _ = ticks.tick() => {
                     held_are_due = true;
-                    if self.shutdown.is_cancelled() || self.tick().await? {
-                        break;
+                    if self.shutdown.is_cancelled() {
+                        break None;
+                    }
+                    if let Some(why) = self.tick().await? {
+                        break Some(why);
                     }
                 }
                 Some(ended) = OptionFuture::from(self.commit.as_mut()) => self.note_commit(ended)?,
@@ -167,10 +208,12 @@ impl<'a, 's> Shift<'a, 's> {
                 () = group.arrival(), if hungry && read == Some(Read::All) => {}
                 () = yield_now(), if hungry && read != Some(Read::All) => {}
             }
-        }
+        };
 
         let deadline = tokio::time::Instant::now() + HAND_OVER;
-        while let Ok(Some(ended)) = timeout_at(deadline, calls.next()).await {
+        while self.ended.is_empty()
+            && let Ok(Some(ended)) = timeout_at(deadline, calls.next()).await
+        {
             self.settle(ended, self.clock.now())?;
         }
         drop(calls);
@@ -178,7 +221,7 @@ impl<'a, 's> Shift<'a, 's> {
         if self.is_dirty() {
             self.barrier(self.clock.now())?;
         }
-        self.await_commit().await
+        self.await_commit().await.map(|()| interruption)
     }
 
     /// Hands `start` the calls that share a connection.
@@ -206,16 +249,20 @@ impl<'a, 's> Shift<'a, 's> {
     }
 
     fn settle(&mut self, ended: Vec<(LaneId, Outcome)>, now: Millis) -> Result<(), Fault> {
-        self.calling -= ended.len();
-        ended.into_iter().try_for_each(|(lane, outcome)| self.settle_one(lane, outcome, now))
+        self.ended.extend(ended);
+        while let Some((lane, outcome)) = self.ended.pop_front_if(|_| self.machine.takes_answers()) {
+            self.calling -= 1;
+            self.settle_one(lane, outcome, now)?;
+        }
+        Ok(())
     }
 
     fn settle_one(&mut self, lane: LaneId, outcome: Outcome, now: Millis) -> Result<(), Fault> {
         match outcome {
-            Outcome::Answered(body) => self.machine.finish(lane, Ok(&body))?,
+            Outcome::Answered(body) => self.machine.finish(lane, Ok(&body.bytes))?,
             Outcome::Refused(poison) => self.machine.finish(lane, Err(poison))?,
             Outcome::Failed(cause) => {
-                count_failure(&cause);
+                count_failure(&cause.detail);
                 self.machine.fail(lane, cause, now)?;
             }
             Outcome::Unanswered(cause) => {
@@ -231,13 +278,15 @@ impl<'a, 's> Shift<'a, 's> {
         Ok(())
     }
 
-    /// Tells whether the partitions are revoked.
-    async fn tick(&mut self) -> Result<bool, Fault> {
+    async fn tick(&mut self) -> Result<Option<Interruption>, Fault> {
         let now = self.clock.now();
         if !self.reachable || now >= self.last_probe + PROBE_INTERVAL {
             let cause = self.function.probe().await;
             (self.reachable, self.last_probe) = (cause.is_none(), now);
             self.health.set(Part::Function, cause);
+            self.health.reporter.set_stuck(self.machine.stuck(now));
+            self.health.publish();
+            self.intake.pass_markers();
         }
         // The partner of a waiting event may be among what is not read yet.
         if !self.reachable || now > self.last_caught_up + BEHIND {
@@ -249,24 +298,28 @@ impl<'a, 's> Shift<'a, 's> {
         metrics::WAITING_EVENTS.set(load.events as i64);
         metrics::WAITING_BYTES.set(load.bytes as i64);
         metrics::STALLED_KEYS.set(load.stalled as i64);
+        metrics::REMEMBERED.set(load.remembered as i64);
         self.health.set(Part::Waiting, self.machine.limit_reached());
-        if let Some(cause) = self.upkeep.tick(&self.intake.offsets, |task| self.machine.left_from(task)).await {
+        if let Some(cause) = self.upkeep.tick(&self.intake.positions, |task| self.machine.left_from(task)).await {
             let is_outdated =
                 |_: &String| self.settings.connection().is_ok_and(|it| it != self.clients.inspector.connection);
             if cause.as_ref().is_some_and(is_outdated) {
                 return Err(Fault::Passing("connects to Kafka again, with new credentials".into()));
             }
+            if self.is_partial && cause.is_none() {
+                return Ok(Some(Interruption::Displaced));
+            }
             self.health.set(Part::Kafka, cause);
         }
         if now < self.last_poll + POLL_INTERVAL {
-            return Ok(false);
+            return Ok(None);
         }
         self.last_poll = now;
-        self.intake.stand_by()
+        Ok(if let Read::Interrupted(why) = self.intake.stand_by(now)? { Some(why) } else { None })
     }
 
     fn is_dirty(&self) -> bool {
-        self.intake.moved || self.machine.has_changes()
+        !self.intake.moved.is_empty() || self.machine.has_changes()
     }
 
     fn is_barrier_due(&mut self, now: Millis, quiet: bool) -> bool {
@@ -279,23 +332,34 @@ impl<'a, 's> Shift<'a, 's> {
 
     /// Starts to commit all that has happened. Calls go on meanwhile, for the next batch.
     fn barrier(&mut self, now: Millis) -> Result<(), Fault> {
-        (self.intake.moved, self.gathering_since, self.last_barrier) = (false, None, now);
-        let offsets = &self.intake.offsets;
-        let restored = |task| offsets.get(&(Source::Repartition, task)).copied().unwrap_or_default();
-        let forwarded = |task| self.machine.forwarded_offset(task).unwrap_or_else(|| restored(task));
-        let forwarded = BTreeMap::from_iter(self.assignment.tasks().into_iter().map(|task| (task, forwarded(task))));
-        let inputs = offsets.iter().filter(|((source, _), _)| *source != Source::Repartition);
-        let transaction = Transaction {
-            batch: self.machine.barrier()?,
-            offsets: self.clients.group.list(inputs.map(|(partition, offset)| (*partition, Offset::Offset(*offset)))),
-            tasks: forwarded
-                .iter()
-                .map(|(task, offset)| (*task, (*offset, self.machine.store().offset(*task))))
-                .collect(),
-            proof: self.assignment.proof.clone(),
-        };
-        let committer = self.clients.committer.clone();
-        self.commit = Some(tokio::spawn(async move { Ok((committer.commit(transaction).await?, forwarded)) }));
+        (self.gathering_since, self.last_barrier) = (None, now);
+        let (mut batch, mut moved) = (self.machine.barrier(now)?, std::mem::take(&mut self.intake.moved));
+        let (group, mut offsets, mut forwarded) = (&self.clients.group, TopicPartitionList::new(), BTreeMap::new());
+        for (&partition @ (source, index), position) in &self.intake.positions {
+            let text = match source {
+                Source::Input(_) => {
+                    let (mut entry, text) = (offsets.add_partition(group.topic(source), index), position.text());
+                    entry.set_offset(Offset::Offset(position.offset)).cannot("commit")?;
+                    entry.set_metadata(&text);
+                    text
+                }
+                Source::Repartition => {
+                    let offset = self.machine.forwarded_offset(index).unwrap_or(position.offset);
+                    forwarded.insert(index, offset);
+                    // It also moves without a record, when one that was left is taken.
+                    moved.extend((self.forwarded.insert(index, offset) != Some(offset)).then_some(partition));
+                    Position { offset, ..position.clone() }.text()
+                }
+            };
+            if moved.contains(&partition) {
+                batch.changes.insert(group.position_key(partition, self.layout), Some(text.as_bytes().into()));
+            }
+        }
+        let (tally, gaps) = (std::mem::take(&mut batch.tally), std::mem::take(&mut self.intake.gaps));
+        let tasks = forwarded.iter().map(|(task, offset)| (*task, (*offset, self.machine.store().offset(*task))));
+        let transaction = Transaction { batch, offsets, tasks: tasks.collect(), proof: self.assignment.proof.clone() };
+        let commit = self.clients.committer.clone().commit(transaction);
+        self.commit = Some(tokio::spawn(async move { Ok(Committed { ends: commit.await?, forwarded, tally, gaps }) }));
         Ok(())
     }
 
@@ -305,7 +369,11 @@ impl<'a, 's> Shift<'a, 's> {
 
     fn note_commit(&mut self, ended: Result<Result<Committed, Fault>, tokio::task::JoinError>) -> Result<(), Fault> {
         self.commit = None;
-        let (ends, forwarded) = ended.map_err(|error| anyhow!(error))??;
+        let Committed { ends, forwarded, tally, gaps } = ended.map_err(|error| anyhow!(error))??;
+        metrics::count(&tally, &gaps);
+        gaps.into_iter().for_each(|gap| self.health.reporter.note_gap(gap));
+        self.health.reporter.note_commit(tally, &self.settings.rules, Timestamp::now());
+        [Part::Tasks, Part::Rights].into_iter().for_each(|part| self.health.set(part, None));
         self.upkeep.note_commit(forwarded);
         Ok(ends.into_iter().try_for_each(|(task, end)| self.machine.store().confirm(task, end))?)
     }

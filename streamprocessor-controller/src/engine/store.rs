@@ -6,6 +6,7 @@
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     fs::File,
+    ops::ControlFlow,
     path::Path,
     time::{Duration, Instant},
 };
@@ -106,6 +107,31 @@ impl<'a> Store<'a> {
         let found = copy.table.range(from.max(prefix)..).context(FAILED)?.next().transpose().context(FAILED)?;
         let found = found.filter(|(key, _)| key.value().starts_with(prefix));
         Ok(found.map(|(key, value)| (key.value().to_vec(), value.value().to_vec())))
+    }
+
+    /// The last entry below `end`.
+    pub(super) fn last(&self, task: Task, end: &[u8]) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
+        let Some(copy) = self.copies.get(&task) else { return Ok(None) };
+        let found = copy.table.range(..end).context(FAILED)?.next_back().transpose().context(FAILED)?;
+        Ok(found.map(|(key, value)| (key.value().to_vec(), value.value().to_vec())))
+    }
+
+    /// Visits the entries at or after `from` whose keys begin with `prefix`.
+    pub(super) fn scan(
+        &self,
+        task: Task,
+        prefix: &[u8],
+        from: &[u8],
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let Some(copy) = self.copies.get(&task) else { return Ok(()) };
+        for entry in copy.table.range(from..).context(FAILED)? {
+            let (key, value) = entry.context(FAILED)?;
+            if !key.value().starts_with(prefix) || visit(key.value(), value.value())?.is_break() {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Without a value, the entry is removed.

@@ -25,10 +25,22 @@ use super::{
 use crate::wiring;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
+/// A new client may first meet a broker that is frozen. It gives that one up by itself, if it is kept long enough.
+const ATTEMPTS: usize = 4;
 /// Kafka's own, for a topic whose settings we may not read.
 const DEFAULT_MAX_BYTES: usize = 1_048_588;
 
 type TopicSettings = HashMap<String, String>;
+
+/// Repeats a request that has had no answer in time.
+pub(super) fn insist<T>(request: impl Fn() -> KafkaResult<T>) -> KafkaResult<T> {
+    (1..ATTEMPTS).map(|_| request()).find(|answer| !is_unanswered(answer)).unwrap_or_else(request)
+}
+
+fn is_unanswered<T>(answer: &KafkaResult<T>) -> bool {
+    let code = answer.as_ref().err().and_then(KafkaError::rdkafka_error_code);
+    matches!(code, Some(Code::OperationTimedOut | Code::TimedOutQueue | Code::BrokerTransportFailure))
+}
 
 pub(super) struct Inspector {
     pub(super) connection: Connection,
@@ -44,21 +56,28 @@ impl Inspector {
     }
 
     /// Polling fetches a token if one is needed, and brings up the cause of a failure.
-    fn ask<T>(&self, question: impl FnOnce(&BaseConsumer<Context>) -> KafkaResult<T>) -> Result<T, Fault> {
+    fn ask<T>(&self, question: impl Fn(&BaseConsumer<Context>) -> KafkaResult<T>) -> Result<T, Fault> {
         let serve = || while self.client.poll(Duration::ZERO).is_some() {};
         serve();
         let explain = |error: &KafkaError| {
             serve();
             self.client.context().explain(error)
         };
-        question(&self.client).map_err(|error| explain(&error)).cannot("reach Kafka")
+        insist(|| question(&self.client)).map_err(|error| explain(&error)).cannot("reach Kafka")
     }
 
     pub(super) fn partitions(&self, topic: &str) -> Result<Task, Fault> {
+        Ok(self.leaders(topic)?.len() as Task)
+    }
+
+    pub(super) fn leaderless(&self, topic: &str) -> Result<Vec<i32>, Fault> {
+        Ok(self.leaders(topic)?.into_iter().filter(|(_, leader)| *leader < 0).map(|(index, _)| index).collect())
+    }
+
+    fn leaders(&self, topic: &str) -> Result<BTreeMap<i32, i32>, Fault> {
         let metadata = self.ask(|client| client.fetch_metadata(Some(topic), TIMEOUT))?;
-        let found = metadata.topics().first().map(|it| (it.error().map(Code::from), it.partitions().len()));
-        match found {
-            Some((None, count @ 1..)) => Ok(count as Task),
+        match metadata.topics().first().map(|it| (it.error().map(Code::from), it.partitions())) {
+            Some((None, all @ [_, ..])) => Ok(all.iter().map(|it| (it.id(), it.leader())).collect()),
             Some((Some(code), _)) if code != Code::UnknownTopicOrPartition => {
                 Err(code).cannot(&format!("use topic {topic}"))
             }
@@ -66,21 +85,34 @@ impl Inspector {
         }
     }
 
+    /// Fails if a partition of `topic` that is `wanted` has no leader.
+    pub(super) fn check_leaders(&self, topic: &str, wanted: impl Fn(i32) -> bool) -> Result<(), Fault> {
+        let first = self.leaderless(topic)?.into_iter().find(|index| wanted(*index));
+        first.map_or(Ok(()), |index| Err(no_leader(topic, index)))
+    }
+
     /// The high watermarks of `partitions`.
     pub(super) fn ends<'a>(
         &self,
         partitions: impl IntoIterator<Item = (&'a str, i32)>,
     ) -> Result<BTreeMap<(String, i32), i64>, Fault> {
-        let list = list(partitions.into_iter().map(|(topic, partition)| (topic, partition, Offset::End)));
-        if list.count() == 0 {
+        self.offsets(list(partitions.into_iter().map(|(topic, partition)| (topic, partition, Offset::End))))
+    }
+
+    /// For each of `wanted` its start, its end, or the first offset from a time on. A time may have none.
+    pub(super) fn offsets(&self, wanted: TopicPartitionList) -> Result<BTreeMap<(String, i32), i64>, Fault> {
+        if wanted.count() == 0 {
             return Ok(BTreeMap::new());
         }
-        let list = self.ask(|client| client.offsets_for_times(list, TIMEOUT))?;
-        let ends = list.elements().into_iter().map(|it| match (it.error(), it.offset()) {
-            (Ok(()), Offset::Offset(end)) => Ok(((it.topic().to_owned(), it.partition()), end)),
-            _ => Err(Fault::Passing(format!("partition {} of {} has no leader", it.partition(), it.topic()))),
-        });
-        ends.collect()
+        let (found, mut all) = (self.ask(|client| client.offsets_for_times(wanted.clone(), TIMEOUT))?, BTreeMap::new());
+        for (it, wanted) in found.elements().iter().zip(wanted.elements()) {
+            match (it.error(), it.offset(), wanted.offset()) {
+                (Ok(()), Offset::Offset(offset), _) => _ = all.insert((it.topic().to_owned(), it.partition()), offset),
+                (Ok(()), _, Offset::Offset(_)) => {}
+                _ => return Err(no_leader(it.topic(), it.partition())),
+            }
+        }
+        Ok(all)
     }
 
     /// Looks at every topic, and refuses internal ones that could lose state.
@@ -89,7 +121,7 @@ impl Inspector {
         let internal = [wiring::changelog_topic, wiring::repartition_topic].map(|name| name(&settings.app_id));
         let [changelog, repartition] = &internal;
         let written = bindings.outputs.iter().chain(&bindings.state).map(|binding| &binding.stream);
-        let written = Vec::from_iter(written.chain(&settings.dead_letter_stream).chain(&internal));
+        let written = Vec::from_iter(written.chain([&settings.dead_letter_stream]).chain(&internal));
 
         let (tasks, forwarding) = (self.partitions(changelog)?, self.partitions(repartition)?);
         let aligned = bindings.inputs.iter().map(|input| Ok(self.partitions(&input.stream)? == tasks));
@@ -119,7 +151,7 @@ impl Inspector {
                 let known = target(&binding.stream);
                 Target { compacted: known.compacted || of(&binding.stream).is_empty(), ..known }
             }),
-            dead_letters: settings.dead_letter_stream.as_ref().map(target),
+            dead_letters: target(&settings.dead_letter_stream),
             changelog: target(changelog),
             repartition: target(repartition),
         })
@@ -137,7 +169,13 @@ impl Inspector {
         let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
         let mut all = HashMap::new();
         for topic in topics {
-            let described = admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options).await;
+            let describe = async || admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options).await;
+            let mut described = describe().await;
+            for _ in 1..ATTEMPTS {
+                if is_unanswered(&described) {
+                    described = describe().await;
+                }
+            }
             let entries = described.cannot("read a topic's settings")?.into_iter().flatten().flat_map(|it| it.entries);
             all.insert((*topic).clone(), entries.filter_map(|entry| Some((entry.name, entry.value?))).collect());
         }
@@ -153,6 +191,10 @@ impl Inspector {
         let deleted = tokio::runtime::Handle::current().block_on(admin.delete_records(offsets, &options));
         deleted.and_then(|list| list.elements().iter().try_for_each(|it| it.error())).cannot("delete processed records")
     }
+}
+
+fn no_leader(topic: &str, partition: i32) -> Fault {
+    Fault::Passing(format!("partition {partition} of {topic} has no leader"))
 }
 
 pub(super) fn list<'a>(offsets: impl IntoIterator<Item = (&'a str, i32, Offset)>) -> TopicPartitionList {

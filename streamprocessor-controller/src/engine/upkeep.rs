@@ -1,7 +1,11 @@
-//! What a replica does beside its work: it checks that Kafka answers, measures its lag, and empties the repartition
-//! topic of what is committed.
+//! What a replica does beside its work: it checks that its partitions have leaders, measures its lag, and empties the
+//! repartition topic of what is committed.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use kafka::rdkafka::Offset;
 use tokio::{
@@ -11,8 +15,10 @@ use tokio::{
 
 use super::{
     fault::Fault,
-    machine::{Source, Task},
+    group::Partition,
+    machine::{Layout, Source, Task},
     metrics,
+    position::Position,
     session::Clients,
     topics,
 };
@@ -22,6 +28,8 @@ const PURGE_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Upkeep<'a> {
     clients: &'a Clients,
+    /// The topics that the replica uses, with the partitions that it does if those are not all.
+    used: Arc<BTreeMap<String, Option<BTreeSet<i32>>>>,
     running: Option<JoinHandle<Result<(), Fault>>>,
     next_check: Instant,
     next_purge: Instant,
@@ -31,10 +39,20 @@ pub(super) struct Upkeep<'a> {
 
 impl<'a> Upkeep<'a> {
     /// `restored` are the group's offsets. The last owner may not have purged up to them.
-    pub(super) fn new(clients: &'a Clients, restored: &BTreeMap<(Source, i32), i64>) -> Self {
-        let forwarded = restored.iter().filter(|((source, _), offset)| *source == Source::Repartition && **offset > 0);
-        let (now, committed) = (Instant::now(), forwarded.map(|((_, task), offset)| (*task, *offset)).collect());
-        Self { clients, running: None, next_check: now, next_purge: now, committed }
+    pub(super) fn new(
+        clients: &'a Clients,
+        assigned: &[Partition],
+        layout: &Layout,
+        restored: &BTreeMap<Partition, Position>,
+    ) -> Self {
+        let mut used = BTreeMap::from_iter(layout.targets().map(|target| (target.name.to_string(), None)));
+        for (source, index) in assigned {
+            let own = used.entry(clients.group.topic(*source).to_owned()).or_insert(Some(BTreeSet::new()));
+            own.iter_mut().for_each(|own| _ = own.insert(*index));
+        }
+        let forwarded = restored.iter().filter(|((source, _), it)| *source == Source::Repartition && it.offset > 0);
+        let (now, committed) = (Instant::now(), forwarded.map(|((_, task), it)| (*task, it.offset)).collect());
+        Self { clients, used: Arc::new(used), running: None, next_check: now, next_purge: now, committed }
     }
 
     pub(super) fn note_commit(&mut self, offsets: BTreeMap<Task, i64>) {
@@ -46,7 +64,7 @@ impl<'a> Upkeep<'a> {
     /// `left_from` tells where a task has passed over events, which count as lag.
     pub(super) async fn tick(
         &mut self,
-        offsets: &BTreeMap<(Source, i32), i64>,
+        offsets: &BTreeMap<Partition, Position>,
         left_from: impl Fn(Task) -> Option<i64>,
     ) -> Option<Option<String>> {
         if let Some(ended) = self.running.take_if(|running| running.is_finished()) {
@@ -61,13 +79,13 @@ impl<'a> Upkeep<'a> {
 
     fn start(
         &mut self,
-        offsets: &BTreeMap<(Source, i32), i64>,
+        offsets: &BTreeMap<Partition, Position>,
         left_from: impl Fn(Task) -> Option<i64>,
     ) -> JoinHandle<Result<(), Fault>> {
         let (group, inspector) = (&self.clients.group, Arc::clone(&self.clients.inspector));
         let repartition = group.topic(Source::Repartition).to_owned();
         let positions = BTreeMap::from_iter(group.positions().into_iter().map(|(partition @ (source, index), at)| {
-            let read = at.max(offsets.get(&partition).copied().unwrap_or_default());
+            let read = at.max(offsets.get(&partition).map_or(0, |it| it.offset));
             let left = left_from(index).filter(|_| source == Source::Repartition);
             ((group.topic(source).to_owned(), index), left.unwrap_or(read))
         }));
@@ -76,8 +94,11 @@ impl<'a> Upkeep<'a> {
             self.next_purge = Instant::now() + PURGE_INTERVAL;
             topics::list(self.committed.iter().map(|(task, offset)| (&*repartition, *task, Offset::Offset(*offset))))
         });
+        let used = Arc::clone(&self.used);
         spawn_blocking(move || {
-            inspector.partitions(&repartition)?;
+            for (topic, own) in &*used {
+                inspector.check_leaders(topic, |index| own.as_ref().is_none_or(|own| own.contains(&index)))?;
+            }
             let ends = inspector.ends(positions.keys().map(|(topic, index)| (&**topic, *index)))?;
             metrics::LAG.set(ends.iter().filter_map(|(it, end)| Some((end - positions.get(it)?).max(0))).sum());
             if let Some(Err(Fault::Passing(cause))) = purge.map(|offsets| inspector.purge(&offsets)) {

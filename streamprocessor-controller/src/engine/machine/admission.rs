@@ -4,8 +4,10 @@ use anyhow::Result;
 
 use super::{
     Machine,
+    dead_letter::Letter,
     event::Event,
-    format::Forwarded,
+    format::{Forwarded, Identity},
+    incoming::{Incoming, OUTPUT},
     lane::LaneId,
     plan::{Blob, Key, Millis, Task},
     poison::{Poison, Reason},
@@ -46,39 +48,39 @@ impl Machine<'_, '_> {
     }
 
     /// Tells whether it took the record of an input. If not, there is no room, and its partition has to wait with it.
-    pub(crate) fn offer(
-        &mut self,
-        (input, partition): (usize, i32),
-        key: Option<&[u8]>,
-        value: Option<&[u8]>,
-        now: Millis,
-    ) -> Result<bool> {
+    pub(crate) fn offer(&mut self, input: usize, record: &Incoming, now: Millis) -> Result<bool> {
         let stream = &self.rules.bindings.inputs[input].stream;
-        let (key, event) = match self.read(input, key, value) {
+        let (key, event, identity) = match self.read(input, record) {
             Ok(read) => read,
             Err(poison) => {
-                self.ledger.batch.discard(self.layout, stream, key.map(Blob::from), value.map(Blob::from), &poison);
+                let letter = Letter::of_record(stream, record, poison.reason);
+                self.ledger.batch.discard(&self.layout.dead_letters, letter, &poison);
                 return Ok(true);
             }
         };
-        if self.is_home(input, partition, &key) {
-            return self.admit(LaneId { task: partition, key }, input, event, now);
+        if self.is_home(input, record.partition, &key) {
+            return self.admit(LaneId { task: record.partition, key }, input, event, identity, now);
         }
         // Whatever our own room, as its partner may be waiting at its owner.
         let forwarded = Forwarded::Event { stream: stream.as_bytes(), event: &event };
-        self.ledger.batch.forward(self.layout, key, forwarded.encode());
+        self.ledger.batch.forward(self.layout, key, forwarded.encode(), identity);
         Ok(true)
     }
 
-    fn read(&self, input: usize, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<(Key, Blob), Poison> {
-        let value = value.ok_or_else(|| Reason::Tombstone.because("the record has no value"))?;
-        let event = Event::parse(value).map_err(|it| Reason::NotAnEvent.because(format!("the value is {it}")))?;
-        let key = event.key(self.rules.bindings.inputs[input].key.as_deref(), || key.map(Blob::from))?;
-        let (event, internal) = (event.for_function(), self.layout.internal());
-        match internal.takes(&key, event.len()) {
-            true => Ok((key, event)),
-            false => Err(Reason::TooLarge.because(format!("the event is larger than topic {} takes", internal.name))),
+    /// There is no identity for an event that cannot be a duplicate, or may be one.
+    fn read(&mut self, input: usize, record: &Incoming) -> Result<(Key, Blob, Option<Identity>), Poison> {
+        let (binding, json) = (&self.rules.bindings.inputs[input], record.json()?);
+        let event = Event::parse(&json).map_err(|it| Reason::NotAnEvent.because(format!("the value is {it}")))?;
+        let key = event.key(binding.key.as_deref(), || record.key.map(Blob::from))?;
+        let (sent, internal) = (event.for_function(), self.layout.internal());
+        if !internal.takes(&key, sent.len()) {
+            return Err(Reason::TooLarge.because(format!("the event is larger than topic {} takes", internal.name)));
         }
+        let is_output = record.header(OUTPUT) == Some(binding.stream.as_bytes());
+        let is_checked = self.rules.windows[input].is_some() && !is_output && !record.is_replayed;
+        let time = record.time.max(Identity::WITHDRAWN + 1);
+        let identity = is_checked.then(|| Identity { digest: event.digest(&key, &mut self.buffer), time });
+        Ok((key, sent, identity))
     }
 
     /// It gives one answer for a partition and key however tasks are assigned, or an event could overtake another.
@@ -88,11 +90,24 @@ impl Machine<'_, '_> {
             && (!self.rules.is_keyed() || self.layout.owner(key) == partition)
     }
 
-    pub(super) fn admit(&mut self, id: LaneId, input: usize, event: Blob, now: Millis) -> Result<bool> {
+    /// A duplicate is taken, and goes no further.
+    pub(super) fn admit(
+        &mut self,
+        id: LaneId,
+        input: usize,
+        event: Blob,
+        identity: Option<Identity>,
+        now: Millis,
+    ) -> Result<bool> {
+        if identity.map_or(Ok(false), |identity| self.is_duplicate(id.task, input, identity))? {
+            self.ledger.batch.tally.duplicates += 1;
+            return Ok(true);
+        }
         let mut lane = self.take(&id)?;
         let admitted = !self.is_at_limit(input) || lane.awaits(input);
         if admitted {
             self.enqueue(&id, &mut lane, input, event, now);
+            identity.map_or(Ok(()), |identity| self.remember(id.task, input, identity, now))?;
         }
         self.put(id, lane).map(|()| admitted)
     }

@@ -5,10 +5,10 @@ use serde_json::value::RawValue;
 use super::{
     batch::Record,
     event::{self, Event},
-    plan::{Blob, Key, Layout, Rules, Target},
+    plan::{Blob, Key, Layout, Rules, Target, excerpt},
     poison::{Poison, Reason},
 };
-use crate::wiring::Binding;
+use crate::{engine::report::MAX_UNBOUND, wiring::Binding};
 
 #[derive(Default)]
 pub(super) struct Answer {
@@ -16,6 +16,8 @@ pub(super) struct Answer {
     pub(super) records: Vec<Record>,
     /// The key whose state changes, and its new state, if it has one.
     pub(super) state: Option<(Key, Option<Blob>)>,
+    /// How many members nothing is bound to, and the names of the first.
+    pub(super) unbound: (u64, Vec<String>),
 }
 
 impl Answer {
@@ -29,11 +31,19 @@ impl Answer {
         if ["id", "source", "type"].iter().all(|name| bundle.get(*name).is_some_and(|value| event::is_string(value))) {
             return Err(Reason::BadAnswer.because("the answer is one event, not a bundle"));
         }
+        // A function may well return the bundle that it got, with its results added.
+        let known = || bindings.outputs.iter().chain(&bindings.state).chain(&bindings.inputs);
+        let is_known = |name: &str| known().any(|binding| binding.parameter() == name);
+        for (name, _) in bundle.iter().filter(|(name, member)| !is_known(&name.0) && !event::is_null(member)) {
+            answer.unbound.0 += 1;
+            answer.unbound.1.extend((answer.unbound.1.len() < MAX_UNBOUND).then(|| excerpt(name.0.as_bytes())));
+        }
 
         for (binding, target) in bindings.outputs.iter().zip(&layout.outputs) {
             if let Some(member) = bundle.get(binding.parameter()).filter(|member| !event::is_null(member)) {
-                let (_, key) = read_member(member, binding, target, join_key)?;
-                answer.records.push(Record::new(target, key, Some(member.get().as_bytes().into())));
+                let (event, key) = read_member(member, binding, target, join_key)?;
+                let output = event::with_version(&event, member.get().as_bytes());
+                answer.records.push(Record::new(target, key, Some(output)));
             }
         }
         let Some((binding, target)) = bindings.state.as_ref().zip(layout.state.as_ref()) else { return Ok(answer) };
@@ -45,7 +55,7 @@ impl Answer {
             }
             Some(member) => {
                 let (event, key) = read_member(member, binding, target, join_key)?;
-                let state = event.for_function();
+                let state = event::with_version(&event, &event.for_function());
                 check_size(binding, layout.internal(), &key, state.len())?;
                 check_size(binding, target, &key, state.len())?;
                 answer.state = Some((key, Some(state)));

@@ -1,14 +1,16 @@
 //! What one transaction writes.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
 use super::{
-    plan::{Blob, Key, Layout, Target, Task},
-    poison::{Poison, Reason},
+    format::Identity,
+    plan::{Blob, Key, Layout, Millis, Target, Task},
+    poison::Reason,
 };
+use crate::engine::report::DeadLetter;
 
 /// What a record costs in memory beside its key and value, here and in the producer.
 pub(super) const RECORD_BYTES: usize = 200;
@@ -19,14 +21,25 @@ pub(crate) struct Record {
     pub(crate) partition: Option<i32>,
     pub(crate) key: Key,
     pub(crate) value: Option<Blob>,
-    pub(crate) headers: Vec<(&'static str, String)>,
+    pub(crate) headers: Headers,
+}
+
+/// The usual ones cost no allocation.
+pub(crate) enum Headers {
+    None,
+    /// Those of an event in structured mode that an engine has written.
+    Output,
+    /// For the owner of a forwarded event's key, who looks for its original.
+    Identity(Identity),
+    These(Vec<(String, Vec<u8>)>),
 }
 
 impl Record {
     pub(super) fn new(target: &Target, key: Key, value: Option<Blob>) -> Self {
         // A compacted topic refuses a record without a key.
         let key = key.or_else(|| target.compacted.then(Blob::default));
-        Self { topic: target.name.clone(), partition: None, key, value, headers: Vec::new() }
+        let headers = if value.is_some() { Headers::Output } else { Headers::None };
+        Self { topic: target.name.clone(), partition: None, key, value, headers }
     }
 }
 
@@ -35,8 +48,15 @@ impl Record {
 pub(crate) struct Tally {
     pub(crate) processed: u64,
     pub(crate) forwarded: u64,
-    /// By reason and by whether they were dead-lettered: how many, and what was wrong with the first.
-    pub(crate) discarded: BTreeMap<(Reason, bool), (u64, String)>,
+    pub(crate) duplicates: u64,
+    /// By reason: how many, and what was wrong with the first.
+    pub(crate) discarded: BTreeMap<Reason, (u64, String)>,
+    /// The last one. It has no time yet.
+    pub(crate) dead_letter: Option<DeadLetter>,
+    /// How many members of answers went nowhere, and the names of some.
+    pub(crate) unbound: (u64, BTreeSet<String>),
+    /// The least that was left of a window that had to give way, and its input.
+    pub(crate) shortened: Option<(Millis, usize)>,
 }
 
 #[derive(Default)]
@@ -55,6 +75,9 @@ fn size(blob: &Option<Blob>) -> usize {
 impl Batch {
     pub(super) fn push(&mut self, record: Record) {
         self.bytes += RECORD_BYTES + size(&record.key) + size(&record.value);
+        if let Headers::These(headers) = &record.headers {
+            self.bytes += headers.iter().map(|it| size_of_val(it) + it.0.len() + it.1.len()).sum::<usize>();
+        }
         self.records.push(record);
     }
 
@@ -66,22 +89,9 @@ impl Batch {
         }
     }
 
-    pub(super) fn forward(&mut self, layout: &Layout, key: Key, value: Blob) {
+    pub(super) fn forward(&mut self, layout: &Layout, key: Key, value: Blob, identity: Option<Identity>) {
         self.tally.forwarded += 1;
-        self.push(Record { partition: Some(layout.owner(&key)), ..Record::new(&layout.repartition, key, Some(value)) });
-    }
-
-    /// Dead-letters an event of `stream` where that can be done, and counts it.
-    pub(super) fn discard(&mut self, layout: &Layout, stream: &str, key: Key, value: Option<Blob>, poison: &Poison) {
-        let Poison { reason, detail } = poison;
-        let bytes = size(&value) + stream.len() + detail.len();
-        let target = layout.dead_letters.as_ref().filter(|target| value.is_some() && target.takes(&key, bytes));
-        if let Some(target) = target {
-            let headers = [("weir-stream", stream), ("weir-reason", reason.name()), ("weir-detail", detail)];
-            let headers = headers.map(|(name, value)| (name, value.to_owned())).into();
-            self.push(Record { headers, ..Record::new(target, key, value) });
-        }
-        let example = || (0, format!("in {stream}, {detail}"));
-        self.tally.discarded.entry((*reason, target.is_some())).or_insert_with(example).0 += 1;
+        let (partition, headers) = (Some(layout.owner(&key)), identity.map_or(Headers::None, Headers::Identity));
+        self.push(Record { partition, headers, ..Record::new(&layout.repartition, key, Some(value)) });
     }
 }

@@ -3,9 +3,12 @@
 //! That partition carries all inputs, so to pause it for one that is at its limit would shut out the very partners
 //! that make room. Instead that input's events are left in Kafka while reading goes on, and read again later.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
-use super::plan::{Blob, Key, Millis};
+use super::{
+    format::Identity,
+    plan::{Blob, Key, Millis},
+};
 
 /// Longer than a fetch may wait, as going back discards the fetch that would bring the partners.
 const REST: Millis = 500;
@@ -28,11 +31,21 @@ pub(super) struct Bookmarks {
 pub(super) struct Refused {
     pub(super) key: Key,
     pub(super) event: Blob,
+    pub(super) identity: Option<Identity>,
 }
 
 impl Bookmarks {
     pub(super) fn restored(front: i64, behind: BTreeMap<Blob, i64>) -> Self {
         Self { front, behind, untried: true, ..Self::default() }
+    }
+
+    /// Makes restored ones fit a partition that has only the offsets in `log` left.
+    pub(super) fn confine(&mut self, log: &Range<i64>) {
+        for offset in self.behind.values_mut().chain([&mut self.front]) {
+            let within = (*offset).max(log.start).min(log.end);
+            self.unsaved |= std::mem::replace(offset, within) != within;
+        }
+        self.behind.retain(|_, from| *from < self.front);
     }
 
     /// Where a new owner has to begin. The records below are no longer needed.

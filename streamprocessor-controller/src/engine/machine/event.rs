@@ -7,6 +7,7 @@ use std::{
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
     plan::{Blob, Key},
@@ -19,7 +20,7 @@ pub(super) const MAX_KEY_BYTES: usize = 4096;
 /// A JSON string, copied only if it has escapes.
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(transparent)]
-pub(super) struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+pub(super) struct Text<'a>(#[serde(borrow)] pub(super) Cow<'a, str>);
 
 impl Borrow<str> for Text<'_> {
     fn borrow(&self) -> &str {
@@ -44,6 +45,30 @@ pub(super) fn is_null(value: &RawValue) -> bool {
 
 pub(super) fn is_string(value: &RawValue) -> bool {
     value.get().starts_with('"')
+}
+
+/// Whether a function gets the member as it is.
+fn is_plain(name: &Text, value: &RawValue) -> bool {
+    is_string(value) || (name.0 == "data" && !is_null(value))
+}
+
+fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+/// Whether an attribute tells how an event has travelled, and so may differ in a second attempt.
+fn is_transport(name: &str) -> bool {
+    matches!(name, "specversion" | "traceparent" | "tracestate" | "baggage" | "knativearrivaltime" | "knativebrokerttl")
+        || name.starts_with("knativekafka")
+        || name.starts_with("knativeerror")
+}
+
+/// A reader that follows CloudEvents refuses an event without a version, which functions need not give.
+pub(super) fn with_version(event: &Event, json: &[u8]) -> Blob {
+    match json.trim_ascii_start().strip_prefix(b"{").filter(|_| !event.members.contains_key("specversion")) {
+        Some(members) => [br#"{"specversion":"1.0","#, members].concat().into(),
+        None => json.into(),
+    }
 }
 
 pub(super) struct Event<'a> {
@@ -85,16 +110,29 @@ impl<'a> Event<'a> {
 
     /// As functions must get it: upstream's library refuses a null, and an attribute that is not a string.
     pub(super) fn for_function(&self) -> Blob {
-        let is_plain = |name: &Text, value: &RawValue| is_string(value) || (name.0 == "data" && !is_null(value));
         if self.members.iter().all(|(name, value)| is_plain(name, value)) {
             return self.json.into();
         }
-        let quoted = |text: &str| serde_json::Value::from(text).to_string();
         let members = self.members.iter().filter(|(_, value)| !is_null(value)).map(|(name, value)| {
             let value = if is_plain(name, value) { value.get().into() } else { quoted(value.get()) };
             format!("{}:{value}", quoted(&name.0))
         });
         format!("{{{}}}", Vec::from_iter(members).join(",")).as_bytes().into()
+    }
+
+    /// Of its source, id and content, and of its key, as one event may be sent for several.
+    ///
+    /// It is stored, so it must never change, and [`Self::for_function`] keeps it.
+    pub(super) fn digest(&self, key: &Key, buffer: &mut Vec<u8>) -> u128 {
+        buffer.clear();
+        buffer.extend(key.as_ref().map_or(u16::MAX, |key| key.len() as u16).to_be_bytes());
+        buffer.extend_from_slice(key.as_deref().unwrap_or_default());
+        for (name, value) in self.members.iter().filter(|(name, value)| !is_null(value) && !is_transport(&name.0)) {
+            let value = if is_plain(name, value) { Cow::from(value.get()) } else { quoted(value.get()).into() };
+            // UTF-8 has no such byte.
+            [name.0.as_bytes(), &[0xff], value.as_bytes(), &[0xff]].iter().for_each(|it| buffer.extend_from_slice(it));
+        }
+        xxh3_128(buffer)
     }
 }
 
@@ -140,6 +178,25 @@ mod tests {
         ] {
             let key = event.key(attribute, || Some(b"usual"[..].into())).map_err(|poison| poison.reason);
             assert_eq!(key, expected.map(|key| Some(key.as_bytes().into())), "{attribute:?}");
+        }
+    }
+
+    #[test]
+    fn only_how_an_event_has_travelled_leaves_its_digest_alone() {
+        let digest =
+            |json: &str| Event::parse(json.as_bytes()).unwrap().digest(&Some(b"k"[..].into()), &mut Vec::new());
+        let original = digest(&with(r#""n":1,"data":{"a":1},"#));
+        let stored = b"\0\x01kdata\xff{\"a\":1}\xffid\xff\"1\"\xffn\xff\"1\"\xffsource\xff\"/s\"\xfftype\xff\"t\"\xff";
+        assert_eq!(original, xxh3_128(stored));
+        for (members, is_duplicate) in [
+            (r#" "data" : {"a":1}, "n":"1", "z":null,"#, true),
+            (r#""n":1,"data":{"a":1},"traceparent":"x","tracestate":"y","knativearrivaltime":"z","#, true),
+            (r#""n":1,"data":{"a":1},"knativekafkaoffset":7,"knativekafkapartition":"1","#, true),
+            (r#""n":1,"data":{"a":2},"#, false),
+            (r#""n":2,"data":{"a":1},"#, false),
+            (r#""n":1,"data":{"a":1},"time":"2026-01-01T00:00:00Z","#, false),
+        ] {
+            assert_eq!(digest(&with(members)) == original, is_duplicate, "{members}");
         }
     }
 

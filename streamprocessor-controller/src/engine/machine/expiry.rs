@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 
 use super::{
     Machine, after,
+    dead_letter::Letter,
     format::{self, EXPIRY_PREFIX, Place},
     lane::{LaneId, Waiting},
     plan::{Millis, Task},
@@ -13,11 +14,14 @@ use super::{
 /// How many a task looks at in one tick.
 const STEP: usize = 200;
 const MAX_GRACE: Millis = 30_000;
+/// A duplicate may be in a partition that another replica has yet to forward.
+const WINDOW_GRACE: Millis = 600_000;
 
 impl Machine<'_, '_> {
-    /// After a time without reading, partners that came meanwhile get their chance first.
+    /// After a time without reading, partners and duplicates that came meanwhile get their chance first.
     pub(crate) fn put_off_expiry(&mut self, now: Millis) {
         self.expiry_from = now + self.rules.expiry().unwrap_or_default().min(MAX_GRACE);
+        self.forgetting_from = now + WINDOW_GRACE;
     }
 
     pub(super) fn expire(&mut self, now: Millis) -> Result<()> {
@@ -52,7 +56,9 @@ impl Machine<'_, '_> {
             self.ledger.remove_stored(&id, &mut lane, input, &waiting)?;
             let (stream, poison) =
                 (&self.rules.bindings.inputs[input].stream, Reason::Expired.because("no partner came in time"));
-            self.ledger.batch.discard(self.layout, stream, place.key, Some(waiting.event), &poison);
+            self.withdraw(&id, input, &waiting.event)?;
+            let letter = Letter::of_event(stream, place.key, waiting.event);
+            self.ledger.batch.discard(&self.layout.dead_letters, letter, &poison);
         }
         self.put(id, lane)
     }

@@ -1,7 +1,7 @@
 //! The bytes in the internal topics and the local store. `docs/stream-engine.md` describes those in Kafka, which
 //! every later engine must be able to read.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use anyhow::{Context, Result};
 
@@ -14,18 +14,23 @@ use super::{
 pub(super) const VERSION: u8 = 1;
 const STATE: u8 = b's';
 const EVENT: u8 = b'e';
-const BOOKMARKS: u8 = b'b';
+/// The engine's own records. It passes over those that it does not know, so an older one can read what a newer adds.
+const BOOKKEEPING: u8 = b'b';
 /// In place of the version, for what is derived after each restore and never leaves the store.
 const LOCAL: u8 = 0;
 /// In place of a length.
 const NO_KEY: u16 = u16::MAX;
 
 pub(super) const WAITING_PREFIX: [u8; 2] = [VERSION, EVENT];
-pub(super) const BOOKMARKS_KEY: [u8; 2] = [VERSION, BOOKMARKS];
+pub(super) const BOOKMARKS_KEY: [u8; 2] = [VERSION, BOOKKEEPING];
+const WINDOW_PREFIX: [u8; 3] = [VERSION, BOOKKEEPING, b'd'];
+pub(crate) const POSITION_PREFIX: [u8; 3] = [VERSION, BOOKKEEPING, b'p'];
+/// Of what would count twice if the inputs were read again.
+pub(crate) const CONTENT_PREFIXES: [[u8; 2]; 2] = [[VERSION, STATE], WAITING_PREFIX];
 pub(super) const EXPIRY_PREFIX: [u8; 2] = [LOCAL, b'x'];
 
 pub(crate) fn is_changelog_key(key: &[u8]) -> bool {
-    matches!(key, [VERSION, STATE | EVENT | BOOKMARKS, ..])
+    matches!(key, [VERSION, STATE | EVENT | BOOKKEEPING, ..])
 }
 
 fn keyed(prefix: [u8; 2], key: &Key, more: &[&[u8]]) -> Vec<u8> {
@@ -105,6 +110,69 @@ pub(super) fn read_bookmarks(bytes: &[u8]) -> Result<Bookmarks> {
     read().context("the changelog has a damaged value")
 }
 
+/// `stream` is empty for the repartition topic.
+pub(crate) fn position_key(stream: &str, partition: i32) -> Vec<u8> {
+    [&POSITION_PREFIX[..], &[stream.len() as u8], stream.as_bytes(), &partition.to_be_bytes()].concat()
+}
+
+pub(super) const IDENTITY_BYTES: usize = 24;
+
+/// What tells an event from all but its duplicates, and the time of its record.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Identity {
+    pub(super) digest: u128,
+    pub(super) time: Millis,
+}
+
+impl Identity {
+    /// Of a record in the repartition topic.
+    pub(crate) const HEADER: &str = "weir-identity";
+    /// In place of a time: the event was given up.
+    pub(super) const WITHDRAWN: Millis = 0;
+
+    pub(crate) fn encode(self) -> [u8; IDENTITY_BYTES] {
+        let mut bytes = [0; IDENTITY_BYTES];
+        bytes[..16].copy_from_slice(&self.digest.to_be_bytes());
+        bytes[16..].copy_from_slice(&self.time.to_be_bytes());
+        bytes
+    }
+
+    pub(super) fn decode(bytes: &[u8; IDENTITY_BYTES]) -> Self {
+        let ([digest @ .., _, _, _, _, _, _, _, _], time) = (bytes, bytes.last_chunk().unwrap_or(&[0; 8]));
+        Self { digest: u128::from_be_bytes(*digest), time: Millis::from_be_bytes(*time) }
+    }
+}
+
+/// Some events of a window.
+pub(super) struct WindowRecord<'a> {
+    pub(super) numbers: Range<u64>,
+    pub(super) written: Millis,
+    pub(super) events: &'a [[u8; IDENTITY_BYTES]],
+}
+
+pub(super) fn window_prefix(stream: &str) -> Vec<u8> {
+    [&WINDOW_PREFIX[..], &[stream.len() as u8], stream.as_bytes()].concat()
+}
+
+/// `end` is the number after that of the record's last event.
+pub(super) fn window_key(prefix: &[u8], end: u64) -> Vec<u8> {
+    [prefix, &end.to_be_bytes()].concat()
+}
+
+pub(super) fn window_value(written: Millis, events: &[[u8; IDENTITY_BYTES]]) -> Blob {
+    [&written.to_be_bytes(), events.as_flattened()].concat().into()
+}
+
+pub(super) fn read_window<'a>(key: &[u8], value: &'a [u8]) -> Result<WindowRecord<'a>> {
+    let read = || {
+        let (end, (written, events)) = (u64::from_be_bytes(*key.last_chunk()?), value.split_first_chunk()?);
+        let (events, []) = events.as_chunks() else { return None };
+        let numbers = end.checked_sub(events.len() as u64)?..end;
+        Some(WindowRecord { numbers, written: Millis::from_be_bytes(*written), events })
+    };
+    read().context("the changelog has a damaged value")
+}
+
 /// Its value is how many events of each input the store has for `key`.
 pub(super) fn counts_key(key: &Key) -> Vec<u8> {
     keyed([LOCAL, b'n'], key, &[])
@@ -165,6 +233,13 @@ mod tests {
         let bookmarks = read_bookmarks(stored).unwrap();
         assert_eq!((BOOKMARKS_KEY, bookmarks.front, bookmarks.behind[&b"a"[..]]), (*b"\x01b", 9, 4));
         assert_eq!(&*bookmarks_value(&bookmarks).unwrap(), stored);
+        assert_eq!(position_key("in", 3), b"\x01bp\x02in\0\0\0\x03");
+        let (key, identity) = (window_key(&window_prefix("in"), 9), Identity { digest: 5, time: 6 });
+        let value = window_value(7, &[identity.encode()]);
+        assert_eq!(key, b"\x01bd\x02in\0\0\0\0\0\0\0\x09");
+        assert_eq!(*value, [&[0; 7][..], &[7], &[0; 15], &[5], &[0; 7], &[6]].concat());
+        let record = read_window(&key, &value).unwrap();
+        assert_eq!((record.numbers, record.written, Identity::decode(&record.events[0])), (8..9, 7, identity));
         assert!(Forwarded::decode(b"\x02s{}").is_err() && !is_changelog_key(b"\x02s\0\0"));
     }
 }

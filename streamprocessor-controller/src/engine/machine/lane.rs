@@ -2,7 +2,10 @@
 
 use std::collections::VecDeque;
 
-use super::plan::{Blob, Key, Millis, Task};
+use super::{
+    plan::{Blob, Key, Millis, Task},
+    poison::Poison,
+};
 
 const FIRST_BACKOFF: Millis = 100;
 const MAX_BACKOFF: Millis = 10_000;
@@ -42,6 +45,8 @@ pub(super) enum Phase {
     Ready,
     Calling {
         since: Millis,
+        /// Of its bundle.
+        bytes: usize,
     },
     Resting {
         until: Millis,
@@ -62,12 +67,19 @@ pub(super) struct Lane {
     pub(super) failures: u32,
     /// Those of the failures in which the function was reached.
     pub(super) attempts: u16,
+    /// When the first of those was, and why.
+    pub(super) first_failure: Option<Box<(Millis, Poison)>>,
 }
 
 impl Lane {
     /// How many calls its events make.
     pub(super) fn calls(&self) -> u64 {
         self.queues.iter().map(Queue::len).min().unwrap_or_default()
+    }
+
+    /// Of the bundle of its call, while that is under way.
+    pub(super) fn calling_bytes(&self) -> usize {
+        if let Phase::Calling { bytes, .. } = self.phase { bytes } else { 0 }
     }
 
     /// Whether an event of `input` would find a partner.

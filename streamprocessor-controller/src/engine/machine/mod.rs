@@ -8,42 +8,57 @@ mod admission;
 mod answer;
 mod batch;
 mod bookmarks;
+mod dead_letter;
+mod duplicates;
 mod event;
 mod expiry;
 mod format;
 mod forwarded;
+mod incoming;
 mod lane;
 mod ledger;
 mod plan;
 mod poison;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
+mod window;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use anyhow::Result;
+use jiff::Timestamp;
 
 use self::{
     answer::Answer,
     bookmarks::Bookmarks,
+    dead_letter::Letter,
     format::{Forwarded, Place},
     lane::{Lane, Phase, Waiting},
     ledger::Ledger,
-    plan::Blob,
+    plan::{Blob, name_key},
+    window::Window,
 };
 pub(super) use self::{
-    batch::{Batch, Record, Tally},
-    format::is_changelog_key,
+    batch::{Batch, Headers, Record, Tally},
+    format::{CONTENT_PREFIXES, Identity, POSITION_PREFIX, is_changelog_key, position_key},
+    incoming::{CONTENT_TYPE, Incoming, OUTPUT, STRUCTURED},
     lane::LaneId,
-    plan::{Layout, Millis, Rules, Source, Target, Task},
+    plan::{Layout, Millis, Rules, Source, Target, Task, excerpt},
     poison::{Poison, Reason},
 };
-use super::store::Store;
+use super::{
+    report::{MAX_UNBOUND, StuckKey},
+    store::Store,
+};
 
 /// One batch is gathered while another is written, so about twice this is in memory.
 const MAX_BATCH_BYTES: usize = 6 << 20;
 /// A call that takes longer stalls its lane.
 const SLOW_CALL: Millis = 5000;
+/// A key whose call has been failing for so long is stuck.
+const STUCK: Millis = 10_000;
+/// No call begins while the bundles of those under way have so much.
+const MAX_CALLING_BYTES: usize = 32 << 20;
 
 pub(super) struct Call {
     pub(super) lane: LaneId,
@@ -55,6 +70,7 @@ pub(super) struct Load {
     pub(super) events: u64,
     pub(super) bytes: u64,
     pub(super) stalled: usize,
+    pub(super) remembered: u64,
 }
 
 pub(super) struct Machine<'a, 's> {
@@ -70,8 +86,14 @@ pub(super) struct Machine<'a, 's> {
     /// The calls that lanes which are not stalled have events for.
     backlog: u64,
     stalled: usize,
+    calling_bytes: usize,
     next_sequence: u64,
     expiry_from: Millis,
+    /// By task and input.
+    windows: BTreeMap<(Task, usize), Window>,
+    forgetting_from: Millis,
+    /// For digests.
+    buffer: Vec<u8>,
     /// `"parameter":` for each input, and last for the state.
     labels: Vec<String>,
 }
@@ -97,11 +119,20 @@ impl<'a, 's> Machine<'a, 's> {
             backlog: 0,
             stalled: 0,
             next_sequence: 0,
+            calling_bytes: 0,
             expiry_from: 0,
+            windows: BTreeMap::new(),
+            forgetting_from: 0,
+            buffer: Vec::new(),
             labels: members.map(|binding| format!("{}:", serde_json::Value::from(binding.parameter()))).collect(),
         };
         machine.put_off_expiry(now);
-        tasks.into_iter().try_for_each(|task| machine.adopt(task))?;
+        for task in tasks {
+            machine.adopt(task)?;
+            machine.open_windows(task, now)?;
+        }
+        // They may have been those of several replicas.
+        machine.bound_windows()?;
         Ok(machine)
     }
 
@@ -119,6 +150,7 @@ impl<'a, 's> Machine<'a, 's> {
                     self.layout,
                     place.key,
                     Forwarded::Event { stream, event: &waiting.event }.encode(),
+                    None,
                 );
                 self.ledger.write(task, key.clone(), None)?;
             } else if let Some(input) = self.rules.input(stream) {
@@ -137,7 +169,25 @@ impl<'a, 's> Machine<'a, 's> {
     }
 
     pub(super) fn load(&self) -> Load {
-        Load { events: self.ledger.events, bytes: self.ledger.bytes_by_input.iter().sum(), stalled: self.stalled }
+        let (events, bytes) = (self.ledger.events, self.ledger.bytes_by_input.iter().sum());
+        Load { events, bytes, stalled: self.stalled, remembered: self.remembered() }
+    }
+
+    /// The key that has been stuck longest.
+    pub(super) fn stuck(&self, now: Millis) -> Option<StuckKey> {
+        let failing = self.lanes.iter().filter_map(|(id, lane)| Some((lane.first_failure.as_deref()?, &id.key)));
+        let ((since, poison), key) = failing.min_by_key(|((since, _), key)| (*since, *key))?;
+        (now >= since + STUCK).then(|| StuckKey {
+            since: Timestamp::from_second((since / 1000) as i64).unwrap_or_default(),
+            key: name_key(key),
+            cause: poison.detail.clone(),
+            answer: poison.answer.clone(),
+        })
+    }
+
+    /// Whether a call may be finished. If not, its answer has to wait for the next barrier.
+    pub(super) fn takes_answers(&self) -> bool {
+        self.ledger.batch.bytes < MAX_BATCH_BYTES
     }
 
     /// Whether the batch has anything to write.
@@ -152,9 +202,9 @@ impl<'a, 's> Machine<'a, 's> {
 
     /// The oldest events of the lane that has been ready longest. [`Self::finish`] or [`Self::retry`] must follow.
     pub(super) fn next_call(&mut self, now: Millis) -> Result<Option<Call>> {
-        let Some(id) = self.ready.pop_front_if(|_| self.ledger.batch.bytes < MAX_BATCH_BYTES) else { return Ok(None) };
+        let has_room = self.takes_answers() && self.calling_bytes < MAX_CALLING_BYTES;
+        let Some(id) = self.ready.pop_front_if(|_| has_room) else { return Ok(None) };
         let mut lane = self.take(&id)?;
-        (lane.phase, lane.overtaken) = (Phase::Calling { since: now }, false);
         let mut bundle = Vec::with_capacity(512);
         let mut add = |index: usize, event: &[u8]| {
             let opening: &[u8] = if index == 0 { b"{" } else { b"," };
@@ -167,6 +217,7 @@ impl<'a, 's> Machine<'a, 's> {
             self.ledger.store.get(id.task, &format::state_key(&id.key), |state| add(lane.queues.len(), state))?;
         }
         bundle.push(b'}');
+        (lane.phase, lane.overtaken) = (Phase::Calling { since: now, bytes: bundle.len() }, false);
         let is_repeated = lane.failures > 0;
         self.put(id.clone(), lane)?;
         Ok(Some(Call { lane: id, bundle, is_repeated }))
@@ -174,43 +225,51 @@ impl<'a, 's> Machine<'a, 's> {
 
     /// Ends a call with the body of its answer, or with the function's refusal. Either uses up its events.
     pub(super) fn finish(&mut self, id: LaneId, body: Result<&[u8], Poison>) -> Result<()> {
-        let answer = body.and_then(|body| Answer::read(body, &id.key, self.rules, self.layout));
+        let answer = body.and_then(|body| {
+            Answer::read(body, &id.key, self.rules, self.layout).map_err(|it| Poison { answer: excerpt(body), ..it })
+        });
         let mut lane = self.take(&id)?;
         for (input, binding) in self.rules.bindings.inputs.iter().enumerate() {
             let event = self.ledger.pop(&id, &mut lane, input)?;
             match &answer {
                 Ok(_) => self.ledger.batch.tally.processed += 1,
                 Err(poison) => {
-                    self.ledger.batch.discard(self.layout, &binding.stream, id.key.clone(), Some(event), poison)
+                    self.withdraw(&id, input, &event)?;
+                    let letter = Letter::of_event(&binding.stream, id.key.clone(), event);
+                    self.ledger.batch.discard(&self.layout.dead_letters, letter, poison);
                 }
             }
         }
-        let Answer { records, state } = answer.unwrap_or_default();
+        let Answer { records, state, unbound } = answer.unwrap_or_default();
+        let (count, names) = &mut self.ledger.batch.tally.unbound;
+        *count += unbound.0;
+        names.extend(unbound.1.into_iter().take(MAX_UNBOUND.saturating_sub(names.len())));
         records.into_iter().for_each(|record| self.ledger.batch.push(record));
         match state {
             // The call did not see the other state, so it counts as the earlier of the two.
             Some((key, _)) if key == id.key && lane.overtaken => {}
             Some((key, Some(state))) if key != id.key && self.layout.owner(&key) != id.task => {
-                self.ledger.batch.forward(self.layout, key, Forwarded::State(&state).encode());
+                self.ledger.batch.forward(self.layout, key, Forwarded::State(&state).encode(), None);
             }
             Some((key, state)) if key != id.key => self.overtake(LaneId { task: id.task, key }, state)?,
             Some((_, state)) => self.set_state(&id, state)?,
             None => {}
         }
         (lane.phase, lane.stalled, lane.failures, lane.attempts) = (Phase::Idle, false, 0, 0);
+        lane.first_failure = None;
         self.put(id, lane)
     }
 
     /// Ends a call that reached the function and failed. Its events are given up after the last attempt.
-    pub(super) fn fail(&mut self, id: LaneId, cause: String, now: Millis) -> Result<()> {
-        let attempts = self.lanes.get_mut(&id).map(|lane| {
+    pub(super) fn fail(&mut self, id: LaneId, cause: Poison, now: Millis) -> Result<()> {
+        if let Some(lane) = self.lanes.get_mut(&id) {
             lane.attempts = lane.attempts.saturating_add(1);
-            lane.attempts
-        });
-        match self.rules.max_attempts.is_some_and(|most| attempts >= Some(most)) {
-            true => self.finish(id, Err(Reason::Failed.because(cause))),
-            false => self.retry(id, now),
+            if self.rules.max_attempts.is_some_and(|most| lane.attempts >= most) {
+                return self.finish(id, Err(cause));
+            }
+            lane.first_failure.get_or_insert_with(|| Box::new((now, cause)));
         }
+        self.retry(id, now)
     }
 
     /// Ends a call that is to be made again after a while.
@@ -224,7 +283,7 @@ impl<'a, 's> Machine<'a, 's> {
     pub(super) fn tick(&mut self, now: Millis) -> Result<()> {
         let is_due = |lane: &Lane| match lane.phase {
             Phase::Resting { until } => now >= until,
-            Phase::Calling { since } => !lane.stalled && now >= since + SLOW_CALL,
+            Phase::Calling { since, .. } => !lane.stalled && now >= since + SLOW_CALL,
             Phase::Idle | Phase::Ready => false,
         };
         for id in Vec::from_iter(self.lanes.iter().filter(|(_, lane)| is_due(lane)).map(|(id, _)| id.clone())) {
@@ -239,7 +298,7 @@ impl<'a, 's> Machine<'a, 's> {
     }
 
     /// All that has followed from the records taken so far, with those that are unfinished as changes.
-    pub(super) fn barrier(&mut self) -> Result<Batch> {
+    pub(super) fn barrier(&mut self, now: Millis) -> Result<Batch> {
         for (id, lane) in &mut self.lanes {
             self.ledger.store_fresh(id, lane)?;
         }
@@ -247,6 +306,7 @@ impl<'a, 's> Machine<'a, 's> {
             self.ledger.unload(&id, &lane)?;
         }
         self.store_bookmarks()?;
+        self.store_windows(now)?;
         Ok(std::mem::take(&mut self.ledger.batch))
     }
 
@@ -281,6 +341,7 @@ impl<'a, 's> Machine<'a, 's> {
     /// A lane is changed only between this and [`Self::put`], which keep the sums and the ready queue right.
     fn take(&mut self, id: &LaneId) -> Result<Lane> {
         let Some(lane) = self.lanes.remove(id) else { return self.ledger.load(id) };
+        self.calling_bytes -= lane.calling_bytes();
         match lane.stalled {
             true => self.stalled -= 1,
             false => self.backlog -= lane.calls(),
@@ -300,6 +361,7 @@ impl<'a, 's> Machine<'a, 's> {
             true => self.stalled += 1,
             false => self.backlog += lane.calls(),
         }
+        self.calling_bytes += lane.calling_bytes();
         self.lanes.insert(id, lane);
         Ok(())
     }

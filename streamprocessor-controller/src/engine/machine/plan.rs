@@ -12,8 +12,22 @@ pub(crate) type Blob = Arc<[u8]>;
 /// Records without a key share one.
 pub(crate) type Key = Option<Blob>;
 
-/// What a record batch of one record needs beside its key and value, at most, with the framing of our formats.
+/// What a record batch of one record needs beside its key and value, at most, with our framing and headers.
 const OVERHEAD: usize = 512;
+
+/// Of a key or an answer, so much goes into status.
+const EXCERPT_BYTES: usize = 200;
+
+/// The start of `bytes`, on one line.
+pub(crate) fn excerpt(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(EXCERPT_BYTES)]).replace(char::is_control, " ");
+    text.trim().to_owned() + if bytes.len() > EXCERPT_BYTES { "…" } else { "" }
+}
+
+/// For status, and never for the log.
+pub(super) fn name_key(key: &Key) -> String {
+    key.as_ref().map_or("no key".to_owned(), |key| format!("key {:?}", excerpt(key)))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Source {
@@ -27,6 +41,9 @@ pub(crate) struct Rules {
     pub(crate) max_waiting_bytes: u64,
     pub(crate) concurrency: usize,
     pub(crate) max_attempts: Option<u16>,
+    /// For each input whose duplicates are removed, how far from the original they may be.
+    pub(crate) windows: Vec<Option<Millis>>,
+    pub(crate) remembered_events: u32,
 }
 
 impl Rules {
@@ -59,7 +76,12 @@ pub(crate) struct Target {
 impl Target {
     /// A record that the broker refuses would fail its transaction, and every repetition of it.
     pub(super) fn takes(&self, key: &Key, value_bytes: usize) -> bool {
-        key.as_ref().map_or(0, |key| key.len()) + value_bytes + OVERHEAD <= self.max_bytes
+        key.as_ref().map_or(0, |key| key.len()) + value_bytes <= self.room()
+    }
+
+    /// For a record's key and value.
+    pub(super) fn room(&self) -> usize {
+        self.max_bytes.saturating_sub(OVERHEAD)
     }
 }
 
@@ -69,14 +91,14 @@ pub(crate) struct Layout {
     pub(crate) aligned: Vec<bool>,
     pub(crate) outputs: Vec<Target>,
     pub(crate) state: Option<Target>,
-    pub(crate) dead_letters: Option<Target>,
+    pub(crate) dead_letters: Target,
     pub(crate) changelog: Target,
     pub(crate) repartition: Target,
 }
 
 impl Layout {
     pub(crate) fn targets(&self) -> impl Iterator<Item = &Target> {
-        self.outputs.iter().chain(&self.state).chain(&self.dead_letters).chain([&self.changelog, &self.repartition])
+        self.outputs.iter().chain(&self.state).chain([&self.dead_letters, &self.changelog, &self.repartition])
     }
 
     /// The partition that Java's producer picks for `key`.

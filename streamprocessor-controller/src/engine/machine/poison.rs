@@ -29,7 +29,7 @@ impl Reason {
     }
 
     pub(crate) fn because(self, detail: impl Into<String>) -> Poison {
-        Poison { reason: self, detail: detail.into() }
+        Poison { reason: self, detail: detail.into(), answer: String::new() }
     }
 }
 
@@ -38,4 +38,6 @@ pub(crate) struct Poison {
     pub(crate) reason: Reason,
     /// It is logged, so it quotes no payload.
     pub(crate) detail: String,
+    /// The start of what the function said. It is not logged.
+    pub(crate) answer: String,
 }

@@ -1,17 +1,32 @@
 //! The machine against a model of Kafka: seeded runs with crashes and rebalances, and single cases.
 
 mod cases;
+mod dead_letters;
+mod duplicates;
 mod simulation;
 
 use redb::backends::InMemoryBackend;
 use serde_json::{Value, json};
 
-use super::{Layout, Rules, Target};
-use crate::{engine::store::Scratch, wiring::Bindings};
+use super::{Batch, Incoming, LaneId, Layout, Machine, Rules, Target};
+use crate::{
+    engine::store::{Scratch, Store},
+    wiring::Bindings,
+};
 
-fn rules(inputs: &str, outputs: &str, state: &str) -> Rules {
+pub(crate) fn rules(inputs: &str, outputs: &str, state: &str) -> Rules {
     let bindings = Bindings::parse(inputs, outputs, state).unwrap();
-    Rules { bindings, join_timeout: None, max_waiting_bytes: 1 << 30, concurrency: 4, max_attempts: None }
+    let (windows, remembered_events) = (vec![None; bindings.inputs.len()], 1000);
+    let max_waiting_bytes = 1 << 30;
+    Rules {
+        bindings,
+        join_timeout: None,
+        max_waiting_bytes,
+        concurrency: 4,
+        max_attempts: None,
+        windows,
+        remembered_events,
+    }
 }
 
 fn layout(rules: &Rules, tasks: i32) -> Layout {
@@ -21,14 +36,44 @@ fn layout(rules: &Rules, tasks: i32) -> Layout {
         aligned: vec![true; rules.bindings.inputs.len()],
         outputs: rules.bindings.outputs.iter().map(|it| target(&it.stream)).collect(),
         state: rules.bindings.state.as_ref().map(|it| target(&it.stream)),
-        dead_letters: Some(target("dead")),
+        dead_letters: target("dead"),
         changelog: target("changelog"),
         repartition: target("repartition"),
     }
 }
 
-fn scratch() -> Scratch {
+pub(super) fn scratch() -> Scratch {
     Scratch::on(InMemoryBackend::new()).unwrap()
+}
+
+/// Runs `case` on the only task of a processor.
+fn run(rules: &Rules, case: impl FnOnce(&mut Machine)) {
+    let (scratch, layout) = (scratch(), layout(rules, 1));
+    case(&mut Machine::new(rules, &layout, &mut Store::new(&scratch), vec![0], 0).unwrap());
+}
+
+fn record<'a>(offset: i64, key: Option<&'a [u8]>, value: &'a [u8]) -> Incoming<'a> {
+    Incoming { offset, key, value: Some(value), ..Incoming::default() }
+}
+
+/// The record has the time `now` too.
+fn offer(machine: &mut Machine, input: usize, key: &str, name: &str, now: u64) -> bool {
+    let value = event(name, key).to_string();
+    machine.offer(input, &Incoming { time: now, ..record(0, Some(key.as_bytes()), value.as_bytes()) }, now).unwrap()
+}
+
+fn call(machine: &mut Machine) -> (LaneId, Value) {
+    let call = machine.next_call(0).unwrap().expect("a call");
+    (call.lane, serde_json::from_slice(&call.bundle).unwrap())
+}
+
+fn answer(machine: &mut Machine, lane: LaneId, body: Value) {
+    machine.finish(lane, Ok(body.to_string().as_bytes())).unwrap();
+}
+
+fn ids(batch: &Batch, topic: &str) -> Vec<String> {
+    let values = batch.records.iter().filter(|it| &*it.topic == topic).filter_map(|it| it.value.as_ref());
+    values.map(|value| id(&serde_json::from_slice(value).unwrap()).to_owned()).collect()
 }
 
 /// With the attribute `k`, for bindings that have a key.

@@ -2,36 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{event, id, layout, rules, scratch};
+use super::{answer, call, event, id, ids, layout, offer, record, rules, run, scratch};
 use crate::engine::{
-    machine::{Batch, LaneId, Layout, Machine, Reason, Rules, format::Forwarded},
+    machine::{Layout, Machine, Poison, Reason, Rules, format::Forwarded},
     store::Store,
 };
-
-/// Runs `case` on the only task of a processor.
-fn run(rules: &Rules, case: impl FnOnce(&mut Machine)) {
-    let (scratch, layout) = (scratch(), layout(rules, 1));
-    case(&mut Machine::new(rules, &layout, &mut Store::new(&scratch), vec![0], 0).unwrap());
-}
-
-fn offer(machine: &mut Machine, input: usize, key: &str, name: &str, now: u64) -> bool {
-    let value = event(name, key).to_string();
-    machine.offer((input, 0), Some(key.as_bytes()), Some(value.as_bytes()), now).unwrap()
-}
-
-fn call(machine: &mut Machine) -> (LaneId, Value) {
-    let call = machine.next_call(0).unwrap().expect("a call");
-    (call.lane, serde_json::from_slice(&call.bundle).unwrap())
-}
-
-fn answer(machine: &mut Machine, lane: LaneId, body: Value) {
-    machine.finish(lane, Ok(body.to_string().as_bytes())).unwrap();
-}
-
-fn ids(batch: &Batch, topic: &str) -> Vec<String> {
-    let values = batch.records.iter().filter(|it| &*it.topic == topic).filter_map(|it| it.value.as_ref());
-    values.map(|value| id(&serde_json::from_slice(value).unwrap()).to_owned()).collect()
-}
 
 #[test]
 fn keys_belong_to_the_partition_that_java_picks() {
@@ -48,9 +23,9 @@ fn only_events_without_a_partner_expire() {
         {
             offer(machine, input, key, name, now);
         }
-        machine.barrier().unwrap();
+        machine.barrier(0).unwrap();
         machine.tick(1000).unwrap();
-        assert_eq!(ids(&machine.barrier().unwrap(), "dead"), ["old"]);
+        assert_eq!(ids(&machine.barrier(0).unwrap(), "dead"), ["old"]);
         machine.put_off_expiry(1000);
         machine.tick(1999).unwrap();
         offer(machine, 1, "a", "late", 1999);
@@ -92,8 +67,10 @@ fn forwarded_events_at_the_limit_are_left_for_later_and_their_partners_are_read(
         let (mut position, mut reads, mut pairs) = (0, 0, Vec::new());
         for now in (0..100).map(|second| second * 1000) {
             while let Some((key, value)) = log.get(position as usize) {
-                position =
-                    machine.receive((0, position), Some(key.as_bytes()), value, now).unwrap().unwrap_or(position + 1);
+                position = machine
+                    .receive(&record(position, Some(key.as_bytes()), value), now)
+                    .unwrap()
+                    .unwrap_or(position + 1);
                 reads += 1;
                 assert!(machine.load().bytes < 2500);
             }
@@ -116,12 +93,12 @@ fn a_full_input_still_forwards_and_what_was_left_outlasts_offsets_set_by_hand() 
     let (layout, mut store) = (Layout { aligned: vec![false; 2], ..layout(&rules, 1) }, Store::new(&scratch));
     let event = Forwarded::Event { stream: b"x", event: b"{}" }.encode();
     let mut machine = Machine::new(&rules, &layout, &mut store, vec![0], 0).unwrap();
-    (0..3).for_each(|offset| assert_eq!(machine.receive((0, offset), None, &event, 0).unwrap(), None));
+    (0..3).for_each(|offset| assert_eq!(machine.receive(&record(offset, None, &event), 0).unwrap(), None));
     assert!(machine.limit_reached().is_some() && offer(&mut machine, 0, "a", "x", 0));
-    assert_eq!((machine.barrier().unwrap().tally.forwarded, machine.left_from(0)), (1, Some(1)));
+    assert_eq!((machine.barrier(0).unwrap().tally.forwarded, machine.left_from(0)), (1, Some(1)));
 
     let mut successor = Machine::new(&rules, &layout, &mut store, vec![0], 0).unwrap();
-    assert_eq!(successor.receive((0, 3), None, &event, 0).unwrap(), Some(1));
+    assert_eq!(successor.receive(&record(3, None, &event), 0).unwrap(), Some(1));
 }
 
 #[test]
@@ -154,13 +131,59 @@ fn events_are_given_up_after_the_last_attempt_that_reached_the_function() {
         for (expected, reached) in [("bad", true), ("bad", false), ("bad", true), ("next", true), ("next", false)] {
             let (lane, bundle) = call(machine);
             assert_eq!(id(&bundle["x"]), expected);
-            if reached { machine.fail(lane, "500".into(), 0) } else { machine.retry(lane, 0) }.unwrap();
+            if reached { machine.fail(lane, Reason::Failed.because("500"), 0) } else { machine.retry(lane, 0) }
+                .unwrap();
             machine.tick(60_000).unwrap();
         }
-        let batch = machine.barrier().unwrap();
+        let batch = machine.barrier(0).unwrap();
         assert_eq!(ids(&batch, "dead"), ["bad"]);
-        assert_eq!(Vec::from_iter(batch.tally.discarded.into_keys()), [(Reason::Failed, true)]);
+        assert_eq!(Vec::from_iter(batch.tally.discarded.into_keys()), [Reason::Failed]);
     });
+}
+
+#[test]
+fn a_key_that_keeps_failing_is_named_with_its_first_answer() {
+    run(&rules("x", "", ""), |machine| {
+        offer(machine, 0, "a", "x", 0);
+        for (now, is_stuck) in [(1000, false), (10_999, false), (30_000, true)] {
+            let (lane, cause) = (call(machine).0, Poison { answer: now.to_string(), ..Reason::Failed.because("500") });
+            machine.fail(lane, cause, now).unwrap();
+            let named = machine.stuck(now).map(|it| (it.key, it.answer));
+            assert_eq!(named, is_stuck.then(|| (r#"key "a""#.into(), "1000".into())));
+            machine.tick(now + 10_000).unwrap();
+        }
+        let lane = call(machine).0;
+        answer(machine, lane, json!({}));
+        assert_eq!(machine.stuck(60_000), None);
+    });
+}
+
+#[test]
+fn members_that_go_nowhere_are_counted_and_named() {
+    run(&rules("x", "out", "state"), |machine| {
+        offer(machine, 0, "a", "x", 0);
+        let (lane, it) = (call(machine).0, event("e", "a"));
+        answer(machine, lane, json!({"x": it, "out": it, "state": it, "uot": it, "none": null}));
+        let batch = machine.barrier(0).unwrap();
+        assert_eq!(batch.tally.unbound, (1, ["uot".to_owned()].into()));
+        let mut written = batch.records.iter().map(|it| serde_json::from_slice::<Value>(it.value.as_ref().unwrap()));
+        assert!(written.len() == 2 && written.all(|event| event.unwrap()["specversion"] == "1.0"));
+    });
+}
+
+#[test]
+fn bookmarks_follow_a_repartition_partition_that_has_lost_records() {
+    let (rules, scratch) = (Rules { max_waiting_bytes: 2, ..rules("x,y", "", "") }, scratch());
+    let (layout, mut store) = (layout(&rules, 1), Store::new(&scratch));
+    let event = Forwarded::Event { stream: b"x", event: b"{}" }.encode();
+    let mut machine = Machine::new(&rules, &layout, &mut store, vec![0], 0).unwrap();
+    (0..9).for_each(|offset| _ = machine.receive(&record(offset, None, &event), 0).unwrap());
+    machine.barrier(0).unwrap();
+    for (log, expected) in [(0..9, 1), (4..9, 4), (0..0, 0)] {
+        let mut successor = Machine::new(&rules, &layout, &mut store, vec![0], 0).unwrap();
+        successor.confine(0, &log);
+        assert_eq!(successor.forwarded_offset(0), Some(expected));
+    }
 }
 
 #[test]
@@ -177,9 +200,9 @@ fn a_bad_answer_has_no_effect_but_a_dead_letter() {
             offer(machine, 0, "a", "input", 0);
             let lane = call(machine).0;
             answer(machine, lane, body);
-            let batch = machine.barrier().unwrap();
+            let batch = machine.barrier(0).unwrap();
             assert_eq!((ids(&batch, "dead"), batch.records.len(), batch.changes.len()), (vec!["input".into()], 1, 0));
-            assert_eq!(Vec::from_iter(batch.tally.discarded.into_keys()), [(expected, true)]);
+            assert_eq!(Vec::from_iter(batch.tally.discarded.into_keys()), [expected]);
         });
     }
 }
@@ -192,7 +215,7 @@ fn state_from_another_key_outlasts_a_call_that_did_not_see_it() {
         answer(machine, a, json!({"state": event("from a", "b")}));
         answer(machine, b, json!({"state": event("from b", "b")}));
         assert_eq!(id(&call(machine).1["state"]), "from a");
-        assert_eq!(ids(&machine.barrier().unwrap(), "state"), ["from a"]);
+        assert_eq!(ids(&machine.barrier(0).unwrap(), "state"), ["from a"]);
     });
 }
 
@@ -206,7 +229,7 @@ fn waiting_events_survive_a_change_of_bindings() {
     };
     restart(rules("x,y", "", ""), 1, &|machine| {
         offer(machine, 0, "abc", "x", 0);
-        machine.barrier().unwrap();
+        machine.barrier(0).unwrap();
     });
     restart(rules("y", "", ""), 1, &|machine| assert_eq!(machine.load().events, 0));
     restart(rules("y,x:renamed", "", ""), 1, &|machine| {
@@ -215,7 +238,7 @@ fn waiting_events_survive_a_change_of_bindings() {
     });
     // As if a stateless processor had read it in a partition that is not its key's.
     restart(rules("x", "", "state"), 2, &|machine| {
-        let batch = machine.barrier().unwrap();
+        let batch = machine.barrier(0).unwrap();
         assert_eq!((batch.records[0].partition, Vec::from_iter(batch.changes.into_values())), (Some(1), vec![None]));
     });
 }

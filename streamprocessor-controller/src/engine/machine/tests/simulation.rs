@@ -1,4 +1,5 @@
-//! Whatever the order of reads, answers, commits, crashes and rebalances, each key gets the results of one plain loop.
+//! Whatever the order of reads, answers, commits, crashes, rebalances and duplicates, each key gets the results of one
+//! plain loop.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 use super::{event, id, layout, rules, scratch};
 use crate::engine::{
     machine::{
-        Batch, Call, Layout, Machine, Rules, Source, Task,
+        Batch, Call, Headers, Identity, Incoming, Layout, Machine, Rules, Source, Task,
         format::{BOOKMARKS_KEY, WAITING_PREFIX},
         plan::{Blob, Key},
     },
@@ -25,7 +26,7 @@ type Offsets = BTreeMap<Partition, usize>;
 /// What is committed.
 #[derive(Default)]
 struct Kafka {
-    logs: BTreeMap<Partition, Vec<(Key, Option<Blob>)>>,
+    logs: BTreeMap<Partition, Vec<(Key, Option<Blob>, Option<Identity>)>>,
     offsets: Offsets,
     changelog: HashMap<(Task, Vec<u8>), Blob>,
     /// The ids of the outputs, by key.
@@ -45,7 +46,8 @@ impl Kafka {
             match &*record.topic {
                 "repartition" => {
                     let log = self.logs.entry((Source::Repartition, record.partition.unwrap())).or_default();
-                    log.push((record.key, record.value));
+                    let identity = if let Headers::Identity(identity) = record.headers { Some(identity) } else { None };
+                    log.push((record.key, record.value, identity));
                 }
                 "out" => {
                     let key = String::from_utf8(record.key.unwrap().to_vec()).unwrap();
@@ -69,12 +71,15 @@ struct Replica<'a, 's> {
 impl Replica<'_, '_> {
     fn read(&mut self, kafka: &Kafka, partition: Partition, now: u64) -> bool {
         let offset = self.offsets.get_mut(&partition).unwrap();
-        let Some((key, value)) = kafka.logs[&partition].get(*offset) else { return false };
-        let (key, value) = (key.as_deref(), value.as_deref());
-        let position = match partition {
-            (Source::Input(input), index) if self.machine.offer((input, index), key, value, now).unwrap() => None,
-            (Source::Input(_), _) => return false,
-            (_, task) => self.machine.receive((task, *offset as i64), key, value.unwrap(), now).unwrap(),
+        let Some((key, value, identity)) = kafka.logs[&partition].get(*offset) else { return false };
+        let (key, value, identity) = (key.as_deref(), value.as_deref(), identity.map(Identity::encode));
+        let headers = identity.iter().map(|it| (Identity::HEADER, &it[..])).collect();
+        let record =
+            Incoming { partition: partition.1, offset: *offset as i64, key, value, headers, ..Incoming::default() };
+        let position = match partition.0 {
+            Source::Input(input) if self.machine.offer(input, &record, now).unwrap() => None,
+            Source::Input(_) => return false,
+            Source::Repartition => self.machine.receive(&record, now).unwrap(),
         };
         *offset = position.map_or(*offset + 1, |position| position as usize);
         true
@@ -90,7 +95,7 @@ impl Replica<'_, '_> {
         for ((_, task), offset) in offsets.range_mut((Source::Repartition, 0)..) {
             *offset = self.machine.forwarded_offset(*task).map_or(*offset, |oldest| oldest as usize);
         }
-        (self.machine.barrier().unwrap(), offsets)
+        (self.machine.barrier(0).unwrap(), offsets)
     }
 
     fn call(&mut self, now: u64) -> bool {
@@ -175,6 +180,7 @@ fn generation(rules: &Rules, layout: &Layout, kafka: &mut Kafka, rng: &mut Rng, 
     assert_eq!(replicas.iter().map(|replica| replica.machine.load().events).sum::<u64>(), stored);
     for Replica { machine, .. } in &replicas {
         assert_eq!((machine.backlog, machine.stalled, machine.ledger.fresh_bytes, machine.lanes.len()), (0, 0, 0, 0));
+        assert_eq!(machine.calling_bytes, 0);
         assert_eq!(machine.load().bytes == 0, machine.load().events == 0);
     }
 }
@@ -186,20 +192,29 @@ fn simulate(seed: u64) {
     );
     let stateful = rng.bool();
     let mut rules = rules(&inputs.join(","), "out", if stateful { "state" } else { "" });
+    rules.windows = inputs.iter().map(|_| (rng.u8(..4) > 0).then_some(1000)).collect();
     let layout = Layout { aligned: inputs.iter().map(|_| rng.bool()).collect(), ..layout(&rules, TASKS) };
 
     let mut kafka = Kafka::default();
     kafka.logs.extend((0..TASKS).map(|task| ((Source::Repartition, task), Vec::new())));
     let mut sent = BTreeMap::from(KEYS.map(|key| (key, vec![Vec::new(); inputs.len()])));
+    let mut originals = Vec::new();
     for number in 0..EVENTS {
-        let (input, key_index) = (rng.usize(..inputs.len()), rng.usize(..KEYS.len()));
-        let (key, name) = (KEYS[key_index], format!("{number},"));
+        let retried = rng.choice(&originals).copied().filter(|_| rng.u8(..3) == 0);
+        let (original, input, key_index) =
+            retried.unwrap_or((number, rng.usize(..inputs.len()), rng.usize(..KEYS.len())));
+        originals.push((original, input, key_index));
+        let (key, name) = (KEYS[key_index], format!("{original},"));
         // A key stays in one partition of each input, as order across partitions is not defined.
         let partition = (key_index + input) as i32 % (TASKS + i32::from(!layout.aligned[input]));
         let record_key = if inputs[input].ends_with(":k") { &name } else { key };
-        let record = (Some(record_key.as_bytes().into()), Some(event(&name, key).to_string().as_bytes().into()));
+        let mut event = event(&name, key);
+        event["traceparent"] = number.into();
+        let record = (Some(record_key.as_bytes().into()), Some(event.to_string().as_bytes().into()), None);
         kafka.logs.entry((Source::Input(input), partition)).or_default().push(record);
-        sent.get_mut(key).unwrap()[input].push(name);
+        if retried.is_none() || rules.windows[input].is_none() {
+            sent.get_mut(key).unwrap()[input].push(name);
+        }
     }
     for number in 0..5 {
         // The last has room for all, as inputs that are all at their limit may wait for ever.

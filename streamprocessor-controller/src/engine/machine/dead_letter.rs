@@ -1,0 +1,112 @@
+//! Keeps what cannot be processed, whatever its size.
+
+use jiff::Timestamp;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::{
+    batch::{Batch, Headers, Record},
+    incoming::{CONTENT_TYPE, Incoming, OUTPUT, STRUCTURED},
+    plan::{Blob, Key, Target, name_key},
+    poison::{Poison, Reason},
+};
+use crate::engine::report::DeadLetter;
+
+/// What a header takes in a record beside its name and value, at most.
+const HEADER_BYTES: usize = 8;
+/// Kept free in a part for its key, and for the headers that only parts have.
+const PART_BYTES: usize = 160;
+const MIN_PART: usize = 256;
+
+type Header = (String, Vec<u8>);
+
+/// What is given up.
+pub(super) struct Letter<'a> {
+    stream: &'a str,
+    key: Key,
+    value: Option<Blob>,
+    headers: Vec<Header>,
+    /// Its partition and offset. An event that has been taken on has neither any more.
+    place: Option<(i32, i64)>,
+}
+
+fn header(name: &str, value: impl AsRef<[u8]>) -> Header {
+    (name.to_owned(), value.as_ref().to_vec())
+}
+
+fn size(headers: &[Header]) -> usize {
+    headers.iter().map(|(name, value)| HEADER_BYTES + name.len() + value.len()).sum()
+}
+
+impl<'a> Letter<'a> {
+    pub(super) fn of_event(stream: &'a str, key: Key, event: Blob) -> Self {
+        Self { stream, key, value: Some(event), headers: vec![header(CONTENT_TYPE, STRUCTURED)], place: None }
+    }
+
+    pub(super) fn of_record(stream: &'a str, record: &Incoming, reason: Reason) -> Self {
+        let is_event = !matches!(reason, Reason::Tombstone | Reason::NotAnEvent);
+        let is_structured = is_event && !record.is_binary();
+        let is_replaced =
+            |name: &str| name.starts_with("weir-") || (is_structured && name.eq_ignore_ascii_case(CONTENT_TYPE));
+        let kept = record.headers.iter().filter(|(name, _)| !is_replaced(name)).map(|(name, it)| header(name, it));
+        let headers = kept.chain(is_structured.then(|| header(CONTENT_TYPE, STRUCTURED))).collect();
+        let (key, value) = (record.key.map(Blob::from), record.value.map(Blob::from));
+        Self { stream, key, value, headers, place: Some((record.partition, record.offset)) }
+    }
+
+    fn causes(&self, target: &Target, Poison { reason, detail, answer }: &Poison) -> Vec<Header> {
+        let all = [("weir-stream", self.stream), ("weir-reason", reason.name()), ("weir-detail", detail)];
+        let mut all = Vec::from(all.map(|(name, value)| header(name, value)));
+        all.extend((!answer.is_empty()).then(|| header("weir-answer", answer)));
+        if let Some((partition, offset)) = self.place {
+            all.extend([header("weir-partition", partition.to_string()), header("weir-offset", offset.to_string())]);
+        }
+        all.push(header(OUTPUT, &*target.name));
+        all
+    }
+
+    /// Its key and headers as lines of text, an empty line, and its value.
+    fn whole(&self) -> Vec<u8> {
+        let key = self.key.as_deref().map(|key| ("weir-key", key));
+        let lines = key.into_iter().chain(self.headers.iter().map(|(name, value)| (&**name, &**value)));
+        let lines =
+            lines.map(|(name, value)| format!("{}: {}\n", name.as_bytes().escape_ascii(), value.escape_ascii()));
+        [String::from_iter(lines).as_bytes(), b"\n", self.value.as_deref().unwrap_or_default()].concat()
+    }
+}
+
+impl Batch {
+    /// Writes a dead letter, in parts if `target` does not take it whole, and counts it.
+    pub(super) fn discard(&mut self, target: &Target, letter: Letter, poison: &Poison) {
+        let (Poison { reason, detail, answer }, stream) = (poison, letter.stream);
+        self.tally.discarded.entry(*reason).or_insert_with(|| (0, format!("in {stream}, {detail}"))).0 += 1;
+        self.tally.dead_letter = Some(DeadLetter {
+            time: Timestamp::UNIX_EPOCH,
+            reason: reason.name().to_owned(),
+            stream: stream.to_owned(),
+            origin: match letter.place {
+                Some((partition, offset)) => format!("partition {partition}, offset {offset}"),
+                None => name_key(&letter.key),
+            },
+            detail: detail.clone(),
+            answer: answer.clone(),
+            topic: target.name.to_string(),
+        });
+
+        let causes = letter.causes(target, poison);
+        let bytes = letter.value.as_ref().map_or(0, |it| it.len()) + size(&letter.headers) + size(&causes);
+        if target.takes(&letter.key, bytes) {
+            let headers = Headers::These([letter.headers, causes].concat());
+            return self.push(Record { headers, ..Record::new(target, letter.key, letter.value) });
+        }
+        let whole = letter.whole();
+        let parts = whole.chunks(target.room().saturating_sub(size(&causes) + PART_BYTES).max(MIN_PART));
+        let (name, count) = (xxh3_128(&whole), parts.len());
+        for (number, part) in (1..).zip(parts) {
+            let headers = causes.iter().cloned().chain([header("weir-part", format!("{number}/{count}"))]).collect();
+            // Each has a key of its own, or compaction would leave only the last.
+            let record =
+                Record::new(target, Some(format!("{name:032x}-{number}").as_bytes().into()), Some(part.into()));
+            self.push(Record { partition: Some(0), headers: Headers::These(headers), ..record });
+        }
+    }
+}
