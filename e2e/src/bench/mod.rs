@@ -87,6 +87,12 @@ const BENCHMARKS: &[Benchmark] = &[
         run: |cluster, report, _| Box::pin(streamprocessor::run(cluster, report)),
     },
     Benchmark {
+        name: "streamprocessor-duplicates",
+        programs: &["streamprocessor-controller", "streamprocessor-engine", "example-total"],
+        workloads: Workloads::All,
+        run: |cluster, report, _| Box::pin(streamprocessor::duplicates(cluster, report)),
+    },
+    Benchmark {
         name: "functionmesh-controller",
         programs: &["functionmesh-controller"],
         workloads: Workloads::SystemOnly,

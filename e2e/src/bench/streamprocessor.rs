@@ -1,6 +1,8 @@
-//! streamprocessor-engine: a keyed running total beside Kafka Streams, the time to restore, and memory.
+//! streamprocessor-engine: a keyed running total beside Kafka Streams, the time to restore, and memory. And, as
+//! a benchmark of its own, what it costs to remove duplicates.
 
 use std::{
+    ops::Range,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -25,6 +27,8 @@ const WARM_UP: usize = 600_000;
 const ROUNDS: usize = 5;
 const ROUND: usize = 200_000;
 const EVENTS: usize = WARM_UP + ROUNDS * ROUND;
+/// The events that are timed with and without the removal of duplicates.
+const COMPARED: Range<usize> = 100_000..900_000;
 const KEYS: usize = 10_000;
 const RESTORED_KEYS: usize = 1_000_000;
 /// Latency is that of so many events, sent at this interval.
@@ -50,14 +54,9 @@ const FIGURES: [(&str, &str); 5] = [
 
 pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     tools::KAFKA_STREAMS.fetch().unwrap();
-    let namespace = cluster.namespace_named("bench").await.within(TIMEOUT * 2);
-    let kafka = Kafka::start_direct(&namespace).await;
-    let values = json!({"kafka": {"brokers": [kafka.server(Listener::Plain)]}});
-    cluster.shared_release("streamprocessor-controller", values).await;
-    let bench = Bench { namespace, kafka };
+    let bench = Bench::new(cluster).await;
     for stream in ["sales", "pipelined-total", "default-total", "keys", "keys-total"] {
-        bench.namespace.apply_json(&streaming("Stream", stream, json!({}))).await;
-        bench.namespace.wait_ready("stream", stream).await;
+        bench.add_stream(stream).await;
     }
 
     bench.load("sales", EVENTS, KEYS).await;
@@ -88,6 +87,37 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     bench.restore(report).await;
 }
 
+/// The same events through a new processor in each round, which in turn removes duplicates and does not.
+pub(super) async fn duplicates(cluster: &Cluster, report: &mut Report) {
+    let bench = Bench::new(cluster).await;
+    bench.add_stream("sales").await;
+    bench.load("sales", COMPARED.end, KEYS).await;
+    let client = Arc::new(bench.kafka.client::<BaseConsumer>(&[("isolation.level", "read_uncommitted")]));
+    let (mut rates, mut peaks) = ([vec![], vec![]], [vec![], vec![]]);
+    // The broker gets faster as it warms up, so the first round does not count, and neither is always first.
+    for (round, is_off) in [true, false, true, true, false, false, true].into_iter().enumerate() {
+        let (name, output) = (format!("round-{round}"), format!("round-{round}-total"));
+        bench.add_stream(&output).await;
+        let input = if is_off { json!({"name": "sales", "deduplicate": "off"}) } else { json!({"name": "sales"}) };
+        let engine = bench.start_engine_on(&name, input, pipelined()).await;
+        let (from, start) = (bench.written(&client, &output, COMPARED.start).await, Instant::now());
+        let to = bench.written(&client, &output, COMPARED.end).await;
+        if round > 0 {
+            rates[usize::from(is_off)].push((to - from) as f64 / start.elapsed().as_secs_f64());
+            peaks[usize::from(is_off)].push(mib(engine.usage().peak_rss_bytes));
+        }
+        let page = engine.try_get("engine-metrics", "/metrics").await.unwrap().into_body();
+        assert_eq!(metric(&page, "weir_stream_remembered_events", &[]) == Some(0.0), is_off);
+        bench.stop_engine(&name).await;
+    }
+    let shares = Vec::from_iter(rates[0].iter().zip(&rates[1]).map(|(with, without)| 100.0 * with / without));
+    for (name, unit, [with, without]) in [("running total", "events/s", rates), ("peak memory", "MiB", peaks)] {
+        report.figure(name, with, unit);
+        report.beside(name, "Weir with deduplicate off", without);
+    }
+    report.at_least("share of that rate", shares, "%", 80.0);
+}
+
 fn pipelined() -> Value {
     json!({"concurrency": 256, "pipeline": 64})
 }
@@ -100,6 +130,19 @@ fn send(producer: &BaseProducer, topic: &str, id: usize, keys: usize) {
 }
 
 impl Bench {
+    async fn new(cluster: &Cluster) -> Self {
+        let namespace = cluster.namespace_named("bench").await.within(TIMEOUT * 2);
+        let kafka = Kafka::start_direct(&namespace).await;
+        let values = json!({"kafka": {"brokers": [kafka.server(Listener::Plain)]}});
+        cluster.shared_release("streamprocessor-controller", values).await;
+        Self { namespace, kafka }
+    }
+
+    async fn add_stream(&self, name: &str) {
+        self.namespace.apply_json(&streaming("Stream", name, json!({}))).await;
+        self.namespace.wait_ready("stream", name).await;
+    }
+
     fn producer(&self, linger_ms: &str) -> BaseProducer {
         self.kafka.client(&[
             ("partitioner", "murmur2_random"),
@@ -121,11 +164,16 @@ impl Bench {
 
     /// A running total of the Stream `input`.
     async fn start_engine(&self, name: &str, input: &str, settings: Value) -> Pod {
+        self.start_engine_on(name, json!({"name": input}), settings).await
+    }
+
+    async fn start_engine_on(&self, name: &str, mut input: Value, settings: Value) -> Pod {
+        input["parameterName"] = "sale".into();
         let spec = json!({
             "replicas": 1,
             "container": {"name": "function", "image": "weir/example-total"},
             "engine": settings,
-            "input": [{"name": input, "parameterName": "sale"}],
+            "input": [input],
             "state": {"name": format!("{name}-total"), "parameterName": "total"},
         });
         self.namespace.apply_json(&streaming("StreamProcessor", name, spec)).await;
