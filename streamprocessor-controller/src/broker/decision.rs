@@ -239,7 +239,7 @@ mod tests {
             required: pairs(&[]),
             preferred: pairs(&[]),
             released: Vec::new(),
-            least_message_bytes: None,
+            least_message_bytes: Option::None,
             internal: false,
         }
     }
