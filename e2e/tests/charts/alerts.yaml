@@ -77,6 +77,11 @@ WeirNatsMessagesDropped:
   quiet: {'weir_nats_messages_dropped_total{exported_namespace="shop", trigger="t", reason="buffer_full"}': 3x10 stale _x10 3x10}
   labels: {exported_namespace: shop, trigger: t, reason: buffer_full}
   summary: Trigger shop/t has lost messages (buffer_full).
+WeirNatsStreamGap:
+  fires: {'weir_nats_gaps_total{exported_namespace="shop", trigger="t", cause="deleted"}': _x25 1x5}
+  quiet: {'weir_nats_gaps_total{exported_namespace="shop", trigger="t", cause="deleted"}': 1x30}
+  labels: {exported_namespace: shop, trigger: t, cause: deleted}
+  summary: The stream of trigger shop/t has a gap (deleted).
 WeirNatsDeliveriesFailing:
   fires: {'weir_nats_messages_failed_total{exported_namespace="shop", trigger="t"}': 0+1x30}
   quiet: {'weir_nats_messages_failed_total{exported_namespace="shop", trigger="t"}': 0x25 9x5}
@@ -146,10 +151,16 @@ WeirCleanupFailed:
 
 WeirStreamEventsSkipped:
   job: weir-engine
-  fires: {'weir_stream_discarded_total{exported_namespace="ns", name="s", reason="rejected", outcome="skipped"}': _x25 1x5}
-  quiet: {'weir_stream_discarded_total{exported_namespace="ns", name="s", reason="rejected", outcome="dead_lettered"}': 0+1x30}
+  fires: {'weir_stream_gaps_total{exported_namespace="ns", name="s", cause="deleted"}': 0x25 1x5}
+  quiet: {'weir_stream_gaps_total{exported_namespace="ns", name="s", cause="deleted"}': 1x30}
+  labels: {exported_namespace: ns, name: s, cause: deleted}
+  summary: Kafka has lost records of StreamProcessor ns/s (deleted).
+WeirStreamDeadLetters:
+  job: weir-engine
+  fires: {'weir_stream_discarded_total{exported_namespace="ns", name="s", reason="rejected", outcome="dead_lettered"}': _x25 1x5}
+  quiet: {'weir_stream_discarded_total{exported_namespace="ns", name="s", reason="rejected", outcome="dead_lettered"}': 1x30}
   labels: {exported_namespace: ns, name: s, reason: rejected}
-  summary: StreamProcessor ns/s has given up events (rejected).
+  summary: StreamProcessor ns/s has set events aside (rejected).
 WeirStreamKeysStalled:
   job: weir-engine
   fires: {'weir_stream_stalled_keys{exported_namespace="ns", name="s"}': 0x15 1x15}
