@@ -156,7 +156,7 @@ impl Subjects {
         let effect = if webhook_entries::are_strict(&webhooks.entries(pass), named) {
             "refuses to create or update the subjects"
         } else if is_job(named.kind.group(), &named.kind.name) {
-            "admits new Jobs unbound"
+            "cannot have new Jobs bound"
         } else {
             return Ok(());
         };

@@ -2,7 +2,8 @@
 //!
 //! The strict entry refuses a request while no replica answers, so its conditions let through only workloads
 //! that a binding names. The lenient one sees all workloads of those kinds and refuses nothing. It binds one
-//! that arrives right behind its binding, and those that did not fit into the conditions.
+//! that arrives right behind its binding, and those that did not fit into the conditions. A Job cannot be bound
+//! later, so for those that do not fit, the strict entry takes all Jobs of their namespace.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -70,7 +71,7 @@ pub(crate) fn cover(entries: &[Value], kind: &Kind) -> bool {
     rules.any(|rule| rule["apiGroups"][0] == kind.group() && rule["resources"][0] == *kind.plural)
 }
 
-/// Whether the API server refuses the `named` workloads while it cannot call the webhook.
+/// Whether the strict entry's condition has the `named` workloads, which are then refused without the webhook.
 pub(crate) fn are_strict(entries: &[Value], named: &Named) -> bool {
     let strict = entries.iter().filter(|entry| entry["name"] == STRICT);
     let conditions = strict.filter_map(|entry| entry["matchConditions"].as_array()).flatten();
@@ -139,17 +140,28 @@ fn any_of(named: &[Named], settings: &Settings) -> String {
     let mut by_namespace = BTreeMap::<_, BTreeSet<_>>::new();
     // Nothing in our own namespace may wait for us, or a broken controller could not be repaired.
     for named in named.iter().filter(|named| named.namespace != settings.own_namespace) {
-        let jobs_first = (!is_job(named.kind.group(), &named.kind.name), term(named));
+        let jobs_first = (!is_job(named.kind.group(), &named.kind.name), term(named), &named.namespace);
         by_namespace.entry(&named.namespace).or_default().insert(jobs_first);
     }
     // Namespaces take turns, so that none can use up the room.
     let in_turns: BTreeSet<_> = by_namespace.into_values().flat_map(|terms| terms.into_iter().enumerate()).collect();
     let mut expression = "false".to_owned();
-    for (_, (_, term)) in in_turns {
+    let mut with_further_jobs = BTreeSet::new();
+    for (_, (can_wait, term, namespace)) in in_turns {
         if term.len() <= MAX_TERM_BYTES && expression.len() + term.len() < MAX_CONDITION_BYTES {
             expression += " || ";
             expression += &term;
+        } else if !can_wait {
+            with_further_jobs.insert(namespace);
         }
+    }
+    if !with_further_jobs.is_empty() {
+        let mut namespaces = format!("request.namespace in {}", json!(with_further_jobs));
+        if namespaces.len() > MAX_CONDITION_BYTES {
+            namespaces = format!("request.namespace != {}", quoted(&settings.own_namespace));
+        }
+        expression +=
+            &format!(" || request.resource.group == 'batch' && request.resource.resource == 'jobs' && {namespaces}");
     }
     expression
 }
@@ -238,5 +250,16 @@ mod tests {
         assert!(expression.contains("last-job") && expression.contains("neighbour") && !expression.contains("spared"));
         let strict = [0, 999, 1000, 1001, 1002].map(|index| are_strict(std::slice::from_ref(&entry), &all[index]));
         assert_eq!(strict, [true, false, true, true, false]);
+    }
+
+    #[test]
+    fn jobs_that_do_not_fit_are_covered_by_their_namespace() {
+        for (namespaces, end) in [(1, r#"request.namespace in ["team-0"]"#), (5000, r#"request.namespace != "own""#)] {
+            let job = |n: usize| named(Kind::JOB, &format!("team-{}", n % namespaces), &format!("j{n}"));
+            let entry =
+                configured(json!({"name": STRICT}), &Vec::from_iter((0..5000).map(job)), SelectionMode::Exclusion);
+            let expression = entry["matchConditions"][1]["expression"].as_str().unwrap();
+            assert!(expression.ends_with(&format!("== 'jobs' && {end}")), "{namespaces}");
+        }
     }
 }
