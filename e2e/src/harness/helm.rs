@@ -56,9 +56,14 @@ impl Release {
 
     /// Does not wait. The error is Helm's.
     pub async fn try_upgrade(&self, values: Value) -> Result<(), String> {
+        self.try_upgrade_with(values, &[]).await
+    }
+
+    /// As [`Self::try_upgrade`], with `more` flags.
+    pub async fn try_upgrade_with(&self, values: Value, more: &[&str]) -> Result<(), String> {
         // The API server validates, so Helm need not spend seconds on parsing its OpenAPI document.
         let flags = ["--install", "--reset-values", "--disable-openapi-validation", "--values", "-"];
-        output(self.helm("upgrade").arg(&self.chart.0).args(flags), &values.to_string()).await.map(drop)
+        output(self.helm("upgrade").arg(&self.chart.0).args(flags).args(more), &values.to_string()).await.map(drop)
     }
 
     /// Goes back to the previous revision, and waits until it runs.

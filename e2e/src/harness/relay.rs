@@ -1,6 +1,6 @@
 //! A relay between a controller and the real API server, which a test can make hold writes and delay watches.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use anyhow::Result;
 use axum::body::Body;
@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use http::{
     Method, Request, Response,
-    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE},
+    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER},
 };
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
@@ -46,10 +46,19 @@ struct State {
     server: kube::Client,
     /// Ends the connections that are open now.
     connections: Mutex<CancellationToken>,
+    /// Makes the connections that are open now go silent.
+    silence: Mutex<CancellationToken>,
+    throttle: Mutex<Option<Throttle>>,
     holder: Mutex<Option<mpsc::UnboundedSender<HeldWrite>>>,
     lag: watch::Sender<Lag>,
     /// No watch can start before this revision.
     compacted: Mutex<u64>,
+}
+
+struct Throttle {
+    resource: String,
+    seconds: u64,
+    refusals: mpsc::UnboundedSender<Instant>,
 }
 
 /// The writes that come while this lives, except those of Leases and Events.
@@ -110,6 +119,18 @@ impl Relay {
         self.catch_up();
     }
 
+    /// Passes nothing more on the connections that are open now, and does not close them. New ones work.
+    pub fn silence(&self) {
+        std::mem::take(&mut *self.state.silence.lock()).cancel();
+    }
+
+    /// Refuses each request for all of a `resource` with 429 and `Retry-After`, and reports when, while the receiver lives.
+    pub fn throttle(&self, resource: &str, seconds: u64) -> mpsc::UnboundedReceiver<Instant> {
+        let (refusals, receiver) = mpsc::unbounded_channel();
+        *self.state.throttle.lock() = Some(Throttle { resource: resource.into(), seconds, refusals });
+        receiver
+    }
+
     /// Closes every connection, and forgets the writes that came on them.
     pub fn disconnect(&self) {
         std::mem::take(&mut *self.state.connections.lock()).cancel();
@@ -151,6 +172,8 @@ async fn listen(cluster: Cluster, socket: std::path::PathBuf) -> Result<(Arc<Sta
     let state = Arc::new(State {
         server: config.try_into()?,
         connections: Mutex::default(),
+        silence: Mutex::default(),
+        throttle: Mutex::default(),
         holder: Mutex::default(),
         lag: watch::Sender::new(Box::new(|_: &str| false)),
         compacted: Mutex::default(),
@@ -168,9 +191,14 @@ async fn listen(cluster: Cluster, socket: std::path::PathBuf) -> Result<(Arc<Sta
 async fn serve(listener: UnixListener, tls: RustlsAcceptor, state: Arc<State>) {
     while let Ok((stream, _)) = listener.accept().await {
         let (handshake, state, connection) = (tls.accept(stream, ()), state.clone(), state.connections.lock().clone());
+        let silence = state.silence.lock().clone();
         tokio::spawn(connection.clone().run_until_cancelled_owned(async move {
             let service = service_fn(|request| answer(request, state.clone(), connection.clone()));
-            anyhow::Ok(http1::Builder::new().serve_connection(TokioIo::new(handshake.await?.0), service).await?)
+            let mut served = http1::Builder::new().serve_connection(TokioIo::new(handshake.await?.0), service);
+            match silence.run_until_cancelled(&mut served).await {
+                Some(ended) => anyhow::Ok(ended?),
+                None => std::future::pending().await,
+            }
         }));
     }
 }
@@ -182,6 +210,13 @@ async fn answer(
 ) -> Result<Response<Body>> {
     let (head, body) = request.into_parts();
     let request = Request::from_parts(head, body.collect().await?.to_bytes());
+    if let Some(Throttle { resource, seconds, refusals }) = &*state.throttle.lock()
+        && request.uri().path().rsplit('/').next() == Some(resource)
+        && refusals.send(Instant::now()).is_ok()
+    {
+        // As the API server's own flow control answers: in plain text, with the time only in the header.
+        return Ok(Response::builder().status(429).header(RETRY_AFTER, *seconds).body("Too many requests".into())?);
+    }
     if request.uri().query().is_some_and(|query| query.contains("watch=true")) {
         return state.watch(request).await;
     }

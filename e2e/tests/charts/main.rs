@@ -4,6 +4,7 @@
 
 mod alerts;
 mod isolation;
+mod waiting;
 
 use std::process::Command;
 

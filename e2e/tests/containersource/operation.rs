@@ -1,6 +1,6 @@
 //! The controller as a process: down, restarted, replicated and scraped.
 
-use e2e::{Json, Namespace, Pod, Release, Signal, json, metric};
+use e2e::{Json, Namespace, Pod, Release, Signal, Value, json, metric};
 
 use crate::fixture::*;
 
@@ -36,8 +36,12 @@ async fn while_the_controller_is_down_only_named_workloads_wait_and_what_slips_i
     wait_webhook(&ns, &workload("Deployment", "w", "a")).await;
     wait_reason(&ns, BINDING, "named", "Ready", "SubjectMissing").await;
     system.wait_ready(BINDING, "everything").await;
+    // Its selector is too long for the webhook's conditions.
+    let (batch, labels) = (ns.cluster().namespace().await, Value::from_iter((0..30).map(|n| (format!("l{n}"), "v"))));
+    let subject = json!({"apiVersion": "batch/v1", "kind": "Job", "selector": {"matchLabels": labels}});
+    batch.apply_json(&binding("long", json!({"subject": subject}))).await;
     ns.wait_for("mutatingwebhookconfiguration", &format!("{CHART}.{}", system.name()), |c| {
-        c.to_string().contains("by-name")
+        c.to_string().contains("by-name") && c.to_string().contains(batch.name())
     })
     .await;
 
@@ -45,6 +49,8 @@ async fn while_the_controller_is_down_only_named_workloads_wait_and_what_slips_i
     for named in [workload("Deployment", "w", "a"), workload("Deployment", "by-name", "b")] {
         ns.eventually("a refusal", async || admitted(&ns, &named).await.map_or(Ok(()), |_| Err("admitted"))).await;
     }
+    assert_eq!(admitted(&batch, &merged(job("j", "a"), json!({"metadata": {"labels": labels}}))).await, None);
+    assert!(admitted(&ns, &job("j", "a")).await.is_some());
     let mut anonymous = workload("Deployment", "w", "b");
     anonymous["metadata"] = json!({"generateName": "no-name-or-labels-"});
     ns.create_as("user", &anonymous).await;
@@ -80,6 +86,30 @@ async fn while_the_controller_is_down_only_named_workloads_wait_and_what_slips_i
         assert!(ready["message"].text().starts_with(field), "{ready}");
         ns.remove(&kind, object.name()).await;
     }
+}
+
+#[tokio::test]
+async fn bindings_whose_workloads_are_refused_for_want_of_the_webhook_say_so() {
+    let (release, ns) = own_cluster(json!({})).await;
+    let (ns, system) = (ns.within(std::time::Duration::from_secs(120)), release.namespace());
+    ns.apply_json(&binding("b", json!({"subject": by_label("a")}))).await;
+    system.apply_json(&binding("at-home", json!({"subject": by_label("a")}))).await;
+    wait_webhook(&ns, &workload("Deployment", "w", "a")).await;
+    ns.wait_ready(BINDING, "b").await;
+    let call_port = async |port: u16| {
+        let path = |index| format!("/webhooks/{index}/clientConfig/service/port");
+        let patch = (0..4).map(|index| json!({"op": "replace", "path": path(index), "value": port})).collect();
+        ns.patch("mutatingwebhookconfiguration", &format!("{CHART}.{}", system.name()), patch).await;
+    };
+
+    call_port(444).await;
+    let refused = ns.wait_not_ready(BINDING, "b", "WebhookUnreachable", "refuses to create or update").await;
+    assert!(refused.condition("Ready")["message"].text().contains("444"), "{refused}");
+    assert_eq!(admitted(&ns, &workload("Deployment", "w", "a")).await, None);
+    assert_eq!(system.get(BINDING, "at-home").await.condition("Ready")["status"], "True");
+
+    call_port(443).await;
+    ns.wait_ready(BINDING, "b").await;
 }
 
 #[tokio::test]

@@ -57,6 +57,9 @@ async fn the_systems_bundles_are_copied_exactly() {
     let at_home = system.list("configmap", LABEL).await;
     assert_eq!(Vec::from_iter(at_home.iter().map(Json::name)), ["ca", "cakne-bundle", COMBINED]);
 
+    let edited = ns.patch("configmap", "cakne-bundle", json!({"data": {"1": "edited"}})).await;
+    ns.wait_for("configmap", edited.name(), |repaired| repaired["data"] == copy["data"]).await;
+
     system.apply_json(&bundle("ca", json!({"2": second}))).await;
     let copy = ns.wait_for("configmap", "cakne-bundle", |copy| copy["data"] == json!({"2": second})).await;
     assert!(copy["metadata"]["annotations"]["note"].is_null());
@@ -78,4 +81,24 @@ async fn the_systems_bundles_are_copied_exactly() {
     for name in ["w", "s-deployment"] {
         assert_eq!(mounted(&ns.get("deployment", name).await), [""; 0], "a copy that failed must not be mounted");
     }
+}
+
+#[tokio::test]
+async fn large_bundles_take_no_memory_wherever_they_are() {
+    const MIB: u64 = 1 << 20;
+    const EACH: u64 = 32;
+    let (release, ns) = own_cluster(json!({})).await;
+    let peak = async || release.pods().await[0].usage().peak_rss_bytes;
+    let idle = peak().await;
+    let data = json!({"ca.pem": "x".repeat(MIB as usize - 100)});
+    for number in 0..EACH {
+        for namespace in [&ns, release.namespace()] {
+            namespace.create_as("user", &bundle(&format!("b{number}"), data.clone())).await;
+        }
+    }
+    let watched = peak().await;
+    release.restart().await;
+    let listed = peak().await;
+    println!("peak: {} MiB idle, {} after the watch, {} after a list", idle / MIB, watched / MIB, listed / MIB);
+    assert!(watched.max(listed) < idle + 48 * MIB);
 }

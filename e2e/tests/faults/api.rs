@@ -1,4 +1,6 @@
-//! The API server goes away, falls behind, or lacks a kind.
+//! The API server goes away, falls behind or silent, is overloaded, or lacks a kind.
+
+use std::time::{Duration, Instant};
 
 use e2e::{Json, json};
 use futures::future::join_all;
@@ -108,6 +110,40 @@ async fn watches_expire_with_changes_unseen() {
             reads.iter().any(|read| read.verb == "list" && crd.starts_with(&read.resource)),
             "no new list of {crd}"
         );
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn connections_go_silent() {
+    each(1, async |trial| {
+        let (controller, leader) = (trial.controller, trial.controller.leader().await.1);
+        let resource = [("resource", controller.subject.crd.split('.').next().unwrap())];
+        let before = e2e::metric(&leader.metrics().await, "weir_watch_errors_total", &resource).unwrap_or_default();
+        controller.relay.silence();
+        let silenced = Instant::now();
+        trial.write("a").await;
+        controller.system.wait_metric(&leader, "weir_watch_errors_total", &resource, |now| now > before).await;
+        assert!(silenced.elapsed() < Duration::from_secs(60), "{}: {:?}", controller.name(), silenced.elapsed());
+        trial.settle().await;
+        println!("{} had caught up {:.1?} after the silence", controller.name(), silenced.elapsed());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn retry_after_is_honoured() {
+    each(1, async |trial| {
+        let controller = trial.controller;
+        let mut refusals = controller.relay.throttle(controller.subject.crd.split('.').next().unwrap(), 5);
+        controller.relay.disconnect();
+        let first = refusals.recv().await.unwrap();
+        // Other requests for the kind may have been under way.
+        let mut pause = Duration::ZERO;
+        while pause < Duration::from_secs(2) {
+            pause = refusals.recv().await.unwrap() - first;
+        }
+        assert!(pause >= Duration::from_secs(5), "{} asked again after {pause:?}", controller.name());
     })
     .await;
 }

@@ -1,16 +1,18 @@
 //! The leader of two replicas ends, dies or freezes.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use e2e::{Json, Signal, Value, json};
-use futures::TryStreamExt;
+use futures::{TryStreamExt, future::join_all};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{Api, WatchEvent, WatchParams};
 
 use crate::{
+    brokers::{GROUPS, TOPICS},
     controller::{Controller, holder},
-    rig::{PATIENCE, each},
+    rig::{PATIENCE, Rig, each},
+    trial::Trial,
 };
 
 const DEFAULT_LEASE_SECONDS: u64 = 15;
@@ -79,6 +81,44 @@ async fn no_write_of_a_frozen_leader_lasts() {
         controller.system.wait_metric(&frozen, "weir_leader", &[], |leads| leads == 0.0).await;
         assert_ne!(controller.leader().await.1.name(), frozen.name());
     })
+    .await;
+}
+
+#[tokio::test]
+async fn a_deposed_leaders_queued_work_does_not_reach_kafka() {
+    Rig::turn(depose_while_kafka_is_frozen).await;
+}
+
+async fn depose_while_kafka_is_frozen(rig: &Rig) {
+    let mut trials = rig.trials(1).await;
+    trials.retain(|trial| trial.controller.subject.inventory.iter().any(|(kind, _)| [GROUPS, TOPICS].contains(kind)));
+    let give_lease = async |trial: &Trial<'_>, holder: &str| {
+        let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": 3600});
+        trial.controller.system.patch("lease", trial.controller.name(), json!({"spec": spec})).await;
+    };
+    // The read that precedes each write waits for the broker, and returns when the Lease is another's.
+    rig.brokers.kafka.pod().signal(Signal::STOP);
+    join_all(trials.iter_mut().map(async |trial| {
+        let (controller, leader) = (trial.controller, trial.controller.leader().await.1);
+        trial.write("a").await;
+        let kind = trial.sample("a", "").pop().unwrap().0;
+        trial.ns.wait_for(&kind, "a", |object| object["metadata"]["finalizers"].is_array()).await;
+        give_lease(trial, "another").await;
+        controller.system.wait_metric(&leader, "weir_leader", &[], |leads| leads == 0.0).await;
+    }))
+    .await;
+    rig.brokers.kafka.pod().signal(Signal::CONT);
+    // Nothing tells when a write has not come.
+    for _ in 0..10 {
+        for kind in [GROUPS, TOPICS] {
+            assert_eq!(rig.brokers.list(kind).await, Some(Vec::new()), "{kind}");
+        }
+        tokio::time::sleep(Duration::from_millis(300)).await;
+    }
+    join_all(trials.into_iter().map(async |trial| {
+        give_lease(&trial, "").await;
+        trial.end().await;
+    }))
     .await;
 }
 

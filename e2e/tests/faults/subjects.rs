@@ -47,7 +47,9 @@ pub(crate) const SUBJECTS: &[Subject] = &[
         values: |brokers| json!({"nats": {"url": brokers.nats.url()}}),
         sample: |brokers, mark| {
             let topic = format!("{}.{mark}", Brokers::INPUT);
-            let spec = json!({"topic": topic, "jetStream": {"stream": Brokers::INPUT}, "sink": brokers.sink()});
+            let spec = json!({
+                "topic": topic, "jetStream": {"stream": Brokers::INPUT}, "sink": brokers.sink(), "deletionPolicy": "Delete",
+            });
             vec![object("kubeless.io/v1beta1", "NATSTrigger", spec)]
         },
         crd: "natstriggers.kubeless.io",
@@ -66,7 +68,9 @@ pub(crate) const SUBJECTS: &[Subject] = &[
                 "ceOverrides": {"extensions": {"mark": mark}},
                 "sink": brokers.sink(),
             });
-            vec![object("sources.knative.dev/v1", "KafkaSource", spec)]
+            let mut source = object("sources.knative.dev/v1", "KafkaSource", spec);
+            source["metadata"]["annotations"] = json!({"weir.dev/deletion-policy": "delete"});
+            vec![source]
         },
         crd: "kafkasources.sources.knative.dev",
         inventory: &[("kafkasources", 1), ("consumergroups", 1), ("consumers", 1), (GROUPS, 1)],
@@ -79,7 +83,8 @@ pub(crate) const SUBJECTS: &[Subject] = &[
         sample: |_, mark| {
             let function = json!({"image": "weir/example-total", "env": [{"name": "MARK", "value": mark}]});
             let processor = json!({"container": function, "input": [{"name": "$NAME"}], "deletionPolicy": "Delete"});
-            [("StreamProcessor", processor), ("Inbound", json!({"streamName": "$NAME"})), ("Stream", json!({}))]
+            let stream = json!({"deletionPolicy": "Delete"});
+            [("StreamProcessor", processor), ("Inbound", json!({"streamName": "$NAME"})), ("Stream", stream)]
                 .map(|(kind, spec)| object("streaming.knative.dev/v1alpha1", kind, spec))
                 .into()
         },
@@ -90,7 +95,7 @@ pub(crate) const SUBJECTS: &[Subject] = &[
             ("streams", 1),
             ("deployments", 2),
             ("services", 1),
-            (TOPICS, 3),
+            (TOPICS, 4),
         ],
         marked: &["deployments"],
         telling_write: "/deployments/streaming-node-",

@@ -208,12 +208,20 @@ async fn a_window_counts_and_its_subscriptions_go_with_it() {
 }
 
 #[tokio::test]
-async fn a_batch_source_runs_and_its_topic_goes_with_it() {
+async fn a_batch_source_runs_and_its_topic_goes_with_it_only_if_asked() {
     let pulsar = pulsar().await;
     let batch = json!({"batchSourceConfig": {"discoveryTriggererClassName": "Connectors$Once"}});
-    pulsar.namespace().apply_json(&object("Source", "batch", merged(source("Batch", "batches"), batch))).await;
+    let batch = object("Source", "batch", merged(source("Batch", "batches"), batch));
+    pulsar.namespace().apply_json(&batch).await;
     assert_eq!(pulsar.consume("batches", 1).await, ["batch"]);
     wait_subscribed(pulsar, "batch-intermediate", "BatchSourceExecutor-public/default/batch").await;
+    pulsar.namespace().remove("source", "batch").await;
+    pulsar.namespace().wait_gone("pod", "batch-source-0").await;
+    wait_subscribed(pulsar, "batch-intermediate", "BatchSourceExecutor-public/default/batch").await;
+
+    let cleaned_up = merged(batch, json!({"spec": {"replicas": 0, "cleanupSubscription": true}}));
+    pulsar.namespace().apply_json(&cleaned_up).await;
+    wait_reason(pulsar.namespace(), "source", "batch", "ScaledToZero").await;
     pulsar.namespace().remove("source", "batch").await;
     assert_eq!(pulsar.subscriptions("batch-intermediate").await, Value::Null);
 }

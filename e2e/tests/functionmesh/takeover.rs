@@ -100,3 +100,14 @@ async fn a_template_is_replaced_only_if_upstream_had_yet_to_write_it() {
     wait_reason(&ns, "function", "false-drift", "").await;
     assert_eq!(ns.get("pod", pod.name()).await.uid(), pod.uid());
 }
+
+#[tokio::test]
+async fn another_controller_with_upstreams_manager_name_keeps_its_fields() {
+    let ns = namespace().await;
+    ns.apply_json(&object("Function", "f", idle(json!({})))).await;
+    wait_applied(&ns, "function", "f").await;
+    ns.kubectl(&["annotate", "statefulset/f-function", "theirs=1", "--field-manager", UPSTREAM]).await;
+    ns.patch("function", "f", json!({"spec": {"image": "idle:2"}})).await;
+    let set = ns.wait_for("statefulset", "f-function", |set| runner(set)["image"] == "idle:2").await;
+    assert_eq!(set["metadata"]["annotations"]["theirs"], "1");
+}

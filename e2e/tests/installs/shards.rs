@@ -38,7 +38,8 @@ pub(crate) async fn two_shards_touch_only_their_own(site: &Site, first: &Fleet, 
     webhooks_see_only_their_namespaces(first, &second, &blog.ns, &unserved).await;
     for (_, kind) in KINDS {
         let object = unserved.get(kind, "unserved").await;
-        assert!(object["status"].is_null() && object["metadata"]["finalizers"].is_null(), "{object}");
+        let unseen = object["status"] == json!({"observedGeneration": -1});
+        assert!(unseen && object["metadata"]["finalizers"].is_null(), "{object}");
     }
     stays_within(&audit, first, &["shop"]);
     stays_within(&audit, &second, &["blog", "spare"]);

@@ -59,7 +59,7 @@ spec:
 apiVersion: streaming.knative.dev/v1alpha1
 kind: Stream
 metadata: {{name: {namespace}}}
-spec: {{partitions: 1}}
+spec: {{partitions: 1, deletionPolicy: Delete}}
 ---
 apiVersion: streaming.knative.dev/v1alpha1
 kind: Stream

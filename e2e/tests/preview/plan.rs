@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use e2e::{
-    Cluster, Json, Namespace, Release, Value, json,
+    Certificate, Cluster, Json, Namespace, Release, Value, json,
     manifest::{config_map, object},
     workspace,
 };
@@ -214,15 +215,28 @@ async fn topics_are_planned_from_status_without_connecting_to_kafka() {
     for object in pipeline() {
         ns.apply_json(&object).await;
     }
-    let expected = ["> create topic in with 3 partitions", "+ create Deployment", "3 in brokers"];
+    let expected = ["> create topic in with 3 partitions", "+ create Deployment", "4 in brokers"];
     reader.plan_with(STREAMS, &flags).await.expect(1, &expected);
 
     ns.patch_status("stream", "in", json!({"observedGeneration": 1, "partitions": 3, "owned": true})).await;
-    ns.patch_status("streamprocessor", "p", json!({"observedGeneration": 1, "partitions": 3})).await;
+    let status =
+        json!({"observedGeneration": 1, "partitions": 3, "deadLetterTopic": "stream-processor-p__dead-letters"});
+    ns.patch_status("streamprocessor", "p", status).await;
     reader.plan_with(STREAMS, &flags).await.expect(1, &["0 in brokers"]);
     ns.patch("stream", "in", json!({"spec": {"partitions": 2}})).await;
     reader.plan_with(STREAMS, &flags).await.expect(1, &["TopicMismatch: topic in has 3 partitions, not 2"]);
     kafka.set_nonblocking(true).unwrap();
     assert!(kafka.accept().is_err());
     reader.assert_only_read();
+}
+
+#[tokio::test]
+async fn a_certificate_that_is_refused_is_named_as_the_cause() {
+    let mut config: Value = std::fs::read_to_string(Cluster::shared().await.kubeconfig()).unwrap().parse().unwrap();
+    let stranger = BASE64_STANDARD.encode(Certificate::new(&["other"]).unwrap().ca);
+    let cluster = &mut config["clusters"][0]["cluster"];
+    *cluster = merged(cluster.take(), json!({"certificate-authority": null, "certificate-authority-data": stranger}));
+    let kubeconfig = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&kubeconfig, config.to_string()).unwrap();
+    run(MESHES, &["plan"], kubeconfig.path(), b"").await.expect(2, &["invalid peer certificate"]);
 }
