@@ -100,6 +100,26 @@ async fn large_answers_take_turns() {
 }
 
 #[tokio::test]
+async fn a_bootstrap_server_that_is_down_does_not_restart_a_restore() {
+    let it = Fixture::new(&["in", "total"]).await;
+    let (_function, engine) = (processes::total(&it.path("app")), it.engine(["in", "", "total"], &[]));
+    it.send("in", [("k", sale(1, 5))]).await;
+    it.total(1).await;
+    engine.stop().await;
+    // It has the port, and refuses connections as it does not listen.
+    let down = tokio::net::TcpSocket::new_v4().unwrap();
+    down.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let servers = format!("{},{}", down.local_addr().unwrap(), it.kafka.local_address());
+    for count in 2..5 {
+        let engine = it.engine(["in", "", "total"], &[(variable::BROKERS, &servers)]);
+        it.send("in", [("k", sale(count, 5))]).await;
+        assert_eq!(it.total(count).await, 5 * count as i64);
+        assert!(!engine.log().contains("cannot read the changelog"));
+        engine.stop().await;
+    }
+}
+
+#[tokio::test]
 async fn no_offset_is_committed_without_its_output() {
     let it = Fixture::new(&["in", "out"]).await;
     Function::start(&it.path("app"), concatenate);

@@ -6,7 +6,7 @@ use streamprocessor_controller::wiring::variable;
 use tokio::process::Child;
 
 use crate::{
-    fixture::{Fixture, PATIENCE, TASKS, ids, sale},
+    fixture::{Fixture, PATIENCE, TASKS, ids, sale, with},
     processes::{self, Engine},
 };
 
@@ -46,6 +46,23 @@ async fn deleted_records_are_named_and_a_marker_is_none() {
     assert_eq!(it.total(3).await, 3);
     engine.crash_and_restart().await;
     engine.reports(NO_GAPS, "-in deleted events before they were read: 2 to 4 (up to 3 events)").await;
+}
+
+#[tokio::test]
+async fn retention_that_passes_a_running_engine_is_named() {
+    let (it, mut function) = prepare(Fixture::new(&[]).await, 1).await;
+    let engine = start(&it);
+    engine.ready().await;
+    function.kill().await.unwrap();
+    engine.says("cannot reach the function").await;
+    // Far more than it fetches ahead.
+    let large = |id| ("k", with(sale(id, 1), "filler", "x".repeat(200_000)));
+    it.send("in", (0..40).map(large)).await;
+    it.kafka.delete_records(&it.name("in"), 0, 39).await;
+    let _function = processes::total(&it.path("app"));
+    let lost = engine.metric("gap_records_total", &[("cause", "deleted")], |records| records > 0.0).await as usize;
+    engine.reports(NO_GAPS, &format!("{} to 38 (up to {lost} events)", 39 - lost)).await;
+    assert_eq!(it.total(40 - lost).await, 40 - lost as i64);
 }
 
 #[tokio::test]
