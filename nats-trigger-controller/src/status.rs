@@ -21,6 +21,7 @@ const STREAM_WATCHED: &str = "StreamWatched";
 const FIELDS_HONOURED: &str = "FieldsHonoured";
 
 pub(crate) const CONDITIONS: &[&str] = &[CONNECTED, TARGETS_RESOLVED, SUBSCRIBED, DELIVERING];
+const TARGET_REFUSING: &str = "TargetRefusing";
 const MAX_LISTED_FUNCTIONS: usize = 100;
 
 /// `refusal` is why a target accepts nothing, if one does not.
@@ -52,7 +53,9 @@ pub(crate) fn of(
         }
     }
     conditions.push(match refusal.filter(|_| !resolved.paused) {
-        Some(cause) => Condition::failed(DELIVERING, &Failure::stalled("TargetRefusing", cause)),
+        // A failure would have the status written at once.
+        Some(cause) if provisional => Condition::new(DELIVERING, Truth::False, TARGET_REFUSING, &cause),
+        Some(cause) => Condition::failed(DELIVERING, &Failure::stalled(TARGET_REFUSING, cause)),
         None => Condition::met(DELIVERING),
     });
     if !resolved.ignored.is_empty() {

@@ -11,3 +11,4 @@ mod install;
 mod jetstream;
 mod positions;
 mod replicas;
+mod restarts;

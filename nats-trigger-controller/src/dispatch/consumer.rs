@@ -37,8 +37,8 @@ const MAX_BIND_DELAY: Duration = Duration::from_secs(3);
 /// JetStream does not answer while it elects a leader, which after a crash takes up to about half of this.
 const ELECTION_TIME: Duration = Duration::from_secs(20);
 
-pub(super) async fn run(subscription: Subscription, binding: Binding) {
-    let mut reader = Reader::new(subscription, binding);
+pub(super) async fn run(subscription: Subscription, binding: Binding, progress: Arc<Mutex<Progress>>) {
+    let mut reader = Reader::new(subscription, binding, progress);
     let mut in_flight = FuturesUnordered::new();
     let mut arrivals = Vec::new();
     reader.follow_link();
@@ -135,10 +135,10 @@ struct Reader {
 }
 
 impl Reader {
-    fn new(subscription: Subscription, binding: Binding) -> Self {
+    fn new(subscription: Subscription, binding: Binding, progress: Arc<Mutex<Progress>>) -> Self {
         let now = Instant::now();
         Self {
-            progress: subscription.ledger.progress(&binding.consumer),
+            progress,
             subscription,
             binding: Arc::new(binding),
             feed: Feed::Off,

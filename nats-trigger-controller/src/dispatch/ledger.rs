@@ -18,6 +18,9 @@ use super::{
 };
 use crate::client::Message;
 
+/// The names of a stream and of one of its consumers.
+type DurableId = (String, String);
+
 pub(crate) struct Ledger {
     pub(super) id: TriggerId,
     pub(super) meters: Arc<Meters>,
@@ -25,8 +28,8 @@ pub(crate) struct Ledger {
     pub(super) source: HeaderValue,
     /// Only on the leader, and only for JetStream.
     pub tracker: tokio::sync::Mutex<Option<Box<Tracker>>>,
-    /// By the name of the durable. It outlasts a subscription, such as over a pause.
-    progress: Mutex<HashMap<String, Arc<Mutex<Progress>>>>,
+    /// It outlasts a subscription, such as over a pause.
+    progress: Mutex<HashMap<DurableId, Arc<Mutex<Progress>>>>,
     targets: Mutex<Targets>,
     /// One for each [`Trouble`].
     tallies: Mutex<[Tally; 4]>,
@@ -65,13 +68,13 @@ impl Ledger {
         Self { id, meters, source, tracker, progress, targets, tallies }
     }
 
-    pub(super) fn progress(&self, durable: &str) -> Arc<Mutex<Progress>> {
-        self.progress.lock().entry(durable.to_owned()).or_default().clone()
+    pub(super) fn progress(&self, stream: &str, durable: &str) -> Arc<Mutex<Progress>> {
+        self.progress.lock().entry((stream.to_owned(), durable.to_owned())).or_default().clone()
     }
 
-    /// Forgets the other durables, unless they are still being read.
-    pub(super) fn keep_progress(&self, durables: &[String]) {
-        self.progress.lock().retain(|name, progress| durables.contains(name) || Arc::strong_count(progress) > 1);
+    /// Forgets the durables that no subscription holds.
+    pub(super) fn forget_unread(&self) {
+        self.progress.lock().retain(|_, progress| Arc::strong_count(progress) > 1);
     }
 
     /// Counts a message for `targets` targets, and notes what is wrong with it.

@@ -148,6 +148,9 @@ impl Dispatcher {
             subscriptions.push((slot, handle));
         }
         subscriptions.shrink_to_fit();
+        if !plan.paused {
+            ledger.forget_unread();
+        }
         let settings = connection.settings.clone();
         triggers.insert(id.clone(), Trigger { ledger, settings, connection: Some(connection), subscriptions });
     }
@@ -162,7 +165,8 @@ impl Dispatcher {
                 self.tasks.spawn(queue_group::run(subscription, target, Share::new(self.answers.clone())));
             }
             (Slot::Consumer(_, binding), Some(_)) => {
-                self.tasks.spawn(consumer::run(subscription, Binding::clone(binding)));
+                let progress = ledger.progress(&binding.stream, &binding.consumer);
+                self.tasks.spawn(consumer::run(subscription, Binding::clone(binding), progress));
             }
             (_, None) => {}
         }

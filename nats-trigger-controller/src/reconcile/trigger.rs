@@ -96,6 +96,7 @@ impl TriggerReconciler {
         let mut tracker = report.ledger.tracker.lock().await;
         let stream = match &resolved.source {
             Source::Stream(api::Durables { stream, .. }) | Source::Consumer { stream, .. } => {
+                tracker.take_if(|tracker| tracker.is_outdated_by(&stored.fields.positions));
                 tracker.get_or_insert_with(|| Box::new(Tracker::new(stored.fields.positions.clone(), was_shared)));
                 Some(stream)
             }

@@ -127,7 +127,6 @@ impl Steward<'_> {
             let policy = if retains { DeletionPolicy::Retain } else { DeletionPolicy::Expire };
             result = self.release_others(&names, policy, round.stream.as_ref()).await;
             round.tracker.places.retain(|name, place| names.contains(name) && place.stream == self.stream);
-            ledger.keep_progress(&names);
         }
         let mut standing = Vec::new();
         for name in &names {
@@ -213,7 +212,7 @@ impl Steward<'_> {
             return Err(Failure::retry(UNAVAILABLE, format!("stream {} is being made again", self.stream)));
         }
         let live = self.create(name, merged(&merged(&fixed, &start(from)), &changeable(wanted, stream))).await?;
-        *round.ledger.progress(name).lock() = Progress::default();
+        *round.ledger.progress(self.stream, name).lock() = Progress::default();
         let mut place = Place { former, ..self.place_of(&live, stream) };
         let skipped = match from {
             Start::New => stream.map_or(0, |stream| stream.last),
@@ -230,7 +229,7 @@ impl Steward<'_> {
         let after = if round.stream.is_some() && !standing.is_empty() { self.stream_info().await? } else { None };
         for (name, consumer) in &standing {
             let Some(place) = round.tracker.places.get_mut(*name) else { continue };
-            let progress = round.ledger.progress(name);
+            let progress = round.ledger.progress(self.stream, name);
             let mut progress = progress.lock();
             let losses = match (&round.stream, &after) {
                 (Some(before), Some(after)) if before.created == after.created => {
@@ -269,7 +268,7 @@ impl Round<'_> {
     ) -> Option<u64> {
         // Without the stream's date, the position may be in an earlier stream. Only the start skips nothing.
         let Some(stream) = &self.stream else { return live.is_none().then_some(0) };
-        let progress = self.ledger.progress(name);
+        let progress = self.ledger.progress(&wanted.stream, name);
         let resume = |mark: &Mark, progress: &Progress, losses: &mut Vec<_>| {
             let (after, loss) = mark.resume(stream, &wanted.topic, progress);
             losses.extend(loss.map(|loss| (Cause::Deleted, loss)));

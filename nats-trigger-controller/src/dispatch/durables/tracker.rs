@@ -30,6 +30,9 @@ use crate::{
     },
 };
 
+/// A stream is looked at this often, or less: all triggers together cause at most a hundred passes a second.
+const LOOK_PERIOD: Duration = Duration::from_secs(2);
+const LOOK_PERIOD_PER_TRIGGER: Duration = Duration::from_millis(10);
 /// A position that moves is saved this often, or less: all triggers together cause at most five writes a second.
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
 const SAVE_INTERVAL_PER_TRIGGER: Duration = Duration::from_millis(200);
@@ -43,6 +46,10 @@ const UNWATCHED_PERIOD: Duration = Duration::from_secs(30);
 const MAX_GAPS: usize = 8;
 
 static TRACKERS: AtomicU32 = AtomicU32::new(0);
+
+pub(super) fn look_period() -> Duration {
+    LOOK_PERIOD.max(LOOK_PERIOD_PER_TRIGGER * TRACKERS.load(Relaxed))
+}
 
 /// One durable's [`Position`], with all that the last look showed.
 #[derive(Clone)]
@@ -83,6 +90,8 @@ pub(crate) struct Tracker {
     /// A durable has work, or the look has failed, so the next may differ although the stream does not.
     pub(super) is_busy: bool,
     stream: Option<Watched>,
+    /// What status had at the last pass, and what it is to have.
+    stored: Vec<Position>,
     saved: Vec<Position>,
     saved_at: Option<Instant>,
     shown: Vec<Gap>,
@@ -113,12 +122,18 @@ impl Tracker {
             must_save: false,
             is_busy: false,
             stream: None,
+            stored: saved.clone(),
             saved,
             saved_at: None,
             shown: Vec::new(),
             shown_at: None,
             unshown: Vec::new(),
         }
+    }
+
+    /// Whether status has positions that this tracker did not write, because another replica has led since.
+    pub(crate) fn is_outdated_by(&mut self, stored: &[Position]) -> bool {
+        std::mem::replace(&mut self.stored, stored.to_vec()) != stored && self.saved != stored
     }
 
     /// Notes the state of the stream, and has it watched. Returns [`super::mark::Survey::known`].
@@ -183,10 +198,10 @@ impl Tracker {
                 stream.watch.subscribe(pass);
                 let may_pass = |place: &Place| place.mark.done.sequence < stream.last && stream.known < stream.last;
                 if self.is_busy || self.places.values().any(may_pass) {
-                    pass.again_in(stream.watch.period());
+                    pass.again_in(look_period());
                 }
             }
-            None if self.is_unwatched || self.is_busy => pass.again_in(UNWATCHED_PERIOD),
+            None if self.is_unwatched || self.is_busy => pass.again_in(UNWATCHED_PERIOD.max(look_period())),
             None => {}
         }
         (self.saved.clone(), &self.shown)
@@ -230,4 +245,17 @@ impl Drop for Tracker {
 /// Whether an edit of the topic can still be undone.
 pub(super) fn is_recent(former: &FormerTopic) -> bool {
     former.until > Timestamp::now()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_another_leaders_write_outdates_a_tracker() {
+        let at = |sequence| vec![Position { sequence, ..Position::default() }];
+        let mut tracker = Tracker::new(at(1), false);
+        tracker.saved = at(2);
+        assert_eq!([1, 2, 2, 3].map(|stored| tracker.is_outdated_by(&at(stored))), [false, false, false, true]);
+    }
 }

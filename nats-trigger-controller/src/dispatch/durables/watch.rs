@@ -2,24 +2,18 @@
 //!
 //! So a stream at rest costs one request in each period, however many triggers read it.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use shared::{Pass, work::Notifier};
 use tokio::time::sleep;
 
+use super::tracker::look_period;
 use crate::dispatch::{
     Connection,
     info::StreamInfo,
     jetstream::{Api, UNAVAILABLE},
 };
-
-const PERIOD: Duration = Duration::from_secs(2);
-/// A stream with many triggers is asked less often, so that a busy one causes at most 50 passes a second.
-const PERIOD_PER_TRIGGER: Duration = Duration::from_millis(20);
 
 /// It ends with its last holder, or with the connection.
 #[derive(Default)]
@@ -46,19 +40,11 @@ impl StreamWatch {
     pub(super) fn subscribe(&self, pass: &Pass) {
         self.changes.subscribe(pass, ());
     }
-
-    pub(super) fn period(self: &Arc<Self>) -> Duration {
-        period(Arc::strong_count(self))
-    }
-}
-
-fn period(triggers: usize) -> Duration {
-    PERIOD.max(PERIOD_PER_TRIGGER.saturating_mul(triggers.try_into().unwrap_or(u32::MAX)))
 }
 
 async fn poll(watch: Weak<StreamWatch>, connection: Weak<Connection>, stream: String) -> Option<()> {
     loop {
-        sleep(period(watch.strong_count())).await;
+        sleep(look_period()).await;
         let (watch, connection) = (watch.upgrade()?, connection.upgrade()?);
         let info = match async { Api::new(&connection, &stream)?.stream().await }.await {
             Err(failure) if failure.reason == UNAVAILABLE => continue,
