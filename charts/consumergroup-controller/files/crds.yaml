@@ -398,6 +398,8 @@ spec:
             - topics
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the controller last observed.
             properties:
               annotations:
@@ -862,6 +864,8 @@ spec:
             - topics
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the controller last observed.
             properties:
               annotations:
@@ -1504,6 +1508,8 @@ spec:
             - template
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the controller last observed.
             properties:
               annotations:
@@ -2087,6 +2093,8 @@ spec:
             - podBind
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the controller last observed.
             properties:
               annotations:

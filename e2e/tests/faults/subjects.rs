@@ -47,9 +47,8 @@ pub(crate) const SUBJECTS: &[Subject] = &[
         values: |brokers| json!({"nats": {"url": brokers.nats.url()}}),
         sample: |brokers, mark| {
             let topic = format!("{}.{mark}", Brokers::INPUT);
-            let spec = json!({
-                "topic": topic, "jetStream": {"stream": Brokers::INPUT}, "sink": brokers.sink(), "deletionPolicy": "Delete",
-            });
+            let durable = json!({"stream": Brokers::INPUT, "deletionPolicy": "Delete"});
+            let spec = json!({"topic": topic, "jetStream": durable, "sink": brokers.sink()});
             vec![object("kubeless.io/v1beta1", "NATSTrigger", spec)]
         },
         crd: "natstriggers.kubeless.io",

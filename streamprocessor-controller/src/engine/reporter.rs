@@ -82,7 +82,7 @@ mod tests {
     #[test]
     fn a_flood_changes_the_report_seldom_and_its_end_clears_it() {
         let (rules, mut reporter, mut changes) = (rules("in", "", ""), Reporter::default(), 0);
-        let at = |second| Timestamp::from_second(1_000_000 + second).unwrap();
+        let at = |second: i64| Timestamp::from_second(1_000_000 + second).unwrap();
         for second in 0..3600 {
             let text = || second.to_string();
             let (reason, stream, origin, detail, answer, topic) = (text(), text(), text(), text(), text(), text());
