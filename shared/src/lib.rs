@@ -24,6 +24,7 @@ pub mod preview;
 pub mod process;
 pub mod reconcile;
 pub mod selector;
+pub mod tenancy;
 pub mod watch;
 pub mod work;
 

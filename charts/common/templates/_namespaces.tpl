@@ -15,9 +15,10 @@ namespaceSelector:
 {{- end }}
 {{- end }}
 
-{{/* Lets the account read one kind in a namespace that it may not serve. Takes `root`, `namespace`, `resource` and optionally `group` and `verbs`. */}}
+{{/* Lets the account read one kind in a namespace that it may not serve. Takes `root`, `namespace`, `resource` and optionally `group` and `verbs`.
+With `always`, also in a release that serves all, for an account that has no such right across the cluster. */}}
 {{- define "weir.reader" }}
-{{- if .root.Values.namespaces }}
+{{- if or .always .root.Values.namespaces }}
 {{- $name := printf "%s-%s" (include "weir.clusterName" .root) .resource }}
 {{- $metadata := dict "name" $name "namespace" .namespace "labels" (include "weir.labels" .root | fromYaml) }}
 ---
@@ -49,29 +50,11 @@ cluster-wide, and an admission policy confines its writes to the release's names
 {{- end }}
 {{- $named := dict "root" $.root "suffix" "-finalizers" }}
 {{ include "weir.clusterRole" (merge (dict "rules" (toYaml $rules) "everywhere" true) $named) }}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-{{ include "weir.clusterMetadata" $named }}
-spec:
-  matchConstraints:
-    resourceRules:
-      {{- range $group, $resources := $.kinds }}
-      - {apiGroups: [{{ $group }}], apiVersions: ["*"], resources: {{ toJson $resources }}, operations: [UPDATE]}
-      {{- end }}
-  matchConditions:
-    - name: this-release
-      expression: request.userInfo.username == "system:serviceaccount:{{ $.root.Release.Namespace }}:{{ include "weir.name" $.root }}"
-  validations:
-    - expression: request.namespace in {{ toJson . }}
-      message: this release does not serve the namespace
-      reason: Forbidden
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-{{ include "weir.clusterMetadata" $named }}
-spec:
-  policyName: {{ include "weir.clusterName" $.root }}-finalizers
-  validationActions: [Deny]
+{{- $updates := list }}
+{{- range $group, $resources := $.kinds }}
+{{- $updates = append $updates (dict "apiGroups" (list $group) "apiVersions" (list "*") "resources" $resources "operations" (list "UPDATE")) }}
+{{- end }}
+{{- $served := dict "expression" (printf "request.namespace in %s" (toJson .)) "message" "this release does not serve the namespace" }}
+{{ include "weir.policy" (merge (dict "own" true "rules" (toYaml $updates) "validations" (list $served)) $named) }}
 {{- end }}
 {{- end }}

@@ -17,14 +17,27 @@ use futures::{
 };
 use hyper_util::client::legacy::connect::dns::Name;
 use parking_lot::Mutex;
+use shared::tenancy::Network;
 use tower_service::Service;
 
 type Addresses = vec::IntoIter<SocketAddr>;
 type Lookup = BoxFuture<'static, Result<Addresses, Arc<io::Error>>>;
 
-/// It must always be asked for the same name.
+/// It must always be asked for the same name, and gives only addresses that its network allows.
 #[derive(Clone, Default)]
-pub(crate) struct Resolver(Arc<Mutex<Option<WeakShared<Lookup>>>>);
+pub(crate) struct Resolver(Arc<Mutex<Option<WeakShared<Lookup>>>>, Network);
+
+impl Resolver {
+    pub(crate) fn new(network: Network) -> Self {
+        Self(Arc::default(), network)
+    }
+}
+
+async fn look_up(name: Name, network: Network) -> Result<Addresses, Arc<io::Error>> {
+    let addresses = Vec::from_iter(tokio::net::lookup_host((name.as_str(), 0)).await?);
+    addresses.iter().try_for_each(|address| network.check(address.ip())).map_err(io::Error::other)?;
+    Ok(addresses.into_iter())
+}
 
 impl Service<Name> for Resolver {
     type Response = Addresses;
@@ -38,9 +51,7 @@ impl Service<Name> for Resolver {
     fn call(&mut self, name: Name) -> Self::Future {
         let mut under_way = self.0.lock();
         under_way.as_ref().and_then(WeakShared::upgrade).unwrap_or_else(|| {
-            let lookup =
-                async move { Ok(Vec::from_iter(tokio::net::lookup_host((name.as_str(), 0)).await?).into_iter()) };
-            let lookup = lookup.boxed().shared();
+            let lookup = look_up(name, self.1).boxed().shared();
             *under_way = lookup.downgrade();
             lookup
         })

@@ -17,8 +17,9 @@ use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, pem::PemObject},
 };
+use shared::tenancy::{LocalAddress, Network};
 use tokio::time::{Instant, timeout_at};
-use url::{Position, Url};
+use url::{Host, Position, Url};
 
 use crate::{
     Failure, Message,
@@ -33,6 +34,7 @@ const DISCARD_TIME: Duration = Duration::from_millis(250);
 /// Makes [`Endpoint`]s. Those with the same origin and trust share their connections.
 pub struct Client {
     connection_age: Duration,
+    network: Network,
     pools: Mutex<HashMap<PoolKey, Weak<Pool>>>,
     system_trust: OnceLock<Arc<ClientConfig>>,
 }
@@ -52,6 +54,8 @@ pub enum InvalidEndpoint {
     Scheme,
     #[error("CACerts is not usable: {0}")]
     Certificates(String),
+    #[error(transparent)]
+    Local(#[from] LocalAddress),
 }
 
 impl Default for Client {
@@ -63,7 +67,12 @@ impl Default for Client {
 impl Client {
     /// A client whose connections take no new request after `connection_age`. The default is 30 seconds.
     pub fn new(connection_age: Duration) -> Self {
-        Self { connection_age, pools: Mutex::default(), system_trust: OnceLock::new() }
+        Self { connection_age, network: Network::default(), pools: Mutex::default(), system_trust: OnceLock::new() }
+    }
+
+    /// A client that connects only within `network`.
+    pub fn within(network: Network) -> Self {
+        Self { network, ..Self::default() }
     }
 
     /// HTTPS trusts the system's authorities and those in `ca_certs` (PEM). A user and password in the URL are sent
@@ -75,6 +84,12 @@ impl Client {
         let url = Url::parse(url).map_err(invalid)?;
         if !matches!(url.scheme(), "http" | "https") {
             return Err(InvalidEndpoint::Scheme);
+        }
+        // A name is checked whenever it is resolved.
+        match url.host() {
+            Some(Host::Ipv4(address)) => self.network.check(address.into())?,
+            Some(Host::Ipv6(address)) => self.network.check(address.into())?,
+            Some(Host::Domain(_)) | None => {}
         }
         let host = &url[Position::BeforeHost..Position::AfterPort];
         let path = &url[Position::BeforePath..Position::AfterQuery];
@@ -100,7 +115,7 @@ impl Client {
             (_, None, Some(system)) => Some(system.clone()),
             (_, None, None) => Some(trust(None).map(|system| self.system_trust.get_or_init(|| system).clone())?),
         };
-        let pool = Arc::new(Pool::new(key.origin.clone(), tls, self.connection_age));
+        let pool = Arc::new(Pool::new(key.origin.clone(), tls, self.connection_age, self.network));
         // Those that are gone make room before the map would grow.
         if pools.len() == pools.capacity() {
             pools.retain(|_, pool| pool.strong_count() > 0);

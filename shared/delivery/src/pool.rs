@@ -19,6 +19,7 @@ use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::HttpConnector;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
+use shared::tenancy::Network;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tower_service::Service;
 
@@ -55,8 +56,8 @@ pub(crate) struct Pooled {
 }
 
 impl Pool {
-    pub(crate) fn new(origin: Uri, tls: Option<Arc<ClientConfig>>, max_age: Duration) -> Self {
-        Self { origin, tls, resolver: Resolver::default(), max_age, idle: Mutex::default() }
+    pub(crate) fn new(origin: Uri, tls: Option<Arc<ClientConfig>>, max_age: Duration, network: Network) -> Self {
+        Self { origin, tls, resolver: Resolver::new(network), max_age, idle: Mutex::default() }
     }
 
     /// Sends the request at most once. The connection may be given back when the body has been dropped.

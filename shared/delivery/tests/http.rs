@@ -407,3 +407,19 @@ fn a_bad_address_is_refused_with_its_cause() {
         assert!(error.contains(cause), "{url}: {error}");
     }
 }
+
+#[tokio::test]
+async fn a_tenants_sink_on_the_loopback_interface_is_refused_by_its_resolved_address() {
+    let (sink, client) = (Sink::answering(200), Client::within(shared::tenancy::Network::NOT_LOCAL));
+    for host in ["127.0.0.1", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"] {
+        let refusal = client.endpoint(&sink.url.replace("127.0.0.1", host), None).err().unwrap();
+        assert!(refusal.to_string().contains("allowLocalDestinations"), "{host}");
+    }
+    let named = client.endpoint(&sink.url.replace("127.0.0.1", "localhost"), None).unwrap();
+    let Outcome::Failed { sink: failure, .. } = Courier::new(route(named, 0)).deliver(event(), event, |_| {}).await
+    else {
+        panic!("it was delivered")
+    };
+    assert!(failure.is_unprocessed() && failure.to_string().contains("allowLocalDestinations"), "{failure}");
+    assert!(sink.calls().is_empty());
+}

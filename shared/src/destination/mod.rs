@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     policy::{SinkFlags, cluster_domain},
     resolver::Resolver,
+    uri::without_user_info,
 };
 use crate::{Failure, certificates, names};
 

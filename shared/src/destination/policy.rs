@@ -1,6 +1,6 @@
 //! The admin's settings for sinks.
 
-use crate::{Failure, names};
+use crate::{Failure, Key, names, tenancy::HostList};
 
 /// Flags of every controller that resolves sinks.
 #[derive(Clone, Debug, clap::Args)]
@@ -13,14 +13,14 @@ pub struct SinkFlags {
     #[arg(long, env = "WEIR_DENY_CROSS_NAMESPACE_SINKS")]
     deny_cross_namespace_sinks: bool,
     /// The only hosts that a sink may have, such as a.example,*.svc.cluster.local [default: any]
-    #[arg(long, env = "WEIR_ALLOWED_SINK_HOSTS", value_delimiter = ',')]
-    allowed_sink_hosts: Vec<String>,
+    #[arg(long, env = "WEIR_ALLOWED_SINK_HOSTS", default_value = "", hide_default_value = true)]
+    allowed_sink_hosts: HostList,
 }
 
 pub(super) struct Policy {
     pub(super) cluster_domain: String,
     deny_cross_namespace: bool,
-    allowed_hosts: Vec<String>,
+    allowed_hosts: HostList,
 }
 
 fn refused(message: String) -> Result<(), Failure> {
@@ -29,41 +29,48 @@ fn refused(message: String) -> Result<(), Failure> {
 
 impl Policy {
     pub(super) fn new(flags: SinkFlags) -> Self {
-        let hosts = flags.allowed_sink_hosts.iter().map(|host| host.trim().to_ascii_lowercase());
         Self {
             cluster_domain: cluster_domain(flags.cluster_domain),
             deny_cross_namespace: flags.deny_cross_namespace_sinks,
-            allowed_hosts: hosts.filter(|host| !host.is_empty()).collect(),
+            allowed_hosts: flags.allowed_sink_hosts,
         }
     }
 
     pub(super) fn check_namespace(&self, own: &str, sink: &str) -> Result<(), Failure> {
         if self.deny_cross_namespace && own != sink {
-            return refused(format!("the sink is in namespace {sink}, and this cluster allows only sinks in {own}"));
+            let value = "the chart's value sinks.denyCrossNamespace";
+            return refused(format!("the sink is in namespace {sink}, and {value} allows only sinks in {own}"));
         }
         Ok(())
     }
 
-    /// For a host that the user wrote out, which may be a Service's name in disguise.
-    pub(super) fn check_written_host(&self, own: &str, host: &str) -> Result<(), Failure> {
-        let host = host.trim_end_matches('.');
-        let short = host.strip_suffix(&format!(".{}", self.cluster_domain)).unwrap_or(host);
-        match short.strip_suffix(".svc").and_then(|service| service.rsplit_once('.')) {
-            Some((_, namespace)) => self.check_namespace(own, namespace),
-            None => Ok(()),
-        }
+    pub(super) fn has_limits(&self) -> bool {
+        self.deny_cross_namespace || !self.allowed_hosts.is_empty()
+    }
+
+    /// The Service that `host` names in the cluster's DNS, for a pod in the namespace `caller`.
+    pub(super) fn service_of(&self, host: &str, caller: &str) -> Option<ServiceName> {
+        let full = host.trim_end_matches('.');
+        let svc = full.strip_suffix(&format!(".{}", self.cluster_domain)).unwrap_or(full).strip_suffix(".svc");
+        // A pod's resolver completes a name that does not end with a dot.
+        let mut labels = svc.or((full == host).then_some(host))?.rsplit('.');
+        let key = match (labels.next()?, labels.next()) {
+            (namespace, Some(name)) => Key::new(namespace, name),
+            (name, None) => Key::new(caller, name),
+        };
+        let is_service = names::is_dns_label(&key.name) && names::is_dns_label(&key.namespace);
+        is_service.then_some(ServiceName { key, is_certain: svc.is_some() })
     }
 
     pub(super) fn check_host(&self, host: &str) -> Result<(), Failure> {
-        if self.allowed_hosts.is_empty() || self.allowed_hosts.iter().any(|pattern| names::host_matches(pattern, host))
-        {
-            return Ok(());
-        }
-        refused(format!(
-            "host {host} is not among this cluster's allowed sink hosts: {}",
-            self.allowed_hosts.join(", ")
-        ))
+        self.allowed_hosts.check(host, "sinks.allowedHosts").or_else(refused)
     }
+}
+
+pub(super) struct ServiceName {
+    pub(super) key: Key,
+    /// A short name such as `shop.example` is a Service's only if that Service exists.
+    pub(super) is_certain: bool,
 }
 
 /// The cluster's DNS domain: the one that the admin has `set`, else that of `resolv.conf`, else the usual one.
@@ -84,14 +91,6 @@ fn searched_domain(resolv_conf: &str) -> &str {
 mod tests {
     use super::*;
 
-    fn policy(hosts: &[&str]) -> Policy {
-        Policy::new(SinkFlags {
-            cluster_domain: Some("k.local".into()),
-            deny_cross_namespace_sinks: true,
-            allowed_sink_hosts: hosts.iter().map(|host| (*host).to_owned()).collect(),
-        })
-    }
-
     #[test]
     fn the_domain_comes_from_the_search_list() {
         assert_eq!(searched_domain("nameserver 1.2.3.4\nsearch a.svc.corp. svc.corp. corp\n"), "corp");
@@ -99,29 +98,21 @@ mod tests {
     }
 
     #[test]
-    fn only_listed_hosts_pass() {
-        let listed = policy(&["A.example", " *.b.example"]);
-        for (host, allowed) in [
-            ("a.example", true),
-            ("a.example.", true),
-            ("x.b.example", true),
-            ("xb.example", false),
-            ("x.a.example", false),
+    fn a_service_is_recognised_by_each_of_its_names() {
+        let policy =
+            Policy { cluster_domain: "k.local".into(), deny_cross_namespace: true, allowed_hosts: HostList::default() };
+        for (host, expected) in [
+            ("s.other.svc.k.local", Some(("other/s", true))),
+            ("p.s.other.svc.k.local.", Some(("other/s", true))),
+            ("s.other.svc", Some(("other/s", true))),
+            ("s.other", Some(("other/s", false))),
+            ("p.s.other", Some(("other/s", false))),
+            ("s", Some(("caller/s", false))),
+            ("example.com.", None),
+            ("[::1]", None),
         ] {
-            assert_eq!(listed.check_host(host).is_ok(), allowed, "{host}");
-        }
-        assert!(policy(&[""]).check_host("any").is_ok());
-    }
-
-    #[test]
-    fn a_service_of_another_namespace_is_refused_by_its_host_name_too() {
-        for (host, allowed) in [
-            ("s.own.svc.k.local", true),
-            ("example.com", true),
-            ("s.other.svc", false),
-            ("p.s.other.svc.k.local.", false),
-        ] {
-            assert_eq!(policy(&[]).check_written_host("own", host).is_ok(), allowed, "{host}");
+            let found = policy.service_of(host, "caller").map(|it| (it.key.to_string(), it.is_certain));
+            assert_eq!(found.as_ref().map(|(key, is_certain)| (key.as_str(), *is_certain)), expected, "{host}");
         }
     }
 }

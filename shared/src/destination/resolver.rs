@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Address, Destination, Reference, SinkFlags, filled, policy::Policy, uri};
+use super::{Address, Destination, Reference, SinkFlags, filled, policy::Policy, uri, without_user_info};
 use crate::{ApiError, Cluster, Failure, Key, Kind, Pass, watch::Lookup};
 
 const NO_ADDRESSABLE: &str = "NoAddressable";
 /// The host that `render` gives a sink whose address is not in the files, so that the children can still be shown.
 const UNRESOLVED: &str = "unresolved.invalid";
+/// How many ExternalName Services may lead to each other.
+const MAX_ALIASES: usize = 4;
 
 /// Resolves destinations under the admin's policy.
 #[derive(Clone)]
@@ -17,6 +19,14 @@ pub struct Resolver {
     cluster: Cluster,
     lookup: Lookup,
     policy: Arc<Policy>,
+    /// The namespace of the pods that call the sinks, if that is not each object's own.
+    caller: Option<Arc<str>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ServiceSpec {
+    external_name: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -31,7 +41,18 @@ impl Resolver {
 
     /// Reads sinks through `lookup`.
     pub fn new(cluster: &Cluster, lookup: &Lookup, flags: SinkFlags) -> Self {
-        Self { cluster: cluster.clone(), lookup: lookup.clone(), policy: Arc::new(Policy::new(flags)) }
+        Self { cluster: cluster.clone(), lookup: lookup.clone(), policy: Arc::new(Policy::new(flags)), caller: None }
+    }
+
+    /// For sinks that our own pods call from `namespace`, which is where a host of one word then leads.
+    pub fn calling_from(self, namespace: &str) -> Self {
+        Self { caller: Some(namespace.into()), ..self }
+    }
+
+    /// The DNS name of a Service that an object of its namespace has called, if the admin's limits allow that.
+    pub async fn allowed_service_host(&self, pass: &Pass, service: &Key) -> Result<String, Failure> {
+        let host = self.service_host(service);
+        self.check_chosen_host(pass, &service.namespace, host.clone()).await.map(|()| host)
     }
 
     /// The DNS name of a Service.
@@ -48,17 +69,51 @@ impl Resolver {
             None => None,
         };
         let unusable = |problem| Failure::stalled(NO_ADDRESSABLE, format!("the sink's URL {problem}"));
-        let host_is_written = base.is_none() || destination.uri().is_some_and(|uri| uri.starts_with("//"));
+        // An Addressable's own controller chooses its host, which for a Knative Service leads to a shared gateway.
+        let is_chosen = destination.reference.as_ref().is_none_or(|reference| reference.api_version == "v1")
+            || destination.uri().is_some_and(|uri| uri.starts_with("//"));
         let address = destination.address(base).map_err(unusable)?;
         let host = uri::absolute(&address.url).map_err(unusable)?.host_str().unwrap_or_default().to_ascii_lowercase();
         if host == UNRESOLVED && self.cluster.is_offline() {
             return Ok(address);
         }
-        if host_is_written {
-            self.policy.check_written_host(namespace, &host)?;
+        match is_chosen {
+            true => self.check_chosen_host(pass, namespace, host).await?,
+            false => self.policy.check_host(&host)?,
         }
-        self.policy.check_host(&host)?;
         Ok(address)
+    }
+
+    /// For a host that a tenant chose. It may be a Service's name in disguise, and that Service another host's.
+    async fn check_chosen_host(&self, pass: &Pass, own: &str, mut host: String) -> Result<(), Failure> {
+        if !self.policy.has_limits() {
+            return Ok(());
+        }
+        for _ in 0..=MAX_ALIASES {
+            let Some(name) = self.policy.service_of(&host, self.caller.as_deref().unwrap_or(own)) else {
+                return self.policy.check_host(&host);
+            };
+            if name.is_certain {
+                self.policy.check_namespace(own, &name.key.namespace)?;
+            }
+            let served = self.cluster.namespaces();
+            let is_visible = name.is_certain || served.is_empty() || served.contains(&name.key.namespace);
+            let service = match is_visible {
+                true => self.lookup.get(pass, &Kind::SERVICE, &name.key).await.map_err(unreadable)?,
+                false => None,
+            };
+            let Some(service) = service else { return self.policy.check_host(&host) };
+            self.policy.check_namespace(own, &name.key.namespace)?;
+            match service.parse::<ServiceSpec>("spec")?.external_name {
+                // The cluster's DNS takes the target as a whole name.
+                Some(target) if !target.is_empty() => host = format!("{}.", target.trim_end_matches('.')),
+                _ => return self.policy.check_host(&host),
+            }
+        }
+        Err(Failure::stalled(
+            Self::NOT_ALLOWED,
+            format!("more than {MAX_ALIASES} ExternalName Services lead to each other"),
+        ))
     }
 
     async fn referenced(
@@ -95,6 +150,10 @@ impl Resolver {
             sink.map_or(Ok(Addressable::default()), |sink| sink.parse("status"))
                 .map_err(|failure| missing(&format!("has an unreadable address: {}", failure.message)))?;
         match addresses.into_iter().flatten().next().or(address).filter(|address| !address.url.is_empty()) {
+            // Whoever may read the object that refers to the sink need not be allowed to read the sink.
+            Some(address) if key.namespace != namespace => {
+                Ok(Address { url: without_user_info(address.url), ..address })
+            }
             Some(address) => Ok(address),
             None if self.cluster.is_offline() => {
                 let url = format!("http://{UNRESOLVED}/{key}");

@@ -40,6 +40,19 @@ pub(super) fn join(base: &str, relative: &str) -> Result<String, String> {
     }
 }
 
+/// A URL without its user and password.
+pub fn without_user_info(uri: String) -> String {
+    match url::Url::parse(&uri) {
+        Ok(mut url) if !url.username().is_empty() || url.password().is_some() => {
+            // These fail only for a URL without a host, which has no user info.
+            _ = url.set_password(None);
+            _ = url.set_username("");
+            url.into()
+        }
+        _ => uri,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -64,6 +77,18 @@ mod tests {
             ["a", "/a", "a:80", "http:a", "http:///a", "http://", "http://a:port", "http://a\\@b", "http://a\nb"]
         {
             assert!(absolute(text).is_err(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn user_info_is_taken_out() {
+        for (uri, shown) in [
+            ("https://user:secret@a:8443/b?c", "https://a:8443/b?c"),
+            ("http://token@a", "http://a/"),
+            ("http://:secret@a/", "http://a/"),
+            ("http://a:80/b@c", "http://a:80/b@c"),
+        ] {
+            assert_eq!(without_user_info(uri.into()), shown);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use tracing::Level;
 
-use crate::names;
+use crate::{names, tenancy};
 
 /// Each takes a connection to the API server for every kind that is watched.
 const MAX_NAMESPACES: usize = 100;
@@ -85,7 +85,7 @@ pub(super) struct Namespaces(pub(super) Vec<String>);
 
 impl Namespaces {
     fn parse(list: &str) -> Result<Self, String> {
-        let names: Vec<_> = list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(String::from).collect();
+        let names: Vec<_> = tenancy::entries(list).map(String::from).collect();
         match names.iter().find(|name| !names::is_dns_label(name)) {
             Some(name) => Err(format!("{name:?} is not the name of a namespace")),
             None if names.len() > MAX_NAMESPACES => Err(format!("at most {MAX_NAMESPACES} fit: add another release")),

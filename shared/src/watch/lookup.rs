@@ -23,12 +23,20 @@ use crate::{ApiError, Cluster, Key, Kind, Object, Pass, selector::Selector};
 #[derive(Clone)]
 pub struct Lookup {
     cluster: Cluster,
-    per_namespace: bool,
+    width: Width,
     watches: Arc<Mutex<Watches>>,
 }
 
-/// By kind and namespace, which is empty for all.
-type Watches = HashMap<(Kind, String), Weak<Watched>>;
+/// How much one watch covers.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Width {
+    Object,
+    Namespace,
+    Cluster,
+}
+
+/// By kind, namespace and name. The last two are empty for all.
+type Watches = HashMap<(Kind, Key), Weak<Watched>>;
 
 struct Watched {
     feed: Feed,
@@ -38,12 +46,18 @@ struct Watched {
 impl Lookup {
     /// Watches each kind across the cluster, on one connection, unless this process serves only some namespaces.
     pub fn new(cluster: &Cluster) -> Self {
-        Self { cluster: cluster.clone(), per_namespace: !cluster.namespaces().is_empty(), watches: Arc::default() }
+        let width = if cluster.namespaces().is_empty() { Width::Cluster } else { Width::Namespace };
+        Self { cluster: cluster.clone(), width, watches: Arc::default() }
     }
 
     /// Watches each namespace that is asked about by itself, and so needs no cluster-wide permission.
     pub fn per_namespace(cluster: &Cluster) -> Self {
-        Self { per_namespace: true, ..Self::new(cluster) }
+        Self { width: Width::Namespace, ..Self::new(cluster) }
+    }
+
+    /// Watches each object that is asked about by itself, and so needs a permission for its name only.
+    pub fn per_object(cluster: &Cluster) -> Self {
+        Self { width: Width::Object, ..Self::new(cluster) }
     }
 
     /// One object. A kind that the cluster does not serve is a "not found" error, and wakes `pass` when it comes.
@@ -64,31 +78,33 @@ impl Lookup {
 
     /// Whether objects of `kind` in `namespace` can be watched now.
     pub async fn health(&self, pass: &Pass, kind: &Kind, namespace: &str) -> Result<(), ApiError> {
-        let watched = self.watched(kind, namespace);
+        let watched = self.watched(kind, &Key::new(namespace, ""));
         pass.hold(watched.clone());
         watched.feed.health().await
     }
 
     /// Takes in what a write returned, so that the next pass need not wait for the watch.
     pub fn remember(&self, kind: &Kind, written: Object) {
-        let watched = self.watches.lock().get(&self.watch_key(kind, &written.key.namespace)).and_then(Weak::upgrade);
+        let watched = self.watches.lock().get(&self.watch_key(kind, &written.key)).and_then(Weak::upgrade);
         if let Some(watched) = watched {
             watched.answers.remember(written);
         }
     }
 
-    fn watch_key(&self, kind: &Kind, namespace: &str) -> (Kind, String) {
-        (kind.clone(), if self.per_namespace { namespace.to_owned() } else { String::new() })
+    fn watch_key(&self, kind: &Kind, key: &Key) -> (Kind, Key) {
+        let part = |width, text| if self.width <= width { text } else { "" };
+        (kind.clone(), Key::new(part(Width::Namespace, &key.namespace), part(Width::Object, &key.name)))
     }
 
-    fn watched(&self, kind: &Kind, namespace: &str) -> Arc<Watched> {
-        let key = self.watch_key(kind, namespace);
+    fn watched(&self, kind: &Kind, key: &Key) -> Arc<Watched> {
+        let key = self.watch_key(kind, key);
         let mut watches = self.watches.lock();
         if let Some(watched) = watches.get(&key).and_then(Weak::upgrade) {
             return watched;
         }
         let answers = Arc::new(Answers::default());
-        let scope = Scope::default().in_namespace(&key.1);
+        let scope = Scope::default().in_namespace(&key.1.namespace);
+        let scope = if key.1.name.is_empty() { scope } else { scope.named(&key.1.name) };
         let feed = Feed::start(self.cluster.clone(), kind.clone(), scope, Arc::downgrade(&answers));
         let watched = Arc::new(Watched { feed, answers });
         watches.retain(|_, watched| watched.strong_count() > 0);
@@ -97,7 +113,10 @@ impl Lookup {
     }
 
     async fn ask(&self, pass: &Pass, kind: &Kind, question: Question) -> Result<Vec<Arc<Object>>, ApiError> {
-        let watched = self.watched(kind, question.namespace());
+        let watched = match &question {
+            Question::Name(key) => self.watched(kind, key),
+            Question::Labels { namespace, .. } => self.watched(kind, &Key::new(namespace, "")),
+        };
         let answer = watched.answers.to(question);
         answer.notifier.subscribe(pass, ());
         pass.hold((watched.clone(), answer.clone()));
