@@ -16,12 +16,15 @@ scheduler:
 kafka:
   # The only hosts that a bootstrap server may have, such as "*.kafka.svc". Empty allows any.
   allowedHosts: []
-  # By namespace, the only topics for groups that have no credentials of their own. Empty allows any. For example:
+  # By namespace, the only topics for groups that have no credentials of their own. Empty allows any, but none with
+  # a shared Secret. For example:
   #   shop: [orders, "payments.*"]
   #   "*": ["{namespace}.*"]
   allowedTopics: {}
+  # In the same form: the topics of other namespaces' Streams and processors that such a group may read.
+  sharedTopics: {}
   # Namespaces whose Secrets a group in any namespace may use, for the servers in a Secret's key bootstrap.servers.
-  # A Secret without that key needs allowedHosts.
+  # A Secret without that key needs allowedHosts. The dispatchers can read every Secret there.
   sharedSecretNamespaces: []
   # Namespaces whose objects may use the pods' AWS identity for Amazon MSK.
   mskNamespaces: []
@@ -30,9 +33,9 @@ kafka:
 
 rbac:
   # Lets the controller make ServiceAccounts, and the dispatchers their tokens, for authentication-oidc.
-  oidc: true
-  # Lets the controller keep ScaledObjects, TriggerAuthentications and their Secrets, for controller-autoscaler-keda.
-  keda: true
+  oidc: false
+  # Lets the controller keep ScaledObjects and TriggerAuthentications, for controller-autoscaler-keda.
+  keda: false
 
 # Also takes nodeSelector, tolerations, affinity, topologySpreadConstraints, priorityClassName, podLabels,
 # podAnnotations, serviceAccount and extraEnv. What is not set here is as for the controller.
@@ -51,6 +54,9 @@ sinks:
   clusterDomain: ""
   denyCrossNamespace: false
   allowedHosts: []
+
+# Lets sinks and brokers be on loopback and link-local addresses, as a sidecar's are.
+allowLocalDestinations: false
 
 crds:
   install: true

@@ -18,13 +18,14 @@ mod testing;
 
 use std::{sync::Arc, time::Duration};
 
-use kafka::{BrokerFlags, Connector};
+use kafka::{BrokerFlags, Connector, TopicPattern};
 use shared::{
     Cluster, Key, Kind, Object, Process,
     apply::Children,
     destination::{Resolver, SinkFlags},
     knative::oidc,
     process::Controller,
+    tenancy::{NetworkFlags, Rules, Secrets},
     watch::{Lookup, Mirror, Scope},
     work::Patience,
 };
@@ -34,7 +35,8 @@ use self::{
     broker::Jobs,
     pool::{POOL_LABEL, PoolFlags, PoolKind, Pools},
     reconcile::{
-        ConsumerReconciler, Deletion, GroupReconciler, Identities, Keda, PREDECESSORS, SourceReconciler, claim,
+        ConsumerReconciler, Deletion, Grants, GroupReconciler, Identities, Keda, OwnedTopics, PREDECESSORS,
+        SourceReconciler, claim,
     },
     settings::Settings,
 };
@@ -59,6 +61,17 @@ pub struct Flags {
     sinks: SinkFlags,
     #[command(flatten)]
     brokers: BrokerFlags,
+    #[command(flatten)]
+    network: NetworkFlags,
+    /// The topics of other namespaces' Streams and processors that each namespace may read, such as audit=orders
+    #[arg(long, env = "WEIR_SHARED_TOPICS", default_value = "", hide_default_value = true)]
+    shared_topics: Rules<TopicPattern>,
+    /// The dispatchers' ServiceAccount, which is granted the Secrets of each Consumer [default: it is granted none]
+    #[arg(long, env = "WEIR_DISPATCHER_ACCOUNT")]
+    dispatcher_account: Option<String>,
+    /// Whether the controller may read and make the ServiceAccounts of senders
+    #[arg(long, env = "WEIR_RBAC_OIDC", default_value_t = true, action = clap::ArgAction::Set)]
+    rbac_oidc: bool,
     /// The ConfigMap with the defaults for KEDA
     #[arg(long, env = "AUTOSCALER_CONFIG", default_value = "config-kafka-autoscaler")]
     autoscaler_config: String,
@@ -79,8 +92,10 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let groups = Mirror::start_indexed(cluster, GROUP, all(), group_terms);
     let consumers = Mirror::start(cluster, CONSUMER, all());
     let pods = Mirror::start(cluster, Kind::POD, all().in_namespace(process.namespace()).labelled(POOL_LABEL));
-    let accounts = Mirror::start(cluster, Kind::SERVICE_ACCOUNT, all().labelled(oidc::selector()));
-    for mirror in [&sources, &groups, &consumers, &pods, &accounts] {
+    let accounts = || Mirror::start(cluster, Kind::SERVICE_ACCOUNT, all().labelled(oidc::selector()));
+    let accounts = flags.rbac_oidc.then(accounts);
+    let grants = Grants::start(&process, flags.dispatcher_account).await;
+    for mirror in [&sources, &groups, &consumers, &pods].into_iter().chain(&accounts) {
         mirror.synced().await;
     }
 
@@ -90,15 +105,18 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let cluster_uid = cluster_uid(cluster).await;
     let settings = Settings::new(&process);
     let keda = Keda::start(&process, &settings, flags.autoscaler_config);
-    let resolver = Resolver::new(cluster, &Lookup::new(cluster), flags.sinks);
-    let connector = Arc::new(Connector::new(cluster, flags.brokers));
+    let resolver = Resolver::new(cluster, &Lookup::new(cluster), flags.sinks).calling_from(process.namespace());
+    let connector =
+        Arc::new(Connector::new(Secrets::by_namespace(cluster), flags.brokers, flags.network.for_tenants()));
+    let jobs = Jobs::new(cluster);
+    let owned_topics = OwnedTopics::new(cluster, &jobs, flags.shared_topics);
     let source_reconciler = SourceReconciler {
         cluster: cluster.clone(),
         cluster_uid: cluster_uid.clone(),
         settings: settings.clone(),
         keda: keda.clone(),
         groups: Children::new(cluster, groups.clone(), PREDECESSORS),
-        accounts: Children::new(cluster, accounts.clone(), PREDECESSORS),
+        accounts: accounts.clone().map(|accounts| Children::new(cluster, accounts, PREDECESSORS)),
     };
     let group_reconciler = GroupReconciler {
         pod_namespace: process.namespace().to_owned(),
@@ -107,7 +125,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         settings,
         resolver: resolver.clone(),
         connector: connector.clone(),
-        jobs: Jobs::new(cluster),
+        jobs,
         keda,
         deletion: Deletion {
             process: process.clone(),
@@ -122,8 +140,16 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let patience = Patience::new(WAIT_FOR_DISPATCHER);
     let identities =
         Identities { cluster: cluster.clone(), accounts, sources: sources.clone(), groups: groups.clone() };
-    let consumer_reconciler =
-        ConsumerReconciler { cluster: cluster.clone(), resolver, connector, identities, pods, patience };
+    let consumer_reconciler = ConsumerReconciler {
+        cluster: cluster.clone(),
+        resolver,
+        connector,
+        identities,
+        grants,
+        owned_topics,
+        pods,
+        patience,
+    };
     shared::reconcile::start(&process, &sources, source_reconciler);
     shared::reconcile::start(&process, &groups, group_reconciler);
     shared::reconcile::start(&process, &consumers, consumer_reconciler);

@@ -3,16 +3,21 @@
 - {name: WEIR_ALLOWED_BROKER_HOSTS, value: {{ join "," .Values.kafka.allowedHosts | quote }}}
 - {name: WEIR_SHARED_SECRET_NAMESPACES, value: {{ join "," .Values.kafka.sharedSecretNamespaces | quote }}}
 - {name: WEIR_MSK_NAMESPACES, value: {{ join "," .Values.kafka.mskNamespaces | quote }}}
+{{ include "weir.networkEnv" . }}
 {{- with include "weir.allowedByNamespace" .Values.kafka.allowedTopics }}
 - {name: WEIR_ALLOWED_TOPICS, value: {{ quote . }}}
 {{- end }}
 {{- end }}
 
-{{/* Shared Secrets may be outside the namespaces that the release serves. */}}
+{{/* Shared Secrets may be outside the namespaces that the release serves. Takes `root`, and `always` as weir.reader does. */}}
 {{- define "consumergroup.sharedSecretRoles" }}
-{{- range .Values.kafka.sharedSecretNamespaces | uniq }}
-{{ include "weir.reader" (dict "root" $ "namespace" . "resource" "secrets") }}
+{{- range .root.Values.kafka.sharedSecretNamespaces | uniq }}
+{{ include "weir.reader" (dict "root" $.root "namespace" . "resource" "secrets" "always" $.always) }}
 {{- end }}
+{{- end }}
+
+{{- define "consumergroup.dispatcherAccount" -}}
+{{ include "weir.name" (include "weir.worker" (dict "root" . "name" "consumergroup-dispatcher") | fromYaml) }}
 {{- end }}
 
 {{/*

@@ -8,12 +8,19 @@
 - {name: WEIR_MAX_DISPATCHERS, value: {{ quote .Values.scheduler.maxDispatchers }}}
 - {name: AUTOSCALER_REFRESH_PERIOD, value: {{ quote .Values.scheduler.shrinkAfterSeconds }}}
 - {name: WEIR_DELETION_TIMEOUT_SECONDS, value: {{ quote .Values.kafka.deletionTimeoutSeconds }}}
+- {name: WEIR_DISPATCHER_ACCOUNT, value: {{ include "consumergroup.dispatcherAccount" . }}}
+- {name: WEIR_RBAC_OIDC, value: {{ quote .Values.rbac.oidc }}}
+{{- with include "weir.allowedByNamespace" .Values.kafka.sharedTopics }}
+- {name: WEIR_SHARED_TOPICS, value: {{ quote . }}}
+{{- end }}
 # Each Kafka client has several threads, and glibc would give each of them a heap of its own.
 - {name: MALLOC_ARENA_MAX, value: "1"}
 {{ include "consumergroup.kafkaEnv" . }}
 {{- include "weir.sinkEnv" . }}
 {{- end }}
 
+{{- $login := and .Values.kafka.sharedSecretNamespaces "kafka.sharedSecretNamespaces" }}
+{{- include "weir.requireRules" (dict "login" $login "value" "kafka.allowedTopics" "rules" .Values.kafka.allowedTopics "all" "*") }}
 {{- include "weir.crds" . }}
 {{ include "weir.deployment" (dict "root" . "env" (include "consumergroup.env" .)) }}
 {{ include "weir.metrics" . }}

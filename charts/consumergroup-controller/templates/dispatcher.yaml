@@ -1,11 +1,26 @@
 {{- define "consumergroup.dispatcherRules" -}}
-# It reports in an annotation.
+# It reports in an annotation, to which a policy confines it. The controller grants it the Secrets of each Consumer.
 - {apiGroups: [internal.kafka.eventing.knative.dev], resources: [consumers], verbs: [list, watch, patch]}
-- {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- if .Values.rbac.oidc }}
 - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
 {{- end }}
+{{- end }}
+
+{{- define "consumergroup.reportPolicy" -}}
+rules:
+  - {apiGroups: [internal.kafka.eventing.knative.dev], apiVersions: ["*"], resources: [consumers], operations: [UPDATE]}
+validations:
+  - message: a dispatcher may change only its report
+    expression: >-
+      [object.?spec, object.metadata.?labels, object.metadata.?finalizers, object.metadata.?ownerReferences] ==
+      [oldObject.?spec, oldObject.metadata.?labels, oldObject.metadata.?finalizers, oldObject.metadata.?ownerReferences] &&
+      [object, oldObject].all(one, one.metadata.?annotations.orValue({}).all(key, key == 'weir.dev/report' ||
+      object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
+  - message: a dispatcher may report only on the Consumers of its own pod
+    expression: >-
+      request.userInfo.?extra[?'authentication.kubernetes.io/pod-name'].orValue([]).all(pod,
+      pod == object.metadata.?labels[?'weir.dev/dispatcher'].orValue(''))
 {{- end }}
 
 {{- /* The common templates serve the dispatchers as if they were a chart of their own. */}}
@@ -21,7 +36,12 @@ kind: ServiceAccount
 {{ include "weir.metadata" (dict "root" $root "extra" $values.serviceAccount) }}
 {{ include "weir.clusterRole" (dict "root" $root "rules" (include "consumergroup.dispatcherRules" .)) }}
 {{ include "weir.finalizerRole" (dict "root" $root "kinds" (dict "internal.kafka.eventing.knative.dev" (list "consumers"))) }}
-{{ include "consumergroup.sharedSecretRoles" $root }}
+{{ include "consumergroup.sharedSecretRoles" (dict "root" $root "always" true) }}
+{{- $reports := include "consumergroup.reportPolicy" . | fromYaml }}
+{{ include "weir.policy" (dict "root" $root "suffix" "-reports" "own" true "rules" (toYaml $reports.rules) "validations" $reports.validations) }}
+{{- if .Values.rbac.oidc }}
+{{ include "weir.oidcPolicy" $root }}
+{{- end }}
 {{ include "weir.role" (dict "root" $root "suffix" "-trust" "rules" `- {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}`) }}
 {{ include "weir.metrics" $root }}
 {{ include "weir.networkPolicy" (dict "root" $root) }}

@@ -10,14 +10,18 @@
 - {apiGroups: [sources.knative.dev], resources: [kafkasources/finalizers], verbs: [update]}
 - {apiGroups: [internal.kafka.eventing.knative.dev], resources: [consumergroups/finalizers], verbs: [update]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
-# Sinks, credentials and OIDC accounts.
-- {apiGroups: [""], resources: [services, secrets, serviceaccounts], verbs: [list, watch]}
+# Sinks and credentials.
+- {apiGroups: [""], resources: [services, secrets], verbs: [list, watch]}
+# It grants the dispatchers the Secrets of each Consumer. A policy confines these writes to that.
+- {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [internal.kafka.eventing.knative.dev], resources: [consumers/finalizers], verbs: [update]}
+# Whose a topic is, and who else may read it.
+- {apiGroups: [streaming.knative.dev], resources: [streams, streamprocessors], verbs: [list, watch]}
 {{- if .Values.rbac.oidc }}
-- {apiGroups: [""], resources: [serviceaccounts], verbs: [get, create, patch]}
+- {apiGroups: [""], resources: [serviceaccounts], verbs: [get, list, watch, create, patch]}
 {{- end }}
 {{- if .Values.rbac.keda }}
 - {apiGroups: [keda.sh], resources: [scaledobjects, triggerauthentications], verbs: [get, list, watch, create, patch, delete]}
-- {apiGroups: [""], resources: [secrets], verbs: [get, create, patch, delete]}
 {{- end }}
 {{- end }}
 
@@ -26,6 +30,8 @@
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 # Its UID keeps the generated Kafka groups of two Kubernetes clusters apart.
 - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+# Whether there are Streams.
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [streams.streaming.knative.dev], verbs: [list, watch]}
 {{- end }}
 
 {{- define "consumergroup.poolRules" -}}
@@ -39,7 +45,7 @@
 {{ include "weir.clusterRole" (dict "root" . "rules" (include "consumergroup.clusterRules" .) "clusterScoped" (include "consumergroup.clusterScopedRules" .)) }}
 {{- $kinds := dict "sources.knative.dev" (list "kafkasources") "internal.kafka.eventing.knative.dev" (list "consumergroups" "consumers") }}
 {{ include "weir.finalizerRole" (dict "root" . "kinds" $kinds) }}
-{{ include "consumergroup.sharedSecretRoles" . }}
+{{ include "consumergroup.sharedSecretRoles" (dict "root" .) }}
 {{ include "weir.sinkRole" . }}
 {{ include "weir.role" (dict "root" . "suffix" "-pools" "rules" (include "consumergroup.poolRules" .)) }}
 {{ include "weir.userRoles" (dict "root" . "group" "sources.knative.dev" "resources" (list "kafkasources" "kafkasources/scale")) }}

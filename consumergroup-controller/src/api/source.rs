@@ -107,6 +107,11 @@ pub(crate) fn generated_group(cluster_uid: &str, source: &Key) -> String {
     format!("{GENERATED_GROUP}{}.{}.{:.10x}", source.namespace, source.name, Md5::digest(cluster_uid))
 }
 
+/// The namespace that a [`generated_group`] is for.
+pub(crate) fn namespace_of_generated(group_id: &str) -> Option<&str> {
+    Some(group_id.strip_prefix(GENERATED_GROUP)?.split_once('.')?.0)
+}
+
 /// Whether a group id was made from a UID, as Knative's are, so that a source which is applied again would not find it.
 pub(crate) fn is_from_uid(group_id: &str) -> bool {
     let is_uuid = |id: &str| id.split('-').map(str::len).eq([8, 4, 4, 4, 12]);

@@ -43,6 +43,9 @@ pub(super) fn run(request: &Request, cluster: &Cluster) -> Result<Located, Error
             let committed = client.committed(&client.partitions(topics)?)?;
             return Ok(Located { topic_ids: client.topic_ids(&committed), committed, ..Located::default() });
         }
+        Task::ReadMarks { topics, suspect, .. } => {
+            return Ok(Located { marks: super::marks::read(connection, topics, suspect)?, ..Located::default() });
+        }
         Task::Restore(saved) if saved.offsets.is_empty() => {}
         Task::Restore(saved) => return outsider()?.restore(saved),
         Task::CopyTo(other, topics) => {

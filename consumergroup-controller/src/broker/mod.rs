@@ -1,6 +1,7 @@
 //! The controller's work in Kafka. It runs beside the passes, so that a cluster that does not answer holds up none.
 
 mod client;
+mod marks;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -41,6 +42,13 @@ pub(crate) enum Task {
     /// Gives that group this one's offsets in these topics.
     CopyTo(String, Vec<String>),
     DeleteGroup,
+    /// Finds the marks of `topics`, and fails if Kafka does not describe those that are `suspect`. It runs again when
+    /// the `streams` that name them differ.
+    ReadMarks {
+        topics: Vec<String>,
+        suspect: Vec<String>,
+        streams: Vec<String>,
+    },
 }
 
 /// What a task has found out. Each fills only its own fields.
@@ -50,6 +58,8 @@ pub(crate) struct Located {
     pub(crate) found: Offsets,
     pub(crate) topic_ids: BTreeMap<String, String>,
     pub(crate) gaps: Vec<Gap>,
+    /// By topic.
+    pub(crate) marks: BTreeMap<String, String>,
 }
 
 #[derive(Clone)]
@@ -59,7 +69,7 @@ pub(crate) enum Error {
     Other(String),
 }
 
-/// At most one job for each ConsumerGroup, by its UID.
+/// At most one job for each ConsumerGroup or Consumer, by its UID.
 #[derive(Clone)]
 pub(crate) struct Jobs(Arc<Inner>);
 

@@ -12,7 +12,7 @@ use std::{
 
 use delivery::{Buffer, Share};
 use parking_lot::Mutex;
-use shared::{Pass, Process, gap::Gap, work::Notifier};
+use shared::{Pass, Process, gap::Gap, tenancy::Network, work::Notifier};
 use tokio::{
     runtime::{self, Runtime},
     sync::{oneshot, watch},
@@ -42,13 +42,13 @@ pub(super) struct Observed {
 }
 
 impl Member {
-    pub(super) fn start(process: &Process, buffer: Arc<Buffer>) -> io::Result<Self> {
+    pub(super) fn start(process: &Process, buffer: Arc<Buffer>, network: Network) -> io::Result<Self> {
         let (plans, receiver) = watch::channel(None);
         let (gaps, changed) = Default::default();
         let observed = Arc::new(Observed { state: Mutex::new((0, State::Stopped)), gaps, changed });
         let orders = Orders::new(receiver, |plan: &Plan| plan.expires, process.shutdown());
         spawn_alone(process, supervise(process.clone(), buffer, orders, observed.clone()).in_current_span())?;
-        Ok(Self { plans, observed, tokens: Tokens::default(), http: delivery::Client::default() })
+        Ok(Self { plans, observed, tokens: Tokens::default(), http: delivery::Client::within(network) })
     }
 
     pub(super) fn want(&self, plan: Option<Arc<Plan>>) {

@@ -31,6 +31,7 @@ use shared::{
     Failure, Key, Object, Pass, Process,
     gap::Gap,
     process::Controller,
+    tenancy::{Network, NetworkFlags},
     watch::{Mirror, Scope},
     work::{self, RunsOn},
 };
@@ -50,6 +51,8 @@ pub const DISPATCHER: Controller =
 pub struct Flags {
     #[command(flatten)]
     brokers: BrokerFlags,
+    #[command(flatten)]
+    network: NetworkFlags,
     /// The UID of this pod, which tells its reports from those of an earlier pod
     #[arg(long, env = "POD_UID", default_value = "")]
     pod_uid: String,
@@ -62,6 +65,7 @@ struct Dispatcher {
     process: Process,
     pod_uid: String,
     planner: Planner,
+    network: Network,
     buffer: Arc<Buffer>,
     consumers: Mirror,
     members: Mutex<HashMap<Key, Arc<Member>>>,
@@ -71,12 +75,14 @@ struct Dispatcher {
 pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let scope = Scope::default().labelled(format!("{DISPATCHER_LABEL}={}", process.pod_name()));
     let consumers = Mirror::start(process.cluster(), CONSUMER, scope);
-    let planner = Planner::new(&process, flags.brokers).await;
+    let network = flags.network.for_tenants();
+    let planner = Planner::new(&process, flags.brokers, network).await;
     consumers.synced().await;
     let dispatcher = Arc::new(Dispatcher {
         process: process.clone(),
         pod_uid: flags.pod_uid,
         planner,
+        network,
         buffer: Buffer::new(usize::from(flags.buffer_mib) << 20),
         consumers: consumers.clone(),
         members: Mutex::default(),
@@ -124,7 +130,9 @@ impl Dispatcher {
     fn member(&self, key: Key) -> io::Result<Arc<Member>> {
         Ok(match self.members.lock().entry(key) {
             Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(new) => new.insert(Arc::new(Member::start(&self.process, self.buffer.clone())?)).clone(),
+            Entry::Vacant(new) => {
+                new.insert(Arc::new(Member::start(&self.process, self.buffer.clone(), self.network)?)).clone()
+            }
         })
     }
 

@@ -11,6 +11,7 @@ use shared::{
     conditions::{Status, Truth},
     destination::Address,
     knative::TRUST_BUNDLE_LABEL,
+    tenancy::{Network, Secrets},
     watch::{Mirror, Scope},
 };
 use tokio::time::Instant;
@@ -77,13 +78,13 @@ pub(super) struct Planner {
 }
 
 impl Planner {
-    pub(super) async fn new(process: &Process, brokers: BrokerFlags) -> Self {
+    pub(super) async fn new(process: &Process, brokers: BrokerFlags, network: Network) -> Self {
         let cluster = process.cluster();
         let (label, value) = TRUST_BUNDLE_LABEL;
         let scope = Scope::default().in_namespace(process.namespace()).labelled(format!("{label}={value}"));
         let trust_bundles = Mirror::start(cluster, Kind::CONFIG_MAP, scope);
         trust_bundles.synced().await;
-        let connector = Connector::new(cluster, brokers);
+        let connector = Connector::new(Secrets::by_name(cluster), brokers, network);
         Self { process: process.clone(), connector, trust_bundles }
     }
 

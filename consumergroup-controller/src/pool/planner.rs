@@ -91,7 +91,7 @@ impl Planner {
     pub(super) async fn run(&self, pass: &Pass) -> Result<(), Failure> {
         let name = &self.name;
         let Some(mut set) = self.set.get(pass, &Key::new(self.process.namespace(), name)) else {
-            let (uids, demands) = self.demands(pass);
+            let (groups, demands) = self.demands(pass);
             let missing = format!("StatefulSet {name} does not exist: upgrade the chart");
             // Files have no dispatchers, which is no fault of theirs.
             let missing = if self.process.cluster().is_offline() {
@@ -99,7 +99,7 @@ impl Planner {
             } else {
                 Shortfall::NoRoom(missing)
             };
-            self.publish(uids, &demands, vec![Placement::default(); demands.len()], &missing);
+            self.publish(&groups, vec![Placement::default(); demands.len()], &missing);
             return Ok(());
         };
         let (policy, to_keep) = policy::load(&self.process, pass, &self.settings, &self.flags, &set).await?;
@@ -111,18 +111,21 @@ impl Planner {
         let pool = Pool { pods: &pods, capacity: self.flags.pod_capacity, policy: &policy };
         let bounds = Bounds { min: self.flags.min_dispatchers.into(), max: self.flags.max_dispatchers.into() };
 
-        let (uids, mut demands) = self.demands(pass);
+        let (groups, mut demands) = self.demands(pass);
+        let usable = bounds.max.max(bounds.min).saturating_sub(pods.iter().filter(|pod| **pod == Pod::Barred).count());
         let needed = scheduler::needed_pods(pool, &demands, bounds);
+        let namespaces = groups.iter().map(|group| group.key.namespace.as_str());
+        scheduler::share_out(usable as u64 * u64::from(pool.capacity), namespaces.zip(&mut demands));
         let placements = pool.schedule(&demands);
         let cause = self.shortfall(&pods, needed);
-        self.publish(uids.clone(), &demands, placements.clone(), &cause);
+        self.publish(&groups, placements.clone(), &cause);
 
         if self.may_shrink(pass, needed < pods.len(), &demands) {
             demands.iter_mut().zip(placements).for_each(|(demand, placed)| demand.placed = placed);
             let most = bounds.max.max(needed);
             if let Some((size, moved)) = scheduler::compact(pool, &demands, needed) {
                 set = self.resize(&set, pods.len(), size).await?;
-                self.publish(uids, &demands, moved, &cause);
+                self.publish(&groups, moved, &cause);
             } else if pods.len() > most {
                 // The admin's limit holds even if some virtual replicas lose their places.
                 set = self.resize(&set, pods.len(), most).await?;
@@ -139,7 +142,7 @@ impl Planner {
     }
 
     /// The pool's groups, oldest first, so that a newcomer waits when room is short.
-    fn demands(&self, pass: &Pass) -> (Vec<String>, Vec<Demand>) {
+    fn demands(&self, pass: &Pass) -> (Vec<Arc<Object>>, Vec<Demand>) {
         let mut groups = self.groups.find(pass, self.kind.name());
         groups.retain(|group| !group.deleting);
         groups.sort_by_key(|group| group.created);
@@ -152,7 +155,7 @@ impl Planner {
             }
             let demand = known.demand.clone();
             memory.groups.insert(group.uid.clone(), known);
-            (group.uid.clone(), demand)
+            (group.clone(), demand)
         });
         demands.unzip()
     }
@@ -182,17 +185,18 @@ impl Planner {
         } else if pods.len() >= self.flags.max_dispatchers.into() {
             let (most, each) = (self.flags.max_dispatchers, self.flags.pod_capacity);
             Shortfall::NoRoom(format!(
-                "{name} is at its limit of {most} pods with {each} each: raise it, or want fewer"
+                "{name} is at its limit of {most} pods with {each} each, which namespaces share equally: raise it, or want fewer"
             ))
         } else {
             Shortfall::NoRoom(format!("the predicates in ConfigMap {} allow no more", self.flags.scheduler_config))
         }
     }
 
-    fn publish(&self, uids: Vec<String>, demands: &[Demand], placements: Vec<Placement>, cause: &Shortfall) {
+    fn publish(&self, groups: &[Arc<Object>], placements: Vec<Placement>, cause: &Shortfall) {
         let (mut plans, mut memory) = (HashMap::new(), self.memory.lock());
         let (mut placed, mut unplaced) = (0, 0);
-        for ((uid, demand), placement) in uids.into_iter().zip(demands).zip(placements) {
+        for (group, placement) in groups.iter().zip(placements) {
+            let Some(Known { demand, .. }) = memory.groups.get_mut(&group.uid) else { continue };
             let on_pod = |(ordinal, count): (usize, u32)| Placed {
                 pod_name: format!("{}-{ordinal}", self.name),
                 vreplicas: count,
@@ -202,11 +206,9 @@ impl Planner {
             let missing = demand.wanted - placement.total();
             placed += i64::from(placement.total());
             unplaced += i64::from(missing);
-            if let Some(known) = memory.groups.get_mut(&uid) {
-                known.demand.placed = placement;
-            }
+            demand.placed = placement;
             plans.insert(
-                uid,
+                group.uid.clone(),
                 Plan { wanted: demand.wanted, placements, shortfall: (missing > 0).then(|| cause.clone()) },
             );
         }

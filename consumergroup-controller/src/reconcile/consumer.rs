@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kafka::Connector;
+use kafka::{Connection, Connector};
 use serde_json::json;
 use shared::{
     Cluster, Failure, Object, Pass,
@@ -14,7 +14,7 @@ use shared::{
     work::Patience,
 };
 
-use super::Identities;
+use super::{Grants, Identities, OwnedTopics};
 use crate::{
     api::*,
     status::{self, BIND, CONTRACT},
@@ -25,6 +25,8 @@ pub(crate) struct ConsumerReconciler {
     pub(crate) resolver: Resolver,
     pub(crate) connector: Arc<Connector>,
     pub(crate) identities: Identities,
+    pub(crate) grants: Grants,
+    pub(crate) owned_topics: OwnedTopics,
     pub(crate) pods: Mirror,
     /// For a dispatcher that never says that it has stopped.
     pub(crate) patience: Patience,
@@ -56,7 +58,22 @@ impl Reconciler for ConsumerReconciler {
         let addresses = self.addresses(pass, consumer, &spec).await;
         let connection =
             self.connector.resolve_for(pass, &consumer.key.namespace, servers, spec.auth(), &spec.topics).await;
-        let contract = addresses.clone().and(connection).map_err(|failure| failure.with_reason("ReconcileContract"));
+        // The dispatcher waits for the addresses, so they come last, and go if it may not read.
+        let addresses = match &connection {
+            Ok(connection) => match self.permit(pass, consumer, &spec, connection).await {
+                Ok(true) => addresses,
+                Ok(false) => {
+                    let checking = status::unknown(CONTRACT, "Joining", "asking Kafka who owns the topics");
+                    return Ok(Outcome { conditions: vec![checking], provisional: true, ..Outcome::default() });
+                }
+                Err(failure) => Err(failure),
+            },
+            Err(failure) => addresses.and(Err(failure.clone())),
+        };
+        let contract = addresses.clone().map_err(|failure| match failure.reason {
+            Connector::TOPIC_NOT_ALLOWED => failure,
+            _ => failure.with_reason("ReconcileContract"),
+        });
         let status = match addresses {
             // Without addresses the dispatcher stops, which an API server's hiccup must not cause.
             Err(failure) if failure.is_transient() && Status::<ConsumerStatus>::of(consumer).is_current(consumer) => {
@@ -78,11 +95,24 @@ impl Reconciler for ConsumerReconciler {
             return Err(Failure::pending());
         }
         self.patience.reset(consumer);
+        self.owned_topics.forget(consumer);
         Ok(())
     }
 }
 
 impl ConsumerReconciler {
+    /// Lets the dispatchers read the Consumer's Secrets. Tells whether it is known by now that it may read its topics.
+    async fn permit(
+        &self,
+        pass: &Pass,
+        consumer: &Object,
+        spec: &ConsumerSpec,
+        connection: &Connection,
+    ) -> Result<bool, Failure> {
+        self.grants.reconcile(pass, consumer, spec).await?;
+        self.owned_topics.check(pass, consumer, spec, connection).await
+    }
+
     async fn addresses(&self, pass: &Pass, consumer: &Object, spec: &ConsumerSpec) -> Result<ConsumerStatus, Failure> {
         let (namespace, mut status) = (&consumer.key.namespace, ConsumerStatus::default());
         status.set_subscriber(Some(self.resolver.resolve(pass, namespace, &spec.subscriber).await?));

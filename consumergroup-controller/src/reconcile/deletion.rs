@@ -5,8 +5,9 @@ use std::sync::Arc;
 use kafka::{Connector, Mechanism};
 use shared::{Failure, Key, Object, Pass, Process, owner, watch::Mirror, work::Patience};
 
+use super::owned_topics::PROCESSOR_PREFIX;
 use crate::{
-    api::{self, GROUP, GroupSpec, SOURCE},
+    api::{self, GROUP, Group, GroupSpec, SOURCE},
     broker::{Error, Jobs, Request, Task},
 };
 
@@ -25,6 +26,11 @@ pub(crate) struct Deletion {
 /// The index term of the objects that use a Kafka group. Servers have many spellings, so they do not count.
 pub(crate) fn claim(group_id: &str) -> String {
     format!("group.id={group_id}")
+}
+
+/// Whether the id itself says that it is not this group's. That holds also while its real owner is deleted.
+fn is_anothers(group: &Object, id: &str) -> bool {
+    id.starts_with(PROCESSOR_PREFIX) || api::namespace_of_generated(id).is_some_and(|of| of != group.key.namespace)
 }
 
 /// An unreadable policy keeps.
@@ -66,6 +72,12 @@ impl Deletion {
         let cause = match connector.resolve_for(pass, &group.key.namespace, servers, auth, topics).await {
             // rdkafka's admin client cannot fetch a token. The offsets expire by themselves.
             Ok(connection) if deletes && connection.auth().mechanism() == Some(Mechanism::Msk) => return Ok(()),
+            Ok(connection) if deletes && !connection.has_own_login() && is_anothers(group, id) => {
+                let message =
+                    format!("Kafka group {id} stays: its id is that of another namespace or of a StreamProcessor");
+                self.process.events().warning(&GROUP, group, "KafkaGroupLeft", &message);
+                return Ok(());
+            }
             Ok(connection) => {
                 let request = Request { connection, group_id: id.to_owned(), task };
                 match jobs.poll(pass, group, request) {
@@ -94,6 +106,23 @@ impl Deletion {
             format!("could not {what} Kafka group {id}, which stays: {}", cause.as_deref().unwrap_or("no answer"));
         tracing::warn!("left the Kafka group as it is");
         self.process.events().warning(&GROUP, group, "KafkaGroupLeft", &message);
+        Ok(())
+    }
+
+    /// Refuses a replay that would move the offsets of another namespace, for a group without a login of its own.
+    pub(super) fn check_replay(&self, pass: &Pass, group: &Group<'_>) -> Result<(), Failure> {
+        let (spec, object) = (group.consumer(), group.object);
+        let id = spec.configs.group_id();
+        let shares_offsets = |other: &Arc<Object>| {
+            let topics = || other.parse::<GroupSpec>("spec").map(|it| it.template.spec.topics).unwrap_or_default();
+            other.key.namespace != object.key.namespace && topics().iter().any(|topic| spec.topics.contains(topic))
+        };
+        if is_anothers(object, id) || self.groups.find(pass, &claim(id)).iter().any(shares_offsets) {
+            let remedy = "use a group of your own, or log in with a Secret of this namespace";
+            let message =
+                format!("Kafka group {id} is also that of another namespace or of a StreamProcessor: {remedy}");
+            return Err(Failure::stalled("GroupNotAllowed", message));
+        }
         Ok(())
     }
 

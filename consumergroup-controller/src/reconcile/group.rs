@@ -65,7 +65,18 @@ impl Reconciler for GroupReconciler {
             self.connector.resolve_for(pass, &object.key.namespace, servers, spec.auth(), &spec.topics).await;
 
         let live = self.live_consumers(pass, object);
-        let step = offsets::Step { jobs: &self.jobs, pass, group, connection: &connection, drained: live.is_empty() };
+        let may_replay = match &connection {
+            Ok(it) if group.options.replay.is_some() && !it.has_own_login() => self.deletion.check_replay(pass, group),
+            _ => Ok(()),
+        };
+        let step = offsets::Step {
+            jobs: &self.jobs,
+            pass,
+            group,
+            connection: &connection,
+            may_replay,
+            drained: live.is_empty(),
+        };
         let offsets = step.run(&mut status.common.annotations);
         let autoscaler = self.keda.reconcile(pass, group, &connection, !plan.placements.is_empty()).await;
         let placements = if offsets.topics.is_empty() { &[] } else { &plan.placements[..] };

@@ -20,8 +20,8 @@ const TRIGGER_AGAIN: Duration = Duration::from_secs(5);
 
 pub(crate) struct Identities {
     pub(crate) cluster: Cluster,
-    /// Those with [`oidc::LABEL`].
-    pub(crate) accounts: Mirror,
+    /// Those with [`oidc::LABEL`], if the chart has granted them.
+    pub(crate) accounts: Option<Mirror>,
     pub(crate) sources: Mirror,
     pub(crate) groups: Mirror,
 }
@@ -40,7 +40,8 @@ impl Identities {
             return Ok(None);
         };
         let namespace = &consumer.key.namespace;
-        let account = self.accounts.get(pass, &Key::new(namespace, name));
+        let accounts = self.accounts.as_ref().ok_or_else(not_granted)?;
+        let account = accounts.get(pass, &Key::new(namespace, name));
         let Some((account, sender)) = account.as_ref().and_then(|it| Some((it, owner::controller(it)?))) else {
             let rule = format!("must exist, be labelled {}, and be controlled by its sender", oidc::selector());
             return Err(Failure::stalled(REASON, format!("ServiceAccount {name} {rule}")));
@@ -79,6 +80,14 @@ impl Identities {
         let refusal = format!("ServiceAccount {name} was made for {kind} {sender}, and serves only its deliveries");
         allowed.then(|| Some(account.uid.clone())).ok_or_else(|| Failure::stalled(REASON, refusal))
     }
+}
+
+/// Why there is no OIDC identity, although the feature is on.
+pub(super) fn not_granted() -> Failure {
+    Failure::stalled(
+        "OIDCNotGranted",
+        "OIDC needs rights to ServiceAccounts: have the admin set the chart's value rbac.oidc",
+    )
 }
 
 /// Whether `spec` takes events only from where `asked` takes them, and sends them only where that does.

@@ -4,19 +4,21 @@ use std::{mem::discriminant, sync::Arc, time::Duration};
 
 use kafka::Connection;
 use parking_lot::Mutex;
-use serde_json::Value;
 use shared::{
-    Cluster, Failure, Kind, Object, Pass, Process,
+    Cluster, Failure, Object, Pass, Process,
     apply::Children,
     conditions::{Condition, Truth},
     watch::{Mirror, Scope},
     work::{self, Notifier, RunsOn},
 };
 
-use super::PREDECESSORS;
+use super::{PREDECESSORS, keep};
 use crate::{
     api::Group,
-    resources::keda::{self, AUTHENTICATION, LABEL, SCALED_OBJECT, Scaling, Wanted},
+    resources::{
+        LABEL,
+        keda::{self, AUTHENTICATION, SCALED_OBJECT, Scaling, Wanted},
+    },
     settings::{KEDA, Settings},
     status::AUTOSCALER,
 };
@@ -37,6 +39,8 @@ enum Presence {
     #[default]
     Unknown,
     Absent,
+    /// It is installed, but the chart has not granted us its kinds.
+    Forbidden,
     Installed(Arc<Installed>),
 }
 
@@ -44,7 +48,6 @@ struct Installed {
     watch: Mirror,
     scaled_objects: Children,
     authentications: Children,
-    secrets: Children,
 }
 
 impl Keda {
@@ -66,14 +69,15 @@ impl Keda {
         if self.settings.is_on(pass, KEDA).await? {
             pass.again_in(LOOK_AGAIN);
         }
-        let before = self.presence.lock().clone();
+        let before = self.presence();
         let found = match &before {
             Presence::Installed(known) => known.watch.health().await.map(|()| known.clone()),
-            Presence::Unknown | Presence::Absent => self.watch().await.map(Arc::new),
+            Presence::Unknown | Presence::Absent | Presence::Forbidden => self.watch().await.map(Arc::new),
         };
         let presence = match found {
             Ok(installed) => Presence::Installed(installed),
-            Err(error) if error.is_not_found() || error.is_forbidden() => Presence::Absent,
+            Err(error) if error.is_not_found() => Presence::Absent,
+            Err(error) if error.is_forbidden() => Presence::Forbidden,
             Err(error) => return Err(error.into()),
         };
         let is_news = discriminant(&presence) != discriminant(&before);
@@ -88,24 +92,27 @@ impl Keda {
         for kind in [&SCALED_OBJECT, &AUTHENTICATION] {
             self.cluster.discover(&kind.api_version, &kind.name).await?;
         }
-        let ours = || Scope::default().labelled(format!("{}={}", LABEL.0, LABEL.1));
+        let ours = Scope::default().labelled(format!("{}={}", LABEL.0, LABEL.1));
         // Those that Knative left have no label of ours, and would go on scaling their groups.
-        let mirrors = [(SCALED_OBJECT, Scope::default()), (AUTHENTICATION, ours()), (Kind::SECRET, ours())];
+        let mirrors = [(SCALED_OBJECT, Scope::default()), (AUTHENTICATION, ours)];
         let mirrors = mirrors.map(|(kind, scope)| Mirror::start(&self.cluster, kind, scope));
         for mirror in &mirrors {
             mirror.health().await?;
         }
         let watch = mirrors[0].clone();
-        let [scaled_objects, authentications, secrets] =
-            mirrors.map(|it| Children::new(&self.cluster, it, PREDECESSORS));
-        Ok(Installed { watch, scaled_objects, authentications, secrets })
+        let [scaled_objects, authentications] = mirrors.map(|it| Children::new(&self.cluster, it, PREDECESSORS));
+        Ok(Installed { watch, scaled_objects, authentications })
+    }
+
+    fn presence(&self) -> Presence {
+        self.presence.lock().clone()
     }
 
     fn installed(&self, pass: &Pass) -> Result<Option<Arc<Installed>>, Failure> {
         self.changed.subscribe(pass, ());
-        match self.presence.lock().clone() {
+        match self.presence() {
             Presence::Unknown => Err(Failure::pending()),
-            Presence::Absent => Ok(None),
+            Presence::Absent | Presence::Forbidden => Ok(None),
             Presence::Installed(installed) => Ok(Some(installed)),
         }
     }
@@ -115,6 +122,10 @@ impl Keda {
         if !self.settings.is_on(pass, KEDA).await? || self.installed(pass)?.is_none() {
             return Ok(None);
         }
+        self.asked(pass, object).await
+    }
+
+    async fn asked(&self, pass: &Pass, object: &Object) -> Result<Option<Scaling>, Failure> {
         Ok(Scaling::new(self.settings.data(pass, &self.defaults).await?, &object.annotations))
     }
 
@@ -129,6 +140,16 @@ impl Keda {
             let disabled = |message| Condition::new(AUTOSCALER, Truth::True, "AutoscalerDisabled", message);
             let Some(installed) = self.installed(pass)? else {
                 let is_on = self.settings.is_on(pass, KEDA).await?;
+                if is_on
+                    && matches!(self.presence(), Presence::Forbidden)
+                    && self.asked(pass, group.object).await?.is_some()
+                {
+                    let remedy = "have the admin set the chart's value rbac.keda";
+                    return Err(Failure::stalled(
+                        "AutoscalerFailed",
+                        format!("the controller may not use KEDA: {remedy}"),
+                    ));
+                }
                 return Ok(disabled(if is_on { "KEDA is not installed" } else { "" }));
             };
             let wanted = match self.scaling(pass, group.object).await? {
@@ -136,11 +157,10 @@ impl Keda {
                 None => None,
             };
             let condition = if wanted.is_some() { Condition::met(AUTOSCALER) } else { disabled("") };
-            let (scaled_object, authentication, secret) = match wanted {
-                Some(Wanted { scaled_object, authentication, secret }) => (Some(scaled_object), authentication, secret),
-                None => (None, None, None),
+            let (scaled_object, authentication) = match wanted {
+                Some(Wanted { scaled_object, authentication }) => (Some(scaled_object), authentication),
+                None => (None, None),
             };
-            keep(&installed.secrets, pass, group.object, secret).await?;
             keep(&installed.authentications, pass, group.object, authentication).await?;
             keep(&installed.scaled_objects, pass, group.object, scaled_object).await?;
             Ok(condition)
@@ -149,13 +169,4 @@ impl Keda {
             .await
             .unwrap_or_else(|failure: Failure| Condition::failed(AUTOSCALER, &failure.with_reason("AutoscalerFailed")))
     }
-}
-
-/// Makes `wanted` the group's only child of its kind.
-async fn keep(children: &Children, pass: &Pass, group: &Object, wanted: Option<Value>) -> Result<(), Failure> {
-    let name = wanted.as_ref().and_then(|wanted| wanted["metadata"]["name"].as_str()).unwrap_or_default().to_owned();
-    if let Some(wanted) = wanted {
-        children.apply(children.live(pass, group, &name).await?, wanted).await?;
-    }
-    children.prune(pass, group, &[&name]).await.map(drop)
 }

@@ -35,6 +35,7 @@ pub(super) struct Step<'a> {
     pub(super) pass: &'a Pass,
     pub(super) group: &'a Group<'a>,
     pub(super) connection: &'a Result<Connection, Failure>,
+    pub(super) may_replay: Result<(), Failure>,
     /// Whether the group has no Consumers.
     pub(super) drained: bool,
 }
@@ -58,6 +59,11 @@ impl Step<'_> {
         let pending = request.filter(|request| !record.has_done(&request.id));
         let done = request.filter(|_| pending.is_none()).map(|request| format!("request {} is done", request.id));
         let replayed = done.map(|done| Condition::new(REPLAYED, Truth::True, "", &done));
+        // The members go on as if nothing had been asked.
+        let (pending, replayed) = match &self.may_replay {
+            Err(refusal) if pending.is_some() => (None, Some(Condition::failed(REPLAYED, refusal))),
+            _ => (pending, replayed),
+        };
         let is_needed = |saved: &SavedOffsets| {
             pending.is_some()
                 || self.group.wanted() > 0

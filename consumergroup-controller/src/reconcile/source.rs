@@ -11,7 +11,7 @@ use shared::{
     reconcile::{Outcome, Reconciler},
 };
 
-use super::Keda;
+use super::{Keda, identity};
 use crate::{
     api::{self, DELETION_POLICY, GROUP, SOURCE, Source, SourceSpec, SourceStatus},
     resources,
@@ -25,7 +25,8 @@ pub(crate) struct SourceReconciler {
     pub(crate) settings: Settings,
     pub(crate) keda: Arc<Keda>,
     pub(crate) groups: Children,
-    pub(crate) accounts: Children,
+    /// If the chart has granted them.
+    pub(crate) accounts: Option<Children>,
 }
 
 impl Reconciler for SourceReconciler {
@@ -98,8 +99,9 @@ impl SourceReconciler {
         }
         let name = oidc::account_name(&SOURCE, &source.key.name);
         let applied = async {
-            let live = self.accounts.live(pass, source, &name).await?;
-            self.accounts.apply(live, oidc::account(&SOURCE, source)).await
+            let accounts = self.accounts.as_ref().ok_or_else(identity::not_granted)?;
+            let live = accounts.live(pass, source, &name).await?;
+            accounts.apply(live, oidc::account(&SOURCE, source)).await
         };
         // The name goes to the group even so: without the account it must stop, not send without a token.
         let condition = Condition::of(IDENTITY_CREATED, &applied.await);

@@ -1,18 +1,16 @@
 //! What KEDA needs in order to scale a group by its lag.
 
-use k8s_openapi::ByteString;
 use kafka::{Auth, AuthSource, Mechanism};
 use serde_json::{Value, json};
 use shared::{Failure, Kind};
 
-use super::{metadata, strings};
+use super::{LABEL, metadata, strings};
 use crate::api::{GROUP, Group, MAX_REPLICAS, Strings, number, read};
 
 pub(crate) const SCALED_OBJECT: Kind = Kind::new("keda.sh/v1alpha1", "ScaledObject", "scaledobjects");
 pub(crate) const AUTHENTICATION: Kind =
     Kind::new("keda.sh/v1alpha1", "TriggerAuthentication", "triggerauthentications");
 pub(crate) const PREFIX: &str = "autoscaling.eventing.knative.dev/";
-pub(crate) const LABEL: (&str, &str) = ("app.kubernetes.io/managed-by", "consumergroup-controller");
 /// KEDA's fields have 32 bits and a sign.
 const MAX_NUMBER: u32 = i32::MAX.unsigned_abs();
 
@@ -22,7 +20,6 @@ pub(crate) struct Scaling(Strings);
 pub(crate) struct Wanted {
     pub(crate) scaled_object: Value,
     pub(crate) authentication: Option<Value>,
-    pub(crate) secret: Option<Value>,
 }
 
 impl Scaling {
@@ -43,7 +40,7 @@ pub(crate) fn build(group: &Group<'_>, scaling: &Scaling, auth: &Auth, placed: b
     let object = group.object;
     let own = |name: &str, annotations| metadata(&GROUP, object, name, strings([LABEL]), annotations);
     let name = &object.key.name;
-    let modes = modes(group, auth)?;
+    let (modes, references) = (modes(group, auth)?, secret_references(auth));
     let lag = scaling.number("lag-threshold", 1, MAX_NUMBER)?;
     let activation = scaling.number("activation-lag-threshold", 0, MAX_NUMBER)?;
     let trigger = |topic: &String| {
@@ -59,7 +56,8 @@ pub(crate) fn build(group: &Group<'_>, scaling: &Scaling, auth: &Auth, placed: b
         if let Some(activation) = activation {
             trigger["metadata"]["activationLagThreshold"] = json!(activation.to_string());
         }
-        if !modes.is_empty() {
+        modes.iter().for_each(|(parameter, mode)| trigger["metadata"][parameter] = json!(mode));
+        if !references.is_empty() {
             trigger["authenticationRef"] = json!({"name": name});
         }
         trigger
@@ -75,22 +73,12 @@ pub(crate) fn build(group: &Group<'_>, scaling: &Scaling, auth: &Auth, placed: b
         "cooldownPeriod": scaling.number("cooldown-period", 0, MAX_NUMBER)?.unwrap_or(30),
         "triggers": Vec::from_iter(group.consumer().topics.iter().map(trigger)),
     }});
-    if modes.is_empty() {
-        return Ok(Wanted { scaled_object, authentication: None, secret: None });
-    }
-
-    let data = Value::from_iter(modes.iter().map(|(key, mode)| (*key, json!(ByteString((*mode).into())))));
-    let metadata = own(name, Strings::new());
-    let references = secret_references(name, &modes, auth);
-    Ok(Wanted {
-        scaled_object,
-        authentication: Some(json!({"metadata": metadata, "spec": {"secretTargetRef": references}})),
-        secret: Some(json!({"metadata": metadata, "type": "Opaque", "data": data})),
-    })
+    let authentication = json!({"metadata": own(name, Strings::new()), "spec": {"secretTargetRef": references}});
+    Ok(Wanted { scaled_object, authentication: (!references.is_empty()).then_some(authentication) })
 }
 
-/// Credentials stay in the user's Secrets. `ours` holds only the names of the `modes`.
-fn secret_references(ours: &str, modes: &[(&str, &str)], auth: &Auth) -> Vec<Value> {
+/// Credentials stay in the user's Secrets.
+fn secret_references(auth: &Auth) -> Vec<Value> {
     let keys = auth.secret_keys();
     let users = [
         ("username", &keys.user),
@@ -99,9 +87,8 @@ fn secret_references(ours: &str, modes: &[(&str, &str)], auth: &Auth) -> Vec<Val
         ("cert", &keys.cert),
         ("key", &keys.key),
     ];
-    let users = users.into_iter().filter_map(|(parameter, at)| at.as_ref().map(|at| (parameter, &*at.name, &*at.key)));
-    let references = modes.iter().map(|(key, _)| (*key, ours, *key)).chain(users);
-    references.map(|(parameter, name, key)| json!({"parameter": parameter, "name": name, "key": key})).collect()
+    let users = users.into_iter().filter_map(|(parameter, at)| Some((parameter, at.as_ref()?)));
+    users.map(|(parameter, at)| json!({"parameter": parameter, "name": at.name, "key": at.key})).collect()
 }
 
 /// KEDA's parameters `sasl` and `tls`.

@@ -1,6 +1,7 @@
 //! The children that an object wants, as pure functions.
 
 pub(crate) mod consumer;
+pub(crate) mod grant;
 pub(crate) mod group;
 pub(crate) mod keda;
 
@@ -8,6 +9,9 @@ use serde_json::{Value, json};
 use shared::{Kind, Object, owner};
 
 use crate::api::Strings;
+
+/// Marks the children whose kind others use too.
+pub(crate) const LABEL: (&str, &str) = ("app.kubernetes.io/managed-by", "consumergroup-controller");
 
 fn metadata(kind: &Kind, parent: &Object, name: &str, labels: Strings, annotations: Strings) -> Value {
     json!({

@@ -7,13 +7,17 @@ mod board;
 mod placement;
 mod policy;
 mod scaling;
+mod shares;
 mod spread;
 #[cfg(test)]
 mod tests;
 
 use self::board::Board;
-pub(crate) use self::scaling::{Bounds, compact, needed_pods};
 pub use self::{placement::Placement, policy::Policy};
+pub(crate) use self::{
+    scaling::{Bounds, compact, needed_pods},
+    shares::share_out,
+};
 
 /// One ordinal of a pool.
 #[derive(Clone, Debug, PartialEq)]

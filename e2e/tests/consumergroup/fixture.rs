@@ -47,6 +47,8 @@ impl Fixture {
         let cluster = Cluster::shared().await;
         let values = json!({
             "scheduler": {"podCapacity": 1000, "minDispatchers": 1},
+            "rbac": {"oidc": true, "keda": true},
+            "allowLocalDestinations": true,
             "kafka": {
                 "deletionTimeoutSeconds": 15,
                 "allowedHosts": ["*.svc.cluster.local", "127.0.0.1"],

@@ -36,12 +36,12 @@ async fn keda_is_used_once_it_arrives_and_let_go_when_it_is_turned_off() {
         (&json!(9), &json!("3"))
     );
     let references = it.ns.get("triggerauthentication", name).await["spec"]["secretTargetRef"].take();
-    let expected = [("sasl", name, "sasl"), ("username", "auth", "u"), ("password", "auth", "p")];
+    let expected = [("username", "auth", "u"), ("password", "auth", "p")];
     assert_eq!(
         references,
         json!(expected.map(|(parameter, name, key)| json!({"parameter": parameter, "name": name, "key": key})))
     );
-    assert_eq!(it.ns.get("secret", name).await["data"], json!({"sasl": "cGxhaW50ZXh0"}));
+    assert_eq!(spec["triggers"][0]["metadata"]["sasl"], "plaintext");
 
     it.ns.patch(GROUP, &format!("{name}/scale"), json!({"spec": {"replicas": 4}})).await;
     let edited = merged(source, json!({"spec": {"ceOverrides": {"extensions": {"a": "b"}}}}));
@@ -57,7 +57,7 @@ async fn keda_is_used_once_it_arrives_and_let_go_when_it_is_turned_off() {
     it.ns.wait_for(SOURCE, "a", has(4)).await;
 
     system.apply_json(&config_map("config-kafka-features", json!({}))).await;
-    for (kind, name) in [("scaledobject", &*scaled), ("triggerauthentication", name), ("secret", name)] {
+    for (kind, name) in [("scaledobject", &*scaled), ("triggerauthentication", name)] {
         it.ns.wait_gone(kind, name).await;
     }
     it.ns.wait_for(SOURCE, "a", has(1)).await;

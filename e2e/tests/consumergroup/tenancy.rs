@@ -56,16 +56,18 @@ async fn the_token_of_a_source_goes_to_its_sink_and_no_other() {
 async fn a_group_sends_as_an_account_of_its_own_or_to_the_addresses_of_a_trigger() {
     let it = Fixture::shared(1).await;
     it.produce(0..1).await;
-    let group = it.ns.apply_json(&sending_as(&it, "a", "own", &it.sink.url())).await;
-    account(&it, "own", &group).await;
-    assert!(claims(&it.sink.wait_count(1).await[0])["sub"].text().ends_with(":own"));
+    let own = "a-oidc-internal.kafka.eventing.knative.dev-consumergroup";
+    let group = it.ns.apply_json(&sending_as(&it, "a", own, &it.sink.url())).await;
+    account(&it, own, &group).await;
+    assert_eq!(claims(&it.sink.wait_count(1).await[0])["sub"], it.ns.user(own));
 
     let trigger = foreign(&it.ns, "eventing.knative.dev/v1", "Trigger", json!({"name": "t"})).await;
-    account(&it, "of-trigger", &trigger).await;
-    it.ns.apply_json(&sending_as(&it, "b", "of-trigger", &it.sink.url())).await;
+    let of_trigger = "t-oidc-eventing.knative.dev-trigger";
+    account(&it, of_trigger, &trigger).await;
+    it.ns.apply_json(&sending_as(&it, "b", of_trigger, &it.sink.url())).await;
     it.ns.wait_not_ready(GROUP, "b", REFUSED, "was made for Trigger t").await;
     it.ns.patch_status("trigger", "t", json!({"subscriberUri": it.sink.url()})).await;
-    assert!(claims(&it.sink.wait_count(2).await[1])["sub"].text().ends_with(":of-trigger"));
+    assert_eq!(claims(&it.sink.wait_count(2).await[1])["sub"], it.ns.user(of_trigger));
 }
 
 #[tokio::test]

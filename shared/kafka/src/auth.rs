@@ -1,13 +1,10 @@
 //! Credentials, read from the two layouts of Secrets that Knative knows. No message quotes a value.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use shared::Key;
+use shared::{Key, tenancy::SecretData};
 
 use crate::{Net, SecretKey};
-
-/// The values of one Secret, by key.
-pub(crate) type SecretData = BTreeMap<String, Vec<u8>>;
 
 /// Where an object says that its credentials are.
 pub enum AuthSource<'a> {
@@ -17,6 +14,22 @@ pub enum AuthSource<'a> {
     Net(&'a Net),
     /// One Secret with well-known keys. An empty namespace stands for the object's own.
     Secret(Key),
+}
+
+impl AuthSource<'_> {
+    /// Whether it is a Secret that is not in the object's `namespace`.
+    pub(crate) fn is_shared_with(&self, namespace: &str) -> bool {
+        matches!(self, Self::Secret(key) if !["", namespace].contains(&&*key.namespace))
+    }
+
+    /// The names of the Secrets that it needs from the object's `namespace`, in order.
+    pub fn own_secrets(&self, namespace: &str) -> BTreeSet<&str> {
+        match self {
+            Self::Net(net) => net.references().map(|(_, origin)| origin.name.as_str()).collect(),
+            Self::Secret(key) if !self.is_shared_with(namespace) => BTreeSet::from([key.name.as_str()]),
+            Self::Secret(_) | Self::None => BTreeSet::new(),
+        }
+    }
 }
 
 /// A SASL mechanism.

@@ -8,9 +8,12 @@ use rdkafka::{
     config::{FromClientConfigAndContext, RDKafkaLogLevel},
     error::KafkaError,
 };
-use shared::Failure;
+use shared::{
+    Failure,
+    tenancy::{Network, SecretData},
+};
 
-use crate::{Auth, Context, Mechanism, TOPIC_IDS, auth::SecretData, msk::Signer};
+use crate::{AnyClient, Auth, Context, Mechanism, TOPIC_IDS, guard, msk::Signer};
 
 const MAX_SERVERS: usize = 100;
 
@@ -20,6 +23,8 @@ pub struct Connection {
     pub(crate) servers: Vec<String>,
     pub(crate) auth: Auth,
     pub(crate) signer: Option<Signer>,
+    pub(crate) network: Network,
+    pub(crate) has_own_login: bool,
 }
 
 /// Splits the comma-separated list at `path` into entries of the form `host` or `host:port`.
@@ -75,7 +80,7 @@ impl Connection {
         let auth = secret.map(read).transpose()?.unwrap_or_default();
         let signer =
             (auth.mechanism == Some(Mechanism::Msk)).then(|| Signer::new(&servers, auth.values.role.as_deref()));
-        Ok(Self { signer: signer.transpose()?, servers, auth })
+        Ok(Self { signer: signer.transpose()?, servers, auth, network: Network::default(), has_own_login: true })
     }
 
     /// The bootstrap servers, joined by commas.
@@ -88,13 +93,18 @@ impl Connection {
         &self.auth
     }
 
+    /// Whether the broker can tell whoever named this connection from other tenants.
+    pub fn has_own_login(&self) -> bool {
+        self.has_own_login
+    }
+
     /// What a client of this connection needs as its context.
     pub fn context(&self) -> Context {
         Context::new(self.signer.clone())
     }
 
     /// Makes a consumer, producer or admin client with further `properties`. The error quotes no credential.
-    pub fn client<'a, C: ClientContext, T: FromClientConfigAndContext<C>>(
+    pub fn client<'a, C: ClientContext, T: FromClientConfigAndContext<C> + AnyClient>(
         &self,
         properties: impl IntoIterator<Item = (&'a str, &'a str)>,
         context: C,
@@ -119,8 +129,10 @@ impl Connection {
             (false, true) => "SSL",
             (true, true) => "SASL_SSL",
         };
-        config.set("bootstrap.servers", self.servers()).set("security.protocol", protocol);
+        config.set("security.protocol", protocol);
+        let (servers, is_guarded) = (self.servers(), self.network == Network::NOT_LOCAL);
         for (name, value) in [
+            ("bootstrap.servers", (!is_guarded).then_some(&*servers)),
             ("sasl.mechanism", mechanism.map(|mechanism| mechanism.name())),
             ("sasl.username", values.user.as_deref()),
             ("sasl.password", values.password.as_deref()),
@@ -132,11 +144,15 @@ impl Connection {
                 config.set(name, value);
             }
         }
-        config.create_with_context(context).map_err(|error| match error {
+        let client = config.create_with_context(context).map_err(|error| match error {
             // This error's own text includes the value.
             KafkaError::ClientConfig(_, problem, ..) | KafkaError::ClientCreation(problem) => problem,
             other => other.to_string(),
-        })
+        })?;
+        if is_guarded {
+            guard::start(&client, &servers)?;
+        }
+        Ok(client)
     }
 
     /// Moves a `client` of this connection to `next`, if only the SASL user and password differ. Tells whether it did.

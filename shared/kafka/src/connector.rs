@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::ByteString;
-use shared::{Cluster, Failure, Key, Kind, Pass, names, watch::Lookup};
+use shared::{
+    Cluster, Failure, Key, Pass,
+    tenancy::{HostList, Network, Rules, SecretData, Secrets},
+};
 
 use crate::{
-    Auth, AuthSource, Connection, Mechanism,
-    auth::SecretData,
+    Auth, AuthSource, Connection, Mechanism, TopicPattern,
     connection::{host, parse_servers},
     msk::Signer,
-    topics::{self, TopicRule},
 };
 
 const AUTH_SECRET: &str = "AuthSecret";
@@ -23,29 +23,39 @@ const SERVERS_KEY: &str = "bootstrap.servers";
 #[command(about = None, long_about = None)]
 pub struct BrokerFlags {
     /// The only hosts that a bootstrap server may have, such as a.example,*.kafka.svc [default: any]
-    #[arg(long, env = "WEIR_ALLOWED_BROKER_HOSTS", value_delimiter = ',')]
-    allowed_broker_hosts: Vec<String>,
+    #[arg(long, env = "WEIR_ALLOWED_BROKER_HOSTS", default_value = "", hide_default_value = true)]
+    allowed_broker_hosts: HostList,
     /// Namespaces whose Secrets an object in any namespace may use
     #[arg(long, env = "WEIR_SHARED_SECRET_NAMESPACES", value_delimiter = ',')]
     shared_secret_namespaces: Vec<String>,
     /// Namespaces whose objects may use this process's AWS identity for Amazon MSK
     #[arg(long, env = "WEIR_MSK_NAMESPACES", value_delimiter = ',')]
     msk_namespaces: Vec<String>,
-    /// The only topics for objects without credentials of their own, such as shop=orders,*={namespace}.* [default: any]
-    #[arg(long, env = "WEIR_ALLOWED_TOPICS", value_delimiter = ',')]
-    allowed_topics: Vec<TopicRule>,
+    /// The only topics for objects without credentials of their own, such as shop=orders,*={namespace}.*
+    /// [default: any, but none with a shared Secret]
+    #[arg(long, env = "WEIR_ALLOWED_TOPICS", default_value = "", hide_default_value = true)]
+    allowed_topics: Rules<TopicPattern>,
 }
 
 /// Makes [`Connection`]s.
 pub struct Connector {
-    secrets: Lookup,
+    secrets: Secrets,
     flags: BrokerFlags,
+    network: Network,
 }
 
 impl Connector {
-    /// It watches Secrets only in the namespaces where some are in use.
-    pub fn new(cluster: &Cluster, flags: BrokerFlags) -> Self {
-        Self { secrets: Lookup::per_namespace(cluster), flags }
+    /// The reason of a failure that is due to the admin's rules for topics.
+    pub const TOPIC_NOT_ALLOWED: &str = "TopicNotAllowed";
+
+    /// For the servers and Secrets that tenants name.
+    pub fn new(secrets: Secrets, flags: BrokerFlags, network: Network) -> Self {
+        Self { secrets, flags, network }
+    }
+
+    /// For the servers and the Secret that the admin names.
+    pub fn for_admin(cluster: &Cluster) -> Self {
+        Self::new(Secrets::by_name(cluster), BrokerFlags::default(), Network::default())
     }
 
     /// The connection of an object in `namespace`. `servers` come from [`crate::parse_servers`].
@@ -59,6 +69,7 @@ impl Connector {
         source: AuthSource<'_>,
     ) -> Result<Connection, Failure> {
         self.flags.check_hosts(&servers)?;
+        let is_shared = source.is_shared_with(namespace);
         let auth = match source {
             AuthSource::None => Ok(Auth::default()),
             AuthSource::Net(net) => {
@@ -85,7 +96,8 @@ impl Connector {
             Some(Mechanism::Msk) => Some(self.flags.signer(namespace, &servers, &auth)?),
             _ => None,
         };
-        Ok(Connection { servers, auth, signer })
+        let has_own_login = !is_shared && identifies_tenant(&auth);
+        Ok(Connection { servers, auth, signer, network: self.network, has_own_login })
     }
 
     /// As [`Self::resolve`], for an object that uses `topics`. Also fails with the reason `TopicNotAllowed`.
@@ -97,21 +109,21 @@ impl Connector {
         source: AuthSource<'_>,
         topics: &[String],
     ) -> Result<Connection, Failure> {
-        let is_borrowed = matches!(&source, AuthSource::Secret(key) if !["", namespace].contains(&&*key.namespace));
+        let is_shared = source.is_shared_with(namespace);
         let connection = self.resolve(pass, namespace, servers, source).await?;
-        if is_borrowed || !identifies_tenant(&connection.auth) {
-            topics::check(&self.flags.allowed_topics, namespace, topics)?;
+        for topic in topics.iter().filter(|_| !connection.has_own_login) {
+            self.flags.allowed_topics.check(namespace, topic, is_shared, "kafka.allowedTopics").map_err(|refusal| {
+                Failure::stalled(
+                    Self::TOPIC_NOT_ALLOWED,
+                    format!("{refusal}, or log in with a Secret of this namespace"),
+                )
+            })?;
         }
         Ok(connection)
     }
 
     async fn secret(&self, pass: &Pass, key: &Key) -> Result<Option<SecretData>, Failure> {
-        let unreadable = |cause: &dyn std::fmt::Display| Failure::retry(AUTH_SECRET, format!("Secret {key}: {cause}"));
-        let secret = self.secrets.get(pass, &Kind::SECRET, key).await.map_err(|error| unreadable(&error))?;
-        let Some(secret) = secret else { return Ok(None) };
-        // The parser's own message could quote a value.
-        let data: BTreeMap<String, Option<ByteString>> = secret.parse("data").map_err(|_| unreadable(&"unreadable"))?;
-        Ok(Some(data.into_iter().map(|(key, value)| (key, value.unwrap_or_default().0)).collect()))
+        self.secrets.get(pass, key).await.map_err(|failure| failure.with_reason(AUTH_SECRET))
     }
 }
 
@@ -121,20 +133,10 @@ fn identifies_tenant(auth: &Auth) -> bool {
 }
 
 impl BrokerFlags {
-    fn host_patterns(&self) -> Vec<&str> {
-        self.allowed_broker_hosts.iter().map(|pattern| pattern.trim()).filter(|pattern| !pattern.is_empty()).collect()
-    }
-
     fn check_hosts(&self, servers: &[String]) -> Result<(), Failure> {
-        let patterns = self.host_patterns();
-        let listed = |host: &&str| patterns.is_empty() || patterns.iter().any(|p| names::host_matches(p, host));
-        match servers.iter().map(|server| host(server).unwrap_or(server)).find(|host| !listed(host)) {
-            None => Ok(()),
-            Some(host) => Err(Failure::stalled(
-                BROKER_NOT_ALLOWED,
-                format!("host {host} is not among this cluster's allowed broker hosts: {}", patterns.join(", ")),
-            )),
-        }
+        let check =
+            |server: &String| self.allowed_broker_hosts.check(host(server).unwrap_or(server), "kafka.allowedHosts");
+        servers.iter().try_for_each(check).map_err(|refusal| Failure::stalled(BROKER_NOT_ALLOWED, refusal))
     }
 
     fn permitted_secret(&self, own: &str, key: &Key) -> Result<Key, Failure> {
@@ -143,7 +145,9 @@ impl BrokerFlags {
             other if other == own || self.shared_secret_namespaces.contains(&key.namespace) => Ok(key.clone()),
             other => Err(Failure::stalled(
                 AUTH_SECRET,
-                format!("Secret {key} is in another namespace: copy it to {own}, or have the admin share {other}"),
+                format!(
+                    "Secret {key} is in another namespace: copy it to {own}, or have the admin add {other} to the chart's value kafka.sharedSecretNamespaces"
+                ),
             )),
         }
     }
@@ -152,8 +156,9 @@ impl BrokerFlags {
     fn check_shared(&self, key: &Key, data: &SecretData, servers: &[String]) -> Result<(), Failure> {
         let refused = |problem: String| Err(Failure::stalled(BROKER_NOT_ALLOWED, format!("Secret {key} {problem}")));
         let Some(listed) = data.get(SERVERS_KEY) else {
-            let remedy = format!("have the admin add the key {SERVERS_KEY} to it, or set the allowed broker hosts");
-            let is_limited = !self.host_patterns().is_empty();
+            let remedy =
+                format!("have the admin add the key {SERVERS_KEY} to it, or set the chart's value kafka.allowedHosts");
+            let is_limited = !self.allowed_broker_hosts.is_empty();
             return if is_limited { Ok(()) } else { refused(format!("is shared for no server: {remedy}")) };
         };
         let Ok(listed) = parse_servers(&String::from_utf8_lossy(listed), SERVERS_KEY) else {
@@ -182,7 +187,7 @@ mod tests {
 
     #[test]
     fn every_server_must_be_listed() {
-        let flags = BrokerFlags { allowed_broker_hosts: vec!["*.kafka.svc".into()], ..BrokerFlags::default() };
+        let flags = BrokerFlags { allowed_broker_hosts: "*.kafka.svc".parse().unwrap(), ..BrokerFlags::default() };
         assert!(flags.check_hosts(&["A.kafka.svc:9092".into()]).is_ok());
         assert!(flags.check_hosts(&["a.kafka.svc:9092".into(), "b.example:9092".into()]).is_err());
         assert!(BrokerFlags::default().check_hosts(&["b.example:9092".into()]).is_ok());
@@ -198,7 +203,7 @@ mod tests {
             ("", Some("a.svc:9092,b.svc:9093"), false),
             ("*.svc", Some(""), false),
         ] {
-            let flags = BrokerFlags { allowed_broker_hosts: vec![hosts.into()], ..BrokerFlags::default() };
+            let flags = BrokerFlags { allowed_broker_hosts: hosts.parse().unwrap(), ..BrokerFlags::default() };
             let data = SecretData::from_iter(listed.map(|listed: &str| (SERVERS_KEY.into(), listed.into())));
             let checked = flags.check_shared(&Key::new("n", "s"), &data, &["a.svc:9092".into(), "b.svc:9092".into()]);
             assert_eq!(checked.is_ok(), allowed, "{hosts} {listed:?}");

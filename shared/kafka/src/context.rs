@@ -23,7 +23,9 @@ use rdkafka::{
     types::RDKafkaRespErr,
 };
 
-use crate::msk::Signer;
+use shared::tenancy::LocalAddress;
+
+use crate::{guard, msk::Signer};
 
 /// librdkafka repeats an unchanged error only every 30 seconds.
 const REMEMBERED: Duration = Duration::from_secs(45);
@@ -138,13 +140,15 @@ impl<L: Send + Sync> ClientContext for Context<L> {
 
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code();
-        let refused = matches!(code, Some(RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL));
+        let is_local = code == Some(RDKafkaErrorCode::BrokerTransportFailure) && reason.contains(guard::REFUSAL);
+        let refused = is_local || matches!(code, Some(RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL));
         // A lost connection follows every refusal, and "all brokers are down" every lost connection.
         if code == Some(RDKafkaErrorCode::AllBrokersDown) || (!refused && self.is_refused()) {
             return;
         }
         // The timing at the end differs each time, and would cause a write of status each time.
-        let text = reason.split(" (after ").next().unwrap_or(reason).to_owned();
+        let text = reason.split(" (after ").next().unwrap_or(reason);
+        let text = if is_local { format!("{text}; {LocalAddress}") } else { text.to_owned() };
         *self.trouble.lock() = Some(Trouble { at: Instant::now(), refused, text });
     }
 

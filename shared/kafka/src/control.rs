@@ -13,7 +13,7 @@ use rdkafka::{
     metadata::Metadata,
 };
 
-use crate::{BoundedDrop, Connection, Context};
+use crate::{AnyClient, BoundedDrop, Connection, Context};
 
 /// For one request.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,7 +32,7 @@ pub enum NotDeleted {
 }
 
 /// A consumer or an admin client with further `properties`.
-pub fn client<T: FromClientConfigAndContext<Context> + Send>(
+pub fn client<T: FromClientConfigAndContext<Context> + AnyClient + Send>(
     connection: &Connection,
     properties: &[(&str, &str)],
 ) -> Result<BoundedDrop<T>, String> {

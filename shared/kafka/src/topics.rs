@@ -3,8 +3,8 @@
 use std::{ops::Range, str::FromStr};
 
 use shared::{
-    Failure,
     gap::{Cause, Gap},
+    tenancy::Pattern,
 };
 
 /// The longest name that Kafka accepts for a topic.
@@ -60,47 +60,49 @@ impl TopicRule {
     }
 }
 
-/// Without rules everything is allowed; with any, only what a rule allows.
-pub(crate) fn check(rules: &[TopicRule], namespace: &str, topics: &[String]) -> Result<(), Failure> {
-    let allowed = Vec::from_iter(rules.iter().filter_map(|rule| rule.pattern(namespace)));
-    match topics.iter().find(|topic| !rules.is_empty() && !rules.iter().any(|rule| rule.covers(namespace, topic))) {
-        None => Ok(()),
-        Some(topic) => Err(Failure::stalled(
-            "TopicNotAllowed",
-            format!(
-                "this namespace may not use topic {topic}, only {allowed:?}; ask the admin, or log in with a Secret of \
-                 this namespace"
-            ),
-        )),
+/// The name of a topic, in which a final `*` stands for any rest.
+#[derive(Clone, Debug)]
+pub struct TopicPattern;
+
+impl Pattern for TopicPattern {
+    fn validate(pattern: &str) -> Result<(), String> {
+        match pattern.strip_suffix('*').unwrap_or(pattern).bytes().all(is_legal) {
+            true => Ok(()),
+            false => Err("a topic has letters, digits, . _ - and {namespace}, and may end with *".into()),
+        }
+    }
+
+    fn covers(pattern: &str, topic: &str) -> bool {
+        pattern.strip_suffix('*').map_or(pattern == topic, |start| topic.starts_with(start))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use shared::tenancy::Rules;
+
     use super::*;
 
     #[test]
     fn a_namespace_uses_only_what_a_rule_gives_it() {
-        let rules = ["shop=orders", "ops=*", "*=teams.{namespace}.*"].map(|rule| rule.parse().unwrap());
-        for (namespace, topics, expected) in [
-            ("shop", "orders teams.shop.a", true),
-            ("shop", "orders orders2", false),
+        let rules: Rules<TopicPattern> = "shop=orders,ops=*,*=teams.{namespace}.*".parse().unwrap();
+        for (namespace, topic, expected) in [
+            ("shop", "orders", true),
+            ("shop", "teams.shop.a", true),
+            ("shop", "orders2", false),
             ("blog", "orders", false),
             ("blog", "teams.shop.a", false),
             ("shop", "teams.shop-2.a", false),
             ("ops", "orders", true),
         ] {
-            let topics = Vec::from_iter(topics.split(' ').map(String::from));
-            assert_eq!(check(&rules, namespace, &topics).is_ok(), expected, "{namespace}: {topics:?}");
+            assert_eq!(rules.covers(namespace, topic), expected, "{namespace}: {topic}");
         }
-        assert!(check(&[], "any", &["orders".into()]).is_ok());
-        assert!(check(&rules[..1], "blog", &["a".into()]).is_err());
     }
 
     #[test]
     fn a_malformed_rule_is_refused() {
-        for rule in ["orders", "=a", "shop=", "shop=*.a", "shop={ns}", "shop=a b"] {
-            assert!(rule.parse::<TopicRule>().is_err(), "{rule}");
+        for rule in ["shop=*.a", "shop={ns}", "shop=a b"] {
+            assert!(rule.parse::<Rules<TopicPattern>>().is_err(), "{rule}");
         }
     }
 }

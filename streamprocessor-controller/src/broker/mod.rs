@@ -14,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kafka::{AuthSource, BrokerFlags, Connector};
+use kafka::{AuthSource, Connector};
 use parking_lot::Mutex;
 use shared::{Failure, Key, Kind, Object, Pass, Process, conditions::Condition, gap, work::Patience};
 use tokio::sync::Semaphore;
@@ -92,7 +92,7 @@ impl Topics {
     ) -> Result<Self, Failure> {
         Ok(Self {
             process: process.clone(),
-            connector: Connector::new(process.cluster(), BrokerFlags::default()),
+            connector: Connector::for_admin(process.cluster()),
             servers: kafka::parse_servers(brokers, "--kafka-brokers")?,
             secret: flags.kafka_secret.filter(|name| !name.is_empty()),
             link: Arc::new(Link::new()),

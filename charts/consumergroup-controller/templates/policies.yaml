@@ -1,0 +1,51 @@
+{{- /* No Secret for whoever may not read it. */}}
+{{- $fields := list "sasl.?user" "sasl.?password" "sasl.?type" "sasl.?tokenProvider" "sasl.?roleARN" "tls.?cert" "tls.?key" "tls.?caCert" }}
+{{- $secrets := list }}
+{{- range $fields }}
+{{- $secrets = append $secrets (printf "@.?spec.?net.?%s.?secretKeyRef.?name.orValue('')" .) }}
+{{- end }}
+{{- $connection := list "@.?spec.?net" "@.?spec.?bootstrapServers" "@.?spec.?topics" }}
+{{- include "weir.secretPolicy" (dict "root" . "suffix" "-source-secrets" "group" "sources.knative.dev" "resource" "kafkasources" "connection" $connection "secrets" $secrets) }}
+
+{{- range $kind, $spec := dict "group" "@.?spec.?template.?spec" "consumer" "@.?spec" }}
+{{- /* The controller refuses a Secret of another namespace unless the admin shares it. */}}
+{{- $reference := printf "%s.?auth.?SecretSpec.?ref" $spec }}
+{{- $secrets := list (printf "%s.?namespace.orValue('') in ['', request.namespace] ? %s.?name.orValue('') : ''" $reference $reference) }}
+{{- range $fields }}
+{{- $secrets = append $secrets (printf "%s.?auth.?NetSpec.?%s.?secretKeyRef.?name.orValue('')" $spec .) }}
+{{- end }}
+{{- $connection := list (print $spec ".?auth") (print $spec ".?configs") (print $spec ".?topics") }}
+{{- $resource := ternary "consumergroups" "consumers" (eq $kind "group") }}
+{{- include "weir.secretPolicy" (dict "root" $ "suffix" (printf "-%s-secrets" $kind) "group" "internal.kafka.eventing.knative.dev" "resource" $resource "connection" $connection "secrets" $secrets) }}
+{{- end }}
+
+{{- define "consumergroup.grantPolicy" -}}
+rules:
+  - {apiGroups: [rbac.authorization.k8s.io], apiVersions: ["*"], resources: [roles, rolebindings], operations: [CREATE, UPDATE, DELETE]}
+validations:
+  - message: the controller writes only the Roles and RoleBindings of Consumers
+    expression: request.name.startsWith('weir-dispatcher-')
+  - message: the controller grants only the right to read Secrets by name
+    expression: >-
+      object == null || request.kind.kind != 'Role' || dyn(object).rules.all(rule, rule.resources == ['secrets'] &&
+      rule.verbs == ['list', 'watch'] && size(rule.?resourceNames.orValue([])) > 0)
+  - message: the controller binds only its own Roles, and only to the dispatchers
+    expression: >-
+      object == null || request.kind.kind != 'RoleBinding' || (dyn(object).roleRef.kind == 'Role' &&
+      dyn(object).roleRef.name == request.name && dyn(object).subjects.all(subject, subject.kind == 'ServiceAccount' &&
+      subject.name == '{{ include "consumergroup.dispatcherAccount" . }}' && subject.namespace == '{{ .Release.Namespace }}'))
+{{- end }}
+{{- $grants := include "consumergroup.grantPolicy" . | fromYaml }}
+{{- include "weir.policy" (dict "root" . "suffix" "-grants" "own" true "rules" (toYaml $grants.rules) "validations" $grants.validations) }}
+
+{{- if .Values.rbac.oidc }}
+{{- include "weir.oidcPolicy" . }}
+{{- end }}
+
+{{- if .Values.rbac.keda }}
+{{- $rules := `- {apiGroups: [keda.sh], apiVersions: ["*"], resources: [scaledobjects, triggerauthentications], operations: [CREATE, UPDATE, DELETE]}` }}
+{{- $owned := "one.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'ConsumerGroup')" }}
+{{- $target := "one.spec.?scaleTargetRef.?kind.orValue('ConsumerGroup') == 'ConsumerGroup' && (request.kind.kind != 'ScaledObject' || has(one.spec.scaleTargetRef.kind))" }}
+{{- $validation := dict "expression" (printf "[object, oldObject].all(one, one == null || (%s && %s))" $owned $target) "message" "the controller has KEDA scale only ConsumerGroups" }}
+{{- include "weir.policy" (dict "root" . "suffix" "-keda" "own" true "rules" $rules "validations" (list $validation)) }}
+{{- end }}

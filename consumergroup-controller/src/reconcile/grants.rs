@@ -1,0 +1,48 @@
+//! Lets the dispatchers read the Secrets that Consumers name, and no others.
+//!
+//! A dispatcher parses bytes from brokers that tenants choose, so its account has no right to Secrets of its own.
+
+use shared::{
+    Failure, Key, Object, Pass, Process,
+    apply::Children,
+    watch::{Mirror, Scope},
+};
+
+use super::keep;
+use crate::{
+    api::ConsumerSpec,
+    resources::{
+        LABEL,
+        grant::{self, BINDING, ROLE},
+    },
+};
+
+/// `None` if the admin has not named the dispatchers' account, and so grants its rights in another way.
+pub(crate) struct Grants(Option<Granting>);
+
+struct Granting {
+    account: Key,
+    roles: Children,
+    bindings: Children,
+}
+
+impl Grants {
+    pub(crate) async fn start(process: &Process, account: Option<String>) -> Self {
+        let Some(account) = account else { return Self(None) };
+        let ours = || Scope::default().labelled(format!("{}={}", LABEL.0, LABEL.1));
+        let mirrors = [ROLE, BINDING].map(|kind| Mirror::start(process.cluster(), kind, ours()));
+        for mirror in &mirrors {
+            mirror.synced().await;
+        }
+        let [roles, bindings] = mirrors.map(|mirror| Children::new(process.cluster(), mirror, &[]));
+        Self(Some(Granting { account: Key::new(process.namespace(), account), roles, bindings }))
+    }
+
+    pub(super) async fn reconcile(&self, pass: &Pass, consumer: &Object, spec: &ConsumerSpec) -> Result<(), Failure> {
+        let Some(Granting { account, roles, bindings }) = &self.0 else { return Ok(()) };
+        let (role, binding) =
+            grant::build(consumer, &spec.auth().own_secrets(&consumer.key.namespace), account).unzip();
+        keep(roles, pass, consumer, role).await?;
+        keep(bindings, pass, consumer, binding).await
+    }
+}

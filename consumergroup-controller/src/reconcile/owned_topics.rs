@@ -1,0 +1,173 @@
+//! Keeps a Consumer without a login of its own from the topics of other namespaces' Streams and processors.
+//!
+//! The topic's mark decides. Objects could not: two Kafka clusters may have topics of one name, and a topic outlasts
+//! its owner. The objects only say whose a mark is, and who else may read.
+
+use std::sync::{Arc, OnceLock};
+
+use kafka::{Connection, Connector, Mechanism, TopicPattern, mark};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use shared::{
+    Cluster, Failure, Key, Kind, Object, Pass,
+    conditions::{READY, Status, Truth},
+    tenancy::Rules,
+    watch::{Lookup, Mirror, Scope},
+};
+
+use crate::{
+    api::{ConsumerSpec, ConsumerStatus},
+    broker::{Error, Jobs, Request, Task},
+    status::CONTRACT,
+};
+
+/// Starts the names of a processor's Kafka group and of its own topics.
+pub(super) const PROCESSOR_PREFIX: &str = "stream-processor-";
+
+const STREAMING: &str = "streaming.knative.dev/v1alpha1";
+const STREAM: Kind = Kind::new(STREAMING, "Stream", "streams");
+const PROCESSOR: Kind = Kind::new(STREAMING, "StreamProcessor", "streamprocessors");
+const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+
+pub(crate) struct OwnedTopics {
+    cluster: Cluster,
+    jobs: Jobs,
+    shared: Rules<TopicPattern>,
+    crds: Lookup,
+    /// Streams and processors, once their kinds are installed. Both are indexed by their mark, and Streams by topic.
+    owners: OnceLock<[Mirror; 2]>,
+}
+
+/// All that is kept of a Stream, as its `spec`.
+#[derive(Default, Deserialize)]
+struct Summary {
+    topic: String,
+    readers: Vec<String>,
+}
+
+impl OwnedTopics {
+    pub(crate) fn new(cluster: &Cluster, jobs: &Jobs, shared: Rules<TopicPattern>) -> Self {
+        let crds = Lookup::per_object(cluster);
+        Self { cluster: cluster.clone(), jobs: jobs.clone(), shared, crds, owners: OnceLock::new() }
+    }
+
+    /// Fails if the Consumer may not read its topics. Otherwise tells whether it is known yet that it may.
+    pub(super) async fn check(
+        &self,
+        pass: &Pass,
+        consumer: &Object,
+        spec: &ConsumerSpec,
+        connection: &Connection,
+    ) -> Result<bool, Failure> {
+        let namespace = &consumer.key.namespace;
+        let topics = Vec::from_iter(spec.topics.iter().filter(|it| !self.shared.covers(namespace, it)).cloned());
+        // rdkafka's admin client cannot fetch a token for Amazon MSK.
+        let is_exempt = connection.has_own_login() || connection.auth().mechanism() == Some(Mechanism::Msk);
+        if is_exempt || topics.is_empty() || self.cluster.preview().is_some() {
+            return Ok(true);
+        }
+        let Some(owners @ [streams, _]) = self.owners(pass).await? else { return Ok(true) };
+
+        let (mut suspect, mut versions) = (Vec::new(), Vec::new());
+        for topic in &topics {
+            let naming = streams.find(pass, &topic_term(topic));
+            if topic.starts_with(PROCESSOR_PREFIX) || naming.iter().any(|it| !lets_read(it, namespace)) {
+                suspect.push(topic.clone());
+            }
+            // A Stream that turns ready may have made or adopted the topic.
+            versions.extend(naming.iter().map(|stream| format!("{} {}", stream.uid, stream.digest("status"))));
+        }
+        let is_suspect = !suspect.is_empty();
+        let task = Task::ReadMarks { topics, suspect, streams: versions };
+        let request = Request { connection: connection.clone(), group_id: String::new(), task };
+
+        let before = Status::<ConsumerStatus>::of(consumer);
+        let before = before.condition(CONTRACT).filter(|_| before.is_current(consumer));
+        let was_allowed = before.is_some_and(|contract| contract.status == Truth::True);
+        match self.jobs.poll(pass, consumer, request) {
+            Some(Ok(found)) => {
+                let foreign = found.marks.iter().find(|(topic, mark)| !may_read(pass, owners, namespace, topic, mark));
+                foreign.map_or(Ok(true), |(topic, _)| Err(refusal(topic, namespace)))
+            }
+            // What runs goes on through a restart of the controller, and an outage of the brokers.
+            Some(Err(_)) if was_allowed && !is_suspect => Ok(true),
+            None if was_allowed => Ok(true),
+            None => match before.filter(|contract| contract.reason == Connector::TOPIC_NOT_ALLOWED) {
+                Some(refused) => Err(Failure::stalled(Connector::TOPIC_NOT_ALLOWED, &refused.message)),
+                None => Ok(false),
+            },
+            // The job has its own backoff.
+            Some(Err(error)) => {
+                let cause = if let Error::Other(cause) = error { cause } else { String::new() };
+                Err(Failure::stalled(Failure::INTERNAL, format!("cannot ask Kafka who owns the topics: {cause}")))
+            }
+        }
+    }
+
+    pub(super) fn forget(&self, consumer: &Object) {
+        self.jobs.forget(&consumer.uid);
+    }
+
+    async fn owners(&self, pass: &Pass) -> Result<Option<&[Mirror; 2]>, Failure> {
+        if self.crds.get(pass, &CRD, &Key::new("", "streams.streaming.knative.dev")).await?.is_none() {
+            return Ok(None);
+        }
+        let owners = self.owners.get_or_init(|| {
+            let processor_terms = |processor: &Object| vec![mark::of(&PROCESSOR.name, &processor.key)];
+            [
+                Mirror::start_indexed(&self.cluster, STREAM, Scope::default().summarised(summarise), stream_terms),
+                Mirror::start_indexed(
+                    &self.cluster,
+                    PROCESSOR,
+                    Scope::default().summarised(|_| Value::Null),
+                    processor_terms,
+                ),
+            ]
+        });
+        for mirror in owners {
+            mirror.health().await?;
+        }
+        Ok(Some(owners))
+    }
+}
+
+fn summarise(stream: &Object) -> Value {
+    let [spec, status] = ["spec", "status"].map(|field| stream.parse::<Value>(field).unwrap_or_default());
+    let topic = status["topic"].as_str().or(spec["topic"].as_str()).unwrap_or(&stream.key.name);
+    let conditions = status["conditions"].as_array().into_iter().flatten();
+    let ready = conditions.filter(|it| it["type"] == READY).map(|it| &it["status"]).next();
+    json!({"spec": {"topic": topic, "readers": spec["readers"].as_array().unwrap_or(&Vec::new())}, "status": ready})
+}
+
+fn summary(stream: &Object) -> Summary {
+    stream.parse("spec").unwrap_or_default()
+}
+
+fn topic_term(topic: &str) -> String {
+    format!("topic={topic}")
+}
+
+fn stream_terms(stream: &Object) -> Vec<String> {
+    vec![mark::of(&STREAM.name, &stream.key), topic_term(&summary(stream).topic)]
+}
+
+/// A processor has no readers.
+fn lets_read(owner: &Object, namespace: &str) -> bool {
+    owner.key.namespace == namespace || summary(owner).readers.iter().any(|reader| reader == "*" || reader == namespace)
+}
+
+fn may_read(pass: &Pass, owners: &[Mirror; 2], namespace: &str, topic: &str, found: &str) -> bool {
+    // The namespace's own Stream may be deleted, and its topic kept.
+    let names = [Some(topic), topic.strip_prefix(namespace).and_then(|rest| rest.get(1..))];
+    let lets = |owner: &Arc<Object>| lets_read(owner, namespace);
+    names.into_iter().flatten().any(|name| mark::of(&STREAM.name, &Key::new(namespace, name)) == found)
+        || owners.iter().any(|mirror| mirror.find(pass, found).iter().any(lets))
+}
+
+fn refusal(topic: &str, namespace: &str) -> Failure {
+    let message = format!(
+        "topic {topic} belongs to a Stream or StreamProcessor of another namespace: have its owner add {namespace} to \
+         the Stream's spec.readers, or the admin add it to the chart's value kafka.sharedTopics"
+    );
+    Failure::stalled(Connector::TOPIC_NOT_ALLOWED, message)
+}
