@@ -13,7 +13,7 @@ spec:
     spec:
       containers:
         - name: heartbeat
-          image: weir/heartbeat
+          image: weir.invalid/heartbeat:0.1.0
 ---
 apiVersion: v1
 kind: Service
@@ -37,6 +37,6 @@ spec:
     spec:
       containers:
         - name: display
-          image: weir/event-display
+          image: weir.invalid/event-display:0.1.0
           readinessProbe:
             httpGet: {path: /healthz, port: 8080}

@@ -32,7 +32,7 @@ spec:
       labels: {app: payment-display}
     spec:
       containers:
-        - {name: main, image: weir/event-display}
+        - {name: main, image: weir.invalid/event-display:0.1.0}
 ---
 apiVersion: v1
 kind: Pod

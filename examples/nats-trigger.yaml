@@ -32,7 +32,7 @@ spec:
       labels: {app: order-display}
     spec:
       containers:
-        - {name: main, image: weir/event-display}
+        - {name: main, image: weir.invalid/event-display:0.1.0}
 ---
 apiVersion: v1
 kind: Pod
@@ -41,5 +41,5 @@ metadata:
 spec:
   containers:
     - name: main
-      image: weir/nats-publish
+      image: weir.invalid/nats-publish:0.1.0
       args: [--server, nats.nats-io.svc.cluster.local, orders.new]

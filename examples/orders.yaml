@@ -25,7 +25,7 @@ metadata: {name: order-totals}
 spec:
   input: [{name: orders}]
   state: {name: order-totals, parameterName: total}
-  container: {image: weir/example-total}
+  container: {image: weir.invalid/example-total:0.1.0}
 ---
 apiVersion: streaming.knative.dev/v1alpha1
 kind: Stream

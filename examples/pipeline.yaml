@@ -9,7 +9,7 @@ spec:
   template:
     spec:
       containers:
-        - {name: main, image: weir/heartbeat, args: [--field=amount]}
+        - {name: main, image: weir.invalid/heartbeat:0.1.0, args: [--field=amount]}
 ---
 apiVersion: kubeless.io/v1beta1
 kind: NATSTrigger
@@ -36,7 +36,7 @@ spec:
   input: [{name: sales}]
   state: {name: sales-totals, parameterName: total}
   deletionPolicy: Delete
-  container: {image: weir/example-total}
+  container: {image: weir.invalid/example-total:0.1.0}
 ---
 apiVersion: streaming.knative.dev/v1alpha1
 kind: Stream
@@ -73,4 +73,4 @@ spec:
       labels: {app: total-display}
     spec:
       containers:
-        - {name: main, image: weir/event-display}
+        - {name: main, image: weir.invalid/event-display:0.1.0}

@@ -27,5 +27,5 @@ spec:
           restartPolicy: Never
           containers:
             - name: report
-              image: weir/heartbeat
+              image: weir.invalid/heartbeat:0.1.0
               args: [--count=1]

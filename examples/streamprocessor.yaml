@@ -53,7 +53,7 @@ spec:
   input: [{name: shop-receipts}]
   state: {name: shop-balances, parameterName: total}
   # This image exists in the local cluster. Its source is streamprocessor-controller/src/bin/example-total.rs.
-  container: {image: weir/example-total}
+  container: {image: weir.invalid/example-total:0.1.0}
 ---
 # A reader of the balances.
 apiVersion: v1

@@ -41,7 +41,7 @@ rbac:
 # podAnnotations, serviceAccount and extraEnv. What is not set here is as for the controller.
 dispatcher:
   image:
-    repository: weir/consumergroup-dispatcher
+    repository: weir.invalid/consumergroup-dispatcher
   resources:
     requests: {cpu: 100m, memory: 100Mi}
     limits: {memory: 1Gi}
@@ -63,9 +63,11 @@ crds:
 
 # The only namespaces to serve, and to get permissions in. Empty for all.
 namespaces: []
+# The memory for the objects of one kind in one namespace. Those beyond it are refused.
+namespaceCacheMiB: 16
 
 image:
-  repository: weir/consumergroup-controller
+  repository: weir.invalid/consumergroup-controller
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []

@@ -15,9 +15,11 @@ knativeLeases:
   buckets: 1
 
 rbac:
-  # Lets the controller keep the ServiceAccounts and Secrets of OIDC tokens, in any namespace.
-  # Turn it off unless you enable authentication-oidc in the ConfigMap config-features.
-  oidc: true
+  # Lets the controller keep the ServiceAccounts and Secrets of OIDC tokens, for authentication-oidc in the ConfigMap
+  # config-features. It can then read every Secret.
+  oidc: false
+  # Lets it copy the trust bundles of knativeNamespace to the namespaces that have a binding.
+  trustBundles: false
 
 sinks:
   clusterDomain: ""
@@ -29,9 +31,11 @@ crds:
 
 # The only namespaces to serve, and to get permissions in. Empty for all.
 namespaces: []
+# The memory for the objects of one kind in one namespace. Those beyond it are refused.
+namespaceCacheMiB: 16
 
 image:
-  repository: weir/containersource-controller
+  repository: weir.invalid/containersource-controller
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []

@@ -31,9 +31,11 @@ crds:
 
 # The only namespaces to serve, and to get permissions in. Empty for all.
 namespaces: []
+# The memory for the objects of one kind in one namespace. Those beyond it are refused.
+namespaceCacheMiB: 16
 
 image:
-  repository: weir/functionmesh-controller
+  repository: weir.invalid/functionmesh-controller
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []

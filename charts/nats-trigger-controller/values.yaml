@@ -5,8 +5,8 @@ nats:
   url: nats://nats.nats-io.svc.cluster.local:4222
   # A Secret in the release's namespace with the credentials for them. docs/nats-trigger.md lists its keys.
   existingSecret: ""
-  # What triggers may read, by namespace. Empty allows everything. A trigger with credentials of its own is exempt,
-  # but only if the controller has credentials too.
+  # What triggers may read, by namespace. Required if the controller has credentials; a trigger with its own is then
+  # exempt. On a server without authentication, empty allows everything.
   #   shop: [orders.>]
   #   "*": ["{namespace}.>"]
   allowedSubjects: {}
@@ -29,22 +29,27 @@ functionCrd:
 
 rbac:
   # Lets the controller read Secrets in any namespace, for triggers with spec.connection.secretRef.
-  # Without it, grant list and watch on Secrets in just the namespaces that need it.
-  secrets: true
+  # Without it, grant list and watch on Secrets in just the namespaces that need it, or on single Secrets.
+  secrets: false
 
 sinks:
   clusterDomain: ""
   denyCrossNamespace: false
   allowedHosts: []
 
+# Lets sinks and triggers' servers be on loopback and link-local addresses, as a sidecar's are.
+allowLocalDestinations: false
+
 crds:
   install: true
 
 # The only namespaces to serve, and to get permissions in. Empty for all.
 namespaces: []
+# The memory for the objects of one kind in one namespace. Those beyond it are refused.
+namespaceCacheMiB: 16
 
 image:
-  repository: weir/nats-trigger-controller
+  repository: weir.invalid/nats-trigger-controller
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []

@@ -14,17 +14,21 @@ topics:
   partitions: 10
   # Unset, it is the brokers' default.
   replicationFactor: null
-  # The only topics that Streams may name, such as shop=orders or "*={namespace}.*". Empty allows any.
-  allowed: []
-  # Topics that exist already, and that an object may reconfigure and delete as its own. In the same form.
-  adopted: []
+  # Names a new Stream's topic <namespace>.<name>, unless its spec names one.
+  prefixByNamespace: false
+  # By namespace, the only topics that Streams may have. Required with kafka.secretName; otherwise unset allows any.
+  #   shop: [orders, "payments.*"]
+  #   "*": ["{namespace}.*"]
+  allowed: null
+  # In the same form: topics that exist already, and that an object may reconfigure and delete as its own.
+  adopted: null
   # How often each topic is compared with what its object wants.
   checkSeconds: 60
 
 # The container beside each function. Its tag and pull policy are the controller's, unless they are set here.
 engine:
   image:
-    repository: weir/streamprocessor-engine
+    repository: weir.invalid/streamprocessor-engine
   # Unless these name memory, it requests 128Mi and is limited to 512Mi. Unless they name ephemeral-storage, it requests
   # 2Gi. Helm would merge such defaults with yours, into a request above its limit.
   resources:
@@ -36,7 +40,7 @@ engine:
 # The server of each Inbound.
 inbound:
   image:
-    repository: weir/streamprocessor-inbound
+    repository: weir.invalid/streamprocessor-inbound
   resources:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 384Mi}
@@ -54,9 +58,11 @@ crds:
 
 # The only namespaces to serve, and to get permissions in. Empty for all.
 namespaces: []
+# The memory for the objects of one kind in one namespace. Those beyond it are refused.
+namespaceCacheMiB: 16
 
 image:
-  repository: weir/streamprocessor-controller
+  repository: weir.invalid/streamprocessor-controller
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []

@@ -5,7 +5,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
-use shared::{Failure, Key, Kind, Object, Pass, Process, watch::Mirror};
+use shared::{ApiError, Failure, Key, Kind, Object, Pass, Process, watch::Mirror};
 
 use crate::resources::trust_bundle::{self, BundleCopy, Origin, is_copy};
 
@@ -50,6 +50,16 @@ fn is_leftover(bundle: &Object, wanted: &Copies) -> bool {
     !wanted.contains_key(&bundle.key.name) && trust_bundle::is_our_copy(bundle)
 }
 
+fn refused(error: ApiError) -> Failure {
+    // A quota answers 403 too.
+    match error.is_forbidden() && error.to_string().contains("resource \"configmaps\"") {
+        true => {
+            Failure::retry("NotGranted", format!("{error}; have the admin set the chart's value rbac.trustBundles"))
+        }
+        false => error.into(),
+    }
+}
+
 impl TrustBundles {
     pub(crate) fn new(process: &Process, originals_in: String, config_maps: Mirror, bindings: Mirror) -> Self {
         let (wanted, combined, writing) = Default::default();
@@ -84,7 +94,7 @@ impl TrustBundles {
         }
         for bundle in self.0.config_maps.list(pass, &binding.key.namespace) {
             if is_leftover(&bundle, &wanted) && !bundle.deleting {
-                self.0.process.cluster().delete(&Kind::CONFIG_MAP, &bundle).await?;
+                self.0.process.cluster().delete(&Kind::CONFIG_MAP, &bundle).await.map_err(refused)?;
             }
         }
         result
@@ -156,12 +166,12 @@ impl TrustBundles {
         };
         let wanted = copy.build(name, &whole.await?, &bindings.peek_list(&key.namespace), live.as_deref());
         config_maps.remember(match live {
-            None => cluster.create(&Kind::CONFIG_MAP, &key.namespace, &wanted).await?,
+            None => cluster.create(&Kind::CONFIG_MAP, &key.namespace, &wanted).await.map_err(refused)?,
             Some(live) if is_copy(&live) => {
                 let fields =
                     ["/metadata/labels", "/metadata/annotations", "/metadata/ownerReferences", "/data", "/binaryData"];
                 let values = fields.map(|field| (field, wanted.pointer(field).cloned().unwrap_or_default()));
-                cluster.set(&Kind::CONFIG_MAP, &live, &values).await?
+                cluster.set(&Kind::CONFIG_MAP, &live, &values).await.map_err(refused)?
             }
             Some(_) => {
                 let message = format!("ConfigMap {name} exists and is not a copy of a trust bundle: rename it");

@@ -65,7 +65,7 @@ fn image(registry: &Registry, program: &str, ca_bundle: &Path, archive: &Path) -
     run(crane("append").args(["--oci-empty-base", "--new_tag", &draft, "--new_layer"]).arg(&layer))?;
     run(crane("mutate").arg(&draft).args(SETTINGS).args(own))?;
     run(crane("pull").args(["--format=oci", &draft]).arg(&layout))?;
-    name(&layout, &format!("docker.io/weir/{program}:{VERSION}"))?;
+    name(&layout, &format!("weir.invalid/{program}:{VERSION}"))?;
     pack(&layout, archive)
 }
 

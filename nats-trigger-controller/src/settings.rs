@@ -1,8 +1,11 @@
 //! The controller's own flags. `NATS_URL` and the `KUBELESS_` variables are upstream's.
 
-use shared::destination::SinkFlags;
+use shared::{
+    destination::SinkFlags,
+    tenancy::{HostList, NetworkFlags, Rules},
+};
 
-use crate::tenancy::SubjectRule;
+use crate::tenancy::SubjectPattern;
 
 const DEFAULT_NATS_URL: &str = "nats://nats.nats-io.svc.cluster.local:4222";
 
@@ -15,12 +18,12 @@ pub(crate) struct Flags {
     #[arg(long, env = "WEIR_NATS_SECRET")]
     pub nats_secret: Option<String>,
     /// What triggers may read, such as shop=orders.>,*={namespace}.>, unless both they and the controller have
-    /// credentials of their own [default: any]
-    #[arg(long, env = "WEIR_ALLOWED_SUBJECTS", value_delimiter = ',')]
-    pub allowed_subjects: Vec<SubjectRule>,
+    /// credentials of their own [default: any, but none with the controller's credentials]
+    #[arg(long, env = "WEIR_ALLOWED_SUBJECTS", default_value = "", hide_default_value = true)]
+    pub allowed_subjects: Rules<SubjectPattern>,
     /// The only NATS hosts that a trigger may name, such as a.example,*.svc.cluster.local [default: any]
-    #[arg(long, env = "WEIR_ALLOWED_NATS_HOSTS", value_delimiter = ',')]
-    pub allowed_nats_hosts: Vec<String>,
+    #[arg(long, env = "WEIR_ALLOWED_NATS_HOSTS", default_value = "", hide_default_value = true)]
+    pub allowed_nats_hosts: HostList,
     /// Memory for the messages that wait or are being delivered
     #[arg(long, env = "WEIR_BUFFER_MIB", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..))]
     buffer_mib: u16,
@@ -28,6 +31,8 @@ pub(crate) struct Flags {
     pub scope: ScopeFlags,
     #[command(flatten)]
     pub sinks: SinkFlags,
+    #[command(flatten)]
+    pub network: NetworkFlags,
 }
 
 #[derive(clap::Args)]

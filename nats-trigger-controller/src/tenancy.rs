@@ -1,28 +1,23 @@
 //! The subjects that the admin lets each namespace use, unless NATS itself tells a trigger from the controller.
 
-use std::str::FromStr;
-
-use shared::Failure;
+use shared::{
+    Failure,
+    tenancy::{self, Pattern, Rules},
+};
 
 use crate::api::subject;
 
-/// `namespace=subject`. The namespace `*` is any, and `{namespace}` in the subject is the trigger's.
+/// A subject, with its wildcards.
 #[derive(Clone, Debug)]
-pub(crate) struct SubjectRule {
-    namespace: String,
-    subject: String,
-}
+pub(crate) struct SubjectPattern;
 
-impl FromStr for SubjectRule {
-    type Err = String;
+impl Pattern for SubjectPattern {
+    fn validate(pattern: &str) -> Result<(), String> {
+        subject::validate(pattern).map_err(|fault| format!("the subject {fault}"))
+    }
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (namespace, subject) = text
-            .split_once('=')
-            .filter(|(namespace, _)| !namespace.is_empty())
-            .ok_or("expected namespace=subject, such as shop=orders.>")?;
-        subject::validate(subject).map_err(|fault| format!("the subject {fault}"))?;
-        Ok(Self { namespace: namespace.into(), subject: subject.into() })
+    fn covers(pattern: &str, name: &str) -> bool {
+        subject::covers(pattern, name)
     }
 }
 
@@ -34,26 +29,18 @@ pub(crate) enum AllowedSubjects {
 }
 
 impl AllowedSubjects {
-    /// Without rules everything is allowed; with any, only what a rule allows.
-    pub(crate) fn of(namespace: &str, rules: &[SubjectRule]) -> Self {
-        if rules.is_empty() {
-            return Self::All;
-        }
-        let rules = rules.iter().filter(|rule| rule.namespace == "*" || rule.namespace == namespace);
-        Self::Only(rules.map(|rule| rule.subject.replace("{namespace}", namespace)).collect())
+    /// For a trigger of `namespace` that is not exempt from the `rules`.
+    pub(crate) fn of(namespace: &str, rules: &Rules<SubjectPattern>, uses_admins_login: bool) -> Self {
+        let limit = rules.limit(namespace, uses_admins_login);
+        limit.filter(|patterns| !patterns.iter().any(|pattern| pattern == ">")).map_or(Self::All, Self::Only)
     }
 
     pub(crate) fn check(&self, wanted: &str) -> Result<(), Failure> {
-        match self {
-            Self::Only(allowed) if !allowed.iter().any(|pattern| subject::covers(pattern, wanted)) => {
-                let message = format!(
-                    "this namespace may not read {wanted:?}, only {allowed:?}; ask the admin or, if the controller \
-                     logs in to NATS, bring credentials of your own in spec.connection.secretRef"
-                );
-                Err(Failure::stalled("SubjectNotAllowed", message))
-            }
-            _ => Ok(()),
-        }
+        let Self::Only(allowed) = self else { return Ok(()) };
+        tenancy::check_name::<SubjectPattern>(allowed, wanted, "nats.allowedSubjects").map_err(|refusal| {
+            let or = "If the controller logs in to NATS, credentials in spec.connection.secretRef lift the limit";
+            Failure::stalled("SubjectNotAllowed", format!("{refusal}. {or}"))
+        })
     }
 
     /// The publisher chooses the reply subject and the sink the text. Unchecked, the two could publish anything
@@ -70,7 +57,7 @@ mod tests {
     use super::*;
 
     fn allowed(namespace: &str) -> AllowedSubjects {
-        AllowedSubjects::of(namespace, &["shop=orders.*", "*=teams.{namespace}.>"].map(|rule| rule.parse().unwrap()))
+        AllowedSubjects::of(namespace, &"shop=orders.*, *=teams.{namespace}.>".parse().unwrap(), false)
     }
 
     #[test]
@@ -87,7 +74,9 @@ mod tests {
         ] {
             assert_eq!(allowed(namespace).check(subject).is_ok(), expected, "{namespace}: {subject}");
         }
-        assert!(AllowedSubjects::of("any", &[]).check(">").is_ok());
+        assert!(AllowedSubjects::of("any", &Rules::default(), false).check(">").is_ok());
+        assert!(AllowedSubjects::of("any", &Rules::default(), true).check("a").is_err());
+        assert_eq!(AllowedSubjects::of("any", &"*=>".parse().unwrap(), true), AllowedSubjects::All);
     }
 
     #[test]
@@ -107,7 +96,7 @@ mod tests {
     #[test]
     fn a_malformed_rule_is_refused() {
         for rule in ["orders.>", "=a", "shop=", "shop=a..b"] {
-            assert!(rule.parse::<SubjectRule>().is_err(), "{rule}");
+            assert!(rule.parse::<Rules<SubjectPattern>>().is_err(), "{rule}");
         }
     }
 }

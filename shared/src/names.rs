@@ -49,15 +49,6 @@ pub(crate) fn is_label_key(text: &str) -> bool {
     prefix_valid && !name.is_empty() && is_label_value(name)
 }
 
-/// Whether `host` is `pattern` or, for a pattern such as `*.example`, below it.
-pub fn host_matches(pattern: &str, host: &str) -> bool {
-    let (pattern, host) = (pattern.trim().to_ascii_lowercase(), host.trim_end_matches('.').to_ascii_lowercase());
-    match pattern.strip_prefix('*') {
-        Some(suffix) => suffix.starts_with('.') && host.ends_with(suffix),
-        None => host == pattern,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -19,7 +19,11 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-use crate::Failure;
+use crate::{Failure, watch::Charge};
+
+/// What an [`Object`] takes beside its text, and what each entry of a list or map in it does. Both are estimates.
+const OBJECT_BYTES: usize = 512;
+const ENTRY_BYTES: usize = 64;
 
 /// A kind of object, and where the API server keeps it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -120,6 +124,17 @@ pub struct Object {
     pub(crate) managers: Vec<String>,
     fields: Vec<(String, Box<RawValue>)>,
     rewritten: Arc<AtomicBool>,
+    content: Content,
+}
+
+#[derive(Clone, Default)]
+enum Content {
+    #[default]
+    Whole,
+    /// In a cache.
+    Charged(Arc<Charge>),
+    /// Its namespace had no room in the cache for this many bytes.
+    Omitted(usize),
 }
 
 impl Object {
@@ -127,6 +142,7 @@ impl Object {
     ///
     /// The failure has the reason `InvalidSpec` and names the path that does not fit.
     pub fn parse<T: DeserializeOwned>(&self, field: &str) -> Result<T, Failure> {
+        self.check_whole()?;
         let mut json = serde_json::Deserializer::from_str(self.text(field).unwrap_or("{}"));
         serde_path_to_error::deserialize(&mut json).map_err(|error| misfit(field, &error))
     }
@@ -149,6 +165,7 @@ impl Object {
 
     /// Everything that a writer can set, as a tree to compare with.
     pub(crate) fn to_value(&self) -> Result<Value, Failure> {
+        self.check_whole()?;
         let mut value = json!({"metadata": {
             "name": self.key.name,
             "namespace": self.key.namespace,
@@ -161,6 +178,56 @@ impl Object {
             value[name] = self.parse(name)?;
         }
         Ok(value)
+    }
+
+    /// Fails if a cache holds the object without its content, as its namespace has used up its share.
+    pub(crate) fn check_whole(&self) -> Result<(), Failure> {
+        if !self.is_omitted() {
+            return Ok(());
+        }
+        let message = format!(
+            "{} does not fit into the memory that the controller gives one namespace for each kind: delete other \
+             objects, or have the admin raise the chart's value namespaceCacheMiB",
+            self.key.name
+        );
+        Err(Failure::stalled("NamespaceTooLarge", message))
+    }
+
+    pub(crate) fn is_omitted(&self) -> bool {
+        matches!(self.content, Content::Omitted(_))
+    }
+
+    /// The memory that it takes with its content.
+    pub(crate) fn bytes(&self) -> usize {
+        let Content::Omitted(bytes) = self.content else {
+            let fields = self.fields.iter().map(|(name, text)| ENTRY_BYTES + name.len() + text.get().len());
+            return OBJECT_BYTES + self.metadata_bytes() + fields.sum::<usize>();
+        };
+        bytes
+    }
+
+    fn metadata_bytes(&self) -> usize {
+        let pairs = self.labels.iter().chain(&self.annotations).map(|(name, value)| name.len() + value.len());
+        let owners = self.owners.iter().map(|it| it.api_version.len() + it.kind.len() + it.name.len() + it.uid.len());
+        let names = self.finalizers.iter().chain(&self.managers).map(String::len);
+        pairs.chain(owners).chain(names).map(|bytes| ENTRY_BYTES + bytes).sum()
+    }
+
+    /// Drops all but the metadata, and that too unless it is small.
+    pub(crate) fn omit(&mut self) {
+        self.content = Content::Omitted(self.bytes());
+        (self.fields, self.annotations, self.managers) = Default::default();
+        if self.metadata_bytes() > 2 * OBJECT_BYTES {
+            (self.labels, self.owners, self.finalizers) = Default::default();
+        }
+    }
+
+    pub(crate) fn charge(&self) -> Option<&Charge> {
+        if let Content::Charged(charge) = &self.content { Some(charge) } else { None }
+    }
+
+    pub(crate) fn set_charge(&mut self, charge: Charge) {
+        self.content = Content::Charged(Arc::new(charge));
     }
 
     /// Orders the versions of one kind. It is 0 where the server's versions are not numbers.
@@ -184,6 +251,7 @@ impl Object {
 
     pub(crate) fn same_apart_from_status(&self, other: &Self) -> bool {
         self.uid == other.uid
+            && self.is_omitted() == other.is_omitted()
             && self.generation == other.generation
             && self.deleting == other.deleting
             && self.labels == other.labels
@@ -254,6 +322,7 @@ impl<'de> Deserialize<'de> for Object {
             managers: managers.map(|entry| entry.manager).collect(),
             fields: fields.into_iter().collect(),
             rewritten: Arc::default(),
+            content: Content::Whole,
         })
     }
 }

@@ -70,7 +70,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let (cluster, all) = (process.cluster(), Scope::default);
     let settings = Arc::new(flags.settings);
     let patience = Duration::from_secs(flags.deletion_timeout_seconds.into());
-    let topics = Arc::new(Topics::new(&process, &settings.kafka_brokers, flags.kafka, patience)?);
+    let topics = Arc::new(Topics::new(&process, &settings, flags.kafka, patience)?);
     if let Some(preview) = cluster.preview() {
         preview.tolerate(&["StreamNotFound"]);
     }

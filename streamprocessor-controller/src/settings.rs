@@ -2,10 +2,10 @@
 
 use std::str::FromStr;
 
-use kafka::TopicRule;
+use kafka::TopicPattern;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use shared::Key;
+use shared::{Failure, tenancy::Rules};
 
 use crate::api::MAX_PARTITIONS;
 
@@ -25,12 +25,18 @@ pub(crate) struct Settings {
     /// The replication factor of a new topic whose Stream does not say [default: the brokers']
     #[arg(long, env = "WEIR_REPLICATION_FACTOR", value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) replication_factor: Option<u16>,
-    /// The only topics that Streams may name, such as shop=orders,*={namespace}.* [default: any]
-    #[arg(long, env = "WEIR_ALLOWED_TOPICS", value_delimiter = ',')]
-    allowed_topics: Vec<TopicRule>,
+    /// A Secret in the controller's namespace, with the credentials that it manages topics with
+    #[arg(long, env = "WEIR_KAFKA_SECRET", default_value = "", hide_default_value = true)]
+    pub(crate) kafka_secret: String,
+    /// The only topics that Streams may have, such as shop=orders,*={namespace}.* [default: any, but none with a login]
+    #[arg(long, env = "WEIR_ALLOWED_TOPICS", default_value = "", hide_default_value = true)]
+    allowed_topics: Rules<TopicPattern>,
     /// Topics that exist already, and that an object may reconfigure and delete as its own; in the same form
-    #[arg(long, env = "WEIR_ADOPTED_TOPICS", value_delimiter = ',')]
-    adopted_topics: Vec<TopicRule>,
+    #[arg(long, env = "WEIR_ADOPTED_TOPICS", default_value = "", hide_default_value = true)]
+    adopted_topics: Rules<TopicPattern>,
+    /// Name a new Stream's topic <namespace>.<name>, unless its spec names one
+    #[arg(long, env = "WEIR_PREFIX_TOPICS_BY_NAMESPACE")]
+    pub(crate) prefix_topics_by_namespace: bool,
     /// The engine's image, imagePullPolicy, resources, securityContext and further env, as JSON
     #[arg(long, env = "WEIR_ENGINE_CONTAINER", default_value = "{}")]
     pub(crate) engine_container: ContainerSettings,
@@ -43,14 +49,14 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    /// Without rules everything is allowed; with any, only what a rule allows.
-    pub(crate) fn allows(&self, stream: &Key) -> bool {
-        let mut rules = self.allowed_topics.iter();
-        self.allowed_topics.is_empty() || rules.any(|rule| rule.covers(&stream.namespace, &stream.name))
+    /// Fails unless a Stream of `namespace` may have `topic`.
+    pub(crate) fn check_topic(&self, namespace: &str, topic: &str) -> Result<(), Failure> {
+        let checked = self.allowed_topics.check(namespace, topic, !self.kafka_secret.is_empty(), "topics.allowed");
+        checked.map_err(|refusal| Failure::stalled("TopicNotAllowed", refusal).needing_edit())
     }
 
     pub(crate) fn may_adopt(&self, namespace: &str, topic: &str) -> bool {
-        self.adopted_topics.iter().any(|rule| rule.covers(namespace, topic))
+        self.adopted_topics.covers(namespace, topic)
     }
 }
 
@@ -75,8 +81,6 @@ impl FromStr for ContainerSettings {
 
 #[cfg(test)]
 mod tests {
-    use shared::Key;
-
     use crate::testing::settings;
 
     #[test]
@@ -90,8 +94,9 @@ mod tests {
             ("shop", "bank.loans", false),
             ("admin", "bank.loans", true),
         ] {
-            assert_eq!(limited.allows(&Key::new(namespace, topic)), allowed, "{namespace} {topic}");
-            assert!(settings(&[]).allows(&Key::new(namespace, topic)) && !limited.may_adopt(namespace, topic));
+            assert_eq!(limited.check_topic(namespace, topic).is_ok(), allowed, "{namespace} {topic}");
+            assert!(settings(&[]).check_topic(namespace, topic).is_ok() && !limited.may_adopt(namespace, topic));
+            assert!(settings(&["--kafka-secret=login"]).check_topic(namespace, topic).is_err());
         }
     }
 }

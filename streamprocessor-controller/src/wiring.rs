@@ -50,6 +50,9 @@ pub mod default {
     pub const REMEMBERED_EVENTS: u32 = 4_000_000;
 }
 
+/// Starts the name of each processor's consumer group.
+pub(crate) const GROUP_PREFIX: &str = "stream-processor-";
+
 pub const MAX_REMEMBERED_EVENTS: u32 = 100_000_000;
 pub const MAX_CONCURRENCY: u16 = 1024;
 /// Of inputs, and of outputs.
@@ -109,7 +112,7 @@ pub fn dead_letter_topic(app_id: &str) -> String {
     internal_topic(app_id, "dead-letters")
 }
 
-/// No Stream can have such a name, as a Kubernetes name has no underscore.
+/// No Stream can have such a topic: its name has no underscore, and its `spec.topic` is checked.
 fn internal_topic(app_id: &str, role: &str) -> String {
     let name = format!("{app_id}__{role}");
     if name.len() <= MAX_TOPIC_NAME {
@@ -188,6 +191,14 @@ impl Binding {
     pub fn new(stream: &str, parameter: &str, key: &str) -> Self {
         let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
         Self { stream: stream.to_owned(), parameter: given(parameter), key: given(key) }
+    }
+
+    /// The same for the function, but on `topic`.
+    pub(crate) fn move_to(&mut self, topic: &str) {
+        if topic != self.stream {
+            self.parameter = Some(self.parameter().to_owned());
+            self.stream = topic.to_owned();
+        }
     }
 
     /// Its member in a bundle.

@@ -1,7 +1,8 @@
-{{/* What a release needs when the value `namespaces` limits it. Without that value, these render nothing. */}}
+{{/* What a release needs when the value `namespaces` limits it. Without that value, most of these render nothing. */}}
 
 {{- define "weir.namespacesEnv" -}}
-{{- with .Values.namespaces -}}
+- {name: WEIR_NAMESPACE_CACHE_MIB, value: {{ quote .Values.namespaceCacheMiB }}}
+{{- with .Values.namespaces }}
 - {name: WEIR_NAMESPACES, value: {{ join "," . | quote }}}
 {{- end }}
 {{- end }}

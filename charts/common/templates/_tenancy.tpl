@@ -1,9 +1,13 @@
 {{/* The limits on tenants that the charts share. docs/security.md explains them. */}}
 
-{{/* What namespaces may use, as a variable has it. Takes lists by namespace, and gives "shop=orders,shop=payments". */}}
+{{/* What namespaces may use, as a variable has it. Takes lists by namespace, or a list of rules, and gives "shop=orders,shop=payments". */}}
 {{- define "weir.allowedByNamespace" -}}
 {{- $rules := list }}
 {{- range $namespace, $names := . }}
+{{- if kindIs "string" $names }}
+{{- $rules = append $rules $names }}
+{{- continue }}
+{{- end }}
 {{- range $names }}
 {{- $rules = append $rules (printf "%s=%s" $namespace .) }}
 {{- end }}
@@ -23,6 +27,14 @@ Refuses to install a broker login that serves no namespace. Takes a dict:
 {{- $own := printf "--set-json '%s={\"*\":[\"{namespace}.%s\"]}'" .value .all }}
 {{- $all := printf "--set-json '%s={\"*\":[\"%s\"]}'" .value .all }}
 {{- fail (printf "%s gives a login that serves no namespace until %s says which.\nFor each namespace the names that start with its own, add\n  %s\nFor every namespace all that the login can reach, add\n  %s" .login .value $own $all) }}
+{{- end }}
+{{- end }}
+
+{{/* Lets the account read the admin's login and no other Secret. Takes `root`, and the `secret`'s name or nothing. */}}
+{{- define "weir.loginRole" }}
+{{- with .secret }}
+{{- $rules := printf `- {apiGroups: [""], resources: [secrets], resourceNames: [%q], verbs: [list, watch]}` . }}
+{{ include "weir.role" (dict "root" $.root "suffix" "-secrets" "rules" $rules) }}
 {{- end }}
 {{- end }}
 

@@ -11,8 +11,12 @@
 - {apiGroups: [apps], resources: [deployments, daemonsets, statefulsets, replicasets], verbs: [list, watch, patch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
 - {apiGroups: [""], resources: [services], verbs: [list, watch]}
-# Trust bundles and their copies.
-- {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch, delete]}
+# Trust bundles.
+- {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
+{{- /* policies.yaml confines the writes of these two. */}}
+{{- if .Values.rbac.trustBundles }}
+- {apiGroups: [""], resources: [configmaps], verbs: [create, patch, delete]}
+{{- end }}
 {{- if .Values.rbac.oidc }}
 - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, list, watch, create, patch]}
 - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}

@@ -3,7 +3,7 @@ admissionReviewVersions: [v1]
 sideEffects: None
 matchPolicy: Equivalent
 clientConfig:
-  service: {name: {{ include "weir.name" .root }}-webhook, namespace: {{ quote .root.Release.Namespace }}, path: {{ .path }}}
+  service: {name: {{ include "weir.name" .root }}-webhook, namespace: {{ quote .root.Release.Namespace }}{{ with .path }}, path: {{ . }}{{ end }}}
 {{- end -}}
 
 apiVersion: v1
@@ -14,7 +14,7 @@ spec:
   ports:
     - {name: webhook, port: 443, targetPort: webhook}
 ---
-# The controller adds the CA bundle, and the rules, selectors and conditions of the binding webhooks.
+# The controller adds the CA bundle, the rules, selectors and conditions of the binding webhooks, and the lenient one's path.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 {{ include "weir.clusterMetadata" (dict "root" .) }}
@@ -30,15 +30,17 @@ webhooks:
         resources: [containersources, sinkbindings]
         operations: [CREATE, UPDATE]
         scope: Namespaced
+  # Binds. Its path is a secret, which the error of a request would show if the failure policy were Fail.
+  - name: lenient.sinkbindings.webhook.sources.knative.dev
+    {{- include "containersource.hook" (dict "root" .) | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    reinvocationPolicy: IfNeeded
+  # Refuses what that one has missed.
   - name: sinkbindings.webhook.sources.knative.dev
     {{- include "containersource.hook" (dict "root" . "path" "/sinkbindings") | nindent 4 }}
     failurePolicy: Fail
     timeoutSeconds: 10
-    reinvocationPolicy: IfNeeded
-  - name: lenient.sinkbindings.webhook.sources.knative.dev
-    {{- include "containersource.hook" (dict "root" . "path" "/sinkbindings") | nindent 4 }}
-    failurePolicy: Ignore
-    timeoutSeconds: 3
     reinvocationPolicy: IfNeeded
   # Sees only the dry runs by which the controller learns whether the API server can call it.
   - name: probe.webhook.weir.dev

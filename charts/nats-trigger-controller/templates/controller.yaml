@@ -16,12 +16,15 @@
 {{- end }}
 # glibc would cache fewer blocks than a burst of answers frees, and merge its fast bins anew for each request.
 - {name: GLIBC_TUNABLES, value: "glibc.malloc.tcache_count=64:glibc.malloc.mxfast=0"}
+{{ include "weir.networkEnv" . }}
 {{- include "weir.sinkEnv" . }}
 {{- end }}
 
 {{- if and .Values.namespaces .Values.watchNamespace }}
 {{- fail "set either namespaces or watchNamespace" }}
 {{- end }}
+{{- $login := or (and .Values.nats.existingSecret "nats.existingSecret") (and (contains "@" .Values.nats.url) "nats.url") }}
+{{- include "weir.requireRules" (dict "login" $login "value" "nats.allowedSubjects" "rules" .Values.nats.allowedSubjects "all" ">") }}
 {{- include "weir.crds" . }}
 {{ include "weir.deployment" (dict "root" . "env" (include "nats.env" .)) }}
 {{ include "weir.metrics" . }}

@@ -11,21 +11,18 @@
 - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ .Values.kubeless.configMap | default "kubeless-config" | quote }}], verbs: [get]}
 {{- end }}
 {{- if .Values.rbac.secrets }}
-{{ include "nats.secretRules" . }}
-{{- end }}
-{{- end }}
-
-{{- define "nats.secretRules" -}}
 - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+{{- end }}
 {{- end }}
 
 {{- include "weir.serviceAccount" . }}
 {{ include "weir.clusterRole" (dict "root" . "rules" (include "nats.clusterRules" .)) }}
 {{ include "weir.finalizerRole" (dict "root" . "kinds" (dict "kubeless.io" (list "natstriggers"))) }}
 {{ include "weir.sinkRole" . }}
-{{- if and .Values.nats.existingSecret (or .Values.namespaces (not .Values.rbac.secrets)) }}
-{{ include "weir.role" (dict "root" . "suffix" "-secrets" "rules" (include "nats.secretRules" .)) }}
-{{- end }}
+{{ include "weir.loginRole" (dict "root" . "secret" .Values.nats.existingSecret) }}
+{{- $connection := list "@.?spec.?connection" "@.?spec.?topic" "@.?spec.?jetStream.?stream" "@.?spec.?jetStream.?consumer" }}
+{{- $secrets := list "@.?spec.?connection.?secretRef.?name.orValue('')" }}
+{{ include "weir.secretPolicy" (dict "root" . "suffix" "-secrets" "group" "kubeless.io" "resource" "natstriggers" "connection" $connection "secrets" $secrets) }}
 {{- /* Kubeless runs a Function's code, so who may write one is its decision unless the CRD is ours. */}}
 {{- $kinds := concat (list "natstriggers") (ternary (list "functions") list .Values.functionCrd.install) }}
 {{ include "weir.userRoles" (dict "root" . "group" "kubeless.io" "resources" $kinds) }}

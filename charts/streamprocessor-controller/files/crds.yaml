@@ -23,6 +23,9 @@ spec:
     - jsonPath: .status.partitions
       name: Partitions
       type: string
+    - jsonPath: .status.topic
+      name: Topic
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -56,6 +59,14 @@ spec:
                 maximum: 1000
                 minimum: 1
                 type: integer
+              readers:
+                description: >-
+                  Other namespaces whose KafkaSources may read the topic without a login of their
+                  own, or "*" for all.
+                items:
+                  type: string
+                maxItems: 1000
+                type: array
               replicationFactor:
                 description: How many brokers hold each partition. The default is the brokers' own.
                 format: uint16
@@ -64,6 +75,13 @@ spec:
                 type: integer
               retention:
                 description: "How long records are kept: an ISO 8601 duration such as P7D, or \"forever\"."
+                type: string
+              topic:
+                description: >-
+                  The topic's name. The default is the Stream's. It cannot change once the Stream
+                  has its topic.
+                maxLength: 249
+                minLength: 1
                 type: string
             type: object
           status:
@@ -138,6 +156,9 @@ spec:
                   Whether the last record of each key is safe from retention. Present while the
                   Stream holds a processor's state.
                 type: boolean
+              topic:
+                description: The topic's name.
+                type: string
             type: object
         type: object
     served: true
@@ -403,6 +424,11 @@ spec:
                   - type
                   type: object
                 type: array
+              consumerGroup:
+                description: >-
+                  Its Kafka group, with which the names of its internal topics begin. It never
+                  changes.
+                type: string
               deadLetterTopic:
                 description: Where the events go that cannot be processed.
                 type: string

@@ -29,12 +29,9 @@
 - {name: WEIR_REPLICATION_FACTOR, value: {{ quote . }}}
 {{- end }}
 - {name: WEIR_TOPIC_CHECK_SECONDS, value: {{ quote .Values.topics.checkSeconds }}}
-{{- with .Values.topics.allowed }}
-- {name: WEIR_ALLOWED_TOPICS, value: {{ join "," . | quote }}}
-{{- end }}
-{{- with .Values.topics.adopted }}
-- {name: WEIR_ADOPTED_TOPICS, value: {{ join "," . | quote }}}
-{{- end }}
+- {name: WEIR_ALLOWED_TOPICS, value: {{ include "weir.allowedByNamespace" .Values.topics.allowed | quote }}}
+- {name: WEIR_ADOPTED_TOPICS, value: {{ include "weir.allowedByNamespace" .Values.topics.adopted | quote }}}
+- {name: WEIR_PREFIX_TOPICS_BY_NAMESPACE, value: {{ quote .Values.topics.prefixByNamespace }}}
 - {name: WEIR_ENGINE_CONTAINER, value: {{ include "streamprocessor.container" (dict "root" . "own" $engine) }}}
 - {name: WEIR_INBOUND_CONTAINER, value: {{ include "streamprocessor.container" (dict "root" . "own" .Values.inbound) }}}
 {{- with .Values.workloadImagePullSecrets }}
@@ -47,6 +44,8 @@
 - {name: MALLOC_ARENA_MAX, value: "1"}
 {{- end }}
 
+{{- $login := and .Values.kafka.secretName "kafka.secretName" }}
+{{- include "weir.requireRules" (dict "login" $login "value" "topics.allowed" "rules" .Values.topics.allowed "all" "*") }}
 {{- include "weir.crds" . }}
 {{ include "weir.deployment" (dict "root" . "env" (include "streamprocessor.env" .)) }}
 {{ include "weir.metrics" . }}

@@ -15,9 +15,7 @@
 {{- include "weir.serviceAccount" . }}
 {{ include "weir.clusterRole" (dict "root" . "rules" (include "streamprocessor.clusterRules" .)) }}
 {{ include "weir.finalizerRole" (dict "root" . "kinds" (dict "streaming.knative.dev" (list "streams" "streamprocessors"))) }}
-{{- if .Values.kafka.secretName }}
-{{ include "weir.role" (dict "root" . "suffix" "-kafka" "rules" `- {apiGroups: [""], resources: [secrets], verbs: [list, watch]}`) }}
-{{- end }}
+{{ include "weir.loginRole" (dict "root" . "secret" .Values.kafka.secretName) }}
 {{ include "weir.userRoles" (dict "root" . "group" "streaming.knative.dev" "resources" (list "streams" "streamprocessors" "streamprocessors/scale" "inbounds" "inbounds/scale")) }}
 ---
 # Lets every controller that resolves sinks resolve an Inbound.

@@ -89,7 +89,7 @@ impl Oidc {
             Children::new(&self.cluster, mirror, PREDECESSORS)
         });
         children.health().await.map_err(|error| match error.is_forbidden() {
-            true => Failure::retry(NO_IDENTITY, format!("{error}; install the chart with rbac.oidc=true")),
+            true => Failure::retry(NO_IDENTITY, format!("{error}; have the admin set the chart's value rbac.oidc")),
             false => error.into(),
         })?;
         Ok(children.clone())

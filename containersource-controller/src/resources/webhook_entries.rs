@@ -1,9 +1,9 @@
 //! Which requests the API server sends to the binding webhook.
 //!
-//! The strict entry refuses a request while no replica answers, so its conditions let through only workloads
-//! that a binding names. The lenient one sees all workloads of those kinds and refuses nothing. It binds one
-//! that arrives right behind its binding, and those that did not fit into the conditions. A Job cannot be bound
-//! later, so for those that do not fit, the strict entry takes all Jobs of their namespace.
+//! The lenient entry comes first. It binds, sees all workloads of the kinds in use, and refuses nothing. The strict
+//! entry refuses a workload that the lenient one has missed, or any while no replica answers, so its conditions let
+//! through only those that a binding names. A Job cannot be bound later, so for those that do not fit into the
+//! conditions, the strict entry takes all Jobs of their namespace.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ use shared::{Kind, Object, selector::Expression};
 use crate::api::Target;
 
 const STRICT: &str = "sinkbindings.webhook.sources.knative.dev";
-const LENIENT: &str = "lenient.sinkbindings.webhook.sources.knative.dev";
+pub(crate) const LENIENT: &str = "lenient.sinkbindings.webhook.sources.knative.dev";
 pub(crate) const INCLUDE_LABEL: &str = "bindings.knative.dev/include";
 pub(crate) const EXCLUDE_LABEL: &str = "bindings.knative.dev/exclude";
 

@@ -5,11 +5,18 @@ mod certificate;
 mod defaulting;
 mod probe;
 mod review;
+mod secret_path;
 mod server;
 mod upkeep;
 
 use std::{net::SocketAddr, sync::Arc};
 
+use axum::{
+    extract::{Request, State},
+    http::StatusCode,
+    middleware::{self, Next},
+    response::Response,
+};
 use serde_json::Value;
 use shared::{Key, Kind, Pass, Process, watch::Lookup};
 
@@ -77,10 +84,15 @@ impl Webhooks {
         mode: SelectionMode,
         own_user: String,
     ) -> anyhow::Result<()> {
-        let claims = bindings.clone();
-        let routes = review::route("/defaulting", async |request| defaulting::review(&request))
-            .merge(review::route("/probe", async |_| Ok(json_patch::Patch::default())))
-            .merge(review::route("/sinkbindings", move |request| binding::review(claims.clone(), request)));
+        let (to_bind, to_check) = (bindings.clone(), bindings.clone());
+        let bind = review::handler("/sinkbindings", move |request| binding::review(to_bind.clone(), request));
+        let check = review::handler("/check", move |request| binding::check(to_check.clone(), request));
+        let only_api_server = middleware::from_fn_with_state(self.clone(), Self::require_secret_path);
+        let routes = axum::Router::new()
+            .route("/defaulting", review::handler("/defaulting", async |request| defaulting::review(&request)))
+            .route("/probe", review::handler("/probe", async |_| Ok(json_patch::Patch::default())))
+            .route("/sinkbindings", check)
+            .route(&format!("{}{{secret}}", secret_path::PREFIX), bind.layer(only_api_server));
         server::start(process, self, routes)?;
 
         let cluster = process.cluster().clone();
@@ -90,6 +102,18 @@ impl Webhooks {
             .start(process);
         self.probe.start(process);
         Ok(())
+    }
+
+    async fn require_secret_path(
+        State(this): State<Self>,
+        request: Request,
+        next: Next,
+    ) -> Result<Response, StatusCode> {
+        let path = request.uri().path();
+        match Pass::until(|pass| Some(secret_path::matches(&this.entries(pass), path))).await {
+            true => Ok(next.run(request).await),
+            false => Err(StatusCode::NOT_FOUND),
+        }
     }
 
     fn credentials(&self, pass: &Pass) -> Option<Credentials> {

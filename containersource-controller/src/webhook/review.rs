@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use axum::{Json, Router, extract::DefaultBodyLimit, routing::post};
+use axum::{
+    Json,
+    extract::DefaultBodyLimit,
+    routing::{MethodRouter, post},
+};
 use k8s_openapi::ByteString;
 use kube::core::GroupVersionKind;
 use serde::Deserialize;
@@ -71,8 +75,8 @@ impl Incoming {
     }
 }
 
-/// Serves a mutating webhook at `path`. A patch, even an empty one, admits the request, and a failure denies it.
-pub(super) fn route<F>(path: &'static str, handler: impl Fn(Request) -> F + Send + Sync + 'static) -> Router
+/// A mutating webhook, which metrics count as `path`. A patch, even an empty one, admits, and a failure denies.
+pub(super) fn handler<F>(path: &'static str, handler: impl Fn(Request) -> F + Send + Sync + 'static) -> MethodRouter
 where
     F: Future<Output = Result<json_patch::Patch, Failure>> + Send,
 {
@@ -95,5 +99,5 @@ where
         response["uid"] = json!(uid);
         Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
     };
-    Router::new().route(path, post(answer)).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
+    post(answer).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
 }

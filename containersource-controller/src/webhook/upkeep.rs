@@ -16,6 +16,7 @@ use shared::{
 use super::{
     CONFIGURATION, Webhooks,
     certificate::{self, Credentials},
+    secret_path,
 };
 use crate::{
     api::{Subject, SubjectKind},
@@ -61,6 +62,7 @@ impl Upkeep {
         for entry in &mut wanted {
             entry["clientConfig"]["caBundle"] = json!(credentials.trusted);
         }
+        secret_path::ensure(&mut wanted)?;
         webhook_entries::configure(&mut wanted, &self.named(pass).await, &self.settings);
         let patch = json_patch::diff(&json!({"webhooks": stored}), &json!({"webhooks": wanted}));
         if !patch.is_empty() {

@@ -107,7 +107,7 @@ pub(super) fn source(name: &str) -> Value {
         "apiVersion": "sources.knative.dev/v1", "kind": "ContainerSource", "metadata": {"name": name},
         "spec": {
             "sink": {"ref": {"apiVersion": "v1", "kind": "Service", "name": "sink"}},
-            "template": {"spec": {"containers": [{"name": "main", "image": "weir/heartbeat", "args": ["--period=1"]}]}},
+            "template": {"spec": {"containers": [{"name": "main", "image": "weir.invalid/heartbeat", "args": ["--period=1"]}]}},
         },
     })
 }

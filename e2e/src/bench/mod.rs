@@ -163,7 +163,8 @@ pub async fn run(args: Args) -> Result<()> {
 
 /// Starts a pod that is a trivial sink, or makes load for one.
 async fn http_end(namespace: &Namespace, name: &str) -> Pod {
-    let container = json!({"name": "main", "image": "weir/bench-end", "readinessProbe": {"tcpSocket": {"port": 8080}}});
+    let container =
+        json!({"name": "main", "image": "weir.invalid/bench-end", "readinessProbe": {"tcpSocket": {"port": 8080}}});
     let metadata = json!({"name": name, "labels": {"app": name}});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]}});
     namespace.apply_json(&pod).await;

@@ -171,7 +171,7 @@ impl Bench {
         input["parameterName"] = "sale".into();
         let spec = json!({
             "replicas": 1,
-            "container": {"name": "function", "image": "weir/example-total"},
+            "container": {"name": "function", "image": "weir.invalid/example-total"},
             "engine": settings,
             "input": [input],
             "state": {"name": format!("{name}-total"), "parameterName": "total"},
@@ -201,7 +201,7 @@ impl Bench {
         let options = "-Xmx256m -XX:+UseParallelGC -Dorg.slf4j.simpleLogger.defaultLogLevel=warn";
         let mount = |name: &str| json!({"name": name, "mountPath": format!("/{name}")});
         let containers = json!([
-            {"name": "function", "image": "weir/example-total", "env": [socket], "volumeMounts": [mount("data")]},
+            {"name": "function", "image": "weir.invalid/example-total", "env": [socket], "volumeMounts": [mount("data")]},
             {
                 "name": "peer",
                 "image": Kafka::IMAGE,

@@ -25,7 +25,7 @@ pub(super) async fn show(namespace: &Namespace) {
     kubectl(namespace, &["get", "containersources,natstriggers,inbounds,streams,streamprocessors,kafkasources"]).await;
     // Only now, because core NATS keeps nothing for a subscriber that is not there yet.
     let publisher = ["--server=nats.nats-io.svc.cluster.local", "--field=amount", "sales.web"];
-    kubectl(namespace, &[&["run", "web", "--image=weir/nats-publish", "--"][..], &publisher].concat()).await;
+    kubectl(namespace, &[&["run", "web", "--image=weir.invalid/nats-publish", "--"][..], &publisher].concat()).await;
 
     println!("\n$ kubectl logs deployment/total-display");
     let display = namespace.pods_of("total-display").await.remove(0);

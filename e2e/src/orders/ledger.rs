@@ -13,7 +13,7 @@ pub(super) struct Order {
     pub(super) amount: i64,
 }
 
-/// The data of an event of `weir/example-total`.
+/// The data of an event of `weir.invalid/example-total`.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
 pub(crate) struct Total {
     pub(crate) sum: i64,

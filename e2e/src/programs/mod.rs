@@ -7,7 +7,7 @@ pub mod nats_publish;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Each is the image `weir/<name>`.
+/// Each is the image `weir.invalid/<name>`.
 pub const NAMES: &[&str] = &["heartbeat", "event-display", "nats-publish", "bench-end"];
 
 /// Listens for SIGTERM from now on.

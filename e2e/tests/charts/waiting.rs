@@ -31,7 +31,7 @@ fn assert_reads(error: &str, kind: &str, status: &str) {
 }
 
 fn source(container: Value) -> Value {
-    let container = merged(json!({"name": "main", "image": "weir/event-display"}), container);
+    let container = merged(json!({"name": "main", "image": "weir.invalid/event-display"}), container);
     let sink = json!({"ref": {"apiVersion": "v1", "kind": "Service", "name": "sink"}});
     let spec = json!({"sink": sink, "template": {"spec": {"containers": [container]}}});
     object("sources.knative.dev/v1", "ContainerSource", "a", spec)

@@ -90,7 +90,7 @@ async fn a_job_completes_after_sending_its_overrides_and_token() {
               restartPolicy: Never
               containers:
                 - name: main
-                  image: weir/heartbeat
+                  image: weir.invalid/heartbeat
                   args: [--count=2, --period=10ms]
                   env:
                     - {{name: K_SINK, value: "{}/path"}}

@@ -23,7 +23,7 @@ fn script(name: &str, script: &str, mut container: Value, mut spec: Value) -> Va
 fn heartbeat(name: &str, sink: &str) -> String {
     format!(
         "{{apiVersion: v1, kind: Pod, metadata: {{name: {name}}}, spec: {{containers: [
-            {{name: main, image: 'weir/heartbeat:any', args: [--period, 100ms, --sink, '{sink}']}}]}}}}"
+            {{name: main, image: 'weir.invalid/heartbeat:any', args: [--period, 100ms, --sink, '{sink}']}}]}}}}"
     )
 }
 
@@ -44,7 +44,7 @@ spec:
           labelSelector: {matchLabels: {app: display}}
       containers:
         - name: main
-          image: weir/event-display:1.0
+          image: weir.invalid/event-display:1.0
           ports: [{name: web, containerPort: 8080}]
           readinessProbe: {httpGet: {path: /healthz, port: web}, periodSeconds: 1, failureThreshold: 1}
 ---

@@ -49,7 +49,7 @@ impl Pipeline {
         let processor = json!({
             "input": [{"name": self.input}],
             "state": {"name": self.totals, "parameterName": "total"},
-            "container": {"image": "weir/example-total"},
+            "container": {"image": "weir.invalid/example-total"},
         });
         let processor = object(STREAMING, "StreamProcessor", &self.totals, processor);
         [stream(&self.input), stream(&self.totals), inbound(&self.input), processor, source(&self.totals, server)]

@@ -27,7 +27,7 @@ pub(crate) async fn own_cluster(values: Value) -> (Release, Namespace) {
 }
 
 pub(crate) async fn release(cluster: &Cluster) -> Release {
-    cluster.shared_release(CHART, json!({})).await
+    cluster.shared_release(CHART, json!({"rbac": {"oidc": true}})).await
 }
 
 pub(crate) fn pod(container: Value) -> Value {
@@ -63,7 +63,7 @@ pub(crate) fn workload(kind: &str, name: &str, app: &str) -> Value {
 }
 
 pub(crate) fn job(name: &str, app: &str) -> Value {
-    let template = pod(json!({"image": "weir/heartbeat", "args": ["--count=1"]}));
+    let template = pod(json!({"image": "weir.invalid/heartbeat", "args": ["--count=1"]}));
     let spec = json!({"template": merged(template, json!({"spec": {"restartPolicy": "Never"}}))});
     merged(object("batch/v1", "Job", name, spec), json!({"metadata": {"labels": {"app": app}}}))
 }

@@ -29,7 +29,7 @@ async fn events_carry_a_token_that_follows_the_audience() {
     set_feature(ns.cluster(), "Enabled").await;
     settle(ns.cluster()).await;
     let sink = ns.sink("sink").await;
-    let template = pod(json!({"image": "weir/heartbeat"}));
+    let template = pod(json!({"image": "weir.invalid/heartbeat"}));
     ns.apply_json(&source("s", json!({"sink": {"uri": sink.url(), "audience": "one"}, "template": template}))).await;
 
     let account = ns.wait_ready(SOURCE, "s").await["status"]["auth"]["serviceAccountName"].text().to_owned();
@@ -88,7 +88,7 @@ async fn no_token_is_minted_for_somebody_elses_account() {
 
 #[tokio::test]
 async fn the_feature_flag_is_live_and_the_permissions_are_optional() {
-    let (release, ns) = own_cluster(json!({"rbac": {"oidc": false}})).await;
+    let (release, ns) = own_cluster(json!({})).await;
     let account = format!("--as={}", release.user().await);
     assert!(ns.try_kubectl(&["get", "secrets", &account]).await.unwrap_err().contains("forbidden"));
     ns.apply_json(&workload("Deployment", "w", "a")).await;
@@ -96,8 +96,8 @@ async fn the_feature_flag_is_live_and_the_permissions_are_optional() {
     wait_reason(&ns, BINDING, "b", "OIDCIdentityCreated", "authentication-oidc feature disabled").await;
 
     set_feature(ns.cluster(), "enabled").await;
-    ns.wait_for(BINDING, "b", |binding| binding.condition("Ready")["message"].text().contains("rbac.oidc=true")).await;
-    release.upgrade(json!({})).await;
+    ns.wait_for(BINDING, "b", |binding| binding.condition("Ready")["message"].text().contains("rbac.oidc")).await;
+    release.upgrade(json!({"rbac": {"oidc": true}})).await;
     ns.wait_for("deployment", "w", mounts_token).await;
     ns.wait_ready(BINDING, "b").await;
     assert_eq!(writes_of_another_pass(&ns).await, []);

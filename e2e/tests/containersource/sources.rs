@@ -11,7 +11,7 @@ async fn a_source_delivers_from_its_first_replica_set_and_takes_its_children_alo
     let spec = json!({
         "sink": reference("v1", "Service", "sink"),
         "ceOverrides": {"extensions": {"team": "$(HOME) <a&b>"}},
-        "template": pod(json!({"image": "weir/heartbeat", "env": [{"name": "HOME", "value": "secret"}]})),
+        "template": pod(json!({"image": "weir.invalid/heartbeat", "env": [{"name": "HOME", "value": "secret"}]})),
     });
     ns.apply_json(&source("beat", spec)).await;
 
@@ -161,7 +161,7 @@ async fn what_others_add_to_the_deployment_stays_and_what_they_break_is_repaired
 async fn a_refused_update_ends_readiness_and_gives_the_cause() {
     let ns = namespace().await;
     let with = |container: Value| {
-        source("s", json!({"template": pod(merged(json!({"image": "weir/event-display"}), container))}))
+        source("s", json!({"template": pod(merged(json!({"image": "weir.invalid/event-display"}), container))}))
     };
     ns.apply_json(&with(json!({}))).await;
     ns.wait_ready(SOURCE, "s").await;
@@ -215,7 +215,7 @@ async fn a_strangers_deployment_of_the_same_name_is_left_alone() {
 #[tokio::test]
 async fn any_valid_name_gives_valid_children() {
     let ns = namespace().await;
-    let unnamed = json!({"template": {"spec": {"containers": [{"image": "weir/event-display"}]}}});
+    let unnamed = json!({"template": {"spec": {"containers": [{"image": "weir.invalid/event-display"}]}}});
     for metadata in
         [json!({"name": "with.dots"}), json!({"name": "long-".repeat(40) + "x"}), json!({"generateName": "made-"})]
     {

@@ -6,7 +6,7 @@ use crate::fixture::*;
 
 #[tokio::test]
 async fn knatives_objects_are_adopted_without_a_restart() {
-    let (release, ns) = own_cluster(json!({"replicas": 0})).await;
+    let (release, ns) = own_cluster(json!({"replicas": 0, "rbac": {"oidc": true, "trustBundles": true}})).await;
     let own = json!({"name": "OWN", "value": "1"});
     let injected = [json!({"name": "K_SINK", "value": SINK}), json!({"name": "K_CE_OVERRIDES"})];
     let container = json!({"env": [own], "readinessProbe": {"tcpSocket": {"port": 1}}});
@@ -64,7 +64,7 @@ async fn knatives_objects_are_adopted_without_a_restart() {
 
 #[tokio::test]
 async fn knatives_bundles_and_tokens_stay_until_the_controller_is_told_where_their_settings_are() {
-    let (release, ns) = own_cluster(json!({"replicas": 0})).await;
+    let (release, ns) = own_cluster(json!({"replicas": 0, "rbac": {"oidc": true, "trustBundles": true}})).await;
     let knative = ns.cluster().namespace_named("knative-eventing").await;
     let core = |kind: &str, metadata: Value, data: Value| json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, "data": data});
     let labels = json!({"networking.knative.dev/trust-bundle": "true"});

@@ -30,7 +30,7 @@ async fn a_namespaces_own_bundle_is_mounted() {
 
 #[tokio::test]
 async fn the_systems_bundles_are_copied_exactly() {
-    let (release, ns) = own_cluster(json!({})).await;
+    let (release, ns) = own_cluster(json!({"rbac": {"trustBundles": true}})).await;
     let system = release.namespace();
     let [first, second] = ["a", "b"].map(|host| Certificate::new(&[host]).unwrap().ca);
     let combines = |pem: String| {

@@ -93,7 +93,8 @@ impl Controller {
     pub(crate) async fn plan(&self) -> Result<(), String> {
         let mut env = self.variables().await;
         env.retain(|variable| variable["name"] != "KUBERNETES_SERVICE_HOST");
-        let container = json!({"name": "plan", "image": format!("weir/{}", self.name()), "args": ["plan"], "env": env});
+        let container =
+            json!({"name": "plan", "image": format!("weir.invalid/{}", self.name()), "args": ["plan"], "env": env});
         self.system.try_run_pod(json!({"serviceAccountName": PLANNER, "containers": [container]})).await.map(drop)
     }
 }

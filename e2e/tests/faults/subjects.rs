@@ -25,7 +25,7 @@ pub(crate) const SUBJECTS: &[Subject] = &[
         values: |_| json!({}),
         sample: |brokers, mark| {
             let overrides = json!({"extensions": {"mark": mark}});
-            let pod = json!({"containers": [{"name": "main", "image": "weir/event-display"}]});
+            let pod = json!({"containers": [{"name": "main", "image": "weir.invalid/event-display"}]});
             let source = json!({"sink": brokers.sink(), "ceOverrides": overrides, "template": {"spec": pod}});
             let subject = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "$NAME"});
             let binding = json!({"sink": brokers.sink(), "ceOverrides": overrides, "subject": subject});
@@ -80,7 +80,7 @@ pub(crate) const SUBJECTS: &[Subject] = &[
         chart: "streamprocessor-controller",
         values: |brokers| json!({"kafka": {"brokers": [brokers.kafka.server(Listener::Plain)]}, "topics": {"partitions": 1}}),
         sample: |_, mark| {
-            let function = json!({"image": "weir/example-total", "env": [{"name": "MARK", "value": mark}]});
+            let function = json!({"image": "weir.invalid/example-total", "env": [{"name": "MARK", "value": mark}]});
             let processor = json!({"container": function, "input": [{"name": "$NAME"}], "deletionPolicy": "Delete"});
             let stream = json!({"deletionPolicy": "Delete"});
             [("StreamProcessor", processor), ("Inbound", json!({"streamName": "$NAME"})), ("Stream", stream)]

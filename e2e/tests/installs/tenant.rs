@@ -31,7 +31,7 @@ kind: ContainerSource
 metadata: {{name: {namespace}}}
 spec:
   sink: {{ref: {{apiVersion: v1, kind: Service, name: beats}}}}
-  template: {{spec: {{containers: [{{name: main, image: weir/heartbeat}}]}}}}
+  template: {{spec: {{containers: [{{name: main, image: weir.invalid/heartbeat}}]}}}}
 ---
 apiVersion: sources.knative.dev/v1
 kind: SinkBinding
@@ -70,7 +70,7 @@ apiVersion: streaming.knative.dev/v1alpha1
 kind: StreamProcessor
 metadata: {{name: {namespace}}}
 spec:
-  container: {{name: main, image: weir/example-total}}
+  container: {{name: main, image: weir.invalid/example-total}}
   input: [{{name: {namespace}}}]
   state: {{name: {namespace}-totals, parameterName: total}}
   deletionPolicy: Delete

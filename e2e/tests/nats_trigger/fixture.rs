@@ -46,7 +46,10 @@ impl Fixture {
     pub(crate) async fn new() -> Self {
         let (cluster, nats) = (Cluster::shared().await, shared_nats().await);
         let url = nats.url().replace("://", &format!("://weir:{PASSWORD}@"));
-        let values = json!({"nats": {"url": url}, "functionCrd": {"install": true}, "log": {"level": "debug"}});
+        let values = json!({
+            "nats": {"url": url, "allowedSubjects": {"*": [">"]}},
+            "rbac": {"secrets": true}, "functionCrd": {"install": true}, "log": {"level": "debug"},
+        });
         let release = cluster.shared_release(CHART, values).await;
         let login = ConnectOptions::with_user_and_password("weir".into(), PASSWORD.into());
         Self::on(cluster.namespace().await, release, nats.client_with(login).await)

@@ -27,7 +27,6 @@ async fn the_admins_settings_take_effect() {
             "allowedSubjects": {"*": ["{namespace}.>"], "blog": ["shop.public"]},
             "allowedHosts": ["*.nats.svc.cluster.local"],
         },
-        "rbac": {"secrets": false},
         "sinks": {"denyCrossNamespace": true, "allowedHosts": ["*.svc.cluster.local"]},
     });
 
@@ -106,8 +105,9 @@ async fn tenants_stay_apart(shop: &Fixture, blog: &Fixture, nats: &Nats) {
         trigger("t", spec)
     };
     blog.apply_json(&spec(&json!({"connection": {"secretRef": {"name": "private"}}}))).await;
-    blog.wait_reason("t", "SecretUnreadable").await;
-    blog.kubectl(&["create", "role", "secrets", "--verb=list,watch", "--resource=secrets"]).await;
+    assert!(blog.wait_reason("t", "SecretUnreadable").await.contains("rbac.secrets"));
+    let names = ["--resource-name=private", "--resource-name=login"];
+    blog.kubectl(&["create", "role", "secrets", "--verb=list,watch", "--resource=secrets", names[0], names[1]]).await;
     blog.kubectl(&["create", "rolebinding", "secrets", "--role=secrets", "--user", &blog.release.user().await]).await;
     blog.wait_reason("t", "SecretNotFound").await;
     for (more, reason) in [

@@ -7,7 +7,7 @@ use e2e::{Json, Namespace, Value, json, manifest::object, merged, tools, workspa
 use http::Request;
 
 /// With `UNIX_DOMAIN_SOCKET` it is a stream function that answers with what it gets.
-pub(crate) const GO_IMAGE: &str = "weir/sdk-go";
+pub(crate) const GO_IMAGE: &str = "weir.invalid/sdk-go";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Sdk {

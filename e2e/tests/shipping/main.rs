@@ -25,7 +25,7 @@ kind: ContainerSource
 metadata: {name: shipped}
 spec:
   sink: {ref: {apiVersion: v1, kind: Service, name: sink}}
-  template: {spec: {containers: [{name: main, image: weir/heartbeat}]}}
+  template: {spec: {containers: [{name: main, image: weir.invalid/heartbeat}]}}
 ---
 apiVersion: kubeless.io/v1beta1
 kind: NATSTrigger
@@ -57,7 +57,7 @@ apiVersion: streaming.knative.dev/v1alpha1
 kind: StreamProcessor
 metadata: {name: shipped}
 spec:
-  container: {image: weir/example-total}
+  container: {image: weir.invalid/example-total}
   input: [{name: orders}]
 ---
 apiVersion: compute.functionmesh.io/v1alpha1

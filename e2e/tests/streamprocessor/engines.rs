@@ -32,7 +32,7 @@ async fn events_flow_while_a_processor_is_scaled_and_made_again_and_its_deletion
         "deadLetterStream": failed,
         "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
         "container": {
-            "image": "weir/example-total",
+            "image": "weir.invalid/example-total",
             "env": [{"name": "UNIX_DOMAIN_SOCKET", "value": "/tmp/mine"}],
             "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
         },
@@ -71,7 +71,7 @@ async fn a_whole_flow_that_is_deleted_and_applied_at_once_goes_on_with_its_dead_
     let spec = json!({
         "input": [{"name": sales, "deduplicate": "PT1H"}],
         "state": {"name": state, "parameterName": "total"},
-        "container": {"image": "weir/example-total"},
+        "container": {"image": "weir.invalid/example-total"},
     });
     let objects = [
         object("Stream", &sales, Value::Null),
@@ -136,7 +136,7 @@ async fn a_processor_that_does_not_run_says_why() {
     f.ns.wait_not_ready(PROCESSOR, &name, "ImagePullFailed", "container f").await;
 
     // It serves HTTP, but not on the socket.
-    f.apply(KIND, &name, running(json!({"image": "weir/event-display"}))).await;
+    f.apply(KIND, &name, running(json!({"image": "weir.invalid/event-display"}))).await;
     f.ns.wait_not_ready(PROCESSOR, &name, "ContainerNotReady", "/data/function").await;
 
     // The engine refuses a changelog that forgets deletions this soon.
@@ -144,7 +144,7 @@ async fn a_processor_that_does_not_run_says_why() {
     let own = changelog.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     f.configure(&changelog_of(&name), &Vec::from_iter(own.chain([("delete.retention.ms", "1")]))).await;
     f.wait_topic(&changelog_of(&name), |topic| topic.setting("delete.retention.ms") == "1").await;
-    f.apply(KIND, &name, running(json!({"image": "weir/example-total"}))).await;
+    f.apply(KIND, &name, running(json!({"image": "weir.invalid/example-total"}))).await;
     f.ns.wait_not_ready(PROCESSOR, &name, "ContainerCrashing", "set its delete.retention.ms").await;
 
     f.apply(KIND, &name, idle(&input, json!({"replicas": 1, "serviceAccountName": "missing"}))).await;

@@ -195,7 +195,7 @@ impl Fixture {
         spawn_blocking(read).await.unwrap()
     }
 
-    /// The sum and the count of each event that `weir/example-total` has written, in order.
+    /// The sum and the count of each event that `weir.invalid/example-total` has written, in order.
     pub(crate) async fn totals(&self, stream: &str, count: usize) -> Vec<(i64, i64)> {
         let read = |data: Value| (data["sum"].as_i64().unwrap(), data["count"].as_i64().unwrap());
         let records = self.records(stream, count).await;

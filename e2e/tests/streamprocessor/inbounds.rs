@@ -208,7 +208,7 @@ async fn a_container_source_can_name_an_inbound_as_its_sink() {
         metadata: {name: beat}
         spec:
           sink: {ref: {apiVersion: streaming.knative.dev/v1alpha1, kind: Inbound, name: beats.v1}}
-          template: {spec: {containers: [{name: main, image: weir/heartbeat}]}}
+          template: {spec: {containers: [{name: main, image: weir.invalid/heartbeat}]}}
         ",
     )
     .await;

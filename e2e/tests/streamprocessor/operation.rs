@@ -99,7 +99,7 @@ async fn credentials_stay_apart_a_restart_writes_nothing_and_an_outage_is_report
         "input": [{"name": "sales"}], "state": {"name": "totals", "parameterName": "total"}, "kafkaSecretName": "engine",
         "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
         "container": {
-            "image": "weir/example-total",
+            "image": "weir.invalid/example-total",
             "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
         },
     });

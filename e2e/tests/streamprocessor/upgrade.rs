@@ -46,7 +46,7 @@ async fn stored_objects_keep_their_topics_and_go_on_from_their_offsets() {
     let spec = json!({
         "input": [{"name": INPUT}],
         "state": {"name": STATE, "parameterName": "total"},
-        "container": {"image": "weir/example-total"},
+        "container": {"image": "weir.invalid/example-total"},
     });
     store(&f, object("StreamProcessor", NAME, spec), "timeout", json!({"partitions": 1})).await;
 

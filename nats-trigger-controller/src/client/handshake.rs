@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use nkeys::KeyPair;
 use rustls::{ClientConfig, pki_types::ServerName};
 use serde_json::{Value, json};
-use shared::Failure;
+use shared::{Failure, tenancy::Network};
 use tokio::{
     io::AsyncWriteExt,
     net::{TcpStream, lookup_host},
@@ -73,6 +73,7 @@ impl Server {
 /// Tries each address of `server`. `tls` is called only if it is needed.
 pub(crate) async fn connect(
     server: &Server,
+    network: Network,
     login: Option<&Login>,
     tls: &(impl Fn() -> Result<Arc<ClientConfig>, Failure> + Sync),
 ) -> Result<Session, Failure> {
@@ -82,7 +83,10 @@ pub(crate) async fn connect(
     fastrand::shuffle(&mut addresses);
     let mut first_failure = None;
     for address in addresses {
-        let attempt = async { greet(TcpStream::connect(address).await.map_err(failed)?, server, login, tls).await };
+        let attempt = async {
+            network.check(address.ip()).map_err(|refusal| Failure::stalled("ServerNotAllowed", refusal.to_string()))?;
+            greet(TcpStream::connect(address).await.map_err(failed)?, server, login, tls).await
+        };
         match timeout(TIMEOUT, attempt).await.unwrap_or_else(|_| Err(silent("the server"))) {
             Ok(session) => return Ok(session),
             Err(failure) => _ = first_failure.get_or_insert(failure),

@@ -48,7 +48,7 @@ pub(crate) use self::{
     ledger::Ledger,
     plan::{Plan, TargetId, TriggerId},
     reply::REPLY_LIMIT,
-    settings::{SecretData, Settings},
+    settings::Settings,
     subscription::Health,
 };
 use crate::api::{Durables, Source};

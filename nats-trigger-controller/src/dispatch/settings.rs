@@ -1,12 +1,11 @@
 //! Which servers to connect to, and as whom.
 
-use std::collections::BTreeMap;
-
 use percent_encoding::percent_decode_str;
 use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
+use shared::tenancy::{Network, SecretData};
 use url::Url;
 
 use crate::client::{Login, Server};
@@ -25,15 +24,14 @@ pub(crate) struct Settings {
     ca: Option<String>,
     /// A certificate and its key.
     client_certificate: Option<(String, String)>,
+    network: Network,
 }
-
-/// The entries of a Secret.
-pub(crate) type SecretData = BTreeMap<String, Vec<u8>>;
 
 impl Settings {
     /// Reads a comma-separated list of servers, as the Go client does. Errors never quote their input.
     pub(crate) fn from_url(list: &str) -> Result<Self, String> {
-        let mut settings = Self { servers: Vec::new(), login: None, ca: None, client_certificate: None };
+        let mut settings =
+            Self { servers: Vec::new(), login: None, ca: None, client_certificate: None, network: Network::default() };
         for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
             let (server, login) = parse_server(entry)?;
             if login.is_some() && settings.login.is_some() && login != settings.login {
@@ -52,7 +50,16 @@ impl Settings {
 
     /// The same servers, with nothing that says who we are.
     pub(crate) fn anonymous(&self) -> Self {
-        Self { servers: self.servers.clone(), login: None, ca: self.ca.clone(), client_certificate: None }
+        Self { login: None, client_certificate: None, ..self.clone() }
+    }
+
+    /// Keeps the connection within `network`, also to the peers that a server announces.
+    pub(crate) fn within(self, network: Network) -> Self {
+        Self { network, ..self }
+    }
+
+    pub(super) fn network(&self) -> Network {
+        self.network
     }
 
     /// The servers that a Secret names, if it does.

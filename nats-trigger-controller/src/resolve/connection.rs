@@ -1,21 +1,18 @@
 //! Which servers a trigger reads from, and as whom.
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::ByteString;
-use shared::{Failure, Key, Kind, Pass, Process, names, watch::Lookup};
-
-use crate::{
-    api::ConnectionSpec,
-    dispatch::{SecretData, Settings},
-    settings::Flags,
+use shared::{
+    Failure, Key, Pass, Process,
+    tenancy::{HostList, Network, SecretData, Secrets},
 };
 
+use crate::{api::ConnectionSpec, dispatch::Settings, settings::Flags};
+
 pub(super) struct Connections {
-    secrets: Lookup,
+    secrets: Secrets,
     default: Settings,
     default_secret: Option<Key>,
-    allowed_hosts: Vec<String>,
+    allowed_hosts: HostList,
+    network: Network,
 }
 
 impl Connections {
@@ -23,11 +20,11 @@ impl Connections {
         let default = Settings::from_url(flags.nats_url());
         let secret = flags.nats_secret.as_ref().filter(|name| !name.is_empty());
         Ok(Self {
-            // So that the admin can grant Secrets namespace by namespace.
-            secrets: Lookup::per_namespace(process.cluster()),
+            secrets: Secrets::by_name(process.cluster()).granted_by("rbac.secrets"),
             default: default.map_err(|fault| anyhow::anyhow!("NATS_URL is not usable: {fault}"))?,
             default_secret: secret.map(|name| Key::new(process.namespace(), name)),
             allowed_hosts: flags.allowed_nats_hosts.clone(),
+            network: flags.network.for_tenants(),
         })
     }
 
@@ -73,28 +70,18 @@ impl Connections {
     }
 
     async fn secret(&self, pass: &Pass, key: &Key) -> Result<SecretData, Failure> {
-        let secret = self
-            .secrets
-            .get(pass, &Kind::SECRET, key)
-            .await
-            .map_err(|error| Failure::retry("SecretUnreadable", format!("cannot read Secret {key}: {error}")))?;
-        let secret =
-            secret.ok_or_else(|| Failure::stalled("SecretNotFound", format!("Secret {key} does not exist")))?;
-        // The parser's message could quote the data.
-        let data: BTreeMap<String, ByteString> = secret.parse("data").map_err(|_| invalid(key, "it is malformed"))?;
-        Ok(data.into_iter().map(|(name, value)| (name, value.0)).collect())
+        let missing = || Failure::stalled("SecretNotFound", format!("Secret {key} does not exist"));
+        self.secrets.get(pass, key).await?.ok_or_else(missing)
     }
 
     /// Checks the servers that a trigger has named itself.
     fn allowed(&self, settings: Settings) -> Result<Settings, Failure> {
-        let patterns = &self.allowed_hosts;
-        let allowed = |host: &str| patterns.is_empty() || patterns.iter().any(|it| names::host_matches(it, host));
-        if let Some(host) = settings.servers().iter().filter_map(|server| server.host_str()).find(|host| !allowed(host))
-        {
-            let message = format!("host {host} is not among this cluster's NATS hosts: {}", patterns.join(", "));
-            return Err(Failure::stalled("ServerNotAllowed", message));
-        }
-        Ok(settings)
+        let mut hosts = settings.servers().iter().filter_map(|server| server.host_str());
+        let checked = hosts.try_for_each(|host| self.allowed_hosts.check(host, "nats.allowedHosts"));
+        checked.map_err(|refusal| Failure::stalled("ServerNotAllowed", refusal))?;
+        // The admin's own servers may be anywhere, and triggers that name them share a connection with the others.
+        let is_the_admins = settings.servers() == self.default.servers();
+        Ok(if is_the_admins { settings } else { settings.within(self.network) })
     }
 }
 

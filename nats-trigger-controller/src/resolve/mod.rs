@@ -3,7 +3,7 @@
 mod connection;
 mod targets;
 
-use shared::{Failure, Object, Pass, Process};
+use shared::{Failure, Object, Pass, Process, tenancy::Rules};
 
 pub(crate) use self::targets::Sink;
 use self::{connection::Connections, targets::Targets};
@@ -11,13 +11,13 @@ use crate::{
     api::{self, ConnectionSpec, DurablesStatus, Source, Spec},
     dispatch::{Plan, Settings, TargetId},
     settings::Flags,
-    tenancy::{AllowedSubjects, SubjectRule},
+    tenancy::{AllowedSubjects, SubjectPattern},
 };
 
 pub(crate) struct Resolver {
     connections: Connections,
     targets: Targets,
-    subject_rules: Vec<SubjectRule>,
+    subject_rules: Rules<SubjectPattern>,
 }
 
 /// What the leader needs to know of a plan.
@@ -38,7 +38,7 @@ impl Resolver {
     pub(crate) fn new(process: &Process, flags: &Flags) -> anyhow::Result<Self> {
         Ok(Self {
             connections: Connections::new(process, flags)?,
-            targets: Targets::new(process.cluster(), flags.sinks.clone()),
+            targets: Targets::new(process, flags),
             subject_rules: flags.allowed_subjects.clone(),
         })
     }
@@ -56,7 +56,10 @@ impl Resolver {
         let own_identity = trigger.connection.is_set() && settings.has_identity();
         let exempt =
             own_identity && !self.subject_rules.is_empty() && self.connections.controller_has_identity(pass).await?;
-        let allowed = AllowedSubjects::of(namespace, if exempt { &[] } else { &self.subject_rules });
+        let allowed = match exempt {
+            true => AllowedSubjects::All,
+            false => AllowedSubjects::of(namespace, &self.subject_rules, !own_identity && settings.has_identity()),
+        };
         // What a bound consumer reads, only the server knows.
         if let Source::Subject { topic, .. } | Source::Stream(api::Durables { topic, .. }) = &trigger.source {
             allowed.check(topic)?;

@@ -1,18 +1,18 @@
 //! The Functions and the sink that a trigger calls, and their addresses.
 
-use delivery::{Endpoint, Policy, Route};
+use delivery::{Endpoint, InvalidEndpoint, Policy, Route};
 use shared::{
-    ApiError, Cluster, Failure, Key, Kind, Pass,
-    destination::{self, Destination, SinkFlags},
+    ApiError, Failure, Key, Kind, Pass, Process,
+    destination::{self, Destination, without_user_info},
     watch::Lookup,
 };
-use url::Url;
 
 use super::Resolved;
 use crate::{
     api::{Source, Trigger},
     dispatch::{REPLY_LIMIT, TargetId},
     kubeless,
+    settings::Flags,
 };
 
 pub(super) struct Targets {
@@ -59,9 +59,11 @@ impl Found {
 }
 
 impl Targets {
-    pub(super) fn new(cluster: &Cluster, flags: SinkFlags) -> Self {
-        let lookup = Lookup::new(cluster);
-        Self { sinks: destination::Resolver::new(cluster, &lookup, flags), lookup, http: delivery::Client::default() }
+    pub(super) fn new(process: &Process, flags: &Flags) -> Self {
+        let lookup = Lookup::new(process.cluster());
+        let sinks = destination::Resolver::new(process.cluster(), &lookup, flags.sinks.clone());
+        let http = delivery::Client::within(flags.network.for_tenants());
+        Self { sinks: sinks.calling_from(process.namespace()), lookup, http }
     }
 
     pub(super) async fn find(
@@ -110,8 +112,12 @@ impl Targets {
         let service = self.lookup.get(pass, &Kind::SERVICE, key).await.map_err(unreadable)?;
         let port = service.ok_or_else(|| lacks("Service of its name"));
         let port = port.and_then(|service| kubeless::first_port(&service).ok_or_else(|| lacks("port in its Service")));
+        let host = match self.sinks.allowed_service_host(pass, key).await {
+            Err(failure) if failure.is_transient() => return Err(failure),
+            host => host.map_err(|it| Failure::stalled(it.reason, format!("Function {}: {}", key.name, it.message))),
+        };
         Ok(port.and_then(|port| {
-            let url = format!("http://{}:{port}", self.sinks.service_host(key));
+            let url = format!("http://{}:{port}", host?);
             self.http.endpoint(&url, None).map_err(|error| lacks(&format!("usable address: {error}")))
         }))
     }
@@ -119,41 +125,17 @@ impl Targets {
     async fn sink(&self, pass: &Pass, namespace: &str, destination: &Destination) -> Result<Sink, Failure> {
         let address = self.sinks.resolve(pass, namespace, destination).await?;
         let endpoint = self.http.endpoint(&address.url, address.ca_certs.as_deref());
-        let endpoint = endpoint.map_err(|error| Failure::stalled("NoAddressable", error.to_string()))?;
+        let endpoint = endpoint.map_err(|error| {
+            let is_refused = matches!(error, InvalidEndpoint::Local(_));
+            Failure::stalled(
+                if is_refused { destination::Resolver::NOT_ALLOWED } else { "NoAddressable" },
+                error.to_string(),
+            )
+        })?;
         Ok(Sink { uri: Some(without_user_info(address.url)), endpoint })
     }
 }
 
 fn unreadable(error: ApiError) -> Failure {
     Failure::retry(Failure::INTERNAL, format!("cannot read Functions and their Services: {error}"))
-}
-
-/// An Addressable's URL may hold a password that those who read the trigger are not meant to see.
-fn without_user_info(uri: String) -> String {
-    match Url::parse(&uri) {
-        Ok(mut url) if !url.username().is_empty() || url.password().is_some() => {
-            // These fail only for a URL without a host, which has no user info.
-            _ = url.set_password(None);
-            _ = url.set_username("");
-            url.into()
-        }
-        _ => uri,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn status_shows_no_credentials() {
-        for (uri, shown) in [
-            ("https://user:secret@a:8443/b?c", "https://a:8443/b?c"),
-            ("http://token@a", "http://a/"),
-            ("http://:secret@a/", "http://a/"),
-            ("http://a:80/b@c", "http://a:80/b@c"),
-        ] {
-            assert_eq!(without_user_info(uri.into()), shown);
-        }
-    }
 }

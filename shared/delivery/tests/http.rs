@@ -247,7 +247,7 @@ async fn a_dead_letter_says_what_went_wrong_and_carries_no_token() {
     assert_eq!(letter.headers["ce-knativeerrordest"], format!("{}/", sink.url));
     assert_eq!(letter.headers["ce-knativeerrorcode"], "400");
     assert_eq!(letter.headers["ce-knativeerrordata"], "YWJj".repeat(341) + "YQ==");
-    assert_eq!(letter.headers["ce-reason"], "out%20of%20stock");
+    assert_eq!(letter.headers["ce-reason"], "out of stock");
     assert!(!letter.headers.contains_key("authorization"));
 }
 

@@ -28,4 +28,4 @@ pub use guard::AnyClient;
 pub use headers::headers;
 pub use net::{Net, SecretKey};
 pub use rdkafka;
-pub use topics::{MAX_TOPIC_NAME, TopicPattern, TopicRule, gap, is_topic_name};
+pub use topics::{MAX_TOPIC_NAME, TopicPattern, gap, is_topic_name};

@@ -1,6 +1,6 @@
 //! Names of topics, and those that the admin lets each namespace use.
 
-use std::{ops::Range, str::FromStr};
+use std::ops::Range;
 
 use shared::{
     gap::{Cause, Gap},
@@ -23,41 +23,6 @@ pub fn gap(cause: Cause, topic: &str, partition: i32, offsets: Range<i64>) -> Ga
 
 fn is_legal(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"._-".contains(&byte)
-}
-
-/// `namespace=topic`. The namespace `*` is any. In the topic, `{namespace}` is the object's and a final `*` any rest.
-#[derive(Clone, Debug)]
-pub struct TopicRule {
-    namespace: String,
-    topic: String,
-}
-
-impl FromStr for TopicRule {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (namespace, topic) = text
-            .trim()
-            .split_once('=')
-            .filter(|(namespace, topic)| !namespace.is_empty() && !topic.is_empty())
-            .ok_or("expected namespace=topic, such as shop=orders.*")?;
-        let name = topic.strip_suffix('*').unwrap_or(topic).replace("{namespace}", "");
-        match name.bytes().all(is_legal) {
-            true => Ok(Self { namespace: namespace.into(), topic: topic.into() }),
-            false => Err("a topic has letters, digits, . _ - and {namespace}, and may end with *"),
-        }
-    }
-}
-
-impl TopicRule {
-    /// Whether it lets objects of `namespace` use `topic`.
-    pub fn covers(&self, namespace: &str, topic: &str) -> bool {
-        self.pattern(namespace).is_some_and(|it| it.strip_suffix('*').map_or(it == topic, |it| topic.starts_with(it)))
-    }
-
-    fn pattern(&self, namespace: &str) -> Option<String> {
-        (self.namespace == "*" || self.namespace == namespace).then(|| self.topic.replace("{namespace}", namespace))
-    }
 }
 
 /// The name of a topic, in which a final `*` stands for any rest.

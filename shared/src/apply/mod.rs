@@ -86,7 +86,7 @@ impl Children {
     pub async fn live(&self, pass: &Pass, parent: &Object, name: &str) -> Result<Option<Arc<Object>>, Failure> {
         let (kind, key) = (self.mirror.kind(), Key::new(&parent.key.namespace, name));
         let found = match self.mirror.get(pass, &key) {
-            Some(cached) => Some(cached),
+            Some(cached) => cached.check_whole().map(|()| Some(cached))?,
             // A stranger has none of our labels, so only the server can say that the name is free.
             None => self.cluster.get(kind, &key).await?.map(Arc::new),
         };

@@ -7,6 +7,7 @@ mod retry_after;
 use std::{sync::Arc, time::Duration};
 
 use futures::{AsyncBufReadExt, Stream, StreamExt, TryStreamExt};
+use http_body_util::LengthLimitError;
 use kube::{
     api::{
         DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, WatchEvent, WatchParams,
@@ -25,6 +26,9 @@ pub(crate) const FIELD_MANAGER: &str = "weir";
 /// Longer than a webhook's usual 10 s, so that the server's own explanation arrives first.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// An object may have a mebibyte and more, so a page is bounded in bytes too.
+const MAX_PAGE_BYTES: usize = 8 << 20;
+
 /// A client whose writes fail, unsent, unless this replica leads.
 #[derive(Clone)]
 pub struct Cluster {
@@ -35,6 +39,8 @@ pub struct Cluster {
     pauses: Arc<retry_after::Pauses>,
     preview: Option<Arc<Preview>>,
     namespaces: Arc<[String]>,
+    /// What one namespace may take in one cache.
+    pub(crate) namespace_cache_bytes: usize,
 }
 
 #[derive(Deserialize)]
@@ -53,6 +59,7 @@ impl Cluster {
             pauses: Arc::default(),
             preview: None,
             namespaces: Arc::default(),
+            namespace_cache_bytes: usize::MAX,
         }
     }
 
@@ -110,13 +117,14 @@ impl Cluster {
         }
     }
 
+    /// `None` if a page of several objects would have more than [`MAX_PAGE_BYTES`].
     pub(crate) async fn page(
         &self,
         kind: &Kind,
         scope: &Scope,
         limit: u32,
         continue_token: Option<String>,
-    ) -> Result<Page, ApiError> {
+    ) -> Result<Option<Page>, ApiError> {
         let params = ListParams {
             label_selector: scope.labels.clone(),
             field_selector: scope.field_selector(),
@@ -124,7 +132,18 @@ impl Cluster {
             continue_token,
             ..ListParams::default()
         };
-        parsed(&self.send("list", &kind.plural, collection(kind, &scope.namespace)?.list(&params)?).await?)
+        let request = collection(kind, &scope.namespace)?.list(&params)?;
+        let read = async {
+            let body = self.open(&kind.plural, request).await?;
+            let most = if limit > 1 { MAX_PAGE_BYTES } else { usize::MAX };
+            match axum::body::to_bytes(axum::body::Body::new(body), most).await.map_err(axum::Error::into_inner) {
+                Ok(body) => serde_json::from_slice(&body).map(Some).map_err(ApiError::no_answer),
+                Err(error) if error.is::<LengthLimitError>() => Ok(None),
+                Err(error) => Err(ApiError::no_answer(error)),
+            }
+        };
+        self.pauses.wait(&kind.plural).await?;
+        measured("list", &kind.plural, read).await
     }
 
     pub(crate) async fn watch(

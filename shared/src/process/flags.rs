@@ -63,6 +63,9 @@ pub(super) struct Member {
     /// The only namespaces to serve, such as shop,blog [default: all]
     #[arg(long, env = "WEIR_NAMESPACES", default_value = "", hide_default_value = true, value_parser = Namespaces::parse)]
     pub(super) namespaces: Namespaces,
+    /// The memory for the objects of one kind in one namespace. Those beyond it are refused
+    #[arg(long, env = "WEIR_NAMESPACE_CACHE_MIB", default_value_t = 16, value_parser = clap::value_parser!(u16).range(4..))]
+    pub(super) namespace_cache_mib: u16,
     /// Names this replica in the Lease and in Events
     #[arg(long, env = "POD_NAME", default_value = "local")]
     pub(super) pod_name: String,

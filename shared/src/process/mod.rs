@@ -177,7 +177,8 @@ async fn run(
     config.reset_reader_on_write = true;
     let namespace = flags.system_namespace.unwrap_or_else(|| config.default_namespace.clone());
     let leadership = Leadership::default();
-    let cluster = Cluster::new(config.try_into()?, leadership.clone()).serving(&flags.namespaces.0);
+    let mut cluster = Cluster::new(config.try_into()?, leadership.clone()).serving(&flags.namespaces.0);
+    cluster.namespace_cache_bytes = usize::from(flags.namespace_cache_mib) << 20;
     let cluster = if elects { cluster } else { cluster.unguarded() };
 
     let drained = CancellationToken::new();

@@ -80,7 +80,13 @@ pub struct Outcome<Status> {
 pub fn start<R: Reconciler>(process: &Process, mirror: &Mirror, reconciler: R) {
     let reporter = Reporter::new(process, mirror);
     let own_write = reporter.own_writes();
-    let driver = Arc::new(Driver { cluster: process.cluster().clone(), mirror: mirror.clone(), reporter, reconciler });
+    let driver = Arc::new(Driver {
+        cluster: process.cluster().clone(),
+        mirror: mirror.clone(),
+        reporter,
+        reconciler,
+        one_omitted: Default::default(),
+    });
     // A failure whose wording varies would otherwise rerun itself past any backoff.
     let matters = move |change: &Change<'_>| !own_write(change);
     let handler = move |pass, key| {
@@ -96,11 +102,20 @@ struct Driver<R> {
     mirror: Mirror,
     reporter: Reporter,
     reconciler: R,
+    /// Held while an object that the mirror has no room for is in memory.
+    one_omitted: tokio::sync::Mutex<()>,
 }
 
 impl<R: Reconciler> Driver<R> {
     async fn run(&self, pass: &Pass, key: &Key) -> Result<(), Failure> {
-        let Some(mut object) = self.mirror.peek(key).filter(|object| self.reconciler.manages(object)) else {
+        let mut object = self.mirror.peek(key);
+        let (whole, mut _turn) = (object.as_ref().map_or(Ok(()), |object| object.check_whole()), None);
+        // Its status must keep its fields, and its deletion must end.
+        if whole.is_err() {
+            _turn = Some(self.one_omitted.lock().await);
+            object = self.mirror.read(&self.cluster, key).await?.map(Arc::new);
+        }
+        let Some(mut object) = object.filter(|object| self.reconciler.manages(object)) else {
             self.reporter.forget(key);
             return Ok(());
         };
@@ -109,6 +124,8 @@ impl<R: Reconciler> Driver<R> {
                 Ok(()) => return Ok(()),
                 Err(failure) => Err(failure),
             }
+        } else if let Err(failure) = whole {
+            Err(failure)
         } else {
             match self.with_finalizer(&object).await {
                 Ok(guarded) => {

@@ -8,7 +8,7 @@ mod secrets;
 pub use self::{
     hosts::HostList,
     network::{LocalAddress, Network, NetworkFlags},
-    rules::{Pattern, Rules},
+    rules::{Pattern, Rules, check_name},
     secrets::{SecretData, Secrets},
 };
 

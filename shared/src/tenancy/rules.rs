@@ -62,21 +62,22 @@ impl<P: Pattern> Rules<P> {
 
     /// The message for a `name` outside the [`Self::limit`]. `value` is the chart's value that holds the rules.
     pub fn check(&self, namespace: &str, name: &str, uses_admins_login: bool, value: &str) -> Result<(), String> {
-        match self.limit(namespace, uses_admins_login) {
-            Some(allowed) if !allowed.iter().any(|pattern| P::covers(pattern, name)) => {
-                let rest = if allowed.is_empty() { String::new() } else { format!(", only {}", allowed.join(", ")) };
-                Err(format!(
-                    "namespace {namespace} may not use {name}{rest}: have the admin add it to the chart's value {value}"
-                ))
-            }
-            _ => Ok(()),
-        }
+        self.limit(namespace, uses_admins_login).map_or(Ok(()), |allowed| check_name::<P>(&allowed, name, value))
     }
 
     fn patterns(&self, namespace: &str) -> Vec<String> {
         let rules = self.0.iter().filter(|(of, _)| of == "*" || of == namespace);
         rules.map(|(_, pattern)| pattern.replace(NAMESPACE, namespace)).collect()
     }
+}
+
+/// As [`Rules::check`], with the patterns of a [`Rules::limit`].
+pub fn check_name<P: Pattern>(allowed: &[String], name: &str, value: &str) -> Result<(), String> {
+    if allowed.iter().any(|pattern| P::covers(pattern, name)) {
+        return Ok(());
+    }
+    let rest = if allowed.is_empty() { String::new() } else { format!(", only {}", allowed.join(", ")) };
+    Err(format!("this namespace may not use {name}{rest}: have the admin add it to the chart's value {value}"))
 }
 
 #[cfg(test)]

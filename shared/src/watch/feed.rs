@@ -11,13 +11,12 @@ use prometheus::IntGauge;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Scope;
+use super::{Scope, quota::Listed};
 use crate::{ApiError, Cluster, Kind, Object, metrics, work::backoff};
 
 /// Small, because a page is in memory twice while it is parsed.
 const PAGE_SIZE: u32 = 250;
-/// For objects that are summarised, which may have a mebibyte each.
-const LARGE_PAGE_SIZE: u32 = 8;
+const SMALL_BYTES: usize = 16 << 10;
 /// When the server is to end a watch. That end is its only timely sign of life: bookmarks come once a minute at best.
 /// The next watch goes on from the same version, so it costs one request however many objects there are.
 const WATCH_SECONDS: RangeInclusive<u32> = 30..=40;
@@ -98,14 +97,20 @@ fn overall(healths: Vec<Result<(), ApiError>>) -> Result<(), ApiError> {
 }
 
 pub(super) async fn list(cluster: &Cluster, kind: &Kind, scope: &Scope) -> Result<(Vec<Object>, String), ApiError> {
-    let (mut objects, mut next) = (Vec::new(), None);
-    let size = if scope.summary.is_some() { LARGE_PAGE_SIZE } else { PAGE_SIZE };
+    let (mut objects, mut next, mut size) = (Listed::new(cluster.namespace_cache_bytes), None, PAGE_SIZE);
     loop {
-        let page = cluster.page(kind, scope, size, next).await?;
-        objects.extend(page.items.into_iter().map(|object| scope.reduce(object)));
+        let Some(page) = cluster.page(kind, scope, size, next.clone()).await? else {
+            size = size.div_ceil(8);
+            continue;
+        };
+        // Back to full pages only after small objects, as each page that is too large is read in vain.
+        if page.items.iter().all(|object| object.bytes() < SMALL_BYTES) {
+            size = PAGE_SIZE.min(size * 2);
+        }
+        page.items.into_iter().for_each(|object| objects.push(scope.reduce(object)));
         next = page.metadata.continue_.filter(|token| !token.is_empty());
         if next.is_none() {
-            return Ok((objects, page.metadata.resource_version.unwrap_or_default()));
+            return Ok((objects.finish(), page.metadata.resource_version.unwrap_or_default()));
         }
     }
 }
@@ -192,7 +197,7 @@ impl<C: Consumer> Task<C> {
             list(&self.cluster, &self.kind, &self.scope).await?
         } else {
             let page = self.cluster.page(&self.kind, &self.scope, 1, None).await?;
-            (Vec::new(), page.metadata.resource_version.unwrap_or_default())
+            (Vec::new(), page.and_then(|page| page.metadata.resource_version).unwrap_or_default())
         };
         self.version = Some(version.clone());
         // Before the consumer wakes its readers, who would otherwise still see the last error.

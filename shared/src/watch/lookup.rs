@@ -14,6 +14,7 @@ use super::{
     Scope,
     answers::{Answer, Answers, Question},
     feed::{self, Feed},
+    quota::Quota,
 };
 use crate::{ApiError, Cluster, Key, Kind, Object, Pass, selector::Selector};
 
@@ -24,6 +25,7 @@ use crate::{ApiError, Cluster, Key, Kind, Object, Pass, selector::Selector};
 pub struct Lookup {
     cluster: Cluster,
     width: Width,
+    quota: Arc<Quota>,
     watches: Arc<Mutex<Watches>>,
 }
 
@@ -47,7 +49,12 @@ impl Lookup {
     /// Watches each kind across the cluster, on one connection, unless this process serves only some namespaces.
     pub fn new(cluster: &Cluster) -> Self {
         let width = if cluster.namespaces().is_empty() { Width::Cluster } else { Width::Namespace };
-        Self { cluster: cluster.clone(), width, watches: Arc::default() }
+        Self {
+            cluster: cluster.clone(),
+            width,
+            quota: Quota::new(cluster.namespace_cache_bytes),
+            watches: Arc::default(),
+        }
     }
 
     /// Watches each namespace that is asked about by itself, and so needs no cluster-wide permission.
@@ -102,7 +109,7 @@ impl Lookup {
         if let Some(watched) = watches.get(&key).and_then(Weak::upgrade) {
             return watched;
         }
-        let answers = Arc::new(Answers::default());
+        let answers = Arc::new(Answers::new(self.quota.clone()));
         let scope = Scope::default().in_namespace(&key.1.namespace);
         let scope = if key.1.name.is_empty() { scope } else { scope.named(&key.1.name) };
         let feed = Feed::start(self.cluster.clone(), kind.clone(), scope, Arc::downgrade(&answers));
@@ -122,15 +129,21 @@ impl Lookup {
         pass.hold((watched.clone(), answer.clone()));
 
         let _reading = answer.reading.lock().await;
-        if let Some(objects) = answer.known() {
-            return Ok(objects);
+        let objects = match answer.known() {
+            Some(objects) => objects,
+            None => match self.read(&watched.feed, kind, &answer).await {
+                Err(error) if error.is_forbidden() && self.cluster.has_lost(answer.question.namespace()).await => {
+                    Vec::new()
+                }
+                objects => objects?,
+            },
+        };
+        // The retry reads anew, and there may be room by then.
+        if let Err(omitted) = objects.iter().try_for_each(|object| object.check_whole()) {
+            answer.forget();
+            return Err(ApiError::refused(413, format!("{} {}", kind.name, omitted.message)));
         }
-        match self.read(&watched.feed, kind, &answer).await {
-            Err(error) if error.is_forbidden() && self.cluster.has_lost(answer.question.namespace()).await => {
-                Ok(Vec::new())
-            }
-            objects => objects,
-        }
+        Ok(objects)
     }
 
     async fn read(&self, feed: &Feed, kind: &Kind, answer: &Arc<Answer>) -> Result<Vec<Arc<Object>>, ApiError> {

@@ -2,18 +2,24 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
-    sync::Arc,
+    sync::{Arc, Weak},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
 use serde::Deserialize;
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     REPORT_ANNOTATION, Scope,
     feed::{self, Consumer, Feed},
+    quota::Quota,
 };
 use crate::{ApiError, Cluster, Key, Kind, Object, Pass, owner, work::Notifier};
+
+/// Passes hold an object that has gone a little longer, and with it its share of the [`Quota`].
+const READMIT_EVERY: Duration = Duration::from_secs(3);
 
 /// Every object of one kind in a [`Scope`]. Wait for [`Self::synced`] before the first read.
 #[derive(Clone)]
@@ -22,6 +28,7 @@ pub struct Mirror {
     scope: Arc<Scope>,
     store: Arc<Store>,
     feeds: Arc<[Feed]>,
+    _readmission: Arc<AbortOnDropHandle<()>>,
 }
 
 pub(crate) struct Change<'a> {
@@ -67,12 +74,16 @@ struct Store {
     state: Mutex<State>,
     terms: fn(&Object) -> Vec<String>,
     notifier: Notifier<Topic>,
+    quota: Arc<Quota>,
+    has_omitted: Arc<Notify>,
 }
 
 #[derive(Default)]
 struct State {
     objects: BTreeMap<Key, Arc<Object>>,
     index: BTreeSet<(String, Key)>,
+    /// Those of `objects` that lack their content.
+    omitted: BTreeSet<Key>,
     /// How far each watch has come, by its namespace, which is empty for all.
     revisions: BTreeMap<String, u64>,
     listeners: Vec<Listener>,
@@ -87,10 +98,12 @@ impl Mirror {
 
     /// As [`Self::start`], with the terms under which [`Self::find`] finds an object.
     pub fn start_indexed(cluster: &Cluster, kind: Kind, scope: Scope, terms: fn(&Object) -> Vec<String>) -> Self {
-        let store = Arc::new(Store::new(terms));
+        let store = Arc::new(Store::new(terms, cluster.namespace_cache_bytes));
         let start = |scope| Feed::start(cluster.clone(), kind.clone(), scope, Arc::downgrade(&store));
         let feeds = scope.clone().split(cluster.namespaces()).into_iter().map(start).collect();
-        Self { kind, scope: Arc::new(scope), store, feeds }
+        let readmission = readmit(cluster.clone(), kind.clone(), scope.clone(), Arc::downgrade(&store));
+        let _readmission = Arc::new(AbortOnDropHandle::new(tokio::spawn(readmission)));
+        Self { kind, scope: Arc::new(scope), store, feeds, _readmission }
     }
 
     /// The kind that it holds.
@@ -146,6 +159,11 @@ impl Mirror {
         self.store.remember(self.scope.reduce(written))
     }
 
+    /// Reads an object from the server, for one that the cache holds without its content.
+    pub(crate) async fn read(&self, cluster: &Cluster, key: &Key) -> Result<Option<Object>, ApiError> {
+        read(cluster, &self.kind, &self.scope, key).await
+    }
+
     /// Calls `listener` for the objects that are there, then for each change. It must not read this mirror.
     pub(crate) fn on_change(&self, listener: impl Fn(&Change<'_>) + Send + 'static) {
         let mut state = self.store.state.lock();
@@ -161,9 +179,41 @@ impl Mirror {
     }
 }
 
+/// A list, because an account that may watch a kind need not be allowed to get it.
+async fn read(cluster: &Cluster, kind: &Kind, scope: &Scope, key: &Key) -> Result<Option<Object>, ApiError> {
+    let scope = scope.clone().in_namespace(&key.namespace).named(&key.name);
+    let page = cluster.page(kind, &scope, 1, None).await?;
+    Ok(page.and_then(|mut page| page.items.pop()).map(|object| scope.reduce(object)))
+}
+
+/// Loads the content of omitted objects when their namespace has room again.
+async fn readmit(cluster: Cluster, kind: Kind, scope: Scope, store: Weak<Store>) {
+    let Some(has_omitted) = store.upgrade().map(|store| store.has_omitted.clone()) else { return };
+    loop {
+        has_omitted.notified().await;
+        tokio::time::sleep(READMIT_EVERY).await;
+        let Some(store) = store.upgrade() else { return };
+        let omitted = store.state.lock().omitted.clone();
+        for key in &omitted {
+            let fits = store.state.lock().objects.get(key).is_some_and(|held| store.quota.has_room_for(held));
+            if fits && let Ok(Some(whole)) = read(&cluster, &kind, &scope, key).await {
+                let mut state = store.state.lock();
+                // Any other version comes by the watch.
+                if state.same_version(&whole).is_some() {
+                    store.put(&mut state, key, Some(whole));
+                }
+            }
+        }
+        if !omitted.is_empty() {
+            has_omitted.notify_one();
+        }
+    }
+}
+
 impl Store {
-    fn new(terms: fn(&Object) -> Vec<String>) -> Self {
-        Self { state: Mutex::default(), terms, notifier: Notifier::default() }
+    fn new(terms: fn(&Object) -> Vec<String>, namespace_bytes: usize) -> Self {
+        let quota = Quota::new(namespace_bytes);
+        Self { state: Mutex::default(), terms, notifier: Notifier::default(), quota, has_omitted: Arc::default() }
     }
 
     fn find(&self, term: &str) -> Vec<Arc<Object>> {
@@ -173,13 +223,12 @@ impl Store {
     }
 
     fn remember(&self, written: Object) -> Arc<Object> {
-        let written = Arc::new(written);
         let mut state = self.state.lock();
         // If the watch is past the write, the object may have been deleted since.
         if written.revision() > *state.revision(&written.key) && !state.has_newer(&written) {
             self.put(&mut state, &written.key, Some(written.clone()));
         }
-        state.same_version(&written).unwrap_or(written)
+        state.same_version(&written).filter(|held| !held.is_omitted()).unwrap_or_else(|| Arc::new(written))
     }
 
     fn terms_of(&self, object: Option<&Object>) -> Vec<String> {
@@ -189,11 +238,25 @@ impl Store {
         terms
     }
 
-    fn put(&self, state: &mut State, key: &Key, new: Option<Arc<Object>>) {
-        // The copy that passes hold must stay, because it knows whether they have rewritten it.
-        if new.as_ref().is_some_and(|new| state.same_version(new).is_some()) {
-            return;
+    fn put(&self, state: &mut State, key: &Key, mut new: Option<Object>) {
+        if let Some(new) = &mut new {
+            let same = state.same_version(new);
+            // The copy that passes hold must stay, because it knows whether they have rewritten it.
+            if same.as_ref().is_some_and(|held| !held.is_omitted()) {
+                return;
+            }
+            self.quota.admit(new, state.objects.get(key).map(Arc::as_ref));
+            if same.is_some() && new.is_omitted() {
+                return;
+            }
         }
+        if new.as_ref().is_some_and(Object::is_omitted) {
+            state.omitted.insert(key.clone());
+            self.has_omitted.notify_one();
+        } else {
+            state.omitted.remove(key);
+        }
+        let new = new.map(Arc::new);
         let old = match &new {
             Some(new) => state.objects.insert(key.clone(), new.clone()),
             None => state.objects.remove(key),
@@ -246,7 +309,7 @@ impl Consumer for Store {
             self.put(&mut state, &key, None);
         }
         for object in objects {
-            self.put(&mut state, &object.key.clone(), Some(Arc::new(object)));
+            self.put(&mut state, &object.key.clone(), Some(object));
         }
     }
 
@@ -254,7 +317,7 @@ impl Consumer for Store {
         let mut state = self.state.lock();
         *state.revision(&object.key) = object.revision();
         if !state.has_newer(&object) {
-            self.put(&mut state, &object.key.clone(), exists.then(|| Arc::new(object)));
+            self.put(&mut state, &object.key.clone(), exists.then_some(object));
         }
     }
 }
@@ -271,7 +334,7 @@ mod tests {
     }
 
     fn store() -> Store {
-        Store::new(|object| object.labels.values().cloned().collect())
+        Store::new(|object| object.labels.values().cloned().collect(), usize::MAX)
     }
 
     fn found(store: &Store, term: &str) -> Vec<(String, u64)> {
@@ -338,10 +401,10 @@ mod tests {
         assert_eq!(*edits.lock(), [true, false, false, false]);
     }
 
-    #[test]
-    fn a_pass_that_serves_an_edit_says_what_it_needs_even_if_that_is_yet_to_be_made() {
-        let mirror =
-            Mirror { kind: Kind::SERVICE, scope: Arc::default(), store: Arc::new(store()), feeds: Arc::new([]) };
+    #[tokio::test]
+    async fn a_pass_that_serves_an_edit_says_what_it_needs_even_if_that_is_yet_to_be_made() {
+        let (store, _readmission) = (Arc::new(store()), Arc::new(AbortOnDropHandle::new(tokio::spawn(async {}))));
+        let mirror = Mirror { kind: Kind::SERVICE, scope: Arc::default(), store, feeds: Arc::new([]), _readmission };
         let (needs, edited) = (Arc::new(Mutex::new(Vec::new())), Instant::now());
         let log = needs.clone();
         mirror.on_need(move |key, edited| log.lock().push((key.name.clone(), edited)));

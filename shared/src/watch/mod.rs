@@ -7,13 +7,14 @@ mod answers;
 mod feed;
 mod lookup;
 mod mirror;
+mod quota;
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-pub(crate) use self::mirror::Change;
 pub use self::{lookup::Lookup, mirror::Mirror};
+pub(crate) use self::{mirror::Change, quota::Charge};
 use crate::Object;
 
 /// Where a pod of ours reports on an object. A change of it is no edit, and waits its turn.
@@ -55,7 +56,7 @@ impl Scope {
         Self { name: Some(name.to_owned()), ..self }
     }
 
-    /// For large objects: a mirror loads them a few at a time, and holds only their metadata and their `summary`.
+    /// For large objects: a mirror holds only their metadata and their `summary`.
     pub fn summarised(self, summary: fn(&Object) -> Value) -> Self {
         Self { summary: Some(summary), ..self }
     }

@@ -8,7 +8,7 @@ use super::*;
 const MAX_REPLICAS: u16 = 1000;
 
 pub(crate) fn crds() -> Vec<Value> {
-    let columns = [("Partitions", ".status.partitions")];
+    let columns = [("Partitions", ".status.partitions"), ("Topic", ".status.topic")];
     let mut stream = definition::<StreamSpec, StreamStatus>(&STREAM, "A Kafka topic of CloudEvents.", &columns);
     // Applying an empty spec over one with fields leaves a null, which the server would refuse.
     stream["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["default"] = json!({});

@@ -135,6 +135,9 @@ pub(crate) struct PodSettings {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ProcessorStatus {
+    /// Its Kafka group, with which the names of its internal topics begin. It never changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) consumer_group: Option<String>,
     /// Of its internal topics, and so the most replicas that can have work. It never changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) partitions: Option<u16>,
@@ -249,6 +252,28 @@ impl ProcessorSpec {
         }
     }
 
+    /// Fails if the function could read one of the Secrets in `logins`, which are for the engine alone.
+    pub(crate) fn validate_isolation(&self, logins: &[&str]) -> Result<(), Failure> {
+        let is_login = |name: &Value| name.as_str().is_some_and(|name| !name.is_empty() && logins.contains(&name));
+        let holds_login = |volume: &&Value| {
+            let mut projected = volume["projected"]["sources"].as_array().into_iter().flatten();
+            is_login(&volume["secret"]["secretName"]) || projected.any(|source| is_login(&source["secret"]["name"]))
+        };
+        let volumes = Vec::from_iter(self.pod.volumes.iter().filter(holds_login).map(|volume| &volume["name"]));
+        let reads_login = |field: &str, item: &Value| match field {
+            "volumeMounts" => item["name"] == SECRET_VOLUME || volumes.contains(&&item["name"]),
+            "env" => is_login(&item["valueFrom"]["secretKeyRef"]["name"]),
+            _ => is_login(&item["secretRef"]["name"]),
+        };
+        for field in ["volumeMounts", "env", "envFrom"] {
+            if let Some(index) = self.container_list(field).iter().position(|item| reads_login(field, item)) {
+                let problem = "gives the function its engine's Kafka login: put what it needs in a Secret of its own";
+                return Err(Failure::invalid(&format!("spec.container.{field}[{index}]"), problem));
+            }
+        }
+        Ok(())
+    }
+
     pub(crate) fn container_list(&self, field: &str) -> &[Value] {
         self.container.get(field).and_then(Value::as_array).map_or(&[], Vec::as_slice)
     }
@@ -260,6 +285,26 @@ mod tests {
 
     use super::*;
     use crate::testing::{merged, object};
+
+    #[test]
+    fn a_function_cannot_reach_its_engines_login() {
+        let mounted = |source: Value| {
+            let volume: Value = merged(json!({"name": "v"}), source);
+            json!({"volumes": [volume], "container": {"volumeMounts": [{"name": "v"}]}})
+        };
+        for (change, is_refused) in [
+            (json!({"container": {"volumeMounts": [{"name": "weir-kafka"}]}}), true),
+            (mounted(json!({"secret": {"secretName": "login"}})), true),
+            (mounted(json!({"projected": {"sources": [{"secret": {"name": "login"}}]}})), true),
+            (json!({"container": {"env": [{"valueFrom": {"secretKeyRef": {"name": "login"}}}]}}), true),
+            (json!({"container": {"envFrom": [{"secretRef": {"name": "login"}}]}}), true),
+            (mounted(json!({"secret": {"secretName": "own"}})), false),
+            (json!({"container": {"envFrom": [{"configMapRef": {"name": "login"}}]}}), false),
+        ] {
+            let spec: ProcessorSpec = merged(json!({"input": [], "container": {}}), change.clone());
+            assert_eq!(spec.validate_isolation(&["", "login"]).is_err(), is_refused, "{change}");
+        }
+    }
 
     #[test]
     fn an_invalid_processor_names_its_field() {

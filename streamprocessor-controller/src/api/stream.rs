@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use kafka::{MAX_TOPIC_NAME, is_topic_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use shared::Failure;
+use shared::{Failure, names};
 
 use super::{DeletionPolicy, duration_at};
+use crate::wiring::GROUP_PREFIX;
 
 pub(crate) const MAX_PARTITIONS: u16 = 1000;
 
@@ -14,6 +16,13 @@ pub(crate) const MAX_PARTITIONS: u16 = 1000;
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct StreamSpec {
+    /// The topic's name. The default is the Stream's. It cannot change once the Stream has its topic.
+    #[schemars(length(min = 1, max = MAX_TOPIC_NAME))]
+    pub(crate) topic: Option<String>,
+    /// Other namespaces whose KafkaSources may read the topic without a login of their own, or "*" for all.
+    #[serde(default)]
+    #[schemars(length(max = 1000))]
+    readers: Vec<String>,
     /// It can only grow, and not while a stateful StreamProcessor uses the Stream.
     #[schemars(range(min = 1, max = MAX_PARTITIONS))]
     pub(crate) partitions: Option<u16>,
@@ -37,6 +46,9 @@ pub(crate) enum Retention {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct StreamStatus {
+    /// The topic's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) topic: Option<String>,
     /// Of the topic, when it was last seen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) partitions: Option<u16>,
@@ -59,6 +71,19 @@ pub(crate) struct StreamStatus {
 
 impl StreamSpec {
     pub(crate) fn validate(&self) -> Result<(), Failure> {
+        match self.topic.as_deref() {
+            Some(topic) if !is_topic_name(topic) => {
+                let rule = format!("must be 1 to {MAX_TOPIC_NAME} letters, digits, '-', '.' or '_'");
+                return Err(Failure::invalid("spec.topic", rule));
+            }
+            Some(topic) if topic.starts_with("__") || (topic.starts_with(GROUP_PREFIX) && topic.contains("__")) => {
+                return Err(Failure::invalid("spec.topic", "is the name of an internal topic of Kafka or a processor"));
+            }
+            _ => {}
+        }
+        if let Some(index) = self.readers.iter().position(|reader| reader != "*" && !names::is_dns_label(reader)) {
+            return Err(Failure::invalid(&format!("spec.readers[{index}]"), "must be a namespace, or \"*\""));
+        }
         if self.partitions.is_some_and(|count| !(1..=MAX_PARTITIONS).contains(&count)) {
             return Err(Failure::invalid("spec.partitions", format!("must be from 1 to {MAX_PARTITIONS}")));
         }

@@ -51,6 +51,15 @@ impl Admin {
         Ok(Self { connection: connection.clone(), client: control::client(connection, &[QUICK_CONNECT])? })
     }
 
+    pub(super) fn find_if_permitted(&self, topic: &str) -> Result<Option<Found>, Error> {
+        match self.find(topic) {
+            Err(Error::Refused(cause)) if cause == refusal::explain(Code::TopicAuthorizationFailed, "Describe") => {
+                Ok(None)
+            }
+            found => found,
+        }
+    }
+
     pub(super) fn find(&self, topic: &str) -> Result<Option<Found>, Error> {
         let metadata = self.client.inner().fetch_metadata(Some(topic), TIMEOUT)?;
         let Some(described) = metadata.topics().first() else { return Ok(None) };

@@ -1,17 +1,20 @@
 //! What may be done to a topic. It does no I/O.
 
+use kafka::mark::{SETTING as MARK_SETTING, is_mark};
 use shared::Failure;
 
 use super::Health;
 use crate::{
     resources::topic::{
-        CLEANUP_POLICY, MARK_SETTING, MAX_MESSAGE_BYTES, RETENTION_BYTES, RETENTION_MS, Replication, Topic,
-        TopicSettings, is_mark,
+        CLEANUP_POLICY, MAX_MESSAGE_BYTES, RETENTION_BYTES, RETENTION_MS, Replication, Topic, TopicSettings,
     },
     wiring::START_OVER,
 };
 
 pub(crate) const CLAIMED: &str = "TopicClaimed";
+/// What a Stream can do about it.
+pub(crate) const OTHER_TOPIC: &str =
+    "name another in spec.topic, or have the admin set the chart's value topics.prefixByNamespace";
 pub(super) const NOT_OWNED: &str = "TopicNotOwned";
 pub(super) const MISMATCH: &str = "TopicMismatch";
 pub(super) const STATE_LOST: &str = "StateLost";
@@ -50,7 +53,7 @@ impl Found {
         self.own.get(name).or_else(|| self.inherited.get(name)).map(String::as_str)
     }
 
-    fn mark(&self) -> Option<&str> {
+    pub(crate) fn mark(&self) -> Option<&str> {
         self.setting(MARK_SETTING).filter(|value| is_mark(value))
     }
 
@@ -96,7 +99,7 @@ impl Seen {
     }
 }
 
-/// Whether objects in other namespaces want the same topic, and who comes first where no mark decides.
+/// Whether other objects want the same topic, and who comes first where no mark decides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Rivalry {
     #[default]
@@ -120,11 +123,8 @@ pub(super) enum Step {
 /// The next step toward `topic`, or none if it is as wanted.
 pub(super) fn next_step(topic: &Topic, found: Option<&Found>, standing: &Standing) -> Result<Option<Step>, Failure> {
     let name = &topic.name;
-    let claimed = || {
-        let message =
-            format!("topic {name} belongs to an object of the same name in another namespace: rename this one");
-        Err(Failure::retry(CLAIMED, message))
-    };
+    let remedy = if topic.internal { "rename this object" } else { OTHER_TOPIC };
+    let claimed = || Err(Failure::retry(CLAIMED, format!("topic {name} belongs to another object: {remedy}")));
     let Some(found) = found else {
         return match (standing.must_exist, standing.rivalry) {
             (true, _) => Err(Failure::retry(STATE_LOST, format!("topic {name} is gone: restore it. {START_OVER}"))),
@@ -141,7 +141,7 @@ pub(super) fn next_step(topic: &Topic, found: Option<&Found>, standing: &Standin
         (Some(mark), _) if mark == topic.mark => change(topic, found, standing),
         (_, Rivalry::None) if standing.may_adopt => change(topic, found, standing),
         (Some(_), Rivalry::None) => {
-            let message = format!("topic {name} was made for another namespace: rename this object, or {consent}");
+            let message = format!("topic {name} was made for another object: {remedy}, or {consent}");
             Err(Failure::retry(CLAIMED, message))
         }
         (Some(_), _) | (None, Rivalry::Behind) => claimed(),
@@ -214,7 +214,7 @@ pub(super) fn reason_to_keep(found: &Found, mark: &str, standing: &Standing) -> 
     match standing.rivalry {
         Rivalry::None if found.has_mark(mark) || (standing.may_adopt && found.mark().is_none()) => None,
         Rivalry::None => Some("it was not made for this object"),
-        _ => Some("an object in another namespace names it too"),
+        _ => Some("another object names it too"),
     }
 }
 

@@ -26,10 +26,13 @@ use self::{
     losses::Losses,
 };
 pub(crate) use self::{
-    decision::{CLAIMED, Found, Rivalry, Seen, Standing},
+    decision::{CLAIMED, Found, OTHER_TOPIC, Rivalry, Seen, Standing},
     health::{Health, replicated},
 };
-use crate::resources::topic::{Topic, mark};
+use crate::{
+    resources::topic::{Topic, mark},
+    settings::Settings,
+};
 
 pub(crate) const CANNOT_CONNECT: &str = "CannotConnectToKafka";
 const CREATE_FAILED: &str = "TopicCreateFailed";
@@ -46,9 +49,6 @@ const PROPAGATION: Duration = Duration::from_secs(10);
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 pub(crate) struct KafkaFlags {
-    /// A Secret in the controller's namespace, with the credentials that it manages topics with
-    #[arg(long, env = "WEIR_KAFKA_SECRET")]
-    kafka_secret: Option<String>,
     /// How often each topic is compared with what its object wants
     #[arg(long, env = "WEIR_TOPIC_CHECK_SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
     topic_check_seconds: u32,
@@ -86,15 +86,15 @@ impl Topics {
     /// A deletion waits for `patience` while Kafka cannot be reached.
     pub(crate) fn new(
         process: &Process,
-        brokers: &str,
+        settings: &Settings,
         flags: KafkaFlags,
         patience: Duration,
     ) -> Result<Self, Failure> {
         Ok(Self {
             process: process.clone(),
             connector: Connector::for_admin(process.cluster()),
-            servers: kafka::parse_servers(brokers, "--kafka-brokers")?,
-            secret: flags.kafka_secret.filter(|name| !name.is_empty()),
+            servers: kafka::parse_servers(&settings.kafka_brokers, "--kafka-brokers")?,
+            secret: Some(settings.kafka_secret.clone()).filter(|name| !name.is_empty()),
             link: Arc::new(Link::new()),
             calls: Semaphore::new(CONCURRENT_CALLS),
             check_every: Duration::from_secs(flags.topic_check_seconds.into()),
@@ -155,6 +155,14 @@ impl Topics {
         }
         pass.again_in(self.check_every);
         Ok(Kept { found, change: (!changes.is_empty()).then(|| changes.join(", ")) })
+    }
+
+    /// The topic `name`, if it exists and the login may see it. A preview knows of none.
+    pub(crate) async fn look(&self, pass: &Pass, name: &str) -> Result<Option<Found>, Failure> {
+        match self.process.cluster().preview() {
+            Some(_) => Ok(None),
+            None => self.call(pass, name, CREATE_FAILED, Admin::find_if_permitted).await,
+        }
     }
 
     /// Names the topics of `owner` that [`Self::keep`] has found to be gone, or made again by another.

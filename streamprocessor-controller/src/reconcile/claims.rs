@@ -1,17 +1,21 @@
-//! Who else depends on a topic: objects of the same name in other namespaces, and the processors of a Stream.
+//! Who else depends on a topic: other objects that want it, and the processors of a Stream.
 
 use std::sync::Arc;
 
-use serde::Deserialize;
 use shared::{Key, Object, Pass, watch::Mirror};
 
 use crate::{
     api::{InboundSpec, ProcessorSpec, Scale},
     broker::Rivalry,
+    resources::names::{self, has_topic},
+    settings::Settings,
 };
 
+/// Each topic that the Stream may want, whatever the admin's settings are.
 pub(crate) fn stream_terms(stream: &Object) -> Vec<String> {
-    vec![name_term(stream)]
+    let named = names::recorded_topic(stream).or_else(|| names::spec_topic(stream));
+    let topics = named.map_or_else(|| vec![stream.key.name.clone(), names::prefixed_topic(stream)], |it| vec![it]);
+    topics.iter().map(|topic| topic_term(topic)).collect()
 }
 
 pub(crate) fn processor_terms(processor: &Object) -> Vec<String> {
@@ -32,6 +36,10 @@ pub(crate) fn inbound_terms(inbound: &Object) -> Vec<String> {
 
 fn user_term(stream: &str) -> String {
     format!("uses={stream}")
+}
+
+fn topic_term(topic: &str) -> String {
+    format!("topic={topic}")
 }
 
 fn name_term(object: &Object) -> String {
@@ -56,18 +64,42 @@ pub(super) fn pinned_by(pass: &Pass, processors: &Mirror, stream: &Object) -> Op
     users.iter().find(|processor| has_topic(processor)).map(|processor| processor.key.name.clone())
 }
 
-/// Whether a Stream that is new to its topic would share it with pods of another namespace, which outlast their Stream.
-pub(super) fn has_foreign_users(pass: &Pass, users: [&Mirror; 2], stream: &Object) -> bool {
+/// Whether a Stream that is new to `topic` would share it with pods of another namespace, which outlast their Stream.
+pub(super) fn has_foreign_users(
+    pass: &Pass,
+    streams: &Mirror,
+    users: [&Mirror; 2],
+    stream: &Object,
+    topic: &str,
+) -> bool {
     let runs_elsewhere = |user: Arc<Object>| {
-        user.key.namespace != stream.key.namespace && user.parse::<Scale>("status").is_ok_and(|it| it.replicas > 0)
+        let theirs = || streams.get(pass, &Key::new(&user.key.namespace, topic));
+        user.key.namespace != stream.key.namespace
+            && user.parse::<Scale>("status").is_ok_and(|it| it.replicas > 0)
+            && theirs().and_then(|it| names::recorded_topic(&it)).is_none_or(|theirs| theirs == topic)
     };
-    !has_topic(stream) && users.iter().flat_map(|it| it.find(pass, &user_term(&stream.key.name))).any(runs_elsewhere)
+    !has_topic(stream) && users.iter().flat_map(|it| it.find(pass, &user_term(topic))).any(runs_elsewhere)
 }
 
-/// Those of `object`'s kind and name in other namespaces.
-pub(super) fn namesakes(pass: &Pass, mirror: &Mirror, object: &Object) -> Vec<Arc<Object>> {
-    let mut all = mirror.find(pass, &name_term(object));
-    all.retain(|other| other.key != object.key && !other.deleting);
+/// The other Streams that want `topic`, and may have it.
+pub(super) fn rival_streams(
+    pass: &Pass,
+    streams: &Mirror,
+    stream: &Object,
+    topic: &str,
+    settings: &Settings,
+) -> Vec<Arc<Object>> {
+    let mut all = streams.find(pass, &topic_term(topic));
+    all.retain(|other| other.key != stream.key && !other.deleting && names::topic(other, settings) == topic);
+    all.retain(|other| settings.check_topic(&other.key.namespace, topic).is_ok());
+    all
+}
+
+/// The processors of other namespaces that have `group`, or may yet get it.
+pub(super) fn rival_processors(pass: &Pass, processors: &Mirror, processor: &Object, group: &str) -> Vec<Arc<Object>> {
+    let may_have = |other: &Object| names::recorded_group(other).unwrap_or_else(|| names::bare_group(other)) == group;
+    let mut all = processors.find(pass, &name_term(processor));
+    all.retain(|other| other.key != processor.key && !other.deleting && may_have(other));
     all
 }
 
@@ -79,14 +111,6 @@ pub(super) fn rivalry(object: &Object, rivals: &[Arc<Object>]) -> Rivalry {
         Some(first) if first < place(object) => Rivalry::Behind,
         Some(_) => Rivalry::Ahead,
     }
-}
-
-fn has_topic(object: &Object) -> bool {
-    #[derive(Deserialize)]
-    struct Status {
-        partitions: Option<u16>,
-    }
-    object.parse::<Status>("status").is_ok_and(|status| status.partitions.is_some())
 }
 
 #[cfg(test)]

@@ -42,7 +42,8 @@ impl Reconciler for InboundReconciler {
         spec.validate()?;
         let stream = ready_streams(pass, &self.streams, inbound, [spec.stream_name.as_str()]);
         let service = apply(pass, &self.services, inbound, inbound::service(inbound), "ServiceFailed").await;
-        let wanted = stream.is_ok().then(|| inbound::deployment(inbound, &spec, &self.settings));
+        let topic = stream.as_ref().ok().and_then(|statuses| statuses.first()?.topic.as_ref());
+        let wanted = topic.map(|topic| inbound::deployment(inbound, &spec, topic, &self.settings));
         let servers = self.servers.run(pass, inbound, wanted).await;
 
         // Senders start when they see the address, and would stop if it went with each outage. It must never lead to

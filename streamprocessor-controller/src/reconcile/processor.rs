@@ -1,6 +1,6 @@
 //! One pass over a StreamProcessor.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use shared::{
@@ -13,14 +13,16 @@ use shared::{
 use super::{Migrating, Reports, Workloads, change, claims, migration, ready_streams};
 use crate::{
     api::{PROCESSOR, ProcessorSpec, ProcessorStatus, StreamStatus},
-    broker::{Kept, Remains, Seen, Standing, Topics},
+    broker::{Kept, Remains, Rivalry, Seen, Standing, Topics},
     engine::report::KEYS_FLOWING,
     resources::{
+        names::{self, ProcessorNames},
         processor,
         topic::{self, Count, Topic},
     },
     settings::Settings,
     status::{self, AVAILABLE, CONFIGURATION_READY, STREAMS_READY},
+    wiring::dead_letter_topic,
 };
 
 pub(crate) struct ProcessorReconciler {
@@ -36,10 +38,13 @@ pub(crate) struct ProcessorReconciler {
 
 struct Streams {
     inputs: Vec<StreamStatus>,
+    /// By the name of each Stream.
+    topics: BTreeMap<String, String>,
     state_retained: Option<Condition>,
 }
 
 struct InternalTopics {
+    group: String,
     partitions: u16,
     /// Each with its name.
     kept: Vec<(String, Kept)>,
@@ -63,10 +68,14 @@ impl Reconciler for ProcessorReconciler {
         spec: ProcessorSpec,
     ) -> Result<Outcome<ProcessorStatus>, Failure> {
         spec.validate()?;
+        spec.validate_isolation(&[
+            spec.kafka_secret_name.as_deref().unwrap_or_default(),
+            &self.settings.workload_secret,
+        ])?;
         let Status { conditions: previous, mut fields, .. } = Status::<ProcessorStatus>::of(processor);
-        let dead_letters = processor::dead_letter_topic(processor, &spec);
-        let is_migrating = fields.dead_letter_topic.is_none() && self.engines.exists(pass, processor);
-        self.migrating.note(pass, processor, is_migrating, || migration::of_processor(&spec, &dead_letters));
+        let is_migrating = fields.dead_letter_topic.is_none() && self.engines.cached(pass, processor).is_some();
+        let notes = || migration::of_processor(&spec, &dead_letter_topic(&names::bare_group(processor)));
+        self.migrating.note(pass, processor, is_migrating, notes);
         let streams = self.resolve(pass, processor, &spec);
         let mut conditions = vec![Condition::of(STREAMS_READY, &streams)];
         let mut changes = Vec::new();
@@ -75,15 +84,17 @@ impl Reconciler for ProcessorReconciler {
             conditions.extend(streams.state_retained);
             match self.keep_topics(pass, processor, &spec, &fields, &streams.inputs).await {
                 Err(failure) => conditions.push(Condition::failed(CONFIGURATION_READY, &failure)),
-                Ok(InternalTopics { partitions, kept }) => {
+                Ok(InternalTopics { group, partitions, kept }) => {
                     let healths = || kept.iter().map(|(name, kept)| (name.as_str(), &kept.found.health));
                     let available = healths().try_for_each(|(name, health)| health.available(name));
                     conditions.push(Condition::of(CONFIGURATION_READY, &available));
                     conditions.extend(status::replicated(healths()));
                     changes.extend(kept.into_iter().map(|(_, kept)| kept.change));
                     fields.partitions = Some(partitions);
-                    fields.dead_letter_topic = Some(dead_letters);
-                    wanted = Some(processor::deployment(processor, &spec, &self.settings));
+                    let names = ProcessorNames { group, topics: streams.topics };
+                    fields.dead_letter_topic = Some(processor::dead_letter_topic(&spec, &names));
+                    wanted = Some(processor::deployment(processor, &spec, &names, &self.settings));
+                    fields.consumer_group = Some(names.group);
                 }
             }
         }
@@ -103,9 +114,11 @@ impl Reconciler for ProcessorReconciler {
     async fn finalize(&self, pass: &Pass, processor: &Arc<Object>) -> Result<(), Failure> {
         // An engine that still ran would commit offsets again, and might have the broker make the topics anew.
         self.engines.stop(pass, processor).await?;
-        let topics = topic::internal_names(processor).into_iter().rev();
-        let topics = topics.map(|name| (name.clone(), self.standing(pass, processor, &name))).collect();
-        let remains = Remains { topics, group: Some(processor::app_id(processor)) };
+        // Without a recorded group it has never run, and an older namesake's state is not for it to delete.
+        let group = names::recorded_group(processor).unwrap_or_else(|| names::namespaced_group(processor));
+        let topics = topic::internal_names(&group).into_iter().rev();
+        let topics = topics.map(|name| (name.clone(), self.standing(pass, processor, &group, &name))).collect();
+        let remains = Remains { topics, group: Some(group) };
         self.topics.remove(pass, &PROCESSOR, processor, remains).await
     }
 }
@@ -119,8 +132,36 @@ impl ProcessorReconciler {
             state.retains_state.map(|retains| status::state_retained(name, retains)).ok_or_else(Failure::pending)
         };
         let state_retained = state.map(retained).transpose()?;
+        let topics = spec.streams().zip(&statuses).filter_map(|(name, it)| Some((name.to_owned(), it.topic.clone()?)));
+        let topics = topics.collect();
         statuses.truncate(spec.inputs().count());
-        Ok(Streams { inputs: statuses, state_retained })
+        Ok(Streams { inputs: statuses, topics, state_retained })
+    }
+
+    /// A new processor's group has its namespace. One that has run under its bare name keeps that, and so its state.
+    async fn group(&self, pass: &Pass, processor: &Object) -> Result<String, Failure> {
+        if let Some(group) = names::recorded_group(processor) {
+            return Ok(group);
+        }
+        let (bare, namespaced) = (names::bare_group(processor), names::namespaced_group(processor));
+        let running = self.engines.cached(pass, processor).and_then(|deployment| processor::group_of(&deployment));
+        if running.as_ref() == Some(&namespaced) {
+            return Ok(namespaced);
+        }
+        let mark = topic::mark(&PROCESSOR, processor);
+        // The dead letters outlast a start without state, which keeps the offsets.
+        let [changelog, _, dead_letters] = topic::internal_names(&bare);
+        for name in [changelog, dead_letters] {
+            let Some(found) = self.topics.look(pass, &name).await? else { continue };
+            let standing = self.standing(pass, processor, &bare, &name);
+            let is_adoptable = standing.may_adopt && standing.rivalry == Rivalry::None;
+            if found.has_mark(&mark) || is_adoptable {
+                return Ok(bare);
+            } else if found.mark().is_some() {
+                return Ok(namespaced);
+            }
+        }
+        Ok(if running.as_ref() == Some(&bare) { bare } else { namespaced })
     }
 
     async fn keep_topics(
@@ -131,18 +172,20 @@ impl ProcessorReconciler {
         previous: &ProcessorStatus,
         inputs: &[StreamStatus],
     ) -> Result<InternalTopics, Failure> {
+        let group = self.group(pass, processor).await?;
         let keep = async |topic: Topic, had: Option<u16>, holds_state: bool| {
             let seen = had.map(|partitions| Seen { partitions, owned: true });
             let standing = Standing {
                 must_exist: holds_state && had.is_some(),
                 seen,
-                ..self.standing(pass, processor, &topic.name)
+                ..self.standing(pass, processor, &group, &topic.name)
             };
             let kept = self.topics.keep(pass, processor, &topic, &standing).await?;
             Ok::<_, Failure>((topic.name, kept))
         };
         let had = previous.partitions;
-        let [changelog, repartition, dead_letters] = topic::of_processor(processor, had, inputs, &self.settings);
+        let [changelog, repartition, dead_letters] =
+            topic::of_processor(processor, &group, had, inputs, &self.settings);
         let changelog = keep(changelog, had, true).await?;
         let partitions = changelog.1.found.partitions;
         let repartition = keep(Topic { partitions: Count::Exactly(partitions), ..repartition }, had, true).await?;
@@ -152,12 +195,12 @@ impl ProcessorReconciler {
             let had = had.then(|| dead_letters.partitions.value());
             kept.push(keep(dead_letters, had, false).await?);
         }
-        Ok(InternalTopics { partitions, kept })
+        Ok(InternalTopics { group, partitions, kept })
     }
 
-    fn standing(&self, pass: &Pass, processor: &Object, topic: &str) -> Standing {
+    fn standing(&self, pass: &Pass, processor: &Object, group: &str, topic: &str) -> Standing {
         Standing {
-            rivalry: claims::rivalry(processor, &claims::namesakes(pass, &self.processors, processor)),
+            rivalry: claims::rivalry(processor, &claims::rival_processors(pass, &self.processors, processor, group)),
             may_adopt: self.settings.may_adopt(&processor.key.namespace, topic),
             ..Standing::default()
         }

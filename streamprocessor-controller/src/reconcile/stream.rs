@@ -13,8 +13,11 @@ use shared::{
 use super::{Migrating, change, claims, migration};
 use crate::{
     api::{STREAM, StreamSpec, StreamStatus},
-    broker::{CANNOT_CONNECT, CLAIMED, Kept, Remains, Seen, Standing, Topics},
-    resources::topic::{self, Topic},
+    broker::{CANNOT_CONNECT, CLAIMED, Kept, OTHER_TOPIC, Remains, Seen, Standing, Topics},
+    resources::{
+        names,
+        topic::{self, Topic},
+    },
     settings::Settings,
     status::{self, CONFIGURATION_READY, TOPIC_READY},
 };
@@ -56,11 +59,12 @@ impl Reconciler for StreamReconciler {
     }
 
     async fn finalize(&self, pass: &Pass, stream: &Arc<Object>) -> Result<(), Failure> {
-        let name = &stream.key.name;
-        if !(is_topic_name(name) && self.settings.allows(&stream.key)) {
+        let name = names::topic(stream, &self.settings);
+        if !is_topic_name(&name) || self.settings.check_topic(&stream.key.namespace, &name).is_err() {
             return Ok(());
         }
-        let remains = Remains { topics: vec![(name.clone(), self.standing(pass, stream))], group: None };
+        let standing = self.standing(pass, stream, &name);
+        let remains = Remains { topics: vec![(name, standing)], group: None };
         self.topics.remove(pass, &STREAM, stream, remains).await
     }
 }
@@ -74,15 +78,21 @@ impl StreamReconciler {
         previous: StreamStatus,
     ) -> Result<Outcome<StreamStatus>, Failure> {
         let holds_state = claims::holds_state(pass, &self.processors, stream);
-        let topic = topic::of_stream(stream, spec, &previous, holds_state, &self.settings)?;
-        if claims::has_foreign_users(pass, [&self.processors, &self.inbounds], stream) {
-            let message = format!("pods of another namespace use topic {}: rename this Stream", topic.name);
+        let name = match self.topic_name(pass, stream, spec).await {
+            Ok(name) => name,
+            Err(failure) => {
+                return Ok(Outcome { status: previous, conditions: conditions_of(&failure), ..Outcome::default() });
+            }
+        };
+        let topic = topic::of_stream(stream, name, spec, &previous, holds_state, &self.settings)?;
+        if claims::has_foreign_users(pass, &self.streams, [&self.processors, &self.inbounds], stream, &topic.name) {
+            let message = format!("pods of another namespace use topic {}: {OTHER_TOPIC}", topic.name);
             return Ok(failed(&Failure::stalled(CLAIMED, message), &topic, previous));
         }
         let standing = Standing {
             pinned_by: claims::pinned_by(pass, &self.processors, stream),
             seen: previous.partitions.map(|partitions| Seen { partitions, owned: previous.owned == Some(true) }),
-            ..self.standing(pass, stream)
+            ..self.standing(pass, stream, &topic.name)
         };
 
         let Kept { found, change: done } = match self.topics.keep(pass, stream, &topic, &standing).await {
@@ -95,6 +105,7 @@ impl StreamReconciler {
         conditions.extend(status::replicated([(topic.name.as_str(), &found.health)]));
         Ok(Outcome {
             status: StreamStatus {
+                topic: Some(topic.name),
                 partitions: Some(found.partitions),
                 replication_factor: Some(found.replication),
                 max_message_bytes: found.max_message_bytes(),
@@ -108,27 +119,45 @@ impl StreamReconciler {
         })
     }
 
-    fn standing(&self, pass: &Pass, stream: &Object) -> Standing {
-        let mut rivals = claims::namesakes(pass, &self.streams, stream);
-        rivals.retain(|rival| self.settings.allows(&rival.key));
+    async fn topic_name(&self, pass: &Pass, stream: &Object, spec: &StreamSpec) -> Result<String, Failure> {
+        let (name, own_name) = (names::topic(stream, &self.settings), &stream.key.name);
+        if spec.topic.as_ref().is_some_and(|wanted| *wanted != name) {
+            let problem = format!("the Stream has topic {name}, which cannot change: use a new Stream");
+            return Err(Failure::invalid("spec.topic", problem));
+        }
+        // A Stream from before the admin's prefix, deleted and applied again, goes on where it stopped.
+        if spec.topic.is_none() && !names::has_topic(stream) && name != *own_name && is_topic_name(own_name) {
+            let unprefixed = self.topics.look(pass, own_name).await?;
+            if unprefixed.is_some_and(|found| found.has_mark(&topic::mark(&STREAM, stream))) {
+                return Ok(own_name.clone());
+            }
+        }
+        Ok(name)
+    }
+
+    fn standing(&self, pass: &Pass, stream: &Object, topic: &str) -> Standing {
+        let rivals = claims::rival_streams(pass, &self.streams, stream, topic, &self.settings);
         Standing {
             rivalry: claims::rivalry(stream, &rivals),
-            may_adopt: self.settings.may_adopt(&stream.key.namespace, &stream.key.name),
+            may_adopt: self.settings.may_adopt(&stream.key.namespace, topic),
             ..Standing::default()
         }
     }
 }
 
-fn failed(failure: &Failure, topic: &Topic, mut previous: StreamStatus) -> Outcome<StreamStatus> {
-    let conditions = match failure.reason {
+fn conditions_of(failure: &Failure) -> Vec<Condition> {
+    match failure.reason {
         CANNOT_CONNECT => vec![Condition::failed(CONFIGURATION_READY, failure)],
         _ => vec![Condition::met(CONFIGURATION_READY), Condition::failed(TOPIC_READY, failure)],
-    };
+    }
+}
+
+fn failed(failure: &Failure, topic: &Topic, mut previous: StreamStatus) -> Outcome<StreamStatus> {
     // The settings may have been written before a later step failed.
     if previous.owned == Some(true) {
         previous.managed_settings = topic.required.keys().chain(&topic.released).cloned().collect();
     }
     // A Stream that has lost the topic to another no longer counts as having it.
     let status = if failure.reason == CLAIMED { StreamStatus::default() } else { previous };
-    Outcome { status, conditions, ..Outcome::default() }
+    Outcome { status, conditions: conditions_of(failure), ..Outcome::default() }
 }

@@ -55,8 +55,7 @@ impl Workloads {
             None => Ok(None),
         };
         let written = applied.as_ref().ok().and_then(Option::as_ref);
-        let cached = || self.deployments.cached(pass, parent, &self.workload.deployment_name(parent));
-        let deployment = written.map(|written| written.object.clone()).or_else(cached);
+        let deployment = written.map(|written| written.object.clone()).or_else(|| self.cached(pass, parent));
         let available = match (&applied, &deployment) {
             (Err(failure), _) => Some(Condition::failed(AVAILABLE, failure)),
             (_, None) => None,
@@ -76,8 +75,8 @@ impl Workloads {
         }
     }
 
-    pub(super) fn exists(&self, pass: &Pass, parent: &Object) -> bool {
-        self.deployments.cached(pass, parent, &self.workload.deployment_name(parent)).is_some()
+    pub(super) fn cached(&self, pass: &Pass, parent: &Object) -> Option<Arc<Object>> {
+        self.deployments.cached(pass, parent, &self.workload.deployment_name(parent))
     }
 
     /// Deletes the Deployment, and succeeds once its pods are gone.

@@ -3,7 +3,10 @@
 use serde_json::{Map, Value, json};
 use shared::Object;
 
-use super::workload::{Credentials, Workload, env, pull_secrets, security_context};
+use super::{
+    names::ProcessorNames,
+    workload::{Credentials, Workload, env, pull_secrets, security_context},
+};
 use crate::{
     api::{PROCESSOR, ProcessorSpec, SOCKET_DIR, SOCKET_VOLUME, STORE_VOLUME},
     settings::Settings,
@@ -22,20 +25,30 @@ pub(crate) static ENGINE: Workload = Workload {
     tunables: ":glibc.malloc.mmap_threshold=2097152:glibc.malloc.trim_threshold=8388608",
 };
 
-/// The consumer group.
-pub(crate) fn app_id(processor: &Object) -> String {
-    format!("stream-processor-{}", ENGINE.label_value(processor))
+pub(crate) fn dead_letter_topic(spec: &ProcessorSpec, names: &ProcessorNames) -> String {
+    let named = spec.dead_letter_stream.as_ref().map(|stream| names.topic(stream).to_owned());
+    named.unwrap_or_else(|| wiring::dead_letter_topic(&names.group))
 }
 
-pub(crate) fn dead_letter_topic(processor: &Object, spec: &ProcessorSpec) -> String {
-    spec.dead_letter_stream.clone().unwrap_or_else(|| wiring::dead_letter_topic(&app_id(processor)))
+/// The consumer group of the engine in a `deployment`, ours or the prototype's.
+pub(crate) fn group_of(deployment: &Object) -> Option<String> {
+    let spec: Value = deployment.parse("spec").ok()?;
+    let containers = spec["template"]["spec"]["containers"].as_array()?;
+    let engine = containers.iter().find(|container| container["name"] == ENGINE.container)?;
+    let variable = engine["env"].as_array()?.iter().find(|variable| variable["name"] == variable::APP_ID)?;
+    variable["value"].as_str().map(str::to_owned)
 }
 
-pub(crate) fn deployment(processor: &Object, spec: &ProcessorSpec, settings: &Settings) -> Value {
+pub(crate) fn deployment(
+    processor: &Object,
+    spec: &ProcessorSpec,
+    names: &ProcessorNames,
+    settings: &Settings,
+) -> Value {
     let credentials = Credentials::new(spec.kafka_secret_name.as_deref(), settings);
     let scratch = [SOCKET_VOLUME, STORE_VOLUME].map(|name| json!({"name": name, "emptyDir": {}}));
     let mut pod = json!(spec.pod);
-    pod["containers"] = json!([engine(processor, spec, settings, &credentials), function(spec)]);
+    pod["containers"] = json!([engine(spec, names, settings, &credentials), function(spec)]);
     pod["volumes"] = json!([&scratch[..], &credentials.volumes, &spec.pod.volumes].concat());
     pod["imagePullSecrets"] = json!(pull_secrets(&spec.pod.image_pull_secrets, settings));
     // The server copies each of these two into the other, so one that we did not own would undo a removal.
@@ -47,18 +60,25 @@ pub(crate) fn deployment(processor: &Object, spec: &ProcessorSpec, settings: &Se
     deployment
 }
 
-fn engine(processor: &Object, spec: &ProcessorSpec, settings: &Settings, credentials: &Credentials) -> Value {
-    let mut variables = vec![env(variable::BROKERS, &settings.kafka_brokers), env(variable::APP_ID, app_id(processor))];
-    variables.extend(spec.bindings().variables().into_iter().map(|(name, value)| env(name, value)));
+fn engine(spec: &ProcessorSpec, names: &ProcessorNames, settings: &Settings, credentials: &Credentials) -> Value {
+    // The engine knows only topics.
+    let (mut bindings, mut deduplication) = (spec.bindings(), spec.deduplication().unwrap_or_default());
+    for binding in bindings.inputs.iter_mut().chain(&mut bindings.outputs).chain(&mut bindings.state) {
+        binding.move_to(names.topic(&binding.stream.clone()));
+    }
+    deduplication.0.iter_mut().for_each(|(stream, _)| *stream = names.topic(stream).to_owned());
+
+    let mut variables = vec![env(variable::BROKERS, &settings.kafka_brokers), env(variable::APP_ID, &names.group)];
+    variables.extend(bindings.variables().into_iter().map(|(name, value)| env(name, value)));
     let options = [
         (variable::JOIN_TIMEOUT, spec.timeout.clone()),
-        (variable::DEAD_LETTER_STREAM, spec.dead_letter_stream.clone()),
+        (variable::DEAD_LETTER_STREAM, spec.dead_letter_stream.as_ref().map(|it| names.topic(it).to_owned())),
         (variable::MAX_WAITING_BYTES, spec.engine.max_waiting_bytes.map(|bytes| bytes.to_string())),
         (variable::CONCURRENCY, spec.engine.concurrency.map(|calls| calls.to_string())),
         (variable::PIPELINE, spec.engine.pipeline.map(|calls| calls.to_string())),
         (variable::CALL_TIMEOUT, spec.engine.call_timeout.clone()),
         (variable::MAX_ATTEMPTS, spec.engine.max_attempts.map(|attempts| attempts.to_string())),
-        (variable::DEDUPLICATE, spec.deduplication().ok().filter(|set| !set.0.is_empty()).map(|set| set.to_string())),
+        (variable::DEDUPLICATE, (!deduplication.0.is_empty()).then(|| deduplication.to_string())),
         (variable::REMEMBERED_EVENTS, spec.engine.remembered_events.map(|events| events.to_string())),
     ];
     variables.extend(options.into_iter().filter_map(|(name, value)| Some(env(name, value?))));
@@ -110,7 +130,9 @@ mod tests {
 
     fn built(name: &str, change: Value, flags: &[&str]) -> Value {
         let spec = merged(json!({"input": [{"name": "a"}], "container": {"name": "f", "image": "i"}}), change);
-        deployment(&object(name, json!({})), &spec, &settings(flags))
+        let topics = ["payments", "failed"].map(|stream| (stream.to_owned(), format!("ns.{stream}"))).into();
+        let names = ProcessorNames { group: "stream-processor-p".into(), topics };
+        deployment(&object(name, json!({})), &spec, &names, &settings(flags))
     }
 
     fn pod(change: Value, flags: &[&str]) -> Value {
@@ -139,17 +161,17 @@ mod tests {
         let expected = [
             "KAFKA_BROKERS=my-cluster-kafka-bootstrap.kafka.svc:9092",
             "APP_ID=stream-processor-p",
-            "INPUT_STREAMS=orders:order:cart,payments",
+            "INPUT_STREAMS=orders:order:cart,ns.payments:payments",
             "OUTPUT_STREAMS=receipts:receipts:id",
             "STATE_STREAM=totals:total",
             "TIMEOUT=PT5M",
-            "WEIR_DEAD_LETTER_STREAM=failed",
+            "WEIR_DEAD_LETTER_STREAM=ns.failed",
             "WEIR_MAX_WAITING_BYTES=1024",
             "WEIR_CONCURRENCY=8",
             "WEIR_PIPELINE=4",
             "WEIR_CALL_TIMEOUT=PT1S",
             "WEIR_MAX_ATTEMPTS=3",
-            "WEIR_DEDUPLICATE=payments=off",
+            "WEIR_DEDUPLICATE=ns.payments=off",
             "WEIR_REMEMBERED_EVENTS=9",
             "A=b",
             "MALLOC_ARENA_MAX=2",

@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 
 use kafka::{MAX_TOPIC_NAME, is_topic_name};
-use md5::{Digest, Md5};
 use shared::{Failure, Kind, Object};
 
-use super::processor::app_id;
 use crate::{
     api::{PROCESSOR, Retention, STREAM, StreamSpec, StreamStatus},
     settings::Settings,
@@ -19,12 +17,6 @@ pub(crate) const RETENTION_BYTES: &str = "retention.bytes";
 pub(crate) const MAX_MESSAGE_BYTES: &str = "max.message.bytes";
 /// What a dead letter may have beyond the record that it stands for.
 const DEAD_LETTER_HEADROOM: u32 = 1 << 20;
-
-/// A topic has no labels, so this setting names its owner: written with the topic, it outlasts any crash and the
-/// object itself. It limits the age of a record, and each [`mark`] is millions of years, as the default is.
-pub(crate) const MARK_SETTING: &str = "message.timestamp.before.max.ms";
-const MARK_PREFIX: &str = "91";
-const MARK_DIGITS: usize = 17;
 
 pub(crate) type TopicSettings = BTreeMap<String, String>;
 
@@ -107,12 +99,7 @@ impl Count {
 
 /// Holds no UID, so an object that is made again, as from a backup, has its topics back.
 pub(crate) fn mark(kind: &Kind, owner: &Object) -> String {
-    let digest = u128::from_be_bytes(Md5::digest(format!("{}/{}", kind.name, owner.key)).into());
-    format!("{MARK_PREFIX}{:0MARK_DIGITS$}", digest % 10u128.pow(MARK_DIGITS as u32))
-}
-
-pub(crate) fn is_mark(value: &str) -> bool {
-    value.strip_prefix(MARK_PREFIX).is_some_and(|digits| digits.len() == MARK_DIGITS)
+    kafka::mark::of(&kind.name, &owner.key)
 }
 
 fn settings_of(pairs: &[(&str, &str)]) -> TopicSettings {
@@ -122,22 +109,19 @@ fn settings_of(pairs: &[(&str, &str)]) -> TopicSettings {
 /// `holds_state` is whether some StreamProcessor names the Stream as its state.
 pub(crate) fn of_stream(
     stream: &Object,
+    name: String,
     spec: &StreamSpec,
     previous: &StreamStatus,
     holds_state: bool,
     settings: &Settings,
 ) -> Result<Topic, Failure> {
-    let name = stream.key.name.clone();
     if !is_topic_name(&name) {
         return Err(Failure::invalid(
             "metadata.name",
             format!("a topic's name has at most {MAX_TOPIC_NAME} characters"),
         ));
     }
-    if !settings.allows(&stream.key) {
-        let message = format!("this namespace may not use topic {name}: the chart value topics.allowed says which");
-        return Err(Failure::stalled("TopicNotAllowed", message).needing_edit());
-    }
+    settings.check_topic(&stream.key.namespace, &name)?;
     let retention = spec.retention()?;
     let mut required = match retention {
         Some(Retention::For(time)) => settings_of(&[(RETENTION_MS, &time.as_millis().to_string())]),
@@ -168,14 +152,14 @@ pub(crate) fn of_stream(
 }
 
 /// The changelog, the repartition topic and the one for dead letters. The changelog comes first, and decides who has the name.
-pub(crate) fn internal_names(processor: &Object) -> [String; 3] {
-    let app_id = app_id(processor);
-    [wiring::changelog_topic(&app_id), wiring::repartition_topic(&app_id), wiring::dead_letter_topic(&app_id)]
+pub(crate) fn internal_names(group: &str) -> [String; 3] {
+    [wiring::changelog_topic(group), wiring::repartition_topic(group), wiring::dead_letter_topic(group)]
 }
 
 /// `partitions` is the number that the processor has had, if it has had any. A new one follows its `inputs`.
 pub(crate) fn of_processor(
     processor: &Object,
+    group: &str,
     partitions: Option<u16>,
     inputs: &[StreamStatus],
     settings: &Settings,
@@ -194,7 +178,7 @@ pub(crate) fn of_processor(
         least_message_bytes: None,
         internal: true,
     };
-    let [changelog, repartition, dead_letters] = internal_names(processor);
+    let [changelog, repartition, dead_letters] = internal_names(group);
     let mut dead_letters = Topic { partitions: Count::AtFirst(1), ..topic(dead_letters, &DEAD_LETTER_SETTINGS) };
     // An input may still hold records from when its limit was higher, so this one never falls.
     let usual = dead_letters.required.remove(MAX_MESSAGE_BYTES).and_then(|bytes| bytes.parse().ok());
@@ -206,6 +190,7 @@ pub(crate) fn of_processor(
 
 #[cfg(test)]
 mod tests {
+    use kafka::mark::is_mark;
     use serde_json::{Value, json};
 
     use super::*;
@@ -214,7 +199,7 @@ mod tests {
     fn topic(name: &str, spec: Value, holds_state: bool) -> Result<Topic, Failure> {
         let previous = StreamStatus { managed_settings: vec![RETENTION_MS.into()], ..StreamStatus::default() };
         let settings = settings(&["--allowed-topics=ns=a*"]);
-        of_stream(&object(name, json!({})), &merged(json!({}), spec), &previous, holds_state, &settings)
+        of_stream(&object(name, json!({})), name.into(), &merged(json!({}), spec), &previous, holds_state, &settings)
     }
 
     #[test]
@@ -260,7 +245,7 @@ mod tests {
         ] {
             let input =
                 StreamStatus { partitions: Some(4), replication_factor: Some(of_input), ..StreamStatus::default() };
-            let topics = of_processor(&object("p", json!({})), None, &[input], &settings(flags));
+            let topics = of_processor(&object("p", json!({})), "g", None, &[input], &settings(flags));
             let found = topics.map(|topic| (topic.partitions.value(), topic.replication));
             assert_eq!(found, [(4, expected), (4, expected), (1, expected)]);
         }
@@ -271,7 +256,7 @@ mod tests {
         let most = i32::MAX.cast_unsigned();
         for (limits, expected) in [([1, 1 << 20], 16 << 20), ([1, 20 << 20], 21 << 20), ([most, 1], most)] {
             let inputs = limits.map(|it| StreamStatus { max_message_bytes: Some(it), ..StreamStatus::default() });
-            let [.., dead_letters] = of_processor(&object("p", json!({})), None, &inputs, &settings(&[]));
+            let [.., dead_letters] = of_processor(&object("p", json!({})), "g", None, &inputs, &settings(&[]));
             assert_eq!(dead_letters.least_message_bytes, Some(expected));
         }
     }

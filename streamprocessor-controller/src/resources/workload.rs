@@ -138,7 +138,7 @@ impl Workload {
                 variables.push(further);
             }
         }
-        let image = format!("weir/{}:{}", self.binary, env!("CARGO_PKG_VERSION"));
+        let image = format!("weir.invalid/{}:{}", self.binary, env!("CARGO_PKG_VERSION"));
         let get = |path: &str| json!({"path": path, "port": self.port});
         json!({
             "name": self.container,

@@ -44,7 +44,12 @@ pub(crate) fn ready_streams(named: &[(&str, Option<Arc<Object>>)]) -> Result<Vec
     }
     // Upstream's status says Ready without having seen the topic.
     let seen = |status: Option<Status<StreamStatus>>| status.map(|it| it.fields).filter(|it| it.partitions.is_some());
-    statuses.into_iter().map(|(_, status)| seen(status).ok_or_else(Failure::pending)).collect()
+    // Stored format 1 has no topic in status.
+    let named = |name: &str, it: StreamStatus| StreamStatus { topic: it.topic.or_else(|| Some(name.into())), ..it };
+    statuses
+        .into_iter()
+        .map(|(name, status)| seen(status).map(|it| named(name, it)).ok_or_else(Failure::pending))
+        .collect()
 }
 
 /// It does not count toward `Ready`, because the engine restores from its changelog.

@@ -63,7 +63,7 @@ fn loaded(root: &Path, settings: &Value) -> Image {
 /// The program for an image, whatever its tag or digest.
 fn from_table(image: &str) -> Result<Image, String> {
     let repository = image.split([':', '@']).next().unwrap_or_default();
-    let (name, program) = match (repository, repository.strip_prefix("weir/")) {
+    let (name, program) = match (repository, repository.strip_prefix("weir.invalid/")) {
         (_, Some(name)) if programs::NAMES.contains(&name) => (name, workspace::program("e2e")),
         (_, Some(name)) if !name.contains('/') => (name, workspace::program(name)),
         ("nats", _) => ("nats-server", tools::NATS.path("nats-server")),

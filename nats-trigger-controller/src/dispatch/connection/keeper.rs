@@ -69,7 +69,7 @@ impl Keeper {
         fastrand::shuffle(&mut servers);
         let mut failures = Vec::new();
         for server in servers.iter().chain(peers) {
-            match client::connect(server, self.settings.login(), &tls).await {
+            match client::connect(server, self.settings.network(), self.settings.login(), &tls).await {
                 Ok(session) => return Ok(session),
                 Err(failure) => failures.push(failure),
             }

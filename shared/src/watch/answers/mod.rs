@@ -10,7 +10,7 @@ use std::{
 use parking_lot::{Mutex, MutexGuard};
 
 use self::index::{Index, Term};
-use super::feed::Consumer;
+use super::{feed::Consumer, quota::Quota};
 use crate::{
     Key, Object,
     selector::{Selector, SelectorExt},
@@ -22,8 +22,7 @@ pub(super) enum Question {
     Labels { namespace: String, selector: Selector },
 }
 
-#[derive(Default)]
-pub(super) struct Answers(Mutex<State>);
+pub(super) struct Answers(Mutex<State>, Arc<Quota>);
 
 /// Its lock is taken before that of a [`Content`]. Dropping the last handle to an answer takes it too.
 #[derive(Default)]
@@ -81,6 +80,10 @@ impl Question {
 }
 
 impl Answers {
+    pub(super) fn new(quota: Arc<Quota>) -> Self {
+        Self(Mutex::default(), quota)
+    }
+
     /// The one answer to `question`, which is new and unread unless somebody still holds it.
     pub(super) fn to(self: &Arc<Self>, question: Question) -> Arc<Answer> {
         let State { by_name, by_selector, index, .. } = &mut *self.0.lock();
@@ -114,15 +117,19 @@ impl Answers {
     pub(super) fn remember(&self, written: Object) {
         let state = self.0.lock();
         if written.revision() > state.revision {
-            offer(state, written, true);
+            offer(state, &self.1, written, true);
         }
     }
 }
 
 /// Updates the answers under the lock, so that a remembered write and the watch cannot overtake each other.
-fn offer(mut state: MutexGuard<'_, State>, object: Object, exists: bool) {
+fn offer(mut state: MutexGuard<'_, State>, quota: &Arc<Quota>, mut object: Object, exists: bool) {
     let mut answers = state.index.concerned_by(&object);
     answers.extend(state.by_name.get(&object.key).and_then(Weak::upgrade));
+    if !answers.is_empty() {
+        let held = answers.iter().find_map(|answer| answer.content.lock().objects.get(&object.key.name)?.1.clone());
+        quota.admit(&mut object, held.as_deref());
+    }
     let object = Arc::new(object);
     for answer in &answers {
         answer.offer(&mut state.index, &object, exists);
@@ -148,7 +155,7 @@ impl Consumer for Answers {
     fn changed(&self, object: Object, exists: bool) {
         let mut state = self.0.lock();
         state.revision = object.revision();
-        offer(state, object, exists);
+        offer(state, &self.1, object, exists);
     }
 }
 
@@ -165,7 +172,8 @@ impl Answer {
     }
 
     /// The objects, by name, going by what was `read` and what has changed since [`Self::begin_read`].
-    pub(super) fn end_read(self: &Arc<Self>, read: Vec<Object>) -> Vec<Arc<Object>> {
+    pub(super) fn end_read(self: &Arc<Self>, mut read: Vec<Object>) -> Vec<Arc<Object>> {
+        read.iter_mut().for_each(|object| self.answers.1.admit(object, None));
         self.refile(|content| content.complete_with(read))
     }
 

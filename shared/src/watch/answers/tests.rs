@@ -23,7 +23,7 @@ fn versions(objects: &[Arc<Object>]) -> Vec<String> {
 
 #[test]
 fn the_newer_of_the_watch_and_the_read_wins() {
-    let answers = Arc::new(Answers::default());
+    let answers = Arc::new(Answers::new(Quota::new(usize::MAX)));
     let answer = answers.to(selecting([equal("a", "b")]));
     let matching = |name, revision| object(name, revision, &[("a", "b")]);
     answer.begin_read();
@@ -47,7 +47,7 @@ fn objects_that_answer_no_question_are_not_kept_and_wake_nobody() {
 
 #[test]
 fn a_read_across_a_gap_in_the_watch_is_used_but_not_kept() {
-    let answers = Arc::new(Answers::default());
+    let answers = Arc::new(Answers::new(Quota::new(usize::MAX)));
     let answer = answers.to(selecting([]));
     answer.begin_read();
     answers.restart("", Vec::new(), 5);
@@ -57,7 +57,7 @@ fn a_read_across_a_gap_in_the_watch_is_used_but_not_kept() {
 
 #[test]
 fn a_change_meets_few_of_a_thousand_selectors_that_share_a_label() {
-    let answers = Arc::new(Answers::default());
+    let answers = Arc::new(Answers::new(Quota::new(usize::MAX)));
     let ask = |number: u32| answers.to(selecting([equal("by", "us"), equal("name", &number.to_string())]));
     let held = Vec::from_iter((0..1000).map(ask));
     for answer in &held {
@@ -83,7 +83,7 @@ fn answers_follow_any_changes_and_leave_nothing_behind() {
             selecting([Expression::Exists("b".into())]),
         ]
     };
-    let (answers, mut random) = (Arc::new(Answers::default()), fastrand::Rng::with_seed(1));
+    let (answers, mut random) = (Arc::new(Answers::new(Quota::new(usize::MAX))), fastrand::Rng::with_seed(1));
     let held = questions().map(|question| answers.to(question));
     let mut cluster = BTreeMap::<String, Object>::new();
     let mut reads = held.each_ref().map(|_| None);

@@ -23,10 +23,12 @@ const EVENTS: usize = 40;
 type Partition = (Source, i32);
 type Offsets = BTreeMap<Partition, usize>;
 
+type Logged = (Key, Option<Blob>, Option<Identity>);
+
 /// What is committed.
 #[derive(Default)]
 struct Kafka {
-    logs: BTreeMap<Partition, Vec<(Key, Option<Blob>, Option<Identity>)>>,
+    logs: BTreeMap<Partition, Vec<Logged>>,
     offsets: Offsets,
     changelog: HashMap<(Task, Vec<u8>), Blob>,
     /// The ids of the outputs, by key.

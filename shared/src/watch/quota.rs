@@ -1,0 +1,153 @@
+//! Bounds the memory that one namespace takes in a cache. An object beyond the bound is held without its content.
+
+use std::{
+    collections::{BinaryHeap, HashMap},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use crate::Object;
+
+/// The bytes that each namespace may have, and has, in one cache.
+pub(super) struct Quota {
+    limit: usize,
+    used: Mutex<HashMap<String, usize>>,
+}
+
+/// An object's part of a [`Quota`], which it gives back when it is dropped.
+pub(crate) struct Charge {
+    quota: Arc<Quota>,
+    namespace: String,
+    bytes: usize,
+}
+
+impl Quota {
+    pub(super) fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, used: Mutex::default() })
+    }
+
+    /// Charges `object`, or omits its content. `replaced` is its version that the cache holds now.
+    pub(super) fn admit(self: &Arc<Self>, object: &mut Object, replaced: Option<&Object>) {
+        // Objects without a namespace are the admin's.
+        if object.key.namespace.is_empty() || object.is_omitted() {
+            return;
+        }
+        let (bytes, freed) = (object.bytes(), replaced.and_then(Object::charge).map(|charge| charge.bytes));
+        let mut all = self.used.lock();
+        let used = all.get(&object.key.namespace).copied().unwrap_or(0);
+        // Room to grow, so that a new status does not cost an object its place in a namespace that is full.
+        let limit = if freed.is_some() { self.limit.saturating_add(self.limit / 4) } else { self.limit };
+        let fits = used.saturating_sub(freed.unwrap_or(0)) + bytes <= limit;
+        if fits {
+            all.insert(object.key.namespace.clone(), used + bytes);
+        }
+        drop(all);
+        match fits {
+            true => object.set_charge(Charge { quota: self.clone(), namespace: object.key.namespace.clone(), bytes }),
+            false => object.omit(),
+        }
+    }
+
+    /// Whether the omitted `object` would be admitted now.
+    pub(super) fn has_room_for(&self, object: &Object) -> bool {
+        self.used.lock().get(&object.key.namespace).copied().unwrap_or(0) + object.bytes() <= self.limit
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        let mut all = self.quota.used.lock();
+        let left = all.get(&self.namespace).map_or(0, |used| used - self.bytes);
+        match all.get_mut(&self.namespace).filter(|_| left > 0) {
+            Some(used) => *used = left,
+            None => _ = all.remove(&self.namespace),
+        }
+    }
+}
+
+/// The objects of a list as they arrive. Of a namespace that passes the limit, the oldest keep their content.
+pub(super) struct Listed {
+    limit: usize,
+    objects: Vec<Object>,
+    whole: HashMap<String, Whole>,
+}
+
+#[derive(Default)]
+struct Whole {
+    bytes: usize,
+    /// The time of creation, and the place in the list.
+    newest: BinaryHeap<(Option<Timestamp>, usize)>,
+}
+
+impl Listed {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { limit, objects: Vec::new(), whole: HashMap::new() }
+    }
+
+    pub(super) fn push(&mut self, object: Object) {
+        if object.key.namespace.is_empty() {
+            return self.objects.push(object);
+        }
+        let whole = self.whole.entry(object.key.namespace.clone()).or_default();
+        whole.bytes += object.bytes();
+        whole.newest.push((object.created, self.objects.len()));
+        self.objects.push(object);
+        while whole.bytes > self.limit
+            && let Some((_, index)) = whole.newest.pop()
+        {
+            whole.bytes -= self.objects[index].bytes();
+            self.objects[index].omit();
+        }
+    }
+
+    pub(super) fn finish(self) -> Vec<Object> {
+        self.objects
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const KIB: usize = 1024;
+
+    fn object(namespace: &str, year: u32, kib: usize) -> Object {
+        let metadata = json!({"namespace": namespace, "creationTimestamp": format!("{year}-01-01T00:00:00Z")});
+        serde_json::from_str(&json!({"metadata": metadata, "spec": "x".repeat(kib * KIB)}).to_string()).unwrap()
+    }
+
+    #[test]
+    fn a_full_namespace_takes_nothing_new_until_something_goes() {
+        let quota = Quota::new(100 * KIB);
+        let admitted = |mut object: Object, replaced: Option<&Object>| {
+            quota.admit(&mut object, replaced);
+            object
+        };
+        let (first, second) = (admitted(object("a", 2001, 90), None), admitted(object("a", 2002, 20), None));
+        assert_eq!(second.parse::<String>("spec").unwrap_err().reason, "NamespaceTooLarge");
+        assert!(!first.is_omitted() && !quota.has_room_for(&second));
+        for (namespace, kib, replaced, is_omitted) in [
+            ("b", 90, None, false),
+            ("", 900, None, false),
+            ("a", 110, Some(&first), false),
+            ("a", 130, Some(&first), true),
+        ] {
+            assert_eq!(admitted(object(namespace, 2003, kib), replaced).is_omitted(), is_omitted, "{namespace} {kib}");
+        }
+        drop(first);
+        assert!(quota.has_room_for(&second) && quota.used.lock().is_empty());
+    }
+
+    #[test]
+    fn a_list_keeps_the_oldest_of_each_namespace() {
+        let mut listed = Listed::new(100 * KIB);
+        for (namespace, year) in [("a", 2003), ("a", 2004), ("b", 2009), ("a", 2001)] {
+            listed.push(object(namespace, year, 40));
+        }
+        assert_eq!(Vec::from_iter(listed.finish().iter().map(Object::is_omitted)), [false, true, false, false]);
+    }
+}
