@@ -4,6 +4,7 @@
 
 mod alerts;
 mod isolation;
+mod rights;
 mod waiting;
 
 use std::process::Command;

@@ -20,7 +20,7 @@ struct Grant {
 }
 
 /// The grants in the tables of the docs, for the objects of `pipeline`.
-fn documented(Pipeline { input, totals, .. }: &Pipeline) -> Vec<Grant> {
+fn documented(Pipeline { input, totals, .. }: &Pipeline, namespace: &str) -> Vec<Grant> {
     let pages = ["docs/streamprocessor.md", "docs/consumergroup.md"].map(workspace::read);
     let rows = pages.iter().flat_map(|page| {
         page.lines().skip_while(|line| *line != TABLE).skip(2).take_while(|line| line.starts_with('|'))
@@ -35,7 +35,7 @@ fn documented(Pipeline { input, totals, .. }: &Pipeline) -> Vec<Grant> {
             (_, "<stream>" | "<input>") => vec![input.clone()],
             (_, "<output>" | "<topic>") => vec![totals.clone()],
             (_, "<consumerGroup>") => vec![GROUP.into()],
-            _ => vec![name.replace("<name>", totals)],
+            _ => vec![name.replace("<group>", &format!("stream-processor-{namespace}_{totals}"))],
         };
         for operation in operations.split(", ") {
             let grant = |name| Grant { user, operation: operation.into(), resource: resource.into(), name };
@@ -79,7 +79,7 @@ async fn the_documented_grants_are_enough() {
     let server = kafka.server(Listener::Sasl);
     let pipeline = Pipeline::new(&ns).await;
     let grant = async |it: &Grant| kafka.grant(it.user, &it.operation, &it.resource, &it.name).await;
-    let mut grants = documented(&pipeline);
+    let mut grants = documented(&pipeline, ns.name());
     let mut withhold = |user, operation, name: &str| {
         let is_it = |it: &Grant| it.user == user && it.operation == operation && it.name == name;
         grants.remove(grants.iter().position(is_it).expect("the docs list it"))
@@ -92,7 +92,8 @@ async fn the_documented_grants_are_enough() {
     kafka.grant("engine", "Describe", "Topic", &pipeline.input).await;
 
     cluster.namespace_named(Cluster::SYSTEM_NAMESPACE).await.apply_json(&login("controller")).await;
-    let values = json!({"kafka": {"brokers": [server], "secretName": "controller"}});
+    let values =
+        json!({"kafka": {"brokers": [server], "secretName": "controller"}, "topics": {"allowed": {"*": ["*"]}}});
     cluster.shared_release("streamprocessor-controller", values).await;
     cluster.shared_release("consumergroup-controller", json!({})).await;
     let objects = objects(&pipeline, &server);

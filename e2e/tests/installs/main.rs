@@ -22,7 +22,7 @@ async fn the_controllers_run_side_by_side_and_apart() {
     let (site, fleet) = Site::start().await;
     let shop = Tenant::start(&site, "shop").await;
 
-    permissions::each_account_is_denied_what_only_another_needs(&fleet).await;
+    permissions::each_account_holds_only_its_own_lease(&fleet).await;
     monitoring::dashboards_alerts_and_the_manual_fit_the_real_metrics(&site, &fleet, &shop).await;
     lifecycle::upgrade_and_rollback_lose_nothing(&fleet, &shop).await;
     let second = shards::two_shards_touch_only_their_own(&site, &fleet, &shop).await;

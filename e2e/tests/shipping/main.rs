@@ -88,7 +88,8 @@ async fn the_archives_install_and_each_program_works_from_its_image_alone() {
             "nats-trigger-controller" => json!({"nats": {"url": nats_url}}),
             "streamprocessor-controller" => {
                 let brokers = [kafka.server(Listener::Tls)];
-                json!({"kafka": {"brokers": brokers, "secretName": "tls", "workloadSecretName": "tls"}})
+                let kafka = json!({"brokers": brokers, "secretName": "tls", "workloadSecretName": "tls"});
+                json!({"kafka": kafka, "topics": {"allowed": {"*": ["*"]}}})
             }
             _ => json!({}),
         };

@@ -2,7 +2,7 @@
 
 use e2e::{Json, Kafka, Value, json, tools};
 
-use crate::fixture::{Fixture, PROCESSOR, changelog_of, dead_letters_of, deployment_of, event, idle, object};
+use crate::fixture::{Fixture, PROCESSOR, deployment_of, event, idle, object};
 
 const KIND: &str = "StreamProcessor";
 /// Fails for one event while `BROKEN` is set, and answers the others with a member that nothing is bound to.
@@ -61,7 +61,7 @@ async fn events_flow_while_a_processor_is_scaled_and_made_again_and_its_deletion
 
     f.ns.remove(PROCESSOR, &name).await;
     assert!(f.ns.list("pods", "stream-processor").await.is_empty());
-    f.wait_no_topic(&changelog_of(&name)).await;
+    f.wait_no_topic(&f.changelog_of(&name)).await;
 }
 
 #[tokio::test]
@@ -100,7 +100,7 @@ async fn a_whole_flow_that_is_deleted_and_applied_at_once_goes_on_with_its_dead_
     sell("a", json!(1)).await;
     sell("b", json!(10)).await;
     assert_eq!(f.totals(&state, 2).await, [(1, 1), (11, 2)]);
-    assert_eq!(f.records(&dead_letters_of(&name), 1).await[0].value["id"], "refused");
+    assert_eq!(f.records(&f.dead_letters_of(&name), 1).await[0].value["id"], "refused");
 }
 
 #[tokio::test]
@@ -115,7 +115,7 @@ async fn a_gap_an_unbound_member_and_a_stuck_key_show_on_the_processor() {
     };
     let records = ["read", "lost", "lost", "fine", "cursed"].map(|id| (0, event(id, json!({})).to_string()));
     Kafka::produce(&f.kafka.client(&[]), &input, records).await;
-    f.kafka.commit(&format!("stream-processor-{name}"), &input, 0, 1).await;
+    f.kafka.commit(&f.group_of(&name), &input, 0, 1).await;
     f.kafka.delete_records(&input, 0, 3).await;
 
     f.apply(KIND, &name, spec("yes")).await;
@@ -140,10 +140,10 @@ async fn a_processor_that_does_not_run_says_why() {
     f.ns.wait_not_ready(PROCESSOR, &name, "ContainerNotReady", "/data/function").await;
 
     // The engine refuses a changelog that forgets deletions this soon.
-    let changelog = f.wait_topic(&changelog_of(&name), |_| true).await.settings;
+    let changelog = f.wait_topic(&f.changelog_of(&name), |_| true).await.settings;
     let own = changelog.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-    f.configure(&changelog_of(&name), &Vec::from_iter(own.chain([("delete.retention.ms", "1")]))).await;
-    f.wait_topic(&changelog_of(&name), |topic| topic.setting("delete.retention.ms") == "1").await;
+    f.configure(&f.changelog_of(&name), &Vec::from_iter(own.chain([("delete.retention.ms", "1")]))).await;
+    f.wait_topic(&f.changelog_of(&name), |topic| topic.setting("delete.retention.ms") == "1").await;
     f.apply(KIND, &name, running(json!({"image": "weir.invalid/example-total"}))).await;
     f.ns.wait_not_ready(PROCESSOR, &name, "ContainerCrashing", "set its delete.retention.ms").await;
 

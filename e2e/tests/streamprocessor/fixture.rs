@@ -38,18 +38,6 @@ pub(crate) fn deployment_of(processor: &str) -> String {
     format!("streaming-node-deployment-{processor}")
 }
 
-pub(crate) fn changelog_of(processor: &str) -> String {
-    format!("stream-processor-{processor}__changelog")
-}
-
-pub(crate) fn repartition_of(processor: &str) -> String {
-    format!("stream-processor-{processor}__repartition")
-}
-
-pub(crate) fn dead_letters_of(processor: &str) -> String {
-    streamprocessor_controller::wiring::dead_letter_topic(&format!("stream-processor-{processor}"))
-}
-
 #[derive(Debug)]
 pub(crate) struct Topic {
     pub(crate) partitions: usize,
@@ -110,6 +98,19 @@ impl Fixture {
     /// A name that no other test has, as topics and groups know no namespaces.
     pub(crate) fn name(&self, name: &str) -> String {
         format!("{}-{name}", self.ns.name())
+    }
+
+    /// The consumer group of a new processor.
+    pub(crate) fn group_of(&self, processor: &str) -> String {
+        format!("stream-processor-{}_{processor}", self.ns.name())
+    }
+
+    pub(crate) fn changelog_of(&self, processor: &str) -> String {
+        format!("{}__changelog", self.group_of(processor))
+    }
+
+    pub(crate) fn dead_letters_of(&self, processor: &str) -> String {
+        format!("{}__dead-letters", self.group_of(processor))
     }
 
     pub(crate) async fn apply(&self, kind: &str, name: &str, spec: Value) -> Value {

@@ -21,7 +21,7 @@ async fn credentials_stay_apart_a_restart_writes_nothing_and_an_outage_is_report
             "brokers": [kafka.server(Listener::SaslTls)], "secretName": "admin", "workloadSecretName": "login",
             "deletionTimeoutSeconds": 3,
         },
-        "topics": {"checkSeconds": 1},
+        "topics": {"checkSeconds": 1, "allowed": {"*": ["*"]}},
     });
     let f = Fixture::on(cluster.shared_release(CHART, values).await, kafka).await;
     let ca = f.kafka.ca();

@@ -2,9 +2,7 @@
 
 use e2e::{Json, Value, json};
 
-use crate::fixture::{
-    Fixture, MARK, PROCESSOR, changelog_of, dead_letters_of, deployment_of, idle, object, repartition_of,
-};
+use crate::fixture::{Fixture, MARK, PROCESSOR, deployment_of, idle, object};
 
 const KIND: &str = "StreamProcessor";
 const STREAMS_READY: &str = "StreamProcessorConditionStreamsReady";
@@ -149,13 +147,13 @@ async fn internal_topics_are_kept_for_their_processor_alone_until_it_asks_for_th
     let f = Fixture::shared().await;
     let (input, name, other) = (f.name("in"), f.name("p"), f.neighbour().await);
     let (changelog, repartition, group) =
-        (changelog_of(&name), repartition_of(&name), format!("stream-processor-{name}"));
+        (f.changelog_of(&name), format!("{}__repartition", f.group_of(&name)), f.group_of(&name));
     f.ready("Stream", &input, json!({"partitions": 3})).await;
     assert_eq!(f.ready(KIND, &name, idle(&input, json!({}))).await["status"]["partitions"], 3);
     let first = f.wait_topic(&changelog, |topic| topic.partitions == 3).await;
     assert_eq!(first.setting("cleanup.policy"), "compact");
     assert_eq!(f.wait_topic(&repartition, |topic| topic.partitions == 3).await.setting("retention.ms"), "-1");
-    let dead_letters = f.wait_topic(&dead_letters_of(&name), |_| true).await;
+    let dead_letters = f.wait_topic(&f.dead_letters_of(&name), |_| true).await;
     assert_eq!((dead_letters.setting(MARK), dead_letters.setting("retention.ms")), (first.setting(MARK), "-1"));
     f.kafka.commit(&group, &input, 0, 7).await;
 
@@ -165,14 +163,11 @@ async fn internal_topics_are_kept_for_their_processor_alone_until_it_asks_for_th
         .await;
 
     let namesake = idle(&other.stream("in").await, json!({"deletionPolicy": "Delete"}));
-    other.apply(KIND, &name, namesake).await;
-    other.ns.wait_not_ready(PROCESSOR, &name, "TopicClaimed", "same name in another namespace").await;
+    assert_eq!(other.ready(KIND, &name, namesake).await["status"]["consumerGroup"], other.group_of(&name));
     f.ns.remove(PROCESSOR, &name).await;
-    other.ns.wait_not_ready(PROCESSOR, &name, "TopicClaimed", "was made for another namespace").await;
-    assert!(other.ns.list("deployments", "").await.is_empty());
     other.ns.remove(PROCESSOR, &name).await;
     assert_eq!(f.kafka.committed(&group, &input, 3).await, [(0, 7)].into());
-    f.wait_topic(&dead_letters_of(&name), |_| true).await;
+    f.wait_topic(&f.dead_letters_of(&name), |_| true).await;
 
     f.ready("Stream", &input, json!({"partitions": 4})).await;
     f.ns.wait_gone("deployment", &deployment_of(&name)).await;
@@ -181,7 +176,7 @@ async fn internal_topics_are_kept_for_their_processor_alone_until_it_asks_for_th
     f.ns.remove(PROCESSOR, &name).await;
     f.wait_no_topic(&changelog).await;
     f.wait_no_topic(&repartition).await;
-    f.wait_no_topic(&dead_letters_of(&name)).await;
+    f.wait_no_topic(&f.dead_letters_of(&name)).await;
     assert_eq!(f.kafka.committed(&group, &input, 3).await, [].into());
 }
 
@@ -190,7 +185,7 @@ async fn the_dead_letter_topic_fits_the_inputs_and_its_loss_stops_nothing() {
     let f = Fixture::shared().await;
     f.kafka.create_topic_with(&f.name("in"), 1, &[("max.message.bytes", "20971520")]).await;
     let (input, failed, name) = (f.stream("in").await, f.stream("failed").await, f.name("p"));
-    let own = dead_letters_of(&name);
+    let own = f.dead_letters_of(&name);
     let ready = f.ready(KIND, &name, idle(&input, json!({"deadLetterStream": failed}))).await;
     assert_eq!(ready["status"]["deadLetterTopic"], failed);
     f.wait_no_topic(&own).await;
@@ -222,13 +217,13 @@ async fn a_changelog_that_is_lost_or_is_a_strangers_is_reported() {
     let f = Fixture::shared().await;
     let (input, lost, taken) = (f.stream("in").await, f.name("lost"), f.name("taken"));
     f.ready(KIND, &lost, idle(&input, json!({}))).await;
-    f.kafka.delete_topic(&changelog_of(&lost)).await;
-    f.ns.wait_not_ready(PROCESSOR, &lost, "StateLost", &changelog_of(&lost)).await;
-    f.wait_no_topic(&changelog_of(&lost)).await;
+    f.kafka.delete_topic(&f.changelog_of(&lost)).await;
+    f.ns.wait_not_ready(PROCESSOR, &lost, "StateLost", &f.changelog_of(&lost)).await;
+    f.wait_no_topic(&f.changelog_of(&lost)).await;
 
-    f.kafka.create_topic(&changelog_of(&taken), 1).await;
+    f.kafka.create_topic(&f.changelog_of(&taken), 1).await;
     f.apply(KIND, &taken, idle(&input, json!({"deletionPolicy": "Delete"}))).await;
     f.ns.wait_not_ready(PROCESSOR, &taken, "TopicNotOwned", "topics.adopted").await;
     f.ns.remove(PROCESSOR, &taken).await;
-    assert!(f.wait_topic(&changelog_of(&taken), |_| true).await.settings.is_empty());
+    assert!(f.wait_topic(&f.changelog_of(&taken), |_| true).await.settings.is_empty());
 }

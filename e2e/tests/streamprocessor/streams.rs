@@ -42,7 +42,7 @@ async fn a_topic_waits_for_its_stream_and_serves_no_other_namespace() {
     f.ns.remove("stream", &name).await;
 
     other.apply("Stream", &name, Value::Null).await;
-    other.ns.wait_not_ready("stream", &name, "TopicClaimed", "made for another namespace").await;
+    other.ns.wait_not_ready("stream", &name, "TopicClaimed", "made for another object").await;
     other.ns.remove("stream", &name).await;
 
     let status = f.ready("Stream", &name, Value::Null).await["status"].take();
@@ -104,15 +104,15 @@ async fn a_namesake_in_another_namespace_is_reported_and_destroys_nothing() {
         f.ready("Stream", &name, json!({"deletionPolicy": "Delete"})).await;
         let before = f.wait_topic(&name, |_| true).await;
         other.apply("Stream", &name, json!({"retention": "PT1M", "deletionPolicy": "Delete"})).await;
-        other.ns.wait_not_ready("stream", &name, "TopicClaimed", "another namespace").await;
+        other.ns.wait_not_ready("stream", &name, "TopicClaimed", "spec.topic").await;
         other.ns.remove("stream", &name).await;
         f.ns.wait_ready("stream", &name).await;
 
         other.apply("Stream", &name, Value::Null).await;
-        other.ns.wait_not_ready("stream", &name, "TopicClaimed", "another namespace").await;
+        other.ns.wait_not_ready("stream", &name, "TopicClaimed", "spec.topic").await;
         assert_eq!(f.wait_topic(&name, |_| true).await.settings, before.settings);
         f.ns.remove("stream", &name).await;
-        f.ns.wait_event("TopicKept", &format!("{name}: an object in another namespace")).await;
+        f.ns.wait_event("TopicKept", &format!("{name}: another object")).await;
         f.wait_topic(&name, |_| true).await;
     }
 }
@@ -139,6 +139,8 @@ async fn a_stream_that_cannot_be_served_says_why_and_can_be_deleted() {
     for (name, spec, reason, text) in [
         (long.as_str(), Value::Null, "InvalidSpec", "at most 249"),
         (&f.name("retention"), json!({"retention": "7d"}), "InvalidSpec", "spec.retention"),
+        (&f.name("internal"), json!({"topic": "__consumer_offsets"}), "InvalidSpec", "spec.topic"),
+        (&f.name("renamed"), json!({"topic": "not-allowed"}), "TopicNotAllowed", "topics.allowed"),
         ("not-allowed", Value::Null, "TopicNotAllowed", "topics.allowed"),
         (&f.name("replicated"), json!({"replicationFactor": 3}), "TopicCreateFailed", "more brokers than the 1"),
         (&f.name("a.b"), Value::Null, "TopicCreateFailed", "only in '.' and '_'"),

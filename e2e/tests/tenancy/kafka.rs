@@ -1,7 +1,7 @@
 //! What a team cannot borrow from the Kafka controller and its dispatchers.
 
 use e2e::{
-    Chart, Cluster, Json, Kafka, Listener, Value, json,
+    Cluster, Json, Kafka, Listener, Value, json,
     manifest::{config_map, object, secret},
     merged,
 };
@@ -173,13 +173,4 @@ async fn a_team_that_wants_the_whole_pool_makes_room_for_another() {
     blog.ns
         .kubectl(&["--as", &dispatcher(), "create", "token", source["status"]["auth"]["serviceAccountName"].text()])
         .await;
-}
-
-#[tokio::test]
-async fn the_chart_shares_no_login_before_the_admin_says_with_whom() {
-    let template =
-        |kafka| async move { Chart::named(KAFKA_CHART).try_template("x", "ns", json!({"kafka": kafka})).await };
-    let refusal = template(json!({"sharedSecretNamespaces": ["logins"]})).await.unwrap_err();
-    assert!(refusal.contains(r#"--set-json 'kafka.allowedTopics={"*":["*"]}'"#), "{refusal}");
-    template(json!({"sharedSecretNamespaces": ["logins"], "allowedTopics": {"*": ["*"]}})).await.unwrap();
 }

@@ -2,6 +2,10 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod bindings;
 mod fixture;
 mod kafka;
+mod memory;
+mod nats;
 mod sinks;
+mod streams;
