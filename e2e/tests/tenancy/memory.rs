@@ -5,8 +5,8 @@ use e2e::{Cluster, Value, json, manifest::object};
 use crate::fixture::*;
 
 const MIB: u64 = 1 << 20;
-/// More than the chart's limit of memory would hold, twice over as a list is parsed.
-const LARGE_OBJECTS: usize = 140;
+/// Of a mebibyte each. As one page of a list, they would be in memory twice.
+const LARGE_OBJECTS: usize = 48;
 
 /// Its subject is missing, so it makes nothing.
 fn binding(name: &str, bytes: usize) -> Value {
@@ -38,7 +38,7 @@ async fn a_namespace_that_is_full_costs_only_its_own_newest_objects() {
     tokio::join!(wait(&blog, "b", "SubjectMissing"), wait(&shop, "z-oldest", "SubjectMissing"));
     let listed = peak().await;
     println!("peak: {} MiB idle, {} after the watch, {} after a list", idle / MIB, watched / MIB, listed / MIB);
-    assert!(watched.max(listed) < idle + 100 * MIB);
+    assert!(watched.max(listed) < idle + 80 * MIB);
 
     // The room goes to the first that has none, as soon as there is some.
     for number in 0..3 {

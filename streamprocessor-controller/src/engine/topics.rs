@@ -38,7 +38,10 @@ pub(super) fn insist<T>(request: impl Fn() -> KafkaResult<T>) -> KafkaResult<T> 
 }
 
 fn is_unanswered<T>(answer: &KafkaResult<T>) -> bool {
-    let code = answer.as_ref().err().and_then(KafkaError::rdkafka_error_code);
+    let code = match answer {
+        Err(KafkaError::AdminOp(code)) => Some(*code),
+        other => other.as_ref().err().and_then(KafkaError::rdkafka_error_code),
+    };
     matches!(code, Some(Code::OperationTimedOut | Code::TimedOutQueue | Code::BrokerTransportFailure))
 }
 
@@ -232,6 +235,14 @@ fn check_repartition(topic: &str, settings: &TopicSettings) -> anyhow::Result<()
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_timeout_is_no_answer_whichever_client_had_it() {
+        for error in [KafkaError::AdminOp, KafkaError::MetadataFetch] {
+            assert!(is_unanswered::<()>(&Err(error(Code::OperationTimedOut))));
+            assert!(!is_unanswered::<()>(&Err(error(Code::TopicAuthorizationFailed))));
+        }
+    }
 
     #[test]
     fn internal_topics_must_not_lose_records() {
