@@ -76,7 +76,8 @@ async fn optional_rights_are_asked_for_by_name_and_reach_only_what_the_controlle
     ] {
         refused(ns, &account, &Vec::from_iter(request.split(' ')), refusal).await;
     }
-    let owner = e2e::manifest::controlled_by(&ns.get("sinkbinding", "b").await);
+    let uid = ns.get("sinkbinding", "b").await["metadata"]["uid"].take();
+    let owner = json!([{"apiVersion": "sources.knative.dev/v1", "kind": "SinkBinding", "name": "b", "uid": uid}]);
     let metadata = json!({"annotations": {"kubernetes.io/service-account.name": "default"}, "ownerReferences": owner});
     let token = json!({"type": "kubernetes.io/service-account-token", "metadata": metadata});
     let file = written(&merged(secret("b-oidc-token", json!({})), token));
