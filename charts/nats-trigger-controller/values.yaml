@@ -15,6 +15,8 @@ nats:
 
 # Memory for messages that wait. docs/nats-trigger.md has the rule for resources.limits.memory.
 bufferMiB: 64
+# The most targets that the triggers of one namespace may have together. The youngest triggers beyond it are refused.
+subscriptionsPerNamespace: 1500
 
 # The one namespace to serve. Empty means functions-namespace of Kubeless's ConfigMap, else all.
 watchNamespace: ""

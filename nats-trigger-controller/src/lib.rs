@@ -53,7 +53,7 @@ async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         shared::reconcile::start(&process, &triggers, preview::Unsubscribed(resolver));
         return Ok(());
     }
-    let subscriptions = Subscriptions::start(&process, &triggers, resolver.clone(), flags.buffer_bytes())?;
+    let subscriptions = Subscriptions::start(&process, &triggers, resolver.clone(), &flags)?;
     shared::reconcile::start(&process, &triggers, TriggerReconciler::new(&process, resolver, subscriptions));
     Ok(())
 }

@@ -29,7 +29,7 @@ impl Reconciler for Unsubscribed {
     const FINALIZER: Option<&'static str> = TriggerReconciler::FINALIZER;
 
     async fn reconcile(&self, pass: &Pass, object: &Arc<Object>, _: IgnoredAny) -> Result<Outcome<Status>, Failure> {
-        let (plan, resolved) = self.0.resolve(pass, object, None).await?;
+        let (plan, resolved) = self.0.resolve(pass, object, None, |_| Ok(())).await?;
         let source = match &resolved.source {
             Source::Subject { topic, .. } => format!("subject {topic}"),
             Source::Stream(durables) => format!("subject {} of stream {}", durables.topic, durables.stream),

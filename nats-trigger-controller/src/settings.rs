@@ -27,6 +27,10 @@ pub(crate) struct Flags {
     /// Memory for the messages that wait or are being delivered
     #[arg(long, env = "WEIR_BUFFER_MIB", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..))]
     buffer_mib: u16,
+    /// The most targets that the triggers of one namespace may have together
+    #[arg(long, env = "WEIR_SUBSCRIPTIONS_PER_NAMESPACE", default_value_t = 1500)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub subscriptions_per_namespace: u32,
     #[command(flatten)]
     pub scope: ScopeFlags,
     #[command(flatten)]

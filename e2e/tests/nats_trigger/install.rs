@@ -3,7 +3,7 @@
 use async_nats::ConnectOptions;
 use e2e::{
     Chart, Cluster, Json, Nats, Release, Value, json,
-    manifest::{config_map, open_crd, secret},
+    manifest::{config_map, object, open_crd, secret},
     tools, workspace,
 };
 
@@ -28,6 +28,7 @@ async fn the_admins_settings_take_effect() {
             "allowedHosts": ["*.nats.svc.cluster.local"],
         },
         "sinks": {"denyCrossNamespace": true, "allowedHosts": ["*.svc.cluster.local"]},
+        "subscriptionsPerNamespace": 4,
     });
 
     it_takes_over_upstreams_crd_and_whatever_that_let_in(&shop, &values).await;
@@ -35,6 +36,8 @@ async fn the_admins_settings_take_effect() {
     tenants_stay_apart(&shop, &blog, &nats).await;
     credentials_lift_no_limit_unless_the_controller_has_some(&blog, &nats).await;
     a_function_crd_may_come_later(&shop, &mut values).await;
+    a_function_is_judged_by_its_external_name(&blog).await;
+    a_namespace_has_only_so_many_subscriptions(&fixture("crowded").await).await;
     upstreams_namespace_setting_and_the_cluster_domain_apply(&shop, &blog, &mut values).await;
 }
 
@@ -156,16 +159,56 @@ async fn a_function_crd_may_come_later(t: &Fixture, values: &mut Value) {
     assert_eq!(t.controller().await.name(), pod.name());
 }
 
+async fn a_function_is_judged_by_its_external_name(t: &Fixture) {
+    let _sink = t.sink("real").await;
+    let alias = |target: &str| {
+        object(
+            "v1",
+            "Service",
+            "alias",
+            json!({"type": "ExternalName", "externalName": target, "ports": [{"port": 80}]}),
+        )
+    };
+    t.apply_json(&alias("elsewhere.invalid")).await;
+    t.apply_json(&function("alias")).await;
+    t.trigger("alias", json!({})).await;
+    t.wait_not_ready(TRIGGER, "alias", "SinkNotAllowed", "elsewhere.invalid").await;
+    t.apply_json(&alias(&format!("real.{}.svc.cluster.local", t.name()))).await;
+    t.wait_ready(TRIGGER, "alias").await;
+    t.remove("alias").await;
+}
+
+async fn a_namespace_has_only_so_many_subscriptions(t: &Fixture) {
+    let (f, _g) = (t.function("f").await, t.function("g").await);
+    t.ready_trigger("older", json!({})).await;
+    t.ready_trigger("t", json!({"jetStream": {"stream": t.stream().await}})).await;
+    let _h = t.function("h").await;
+    t.wait_not_ready(TRIGGER, "t", "NamespaceTooLarge", "subscriptionsPerNamespace").await;
+    t.store("t", 0..5).await;
+
+    let (audit, user) = (t.cluster().audit(), t.release.user().await);
+    t.release.restart().await;
+    t.ready_trigger("youngest", json!({"functionSelector": selecting("g")})).await;
+    assert!(audit.writes_in(&user, t.name()).iter().all(|write| write.name != "t"));
+    t.wait_functions("older", &["f", "g", "h"]).await;
+    let durables = t.consumers().await;
+    assert!(durables.len() >= 2 && durables.iter().all(|it| it["config"]["inactive_threshold"].is_null()));
+    assert_eq!(f.count(), 0);
+    t.remove("older").await;
+    t.wait_all(&f, 0..5).await;
+}
+
 async fn upstreams_namespace_setting_and_the_cluster_domain_apply(shop: &Fixture, blog: &Fixture, values: &mut Value) {
     let config = config_map("kubeless-config", json!({"functions-namespace": "shop"}));
     shop.cluster().namespace_named("kubeless").await.apply_json(&config).await;
     let old = shop.controller().await;
     values["sinks"]["clusterDomain"] = "cluster.invalid".into();
+    values["sinks"]["allowedHosts"] = json!(["*.svc.cluster.invalid"]);
     shop.release.upgrade(values.clone()).await;
     shop.release.namespace().wait_gone("pod", old.name()).await;
 
     blog.trigger("unserved", json!({})).await;
-    shop.ready_trigger("domain", json!({})).await;
+    shop.ready_trigger("domain", json!({"delivery": {"retry": 0}})).await;
     assert!(blog.get(TRIGGER, "unserved").await["metadata"]["finalizers"].is_null());
     shop.publish("domain", "").await;
     let event = shop.wait_event("DeliveryFailed", "").await;

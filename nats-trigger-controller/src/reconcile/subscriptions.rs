@@ -4,16 +4,18 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use shared::{
-    Failure, Key, Object, Pass, Process,
+    Failure, Key, Object, Pass, Process, conditions,
     events::Events,
     watch::Mirror,
     work::{self, Notifier, RunsOn},
 };
 
+use super::quota::{Affected, Quota};
 use crate::{
-    api,
-    dispatch::{Dispatcher, Observer, Report},
+    api::{self, Spec, Status},
+    dispatch::{Dispatcher, Observer, Plan, Report},
     resolve::{Resolved, Resolver},
+    settings::Flags,
 };
 
 pub(crate) struct Subscriptions {
@@ -21,6 +23,9 @@ pub(crate) struct Subscriptions {
     resolver: Arc<Resolver>,
     findings: Mutex<HashMap<Key, Arc<Finding>>>,
     news: Arc<News>,
+    quota: Mutex<Quota>,
+    /// Tells a trigger that the quota has let it in, or pushed it out.
+    admissions: Notifier<Key>,
 }
 
 /// What one generation of a trigger came to.
@@ -44,12 +49,14 @@ impl Subscriptions {
         process: &Process,
         triggers: &Mirror,
         resolver: Arc<Resolver>,
-        buffer_bytes: usize,
+        flags: &Flags,
     ) -> anyhow::Result<Arc<Self>> {
         let events = process.events().clone();
         let news = Arc::new(News { changes: Notifier::default(), triggers: triggers.clone(), events });
-        let dispatcher = Dispatcher::new(buffer_bytes, prometheus::default_registry(), news.clone())?;
-        let this = Arc::new(Self { dispatcher, resolver, findings: Mutex::default(), news });
+        let dispatcher = Dispatcher::new(flags.buffer_bytes(), prometheus::default_registry(), news.clone())?;
+        let quota = Mutex::new(Quota::new(flags.subscriptions_per_namespace as usize));
+        let (findings, admissions) = Default::default();
+        let this = Arc::new(Self { dispatcher, resolver, findings, news, quota, admissions });
 
         let (running, shutdown) = (this.clone(), process.shutdown());
         // The rest of the time is for saying what was left unfinished.
@@ -74,18 +81,19 @@ impl Subscriptions {
             self.dispatcher.forget(key);
             self.findings.lock().remove(key);
         }
-        let Some(object) = object else { return Ok(()) };
-        if object.deleting {
+        let Some(object) = object.filter(|object| !object.deleting) else {
             self.dispatcher.halt(key);
+            self.claim(key, None, 0);
             return Ok(());
-        }
+        };
         // A trigger starts once the leader has added the finalizer.
         if before.is_none() && !object.finalizers.iter().any(|finalizer| finalizer == api::FINALIZER) {
+            self.claim(key, None, 0);
             return Ok(());
         }
 
         let last = before.as_ref().filter(|before| before.is_about(object)).and_then(|before| before.resolved.clone());
-        let (resolved, failure) = match self.resolver.resolve(pass, object, last.as_deref()).await {
+        let (resolved, failure) = match self.resolve(pass, object, last.as_deref()).await {
             Ok((plan, resolved)) => {
                 self.dispatcher.apply(key, &plan);
                 (Some(Arc::new(resolved)), None)
@@ -106,6 +114,62 @@ impl Subscriptions {
             self.news.changed(key);
         }
         retry.map_or(Ok(()), Err)
+    }
+
+    /// Makes the trigger's plan, if its namespace has room for it.
+    async fn resolve(
+        &self,
+        pass: &Pass,
+        object: &Object,
+        last: Option<&Resolved>,
+    ) -> Result<(Plan, Resolved), Failure> {
+        let key = &object.key;
+        self.admissions.subscribe(pass, key.clone());
+        let mut has_claimed = false;
+        let admit = |targets| {
+            has_claimed = true;
+            self.claim(key, Some(object), targets);
+            self.quota.lock().check(key)
+        };
+        let resolved = self.resolver.resolve(pass, object, last, admit).await;
+        if !has_claimed && resolved.as_ref().is_err_and(|failure| !failure.is_transient()) {
+            self.claim(key, None, 0);
+        }
+        // An older trigger may have pushed it out meanwhile.
+        self.quota.lock().check(key).and(resolved)
+    }
+
+    fn claim(&self, key: &Key, object: Option<&Object>, targets: usize) {
+        let affected = {
+            let mut quota = self.quota.lock();
+            // Passes come in any order after a start, and a young trigger must not take an older one's place.
+            if targets > 0 && !quota.knows(&key.namespace) {
+                for other in self.news.triggers.peek_list(&key.namespace).iter().filter(|it| !it.deleting) {
+                    quota.claim(&other.key, other.created, self.recorded_targets(other));
+                }
+            }
+            quota.claim(key, object.and_then(|object| object.created), targets)
+        };
+        for Affected { trigger, admitted } in affected {
+            // Its own pass may be far back in the queue.
+            if !admitted {
+                self.dispatcher.halt(&trigger);
+            }
+            self.admissions.notify(&trigger);
+        }
+    }
+
+    /// How many targets a trigger that has had no pass yet was served with, as its status tells.
+    fn recorded_targets(&self, trigger: &Object) -> usize {
+        let status = conditions::Status::<Status>::of(trigger).fields;
+        let is_waiting = trigger.finalizers.iter().any(|finalizer| finalizer == api::FINALIZER)
+            && !self.findings.lock().contains_key(&trigger.key);
+        let has_sink = trigger.parse::<Spec>("spec").is_ok_and(|spec| spec.sink.is_some());
+        if is_waiting && status.server.is_some() {
+            status.function_count.min(1 << 31) + usize::from(has_sink)
+        } else {
+            0
+        }
     }
 
     /// How the present spec fares on this replica, or None if it has not got that far. `pass` reruns on any news.

@@ -43,12 +43,13 @@ impl Resolver {
         })
     }
 
-    /// `before` is what the same spec resolved to last time.
+    /// `before` is what the same spec resolved to last time. `admit` may refuse the number of its targets.
     pub(crate) async fn resolve(
         &self,
         pass: &Pass,
         object: &Object,
         before: Option<&Resolved>,
+        admit: impl FnOnce(usize) -> Result<(), Failure>,
     ) -> Result<(Plan, Resolved), Failure> {
         let namespace = &object.key.namespace;
         let trigger = object.parse::<Spec>("spec")?.validate()?;
@@ -64,7 +65,7 @@ impl Resolver {
         if let Source::Subject { topic, .. } | Source::Stream(api::Durables { topic, .. }) = &trigger.source {
             allowed.check(topic)?;
         }
-        let found = self.targets.find(pass, namespace, &trigger, before).await?;
+        let found = self.targets.find(pass, namespace, &trigger, before, admit).await?;
 
         let resolved = Resolved {
             source: trigger.source.clone(),

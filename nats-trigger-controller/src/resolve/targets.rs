@@ -72,6 +72,7 @@ impl Targets {
         namespace: &str,
         trigger: &Trigger,
         before: Option<&Resolved>,
+        admit: impl FnOnce(usize) -> Result<(), Failure>,
     ) -> Result<Found, Failure> {
         let mut found = Found::default();
         if let Some(sink) = &trigger.sink {
@@ -94,7 +95,11 @@ impl Targets {
         };
         // A cluster without the CRD has no Functions.
         let functions = functions.or_else(|error| if error.is_not_found() { Ok(Vec::new()) } else { Err(error) });
-        for function in functions.map_err(unreadable)?.iter().filter(|function| !function.deleting) {
+        let mut functions = functions.map_err(unreadable)?;
+        functions.retain(|function| !function.deleting);
+        // Before the Services are read, as following each of them takes memory too.
+        admit(functions.len() + usize::from(found.sink.is_some()))?;
+        for function in &functions {
             let endpoint = self.function(pass, &function.key).await?.unwrap_or_else(|failure| found.missing(failure));
             let timeout = if trigger.has_timeout { trigger.policy.timeout } else { kubeless::call_timeout(function) };
             let target = TargetId::Function(function.key.name.clone());

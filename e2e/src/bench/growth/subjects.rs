@@ -47,7 +47,8 @@ pub(in crate::bench) const TRIGGERS: Subject = Subject {
     usual: 1000,
     install: |system, _| {
         Box::pin(async {
-            let values = json!({"nats": {"url": system.nats("nats", "").await.url()}});
+            let values =
+                json!({"nats": {"url": system.nats("nats", "").await.url()}, "subscriptionsPerNamespace": 100_000});
             system.cluster().shared_release("nats-trigger-controller", values).await
         })
     },
