@@ -214,7 +214,9 @@ spec:
                     minimum: 1
                     type: integer
                   start:
-                    description: Where a durable begins when it is created. The default is New.
+                    description: >-
+                      Where a durable begins when it is created. The default is New, which for the
+                      first ones is when the trigger was made.
                     enum:
                     - New
                     - All
@@ -342,6 +344,9 @@ spec:
                   shared:
                     description: Whether all targets read from one durable, as they must on a work queue.
                     type: boolean
+                  since:
+                    description: "What `start: New` means, until the first durables are made."
+                    type: string
                   stream:
                     type: string
                 required:
@@ -380,6 +385,10 @@ spec:
                       description: Where earlier topics stood when they were edited away, the latest first.
                       items:
                         properties:
+                          deliveries:
+                            description: How many deliveries the durable had made by then.
+                            format: int64
+                            type: integer
                           sequence:
                             format: int64
                             type: integer
@@ -403,7 +412,20 @@ spec:
                     streamCreated:
                       description: Tells the stream from a later one of its name.
                       type: string
+                    streamLast:
+                      description: The stream's last sequence by then, which shows if it gets shorter.
+                      format: int64
+                      type: integer
+                    streamLastTime:
+                      description: The time of that message.
+                      type: string
+                    time:
+                      description: Nothing that was stored up to this time remains to be delivered.
+                      type: string
                     topic:
+                      type: string
+                    until:
+                      description: The target has gone. Until then, one of its name goes on from here.
                       type: string
                   type: object
                 type: array

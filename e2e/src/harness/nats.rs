@@ -1,6 +1,11 @@
 //! A NATS server: a pod behind a Service, with storage that outlives the pod.
 
-use std::{fs, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{
+    fs, io,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use async_nats::{Client, ConnectOptions};
 use serde_json::json;
@@ -129,8 +134,33 @@ impl Nats {
         self.stop().await;
     }
 
+    /// Copies what JetStream has stored. Nothing should be writing to it.
+    pub fn back_up(&self) {
+        copy_directory(&self.data.join("jetstream"), &self.data.join("backup")).expect("JetStream has a store");
+    }
+
+    /// Restarts the server with what [`Self::back_up`] has copied.
+    pub async fn restore(&self, config: &str) {
+        self.stop().await;
+        let store = self.data.join("jetstream");
+        fs::remove_dir_all(&store)
+            .and_then(|()| fs::rename(self.data.join("backup"), &store))
+            .expect("it has a backup");
+        self.start(config).await;
+    }
+
     pub async fn restart(&self, config: &str) {
         self.stop().await;
         self.start(config).await;
     }
+}
+
+fn copy_directory(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        if from.is_dir() { copy_directory(&from, &to)? } else { _ = fs::copy(&from, &to)? }
+    }
+    Ok(())
 }

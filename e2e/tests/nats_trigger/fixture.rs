@@ -149,6 +149,12 @@ impl Fixture {
         }
     }
 
+    /// Waits until what has been stored is older than any trigger that is made now. A creation time has whole seconds.
+    pub(crate) async fn next_second(&self) {
+        let second = jiff::Timestamp::now().as_second();
+        self.wait_until("the next second", async || jiff::Timestamp::now().as_second() > second).await;
+    }
+
     /// A request to the JetStream API, which must succeed.
     pub(crate) async fn api(&self, endpoint: &str, body: Value) -> Value {
         let body = if body.is_null() { String::new() } else { body.to_string() };

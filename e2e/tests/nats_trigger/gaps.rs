@@ -26,6 +26,21 @@ async fn retention_that_passes_a_slow_target_is_counted_exactly() {
 }
 
 #[tokio::test]
+async fn what_is_removed_from_the_middle_of_a_stream_is_counted() {
+    let t = Fixture::new().await;
+    let sink = t.sink("sink").await;
+    sink.reply(Reply::status(200).after(Duration::from_millis(200)));
+    let stream = t.stream_with(">", json!({"max_msgs_per_subject": 2})).await;
+    t.ready_trigger("t", json!({"topic": ">", "sink": to(&sink), "jetStream": {"stream": stream}})).await;
+    t.store("kept", 0..1).await;
+    t.store("replaced", 1..50).await;
+    t.store("kept", 50..51).await;
+    t.wait_all(&sink, 50..51).await;
+    t.wait_metric("t", "messages_lost_total", 51 - sink.count()).await;
+    t.wait_gap(&format!("stream {stream} deleted events before they were read")).await;
+}
+
+#[tokio::test]
 async fn a_purge_of_refused_messages_and_a_stream_made_again_are_named() {
     let t = Fixture::new().await;
     let sink = t.sink("sink").await;

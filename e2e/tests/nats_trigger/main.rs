@@ -12,3 +12,4 @@ mod jetstream;
 mod positions;
 mod replicas;
 mod restarts;
+mod truncation;

@@ -12,6 +12,7 @@ async fn a_trigger_or_a_durable_that_is_deleted_goes_on_after_its_last_message()
     let sink = t.sink("sink").await;
     let spec = json!({"sink": to(&sink), "jetStream": {"stream": t.stream().await}});
     t.store("t", 1000..1010).await;
+    t.next_second().await;
     t.ready_trigger("t", spec.clone()).await;
     t.store("t", 0..20).await;
     t.wait_all(&sink, 0..20).await;
@@ -73,6 +74,67 @@ async fn an_edit_of_the_topic_names_the_backlog_and_its_undoing_delivers_it() {
     t.edit("t", json!({"topic": t.subject("t")})).await;
     t.wait_all(&sink, 0..16).await;
     assert_eq!(sorted(numbers(&sink)), Vec::from_iter(0..16));
+}
+
+#[tokio::test]
+async fn an_undoing_that_would_repeat_or_remove_messages_names_what_it_skips() {
+    for retention in ["limits", "interest"] {
+        let t = Fixture::new().await;
+        let sink = t.sink("sink").await;
+        let stream = t.stream_with(">", json!({"retention": retention})).await;
+        t.ready_trigger("t", json!({"topic": "o.*", "sink": to(&sink), "jetStream": {"stream": stream}})).await;
+        t.edit("t", json!({"topic": t.subject("o.new")})).await;
+        t.store("o.old", 1000..1002).await;
+        t.store("o.new", 0..5).await;
+        t.wait_all(&sink, 0..5).await;
+        t.wait_acknowledged().await;
+        t.edit("t", json!({"paused": true})).await;
+        t.wait_until("the last pull to end", async || t.consumers().await[0]["num_waiting"] == 0).await;
+        t.store("o.new", 5..10).await;
+
+        t.edit("t", json!({"paused": false, "topic": t.subject("o.*")})).await;
+        t.wait_gap("an edit passed over: 1 to 12").await;
+        t.wait_all(&sink, 0..10).await;
+        assert_eq!(sorted(numbers(&sink)), Vec::from_iter(0..10), "{retention}");
+    }
+}
+
+#[tokio::test]
+async fn a_first_durable_starts_when_its_trigger_was_made() {
+    let t = Fixture::new().await;
+    let stream = t.stream_with("t", json!({"consumer_limits": {"max_ack_pending": 5}})).await;
+    t.store("t", 1000..1010).await;
+    t.next_second().await;
+    let first = t.function("first").await;
+    t.trigger("t", json!({"jetStream": {"stream": stream}})).await;
+    t.wait_reason("t", "JetStreamRefused").await;
+    t.store("t", 0..10).await;
+    t.edit("t", json!({"jetStream": {"maxAckPending": 5}})).await;
+
+    let later = t.function("later").await;
+    t.wait_functions("t", &["first", "later"]).await;
+    t.store("t", 10..20).await;
+    t.wait_all(&first, 0..20).await;
+    t.wait_all(&later, 10..20).await;
+    assert_eq!([first.count(), later.count()], [20, 10]);
+}
+
+#[tokio::test]
+async fn a_function_made_again_outlasts_the_streams_limit_on_idle_consumers() {
+    let t = Fixture::new().await;
+    let calls = t.function("f").await;
+    let stream = t.stream_with("t", json!({"consumer_limits": {"inactive_threshold": 2_000_000_000}})).await;
+    t.ready_trigger("t", json!({"jetStream": {"stream": stream}})).await;
+    t.store("t", 0..10).await;
+    t.wait_all(&calls, 0..10).await;
+    t.wait_acknowledged().await;
+    t.delete("function", "f").await;
+    t.wait_reason("t", "NoTargets").await;
+    t.wait_until("the durable to expire", async || t.consumers().await.is_empty()).await;
+    t.store("t", 10..20).await;
+    t.apply_json(&function("f")).await;
+    t.wait_all(&calls, 0..20).await;
+    assert_eq!(sorted(numbers(&calls)), Vec::from_iter(0..20));
 }
 
 #[tokio::test]

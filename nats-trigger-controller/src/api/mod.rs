@@ -52,6 +52,10 @@ pub(crate) struct DurablesStatus {
     /// Whether all targets read from one durable, as they must on a work queue.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared: Option<bool>,
+    /// What `start: New` means, until the first durables are made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub since: Option<jiff::Timestamp>,
 }
 
 impl DurablesStatus {
@@ -80,6 +84,21 @@ pub(crate) struct Position {
     /// How many deliveries the durable had made by then.
     #[schemars(with = "i64")]
     pub deliveries: u64,
+    /// Nothing that was stored up to this time remains to be delivered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub time: Option<jiff::Timestamp>,
+    /// The stream's last sequence by then, which shows if it gets shorter.
+    #[schemars(with = "i64")]
+    pub stream_last: u64,
+    /// The time of that message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub stream_last_time: Option<jiff::Timestamp>,
+    /// The target has gone. Until then, one of its name goes on from here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub until: Option<jiff::Timestamp>,
     /// Whether later messages have been refused.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub failing: bool,
@@ -93,6 +112,10 @@ pub(crate) struct FormerTopic {
     pub topic: String,
     #[schemars(with = "i64")]
     pub sequence: u64,
+    /// How many deliveries the durable had made by then.
+    #[serde(default)]
+    #[schemars(with = "i64")]
+    pub deliveries: u64,
     /// Until then, an edit back to this topic goes on from there.
     #[schemars(with = "String")]
     pub until: jiff::Timestamp,

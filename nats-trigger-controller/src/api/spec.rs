@@ -67,7 +67,7 @@ pub(crate) struct JetStreamSpec {
     /// An existing durable pull consumer to read from, instead of one of the trigger's own for each target.
     #[schemars(length(min = 1, max = 255))]
     pub consumer: Option<String>,
-    /// Where a durable begins when it is created. The default is New.
+    /// Where a durable begins when it is created. The default is New, which for the first ones is when the trigger was made.
     pub start: Option<Position>,
     /// Begins at this sequence number instead.
     #[schemars(range(min = 1))]

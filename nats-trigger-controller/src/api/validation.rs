@@ -63,6 +63,13 @@ pub(crate) enum Start {
     Time(jiff::Timestamp),
 }
 
+impl Start {
+    /// The message after `sequence`. Zero is the start of the stream.
+    pub(crate) fn after(sequence: u64) -> Self {
+        if sequence == 0 { Self::All } else { Self::Sequence(sequence.min(1 << 62) as i64 + 1) }
+    }
+}
+
 fn require(holds: bool, path: &str, fault: &str) -> Result<(), Failure> {
     if holds { Ok(()) } else { Err(Failure::invalid(path, fault)) }
 }

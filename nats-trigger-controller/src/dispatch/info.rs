@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::jetstream::strings;
@@ -28,6 +29,9 @@ pub(super) struct StreamInfo {
     /// All before this sequence is gone.
     pub first: u64,
     pub last: u64,
+    /// When the first and the last message were stored, if there are any.
+    pub first_time: Option<Timestamp>,
+    pub last_time: Option<Timestamp>,
     pub messages: u64,
     /// The messages between the first and the last that are gone.
     pub holes: u64,
@@ -53,6 +57,8 @@ impl StreamInfo {
             is_replicated,
             first: number(&state["first_seq"]).max(1),
             last: number(&state["last_seq"]),
+            first_time: time(&state["first_ts"]).filter(|_| number(&state["messages"]) > 0),
+            last_time: time(&state["last_ts"]),
             messages: number(&state["messages"]),
             holes: number(&state["num_deleted"]),
             consumers: number(&state["consumer_count"]),
@@ -76,6 +82,8 @@ pub(super) struct Cursor {
 #[derive(Clone, Debug, Default)]
 pub(super) struct ConsumerInfo {
     pub config: Value,
+    /// Tells it from an earlier consumer of its name.
+    pub created: Option<Timestamp>,
     pub delivered: Cursor,
     /// All up to here is acknowledged, or was removed from the stream.
     pub floor: Cursor,
@@ -93,6 +101,7 @@ impl ConsumerInfo {
         let cursor =
             |it: &Value| Cursor { sequence: number(&it["stream_seq"]), deliveries: number(&it["consumer_seq"]) };
         Self {
+            created: time(&info["created"]),
             delivered: cursor(&info["delivered"]),
             floor: cursor(&info["ack_floor"]),
             in_flight: number(&info["num_ack_pending"]),
@@ -113,6 +122,11 @@ impl ConsumerInfo {
 
 fn has_leader(info: &Value) -> bool {
     info["cluster"]["leader"].is_string()
+}
+
+/// The server gives the year 1 or 1970 for none.
+fn time(value: &Value) -> Option<Timestamp> {
+    value.as_str()?.parse().ok().filter(|time| *time > Timestamp::UNIX_EPOCH)
 }
 
 /// The server leaves zeros out. No real figure is near the cap, which lets sums of them not overflow.

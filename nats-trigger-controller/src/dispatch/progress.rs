@@ -8,7 +8,7 @@ use std::{
     ops::Range,
 };
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::stored::Stored;
 
@@ -22,6 +22,8 @@ pub(super) struct Progress {
     /// The latest deliveries that all came here, and the highest stream sequence among them.
     run: Range<u64>,
     highest: u64,
+    /// The sequence and time of the message that came last.
+    latest: Option<(u64, Timestamp)>,
     /// The deliveries that were not a message's first.
     redeliveries: VecDeque<u64>,
     /// The longest backlog that a message has told of.
@@ -42,6 +44,7 @@ impl Progress {
         }
         self.run.end = message.delivery.saturating_add(1);
         self.highest = self.highest.max(message.sequence);
+        self.latest = Some((message.sequence, message.time));
         self.peak_backlog = self.peak_backlog.max(message.backlog);
         self.unacknowledged.insert(message.sequence, Unacknowledged { time: message.time, returned: false });
         if message.deliveries > 1 {
@@ -78,6 +81,14 @@ impl Progress {
     pub(super) fn floor(&self, after: u64) -> Option<u64> {
         let open = self.unacknowledged.keys().next().map_or(u64::MAX, |first| first.saturating_sub(1));
         self.has_seen(after, 0).then_some(self.highest.min(open))
+    }
+
+    /// Sequences near the floor, each with a time before which no later message was stored.
+    pub(super) fn times(&self) -> impl Iterator<Item = (u64, Timestamp)> {
+        let before_oldest = self.unacknowledged.first_key_value().and_then(|(sequence, message)| {
+            Some((sequence.checked_sub(1)?, message.time.checked_sub(SignedDuration::from_nanos(1)).ok()?))
+        });
+        before_oldest.into_iter().chain(self.latest)
     }
 
     /// Counts the redeliveries after number `after`, and forgets all up to number `through`.

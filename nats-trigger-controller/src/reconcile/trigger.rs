@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, de::IgnoredAny};
 use shared::{
@@ -106,6 +107,15 @@ impl TriggerReconciler {
             }
         };
         let mut durables = stored.fields.durables.clone();
+        if let (Some(tracker), Source::Stream(wanted)) = (tracker.as_mut(), &resolved.source) {
+            tracker.since = match &recorded {
+                Some(recorded) if recorded.stream == wanted.stream => recorded.since,
+                // It has whole seconds, which errs on the side of delivering.
+                None if object.generation == 1 || stored.observed_generation < Some(1) => object.created,
+                // The trigger has read from elsewhere until this edit.
+                _ => tracker.since.or_else(|| Some(Timestamp::now())),
+            };
+        }
         if link == Health::Active {
             let kept = async {
                 self.leave_stream(object, report, &resolved.source, recorded).await?;
@@ -179,7 +189,12 @@ impl TriggerReconciler {
                 let (steward, healthy) = (steward(&wanted.stream)?, report.health == Health::Active);
                 let kept = steward.keep(tracker, &report.ledger, wanted, &resolved.targets, healthy).await;
                 let (stream, deletion_policy) = (wanted.stream.clone(), wanted.deletion_policy);
-                *recorded = Some(DurablesStatus { stream, deletion_policy, shared: Some(tracker.shared) });
+                *recorded = Some(DurablesStatus {
+                    stream,
+                    deletion_policy,
+                    shared: Some(tracker.shared),
+                    since: tracker.since,
+                });
                 return kept;
             }
             (Source::Consumer { stream, name, .. }, Some(tracker)) => {
@@ -204,7 +219,7 @@ impl TriggerReconciler {
         // The spec has the last word on its stream: its policy may be newer than the status.
         let named = spec.jet_stream.as_ref().filter(|_| bound.is_none()).and_then(|spec| {
             let (stream, deletion_policy) = (spec.stream().ok()?, spec.deletion_policy.unwrap_or_default());
-            Some(DurablesStatus { stream, deletion_policy, shared: None })
+            Some(DurablesStatus { stream, deletion_policy, shared: None, since: None })
         });
         let former = DurablesStatus::of(object).filter(|old| named.as_ref().is_none_or(|new| new.stream != old.stream));
         for left in named.into_iter().chain(former) {

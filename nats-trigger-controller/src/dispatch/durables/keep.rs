@@ -1,20 +1,23 @@
 //! The durables that a trigger reads from: each exists, is as the spec says, and stands where it stopped.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use shared::{Failure, gap::Cause};
+use tokio::time::sleep;
 
 use super::{
-    Steward, Tracker, is_owned_by,
+    Steward, Tracker, edit, is_owned_by,
     mark::{Loss, Mark, Survey},
     merged, name,
     names::OWNER,
-    release::{LIFETIME, reclaimed_metadata, released_place},
+    release::{reclaimed_metadata, released_place},
     shared_name,
-    tracker::{Place, is_recent},
+    tracker::Place,
 };
 use crate::{
-    api::{DeletionPolicy, Durables, FormerTopic, Start, subject},
+    api::{DeletionPolicy, Durables, Start, subject},
     dispatch::{
         Ledger, TargetId,
         info::{ConsumerInfo, Retention, StreamInfo},
@@ -23,8 +26,10 @@ use crate::{
     },
 };
 
-/// How many edits of the topic in a row can be undone.
-const MAX_FORMER_TOPICS: usize = 4;
+/// How long a stream's new leader gets to catch up before the stream counts as truncated.
+const CATCH_UP_TIME: Duration = Duration::from_millis(500);
+/// How long the consumer that stands in for a durable outlasts a leader that fails to delete it.
+const STAND_IN_LIFETIME: Duration = Duration::from_secs(600);
 
 /// What one pass over the durables works with.
 struct Round<'a> {
@@ -34,6 +39,8 @@ struct Round<'a> {
     stream: Option<StreamInfo>,
     /// For [`Survey::known`].
     known: u64,
+    /// The stream at a second look, once one was needed.
+    second_look: Option<StreamInfo>,
 }
 
 impl Steward<'_> {
@@ -67,15 +74,23 @@ impl Steward<'_> {
             let mut round = self.begin(tracker, ledger).await?;
             let Some(live) = self.consumer(name, round.stream.as_ref()).await? else { return Ok(()) };
             let place = self.place_of(&live, round.stream.as_ref());
-            let known = round.tracker.places.entry(name.to_owned()).or_insert_with(|| place.clone());
+            let known = round.tracker.places.entry(name.to_owned()).or_insert_with(|| place.clone()).clone();
             let is_new = |stream: &StreamInfo| {
-                is_recreated(known, stream) && place.mark.read.sequence < known.mark.read.sequence
+                is_recreated(&known, stream) && place.mark.read.sequence < known.mark.read.sequence
             };
-            if round.stream.as_ref().is_some_and(is_new) {
-                let loss = left_unread(&std::mem::replace(known, place).mark, 0);
-                round.tracker.record(&ledger.meters, Cause::Recreated, self.stream, loss);
-            } else if known.topic != place.topic {
-                *known = place;
+            let loss = match round.stream.clone() {
+                Some(stream) if is_new(&stream) => Some((Cause::Recreated, left_unread(&known.mark, 0))),
+                Some(stream) if known.timeline.is_truncated(&stream) => {
+                    self.confirm_truncation(&mut round, &known).await?;
+                    Some((Cause::Truncated, known.timeline.loss(&stream, known.mark.done.sequence)))
+                }
+                _ => None,
+            };
+            if loss.is_some() || known.topic != place.topic {
+                round.tracker.places.insert(name.to_owned(), place);
+            }
+            if let Some((cause, loss)) = loss {
+                round.tracker.record(&ledger.meters, cause, self.stream, loss);
             }
             self.survey(&mut round, vec![(name, live)]).await
         };
@@ -95,7 +110,7 @@ impl Steward<'_> {
         if known.is_none() {
             tracker.unwatch();
         }
-        Ok(Round { tracker, ledger, stream, known: known.unwrap_or(0) })
+        Ok(Round { tracker, ledger, stream, known: known.unwrap_or(0), second_look: None })
     }
 
     async fn keep_all(
@@ -126,14 +141,19 @@ impl Steward<'_> {
             let retains = wanted.deletion_policy == DeletionPolicy::Retain && (names.is_empty() || !round.is_queue());
             let policy = if retains { DeletionPolicy::Retain } else { DeletionPolicy::Expire };
             result = self.release_others(&names, policy, round.stream.as_ref()).await;
-            round.tracker.places.retain(|name, place| names.contains(name) && place.stream == self.stream);
+            self.retire_others(round.tracker, &names, round.stream.as_ref()).await;
         }
+        let now = Timestamp::now();
+        round.tracker.places.retain(|_, place| place.until.is_none_or(|until| until > now));
         let mut standing = Vec::new();
         for name in &names {
             match self.keep_one(&mut round, name, wanted, converged).await {
                 Ok(live) => standing.extend(live.map(|live| (&**name, live))),
                 Err(failure) => result = result.and(Err(failure)),
             }
+        }
+        if !names.is_empty() && names.iter().all(|name| round.tracker.places.contains_key(name)) {
+            round.tracker.since = None;
         }
         result.and(self.survey(&mut round, standing).await)
     }
@@ -155,9 +175,17 @@ impl Steward<'_> {
         let found = |live| released_place(live).unwrap_or_else(|| self.place_of(live, stream));
         let place = round.tracker.places.get(name).cloned().or_else(|| live.as_ref().map(found));
         let Some(mut place) = place else {
-            let start = if round.is_queue() { Start::All } else { wanted.start };
-            return self.make(round, name, wanted, start, Vec::new()).await.map(|()| None);
+            let start = match (wanted.start, round.tracker.since) {
+                _ if round.is_queue() => Start::All,
+                (Start::New, Some(since)) => Start::Time(since),
+                (start, _) => start,
+            };
+            return self.make(round, name, wanted, start, None).await.map(|()| None);
         };
+        place.until = None;
+        if live.is_some() {
+            self.confirm_truncation(round, &place).await?;
+        }
 
         let mut losses = Vec::new();
         let is_edited = place.topic != wanted.topic;
@@ -169,20 +197,19 @@ impl Steward<'_> {
                 let as_it_is = converged && live.config["filter_subject"] == *wanted.topic;
                 let live = if as_it_is { live } else { self.update(name, live, &fields).await? };
                 if is_edited {
-                    place = Place { former: place.former, ..self.place_of(&live, round.stream.as_ref()) };
+                    let earlier = std::mem::replace(&mut place, self.place_of(&live, round.stream.as_ref()));
+                    place.succeed(earlier);
                 }
                 round.tracker.places.insert(name.to_owned(), place);
                 Some(live)
             }
-            (live, after) => {
-                if live.is_some() {
-                    self.delete(name).await?;
+            (live, start) => {
+                let stand_in = if live.is_some() { self.make_way(round, name, wanted).await? } else { None };
+                self.make(round, name, wanted, start.unwrap_or(Start::All), Some(place)).await?;
+                if let Some(stand_in) = stand_in {
+                    // It expires if this fails.
+                    _ = self.delete(&stand_in).await;
                 }
-                let start = match after {
-                    Some(after @ 1..) => Start::Sequence(after as i64 + 1),
-                    _ => Start::All,
-                };
-                self.make(round, name, wanted, start, place.former).await?;
                 None
             }
         };
@@ -193,13 +220,44 @@ impl Steward<'_> {
         Ok(standing)
     }
 
+    /// Fails if the stream seems truncated, but no longer does at a second look.
+    ///
+    /// Only a replicated stream can answer with figures that are behind. Any other could hide its truncation by then,
+    /// with new messages.
+    async fn confirm_truncation(&self, round: &mut Round<'_>, place: &Place) -> Result<(), Failure> {
+        if !round.stream.as_ref().is_some_and(|stream| stream.is_replicated && place.timeline.is_truncated(stream)) {
+            return Ok(());
+        }
+        if round.second_look.is_none() {
+            sleep(CATCH_UP_TIME).await;
+            round.second_look = self.stream_info().await?;
+        }
+        match &round.second_look {
+            Some(stream) if place.timeline.is_truncated(stream) => Ok(()),
+            _ => Err(Failure::retry(UNAVAILABLE, format!("stream {} is catching up", self.stream))),
+        }
+    }
+
+    /// Deletes a durable that is to be made again. Returns the name of the consumer that stands in for it, which an
+    /// interest stream needs to keep its messages meanwhile.
+    async fn make_way(&self, round: &Round<'_>, name: &str, wanted: &Durables) -> Result<Option<String>, Failure> {
+        let mut stand_in = None;
+        if let Some(stream) = round.stream.as_ref().filter(|stream| stream.retention == Retention::Interest) {
+            let name = stand_in.insert(format!("{name}_TMP"));
+            let lifetime = nanos(STAND_IN_LIFETIME.min(stream.idle_limit.unwrap_or(STAND_IN_LIFETIME)));
+            let config = json!({"durable_name": name, "ack_policy": "explicit", "inactive_threshold": lifetime});
+            self.create(name, merged(&changeable(wanted, Some(stream)), &config)).await?;
+        }
+        self.delete(name).await.map(|()| stand_in)
+    }
+
     async fn make(
         &self,
         round: &mut Round<'_>,
         name: &str,
         wanted: &Durables,
         from: Start,
-        former: Vec<FormerTopic>,
+        earlier: Option<Place>,
     ) -> Result<(), Failure> {
         let stream = round.stream.as_ref();
         let owner = self.object.key.to_string();
@@ -213,13 +271,15 @@ impl Steward<'_> {
         }
         let live = self.create(name, merged(&merged(&fixed, &start(from)), &changeable(wanted, stream))).await?;
         *round.ledger.progress(self.stream, name).lock() = Progress::default();
-        let mut place = Place { former, ..self.place_of(&live, stream) };
+        let mut place = self.place_of(&live, stream);
         let skipped = match from {
             Start::New => stream.map_or(0, |stream| stream.last),
             Start::Sequence(sequence) => sequence as u64 - 1,
+            Start::Time(_) if live.backlog == 0 => stream.map_or(0, |stream| stream.last),
             _ => 0,
         };
-        place.mark.skip_to(skipped);
+        place.skip_to(skipped, stream.unwrap_or(&StreamInfo::default()));
+        earlier.into_iter().for_each(|earlier| place.succeed(earlier));
         round.tracker.places.insert(name.to_owned(), place);
         (round.tracker.must_save, round.tracker.is_busy) = (true, true);
         Ok(())
@@ -232,10 +292,17 @@ impl Steward<'_> {
             let progress = round.ledger.progress(self.stream, name);
             let mut progress = progress.lock();
             let losses = match (&round.stream, &after) {
+                (_, Some(after)) if place.timeline.is_truncated(after) => {
+                    round.tracker.is_busy = true;
+                    Vec::new()
+                }
                 (Some(before), Some(after)) if before.created == after.created => {
                     // A durable goes with its stream, so one that stands is in the same stream, whatever its date.
                     place.stream_created = Some(before.created.clone());
-                    place.mark.advance(&Survey { before, consumer, after, known: round.known }, &mut progress)
+                    let survey = Survey { before, consumer, after, known: round.known };
+                    let losses = place.mark.advance(&survey, &mut progress);
+                    place.timeline.advance(after, place.mark.done.sequence, progress.times());
+                    losses
                 }
                 (None, _) => {
                     place.mark = Mark { look: None, ..self.place_of(consumer, None).mark };
@@ -257,7 +324,7 @@ impl Round<'_> {
         self.stream.as_ref().is_some_and(|stream| stream.retention == Retention::WorkQueue)
     }
 
-    /// The sequence after which the durable must be made again, unless it can stay. Zero is the start of the stream.
+    /// Where the durable must be made again, unless it can stay.
     fn restart(
         &self,
         name: &str,
@@ -265,40 +332,46 @@ impl Round<'_> {
         live: Option<&ConsumerInfo>,
         wanted: &Durables,
         losses: &mut Vec<(Cause, Loss)>,
-    ) -> Option<u64> {
+    ) -> Option<Start> {
         // Without the stream's date, the position may be in an earlier stream. Only the start skips nothing.
-        let Some(stream) = &self.stream else { return live.is_none().then_some(0) };
+        let Some(stream) = &self.stream else { return live.is_none().then_some(Start::All) };
         let progress = self.ledger.progress(&wanted.stream, name);
         let resume = |mark: &Mark, progress: &Progress, losses: &mut Vec<_>| {
             let (after, loss) = mark.resume(stream, &wanted.topic, progress);
             losses.extend(loss.map(|loss| (Cause::Deleted, loss)));
-            Some(if self.is_queue() { 0 } else { after })
+            Some(if self.is_queue() { Start::All } else { Start::after(after) })
         };
         let done = place.mark.done;
-        let awaits_start = done.deliveries == 0 && wanted.start == Start::Sequence(done.sequence as i64 + 1);
         if live.is_none() && is_recreated(place, stream) {
             losses.push((
                 Cause::Recreated,
                 left_unread(&place.mark, progress.lock().floor(done.deliveries).unwrap_or(0)),
             ));
-            place.former.clear();
+            (place.former, place.timeline.done_time) = (Vec::new(), None);
             return resume(&Mark::default(), &Progress::default(), losses);
         }
-        // A server that loses its disk makes the stream again under its old date.
-        if stream.last < done.sequence && !awaits_start && place.mark.look.is_none_or(|look| stream.last < look.last) {
-            let end = place.mark.look.map_or(0, |look| look.last).max(done.sequence) + 1;
-            losses.push((Cause::Truncated, Loss { range: stream.last + 1..end, certain: 0 }));
+        // A server that loses its disk makes the stream and its durables again, under their old dates. One that keeps
+        // a durable keeps it at sequences that now mean other messages.
+        if place.timeline.is_truncated(stream) {
+            losses.push((Cause::Truncated, place.timeline.loss(stream, done.sequence)));
             place.former.clear();
-            return Some(0);
+            if self.is_queue() || is_recreated(place, stream) {
+                place.timeline.done_time = None;
+                return Some(Start::All);
+            }
+            let awaits_start = done.sequence > place.timeline.last && wanted.start == Start::after(done.sequence);
+            return Some(if awaits_start { wanted.start } else { place.timeline.restart(stream, done.sequence) });
         }
         let is_outdated = live.is_none_or(|live| live.config["filter_subject"] != *wanted.topic);
         if self.is_queue() {
             // With another filter it would not go back for the messages that it has passed over.
-            return is_outdated.then_some(0);
+            return is_outdated.then_some(Start::All);
         }
         if place.topic != wanted.topic {
-            let undone = edit(place, live, &wanted.topic, stream, losses);
-            if let Some(sequence) = undone.filter(|_| is_outdated) {
+            let (rewind, skipped) = edit::apply(place, live, &wanted.topic, stream);
+            losses.extend(skipped.into_iter().map(|loss| (Cause::Skipped, loss)));
+            if let Some(sequence) = rewind.filter(|_| is_outdated) {
+                place.timeline.done_time = None;
                 let mut mark = Mark::default();
                 mark.skip_to(sequence);
                 return resume(&mark, &Progress::default(), losses);
@@ -306,35 +379,6 @@ impl Round<'_> {
         }
         if live.is_none() { resume(&place.mark, &progress.lock(), losses) } else { None }
     }
-}
-
-/// Notes where the old topic stood, and names its backlog. Returns where `topic` stood, if this edit undoes another.
-fn edit(
-    place: &mut Place,
-    live: Option<&ConsumerInfo>,
-    topic: &str,
-    stream: &StreamInfo,
-    losses: &mut Vec<(Cause, Loss)>,
-) -> Option<u64> {
-    let undone = place.former.iter().find(|former| former.topic == topic && is_recent(former)).map(|it| it.sequence);
-    place.former.retain(|former| former.topic != topic && is_recent(former));
-    if !subject::covers(topic, &place.topic) {
-        let live = live.filter(|live| live.config["filter_subject"] == *place.topic);
-        let mark = live.map_or_else(|| place.mark.clone(), |live| Mark::first(live, stream));
-        // A durable that stays goes on delivering what is in flight.
-        let stays = undone.is_none() && live.is_some();
-        let unread = mark.look.map_or(0, |look| look.backlog + if stays { 0 } else { look.in_flight });
-        if unread > 0 {
-            let from = if stays { mark.read } else { mark.done }.sequence;
-            let certain = if subject::overlaps(topic, &place.topic) { 0 } else { unread };
-            losses.push((Cause::Skipped, Loss { range: from + 1..stream.last.max(from + unread) + 1, certain }));
-        }
-        let until = Timestamp::now().checked_add(LIFETIME).unwrap_or(Timestamp::MAX);
-        let sequence = mark.done.sequence.max(place.mark.done.sequence);
-        place.former.insert(0, FormerTopic { topic: place.topic.clone(), sequence, until });
-        place.former.truncate(MAX_FORMER_TOPICS);
-    }
-    undone.map(|sequence| sequence.min(stream.last))
 }
 
 fn is_recreated(place: &Place, stream: &StreamInfo) -> bool {

@@ -29,6 +29,31 @@ pub(super) struct Mark {
     pub failing: bool,
     /// None if the mark comes from status.
     pub look: Option<Look>,
+    pub old_holes: OldHoles,
+}
+
+/// Sequences ahead of the durable that had no message for it when the mark began.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct OldHoles {
+    /// There are at most this many, and none after sequence `last`.
+    count: u64,
+    last: u64,
+    /// They may have been removed while nobody looked.
+    suspect: bool,
+}
+
+impl OldHoles {
+    fn of(consumer: &ConsumerInfo, stream: &StreamInfo, read: u64) -> Self {
+        let count = stream.last.saturating_sub(read + consumer.backlog).max(stream.holes);
+        Self { count, last: stream.last, suspect: false }
+    }
+
+    /// How many of `absent` sequences after `read` they explain.
+    fn take(&mut self, read: u64, absent: u64) -> u64 {
+        let taken = absent.min(self.count).min(self.last.saturating_sub(read));
+        self.count -= taken;
+        taken
+    }
 }
 
 /// The rest of what the last look showed.
@@ -51,6 +76,14 @@ pub(super) struct Survey<'a> {
     pub known: u64,
 }
 
+impl Survey<'_> {
+    /// Whether the durable makes one delivery for each message.
+    fn gets_all(&self) -> bool {
+        let Self { consumer, after, .. } = self;
+        after.is_covered_by(&consumer.filters()) && consumer.config["deliver_policy"] != "last_per_subject"
+    }
+}
+
 impl Look {
     fn of(consumer: &ConsumerInfo, stream: &StreamInfo) -> Self {
         let ConsumerInfo { backlog, in_flight, pulls, .. } = *consumer;
@@ -64,11 +97,12 @@ impl Mark {
         let at_least_first = |cursor: Cursor| Cursor { sequence: cursor.sequence.max(stream.first - 1), ..cursor };
         let read = at_least_first(consumer.delivered);
         let done = if consumer.in_flight == 0 { read } else { at_least_first(consumer.floor) };
-        Self { done, read, failing: false, look: Some(Look::of(consumer, stream)) }
+        let old_holes = OldHoles::of(consumer, stream, read.sequence);
+        Self { done, read, failing: false, look: Some(Look::of(consumer, stream)), old_holes }
     }
 
     pub(super) fn saved(done: Cursor, failing: bool) -> Self {
-        Self { done, read: done, failing, look: None }
+        Self { done, read: done, failing, ..Self::default() }
     }
 
     /// For a durable that was told to start after `sequence`.
@@ -86,14 +120,23 @@ impl Mark {
             *self = Self::first(consumer, before);
             return Vec::new();
         }
-        let unread = self.unread_loss(survey, progress);
-        let losses = self.refused_loss(survey, progress).into_iter().chain(unread).collect();
-
         let mut read = self.read.sequence.max(consumer.delivered.sequence).max(before.first - 1);
         let is_idle = consumer.in_flight == 0;
         if is_idle && consumer.backlog == 0 && after.first <= before.first.max(read + 1) {
             read = read.max(known.min(before.last));
         }
+        // Redeliveries to other replicas count as first ones, which can only make a loss smaller.
+        let repeated = progress.take_redeliveries(self.read.deliveries, consumer.delivered.deliveries);
+        let new = (consumer.delivered.deliveries - self.read.deliveries).saturating_sub(repeated);
+        let unread = if after.retention == Retention::Limits && survey.gets_all() {
+            self.counted_loss(survey, read, new)
+        } else {
+            // For when the stream's subjects change so that it does get all.
+            self.old_holes = OldHoles::of(consumer, before, read);
+            self.inferred_loss(survey, new, progress)
+        };
+        let losses = self.refused_loss(survey, progress).into_iter().chain(unread).collect();
+
         self.read = Cursor { sequence: read, ..consumer.delivered };
         self.done = if is_idle {
             self.read
@@ -113,13 +156,26 @@ impl Mark {
         losses
     }
 
-    /// Messages that were removed before their first delivery.
-    fn unread_loss(&self, survey: &Survey, progress: &mut Progress) -> Option<Loss> {
+    /// The sequences up to `read` that are not among the `new` deliveries, wherever in the stream they were removed.
+    fn counted_loss(&mut self, survey: &Survey, read: u64, new: u64) -> Option<Loss> {
+        let Survey { before, after, .. } = *survey;
+        if self.look.is_none() {
+            self.old_holes = OldHoles { count: before.holes, last: before.last, suspect: true };
+        }
+        let from = self.read.sequence;
+        let front = from + 1..after.first.min(read + 1);
+        let at_front = front.end.saturating_sub(front.start);
+        let absent = (read - from).saturating_sub(new).min(at_front + after.holes);
+        let certain = absent - self.old_holes.take(from, absent);
+        let is_contiguous = after.holes == 0 && self.look.is_none_or(|look| look.holes == 0);
+        let range = if is_contiguous { front.end - absent..front.end } else { from + 1..read + 1 };
+        (certain > 0 || (absent > 0 && self.old_holes.suspect)).then_some(Loss { range, certain })
+    }
+
+    /// Messages that were removed before their first delivery, where a sequence without one is not always a loss.
+    fn inferred_loss(&self, survey: &Survey, new: u64, progress: &Progress) -> Option<Loss> {
         let Survey { before, consumer, after, .. } = *survey;
         let (from, delivered) = (self.read, consumer.delivered);
-        // Redeliveries to other replicas count as first ones, which can only make a loss smaller.
-        let repeated = progress.take_redeliveries(from.deliveries, delivered.deliveries);
-        let new = (delivered.deliveries - from.deliveries).saturating_sub(repeated);
         let reached = delivered.sequence.max(from.sequence);
         let removed = from.sequence + 1..after.first.min(reached + 1).max(before.first);
         let size = removed.end.saturating_sub(removed.start);
@@ -128,13 +184,10 @@ impl Mark {
         let has_limits = after.retention == Retention::Limits;
         let no_holes = match self.look {
             Some(look) => look.holes == 0,
-            None if has_limits => before.holes == 0,
             // Such a stream has holes from an earlier consumer, until this one has been through them.
             None => from.deliveries > 0,
         };
-        let gets_all =
-            after.is_covered_by(&consumer.filters()) && consumer.config["deliver_policy"] != "last_per_subject";
-        if gets_all && no_holes && missing > 0 {
+        if survey.gets_all() && no_holes && missing > 0 {
             return Some(Loss { range: removed.end - missing..removed.end, certain: missing });
         }
         let Some(look) = self.look else {
@@ -172,7 +225,10 @@ impl Mark {
         }
         // Another replica may have had them accepted, which is why the other kinds of stream remove a message.
         let alone = progress.has_seen(self.done.deliveries, consumer.delivered.deliveries);
-        let lost = if alone || has_limits { progress.take_returned(after.first) } else { Vec::new() };
+        // If nobody else can have acknowledged a message that the server no longer waits for, it was removed.
+        let settled = if consumer.in_flight == 0 { consumer.delivered } else { consumer.floor }.sequence;
+        let end = if alone && has_limits { after.first.max(settled + 1) } else { after.first };
+        let lost = if alone || has_limits { progress.take_returned(end) } else { Vec::new() };
         Some(Loss {
             range: *lost.first()?..lost.last()?.saturating_add(1),
             certain: if alone { lost.len() as u64 } else { 0 },
@@ -226,7 +282,7 @@ mod tests {
 
     impl Model {
         /// `a` and `b` publish, `+` and `-` accept and refuse a delivery, `r` retries one, `x` expires the oldest
-        /// message, `p` purges, `?` looks, and `!` restarts the controller.
+        /// message, `m` removes the newest, `p` purges, `?` looks, and `!` restarts the controller.
         fn run(retention: Retention, mixed: bool, steps: &str) -> Self {
             let mut model = Self { retention, mixed, ..Self::default() };
             format!("?{steps}?").chars().for_each(|step| model.step(step));
@@ -255,6 +311,10 @@ mod tests {
                     let was_ours = self.ours.remove(&first);
                     self.lost +=
                         u64::from(self.refused.remove(&first) || (was_ours && first > self.delivered.sequence));
+                }
+                'm' => {
+                    let Some(newest) = self.ours.pop_last() else { return };
+                    self.lost += u64::from(self.refused.remove(&newest) || newest > self.delivered.sequence);
                 }
                 'p' => {
                     (0..self.last).for_each(|_| self.step('x'));
@@ -294,6 +354,7 @@ mod tests {
                 backlog,
                 pulls: u64::from(backlog == 0),
                 has_leader: true,
+                created: None,
             };
             let survey = Survey { before: &stream, consumer: &consumer, after: &stream, known: last };
             let mark = self.mark.get_or_insert_with(|| Mark::first(&consumer, &stream));
@@ -312,6 +373,12 @@ mod tests {
             (Limits, false, "aaaa-rrrp", &[(1..2, 1), (2..5, 3)]),
             (Limits, false, "a+?!aaapa+", &[(2..5, 3)]),
             (Limits, false, "aa--?!p", &[(1..3, 0)]),
+            (Limits, false, "aaama+++", &[(1..5, 1)]),
+            (Limits, false, "aaama?+?++", &[(2..5, 1)]),
+            (Limits, false, "aa+?m", &[(2..3, 1)]),
+            (Limits, false, "aa++m", &[]),
+            (Limits, false, "aa+-?m", &[(2..3, 1)]),
+            (Limits, false, "a+?!amaa++", &[(2..5, 0)]),
             (Limits, true, "abab?p", &[(1..5, 2)]),
             (Limits, true, "bbb?xxbbxxx?ab+p", &[]),
             (Limits, true, "bbba?xx", &[]),
@@ -327,12 +394,27 @@ mod tests {
         }
     }
 
+    #[test]
+    fn holes_from_before_the_durable_are_no_loss() {
+        for (steps, lost) in [("aama?++?", 0), ("aama?ama+++?", 1)] {
+            let mut model = Model::default();
+            steps.chars().for_each(|step| model.step(step));
+            assert_eq!(model.losses.iter().map(|loss| loss.certain).sum::<u64>(), lost, "{steps}");
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
         fn without_a_filter_the_count_is_exact(steps in "([a+x?]|a|-|r|a\\+|p){0,60}") {
             let model = Model::run(Retention::Limits, false, &steps);
+            prop_assert_eq!(model.losses.iter().map(|loss| loss.certain).sum::<u64>(), model.lost);
+        }
+
+        #[test]
+        fn removals_from_the_middle_are_counted_once_they_are_passed(steps in "([a+xm?]|a|p){0,60}") {
+            let model = Model::run(Retention::Limits, false, &(steps + &"+".repeat(60)));
             prop_assert_eq!(model.losses.iter().map(|loss| loss.certain).sum::<u64>(), model.lost);
         }
 

@@ -1,9 +1,11 @@
 //! The leader's care of a trigger's durable consumers: making them, following their positions, and giving them up.
 
+mod edit;
 mod keep;
 mod mark;
 mod names;
 mod release;
+mod timeline;
 mod tracker;
 mod watch;
 

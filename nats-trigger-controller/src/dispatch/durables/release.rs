@@ -2,10 +2,17 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use shared::Failure;
 
-use super::{Steward, is_owned_by, mark::Mark, merged, prefix, tracker::Place};
+use super::{
+    Steward, is_owned_by,
+    mark::Mark,
+    merged, prefix,
+    timeline::Timeline,
+    tracker::{Place, Tracker},
+};
 use crate::{
     api::DeletionPolicy,
     dispatch::{
@@ -16,9 +23,16 @@ use crate::{
 
 /// How long a durable keeps its place. A trigger or a Function is often deleted only to be made again, but a durable
 /// that stayed for ever would keep an interest stream from removing anything.
-pub(super) const LIFETIME: Duration = Duration::from_secs(24 * 3600);
+const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// Metadata with the position that was in status, from which the next trigger tells what was lost meanwhile.
 const POSITION: &str = "weir.dev/position";
+/// The most positions of former targets that status keeps.
+const MAX_RETIRED: usize = 1000;
+
+/// When a place that is given up now is forgotten.
+pub(super) fn expiry() -> Timestamp {
+    Timestamp::now().checked_add(LIFETIME).unwrap_or(Timestamp::MAX)
+}
 
 impl Steward<'_> {
     /// Deletes the trigger's durables, or leaves them for a later one, except one that it now binds to.
@@ -59,11 +73,7 @@ impl Steward<'_> {
             let mut metadata = live.config["metadata"].clone();
             if metadata[POSITION].is_null() {
                 self.confirm().await?;
-                let mut place = self.place_of(&live, stream);
-                // A narrow filter leaves the durable behind the messages that it has passed over.
-                if let Some(stream) = stream.filter(|_| live.backlog == 0 && live.in_flight == 0) {
-                    place.mark.done.sequence = place.mark.done.sequence.max(stream.last);
-                }
+                let place = self.last_place_of(&live, stream);
                 metadata = merged(&metadata, &json!({POSITION: json!(place.to_saved(name)).to_string()}));
             }
             self.update(name, live, &json!({"inactive_threshold": nanos(lifetime), "metadata": metadata})).await?;
@@ -71,15 +81,54 @@ impl Steward<'_> {
         Ok(())
     }
 
+    /// Forgets the positions of former targets, except where the stream may remove their durables early.
+    pub(super) async fn retire_others(&self, tracker: &mut Tracker, kept: &[String], stream: Option<&StreamInfo>) {
+        let is_needed = stream.is_none_or(|it| it.idle_limit.is_some() && it.retention != Retention::WorkQueue);
+        tracker.places.retain(|name, place| {
+            let is_own = name.starts_with(&prefix(&self.object.key));
+            place.stream == self.stream && (kept.contains(name) || (is_needed && is_own))
+        });
+        for (name, place) in tracker.places.iter_mut().filter(|it| it.1.until.is_none() && !kept.contains(it.0)) {
+            // The last look is a few seconds old, and will do if there is no newer one.
+            if let Ok(Some(live)) = self.consumer(name, stream).await
+                && stream.is_some_and(|stream| !place.timeline.is_truncated(stream))
+            {
+                place.mark.done = self.last_place_of(&live, stream).mark.done;
+            }
+            (place.mark, place.until) = (Mark::saved(place.mark.done, place.mark.failing), Some(expiry()));
+        }
+        let mut expiries = Vec::from_iter(tracker.places.values().filter_map(|place| place.until));
+        expiries.sort_unstable_by(|a, b| b.cmp(a));
+        if let Some(oldest) = expiries.get(MAX_RETIRED) {
+            tracker.places.retain(|_, place| place.until.is_none_or(|until| until > *oldest));
+        }
+    }
+
+    /// Where a durable stands that is read no more.
+    fn last_place_of(&self, live: &ConsumerInfo, stream: Option<&StreamInfo>) -> Place {
+        let mut place = self.place_of(live, stream);
+        // A narrow filter leaves the durable behind the messages that it has passed over.
+        if let Some(stream) = stream.filter(|_| live.backlog == 0 && live.in_flight == 0) {
+            place.skip_to(stream.last, stream);
+        }
+        place
+    }
+
     /// Where a durable stands that status does not know.
     pub(super) fn place_of(&self, live: &ConsumerInfo, stream: Option<&StreamInfo>) -> Place {
-        Place {
+        let mut place = Place {
             stream: self.stream.to_owned(),
             stream_created: stream.map(|stream| stream.created.clone()),
             topic: live.filters().join(" "),
             mark: Mark::first(live, stream.unwrap_or(&StreamInfo { first: 1, ..StreamInfo::default() })),
+            timeline: Timeline::default(),
             former: Vec::new(),
+            until: None,
+        };
+        if let Some(stream) = stream {
+            place.timeline.advance(stream, place.mark.done.sequence, std::iter::empty());
         }
+        place
     }
 }
 

@@ -19,6 +19,7 @@ use tokio::time::Instant;
 
 use super::{
     mark::{Loss, Mark},
+    timeline::Timeline,
     watch::StreamWatch,
 };
 use crate::{
@@ -58,21 +59,56 @@ pub(super) struct Place {
     pub stream_created: Option<String>,
     pub topic: String,
     pub mark: Mark,
+    pub timeline: Timeline,
     pub former: Vec<FormerTopic>,
+    /// Set once its target has gone.
+    pub until: Option<Timestamp>,
 }
 
 impl Place {
     pub(super) fn from_saved(saved: Position) -> Self {
-        let Position { stream, stream_created, topic, sequence, deliveries, failing, former, .. } = saved;
+        let Position { stream, stream_created, topic, sequence, deliveries, failing, former, until, .. } = saved;
+        let timeline = Timeline {
+            last: saved.stream_last.min(1 << 62),
+            last_time: saved.stream_last_time,
+            done_time: saved.time,
+            next: None,
+        };
         let mark = Mark::saved(Cursor { sequence: sequence.min(1 << 62), deliveries }, failing);
-        Self { stream, stream_created, topic, mark, former }
+        Self { stream, stream_created, topic, mark, timeline, former, until }
+    }
+
+    /// For a durable that has nothing to deliver up to `sequence`.
+    pub(super) fn skip_to(&mut self, sequence: u64, stream: &StreamInfo) {
+        self.mark.skip_to(sequence);
+        self.timeline.advance(stream, self.mark.done.sequence, std::iter::empty());
+    }
+
+    /// Takes over what outlasts a new filter or a new durable.
+    pub(super) fn succeed(&mut self, earlier: Self) {
+        self.former = earlier.former;
+        self.timeline.done_time = self.timeline.done_time.max(earlier.timeline.done_time);
     }
 
     pub(super) fn to_saved(&self, consumer: &str) -> Position {
-        let Self { stream, stream_created, topic, mark, former } = self.clone();
+        let Self { stream, stream_created, topic, mark, timeline, former, until } = self.clone();
+        let Timeline { last: stream_last, last_time: stream_last_time, done_time: time, .. } = timeline;
         let Cursor { sequence, deliveries } = mark.done;
         let (consumer, failing) = (consumer.to_owned(), mark.failing);
-        Position { consumer, stream, stream_created, topic, sequence, deliveries, failing, former }
+        Position {
+            consumer,
+            stream,
+            stream_created,
+            topic,
+            sequence,
+            deliveries,
+            time,
+            stream_last,
+            stream_last_time,
+            until,
+            failing,
+            former,
+        }
     }
 }
 
@@ -85,6 +121,8 @@ pub(crate) struct Tracker {
     pub(crate) shared: bool,
     /// NATS does not let us ask about the stream.
     pub(crate) is_unwatched: bool,
+    /// What `start: New` means while the trigger has yet to get its first durables on the stream.
+    pub(crate) since: Option<Timestamp>,
     /// A durable was made or changed, so its position must not wait.
     pub(super) must_save: bool,
     /// A durable has work, or the look has failed, so the next may differ although the stream does not.
@@ -119,6 +157,7 @@ impl Tracker {
             converged: None,
             shared,
             is_unwatched: false,
+            since: None,
             must_save: false,
             is_busy: false,
             stream: None,
@@ -196,7 +235,9 @@ impl Tracker {
         match &self.stream {
             Some(stream) => {
                 stream.watch.subscribe(pass);
-                let may_pass = |place: &Place| place.mark.done.sequence < stream.last && stream.known < stream.last;
+                let may_pass = |place: &Place| {
+                    place.until.is_none() && place.mark.done.sequence < stream.last && stream.known < stream.last
+                };
                 if self.is_busy || self.places.values().any(may_pass) {
                     pass.again_in(look_period());
                 }
@@ -212,7 +253,9 @@ impl Tracker {
             // Once retention passes a saved position, a restart cannot tell that nothing was lost.
             let is_threatened =
                 |it: &Watched| it.first != it.saved_first && saved.sequence < it.first.midpoint(it.last);
-            if (&saved.consumer, &saved.stream, &saved.topic) != (&now.consumer, &now.stream, &now.topic) {
+            if (&saved.consumer, &saved.stream, &saved.topic, saved.until)
+                != (&now.consumer, &now.stream, &now.topic, now.until)
+            {
                 Change::Other
             } else if (saved.deliveries, saved.failing, &saved.stream_created)
                 != (now.deliveries, now.failing, &now.stream_created)
@@ -240,11 +283,6 @@ impl Drop for Tracker {
     fn drop(&mut self) {
         TRACKERS.fetch_sub(1, Relaxed);
     }
-}
-
-/// Whether an edit of the topic can still be undone.
-pub(super) fn is_recent(former: &FormerTopic) -> bool {
-    former.until > Timestamp::now()
 }
 
 #[cfg(test)]

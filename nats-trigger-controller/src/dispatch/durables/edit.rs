@@ -1,0 +1,92 @@
+//! What an edit of the topic passes over, and whether undoing one goes back for that. No I/O.
+
+use jiff::Timestamp;
+
+use super::{
+    mark::{Loss, Mark},
+    release::expiry,
+    tracker::Place,
+};
+use crate::{
+    api::{FormerTopic, subject},
+    dispatch::info::{ConsumerInfo, Retention, StreamInfo},
+};
+
+/// How many edits of the topic in a row can be undone.
+const MAX_FORMER_TOPICS: usize = 4;
+
+/// Notes where the old topic stood. Returns the sequence to go back to, if any, and what is passed over.
+pub(super) fn apply(
+    place: &mut Place,
+    live: Option<&ConsumerInfo>,
+    topic: &str,
+    stream: &StreamInfo,
+) -> (Option<u64>, Vec<Loss>) {
+    let live = live.filter(|live| live.config["filter_subject"] == *place.topic);
+    let mark = live.map_or_else(|| place.mark.clone(), |live| Mark::first(live, stream));
+    let (mut rewind, mut skipped) = (None, Vec::new());
+    place.former.retain(|former| former.until > Timestamp::now());
+    if let Some(index) = place.former.iter().position(|former| former.topic == topic) {
+        let undone = place.former.remove(index);
+        let mut interim = place.former.iter().take(index).map(|former| &former.topic).chain([&place.topic]);
+        let repeats = mark.read.deliveries != undone.deliveries && interim.any(|it| subject::overlaps(it, topic));
+        // Going back takes a new durable, and an interest stream removes the messages of one that is deleted.
+        if !repeats && stream.retention != Retention::Interest {
+            rewind = Some(undone.sequence.min(stream.last));
+        } else if undone.sequence < stream.last {
+            skipped.push(Loss { range: undone.sequence + 1..stream.last + 1, certain: 0 });
+        }
+    }
+    if !subject::covers(topic, &place.topic) {
+        // A durable that stays goes on delivering what is in flight.
+        let stays = rewind.is_none() && live.is_some();
+        let unread = mark.look.map_or(0, |look| look.backlog + if stays { 0 } else { look.in_flight });
+        if unread > 0 {
+            let from = if stays { mark.read } else { mark.done }.sequence;
+            let certain = if subject::overlaps(topic, &place.topic) { 0 } else { unread };
+            skipped.push(Loss { range: from + 1..stream.last.max(from + unread) + 1, certain });
+        }
+        let former = FormerTopic {
+            topic: place.topic.clone(),
+            sequence: mark.done.sequence.max(place.mark.done.sequence),
+            deliveries: if stays { mark.read.deliveries } else { 0 },
+            until: expiry(),
+        };
+        place.former.insert(0, former);
+        place.former.truncate(MAX_FORMER_TOPICS);
+    }
+    (rewind, skipped)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{api::Position, dispatch::info::Cursor};
+
+    #[test]
+    fn undoing_goes_back_unless_that_repeats_or_removes_messages() {
+        use Retention::*;
+        // Each topic but the last is read while the stream grows by ten, with this many deliveries.
+        for (retention, topics, rewinds) in [
+            (Limits, &[("a.*", 10), ("b", 3)][..], true),
+            (Limits, &[("a.*", 10), ("a.typo", 0)], true),
+            (Limits, &[("a.*", 10), ("a.new", 3)], false),
+            (Limits, &[("a.*", 10), ("a.new", 3), ("b", 0)], false),
+            (Interest, &[("a.*", 10), ("b", 3)], false),
+        ] {
+            let mut place = Place::from_saved(Position::default());
+            let (mut delivered, mut found) = (Cursor::default(), (None, Vec::new()));
+            for (index, (topic, deliveries)) in topics.iter().enumerate() {
+                delivered = Cursor { sequence: delivered.sequence + 10, deliveries: delivered.deliveries + deliveries };
+                let stream = StreamInfo { retention, first: 1, last: delivered.sequence, ..StreamInfo::default() };
+                let live = ConsumerInfo { config: json!({"filter_subject": topic}), delivered, ..Default::default() };
+                place.topic = (*topic).to_owned();
+                found = apply(&mut place, Some(&live), topics[(index + 1) % topics.len()].0, &stream);
+            }
+            let skip = Loss { range: 11..delivered.sequence + 1, certain: 0 };
+            assert_eq!(found, if rewinds { (Some(10), vec![]) } else { (None, vec![skip]) }, "{topics:?}");
+        }
+    }
+}
