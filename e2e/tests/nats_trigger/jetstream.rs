@@ -6,6 +6,7 @@ use std::{
 };
 
 use e2e::{Json, Reply, Value, json};
+use futures::StreamExt;
 
 use crate::fixture::*;
 
@@ -22,6 +23,7 @@ async fn each_target_has_a_durable_of_its_own_that_can_go_with_the_trigger() {
     let (function, sink) = (t.function("f").await, t.sink("sink").await);
     sink.reply(Reply::hang());
     t.store("t", 1000..1010).await;
+    t.next_second().await;
     let jet_stream = json!({"stream": stream, "deletionPolicy": "Delete"});
     t.ready_trigger("t", json!({"functionSelector": {}, "sink": to(&sink), "jetStream": jet_stream})).await;
     let consumers = t.consumers().await;
@@ -99,6 +101,27 @@ async fn a_call_that_hangs_holds_back_no_acknowledgement_of_the_calls_before_it(
         if floor == 100 { Ok(()) } else { Err(floor) }
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_message_of_a_deleted_stream_is_not_acknowledged() {
+    let t = Fixture::new().await;
+    let (sink, stream) = (t.sink("sink").await, t.stream().await);
+    sink.reply(Reply::status(200).after(Duration::from_secs(5)));
+    t.ready_trigger("t", json!({"sink": to(&sink), "concurrency": 2, "jetStream": {"stream": stream}})).await;
+    t.store("t", 0..1).await;
+    sink.wait_count(1).await;
+    t.api(&format!("STREAM.DELETE.{stream}"), Value::Null).await;
+    let acks = t.client.subscribe(format!("$JS.ACK.{stream}.>")).await.unwrap();
+    t.wait_metric("t", "messages_delivered_total", 1).await;
+
+    sink.reply(Reply::status(200));
+    t.stream().await;
+    t.store("other", 0..1).await;
+    t.store("t", 1..2).await;
+    sink.wait_count(2).await;
+    let first = acks.filter(|ack| std::future::ready(ack.payload == "+ACK")).next().await.unwrap();
+    assert_eq!(first.subject.split('.').nth(5), Some("2"), "the stream's sequence in {}", first.subject);
 }
 
 #[tokio::test]

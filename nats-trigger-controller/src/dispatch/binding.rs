@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::Value;
 use shared::Failure;
 
@@ -32,6 +33,8 @@ pub(super) struct Terms {
     pub max_batch: usize,
     pub max_bytes: usize,
     pub max_expires: Duration,
+    /// Tells it from an earlier durable of its name.
+    pub created: Option<Timestamp>,
 }
 
 impl Binding {
@@ -42,7 +45,7 @@ impl Binding {
             |what| Failure::retry(CONSUMER_NOT_FOUND, format!("consumer {consumer} of stream {stream} {what}"));
         let live = api.consumer(consumer).await?.ok_or_else(|| missing("does not exist"))?;
         let config = &live.config;
-        let terms = terms(config);
+        let terms = Terms { created: live.created, ..terms(config) };
         match expect {
             Expect::Ours { topic, ack_wait } => {
                 let current = config["filter_subject"] == **topic && terms.ack_wait == *ack_wait;
@@ -95,6 +98,7 @@ fn terms(config: &Value) -> Terms {
         max_batch: limit("max_batch"),
         max_bytes: limit("max_bytes"),
         max_expires: positive(&config["max_expires"]).map_or(Duration::MAX, Duration::from_nanos),
+        created: None,
     }
 }
 

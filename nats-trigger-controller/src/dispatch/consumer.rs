@@ -13,6 +13,7 @@ use futures::{
     future::{BoxFuture, join_all},
     stream::{BoxStream, FuturesUnordered, SelectAll},
 };
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use shared::Failure;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -128,6 +129,10 @@ struct Reader {
     /// The reply subjects of the messages in flight, by ticket.
     started: HashMap<u64, String>,
     tickets: u64,
+    /// When the durable was made that was last pulled from.
+    durable_created: Option<Timestamp>,
+    /// The messages up to this ticket, started or not, came from a durable that is gone.
+    orphans: u64,
     acks: Acks,
     progress_interval: Duration,
     next_progress: Instant,
@@ -149,6 +154,8 @@ impl Reader {
             waiting: VecDeque::new(),
             started: HashMap::new(),
             tickets: 0,
+            durable_created: None,
+            orphans: 0,
             acks: Acks::default(),
             progress_interval: Duration::from_secs(1),
             next_progress: now,
@@ -174,10 +181,12 @@ impl Reader {
             Signal::Removed | Signal::Shutdown => {
                 self.set_feed(Feed::Off);
                 self.subscription.stop_retries();
-                for message in std::mem::take(&mut self.waiting) {
+                for (ticket, message) in (self.tickets + 1..).zip(std::mem::take(&mut self.waiting)) {
                     self.subscription.ledger.meters.waiting.sub(1);
                     self.subscription.share.release(buffer::cost(&message));
-                    self.hand_back(message);
+                    if ticket > self.orphans {
+                        self.hand_back(message);
+                    }
                 }
             }
         }
@@ -216,6 +225,9 @@ impl Reader {
         match news {
             Ok(None) => self.unanswered_since = None,
             Ok(Some(puller)) => {
+                if std::mem::replace(&mut self.durable_created, puller.terms.created) != puller.terms.created {
+                    self.orphan_held();
+                }
                 self.progress_interval = (puller.terms.ack_wait / 3).max(Duration::from_millis(10));
                 self.next_progress = Instant::now();
                 self.bound_at = Instant::now();
@@ -223,6 +235,9 @@ impl Reader {
                 self.subscription.set_health(Health::Active);
             }
             Err(failure) => {
+                if matches!(self.feed, Feed::Pulling(_)) && failure.reason == jetstream::CONSUMER_NOT_FOUND {
+                    self.orphan_held();
+                }
                 // A feed that has worked for a while is tried again at once.
                 if matches!(self.feed, Feed::Pulling(_)) && self.bound_at.elapsed() > MAX_BIND_DELAY {
                     self.bind_delay = Duration::ZERO;
@@ -230,6 +245,13 @@ impl Reader {
                 self.fail(failure);
             }
         }
+    }
+
+    /// What is held is still delivered, but the server is not told. It goes by the sequence alone, which in a stream
+    /// that was made again means another message.
+    fn orphan_held(&mut self) {
+        self.orphans = self.tickets + self.waiting.len() as u64;
+        self.acks = Acks::default();
     }
 
     fn fail(&mut self, failure: Failure) {
@@ -303,7 +325,11 @@ impl Reader {
     fn finish(&mut self, Finished { ticket, cost, ack }: Finished) {
         self.subscription.share.release(cost);
         let reply = self.started.remove(&ticket);
-        self.acknowledge(reply, ack);
+        if ticket > self.orphans {
+            self.acknowledge(reply, ack);
+        } else if let Some(stored) = reply.as_deref().and_then(Stored::parse) {
+            self.progress.lock().finished(&stored, ack == AckKind::Ack);
+        }
         if let AckKind::Ack = ack {
             self.prefetch.count_delivery();
         }
@@ -312,8 +338,10 @@ impl Reader {
     fn report_progress(&mut self) {
         self.next_progress = Instant::now() + self.progress_interval;
         if self.subscription.config.connection.client().is_some() {
-            let waiting = self.waiting.iter().filter_map(|message| message.reply.as_ref());
-            for reply in self.started.values().chain(waiting) {
+            let started = self.started.iter().map(|(ticket, reply)| (*ticket, reply));
+            let waiting = (self.tickets + 1..).zip(&self.waiting);
+            let waiting = waiting.filter_map(|(ticket, message)| Some((ticket, message.reply.as_ref()?)));
+            for (_, reply) in started.chain(waiting).filter(|(ticket, _)| *ticket > self.orphans) {
                 self.acks.push(Some(reply.clone()), AckKind::Progress);
             }
         }
