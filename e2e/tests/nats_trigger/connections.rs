@@ -210,3 +210,21 @@ async fn more_refusals_than_the_client_passes_on_are_all_retried() {
     t.wait_groups(&nats, &Vec::from_iter(names.iter().map(|name| t.group("t", name, "t")))).await;
     t.remove("t").await;
 }
+
+/// Port 9090 is the controller's own, for its metrics.
+#[tokio::test]
+async fn the_controllers_own_loopback_is_refused_as_a_sink_and_as_a_server() {
+    const VALUE: &str = "allowLocalDestinations";
+    let t = Fixture::new().await;
+    let sink = t.sink("sink").await;
+    for (name, host) in [("by-address", "127.0.0.1"), ("by-name", "localhost")] {
+        t.trigger(name, json!({"sink": to(&sink), "connection": {"url": format!("nats://{host}:9090")}})).await;
+        t.wait_not_ready(TRIGGER, name, "ServerNotAllowed", VALUE).await;
+    }
+    t.trigger("address", json!({"sink": {"uri": "http://127.0.0.1:9090"}})).await;
+    t.wait_not_ready(TRIGGER, "address", "SinkNotAllowed", VALUE).await;
+    // A name is judged when it is resolved, for a delivery.
+    t.ready_trigger("name", json!({"sink": {"uri": "http://localhost:9090"}, "delivery": {"retry": 0}})).await;
+    t.publish("name", "").await;
+    t.wait_event("DeliveryFailed", VALUE).await;
+}

@@ -45,6 +45,21 @@ async fn a_list_of_servers_fails_over() {
 }
 
 #[tokio::test]
+async fn a_server_fails_over_to_the_peer_that_it_announced() {
+    let t = Fixture::new().await;
+    let (function, named) = (t.function("f").await, t.nats("a", "cluster { name: c, port: 6222 }").await);
+    let route = named.pod().address("6222").await;
+    let peer = t.nats("b", &format!("cluster {{ name: c, port: 6222, routes: [\"nats://{route}\"] }}")).await;
+    t.wait_until("a route", async || named.pod().get("monitor", "/routez").await.contains("remote_id")).await;
+    t.ready_trigger("t", json!({"connection": {"url": named.url()}})).await;
+    named.kill().await;
+    t.wait_groups(&peer, &[t.group("t", "f", "t")]).await;
+    let client = peer.client().await;
+    client.publish(t.subject("t"), "over here".into()).await.unwrap();
+    function.wait_count(1).await;
+}
+
+#[tokio::test]
 async fn jetstream_loses_nothing_when_nats_restarts() {
     let (mut t, nats) = Fixture::with_own_server(JETSTREAM).await;
     let sink = t.sink("sink").await;
