@@ -1,6 +1,7 @@
 //! Which log a committed offset belongs to, and where to go on when that log has changed. It does no I/O.
 //!
-//! A commit's metadata is the note of [`super::ahead`], if there is one, then ` id=<topic id>` and ` time=<ms>`.
+//! A commit's metadata is the note of [`super::ahead`], if there is one, then ` id=<topic id>`, ` time=<ms>` and
+//! ` last=<offset>@<ms>`.
 
 use std::ops::Range;
 
@@ -9,6 +10,14 @@ use shared::gap::Cause;
 use crate::api::{TOPIC_ID_NOTE, topic_id_in};
 
 const TIME_NOTE: &str = " time=";
+const LAST_NOTE: &str = " last=";
+
+/// Tells a record from another that took its offset after a cut.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Stamp {
+    pub(super) offset: i64,
+    millis: i64,
+}
 
 /// What a commit says beside its offset.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,6 +25,8 @@ pub(super) struct Checkpoint {
     pub(super) topic_id: Option<String>,
     /// The latest timestamp among the records that were fetched.
     pub(super) millis: Option<i64>,
+    /// The record that was fetched last. Between it and a later position, the log had none to deliver.
+    pub(super) last: Option<Stamp>,
 }
 
 /// What to commit for a partition.
@@ -35,16 +46,41 @@ pub(super) struct Log {
     pub(super) end: Option<i64>,
     /// The first record that is later than the checkpoint's time.
     pub(super) first_newer: Option<i64>,
+    /// The first records from the offset of the checkpoint's last one on.
+    pub(super) reread: Vec<Stamp>,
     /// What the leader's epochs show to have been cut off.
     pub(super) truncation: Option<Range<i64>>,
+    /// Whether `truncation` may be that of another partition, which stood at the same offset.
+    pub(super) is_ambiguous: bool,
     /// Where it ended when it was last seen whole.
     pub(super) former_end: Option<i64>,
 }
 
+impl Stamp {
+    pub(super) fn new(offset: i64, millis: Option<i64>) -> Self {
+        Self { offset, millis: millis.unwrap_or(-1) }
+    }
+
+    fn read(note: &str) -> Option<Self> {
+        let (offset, millis) = note.split_once('@')?;
+        let offset = offset.parse().ok().filter(|offset| (0..i64::MAX).contains(offset))?;
+        Some(Self { offset, millis: millis.parse().ok()? })
+    }
+}
+
 impl Checkpoint {
     pub(super) fn read(metadata: &str) -> Self {
-        let millis = metadata.split_once(TIME_NOTE).and_then(|(_, rest)| rest.parse().ok());
-        Self { topic_id: topic_id_in(metadata).map(str::to_owned), millis }
+        let note = |name| metadata.split_once(name)?.1.split(' ').next();
+        Self {
+            topic_id: topic_id_in(metadata).map(str::to_owned),
+            millis: note(TIME_NOTE).and_then(|millis| millis.parse().ok()),
+            last: note(LAST_NOTE).and_then(Stamp::read),
+        }
+    }
+
+    /// Whether `reread` shows that the log still has its record at `offset`.
+    pub(super) fn vouches_for(&self, offset: i64, reread: &[Stamp]) -> bool {
+        self.last.is_some_and(|last| last.offset >= offset && reread.first() == Some(&last))
     }
 
     /// Whether the topic that has `id` now is another than the one that was read.
@@ -57,29 +93,58 @@ impl Position {
     pub(super) fn metadata(&self) -> String {
         let id = self.checkpoint.topic_id.as_ref().map(|id| format!("{TOPIC_ID_NOTE}{id}"));
         let time = self.checkpoint.millis.map(|millis| format!("{TIME_NOTE}{millis}"));
-        [self.note.clone(), id.unwrap_or_default(), time.unwrap_or_default()].concat()
+        let last = self.checkpoint.last.map(|last| format!("{LAST_NOTE}{}@{}", last.offset, last.millis));
+        String::from_iter([Some(self.note.clone()), id, time, last].into_iter().flatten())
+    }
+
+    /// The offset after all that was fetched.
+    pub(super) fn fetched(&self) -> i64 {
+        self.checkpoint.last.map_or(self.offset, |last| self.offset.max(last.offset + 1))
+    }
+
+    /// What was cut off a log that has grown again. A later timestamp alone proves nothing: transaction markers and
+    /// aborted records have them too, as may records from before the group's start. A record that was not there does.
+    fn replaced(&self, log: &Log) -> Option<Range<i64>> {
+        let last = self.checkpoint.last?;
+        let unseen = log.reread.iter().find(|record| **record != last && record.offset < self.fetched())?;
+        let cut = match log.reread.first() == Some(&last) {
+            true => unseen.offset,
+            false => log.first_newer.map_or(last.offset, |newer| newer.min(last.offset)),
+        };
+        Some(cut..self.fetched())
+    }
+
+    /// Where to go on in a log that shows a cut by itself, and the gap.
+    fn after_cut(&self, log: &Log) -> Option<(i64, Range<i64>)> {
+        let at = self.offset;
+        let Some(end) = log.end.filter(|end| *end < at) else {
+            return self.replaced(log).map(|cut| (at.min(cut.start), cut));
+        };
+        // What was written after the cut has offsets that we have passed, but later times. Without a time to go by,
+        // only the start is safe.
+        let cut = if self.checkpoint.millis.is_some() { log.first_newer } else { log.start };
+        let cut = cut.map_or(end, |cut| cut.min(end));
+        Some((cut, if self.checkpoint.millis.is_some() { cut..at } else { end..at }))
     }
 
     /// Moves to where reading can go on in `log`, if it cannot here, and returns the gap.
     pub(super) fn relocate(&mut self, log: Log) -> Option<(Cause, Range<i64>)> {
         let at = self.offset;
+        let by_epoch = log.truncation.clone().map(|cut| (at.min(cut.start), cut));
+        let by_records = self.after_cut(&log).filter(|_| by_epoch.is_none() || log.is_ambiguous);
+        let cut = by_epoch.into_iter().chain(by_records).min_by_key(|(offset, _)| *offset);
         let (offset, gap) = if self.checkpoint.is_outdated_by(log.topic_id.as_deref()) {
-            self.checkpoint = Checkpoint { topic_id: log.topic_id, millis: None };
+            self.checkpoint = Checkpoint { topic_id: log.topic_id, ..Checkpoint::default() };
             (log.start.unwrap_or(0), (Cause::Recreated, at..log.former_end.map_or(at, |end| end.max(at))))
-        } else if let Some(cut) = log.truncation {
-            (at.min(cut.start), (Cause::Truncated, cut))
-        } else if let Some(end) = log.end.filter(|end| *end < at) {
-            // What was written after the cut has offsets that we have passed, but later times. Without a time to go
-            // by, only the start is safe.
-            let cut = if self.checkpoint.millis.is_some() { log.first_newer } else { log.start };
-            let cut = cut.map_or(end, |cut| cut.min(end));
-            (cut, (Cause::Truncated, if self.checkpoint.millis.is_some() { cut..at } else { end..at }))
+        } else if let Some((offset, cut)) = cut {
+            (offset, (Cause::Truncated, cut))
         } else {
             let start = log.start.filter(|start| at < *start)?;
             (start, (Cause::Deleted, at..start))
         };
         self.offset = offset;
         self.note.clear();
+        self.checkpoint.last = None;
         Some(gap)
     }
 }
@@ -89,7 +154,11 @@ mod tests {
     use super::{Cause::*, *};
 
     fn checkpoint(topic_id: Option<&str>, millis: Option<i64>) -> Checkpoint {
-        Checkpoint { topic_id: topic_id.map(str::to_owned), millis }
+        Checkpoint { topic_id: topic_id.map(str::to_owned), millis, last: None }
+    }
+
+    fn stamp((offset, millis): (i64, i64)) -> Stamp {
+        Stamp { offset, millis }
     }
 
     #[test]
@@ -99,6 +168,7 @@ mod tests {
             ("weir:5,1,2", checkpoint(None, None), "weir:5,1,2"),
             ("", checkpoint(Some("a+/b"), None), " id=a+/b"),
             ("weir:5,1,2", checkpoint(Some("ab"), Some(17)), "weir:5,1,2 id=ab time=17"),
+            ("", Checkpoint { last: Some(stamp((4, 16))), ..checkpoint(None, Some(17)) }, " time=17 last=4@16"),
         ] {
             assert_eq!(Position { offset: 5, note: note.into(), checkpoint: checkpoint.clone() }.metadata(), metadata);
             assert_eq!(Checkpoint::read(metadata), checkpoint);
@@ -125,6 +195,41 @@ mod tests {
             let mut position = Position { offset: 100, checkpoint: checkpoint(Some("a"), millis), note: String::new() };
             assert_eq!((position.relocate(log), position.offset), (gap, offset));
             assert_eq!(position.checkpoint.topic_id, id);
+        }
+    }
+
+    #[test]
+    fn a_log_that_has_grown_again_is_cut_only_if_it_has_a_record_that_was_not_there() {
+        for (case, last, first_newer, reread, truncation, offset, gap) in [
+            ("a later time before the start", 99, 3, &[(99, 5), (100, 9)][..], None, 100, None),
+            ("a marker at the end", 98, 99, &[(98, 5), (100, 9)], None, 100, None),
+            ("compacted", 98, 99, &[(100, 9)], None, 100, None),
+            ("no answer", 99, 80, &[], None, 100, None),
+            ("replaced", 99, 80, &[(99, 9), (100, 9)], None, 80, Some(80..100)),
+            ("replaced by a marker", 98, 80, &[(99, 9)], None, 80, Some(80..100)),
+            ("a marker was replaced", 98, 3, &[(98, 5), (99, 9)], None, 99, Some(99..100)),
+            ("cut past the position", 119, 110, &[(119, 9)], None, 100, Some(110..120)),
+            ("the epoch knows better", 99, 3, &[(99, 9)], Some((90..100, false)), 90, Some(90..100)),
+            ("another partition's epoch", 99, 80, &[(99, 9)], Some((90..100, true)), 80, Some(80..100)),
+        ] {
+            let checkpoint = Checkpoint { last: Some(stamp((last, 5))), ..checkpoint(None, Some(5)) };
+            let mut position = Position { offset: 100, checkpoint, note: String::new() };
+            let log = Log {
+                first_newer: Some(first_newer),
+                reread: reread.iter().copied().map(stamp).collect(),
+                is_ambiguous: truncation.as_ref().is_some_and(|(_, is_ambiguous)| *is_ambiguous),
+                truncation: truncation.map(|(cut, _)| cut),
+                ..Log::default()
+            };
+            assert_eq!((position.relocate(log), position.offset), (gap.map(|gap| (Truncated, gap)), offset), "{case}");
+        }
+    }
+
+    #[test]
+    fn the_last_record_vouches_for_the_log_up_to_itself() {
+        let checkpoint = Checkpoint { last: Some(stamp((98, 5))), ..Checkpoint::default() };
+        for (offset, millis, expected) in [(90, 5, true), (90, 9, false), (99, 5, false)] {
+            assert_eq!(checkpoint.vouches_for(offset, &[stamp((98, millis))]), expected, "{offset} {millis}");
         }
     }
 }

@@ -28,6 +28,7 @@ use super::{
     checkpoint::{Checkpoint, Log, Position},
     continuity::Break,
     plan::Plan,
+    reread,
 };
 use crate::{
     api::{ConsumerSpec, Strings},
@@ -35,6 +36,9 @@ use crate::{
 };
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+const REREAD_TIMEOUT: Duration = Duration::from_secs(15);
+/// Leaves time for the last commit. The partitions' next owner checks them again.
+const LAST_REREAD_TIMEOUT: Duration = Duration::from_secs(3);
 /// Each header costs memory, and a record can have a hundred thousand.
 const MAX_HEADERS: usize = 1024;
 
@@ -49,6 +53,8 @@ pub(super) struct Start {
     pub(super) ahead: Ahead,
     /// `None` without a commit.
     pub(super) checkpoint: Option<Checkpoint>,
+    /// What was cut off its log since the commit.
+    pub(super) gap: Option<Gap>,
 }
 
 /// The ends of the partitions that have answered, and why not all can be read, if so.
@@ -125,6 +131,13 @@ fn complete(consumer: &impl Consumer<Context<Listener>>, rebalance: &Rebalance) 
         (_, true) => consumer.assign(&rebalance.list),
         (_, false) => consumer.unassign(),
     }
+}
+
+/// The last records of the partitions that have a `newer` record among those fetched, or that are `suspect`.
+fn doubtful(positions: &Positions, newer: &Offsets, suspect: impl Fn(&PartitionId) -> bool) -> Offsets {
+    let doubtful =
+        positions.iter().filter(|(id, it)| suspect(id) || newer.get(id).is_some_and(|at| *at < it.fetched()));
+    doubtful.filter_map(|(id, position)| Some((*id, position.checkpoint.last?.offset))).collect()
 }
 
 /// Dropping it leaves the group, and blocks.
@@ -219,15 +232,31 @@ impl Client {
     }
 
     /// Where `partitions` begin, and what their last owners have finished past that. It blocks.
-    pub(super) fn inherit(&self, partitions: &[PartitionId]) -> KafkaResult<BTreeMap<PartitionId, Start>> {
+    pub(super) fn inherit(&self, plan: &Plan, partitions: &[PartitionId]) -> KafkaResult<BTreeMap<PartitionId, Start>> {
         let committed = self.consumer.committed_offsets(self.bare_list(partitions), PROBE_TIMEOUT)?;
-        let mut starts = BTreeMap::new();
+        let mut positions = Positions::new();
         for it in committed.elements() {
             it.error()?;
             if let (Some(id), Offset::Offset(offset)) = (self.id(it.topic(), it.partition()), it.offset()) {
-                let (ahead, checkpoint) = (Ahead::read(offset, it.metadata()), Checkpoint::read(it.metadata()));
-                starts.insert(id, Start { offset: Some(offset), ahead, checkpoint: Some(checkpoint) });
+                let (note, checkpoint) = (it.metadata().to_owned(), Checkpoint::read(it.metadata()));
+                positions.insert(id, Position { offset, note, checkpoint });
             }
+        }
+        // A fetch shows every other change of a log, but not that it was cut and has grown again.
+        let newer = self.first_newer(&positions).unwrap_or_else(|error| {
+            tracing::warn!(%error, "cannot look up times: a log that was cut may go unnoticed");
+            Offsets::new()
+        });
+        let mut reread = reread::records(plan, &doubtful(&positions, &newer, |_| false), REREAD_TIMEOUT);
+        let mut starts = BTreeMap::new();
+        for (id, mut position) in positions {
+            let (first_newer, reread) = (newer.get(&id).copied(), reread.remove(&id).unwrap_or_default());
+            let is_same_topic = !position.checkpoint.is_outdated_by(self.topic_id(&id).as_deref());
+            let log = is_same_topic.then(|| Log { first_newer, reread, ..Log::default() });
+            let gap = log.and_then(|log| self.move_within(log, &id, &mut position));
+            let Position { offset, note, checkpoint } = position;
+            let ahead = Ahead::read(offset, &note);
+            starts.insert(id, Start { offset: Some(offset), ahead, checkpoint: Some(checkpoint), gap });
         }
         // Their start is committed even if no record comes, or KEDA would take the expired ones for a lag.
         let new = Vec::from_iter(partitions.iter().filter(|id| !starts.contains_key(id)));
@@ -237,25 +266,43 @@ impl Client {
     }
 
     /// Moves the `positions` that are no longer in their logs, and returns the gaps. It blocks.
-    pub(super) fn relocate(&self, positions: &mut Positions, seen: &Break) -> KafkaResult<Vec<Gap>> {
+    pub(super) fn relocate(&self, plan: &Plan, positions: &mut Positions, seen: &Break) -> KafkaResult<Vec<Gap>> {
         let all = |offset| self.look_up(positions.keys().map(|id| (*id, offset)));
-        let (starts, ends) = (all(Offset::Beginning)?, all(Offset::End)?);
-        let past_end = positions.iter().filter(|(id, it)| ends.get(id).is_some_and(|end| *end < it.offset));
-        let times = past_end.filter_map(|(id, it)| Some((*id, Offset::Offset(it.checkpoint.millis?.checked_add(1)?))));
-        let newer = self.look_up(times)?;
+        let (starts, ends, newer) = (all(Offset::Beginning)?, all(Offset::End)?, self.first_newer(positions)?);
+        // The client tells of one cut, however many there are, and names its partition only by the position.
+        let cut_at = |id: &PartitionId| seen.truncation.as_ref().filter(|cut| seen.fetched.get(id) == Some(&cut.end));
+        let doubtful = doubtful(positions, &newer, |id| cut_at(id).is_some());
+        let reread = reread::records(plan, &doubtful, LAST_REREAD_TIMEOUT);
+        let reread = |id: &PartitionId| reread.get(id).cloned().unwrap_or_default();
+        let truncation = |id: &PartitionId, position: &Position| {
+            cut_at(id).filter(|cut| !position.checkpoint.vouches_for(cut.start, &reread(id))).cloned()
+        };
+        let is_ambiguous = positions.iter().filter_map(|(id, position)| truncation(id, position)).count() > 1;
         let gaps = positions.iter_mut().filter_map(|(id, position)| {
             let at = |offsets: &Offsets| offsets.get(id).copied();
-            let (cause, offsets) = position.relocate(Log {
+            let log = Log {
                 topic_id: self.topic_id(id),
                 start: at(&starts),
                 end: at(&ends),
                 first_newer: at(&newer),
-                truncation: seen.truncation.clone().filter(|cut| at(&seen.fetched) == Some(cut.end)),
+                reread: reread(id),
+                truncation: truncation(id, position),
+                is_ambiguous,
                 former_end: at(&seen.ends),
-            })?;
-            Some(kafka::gap(cause, &self.topics[id.0], id.1, offsets))
+            };
+            self.move_within(log, id, position)
         });
         Ok(gaps.collect())
+    }
+
+    fn move_within(&self, log: Log, id: &PartitionId, position: &mut Position) -> Option<Gap> {
+        position.relocate(log).map(|(cause, offsets)| kafka::gap(cause, &self.topics[id.0], id.1, offsets))
+    }
+
+    /// The first record of each partition that is later than all that were fetched. It blocks.
+    fn first_newer(&self, positions: &Positions) -> KafkaResult<Offsets> {
+        let after = |position: &Position| position.checkpoint.millis?.checked_add(1).map(Offset::Offset);
+        self.look_up(positions.iter().filter_map(|(id, position)| Some((*id, after(position)?))))
     }
 
     /// Which of the partitions has a damaged batch at the offset that it was `fetched` to. It blocks.

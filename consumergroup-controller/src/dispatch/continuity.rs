@@ -1,7 +1,8 @@
 //! Whether a member's partitions are still the logs that it has been reading. It does no I/O.
 //!
 //! The client is told never to reset an offset by itself. When a position is no longer in its log, the member takes
-//! no more records and leaves, and its last commit moves the position. A damaged batch only holds its partition.
+//! no more records, delivers those that it has, and leaves with a commit that moves the position. A damaged batch only
+//! holds its partition.
 
 use std::{
     collections::BTreeMap,
@@ -9,7 +10,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{backlog::PartitionId, checkpoint::Checkpoint, client::Offsets};
+use super::{
+    backlog::PartitionId,
+    checkpoint::{Checkpoint, Stamp},
+    client::Offsets,
+};
 
 /// How long a damaged batch holds its partition before a new client tries again, perhaps from another replica.
 const RETRY_DAMAGE: Duration = Duration::from_secs(300);
@@ -42,12 +47,13 @@ pub(super) struct Break {
     pub(super) truncation: Option<Range<i64>>,
     pub(super) ends: Offsets,
     pub(super) cause: String,
+    pub(super) at: Instant,
 }
 
 impl Continuity {
     /// Kafka deletes a topic's commits with it, so without one, the earlier topic's id stays to be compared.
     pub(super) fn assign(&mut self, id: PartitionId, start: Option<i64>, committed: Option<Checkpoint>) {
-        let former = || self.partitions.remove(&id).unwrap_or_default().checkpoint;
+        let former = || Checkpoint { last: None, ..self.partitions.remove(&id).unwrap_or_default().checkpoint };
         let checkpoint = committed.unwrap_or_else(former);
         self.partitions.insert(id, Partition { start, checkpoint, compared_at: None });
     }
@@ -75,9 +81,10 @@ impl Continuity {
         true
     }
 
-    pub(super) fn note_time(&mut self, id: &PartitionId, millis: Option<i64>) {
+    pub(super) fn note_record(&mut self, id: &PartitionId, offset: i64, millis: Option<i64>) {
         if let Some(partition) = self.partitions.get_mut(id) {
             partition.checkpoint.millis = partition.checkpoint.millis.max(millis);
+            partition.checkpoint.last = Some(Stamp::new(offset, millis));
         }
     }
 
@@ -114,7 +121,7 @@ mod tests {
 
     #[test]
     fn a_topic_is_another_if_its_id_differs_from_the_commits_or_from_the_first_seen() {
-        let of = |id: &str| Checkpoint { topic_id: Some(id.into()), millis: None };
+        let of = |id: &str| Checkpoint { topic_id: Some(id.into()), ..Checkpoint::default() };
         for (committed, seen, expected) in [
             (Some(of("a")), [Some("a"), None, Some("a")], [true, true, true]),
             (Some(of("a")), [Some("b"), Some("b"), Some("b")], [false, false, false]),

@@ -14,6 +14,7 @@ mod orders;
 mod pace;
 mod plan;
 mod reply;
+mod reread;
 mod session;
 mod tokens;
 

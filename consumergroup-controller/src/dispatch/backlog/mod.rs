@@ -270,6 +270,17 @@ impl<R> Backlog<R> {
         partition.first_unfinished().map(|first| first.offset).or(partition.left_at).or(taken)
     }
 
+    /// Whether a replay from `offset` on would skip no unfinished record.
+    pub(super) fn is_finished_before(&self, id: &PartitionId, offset: i64) -> bool {
+        let first = |it: &Partition<R>| it.first_unfinished().map(|first| first.offset).or(it.left_at);
+        self.partitions.get(id).and_then(first).is_none_or(|first| first >= offset)
+    }
+
+    /// Whether records wait in a partition that is not held.
+    pub(super) fn has_deliverable(&self) -> bool {
+        self.partitions.values().any(|partition| partition.held == 0 && !partition.waiting.is_empty())
+    }
+
     /// What the next owner of a draining partition has to know beside its `position`.
     pub(super) fn note(&self, id: &PartitionId, position: i64) -> String {
         let note = |it: &Partition<R>| it.ahead.note(position, it.started.values().map(|record| record.offset));

@@ -36,6 +36,18 @@ fn a_commit_steps_over_gaps_and_markers_but_not_over_an_unfinished_record() {
 }
 
 #[test]
+fn a_held_record_can_be_passed_over_only_when_those_before_it_are_finished() {
+    let mut backlog = backlog(false, 9);
+    [3, 7].into_iter().for_each(|offset| push(&mut backlog, A, offset));
+    let [retried, held] = [(); 2].map(|()| start(&mut backlog).unwrap().0);
+    backlog.hold(held);
+    assert_eq!(backlog.worst().map(|(_, record)| record.offset), Some(7));
+    assert_eq!([3, 7].map(|offset| backlog.is_finished_before(&A, offset)), [true, false]);
+    backlog.finish(retried);
+    assert!(backlog.is_finished_before(&A, 7));
+}
+
+#[test]
 fn a_record_that_never_finishes_takes_no_more_memory_and_bounds_what_is_uncommitted() {
     let mut backlog = backlog(false, 9);
     let mut finished = 0;

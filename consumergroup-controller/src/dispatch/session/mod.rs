@@ -51,8 +51,9 @@ const RECORDS_PER_TURN: usize = 64;
 enum Chore {
     Probed(Probe),
     Inherited(KafkaResult<BTreeMap<PartitionId, Start>>),
-    /// With the gaps that the commit has passed.
-    Committed(KafkaResult<Vec<Gap>>),
+    /// What to commit after a break, and the gaps that this passes.
+    Relocated(Positions, KafkaResult<Vec<Gap>>),
+    Committed(KafkaResult<()>),
     Searched(Result<Option<(PartitionId, Range<i64>)>, String>),
 }
 
@@ -68,7 +69,7 @@ struct Session<'a> {
     pace: Pace,
     health: Health,
     continuity: Continuity,
-    /// Those that it has reported.
+    /// Those that explain its break.
     gaps: Vec<Gap>,
     probing: bool,
     /// Of the partitions, at the last probe.
@@ -195,7 +196,7 @@ impl Session<'_> {
             }
             let started = self.backlog.start(now);
             let mut low = self.backlog.take_to_resume();
-            low.retain(|id| !self.continuity.is_damaged(id));
+            low.retain(|id| self.continuity.broken.is_none() && !self.continuity.is_damaged(id));
             self.check(self.client.resume(&low));
             let (ticket, record) = started?;
             let flight = Flight::new(ticket, self.lanes.get(&ticket.partition)?.clone(), record, now);
@@ -243,6 +244,10 @@ impl Session<'_> {
     fn rebalance(&mut self, rebalance: Rebalance) {
         let partitions = self.client.partitions(&rebalance);
         tracing::debug!(rebalance.assigns, rebalance.lost, ?partitions, "rebalancing");
+        // The positions of a break hold only for the partitions as they were assigned then.
+        if self.continuity.broken.is_some() {
+            self.leave(DRAIN);
+        }
         if !rebalance.assigns {
             self.drain(&partitions);
             if rebalance.lost {
@@ -254,8 +259,8 @@ impl Session<'_> {
         } else if partitions.is_empty() {
             self.assign(rebalance, BTreeMap::new());
         } else {
-            let client = self.client.clone();
-            self.chores.spawn_blocking(move || Chore::Inherited(client.inherit(&partitions)));
+            let (client, plan) = (self.client.clone(), self.plan.clone());
+            self.chores.spawn_blocking(move || Chore::Inherited(client.inherit(&plan, &partitions)));
             self.assigning = Some(rebalance);
         }
     }
@@ -268,7 +273,8 @@ impl Session<'_> {
             if let Some(Start { offset, .. }) = start {
                 rebalance.start_at(topic, id.1, offset.map_or(Offset::Beginning, Offset::Offset));
             }
-            let Start { offset, ahead, checkpoint } = start.unwrap_or_default();
+            let Start { offset, ahead, checkpoint, gap } = start.unwrap_or_default();
+            self.report(gap.as_slice());
             self.lanes.insert(*id, Arc::new(Lane::new(self.base.clone(), topic.clone(), &self.plan)));
             self.backlog.assign(*id, ahead);
             self.continuity.assign(*id, offset, checkpoint);
@@ -322,14 +328,15 @@ impl Session<'_> {
         while let Some(step) = self.handovers.next_step(|id| self.backlog.is_idle(id), Instant::now) {
             match step {
                 Step::Commit => {
-                    let (client, mut positions) = (self.client.clone(), self.positions());
+                    let (client, plan, mut positions) = (self.client.clone(), self.plan.clone(), self.positions());
                     let broken = self.continuity.broken.clone();
-                    let commit = move || {
-                        let gaps = broken.map(|seen| client.relocate(&mut positions, &seen)).transpose();
-                        // What is finished counts, also if the rest has to be relocated by the next session.
-                        client.commit(positions).and(gaps).map(Option::unwrap_or_default)
-                    };
-                    self.chores.spawn_blocking(|| Chore::Committed(commit()));
+                    self.chores.spawn_blocking(move || match broken {
+                        Some(seen) => {
+                            let gaps = client.relocate(&plan, &mut positions, &seen);
+                            Chore::Relocated(positions, gaps)
+                        }
+                        None => Chore::Committed(client.commit(positions)),
+                    });
                 }
                 Step::Release(partitions, rebalance) => {
                     for id in &partitions {
@@ -366,13 +373,19 @@ impl Session<'_> {
                     self.assign(rebalance, result.unwrap_or_default());
                 }
             }
+            Chore::Relocated(positions, result) => {
+                // The positions are stored, and so may move, also if their commit fails.
+                let relocated = result.map(|gaps| self.on_relocated(gaps));
+                // What is finished counts, also if the rest has to be relocated by the next session.
+                let client = self.client.clone();
+                self.chores.spawn_blocking(move || Chore::Committed(client.commit(positions).and(relocated)));
+            }
             Chore::Committed(result) => {
                 if let Err(error) = &result {
                     tracing::debug!(%error, "cannot commit");
                 }
                 let worth_repeating = result.is_err() && self.fatal.is_none();
                 self.handovers.on_commit(worth_repeating);
-                self.report(result.unwrap_or_default());
             }
             Chore::Searched(result) => self.on_searched(result),
         }
@@ -390,10 +403,13 @@ impl Session<'_> {
 
     fn tick(&mut self) {
         let now = Instant::now();
-        let relief = self.backlog.relieve(now);
-        self.check(self.client.pause(&relief.pause));
-        self.check(self.client.rewind(&relief.rewind));
-        self.base.metrics.refetched.inc_by(relief.let_go as u64);
+        // After a break nothing is fetched, so nothing may be let go.
+        if self.continuity.broken.is_none() {
+            let relief = self.backlog.relieve(now);
+            self.check(self.client.pause(&relief.pause));
+            self.check(self.client.rewind(&relief.rewind));
+            self.base.metrics.refetched.inc_by(relief.let_go as u64);
+        }
 
         self.handovers.on_tick();
         self.abort_overdue(now);
@@ -470,8 +486,12 @@ impl Session<'_> {
             }
         };
         let (topic, partition) = (&self.client.topics[id.0], id.1);
-        let remedy =
-            format!("to pass over that, set {REPLAY_TO}={topic}:{partition}={} and a new {REPLAY_ID}", offsets.end);
+        let remedy = match self.backlog.is_finished_before(&id, offsets.start) {
+            true => {
+                format!("to pass over that, set {REPLAY_TO}={topic}:{partition}={} and a new {REPLAY_ID}", offsets.end)
+            }
+            false => "a replay past it would also skip earlier records, which are still being tried".to_owned(),
+        };
         Some(format!("partition {partition} of {topic} is stuck at offset {}: {cause}; {remedy}", offsets.start))
     }
 

@@ -26,7 +26,7 @@ impl Session<'_> {
             self.break_off(fetched, RECREATED.into());
             return false;
         }
-        self.continuity.note_time(&id, record.millis);
+        self.continuity.note_record(&id, record.offset, record.millis);
         true
     }
 
@@ -43,8 +43,12 @@ impl Session<'_> {
     }
 
     /// Notices a topic that was made again and has no record for us yet, and gives a damaged batch another try.
+    /// After a break, leaves once the records at hand are under way: Kafka may no longer have them.
     pub(super) fn check_continuity(&mut self, now: Instant) {
-        if self.continuity.broken.is_some() {
+        if let Some(seen) = &self.continuity.broken {
+            if !self.backlog.has_deliverable() || now >= seen.at + DRAIN {
+                self.leave(DRAIN);
+            }
             return;
         }
         // Until a partition is being fetched, the client may know its topic only from an earlier assignment.
@@ -65,15 +69,15 @@ impl Session<'_> {
         self.continuity.broken.as_ref().map_or_else(|| self.client.fetched(), |seen| seen.fetched.clone())
     }
 
-    /// Takes no more records, and leaves with a commit that relocates the positions.
+    /// Takes no more records. The member will leave with a commit that relocates the positions.
     fn break_off(&mut self, fetched: Offsets, cause: String) {
-        let seen = Break { fetched, truncation: self.client.truncation(), ends: self.ends.clone(), cause };
-        self.continuity.broken.get_or_insert(seen);
-        self.leave(DRAIN);
+        let (truncation, ends) = (self.client.truncation(), self.ends.clone());
+        self.continuity.broken.get_or_insert(Break { fetched, truncation, ends, cause, at: Instant::now() });
+        _ = self.client.pause(&Vec::from_iter(self.lanes.keys().copied()));
     }
 
     fn search(&mut self, cause: String) {
-        if self.handovers.is_leaving() {
+        if self.handovers.is_leaving() || self.continuity.broken.is_some() {
             return self.break_off(self.fetched(), cause);
         }
         let fetched = self.fetched();
@@ -99,12 +103,17 @@ impl Session<'_> {
     }
 
     /// A commit that is repeated passes the same gaps again.
-    pub(super) fn report(&mut self, mut gaps: Vec<Gap>) {
+    pub(super) fn on_relocated(&mut self, mut gaps: Vec<Gap>) {
         gaps.retain(|gap| !self.gaps.iter().any(|known| known.place == gap.place));
+        self.report(&gaps);
+        self.gaps.extend(gaps);
+    }
+
+    pub(super) fn report(&self, gaps: &[Gap]) {
         if gaps.is_empty() {
             return;
         }
-        for gap in &gaps {
+        for gap in gaps {
             tracing::warn!(
                 cause = gap.cause.label(),
                 size = gap.size(),
@@ -113,7 +122,6 @@ impl Session<'_> {
             self.base.metrics.gaps.inc();
             self.base.metrics.lost.inc_by(gap.size());
         }
-        self.observed.add_gaps(&gaps);
-        self.gaps.extend(gaps);
+        self.observed.add_gaps(gaps);
     }
 }
