@@ -30,10 +30,11 @@ pub(crate) fn unknown(type_: &str, reason: &str, message: &str) -> Condition {
     Condition::new(type_, Truth::Unknown, reason, message)
 }
 
-/// The `Ready` condition of a child, if it speaks of the child's present spec.
+/// The `Ready` condition of a child, if it speaks of the child's present spec. It needs an edit if the child does.
 pub(crate) fn readiness(child: &Object) -> Option<Condition> {
     let status = Status::<ConsumerStatus>::of(child);
-    status.condition(READY).filter(|_| status.is_current(child) && !child.deleting).cloned()
+    let ready = status.condition(READY).filter(|_| status.is_current(child) && !child.deleting)?;
+    Some(ready.clone().needing_edit(status.is_stalled()))
 }
 
 pub(crate) fn is_ready(child: &Object) -> bool {
@@ -124,7 +125,9 @@ pub(crate) fn source(source: &Object, group: &Object) -> Outcome<SourceStatus> {
 }
 
 fn renamed(type_: &str, condition: &Condition) -> Condition {
-    Condition::new(type_, condition.status, &condition.reason, &condition.message)
+    let mut renamed = condition.clone();
+    type_.clone_into(&mut renamed.type_);
+    renamed
 }
 
 #[cfg(test)]

@@ -99,7 +99,9 @@ async fn bad_input_is_refused_at_admission_or_named_in_status() {
         it.apply(&format!("bad-{index}"), change.clone()).await;
     }
     for (index, (_, reason, text)) in cases.iter().enumerate() {
-        it.not_ready(&format!("bad-{index}"), reason, text).await;
+        let source = it.ns.wait_not_ready(SOURCE, &format!("bad-{index}"), reason, text).await;
+        let needs_edit = ["InvalidSpec", "BrokerNotAllowed"].contains(reason);
+        assert_eq!(source.condition("Stalled")["status"] == "True", needs_edit, "{reason}");
     }
     let late = it.ns.sink("absent").await;
     it.produce(0..1).await;

@@ -45,6 +45,8 @@ pub struct Connector {
 }
 
 impl Connector {
+    /// The reason of a failure that is due to a Secret.
+    pub const AUTH_SECRET: &str = AUTH_SECRET;
     /// The reason of a failure that is due to the admin's rules for topics.
     pub const TOPIC_NOT_ALLOWED: &str = "TopicNotAllowed";
 
@@ -117,6 +119,7 @@ impl Connector {
                     Self::TOPIC_NOT_ALLOWED,
                     format!("{refusal}, or log in with a Secret of this namespace"),
                 )
+                .needing_edit()
             })?;
         }
         Ok(connection)
@@ -136,7 +139,10 @@ impl BrokerFlags {
     fn check_hosts(&self, servers: &[String]) -> Result<(), Failure> {
         let check =
             |server: &String| self.allowed_broker_hosts.check(host(server).unwrap_or(server), "kafka.allowedHosts");
-        servers.iter().try_for_each(check).map_err(|refusal| Failure::stalled(BROKER_NOT_ALLOWED, refusal))
+        servers
+            .iter()
+            .try_for_each(check)
+            .map_err(|refusal| Failure::stalled(BROKER_NOT_ALLOWED, refusal).needing_edit())
     }
 
     fn permitted_secret(&self, own: &str, key: &Key) -> Result<Key, Failure> {
@@ -148,7 +154,7 @@ impl BrokerFlags {
                 format!(
                     "Secret {key} is in another namespace: copy it to {own}, or have the admin add {other} to the chart's value kafka.sharedSecretNamespaces"
                 ),
-            )),
+            ).needing_edit()),
         }
     }
 
@@ -177,7 +183,7 @@ impl BrokerFlags {
             true => Signer::new(servers, auth.values.role.as_deref()),
             false => Err(format!("the admin has not allowed namespace {namespace} to use the AWS identity for MSK")),
         };
-        signer.map_err(|problem| Failure::stalled(AUTH_SECRET, problem))
+        signer.map_err(|problem| Failure::stalled(AUTH_SECRET, problem).needing_edit())
     }
 }
 
@@ -189,7 +195,9 @@ mod tests {
     fn every_server_must_be_listed() {
         let flags = BrokerFlags { allowed_broker_hosts: "*.kafka.svc".parse().unwrap(), ..BrokerFlags::default() };
         assert!(flags.check_hosts(&["A.kafka.svc:9092".into()]).is_ok());
-        assert!(flags.check_hosts(&["a.kafka.svc:9092".into(), "b.example:9092".into()]).is_err());
+        assert!(
+            flags.check_hosts(&["a.kafka.svc:9092".into(), "b.example:9092".into()]).is_err_and(|it| it.needs_edit())
+        );
         assert!(BrokerFlags::default().check_hosts(&["b.example:9092".into()]).is_ok());
     }
 
