@@ -35,8 +35,8 @@ use self::{
     broker::Jobs,
     pool::{POOL_LABEL, PoolFlags, PoolKind, Pools},
     reconcile::{
-        ConsumerReconciler, Deletion, Grants, GroupReconciler, Identities, Keda, OwnedTopics, PREDECESSORS,
-        SourceReconciler, claim,
+        Connections, ConsumerReconciler, Deletion, Grants, GroupReconciler, Identities, Keda, OwnedTopics,
+        PREDECESSORS, SourceReconciler, claim,
     },
     settings::Settings,
 };
@@ -51,6 +51,8 @@ pub const CONTROLLER: Controller = Controller {
 
 /// Longer than a dispatcher takes to drain, commit and leave.
 const WAIT_FOR_DISPATCHER: Duration = Duration::from_secs(90);
+/// Longer than a new dispatcher usually takes to get a node.
+const WAIT_FOR_PLACE: Duration = Duration::from_secs(300);
 
 /// The flags of this controller, beside those that all have.
 #[derive(clap::Args)]
@@ -124,7 +126,8 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         pools: Pools::start(&process, flags.pools, &settings, &groups, &pods).await,
         settings,
         resolver: resolver.clone(),
-        connector: connector.clone(),
+        connections: Connections::new(connector.clone()),
+        patience: Patience::new(WAIT_FOR_PLACE),
         jobs,
         keda,
         deletion: Deletion {

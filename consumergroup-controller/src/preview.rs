@@ -65,7 +65,9 @@ pub(crate) fn action(request: &Request) -> Option<String> {
             Some(format!("start Kafka group {id} at the end of {}, unless it has offsets there", topics.join(", ")))
         }
         Task::Locate(..) | Task::Save(_) | Task::Restore(_) | Task::ReadMarks { .. } => None,
-        Task::CopyTo(other, _) => Some(format!("copy the offsets of Kafka group {id} to {other}")),
+        Task::Keep { copy_to, .. } => {
+            copy_to.as_ref().map(|other| format!("copy the offsets of Kafka group {id} to {other}"))
+        }
         Task::Commit(_) => Some(format!("move the offsets of Kafka group {id} for a replay")),
         Task::DeleteGroup => Some(format!("delete Kafka group {id}, with its offsets")),
     }

@@ -48,13 +48,14 @@ pub(super) fn run(request: &Request, cluster: &Cluster) -> Result<Located, Error
         }
         Task::Restore(saved) if saved.offsets.is_empty() => {}
         Task::Restore(saved) => return outsider()?.restore(saved),
-        Task::CopyTo(other, topics) => {
+        Task::Keep { saved, copy_to, topics } => {
             let client = outsider()?;
-            let committed = client.committed(&client.partitions(topics)?)?;
-            match Outsider::new(connection, other, cluster)?.overwrite(&committed) {
-                // Whoever reads in that group has a position already.
-                Ok(()) | Err(Error::HasMembers) => {}
-                Err(error) => return Err(error),
+            if let Some(saved) = saved {
+                unless_in_use(client.restore(saved).map(drop))?;
+            }
+            if let Some(other) = copy_to {
+                let committed = client.committed(&client.partitions(topics)?)?;
+                unless_in_use(Outsider::new(connection, other, cluster)?.overwrite(&committed))?;
             }
         }
         Task::DeleteGroup => check_lease(cluster).map(|()| control::delete_group(connection, group_id))?.map_err(
@@ -65,6 +66,14 @@ pub(super) fn run(request: &Request, cluster: &Cluster) -> Result<Located, Error
         )?,
     }
     Ok(Located::default())
+}
+
+/// Whoever reads in a group has a position already.
+fn unless_in_use(committed: Result<(), Error>) -> Result<(), Error> {
+    match committed {
+        Err(Error::HasMembers) => Ok(()),
+        other => other,
+    }
 }
 
 fn check_lease(cluster: &Cluster) -> Result<(), Error> {

@@ -39,8 +39,14 @@ pub(crate) enum Task {
     Save(Vec<String>),
     /// Commits those of the offsets that the group no longer has, unless their topic was made again.
     Restore(SavedOffsets),
-    /// Gives that group this one's offsets in these topics.
-    CopyTo(String, Vec<String>),
+    /// Leaves the offsets where the object's successor will look for them.
+    Keep {
+        /// To restore first.
+        saved: Option<SavedOffsets>,
+        /// Another group that gets the offsets in `topics`.
+        copy_to: Option<String>,
+        topics: Vec<String>,
+    },
     DeleteGroup,
     /// Finds the marks of `topics`, and fails if Kafka does not describe those that are `suspect`. It runs again when
     /// the `streams` that name them differ.

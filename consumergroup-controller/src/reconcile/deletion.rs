@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use kafka::{Connector, Mechanism};
-use shared::{Failure, Key, Object, Pass, Process, owner, watch::Mirror, work::Patience};
+use kafka::Mechanism;
+use shared::{Failure, Key, Object, Pass, Process, conditions::Status, owner, watch::Mirror, work::Patience};
 
-use super::owned_topics::PROCESSOR_PREFIX;
+use super::{Connections, owned_topics::PROCESSOR_PREFIX};
 use crate::{
-    api::{self, GROUP, Group, GroupSpec, SOURCE},
+    api::{self, ConsumerStatus, GROUP, Group, GroupSpec, SOURCE, SavedOffsets},
     broker::{Error, Jobs, Request, Task},
 };
 
-const REASON: &str = "DeleteConsumerGroupOffset";
+pub(super) const REASON: &str = "DeleteConsumerGroupOffset";
 
 pub(crate) struct Deletion {
     pub(crate) process: Process,
@@ -38,17 +38,23 @@ fn wants_deletion(group: &Object) -> bool {
     api::deletes_offsets(&group.annotations) == Ok(true)
 }
 
-/// What to do in Kafka for a group that nothing else needs. By default its offsets stay for its successor, which for
-/// a source with an id from a UID means under the id that the successor will have.
+/// What to do in Kafka for a group that nothing else needs. By default its offsets stay for its successor: also those
+/// that only its status still has, and for a source with an id from a UID under the id that the successor will have.
 fn task(group: &Object, id: &str, topics: &[String], cluster_uid: &str) -> Option<Task> {
     if wants_deletion(group) {
         return Some(Task::DeleteGroup);
     }
-    let source = owner::controller(group).filter(|owner| owner.kind == SOURCE.name && api::is_from_uid(id))?;
-    Some(Task::CopyTo(
-        api::generated_group(cluster_uid, &Key::new(&group.key.namespace, &source.name)),
-        topics.to_vec(),
-    ))
+    let records = Status::<ConsumerStatus>::of(group).fields.annotations;
+    let saved = api::stored::<SavedOffsets>(&records, SavedOffsets::ANNOTATION);
+    let saved = saved.filter(|saved| saved.group == id && !saved.offsets.is_empty());
+    let source = owner::controller(group).filter(|owner| owner.kind == SOURCE.name && api::is_from_uid(id));
+    let copy_to = source.map(|it| api::generated_group(cluster_uid, &Key::new(&group.key.namespace, &it.name)));
+    (saved.is_some() || copy_to.is_some()).then(|| Task::Keep { saved, copy_to, topics: topics.to_vec() })
+}
+
+/// Whether the deletion of `group` changes what its successor finds in Kafka.
+pub(super) fn affects_successor(group: &Object) -> bool {
+    api::group_id(group).is_some_and(|id| task(group, &id, &[], "").is_some())
 }
 
 impl Deletion {
@@ -57,7 +63,7 @@ impl Deletion {
         &self,
         pass: &Pass,
         jobs: &Jobs,
-        connector: &Connector,
+        connections: &Connections,
         group: &Object,
     ) -> Result<(), Failure> {
         let Ok(GroupSpec { template, .. }) = group.parse("spec") else { return Ok(()) };
@@ -68,8 +74,8 @@ impl Deletion {
             return Ok(());
         }
         let Ok(servers) = template.spec.configs.servers("spec") else { return Ok(()) };
-        let (auth, topics) = (template.spec.auth(), &template.spec.topics);
-        let cause = match connector.resolve_for(pass, &group.key.namespace, servers, auth, topics).await {
+        let resolved = connections.resolve(pass, group, servers, &template.spec).await;
+        let cause = match connections.or_last(resolved, group, &template.spec) {
             // rdkafka's admin client cannot fetch a token. The offsets expire by themselves.
             Ok(connection) if deletes && connection.auth().mechanism() == Some(Mechanism::Msk) => return Ok(()),
             Ok(connection) if deletes && !connection.has_own_login() && is_anothers(group, id) => {
@@ -96,7 +102,7 @@ impl Deletion {
             }
             Err(failure) => Some(failure.message),
         };
-        let what = if deletes { "delete" } else { "copy the offsets of" };
+        let what = if deletes { "delete" } else { "hand on the offsets of" };
         if self.patience.lasts(pass, group) {
             let failed = |cause| Failure::retry(REASON, format!("cannot {what} Kafka group {id} yet: {cause}"));
             return Err(cause.map_or_else(Failure::pending, failed));
@@ -158,7 +164,7 @@ mod tests {
     fn offsets_stay_for_a_successor_unless_the_policy_says_otherwise() {
         let from_uid = format!("knative-kafka-source-{UID}");
         let successor = api::generated_group("c", &Key::new(&group(json!({})).key.namespace, "o"));
-        let copy = Some(Task::CopyTo(successor.clone(), Vec::new()));
+        let copy = Some(Task::Keep { saved: None, copy_to: Some(successor.clone()), topics: Vec::new() });
         for (owner, id, policy, expected) in [
             (Some("KafkaSource"), successor.as_str(), "", None),
             (Some("KafkaSource"), &from_uid, "", copy.clone()),

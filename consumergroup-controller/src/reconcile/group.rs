@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use kafka::Connector;
 use shared::{
     Failure, Object, Pass,
     apply::Children,
@@ -11,13 +10,14 @@ use shared::{
     gap, owner,
     reconcile::{Outcome, Reconciler},
     watch::Mirror,
+    work::Patience,
 };
 
-use super::{Deletion, Keda, offsets};
+use super::{Connections, Deletion, Keda, offsets};
 use crate::{
-    api::{ConsumerSpec, ConsumerStatus, Group, GroupSpec, GroupStatus, Placed, Report},
+    api::{ConsumerSpec, ConsumerStatus, Group, GroupSpec, GroupStatus, Placed, Report, SavedOffsets},
     broker::Jobs,
-    pool::Pools,
+    pool::{Plan, Pools, Shortfall},
     preview,
     resources::consumer::{self, Common},
     settings::{RATE_LIMITER, Settings},
@@ -30,8 +30,10 @@ pub(crate) struct GroupReconciler {
     pub(crate) is_plan: bool,
     pub(crate) settings: Settings,
     pub(crate) resolver: Resolver,
-    pub(crate) connector: Arc<Connector>,
+    pub(crate) connections: Connections,
     pub(crate) pools: Pools,
+    /// For a dispatcher that is starting.
+    pub(crate) patience: Patience,
     pub(crate) jobs: Jobs,
     pub(crate) keda: Arc<Keda>,
     pub(crate) deletion: Deletion,
@@ -60,9 +62,10 @@ impl Reconciler for GroupReconciler {
         let mut status = before.fields.clone();
         let plan = self.pools.plan(pass, object, group.wanted())?.ok_or_else(Failure::pending)?;
         let addresses = self.resolve(pass, group, &mut status.common).await;
-        let (servers, spec) = (group.servers.clone(), group.consumer());
-        let connection =
-            self.connector.resolve_for(pass, &object.key.namespace, servers, spec.auth(), &spec.topics).await;
+        let connection = self.connections.resolve(pass, object, group.servers.clone(), group.consumer()).await;
+        let lasts = |failure: Option<&Failure>| failure.is_some_and(|it| !it.is_transient());
+        // `plan` may lack the right to read a Secret that the controller can.
+        let is_blocked = lasts(addresses.as_ref().err()) || (!self.is_plan && lasts(connection.as_ref().err()));
 
         let live = self.live_consumers(pass, object);
         let may_replay = match &connection {
@@ -74,7 +77,9 @@ impl Reconciler for GroupReconciler {
             pass,
             group,
             connection: &connection,
+            last_connection: self.connections.or_last(connection.clone(), object, group.consumer()).ok(),
             may_replay,
+            is_idle: group.wanted() == 0 || is_blocked || self.has_no_place(pass, object, &plan, &status),
             drained: live.is_empty(),
         };
         let offsets = step.run(&mut status.common.annotations);
@@ -110,7 +115,9 @@ impl Reconciler for GroupReconciler {
         if !self.live_consumers(pass, group).is_empty() {
             return Err(Failure::pending());
         }
-        self.deletion.run(pass, &self.jobs, &self.connector, group).await?;
+        self.deletion.run(pass, &self.jobs, &self.connections, group).await?;
+        self.connections.forget(group);
+        self.patience.reset(group);
         self.jobs.forget(&group.uid);
         Ok(())
     }
@@ -131,6 +138,17 @@ impl GroupReconciler {
             subscriber.map(drop).map_err(|failure| failure.with_reason("PropagateSubscriberURI")),
             dead_letter_sink.map(drop).map_err(|failure| failure.with_reason("PropagateDeadLetterSinkURI")),
         )
+    }
+
+    /// A short wait for a dispatcher does not count: saving the offsets would slow every cold start down.
+    fn has_no_place(&self, pass: &Pass, group: &Object, plan: &Plan, status: &GroupStatus) -> bool {
+        if !plan.placements.is_empty() {
+            self.patience.reset(group);
+            return false;
+        }
+        matches!(plan.shortfall, Some(Shortfall::NoRoom(_)))
+            || status.common.annotations.contains_key(SavedOffsets::ANNOTATION)
+            || !self.patience.lasts(pass, group)
     }
 
     fn live_consumers(&self, pass: &Pass, group: &Object) -> Vec<Arc<Object>> {

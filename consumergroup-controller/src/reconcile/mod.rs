@@ -1,5 +1,6 @@
 //! The passes of the three kinds.
 
+mod connections;
 mod consumer;
 mod deletion;
 mod grants;
@@ -14,6 +15,7 @@ use serde_json::Value;
 use shared::{Failure, Object, Pass, apply::Children};
 
 pub(crate) use self::{
+    connections::Connections,
     consumer::ConsumerReconciler,
     deletion::{Deletion, claim},
     grants::Grants,

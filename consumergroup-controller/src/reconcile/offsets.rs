@@ -35,7 +35,11 @@ pub(super) struct Step<'a> {
     pub(super) pass: &'a Pass,
     pub(super) group: &'a Group<'a>,
     pub(super) connection: &'a Result<Connection, Failure>,
+    /// The same, or the last one if its Secret is gone. It only reads offsets.
+    pub(super) last_connection: Option<Connection>,
     pub(super) may_replay: Result<(), Failure>,
+    /// Whether the group wants no members, or cannot have any. Kafka would let its offsets expire.
+    pub(super) is_idle: bool,
     /// Whether the group has no Consumers.
     pub(super) drained: bool,
 }
@@ -66,7 +70,7 @@ impl Step<'_> {
         };
         let is_needed = |saved: &SavedOffsets| {
             pending.is_some()
-                || self.group.wanted() > 0
+                || !self.is_idle
                 || saved.group != self.group.consumer().configs.group_id()
                 || !self.new_topics(records).is_empty()
         };
@@ -133,9 +137,11 @@ impl Step<'_> {
     /// Keeps the offsets of a group that has come to rest. Kafka has them for days yet, so a failure only retries.
     fn save(&self, records: &mut Strings) {
         let spec = self.group.consumer();
-        if self.group.wanted() > 0 || !self.drained || records.contains_key(SavedOffsets::ANNOTATION) {
+        if !self.is_idle || !self.drained || records.contains_key(SavedOffsets::ANNOTATION) {
             self.jobs.forget(&self.group.object.uid);
-        } else if let Some(Ok(Located { committed, topic_ids, .. })) = self.poll(Task::Save(spec.topics.clone())) {
+        } else if let Some(Ok(Located { committed, topic_ids, .. })) =
+            self.poll_with(self.last_connection.as_ref(), Task::Save(spec.topics.clone()))
+        {
             let saved = SavedOffsets { group: spec.configs.group_id().to_owned(), offsets: committed, topic_ids };
             records.insert(SavedOffsets::ANNOTATION.to_owned(), json!(saved).to_string());
         }
@@ -164,7 +170,8 @@ impl Step<'_> {
                 let record = Initialized { group, topics: spec.topics.clone() };
                 records.insert(INITIALIZED.to_owned(), json!(record).to_string());
                 self.save(records);
-                (record.topics, None)
+                // A Consumer would start by itself when it can, before the offsets are back.
+                (if self.is_idle { Vec::new() } else { record.topics }, None)
             }
             // Our own members step out for a moment, as Kafka takes no offsets from outside while they are in.
             Some(Err(Error::HasMembers)) => (Vec::new(), pending(OTHER_MEMBERS)),
@@ -175,7 +182,11 @@ impl Step<'_> {
     }
 
     fn poll(&self, task: Task) -> Option<Result<Located, Error>> {
-        let connection = self.connection.as_ref().ok()?.clone();
+        self.poll_with(self.connection.as_ref().ok(), task)
+    }
+
+    fn poll_with(&self, connection: Option<&Connection>, task: Task) -> Option<Result<Located, Error>> {
+        let connection = connection?.clone();
         let request = Request { connection, group_id: self.group.consumer().configs.group_id().to_owned(), task };
         self.jobs.poll(self.pass, self.group.object, request)
     }

@@ -6,12 +6,12 @@ use serde_json::json;
 use shared::{
     Cluster, Failure, Object, Pass,
     apply::{Children, Write},
-    conditions::{Condition, Truth},
+    conditions::{Condition, NoFields, READY, Status, Truth},
     knative::oidc,
     reconcile::{Outcome, Reconciler},
 };
 
-use super::{Keda, identity};
+use super::{Keda, deletion, identity};
 use crate::{
     api::{self, DELETION_POLICY, GROUP, SOURCE, Source, SourceSpec, SourceStatus},
     resources,
@@ -71,20 +71,22 @@ impl Reconciler for SourceReconciler {
     async fn finalize(&self, pass: &Pass, source: &Arc<Object>) -> Result<(), Failure> {
         let policy = |object: &Object| object.annotations.get(DELETION_POLICY).cloned().unwrap_or_default();
         let Some(group) = self.groups.cached(pass, source, &source.uid) else { return Ok(()) };
-        // A `keep` that the user put on the group itself stays.
-        if (source.annotations.contains_key(DELETION_POLICY) || policy(&group) != "keep")
-            && policy(&group) != policy(source)
-        {
+        // A `keep` that the user put on the group itself stays, as when it is to end a deletion that waits.
+        let is_kept = policy(&group) == "keep" && (group.deleting || !source.annotations.contains_key(DELETION_POLICY));
+        if !is_kept && policy(&group) != policy(source) {
             self.cluster.annotate(&GROUP, &group, DELETION_POLICY, &policy(source)).await?;
-        }
-        // Such a group hands its offsets to the source's successor, which therefore must not come before.
-        if api::group_id(&group).is_some_and(|id| api::is_from_uid(&id)) {
-            if !source.finalizers.iter().any(|finalizer| finalizer == "orphan") {
-                self.groups.prune(pass, source, &[]).await?;
-            }
             return Err(Failure::pending());
         }
-        Ok(())
+        // Its successor must not come before the offsets are handed on, or deleted.
+        if !deletion::affects_successor(&group) {
+            return Ok(());
+        }
+        if !source.finalizers.iter().any(|finalizer| finalizer == "orphan") {
+            self.groups.prune(pass, source, &[]).await?;
+        }
+        let status = Status::<NoFields>::of(&group);
+        let obstacle = status.condition(READY).filter(|ready| ready.reason == deletion::REASON);
+        Err(obstacle.map_or_else(Failure::pending, |ready| Failure::stalled(deletion::REASON, &ready.message)))
     }
 }
 

@@ -99,3 +99,22 @@ async fn secrets_rotate_under_load_with_no_loss_or_repeat() {
     it.ns.wait_ready(SOURCE, "a").await;
     assert!(it.dispatcher(0).pid() == process && !it.dispatcher(0).logs().contains("hunter2"));
 }
+
+#[tokio::test]
+async fn a_source_whose_secret_goes_first_still_hands_its_offsets_on() {
+    let it = Fixture::shared(1).await;
+    let source =
+        |id: &str| merged(spec(&it, Listener::Sasl, sasl("plain", "password")), json!({"spec": {"consumerGroup": id}}));
+    credentials(&it, "alice", "alice-secret", 0).await;
+    it.ready("a", source("knative-kafka-source-0a1b2c3d-1111-2222-3333-555555555555")).await;
+    it.produce(0..3).await;
+    it.receive_exactly(0..3).await;
+    it.ns.remove("secret", "auth").await;
+    it.wait_saved("a").await;
+    it.ns.remove(SOURCE, "a").await;
+
+    it.produce(3..6).await;
+    credentials(&it, "alice", "alice-secret", 0).await;
+    it.apply("a", source("")).await;
+    it.receive_exactly(3..6).await;
+}

@@ -195,6 +195,12 @@ impl Fixture {
         self.ns.eventually(&format!("commits that add up to {total}"), reached).await;
     }
 
+    /// Waits until the source's group has its offsets in its status.
+    pub(crate) async fn wait_saved(&self, source: &str) {
+        let saved = |group: &Value| group["status"]["annotations"]["weir.dev/saved-offsets"].is_string();
+        self.ns.wait_for(GROUP, &self.group_of(source).await, saved).await;
+    }
+
     pub(crate) fn dispatcher(&self, ordinal: usize) -> Pod {
         self.release.namespace().pod(&format!("{POOL}-{ordinal}"))
     }

@@ -1,13 +1,15 @@
 //! Kafka loses, replaces or spoils what a source has yet to read.
 
-use e2e::{Json, Kafka, json};
+use std::time::Duration;
+
+use e2e::{Json, Kafka, Reply, Signal, json};
+use kafka::rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 
 use crate::fixture::*;
 
 async fn pause(it: &Fixture) {
     it.apply("a", annotations(json!({"weir.dev/paused": "true"}))).await;
-    let saved = |group: &e2e::Value| group["status"]["annotations"]["weir.dev/saved-offsets"].is_string();
-    it.ns.wait_for(GROUP, &it.group_of("a").await, saved).await;
+    it.wait_saved("a").await;
 }
 
 /// Waits until the source names the gap, and is ready all the same.
@@ -39,6 +41,22 @@ async fn retention_that_passes_the_position_is_named_and_counted() {
     // It outlasts the member that found it.
     pause(&it).await;
     wait_gap(&it, "deleted events before they were read: 10 to 39").await;
+}
+
+#[tokio::test]
+async fn records_at_hand_are_delivered_although_retention_has_passed_them() {
+    let it = Fixture::shared(1).await;
+    Kafka::produce(&it.producer, &it.topic, (0..200).map(|n| (0, format!("{n:020000}")))).await;
+    it.sink.reply(Reply::status(503));
+    it.apply("a", json!({"spec": {"delivery": {"retry": 1000, "backoffPolicy": "linear"}}})).await;
+    // It is full with 39 of them, beside the one in flight.
+    it.wait_metric("a", "weir_kafka_buffer_bytes", &[], |bytes| bytes > 40.0 * 20_000.0).await;
+    it.kafka.delete_records(&it.topic, 0, 199).await;
+    it.sink.reply(Reply::status(202).after(Duration::from_millis(100)));
+    let seen = it.receive(199..200).await;
+    let first_lost = (0..).find(|n| !seen.contains(n)).unwrap();
+    assert!(first_lost >= 40, "{first_lost}");
+    wait_gap(&it, &format!("deleted events before they were read: {first_lost} to 198")).await;
 }
 
 #[tokio::test]
@@ -74,6 +92,33 @@ async fn offsets_that_expire_during_a_pause_come_back() {
     it.kafka.delete_group(&it.group_id("a")).await;
     it.produce(10..20).await;
     assert!(it.ready("a", json!({})).await.condition("NoGaps").is_null());
+    it.receive_exactly(10..20).await;
+}
+
+#[tokio::test]
+async fn offsets_that_expire_while_the_sink_is_missing_come_back() {
+    let it = Fixture::shared(1).await;
+    it.ready("a", json!({})).await;
+    it.produce(0..10).await;
+    it.receive_exactly(0..10).await;
+    it.apply("a", json!({"spec": {"sink": {"ref": {"name": "late"}}}})).await;
+    it.wait_saved("a").await;
+    it.kafka.delete_group(&it.group_id("a")).await;
+    it.produce(10..11).await;
+    assert_eq!(number(&it.ns.sink("late").await.wait_count(1).await[0]), 10);
+}
+
+#[tokio::test]
+async fn offsets_that_expire_during_a_pause_outlast_a_deletion() {
+    let it = Fixture::shared(1).await;
+    it.ready("a", json!({})).await;
+    it.produce(0..10).await;
+    it.receive_exactly(0..10).await;
+    pause(&it).await;
+    it.kafka.delete_group(&it.group_id("a")).await;
+    it.produce(10..20).await;
+    it.ns.remove(SOURCE, "a").await;
+    it.apply("a", json!({"spec": {"initialOffset": "latest"}})).await;
     it.receive_exactly(10..20).await;
 }
 
@@ -114,4 +159,79 @@ async fn a_log_that_got_shorter_is_read_on_from_the_cut() {
     Kafka::produce(&it.kafka.client(&[]), &it.topic, [(0, "10"), (0, "11")]).await;
     it.receive_exactly(10..12).await;
     it.kafka.kill().await;
+}
+
+#[tokio::test]
+async fn logs_that_are_cut_and_grow_again_are_each_read_on_from_their_cut() {
+    let it = Fixture::alone(json!({}), 3).await;
+    let produce = async |records: &[(i32, i32)]| {
+        // Each is a batch, and a cut takes one.
+        let producer = it.kafka.client(&[]);
+        for (partition, number) in records {
+            Kafka::produce(&producer, &it.topic, [(*partition, number.to_string())]).await;
+        }
+    };
+    let cut = async |partitions: &[i32]| {
+        it.kafka.kill().await;
+        partitions.iter().for_each(|partition| it.kafka.cut_log(&it.topic, *partition));
+        it.kafka.resume().await;
+    };
+    let expect = async |numbers: std::ops::Range<i32>, gaps: &[(i32, &str)]| {
+        let mut seen = it.receive(numbers.clone()).await;
+        seen.sort_unstable();
+        assert_eq!(seen, Vec::from_iter(numbers));
+        for (partition, offsets) in gaps {
+            let text = format!("partition {partition} of topic {} got shorter: {offsets}", it.topic);
+            let names = |source: &e2e::Value| source.condition("NoGaps")["message"].text().contains(&text);
+            let source = it.ns.wait_for(SOURCE, "a", names).await;
+            assert!(!source.condition("NoGaps")["message"].text().contains("partition 2"), "{source}");
+        }
+    };
+    let properties = "auto.commit.interval.ms=200, session.timeout.ms=120000";
+    let patient = annotations(json!({"weir.dev/client-properties": properties}));
+    it.ready("a", patient.clone()).await;
+    // Partition 2 stays whole, and stands where partition 0 does.
+    produce(&[(0, 0), (0, 1), (1, 2), (1, 3), (1, 4), (2, 5), (2, 6)]).await;
+    expect(0..7, &[]).await;
+    it.wait_committed("a", 7).await;
+
+    it.dispatcher(0).signal(Signal::STOP);
+    cut(&[0, 1]).await;
+    produce(&[(0, 7), (0, 8), (1, 9), (1, 10), (2, 11)]).await;
+    it.dispatcher(0).signal(Signal::CONT);
+    expect(7..12, &[(0, "1 (1 event)"), (1, "2 (1 event)")]).await;
+
+    // The same while there is no member.
+    pause(&it).await;
+    cut(&[0, 1]).await;
+    produce(&[(0, 12), (1, 13), (1, 14), (2, 15)]).await;
+    it.apply("a", patient).await;
+    expect(12..16, &[(0, "2 (1 event)"), (1, "3 (1 event)")]).await;
+    it.kafka.kill().await;
+}
+
+#[tokio::test]
+async fn later_timestamps_before_the_position_are_no_cut() {
+    let it = Fixture::shared(1).await;
+    let producer: FutureProducer = it.kafka.client(&[("transactional.id", &it.topic)]);
+    producer.init_transactions(PATIENCE).unwrap();
+    let transact = async |number: &str, ahead: i64, commits: bool| {
+        producer.begin_transaction().unwrap();
+        let record = FutureRecord::<(), _>::to(&it.topic).payload(number);
+        let millis = jiff::Timestamp::now().as_millisecond() + ahead;
+        producer.send(record.timestamp(millis), Duration::ZERO).await.unwrap();
+        if commits { producer.commit_transaction(PATIENCE) } else { producer.abort_transaction(PATIENCE) }.unwrap();
+    };
+    // The markers and the aborted record are later than all that is delivered.
+    transact("0", -60_000, true).await;
+    transact("-1", 60_000, false).await;
+    transact("1", -70_000, true).await;
+    it.ready("a", json!({})).await;
+    it.receive_exactly(0..2).await;
+    it.wait_committed("a", 6).await;
+    pause(&it).await;
+    it.produce(2..3).await;
+    it.apply("a", json!({})).await;
+    it.receive_exactly(2..3).await;
+    assert!(it.ns.wait_ready(SOURCE, "a").await.condition("NoGaps").is_null());
 }

@@ -175,9 +175,22 @@ async fn a_deletion_takes_offsets_only_on_request_and_if_nobody_needs_them() {
     stranger.recv().await.unwrap();
     it.ns.delete(SOURCE, "named").await;
     it.ns.wait_not_ready(GROUP, &name, "DeleteConsumerGroupOffset", "still has members").await;
+    it.not_ready("named", "DeleteConsumerGroupOffset", "still has members").await;
     drop(stranger);
     it.ns.wait_gone(GROUP, &name).await;
     assert_eq!(it.committed("named").await, 0);
+}
+
+#[tokio::test]
+async fn a_source_that_deletes_its_offsets_starts_anew_however_soon_it_is_applied_again() {
+    let it = Fixture::shared(1).await;
+    it.produce(0..3).await;
+    for _ in 0..2 {
+        it.apply("a", annotations(json!({"weir.dev/deletion-policy": "delete"}))).await;
+        it.receive_exactly(0..3).await;
+        it.wait_committed("a", 3).await;
+        it.ns.remove(SOURCE, "a").await;
+    }
 }
 
 #[tokio::test]
@@ -212,6 +225,8 @@ async fn the_offsets_of_a_trigger_or_a_channel_go_only_with_it() {
         for (owner_goes, left) in [(false, 7), (true, 0)] {
             it.ns.apply_json(&group(name, &server, &it.topic, &it.sink.url(), owned.clone())).await;
             it.ns.wait_not_ready(GROUP, name, "Schedule", "its pool is off").await;
+            // Without a place it has no members, so Kafka would let its offsets expire.
+            it.ns.wait_for(GROUP, name, |it| it["status"]["annotations"]["weir.dev/saved-offsets"].is_string()).await;
             if owner_goes {
                 it.ns.delete(name, "o").await;
             }

@@ -1,0 +1,63 @@
+//! The connections of ConsumerGroups. The last of each is remembered, because a group's offsets must be put in safety
+//! just when its Secret is gone, as after `kubectl delete -f`.
+
+use std::{collections::HashMap, sync::Arc};
+
+use kafka::{Connection, Connector};
+use parking_lot::Mutex;
+use shared::{Failure, Object, Pass};
+
+use crate::api::{Auth, Configs, ConsumerSpec};
+
+/// What a connection was allowed for: the servers and the group, the credentials, and the topics.
+type Purpose = (Configs, Option<Auth>, Vec<String>);
+
+pub(crate) struct Connections {
+    connector: Arc<Connector>,
+    /// By the group's UID.
+    last: Mutex<HashMap<String, (Purpose, Connection)>>,
+}
+
+fn purpose(spec: &ConsumerSpec) -> Purpose {
+    (spec.configs.clone(), spec.auth.clone(), spec.topics.clone())
+}
+
+impl Connections {
+    pub(crate) fn new(connector: Arc<Connector>) -> Self {
+        Self { connector, last: Mutex::default() }
+    }
+
+    pub(super) async fn resolve(
+        &self,
+        pass: &Pass,
+        group: &Object,
+        servers: Vec<String>,
+        spec: &ConsumerSpec,
+    ) -> Result<Connection, Failure> {
+        let connection =
+            self.connector.resolve_for(pass, &group.key.namespace, servers, spec.auth(), &spec.topics).await?;
+        if spec.auth.is_some() {
+            self.last.lock().insert(group.uid.clone(), (purpose(spec), connection.clone()));
+        }
+        Ok(connection)
+    }
+
+    /// The `resolved` connection or, if only its Secret fails, the last one for the same purpose.
+    pub(super) fn or_last(
+        &self,
+        resolved: Result<Connection, Failure>,
+        group: &Object,
+        spec: &ConsumerSpec,
+    ) -> Result<Connection, Failure> {
+        resolved.or_else(|failure| match self.last.lock().get(&group.uid) {
+            Some((then, last)) if failure.reason == Connector::AUTH_SECRET && *then == purpose(spec) => {
+                Ok(last.clone())
+            }
+            _ => Err(failure),
+        })
+    }
+
+    pub(super) fn forget(&self, group: &Object) {
+        self.last.lock().remove(&group.uid);
+    }
+}
