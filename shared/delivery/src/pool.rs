@@ -29,7 +29,7 @@ use crate::{connection::Connection, dns::Resolver, failure::Cause, socket::Joini
 const MAX_IDLE: Duration = Duration::from_secs(4);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection ends when its peer's kernel has been silent for so long, as that of a deleted pod is. A slow sink's
-/// kernel answers the keepalive probes.
+/// kernel answers the keepalive probes. Linux also ends one whose peer takes no byte of a request for so long.
 const DEAD_AFTER: Duration = Duration::from_secs(45);
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
