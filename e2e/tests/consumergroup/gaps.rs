@@ -109,6 +109,20 @@ async fn offsets_that_expire_while_the_sink_is_missing_come_back() {
 }
 
 #[tokio::test]
+async fn offsets_that_expire_while_the_pool_is_full_come_back() {
+    let it = Fixture::alone(json!({"scheduler": {"maxDispatchers": 1, "podCapacity": 1}}), 1).await;
+    it.produce(0..5).await;
+    it.ready("first", json!({"spec": {"initialOffset": "latest"}})).await;
+    it.kafka.commit(&it.group_id("waiting"), &it.topic, 0, 3).await;
+    it.apply("waiting", json!({})).await;
+    it.wait_saved("waiting").await;
+    it.kafka.delete_group(&it.group_id("waiting")).await;
+    it.remove("first").await;
+    it.receive_exactly(3..5).await;
+    it.kafka.kill().await;
+}
+
+#[tokio::test]
 async fn offsets_that_expire_during_a_pause_outlast_a_deletion() {
     let it = Fixture::shared(1).await;
     it.ready("a", json!({})).await;

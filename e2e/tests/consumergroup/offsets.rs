@@ -225,8 +225,6 @@ async fn the_offsets_of_a_trigger_or_a_channel_go_only_with_it() {
         for (owner_goes, left) in [(false, 7), (true, 0)] {
             it.ns.apply_json(&group(name, &server, &it.topic, &it.sink.url(), owned.clone())).await;
             it.ns.wait_not_ready(GROUP, name, "Schedule", "its pool is off").await;
-            // Without a place it has no members, so Kafka would let its offsets expire.
-            it.ns.wait_for(GROUP, name, |it| it["status"]["annotations"]["weir.dev/saved-offsets"].is_string()).await;
             if owner_goes {
                 it.ns.delete(name, "o").await;
             }
