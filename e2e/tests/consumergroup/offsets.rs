@@ -175,9 +175,22 @@ async fn a_deletion_takes_offsets_only_on_request_and_if_nobody_needs_them() {
     stranger.recv().await.unwrap();
     it.ns.delete(SOURCE, "named").await;
     it.ns.wait_not_ready(GROUP, &name, "DeleteConsumerGroupOffset", "still has members").await;
+    it.not_ready("named", "DeleteConsumerGroupOffset", "still has members").await;
     drop(stranger);
     it.ns.wait_gone(GROUP, &name).await;
     assert_eq!(it.committed("named").await, 0);
+}
+
+#[tokio::test]
+async fn a_source_that_deletes_its_offsets_starts_anew_however_soon_it_is_applied_again() {
+    let it = Fixture::shared(1).await;
+    it.produce(0..3).await;
+    for _ in 0..2 {
+        it.apply("a", annotations(json!({"weir.dev/deletion-policy": "delete"}))).await;
+        it.receive_exactly(0..3).await;
+        it.wait_committed("a", 3).await;
+        it.ns.remove(SOURCE, "a").await;
+    }
 }
 
 #[tokio::test]
