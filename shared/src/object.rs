@@ -180,7 +180,7 @@ impl Object {
         Ok(value)
     }
 
-    /// Fails if a cache holds the object without its content, as its namespace has used up its share.
+    /// Fails if it [is omitted](Self::is_omitted), as its namespace has used up its share of the cache.
     pub(crate) fn check_whole(&self) -> Result<(), Failure> {
         if !self.is_omitted() {
             return Ok(());
@@ -193,7 +193,8 @@ impl Object {
         Err(Failure::stalled("NamespaceTooLarge", message))
     }
 
-    pub(crate) fn is_omitted(&self) -> bool {
+    /// Whether a cache holds it without its content, so that no field of it can be parsed.
+    pub fn is_omitted(&self) -> bool {
         matches!(self.content, Content::Omitted(_))
     }
 

@@ -150,7 +150,8 @@ impl Planner {
         let mut before = std::mem::take(&mut memory.groups);
         let demands = groups.iter().map(|group| {
             let mut known = before.remove(&group.uid).unwrap_or_default();
-            if known.resource_version != group.resource_version {
+            // An omitted group keeps what is known of it, and comes back under the same version.
+            if known.resource_version != group.resource_version && !group.is_omitted() {
                 self.refresh(&mut known, group);
             }
             let demand = known.demand.clone();

@@ -123,7 +123,9 @@ impl Deletion {
             let topics = || other.parse::<GroupSpec>("spec").map(|it| it.template.spec.topics).unwrap_or_default();
             other.key.namespace != object.key.namespace && topics().iter().any(|topic| spec.topics.contains(topic))
         };
-        if is_anothers(object, id) || self.groups.find(pass, &claim(id)).iter().any(shares_offsets) {
+        // Another namespace cannot block the replay of a group that was generated for this one, by naming it.
+        let is_own = api::namespace_of_generated(id) == Some(&object.key.namespace);
+        if is_anothers(object, id) || (!is_own && self.groups.find(pass, &claim(id)).iter().any(shares_offsets)) {
             let remedy = "use a group of your own, or log in with a Secret of this namespace";
             let message =
                 format!("Kafka group {id} is also that of another namespace or of a StreamProcessor: {remedy}");
@@ -136,6 +138,7 @@ impl Deletion {
         let needs_it = |other: &Object| other.uid != group.uid && !(other.deleting && wants_deletion(other));
         if self.groups.find(pass, &claim(id)).iter().any(|other| needs_it(other))
             || self.sources.find(pass, &claim(id)).iter().any(|source| !source.deleting)
+            || self.groups.omitted(pass, &group.key.namespace).iter().any(|other| needs_it(other))
         {
             return Ok(true);
         }

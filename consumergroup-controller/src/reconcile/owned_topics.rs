@@ -41,7 +41,8 @@ pub(crate) struct OwnedTopics {
 /// All that is kept of a Stream, as its `spec`.
 #[derive(Default, Deserialize)]
 struct Summary {
-    topic: String,
+    /// Absent until it has its topic, so that a mere wish for another's topic has no effect.
+    topic: Option<String>,
     readers: Vec<String>,
 }
 
@@ -133,7 +134,7 @@ impl OwnedTopics {
 
 fn summarise(stream: &Object) -> Value {
     let [spec, status] = ["spec", "status"].map(|field| stream.parse::<Value>(field).unwrap_or_default());
-    let topic = status["topic"].as_str().or(spec["topic"].as_str()).unwrap_or(&stream.key.name);
+    let topic = status["partitions"].is_number().then(|| status["topic"].as_str().unwrap_or(&stream.key.name));
     let conditions = status["conditions"].as_array().into_iter().flatten();
     let ready = conditions.filter(|it| it["type"] == READY).map(|it| &it["status"]).next();
     json!({"spec": {"topic": topic, "readers": spec["readers"].as_array().unwrap_or(&Vec::new())}, "status": ready})
@@ -148,7 +149,7 @@ fn topic_term(topic: &str) -> String {
 }
 
 fn stream_terms(stream: &Object) -> Vec<String> {
-    vec![mark::of(&STREAM.name, &stream.key), topic_term(&summary(stream).topic)]
+    summary(stream).topic.as_deref().map(topic_term).into_iter().chain([mark::of(&STREAM.name, &stream.key)]).collect()
 }
 
 /// A processor has no readers.
@@ -156,11 +157,17 @@ fn lets_read(owner: &Object, namespace: &str) -> bool {
     owner.key.namespace == namespace || summary(owner).readers.iter().any(|reader| reader == "*" || reader == namespace)
 }
 
-fn may_read(pass: &Pass, owners: &[Mirror; 2], namespace: &str, topic: &str, found: &str) -> bool {
-    // The namespace's own Stream may be deleted, and its topic kept.
-    let names = [Some(topic), topic.strip_prefix(namespace).and_then(|rest| rest.get(1..))];
+fn may_read<'a>(pass: &Pass, owners: &[Mirror; 2], namespace: &str, topic: &'a str, found: &str) -> bool {
+    // The namespace's own Stream or processor may be deleted, and its topic kept.
+    let after_namespace = |name: &'a str| name.strip_prefix(namespace)?.get(1..);
+    let processor =
+        topic.strip_prefix(PROCESSOR_PREFIX).and_then(|rest| rest.rsplit_once("__")).map(|(group, _)| group);
+    let (kind, name) = processor.map_or((STREAM, topic), |group| (PROCESSOR, group));
     let lets = |owner: &Arc<Object>| lets_read(owner, namespace);
-    names.into_iter().flatten().any(|name| mark::of(&STREAM.name, &Key::new(namespace, name)) == found)
+    [Some(name), after_namespace(name)]
+        .into_iter()
+        .flatten()
+        .any(|name| mark::of(&kind.name, &Key::new(namespace, name)) == found)
         || owners.iter().any(|mirror| mirror.find(pass, found).iter().any(lets))
 }
 

@@ -75,10 +75,20 @@ fn the_common_values_are_the_same_in_every_chart() {
 /// `helm upgrade --reuse-values` takes the defaults of the chart that was installed before.
 #[tokio::test]
 async fn values_that_an_earlier_release_lacks_need_no_default() {
-    let absent = json!({"namespaces": null, "networkPolicy": null, "prometheusRule": null, "dashboard": null});
+    let everywhere = json!({
+        "namespaces": null, "namespaceCacheMiB": null, "networkPolicy": null, "prometheusRule": null, "dashboard": null,
+    });
     for name in workspace::charts() {
-        let chart = Chart::named(&name);
-        assert_eq!(chart.template("x", "ns", absent.clone()).await, chart.template("x", "ns", json!({})).await);
+        let own = match name.as_str() {
+            "consumergroup-controller" => json!({"allowLocalDestinations": null, "kafka": {"sharedTopics": null}}),
+            "containersource-controller" => json!({"rbac": {"trustBundles": null}}),
+            "nats-trigger-controller" => json!({"allowLocalDestinations": null, "subscriptionsPerNamespace": null}),
+            "streamprocessor-controller" => json!({"topics": {"prefixByNamespace": null}}),
+            _ => json!({}),
+        };
+        let (chart, mut absent) = (Chart::named(&name), everywhere.clone());
+        absent.as_object_mut().unwrap().extend(own.as_object().unwrap().clone());
+        assert_eq!(chart.template("x", "ns", absent).await, chart.template("x", "ns", json!({})).await);
     }
 }
 

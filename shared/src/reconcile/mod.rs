@@ -112,7 +112,8 @@ impl<R: Reconciler> Driver<R> {
         let (whole, mut _turn) = (object.as_ref().map_or(Ok(()), |object| object.check_whole()), None);
         // Its status must keep its fields, and its deletion must end.
         if whole.is_err() {
-            _turn = Some(self.one_omitted.lock().await);
+            // To wait here would take the workers from the other namespaces.
+            _turn = Some(self.one_omitted.try_lock().map_err(|_| Failure::pending())?);
             object = self.mirror.read(&self.cluster, key).await?.map(Arc::new);
         }
         let Some(mut object) = object.filter(|object| self.reconciler.manages(object)) else {

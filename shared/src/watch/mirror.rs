@@ -154,6 +154,11 @@ impl Mirror {
         self.store.find(term)
     }
 
+    /// The [omitted](Object::is_omitted) objects of a namespace. Each might have any term, were its content known.
+    pub fn omitted(&self, pass: &Pass, namespace: &str) -> Vec<Arc<Object>> {
+        self.find(pass, &omitted_term(namespace))
+    }
+
     /// Takes in what a write returned, so that the next pass need not wait for the watch.
     pub fn remember(&self, written: Object) -> Arc<Object> {
         self.store.remember(self.scope.reduce(written))
@@ -177,6 +182,10 @@ impl Mirror {
     pub(crate) fn on_need(&self, listener: impl Fn(&Key, Instant) + Send + 'static) {
         self.store.state.lock().needs.push(Box::new(listener));
     }
+}
+
+fn omitted_term(namespace: &str) -> String {
+    format!("omitted in {namespace}")
 }
 
 /// A list, because an account that may watch a kind need not be allowed to get it.
@@ -234,6 +243,7 @@ impl Store {
     fn terms_of(&self, object: Option<&Object>) -> Vec<String> {
         let Some(object) = object else { return Vec::new() };
         let mut terms = (self.terms)(object);
+        terms.extend(object.is_omitted().then(|| omitted_term(&object.key.namespace)));
         terms.extend(owner::controller(object).map(|reference| reference.uid.clone()));
         terms
     }

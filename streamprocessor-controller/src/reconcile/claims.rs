@@ -58,10 +58,10 @@ pub(super) fn holds_state(pass: &Pass, processors: &Mirror, stream: &Object) -> 
     !processors.find(pass, &state_term(&stream.key)).is_empty()
 }
 
-/// A stateful processor that has begun to use `stream`.
+/// A stateful processor that has begun to use `stream`, or one of which that is not known.
 pub(super) fn pinned_by(pass: &Pass, processors: &Mirror, stream: &Object) -> Option<String> {
-    let users = processors.find(pass, &keyed_term(&stream.key));
-    users.iter().find(|processor| has_topic(processor)).map(|processor| processor.key.name.clone())
+    let users = processors.find(pass, &keyed_term(&stream.key)).into_iter().filter(|processor| has_topic(processor));
+    users.chain(processors.omitted(pass, &stream.key.namespace)).next().map(|processor| processor.key.name.clone())
 }
 
 /// Whether a Stream that is new to `topic` would share it with pods of another namespace, which outlast their Stream.

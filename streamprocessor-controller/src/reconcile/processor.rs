@@ -154,11 +154,10 @@ impl ProcessorReconciler {
         for name in [changelog, dead_letters] {
             let Some(found) = self.topics.look(pass, &name).await? else { continue };
             let standing = self.standing(pass, processor, &bare, &name);
-            let is_adoptable = standing.may_adopt && standing.rivalry == Rivalry::None;
-            if found.has_mark(&mark) || is_adoptable {
-                return Ok(bare);
-            } else if found.mark().is_some() {
-                return Ok(namespaced);
+            match found.mark() {
+                Some(found) => return Ok(if found == mark { bare } else { namespaced }),
+                None if standing.may_adopt && standing.rivalry == Rivalry::None => return Ok(bare),
+                None => {}
             }
         }
         Ok(if running.as_ref() == Some(&bare) { bare } else { namespaced })

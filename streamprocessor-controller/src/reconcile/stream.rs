@@ -128,7 +128,9 @@ impl StreamReconciler {
         // A Stream from before the admin's prefix, deleted and applied again, goes on where it stopped.
         if spec.topic.is_none() && !names::has_topic(stream) && name != *own_name && is_topic_name(own_name) {
             let unprefixed = self.topics.look(pass, own_name).await?;
-            if unprefixed.is_some_and(|found| found.has_mark(&topic::mark(&STREAM, stream))) {
+            let (mark, may_adopt) =
+                (topic::mark(&STREAM, stream), self.settings.may_adopt(&stream.key.namespace, own_name));
+            if unprefixed.is_some_and(|found| found.mark().map_or(may_adopt, |found| found == mark)) {
                 return Ok(own_name.clone());
             }
         }
