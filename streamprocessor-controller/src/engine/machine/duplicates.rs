@@ -5,11 +5,16 @@ use anyhow::Result;
 use super::{
     Machine,
     event::Event,
+    expiry::WINDOW_GRACE,
     format::{IDENTITY_BYTES, Identity},
     lane::LaneId,
     plan::{Millis, Task},
     window::Window,
 };
+
+/// A window of at least this length, the default, has to outlast an outage. A shorter one is the user's word that
+/// equal events which are further apart both count.
+const LONG_WINDOW: Millis = 24 * 3_600_000;
 
 impl Machine<'_, '_> {
     pub(super) fn open_windows(&mut self, task: Task, now: Millis) -> Result<()> {
@@ -25,11 +30,15 @@ impl Machine<'_, '_> {
     pub(super) fn is_duplicate(&mut self, task: Task, input: usize, identity: Identity) -> Result<bool> {
         let Some(window) = self.windows.get_mut(&(task, input)) else { return Ok(false) };
         let original = window.find(self.ledger.store, identity.digest)?;
-        Ok(original.is_some_and(|time| time.abs_diff(identity.time) <= window.length))
+        Ok(original.is_some_and(|time| window.length >= LONG_WINDOW || time.abs_diff(identity.time) <= window.length))
     }
 
     pub(super) fn remember(&mut self, task: Task, input: usize, identity: Identity, now: Millis) -> Result<()> {
         let Some(window) = self.windows.get_mut(&(task, input)) else { return Ok(()) };
+        // The first event after an outage would end the window just before the retries come.
+        if window.length >= LONG_WINDOW && window.ends_silence(identity.time.min(now)) {
+            self.forgetting_from = now + WINDOW_GRACE;
+        }
         self.ledger.batch.bytes += IDENTITY_BYTES;
         window.add(self.ledger.store, identity, now)
     }

@@ -15,7 +15,7 @@ use super::{
 const STEP: usize = 200;
 const MAX_GRACE: Millis = 30_000;
 /// A duplicate may be in a partition that another replica has yet to forward.
-const WINDOW_GRACE: Millis = 600_000;
+pub(super) const WINDOW_GRACE: Millis = 600_000;
 
 impl Machine<'_, '_> {
     /// After a time without reading, partners and duplicates that came meanwhile get their chance first.

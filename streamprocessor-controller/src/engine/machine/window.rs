@@ -95,6 +95,11 @@ impl Window {
         self.numbers.end - self.numbers.start
     }
 
+    /// Whether a record of `time` is the first for longer than the window.
+    pub(super) fn ends_silence(&self, time: Millis) -> bool {
+        self.len() > 0 && time.saturating_sub(self.newest) > self.length
+    }
+
     /// The time of the last event with `digest`, if that is remembered and not withdrawn.
     pub(super) fn find(&mut self, store: &Store, digest: u128) -> Result<Option<Millis>> {
         self.make_room(store)?;
