@@ -1,8 +1,12 @@
 //! What Kafka loses, spoils or forgets. Duplicates are not removed here, as that would hide a record read twice.
 
-use e2e::{Cluster, Kafka, Signal};
-use kafka::rdkafka::producer::{FutureProducer, FutureRecord, Producer};
-use streamprocessor_controller::wiring::variable;
+use e2e::{Cluster, Kafka, Signal, json};
+use kafka::rdkafka::{
+    TopicPartitionList,
+    consumer::{BaseConsumer, CommitMode, Consumer},
+    producer::{FutureProducer, FutureRecord, Producer},
+};
+use streamprocessor_controller::{engine::report::KEYS_FLOWING, wiring::variable};
 use tokio::process::Child;
 
 use crate::{
@@ -83,19 +87,71 @@ async fn an_input_that_is_made_again_is_read_from_its_start() {
 }
 
 #[tokio::test]
-async fn a_damaged_batch_is_named_and_never_used() {
+async fn a_damaged_batch_holds_its_partition_until_it_is_mended_or_skipped() {
     let (it, _function) = prepare(Fixture::new(&[]).await, 2).await;
-    it.sell("in", 0, ones(0..2)).await;
-    it.sell("in", 1, [sale(2, 1), sale(3, 100), sale(4, 1), sale(5, 200)]).await;
-    for amount in ["100}", "200}"] {
-        it.kafka.flip_bit(&it.name("in"), 1, amount);
-    }
+    let topic = it.name("in");
+    it.sell("in", 1, [sale(2, 1), sale(3, 100), sale(4, 1), sale(5, 200), sale(6, 1)]).await;
+    let [first, _] = ["100}", "200}"].map(|amount| it.kafka.flip_bit(&topic, 1, amount));
     let engine = start(&it);
-    for offset in [1, 3] {
-        engine.reports(NO_GAPS, &format!("checksum does not match: {offset} (1 event)")).await;
+    let held = |offset| format!("partition 1 of topic {topic} is held, as offsets {offset} to {offset} fail their");
+    engine.reports(KEYS_FLOWING, &held(1)).await;
+    it.sell("in", 0, ones(0..2)).await;
+    assert_eq!(it.total(3).await, 3);
+
+    it.kafka.flip_bit(&topic, 1, first);
+    engine.reports(KEYS_FLOWING, &held(3)).await;
+    assert_eq!(it.total(5).await, 104);
+    assert_eq!(engine.metric("gaps_total", &[("cause", "corrupt")], |_| true).await, 0.0);
+
+    engine.stop().await;
+    it.kafka.commit(&it.name("app"), &topic, 1, 4).await;
+    let engine = start(&it);
+    engine.reports(NO_GAPS, "checksum does not match: 3 (1 event)").await;
+    assert_eq!(it.total(6).await, 105);
+}
+
+#[tokio::test]
+async fn a_batch_that_expands_too_far_holds_its_partition_until_retention_removes_it() {
+    let (it, _function) = prepare(Fixture::new(&[]).await, 1).await;
+    let producer = it.kafka.client(&[("compression.codec", "zstd"), ("message.max.bytes", "200000000")]);
+    it.sell("in", 0, ones(0..1)).await;
+    Kafka::produce(&producer, &it.name("in"), [(0, vec![b'x'; 101_000_000])]).await;
+    it.sell("in", 0, ones(2..3)).await;
+    let engine = start(&it);
+    engine.reports(KEYS_FLOWING, "offsets 1 to 1 cannot be decompressed").await;
+    it.kafka.delete_records(&it.name("in"), 0, 2).await;
+    engine.reports(NO_GAPS, "before they were read: 1 (1 event)").await;
+    assert_eq!(it.total(2).await, 2);
+}
+
+#[tokio::test]
+async fn offsets_that_go_back_to_an_older_commit_count_nothing_again() {
+    // With two replicas, one has partition `TASKS` and the other the task that keeps its position.
+    let (it, _function) = prepare(Fixture::new(&[]).await, TASKS + 2).await;
+    let engines = [start(&it), start(&it)];
+    let sell = async |round: usize| {
+        for partition in [0, TASKS] {
+            it.sell("in", partition, ones(round..round + 1)).await;
+        }
+        assert_eq!(it.total(2 * round).await, 2 * round as i64);
+    };
+    for engine in &engines {
+        engine.metric("tasks", &[], |tasks| (1.0..3.0).contains(&tasks)).await;
     }
-    it.sell("in", 1, ones(6..7)).await;
-    assert_eq!(it.total(5).await, 5);
+    sell(1).await;
+    let (consumer, mut all) =
+        (it.kafka.client::<BaseConsumer>(&[("group.id", &it.name("app"))]), TopicPartitionList::new());
+    all.add_partition_range(&it.name("in"), 0, TASKS + 1);
+    let older = it.ns.eventually("the offsets", async || consumer.committed_offsets(all.clone(), PATIENCE)).await;
+    sell(2).await;
+
+    // Kafka takes the commit once it has given up on both.
+    engines.iter().for_each(|engine| engine.signal(Signal::STOP));
+    it.ns.eventually("the commit", async || consumer.commit(&older, CommitMode::Sync)).await;
+    engines.iter().for_each(|engine| engine.signal(Signal::CONT));
+    sell(3).await;
+    it.ns.wait_until("the last offset", async || it.committed("in").await == 3).await;
+    assert_eq!(it.total(6).await, 6);
 }
 
 #[tokio::test]
@@ -122,24 +178,60 @@ async fn without_the_groups_offsets_it_goes_on_where_it_stopped() {
 async fn a_log_that_got_shorter_counts_nothing_again_and_hides_nothing_new() {
     let it = Fixture::on(Kafka::start(&Cluster::shared().await.namespace().await).await).await;
     it.create_internal("app").await;
-    let (mut it, _function) = prepare(it, 2).await;
+    let (mut it, _function) = prepare(it, 3).await;
     let engine = start(&it);
     for partition in [0, 1] {
         it.sell("in", partition, ones(0..5)).await;
     }
-    it.total(10).await;
+    // In the third, no timestamp tells a new record from an old one.
+    let sell_dated = async |it: &Fixture, sales: Vec<e2e::Value>| {
+        for json in sales.iter().map(|sale| sale.to_string()) {
+            let topic = it.name("in");
+            let record = FutureRecord::to(&topic).partition(2).key("k").payload(&json).timestamp(1_700_000_000_000);
+            it.producer.send(record, PATIENCE).await.unwrap();
+        }
+    };
+    sell_dated(&it, ones(0..5).collect()).await;
+    it.total(15).await;
     engine.stop().await;
     it.kafka.kill().await;
-    [0, 1].into_iter().for_each(|partition| it.kafka.cut_log(&it.name("in"), partition));
+    (0..3).for_each(|partition| it.kafka.cut_log(&it.name("in"), partition));
     it.kafka.resume().await;
 
-    // One of them grows past its old end before the engine looks.
+    // Two of them grow past their old ends before the engine looks.
     it.producer = it.kafka.client(&[]);
     it.sell("in", 1, [sale(5, 100), sale(6, 1000)]).await;
+    sell_dated(&it, vec![sale(5, 10_000), sale(6, 100_000)]).await;
     let engine = start(&it);
-    for partition in [0, 1] {
+    for partition in 0..3 {
         let entry = format!("partition {partition} of topic {} got shorter: 4 (1 event)", it.name("in"));
         engine.reports(NO_GAPS, &entry).await;
     }
-    assert_eq!(it.total(12).await, 1110);
+    assert_eq!(it.total(19).await, 111_115);
+}
+
+#[tokio::test]
+async fn a_last_record_that_is_gone_is_a_gap_unless_its_topic_is_compacted() {
+    // What was read at offset 1 of each topic has given way to a marker.
+    let it = Fixture::new(&["in", "total"]).await;
+    it.create("compacted", TASKS, &[("cleanup.policy", "compact")]).await;
+    let producer: FutureProducer = it.kafka.client(&[("transactional.id", &it.name("in"))]);
+    producer.init_transactions(PATIENCE).and_then(|()| producer.begin_transaction()).unwrap();
+    let position = json!({"offset": 2, "last": {"offset": 1, "hash": 1}, "tasks": TASKS}).to_string();
+    let changelog = it.name("app__changelog");
+    for brief in ["in", "compacted", "app__repartition"] {
+        let topic = it.name(brief);
+        let stream = if brief.starts_with("app") { "" } else { &topic };
+        let key = [b"\x01bp", &[stream.len() as u8][..], stream.as_bytes(), &[0; 4]].concat();
+        for (topic, value) in [(&topic, "{}"), (&changelog, &position)] {
+            producer.send(FutureRecord::to(topic).partition(0).key(&key).payload(value), PATIENCE).await.unwrap();
+        }
+    }
+    producer.commit_transaction(PATIENCE).unwrap();
+    let _function = processes::total(&it.path("app"));
+    let engine = it.engine(["in,compacted", "", "total"], &[]);
+    for topic in ["in", "app__repartition"] {
+        engine.reports(NO_GAPS, &format!("{} got shorter: 1 (1 event)", it.name(topic))).await;
+    }
+    assert_eq!(engine.metric("gaps_total", &[("cause", "truncated")], |_| true).await, 2.0);
 }

@@ -69,6 +69,19 @@ async fn format_1_opens_whole() {
 }
 
 #[tokio::test]
+async fn equal_outputs_of_the_first_release_each_count() {
+    let it = Fixture::new(&["in", "out"]).await;
+    it.send("in", vec![("k", event("old")); 2]).await;
+    // It had read nothing of their partition, and so has no offset there.
+    it.kafka.commit(&it.name("app"), &it.name("in"), 0, 0).await;
+    Function::start(&it.path("app"), concatenate);
+    let _engine = it.engine(["in", "out", ""], &[]);
+    it.read("out", 2).await;
+    it.send("in", ["new", "new", "last"].map(|id| ("k", event(id)))).await;
+    assert_eq!(ids(&it.read("out", 4).await), ["old", "old", "new", "last"]);
+}
+
+#[tokio::test]
 async fn its_state_is_refused_without_the_groups_offsets() {
     let it = stored().await;
     Function::start(&it.path("app"), concatenate);

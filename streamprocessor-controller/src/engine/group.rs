@@ -10,7 +10,7 @@ use std::{
 };
 
 use kafka::{
-    Connection, Context, OnRebalance, TOPIC_IDS, damage,
+    Connection, Context, OnRebalance, TOPIC_IDS,
     rdkafka::{
         Message, Offset, TopicPartitionList,
         consumer::{BaseConsumer, Consumer, ConsumerGroupMetadata},
@@ -24,6 +24,7 @@ use tokio::sync::Notify;
 use super::{
     fault::{Fault, OrPassing},
     machine::{self, Layout, Source, Task},
+    probe,
     settings::Settings,
     topics,
 };
@@ -87,7 +88,7 @@ pub(super) enum Interruption {
     Revoked,
     /// A position is no longer in its log. The client does not say which.
     Displaced,
-    /// A batch has failed its checksum. The client does not say where, and has lost its place.
+    /// A batch cannot be read. The client does not say where, and may have lost its place.
     Damaged,
 }
 
@@ -160,7 +161,7 @@ impl Group {
             Some(Err(KafkaError::MessageConsumption(Code::AutoOffsetReset | Code::LogTruncation))) => {
                 return Ok(Polled::Interrupted(Interruption::Displaced));
             }
-            Some(Err(KafkaError::MessageConsumption(code))) if damage::is_damage(code) => {
+            Some(Err(KafkaError::MessageConsumption(code))) if probe::defect(code).is_some() => {
                 return Ok(Polled::Interrupted(Interruption::Damaged));
             }
             Some(Err(KafkaError::MessageConsumption(Code::TopicAuthorizationFailed))) => {

@@ -9,7 +9,8 @@ use super::{
     fault::Fault,
     group::{Group, Interruption, Partition, Polled},
     machine::{Incoming, Machine, Millis, Source, Task},
-    position::{Loss, Position},
+    position::{Fingerprint, Loss, Position},
+    probe::fingerprint,
 };
 
 /// So many records are read before answers get their turn.
@@ -17,7 +18,7 @@ const RECORDS_PER_TURN: usize = 256;
 
 /// A record that the machine could not take yet.
 struct Held {
-    offset: i64,
+    fingerprint: Fingerprint,
     time: Millis,
     key: Option<Vec<u8>>,
     value: Option<Vec<u8>>,
@@ -25,16 +26,24 @@ struct Held {
 }
 
 impl Held {
-    fn new(record: Incoming) -> Self {
+    fn new(record: Incoming, fingerprint: Fingerprint) -> Self {
         let (key, value) = (record.key.map(Vec::from), record.value.map(Vec::from));
         let headers = record.headers.iter().map(|(name, value)| ((*name).to_owned(), value.to_vec())).collect();
-        Self { offset: record.offset, time: record.time, key, value, headers }
+        Self { fingerprint, time: record.time, key, value, headers }
     }
 
     fn record(&self, partition: i32) -> Incoming<'_> {
         let (key, value) = (self.key.as_deref(), self.value.as_deref());
         let headers = self.headers.iter().map(|(name, value)| (&**name, &**value)).collect();
-        Incoming { partition, offset: self.offset, time: self.time, key, value, headers, is_replayed: false }
+        Incoming {
+            partition,
+            offset: self.fingerprint.offset,
+            time: self.time,
+            key,
+            value,
+            headers,
+            is_unchecked: false,
+        }
     }
 }
 
@@ -46,7 +55,7 @@ fn incoming<'a>(record: &'a BorrowedMessage, now: Millis) -> Incoming<'a> {
         key: record.key(),
         value: record.payload(),
         headers: kafka::headers(record).collect(),
-        is_replayed: false,
+        is_unchecked: false,
     }
 }
 
@@ -91,7 +100,7 @@ impl<'a> Intake<'a> {
     pub(super) fn stand_by(&mut self, now: Millis) -> Result<Read, Fault> {
         loop {
             match self.poll()? {
-                Ok((partition, record)) => self.hold(partition, incoming(&record, now))?,
+                Ok((partition, record)) => self.hold(partition, incoming(&record, now), fingerprint(&record))?,
                 Err(end) => return Ok(end),
             }
         }
@@ -106,9 +115,9 @@ impl<'a> Intake<'a> {
                 Ok(polled) => polled,
                 Err(end) => return Ok(end),
             };
-            let mut record = incoming(&record, now);
-            if self.held.contains_key(&partition) || !self.offer(machine, partition, &mut record, now)? {
-                self.hold(partition, record)?;
+            let (mut record, fingerprint) = (incoming(&record, now), fingerprint(&record));
+            if self.held.contains_key(&partition) || !self.offer(machine, partition, &mut record, fingerprint, now)? {
+                self.hold(partition, record, fingerprint)?;
             }
         }
         Ok(Read::Some)
@@ -148,7 +157,7 @@ impl<'a> Intake<'a> {
     pub(super) fn offer_held(&mut self, machine: &mut Machine, now: Millis) -> Result<(), Fault> {
         for partition in Vec::from_iter(self.held.keys().copied()) {
             while let Some(held) = self.held.get_mut(&partition).and_then(VecDeque::pop_front) {
-                if !self.offer(machine, partition, &mut held.record(partition.1), now)? {
+                if !self.offer(machine, partition, &mut held.record(partition.1), held.fingerprint, now)? {
                     self.held.entry(partition).or_default().push_front(held);
                     break;
                 }
@@ -166,6 +175,7 @@ impl<'a> Intake<'a> {
         machine: &mut Machine,
         partition: Partition,
         record: &mut Incoming,
+        fingerprint: Fingerprint,
         now: Millis,
     ) -> Result<bool, Fault> {
         let Some(position) = self.positions.get_mut(&partition) else { return Ok(true) };
@@ -173,19 +183,19 @@ impl<'a> Intake<'a> {
             (Source::Input(input), _) => {
                 if let Some(loss) = position.meet(record.offset, record.time) {
                     self.note_loss(partition, loss);
-                    return self.offer(machine, partition, record, now);
+                    return self.offer(machine, partition, record, fingerprint, now);
                 }
                 if record.offset < position.offset {
                     return Ok(true);
                 }
-                record.is_replayed = record.offset < position.replay_end;
+                record.is_unchecked = record.offset < position.unchecked_end;
                 if !machine.offer(input, record, now)? {
                     return Ok(false);
                 }
-                position.take(record.offset, record.time);
+                position.take(fingerprint, record.time);
             }
             (Source::Repartition, task) => {
-                position.offset = record.offset + 1;
+                position.take(fingerprint, record.time);
                 machine.receive(record, now)?.map_or(Ok(()), |offset| self.seek(task, offset))?;
             }
         }
@@ -203,8 +213,8 @@ impl<'a> Intake<'a> {
         self.held.remove(&partition).map_or(Ok(()), |_| self.group.set_paused(partition, false))
     }
 
-    fn hold(&mut self, partition: Partition, record: Incoming) -> Result<(), Fault> {
-        self.held.entry(partition).or_default().push_back(Held::new(record));
+    fn hold(&mut self, partition: Partition, record: Incoming, fingerprint: Fingerprint) -> Result<(), Fault> {
+        self.held.entry(partition).or_default().push_back(Held::new(record, fingerprint));
         // The client drops what it has prefetched, and later goes on after this record.
         self.group.set_paused(partition, true)
     }

@@ -75,7 +75,7 @@ pub(super) fn register() {
     for counter in [&FORWARDED, &RETRIES, &RESETS, &RESTORED, &DUPLICATES, &UNBOUND] {
         LazyLock::force(counter);
     }
-    for cause in [Cause::Deleted, Cause::Recreated, Cause::Truncated, Cause::Corrupt] {
+    for cause in Cause::ALL {
         [&GAPS, &GAP_RECORDS].into_iter().for_each(|counter| _ = counter.with_label_values(&[cause.label()]));
     }
 }

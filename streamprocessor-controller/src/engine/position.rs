@@ -8,7 +8,13 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use shared::gap::{Cause, Gap};
 
-use super::machine::{Millis, Task};
+use super::{
+    machine::{Millis, Task},
+    report::Defect,
+};
+
+/// As [`Position::unchecked_end`], all that the log has when it is next looked at.
+pub(super) const WHOLE_LOG: i64 = i64::MAX;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -20,12 +26,29 @@ pub(super) struct Position {
     /// No record that was read from the offset `since` on has a later time than `newest`.
     pub(super) since: i64,
     pub(super) newest: Millis,
-    /// The user has asked for the records below this offset to be read again.
-    pub(super) replay_end: i64,
+    /// The record with the highest offset that was read. In the repartition topic that can be above `offset`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) last: Option<Fingerprint>,
+    /// Records below this offset are not checked for duplicates. The user has asked for them to be read again, or
+    /// they may be outputs of the first release, which did not mark them.
+    pub(super) unchecked_end: i64,
+    /// The partition waits at a batch that cannot be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) held: Option<Defect>,
+    /// Where the user has set the offset of a partition that is held.
+    #[serde(skip)]
+    pub(super) skip_to: Option<i64>,
     pub(super) tasks: Task,
     /// The last one, so that it is reported even if whoever found it ends at once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) gap: Option<Gap>,
+}
+
+/// Tells a record from another that has come to have its offset.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Fingerprint {
+    pub(super) offset: i64,
+    pub(super) hash: u64,
 }
 
 /// A partition as Kafka has it now.
@@ -60,12 +83,20 @@ impl Position {
     pub(super) fn choose(committed: Option<(i64, &str)>, logged: Option<Self>, may_replay: bool) -> Option<Self> {
         let Some((offset, metadata)) = committed else { return logged };
         Some(match (Self::of_commit(offset, metadata), logged) {
-            (Some(noted), Some(logged)) if logged.topic_id == noted.topic_id && logged.offset > offset => logged,
+            (Some(noted), Some(logged))
+                if logged.offset > offset || logged.is_of_another(noted.topic_id.as_deref()) =>
+            {
+                logged
+            }
             (Some(noted), _) => noted,
-            (None, None) => Self::at(offset),
+            (None, None) => Self { unchecked_end: WHOLE_LOG, ..Self::at(offset) },
             (None, Some(logged)) if logged.offset == offset || (logged.offset > offset && !may_replay) => logged,
+            (None, Some(logged)) if logged.offset < offset && logged.held.is_some() => {
+                Self { skip_to: Some(offset), ..logged }
+            }
             (None, Some(logged)) => {
-                Self { offset, since: offset, newest: 0, replay_end: logged.replay_end.max(logged.offset), ..logged }
+                let unchecked_end = logged.unchecked_end.max(logged.offset);
+                Self { offset, since: offset, newest: 0, last: None, unchecked_end, ..logged }
             }
         })
     }
@@ -78,12 +109,16 @@ impl Position {
             *self = Self::at(0);
         }
         self.topic_id = log.topic_id.clone().or(self.topic_id.take());
+        if let Some(to) = self.skip_to.take().map(|to| to.min(end)).filter(|to| *to > self.offset) {
+            losses
+                .push(self.skip(if self.held == Some(Defect::Checksum) { Cause::Corrupt } else { Cause::Skipped }, to));
+        }
         if self.offset < start {
             losses.push(self.skip(Cause::Deleted, start));
-        } else if self.offset > end {
+        } else if self.front() > end {
             losses.push(self.cut(end));
         }
-        self.since = self.since.max(start);
+        (self.since, self.unchecked_end) = (self.since.max(start), self.unchecked_end.min(end));
         losses
     }
 
@@ -91,30 +126,42 @@ impl Position {
         self.topic_id.as_deref().zip(topic_id).is_some_and(|(known, present)| known != present)
     }
 
-    pub(super) fn skip(&mut self, cause: Cause, to: i64) -> Loss {
+    fn skip(&mut self, cause: Cause, to: i64) -> Loss {
         self.since = to;
         (cause, std::mem::replace(&mut self.offset, to)..to)
     }
 
-    fn cut(&mut self, end: i64) -> Loss {
-        (self.since, self.replay_end) = (self.since.min(end), self.replay_end.min(end));
-        (Cause::Truncated, end..std::mem::replace(&mut self.offset, end))
+    /// The offset that reading has reached.
+    pub(super) fn front(&self) -> i64 {
+        self.last.map_or(self.offset, |last| self.offset.max(last.offset + 1))
+    }
+
+    /// What was read from `end` on is no longer in the log.
+    pub(super) fn cut(&mut self, end: i64) -> Loss {
+        let lost = end..self.front();
+        self.last.take_if(|last| last.offset >= end);
+        for offset in [&mut self.offset, &mut self.since, &mut self.unchecked_end] {
+            *offset = end.min(*offset);
+        }
+        (Cause::Truncated, lost)
     }
 
     /// A record below [`Self::offset`] with at least this time cannot have been read: the log was cut, and has
     /// grown again.
     pub(super) fn unread_time(&self) -> Option<Millis> {
-        (self.newest > 0 && self.since < self.offset).then_some(self.newest + 1)
+        (self.newest > 0 && self.since < self.front()).then_some(self.newest + 1)
     }
 
     /// Goes back to a record that it has not read, although it is past its offset.
     pub(super) fn meet(&mut self, offset: i64, time: Millis) -> Option<Loss> {
-        let is_unread = (self.since..self.offset).contains(&offset) && self.unread_time().is_some_and(|it| time >= it);
+        let is_new = self.unread_time().is_some_and(|it| time >= it) || self.last.is_some_and(|it| offset > it.offset);
+        let is_unread = is_new && (self.since..self.front()).contains(&offset);
         is_unread.then(|| self.cut(offset))
     }
 
-    pub(super) fn take(&mut self, offset: i64, time: Millis) {
-        (self.offset, self.newest) = (offset + 1, self.newest.max(time));
+    pub(super) fn take(&mut self, record: Fingerprint, time: Millis) {
+        (self.offset, self.newest) = (record.offset + 1, self.newest.max(time));
+        self.last = self.last.filter(|last| last.offset > record.offset).or(Some(record));
     }
 }
 
@@ -146,7 +193,44 @@ mod tests {
             assert_eq!(chosen.map(|it| it.map(|it| it.offset)), expected, "{committed:?}, {logged:?}");
         }
         let replay = Position::choose(Some((5, "")), Some(read_to(9)), true).unwrap();
-        assert_eq!((replay.replay_end, replay.unread_time()), (9, None));
+        assert_eq!((replay.unchecked_end, replay.unread_time()), (9, None));
+    }
+
+    #[test]
+    fn a_commit_for_a_topic_that_is_gone_does_not_count() {
+        let logged = Position { topic_id: Some("new".into()), ..read_to(2) };
+        assert_eq!(Position::choose(Some((9, &read_to(9).text())), Some(logged.clone()), true), Some(logged));
+    }
+
+    #[test]
+    fn only_a_commit_without_any_position_leaves_the_log_unchecked() {
+        for (metadata, logged, expected) in [("", None, 20), ("", Some(5), 0), (&*read_to(5).text(), None, 0)] {
+            let mut position = Position::choose(Some((5, metadata)), logged.map(read_to), false).unwrap();
+            position.fit(&Log { topic_id: None, offsets: 0..20 });
+            assert_eq!(position.unchecked_end, expected, "{metadata:?}, {logged:?}");
+        }
+    }
+
+    #[test]
+    fn an_offset_that_is_set_past_an_unreadable_batch_is_a_gap() {
+        for (held, offset, expected, losses) in [
+            (Some(Defect::Checksum), 5, 5, vec![]),
+            (Some(Defect::Checksum), 8, 8, vec![(Cause::Corrupt, 5..8)]),
+            (Some(Defect::Compression), 99, 20, vec![(Cause::Skipped, 5..20)]),
+            (None, 8, 8, vec![]),
+        ] {
+            let mut position =
+                Position::choose(Some((offset, "")), Some(Position { held, ..read_to(5) }), false).unwrap();
+            assert_eq!((position.fit(&Log { topic_id: None, offsets: 0..20 }), position.offset), (losses, expected));
+        }
+    }
+
+    #[test]
+    fn a_cut_above_events_that_were_passed_over_is_named() {
+        let mut position = read_to(0);
+        [9, 3].into_iter().for_each(|offset| position.take(Fingerprint { offset, hash: 1 }, 50));
+        assert_eq!(position.fit(&Log { topic_id: None, offsets: 0..7 }), [(Cause::Truncated, 7..10)]);
+        assert_eq!((position.offset, position.last), (4, None));
     }
 
     #[test]
@@ -176,8 +260,14 @@ mod tests {
     }
 
     #[test]
+    fn a_record_where_a_marker_was_is_new_whatever_its_time() {
+        let mut position = Position { last: Some(Fingerprint { offset: 8, hash: 1 }), ..read_to(10) };
+        assert_eq!([position.meet(8, 1), position.meet(9, 1)], [None, Some((Cause::Truncated, 9..10))]);
+    }
+
+    #[test]
     fn its_stored_form_stays_as_it_is() {
-        let stored = r#"{"offset":9,"topicId":"id","since":0,"newest":50,"replayEnd":0,"tasks":0}"#;
+        let stored = r#"{"offset":9,"topicId":"id","since":0,"newest":50,"uncheckedEnd":0,"tasks":0}"#;
         assert_eq!((read_to(9).text(), Position::of_commit(9, stored)), (stored.to_owned(), Some(read_to(9))));
     }
 }

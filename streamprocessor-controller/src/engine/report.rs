@@ -2,7 +2,7 @@
 //!
 //! It goes into status, so it has no counts, and no part of it changes with every event.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt, ops::Range};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use shared::{
     gap::{self, Gap},
 };
 
-/// No key is stuck. It is a part of Ready.
+/// No key is stuck, and no partition is held. It is a part of Ready.
 pub const KEYS_FLOWING: &str = "KeysFlowing";
 /// This and the following are present only while they are False, and are no part of Ready.
 pub const NO_DEAD_LETTERS: &str = "NoDeadLetters";
@@ -30,6 +30,8 @@ pub struct Report {
     /// Members of answers that no output or state is bound to.
     pub unbound: BTreeSet<String>,
     pub stuck: Option<StuckKey>,
+    /// That of the first partition which is held.
+    pub unreadable: Option<UnreadableBatch>,
     pub shortened: Option<ShortenedWindow>,
 }
 
@@ -56,6 +58,44 @@ pub struct StuckKey {
     pub key: String,
     pub cause: String,
     pub answer: String,
+}
+
+/// A batch that holds its partition, or several in a row.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UnreadableBatch {
+    pub topic: String,
+    pub partition: i32,
+    pub offsets: Range<i64>,
+    pub defect: Defect,
+    /// The consumer group.
+    pub group: String,
+}
+
+/// Why a batch cannot be read.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Defect {
+    Checksum,
+    Compression,
+}
+
+impl fmt::Display for UnreadableBatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { topic, partition, offsets: Range { start, end }, defect, group } = self;
+        let (cause, remedy) = match defect {
+            Defect::Checksum => ("fail their checksum", "Make a replica with a sound copy the partition's leader"),
+            Defect::Compression => (
+                "cannot be decompressed, as when a zstd batch expands too far",
+                "Send their events again in smaller batches",
+            ),
+        };
+        write!(
+            f,
+            "partition {partition} of topic {topic} is held, as offsets {start} to {} {cause}. {remedy}. To skip \
+             them, scale to 0 replicas and set the offset of group {group} in that partition to {end}",
+            end.saturating_sub(1)
+        )
+    }
 }
 
 /// Events were forgotten before their window had passed, as there was no room for more.
@@ -97,7 +137,9 @@ pub fn conditions(reports: &[Report]) -> Vec<Condition> {
         unmet(WINDOW_COMPLETE, "WindowShortened", format!("{message} if it comes more than {left:#} later. {remedy}"))
     });
     let gaps = gap::condition(&Vec::from_iter(reports.iter().flat_map(|it| it.gaps.iter().cloned())));
-    let flowing = stuck.unwrap_or_else(|| Condition::met(KEYS_FLOWING));
+    let unreadable = reports.iter().filter_map(|it| it.unreadable.as_ref()).min_by_key(|it| (&it.topic, it.partition));
+    let unreadable = unreadable.map(|batch| unmet(KEYS_FLOWING, "BatchUnreadable", batch.to_string()));
+    let flowing = unreadable.or(stuck).unwrap_or_else(|| Condition::met(KEYS_FLOWING));
     [Some(flowing), letter, unbound, shortened, gaps].into_iter().flatten().collect()
 }
 
@@ -126,6 +168,7 @@ mod tests {
             }),
             unbound: [text("member")].into(),
             stuck: Some(StuckKey { since: time, key: text("key"), cause: "500".into(), answer: text("answer") }),
+            unreadable: None,
             shortened: Some(ShortenedWindow { stream: "in".into(), seconds: 60 * second as u32, events: 9 }),
         }
     }

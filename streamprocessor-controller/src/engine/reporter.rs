@@ -5,7 +5,7 @@ use shared::gap::Gap;
 
 use super::{
     machine::{Millis, Rules, Tally},
-    report::{DeadLetter, MAX_UNBOUND, Report, ShortenedWindow, StuckKey},
+    report::{DeadLetter, MAX_UNBOUND, Report, ShortenedWindow, StuckKey, UnreadableBatch},
 };
 
 const MAX_GAPS: usize = 16;
@@ -38,6 +38,10 @@ impl Reporter {
 
     pub(super) fn set_stuck(&mut self, stuck: Option<StuckKey>) {
         self.report.stuck = stuck;
+    }
+
+    pub(super) fn set_unreadable(&mut self, batch: Option<UnreadableBatch>) {
+        self.report.unreadable = batch;
     }
 
     pub(super) fn note_commit(&mut self, tally: Tally, rules: &Rules, now: Timestamp) {

@@ -1,13 +1,18 @@
 //! Brings the local store up to what is committed in the changelog, and finds the positions in it.
+//!
+//! The group's offsets can go back to an older commit, so the changelog is asked for every position. The store has
+//! only those of the replica's own partitions: another replica may write a position to our task, and our next commit
+//! takes the copy past that record.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
+    ops::ControlFlow,
     time::{Duration, Instant},
 };
 
 use anyhow::{anyhow, ensure};
 use kafka::{
-    Context, damage,
+    Context,
     rdkafka::{
         Message, Offset,
         consumer::{BaseConsumer, Consumer},
@@ -22,6 +27,7 @@ use super::{
     machine::{self, Layout, POSITION_PREFIX, Task},
     metrics,
     position::Position,
+    probe,
     store::Store,
     topics::{self, Inspector},
 };
@@ -39,31 +45,35 @@ pub(super) struct Restore<'a> {
     /// How far it is to each high watermark that is not reached yet. The reader waits for open transactions to end.
     left: BTreeMap<Task, std::ops::Range<i64>>,
     moved: Instant,
-    /// By their keys. They stay out of the store, as any replica may write one to any task.
-    pub(super) positions: HashMap<Vec<u8>, Position>,
+    /// Of the replica's partitions, by task and key.
+    pub(super) positions: BTreeMap<(Task, Vec<u8>), Option<Position>>,
 }
 
 impl<'a> Restore<'a> {
     /// `notes` has each of the replica's tasks. The offsets that they came with must be stable, so that the last
-    /// owner can commit nothing more. The partitions in `searched` are read whole, for their positions. It blocks.
+    /// owner can commit nothing more. `keys` are those of the wanted positions. A task is read whole if the store
+    /// lacks one of its positions. It blocks.
     pub(super) fn begin(
         inspector: &Inspector,
         group_id: &str,
         layout: &'a Layout,
         store: &mut Store,
         notes: &BTreeMap<Task, Option<Note>>,
-        searched: &BTreeSet<Task>,
+        keys: BTreeSet<(Task, Vec<u8>)>,
     ) -> Result<Self, Fault> {
         let (topic, tasks) = (&*layout.changelog.name, BTreeSet::from_iter(notes.keys().copied()));
         store.retain(|task| tasks.contains(&task))?;
-        inspector.check_leaders(topic, |task| tasks.contains(&task) || searched.contains(&task))?;
-        let mut left = BTreeMap::new();
-        for ((_, task), end) in inspector.ends(tasks.union(searched).map(|task| (topic, *task)))? {
+        let needed = BTreeSet::from_iter(keys.iter().map(|(task, _)| *task).chain(tasks.iter().copied()));
+        inspector.check_leaders(topic, |task| needed.contains(&task))?;
+        let (mut left, mut positions) = (BTreeMap::new(), BTreeMap::from_iter(keys.into_iter().map(|key| (key, None))));
+        for ((_, task), end) in inspector.ends(needed.iter().map(|task| (topic, *task)))? {
             notes.get(&task).copied().flatten().map_or(Ok(()), |note| check(note, end, layout))?;
             if store.offset(task) > end {
                 store.retain(|other| other != task)?;
             }
-            left.insert(task, if searched.contains(&task) { 0 } else { store.offset(task) }..end);
+            load_positions(store, task, &mut positions)?;
+            let lacks_one = positions.iter().any(|((of, _), position)| *of == task && position.is_none());
+            left.insert(task, if lacks_one { 0 } else { store.offset(task) }..end);
         }
         left.retain(|_, left| !left.is_empty());
 
@@ -75,7 +85,7 @@ impl<'a> Restore<'a> {
             reader.assign(&starts).map_err(|error| error.to_string()).map(|()| reader)
         };
         let reader = (!left.is_empty()).then(read).transpose().cannot("read the changelog")?;
-        Ok(Self { layout, reader, tasks, left, moved: Instant::now(), positions: HashMap::new() })
+        Ok(Self { layout, reader, tasks, left, moved: Instant::now(), positions })
     }
 
     /// Blocks for a moment, and tells whether the store is complete.
@@ -87,7 +97,7 @@ impl<'a> Restore<'a> {
                 Some(Err(KafkaError::MessageConsumption(Code::TopicAuthorizationFailed))) => {
                     return Err(Fault::unreadable([topic]));
                 }
-                Some(Err(error @ KafkaError::MessageConsumption(code))) if damage::is_damage(code) => {
+                Some(Err(error @ KafkaError::MessageConsumption(code))) if probe::defect(code).is_some() => {
                     return Err(reader.context().explain(&error)).cannot(&format!("restore, as {topic} is damaged"));
                 }
                 Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => {
@@ -99,12 +109,14 @@ impl<'a> Restore<'a> {
             if !machine::is_changelog_key(key) {
                 return Err(anyhow!("{topic} has a record of an unknown format, as from a newer engine").into());
             }
+            metrics::RESTORED.inc();
             if key.starts_with(&POSITION_PREFIX) {
-                self.positions.extend(record.payload().and_then(Position::parse).map(|it| (key.to_vec(), it)));
-            } else if self.tasks.contains(&task) && record.offset() >= store.offset(task) {
+                let Some(position) = self.positions.get_mut(&(task, key.to_vec())) else { continue };
+                *position = record.payload().and_then(Position::parse);
+            }
+            if self.tasks.contains(&task) && record.offset() >= store.offset(task) {
                 store.set(task, key, record.payload())?;
             }
-            metrics::RESTORED.inc();
         }
         // A position also passes markers and aborted records, which never come out of a poll.
         for it in reader.position().cannot("read the changelog")?.elements() {
@@ -136,6 +148,23 @@ impl Drop for Restore<'_> {
             tokio::task::spawn_blocking(|| drop(reader));
         }
     }
+}
+
+/// Fills in the `wanted` positions that the store has for `task`, and removes the others from the store.
+fn load_positions(
+    store: &mut Store,
+    task: Task,
+    wanted: &mut BTreeMap<(Task, Vec<u8>), Option<Position>>,
+) -> anyhow::Result<()> {
+    let mut others = Vec::new();
+    store.scan(task, &POSITION_PREFIX, &POSITION_PREFIX, |key, value| {
+        match wanted.get_mut(&(task, key.to_vec())) {
+            Some(position) => *position = Position::parse(value),
+            None => others.push(key.to_vec()),
+        }
+        Ok(ControlFlow::Continue(()))
+    })?;
+    others.iter().try_for_each(|key| store.set(task, key, None))
 }
 
 fn check(note: Note, end: i64, layout: &Layout) -> anyhow::Result<()> {

@@ -1,7 +1,7 @@
 //! One set of Kafka clients, from joining the group to the first fault: assignment, restore, work, and again.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -95,6 +95,7 @@ impl Engine<'_> {
             self.health.set(Part::Tasks, Some("waits for its consumer group".into()));
             self.health.set(Part::Waiting, None);
             self.health.reporter.set_stuck(None);
+            self.health.reporter.set_unreadable(None);
             self.health.publish();
             metrics::clear_gauges();
             result?;
@@ -128,7 +129,7 @@ impl Engine<'_> {
             let layout = clients.inspector.survey(self.settings).await?;
             self.health.set(Part::Kafka, None);
             let Some(known) = self.restore(clients, assignment, &layout).await? else { return Ok(()) };
-            let located = locate(clients, &self.settings.app_id, known, damaged)?;
+            let located = locate(clients, &self.settings.app_id, known, damaged).await?;
             clients.group.fetch(&located.starts)?;
 
             self.is_ahead = true;
@@ -138,8 +139,7 @@ impl Engine<'_> {
             self.is_ahead = false;
             let Some(Interruption::Displaced | Interruption::Damaged) = interruption else { return Ok(()) };
             damaged = interruption == Some(Interruption::Damaged);
-            let cause =
-                if damaged { "looks for a batch that has failed its checksum" } else { "looks for its offsets" };
+            let cause = if damaged { "looks for a batch that cannot be read" } else { "looks for its offsets" };
             self.health.set(Part::Tasks, Some(cause.into()));
             clients.group.fetch(&BTreeMap::new())?;
             sleep(PAUSE).await;
@@ -168,14 +168,9 @@ impl Engine<'_> {
         };
         let note = |task| committed((Source::Repartition, task)).and_then(|(_, metadata)| Note::parse(metadata));
         let notes = BTreeMap::from_iter(assignment.tasks().into_iter().map(|task| (task, note(task))));
-        let is_noted = |partition: Partition| match partition {
-            (Source::Repartition, task) => note(task).is_some(),
-            _ => committed(partition).is_some_and(|(offset, it)| Position::of_commit(offset, it).is_some()),
-        };
-        let unnoted = assignment.partitions.iter().filter(|partition| !is_noted(**partition));
-        let searched = BTreeSet::from_iter(unnoted.map(|partition| group.position_key(*partition, layout).0));
+        let keys = assignment.partitions.iter().map(|partition| group.position_key(*partition, layout)).collect();
 
-        let mut restore = Restore::begin(inspector, &self.settings.app_id, layout, &mut self.store, &notes, &searched)?;
+        let mut restore = Restore::begin(inspector, &self.settings.app_id, layout, &mut self.store, &notes, keys)?;
         let records = restore.remaining();
         self.health.set(Part::Tasks, Some(format!("restores: reads up to {records} records of its changelog")));
         while !restore.step(&mut self.store)? {
@@ -186,7 +181,7 @@ impl Engine<'_> {
 
         let mut known = BTreeMap::new();
         for &partition @ (source, index) in &assignment.partitions {
-            let logged = restore.positions.remove(&group.position_key(partition, layout).1);
+            let logged = restore.positions.remove(&group.position_key(partition, layout)).flatten();
             logged.as_ref().map_or(Ok(()), |it| restore::check_tasks(it.tasks, layout))?;
             let may_replay = source != Source::Repartition && self.settings.rules.bindings.state.is_none();
             let position = Position::choose(committed(partition), logged, may_replay);

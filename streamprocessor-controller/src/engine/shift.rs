@@ -28,6 +28,7 @@ use super::{
     metrics,
     position::Position,
     reporter::SHOWN_FOR,
+    retry::BatchRetry,
     session::{Clients, Engine},
     settings::Settings,
     upkeep::Upkeep,
@@ -67,6 +68,8 @@ pub(super) struct Shift<'a, 's> {
     machine: Machine<'a, 's>,
     intake: Intake<'a>,
     upkeep: Upkeep<'a>,
+    /// While a partition is held.
+    retry: Option<BatchRetry>,
     commit: Option<JoinHandle<Result<Committed, Fault>>>,
     clock: Clock,
     reachable: bool,
@@ -105,7 +108,7 @@ impl<'a, 's> Shift<'a, 's> {
         clients: &'a Clients,
         assignment: &'a Assignment,
         layout: &'a Layout,
-        Located { mut positions, losses, readable, is_partial, .. }: Located,
+        Located { mut positions, losses, readable, unreadable, is_partial, .. }: Located,
     ) -> Result<Self, Fault> {
         let (clock, tasks) = (Clock::new(), assignment.tasks());
         metrics::TASKS.set(tasks.len() as i64);
@@ -118,6 +121,8 @@ impl<'a, 's> Shift<'a, 's> {
             position.gap.take_if(|gap| Timestamp::now().duration_since(gap.time) > SHOWN_FOR);
             position.gap.iter().for_each(|gap| health.reporter.note_gap(gap.clone()));
         }
+        unreadable.iter().for_each(|batch| tracing::warn!("{batch}"));
+        health.reporter.set_unreadable(unreadable.first().cloned());
         let mut intake = Intake::new(&clients.group, positions);
         losses.into_iter().for_each(|(partition, loss)| intake.note_loss(partition, loss));
         // It is ready once it has shown that it can commit.
@@ -135,6 +140,7 @@ impl<'a, 's> Shift<'a, 's> {
             layout,
             machine,
             upkeep: Upkeep::new(clients, &assignment.partitions, layout, &intake.positions),
+            retry: BatchRetry::new(unreadable),
             intake,
             commit: None,
             clock,
@@ -288,8 +294,13 @@ impl<'a, 's> Shift<'a, 's> {
             self.health.publish();
             self.intake.pass_markers();
         }
+        if let Some(retry) = &mut self.retry
+            && retry.tick(&self.clients.inspector).await
+        {
+            return Ok(Some(Interruption::Displaced));
+        }
         // The partner of a waiting event may be among what is not read yet.
-        if !self.reachable || now > self.last_caught_up + BEHIND {
+        if !self.reachable || self.retry.is_some() || now > self.last_caught_up + BEHIND {
             self.machine.put_off_expiry(now);
         }
         self.machine.tick(now)?;
@@ -352,7 +363,11 @@ impl<'a, 's> Shift<'a, 's> {
                 }
             };
             if moved.contains(&partition) {
-                batch.changes.insert(group.position_key(partition, self.layout), Some(text.as_bytes().into()));
+                let (task, key) = group.position_key(partition, self.layout);
+                if self.intake.positions.contains_key(&(Source::Repartition, task)) {
+                    self.machine.store().set(task, &key, Some(text.as_bytes()))?;
+                }
+                batch.changes.insert((task, key), Some(text.as_bytes().into()));
             }
         }
         let (tally, gaps) = (std::mem::take(&mut batch.tally), std::mem::take(&mut self.intake.gaps));

@@ -157,6 +157,12 @@ impl Inspector {
         })
     }
 
+    /// Whether `topic` is known not to be compacted.
+    pub(super) async fn is_uncompacted(&self, topic: &str) -> Result<bool, Fault> {
+        let settings = self.settings(&[&topic.to_owned()]).await?.remove(topic).unwrap_or_default();
+        Ok(!settings.is_empty() && !has_policy(&settings, "compact"))
+    }
+
     /// There is none for MSK, as rdkafka's admin client never asks for a token.
     fn admin(&self) -> Result<Option<AdminClient<Context>>, Fault> {
         let usable = self.connection.auth().mechanism() != Some(Mechanism::Msk);

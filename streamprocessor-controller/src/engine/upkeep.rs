@@ -84,11 +84,13 @@ impl<'a> Upkeep<'a> {
     ) -> JoinHandle<Result<(), Fault>> {
         let (group, inspector) = (&self.clients.group, Arc::clone(&self.clients.inspector));
         let repartition = group.topic(Source::Repartition).to_owned();
-        let positions = BTreeMap::from_iter(group.positions().into_iter().map(|(partition @ (source, index), at)| {
-            let read = at.max(offsets.get(&partition).map_or(0, |it| it.offset));
-            let left = left_from(index).filter(|_| source == Source::Repartition);
-            ((group.topic(source).to_owned(), index), left.unwrap_or(read))
-        }));
+        let held = offsets.iter().filter(|(_, it)| it.held.is_some()).map(|(partition, it)| (*partition, it.offset));
+        let positions =
+            BTreeMap::from_iter(group.positions().into_iter().chain(held).map(|(partition @ (source, index), at)| {
+                let read = at.max(offsets.get(&partition).map_or(0, |it| it.offset));
+                let left = left_from(index).filter(|_| source == Source::Repartition);
+                ((group.topic(source).to_owned(), index), left.unwrap_or(read))
+            }));
         // Also when nothing has moved, which makes up for a purge that failed.
         let purge = (!self.committed.is_empty() && Instant::now() >= self.next_purge).then(|| {
             self.next_purge = Instant::now() + PURGE_INTERVAL;

@@ -77,7 +77,7 @@ impl Machine<'_, '_> {
             return Err(Reason::TooLarge.because(format!("the event is larger than topic {} takes", internal.name)));
         }
         let is_output = record.header(OUTPUT) == Some(binding.stream.as_bytes());
-        let is_checked = self.rules.windows[input].is_some() && !is_output && !record.is_replayed;
+        let is_checked = self.rules.windows[input].is_some() && !is_output && !record.is_unchecked;
         let time = record.time.max(Identity::WITHDRAWN + 1);
         let identity = is_checked.then(|| Identity { digest: event.digest(&key, &mut self.buffer), time });
         Ok((key, sent, identity))

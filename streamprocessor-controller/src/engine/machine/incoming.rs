@@ -23,8 +23,8 @@ pub(crate) struct Incoming<'a> {
     pub(crate) key: Option<&'a [u8]>,
     pub(crate) value: Option<&'a [u8]>,
     pub(crate) headers: Vec<(&'a str, &'a [u8])>,
-    /// The user has asked for it to be read again.
-    pub(crate) is_replayed: bool,
+    /// It counts even if it is a duplicate, as in a replay.
+    pub(crate) is_unchecked: bool,
 }
 
 impl<'a> Incoming<'a> {

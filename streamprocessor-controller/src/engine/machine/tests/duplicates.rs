@@ -23,7 +23,7 @@ fn counts(machine: &mut Machine, input: usize, name: &str, time: u64, now: u64) 
 }
 
 #[test]
-fn the_window_is_in_record_time_and_for_each_input() {
+fn a_short_window_is_in_record_time_and_for_each_input() {
     run(&within_an_hour("x,y"), |machine| {
         for (input, time, now, expected) in [
             (0, 5 * HOUR, 5 * HOUR, true),
@@ -35,6 +35,24 @@ fn the_window_is_in_record_time_and_for_each_input() {
         ] {
             assert_eq!(counts(machine, input, "e", time, now), expected, "input {input} at {time}");
             machine.barrier(now).unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_retry_after_an_outage_of_more_than_a_day_counts_once() {
+    run(&Rules { windows: vec![Some(24 * HOUR)], ..rules("x", "", "") }, |machine| {
+        // The sender is back after 25 hours, and sends a new event before its retries.
+        for (name, time, expected) in [
+            ("e", HOUR, true),
+            ("e", 26 * HOUR, false),
+            ("new", 26 * HOUR, true),
+            ("e", 26 * HOUR + 60_000, false),
+            ("later", 27 * HOUR, true),
+            ("e", 27 * HOUR, true),
+        ] {
+            assert_eq!(counts(machine, 0, name, time, time), expected, "{name} at {time}");
+            machine.barrier(time).unwrap();
         }
     });
 }
@@ -98,10 +116,10 @@ fn a_dead_letter_counts_when_it_is_sent_again() {
 #[test]
 fn outputs_of_an_engine_and_replays_are_not_checked() {
     let value = event("e", "a").to_string();
-    for (topic, is_replayed, expected) in [("x", false, 2), ("copied from elsewhere", false, 1), ("", true, 2)] {
+    for (topic, is_unchecked, expected) in [("x", false, 2), ("copied from elsewhere", false, 1), ("", true, 2)] {
         run(&within_an_hour("x"), |machine| {
             let headers = vec![(OUTPUT, topic.as_bytes())];
-            let record = Incoming { headers, is_replayed, ..record(0, None, value.as_bytes()) };
+            let record = Incoming { headers, is_unchecked, ..record(0, None, value.as_bytes()) };
             (0..2).for_each(|_| assert!(machine.offer(0, &record, 0).unwrap()));
             assert_eq!(machine.load().events, expected, "{topic}");
         });

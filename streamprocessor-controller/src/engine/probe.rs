@@ -1,0 +1,124 @@
+//! Reads single records, outside the group and one partition at a time. Each call blocks.
+//!
+//! The group's consumer cannot tell where a batch is unreadable, as its errors name no partition.
+
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
+
+use kafka::{
+    BoundedDrop, Connection, Context, control,
+    rdkafka::{
+        Message, Offset,
+        consumer::{BaseConsumer, Consumer},
+        error::{KafkaError, RDKafkaErrorCode as Code},
+        message::BorrowedMessage,
+    },
+};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::{
+    fault::{Fault, OrPassing},
+    machine::Millis,
+    position::Fingerprint,
+    report::Defect,
+    topics,
+};
+
+/// For one record.
+const TIMEOUT: Duration = Duration::from_secs(20);
+const PROPERTIES: [(&str, &str); 9] = [
+    ("isolation.level", "read_committed"),
+    ("enable.auto.commit", "false"),
+    ("enable.partition.eof", "true"),
+    ("auto.offset.reset", "error"),
+    // One batch at a time, and no wait for the last fetch.
+    ("max.partition.fetch.bytes", "1"),
+    ("queued.min.messages", "1"),
+    ("fetch.queue.backoff.ms", "10"),
+    ("fetch.error.backoff.ms", "10"),
+    ("fetch.wait.max.ms", "10"),
+];
+
+/// What a reader that starts at some offset gets first.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Found {
+    /// With its timestamp. It has a later offset if there is no committed record at the start.
+    Record(Fingerprint, Millis),
+    End,
+    OutOfRange,
+    Unreadable(Defect),
+}
+
+/// What a consumer's error says about a batch.
+pub(super) fn defect(code: Code) -> Option<Defect> {
+    match code {
+        Code::BadCompression => Some(Defect::Compression),
+        _ => kafka::damage::is_damage(code).then_some(Defect::Checksum),
+    }
+}
+
+pub(super) fn fingerprint(record: &BorrowedMessage) -> Fingerprint {
+    let headers = kafka::headers(record).map(|(_, value)| value);
+    let parts = record.key().into_iter().chain(record.payload()).chain(headers);
+    let time = record.timestamp().to_millis().unwrap_or_default() as u64;
+    Fingerprint { offset: record.offset(), hash: parts.fold(time, |hash, part| xxh3_64_with_seed(part, hash)) }
+}
+
+pub(super) struct Probe<'a> {
+    connection: &'a Connection,
+    group_id: &'a str,
+    /// It is made for the first read.
+    consumer: Option<BoundedDrop<BaseConsumer<Context>>>,
+}
+
+impl<'a> Probe<'a> {
+    pub(super) fn new(connection: &'a Connection, group_id: &'a str) -> Self {
+        Self { connection, group_id, consumer: None }
+    }
+
+    pub(super) fn read(&mut self, topic: &str, partition: i32, offset: i64) -> Result<Found, Fault> {
+        let consumer = match &mut self.consumer {
+            Some(consumer) => consumer,
+            none => {
+                let properties = Vec::from_iter(PROPERTIES.into_iter().chain([("group.id", self.group_id)]));
+                none.insert(control::client(self.connection, &properties).cannot("make a Kafka client")?)
+            }
+        };
+        let action = format!("read partition {partition} of {topic}");
+        consumer.assign(&topics::list([(topic, partition, Offset::Offset(offset))])).cannot(&action)?;
+        let started = Instant::now();
+        while started.elapsed() < TIMEOUT {
+            let code = match consumer.poll(Duration::from_millis(100)) {
+                Some(Ok(record)) => {
+                    let time = record.timestamp().to_millis().and_then(|time| time.try_into().ok());
+                    return Ok(Found::Record(fingerprint(&record), time.unwrap_or_default()));
+                }
+                Some(Err(KafkaError::PartitionEOF(_))) => return Ok(Found::End),
+                Some(Err(error)) => error.rdkafka_error_code(),
+                None => None,
+            };
+            match (code, code.and_then(defect)) {
+                (_, Some(defect)) => return Ok(Found::Unreadable(defect)),
+                (Some(Code::AutoOffsetReset), _) => return Ok(Found::OutOfRange),
+                (Some(Code::TopicAuthorizationFailed), _) => return Err(Fault::unreadable([topic])),
+                _ => {}
+            }
+        }
+        Err(consumer.context().trouble().unwrap_or_else(|| "no answer".into())).cannot(&action)
+    }
+
+    /// The offset after the unreadable ones at the start of `log`. Steps double, then halve, as a batch can be long.
+    pub(super) fn first_readable(&mut self, topic: &str, partition: i32, log: Range<i64>) -> Result<i64, Fault> {
+        let (mut unreadable, mut readable, mut step) = (log.start, log.end, 1);
+        while unreadable + 1 < readable {
+            let next = unreadable + step.min((readable - unreadable) / 2);
+            match self.read(topic, partition, next)? {
+                Found::Unreadable(_) => (unreadable, step) = (next, step * 2),
+                _ => readable = next,
+            }
+        }
+        Ok(readable)
+    }
+}
