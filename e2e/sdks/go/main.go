@@ -2,7 +2,9 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -79,10 +81,14 @@ func receive(_ http.ResponseWriter, request *http.Request) error {
 }
 
 // echo answers a bundle with itself, so an input goes to the output that has its parameter's name.
+// It refuses events of the type test.refused.
 func echo(writer http.ResponseWriter, request *http.Request) error {
 	bundle, err := io.ReadAll(request.Body)
 	if err != nil {
 		return err
+	}
+	if bytes.Contains(bundle, []byte(`"test.refused"`)) {
+		return errors.New("refused")
 	}
 	writer.Header().Set("content-type", request.Header.Get("content-type"))
 	_, err = writer.Write(bundle)

@@ -16,8 +16,9 @@ use crate::peer::{Event, GO_IMAGE, Peer, Sdk};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const STREAMING: &str = "streaming.knative.dev/v1alpha1";
-/// The paths at which a sink gets events from the processor, and straight from Kafka or NATS.
+/// The paths at which a sink gets events from the processor, from its dead letters, and straight from Kafka or NATS.
 const PROCESSED: &str = "/processed";
+const REFUSED: &str = "/refused";
 const DIRECT: &str = "/direct";
 const TOPIC: &str = "records";
 const SUBJECT: &str = "messages";
@@ -48,7 +49,12 @@ async fn events_read_as_they_were_sent() {
     let peers = [go, python];
     let inbound = connect(&ns, &kafka, &nats, &peers).await;
 
-    let sent = [from_sdks(&peers, &inbound).await, from_kafka(&kafka).await, from_nats(&nats).await];
+    let sent = [
+        from_sdks(&peers, &inbound).await,
+        refused(&peers[0], &inbound).await,
+        from_kafka(&kafka).await,
+        from_nats(&nats).await,
+    ];
     let mut differences = Vec::new();
     for Sent(event, identity, paths) in sent.iter().flatten() {
         for (peer, path) in peers.iter().flat_map(|peer| paths.iter().map(move |path| (peer, path))) {
@@ -58,8 +64,8 @@ async fn events_read_as_they_were_sent() {
     assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
 
-/// Leads the topic and the subject to each peer and to an Inbound, and the Inbound through a processor to each peer.
-/// Returns the Inbound's URL.
+/// Leads the topic and the subject to each peer and to an Inbound, and the Inbound through a processor to each peer,
+/// with its dead letters. Returns the Inbound's URL.
 async fn connect(ns: &Namespace, kafka: &Kafka, nats: &Nats, peers: &[Peer]) -> String {
     let server = kafka.server(Listener::Plain);
     for (chart, values) in [
@@ -97,6 +103,13 @@ async fn connect(ns: &Namespace, kafka: &Kafka, nats: &Nats, peers: &[Peer]) -> 
     for object in &objects {
         ns.wait_ready(&object["kind"].text().to_lowercase(), object.name()).await;
     }
+    let processor = ns.get("streamprocessor", "echo").await;
+    for peer in peers {
+        let mut source = source(peer.name, processor["status"]["deadLetterTopic"].text(), &peer.sink(REFUSED));
+        source["metadata"]["name"] = format!("dead-letters-to-{}", peer.name).into();
+        ns.apply_json(&source).await;
+        ns.wait_ready("kafkasource", source.name()).await;
+    }
     ns.get("inbound", "in").await["status"]["address"]["url"].text().into()
 }
 
@@ -124,7 +137,7 @@ async fn from_sdks(peers: &[Peer], inbound: &str) -> Vec<Sent> {
     for (peer, structured) in peers.iter().flat_map(|peer| [(peer, false), (peer, true)]) {
         for (number, sample) in SAMPLES.into_iter().enumerate() {
             let mode = if structured { "structured" } else { "binary" };
-            let event = event(format!("{}-{mode}-{number}", peer.name), sample);
+            let mut event = event(format!("{}-{mode}-{number}", peer.name), sample);
             // Python's client writes headers in Latin-1. The Inbound refuses what is not UTF-8, rather than guess.
             let answer = match (peer.sdk, structured, sample.0) {
                 (Sdk::Python, false, "Müller") => "400",
@@ -132,8 +145,23 @@ async fn from_sdks(peers: &[Peer], inbound: &str) -> Vec<Sent> {
                 _ => "202",
             };
             assert_eq!(peer.send(inbound, &event, structured).await, answer, "{event:?}");
+            // Go's SDK takes the spaces out of JSON data when it writes a structured event.
+            if (peer.sdk, structured, number) == (Sdk::Go, true, 0) {
+                event.data = br#"{"note":"a \"b\" 100%","large":12345678901234567890}"#;
+            }
             sent.extend((answer == "202").then_some(Sent(event, "id", &[PROCESSED])));
         }
+    }
+    sent
+}
+
+async fn refused(peer: &Peer, inbound: &str) -> Vec<Sent> {
+    let mut sent = Vec::new();
+    for (number, sample) in SAMPLES.into_iter().enumerate() {
+        let mut event = event(format!("refused-{number}"), sample);
+        event.attributes.insert("type", "test.refused".into());
+        assert_eq!(peer.send(inbound, &event, false).await, "202", "{event:?}");
+        sent.push(Sent(event, "id", &[REFUSED]));
     }
     sent
 }

@@ -6,7 +6,8 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use e2e::{Json, Namespace, Value, json, manifest::object, merged, tools, workspace};
 use http::Request;
 
-/// With `UNIX_DOMAIN_SOCKET` it is a stream function that answers with what it gets.
+/// With `UNIX_DOMAIN_SOCKET` it is a stream function that answers with what it gets, unless that has the type
+/// `test.refused`.
 pub(crate) const GO_IMAGE: &str = "weir.invalid/sdk-go";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
