@@ -75,7 +75,9 @@ impl Bench {
                 }
             }
         }
-        let requests = audit.requests().into_iter().filter(|it| it.user == user && it.resource != "leases").count();
+        // Leases and watches are renewed whatever happens. A position is saved every 10 s.
+        let requests = audit.requests().into_iter().filter(|it| it.user == user && it.verb != "watch");
+        let requests = requests.filter(|it| it.resource != "leases").count();
         report.at_most("API requests for 4 edits and 1.6M messages", requests as f64, "requests", 20.0);
         self.namespace.remove(TRIGGER, "speed").await;
     }

@@ -1,6 +1,6 @@
 //! What every controller's chart promises.
 
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod alerts;
 mod isolation;

@@ -29,10 +29,15 @@ pub(in crate::bench) struct Subject {
     pub(super) served: (Kind, fn(&Value) -> bool),
 }
 
+/// All the objects are in one namespace.
+fn roomy(values: Value) -> Value {
+    crate::merged(values, json!({"namespaceCacheMiB": 256}))
+}
+
 pub(in crate::bench) const SOURCES: Subject = Subject {
     plural: "sources",
     usual: 500,
-    install: |system, _| Box::pin(system.cluster().shared_release("containersource-controller", json!({}))),
+    install: |system, _| Box::pin(system.cluster().shared_release("containersource-controller", roomy(json!({})))),
     kind: ["sources.knative.dev", "v1", "ContainerSource"],
     object: containersource::source,
     converged: |source| source["status"]["sinkUri"].is_string(),
@@ -49,7 +54,7 @@ pub(in crate::bench) const TRIGGERS: Subject = Subject {
         Box::pin(async {
             let values =
                 json!({"nats": {"url": system.nats("nats", "").await.url()}, "subscriptionsPerNamespace": 100_000});
-            system.cluster().shared_release("nats-trigger-controller", values).await
+            system.cluster().shared_release("nats-trigger-controller", roomy(values)).await
         })
     },
     kind: TRIGGER,
@@ -78,7 +83,7 @@ pub(in crate::bench) const GROUPS: Subject = Subject {
 pub(in crate::bench) const MESHES: Subject = Subject {
     plural: "meshes",
     usual: 100,
-    install: |system, _| Box::pin(system.cluster().shared_release("functionmesh-controller", json!({}))),
+    install: |system, _| Box::pin(system.cluster().shared_release("functionmesh-controller", roomy(json!({})))),
     kind: ["compute.functionmesh.io", "v1alpha1", "FunctionMesh"],
     object: functionmesh::mesh,
     converged: functionmesh::is_complete,
@@ -113,7 +118,7 @@ async fn pool_that_never_starts(system: &Namespace, groups: usize) -> Release {
         "scheduler": {"podCapacity": CAPACITY, "minDispatchers": pods, "maxDispatchers": pods},
         "dispatcher": {"image": {"repository": "none"}},
     });
-    let release = system.cluster().shared_release("consumergroup-controller", values).await;
+    let release = system.cluster().shared_release("consumergroup-controller", roomy(values)).await;
     let placed = async || {
         let pool = system.list("pods", "weir.dev/pool").await;
         let placed = pool.iter().filter(|pod| pod["spec"]["nodeName"].is_string()).count();
