@@ -61,8 +61,9 @@ fn the_common_values_are_the_same_in_every_chart() {
     for chart in &charts[1..] {
         let (schema, values) = (read(chart, "values.schema.json"), read(chart, "values.yaml"));
         assert_eq!(schema["definitions"], model["definitions"], "{chart}");
-        // Not every controller has sinks.
-        for name in common.iter().filter(|name| **name != "sinks" || !values["sinks"].is_null()) {
+        // Not every controller has sinks, or calls them itself.
+        let is_optional = |name: &str| ["sinks", "allowLocalDestinations"].contains(&name);
+        for name in common.iter().filter(|name| !is_optional(name) || !values[name].is_null()) {
             assert_eq!(schema["properties"][name], model["properties"][name], "{chart}: {name}");
             assert!(
                 values[name] == defaults[name] || ["image", "resources"].contains(&name.as_str()),
