@@ -21,13 +21,15 @@ use std::{sync::Arc, time::Duration};
 use kafka::{BrokerFlags, Connector, TopicPattern};
 use shared::{
     Cluster, Key, Kind, Object, Process,
-    apply::Children,
-    destination::{Resolver, SinkFlags},
-    knative::oidc,
+    api::{
+        destination::{Resolver, SinkFlags},
+        knative::oidc,
+    },
+    cache::{Lookup, Scope, Store},
+    children::Children,
     process::Controller,
+    reconcile::FinalizerTimeout,
     tenancy::{NetworkFlags, Rules, Secrets},
-    watch::{Lookup, Mirror, Scope},
-    work::Patience,
 };
 
 use self::{
@@ -46,7 +48,6 @@ pub const CONTROLLER: Controller = Controller {
     name: env!("CARGO_PKG_NAME"),
     about: "Serves Knative's KafkaSource, ConsumerGroup and Consumer",
     crds: api::crds,
-    has_data_path: false,
 };
 
 /// Longer than a dispatcher takes to drain, commit and leave.
@@ -90,15 +91,15 @@ pub fn main() -> anyhow::Result<()> {
 /// Loads the caches, then starts the pools and the three reconcilers.
 pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let (cluster, all) = (process.cluster(), Scope::default);
-    let sources = Mirror::start_indexed(cluster, SOURCE, all(), source_terms);
-    let groups = Mirror::start_indexed(cluster, GROUP, all(), group_terms);
-    let consumers = Mirror::start(cluster, CONSUMER, all());
-    let pods = Mirror::start(cluster, Kind::POD, all().in_namespace(process.namespace()).labelled(POOL_LABEL));
-    let accounts = || Mirror::start(cluster, Kind::SERVICE_ACCOUNT, all().labelled(oidc::selector()));
+    let sources = Store::start_indexed(cluster, SOURCE, all(), source_terms);
+    let groups = Store::start_indexed(cluster, GROUP, all(), group_terms);
+    let consumers = Store::start(cluster, CONSUMER, all());
+    let pods = Store::start(cluster, Kind::POD, all().in_namespace(process.namespace()).labelled(POOL_LABEL));
+    let accounts = || Store::start(cluster, Kind::SERVICE_ACCOUNT, all().labelled(oidc::selector()));
     let accounts = flags.rbac_oidc.then(accounts);
     let grants = Grants::start(&process, flags.dispatcher_account).await;
-    for mirror in [&sources, &groups, &consumers, &pods].into_iter().chain(&accounts) {
-        mirror.synced().await;
+    for store in [&sources, &groups, &consumers, &pods].into_iter().chain(&accounts) {
+        store.synced().await;
     }
 
     if let Some(preview) = cluster.preview() {
@@ -127,7 +128,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         settings,
         resolver: resolver.clone(),
         connections: Connections::new(connector.clone()),
-        patience: Patience::new(WAIT_FOR_PLACE),
+        finalizer_timeout: FinalizerTimeout::new(WAIT_FOR_PLACE),
         jobs,
         keda,
         deletion: Deletion {
@@ -135,12 +136,12 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
             cluster_uid,
             groups: groups.clone(),
             sources: sources.clone(),
-            patience: Patience::new(Duration::from_secs(flags.deletion_timeout_seconds.into())),
+            finalizer_timeout: FinalizerTimeout::new(Duration::from_secs(flags.deletion_timeout_seconds.into())),
         },
         consumers: consumers.clone(),
         children: Children::new(cluster, consumers.clone(), PREDECESSORS),
     };
-    let patience = Patience::new(WAIT_FOR_DISPATCHER);
+    let finalizer_timeout = FinalizerTimeout::new(WAIT_FOR_DISPATCHER);
     let identities =
         Identities { cluster: cluster.clone(), accounts, sources: sources.clone(), groups: groups.clone() };
     let consumer_reconciler = ConsumerReconciler {
@@ -151,7 +152,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         grants,
         owned_topics,
         pods,
-        patience,
+        finalizer_timeout,
     };
     shared::reconcile::start(&process, &sources, source_reconciler);
     shared::reconcile::start(&process, &groups, group_reconciler);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use shared::{Failure, Key, Kind, Object, Pass, Process, knative, watch::Lookup};
+use shared::{Failure, Key, Kind, Object, Pass, Process, api::knative, cache::Lookup};
 
 use crate::api::Strings;
 

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use shared::{
     Object,
-    conditions::{Condition, READY, Status, Truth},
-    gap::NO_GAPS,
-    knative::SinkStatus,
+    api::{
+        conditions::{Condition, ConditionStatus, READY, Status},
+        gap::NO_GAPS,
+        knative::SinkStatus,
+    },
     reconcile::Outcome,
 };
 
@@ -27,7 +29,7 @@ pub(crate) const PAUSED: &str = "Paused";
 pub(crate) const REPLAYED: &str = "Replayed";
 
 pub(crate) fn unknown(type_: &str, reason: &str, message: &str) -> Condition {
-    Condition::new(type_, Truth::Unknown, reason, message)
+    Condition::new(type_, ConditionStatus::Unknown, reason, message)
 }
 
 /// The `Ready` condition of a child, if it speaks of the child's present spec. It needs an edit if the child does.
@@ -38,12 +40,12 @@ pub(crate) fn readiness(child: &Object) -> Option<Condition> {
 }
 
 pub(crate) fn is_ready(child: &Object) -> bool {
-    readiness(child).is_some_and(|ready| ready.status == Truth::True)
+    readiness(child).is_some_and(|ready| ready.status == ConditionStatus::True)
 }
 
 /// Whether the Consumer's dispatcher is running it.
 pub(crate) fn bind(consumer: &Object, pod_name: &str, pod: Option<&Object>) -> Condition {
-    let not = |reason, message: &str| Condition::new(BIND, Truth::False, reason, message);
+    let not = |reason, message: &str| Condition::new(BIND, ConditionStatus::False, reason, message);
     let Some(pod) = pod.filter(|pod| is_pod_ready(pod)) else {
         return not("BindInProgress", &format!("there is no ready dispatcher {pod_name}"));
     };
@@ -64,7 +66,9 @@ pub(crate) fn consumers(consumers: &[Arc<Object>]) -> (u32, Condition) {
     let ready = consumers.iter().filter(|consumer| is_ready(consumer)).filter_map(vreplicas).sum();
     let states =
         consumers.iter().map(|it| readiness(it).unwrap_or_else(|| unknown(READY, "Joining", "a Consumer is new")));
-    let worst = states.filter(|state| state.status != Truth::True).min_by_key(|state| state.status != Truth::False);
+    let worst = states
+        .filter(|state| state.status != ConditionStatus::True)
+        .min_by_key(|state| state.status != ConditionStatus::False);
     (ready, worst.map_or_else(|| Condition::met(CONSUMERS), |worst| renamed(CONSUMERS, &worst)))
 }
 
@@ -81,9 +85,14 @@ pub(crate) fn scheduled(plan: &Plan) -> (Condition, Option<Condition>) {
 
 /// A paused object is as its user wants it, so it is ready, but `kubectl get` should show why nothing flows.
 pub(crate) fn show_pause(conditions: &mut Vec<Condition>, required: &[&str]) {
-    let holds = |type_: &str| conditions.iter().any(|it| it.type_ == type_ && it.status == Truth::True);
+    let holds = |type_: &str| conditions.iter().any(|it| it.type_ == type_ && it.status == ConditionStatus::True);
     if holds(PAUSED) && required.iter().all(|type_| holds(type_)) {
-        conditions.push(Condition::new(READY, Truth::True, PAUSED, "remove the annotation weir.dev/paused to go on"));
+        conditions.push(Condition::new(
+            READY,
+            ConditionStatus::True,
+            PAUSED,
+            "remove the annotation weir.dev/paused to go on",
+        ));
     }
 }
 
@@ -107,7 +116,7 @@ pub(crate) fn source(source: &Object, group: &Object) -> Outcome<SourceStatus> {
         [PAUSED, REPLAYED, NO_GAPS].iter().filter_map(|type_| Some(renamed(type_, observed.condition(type_)?))),
     );
     let GroupStatus { common, placements, replicas, .. } = observed.fields;
-    let name = shared::knative::child_name(&source.key.name, "");
+    let name = shared::api::knative::child_name(&source.key.name, "");
     // A group that was made again has no record of the last replay.
     let known = Status::<SourceStatus>::of(source).fields.annotations;
     let status = SourceStatus {
@@ -134,7 +143,7 @@ fn renamed(type_: &str, condition: &Condition) -> Condition {
 mod tests {
     use serde_json::{Value, json};
 
-    use super::{Truth::*, *};
+    use super::{ConditionStatus::*, *};
     use crate::testing::{UID, consumer_spec, object};
 
     #[test]

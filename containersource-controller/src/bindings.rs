@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use shared::{
     Kind, Object, Pass,
-    conditions::{Status, Truth},
-    owner,
-    selector::Expression,
-    watch::Mirror,
+    api::{
+        conditions::{ConditionStatus, Status},
+        selector::Expression,
+    },
+    cache::Store,
+    children::owner,
 };
 
 use crate::{
@@ -22,7 +24,7 @@ const STANDALONE: &str = "standalone";
 
 #[derive(Clone)]
 pub(crate) struct Bindings {
-    mirror: Mirror,
+    store: Store,
     trust_bundles: TrustBundles,
 }
 
@@ -57,12 +59,12 @@ fn term(namespace: &str, group: &str, kind: &str, detail: &str) -> String {
 }
 
 impl Bindings {
-    pub(crate) fn new(mirror: Mirror, trust_bundles: TrustBundles) -> Self {
-        Self { mirror, trust_bundles }
+    pub(crate) fn new(store: Store, trust_bundles: TrustBundles) -> Self {
+        Self { store, trust_bundles }
     }
 
     pub(crate) fn standalone(&self, pass: &Pass) -> Vec<Arc<Object>> {
-        self.mirror.find(pass, STANDALONE)
+        self.store.find(pass, STANDALONE)
     }
 
     pub(crate) fn claim(&self, pass: &Pass, group: &str, kind: &str, workload: &Object) -> Claim {
@@ -73,7 +75,7 @@ impl Bindings {
         let labels = workload.labels.iter().map(|(key, value)| format!("{key}={value}"));
         let details = labels.chain([workload.key.name.clone(), String::new()]);
         let claimants = details
-            .flat_map(|detail| self.mirror.find(pass, &term(&workload.key.namespace, group, kind, &detail)))
+            .flat_map(|detail| self.store.find(pass, &term(&workload.key.namespace, group, kind, &detail)))
             .filter(|binding| Subject::of(binding).is_some_and(|(_, target)| target.matches(workload)));
         // Creation times have whole seconds. Within one, the binding that got there first keeps the workload.
         let holds = |binding: &Object| workload.labels.get(BOUND_BY) == Some(&binding.uid);
@@ -88,14 +90,15 @@ impl Bindings {
     /// The status of `binding`, unless its reconciler is about to change what it injects.
     pub(crate) fn settled(&self, pass: &Pass, binding: &Object) -> Option<Status<BindingStatus>> {
         let status = status::current(binding)?;
-        let gave_up = status.condition(BUNDLES_PROPAGATED).is_some_and(|bundles| bundles.status == Truth::False);
+        let gave_up =
+            status.condition(BUNDLES_PROPAGATED).is_some_and(|bundles| bundles.status == ConditionStatus::False);
         (gave_up || self.trust_bundles.are_copied(pass, &binding.key.namespace)).then_some(status)
     }
 
     /// What `binding` injects, going by its stored status.
     pub(crate) fn injection(&self, pass: &Pass, binding: &Object) -> Option<Injection> {
         let status = Status::<BindingStatus>::of(binding);
-        let token_failed = status.condition(TOKEN_CREATED).is_some_and(|token| token.status == Truth::False);
+        let token_failed = status.condition(TOKEN_CREATED).is_some_and(|token| token.status == ConditionStatus::False);
         let overrides = binding.parse::<BindingSpec>("spec").ok()?.ce_overrides;
         self.injection_for(pass, &binding.key.namespace, &status.fields, overrides.as_ref(), token_failed)
     }

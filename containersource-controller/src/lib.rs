@@ -15,11 +15,13 @@ mod webhook;
 
 use shared::{
     Key, Kind, Process,
-    apply::{Children, Repairs},
-    destination::{Resolver, SinkFlags},
-    knative::FEATURES,
+    api::{
+        destination::{Resolver, SinkFlags},
+        knative::FEATURES,
+    },
+    cache::{Lookup, Scope, Store},
+    children::{Children, Repairs},
     process::Controller,
-    watch::{Lookup, Mirror, Scope},
 };
 
 use self::{
@@ -38,7 +40,6 @@ pub const CONTROLLER: Controller = Controller {
     name: env!("CARGO_PKG_NAME"),
     about: "Serves Knative's ContainerSource and SinkBinding",
     crds: api::crds,
-    has_data_path: false,
 };
 
 /// The field managers of Knative Eventing.
@@ -78,28 +79,28 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let all = Scope::default;
     let knative_namespace = flags.knative_namespace.unwrap_or_else(|| process.namespace().to_owned());
     knative_leases::start(&process, flags.knative_leases, &knative_namespace).await;
-    let sources = Mirror::start(cluster, SOURCE, all());
-    let binding_mirror = Mirror::start_indexed(cluster, BINDING, all(), bindings::index_terms);
-    let deployments = Mirror::start(cluster, Kind::DEPLOYMENT, all().labelled(deployment::selector()));
+    let sources = Store::start(cluster, SOURCE, all());
+    let binding_store = Store::start_indexed(cluster, BINDING, all(), bindings::index_terms);
+    let deployments = Store::start(cluster, Kind::DEPLOYMENT, all().labelled(deployment::selector()));
     let bundles =
         all().also_in(&knative_namespace).labelled(trust_bundle::selector()).summarised(trust_bundle::summary);
-    let bundles = Mirror::start(cluster, Kind::CONFIG_MAP, bundles);
+    let bundles = Store::start(cluster, Kind::CONFIG_MAP, bundles);
     let features = Watched::start(cluster, Kind::CONFIG_MAP, Key::new(&knative_namespace, FEATURES));
     let webhooks = Webhooks::load(&process, flags.webhook).await;
-    for mirror in [&sources, &binding_mirror, &deployments, &bundles, &features.mirror] {
-        mirror.synced().await;
+    for store in [&sources, &binding_store, &deployments, &bundles, &features.store] {
+        store.synced().await;
     }
 
     let lookup = Lookup::new(cluster);
-    let trust_bundles = TrustBundles::new(&process, knative_namespace, bundles, binding_mirror.clone());
-    let bindings = Bindings::new(binding_mirror.clone(), trust_bundles.clone());
+    let trust_bundles = TrustBundles::new(&process, knative_namespace, bundles, binding_store.clone());
+    let bindings = Bindings::new(binding_store.clone(), trust_bundles.clone());
     if let Some(webhooks) = &webhooks {
         let own_user = format!("system:serviceaccount:{}:{}", process.namespace(), flags.service_account);
         webhooks.serve(&process, &lookup, &bindings, flags.selection_mode, own_user)?;
     }
     let source_reconciler = SourceReconciler {
         bindings: bindings.clone(),
-        binding_children: Children::new(cluster, binding_mirror.clone(), PREDECESSORS),
+        binding_children: Children::new(cluster, binding_store.clone(), PREDECESSORS),
         deployments: Children::new(cluster, deployments, PREDECESSORS),
     };
     let binding_reconciler = BindingReconciler {
@@ -116,6 +117,6 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         },
     };
     shared::reconcile::start(&process, &sources, source_reconciler);
-    shared::reconcile::start(&process, &binding_mirror, binding_reconciler);
+    shared::reconcile::start(&process, &binding_store, binding_reconciler);
     Ok(())
 }

@@ -2,8 +2,8 @@
 
 use shared::{
     Failure, Object,
-    conditions::{Condition, NoFields, READY, RECONCILING, Status, Truth},
-    pod::Counts,
+    api::conditions::{Condition, ConditionStatus, NoFields, READY, RECONCILING, Status},
+    children::pod::Counts,
 };
 
 use crate::api::{BindingStatus, SinkStatus};
@@ -28,9 +28,12 @@ pub(crate) fn binding_ready(settled: Option<&Status<BindingStatus>>) -> Conditio
         Some(ready) => {
             Condition::new(BINDING_READY, ready.status, &ready.reason, &ready.message).needing_edit(is_stalled)
         }
-        None => {
-            Condition::new(BINDING_READY, Truth::Unknown, "SinkBindingPending", "the SinkBinding has yet to report")
-        }
+        None => Condition::new(
+            BINDING_READY,
+            ConditionStatus::Unknown,
+            "SinkBindingPending",
+            "the SinkBinding has yet to report",
+        ),
     }
 }
 
@@ -41,7 +44,7 @@ pub(crate) fn lags(deployment: &Object) -> bool {
 
 /// Whether the `stored` status of `source` describes its present spec, and calls it neither ready nor failed.
 pub(crate) fn is_undecided(stored: &Status<SinkStatus>, source: &Object) -> bool {
-    stored.is_current(source) && stored.condition(READY).is_some_and(|ready| ready.status == Truth::Unknown)
+    stored.is_current(source) && stored.condition(READY).is_some_and(|ready| ready.status == ConditionStatus::Unknown)
 }
 
 /// Whether all that [`adapter_ready`] has to say is that too few pods run, as every new Deployment does.
@@ -50,7 +53,8 @@ pub(crate) fn awaits_pods(adapter_ready: &Condition) -> bool {
 }
 
 pub(crate) fn adapter_ready(deployment: Result<Option<&Object>, &Failure>) -> Condition {
-    let unknown = |message: &str| Condition::new(ADAPTER_READY, Truth::Unknown, "DeploymentUnavailable", message);
+    let unknown =
+        |message: &str| Condition::new(ADAPTER_READY, ConditionStatus::Unknown, "DeploymentUnavailable", message);
     let deployment = match deployment {
         Ok(Some(deployment)) => deployment,
         Ok(None) => return unknown("the Deployment is made once the SinkBinding is ready"),
@@ -62,12 +66,12 @@ pub(crate) fn adapter_ready(deployment: Result<Option<&Object>, &Failure>) -> Co
         return unknown(&format!("Deployment {} has yet to report", deployment.key.name));
     };
     // Pods of an earlier template keep a Deployment available while the present one fails to start.
-    let stuck = with("Progressing", Truth::False);
-    let Some(cause) = Some(available).filter(|available| available.status != Truth::True).or(stuck) else {
+    let stuck = with("Progressing", ConditionStatus::False);
+    let Some(cause) = Some(available).filter(|available| available.status != ConditionStatus::True).or(stuck) else {
         return Condition::met(ADAPTER_READY);
     };
     // Only this one says why pods are refused, as by a quota or by Pod Security.
-    let message = &with("ReplicaFailure", Truth::True).unwrap_or(cause).message;
+    let message = &with("ReplicaFailure", ConditionStatus::True).unwrap_or(cause).message;
     Condition::new(ADAPTER_READY, cause.status, &cause.reason, message)
 }
 
@@ -75,7 +79,7 @@ pub(crate) fn adapter_ready(deployment: Result<Option<&Object>, &Failure>) -> Co
 pub(crate) fn rolling_out(deployment: &Object) -> Option<Condition> {
     let Counts { replicas, updated_replicas, .. } = deployment.parse("status").ok()?;
     let message = format!("Deployment {} still has pods of an earlier template", deployment.key.name);
-    (updated_replicas < replicas).then(|| Condition::new(RECONCILING, Truth::True, "RollingOut", &message))
+    (updated_replicas < replicas).then(|| Condition::new(RECONCILING, ConditionStatus::True, "RollingOut", &message))
 }
 
 #[cfg(test)]
@@ -89,17 +93,21 @@ mod tests {
     fn the_adapter_is_ready_only_when_the_present_template_runs() {
         let condition = |type_, status| json!({"type": type_, "status": status, "reason": type_, "message": format!("100%s {type_}")});
         let (up, down) = (condition("Available", "True"), condition("Available", "False"));
-        let lagging = (Truth::Unknown, "DeploymentUnavailable", "Deployment d has yet to report");
+        let lagging = (ConditionStatus::Unknown, "DeploymentUnavailable", "Deployment d has yet to report");
         for (observed, conditions, expected) in [
-            (1, json!([up]), (Truth::True, "", "")),
+            (1, json!([up]), (ConditionStatus::True, "", "")),
             (0, json!([up]), lagging),
             (1, json!([]), lagging),
-            (1, json!([down]), (Truth::False, "Available", "100%s Available")),
-            (1, json!([up, condition("Progressing", "False")]), (Truth::False, "Progressing", "100%s Progressing")),
+            (1, json!([down]), (ConditionStatus::False, "Available", "100%s Available")),
+            (
+                1,
+                json!([up, condition("Progressing", "False")]),
+                (ConditionStatus::False, "Progressing", "100%s Progressing"),
+            ),
             (
                 1,
                 json!([down, condition("ReplicaFailure", "True")]),
-                (Truth::False, "Available", "100%s ReplicaFailure"),
+                (ConditionStatus::False, "Available", "100%s ReplicaFailure"),
             ),
         ] {
             let deployment = object("d", json!({"status": {"observedGeneration": observed, "conditions": conditions}}));
@@ -121,7 +129,7 @@ mod tests {
 
     #[test]
     fn a_binding_that_has_not_seen_its_spec_is_not_ready() {
-        for (observed, expected) in [(0, Truth::Unknown), (1, Truth::True)] {
+        for (observed, expected) in [(0, ConditionStatus::Unknown), (1, ConditionStatus::True)] {
             let status = json!({"observedGeneration": observed, "conditions": [{"type": "Ready", "status": "True"}]});
             assert_eq!(binding_ready(current(&object("b", json!({"status": status}))).as_ref()).status, expected);
         }

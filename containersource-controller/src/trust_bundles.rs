@@ -5,7 +5,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
-use shared::{ApiError, Failure, Key, Kind, Object, Pass, Process, watch::Mirror};
+use shared::{ApiError, Failure, Key, Kind, Object, Pass, Process, cache::Store};
 
 use crate::resources::trust_bundle::{self, BundleCopy, Origin, is_copy};
 
@@ -17,8 +17,8 @@ pub(crate) struct TrustBundles(Arc<Inner>);
 struct Inner {
     process: Process,
     originals_in: String,
-    config_maps: Mirror,
-    bindings: Mirror,
+    config_maps: Store,
+    bindings: Store,
     wanted: Mutex<Wanted>,
     combined: tokio::sync::Mutex<Option<Arc<Combined>>>,
     /// The bindings of a namespace share the copies: one writes, and the rest find the work done.
@@ -61,7 +61,7 @@ fn refused(error: ApiError) -> Failure {
 }
 
 impl TrustBundles {
-    pub(crate) fn new(process: &Process, originals_in: String, config_maps: Mirror, bindings: Mirror) -> Self {
+    pub(crate) fn new(process: &Process, originals_in: String, config_maps: Store, bindings: Store) -> Self {
         let (wanted, combined, writing) = Default::default();
         Self(Arc::new(Inner {
             process: process.clone(),

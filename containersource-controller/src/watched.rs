@@ -4,23 +4,23 @@ use std::sync::Arc;
 
 use shared::{
     Cluster, Key, Kind, Object, Pass,
-    watch::{Mirror, Scope},
+    cache::{Scope, Store},
 };
 
-/// A mirror of that object alone, so that RBAC can be limited to its name.
+/// A store of that object alone, so that RBAC can be limited to its name.
 #[derive(Clone)]
 pub(crate) struct Watched {
     pub(crate) key: Key,
-    pub(crate) mirror: Mirror,
+    pub(crate) store: Store,
 }
 
 impl Watched {
     pub(crate) fn start(cluster: &Cluster, kind: Kind, key: Key) -> Self {
         let scope = Scope::default().in_namespace(&key.namespace).named(&key.name);
-        Self { key, mirror: Mirror::start(cluster, kind, scope) }
+        Self { key, store: Store::start(cluster, kind, scope) }
     }
 
     pub(crate) fn get(&self, pass: &Pass) -> Option<Arc<Object>> {
-        self.mirror.get(pass, &self.key)
+        self.store.get(pass, &self.key)
     }
 }

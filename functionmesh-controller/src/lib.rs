@@ -14,9 +14,9 @@ use std::sync::{Arc, LazyLock};
 
 use shared::{
     Kind, Process,
-    apply::Children,
+    cache::{Scope, Store},
+    children::Children,
     process::Controller,
-    watch::{Mirror, Scope},
 };
 
 use self::{
@@ -26,12 +26,8 @@ use self::{
     settings::Settings,
 };
 
-const CONTROLLER: Controller = Controller {
-    name: env!("CARGO_PKG_NAME"),
-    about: env!("CARGO_PKG_DESCRIPTION"),
-    crds: api::crds,
-    has_data_path: false,
-};
+const CONTROLLER: Controller =
+    Controller { name: env!("CARGO_PKG_NAME"), about: env!("CARGO_PKG_DESCRIPTION"), crds: api::crds };
 
 const AUTOSCALER: Kind = Kind::new("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
 
@@ -49,14 +45,14 @@ async fn start(process: Process, settings: Settings) -> anyhow::Result<()> {
     LazyLock::force(&metrics::CLEANUPS);
     let (cluster, scope) = (process.cluster(), Scope::default().in_namespace(&settings.watched_namespace));
     let labelled = scope.clone().labelled(COMPONENT_LABEL);
-    let components = Role::ALL.map(|role| (role, Mirror::start(cluster, role.kind(), scope.clone())));
+    let components = Role::ALL.map(|role| (role, Store::start(cluster, role.kind(), scope.clone())));
     let children = [Kind::STATEFUL_SET, Kind::SERVICE, AUTOSCALER, Kind::JOB]
-        .map(|kind| Mirror::start(cluster, kind, labelled.clone()));
-    let pods = Mirror::start_indexed(cluster, Kind::POD, labelled.clone(), reconcile::stateful_set_of);
-    let meshes = settings.enable_function_mesh_controller.then(|| Mirror::start(cluster, FUNCTION_MESH, scope.clone()));
+        .map(|kind| Store::start(cluster, kind, labelled.clone()));
+    let pods = Store::start_indexed(cluster, Kind::POD, labelled.clone(), reconcile::stateful_set_of);
+    let meshes = settings.enable_function_mesh_controller.then(|| Store::start(cluster, FUNCTION_MESH, scope.clone()));
     let backends = Backends::start(&process, &settings, scope).await;
-    for mirror in components.iter().map(|(_, mirror)| mirror).chain(&children).chain([&pods]).chain(&meshes) {
-        mirror.synced().await;
+    for store in components.iter().map(|(_, store)| store).chain(&children).chain([&pods]).chain(&meshes) {
+        store.synced().await;
     }
 
     let [stateful_sets, services, autoscalers, jobs] = children;
@@ -72,9 +68,9 @@ async fn start(process: Process, settings: Settings) -> anyhow::Result<()> {
         pods,
         jobs,
     });
-    for (role, mirror) in &components {
-        let reconciler = ComponentReconciler { role: *role, mirror: mirror.clone(), context: context.clone() };
-        shared::reconcile::start(&process, mirror, reconciler);
+    for (role, store) in &components {
+        let reconciler = ComponentReconciler { role: *role, store: store.clone(), context: context.clone() };
+        shared::reconcile::start(&process, store, reconciler);
     }
     if let Some(meshes) = &meshes {
         shared::reconcile::start(&process, meshes, MeshReconciler { cluster: cluster.clone(), components });

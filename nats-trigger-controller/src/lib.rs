@@ -18,8 +18,8 @@ use std::sync::Arc;
 
 use shared::{
     Process,
+    cache::{Scope, Store},
     process::Controller,
-    watch::{Mirror, Scope},
 };
 
 use self::{
@@ -28,14 +28,8 @@ use self::{
     settings::Flags,
 };
 
-const CONTROLLER: Controller = Controller {
-    name: env!("CARGO_PKG_NAME"),
-    about: env!("CARGO_PKG_DESCRIPTION"),
-    crds: api::crds,
-    // One thread: handing each message between threads costs more than they gain, and replicas add cores. It also
-    // makes the NATS client and our buffers take turns, which bounds what piles up between them.
-    has_data_path: false,
-};
+const CONTROLLER: Controller =
+    Controller { name: env!("CARGO_PKG_NAME"), about: env!("CARGO_PKG_DESCRIPTION"), crds: api::crds };
 
 /// Runs the controller, or the sub-command that the command line names.
 pub fn main() -> anyhow::Result<()> {
@@ -46,7 +40,7 @@ pub fn main() -> anyhow::Result<()> {
 async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let resolver = Arc::new(Resolver::new(&process, &flags)?);
     let namespace = kubeless::watched_namespace(process.cluster(), &flags.scope).await;
-    let triggers = Mirror::start(process.cluster(), api::TRIGGER, Scope::default().in_namespace(&namespace));
+    let triggers = Store::start(process.cluster(), api::TRIGGER, Scope::default().in_namespace(&namespace));
     triggers.synced().await;
     if let Some(preview) = process.cluster().preview() {
         preview.tolerate(preview::MISSING_REFERENCES);

@@ -1,7 +1,7 @@
 //! The controller's own flags. `NATS_URL` and the `KUBELESS_` variables are upstream's.
 
 use shared::{
-    destination::SinkFlags,
+    api::destination::SinkFlags,
     tenancy::{HostList, NetworkFlags, Rules},
 };
 

@@ -2,7 +2,7 @@
 
 use shared::{
     Failure,
-    conditions::{Condition, READY, Truth},
+    api::conditions::{Condition, ConditionStatus, READY},
     reconcile::Outcome,
 };
 
@@ -32,8 +32,9 @@ pub(crate) fn of(
     subscriptions: &Health,
     refusal: Option<String>,
 ) -> Outcome<Status> {
-    let paused =
-        |type_| Condition::new(type_, Truth::True, "Paused", "nothing is delivered until spec.paused is unset");
+    let paused = |type_| {
+        Condition::new(type_, ConditionStatus::True, "Paused", "nothing is delivered until spec.paused is unset")
+    };
     let targets = match &resolved.unresolved {
         Some(failure) => Err(failure.clone()),
         None if resolved.targets.is_empty() => {
@@ -54,13 +55,13 @@ pub(crate) fn of(
     }
     conditions.push(match refusal.filter(|_| !resolved.paused) {
         // A failure would have the status written at once.
-        Some(cause) if provisional => Condition::new(DELIVERING, Truth::False, TARGET_REFUSING, &cause),
+        Some(cause) if provisional => Condition::new(DELIVERING, ConditionStatus::False, TARGET_REFUSING, &cause),
         Some(cause) => Condition::failed(DELIVERING, &Failure::stalled(TARGET_REFUSING, cause)),
         None => Condition::met(DELIVERING),
     });
     if !resolved.ignored.is_empty() {
         let message = format!("these fields have no effect: {}", resolved.ignored.join(", "));
-        conditions.push(Condition::new(FIELDS_HONOURED, Truth::False, "FieldsIgnored", &message));
+        conditions.push(Condition::new(FIELDS_HONOURED, ConditionStatus::False, "FieldsIgnored", &message));
     }
 
     let functions = resolved.targets.iter().filter_map(|target| match target {
@@ -81,7 +82,7 @@ pub(crate) fn of(
 
 pub(crate) fn unwatched(stream: &str) -> Condition {
     let message = format!("NATS refuses $JS.API.STREAM.INFO.{stream}, so lost messages go unnoticed; allow it");
-    Condition::new(STREAM_WATCHED, Truth::False, "JetStreamRefused", &message)
+    Condition::new(STREAM_WATCHED, ConditionStatus::False, "JetStreamRefused", &message)
 }
 
 /// A trigger without a plan has no connection and no targets to show.
@@ -91,7 +92,7 @@ pub(crate) fn halted(failure: &Failure) -> Outcome<Status> {
 
 fn condition(type_: &str, health: &Health) -> Condition {
     match health {
-        Health::Starting => Condition::new(type_, Truth::Unknown, "Starting", "waiting for NATS to answer"),
+        Health::Starting => Condition::new(type_, ConditionStatus::Unknown, "Starting", "waiting for NATS to answer"),
         Health::Active => Condition::met(type_),
         Health::Failing(failure) => Condition::failed(type_, failure),
     }

@@ -17,10 +17,10 @@ use std::{sync::Arc, time::Duration};
 
 use shared::{
     Kind, Process,
-    apply::Children,
-    destination::cluster_domain,
+    api::destination::cluster_domain,
+    cache::{Scope, Store},
+    children::Children,
     process::Controller,
-    watch::{Mirror, Scope},
 };
 
 use self::{
@@ -32,12 +32,8 @@ use self::{
 };
 
 /// This controller, for [`shared::process::main`].
-pub const CONTROLLER: Controller = Controller {
-    name: env!("CARGO_PKG_NAME"),
-    about: "Serves Stream, StreamProcessor and Inbound",
-    crds: api::crds,
-    has_data_path: false,
-};
+pub const CONTROLLER: Controller =
+    Controller { name: env!("CARGO_PKG_NAME"), about: "Serves Stream, StreamProcessor and Inbound", crds: api::crds };
 
 /// The field manager of upstream's controller.
 const PREDECESSORS: &[&str] = &["controller"];
@@ -74,14 +70,14 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     if let Some(preview) = cluster.preview() {
         preview.tolerate(&["StreamNotFound"]);
     }
-    let streams = Mirror::start_indexed(cluster, STREAM, all(), claims::stream_terms);
-    let processors = Mirror::start_indexed(cluster, PROCESSOR, all(), claims::processor_terms);
-    let inbounds = Mirror::start_indexed(cluster, INBOUND, all(), claims::inbound_terms);
-    let engines = Mirror::start(cluster, Kind::DEPLOYMENT, all().labelled(ENGINE.label));
-    let servers = Mirror::start(cluster, Kind::DEPLOYMENT, all().labelled(SERVER.label));
-    let services = Mirror::start(cluster, Kind::SERVICE, all().labelled(SERVER.label));
-    for mirror in [&streams, &processors, &inbounds, &engines, &servers, &services] {
-        mirror.synced().await;
+    let streams = Store::start_indexed(cluster, STREAM, all(), claims::stream_terms);
+    let processors = Store::start_indexed(cluster, PROCESSOR, all(), claims::processor_terms);
+    let inbounds = Store::start_indexed(cluster, INBOUND, all(), claims::inbound_terms);
+    let engines = Store::start(cluster, Kind::DEPLOYMENT, all().labelled(ENGINE.label));
+    let servers = Store::start(cluster, Kind::DEPLOYMENT, all().labelled(SERVER.label));
+    let services = Store::start(cluster, Kind::SERVICE, all().labelled(SERVER.label));
+    for store in [&streams, &processors, &inbounds, &engines, &servers, &services] {
+        store.synced().await;
     }
 
     let stream_reconciler = StreamReconciler {

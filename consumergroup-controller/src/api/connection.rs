@@ -4,7 +4,7 @@ use kafka::{AuthSource, Net};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use shared::{Failure, Key, crd::any_object};
+use shared::{Failure, Key, api::crd::any_object};
 
 use super::Strings;
 

@@ -5,7 +5,10 @@ use kafka::AuthSource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use shared::{Failure, Key, crd::any_objects, destination::Destination, knative::Overrides, names};
+use shared::{
+    Failure, Key,
+    api::{crd::any_objects, destination::Destination, knative::Overrides, names},
+};
 
 use super::{Auth, Configs, Reply, ReplyTo, Strings, check_group_id, check_topics};
 use crate::event::Filter;

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use shared::{Failure, Object, names, owner};
+use shared::{Failure, Object, api::names, children::owner};
 
 use super::{Checked, ConsumerSpec, ConsumerStatus, Options, Strings};
 

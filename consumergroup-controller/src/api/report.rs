@@ -3,7 +3,7 @@
 //! It is an annotation, so that the controller stays the only writer of status and can speak for a dead pod.
 
 use serde::{Deserialize, Serialize};
-use shared::{Object, gap::Gap};
+use shared::{Object, api::gap::Gap};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,7 +32,7 @@ pub(crate) enum State {
 }
 
 impl Report {
-    pub(crate) const ANNOTATION: &str = shared::watch::REPORT_ANNOTATION;
+    pub(crate) const ANNOTATION: &str = shared::cache::REPORT_ANNOTATION;
 
     pub(crate) fn of(consumer: &Object) -> Option<Self> {
         super::stored(&consumer.annotations, Self::ANNOTATION)

@@ -7,8 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 use shared::{
     Failure, Key, Object,
-    destination::Destination,
-    knative::{Overrides, SinkStatus},
+    api::{
+        destination::Destination,
+        knative::{Overrides, SinkStatus},
+    },
 };
 
 use super::{InitialOffset, KeyType, Options, Ordering, Placed, Strings, check_group_id, check_replicas, check_topics};

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use shared::destination::Address;
+use shared::api::destination::Address;
 
 use super::Strings;
 

@@ -11,7 +11,7 @@ use kafka::{
         error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     },
 };
-use shared::{Cluster, gap::Cause};
+use shared::{Cluster, api::gap::Cause};
 
 use super::{Error, Located, Request, Task};
 use crate::api::{Offsets, Position, SavedOffsets, TOPIC_ID_NOTE};

@@ -11,7 +11,7 @@ use std::{
 
 use kafka::Connection;
 use parking_lot::Mutex;
-use shared::{Cluster, Object, Pass, gap::Gap, work::Notifier};
+use shared::{Cluster, Object, Pass, api::gap::Gap, queue::Notifier};
 use tokio::sync::Semaphore;
 
 use crate::api::{Offsets, Position, SavedOffsets};
@@ -125,7 +125,7 @@ impl Jobs {
             None => Duration::ZERO,
         };
         if !wait.is_zero() {
-            pass.again_in(wait);
+            pass.requeue_after(wait);
         } else if !job.running {
             job.running = true;
             job.attempts += 1;

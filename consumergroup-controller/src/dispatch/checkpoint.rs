@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use shared::gap::Cause;
+use shared::api::gap::Cause;
 
 use crate::api::{TOPIC_ID_NOTE, topic_id_in};
 

@@ -19,7 +19,7 @@ use kafka::{
         error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     },
 };
-use shared::gap::Gap;
+use shared::api::gap::Gap;
 use tokio::sync::mpsc;
 
 use super::{

@@ -11,11 +11,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use delivery::{Courier, Endpoint, Failure, Message, Outcome, Policy, Response, Route};
+use delivery::{Endpoint, Failure, Message, Outcome, Policy, Response, RetryingSender, Route};
 use futures::FutureExt;
 use http::{HeaderName, HeaderValue};
 use parking_lot::Mutex;
-use shared::events::Events;
+use shared::client::events::Events;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -41,8 +41,8 @@ pub(super) struct Base {
 pub(super) struct Lane {
     base: Arc<Base>,
     pub(super) topic: String,
-    sink: Courier,
-    replies: Courier,
+    sink: RetryingSender,
+    replies: RetryingSender,
     /// From the newest plan, so that it also saves a record that is already being retried.
     holds_undeliverable: AtomicBool,
     stopped: CancellationToken,
@@ -80,8 +80,8 @@ impl Lane {
         let lane = Self {
             base,
             topic,
-            sink: Courier::new(plan.route.clone()),
-            replies: Courier::new(plan.route.clone()),
+            sink: RetryingSender::new(plan.route.clone()),
+            replies: RetryingSender::new(plan.route.clone()),
             holds_undeliverable: AtomicBool::default(),
             stopped: CancellationToken::new(),
             aborted: AtomicBool::default(),
@@ -211,8 +211,8 @@ impl Flight {
         };
         // A route whose sink fails at once leads straight to the dead-letter sink.
         let policy = Policy { retries: 0, ..plan.route.policy };
-        let courier = Courier::new(Route { sink: Endpoint::unavailable(&problem), policy, ..plan.route.clone() });
-        Some(courier.deliver_event(self.unfiltered(plan), || self.unfiltered(plan), |_| {}).await)
+        let sender = RetryingSender::new(Route { sink: Endpoint::unavailable(&problem), policy, ..plan.route.clone() });
+        Some(sender.deliver_event(self.unfiltered(plan), || self.unfiltered(plan), |_| {}).await)
     }
 
     /// `failures` are the sink's and the dead-letter sink's.

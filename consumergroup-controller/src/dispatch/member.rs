@@ -10,9 +10,9 @@ use std::{
     time::Duration,
 };
 
-use delivery::{Buffer, Share};
+use delivery::{MemoryBudget, Reservation};
 use parking_lot::Mutex;
-use shared::{Pass, Process, gap::Gap, tenancy::Network, work::Notifier};
+use shared::{Pass, Process, api::gap::Gap, queue::Notifier, tenancy::Network};
 use tokio::{
     runtime::{self, Runtime},
     sync::{oneshot, watch},
@@ -42,7 +42,7 @@ pub(super) struct Observed {
 }
 
 impl Member {
-    pub(super) fn start(process: &Process, buffer: Arc<Buffer>, network: Network) -> io::Result<Self> {
+    pub(super) fn start(process: &Process, buffer: Arc<MemoryBudget>, network: Network) -> io::Result<Self> {
         let (plans, receiver) = watch::channel(None);
         let (gaps, changed) = Default::default();
         let observed = Arc::new(Observed { state: Mutex::new((0, State::Stopped)), gaps, changed });
@@ -108,7 +108,7 @@ fn spawn_alone(process: &Process, work: impl Future<Output = ()> + Send + 'stati
     Ok(())
 }
 
-async fn supervise(process: Process, buffer: Arc<Buffer>, mut orders: Orders<Plan>, observed: Arc<Observed>) {
+async fn supervise(process: Process, buffer: Arc<MemoryBudget>, mut orders: Orders<Plan>, observed: Arc<Observed>) {
     // A gap ends its session, whose series must outlast it to be scraped.
     let mut series = None;
     while !orders.is_over() {
@@ -119,7 +119,7 @@ async fn supervise(process: Process, buffer: Arc<Buffer>, mut orders: Orders<Pla
             continue;
         };
         series.replace(Metrics::new(&plan.subject));
-        let share = Share::new(buffer.clone());
+        let share = Reservation::new(buffer.clone());
         if let Err(cause) = session::run(&process, plan.clone(), share, &mut orders, &observed).await {
             observed.set(plan.generation, &State::Failing(cause));
             let is_same = |next: Arc<Plan>| next.connection == plan.connection && next.generation == plan.generation;

@@ -24,17 +24,17 @@ use std::{
     sync::Arc,
 };
 
-use delivery::Buffer;
+use delivery::MemoryBudget;
 use kafka::BrokerFlags;
 use parking_lot::Mutex;
 use serde_json::json;
 use shared::{
     Failure, Key, Object, Pass, Process,
-    gap::Gap,
+    api::gap::Gap,
+    cache::{Scope, Store},
     process::Controller,
+    queue::{self, RunsOn},
     tenancy::{Network, NetworkFlags},
-    watch::{Mirror, Scope},
-    work::{self, RunsOn},
 };
 
 use self::{
@@ -67,15 +67,15 @@ struct Dispatcher {
     pod_uid: String,
     planner: Planner,
     network: Network,
-    buffer: Arc<Buffer>,
-    consumers: Mirror,
+    buffer: Arc<MemoryBudget>,
+    consumers: Store,
     members: Mutex<HashMap<Key, Arc<Member>>>,
 }
 
 /// Loads this pod's Consumers, and keeps a member running for each.
 pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let scope = Scope::default().labelled(format!("{DISPATCHER_LABEL}={}", process.pod_name()));
-    let consumers = Mirror::start(process.cluster(), CONSUMER, scope);
+    let consumers = Store::start(process.cluster(), CONSUMER, scope);
     let network = flags.network.for_tenants();
     let planner = Planner::new(&process, flags.brokers, network).await;
     consumers.synced().await;
@@ -84,11 +84,11 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         pod_uid: flags.pod_uid,
         planner,
         network,
-        buffer: Buffer::new(usize::from(flags.buffer_mib) << 20),
+        buffer: MemoryBudget::new(usize::from(flags.buffer_mib) << 20),
         consumers: consumers.clone(),
         members: Mutex::default(),
     });
-    work::for_each(&process, "members", RunsOn::EveryReplica, &consumers, move |pass, key, consumer| {
+    queue::for_each(&process, "members", RunsOn::EveryReplica, &consumers, move |pass, key, consumer| {
         let dispatcher = dispatcher.clone();
         async move { dispatcher.run(&pass, key, consumer).await }
     });

@@ -7,12 +7,15 @@ use http::HeaderValue;
 use kafka::{BrokerFlags, Connection, Connector};
 use serde_json::json;
 use shared::{
-    Failure, Key, Kind, Object, Pass, Process, certificates,
-    conditions::{Status, Truth},
-    destination::Address,
-    knative::TRUST_BUNDLE_LABEL,
+    Failure, Key, Kind, Object, Pass, Process,
+    api::{
+        certificates,
+        conditions::{ConditionStatus, Status},
+        destination::Address,
+        knative::TRUST_BUNDLE_LABEL,
+    },
+    cache::{Scope, Store},
     tenancy::{Network, Secrets},
-    watch::{Mirror, Scope},
 };
 use tokio::time::Instant;
 
@@ -74,7 +77,7 @@ pub(super) enum Replies {
 pub(super) struct Planner {
     process: Process,
     connector: Connector,
-    trust_bundles: Mirror,
+    trust_bundles: Store,
 }
 
 impl Planner {
@@ -82,7 +85,7 @@ impl Planner {
         let cluster = process.cluster();
         let (label, value) = TRUST_BUNDLE_LABEL;
         let scope = Scope::default().in_namespace(process.namespace()).labelled(format!("{label}={value}"));
-        let trust_bundles = Mirror::start(cluster, Kind::CONFIG_MAP, scope);
+        let trust_bundles = Store::start(cluster, Kind::CONFIG_MAP, scope);
         trust_bundles.synced().await;
         let connector = Connector::new(Secrets::by_name(cluster), brokers, network);
         Self { process: process.clone(), connector, trust_bundles }
@@ -100,7 +103,9 @@ impl Planner {
         }
         // Addresses come from status alone, because there the admin's limits on sinks have been applied.
         let status = Status::<ConsumerStatus>::of(consumer);
-        if !status.is_current(consumer) || status.condition(CONTRACT).is_none_or(|it| it.status == Truth::Unknown) {
+        if !status.is_current(consumer)
+            || status.condition(CONTRACT).is_none_or(|it| it.status == ConditionStatus::Unknown)
+        {
             return Ok(Wanted::Unchanged);
         }
         let spec: ConsumerSpec = consumer.parse("spec")?;

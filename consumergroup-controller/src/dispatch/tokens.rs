@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use parking_lot::Mutex;
-use shared::{Cluster, Failure, Key, Pass, knative::oidc};
+use shared::{Cluster, Failure, Key, Pass, api::knative::oidc};
 use tokio::time::Instant;
 
 /// Of the hour that a token lasts. The rest bridges an outage of the API server.
@@ -38,7 +38,7 @@ impl Tokens {
             Some(kept) => kept,
             None => {
                 let failed = |cause: Failure| {
-                    pass.again_in(AFTER_FAILURE);
+                    pass.requeue_after(AFTER_FAILURE);
                     failure("ConsumerBinding", format!("no OIDC token: {}", cause.message))
                 };
                 (Instant::now(), oidc::mint(cluster, &account.key, audience).await.map_err(failed)?)
@@ -47,7 +47,7 @@ impl Tokens {
         let mut tokens = self.0.lock();
         tokens.retain(|_, (at, _)| at.elapsed() < USABLE_FOR);
         tokens.insert(slot, (at, token.clone()));
-        pass.again_in(RENEW_AFTER.saturating_sub(at.elapsed()));
+        pass.requeue_after(RENEW_AFTER.saturating_sub(at.elapsed()));
         Ok((token, at + USABLE_FOR))
     }
 }

@@ -11,9 +11,10 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use shared::{
-    Failure, Object, Pass, Process, owner,
-    watch::Mirror,
-    work::{self, Notifier, RunsOn},
+    Failure, Object, Pass, Process,
+    cache::Store,
+    children::owner,
+    queue::{self, Notifier, RunsOn},
 };
 
 use self::planner::Planner;
@@ -132,8 +133,8 @@ impl Pools {
         process: &Process,
         flags: PoolFlags,
         settings: &Settings,
-        groups: &Mirror,
-        pods: &Mirror,
+        groups: &Store,
+        pods: &Store,
     ) -> Self {
         let mut pools = HashMap::new();
         for kind in &flags.pools {
@@ -143,7 +144,7 @@ impl Pools {
             let plans = Arc::<Plans>::default();
             pools.insert(*kind, plans.clone());
             let planner = Arc::new(Planner::new(process, *kind, flags.clone(), settings, groups, pods, plans).await);
-            work::singleton(process, &kind.stateful_set(&flags.pool_prefix), RunsOn::Leader, move |pass| {
+            queue::singleton(process, &kind.stateful_set(&flags.pool_prefix), RunsOn::Leader, move |pass| {
                 let planner = planner.clone();
                 async move { planner.run(&pass).await }
             });

@@ -11,8 +11,8 @@ use serde::Deserialize;
 use serde_json::json;
 use shared::{
     Failure, Key, Kind, Object, Pass, Process,
-    conditions::Status,
-    watch::{Lookup, Mirror, Scope},
+    api::conditions::Status,
+    cache::{Lookup, Scope, Store},
 };
 
 use super::{Plan, Plans, PoolFlags, PoolKind, Shortfall, pods, policy};
@@ -30,9 +30,9 @@ pub(super) struct Planner {
     name: String,
     flags: PoolFlags,
     settings: Settings,
-    groups: Mirror,
-    pods: Mirror,
-    set: Mirror,
+    groups: Store,
+    pods: Store,
+    set: Store,
     nodes: Lookup,
     plans: Arc<Plans>,
     memory: Mutex<Memory>,
@@ -65,13 +65,13 @@ impl Planner {
         kind: PoolKind,
         flags: PoolFlags,
         settings: &Settings,
-        groups: &Mirror,
-        pods: &Mirror,
+        groups: &Store,
+        pods: &Store,
         plans: Arc<Plans>,
     ) -> Self {
         let name = kind.stateful_set(&flags.pool_prefix);
         let scope = Scope::default().in_namespace(process.namespace()).named(&name);
-        let set = Mirror::start(process.cluster(), Kind::STATEFUL_SET, scope);
+        let set = Store::start(process.cluster(), Kind::STATEFUL_SET, scope);
         set.synced().await;
         Self {
             process: process.clone(),
@@ -235,7 +235,7 @@ impl Planner {
         if left.is_none() {
             memory.oversized_since = Some(Instant::now());
         }
-        pass.again_in(left.unwrap_or(period.max(Duration::from_secs(1))));
+        pass.requeue_after(left.unwrap_or(period.max(Duration::from_secs(1))));
         left.is_none()
     }
 

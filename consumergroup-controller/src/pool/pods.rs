@@ -1,7 +1,7 @@
 //! What a dispatcher's Pod and Node say about it.
 
 use serde::Deserialize;
-use shared::{Failure, Key, Kind, Object, Pass, watch::Lookup};
+use shared::{Failure, Key, Kind, Object, Pass, cache::Lookup};
 
 use crate::scheduler::Pod;
 

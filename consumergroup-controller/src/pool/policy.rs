@@ -45,7 +45,7 @@ pub(super) async fn load(
                 tracing::warn!(config_map = name, "{message}");
             }
             // Warnings are limited to one a minute, and a second bad edit must be reported too.
-            pass.again_in(Duration::from_secs(61));
+            pass.requeue_after(Duration::from_secs(61));
             data = kept.get(role).cloned().unwrap_or_default();
             _ = read(&mut policy, &data);
         }

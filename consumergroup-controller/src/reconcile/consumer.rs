@@ -6,12 +6,13 @@ use kafka::{Connection, Connector};
 use serde_json::json;
 use shared::{
     Cluster, Failure, Object, Pass,
-    conditions::{Condition, Status},
-    destination::Resolver,
-    gap, names,
-    reconcile::{Outcome, Reconciler},
-    watch::Mirror,
-    work::Patience,
+    api::{
+        conditions::{Condition, Status},
+        destination::Resolver,
+        gap, names,
+    },
+    cache::Store,
+    reconcile::{FinalizerTimeout, Outcome, Reconciler},
 };
 
 use super::{Grants, Identities, OwnedTopics};
@@ -27,9 +28,9 @@ pub(crate) struct ConsumerReconciler {
     pub(crate) identities: Identities,
     pub(crate) grants: Grants,
     pub(crate) owned_topics: OwnedTopics,
-    pub(crate) pods: Mirror,
+    pub(crate) pods: Store,
     /// For a dispatcher that never says that it has stopped.
-    pub(crate) patience: Patience,
+    pub(crate) finalizer_timeout: FinalizerTimeout,
 }
 
 impl Reconciler for ConsumerReconciler {
@@ -91,10 +92,12 @@ impl Reconciler for ConsumerReconciler {
     async fn finalize(&self, pass: &Pass, consumer: &Arc<Object>) -> Result<(), Failure> {
         let pod = consumer.parse::<ConsumerSpec>("spec").ok().and_then(|spec| self.pods.get(pass, &spec.pod()?));
         let report = Report::of(consumer).filter(|report| pod.is_some_and(|pod| pod.uid == report.pod_uid));
-        if report.is_some_and(|report| report.state != State::Stopped) && self.patience.lasts(pass, consumer) {
+        if report.is_some_and(|report| report.state != State::Stopped)
+            && self.finalizer_timeout.is_running(pass, consumer)
+        {
             return Err(Failure::pending());
         }
-        self.patience.reset(consumer);
+        self.finalizer_timeout.reset(consumer);
         self.owned_topics.forget(consumer);
         Ok(())
     }

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use kafka::Mechanism;
-use shared::{Failure, Key, Object, Pass, Process, conditions::Status, owner, watch::Mirror, work::Patience};
+use shared::{
+    Failure, Key, Object, Pass, Process, api::conditions::Status, cache::Store, children::owner,
+    reconcile::FinalizerTimeout,
+};
 
 use super::{Connections, owned_topics::PROCESSOR_PREFIX};
 use crate::{
@@ -17,10 +20,10 @@ pub(crate) struct Deletion {
     pub(crate) process: Process,
     pub(crate) cluster_uid: Arc<str>,
     /// Both are indexed by [`claim`].
-    pub(crate) groups: Mirror,
-    pub(crate) sources: Mirror,
+    pub(crate) groups: Store,
+    pub(crate) sources: Store,
     /// For a cluster that cannot be reached.
-    pub(crate) patience: Patience,
+    pub(crate) finalizer_timeout: FinalizerTimeout,
 }
 
 /// The index term of the objects that use a Kafka group. Servers have many spellings, so they do not count.
@@ -90,11 +93,11 @@ impl Deletion {
                     None => None,
                     Some(Err(Error::Other(cause))) => Some(cause),
                     Some(Ok(_)) => {
-                        self.patience.reset(group);
+                        self.finalizer_timeout.reset(group);
                         return Ok(());
                     }
                     Some(Err(Error::HasMembers)) => {
-                        self.patience.reset(group);
+                        self.finalizer_timeout.reset(group);
                         let remedy = format!("stop them, or annotate this object with {}=keep", api::DELETION_POLICY);
                         return Err(Failure::stalled(REASON, format!("Kafka group {id} still has members: {remedy}")));
                     }
@@ -103,11 +106,11 @@ impl Deletion {
             Err(failure) => Some(failure.message),
         };
         let what = if deletes { "delete" } else { "hand on the offsets of" };
-        if self.patience.lasts(pass, group) {
+        if self.finalizer_timeout.is_running(pass, group) {
             let failed = |cause| Failure::retry(REASON, format!("cannot {what} Kafka group {id} yet: {cause}"));
             return Err(cause.map_or_else(Failure::pending, failed));
         }
-        self.patience.reset(group);
+        self.finalizer_timeout.reset(group);
         let message =
             format!("could not {what} Kafka group {id}, which stays: {}", cause.as_deref().unwrap_or("no answer"));
         tracing::warn!("left the Kafka group as it is");

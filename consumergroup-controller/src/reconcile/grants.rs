@@ -4,8 +4,8 @@
 
 use shared::{
     Failure, Key, Object, Pass, Process,
-    apply::Children,
-    watch::{Mirror, Scope},
+    cache::{Scope, Store},
+    children::Children,
 };
 
 use super::keep;
@@ -30,11 +30,11 @@ impl Grants {
     pub(crate) async fn start(process: &Process, account: Option<String>) -> Self {
         let Some(account) = account else { return Self(None) };
         let ours = || Scope::default().labelled(format!("{}={}", LABEL.0, LABEL.1));
-        let mirrors = [ROLE, BINDING].map(|kind| Mirror::start(process.cluster(), kind, ours()));
-        for mirror in &mirrors {
-            mirror.synced().await;
+        let stores = [ROLE, BINDING].map(|kind| Store::start(process.cluster(), kind, ours()));
+        for store in &stores {
+            store.synced().await;
         }
-        let [roles, bindings] = mirrors.map(|mirror| Children::new(process.cluster(), mirror, &[]));
+        let [roles, bindings] = stores.map(|store| Children::new(process.cluster(), store, &[]));
         Self(Some(Granting { account: Key::new(process.namespace(), account), roles, bindings }))
     }
 

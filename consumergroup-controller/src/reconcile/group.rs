@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use shared::{
     Failure, Object, Pass,
-    apply::Children,
-    conditions::{Condition, READY, Status, Truth},
-    destination::Resolver,
-    gap, owner,
-    reconcile::{Outcome, Reconciler},
-    watch::Mirror,
-    work::Patience,
+    api::{
+        conditions::{Condition, ConditionStatus, READY, Status},
+        destination::Resolver,
+        gap,
+    },
+    cache::Store,
+    children::{Children, owner},
+    reconcile::{FinalizerTimeout, Outcome, Reconciler},
 };
 
 use super::{Connections, Deletion, Keda, offsets};
@@ -33,11 +34,11 @@ pub(crate) struct GroupReconciler {
     pub(crate) connections: Connections,
     pub(crate) pools: Pools,
     /// For a dispatcher that is starting.
-    pub(crate) patience: Patience,
+    pub(crate) finalizer_timeout: FinalizerTimeout,
     pub(crate) jobs: Jobs,
     pub(crate) keda: Arc<Keda>,
     pub(crate) deletion: Deletion,
-    pub(crate) consumers: Mirror,
+    pub(crate) consumers: Store,
     pub(crate) children: Children,
 }
 
@@ -95,7 +96,9 @@ impl Reconciler for GroupReconciler {
 
         // An edit that the dispatchers take up in passing should not show as a loss of readiness.
         let provisional = consumers.reason == "Joining"
-            && before.condition(READY).is_some_and(|ready| ready.status == Truth::True && ready.reason != PAUSED)
+            && before
+                .condition(READY)
+                .is_some_and(|ready| ready.status == ConditionStatus::True && ready.reason != PAUSED)
             && !before.is_current(object)
             && status.common.annotations == before.fields.common.annotations;
         let mut conditions = vec![consumers, scheduled, autoscaler];
@@ -117,7 +120,7 @@ impl Reconciler for GroupReconciler {
         }
         self.deletion.run(pass, &self.jobs, &self.connections, group).await?;
         self.connections.forget(group);
-        self.patience.reset(group);
+        self.finalizer_timeout.reset(group);
         self.jobs.forget(&group.uid);
         Ok(())
     }
@@ -143,12 +146,12 @@ impl GroupReconciler {
     /// A short wait for a dispatcher does not count: saving the offsets would slow every cold start down.
     fn has_no_place(&self, pass: &Pass, group: &Object, plan: &Plan, status: &GroupStatus) -> bool {
         if !plan.placements.is_empty() {
-            self.patience.reset(group);
+            self.finalizer_timeout.reset(group);
             return false;
         }
         matches!(plan.shortfall, Some(Shortfall::NoRoom(_)))
             || status.common.annotations.contains_key(SavedOffsets::ANNOTATION)
-            || !self.patience.lasts(pass, group)
+            || !self.finalizer_timeout.is_running(pass, group)
     }
 
     fn live_consumers(&self, pass: &Pass, group: &Object) -> Vec<Arc<Object>> {
@@ -203,5 +206,5 @@ fn ignored(group: &Group<'_>) -> Option<Condition> {
     let keys = group.consumer().configs.ignored();
     let message =
         format!("{} in Configs have no effect: see the annotation weir.dev/client-properties", keys.join(", "));
-    (!keys.is_empty()).then(|| Condition::new("ConfigsApplied", Truth::False, "Ignored", &message))
+    (!keys.is_empty()).then(|| Condition::new("ConfigsApplied", ConditionStatus::False, "Ignored", &message))
 }

@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 use shared::{
-    Cluster, Failure, Key, Kind, Object, Pass, conditions::Status, destination::Address, knative::oidc, owner,
-    watch::Mirror,
+    Cluster, Failure, Key, Kind, Object, Pass,
+    api::{conditions::Status, destination::Address, knative::oidc},
+    cache::Store,
+    children::owner,
 };
 
 use crate::{api::*, resources};
@@ -21,9 +23,9 @@ const TRIGGER_AGAIN: Duration = Duration::from_secs(5);
 pub(crate) struct Identities {
     pub(crate) cluster: Cluster,
     /// Those with [`oidc::LABEL`], if the chart has granted them.
-    pub(crate) accounts: Option<Mirror>,
-    pub(crate) sources: Mirror,
-    pub(crate) groups: Mirror,
+    pub(crate) accounts: Option<Store>,
+    pub(crate) sources: Store,
+    pub(crate) groups: Store,
 }
 
 impl Identities {
@@ -70,7 +72,7 @@ impl Identities {
             let named =
                 receivers.all(|to| ["subscriberUri", "deadLetterSinkUri"].iter().any(|at| status[at] == to.url));
             if !named {
-                pass.again_in(TRIGGER_AGAIN);
+                pass.requeue_after(TRIGGER_AGAIN);
             }
             named
         } else {

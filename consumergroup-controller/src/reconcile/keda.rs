@@ -6,10 +6,10 @@ use kafka::Connection;
 use parking_lot::Mutex;
 use shared::{
     Cluster, Failure, Object, Pass, Process,
-    apply::Children,
-    conditions::{Condition, Truth},
-    watch::{Mirror, Scope},
-    work::{self, Notifier, RunsOn},
+    api::conditions::{Condition, ConditionStatus},
+    cache::{Scope, Store},
+    children::Children,
+    queue::{self, Notifier, RunsOn},
 };
 
 use super::{PREDECESSORS, keep};
@@ -45,7 +45,7 @@ enum Presence {
 }
 
 struct Installed {
-    watch: Mirror,
+    watch: Store,
     scaled_objects: Children,
     authentications: Children,
 }
@@ -57,7 +57,7 @@ impl Keda {
         let keda =
             Arc::new(Self { cluster, settings, defaults, presence: Mutex::default(), changed: Notifier::default() });
         let looking = keda.clone();
-        work::singleton(process, "keda", RunsOn::Leader, move |pass| {
+        queue::singleton(process, "keda", RunsOn::Leader, move |pass| {
             let keda = looking.clone();
             async move { keda.look(&pass).await }
         });
@@ -67,7 +67,7 @@ impl Keda {
     /// With the feature off it looks once, for ScaledObjects that are left from when it was on.
     async fn look(&self, pass: &Pass) -> Result<(), Failure> {
         if self.settings.is_on(pass, KEDA).await? {
-            pass.again_in(LOOK_AGAIN);
+            pass.requeue_after(LOOK_AGAIN);
         }
         let before = self.presence();
         let found = match &before {
@@ -94,13 +94,13 @@ impl Keda {
         }
         let ours = Scope::default().labelled(format!("{}={}", LABEL.0, LABEL.1));
         // Those that Knative left have no label of ours, and would go on scaling their groups.
-        let mirrors = [(SCALED_OBJECT, Scope::default()), (AUTHENTICATION, ours)];
-        let mirrors = mirrors.map(|(kind, scope)| Mirror::start(&self.cluster, kind, scope));
-        for mirror in &mirrors {
-            mirror.health().await?;
+        let stores = [(SCALED_OBJECT, Scope::default()), (AUTHENTICATION, ours)];
+        let stores = stores.map(|(kind, scope)| Store::start(&self.cluster, kind, scope));
+        for store in &stores {
+            store.health().await?;
         }
-        let watch = mirrors[0].clone();
-        let [scaled_objects, authentications] = mirrors.map(|it| Children::new(&self.cluster, it, PREDECESSORS));
+        let watch = stores[0].clone();
+        let [scaled_objects, authentications] = stores.map(|it| Children::new(&self.cluster, it, PREDECESSORS));
         Ok(Installed { watch, scaled_objects, authentications })
     }
 
@@ -137,7 +137,7 @@ impl Keda {
         placed: bool,
     ) -> Condition {
         let result = async {
-            let disabled = |message| Condition::new(AUTOSCALER, Truth::True, "AutoscalerDisabled", message);
+            let disabled = |message| Condition::new(AUTOSCALER, ConditionStatus::True, "AutoscalerDisabled", message);
             let Some(installed) = self.installed(pass)? else {
                 let is_on = self.settings.is_on(pass, KEDA).await?;
                 if is_on

@@ -12,7 +12,7 @@ mod owned_topics;
 mod source;
 
 use serde_json::Value;
-use shared::{Failure, Object, Pass, apply::Children};
+use shared::{Failure, Object, Pass, children::Children};
 
 pub(crate) use self::{
     connections::Connections,

@@ -10,8 +10,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use shared::{
     Failure, Pass,
-    conditions::{Condition, Truth},
-    gap::Gap,
+    api::{
+        conditions::{Condition, ConditionStatus},
+        gap::Gap,
+    },
 };
 
 use crate::{
@@ -62,7 +64,7 @@ impl Step<'_> {
         let request = self.group.options.replay.as_ref();
         let pending = request.filter(|request| !record.has_done(&request.id));
         let done = request.filter(|_| pending.is_none()).map(|request| format!("request {} is done", request.id));
-        let replayed = done.map(|done| Condition::new(REPLAYED, Truth::True, "", &done));
+        let replayed = done.map(|done| Condition::new(REPLAYED, ConditionStatus::True, "", &done));
         // The members go on as if nothing had been asked.
         let (pending, replayed) = match &self.may_replay {
             Err(refusal) if pending.is_some() => (None, Some(Condition::failed(REPLAYED, refusal))),
@@ -85,7 +87,7 @@ impl Step<'_> {
                 progress.change =
                     record.done.then(|| ("Replayed", format!("moved the offsets for request {}", record.id)));
                 records.insert(ReplayRecord::ANNOTATION.to_owned(), json!(record).to_string());
-                self.pass.again_in(Duration::ZERO);
+                self.pass.requeue_after(Duration::ZERO);
             }
             Some(Err(Error::HasMembers)) => waiting.message = OTHER_MEMBERS.to_owned(),
             Some(Err(Error::Other(cause))) => waiting = self.failed("ReplayFailed", &cause),
@@ -125,7 +127,7 @@ impl Step<'_> {
             Some(Ok(located)) => {
                 progress.gaps = located.gaps;
                 records.remove(SavedOffsets::ANNOTATION);
-                self.pass.again_in(Duration::ZERO);
+                self.pass.requeue_after(Duration::ZERO);
             }
             Some(Err(Error::HasMembers)) => waiting.message = OTHER_MEMBERS.to_owned(),
             Some(Err(Error::Other(cause))) => waiting = self.failed("InitializeOffset", &cause),

@@ -10,9 +10,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use shared::{
     Cluster, Failure, Key, Kind, Object, Pass,
-    conditions::{READY, Status, Truth},
+    api::conditions::{ConditionStatus, READY, Status},
+    cache::{Lookup, Scope, Store},
     tenancy::Rules,
-    watch::{Lookup, Mirror, Scope},
 };
 
 use crate::{
@@ -35,7 +35,7 @@ pub(crate) struct OwnedTopics {
     shared: Rules<TopicPattern>,
     crds: Lookup,
     /// Streams and processors, once their kinds are installed. Both are indexed by their mark, and Streams by topic.
-    owners: OnceLock<[Mirror; 2]>,
+    owners: OnceLock<[Store; 2]>,
 }
 
 /// All that is kept of a Stream, as its `spec`.
@@ -84,7 +84,7 @@ impl OwnedTopics {
 
         let before = Status::<ConsumerStatus>::of(consumer);
         let before = before.condition(CONTRACT).filter(|_| before.is_current(consumer));
-        let was_allowed = before.is_some_and(|contract| contract.status == Truth::True);
+        let was_allowed = before.is_some_and(|contract| contract.status == ConditionStatus::True);
         match self.jobs.poll(pass, consumer, request) {
             Some(Ok(found)) => {
                 let foreign = found.marks.iter().find(|(topic, mark)| !may_read(pass, owners, namespace, topic, mark));
@@ -109,15 +109,15 @@ impl OwnedTopics {
         self.jobs.forget(&consumer.uid);
     }
 
-    async fn owners(&self, pass: &Pass) -> Result<Option<&[Mirror; 2]>, Failure> {
+    async fn owners(&self, pass: &Pass) -> Result<Option<&[Store; 2]>, Failure> {
         if self.crds.get(pass, &CRD, &Key::new("", "streams.streaming.knative.dev")).await?.is_none() {
             return Ok(None);
         }
         let owners = self.owners.get_or_init(|| {
             let processor_terms = |processor: &Object| vec![mark::of(&PROCESSOR.name, &processor.key)];
             [
-                Mirror::start_indexed(&self.cluster, STREAM, Scope::default().summarised(summarise), stream_terms),
-                Mirror::start_indexed(
+                Store::start_indexed(&self.cluster, STREAM, Scope::default().summarised(summarise), stream_terms),
+                Store::start_indexed(
                     &self.cluster,
                     PROCESSOR,
                     Scope::default().summarised(|_| Value::Null),
@@ -125,8 +125,8 @@ impl OwnedTopics {
                 ),
             ]
         });
-        for mirror in owners {
-            mirror.health().await?;
+        for store in owners {
+            store.health().await?;
         }
         Ok(Some(owners))
     }
@@ -157,7 +157,7 @@ fn lets_read(owner: &Object, namespace: &str) -> bool {
     owner.key.namespace == namespace || summary(owner).readers.iter().any(|reader| reader == "*" || reader == namespace)
 }
 
-fn may_read<'a>(pass: &Pass, owners: &[Mirror; 2], namespace: &str, topic: &'a str, found: &str) -> bool {
+fn may_read<'a>(pass: &Pass, owners: &[Store; 2], namespace: &str, topic: &'a str, found: &str) -> bool {
     // The namespace's own Stream or processor may be deleted, and its topic kept.
     let after_namespace = |name: &'a str| name.strip_prefix(namespace)?.get(1..);
     let processor =
@@ -168,7 +168,7 @@ fn may_read<'a>(pass: &Pass, owners: &[Mirror; 2], namespace: &str, topic: &'a s
         .into_iter()
         .flatten()
         .any(|name| mark::of(&kind.name, &Key::new(namespace, name)) == found)
-        || owners.iter().any(|mirror| mirror.find(pass, found).iter().any(lets))
+        || owners.iter().any(|store| store.find(pass, found).iter().any(lets))
 }
 
 fn refusal(topic: &str, namespace: &str) -> Failure {

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use serde_json::json;
 use shared::{
     Cluster, Failure, Object, Pass,
-    apply::{Children, Write},
-    conditions::{Condition, NoFields, READY, Status, Truth},
-    knative::oidc,
+    api::{
+        conditions::{Condition, ConditionStatus, NoFields, READY, Status},
+        knative::oidc,
+    },
+    children::{Children, Write},
     reconcile::{Outcome, Reconciler},
 };
 
@@ -96,7 +98,7 @@ impl SourceReconciler {
         if !self.settings.uses_oidc(pass).await? {
             return Ok((
                 None,
-                Condition::new(IDENTITY_CREATED, Truth::True, "authentication-oidc feature disabled", ""),
+                Condition::new(IDENTITY_CREATED, ConditionStatus::True, "authentication-oidc feature disabled", ""),
             ));
         }
         let name = oidc::account_name(&SOURCE, &source.key.name);

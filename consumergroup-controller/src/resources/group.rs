@@ -2,7 +2,7 @@
 
 use delivery::{BackoffPolicy, DeliverySpec};
 use serde_json::{Value, json};
-use shared::{Object, conditions::Status};
+use shared::{Object, api::conditions::Status};
 
 use super::{keda, metadata, strings};
 use crate::api::*;

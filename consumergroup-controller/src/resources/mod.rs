@@ -6,7 +6,7 @@ pub(crate) mod group;
 pub(crate) mod keda;
 
 use serde_json::{Value, json};
-use shared::{Kind, Object, owner};
+use shared::{Kind, Object, children::owner};
 
 use crate::api::Strings;
 

@@ -7,9 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use shared::{
     Failure, Object,
-    destination::Destination,
-    names,
-    selector::{self, Selector, SelectorExt},
+    api::{
+        destination::Destination,
+        names,
+        selector::{self, Selector, SelectorExt},
+    },
 };
 
 use super::{Overrides, SOURCE, SinkStatus};

@@ -4,8 +4,8 @@ mod binding;
 mod source;
 
 use serde_json::{Value, json};
-pub(crate) use shared::knative::{Overrides, SinkStatus};
-use shared::{Kind, crd};
+pub(crate) use shared::api::knative::{Overrides, SinkStatus};
+use shared::{Kind, api::crd};
 
 pub(crate) use self::{
     binding::{BindingSpec, BindingStatus, Subject, SubjectKind, Target},

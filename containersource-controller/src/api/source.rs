@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use shared::{Failure, destination::Destination};
+use shared::{Failure, api::destination::Destination};
 
 use super::Overrides;
 

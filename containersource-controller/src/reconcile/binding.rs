@@ -4,8 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use shared::{
     Failure, Object, Pass,
-    conditions::{Condition, Status, Truth},
-    destination::Resolver,
+    api::{
+        conditions::{Condition, ConditionStatus, Status},
+        destination::Resolver,
+    },
     reconcile::{Outcome, Reconciler},
 };
 
@@ -58,13 +60,18 @@ impl Reconciler for BindingReconciler {
 
         let available = if let Some(source) = source_of(binding) {
             let message = format!("ContainerSource {source} binds its own Deployment");
-            Condition::new(BINDING_AVAILABLE, Truth::True, "BoundBySource", &message)
+            Condition::new(BINDING_AVAILABLE, ConditionStatus::True, "BoundBySource", &message)
         } else if stored.fields.sink.sink_uri.is_some() && status != stored.fields {
             // The webhook binds from the stored status, and would undo patches that are ahead of it.
-            pass.again_in(Duration::ZERO);
-            Condition::new(BINDING_AVAILABLE, Truth::Unknown, "Rebinding", "the subjects are about to be updated")
+            pass.requeue_after(Duration::ZERO);
+            Condition::new(
+                BINDING_AVAILABLE,
+                ConditionStatus::Unknown,
+                "Rebinding",
+                "the subjects are about to be updated",
+            )
         } else {
-            let (overrides, token_failed) = (spec.ce_overrides.as_ref(), oidc.token.status == Truth::False);
+            let (overrides, token_failed) = (spec.ce_overrides.as_ref(), oidc.token.status == ConditionStatus::False);
             let injection = self.subjects.bindings.injection_for(pass, namespace, &status, overrides, token_failed);
             let bound = self.subjects.bind(pass, binding, &spec.subject, &target, injection.as_ref()).await;
             status.set_bound_kinds(&bound.kinds);

@@ -5,10 +5,12 @@ use std::sync::{Arc, OnceLock};
 use jiff::Timestamp;
 use shared::{
     Cluster, Failure, Kind, Object, Pass,
-    apply::{self, Children},
-    conditions::{Condition, Truth},
-    knative,
-    watch::{Mirror, Scope},
+    api::{
+        conditions::{Condition, ConditionStatus},
+        knative,
+    },
+    cache::{Scope, Store},
+    children::{self, Children},
 };
 
 use crate::{
@@ -55,8 +57,9 @@ impl Oidc {
             Some(audience) if enabled => audience,
             // Pods that are left as they are still mount the Secret.
             None if enabled && status.sink.sink_uri.is_none() && had_secret.is_some() => {
-                let waiting =
-                    |type_| Condition::new(type_, Truth::Unknown, "NoAddressable", "the token is not renewed");
+                let waiting = |type_| {
+                    Condition::new(type_, ConditionStatus::Unknown, "NoAddressable", "the token is not renewed")
+                };
                 return Identity {
                     account: had_account,
                     secret: had_secret,
@@ -85,8 +88,8 @@ impl Oidc {
 
     async fn children(&self, cell: &OnceLock<Children>, kind: Kind) -> Result<Children, Failure> {
         let children = cell.get_or_init(|| {
-            let mirror = Mirror::start(&self.cluster, kind, Scope::default().labelled(knative::oidc::selector()));
-            Children::new(&self.cluster, mirror, PREDECESSORS)
+            let store = Store::start(&self.cluster, kind, Scope::default().labelled(knative::oidc::selector()));
+            Children::new(&self.cluster, store, PREDECESSORS)
         });
         children.health().await.map_err(|error| match error.is_forbidden() {
             true => Failure::retry(NO_IDENTITY, format!("{error}; have the admin set the chart's value rbac.oidc")),
@@ -100,7 +103,7 @@ impl Oidc {
             Some(name) => self.remove_token(pass, binding, name).await,
             None => Ok(()),
         };
-        let not_needed = |type_| Condition::new(type_, Truth::True, reason, "");
+        let not_needed = |type_| Condition::new(type_, ConditionStatus::True, reason, "");
         let (secret, token) = match pruned {
             Ok(()) => (None, not_needed(TOKEN_CREATED)),
             Err(failure) => (had_secret, Condition::failed(TOKEN_CREATED, &failure.with_reason(NO_TOKEN))),
@@ -110,7 +113,7 @@ impl Oidc {
 
     async fn remove_token(&self, pass: &Pass, binding: &Object, name: &str) -> Result<(), Failure> {
         let secrets = self.children(&self.secrets, Kind::SECRET).await?;
-        let is_knatives = |secret: Arc<Object>| !apply::is_adopted(&secret);
+        let is_knatives = |secret: Arc<Object>| !children::is_adopted(&secret);
         if self.features.get(pass).is_none() && secrets.cached(pass, binding, name).is_some_and(is_knatives) {
             let advice = "set the chart's knativeNamespace to where Knative's is";
             let message =
@@ -148,7 +151,7 @@ impl Oidc {
                 )?,
             };
         secrets.apply(live, oidc::secret(binding, &token)).await?;
-        pass.again_in(left);
+        pass.requeue_after(left);
         Ok(())
     }
 }

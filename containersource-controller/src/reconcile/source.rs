@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use shared::{
     Failure, Object, Pass,
-    apply::{Applied, Children, Write},
-    conditions::{Condition, Status, Truth},
+    api::conditions::{Condition, ConditionStatus, Status},
+    children::{Applied, Children, Write},
     reconcile::{Outcome, Reconciler},
 };
 
@@ -45,19 +45,19 @@ impl Reconciler for SourceReconciler {
         let binding_ready = status::binding_ready(settled.as_ref());
         let injection = settled.as_ref().and_then(|_| self.bindings.injection(pass, &binding.object));
         let deployment =
-            self.apply_deployment(pass, source, &spec, injection, binding_ready.status == Truth::True).await;
+            self.apply_deployment(pass, source, &spec, injection, binding_ready.status == ConditionStatus::True).await;
 
         let applied = deployment.as_ref().ok().and_then(Option::as_ref);
         let adapter_ready = status::adapter_ready(deployment.as_ref().map(|_| applied.map(|applied| &*applied.object)));
         // A new source shows its sink at once. After that, a Deployment's brief lag is no news.
         let lags = previous.sink_uri.is_some() && applied.is_some_and(|applied| status::lags(&applied.object));
         // In a burst, the sources that have no Deployment yet come before the news that this one's pods are starting.
-        let can_wait = pass.should_be_brief()
+        let can_wait = pass.is_backlogged()
             && undecided
             && status::awaits_pods(&adapter_ready)
-            && binding_ready.status == Truth::True
+            && binding_ready.status == ConditionStatus::True
             && settled.as_ref().is_some_and(|binding| binding.fields.sink == previous);
-        let is_ready = binding_ready.status == Truth::True && adapter_ready.status == Truth::True;
+        let is_ready = binding_ready.status == ConditionStatus::True && adapter_ready.status == ConditionStatus::True;
         let rolling_out = applied.filter(|_| is_ready).and_then(|applied| status::rolling_out(&applied.object));
         Ok(Outcome {
             change: change(&binding, applied),

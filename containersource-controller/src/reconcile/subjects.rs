@@ -5,10 +5,12 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde_json::json;
 use shared::{
     ApiError, Failure, Key, Kind, Object, Pass, Process,
-    apply::Repairs,
-    conditions::{Condition, Status, Truth},
-    selector::{Expression, Selector},
-    watch::Lookup,
+    api::{
+        conditions::{Condition, ConditionStatus, Status},
+        selector::{Expression, Selector},
+    },
+    cache::Lookup,
+    children::Repairs,
 };
 
 use crate::{
@@ -131,7 +133,7 @@ impl Subjects {
             || self.webhooks.as_ref().is_some_and(|hooks| webhook_entries::cover(&hooks.entries(pass), &kind));
         if is_job(kind.group(), &kind.name) && !sees_jobs() {
             let message = "only the webhook can bind Jobs, and it does not receive them yet";
-            return Ok(Condition::new(BINDING_AVAILABLE, Truth::Unknown, WEBHOOK_PENDING, message));
+            return Ok(Condition::new(BINDING_AVAILABLE, ConditionStatus::Unknown, WEBHOOK_PENDING, message));
         }
         if workloads.is_empty() || workloads.iter().any(|workload| self.mode.selects(workload)) {
             let named = Named { kind, namespace: binding.key.namespace.clone(), target: target.clone() };

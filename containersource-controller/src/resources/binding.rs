@@ -1,7 +1,7 @@
 //! The SinkBinding of a source.
 
 use serde_json::{Value, json};
-use shared::{Kind, Object, owner};
+use shared::{Kind, Object, children::owner};
 
 use super::names;
 use crate::api::{BindingSpec, SOURCE, SourceSpec, Subject};

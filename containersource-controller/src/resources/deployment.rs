@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use shared::{Failure, Object, owner, pod::drop_nulls, selector, selector::SelectorExt};
+use shared::{
+    Failure, Object,
+    api::selector::{self, SelectorExt},
+    children::{owner, pod::drop_nulls},
+};
 
 use super::{injection::Injection, names};
 use crate::api::{SOURCE, SourceSpec};

@@ -3,7 +3,7 @@
 //! Order and spelling are Knative's, so that neither a takeover nor its webhook beside ours restarts a pod.
 
 use serde_json::{Map, Value, json};
-use shared::diff;
+use shared::children::diff;
 
 use crate::api::{BindingStatus, Overrides};
 

@@ -1,6 +1,6 @@
 //! The names of children. They are Knative's to the byte, or a takeover would start second copies.
 
-use shared::knative::{child_name as child, oidc};
+use shared::api::knative::{child_name as child, oidc};
 
 use crate::api::BINDING;
 
@@ -39,7 +39,7 @@ mod tests {
         prelude::*,
         test_runner::{Config, RngSeed},
     };
-    use shared::names::{MAX_LABEL, is_dns_label, is_dns_subdomain};
+    use shared::api::names::{MAX_LABEL, is_dns_label, is_dns_subdomain};
 
     use super::*;
 

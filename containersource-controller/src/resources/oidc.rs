@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use shared::{
     Object,
-    knative::oidc::{self, LABEL},
-    owner,
+    api::knative::oidc::{self, LABEL},
+    children::owner,
 };
 
 use super::names;

@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
-use shared::{Failure, Object, certificates, knative::TRUST_BUNDLE_LABEL as LABEL, owner};
+use shared::{
+    Failure, Object,
+    api::{certificates, knative::TRUST_BUNDLE_LABEL as LABEL},
+    children::owner,
+};
 
 use super::names;
 use crate::api::BINDING;
@@ -23,7 +27,7 @@ pub(crate) fn selector() -> String {
 
 /// Knative's other sources and sinks make and share the same copies.
 pub(crate) fn is_copy(config_map: &Object) -> bool {
-    let by_knative = |api_version: &str| shared::names::group(api_version).ends_with(".knative.dev");
+    let by_knative = |api_version: &str| shared::api::names::group(api_version).ends_with(".knative.dev");
     config_map.key.name.ends_with("kne-bundle") && config_map.owners.iter().any(|owner| by_knative(&owner.api_version))
 }
 

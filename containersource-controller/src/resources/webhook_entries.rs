@@ -8,7 +8,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use shared::{Kind, Object, selector::Expression};
+use shared::{Kind, Object, api::selector::Expression};
 
 use crate::api::Target;
 

@@ -1,7 +1,7 @@
 //! A workload that a user owns, as a binding leaves it.
 
 use serde_json::{Value, json};
-use shared::{Failure, Object, diff};
+use shared::{Failure, Object, children::diff};
 
 use super::injection::{self, Injection};
 use crate::api::Target;

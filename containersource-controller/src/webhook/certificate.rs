@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use k8s_openapi::ByteString;
 use serde::{Deserialize, Serialize};
-use shared::{Failure, Object, certificates};
+use shared::{Failure, Object, api::certificates};
 use x509_parser::extensions::GeneralName;
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);

@@ -18,7 +18,7 @@ use axum::{
     response::Response,
 };
 use serde_json::Value;
-use shared::{Key, Kind, Pass, Process, watch::Lookup};
+use shared::{Key, Kind, Pass, Process, cache::Lookup};
 
 pub(crate) use self::probe::Reachability;
 use self::{certificate::Credentials, probe::Probe, upkeep::Upkeep};
@@ -61,7 +61,7 @@ impl Webhooks {
         let name = flags.webhook_configuration.filter(|_| cluster.preview().is_none())?;
         let configuration = Watched::start(cluster, CONFIGURATION, Key::new("", name));
         let secret = Watched::start(cluster, Kind::SECRET, Key::new(process.namespace(), flags.webhook_secret));
-        tokio::join!(configuration.mirror.synced(), secret.mirror.synced());
+        tokio::join!(configuration.store.synced(), secret.store.synced());
         Some(Self { address: flags.webhook_addr, configuration, secret, probe: Arc::default() })
     }
 

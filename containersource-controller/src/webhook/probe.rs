@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use shared::{
     Kind, Pass, Process,
-    work::{self, Notifier, RunsOn},
+    queue::{self, Notifier, RunsOn},
 };
 use tokio::time::Instant;
 
@@ -46,7 +46,7 @@ struct State {
 impl Probe {
     pub(super) fn start(self: &Arc<Self>, process: &Process) {
         let (probe, owner) = (self.clone(), process.clone());
-        work::singleton(process, "webhook-probe", RunsOn::Leader, move |pass| {
+        queue::singleton(process, "webhook-probe", RunsOn::Leader, move |pass| {
             let (probe, process) = (probe.clone(), owner.clone());
             async move {
                 probe.run(&process, &pass).await;
@@ -67,9 +67,9 @@ impl Probe {
         let refusal = answer.err().map(|error| error.to_string());
         // Any other failure says nothing about the webhook.
         if refusal.as_ref().is_some_and(|refusal| !refusal.contains(ENTRY)) {
-            return pass.again_in(INTERVAL);
+            return pass.requeue_after(INTERVAL);
         }
-        pass.again_in(if refusal.is_some() { RETRY } else { INTERVAL });
+        pass.requeue_after(if refusal.is_some() { RETRY } else { INTERVAL });
         if self.state.lock().observe(refusal.as_deref(), Instant::now()) {
             self.changes.notify(&());
         }

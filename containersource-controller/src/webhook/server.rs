@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use shared::{
     Failure, Pass, Process,
-    work::{self, RunsOn},
+    queue::{self, RunsOn},
 };
 
 use super::{Webhooks, certificate::Credentials};
@@ -38,7 +38,7 @@ pub(super) fn start(process: &Process, webhooks: &Webhooks, routes: Router) -> a
     process.set_ready(READINESS, false);
     let server =
         Arc::new(Server { process: process.clone(), webhooks: webhooks.clone(), tls, serving: Mutex::default() });
-    work::singleton(process, "webhook-certificate", RunsOn::EveryReplica, move |pass| {
+    queue::singleton(process, "webhook-certificate", RunsOn::EveryReplica, move |pass| {
         let server = server.clone();
         async move { server.reload(&pass).await }
     });

@@ -8,9 +8,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde_json::json;
 use shared::{
-    Cluster, Failure, Kind, Object, Pass, Process, owner,
-    watch::Lookup,
-    work::{self, RunsOn},
+    Cluster, Failure, Kind, Object, Pass, Process,
+    cache::Lookup,
+    children::owner,
+    queue::{self, RunsOn},
 };
 
 use super::{
@@ -39,7 +40,7 @@ pub(super) struct Upkeep {
 impl Upkeep {
     pub(super) fn start(self, process: &Process) {
         let upkeep = Arc::new(self);
-        work::singleton(process, "webhook-configuration", RunsOn::Leader, move |pass| {
+        queue::singleton(process, "webhook-configuration", RunsOn::Leader, move |pass| {
             let upkeep = upkeep.clone();
             async move { upkeep.run(&pass).await }
         });
@@ -66,7 +67,7 @@ impl Upkeep {
         webhook_entries::configure(&mut wanted, &self.named(pass).await, &self.settings);
         let patch = json_patch::diff(&json!({"webhooks": stored}), &json!({"webhooks": wanted}));
         if !patch.is_empty() {
-            watched.mirror.remember(self.cluster.patch(&CONFIGURATION, &configuration, patch).await?);
+            watched.store.remember(self.cluster.patch(&CONFIGURATION, &configuration, patch).await?);
         }
         Ok(())
     }
@@ -77,7 +78,7 @@ impl Upkeep {
         configuration: &Object,
         host: &str,
     ) -> Result<Credentials, Failure> {
-        pass.again_in(certificate::CHECK_INTERVAL);
+        pass.requeue_after(certificate::CHECK_INTERVAL);
         let now = Timestamp::now();
         let secret = self.webhooks.secret.get(pass);
         let stored = secret.as_deref().and_then(Credentials::of);
@@ -86,8 +87,8 @@ impl Upkeep {
         }
         tracing::info!(host, "issuing a webhook certificate");
         let issued = Credentials::issue(host, now, stored.as_ref())?;
-        let Watched { key, mirror } = &self.webhooks.secret;
-        mirror.remember(match secret {
+        let Watched { key, store } = &self.webhooks.secret;
+        store.remember(match secret {
             Some(secret) => self.cluster.set(&Kind::SECRET, &secret, &[("/data", json!(issued))]).await?,
             None => {
                 // Owned by the configuration, so that uninstalling leaves no key behind.
@@ -113,7 +114,7 @@ impl Upkeep {
             }
             match &kinds[&key] {
                 Some(kind) => named.push(Named { kind: kind.clone(), namespace, target }),
-                None => pass.again_in(UNKNOWN_KIND_POLL),
+                None => pass.requeue_after(UNKNOWN_KIND_POLL),
             }
         }
         named

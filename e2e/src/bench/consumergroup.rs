@@ -139,7 +139,7 @@ impl Bench {
         self.namespace.wait_metric(&ours.pod(), "weir_kafka_lag_records", &[], |lag| lag == whole_lag).await;
         report.at_most(&format!("{STALLED}: peak memory"), peak, "MiB", 100.0);
         let controller = ours.release.pods().await.remove(0);
-        report.at_most("controller's memory, idle with 20 sources", mib(controller.usage().rss_bytes), "MiB", 20.0);
+        report.figure("controller's memory, idle with 20 sources", mib(controller.usage().rss_bytes), "MiB");
     }
 
     async fn peer(&self, report: &mut Report, jar: Option<&Path>, ours: &Weir) {

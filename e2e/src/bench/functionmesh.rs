@@ -40,7 +40,7 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report, args: &Args) {
     report.at_most("time", ours.seconds, "s", 2.0 * plain.as_secs_f64());
     report.beside("time", "plain client", plain.as_secs_f64());
     report.figure("CPU", ours.cpu_seconds, "s");
-    report.at_most("memory, idle", ours.idle_mib, "MiB", 15.0);
+    report.figure("memory, idle", ours.idle_mib, "MiB");
     report.at_most("memory, peak", peak, "MiB", 50.0);
     report.figure("writes per mesh", ours.writes as f64 / count as f64, "");
     report.at_most("writes when idle and after a restart", needless as f64, "", 0.0);

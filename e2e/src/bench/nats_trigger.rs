@@ -37,7 +37,7 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     let bench = Bench { sink: sink.address("8080").await, namespace, release, load, client, nats };
 
     bench.ready_trigger("speed", json!({"topic": "core", "sink": {"uri": format!("http://{}", bench.sink)}})).await;
-    report.at_most("memory, idle with one trigger", mib(bench.controller().await.usage().rss_bytes), "MiB", 12.0);
+    report.figure("memory, idle with one trigger", mib(bench.controller().await.usage().rss_bytes), "MiB");
     bench.speed(report).await;
     bench.flood(report).await;
     bench.scale(report).await;

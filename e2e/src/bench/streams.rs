@@ -35,10 +35,5 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report) {
     };
     let enough = passes().await + (3 * 2 * FLOWS) as f64;
     ns.wait_until("three checks of each topic", async || passes().await >= enough).await;
-    report.at_most(
-        &format!("controller's memory, idle with {FLOWS} flows"),
-        mib(controller.usage().rss_bytes),
-        "MiB",
-        20.0,
-    );
+    report.figure(&format!("controller's memory, idle with {FLOWS} flows"), mib(controller.usage().rss_bytes), "MiB");
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use shared::{Failure, diff::quantity};
+use shared::{Failure, children::diff::quantity};
 
 use super::{Connection, Free, Generic, Golang, Input, Java, Output, PodPolicy, Python, Role, State};
 

@@ -1,7 +1,7 @@
 //! The five CustomResourceDefinitions.
 
 use serde_json::{Value, json};
-use shared::{
+use shared::api::{
     conditions::Condition,
     crd::{add_scale, definition, schema},
 };

@@ -84,7 +84,7 @@ impl JsonSchema for Free {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        shared::crd::any_object(generator)
+        shared::api::crd::any_object(generator)
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use shared::{
     Failure, Object,
-    conditions::{Condition, READY, STALLED, Status, Truth},
+    api::conditions::{Condition, ConditionStatus, READY, STALLED, Status},
 };
 
 /// The state of one child, in upstream's form.
@@ -15,7 +15,7 @@ use shared::{
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct ChildCondition {
     condition: String,
-    pub(crate) status: Truth,
+    pub(crate) status: ConditionStatus,
     /// Create, Update, Delete, Wait or NoAction.
     action: String,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -37,7 +37,7 @@ pub(crate) enum Action {
 
 impl ChildCondition {
     pub(crate) fn new(condition: &str, holds: bool, action: Action) -> Self {
-        let status = if holds { Truth::True } else { Truth::False };
+        let status = if holds { ConditionStatus::True } else { ConditionStatus::False };
         Self { condition: condition.to_owned(), status, action: format!("{action:?}"), ..Self::default() }
     }
 
@@ -98,7 +98,7 @@ impl ComponentStatus {
         // A pass that failed early. This write ends upstream's status, so it must pass on that the template is current.
         if status.fields.by_upstream && status.fields.pending_change.is_empty() && conditions["StatefulSet"].is_object()
         {
-            conditions["StatefulSet"]["status"] = json!(Truth::True);
+            conditions["StatefulSet"]["status"] = json!(ConditionStatus::True);
         }
         for condition in &status.conditions {
             conditions[&condition.type_] = json!(condition);
@@ -110,7 +110,7 @@ impl ComponentStatus {
 
     /// Whether the child of this kind is there and as it should be.
     pub(crate) fn is_current(&self, kind: &str) -> bool {
-        self.children.get(kind).is_some_and(|child| child.status == Truth::True)
+        self.children.get(kind).is_some_and(|child| child.status == ConditionStatus::True)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use shared::{Failure, diff::quantity, names};
+use shared::{Failure, api::names, children::diff::quantity};
 
 use super::{
     Connection, Crypto, Guarantee, Role, Runtime, Spec, Topic, Window, builtin_rule, is_http_url, is_package_url,

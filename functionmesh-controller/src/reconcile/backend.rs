@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use shared::{
     Failure, Key, Object, Pass, Process,
-    conditions::{Condition, READY, Status, Truth},
+    api::conditions::{Condition, ConditionStatus, READY, Status},
+    cache::{Scope, Store},
     reconcile::{self, Outcome, Reconciler},
-    watch::{Mirror, Scope},
 };
 
 use crate::{
@@ -16,9 +16,9 @@ use crate::{
 
 #[derive(Clone)]
 pub(crate) struct Backends {
-    watched: Mirror,
+    watched: Store,
     /// It has a watch of its own, because it may be outside the watched namespace.
-    global: Option<(Mirror, Key)>,
+    global: Option<(Store, Key)>,
     namespaced_name: String,
 }
 
@@ -57,13 +57,13 @@ fn revision(config: &Object) -> String {
 
 impl Backends {
     pub(crate) async fn start(process: &Process, settings: &Settings, scope: Scope) -> Self {
-        let watch = |scope| Mirror::start_indexed(process.cluster(), BACKEND_CONFIG, scope, wakes);
+        let watch = |scope| Store::start_indexed(process.cluster(), BACKEND_CONFIG, scope, wakes);
         let key = Key::new(&settings.global_backend_config_namespace, &settings.global_backend_config);
         let global = (!key.name.is_empty() && !key.namespace.is_empty())
             .then(|| (watch(Scope::default().in_namespace(&key.namespace).named(&key.name)), key));
         let this = Self { watched: watch(scope), global, namespaced_name: settings.namespaced_backend_config.clone() };
-        for mirror in this.global.iter().map(|(mirror, _)| mirror).chain([&this.watched]) {
-            mirror.synced().await;
+        for store in this.global.iter().map(|(store, _)| store).chain([&this.watched]) {
+            store.synced().await;
         }
         reconcile::start(process, &this.watched, this.clone());
         this
@@ -71,7 +71,7 @@ impl Backends {
 
     pub(super) fn resolve(&self, pass: &Pass, namespace: &str) -> Result<Resolved, Failure> {
         let (wider, global) = match &self.global {
-            Some((mirror, key)) => read(pass, mirror, key)?,
+            Some((store, key)) => read(pass, store, key)?,
             None => Default::default(),
         };
         let (mut merged, namespaced) = read(pass, &self.watched, &Key::new(namespace, &self.namespaced_name))?;
@@ -80,10 +80,10 @@ impl Backends {
     }
 }
 
-fn read(pass: &Pass, mirror: &Mirror, key: &Key) -> Result<(BackendSpec, Version), Failure> {
+fn read(pass: &Pass, store: &Store, key: &Key) -> Result<(BackendSpec, Version), Failure> {
     // Only to subscribe, which `get` would also do to one without `autoUpdate`.
-    mirror.find(pass, &key.to_string());
-    let Some(config) = mirror.peek(key) else { return Ok(Default::default()) };
+    store.find(pass, &key.to_string());
+    let Some(config) = store.peek(key) else { return Ok(Default::default()) };
     let spec: BackendSpec = config.parse("spec").map_err(|failure| {
         Failure::stalled("InvalidBackendConfig", format!("BackendConfig {key}: {}", failure.message))
     })?;
@@ -108,7 +108,7 @@ impl Reconciler for Backends {
             Condition::met(READY)
         } else {
             let message = format!("only the global BackendConfig and those named {:?} apply", self.namespaced_name);
-            Condition::new(READY, Truth::False, "NotUsed", &message).needing_edit(true)
+            Condition::new(READY, ConditionStatus::False, "NotUsed", &message).needing_edit(true)
         };
         let status = BackendStatus { revision: revision(config), ignored_fields: spec.ignored_fields() };
         Ok(Outcome { status, conditions: vec![ready], ..Outcome::default() })

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use shared::{
     Failure, Key, Kind, Object, Pass,
-    conditions::{NoFields, Status, Truth},
-    owner,
+    api::conditions::{ConditionStatus, NoFields, Status},
+    children::owner,
 };
 
 use super::Context;
@@ -141,7 +141,7 @@ async fn start_job(context: &Context, pass: &Pass, role: Role, object: &Object) 
 }
 
 fn has_condition(job: &Object, type_: &str) -> bool {
-    Status::<NoFields>::of(job).condition(type_).is_some_and(|condition| condition.status == Truth::True)
+    Status::<NoFields>::of(job).condition(type_).is_some_and(|condition| condition.status == ConditionStatus::True)
 }
 
 #[cfg(test)]

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use shared::{
     Failure, Object, Pass,
-    conditions::Status,
+    api::conditions::Status,
+    cache::Store,
     reconcile::{Outcome, Reconciler},
-    watch::Mirror,
 };
 
 use super::{Context, cleanup, rollout::Rollout};
@@ -18,7 +18,7 @@ use crate::{
 
 pub(crate) struct ComponentReconciler {
     pub(crate) role: Role,
-    pub(crate) mirror: Mirror,
+    pub(crate) store: Store,
     pub(crate) context: Arc<Context>,
 }
 
@@ -60,7 +60,7 @@ impl Reconciler for ComponentReconciler {
         if !has_replicas {
             // The only default that is stored: without it the scale subresource fails, and so do autoscalers.
             let replicas = [("/spec/replicas", json!(spec.replicas))];
-            self.mirror.remember(context.cluster().set(self.mirror.kind(), object, &replicas).await?);
+            self.store.remember(context.cluster().set(self.store.kind(), object, &replicas).await?);
             return Ok(Outcome { status: Self::read_status(object).fields, provisional: true, ..Outcome::default() });
         }
         cleanup::remove_upstreams_job(context, pass, role, object).await?;

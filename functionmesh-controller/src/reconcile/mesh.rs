@@ -3,9 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use shared::{
-    Cluster, Failure, Key, Object, Pass, owner,
+    Cluster, Failure, Key, Object, Pass,
+    cache::Store,
+    children::owner,
     reconcile::{Outcome, Reconciler},
-    watch::Mirror,
 };
 
 use crate::{
@@ -16,7 +17,7 @@ use crate::{
 
 pub(crate) struct MeshReconciler {
     pub(crate) cluster: Cluster,
-    pub(crate) components: [(Role, Mirror); 3],
+    pub(crate) components: [(Role, Store); 3],
 }
 
 impl Reconciler for MeshReconciler {
@@ -32,12 +33,12 @@ impl Reconciler for MeshReconciler {
     async fn reconcile(&self, pass: &Pass, mesh: &Arc<Object>, spec: MeshSpec) -> Result<Outcome<MeshStatus>, Failure> {
         let mut summary = Summary::default();
         let mut changes = Vec::new();
-        for (role, mirror) in &self.components {
+        for (role, store) in &self.components {
             let mut entries = BTreeMap::<&str, Vec<&Free>>::new();
             spec.entries(*role).iter().for_each(|entry| entries.entry(entry.text("name")).or_default().push(entry));
-            let mut kind = Entries { cluster: &self.cluster, role: *role, mirror, pass, mesh, changes: &mut changes };
+            let mut kind = Entries { cluster: &self.cluster, role: *role, store, pass, mesh, changes: &mut changes };
             for (name, entries) in &entries {
-                let live = mirror.get(pass, &Key::new(&mesh.key.namespace, entry::child_name(mesh, name)));
+                let live = store.get(pass, &Key::new(&mesh.key.namespace, entry::child_name(mesh, name)));
                 let exists = live.as_ref().is_some_and(|live| owner::controls(mesh, live));
                 let action = if exists { Action::Update } else { Action::Create };
                 match kind.write(name, entries, live).await {
@@ -58,7 +59,7 @@ impl Reconciler for MeshReconciler {
 struct Entries<'a> {
     cluster: &'a Cluster,
     role: Role,
-    mirror: &'a Mirror,
+    store: &'a Store,
     pass: &'a Pass,
     mesh: &'a Object,
     changes: &'a mut Vec<String>,
@@ -71,7 +72,7 @@ impl Entries<'_> {
         entries: &[&Free],
         live: Option<Arc<Object>>,
     ) -> Result<Arc<Object>, Failure> {
-        let kind = self.mirror.kind();
+        let kind = self.store.kind();
         let child = entry::child_name(self.mesh, name);
         let entry = match entries {
             _ if name.is_empty() => return Err(Failure::invalid("name", "is required")),
@@ -97,20 +98,20 @@ impl Entries<'_> {
         };
         let written = written.map_err(|error| Failure::from(error).with_reason("ApplyFailed"))?;
         self.changes.push(format!("{verb} {} {child}", self.role.word()));
-        Ok(self.mirror.remember(written))
+        Ok(self.store.remember(written))
     }
 
     /// Finds the children by their owner, so it does not depend on what the status remembers.
     async fn prune(&mut self, has_entry: impl Fn(&str) -> bool, summary: &mut Summary) {
         let prefix = entry::child_name(self.mesh, "");
-        for child in self.mirror.find(self.pass, &self.mesh.uid) {
+        for child in self.store.find(self.pass, &self.mesh.uid) {
             let name = child.key.name.strip_prefix(&prefix).unwrap_or(&child.key.name);
             if child.key.namespace != self.mesh.key.namespace || has_entry(name) || !api::is_managed(&child) {
                 continue;
             }
             summary.orphan(self.role, name);
             if !child.deleting {
-                match self.cluster.delete(self.mirror.kind(), &child).await {
+                match self.cluster.delete(self.store.kind(), &child).await {
                     Ok(()) => self.changes.push(format!("deleted {} {}", self.role.word(), child.key.name)),
                     Err(error) => {
                         let failure = Failure::from(error).with_reason("ApplyFailed");

@@ -7,7 +7,7 @@ mod mesh;
 mod rollout;
 mod vertical;
 
-use shared::{Cluster, Process, apply::Children, watch::Mirror};
+use shared::{Cluster, Process, cache::Store, children::Children};
 
 pub(crate) use self::{
     backend::Backends, cleanup::stateful_set_of, component::ComponentReconciler, mesh::MeshReconciler,
@@ -21,13 +21,13 @@ pub(crate) struct Context {
     pub(crate) settings: Settings,
     pub(crate) backends: Backends,
     pub(crate) stateful_sets: Children,
-    pub(crate) stateful_set_cache: Mirror,
+    pub(crate) stateful_set_cache: Store,
     pub(crate) services: Children,
     pub(crate) autoscalers: Children,
     pub(crate) vertical_autoscalers: VerticalAutoscalers,
     /// Indexed by [`stateful_set_of`].
-    pub(crate) pods: Mirror,
-    pub(crate) jobs: Mirror,
+    pub(crate) pods: Store,
+    pub(crate) jobs: Store,
 }
 
 impl Context {

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 use shared::{
     Failure, Kind, Object, Pass,
-    apply::{Children, Write},
-    conditions::{Condition, READY, Truth},
+    api::conditions::{Condition, ConditionStatus, READY},
+    children::{Children, Write},
     reconcile::Outcome,
 };
 
@@ -125,8 +125,8 @@ impl<'a> Rollout<'a> {
             }
         };
         let observed = pods::observe(&live, &self.context.pods.find(self.pass, &live.uid), Timestamp::now());
-        if let Some(delay) = observed.again_in {
-            self.pass.again_in(delay);
+        if let Some(delay) = observed.requeue_after {
+            self.pass.requeue_after(delay);
         }
         self.status.replicas = observed.replicas;
         self.status.ready_replicas = observed.ready_replicas;
@@ -134,7 +134,11 @@ impl<'a> Rollout<'a> {
         if pending.is_empty() {
             self.status.global_backend_config_revision = self.backends.global.revision.clone();
             self.status.namespaced_backend_config_revision = self.backends.namespaced.revision.clone();
-            self.record(SET, true, if observed.ready.status == Truth::True { Action::NoAction } else { Action::Wait });
+            self.record(
+                SET,
+                true,
+                if observed.ready.status == ConditionStatus::True { Action::NoAction } else { Action::Wait },
+            );
         } else {
             self.record(SET, false, Action::Update);
         }
@@ -170,7 +174,7 @@ impl<'a> Rollout<'a> {
                 self.status.children.remove(VERTICAL.kind);
                 if wanted.is_some() {
                     self.status.ignored_fields.push("spec.pod.vpa".to_owned());
-                    self.pass.again_in(VERTICAL_RECHECK);
+                    self.pass.requeue_after(VERTICAL_RECHECK);
                 }
             }
             Err(failure) => self.fail(VERTICAL, Action::Wait, failure),

@@ -4,8 +4,8 @@ use std::sync::OnceLock;
 
 use shared::{
     Cluster, Failure,
-    apply::Children,
-    watch::{Mirror, Scope},
+    cache::{Scope, Store},
+    children::Children,
 };
 
 use crate::PREDECESSORS;
@@ -27,7 +27,7 @@ impl VerticalAutoscalers {
             Some(children) => children,
             None => match self.cluster.discover("autoscaling.k8s.io/v1", "VerticalPodAutoscaler").await {
                 Ok(kind) => self.children.get_or_init(|| {
-                    Children::new(&self.cluster, Mirror::start(&self.cluster, kind, self.scope.clone()), PREDECESSORS)
+                    Children::new(&self.cluster, Store::start(&self.cluster, kind, self.scope.clone()), PREDECESSORS)
                 }),
                 Err(error) if error.is_not_found() => return Ok(None),
                 Err(error) => return Err(error.into()),

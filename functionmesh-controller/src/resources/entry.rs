@@ -2,7 +2,10 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use shared::{Failure, Object, diff, owner};
+use shared::{
+    Failure, Object,
+    children::{diff, owner},
+};
 
 use super::spelling;
 use crate::api::{FUNCTION_MESH, Free, Role, Spec};

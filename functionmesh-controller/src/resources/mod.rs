@@ -14,7 +14,7 @@ mod volumes;
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use shared::{Failure, Object, owner};
+use shared::{Failure, Object, children::owner};
 
 use crate::{
     api::{BackendSpec, Role, Runtime, Spec},

@@ -4,7 +4,7 @@
 //! component's inputs, an adopted StatefulSet would restart its pods.
 
 use serde_json::{Value, json};
-use shared::diff::quantity;
+use shared::children::diff::quantity;
 
 pub(super) fn normalise(value: &mut Value) {
     match value {

@@ -2,7 +2,7 @@
 
 use md5::{Digest, Md5};
 use serde_json::{Value, json};
-use shared::{Failure, Object, diff};
+use shared::{Failure, Object, children::diff};
 
 use super::{Component, compact, pod, service, spelling};
 

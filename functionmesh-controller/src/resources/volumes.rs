@@ -1,7 +1,7 @@
 //! A pod's volumes, gathered as its containers ask for their mounts.
 
 use serde_json::{Value, json};
-use shared::{Failure, names};
+use shared::{Failure, api::names};
 
 use super::{
     Component,

@@ -2,7 +2,7 @@
 
 use shared::{
     Failure, Object,
-    conditions::{Condition, READY, Truth},
+    api::conditions::{Condition, ConditionStatus, READY},
     reconcile::Outcome,
 };
 
@@ -40,10 +40,10 @@ impl Summary {
         self.set(role, entry, ChildCondition::new(&condition_name(role), complete, action));
 
         match status.condition(READY).filter(|_| current) {
-            Some(ready) if ready.status == Truth::True => {}
+            Some(ready) if ready.status == ConditionStatus::True => {}
             Some(ready) if ready.reason != PODS_NOT_READY => {
                 let message = format!("{} {}: {}", role.word(), child.key.name, ready.message);
-                self.trouble.get_or_insert(Condition::new(READY, Truth::False, &ready.reason, &message));
+                self.trouble.get_or_insert(Condition::new(READY, ConditionStatus::False, &ready.reason, &message));
             }
             None if !api::is_managed(child) && complete => {}
             _ => self.starting = true,
@@ -67,7 +67,7 @@ impl Summary {
     }
 
     fn set(&mut self, role: Role, entry: &str, condition: ChildCondition) {
-        self.incomplete |= condition.status != Truth::True;
+        self.incomplete |= condition.status != ConditionStatus::True;
         self.status.entries_mut(role).insert(entry.to_owned(), condition);
     }
 
@@ -81,7 +81,7 @@ impl Summary {
             // It names no child, because that would cost a write as each becomes ready.
             (None, None) if self.starting => {
                 let message = "waiting for pods: see kubectl get functions,sources,sinks";
-                Condition::new(READY, Truth::False, PODS_NOT_READY, message)
+                Condition::new(READY, ConditionStatus::False, PODS_NOT_READY, message)
             }
             (None, None) => Condition::met(READY),
         };
@@ -109,7 +109,7 @@ mod tests {
             let mut summary = Summary::default();
             for (index, reason) in children.iter().enumerate() {
                 let status = reason.map_or(json!({}), |reason| {
-                    let truth = if reason.is_empty() { Truth::True } else { Truth::False };
+                    let truth = if reason.is_empty() { ConditionStatus::True } else { ConditionStatus::False };
                     json!({"observedGeneration": 1, "conditions": {READY: Condition::new(READY, truth, reason, "why")}})
                 });
                 let name = format!("c{index}");

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use shared::{
     Object,
-    conditions::{Condition, READY, Status, Truth},
-    pod::{Counts, trouble},
+    api::conditions::{Condition, ConditionStatus, READY, Status},
+    children::pod::{Counts, trouble},
 };
 
 use super::PODS_NOT_READY;
@@ -16,7 +16,7 @@ pub(crate) struct Observed {
     pub(crate) replicas: i64,
     pub(crate) ready_replicas: i64,
     /// When time alone will change the answer.
-    pub(crate) again_in: Option<Duration>,
+    pub(crate) requeue_after: Option<Duration>,
 }
 
 pub(crate) fn observe(set: &Object, pods: &[Arc<Object>], now: Timestamp) -> Observed {
@@ -26,18 +26,20 @@ pub(crate) fn observe(set: &Object, pods: &[Arc<Object>], now: Timestamp) -> Obs
     let settled = observed_generation.unwrap_or(0) >= set.generation
         && [counts.replicas, counts.ready_replicas, counts.updated_replicas] == [replicas; 3];
     let ready = match &trouble {
-        Some(trouble) => Condition::new(READY, Truth::False, trouble.reason, &trouble.message),
-        None if settled && replicas == 0 => Condition::new(READY, Truth::True, "ScaledToZero", "replicas is 0"),
+        Some(trouble) => Condition::new(READY, ConditionStatus::False, trouble.reason, &trouble.message),
+        None if settled && replicas == 0 => {
+            Condition::new(READY, ConditionStatus::True, "ScaledToZero", "replicas is 0")
+        }
         None if settled => Condition::met(READY),
         // One wording for every step of a rollout, because each new one costs a write here and on the mesh.
         None => {
             let message =
                 format!("waiting for the pods; if none appear, see the Events of StatefulSet {}", set.key.name);
-            Condition::new(READY, Truth::False, PODS_NOT_READY, &message)
+            Condition::new(READY, ConditionStatus::False, PODS_NOT_READY, &message)
         }
     };
-    let again_in = trouble.and_then(|trouble| trouble.passes_in);
-    Observed { ready, replicas: replicas.into(), ready_replicas: counts.ready_replicas.into(), again_in }
+    let requeue_after = trouble.and_then(|trouble| trouble.passes_in);
+    Observed { ready, replicas: replicas.into(), ready_replicas: counts.ready_replicas.into(), requeue_after }
 }
 
 #[cfg(test)]
@@ -60,12 +62,12 @@ mod tests {
     #[test]
     fn ready_needs_every_pod_on_the_present_template() {
         for (replicas, counts, expected) in [
-            (2, [2, 2, 2, 2], (Truth::True, "")),
-            (0, [2, 0, 0, 0], (Truth::True, "ScaledToZero")),
-            (2, [1, 2, 2, 2], (Truth::False, "PodsNotReady")),
-            (2, [2, 2, 1, 2], (Truth::False, "PodsNotReady")),
-            (2, [2, 2, 2, 1], (Truth::False, "PodsNotReady")),
-            (2, [2, 3, 2, 2], (Truth::False, "PodsNotReady")),
+            (2, [2, 2, 2, 2], (ConditionStatus::True, "")),
+            (0, [2, 0, 0, 0], (ConditionStatus::True, "ScaledToZero")),
+            (2, [1, 2, 2, 2], (ConditionStatus::False, "PodsNotReady")),
+            (2, [2, 2, 1, 2], (ConditionStatus::False, "PodsNotReady")),
+            (2, [2, 2, 2, 1], (ConditionStatus::False, "PodsNotReady")),
+            (2, [2, 3, 2, 2], (ConditionStatus::False, "PodsNotReady")),
         ] {
             let ready = observed(replicas, counts, json!({})).ready;
             assert_eq!((ready.status, ready.reason.as_str()), expected, "{counts:?}");
@@ -83,7 +85,7 @@ mod tests {
         let done = json!({"initContainerStatuses": [{"state": {"terminated": {"exitCode": 0}}, "lastState": crash}]});
         let mut evicted = container(crash.clone(), none.clone());
         evicted["phase"] = json!("Failed");
-        for (pod, reason, again_in) in [
+        for (pod, reason, requeue_after) in [
             (unschedulable, "Unschedulable", None),
             (container(waiting("ImagePullBackOff"), none.clone()), "ImagePullFailed", None),
             (container(waiting("CreateContainerConfigError"), none.clone()), "ContainerCannotStart", None),
@@ -96,7 +98,7 @@ mod tests {
             (evicted, "", None),
         ] {
             let observed = observed(1, [2, 1, 1, 1], pod.clone());
-            assert_eq!((observed.ready.reason.as_str(), observed.again_in), (reason, again_in), "{pod}");
+            assert_eq!((observed.ready.reason.as_str(), observed.requeue_after), (reason, requeue_after), "{pod}");
         }
     }
 }

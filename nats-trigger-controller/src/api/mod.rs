@@ -60,7 +60,7 @@ pub(crate) struct DurablesStatus {
 
 impl DurablesStatus {
     pub(crate) fn of(trigger: &Object) -> Option<Self> {
-        let mut recorded = shared::conditions::Status::<Status>::of(trigger).fields.durables?;
+        let mut recorded = shared::api::conditions::Status::<Status>::of(trigger).fields.durables?;
         // A status without `shared` is from when Delete was the default, and so need not be the user's word.
         if recorded.shared.is_none() && recorded.deletion_policy == DeletionPolicy::Delete {
             recorded.deletion_policy = DeletionPolicy::Expire;
@@ -130,7 +130,7 @@ pub(crate) fn crds() -> Vec<Value> {
         ("Connected", ".status.conditions[?(@.type=='Connected')].status"),
     ];
     let about = "Delivers the messages of a NATS subject to Functions and to a sink.";
-    let mut crd = shared::crd::definition::<Spec, Status>(&TRIGGER, about, &columns);
+    let mut crd = shared::api::crd::definition::<Spec, Status>(&TRIGGER, about, &columns);
     // Upstream's CRD has no schema, so existing objects may hold anything.
     crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-preserve-unknown-fields"] = true.into();
     vec![crd]

@@ -6,7 +6,7 @@ use delivery::DeliverySpec;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
-use shared::{Object, destination::Destination};
+use shared::{Object, api::destination::Destination};
 
 pub(super) const MAX_CONCURRENCY: i32 = 1000;
 

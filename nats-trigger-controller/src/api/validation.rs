@@ -5,8 +5,10 @@ use std::time::Duration;
 use delivery::{Policy, parse_duration};
 use shared::{
     Failure,
-    destination::Destination,
-    selector::{self, Selector},
+    api::{
+        destination::Destination,
+        selector::{self, Selector},
+    },
 };
 
 use super::{
@@ -88,7 +90,8 @@ impl Spec {
         let concurrency = self.concurrency.unwrap_or(1);
         require((1..=MAX_CONCURRENCY).contains(&concurrency), "spec.concurrency", "must be from 1 to 1000")?;
         let connection = self.connection.unwrap_or_default();
-        let is_name = connection.secret_ref.as_ref().is_none_or(|secret| shared::names::is_dns_subdomain(&secret.name));
+        let is_name =
+            connection.secret_ref.as_ref().is_none_or(|secret| shared::api::names::is_dns_subdomain(&secret.name));
         require(is_name, "spec.connection.secretRef.name", "is not the name of a Secret")?;
         let delivery = self.delivery.unwrap_or_default();
         Ok(Trigger {

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use shared::gap::Cause;
+use shared::api::gap::Cause;
 
 /// The upper bounds of the histogram, in seconds.
 pub(super) const BUCKETS: [f64; 8] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0];

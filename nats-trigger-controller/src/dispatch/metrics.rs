@@ -11,7 +11,7 @@ use prometheus::{
     core::{Collector, Desc},
     proto::{self, Metric, MetricFamily, MetricType},
 };
-use shared::gap::Cause;
+use shared::api::gap::Cause;
 
 use super::{
     TriggerId,

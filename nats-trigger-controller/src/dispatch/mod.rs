@@ -30,7 +30,7 @@ mod target;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use delivery::{Buffer, Route, Share};
+use delivery::{MemoryBudget, Reservation, Route};
 use parking_lot::Mutex;
 use shared::Failure;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -72,9 +72,9 @@ pub(crate) struct Report {
 pub(crate) struct Dispatcher {
     triggers: Mutex<HashMap<TriggerId, Trigger>>,
     connections: Connections,
-    buffer: Arc<Buffer>,
+    buffer: Arc<MemoryBudget>,
     /// Room for the answers to requests. It is apart, so that a backlog does not slow the calls that clear it.
-    answers: Arc<Buffer>,
+    answers: Arc<MemoryBudget>,
     metrics: Metrics,
     observer: Arc<dyn Observer>,
     tasks: TaskTracker,
@@ -107,8 +107,8 @@ impl Dispatcher {
         Ok(Self {
             triggers: Mutex::default(),
             connections: Connections::new(metrics.connections.clone()),
-            buffer: Buffer::new(buffer_bytes),
-            answers: Buffer::new(buffer_bytes),
+            buffer: MemoryBudget::new(buffer_bytes),
+            answers: MemoryBudget::new(buffer_bytes),
             metrics,
             observer,
             tasks: TaskTracker::new(),
@@ -156,13 +156,13 @@ impl Dispatcher {
     }
 
     fn start(&self, slot: &Slot, config: Arc<Config>, ledger: &Arc<Ledger>) -> Handle {
-        let share = Share::new(self.buffer.clone());
+        let share = Reservation::new(self.buffer.clone());
         let target = config.targets.first().cloned();
         let (subscription, handle) =
             Subscription::new(config, ledger.clone(), share, &self.shutdown, self.observer.clone());
         match (slot, target) {
             (Slot::QueueGroup(_), Some(target)) => {
-                self.tasks.spawn(queue_group::run(subscription, target, Share::new(self.answers.clone())));
+                self.tasks.spawn(queue_group::run(subscription, target, Reservation::new(self.answers.clone())));
             }
             (Slot::Consumer(_, binding), Some(_)) => {
                 let progress = ledger.progress(&binding.stream, &binding.consumer);

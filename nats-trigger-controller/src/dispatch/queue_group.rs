@@ -3,7 +3,7 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use delivery::{Outcome, Share};
+use delivery::{Outcome, Reservation};
 use futures::{
     StreamExt,
     stream::{BoxStream, FuturesUnordered, SelectAll},
@@ -27,7 +27,7 @@ use crate::client::{Message, Subscriber};
 const SETTLE: Duration = Duration::from_millis(100);
 const RETRY_REFUSED: Duration = Duration::from_secs(5);
 
-pub(super) async fn run(subscription: Subscription, target: Arc<Target>, mut answers: Share) {
+pub(super) async fn run(subscription: Subscription, target: Arc<Target>, mut answers: Reservation) {
     let mut member = Member { subscription, target, feed: None, leaving: SelectAll::new(), waiting: VecDeque::new() };
     let mut in_flight = FuturesUnordered::new();
     member.follow_config();

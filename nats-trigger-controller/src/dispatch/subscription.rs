@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use delivery::Share;
+use delivery::Reservation;
 use parking_lot::Mutex;
 use shared::Failure;
 use tokio::sync::watch;
@@ -66,7 +66,7 @@ pub(super) enum Signal {
 pub(super) struct Subscription {
     pub config: Arc<Config>,
     pub ledger: Arc<Ledger>,
-    pub share: Share,
+    pub share: Reservation,
     /// None once removed.
     configs: Option<watch::Receiver<Arc<Config>>>,
     /// None once signalled.
@@ -80,7 +80,7 @@ impl Subscription {
     pub(super) fn new(
         config: Arc<Config>,
         ledger: Arc<Ledger>,
-        share: Share,
+        share: Reservation,
         shutdown: &CancellationToken,
         observer: Arc<dyn Observer>,
     ) -> (Self, Handle) {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use delivery::{Courier, Failure, Outcome, Policy, Route};
+use delivery::{Failure, Outcome, Policy, RetryingSender, Route};
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
@@ -21,7 +21,7 @@ const MAX_HOLD_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) struct Target {
     pub id: TargetId,
-    courier: Courier,
+    sender: RetryingSender,
     ledger: Arc<Ledger>,
     news: watch::Sender<News>,
 }
@@ -43,27 +43,27 @@ struct Call<'a> {
 
 impl Target {
     pub(super) fn new(id: TargetId, route: Route, ledger: Arc<Ledger>) -> Self {
-        Self { id, courier: Courier::new(route), ledger, news: watch::Sender::default() }
+        Self { id, sender: RetryingSender::new(route), ledger, news: watch::Sender::default() }
     }
 
     pub(super) fn has_address(&self) -> bool {
-        self.courier.route().sink.is_available()
+        self.sender.route().sink.is_available()
     }
 
     pub(super) fn set_route(&self, route: Route) {
-        let before = self.courier.route();
+        let before = self.sender.route();
         if before.sink != route.sink {
             self.ledger.forget_refusals(&self.id);
         }
         if *before != route {
-            self.courier.set_route(route);
+            self.sender.set_route(route);
             self.news.send_modify(|news| news.reroutes += 1);
         }
     }
 
     /// Ends all waiting for another attempt, now and later.
     pub(super) fn stop(&self) {
-        self.courier.stop();
+        self.sender.stop();
         self.news.send_modify(|news| news.stopped = true);
     }
 
@@ -82,7 +82,7 @@ impl Target {
         let call = Call { message, identity: Identity::of(message) };
         let start = Instant::now();
         meters.in_flight.add(1);
-        let mut outcome = self.send(&self.courier, &call, start, call.identity.is_redelivery).await;
+        let mut outcome = self.send(&self.sender, &call, start, call.identity.is_redelivery).await;
         if holds && matches!(outcome, Outcome::Failed { .. }) {
             outcome = Box::pin(self.hold(&call, outcome)).await;
         }
@@ -105,7 +105,7 @@ impl Target {
         mapping::cloud_event(call.message, &call.identity, &self.ledger.source)
     }
 
-    async fn send(&self, courier: &Courier, call: &Call<'_>, start: Instant, again: bool) -> Outcome {
+    async fn send(&self, sender: &RetryingSender, call: &Call<'_>, start: Instant, again: bool) -> Outcome {
         let request = match self.id {
             TargetId::Function(_) => mapping::function_call(call.message, &call.identity),
             TargetId::Sink => self.event(call),
@@ -120,7 +120,7 @@ impl Target {
             self.ledger.meters.retried.add(1);
             refused(failure);
         };
-        let outcome = courier.deliver(request, || self.event(call), on_retry).await;
+        let outcome = sender.deliver(request, || self.event(call), on_retry).await;
         match &outcome {
             Outcome::Delivered(_) => self.ledger.accepted(&self.id),
             Outcome::DeadLettered(failure) | Outcome::Failed { sink: failure, .. } => refused(failure),
@@ -144,7 +144,7 @@ impl Target {
             };
 
             retry = retry.saturating_add(1);
-            let policy = self.courier.route().policy;
+            let policy = self.sender.route().policy;
             let backoff = policy.wait(retry, None).clamp(MIN_HOLD_WAIT, MAX_HOLD_WAIT.max(policy.backoff_delay));
             let wait = backoff.max(retry_after.unwrap_or_default().min(policy.retry_after_max));
             let ends = |now: &News| now.stopped || now.overflows != overflows;
@@ -157,10 +157,10 @@ impl Target {
                 _ => self.ledger.meters.retried.add(1),
             }
 
-            let mut route = Route::clone(&self.courier.route());
+            let mut route = Route::clone(&self.sender.route());
             route.policy = Policy { retries: 0, ..route.policy };
             route.dead_letter_sink.take_if(|_| !may_dead_letter);
-            let once = Courier::new(route);
+            let once = RetryingSender::new(route);
             outcome = if sink.is_unprocessed() {
                 self.send(&once, call, Instant::now(), true).await
             } else {

@@ -4,10 +4,11 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use shared::{
-    Failure, Key, Object, Pass, Process, conditions,
-    events::Events,
-    watch::Mirror,
-    work::{self, Notifier, RunsOn},
+    Failure, Key, Object, Pass, Process,
+    api::conditions,
+    cache::Store,
+    client::events::Events,
+    queue::{self, Notifier, RunsOn},
 };
 
 use super::quota::{Affected, Quota};
@@ -47,7 +48,7 @@ impl Finding {
 impl Subscriptions {
     pub(crate) fn start(
         process: &Process,
-        triggers: &Mirror,
+        triggers: &Store,
         resolver: Arc<Resolver>,
         flags: &Flags,
     ) -> anyhow::Result<Arc<Self>> {
@@ -66,7 +67,7 @@ impl Subscriptions {
             running.dispatcher.drain(grace).await;
         });
         let following = this.clone();
-        work::for_each(process, "subscriptions", RunsOn::EveryReplica, triggers, move |pass, key, object| {
+        queue::for_each(process, "subscriptions", RunsOn::EveryReplica, triggers, move |pass, key, object| {
             let this = following.clone();
             async move { this.follow(&pass, &key, object.as_deref()).await }
         });
@@ -186,7 +187,7 @@ impl Subscriptions {
 
 struct News {
     changes: Notifier<Key>,
-    triggers: Mirror,
+    triggers: Store,
     events: Events,
 }
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, de::IgnoredAny};
 use shared::{
     Failure, Object, Pass, Process,
-    conditions::{self, Truth},
+    api::conditions::{self, ConditionStatus},
     reconcile::{Outcome, Reconciler},
 };
 use tokio::time::timeout;
@@ -67,7 +67,7 @@ impl Reconciler for TriggerReconciler {
         let too_slow = |_| Err(Failure::retry("JetStreamUnavailable", "the durables were not given up in time"));
         if let Err(failure) = cleaned.unwrap_or_else(too_slow) {
             if began.elapsed() < CLEANUP_TIME {
-                pass.again_in(RECHECK);
+                pass.requeue_after(RECHECK);
                 return Err(failure);
             }
             self.left_behind(object, &failure);
@@ -123,7 +123,7 @@ impl TriggerReconciler {
             };
             health = with_durables(health, &resolved.source, Box::pin(kept).await);
             if health != Health::Active && matches!(resolved.source, Source::Stream(_)) {
-                pass.again_in(RECHECK);
+                pass.requeue_after(RECHECK);
             }
         }
 
@@ -133,7 +133,7 @@ impl TriggerReconciler {
         // A restart is no sign that a target has recovered.
         let same_targets =
             (&stored.fields.functions, &stored.fields.sink_uri) == (&found.status.functions, &found.status.sink_uri);
-        if let Some(before) = stored.condition(status::DELIVERING).filter(|it| it.status == Truth::False)
+        if let Some(before) = stored.condition(status::DELIVERING).filter(|it| it.status == ConditionStatus::False)
             && same_targets
             && !report.ledger.has_tried()
         {
@@ -146,7 +146,7 @@ impl TriggerReconciler {
             found.provisional &= tracker.shared == was_shared;
             let (positions, gaps) = tracker.publish(pass);
             found.status.positions = positions;
-            found.conditions.extend(shared::gap::condition(gaps));
+            found.conditions.extend(shared::api::gap::condition(gaps));
         }
         found
     }

@@ -3,8 +3,8 @@
 use delivery::{Endpoint, InvalidEndpoint, Policy, Route};
 use shared::{
     ApiError, Failure, Key, Kind, Pass, Process,
-    destination::{self, Destination, without_user_info},
-    watch::Lookup,
+    api::destination::{self, Destination, without_user_info},
+    cache::Lookup,
 };
 
 use super::Resolved;

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use shared::{Failure, destination::Destination};
+use shared::{Failure, api::destination::Destination};
 
 use crate::{BackoffPolicy, Policy, parse_duration};
 

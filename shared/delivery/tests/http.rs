@@ -20,7 +20,7 @@ use axum::{
 };
 use axum_server::tls_rustls::RustlsConfig;
 use bytes::Bytes;
-use delivery::{BackoffPolicy, Client, Courier, Endpoint, Message, Outcome, Policy, Route};
+use delivery::{BackoffPolicy, Client, Endpoint, Message, Outcome, Policy, RetryingSender, Route};
 use futures::{StreamExt, stream};
 use http::{HeaderMap, StatusCode, Uri};
 use parking_lot::Mutex;
@@ -132,22 +132,22 @@ async fn answer_head(listener: &tokio::net::TcpListener, answer: &str) -> TcpStr
 }
 
 /// The outcome, and how many retries it took.
-async fn deliver(courier: &Courier) -> (Outcome, u32) {
+async fn deliver(sender: &RetryingSender) -> (Outcome, u32) {
     let (message, retries) = (event(), AtomicU32::new(0));
-    let delivery = courier.deliver(message, event, |_| _ = retries.fetch_add(1, Ordering::Relaxed));
+    let delivery = sender.deliver(message, event, |_| _ = retries.fetch_add(1, Ordering::Relaxed));
     let outcome = timeout(PATIENCE, delivery).await.unwrap();
     (outcome, retries.into_inner())
 }
 
-async fn delivered(courier: &Courier) -> delivery::Response {
-    match deliver(courier).await.0 {
+async fn delivered(sender: &RetryingSender) -> delivery::Response {
+    match deliver(sender).await.0 {
         Outcome::Delivered(response) => response,
         Outcome::Failed { sink, .. } | Outcome::DeadLettered(sink) | Outcome::Interrupted(sink) => panic!("{sink}"),
     }
 }
 
 async fn failure(route: Route) -> (String, u32) {
-    match deliver(&Courier::new(route)).await {
+    match deliver(&RetryingSender::new(route)).await {
         (Outcome::Failed { sink, .. }, retries) => (sink.to_string(), retries),
         _ => panic!("the delivery did not fail"),
     }
@@ -156,9 +156,9 @@ async fn failure(route: Route) -> (String, u32) {
 #[tokio::test]
 async fn bodies_arrive_byte_for_byte_with_their_length() {
     let sink = Sink::answering(200);
-    let courier = Courier::new(route(endpoint(&format!("{}/a/b?c=d#e", sink.url)), 0));
+    let sender = RetryingSender::new(route(endpoint(&format!("{}/a/b?c=d#e", sink.url)), 0));
     for body in [Bytes::new(), (0..=255).collect(), vec![0xff; 1 << 20].into()] {
-        let outcome = courier.deliver(Message::new(body.clone()), event, |_| ()).await;
+        let outcome = sender.deliver(Message::new(body.clone()), event, |_| ()).await;
         assert!(matches!(outcome, Outcome::Delivered(_)));
         let call = sink.calls().pop().unwrap();
         assert_eq!(call.uri, "/a/b?c=d");
@@ -177,7 +177,7 @@ async fn the_status_decides_what_is_retried() {
     ] {
         for &status in statuses {
             let sink = Sink::answering(status);
-            let (outcome, retries) = deliver(&Courier::new(route(sink.endpoint(), 2))).await;
+            let (outcome, retries) = deliver(&RetryingSender::new(route(sink.endpoint(), 2))).await;
             assert_eq!(matches!(outcome, Outcome::Delivered(_)), accepted, "{status}");
             assert_eq!((sink.calls().len(), retries as usize), (calls, calls - 1), "{status}");
         }
@@ -226,7 +226,7 @@ async fn retry_after_is_honoured_up_to_its_limit() {
             Sink::new(move |n| (if n == 0 { status } else { StatusCode::OK }, [("retry-after", header.clone())]));
         let mut route = route(sink.endpoint(), 1);
         route.policy.retry_after_max = Duration::from_millis(limit);
-        delivered(&Courier::new(route)).await;
+        delivered(&RetryingSender::new(route)).await;
         let calls = sink.calls();
         assert!(calls[1].at - calls[0].at >= Duration::from_millis(least));
     }
@@ -238,7 +238,7 @@ async fn a_dead_letter_says_what_went_wrong_and_carries_no_token() {
     let sink = Sink::new(move |_| (StatusCode::BAD_REQUEST, headers, "abc".repeat(1000)));
     let dead = Sink::new(|n| if n == 0 { StatusCode::BAD_GATEWAY } else { StatusCode::ACCEPTED });
     let route = Route { dead_letter_sink: Some(dead.endpoint()), ..route(sink.endpoint().with_bearer_token("t"), 1) };
-    assert!(matches!(deliver(&Courier::new(route)).await, (Outcome::DeadLettered(_), 1)));
+    assert!(matches!(deliver(&RetryingSender::new(route)).await, (Outcome::DeadLettered(_), 1)));
 
     assert_eq!(sink.calls()[0].headers["authorization"], "Bearer t");
     let letter = dead.calls().pop().unwrap();
@@ -255,7 +255,7 @@ async fn a_dead_letter_says_what_went_wrong_and_carries_no_token() {
 async fn a_message_that_both_sinks_refuse_has_failed() {
     let (sink, dead) = (Sink::answering(500), Sink::answering(503));
     let route = Route { dead_letter_sink: Some(dead.endpoint()), ..route(sink.endpoint(), 1) };
-    let (Outcome::Failed { sink, dead_letter_sink: Some(dead) }, 2) = deliver(&Courier::new(route)).await else {
+    let (Outcome::Failed { sink, dead_letter_sink: Some(dead) }, 2) = deliver(&RetryingSender::new(route)).await else {
         panic!("both should have been tried twice");
     };
     assert_eq!([sink, dead].map(|failure| failure.response().unwrap().status.as_u16()), [500, 503]);
@@ -273,7 +273,8 @@ async fn an_endless_response_is_cut_off() {
     let flood = Sink::new(|_| endless(&[7; 32_768], Duration::ZERO));
     let trickle = Sink::new(|_| endless(&[7], Duration::from_millis(20)));
     for (sink, limit) in [(&flood, 0), (&flood, 100_000), (&trickle, 0)] {
-        let response = delivered(&Courier::new(Route { response_limit: limit, ..route(sink.endpoint(), 0) })).await;
+        let response =
+            delivered(&RetryingSender::new(Route { response_limit: limit, ..route(sink.endpoint(), 0) })).await;
         assert_eq!((response.body.len(), response.complete), (limit, false));
     }
 }
@@ -282,7 +283,8 @@ async fn an_endless_response_is_cut_off() {
 async fn a_response_is_kept_up_to_the_limit() {
     let sink = Sink::new(|_| "12345");
     for (limit, body, complete) in [(5, "12345", true), (4, "1234", false)] {
-        let response = delivered(&Courier::new(Route { response_limit: limit, ..route(sink.endpoint(), 0) })).await;
+        let response =
+            delivered(&RetryingSender::new(Route { response_limit: limit, ..route(sink.endpoint(), 0) })).await;
         assert_eq!((response.body, response.complete), (body.into(), complete));
     }
 }
@@ -292,26 +294,27 @@ async fn connections_are_shared_and_renewed() {
     let sink = Sink::new(|_| "an answer that nobody wants");
     let client = Client::default();
     let couriers = ["a", "b"].map(|path| client.endpoint(&format!("{}/{path}", sink.url), None).unwrap());
-    for courier in couriers.map(|endpoint| Courier::new(route(endpoint, 0))).iter().cycle().take(10) {
-        delivered(courier).await;
+    for sender in couriers.map(|endpoint| RetryingSender::new(route(endpoint, 0))).iter().cycle().take(10) {
+        delivered(sender).await;
     }
     assert_eq!(sink.connections(), 1);
 
     let sink = Sink::answering(200);
-    let courier = Courier::new(route(Client::new(Duration::from_millis(50)).endpoint(&sink.url, None).unwrap(), 0));
+    let sender =
+        RetryingSender::new(route(Client::new(Duration::from_millis(50)).endpoint(&sink.url, None).unwrap(), 0));
     let start = Instant::now();
     while sink.connections() < 3 {
         assert!(start.elapsed() < PATIENCE, "a busy connection was never renewed");
-        delivered(&courier).await;
+        delivered(&sender).await;
     }
 }
 
 #[tokio::test]
 async fn a_server_that_closes_each_connection_costs_no_message() {
     let sink = Sink::new(|_| [("connection", "close")]);
-    let courier = Courier::new(route(sink.endpoint(), 0));
+    let sender = RetryingSender::new(route(sink.endpoint(), 0));
     for _ in 0..50 {
-        delivered(&courier).await;
+        delivered(&sender).await;
     }
     assert_eq!(sink.calls().len(), 50);
 }
@@ -319,9 +322,9 @@ async fn a_server_that_closes_each_connection_costs_no_message() {
 #[tokio::test]
 async fn a_server_that_closes_an_idle_connection_costs_no_message() {
     let (listener, route) = bare_sink().await;
-    let courier = Courier::new(route);
+    let sender = RetryingSender::new(route);
     for farewell in ["", "HTTP/1.1 408 Request Timeout\r\n\r\n", ""] {
-        let (_, mut stream) = tokio::join!(delivered(&courier), answer_head(&listener, ACCEPTED));
+        let (_, mut stream) = tokio::join!(delivered(&sender), answer_head(&listener, ACCEPTED));
         stream.read_exact(&mut vec![0; event().body.len()]).await.unwrap();
         stream.write_all(farewell.as_bytes()).await.unwrap();
         drop(stream);
@@ -335,9 +338,9 @@ async fn a_server_that_closes_an_idle_connection_costs_no_message() {
 #[tokio::test]
 async fn an_idle_connection_is_closed() {
     let (listener, route) = bare_sink().await;
-    let courier = Courier::new(route);
+    let sender = RetryingSender::new(route);
     for _ in 0..2 {
-        let (_, mut stream) = tokio::join!(delivered(&courier), answer_head(&listener, ACCEPTED));
+        let (_, mut stream) = tokio::join!(delivered(&sender), answer_head(&listener, ACCEPTED));
         timeout(PATIENCE, stream.read_to_end(&mut Vec::new())).await.unwrap().unwrap();
     }
 }
@@ -352,8 +355,8 @@ async fn a_server_that_answers_before_it_reads_gets_the_whole_body() {
         "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n",
     ] {
         let (listener, route) = bare_sink().await;
-        let courier = Courier::new(route);
-        let delivery = courier.deliver(Message::new(body.clone()), event, |_| ());
+        let sender = RetryingSender::new(route);
+        let delivery = sender.deliver(Message::new(body.clone()), event, |_| ());
         let (outcome, mut stream) = tokio::join!(delivery, answer_head(&listener, answer));
         assert!(matches!(outcome, Outcome::Delivered(_)));
         let mut received = vec![0; body.len()];
@@ -368,11 +371,11 @@ async fn a_waiting_retry_follows_a_new_route_or_a_stop() {
     let mut nowhere = route(Endpoint::unavailable("no such Service"), 1);
     nowhere.policy.backoff_delay = Duration::from_secs(3600);
     for stop in [false, true] {
-        let (courier, waiting, message) = (Courier::new(nowhere.clone()), Notify::new(), event());
-        let delivery = timeout(PATIENCE, courier.deliver(message, event, |_| waiting.notify_one()));
+        let (sender, waiting, message) = (RetryingSender::new(nowhere.clone()), Notify::new(), event());
+        let delivery = timeout(PATIENCE, sender.deliver(message, event, |_| waiting.notify_one()));
         let (outcome, ()) = tokio::join!(delivery, async {
             waiting.notified().await;
-            if stop { courier.stop() } else { courier.set_route(route(sink.endpoint(), 1)) }
+            if stop { sender.stop() } else { sender.set_route(route(sink.endpoint(), 1)) }
         });
         match outcome.unwrap() {
             Outcome::Delivered(_) => assert!(!stop),
@@ -391,7 +394,7 @@ async fn https_needs_a_trusted_certificate() {
     let (text, _) = failure(route(sink.endpoint(), 0)).await;
     assert!(text.contains("certificate"), "{text}");
     let url = sink.url.replace("://", "://us%40er:pw@");
-    delivered(&Courier::new(route(Client::default().endpoint(&url, Some(&key.cert.pem())).unwrap(), 0))).await;
+    delivered(&RetryingSender::new(route(Client::default().endpoint(&url, Some(&key.cert.pem())).unwrap(), 0))).await;
     assert_eq!(sink.calls()[0].headers["authorization"], "Basic dXNAZXI6cHc=");
 }
 
@@ -416,7 +419,8 @@ async fn a_tenants_sink_on_the_loopback_interface_is_refused_by_its_resolved_add
         assert!(refusal.to_string().contains("allowLocalDestinations"), "{host}");
     }
     let named = client.endpoint(&sink.url.replace("127.0.0.1", "localhost"), None).unwrap();
-    let Outcome::Failed { sink: failure, .. } = Courier::new(route(named, 0)).deliver(event(), event, |_| {}).await
+    let Outcome::Failed { sink: failure, .. } =
+        RetryingSender::new(route(named, 0)).deliver(event(), event, |_| {}).await
     else {
         panic!("it was delivered")
     };

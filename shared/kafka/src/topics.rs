@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use shared::{
-    gap::{Cause, Gap},
+    api::gap::{Cause, Gap},
     tenancy::Pattern,
 };
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::{
     Key, Kind, Object,
-    selector::{Expression, Selector, SelectorExt},
+    api::selector::{Expression, Selector, SelectorExt},
 };
 
 /// A kind of object, in any version.
@@ -54,7 +54,7 @@ impl Address {
             url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
         let selected = query.get("fieldSelector").and_then(|fields| fields.strip_prefix("metadata.name="));
         Some(Self {
-            resource: Resource { group: crate::names::group(&api_version).to_owned(), plural: part(0) },
+            resource: Resource { group: crate::api::names::group(&api_version).to_owned(), plural: part(0) },
             api_version,
             key: Key::new(namespace, selected.map_or_else(|| part(1), str::to_owned)),
             is_collection: rest.len() == 1,

@@ -12,7 +12,7 @@ use super::{
     schema,
     store::{Id, Store},
 };
-use crate::{Key, Kind, names};
+use crate::{Key, Kind, api::names};
 
 /// What etcd stores by default.
 const MAX_OBJECT_BYTES: usize = 3 << 19;

@@ -25,7 +25,7 @@ use serde_json::Value;
 use self::{live::Live, server::Server};
 use crate::{
     Cluster, Failure, Kind, Object, Pass,
-    conditions::{Condition, READY, Truth},
+    api::conditions::{Condition, ConditionStatus, READY},
 };
 
 /// On the preview's own clock, which jumps ahead whenever no task has work. Longer than a status is held back.
@@ -111,7 +111,9 @@ impl Preview {
     ) {
         let mut findings = self.findings.lock();
         let finding = findings.entry(object.uid.clone()).or_default();
-        finding.was_ready.get_or_insert_with(|| stored.iter().any(|it| it.type_ == READY && it.status == Truth::True));
+        finding
+            .was_ready
+            .get_or_insert_with(|| stored.iter().any(|it| it.type_ == READY && it.status == ConditionStatus::True));
         finding.failures.clear();
         finding.notes = pass.notes();
         for condition in found {
@@ -120,7 +122,9 @@ impl Preview {
                 Some(failure) if failure.next == crate::failure::Next::Redo => {}
                 Some(failure) => finding.failures.push((failure, decides)),
                 // Such a condition says what has no effect.
-                None if condition.status == Truth::False && !decides => finding.notes.push(condition.message.clone()),
+                None if condition.status == ConditionStatus::False && !decides => {
+                    finding.notes.push(condition.message.clone())
+                }
                 None => {}
             }
         }

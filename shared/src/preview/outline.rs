@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::store::{Entry, Id, Store};
-use crate::{Object, owner};
+use crate::{Object, children::owner};
 
 /// An object of the store, at the end of a preview.
 pub(super) struct Item<'a> {

@@ -10,7 +10,7 @@ use super::{
     server::Server,
     store::Stored,
 };
-use crate::{apply::INTENT, diff};
+use crate::children::{INTENT, diff};
 
 const MAX_VALUE_CHARS: usize = 160;
 

@@ -13,7 +13,7 @@ use super::{
     schema,
     server::Server,
 };
-use crate::{apply::INTENT, diff};
+use crate::children::{INTENT, diff};
 
 const REDACTED: &str = "(redacted)";
 
@@ -40,7 +40,7 @@ pub(super) fn run(paths: &[PathBuf], namespace: String, crds: &[Value], start: S
 
     let preview = super::settle(&server, namespace.clone(), start)?;
     let (store, mut documents) = (server.store(), String::new());
-    let pod_schema = crate::crd::schema::<PodTemplateSpec>();
+    let pod_schema = crate::api::crd::schema::<PodTemplateSpec>();
     for family in outline::families(&store) {
         let Some(root) = family.first() else { continue };
         let file = input.file_of(root.id).map(|file| format!("{file}: ")).unwrap_or_default();

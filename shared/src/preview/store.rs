@@ -7,7 +7,7 @@ use serde_json::{Value, json, value::RawValue};
 use tokio::sync::watch;
 
 use super::address::{Address, Resource};
-use crate::{ApiError, Key, Object, diff};
+use crate::{ApiError, Key, Object, children::diff};
 
 /// Above every version of a real cluster, so that caches take our writes for newer.
 const FIRST_VERSION: u64 = 1 << 62;
@@ -139,7 +139,7 @@ impl Store {
             // It fails if a patch has changed the same fields since, and then those stay.
             _ = json_patch::patch(object, &undo);
             let before = object.clone();
-            diff::apply(object, wanted, crate::cluster::FIELD_MANAGER);
+            diff::apply(object, wanted, crate::client::FIELD_MANAGER);
             undo = json_patch::diff(object, &before);
             Ok(())
         })?;

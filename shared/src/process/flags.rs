@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use tracing::Level;
 
-use crate::{names, tenancy};
+use crate::{api::names, tenancy};
 
 /// Each takes a connection to the API server for every kind that is watched.
 const MAX_NAMESPACES: usize = 100;

@@ -2,8 +2,10 @@
 //!
 //! `/metrics` serves the default registry of the `prometheus` crate, where a controller may add its own.
 
+pub(crate) mod causes;
 mod flags;
 mod logs;
+pub(crate) mod metrics;
 mod preview;
 mod probes;
 mod program;
@@ -23,9 +25,11 @@ use self::{
 };
 use crate::{
     Cluster, Key,
-    events::Events,
-    leader::{Election, Leadership},
-    work::Lull,
+    client::{
+        events::Events,
+        leader::{Election, Leadership},
+    },
+    queue::Lull,
 };
 
 /// Closes idle connections to the API server, each of which could be dead and cost a request its whole timeout.
@@ -38,10 +42,8 @@ pub struct Controller {
     pub name: &'static str,
     /// One line for `--help`.
     pub about: &'static str,
-    /// Its CustomResourceDefinitions, from [`crate::crd::definition`].
+    /// Its CustomResourceDefinitions, from [`crate::api::crd::definition`].
     pub crds: fn() -> Vec<Value>,
-    /// A data path gets a thread for each core. A control plane alone needs only one.
-    pub has_data_path: bool,
 }
 
 /// A handle to the running process.
@@ -152,14 +154,14 @@ fn shell<Flags: clap::Args>(
     let matches = matches.mut_subcommands(|command| command.hide(!elects));
     let CommandLine { command, common, member, own } = CommandLine::<Flags>::from_arg_matches(&matches.get_matches())?;
     if let Some(Command::Crds) = command {
-        return Ok(std::io::stdout().write_all(crate::crd::to_yaml(&(controller.crds)())?.as_bytes())?);
+        return Ok(std::io::stdout().write_all(crate::api::crd::to_yaml(&(controller.crds)())?.as_bytes())?);
     }
     if let Some(Command::Preview(command)) = command {
         anyhow::ensure!(elects, "only {} has this sub-command", controller.name);
         preview::run(controller, command, &common, member, Box::new(|process| Box::pin(start(process, own))));
     }
     let whole = run(name, elects, &common, member, async |process| start(process, own).await);
-    program::block_on(controller.name, controller.has_data_path, &common, whole)
+    program::block_on(controller.name, &common, whole)
 }
 
 async fn run(

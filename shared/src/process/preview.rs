@@ -10,7 +10,11 @@ use super::{
     flags::{Common, Member},
     logs, program,
 };
-use crate::{Cluster, events::Events, leader::Leadership, preview};
+use crate::{
+    Cluster,
+    client::{events::Events, leader::Leadership},
+    preview,
+};
 
 type Start<'a> = Box<dyn FnOnce(Process) -> LocalBoxFuture<'a, anyhow::Result<()>> + 'a>;
 

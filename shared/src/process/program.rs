@@ -29,8 +29,6 @@ pub struct Standalone {
     pub about: &'static str,
     /// The default of `--metrics-addr`.
     pub metrics_addr: &'static str,
-    /// Whether it gets a thread for each core.
-    pub multi_threaded: bool,
 }
 
 /// A handle to the running program.
@@ -109,8 +107,7 @@ pub fn standalone<Flags: clap::Args>(
         let started = start(life.program(), own);
         life.run(started).await
     };
-    block_on(program.package, program.multi_threaded, &common, whole)
-        .inspect_err(|error| leave_last_words(&format!("{error:#}")))
+    block_on(program.package, &common, whole).inspect_err(|error| leave_last_words(&format!("{error:#}")))
 }
 
 fn leave_last_words(text: &str) {
@@ -130,17 +127,14 @@ pub(super) fn choose_cryptography() {
 
 pub(super) fn block_on(
     package: &str,
-    multi_threaded: bool,
     flags: &Common,
     whole: impl Future<Output = anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
     choose_cryptography();
     logs::init(package, flags.log_level, flags.log_format);
-    let mut runtime = match multi_threaded {
-        true => tokio::runtime::Builder::new_multi_thread(),
-        false => tokio::runtime::Builder::new_current_thread(),
-    };
-    let runtime = runtime.enable_all().build()?;
+    // One thread: handing each message between threads costs more than it gains, and replicas add cores. It also makes
+    // the NATS client and its buffers take turns, which bounds what piles up between them.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(whole);
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();

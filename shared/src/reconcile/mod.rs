@@ -1,6 +1,7 @@
 //! The life cycle of a custom resource: finalizer, reconciliation, and one exit for status and Events.
 
 mod census;
+mod finalizer_timeout;
 mod report;
 
 use std::sync::Arc;
@@ -9,12 +10,13 @@ use futures::FutureExt;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
+pub use self::finalizer_timeout::FinalizerTimeout;
 use self::report::Reporter;
 use crate::{
     ApiError, Cluster, Failure, Key, Object, Pass, Process,
-    conditions::{Condition, Status},
-    watch::{Change, Mirror},
-    work::{self, RunsOn},
+    api::conditions::{Condition, Status},
+    cache::{Change, Store},
+    queue::{self, RunsOn},
 };
 
 /// What is particular to one kind. It runs on the leader.
@@ -76,13 +78,13 @@ pub struct Outcome<Status> {
     pub provisional: bool,
 }
 
-/// Reconciles every object of `mirror` until shutdown. The mirrors that `reconciler` reads must be synced.
-pub fn start<R: Reconciler>(process: &Process, mirror: &Mirror, reconciler: R) {
-    let reporter = Reporter::new(process, mirror);
+/// Reconciles every object of `store` until shutdown. The stores that `reconciler` reads must be synced.
+pub fn start<R: Reconciler>(process: &Process, store: &Store, reconciler: R) {
+    let reporter = Reporter::new(process, store);
     let own_write = reporter.own_writes();
     let driver = Arc::new(Driver {
         cluster: process.cluster().clone(),
-        mirror: mirror.clone(),
+        store: store.clone(),
         reporter,
         reconciler,
         one_omitted: Default::default(),
@@ -93,35 +95,35 @@ pub fn start<R: Reconciler>(process: &Process, mirror: &Mirror, reconciler: R) {
         let driver = driver.clone();
         async move { driver.run(&pass, &key).await }.boxed()
     };
-    work::follow(process, &mirror.kind().name, RunsOn::Leader, mirror, Box::new(matters), Box::new(handler));
-    census::keep(mirror, census::readiness::<R>);
+    queue::follow(process, &store.kind().name, RunsOn::Leader, store, Box::new(matters), Box::new(handler));
+    census::keep(store, census::readiness::<R>);
 }
 
 struct Driver<R> {
     cluster: Cluster,
-    mirror: Mirror,
+    store: Store,
     reporter: Reporter,
     reconciler: R,
-    /// Held while an object that the mirror has no room for is in memory.
+    /// Held while an object that the store has no room for is in memory.
     one_omitted: tokio::sync::Mutex<()>,
 }
 
 impl<R: Reconciler> Driver<R> {
     async fn run(&self, pass: &Pass, key: &Key) -> Result<(), Failure> {
-        let mut object = self.mirror.peek(key);
+        let mut object = self.store.peek(key);
         let (whole, mut _turn) = (object.as_ref().map_or(Ok(()), |object| object.check_whole()), None);
         // Its status must keep its fields, and its deletion must end.
         if whole.is_err() {
             // To wait here would take the workers from the other namespaces.
             _turn = Some(self.one_omitted.try_lock().map_err(|_| Failure::pending())?);
-            object = self.mirror.read(&self.cluster, key).await?.map(Arc::new);
+            object = self.store.read(&self.cluster, key).await?.map(Arc::new);
         }
         let Some(mut object) = object.filter(|object| self.reconciler.manages(object)) else {
             self.reporter.forget(key);
             return Ok(());
         };
         let result = if object.deleting {
-            match work::contained(self.finalize(pass, &object)).await {
+            match queue::contained(self.finalize(pass, &object)).await {
                 Ok(()) => return Ok(()),
                 Err(failure) => Err(failure),
             }
@@ -131,7 +133,7 @@ impl<R: Reconciler> Driver<R> {
             match self.with_finalizer(&object).await {
                 Ok(guarded) => {
                     object = guarded;
-                    work::contained(async { self.reconciler.reconcile(pass, &object, object.parse("spec")?).await })
+                    queue::contained(async { self.reconciler.reconcile(pass, &object, object.parse("spec")?).await })
                         .await
                 }
                 Err(failure) => Err(failure),
@@ -147,7 +149,7 @@ impl<R: Reconciler> Driver<R> {
             return Ok(object.clone());
         }
         let others = object.finalizers.iter().map(String::as_str).filter(|finalizer| *finalizer != ours);
-        Ok(self.mirror.remember(self.set_finalizers(object, others.chain(needed.then_some(ours)).collect()).await?))
+        Ok(self.store.remember(self.set_finalizers(object, others.chain(needed.then_some(ours)).collect()).await?))
     }
 
     async fn finalize(&self, pass: &Pass, object: &Arc<Object>) -> Result<(), Failure> {
@@ -166,6 +168,6 @@ impl<R: Reconciler> Driver<R> {
     }
 
     async fn set_finalizers(&self, object: &Object, finalizers: Vec<&str>) -> Result<Object, ApiError> {
-        self.cluster.set_finalizers(self.mirror.kind(), object, &finalizers).await
+        self.cluster.set_finalizers(self.store.kind(), object, &finalizers).await
     }
 }

@@ -10,11 +10,13 @@ use tokio::time::Instant;
 use super::{Outcome, Reconciler};
 use crate::{
     Failure, Key, Object, Pass, Process,
-    conditions::{self, Condition, READY, Status},
-    diff,
+    api::{
+        conditions::{self, Condition, READY, Status},
+        gap,
+    },
+    cache::{Change, Store},
+    children::diff,
     failure::Next,
-    gap,
-    watch::{Change, Mirror},
 };
 
 /// How long a provisional status waits to be outdated. Meanwhile `observedGeneration` shows the lag.
@@ -25,19 +27,14 @@ type Assemble = Box<dyn FnOnce(Vec<Condition>) -> Value + Send>;
 
 pub(super) struct Reporter {
     process: Process,
-    mirror: Mirror,
+    store: Store,
     held_since: Mutex<HashMap<Key, Instant>>,
     in_flight: Arc<Mutex<HashMap<Key, Value>>>,
 }
 
 impl Reporter {
-    pub(super) fn new(process: &Process, mirror: &Mirror) -> Self {
-        Self {
-            process: process.clone(),
-            mirror: mirror.clone(),
-            held_since: Mutex::default(),
-            in_flight: Arc::default(),
-        }
+    pub(super) fn new(process: &Process, store: &Store) -> Self {
+        Self { process: process.clone(), store: store.clone(), held_since: Mutex::default(), in_flight: Arc::default() }
     }
 
     /// Recognises the change that our own status write causes.
@@ -85,7 +82,7 @@ impl Reporter {
         }
         if let Some((reason, message)) = &outcome.change {
             tracing::info!(reason, "{message}");
-            self.process.events().normal(self.mirror.kind(), object, reason, message);
+            self.process.events().normal(self.store.kind(), object, reason, message);
         }
         let failure = outcome.conditions.iter().filter_map(Condition::failure).max_by_key(|failure| failure.next);
         let outdated = failure.as_ref().is_some_and(|failure| failure.next == Next::Redo);
@@ -97,11 +94,11 @@ impl Reporter {
             let news = new_failure(&conditions, previous);
             self.write(object, (outcome.status)(conditions)).await?;
             if let Some(gaps) = new_gaps {
-                self.process.events().warning(self.mirror.kind(), object, gap::EVENTS_LOST, &gaps);
+                self.process.events().warning(self.store.kind(), object, gap::EVENTS_LOST, &gaps);
             }
             if let Some(failure) = news {
                 tracing::warn!(reason = failure.reason, "not ready: the object's status has the details");
-                self.process.events().warning(self.mirror.kind(), object, failure.reason, &failure.message);
+                self.process.events().warning(self.store.kind(), object, failure.reason, &failure.message);
             }
         }
         failure.map_or(Ok(()), Err)
@@ -113,7 +110,7 @@ impl Reporter {
             return false;
         }
         let since = *self.held_since.lock().entry(key.clone()).or_insert_with(Instant::now);
-        HOLD.checked_sub(since.elapsed()).inspect(|left| pass.again_in(*left)).is_some()
+        HOLD.checked_sub(since.elapsed()).inspect(|left| pass.requeue_after(*left)).is_some()
     }
 
     async fn write(&self, object: &Object, status: Value) -> Result<(), Failure> {
@@ -121,18 +118,18 @@ impl Reporter {
             return Ok(());
         }
         self.in_flight.lock().insert(object.key.clone(), status.clone());
-        let written = self.process.cluster().set_status(self.mirror.kind(), object, status).await;
-        let written = written.map(|written| self.mirror.remember(written));
+        let written = self.process.cluster().set_status(self.store.kind(), object, status).await;
+        let written = written.map(|written| self.store.remember(written));
         self.in_flight.lock().remove(&object.key);
 
         let Err(error) = written else { return Ok(()) };
         let failure = Failure::from(error.clone()).with_reason("UpdateFailed");
-        if error.is_not_found() && self.mirror.peek(&object.key).is_none() {
+        if error.is_not_found() && self.store.peek(&object.key).is_none() {
             return Ok(());
         }
         if failure.next == Next::Retry && !error.is_not_found() {
             tracing::warn!(%error, "cannot write status");
-            self.process.events().warning(self.mirror.kind(), object, failure.reason, &failure.message);
+            self.process.events().warning(self.store.kind(), object, failure.reason, &failure.message);
         }
         Err(failure)
     }

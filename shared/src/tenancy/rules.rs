@@ -2,7 +2,7 @@
 
 use std::{marker::PhantomData, str::FromStr};
 
-use crate::names;
+use crate::api::names;
 
 const NAMESPACE: &str = "{namespace}";
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
 
-use crate::{Cluster, Failure, Key, Kind, Pass, watch::Lookup};
+use crate::{Cluster, Failure, Key, Kind, Pass, cache::Lookup};
 
 /// The values of one Secret, by key.
 pub type SecretData = BTreeMap<String, Vec<u8>>;

@@ -1,7 +1,7 @@
 //! The CustomResourceDefinitions, with upstream's names.
 
 use serde_json::{Value, json};
-use shared::crd::{add_scale, definition};
+use shared::api::crd::{add_scale, definition};
 
 use super::*;
 

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use shared::{Failure, crd::any_object};
+use shared::{Failure, api::crd::any_object};
 
 use super::{Scale, validate_secret_name, validate_stream_name};
 

@@ -7,7 +7,7 @@ mod stream;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use shared::{Failure, Kind, names};
+use shared::{Failure, Kind, api::names};
 
 pub(crate) use self::{crds::crds, inbound::*, processor::*, stream::*};
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use shared::{
     Failure,
-    crd::{any_object, any_objects},
+    api::crd::{any_object, any_objects},
 };
 
 use super::{DeletionPolicy, Scale, duration_at, validate_secret_name, validate_stream_name};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kafka::{MAX_TOPIC_NAME, is_topic_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use shared::{Failure, names};
+use shared::{Failure, api::names};
 
 use super::{DeletionPolicy, duration_at};
 use crate::wiring::GROUP_PREFIX;

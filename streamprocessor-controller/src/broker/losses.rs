@@ -6,8 +6,10 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use shared::{
     Object,
-    conditions::{NoFields, Status},
-    gap::{Cause, Gap, NO_GAPS},
+    api::{
+        conditions::{NoFields, Status},
+        gap::{Cause, Gap, NO_GAPS},
+    },
 };
 
 /// Nothing else removes those of an object that was deleted meanwhile.
@@ -53,7 +55,7 @@ mod tests {
         losses.record(&stream, "topic s");
         let gaps = losses.unreported(&stream);
         assert_eq!((gaps.len(), &gaps), (1, &losses.unreported(&stream)));
-        let told = object("s", json!({"status": {"conditions": [shared::gap::condition(&gaps)]}}));
+        let told = object("s", json!({"status": {"conditions": [shared::api::gap::condition(&gaps)]}}));
         assert!(losses.unreported(&told).is_empty() && losses.0.lock().is_empty());
     }
 }

@@ -16,7 +16,11 @@ use std::{
 
 use kafka::{AuthSource, Connector};
 use parking_lot::Mutex;
-use shared::{Failure, Key, Kind, Object, Pass, Process, conditions::Condition, gap, work::Patience};
+use shared::{
+    Failure, Key, Kind, Object, Pass, Process,
+    api::{conditions::Condition, gap},
+    reconcile::FinalizerTimeout,
+};
 use tokio::sync::Semaphore;
 
 use self::{
@@ -79,16 +83,16 @@ pub(crate) struct Topics {
     /// Topics that were lately as wanted. It spares Kafka the passes that a pod or another object causes.
     recent: Mutex<HashMap<String, (Instant, Found)>>,
     losses: Losses,
-    patience: Patience,
+    finalizer_timeout: FinalizerTimeout,
 }
 
 impl Topics {
-    /// A deletion waits for `patience` while Kafka cannot be reached.
+    /// A deletion waits for `finalizer_timeout` while Kafka cannot be reached.
     pub(crate) fn new(
         process: &Process,
         settings: &Settings,
         flags: KafkaFlags,
-        patience: Duration,
+        finalizer_timeout: Duration,
     ) -> Result<Self, Failure> {
         Ok(Self {
             process: process.clone(),
@@ -100,7 +104,7 @@ impl Topics {
             check_every: Duration::from_secs(flags.topic_check_seconds.into()),
             recent: Mutex::default(),
             losses: Losses::default(),
-            patience: Patience::new(patience),
+            finalizer_timeout: FinalizerTimeout::new(finalizer_timeout),
         })
     }
 
@@ -120,7 +124,7 @@ impl Topics {
             && let Some(left) = self.check_every.checked_sub(at.elapsed())
             && decision::next_step(topic, Some(found), standing) == Ok(None)
         {
-            pass.again_in(left);
+            pass.requeue_after(left);
             return Ok(Kept { found: found.clone(), change: None });
         }
         self.recent.lock().remove(name);
@@ -151,9 +155,9 @@ impl Topics {
         let found = found.unwrap_or_default();
         match found.health.outage {
             None => self.remember(name, &found),
-            Some(_) => pass.again_in(RECONNECT_EVERY),
+            Some(_) => pass.requeue_after(RECONNECT_EVERY),
         }
-        pass.again_in(self.check_every);
+        pass.requeue_after(self.check_every);
         Ok(Kept { found, change: (!changes.is_empty()).then(|| changes.join(", ")) })
     }
 
@@ -190,7 +194,7 @@ impl Topics {
         remains.topics.iter().for_each(|(name, _)| _ = self.recent.lock().remove(name));
         let result = match self.try_remove(pass, kind, owner, &remains).await {
             Err(failure) if failure.reason != CANNOT_CONNECT => Err(failure),
-            Err(failure) if self.patience.lasts(pass, owner) => return Err(failure),
+            Err(failure) if self.finalizer_timeout.is_running(pass, owner) => return Err(failure),
             Err(failure) => {
                 let names = Vec::from_iter(remains.topics.iter().map(|(name, _)| name.as_str())).join(" and ");
                 tracing::warn!("gave up deleting a topic");
@@ -199,7 +203,7 @@ impl Topics {
             }
             Ok(()) => Ok(()),
         };
-        self.patience.reset(owner);
+        self.finalizer_timeout.reset(owner);
         result
     }
 
@@ -286,7 +290,7 @@ impl Topics {
             Err(Error::Refused(cause)) => Err(Failure::retry(reason, format!("topic {topic}: {cause}"))),
             Err(Error::Unreachable(cause)) => {
                 // An attempt costs little, and backoff would leave objects waiting long after Kafka is back.
-                pass.again_in(RECONNECT_EVERY);
+                pass.requeue_after(RECONNECT_EVERY);
                 Err(Failure::stalled(CANNOT_CONNECT, format!("cannot reach {}: {cause}", self.servers.join(","))))
             }
         }

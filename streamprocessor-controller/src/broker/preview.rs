@@ -1,7 +1,7 @@
 //! What `render` and `plan` take a topic to be. They never connect to Kafka, so they go by its object's status.
 
 use serde::Deserialize;
-use shared::{Failure, Object, conditions::Status, preview::Preview};
+use shared::{Failure, Object, api::conditions::Status, preview::Preview};
 
 use super::{
     Health, Kept,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use kafka::rdkafka::{Message, message::BorrowedMessage};
-use shared::gap::Gap;
+use shared::api::gap::Gap;
 
 use super::{
     fault::Fault,

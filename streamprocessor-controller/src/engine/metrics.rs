@@ -8,7 +8,7 @@ use prometheus::{
     Histogram, IntCounter, IntCounterVec, IntGauge, register_histogram, register_int_counter, register_int_counter_vec,
     register_int_gauge,
 };
-use shared::gap::{Cause, Gap};
+use shared::api::gap::{Cause, Gap};
 
 use super::machine::Tally;
 

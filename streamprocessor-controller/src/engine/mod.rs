@@ -46,7 +46,6 @@ pub const ENGINE: Standalone = Standalone {
     package: env!("CARGO_PKG_NAME"),
     about: "Runs a function over Kafka streams, exactly once",
     metrics_addr: wiring::ENGINE_METRICS_ADDR,
-    multi_threaded: false,
 };
 
 /// Starts the engine on a thread of its own, so that a slow disk or broker does not fail the liveness probe.

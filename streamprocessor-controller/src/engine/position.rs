@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use shared::gap::{Cause, Gap};
+use shared::api::gap::{Cause, Gap};
 
 use super::{
     machine::{Millis, Task},

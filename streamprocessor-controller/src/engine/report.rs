@@ -6,8 +6,8 @@ use std::{collections::BTreeSet, fmt, ops::Range};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
-use shared::{
-    conditions::{Condition, Truth},
+use shared::api::{
+    conditions::{Condition, ConditionStatus},
     gap::{self, Gap},
 };
 
@@ -111,7 +111,7 @@ pub struct ShortenedWindow {
 /// The conditions of a processor whose replicas gave these reports, in whatever order. [`KEYS_FLOWING`] is always
 /// among them.
 pub fn conditions(reports: &[Report]) -> Vec<Condition> {
-    let unmet = |type_, reason, message: String| Condition::new(type_, Truth::False, reason, &message);
+    let unmet = |type_, reason, message: String| Condition::new(type_, ConditionStatus::False, reason, &message);
     let stuck = reports.iter().filter_map(|it| it.stuck.as_ref()).min_by_key(|it| (it.since, &it.key));
     let stuck = stuck.map(|StuckKey { since, key, cause, answer }| {
         let message = format!("calls for {key} have failed since {since}, and its events wait: {cause}");
@@ -149,7 +149,7 @@ fn with_answer(message: String, answer: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use shared::gap::Cause;
+    use shared::api::gap::Cause;
 
     use super::*;
 
@@ -187,7 +187,7 @@ mod tests {
         ];
         assert_eq!(found.len(), expected.len());
         for (it, (type_, text)) in found.iter().zip(expected) {
-            assert!(it.type_ == type_ && it.status == Truth::False && it.message.contains(text), "{it:?}");
+            assert!(it.type_ == type_ && it.status == ConditionStatus::False && it.message.contains(text), "{it:?}");
         }
     }
 }

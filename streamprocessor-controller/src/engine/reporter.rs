@@ -1,7 +1,7 @@
 //! Keeps the engine's [`Report`]: what goes into it, and for how long.
 
 use jiff::{SignedDuration, Timestamp, Unit};
-use shared::gap::Gap;
+use shared::api::gap::Gap;
 
 use super::{
     machine::{Millis, Rules, Tally},

@@ -9,7 +9,7 @@ use anyhow::anyhow;
 use futures::{FutureExt, StreamExt, future::OptionFuture, stream::FuturesUnordered};
 use jiff::Timestamp;
 use kafka::rdkafka::{Offset, TopicPartitionList};
-use shared::gap::Gap;
+use shared::api::gap::Gap;
 use tokio::{
     task::{JoinHandle, yield_now},
     time::{MissedTickBehavior, interval, timeout_at},

@@ -33,7 +33,6 @@ pub const PROGRAM: Standalone = Standalone {
     package: "streamprocessor-controller",
     about: "Writes the CloudEvents that it is sent to a Kafka topic",
     metrics_addr: "0.0.0.0:9090",
-    multi_threaded: false,
 };
 
 /// The flags of this server, beside those that all programs have.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use shared::{Key, Object, Pass, watch::Mirror};
+use shared::{Key, Object, Pass, cache::Store};
 
 use crate::{
     api::{InboundSpec, ProcessorSpec, Scale},
@@ -54,12 +54,12 @@ fn keyed_term(stream: &Key) -> String {
     format!("keyed={stream}")
 }
 
-pub(super) fn holds_state(pass: &Pass, processors: &Mirror, stream: &Object) -> bool {
+pub(super) fn holds_state(pass: &Pass, processors: &Store, stream: &Object) -> bool {
     !processors.find(pass, &state_term(&stream.key)).is_empty()
 }
 
 /// A stateful processor that has begun to use `stream`, or one of which that is not known.
-pub(super) fn pinned_by(pass: &Pass, processors: &Mirror, stream: &Object) -> Option<String> {
+pub(super) fn pinned_by(pass: &Pass, processors: &Store, stream: &Object) -> Option<String> {
     let users = processors.find(pass, &keyed_term(&stream.key)).into_iter().filter(|processor| has_topic(processor));
     users.chain(processors.omitted(pass, &stream.key.namespace)).next().map(|processor| processor.key.name.clone())
 }
@@ -67,8 +67,8 @@ pub(super) fn pinned_by(pass: &Pass, processors: &Mirror, stream: &Object) -> Op
 /// Whether a Stream that is new to `topic` would share it with pods of another namespace, which outlast their Stream.
 pub(super) fn has_foreign_users(
     pass: &Pass,
-    streams: &Mirror,
-    users: [&Mirror; 2],
+    streams: &Store,
+    users: [&Store; 2],
     stream: &Object,
     topic: &str,
 ) -> bool {
@@ -84,7 +84,7 @@ pub(super) fn has_foreign_users(
 /// The other Streams that want `topic`, and may have it.
 pub(super) fn rival_streams(
     pass: &Pass,
-    streams: &Mirror,
+    streams: &Store,
     stream: &Object,
     topic: &str,
     settings: &Settings,
@@ -96,7 +96,7 @@ pub(super) fn rival_streams(
 }
 
 /// The processors of other namespaces that have `group`, or may yet get it.
-pub(super) fn rival_processors(pass: &Pass, processors: &Mirror, processor: &Object, group: &str) -> Vec<Arc<Object>> {
+pub(super) fn rival_processors(pass: &Pass, processors: &Store, processor: &Object, group: &str) -> Vec<Arc<Object>> {
     let may_have = |other: &Object| names::recorded_group(other).unwrap_or_else(|| names::bare_group(other)) == group;
     let mut all = processors.find(pass, &name_term(processor));
     all.retain(|other| other.key != processor.key && !other.deleting && may_have(other));

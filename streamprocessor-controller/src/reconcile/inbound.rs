@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use shared::{
     Failure, Object, Pass,
-    apply::Children,
-    conditions::{Condition, Status},
+    api::conditions::{Condition, Status},
+    cache::Store,
+    children::Children,
     reconcile::{Outcome, Reconciler},
-    watch::Mirror,
 };
 
 use super::{Migrating, Workloads, apply, change, migration, ready_streams};
@@ -21,7 +21,7 @@ use crate::{
 pub(crate) struct InboundReconciler {
     pub(crate) settings: Arc<Settings>,
     pub(crate) cluster_domain: String,
-    pub(crate) streams: Mirror,
+    pub(crate) streams: Store,
     pub(crate) servers: Workloads,
     pub(crate) services: Children,
     pub(crate) migrating: Migrating,

@@ -12,8 +12,8 @@ mod workloads;
 use serde_json::Value;
 use shared::{
     Failure, Key, Object, Pass,
-    apply::{Applied, Children},
-    watch::Mirror,
+    cache::Store,
+    children::{Applied, Children},
 };
 
 pub(crate) use self::{
@@ -25,7 +25,7 @@ use crate::{api::StreamStatus, status};
 /// The statuses of the Streams that `dependant` names, if all are ready.
 fn ready_streams<'a>(
     pass: &Pass,
-    streams: &Mirror,
+    streams: &Store,
     dependant: &Object,
     names: impl IntoIterator<Item = &'a str>,
 ) -> Result<Vec<StreamStatus>, Failure> {

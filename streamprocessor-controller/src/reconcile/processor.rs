@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 use shared::{
     Failure, Object, Pass,
-    conditions::{Condition, Status},
+    api::conditions::{Condition, Status},
+    cache::Store,
     reconcile::{Outcome, Reconciler},
-    watch::Mirror,
 };
 
 use super::{Migrating, Reports, Workloads, change, claims, migration, ready_streams};
@@ -28,8 +28,8 @@ use crate::{
 pub(crate) struct ProcessorReconciler {
     pub(crate) settings: Arc<Settings>,
     pub(crate) topics: Arc<Topics>,
-    pub(crate) streams: Mirror,
-    pub(crate) processors: Mirror,
+    pub(crate) streams: Store,
+    pub(crate) processors: Store,
     pub(crate) engines: Workloads,
     /// A preview connects to no pod.
     pub(crate) reports: Option<Arc<Reports>>,

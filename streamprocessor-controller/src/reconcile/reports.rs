@@ -6,8 +6,8 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use shared::{
     Key, Kind, Object, Pass, Process,
-    watch::{Mirror, Scope},
-    work::{self, Notifier, RunsOn},
+    cache::{Scope, Store},
+    queue::{self, Notifier, RunsOn},
 };
 
 use super::pods::{ASK_EVERY, Container};
@@ -17,7 +17,7 @@ use crate::{engine::report::Report, resources::ENGINE, status::Heard, wiring::RE
 const MISSES: u8 = 4;
 
 pub(crate) struct Reports {
-    pods: Mirror,
+    pods: Store,
     /// By pod.
     latest: Mutex<HashMap<Key, Latest>>,
     changes: Notifier<Key>,
@@ -33,11 +33,11 @@ impl Reports {
     pub(crate) async fn start(process: &Process) -> Arc<Self> {
         let engines = Scope::default().labelled(ENGINE.label);
         let terms = |pod: &Object| Vec::from_iter(pod.labels.get(ENGINE.label).map(|name| term(pod, name)));
-        let pods = Mirror::start_indexed(process.cluster(), Kind::POD, engines, terms);
+        let pods = Store::start_indexed(process.cluster(), Kind::POD, engines, terms);
         pods.synced().await;
         let reports = Arc::new(Self { pods, latest: Mutex::default(), changes: Notifier::default() });
         let own = reports.clone();
-        work::for_each(process, "engine-reports", RunsOn::Leader, &reports.pods, move |pass, key, pod| {
+        queue::for_each(process, "engine-reports", RunsOn::Leader, &reports.pods, move |pass, key, pod| {
             let reports = own.clone();
             async move {
                 match pod {
@@ -64,7 +64,7 @@ impl Reports {
         let engine = Container::of(&ENGINE, pod);
         let mut report = None;
         if let Some(engine) = &engine {
-            pass.again_in(ASK_EVERY);
+            pass.requeue_after(ASK_EVERY);
             report = engine.get(REPORT_PATH, StatusCode::OK).await.and_then(|it| serde_json::from_slice(&it).ok());
         }
         let is_ready = engine.is_some_and(|engine| engine.is_ready) && !pod.deleting;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use kafka::is_topic_name;
 use shared::{
     Failure, Object, Pass,
-    conditions::{Condition, READY, Status, Truth},
+    api::conditions::{Condition, ConditionStatus, READY, Status},
+    cache::Store,
     reconcile::{Outcome, Reconciler},
-    watch::Mirror,
 };
 
 use super::{Migrating, change, claims, migration};
@@ -25,9 +25,9 @@ use crate::{
 pub(crate) struct StreamReconciler {
     pub(crate) settings: Arc<Settings>,
     pub(crate) topics: Arc<Topics>,
-    pub(crate) streams: Mirror,
-    pub(crate) processors: Mirror,
-    pub(crate) inbounds: Mirror,
+    pub(crate) streams: Store,
+    pub(crate) processors: Store,
+    pub(crate) inbounds: Store,
     pub(crate) migrating: Migrating,
 }
 
@@ -50,7 +50,7 @@ impl Reconciler for StreamReconciler {
     ) -> Result<Outcome<StreamStatus>, Failure> {
         spec.validate()?;
         let previous = Status::<StreamStatus>::of(stream);
-        let was_ready = previous.condition(READY).is_some_and(|ready| ready.status == Truth::True);
+        let was_ready = previous.condition(READY).is_some_and(|ready| ready.status == ConditionStatus::True);
         let is_migrating = was_ready && previous.fields.max_message_bytes.is_none();
         self.migrating.note(pass, stream, is_migrating, || migration::of_stream(&spec));
         let mut outcome = self.keep_topic(pass, stream, &spec, previous.fields).await?;

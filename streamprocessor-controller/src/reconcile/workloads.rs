@@ -7,11 +7,15 @@ use jiff::Timestamp;
 use serde_json::Value;
 use shared::{
     Cluster, Failure, Kind, Object, Pass,
-    apply::Children,
-    conditions::{Condition, Truth},
-    pod::{self, Counts},
-    selector::Expression,
-    watch::Lookup,
+    api::{
+        conditions::{Condition, ConditionStatus},
+        selector::Expression,
+    },
+    cache::Lookup,
+    children::{
+        Children,
+        pod::{self, Counts},
+    },
 };
 
 use super::{
@@ -68,7 +72,7 @@ impl Workloads {
             deployment.and_then(|it| it.parse("status").ok()).unwrap_or_default();
         let selector = format!("{}={}", self.workload.label, self.workload.label_value(parent));
         Running {
-            lags: available.as_ref().is_some_and(|condition| condition.status == Truth::Unknown),
+            lags: available.as_ref().is_some_and(|condition| condition.status == ConditionStatus::Unknown),
             available,
             scale: Scale { replicas, ready_replicas, selector },
             change: written.and_then(|written| written.describe("Deployment")),
@@ -97,12 +101,13 @@ impl Workloads {
         let mut pods = self.pods(pass, parent).await?;
         pods.retain(|pod| !pod.deleting);
         if let Some(trouble) = pods.iter().find_map(|pod| pod::trouble(pod, Timestamp::now())) {
-            trouble.passes_in.into_iter().for_each(|delay| pass.again_in(delay));
+            trouble.passes_in.into_iter().for_each(|delay| pass.requeue_after(delay));
             return Err(Failure::stalled(trouble.reason, trouble.message));
         }
-        let unavailable = |reason, message: &str| Ok(Condition::new(AVAILABLE, Truth::False, reason, message));
+        let unavailable =
+            |reason, message: &str| Ok(Condition::new(AVAILABLE, ConditionStatus::False, reason, message));
         if let Some((pod, container)) = pods.iter().find_map(|pod| Some((&pod.key.name, self.unready(pod)?))) {
-            pass.again_in(ASK_EVERY);
+            pass.requeue_after(ASK_EVERY);
             if let Some(cause) = ask_readyz(&container).await {
                 return unavailable(
                     "ContainerNotReady",

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use shared::{
     Object,
-    names::{MAX_LABEL, is_dns_label},
+    api::names::{MAX_LABEL, is_dns_label},
 };
 
 use super::workload::{Credentials, Workload, digested, env, pull_secrets, security_context};

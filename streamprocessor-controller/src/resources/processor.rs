@@ -123,7 +123,7 @@ fn socket_mount() -> Value {
 
 #[cfg(test)]
 mod tests {
-    use shared::names::{is_dns_label, is_dns_subdomain};
+    use shared::api::names::{is_dns_label, is_dns_subdomain};
 
     use super::*;
     use crate::testing::{merged, object, settings};

@@ -2,7 +2,11 @@
 
 use md5::{Digest, Md5};
 use serde_json::{Map, Value, json};
-use shared::{Kind, Object, names::MAX_LABEL, owner, pod::drop_nulls};
+use shared::{
+    Kind, Object,
+    api::names::MAX_LABEL,
+    children::{owner, pod::drop_nulls},
+};
 
 use crate::{
     api::SECRET_VOLUME,

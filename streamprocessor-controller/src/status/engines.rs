@@ -1,7 +1,7 @@
 //! What the engines' reports say about their StreamProcessor.
 
 use jiff::{SignedDuration, Timestamp};
-use shared::conditions::{Condition, Truth};
+use shared::api::conditions::{Condition, ConditionStatus};
 
 use crate::{
     engine::report::{self, ANSWERS_BOUND, KEYS_FLOWING, NO_DEAD_LETTERS, Report, WINDOW_COMPLETE},
@@ -25,7 +25,8 @@ pub(crate) enum Heard {
 
 /// `previous` holds until every engine is heard from, so that a new controller writes nothing.
 pub(crate) fn reported(engines: Vec<(String, Heard)>, previous: &[Condition], now: Timestamp) -> Vec<Condition> {
-    let shown = |type_: &str| previous.iter().find(|it| it.type_ == type_ && it.status == Truth::False).cloned();
+    let shown =
+        |type_: &str| previous.iter().find(|it| it.type_ == type_ && it.status == ConditionStatus::False).cloned();
     let (mut reports, mut silent) = (Vec::new(), None);
     for (pod, heard) in engines {
         match heard {
@@ -47,7 +48,7 @@ pub(crate) fn reported(engines: Vec<(String, Heard)>, previous: &[Condition], no
             "pod {pod} does not answer the controller on port {ENGINE_PORT}, so its gaps, dead letters and stuck keys \
              do not show here: see the NetworkPolicies of both"
         );
-        Condition::new(REPORTING, Truth::False, "EngineUnreachable", &message)
+        Condition::new(REPORTING, ConditionStatus::False, "EngineUnreachable", &message)
     }));
     conditions
 }
@@ -86,7 +87,8 @@ mod tests {
             (1, vec![calm()], &[]),
         ] {
             shown = reported(heard.into_iter().map(|it| ("pod".to_owned(), it)).collect(), &shown, day(today));
-            let mut unmet = Vec::from_iter(shown.iter().filter(|it| it.status == Truth::False).map(|it| &it.type_));
+            let mut unmet =
+                Vec::from_iter(shown.iter().filter(|it| it.status == ConditionStatus::False).map(|it| &it.type_));
             unmet.sort();
             assert_eq!(unmet, expected, "day {today}");
             assert!(shown.iter().any(|it| it.type_ == KEYS_FLOWING));

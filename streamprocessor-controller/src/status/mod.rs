@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use shared::{
     Failure, Object,
-    conditions::{Condition, READY, Status, Truth},
-    pod::Counts,
+    api::conditions::{Condition, ConditionStatus, READY, Status},
+    children::pod::Counts,
 };
 
 pub(crate) use self::engines::{Heard, reported};
@@ -37,7 +37,9 @@ pub(crate) fn ready_streams(named: &[(&str, Option<Arc<Object>>)]) -> Result<Vec
         statuses.push((name, Some(Status::<StreamStatus>::of(stream)).filter(|status| status.is_current(stream))));
     }
     for (name, status) in &statuses {
-        if let Some(ready) = status.as_ref().and_then(|it| it.condition(READY)).filter(|it| it.status == Truth::False) {
+        if let Some(ready) =
+            status.as_ref().and_then(|it| it.condition(READY)).filter(|it| it.status == ConditionStatus::False)
+        {
             let message = format!("Stream {name} is not ready: {}: {}", ready.reason, ready.message);
             return Err(Failure::stalled("StreamNotReady", message));
         }
@@ -77,7 +79,8 @@ pub(crate) fn ignored_annotations(object: &Object) -> Option<Condition> {
             message = format!("{message}; {remedy}");
         }
     }
-    (!names.is_empty()).then(|| Condition::new(ANNOTATIONS_HONOURED, Truth::False, "AnnotationsIgnored", &message))
+    (!names.is_empty())
+        .then(|| Condition::new(ANNOTATIONS_HONOURED, ConditionStatus::False, "AnnotationsIgnored", &message))
 }
 
 /// What the Deployment itself settles. Otherwise its pods have the cause.
@@ -85,18 +88,18 @@ pub(crate) fn availability(deployment: &Object) -> Option<Condition> {
     let (status, name) = (Status::<Counts>::of(deployment), &deployment.key.name);
     if !status.is_current(deployment) {
         let message = format!("Deployment {name} has yet to report");
-        return Some(Condition::new(AVAILABLE, Truth::Unknown, "DeploymentPending", &message));
+        return Some(Condition::new(AVAILABLE, ConditionStatus::Unknown, "DeploymentPending", &message));
     }
     let (wanted, has) = (deployment.parse::<Counts>("spec").unwrap_or_default().replicas, &status.fields);
     // Pods of an earlier template keep a Deployment available while the present one fails to start.
     if has.replicas == has.updated_replicas && has.available_replicas >= wanted {
         return Some(match wanted {
-            0 => Condition::new(AVAILABLE, Truth::True, "ScaledToZero", "replicas is 0"),
+            0 => Condition::new(AVAILABLE, ConditionStatus::True, "ScaledToZero", "replicas is 0"),
             _ => Condition::met(AVAILABLE),
         });
     }
     // Only this one says why pods are refused, as by a quota or by Pod Security.
-    let refusal = status.condition("ReplicaFailure").filter(|condition| condition.status == Truth::True)?;
+    let refusal = status.condition("ReplicaFailure").filter(|condition| condition.status == ConditionStatus::True)?;
     Some(Condition::failed(AVAILABLE, &Failure::stalled(DEPLOYMENT_FAILED, refusal.message.clone())))
 }
 
@@ -133,13 +136,13 @@ mod tests {
     fn a_deployment_is_available_when_the_present_template_runs() {
         let refused = json!([{"type": "ReplicaFailure", "status": "True", "message": "quota"}]);
         for (wanted, [generation, all, updated, available], conditions, expected) in [
-            (2, [1, 2, 2, 2], json!([]), Some((Truth::True, ""))),
-            (2, [1, 3, 3, 3], json!([]), Some((Truth::True, ""))),
-            (0, [1, 0, 0, 0], json!([]), Some((Truth::True, "ScaledToZero"))),
-            (2, [0, 2, 2, 2], json!([]), Some((Truth::Unknown, "DeploymentPending"))),
+            (2, [1, 2, 2, 2], json!([]), Some((ConditionStatus::True, ""))),
+            (2, [1, 3, 3, 3], json!([]), Some((ConditionStatus::True, ""))),
+            (0, [1, 0, 0, 0], json!([]), Some((ConditionStatus::True, "ScaledToZero"))),
+            (2, [0, 2, 2, 2], json!([]), Some((ConditionStatus::Unknown, "DeploymentPending"))),
             (2, [1, 2, 2, 1], json!([]), None),
             (1, [1, 2, 1, 1], json!([]), None),
-            (1, [1, 0, 0, 0], refused, Some((Truth::False, "DeploymentFailed"))),
+            (1, [1, 0, 0, 0], refused, Some((ConditionStatus::False, "DeploymentFailed"))),
         ] {
             let status = json!({
                 "observedGeneration": generation, "conditions": conditions,

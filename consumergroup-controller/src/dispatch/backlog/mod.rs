@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use delivery::Share;
+use delivery::Reservation;
 
 use super::ahead::Ahead;
 
@@ -66,7 +66,7 @@ pub(super) struct Relief {
 pub(super) struct Backlog<R> {
     pub(super) limits: Limits,
     /// Of the process's buffer. It holds the records that wait or are in flight.
-    share: Share,
+    share: Reservation,
     partitions: BTreeMap<PartitionId, Partition<R>>,
     /// Those that can start a record, taking turns.
     turns: VecDeque<PartitionId>,
@@ -126,7 +126,7 @@ impl<R> Partition<R> {
 }
 
 impl<R> Backlog<R> {
-    pub(super) fn new(limits: Limits, share: Share) -> Self {
+    pub(super) fn new(limits: Limits, share: Reservation) -> Self {
         Self {
             limits,
             share,

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use delivery::Buffer;
+use delivery::MemoryBudget;
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::*;
@@ -10,7 +10,7 @@ const A: PartitionId = (0, 0);
 const B: PartitionId = (0, 1);
 
 fn backlog(ordered: bool, in_flight: usize) -> Backlog<i64> {
-    let mut backlog = Backlog::new(Limits { ordered, in_flight }, Share::new(Buffer::new(64 * MIB)));
+    let mut backlog = Backlog::new(Limits { ordered, in_flight }, Reservation::new(MemoryBudget::new(64 * MIB)));
     [A, B].into_iter().for_each(|id| backlog.assign(id, Ahead::default()));
     backlog
 }
@@ -96,8 +96,8 @@ fn slow_partitions_are_paused_so_that_polling_goes_on_within_a_bound() {
 }
 
 /// Offers records of `bytes` to each of 200 partitions, for a sink that never answers.
-fn stalled(buffer: &std::sync::Arc<Buffer>, ordered: bool, bytes: usize) -> Backlog<i64> {
-    let mut backlog = Backlog::new(Limits { ordered, in_flight: 50 }, Share::new(buffer.clone()));
+fn stalled(buffer: &std::sync::Arc<MemoryBudget>, ordered: bool, bytes: usize) -> Backlog<i64> {
+    let mut backlog = Backlog::new(Limits { ordered, in_flight: 50 }, Reservation::new(buffer.clone()));
     for id in (0..200).map(|partition| (0, partition)) {
         backlog.assign(id, Ahead::default());
         let mut offsets = 0..;
@@ -114,18 +114,18 @@ fn stalled(buffer: &std::sync::Arc<Buffer>, ordered: bool, bytes: usize) -> Back
 #[test]
 fn a_stalled_member_holds_no_more_for_having_more_partitions() {
     for (ordered, bytes) in [(true, MIB), (false, MIB), (true, 2000), (false, 20 * MIB)] {
-        let backlog = stalled(&Buffer::new(1024 * MIB), ordered, bytes);
+        let backlog = stalled(&MemoryBudget::new(1024 * MIB), ordered, bytes);
         assert!(backlog.bytes() <= IN_FLIGHT_BYTES + bytes + PAUSED_BYTES, "{ordered} {bytes}");
     }
 }
 
 #[test]
 fn stalled_members_share_one_bound_and_leave_room_for_another() {
-    let (buffer, bytes) = (Buffer::new(16 * MIB), 100_000);
+    let (buffer, bytes) = (MemoryBudget::new(16 * MIB), 100_000);
     let members: Vec<_> = (0..20).map(|index| stalled(&buffer, index % 2 == 0, bytes)).collect();
     assert!(buffer.used() <= 16 * MIB + 20 * bytes, "{}", buffer.used());
 
-    let mut other = Backlog::new(Limits { ordered: false, in_flight: 50 }, Share::new(buffer.clone()));
+    let mut other = Backlog::new(Limits { ordered: false, in_flight: 50 }, Reservation::new(buffer.clone()));
     other.assign(A, Ahead::default());
     for offset in 0..50 {
         assert!(other.has_room());

@@ -10,13 +10,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use delivery::Share;
+use delivery::Reservation;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use kafka::rdkafka::{
     Offset,
     error::{KafkaError, KafkaResult},
 };
-use shared::{Process, gap::Gap};
+use shared::{Process, api::gap::Gap};
 use tokio::{
     sync::mpsc,
     task::{JoinSet, spawn_blocking},
@@ -84,7 +84,7 @@ struct Session<'a> {
 pub(super) async fn run(
     process: &Process,
     plan: Arc<Plan>,
-    share: Share,
+    share: Reservation,
     orders: &mut Orders<Plan>,
     observed: &Observed,
 ) -> Result<(), String> {

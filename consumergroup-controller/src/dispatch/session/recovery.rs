@@ -3,7 +3,7 @@
 use std::{ops::Range, time::Instant};
 
 use kafka::rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use shared::gap::Gap;
+use shared::api::gap::Gap;
 
 use super::{Chore, DRAIN, Session};
 use crate::{

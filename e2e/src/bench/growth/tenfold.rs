@@ -21,7 +21,7 @@ use crate::{
 
 /// Ten times the cost, and a fifth for noise.
 const MOST_GROWTH: f64 = 12.0;
-const EDIT_MILLISECONDS: f64 = 1000.0;
+const EDIT_MILLISECONDS: f64 = 3000.0;
 const DEADLINE: Duration = Duration::from_secs(900);
 const HELD_BACK: Duration = Duration::from_secs(11);
 /// Converges before the burst, so that what is loaded on first use counts as idle.

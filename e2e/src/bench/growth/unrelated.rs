@@ -47,18 +47,18 @@ async fn idle(site: &Site, report: &mut Report) {
     let usages = settled(site).await;
     let each = |size: fn(&Usage) -> u64| Vec::from_iter(usages.iter().map(size).map(mib));
     for (size, values, limit) in [
-        ("resident", each(|usage| usage.rss_bytes), Some(50.0)),
+        ("resident", each(|usage| usage.rss_bytes), None),
         ("proportional", each(|usage| usage.proportional_bytes), None),
-        ("anonymous", each(|usage| usage.anonymous_bytes), None),
+        ("anonymous", each(|usage| usage.anonymous_bytes), Some(4.0)),
     ] {
         for (controller, value) in site.controllers.iter().zip(&values) {
-            report.figure(&format!("{}: idle, {size}", controller.name), *value, "MiB");
+            let name = format!("{}: idle, {size}", controller.name);
+            match limit {
+                Some(limit) => report.at_most(&name, *value, "MiB", limit),
+                None => report.figure(&name, *value, "MiB"),
+            }
         }
-        let (name, sum) = (format!("all five: idle, {size}"), values.iter().sum::<f64>());
-        match limit {
-            Some(limit) => report.at_most(&name, sum, "MiB", limit),
-            None => report.figure(&name, sum, "MiB"),
-        }
+        report.figure(&format!("all five: idle, {size}"), values.iter().sum::<f64>(), "MiB");
     }
 }
 

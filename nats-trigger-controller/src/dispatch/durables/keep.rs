@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use shared::{Failure, gap::Cause};
+use shared::{Failure, api::gap::Cause};
 use tokio::time::sleep;
 
 use super::{

@@ -13,7 +13,7 @@ use std::{
 use jiff::Timestamp;
 use shared::{
     Pass,
-    gap::{Cause, Gap},
+    api::gap::{Cause, Gap},
 };
 use tokio::time::Instant;
 
@@ -213,7 +213,7 @@ impl Tracker {
         let interval = SAVE_INTERVAL.max(SAVE_INTERVAL_PER_TRIGGER * TRACKERS.load(Relaxed));
         let is_due = |last: Option<Instant>, interval: Duration| {
             let left = last.and_then(|last| interval.checked_sub(last.elapsed()));
-            left.inspect(|left| pass.again_in(*left)).is_none()
+            left.inspect(|left| pass.requeue_after(*left)).is_none()
         };
         // A gap is saved together with the position behind it, so that a restart neither repeats nor forgets it.
         if !self.unshown.is_empty() && (self.must_save || is_due(self.shown_at, SAVE_INTERVAL)) {
@@ -239,10 +239,10 @@ impl Tracker {
                     place.until.is_none() && place.mark.done.sequence < stream.last && stream.known < stream.last
                 };
                 if self.is_busy || self.places.values().any(may_pass) {
-                    pass.again_in(look_period());
+                    pass.requeue_after(look_period());
                 }
             }
-            None if self.is_unwatched || self.is_busy => pass.again_in(UNWATCHED_PERIOD.max(look_period())),
+            None if self.is_unwatched || self.is_busy => pass.requeue_after(UNWATCHED_PERIOD.max(look_period())),
             None => {}
         }
         (self.saved.clone(), &self.shown)

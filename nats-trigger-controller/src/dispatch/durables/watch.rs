@@ -5,7 +5,7 @@
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use shared::{Pass, work::Notifier};
+use shared::{Pass, queue::Notifier};
 use tokio::time::sleep;
 
 use super::tracker::look_period;

@@ -1,0 +1,181 @@
+//! Retries and dead letters.
+
+use std::{
+    mem,
+    sync::{Arc, LazyLock},
+};
+
+use tokio::{sync::watch, time::sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Endpoint, Event, Failure, Message, Policy, Response};
+
+/// Where a message goes, and under which rules.
+#[derive(Clone, PartialEq)]
+pub struct Route {
+    pub sink: Endpoint,
+    /// Takes what the sink did not, under the same policy.
+    pub dead_letter_sink: Option<Endpoint>,
+    pub policy: Policy,
+    /// How many bytes to keep of the body of the sink's answer. With zero, nobody waits for the body.
+    pub response_limit: usize,
+}
+
+/// What became of a message.
+pub enum Outcome {
+    /// The sink accepted it.
+    Delivered(Response),
+    /// The sink did not, and the dead-letter sink did.
+    DeadLettered(Failure),
+    /// Nobody accepted it.
+    Failed { sink: Failure, dead_letter_sink: Option<Failure> },
+    /// The sender was stopped while a retry was due, after this failure. Nobody has accepted the message.
+    Interrupted(Failure),
+}
+
+/// Delivers messages along a route that may change meanwhile.
+///
+/// Each attempt takes the route as it is then, so a corrected address or a new token also helps the messages that
+/// are being retried.
+pub struct RetryingSender {
+    route: watch::Sender<Arc<Route>>,
+    stopped: CancellationToken,
+}
+
+enum GaveUp {
+    ForGood(Failure),
+    Stopped(Failure),
+}
+
+impl RetryingSender {
+    pub fn new(route: Route) -> Self {
+        Self { route: watch::Sender::new(Arc::new(route)), stopped: CancellationToken::new() }
+    }
+
+    pub fn route(&self) -> Arc<Route> {
+        self.route.borrow().clone()
+    }
+
+    /// Changes the route. Messages that wait for a retry make it at once if its endpoint has changed.
+    pub fn set_route(&self, route: Route) {
+        if *self.route() != route {
+            self.route.send_replace(Arc::new(route));
+        }
+    }
+
+    /// Ends all waiting for retries, now and later. Requests that are under way run to their end.
+    pub fn stop(&self) {
+        self.stopped.cancel();
+    }
+
+    /// Posts `message` to the sink, and after a final failure `as_event()` to the dead-letter sink, with the
+    /// `knativeerror*` extensions added. `on_retry` hears of each failure that another attempt will follow.
+    ///
+    /// Dropping the future closes its connection; the sink may or may not have the message.
+    pub async fn deliver(
+        &self,
+        message: Message,
+        as_event: impl FnOnce() -> Message,
+        on_retry: impl Fn(&Failure),
+    ) -> Outcome {
+        self.carry(copies(message), as_event, on_retry).await
+    }
+
+    /// As [`Self::deliver`], for an event that `again` can make anew. So no copy is kept for a retry that seldom comes.
+    pub async fn deliver_event(
+        &self,
+        event: Message,
+        again: impl Fn() -> Message,
+        on_retry: impl Fn(&Failure),
+    ) -> Outcome {
+        let mut first = Some(event);
+        self.carry(|_| first.take().unwrap_or_else(&again), &again, on_retry).await
+    }
+
+    async fn carry(
+        &self,
+        attempt: impl FnMut(bool) -> Message,
+        as_event: impl FnOnce() -> Message,
+        on_retry: impl Fn(&Failure),
+    ) -> Outcome {
+        let sink = match self.send(attempt, |route| (&route.sink, route.response_limit), &on_retry).await {
+            Ok(response) => return Outcome::Delivered(response),
+            Err(GaveUp::Stopped(failure)) => return Outcome::Interrupted(failure),
+            Err(GaveUp::ForGood(failure)) => failure,
+        };
+        // What few messages need is boxed, so that the others do not carry its size.
+        Box::pin(self.dead_letter(sink, as_event, &on_retry)).await
+    }
+
+    /// The second half of [`Self::deliver`], for a message that the sink has failed with `sink`.
+    pub async fn dead_letter(
+        &self,
+        sink: Failure,
+        as_event: impl FnOnce() -> Message,
+        on_retry: &impl Fn(&Failure),
+    ) -> Outcome {
+        if self.route().dead_letter_sink.is_none() {
+            return Outcome::Failed { sink, dead_letter_sink: None };
+        }
+        let letter = sink.annotate(as_event());
+        let send = |letter| self.send(copies(letter), |route| (route.dead_letter_endpoint(), 0), on_retry);
+        let mut sent = send(letter.clone()).await;
+        // The headers that were too much for the sink may be so for this one too. In the body, none is lost.
+        if matches!(&sent, Err(GaveUp::ForGood(failure)) if failure.may_refuse_size_of(&letter))
+            && let Some(structured) = Event::restructured(&letter)
+        {
+            sent = send(structured).await;
+        }
+        match sent {
+            Ok(_) => Outcome::DeadLettered(sink),
+            Err(GaveUp::Stopped(failure)) => Outcome::Interrupted(failure),
+            Err(GaveUp::ForGood(failure)) => Outcome::Failed { sink, dead_letter_sink: Some(failure) },
+        }
+    }
+
+    /// `attempt` gives the message for each attempt, and is told whether that is the last.
+    async fn send(
+        &self,
+        mut attempt: impl FnMut(bool) -> Message,
+        leg: fn(&Route) -> (&Endpoint, usize),
+        on_retry: &impl Fn(&Failure),
+    ) -> Result<Response, GaveUp> {
+        let mut retries = 0;
+        loop {
+            let route = self.route();
+            let (endpoint, keep) = leg(&route);
+            let last = retries >= route.policy.retries;
+            let failure = match endpoint.post(attempt(last), route.policy.timeout, keep).await {
+                Ok(response) => return Ok(response),
+                Err(failure) => failure,
+            };
+            if last || !failure.is_retryable() {
+                return Err(GaveUp::ForGood(failure));
+            }
+            if self.stopped.is_cancelled() {
+                return Err(GaveUp::Stopped(failure));
+            }
+            retries += 1;
+            on_retry(&failure);
+            let mut routes = self.route.subscribe();
+            let rerouted = async { routes.wait_for(|new| leg(new).0 != endpoint).await.is_ok() };
+            tokio::select! {
+                () = sleep(route.policy.wait(retries, failure.retry_after())) => {}
+                _ = rerouted => {}
+                () = self.stopped.cancelled() => return Err(GaveUp::Stopped(failure)),
+            }
+        }
+    }
+}
+
+fn copies(mut message: Message) -> impl FnMut(bool) -> Message {
+    move |last| if last { mem::take(&mut message) } else { message.clone() }
+}
+
+impl Route {
+    fn dead_letter_endpoint(&self) -> &Endpoint {
+        static REMOVED: LazyLock<Endpoint> =
+            LazyLock::new(|| Endpoint::unavailable("the dead-letter sink was removed"));
+        self.dead_letter_sink.as_ref().unwrap_or(&REMOVED)
+    }
+}

@@ -1,0 +1,191 @@
+//! Kubernetes Events, published in the background so that a slow or failed one holds up nothing.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Cluster, Key, Kind, Object, api::conditions::capped, process::metrics};
+
+const EVENT: Kind = Kind::new("v1", "Event", "events");
+/// In a burst, passes outrun the one publisher, so there is room for an Event on each object of a large cluster.
+/// Only those that wait take memory.
+const QUEUE_LENGTH: usize = 16_384;
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Publishes Events from any replica, leading or not.
+#[derive(Clone)]
+pub struct Events {
+    normal: mpsc::Sender<Box<Event>>,
+    /// They go first, so that a burst of Normal Events neither delays nor displaces them.
+    warnings: mpsc::Sender<Box<Event>>,
+    limit: Arc<Mutex<RateLimit>>,
+}
+
+struct Event {
+    kind: Kind,
+    key: Key,
+    uid: String,
+    type_: &'static str,
+    reason: &'static str,
+    message: String,
+    at: Timestamp,
+}
+
+/// The Events that wait to be published.
+struct Backlog {
+    normal: mpsc::Receiver<Box<Event>>,
+    warnings: mpsc::Receiver<Box<Event>>,
+}
+
+impl Events {
+    /// Also returns the task that publishes. Once `stop` is cancelled, it ends when none is left.
+    pub(crate) fn new(
+        cluster: Cluster,
+        component: &'static str,
+        instance: String,
+        stop: CancellationToken,
+    ) -> (Self, impl Future<Output = ()>) {
+        for cause in ["queue_full", "request_failed"] {
+            metrics::EVENTS_DROPPED.with_label_values(&[cause]).reset();
+        }
+        let (events, mut backlog) = Self::with_backlog();
+        let publisher = async move {
+            while let Some(event) = backlog.next(&stop).await {
+                event.publish(&cluster, component, &instance).await;
+            }
+        };
+        (events, publisher)
+    }
+
+    fn with_backlog() -> (Self, Backlog) {
+        let (normal, waiting_normal) = mpsc::channel(QUEUE_LENGTH);
+        let (warnings, waiting_warnings) = mpsc::channel(QUEUE_LENGTH);
+        (
+            Self { normal, warnings, limit: Arc::default() },
+            Backlog { normal: waiting_normal, warnings: waiting_warnings },
+        )
+    }
+
+    /// Marks a change that the controller made.
+    pub fn normal(&self, kind: &Kind, object: &Object, reason: &'static str, message: &str) {
+        Event::new(kind, object, "Normal", reason, message).enqueue(&self.normal);
+    }
+
+    /// Reports a problem, at most once a minute for each object and reason. Tells whether it was that once.
+    pub fn warning(&self, kind: &Kind, object: &Object, reason: &'static str, message: &str) -> bool {
+        let allowed = self.limit.lock().allow(&object.uid, reason, Instant::now());
+        if allowed {
+            Event::new(kind, object, "Warning", reason, message).enqueue(&self.warnings);
+        }
+        allowed
+    }
+}
+
+impl Backlog {
+    async fn next(&mut self, stop: &CancellationToken) -> Option<Box<Event>> {
+        tokio::select! {
+            biased;
+            Some(event) = self.warnings.recv() => Some(event),
+            Some(event) = self.normal.recv() => Some(event),
+            () = stop.cancelled() => None,
+        }
+    }
+}
+
+impl Event {
+    fn new(kind: &Kind, object: &Object, type_: &'static str, reason: &'static str, message: &str) -> Self {
+        let (kind, key, uid) = (kind.clone(), object.key.clone(), object.uid.clone());
+        Self { kind, key, uid, type_, reason, message: capped(message), at: Timestamp::now() }
+    }
+
+    fn enqueue(self, queue: &mpsc::Sender<Box<Self>>) {
+        if queue.try_send(Box::new(self)).is_err() {
+            metrics::EVENTS_DROPPED.with_label_values(&["queue_full"]).inc();
+        }
+    }
+
+    async fn publish(&self, cluster: &Cluster, component: &str, instance: &str) {
+        let Key { namespace, name } = &self.key;
+        let event = json!({
+            "metadata": {"generateName": format!("{name:.200}-")},
+            "involvedObject": {
+                "apiVersion": self.kind.api_version, "kind": self.kind.name,
+                "namespace": namespace, "name": name, "uid": self.uid,
+            },
+            "type": self.type_, "reason": self.reason, "message": self.message,
+            "source": {"component": component}, "reportingComponent": component, "reportingInstance": instance,
+            "count": 1, "firstTimestamp": Time(self.at), "lastTimestamp": Time(self.at),
+        });
+        if let Err(error) = cluster.create(&EVENT, namespace, &event).await {
+            tracing::debug!(object = %self.key, code = error.code(), "cannot publish an Event");
+            metrics::EVENTS_DROPPED.with_label_values(&["request_failed"]).inc();
+        }
+    }
+}
+
+#[derive(Default)]
+struct RateLimit {
+    last: HashMap<(String, &'static str), Instant>,
+    swept: Option<Instant>,
+}
+
+impl RateLimit {
+    fn allow(&mut self, uid: &str, reason: &'static str, now: Instant) -> bool {
+        let recent = |at: &Instant| now.duration_since(*at) < WARNING_INTERVAL;
+        if !self.swept.as_ref().is_some_and(recent) {
+            self.last.retain(|_, at| recent(at));
+            self.swept = Some(now);
+        }
+        let key = (uid.to_owned(), reason);
+        let allowed = !self.last.get(&key).is_some_and(recent);
+        if allowed {
+            self.last.insert(key, now);
+        }
+        allowed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_burst_is_kept_up_to_a_limit_and_a_warning_overtakes_it() {
+        let (events, mut backlog) = Events::with_backlog();
+        let object = serde_json::from_str(r#"{"metadata": {}}"#).unwrap();
+        (0..QUEUE_LENGTH + 1).for_each(|_| events.normal(&Kind::POD, &object, "Created", ""));
+        events.warning(&Kind::POD, &object, "Failed", "");
+
+        let (stop, mut reasons) = (CancellationToken::new(), Vec::new());
+        stop.cancel();
+        while let Some(event) = backlog.next(&stop).await {
+            reasons.push(event.reason);
+        }
+        assert_eq!((reasons[0], reasons.len()), ("Failed", 1 + QUEUE_LENGTH));
+    }
+
+    #[test]
+    fn a_warning_repeats_once_a_minute_and_old_ones_are_forgotten() {
+        let (mut limit, start) = (RateLimit::default(), Instant::now());
+        for (second, uid, reason, expected) in [
+            (0, "a", "X", true),
+            (1, "a", "X", false),
+            (1, "a", "Y", true),
+            (1, "b", "X", true),
+            (59, "a", "X", false),
+            (62, "a", "X", true),
+        ] {
+            assert_eq!(limit.allow(uid, reason, start + Duration::from_secs(second)), expected, "at {second}");
+        }
+        assert_eq!(limit.last.len(), 1);
+    }
+}

@@ -1,0 +1,116 @@
+//! The keyed work loop: bounded concurrency, a deadline and backoff for each key, and no shared fate.
+
+mod keyed;
+mod lane;
+mod line;
+mod lull;
+mod pass;
+mod runner;
+
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use tokio::time::Instant;
+
+pub use self::pass::{Notifier, Pass};
+pub(crate) use self::{keyed::backoff, lull::Lull};
+use self::{lane::Lane, runner::Handler};
+use crate::{
+    Failure, Key, Object, Process,
+    cache::{Change, Store},
+    failure::Next,
+};
+
+const DEADLINE: Duration = Duration::from_secs(60);
+
+type Filter = Box<dyn Fn(&Change<'_>) -> bool + Send>;
+
+/// Which replicas run a loop.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RunsOn {
+    /// Others collect the keys, and run them if they come to lead.
+    Leader,
+    /// For data paths and other state in memory.
+    EveryReplica,
+}
+
+/// Runs `handler` for each object of `store`, again when it changes, and with `None` once it is gone.
+///
+/// `name` is the `queue` label of the metrics. Failure messages are logged, so they must hold no secret.
+pub fn for_each<F>(
+    process: &Process,
+    name: &str,
+    runs_on: RunsOn,
+    store: &Store,
+    handler: impl Fn(Pass, Key, Option<Arc<Object>>) -> F + Send + Sync + 'static,
+) where
+    F: Future<Output = Result<(), Failure>> + Send + 'static,
+{
+    let objects = store.clone();
+    let handler = move |pass, key| {
+        let object = objects.peek(&key);
+        logged(handler(pass, key, object)).boxed()
+    };
+    follow(process, name, runs_on, store, Box::new(|_| true), Box::new(handler));
+}
+
+/// Runs `handler` for the key of each change in `store` that `matters`. Edits, and what they need, go ahead.
+pub(crate) fn follow(process: &Process, name: &str, runs_on: RunsOn, store: &Store, matters: Filter, handler: Handler) {
+    let queue = runner::start(process, name, runs_on, &[Lane::Common, Lane::Edits], handler);
+    let (needed, lull) = (queue.clone(), process.lull().clone());
+    store.on_need(move |key, edited| needed.favour(key, edited));
+    store.on_change(move |change| {
+        if change.is_edit() {
+            queue.favour(change.key, Instant::now());
+            lull.begin();
+        }
+        if matters(change) {
+            queue.add(change.key);
+        }
+    });
+}
+
+/// Runs `handler` now, and again whenever something that it read changes.
+///
+/// It may read all objects of a kind: after each pass it rests in proportion, so that the more there are, the more
+/// changes share the next pass.
+pub fn singleton<F>(process: &Process, name: &str, runs_on: RunsOn, handler: impl Fn(Pass) -> F + Send + Sync + 'static)
+where
+    F: Future<Output = Result<(), Failure>> + Send + 'static,
+{
+    let handler = move |pass, _| logged(handler(pass)).boxed();
+    runner::start(process, name, runs_on, &[Lane::Single], Box::new(handler)).add(&Key::default());
+}
+
+async fn logged(pass: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    pass.await.inspect_err(|failure| match failure.next {
+        Next::Stall | Next::Retry => tracing::warn!(reason = failure.reason, "{}", failure.message),
+        Next::Redo => {}
+    })
+}
+
+/// Turns a panic or a missed deadline into a failure of this one object.
+pub(crate) async fn contained<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    bounded(DEADLINE, work).await
+}
+
+async fn bounded<T>(deadline: Duration, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    match tokio::time::timeout(deadline, AssertUnwindSafe(Box::pin(work)).catch_unwind()).await {
+        Ok(Ok(result)) => result,
+        Ok(Err(_)) => Err(Failure::retry(Failure::INTERNAL, "the controller hit a bug: its log has the details")),
+        Err(_) => Err(Failure::retry("DeadlineExceeded", format!("the work did not finish within {deadline:?}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_hang_or_a_panic_becomes_a_failure_to_retry() {
+        let hung = contained::<()>(std::future::pending()).await.unwrap_err();
+        assert_eq!((hung.reason, hung.next), ("DeadlineExceeded", Next::Retry));
+        let panicked = contained::<()>(async { panic!("a bug") }).await.unwrap_err();
+        assert_eq!((panicked.reason, panicked.next), ("InternalError", Next::Retry));
+    }
+}

@@ -1,0 +1,87 @@
+//! Takes keys from a queue and runs their passes.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tracing::Instrument;
+
+use super::{DEADLINE, Lane, Pass, RunsOn, bounded, keyed::Queue};
+use crate::{Failure, Key, Process, client::leader::Duty, failure::Next, process::metrics};
+
+/// Boxed, so that all loops of a program share one copy of this module's code.
+pub(crate) type Handler = Box<dyn Fn(Pass, Key) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
+
+struct Runner {
+    process: Process,
+    name: String,
+    runs_on: RunsOn,
+    queue: Arc<Queue>,
+    handler: Handler,
+}
+
+/// What a pass occupies.
+struct Slot {
+    lane: Lane,
+    permit: OwnedSemaphorePermit,
+    duty: Option<Duty>,
+}
+
+/// Runs `handler` for each key that is added to the returned queue, until shutdown.
+pub(super) fn start(process: &Process, name: &str, runs_on: RunsOn, lanes: &[Lane], handler: Handler) -> Arc<Queue> {
+    let queue = Queue::new(name);
+    let runner = Arc::new(Runner { process: process.clone(), name: name.to_owned(), runs_on, queue, handler });
+    for &lane in lanes {
+        process.spawn_until_shutdown(runner.clone().serve(lane));
+    }
+    runner.queue.clone()
+}
+
+impl Runner {
+    async fn serve(self: Arc<Self>, lane: Lane) {
+        let permits = Arc::new(Semaphore::new(lane.slots()));
+        let leadership = (self.runs_on == RunsOn::Leader).then(|| self.process.leadership());
+        while let Ok(permit) = permits.clone().acquire_owned().await {
+            if let Some(leadership) = leadership {
+                leadership.unlimited().await;
+            }
+            if lane == Lane::Common && self.queue.has_backlog() {
+                self.process.lull().over().await;
+            }
+            let (key, pass) = self.queue.next(lane).await;
+            let duty = match leadership {
+                Some(leadership) => Some(leadership.duty().await),
+                None => None,
+            };
+            let span = tracing::info_span!("pass", queue = %self.name, object = %key);
+            self.process.spawn(self.clone().run(key, pass, Slot { lane, permit, duty }).instrument(span));
+        }
+    }
+
+    async fn run(self: Arc<Self>, key: Key, pass: Pass, slot: Slot) {
+        let (retry, rest) = slot.lane.run(self.measured(&key, &pass)).await;
+        self.queue.finish(&key, pass, retry);
+        drop(slot.duty);
+        if let Some(rest) = rest {
+            tokio::time::sleep(rest).await;
+        }
+        drop(slot.permit);
+    }
+
+    /// Runs one pass, and tells whether it is to be retried.
+    async fn measured(&self, key: &Key, pass: &Pass) -> bool {
+        let queue = self.name.as_str();
+        let timer = metrics::RECONCILE_DURATION.with_label_values(&[queue]).start_timer();
+        // The handler is called within the future, because it may panic before it returns one.
+        let work = async { (self.handler)(pass.clone(), key.clone()).await };
+        // Twice the deadline: `reconcile` needs time of its own to report a missed one.
+        let result = bounded(DEADLINE * 2, work).await;
+        timer.observe_duration();
+        metrics::RECONCILES.with_label_values(&[queue]).inc();
+        let Err(failure) = result else { return false };
+        if failure.next != Next::Redo {
+            metrics::RECONCILE_ERRORS.with_label_values(&[queue, failure.reason]).inc();
+        }
+        failure.next != Next::Stall
+    }
+}
