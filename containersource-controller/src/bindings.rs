@@ -29,13 +29,13 @@ pub(crate) struct Bindings {
 }
 
 /// Who has a say over a workload.
-pub(crate) enum Claim {
+pub(crate) enum WorkloadOwner {
     /// Its controller, by kind and name, which writes the template and would undo a binding.
     Controller(String),
     /// The oldest binding that names it. That does not change when another binding is edited or added.
     Binding(Arc<Object>),
     /// Only bindings that are being deleted.
-    Leaving,
+    DeletingBinding,
     Nobody,
 }
 
@@ -51,10 +51,10 @@ pub(crate) fn index_terms(binding: &Object) -> Vec<String> {
         Target::Name(name) => name,
         Target::Labels(selector) => selector.into_iter().find_map(required).unwrap_or_default(),
     };
-    vec![STANDALONE.to_owned(), term(&binding.key.namespace, subject.group(), &subject.kind, &detail)]
+    vec![STANDALONE.to_owned(), index_term(&binding.key.namespace, subject.group(), &subject.kind, &detail)]
 }
 
-fn term(namespace: &str, group: &str, kind: &str, detail: &str) -> String {
+fn index_term(namespace: &str, group: &str, kind: &str, detail: &str) -> String {
     format!("{namespace} {group} {kind} {detail}")
 }
 
@@ -67,32 +67,33 @@ impl Bindings {
         self.store.find(pass, STANDALONE)
     }
 
-    pub(crate) fn claim(&self, pass: &Pass, group: &str, kind: &str, workload: &Object) -> Claim {
+    pub(crate) fn owner_of(&self, pass: &Pass, group: &str, kind: &str, workload: &Object) -> WorkloadOwner {
         let writes_template = |owner: &&_| owner::is_kind(owner, &SOURCE) || owner::is_kind(owner, &Kind::DEPLOYMENT);
         if let Some(owner) = owner::controller(workload).filter(writes_template) {
-            return Claim::Controller(format!("{} {}", owner.kind, owner.name));
+            return WorkloadOwner::Controller(format!("{} {}", owner.kind, owner.name));
         }
         let labels = workload.labels.iter().map(|(key, value)| format!("{key}={value}"));
         let details = labels.chain([workload.key.name.clone(), String::new()]);
-        let claimants = details
-            .flat_map(|detail| self.store.find(pass, &term(&workload.key.namespace, group, kind, &detail)))
+        let candidates = details
+            .flat_map(|detail| self.store.find(pass, &index_term(&workload.key.namespace, group, kind, &detail)))
             .filter(|binding| Subject::of(binding).is_some_and(|(_, target)| target.matches(workload)));
         // Creation times have whole seconds. Within one, the binding that got there first keeps the workload.
-        let holds = |binding: &Object| workload.labels.get(BOUND_BY) == Some(&binding.uid);
-        match claimants.min_by_key(|binding| (binding.deleting, binding.created, !holds(binding), binding.key.clone()))
+        let is_bound_by = |binding: &Object| workload.labels.get(BOUND_BY) == Some(&binding.uid);
+        match candidates
+            .min_by_key(|binding| (binding.deleting, binding.created, !is_bound_by(binding), binding.key.clone()))
         {
-            Some(binding) if binding.deleting => Claim::Leaving,
-            Some(binding) => Claim::Binding(binding),
-            None => Claim::Nobody,
+            Some(binding) if binding.deleting => WorkloadOwner::DeletingBinding,
+            Some(binding) => WorkloadOwner::Binding(binding),
+            None => WorkloadOwner::Nobody,
         }
     }
 
     /// The status of `binding`, unless its reconciler is about to change what it injects.
-    pub(crate) fn settled(&self, pass: &Pass, binding: &Object) -> Option<Status<BindingStatus>> {
+    pub(crate) fn settled_status(&self, pass: &Pass, binding: &Object) -> Option<Status<BindingStatus>> {
         let status = status::current(binding)?;
-        let gave_up =
+        let propagation_failed =
             status.condition(BUNDLES_PROPAGATED).is_some_and(|bundles| bundles.status == ConditionStatus::False);
-        (gave_up || self.trust_bundles.are_copied(pass, &binding.key.namespace)).then_some(status)
+        (propagation_failed || self.trust_bundles.are_copied(pass, &binding.key.namespace)).then_some(status)
     }
 
     /// What `binding` injects, going by its stored status.

@@ -10,7 +10,7 @@ mod status;
 #[cfg(test)]
 mod testing;
 mod trust_bundles;
-mod watched;
+mod watched_object;
 mod webhook;
 
 use shared::{
@@ -31,7 +31,7 @@ use self::{
     reconcile::{BindingReconciler, Oidc, SourceReconciler, Subjects},
     resources::{deployment, trust_bundle, webhook_entries::SelectionMode},
     trust_bundles::TrustBundles,
-    watched::Watched,
+    watched_object::WatchedObject,
     webhook::{WebhookFlags, Webhooks},
 };
 
@@ -85,7 +85,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let bundles =
         all().also_in(&knative_namespace).labelled(trust_bundle::selector()).summarised(trust_bundle::summary);
     let bundles = Store::start(cluster, Kind::CONFIG_MAP, bundles);
-    let features = Watched::start(cluster, Kind::CONFIG_MAP, Key::new(&knative_namespace, FEATURES));
+    let features = WatchedObject::start(cluster, Kind::CONFIG_MAP, Key::new(&knative_namespace, FEATURES));
     let webhooks = Webhooks::load(&process, flags.webhook).await;
     for store in [&sources, &binding_store, &deployments, &bundles, &features.store] {
         store.synced().await;

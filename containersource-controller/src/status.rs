@@ -38,12 +38,12 @@ pub(crate) fn binding_ready(settled: Option<&Status<BindingStatus>>) -> Conditio
 }
 
 /// Whether the Deployment controller has yet to see the Deployment's present spec.
-pub(crate) fn lags(deployment: &Object) -> bool {
+pub(crate) fn has_unobserved_spec(deployment: &Object) -> bool {
     !Status::<NoFields>::of(deployment).is_current(deployment)
 }
 
 /// Whether the `stored` status of `source` describes its present spec, and calls it neither ready nor failed.
-pub(crate) fn is_undecided(stored: &Status<SinkStatus>, source: &Object) -> bool {
+pub(crate) fn is_readiness_unknown(stored: &Status<SinkStatus>, source: &Object) -> bool {
     stored.is_current(source) && stored.condition(READY).is_some_and(|ready| ready.status == ConditionStatus::Unknown)
 }
 
@@ -61,7 +61,7 @@ pub(crate) fn adapter_ready(deployment: Result<Option<&Object>, &Failure>) -> Co
         Err(failure) => return Condition::failed(ADAPTER_READY, failure),
     };
     let status = Status::<NoFields>::of(deployment);
-    let with = |type_, truth| status.condition(type_).filter(|condition| condition.status == truth);
+    let with = |type_, expected_status| status.condition(type_).filter(|condition| condition.status == expected_status);
     let Some(available) = status.condition("Available").filter(|_| status.is_current(deployment)) else {
         return unknown(&format!("Deployment {} has yet to report", deployment.key.name));
     };
@@ -123,7 +123,7 @@ mod tests {
         {
             let status = json!({"observedGeneration": observed, "conditions": [{"type": "Ready", "status": ready}]});
             let source = object("s", json!({"status": status}));
-            assert_eq!(is_undecided(&Status::of(&source), &source), expected, "{status}");
+            assert_eq!(is_readiness_unknown(&Status::of(&source), &source), expected, "{status}");
         }
     }
 

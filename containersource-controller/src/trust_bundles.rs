@@ -16,25 +16,25 @@ pub(crate) struct TrustBundles(Arc<Inner>);
 
 struct Inner {
     process: Process,
-    originals_in: String,
+    originals_namespace: String,
     config_maps: Store,
     bindings: Store,
-    wanted: Mutex<Wanted>,
-    combined: tokio::sync::Mutex<Option<Arc<Combined>>>,
+    wanted: Mutex<CachedCopies>,
+    combined: tokio::sync::Mutex<Option<Arc<CachedCombined>>>,
     /// The bindings of a namespace share the copies: one writes, and the rest find the work done.
-    writing: tokio::sync::Mutex<()>,
+    write_lock: tokio::sync::Mutex<()>,
 }
 
 /// Kept, because every binding needs the copies.
 #[derive(Default)]
-struct Wanted {
+struct CachedCopies {
     /// Of the originals that the copies were made from.
     versions: Vec<String>,
     copies: Copies,
 }
 
 /// Kept, because parsing certificates is slow.
-struct Combined {
+struct CachedCombined {
     /// Of the originals that it was made from.
     versions: Vec<String>,
     copy: BundleCopy,
@@ -46,11 +46,11 @@ fn versions(originals: &[Arc<Object>]) -> Vec<String> {
 }
 
 /// A copy that only Knative wrote stays: its original may be in a namespace that we were not told of.
-fn is_leftover(bundle: &Object, wanted: &Copies) -> bool {
+fn is_stale_copy(bundle: &Object, wanted: &Copies) -> bool {
     !wanted.contains_key(&bundle.key.name) && trust_bundle::is_our_copy(bundle)
 }
 
-fn refused(error: ApiError) -> Failure {
+fn write_failure(error: ApiError) -> Failure {
     // A quota answers 403 too.
     match error.is_forbidden() && error.to_string().contains("resource \"configmaps\"") {
         true => {
@@ -61,23 +61,23 @@ fn refused(error: ApiError) -> Failure {
 }
 
 impl TrustBundles {
-    pub(crate) fn new(process: &Process, originals_in: String, config_maps: Store, bindings: Store) -> Self {
-        let (wanted, combined, writing) = Default::default();
+    pub(crate) fn new(process: &Process, originals_namespace: String, config_maps: Store, bindings: Store) -> Self {
+        let (wanted, combined, write_lock) = Default::default();
         Self(Arc::new(Inner {
             process: process.clone(),
-            originals_in,
+            originals_namespace,
             config_maps,
             bindings,
             wanted,
             combined,
-            writing,
+            write_lock,
         }))
     }
 
     /// The names to mount, sorted. Only those that exist, because pods would wait for any other.
     pub(crate) fn mounted(&self, pass: &Pass, namespace: &str) -> Vec<String> {
         let (local, wanted) = (self.0.config_maps.list(pass, namespace), self.wanted(pass));
-        local.iter().filter(|bundle| !is_leftover(bundle, &wanted)).map(|bundle| bundle.key.name.clone()).collect()
+        local.iter().filter(|bundle| !is_stale_copy(bundle, &wanted)).map(|bundle| bundle.key.name.clone()).collect()
     }
 
     /// Whether every copy is there. To mount them as they arrive would restart pods for each.
@@ -93,20 +93,20 @@ impl TrustBundles {
             result = result.and(self.copy(binding, name, origin).await);
         }
         for bundle in self.0.config_maps.list(pass, &binding.key.namespace) {
-            if is_leftover(&bundle, &wanted) && !bundle.deleting {
-                self.0.process.cluster().delete(&Kind::CONFIG_MAP, &bundle).await.map_err(refused)?;
+            if is_stale_copy(&bundle, &wanted) && !bundle.deleting {
+                self.0.process.cluster().delete(&Kind::CONFIG_MAP, &bundle).await.map_err(write_failure)?;
             }
         }
         result
     }
 
     fn wanted(&self, pass: &Pass) -> Copies {
-        let mut originals = self.0.config_maps.list(pass, &self.0.originals_in);
+        let mut originals = self.0.config_maps.list(pass, &self.0.originals_namespace);
         originals.retain(|bundle| !is_copy(bundle));
         let versions = versions(&originals);
         let mut wanted = self.0.wanted.lock();
         if wanted.versions != versions {
-            *wanted = Wanted { versions, copies: Arc::new(trust_bundle::copies(&originals)) };
+            *wanted = CachedCopies { versions, copies: Arc::new(trust_bundle::copies(&originals)) };
         }
         wanted.copies.clone()
     }
@@ -114,7 +114,7 @@ impl TrustBundles {
     async fn copy(&self, binding: &Object, name: &str, origin: &Origin) -> Result<(), Failure> {
         match origin {
             Origin::Original(original) => {
-                self.ensure(binding, name, &BundleCopy::of(original), self.read(original)).await
+                self.ensure(binding, name, &BundleCopy::of(original), self.fetch_full(original)).await
             }
             Origin::Combined(originals) => {
                 let combined = self.combined(originals).await?;
@@ -124,54 +124,54 @@ impl TrustBundles {
     }
 
     /// The whole of a cached `original`.
-    async fn read(&self, original: &Object) -> Result<Object, Failure> {
-        let whole = self.0.process.cluster().get(&Kind::CONFIG_MAP, &original.key).await?;
-        whole.filter(|whole| whole.resource_version == original.resource_version).ok_or_else(Failure::pending)
+    async fn fetch_full(&self, original: &Object) -> Result<Object, Failure> {
+        let full = self.0.process.cluster().get(&Kind::CONFIG_MAP, &original.key).await?;
+        full.filter(|full| full.resource_version == original.resource_version).ok_or_else(Failure::pending)
     }
 
-    async fn combined(&self, originals: &[Arc<Object>]) -> Result<Arc<Combined>, Failure> {
-        let (mut kept, versions) = (self.0.combined.lock().await, versions(originals));
-        if let Some(kept) = kept.as_ref().filter(|kept| kept.versions == versions) {
-            return Ok(kept.clone());
+    async fn combined(&self, originals: &[Arc<Object>]) -> Result<Arc<CachedCombined>, Failure> {
+        let (mut cached, versions) = (self.0.combined.lock().await, versions(originals));
+        if let Some(cached) = cached.as_ref().filter(|cached| cached.versions == versions) {
+            return Ok(cached.clone());
         }
         let mut certificates = String::new();
         for original in originals {
-            if !trust_bundle::combine(&mut certificates, &self.read(original).await?) {
+            if !trust_bundle::combine(&mut certificates, &self.fetch_full(original).await?) {
                 break;
             }
         }
         let file = trust_bundle::combined_file(certificates)?;
-        Ok(kept.insert(Arc::new(Combined { versions, copy: BundleCopy::combined(&file), file })).clone())
+        Ok(cached.insert(Arc::new(CachedCombined { versions, copy: BundleCopy::combined(&file), file })).clone())
     }
 
-    /// `whole` brings the data. It is awaited only for a write, and so for one copy at a time.
+    /// `full` brings the data. It is awaited only for a write, and so for one copy at a time.
     async fn ensure(
         &self,
         binding: &Object,
         name: &str,
         copy: &BundleCopy,
-        whole: impl Future<Output = Result<Object, Failure>>,
+        full: impl Future<Output = Result<Object, Failure>>,
     ) -> Result<(), Failure> {
-        let Inner { process, config_maps, bindings, writing, .. } = &*self.0;
+        let Inner { process, config_maps, bindings, write_lock, .. } = &*self.0;
         let (cluster, key) = (process.cluster(), Key::new(&binding.key.namespace, name));
-        let is_done = |live: Arc<Object>| trust_bundle::is_kept_for(&live, binding) && copy.is_held_by(&live);
+        let is_done = |live: Arc<Object>| trust_bundle::has_enough_owners_for(&live, binding) && copy.matches(&live);
         if config_maps.peek(&key).is_some_and(is_done) {
             return Ok(());
         }
-        let _writing = writing.lock().await;
+        let _guard = write_lock.lock().await;
         let live = match config_maps.peek(&key) {
             Some(cached) if is_done(cached.clone()) => return Ok(()),
             Some(cached) => Some(cached),
             None => cluster.get(&Kind::CONFIG_MAP, &key).await?.map(Arc::new),
         };
-        let wanted = copy.build(name, &whole.await?, &bindings.peek_list(&key.namespace), live.as_deref());
+        let wanted = copy.build(name, &full.await?, &bindings.peek_list(&key.namespace), live.as_deref());
         config_maps.remember(match live {
-            None => cluster.create(&Kind::CONFIG_MAP, &key.namespace, &wanted).await.map_err(refused)?,
+            None => cluster.create(&Kind::CONFIG_MAP, &key.namespace, &wanted).await.map_err(write_failure)?,
             Some(live) if is_copy(&live) => {
                 let fields =
                     ["/metadata/labels", "/metadata/annotations", "/metadata/ownerReferences", "/data", "/binaryData"];
                 let values = fields.map(|field| (field, wanted.pointer(field).cloned().unwrap_or_default()));
-                cluster.set(&Kind::CONFIG_MAP, &live, &values).await.map_err(refused)?
+                cluster.set(&Kind::CONFIG_MAP, &live, &values).await.map_err(write_failure)?
             }
             Some(_) => {
                 let message = format!("ConfigMap {name} exists and is not a copy of a trust bundle: rename it");

@@ -20,8 +20,8 @@ use shared::{
 };
 
 use self::{
-    api::{FUNCTION_MESH, Role},
-    reconcile::{Backends, ComponentReconciler, Context, MeshReconciler, VerticalAutoscalers},
+    api::{ComponentType, FUNCTION_MESH},
+    reconcile::{BackendConfigs, ComponentReconciler, Context, MeshReconciler, VerticalAutoscalers},
     resources::COMPONENT_LABEL,
     settings::Settings,
 };
@@ -45,12 +45,13 @@ async fn start(process: Process, settings: Settings) -> anyhow::Result<()> {
     LazyLock::force(&metrics::CLEANUPS);
     let (cluster, scope) = (process.cluster(), Scope::default().in_namespace(&settings.watched_namespace));
     let labelled = scope.clone().labelled(COMPONENT_LABEL);
-    let components = Role::ALL.map(|role| (role, Store::start(cluster, role.kind(), scope.clone())));
+    let components = ComponentType::ALL
+        .map(|component_type| (component_type, Store::start(cluster, component_type.kind(), scope.clone())));
     let children = [Kind::STATEFUL_SET, Kind::SERVICE, AUTOSCALER, Kind::JOB]
         .map(|kind| Store::start(cluster, kind, labelled.clone()));
     let pods = Store::start_indexed(cluster, Kind::POD, labelled.clone(), reconcile::stateful_set_of);
     let meshes = settings.enable_function_mesh_controller.then(|| Store::start(cluster, FUNCTION_MESH, scope.clone()));
-    let backends = Backends::start(&process, &settings, scope).await;
+    let backend_configs = BackendConfigs::start(&process, &settings, scope).await;
     for store in components.iter().map(|(_, store)| store).chain(&children).chain([&pods]).chain(&meshes) {
         store.synced().await;
     }
@@ -59,17 +60,18 @@ async fn start(process: Process, settings: Settings) -> anyhow::Result<()> {
     let context = Arc::new(Context {
         process: process.clone(),
         settings,
-        backends,
+        backend_configs,
         stateful_sets: Children::new(cluster, stateful_sets.clone(), PREDECESSORS),
-        stateful_set_cache: stateful_sets,
+        stateful_set_store: stateful_sets,
         services: Children::new(cluster, services, PREDECESSORS),
         autoscalers: Children::new(cluster, autoscalers, PREDECESSORS),
         vertical_autoscalers: VerticalAutoscalers::new(cluster, labelled),
         pods,
         jobs,
     });
-    for (role, store) in &components {
-        let reconciler = ComponentReconciler { role: *role, store: store.clone(), context: context.clone() };
+    for (component_type, store) in &components {
+        let reconciler =
+            ComponentReconciler { component_type: *component_type, store: store.clone(), context: context.clone() };
         shared::reconcile::start(&process, store, reconciler);
     }
     if let Some(meshes) = &meshes {

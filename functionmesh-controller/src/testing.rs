@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use shared::{Failure, Object};
 
 use crate::{
-    api::{BackendSpec, Role, Spec},
+    api::{BackendSpec, ComponentType, Spec},
     resources::{Component, stateful_set},
     settings::Settings,
 };
@@ -30,7 +30,7 @@ pub(crate) fn settings(flags: &[&str]) -> Settings {
 /// A component called `a` in the namespace `team`, and what surrounds it.
 #[derive(Clone)]
 pub(crate) struct Case {
-    pub(crate) role: Role,
+    pub(crate) component_type: ComponentType,
     pub(crate) name: &'static str,
     pub(crate) spec: Value,
     pub(crate) settings: Settings,
@@ -39,20 +39,20 @@ pub(crate) struct Case {
 
 impl Case {
     /// The least that is valid.
-    pub(crate) fn new(role: Role) -> Self {
+    pub(crate) fn new(component_type: ComponentType) -> Self {
         let mut spec = yaml("{className: Main, java: {jar: /a.jar}, pulsar: {pulsarConfig: pulsar}}");
         spec["resources"] = json!({"requests": {"memory": "1G"}});
-        if role != Role::Source {
+        if component_type != ComponentType::Source {
             spec["input"] = json!({"topics": ["in"]});
         }
-        if role != Role::Sink {
+        if component_type != ComponentType::Sink {
             spec["output"] = json!({"topic": "out"});
         }
-        Self { role, name: "a", spec, settings: settings(&[]), backend: BackendSpec::default() }
+        Self { component_type, name: "a", spec, settings: settings(&[]), backend: BackendSpec::default() }
     }
 
     pub(crate) fn function(patch: &str) -> Self {
-        Self::new(Role::Function).with(patch)
+        Self::new(ComponentType::Function).with(patch)
     }
 
     /// Applies a merge patch, given as the inside of a YAML mapping.
@@ -71,8 +71,8 @@ impl Case {
 
     pub(crate) fn try_build<T>(&self, build: impl FnOnce(&Component<'_>) -> Result<T, Failure>) -> Result<T, Failure> {
         let object = self.object();
-        let spec = object.parse::<Spec>("spec")?.defaulted(self.role, self.name);
-        build(&Component::new(self.role, &object, &spec, &self.settings, &self.backend)?)
+        let spec = object.parse::<Spec>("spec")?.defaulted(self.component_type, self.name);
+        build(&Component::new(self.component_type, &object, &spec, &self.settings, &self.backend)?)
     }
 
     pub(crate) fn build<T>(&self, build: impl FnOnce(&Component<'_>) -> T) -> T {
@@ -89,7 +89,7 @@ impl Case {
 
     /// The container of the instance.
     pub(crate) fn runner(&self) -> Value {
-        let name = format!("pulsar-{}", self.role.word());
+        let name = format!("pulsar-{}", self.component_type.as_str());
         self.pod()["containers"]
             .as_array()
             .unwrap()
@@ -100,7 +100,7 @@ impl Case {
     }
 
     /// Why it is refused, or nothing.
-    pub(crate) fn refusal(&self) -> String {
+    pub(crate) fn validation_error(&self) -> String {
         self.try_build(|component| stateful_set::build(component, None)).err().map(|f| f.message).unwrap_or_default()
     }
 }

@@ -18,7 +18,7 @@ use crate::{
     api::BindingStatus,
     resources::{names, oidc},
     status::{IDENTITY_CREATED, TOKEN_CREATED},
-    watched::Watched,
+    watched_object::WatchedObject,
 };
 
 // Knative's reasons, which alerts may match on.
@@ -29,14 +29,14 @@ const NO_TOKEN: &str = "Unable to reconcile OIDC token secret";
 
 pub(crate) struct Oidc {
     cluster: Cluster,
-    features: Watched,
+    features: WatchedObject,
     /// Watched from their first use, so that a cluster without OIDC need not grant access to them.
     accounts: OnceLock<Children>,
     secrets: OnceLock<Children>,
 }
 
 /// What a binding's status says about its token.
-pub(super) struct Identity {
+pub(super) struct OidcStatus {
     pub(super) account: Option<String>,
     pub(super) secret: Option<String>,
     pub(super) identity: Condition,
@@ -44,32 +44,32 @@ pub(super) struct Identity {
 }
 
 impl Oidc {
-    pub(crate) fn new(cluster: &Cluster, features: Watched) -> Self {
+    pub(crate) fn new(cluster: &Cluster, features: WatchedObject) -> Self {
         Self { cluster: cluster.clone(), features, accounts: OnceLock::new(), secrets: OnceLock::new() }
     }
 
     /// After a failure the names in `status` stay, so that pods keep the token that they have.
-    pub(super) async fn reconcile(&self, pass: &Pass, binding: &Object, status: &BindingStatus) -> Identity {
-        let had_account = status.sink.auth.as_ref().map(|auth| auth.service_account_name.clone());
-        let had_secret = status.oidc_token_secret_name.clone();
+    pub(super) async fn reconcile(&self, pass: &Pass, binding: &Object, status: &BindingStatus) -> OidcStatus {
+        let previous_account = status.sink.auth.as_ref().map(|auth| auth.service_account_name.clone());
+        let previous_secret = status.oidc_token_secret_name.clone();
         let enabled = knative::is_enabled(self.features.get(pass).as_deref(), knative::oidc::FEATURE);
         let audience = match &status.sink.sink_audience {
             Some(audience) if enabled => audience,
             // Pods that are left as they are still mount the Secret.
-            None if enabled && status.sink.sink_uri.is_none() && had_secret.is_some() => {
+            None if enabled && status.sink.sink_uri.is_none() && previous_secret.is_some() => {
                 let waiting = |type_| {
                     Condition::new(type_, ConditionStatus::Unknown, "NoAddressable", "the token is not renewed")
                 };
-                return Identity {
-                    account: had_account,
-                    secret: had_secret,
+                return OidcStatus {
+                    account: previous_account,
+                    secret: previous_secret,
                     identity: waiting(IDENTITY_CREATED),
                     token: waiting(TOKEN_CREATED),
                 };
             }
             _ => {
                 let reason = if enabled { NO_AUDIENCE } else { DISABLED };
-                return self.withdraw(pass, binding, had_secret, reason).await;
+                return self.remove_identity(pass, binding, previous_secret, reason).await;
             }
         };
         let account = self.ensure_account(pass, binding).await.map_err(|failure| failure.with_reason(NO_IDENTITY));
@@ -78,10 +78,10 @@ impl Oidc {
             Err(failure) => Err(failure.clone()),
         };
         let token = token.map_err(|failure| failure.with_reason(NO_TOKEN));
-        Identity {
+        OidcStatus {
             identity: Condition::of(IDENTITY_CREATED, &account),
-            account: account.ok().map(|account| account.key.name.clone()).or(had_account),
-            secret: token.is_ok().then(|| names::token_secret(&binding.key.name)).or(had_secret),
+            account: account.ok().map(|account| account.key.name.clone()).or(previous_account),
+            secret: token.is_ok().then(|| names::token_secret(&binding.key.name)).or(previous_secret),
             token: Condition::of(TOKEN_CREATED, &token),
         }
     }
@@ -98,23 +98,29 @@ impl Oidc {
         Ok(children.clone())
     }
 
-    async fn withdraw(&self, pass: &Pass, binding: &Object, had_secret: Option<String>, reason: &str) -> Identity {
-        let pruned = match &had_secret {
+    async fn remove_identity(
+        &self,
+        pass: &Pass,
+        binding: &Object,
+        previous_secret: Option<String>,
+        reason: &str,
+    ) -> OidcStatus {
+        let pruned = match &previous_secret {
             Some(name) => self.remove_token(pass, binding, name).await,
             None => Ok(()),
         };
         let not_needed = |type_| Condition::new(type_, ConditionStatus::True, reason, "");
         let (secret, token) = match pruned {
             Ok(()) => (None, not_needed(TOKEN_CREATED)),
-            Err(failure) => (had_secret, Condition::failed(TOKEN_CREATED, &failure.with_reason(NO_TOKEN))),
+            Err(failure) => (previous_secret, Condition::failed(TOKEN_CREATED, &failure.with_reason(NO_TOKEN))),
         };
-        Identity { account: None, secret, identity: not_needed(IDENTITY_CREATED), token }
+        OidcStatus { account: None, secret, identity: not_needed(IDENTITY_CREATED), token }
     }
 
     async fn remove_token(&self, pass: &Pass, binding: &Object, name: &str) -> Result<(), Failure> {
         let secrets = self.children(&self.secrets, Kind::SECRET).await?;
-        let is_knatives = |secret: Arc<Object>| !children::is_adopted(&secret);
-        if self.features.get(pass).is_none() && secrets.cached(pass, binding, name).is_some_and(is_knatives) {
+        let is_issued_by_knative = |secret: Arc<Object>| !children::is_adopted(&secret);
+        if self.features.get(pass).is_none() && secrets.cached(pass, binding, name).is_some_and(is_issued_by_knative) {
             let advice = "set the chart's knativeNamespace to where Knative's is";
             let message =
                 format!("Knative issued this token, but there is no ConfigMap {}: {advice}", self.features.key);

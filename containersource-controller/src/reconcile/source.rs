@@ -36,12 +36,12 @@ impl Reconciler for SourceReconciler {
     ) -> Result<Outcome<SinkStatus>, Failure> {
         spec.validate()?;
         let stored = Status::<SinkStatus>::of(source);
-        let (undecided, previous) = (status::is_undecided(&stored, source), stored.fields);
+        let (readiness_unknown, previous) = (status::is_readiness_unknown(&stored, source), stored.fields);
         let binding = match self.apply_binding(pass, source, &spec).await {
             Ok(binding) => binding,
             Err(failed) => return Ok(Outcome { status: previous, conditions: vec![failed], ..Outcome::default() }),
         };
-        let settled = self.bindings.settled(pass, &binding.object);
+        let settled = self.bindings.settled_status(pass, &binding.object);
         let binding_ready = status::binding_ready(settled.as_ref());
         let injection = settled.as_ref().and_then(|_| self.bindings.injection(pass, &binding.object));
         let deployment =
@@ -50,18 +50,19 @@ impl Reconciler for SourceReconciler {
         let applied = deployment.as_ref().ok().and_then(Option::as_ref);
         let adapter_ready = status::adapter_ready(deployment.as_ref().map(|_| applied.map(|applied| &*applied.object)));
         // A new source shows its sink at once. After that, a Deployment's brief lag is no news.
-        let lags = previous.sink_uri.is_some() && applied.is_some_and(|applied| status::lags(&applied.object));
+        let deployment_lags =
+            previous.sink_uri.is_some() && applied.is_some_and(|applied| status::has_unobserved_spec(&applied.object));
         // In a burst, the sources that have no Deployment yet come before the news that this one's pods are starting.
-        let can_wait = pass.is_backlogged()
-            && undecided
+        let can_defer_status = pass.is_backlogged()
+            && readiness_unknown
             && status::awaits_pods(&adapter_ready)
             && binding_ready.status == ConditionStatus::True
             && settled.as_ref().is_some_and(|binding| binding.fields.sink == previous);
         let is_ready = binding_ready.status == ConditionStatus::True && adapter_ready.status == ConditionStatus::True;
         let rolling_out = applied.filter(|_| is_ready).and_then(|applied| status::rolling_out(&applied.object));
         Ok(Outcome {
-            change: change(&binding, applied),
-            provisional: settled.is_none() || lags || can_wait,
+            change: change_event(&binding, applied),
+            provisional: settled.is_none() || deployment_lags || can_defer_status,
             status: settled.map_or(previous, |binding| binding.fields.sink),
             conditions: [binding_ready, adapter_ready].into_iter().chain(rolling_out).collect(),
         })
@@ -102,7 +103,7 @@ impl SourceReconciler {
 }
 
 /// The first binding gets no Event of its own: the Deployment's follows, and each costs a write.
-fn change(binding: &Applied, deployment: Option<&Applied>) -> Option<(&'static str, String)> {
+fn change_event(binding: &Applied, deployment: Option<&Applied>) -> Option<(&'static str, String)> {
     let described = |child: &Applied, kind: &str, created, updated| {
         Some((if child.write == Write::Created { created } else { updated }, child.describe(kind)?))
     };

@@ -15,11 +15,11 @@ use shared::{
 
 use crate::{
     api::{BINDING, BindingStatus, Subject, SubjectKind, Target},
-    bindings::{Bindings, Claim},
+    bindings::{Bindings, WorkloadOwner},
     resources::{
         injection::Injection,
-        webhook_entries::{self, EXCLUDE_LABEL, INCLUDE_LABEL, Named, SelectionMode, is_job},
-        workload::{self, BOUND_BY, Bond},
+        webhook_entries::{self, EXCLUDE_LABEL, INCLUDE_LABEL, ResolvedSubject, SelectionMode, is_job},
+        workload::{self, BOUND_BY, DesiredBinding},
     },
     status::BINDING_AVAILABLE,
     webhook::{Reachability, Webhooks},
@@ -38,7 +38,7 @@ pub(crate) struct Subjects {
     pub(crate) repairs: Repairs,
 }
 
-pub(super) struct Bound {
+pub(super) struct BindResult {
     pub(super) available: Condition,
     /// The kinds of which the binding may hold workloads.
     pub(super) kinds: BTreeSet<SubjectKind>,
@@ -53,25 +53,29 @@ impl Subjects {
         subject: &Subject,
         target: &Target,
         injection: Option<&Injection>,
-    ) -> Bound {
+    ) -> BindResult {
         let current = subject.versioned_kind();
         let mut kinds = Status::<BindingStatus>::of(binding).fields.bound_kinds();
         kinds.insert(current.clone());
-        let mut released = Ok(());
+        let mut unbound = Ok(());
         for kind in kinds.clone() {
             // The same workloads may be named in another version of their kind.
-            let still_named = kind.group() == current.group() && kind.name == current.name;
-            let result = self.release(pass, binding, &kind, &|workload| still_named && target.matches(workload)).await;
+            let same_kind = kind.group() == current.group() && kind.name == current.name;
+            let result =
+                self.unbind_labelled(pass, binding, &kind, &|workload| same_kind && target.matches(workload)).await;
             if result.is_ok() && kind != current {
                 kinds.remove(&kind);
             }
-            released = Failure::more_urgent(released, result);
+            unbound = Failure::more_urgent(unbound, result);
         }
-        let available = match self.bind_named(pass, binding, &current, target, injection).await {
-            Ok(available) => released.map(|()| available),
-            Err(failure) => Failure::more_urgent(Err(failure), released).map(|()| Condition::met(BINDING_AVAILABLE)),
+        let available = match self.bind_matching(pass, binding, &current, target, injection).await {
+            Ok(available) => unbound.map(|()| available),
+            Err(failure) => Failure::more_urgent(Err(failure), unbound).map(|()| Condition::met(BINDING_AVAILABLE)),
         };
-        Bound { available: available.unwrap_or_else(|failure| Condition::failed(BINDING_AVAILABLE, &failure)), kinds }
+        BindResult {
+            available: available.unwrap_or_else(|failure| Condition::failed(BINDING_AVAILABLE, &failure)),
+            kinds,
+        }
     }
 
     pub(super) async fn unbind_all(&self, pass: &Pass, binding: &Object) -> Result<(), Failure> {
@@ -81,18 +85,18 @@ impl Subjects {
             let kind = subject.versioned_kind();
             // Knative bound these and left no label on them.
             if status.sink.sink_uri.is_some() && kinds.is_empty() {
-                let named = reachable(self.named(pass, binding, &kind, &target).await)?;
-                self.unbind(pass, binding, named, &|workload| workload.labels.contains_key(BOUND_BY)).await?;
+                let found = ignore_inaccessible(self.find_workloads(pass, binding, &kind, &target).await)?;
+                self.unbind(pass, binding, found, &|workload| workload.labels.contains_key(BOUND_BY)).await?;
             }
             kinds.insert(kind);
         }
         for kind in &kinds {
-            self.release(pass, binding, kind, &|_| false).await?;
+            self.unbind_labelled(pass, binding, kind, &|_| false).await?;
         }
         Ok(())
     }
 
-    async fn named(
+    async fn find_workloads(
         &self,
         pass: &Pass,
         binding: &Object,
@@ -108,7 +112,7 @@ impl Subjects {
         Ok((kind, workloads))
     }
 
-    async fn bind_named(
+    async fn bind_matching(
         &self,
         pass: &Pass,
         binding: &Object,
@@ -116,7 +120,7 @@ impl Subjects {
         target: &Target,
         injection: Option<&Injection>,
     ) -> Result<Condition, Failure> {
-        let (kind, workloads) = self.named(pass, binding, kind, target).await.map_err(unavailable)?;
+        let (kind, workloads) = self.find_workloads(pass, binding, kind, target).await.map_err(subject_unavailable)?;
         self.include_namespace(pass, &binding.key.namespace).await.map_err(|f| f.with_reason(BINDING_FAILED))?;
         let mut result = match target {
             Target::Name(name) if workloads.is_empty() => {
@@ -126,24 +130,25 @@ impl Subjects {
         };
         for workload in workloads.iter().filter(|workload| !workload.deleting) {
             let bound = self.bind_one(pass, binding, &kind, workload, target, injection).await;
-            result = Failure::more_urgent(result, bound.map_err(|failure| about(&kind, workload, failure)));
+            result =
+                Failure::more_urgent(result, bound.map_err(|failure| prefix_with_workload(&kind, workload, failure)));
         }
         result?;
         let sees_jobs =
-            || self.webhooks.as_ref().is_some_and(|hooks| webhook_entries::cover(&hooks.entries(pass), &kind));
+            || self.webhooks.as_ref().is_some_and(|hooks| webhook_entries::has_rule_for(&hooks.entries(pass), &kind));
         if is_job(kind.group(), &kind.name) && !sees_jobs() {
             let message = "only the webhook can bind Jobs, and it does not receive them yet";
             return Ok(Condition::new(BINDING_AVAILABLE, ConditionStatus::Unknown, WEBHOOK_PENDING, message));
         }
         if workloads.is_empty() || workloads.iter().any(|workload| self.mode.selects(workload)) {
-            let named = Named { kind, namespace: binding.key.namespace.clone(), target: target.clone() };
-            self.check_webhook(pass, binding, &named)?;
+            let subject = ResolvedSubject { kind, namespace: binding.key.namespace.clone(), target: target.clone() };
+            self.check_webhook(pass, binding, &subject)?;
         }
         Ok(Condition::met(BINDING_AVAILABLE))
     }
 
-    /// Fails if the `named` workloads depend on a webhook that the API server cannot call.
-    fn check_webhook(&self, pass: &Pass, binding: &Object, named: &Named) -> Result<(), Failure> {
+    /// Fails if the `subject` workloads depend on a webhook that the API server cannot call.
+    fn check_webhook(&self, pass: &Pass, binding: &Object, subject: &ResolvedSubject) -> Result<(), Failure> {
         let Some(webhooks) = &self.webhooks else { return Ok(()) };
         let cause = match webhooks.reachability(pass) {
             Reachability::Reachable => return Ok(()),
@@ -155,9 +160,9 @@ impl Subjects {
                 return reported.map_or(Ok(()), |it| Err(Failure::stalled(WEBHOOK_UNREACHABLE, &it.message)));
             }
         };
-        let effect = if webhook_entries::are_strict(&webhooks.entries(pass), named) {
+        let effect = if webhook_entries::is_in_strict_condition(&webhooks.entries(pass), subject) {
             "refuses to create or update the subjects"
-        } else if is_job(named.kind.group(), &named.kind.name) {
+        } else if is_job(subject.kind.group(), &subject.kind.name) {
             "cannot have new Jobs bound"
         } else {
             return Ok(());
@@ -175,9 +180,11 @@ impl Subjects {
         target: &Target,
         injection: Option<&Injection>,
     ) -> Result<(), Failure> {
-        let rival = match self.bindings.claim(pass, kind.group(), &kind.name, workload) {
-            Claim::Controller(controller) => Some(controller),
-            Claim::Binding(winner) if winner.uid != binding.uid => Some(format!("SinkBinding {}", winner.key.name)),
+        let rival = match self.bindings.owner_of(pass, kind.group(), &kind.name, workload) {
+            WorkloadOwner::Controller(controller) => Some(controller),
+            WorkloadOwner::Binding(winner) if winner.uid != binding.uid => {
+                Some(format!("SinkBinding {}", winner.key.name))
+            }
             _ => None,
         };
         if let Some(rival) = rival {
@@ -190,7 +197,7 @@ impl Subjects {
             Some(injection) if !is_job(kind.group(), &kind.name) => {
                 self.patch(kind, workload, Some((&binding.uid, injection))).await
             }
-            Some(_) if workload::is_missed_job(workload, binding, target) => {
+            Some(_) if workload::is_job_left_unbound(workload, binding, target) => {
                 let message = "it was created without the binding, and cannot change: create it again";
                 Err(Failure::stalled(BINDING_FAILED, message))
             }
@@ -199,7 +206,7 @@ impl Subjects {
     }
 
     /// Unbinds the workloads of one kind that carry the label of `binding`, except those to `keep`.
-    async fn release(
+    async fn unbind_labelled(
         &self,
         pass: &Pass,
         binding: &Object,
@@ -210,8 +217,8 @@ impl Subjects {
             return Ok(());
         }
         let labelled = Target::Labels(Selector::from(Expression::Equal(BOUND_BY.to_owned(), binding.uid.clone())));
-        let held = reachable(self.named(pass, binding, kind, &labelled).await)?;
-        self.unbind(pass, binding, held, keep).await
+        let found = ignore_inaccessible(self.find_workloads(pass, binding, kind, &labelled).await)?;
+        self.unbind(pass, binding, found, keep).await
     }
 
     async fn unbind(
@@ -227,13 +234,19 @@ impl Subjects {
         let mut result = Ok(());
         for workload in workloads.iter().filter(|workload| !workload.deleting && !keep(workload)) {
             // Handing a workload straight to the next binding saves it a restart.
-            let heir = match self.bindings.claim(pass, kind.group(), &kind.name, workload) {
-                Claim::Binding(heir) => self.bindings.injection(pass, &heir).map(|injection| (heir, injection)),
-                Claim::Controller(_) => continue,
-                Claim::Leaving | Claim::Nobody => None,
+            let successor = match self.bindings.owner_of(pass, kind.group(), &kind.name, workload) {
+                WorkloadOwner::Binding(successor) => {
+                    self.bindings.injection(pass, &successor).map(|injection| (successor, injection))
+                }
+                WorkloadOwner::Controller(_) => continue,
+                WorkloadOwner::DeletingBinding | WorkloadOwner::Nobody => None,
             };
-            let bond = heir.as_ref().map(|(heir, injection)| (heir.uid.as_str(), injection));
-            match self.patch(&kind, workload, bond).await.map_err(|failure| about(&kind, workload, failure)) {
+            let desired = successor.as_ref().map(|(successor, injection)| (successor.uid.as_str(), injection));
+            match self
+                .patch(&kind, workload, desired)
+                .await
+                .map_err(|failure| prefix_with_workload(&kind, workload, failure))
+            {
                 // A workload that refuses to change must not keep the binding from going.
                 Err(failure) if binding.deleting && failure.reason == BINDING_FAILED => {
                     self.process.events().warning(&BINDING, binding, "UnbindingFailed", &failure.message);
@@ -245,8 +258,8 @@ impl Subjects {
     }
 
     /// Fails with `BindingFailed` if the workload or the API server refuses, as opposed to a passing fault.
-    async fn patch(&self, kind: &Kind, workload: &Object, bond: Bond<'_>) -> Result<(), Failure> {
-        let patch = workload::patch(workload, bond).map_err(|failure| failure.with_reason(BINDING_FAILED))?;
+    async fn patch(&self, kind: &Kind, workload: &Object, desired: DesiredBinding<'_>) -> Result<(), Failure> {
+        let patch = workload::patch(workload, desired).map_err(|failure| failure.with_reason(BINDING_FAILED))?;
         if patch.is_empty() {
             return Ok(());
         }
@@ -286,14 +299,14 @@ impl Subjects {
 }
 
 /// A kind that is gone, or closed to us, has nothing that we could unbind.
-fn reachable<T>(result: Result<T, ApiError>) -> Result<Option<T>, Failure> {
+fn ignore_inaccessible<T>(result: Result<T, ApiError>) -> Result<Option<T>, Failure> {
     match result {
         Err(error) if error.is_not_found() || error.is_forbidden() => Ok(None),
-        other => other.map(Some).map_err(unavailable),
+        other => other.map(Some).map_err(subject_unavailable),
     }
 }
 
-fn unavailable(error: ApiError) -> Failure {
+fn subject_unavailable(error: ApiError) -> Failure {
     let hint = if error.is_forbidden() {
         "; allow it in a ClusterRole labelled duck.knative.dev/podspecable=true"
     } else {
@@ -302,7 +315,7 @@ fn unavailable(error: ApiError) -> Failure {
     Failure::retry("SubjectUnavailable", format!("cannot read the subject: {error}{hint}"))
 }
 
-fn about(kind: &Kind, workload: &Object, mut failure: Failure) -> Failure {
+fn prefix_with_workload(kind: &Kind, workload: &Object, mut failure: Failure) -> Failure {
     failure.message = format!("{} {}: {}", kind.name, workload.key.name, failure.message);
     failure
 }

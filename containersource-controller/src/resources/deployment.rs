@@ -106,7 +106,7 @@ mod tests {
 
     fn built(template: Value, live: Option<&Object>) -> Result<Value, Failure> {
         let spec = parse(json!({"sink": {"uri": "http://s"}, "template": template}));
-        build(&object("a.b", json!({})), &spec, &Injection::NOTHING, live)
+        build(&object("a.b", json!({})), &spec, &Injection::EMPTY, live)
     }
 
     #[test]

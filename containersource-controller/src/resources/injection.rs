@@ -22,14 +22,14 @@ pub(crate) struct Injection {
 
 impl Injection {
     /// Takes out what a binding added.
-    pub(crate) const NOTHING: Self = Self { env: Vec::new(), mounts: Vec::new(), volumes: Vec::new() };
+    pub(crate) const EMPTY: Self = Self { env: Vec::new(), mounts: Vec::new(), volumes: Vec::new() };
 
     /// `None` until the sink has had an address. `bundles` are the names of ConfigMaps.
     pub(crate) fn new(status: &BindingStatus, overrides: Option<&Overrides>, bundles: &[String]) -> Option<Self> {
         let mut injection = Self::default();
-        injection.env.push(variable(SINK, status.sink.sink_uri.as_ref()?));
-        injection.env.extend(status.sink.sink_ca_certs.as_ref().map(|pem| variable(CA_CERTS, pem)));
-        injection.env.push(variable(OVERRIDES, &overrides.map(as_go_writes_it).unwrap_or_default()));
+        injection.env.push(env_var(SINK, status.sink.sink_uri.as_ref()?));
+        injection.env.extend(status.sink.sink_ca_certs.as_ref().map(|pem| env_var(CA_CERTS, pem)));
+        injection.env.push(env_var(OVERRIDES, &overrides.map(to_go_json).unwrap_or_default()));
         if !bundles.is_empty() {
             let sources = bundles.iter().map(|name| json!({"configMap": {"name": name}})).collect();
             injection.mount(&format!("{BUNDLE_PREFIX}volume"), "/knative-custom-certs", sources);
@@ -57,8 +57,9 @@ impl Injection {
         let present = pod.get("volumes").and_then(Value::as_array).map(Vec::as_slice).unwrap_or_default();
         let volumes = self.volumes.iter().map(|wanted| {
             let sources = |volume: &Value| volume["projected"]["sources"].as_array().map(Vec::len);
-            let right = |volume: &&Value| diff::drift(wanted, volume).is_empty() && sources(volume) == sources(wanted);
-            present.iter().find(right).unwrap_or(wanted).clone()
+            let is_equivalent =
+                |volume: &&Value| diff::drift(wanted, volume).is_empty() && sources(volume) == sources(wanted);
+            present.iter().find(is_equivalent).unwrap_or(wanted).clone()
         });
         let volumes = volumes.collect();
         replace(pod, "volumes", is_volume, volumes);
@@ -91,7 +92,7 @@ fn replace(parent: &mut Map<String, Value>, field: &str, is_ours: impl Fn(&str) 
     _ = if items.is_empty() { parent.remove(field) } else { parent.insert(field.to_owned(), items.into()) };
 }
 
-fn variable(name: &str, value: &str) -> Value {
+fn env_var(name: &str, value: &str) -> Value {
     match value {
         "" => json!({"name": name}),
         // The kubelet expands these, so a sink's address of `http://host/$(PASSWORD)` would carry off a secret.
@@ -100,7 +101,7 @@ fn variable(name: &str, value: &str) -> Value {
     }
 }
 
-fn as_go_writes_it(overrides: &Overrides) -> String {
+fn to_go_json(overrides: &Overrides) -> String {
     let escape = |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
     ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(json!(overrides).to_string(), escape)
 }
@@ -153,7 +154,7 @@ mod tests {
         let unbound = json!({"spec": {
             "initContainers": [{"name": "i"}], "containers": [{"name": "c", "env": [own]}], "volumes": [{"name": "v"}],
         }});
-        assert_eq!(applied(&Injection::NOTHING, bound), unbound);
+        assert_eq!(applied(&Injection::EMPTY, bound), unbound);
     }
 
     #[test]

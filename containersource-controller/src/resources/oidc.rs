@@ -17,7 +17,7 @@ use super::names;
 use crate::api::BINDING;
 
 /// Long enough for the kubelet to refresh the file, and for an outage of the controller.
-const RENEW_WITH_SECONDS: i64 = 35 * 60;
+const RENEW_BEFORE_SECONDS: i64 = 35 * 60;
 
 pub(crate) fn service_account(binding: &Object) -> Value {
     oidc::account(&BINDING, binding)
@@ -48,7 +48,7 @@ pub(crate) fn token_in(secret: &Object) -> Option<String> {
 pub(crate) fn time_to_renewal(token: &str, account: &Object, audience: &str, now: Timestamp) -> Option<Duration> {
     let claims: Value = serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?).ok()?;
     let fits = claims["aud"] == json!([audience]) && claims["kubernetes.io"]["serviceaccount"]["uid"] == account.uid;
-    let left = claims["exp"].as_i64()?.checked_sub(now.as_second() + RENEW_WITH_SECONDS)?;
+    let left = claims["exp"].as_i64()?.checked_sub(now.as_second() + RENEW_BEFORE_SECONDS)?;
     (fits && left > 0).then(|| Duration::from_secs(left.unsigned_abs()))
 }
 

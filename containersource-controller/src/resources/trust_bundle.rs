@@ -36,7 +36,7 @@ pub(crate) fn is_our_copy(config_map: &Object) -> bool {
 }
 
 /// Whether `copy` needs no further owner for the sake of `binding`.
-pub(crate) fn is_kept_for(copy: &Object, binding: &Object) -> bool {
+pub(crate) fn has_enough_owners_for(copy: &Object, binding: &Object) -> bool {
     let mut uids = copy.owners.iter().filter(|owner| owner::is_kind(owner, &BINDING)).map(|owner| &owner.uid);
     uids.clone().filter(|uid| **uid < binding.uid).count() >= MAX_OWNING_BINDINGS || uids.any(|uid| *uid == binding.uid)
 }
@@ -47,12 +47,12 @@ pub(crate) fn summary(bundle: &Object) -> Value {
     json!({"digest": digest(bundle), "hasCertificates": has_certificates})
 }
 
-fn digest(whole: &Object) -> String {
-    format!("{}/{}", whole.digest("data"), whole.digest("binaryData"))
+fn digest(full: &Object) -> String {
+    format!("{}/{}", full.digest("data"), full.digest("binaryData"))
 }
 
-fn files(whole: &Object) -> impl Iterator<Item = String> {
-    whole.parse::<BTreeMap<String, String>>("data").unwrap_or_default().into_values()
+fn files(full: &Object) -> impl Iterator<Item = String> {
+    full.parse::<BTreeMap<String, String>>("data").unwrap_or_default().into_values()
 }
 
 /// What a copy is made from. The originals in it are [summaries](summary).
@@ -75,9 +75,9 @@ pub(crate) fn copies(originals: &[Arc<Object>]) -> BTreeMap<String, Origin> {
     copies
 }
 
-/// Adds the valid certificates of `whole` to `combined`, and returns whether there is room for more.
-pub(crate) fn combine(combined: &mut String, whole: &Object) -> bool {
-    for text in files(whole) {
+/// Adds the valid certificates of `full` to `combined`, and returns whether there is room for more.
+pub(crate) fn combine(combined: &mut String, full: &Object) -> bool {
+    for text in files(full) {
         for block in certificates::valid_pem(&text) {
             if combined.len() + block.len() > MAX_COMBINED_BYTES {
                 return false;
@@ -120,16 +120,16 @@ impl BundleCopy {
     }
 
     /// `live` is a [summary].
-    pub(crate) fn is_held_by(&self, live: &Object) -> bool {
+    pub(crate) fn matches(&self, live: &Object) -> bool {
         let within = |ours: &BTreeMap<_, _>, all: &BTreeMap<_, _>| ours.iter().all(|(k, v)| all.get(k) == Some(v));
         live.parse::<String>("digest").is_ok_and(|digest| digest == self.digest)
             && within(&self.labels, &live.labels)
             && within(&self.annotations, &live.annotations)
     }
 
-    /// The ConfigMap with the data of `whole`, owned by enough of `bindings` to last as long as they do, and by the
+    /// The ConfigMap with the data of `full`, owned by enough of `bindings` to last as long as they do, and by the
     /// `live` one's other owners.
-    pub(crate) fn build(&self, name: &str, whole: &Object, bindings: &[Arc<Object>], live: Option<&Object>) -> Value {
+    pub(crate) fn build(&self, name: &str, full: &Object, bindings: &[Arc<Object>], live: Option<&Object>) -> Value {
         let others = live.iter().flat_map(|live| &live.owners).filter(|other| !owner::is_kind(other, &BINDING));
         let mut bindings = Vec::from_iter(bindings.iter().filter(|binding| !binding.deleting));
         // UIDs are random, so the chosen ones are not those of one application, which would all go at once.
@@ -138,7 +138,7 @@ impl BundleCopy {
         let mut owners: Vec<_> = others.cloned().chain(ours).collect();
         // Knative rewrites a copy whose owners are in any other order.
         owners.sort_by(|a, b| a.name.cmp(&b.name));
-        let map = |field| whole.parse::<Value>(field).unwrap_or(json!({}));
+        let map = |field| full.parse::<Value>(field).unwrap_or(json!({}));
         json!({
             "metadata": {"name": name, "labels": self.labels, "annotations": self.annotations, "ownerReferences": owners},
             "data": map("data"),
@@ -161,9 +161,9 @@ mod tests {
         Arc::new(object(name, json!({"data": data})))
     }
 
-    fn summarised(whole: &Object) -> Arc<Object> {
-        let mut object = whole.clone();
-        object.summarise(&summary(whole));
+    fn summarised(full: &Object) -> Arc<Object> {
+        let mut object = full.clone();
+        object.summarise(&summary(full));
         Arc::new(object)
     }
 
@@ -191,36 +191,36 @@ mod tests {
 
     #[test]
     fn few_of_a_namespaces_bindings_rewrite_a_copy_and_its_owners_are_of_any_age() {
-        let whole = bundle("a", json!({"k": "v"}));
-        let copy = BundleCopy::of(&summarised(&whole));
+        let full = bundle("a", json!({"k": "v"}));
+        let copy = BundleCopy::of(&summarised(&full));
         let (mut bindings, mut live, mut writes) =
-            (Vec::new(), parse::<Object>(copy.build("akne-bundle", &whole, &[], None)), 0);
+            (Vec::new(), parse::<Object>(copy.build("akne-bundle", &full, &[], None)), 0);
         for number in 0..5000 {
             let mut binding = object(&format!("b{number}"), json!({}));
             binding.uid = format!("{:08x}", (number as u32).wrapping_mul(0x9e37_79b9));
             bindings.push(Arc::new(binding));
-            if !is_kept_for(&live, &bindings[number]) {
-                (live, writes) = (parse(copy.build("akne-bundle", &whole, &bindings, Some(&live))), writes + 1);
+            if !has_enough_owners_for(&live, &bindings[number]) {
+                (live, writes) = (parse(copy.build("akne-bundle", &full, &bindings, Some(&live))), writes + 1);
             }
         }
         assert!(writes < 500, "{writes}");
         assert!(bindings[2500..].iter().any(|binding| live.owners.iter().any(|owner| owner.uid == binding.uid)));
 
         live.owners.pop();
-        assert!(!is_kept_for(&live, &bindings[4999]));
-        live = parse(copy.build("akne-bundle", &whole, &bindings, Some(&live)));
+        assert!(!has_enough_owners_for(&live, &bindings[4999]));
+        live = parse(copy.build("akne-bundle", &full, &bindings, Some(&live)));
         assert_eq!(live.owners.len(), MAX_OWNING_BINDINGS);
     }
 
     #[test]
     fn a_copy_with_a_key_too_many_is_outdated() {
-        let whole = bundle("a", json!({"k": "v"}));
-        assert_eq!(Vec::from_iter(copies(&[summarised(&whole)]).keys()), ["akne-bundle"]);
-        let copy = BundleCopy::of(&summarised(&whole));
-        let mut live = copy.build("akne-bundle", &whole, &[], None);
+        let full = bundle("a", json!({"k": "v"}));
+        assert_eq!(Vec::from_iter(copies(&[summarised(&full)]).keys()), ["akne-bundle"]);
+        let copy = BundleCopy::of(&summarised(&full));
+        let mut live = copy.build("akne-bundle", &full, &[], None);
         live.as_object_mut().unwrap().remove("binaryData");
-        assert!(copy.is_held_by(&summarised(&parse(live.clone()))));
+        assert!(copy.matches(&summarised(&parse(live.clone()))));
         live["data"]["removed"] = json!("v");
-        assert!(!copy.is_held_by(&summarised(&parse(live))));
+        assert!(!copy.matches(&summarised(&parse(live))));
     }
 }

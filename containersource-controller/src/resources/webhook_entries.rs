@@ -46,7 +46,7 @@ impl SelectionMode {
 }
 
 /// The workloads that one binding names.
-pub(crate) struct Named {
+pub(crate) struct ResolvedSubject {
     pub(crate) kind: Kind,
     pub(crate) namespace: String,
     pub(crate) target: Target,
@@ -66,22 +66,22 @@ pub(crate) fn is_job(group: &str, kind: &str) -> bool {
 }
 
 /// Whether the creation of a `kind` reaches the webhook.
-pub(crate) fn cover(entries: &[Value], kind: &Kind) -> bool {
+pub(crate) fn has_rule_for(entries: &[Value], kind: &Kind) -> bool {
     let mut rules = entries.iter().filter_map(|entry| entry["rules"].as_array()).flatten();
     rules.any(|rule| rule["apiGroups"][0] == kind.group() && rule["resources"][0] == *kind.plural)
 }
 
-/// Whether the strict entry's condition has the `named` workloads, which are then refused without the webhook.
-pub(crate) fn are_strict(entries: &[Value], named: &Named) -> bool {
+/// Whether the strict entry's condition has the `subject` workloads, which are then refused without the webhook.
+pub(crate) fn is_in_strict_condition(entries: &[Value], subject: &ResolvedSubject) -> bool {
     let strict = entries.iter().filter(|entry| entry["name"] == STRICT);
     let conditions = strict.filter_map(|entry| entry["matchConditions"].as_array()).flatten();
-    let ours = term(named);
+    let ours = cel_term(subject);
     conditions
         .filter_map(|condition| condition["expression"].as_str())
         .any(|all| all.split(" || ").any(|it| it == ours))
 }
 
-pub(crate) fn configure(entries: &mut [Value], named: &[Named], settings: &Settings) {
+pub(crate) fn configure(entries: &mut [Value], subjects: &[ResolvedSubject], settings: &Settings) {
     // The reconciler's patches are ahead of the status that the webhook binds from.
     let not_ours = format!("request.userInfo.username != {}", quoted(&settings.own_user));
     let not_ours = json!({"name": "not-the-controller", "expression": not_ours});
@@ -89,14 +89,16 @@ pub(crate) fn configure(entries: &mut [Value], named: &[Named], settings: &Setti
     for entry in entries.iter_mut().filter(|entry| entry["name"] == STRICT || entry["name"] == LENIENT) {
         let strict = entry["name"] == STRICT;
         entry["matchConditions"] = match strict {
-            true => json!([not_ours, {"name": "named-by-a-binding", "expression": any_of(named, settings)}]),
+            true => {
+                json!([not_ours, {"name": "named-by-a-binding", "expression": match_expression(subjects, settings)}])
+            }
             false if settings.served.is_empty() => json!([not_ours]),
             false => json!([not_ours, served]),
         };
         set_selectors(entry, settings.mode);
         // A Job cannot wait for its rule: the first binding may come in the same `kubectl apply`.
         let job = (!strict).then_some(Kind::JOB);
-        let kinds = named.iter().map(|named| &named.kind).chain(&job);
+        let kinds = subjects.iter().map(|subject| &subject.kind).chain(&job);
         match (rules(kinds), entry.as_object_mut()) {
             (rules, Some(entry)) if rules.is_empty() => _ = entry.remove("rules"),
             (rules, _) => entry["rules"] = rules.into(),
@@ -135,28 +137,28 @@ fn rules<'a>(kinds: impl Iterator<Item = &'a Kind>) -> Vec<Value> {
     versions.into_iter().map(rule).collect()
 }
 
-/// A CEL expression that is true for the `named` workloads. No part of it can fail, which would refuse a request.
-fn any_of(named: &[Named], settings: &Settings) -> String {
+/// A CEL expression that is true for the `subject` workloads. No part of it can fail, which would refuse a request.
+fn match_expression(subjects: &[ResolvedSubject], settings: &Settings) -> String {
     let mut by_namespace = BTreeMap::<_, BTreeSet<_>>::new();
     // Nothing in our own namespace may wait for us, or a broken controller could not be repaired.
-    for named in named.iter().filter(|named| named.namespace != settings.own_namespace) {
-        let jobs_first = (!is_job(named.kind.group(), &named.kind.name), term(named), &named.namespace);
-        by_namespace.entry(&named.namespace).or_default().insert(jobs_first);
+    for subject in subjects.iter().filter(|subject| subject.namespace != settings.own_namespace) {
+        let jobs_first = (!is_job(subject.kind.group(), &subject.kind.name), cel_term(subject), &subject.namespace);
+        by_namespace.entry(&subject.namespace).or_default().insert(jobs_first);
     }
     // Namespaces take turns, so that none can use up the room.
-    let in_turns: BTreeSet<_> = by_namespace.into_values().flat_map(|terms| terms.into_iter().enumerate()).collect();
+    let round_robin: BTreeSet<_> = by_namespace.into_values().flat_map(|terms| terms.into_iter().enumerate()).collect();
     let mut expression = "false".to_owned();
-    let mut with_further_jobs = BTreeSet::new();
-    for (_, (can_wait, term, namespace)) in in_turns {
+    let mut job_overflow_namespaces = BTreeSet::new();
+    for (_, (can_bind_later, term, namespace)) in round_robin {
         if term.len() <= MAX_TERM_BYTES && expression.len() + term.len() < MAX_CONDITION_BYTES {
             expression += " || ";
             expression += &term;
-        } else if !can_wait {
-            with_further_jobs.insert(namespace);
+        } else if !can_bind_later {
+            job_overflow_namespaces.insert(namespace);
         }
     }
-    if !with_further_jobs.is_empty() {
-        let mut namespaces = format!("request.namespace in {}", json!(with_further_jobs));
+    if !job_overflow_namespaces.is_empty() {
+        let mut namespaces = format!("request.namespace in {}", json!(job_overflow_namespaces));
         if namespaces.len() > MAX_CONDITION_BYTES {
             namespaces = format!("request.namespace != {}", quoted(&settings.own_namespace));
         }
@@ -166,7 +168,7 @@ fn any_of(named: &[Named], settings: &Settings) -> String {
     expression
 }
 
-fn term(Named { kind, namespace, target }: &Named) -> String {
+fn cel_term(ResolvedSubject { kind, namespace, target }: &ResolvedSubject) -> String {
     let mut tests = vec![
         format!("request.namespace == {}", quoted(namespace)),
         format!("request.resource.group == {}", quoted(kind.group())),
@@ -201,15 +203,15 @@ fn quoted(text: &str) -> String {
 mod tests {
     use super::*;
 
-    fn named(kind: Kind, namespace: &str, name: &str) -> Named {
-        Named { kind, namespace: namespace.to_owned(), target: Target::Name(name.to_owned()) }
+    fn subject(kind: Kind, namespace: &str, name: &str) -> ResolvedSubject {
+        ResolvedSubject { kind, namespace: namespace.to_owned(), target: Target::Name(name.to_owned()) }
     }
 
-    fn configured(entry: Value, named: &[Named], mode: SelectionMode) -> Value {
+    fn configured(entry: Value, subjects: &[ResolvedSubject], mode: SelectionMode) -> Value {
         let mut entries = [entry];
         configure(
             &mut entries,
-            named,
+            subjects,
             &Settings { mode, own_namespace: "own".into(), own_user: "us".into(), served: vec![] },
         );
         entries[0].take()
@@ -217,12 +219,12 @@ mod tests {
 
     #[test]
     fn there_is_one_rule_for_each_kind_in_use_and_none_for_updates_of_jobs() {
-        let in_use = [named(Kind::JOB, "a", "x"), named(Kind::JOB, "b", "y"), named(Kind::DEPLOYMENT, "a", "z")];
+        let in_use = [subject(Kind::JOB, "a", "x"), subject(Kind::JOB, "b", "y"), subject(Kind::DEPLOYMENT, "a", "z")];
         let entry = configured(json!({"name": STRICT}), &in_use, SelectionMode::Exclusion);
         let rules: Vec<_> =
             entry["rules"].as_array().unwrap().iter().map(|r| json!([r["resources"], r["operations"]])).collect();
         assert_eq!(rules, [json!([["deployments"], ["CREATE", "UPDATE"]]), json!([["jobs"], ["CREATE"]])]);
-        assert!(cover(std::slice::from_ref(&entry), &Kind::JOB));
+        assert!(has_rule_for(std::slice::from_ref(&entry), &Kind::JOB));
         assert_eq!(configured(entry, &[], SelectionMode::Exclusion).get("rules"), None);
     }
 
@@ -238,24 +240,25 @@ mod tests {
 
     #[test]
     fn the_condition_is_bounded_fair_prefers_jobs_and_spares_our_namespace() {
-        let mut all: Vec<_> = (0..1000).map(|n| named(Kind::DEPLOYMENT, "a", &format!("d{n}"))).collect();
+        let mut all: Vec<_> = (0..1000).map(|n| subject(Kind::DEPLOYMENT, "a", &format!("d{n}"))).collect();
         all.extend([
-            named(Kind::JOB, "a", "last-job"),
-            named(Kind::DEPLOYMENT, "z", "neighbour"),
-            named(Kind::JOB, "own", "spared"),
+            subject(Kind::JOB, "a", "last-job"),
+            subject(Kind::DEPLOYMENT, "z", "neighbour"),
+            subject(Kind::JOB, "own", "spared"),
         ]);
         let entry = configured(json!({"name": STRICT}), &all, SelectionMode::Exclusion);
         let expression = entry["matchConditions"][1]["expression"].as_str().unwrap();
         assert!(expression.len() <= MAX_CONDITION_BYTES + " || ".len());
         assert!(expression.contains("last-job") && expression.contains("neighbour") && !expression.contains("spared"));
-        let strict = [0, 999, 1000, 1001, 1002].map(|index| are_strict(std::slice::from_ref(&entry), &all[index]));
+        let strict =
+            [0, 999, 1000, 1001, 1002].map(|index| is_in_strict_condition(std::slice::from_ref(&entry), &all[index]));
         assert_eq!(strict, [true, false, true, true, false]);
     }
 
     #[test]
     fn jobs_that_do_not_fit_are_covered_by_their_namespace() {
         for (namespaces, end) in [(1, r#"request.namespace in ["team-0"]"#), (5000, r#"request.namespace != "own""#)] {
-            let job = |n: usize| named(Kind::JOB, &format!("team-{}", n % namespaces), &format!("j{n}"));
+            let job = |n: usize| subject(Kind::JOB, &format!("team-{}", n % namespaces), &format!("j{n}"));
             let entry =
                 configured(json!({"name": STRICT}), &Vec::from_iter((0..5000).map(job)), SelectionMode::Exclusion);
             let expression = entry["matchConditions"][1]["expression"].as_str().unwrap();

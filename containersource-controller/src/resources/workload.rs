@@ -10,19 +10,19 @@ use crate::api::Target;
 pub(crate) const BOUND_BY: &str = "weir.dev/bound-by";
 
 /// A binding's UID, and what it injects. `None` unbinds.
-pub(crate) type Bond<'a> = Option<(&'a str, &'a Injection)>;
+pub(crate) type DesiredBinding<'a> = Option<(&'a str, &'a Injection)>;
 
-/// Changes `workload`, a whole object, to hold `bond` and no other. One without a pod template stays as it is.
-pub(crate) fn bind(workload: &mut Value, bond: Bond<'_>) {
+/// Changes `workload`, a whole object, to hold `desired` and no other. One without a pod template stays as it is.
+pub(crate) fn bind(workload: &mut Value, desired: DesiredBinding<'_>) {
     let Some(template) = workload.pointer_mut("/spec/template").filter(|template| is_pod_template(template)) else {
         return;
     };
     let before = template.clone();
-    bond.map_or(&Injection::NOTHING, |(_, injection)| injection).apply_to(template);
+    desired.map_or(&Injection::EMPTY, |(_, injection)| injection).apply_to(template);
     if diff::changes(&before, template).is_empty() {
         *template = before;
     }
-    let label = json!({"metadata": {"labels": {BOUND_BY: bond.map(|(uid, _)| uid)}}});
+    let label = json!({"metadata": {"labels": {BOUND_BY: desired.map(|(uid, _)| uid)}}});
     if workload["metadata"]["labels"][BOUND_BY] != label["metadata"]["labels"][BOUND_BY] {
         json_patch::merge(workload, &label);
     }
@@ -38,25 +38,25 @@ fn template(workload: &Object) -> Result<Value, Failure> {
 }
 
 /// Whether `job` lacks the sink that it was meant to have. Under a selector, older and ended Jobs are history.
-pub(crate) fn is_missed_job(job: &Object, binding: &Object, target: &Target) -> bool {
+pub(crate) fn is_job_left_unbound(job: &Object, binding: &Object, target: &Target) -> bool {
     let status: Value = job.parse("status").unwrap_or_default();
-    let ends = |condition: &Value| {
+    let is_terminal = |condition: &Value| {
         condition["status"] == "True" && (condition["type"] == "Complete" || condition["type"] == "Failed")
     };
-    let is_history =
-        job.created < binding.created || status["conditions"].as_array().is_some_and(|all| all.iter().any(ends));
-    (matches!(target, Target::Name(_)) || !is_history)
+    let is_old_or_finished =
+        job.created < binding.created || status["conditions"].as_array().is_some_and(|all| all.iter().any(is_terminal));
+    (matches!(target, Target::Name(_)) || !is_old_or_finished)
         && !template(job).is_ok_and(|template| injection::is_bound(&template))
 }
 
-/// The JSON patch that gives a stored `workload` the `bond`. It is empty if there is nothing to do.
-pub(crate) fn patch(workload: &Object, bond: Bond<'_>) -> Result<json_patch::Patch, Failure> {
+/// The JSON patch that gives a stored `workload` the `desired`. It is empty if there is nothing to do.
+pub(crate) fn patch(workload: &Object, desired: DesiredBinding<'_>) -> Result<json_patch::Patch, Failure> {
     let mut before = json!({"metadata": {}, "spec": {"template": template(workload)?}});
     if !workload.labels.is_empty() {
         before["metadata"]["labels"] = json!(workload.labels);
     }
     let mut after = before.clone();
-    bind(&mut after, bond);
+    bind(&mut after, desired);
     Ok(json_patch::diff(&before, &after))
 }
 
@@ -68,8 +68,8 @@ mod tests {
     #[test]
     fn a_patch_touches_only_what_differs() {
         let injection = Injection::new(&parse(json!({"sinkUri": "http://s"})), None, &[]).unwrap();
-        let paths = |workload: &Value, bond| {
-            let patch = patch(&object("w", workload.clone()), bond).unwrap();
+        let paths = |workload: &Value, desired| {
+            let patch = patch(&object("w", workload.clone()), desired).unwrap();
             patch.iter().map(|operation| operation.path().to_string()).collect::<Vec<_>>()
         };
         let mut workload = json!({"spec": {"template": {"spec": {"containers": [{"name": "c"}], "volumes": []}}}});

@@ -10,7 +10,7 @@ use x509_parser::extensions::GeneralName;
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 const LIFETIME: SignedDuration = SignedDuration::from_hours(24 * 365);
-const RENEW_WITH: SignedDuration = SignedDuration::from_hours(24 * 90);
+const RENEW_BEFORE: SignedDuration = SignedDuration::from_hours(24 * 90);
 pub(super) const CHECK_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
 /// The `data` of the Secret. The certificate is self-signed, and so its own authority.
@@ -51,7 +51,7 @@ impl Credentials {
     }
 
     /// Whether these can stay: complete, for `host`, and not near their end.
-    pub(super) fn serve(&self, host: &str, now: Timestamp) -> bool {
+    pub(super) fn is_valid_for(&self, host: &str, now: Timestamp) -> bool {
         let Some(der) = certificates::valid(&String::from_utf8_lossy(&self.certificate.0)).next() else { return false };
         let Ok((_, certificate)) = x509_parser::parse_x509_certificate(&der) else { return false };
         let names = certificate.subject_alternative_name().ok().flatten();
@@ -59,7 +59,7 @@ impl Credentials {
         names.is_some_and(|names| names.value.general_names.contains(&GeneralName::DNSName(host)))
             && key.is_ok_and(|key| key.public_key_raw() == &*certificate.public_key().subject_public_key.data)
             && self.trusted.0.starts_with(&self.certificate.0)
-            && certificate.validity().not_after.timestamp() > (now + RENEW_WITH).as_second()
+            && certificate.validity().not_after.timestamp() > (now + RENEW_BEFORE).as_second()
     }
 }
 
@@ -71,12 +71,12 @@ mod tests {
     fn credentials_are_replaced_when_old_misnamed_or_mismatched() {
         let now = Timestamp::from_second(1_800_000_000).unwrap();
         let first = Credentials::issue("a.b.svc", now, None).unwrap();
-        assert!(first.serve("a.b.svc", now + DAY * 270));
-        assert!(!first.serve("a.b.svc", now + DAY * 280));
-        assert!(!first.serve("other.b.svc", now));
+        assert!(first.is_valid_for("a.b.svc", now + DAY * 270));
+        assert!(!first.is_valid_for("a.b.svc", now + DAY * 280));
+        assert!(!first.is_valid_for("other.b.svc", now));
 
         let second = Credentials::issue("a.b.svc", now, Some(&first)).unwrap();
         assert_eq!(second.trusted.0, [second.certificate.0.clone(), first.certificate.0].concat());
-        assert!(!Credentials { key: first.key, ..second }.serve("a.b.svc", now));
+        assert!(!Credentials { key: first.key, ..second }.is_valid_for("a.b.svc", now));
     }
 }

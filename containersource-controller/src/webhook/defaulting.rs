@@ -21,19 +21,19 @@ pub(super) fn review(request: &Request) -> Result<Patch, Failure> {
     // An object that is already stored, however invalid, can always have its finalizers and labels changed.
     let edits_spec = old.is_none_or(|old| old.text("spec") != object.text("spec"));
     if !edits_spec {
-        return Ok(request.patch(|whole| record_users(whole, old, None)).unwrap_or_default());
+        return Ok(request.patch(|raw| record_users(raw, old, None)).unwrap_or_default());
     }
     match is_source {
         _ if object.deleting => {}
         true => object.parse::<SourceSpec>("spec")?.validate()?,
         false => _ = object.parse::<BindingSpec>("spec")?.validate(&object.key.namespace)?,
     }
-    request.patch(|whole| {
-        if let Some(spec) = whole.get_mut("spec") {
+    request.patch(|raw| {
+        if let Some(spec) = raw.get_mut("spec") {
             if is_source { default_source(spec, object) } else { default_binding(spec, object) }
         }
-        let unchanged = old.is_some_and(|old| old.parse::<Value>("spec").is_ok_and(|spec| spec == whole["spec"]));
-        record_users(whole, old, (!unchanged).then_some(&request.username));
+        let unchanged = old.is_some_and(|old| old.parse::<Value>("spec").is_ok_and(|spec| spec == raw["spec"]));
+        record_users(raw, old, (!unchanged).then_some(&request.username));
     })
 }
 
@@ -55,12 +55,12 @@ fn default_binding(spec: &mut Value, binding: &Object) {
 }
 
 /// `editor` is the user, if the request changes the spec. What the request itself says of users is ignored.
-fn record_users(whole: &mut Value, old: Option<&Object>, editor: Option<&String>) {
+fn record_users(raw: &mut Value, old: Option<&Object>, editor: Option<&String>) {
     let stored = |annotation| old.and_then(|old| old.annotations.get(annotation));
     let creator = if old.is_none() { editor } else { stored(CREATOR) };
     for (annotation, user) in [(CREATOR, creator), (LAST_MODIFIER, editor.or(stored(LAST_MODIFIER)))] {
-        if whole["metadata"]["annotations"][annotation] != json!(user) {
-            json_patch::merge(whole, &json!({"metadata": {"annotations": {annotation: user}}}));
+        if raw["metadata"]["annotations"][annotation] != json!(user) {
+            json_patch::merge(raw, &json!({"metadata": {"annotations": {annotation: user}}}));
         }
     }
 }

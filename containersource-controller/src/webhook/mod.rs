@@ -2,12 +2,12 @@
 
 mod binding;
 mod certificate;
+mod configuration;
 mod defaulting;
 mod probe;
 mod review;
 mod secret_path;
 mod server;
-mod upkeep;
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -21,11 +21,11 @@ use serde_json::Value;
 use shared::{Key, Kind, Pass, Process, cache::Lookup};
 
 pub(crate) use self::probe::Reachability;
-use self::{certificate::Credentials, probe::Probe, upkeep::Upkeep};
+use self::{certificate::Credentials, configuration::ConfigurationReconciler, probe::Probe};
 use crate::{
     bindings::Bindings,
     resources::webhook_entries::{SelectionMode, Settings},
-    watched::Watched,
+    watched_object::WatchedObject,
 };
 
 const CONFIGURATION: Kind =
@@ -49,8 +49,8 @@ pub(crate) struct WebhookFlags {
 #[derive(Clone)]
 pub(crate) struct Webhooks {
     address: SocketAddr,
-    configuration: Watched,
-    secret: Watched,
+    configuration: WatchedObject,
+    secret: WatchedObject,
     probe: Arc<Probe>,
 }
 
@@ -59,8 +59,8 @@ impl Webhooks {
     pub(crate) async fn load(process: &Process, flags: WebhookFlags) -> Option<Self> {
         let cluster = process.cluster();
         let name = flags.webhook_configuration.filter(|_| cluster.preview().is_none())?;
-        let configuration = Watched::start(cluster, CONFIGURATION, Key::new("", name));
-        let secret = Watched::start(cluster, Kind::SECRET, Key::new(process.namespace(), flags.webhook_secret));
+        let configuration = WatchedObject::start(cluster, CONFIGURATION, Key::new("", name));
+        let secret = WatchedObject::start(cluster, Kind::SECRET, Key::new(process.namespace(), flags.webhook_secret));
         tokio::join!(configuration.store.synced(), secret.store.synced());
         Some(Self { address: flags.webhook_addr, configuration, secret, probe: Arc::default() })
     }
@@ -98,8 +98,14 @@ impl Webhooks {
         let cluster = process.cluster().clone();
         let served = cluster.namespaces().to_vec();
         let settings = Settings { mode, own_namespace: process.namespace().to_owned(), own_user, served };
-        Upkeep { cluster, webhooks: self.clone(), lookup: lookup.clone(), bindings: bindings.clone(), settings }
-            .start(process);
+        ConfigurationReconciler {
+            cluster,
+            webhooks: self.clone(),
+            lookup: lookup.clone(),
+            bindings: bindings.clone(),
+            settings,
+        }
+        .start(process);
         self.probe.start(process);
         Ok(())
     }

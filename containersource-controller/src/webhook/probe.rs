@@ -19,7 +19,7 @@ const LABEL: &str = "weir.dev/webhook-probe";
 const INTERVAL: Duration = Duration::from_secs(20);
 const RETRY: Duration = Duration::from_secs(3);
 /// A replica that has just started leads before its Service has endpoints.
-const TOLERANCE: Duration = Duration::from_secs(15);
+const FAILURE_GRACE_PERIOD: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) enum Reachability {
@@ -63,14 +63,14 @@ impl Probe {
     async fn run(&self, process: &Process, pass: &Pass) {
         // A Lease, because every release may create those in its own namespace.
         let lease = json!({"metadata": {"name": "weir-webhook-probe", "labels": {LABEL: "true"}}});
-        let answer = process.cluster().create_dry_run(&Kind::LEASE, process.namespace(), &lease).await;
-        let refusal = answer.err().map(|error| error.to_string());
+        let result = process.cluster().create_dry_run(&Kind::LEASE, process.namespace(), &lease).await;
+        let error = result.err().map(|error| error.to_string());
         // Any other failure says nothing about the webhook.
-        if refusal.as_ref().is_some_and(|refusal| !refusal.contains(ENTRY)) {
+        if error.as_ref().is_some_and(|error| !error.contains(ENTRY)) {
             return pass.requeue_after(INTERVAL);
         }
-        pass.requeue_after(if refusal.is_some() { RETRY } else { INTERVAL });
-        if self.state.lock().observe(refusal.as_deref(), Instant::now()) {
+        pass.requeue_after(if error.is_some() { RETRY } else { INTERVAL });
+        if self.state.lock().observe(error.as_deref(), Instant::now()) {
             self.changes.notify(&());
         }
     }
@@ -78,19 +78,19 @@ impl Probe {
 
 impl State {
     /// Returns whether the result has changed. An outage keeps its first words, as new ones cost a write for each binding.
-    fn observe(&mut self, refusal: Option<&str>, now: Instant) -> bool {
-        let Some(refusal) = refusal else {
+    fn observe(&mut self, error: Option<&str>, now: Instant) -> bool {
+        let Some(error) = error else {
             self.failing_since = None;
             return std::mem::replace(&mut self.reachability, Reachability::Reachable) != Reachability::Reachable;
         };
-        let lasts = now - *self.failing_since.get_or_insert(now) >= TOLERANCE;
-        let is_news = lasts && !matches!(self.reachability, Reachability::Unreachable(_));
-        if is_news {
-            let cause = refusal.split_once(&format!("{ENTRY}\": ")).map_or(refusal, |(_, cause)| cause);
+        let grace_expired = now - *self.failing_since.get_or_insert(now) >= FAILURE_GRACE_PERIOD;
+        let became_unreachable = grace_expired && !matches!(self.reachability, Reachability::Unreachable(_));
+        if became_unreachable {
+            let cause = error.split_once(&format!("{ENTRY}\": ")).map_or(error, |(_, cause)| cause);
             tracing::warn!(cause, "the API server cannot call the webhook");
             self.reachability = Reachability::Unreachable(cause.to_owned());
         }
-        is_news
+        became_unreachable
     }
 }
 
@@ -110,8 +110,8 @@ mod tests {
             (61, Some("refused"), false, Unreachable("timeout".into())),
             (64, None, true, Reachable),
         ] {
-            let refusal = cause.map(|cause| format!("failed calling webhook \"{ENTRY}\": {cause}"));
-            assert_eq!(state.observe(refusal.as_deref(), start + Duration::from_secs(second)), changed, "{second}");
+            let error = cause.map(|cause| format!("failed calling webhook \"{ENTRY}\": {cause}"));
+            assert_eq!(state.observe(error.as_deref(), start + Duration::from_secs(second)), changed, "{second}");
             assert_eq!(state.reachability, expected, "{second}");
         }
     }

@@ -81,13 +81,13 @@ where
     F: Future<Output = Result<json_patch::Patch, Failure>> + Send,
 {
     let handler = Arc::new(handler);
-    let answer = move |Json(Review { request }): Json<Review>| async move {
+    let respond = move |Json(Review { request }): Json<Review>| async move {
         let uid = request.uid.clone();
-        let verdict = match request.into_request() {
+        let decision = match request.into_request() {
             Ok(request) => handler(request).await,
             Err(failure) => Err(failure),
         };
-        let (result, mut response) = match verdict {
+        let (result, mut response) = match decision {
             Ok(patch) if patch.is_empty() => ("unchanged", json!({"allowed": true})),
             Ok(patch) => {
                 let patch = ByteString(patch.to_string().into_bytes());
@@ -99,5 +99,5 @@ where
         response["uid"] = json!(uid);
         Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
     };
-    post(answer).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
+    post(respond).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
 }

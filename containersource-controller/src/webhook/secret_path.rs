@@ -35,6 +35,6 @@ pub(super) fn ensure(entries: &mut [Value]) -> Result<(), Failure> {
 }
 
 /// Takes the same time wherever the two differ.
-pub(super) fn matches(entries: &[Value], asked: &str) -> bool {
-    of(entries).is_some_and(|path| path.as_bytes().ct_eq(asked.as_bytes()).into())
+pub(super) fn matches(entries: &[Value], requested: &str) -> bool {
+    of(entries).is_some_and(|path| path.as_bytes().ct_eq(requested.as_bytes()).into())
 }

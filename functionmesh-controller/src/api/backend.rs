@@ -30,41 +30,41 @@ pub(crate) struct BackendStatus {
 }
 
 impl BackendSpec {
-    /// Fills in what `wider` says and this one does not.
-    pub(crate) fn inherit(&mut self, wider: &Self) {
-        inherit(&mut self.env, &wider.env);
-        self.pod.inherit(&wider.pod);
+    /// Fills in what `defaults` says and this one does not.
+    pub(crate) fn inherit(&mut self, defaults: &Self) {
+        inherit(&mut self.env, &defaults.env);
+        self.pod.inherit(&defaults.pod);
     }
 }
 
 impl PodPolicy {
     /// Maps merge, lists add up, and the rest fills gaps.
-    pub(crate) fn inherit(&mut self, wider: &Self) {
-        inherit(&mut self.labels, &wider.labels);
-        inherit(&mut self.annotations, &wider.annotations);
-        inherit(&mut self.node_selector, &wider.node_selector);
-        self.tolerations.splice(..0, wider.tolerations.iter().cloned());
-        self.image_pull_secrets.splice(..0, wider.image_pull_secrets.iter().cloned());
-        fill(&mut self.affinity, &wider.affinity);
-        fill(&mut self.security_context, &wider.security_context);
-        fill(&mut self.termination_grace_period_seconds, &wider.termination_grace_period_seconds);
-        fill(&mut self.startup_probe, &wider.startup_probe);
+    pub(crate) fn inherit(&mut self, defaults: &Self) {
+        inherit(&mut self.labels, &defaults.labels);
+        inherit(&mut self.annotations, &defaults.annotations);
+        inherit(&mut self.node_selector, &defaults.node_selector);
+        self.tolerations.splice(..0, defaults.tolerations.iter().cloned());
+        self.image_pull_secrets.splice(..0, defaults.image_pull_secrets.iter().cloned());
+        fill(&mut self.affinity, &defaults.affinity);
+        fill(&mut self.security_context, &defaults.security_context);
+        fill(&mut self.termination_grace_period_seconds, &defaults.termination_grace_period_seconds);
+        fill(&mut self.startup_probe, &defaults.startup_probe);
         self.liveness.take_if(|liveness| liveness.period_seconds <= 0);
-        fill(&mut self.liveness, &wider.liveness);
+        fill(&mut self.liveness, &defaults.liveness);
         if self.service_account_name.is_empty() {
-            self.service_account_name.clone_from(&wider.service_account_name);
+            self.service_account_name.clone_from(&defaults.service_account_name);
         }
     }
 }
 
-fn inherit(own: &mut BTreeMap<String, String>, wider: &BTreeMap<String, String>) {
-    for (key, value) in wider {
+fn inherit(own: &mut BTreeMap<String, String>, defaults: &BTreeMap<String, String>) {
+    for (key, value) in defaults {
         own.entry(key.clone()).or_insert_with(|| value.clone());
     }
 }
 
-fn fill<T: Clone>(own: &mut Option<T>, wider: &Option<T>) {
+fn fill<T: Clone>(own: &mut Option<T>, defaults: &Option<T>) {
     if own.is_none() {
-        own.clone_from(wider);
+        own.clone_from(defaults);
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use shared::{Failure, children::diff::quantity};
 
-use super::{Connection, Free, Generic, Golang, Input, Java, Output, PodPolicy, Python, Role, State};
+use super::{ComponentType, Connection, Free, Generic, Golang, Input, Java, Output, PodPolicy, Python, State};
 
 // It holds the fields of all three kinds. `crds` leaves out of each schema those that the kind lacks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -188,14 +188,14 @@ pub(crate) struct Connector {
 
 impl Spec {
     /// The request or limit of a resource in thousandths, or 0.
-    pub(crate) fn amount(&self, side: &str, resource: &str) -> i128 {
+    pub(crate) fn milli_quantity(&self, side: &str, resource: &str) -> i128 {
         self.resources.0.get(side).and_then(|amounts| quantity::thousandths(&amounts[resource])).unwrap_or(0)
     }
 
     /// A Function's `sourceConfig` and `sinkConfig`. Those of the other kinds are plain configuration.
-    pub(crate) fn connectors(&self, role: Role) -> Result<[Option<Connector>; 2], Failure> {
+    pub(crate) fn connectors(&self, component_type: ComponentType) -> Result<[Option<Connector>; 2], Failure> {
         let read = |path: &str, config: &Option<Free>| {
-            let config = config.as_ref().filter(|_| role == Role::Function).map(Value::from);
+            let config = config.as_ref().filter(|_| component_type == ComponentType::Function).map(Value::from);
             config.map(serde_json::from_value).transpose().map_err(|error| Failure::invalid(path, error))
         };
         Ok([read("spec.sourceConfig", &self.source_config)?, read("spec.sinkConfig", &self.sink_config)?])
@@ -206,7 +206,7 @@ impl Spec {
     }
 
     /// Whether the component leaves something in Pulsar that is to go with it. Of sources, only a batch source does.
-    pub(crate) fn wants_cleanup(&self, role: Role) -> bool {
-        self.cleanup_subscription && (role != Role::Source || self.batch_source_config.is_some())
+    pub(crate) fn wants_cleanup(&self, component_type: ComponentType) -> bool {
+        self.cleanup_subscription && (component_type != ComponentType::Source || self.batch_source_config.is_some())
     }
 }

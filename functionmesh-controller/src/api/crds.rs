@@ -7,14 +7,14 @@ use shared::api::{
 };
 
 use super::{
-    BACKEND_CONFIG, BackendSpec, BackendStatus, ChildCondition, ComponentStatus, Connector, FUNCTION_MESH, MeshSpec,
-    MeshStatus, Role, Spec, validation::MAX_NAME,
+    BACKEND_CONFIG, BackendSpec, BackendStatus, ChildCondition, ComponentStatus, ComponentType, Connector,
+    FUNCTION_MESH, MeshSpec, MeshStatus, Spec, validation::MAX_NAME,
 };
 
 /// The fields of [`Spec`] that not every kind has, by the kinds that have them.
-const PARTICULAR: &[(&[Role], &[&str])] = &[
+const TYPE_SPECIFIC_FIELDS: &[(&[ComponentType], &[&str])] = &[
     (
-        &[Role::Function],
+        &[ComponentType::Function],
         &[
             "funcConfig",
             "maxPendingAsyncRequests",
@@ -24,11 +24,11 @@ const PARTICULAR: &[(&[Role], &[&str])] = &[
             "windowConfig",
         ],
     ),
-    (&[Role::Source], &["batchSourceConfig", "sourceType"]),
-    (&[Role::Sink], &["negativeAckRedeliveryDelayMs", "sinkType"]),
-    (&[Role::Function, Role::Source], &["forwardSourceMessageProperty", "output", "sourceConfig"]),
+    (&[ComponentType::Source], &["batchSourceConfig", "sourceType"]),
+    (&[ComponentType::Sink], &["negativeAckRedeliveryDelayMs", "sinkType"]),
+    (&[ComponentType::Function, ComponentType::Source], &["forwardSourceMessageProperty", "output", "sourceConfig"]),
     (
-        &[Role::Function, Role::Sink],
+        &[ComponentType::Function, ComponentType::Sink],
         &[
             "autoAck",
             "deadLetterTopic",
@@ -47,7 +47,7 @@ const PARTICULAR: &[(&[Role], &[&str])] = &[
 pub(crate) fn crds() -> Vec<Value> {
     let about = "Defaults for the pods of functions, sources and sinks.";
     let backend = definition::<BackendSpec, BackendStatus>(&BACKEND_CONFIG, about, &[]);
-    [mesh()].into_iter().chain(Role::ALL.map(component)).chain([backend]).collect()
+    [mesh()].into_iter().chain(ComponentType::ALL.map(component)).chain([backend]).collect()
 }
 
 /// Its entries have no rules, so that one bad entry does not keep out the rest.
@@ -55,14 +55,18 @@ fn mesh() -> Value {
     let about = "Pulsar functions, sources and sinks that run as one application.";
     let mut crd = definition::<MeshSpec, MeshStatus>(&FUNCTION_MESH, about, &[]);
     let lists = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"];
-    for role in Role::ALL {
-        lists[&*role.kind().plural]["items"] = spec_schema(role);
+    for component_type in ComponentType::ALL {
+        lists[&*component_type.kind().plural]["items"] = spec_schema(component_type);
     }
     crd
 }
 
-fn component(role: Role) -> Value {
-    let mut crd = definition::<Spec, ComponentStatus>(&role.kind(), &format!("A Pulsar {}.", role.word()), &[]);
+fn component(component_type: ComponentType) -> Value {
+    let mut crd = definition::<Spec, ComponentStatus>(
+        &component_type.kind(),
+        &format!("A Pulsar {}.", component_type.as_str()),
+        &[],
+    );
     add_scale(&mut crd, "replicas");
     let version = &mut crd["spec"]["versions"][0];
     version["additionalPrinterColumns"] = json!([
@@ -77,8 +81,8 @@ fn component(role: Role) -> Value {
         &format!("self.metadata.name.size() <= {MAX_NAME}"),
         &format!("the name must be at most {MAX_NAME} characters"),
     )]);
-    root["properties"]["spec"] = spec_schema(role);
-    root["properties"]["spec"]["x-kubernetes-validations"] = spec_rules(role);
+    root["properties"]["spec"] = spec_schema(component_type);
+    root["properties"]["spec"]["x-kubernetes-validations"] = spec_rules(component_type);
 
     let mut condition = schema::<ChildCondition>();
     for field in ["type", "lastTransitionTime"] {
@@ -92,17 +96,18 @@ fn component(role: Role) -> Value {
     crd
 }
 
-fn spec_schema(role: Role) -> Value {
+fn spec_schema(component_type: ComponentType) -> Value {
     let mut spec = schema::<Spec>();
-    let foreign = PARTICULAR.iter().filter(|(roles, _)| !roles.contains(&role));
-    remove(&mut spec, foreign.flat_map(|(_, fields)| fields.iter().copied()));
+    let unsupported =
+        TYPE_SPECIFIC_FIELDS.iter().filter(|(component_types, _)| !component_types.contains(&component_type));
+    remove(&mut spec, unsupported.flat_map(|(_, fields)| fields.iter().copied()));
     spec["properties"]["minReplicas"]["default"] = json!(1);
-    if role == Role::Function {
-        for (field, foreign) in
+    if component_type == ComponentType::Function {
+        for (field, unsupported) in
             [("sourceConfig", &["sinkType"][..]), ("sinkConfig", &["sourceType", "batchSourceConfig"])]
         {
             spec["properties"][field] = schema::<Connector>();
-            remove(&mut spec["properties"][field], foreign.iter().copied());
+            remove(&mut spec["properties"][field], unsupported.iter().copied());
         }
     }
     spec
@@ -115,15 +120,15 @@ fn remove<'a>(schema: &mut Value, fields: impl Iterator<Item = &'a str>) {
 }
 
 /// The commonest mistakes, refused at once. [`Spec::validate`] finds the rest.
-fn spec_rules(role: Role) -> Value {
+fn spec_rules(component_type: ComponentType) -> Value {
     let rule = |rule: &str, message: &str| json!({"rule": rule, "message": message});
-    let runtime = match role {
-        Role::Function => rule(
+    let runtime = match component_type {
+        ComponentType::Function => rule(
             "[has(self.java), has(self.python), has(self.golang)].exists_one(set, set) || \
              (has(self.genericRuntime) && !has(self.java) && !has(self.python) && !has(self.golang))",
             "set one of java, python, golang and genericRuntime",
         ),
-        Role::Source | Role::Sink => rule("has(self.java)", "java is required"),
+        ComponentType::Source | ComponentType::Sink => rule("has(self.java)", "java is required"),
     };
     json!([
         runtime,

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{Guarantee, LogAgent, Producer, Role, Spec};
+use super::{ComponentType, Guarantee, LogAgent, Producer, Spec};
 
 impl Spec {
     /// The spec with its defaults, for the object called `name`.
-    pub(crate) fn defaulted(mut self, role: Role, name: &str) -> Self {
+    pub(crate) fn defaulted(mut self, component_type: ComponentType, name: &str) -> Self {
         for (field, default) in [
             (&mut self.name, name),
             (&mut self.tenant, "public"),
@@ -23,10 +23,10 @@ impl Spec {
         self.processing_guarantee.get_or_insert(Guarantee::AtleastOnce);
         self.auto_ack.get_or_insert(true);
         self.forward_source_message_property.get_or_insert(true);
-        if role == Role::Function {
+        if component_type == ComponentType::Function {
             self.max_pending_async_requests.get_or_insert(1000);
         }
-        if role == Role::Source {
+        if component_type == ComponentType::Source {
             self.output.producer_conf.get_or_insert_with(|| Producer {
                 max_pending_messages: 1000,
                 max_pending_messages_across_partitions: 1000,
@@ -35,7 +35,7 @@ impl Spec {
             });
         }
         if !self.log_topic.is_empty() {
-            let agent = if role == Role::Function { LogAgent::Runtime } else { LogAgent::Sidecar };
+            let agent = if component_type == ComponentType::Function { LogAgent::Runtime } else { LogAgent::Sidecar };
             self.log_topic_agent.get_or_insert(agent);
         }
         if let Some(window) = &mut self.window_config {

@@ -1,27 +1,32 @@
 //! The fields that are accepted, because upstream accepts them, but have no effect where they stand.
 
-use super::{BackendSpec, Connection, FileType, Log, LogAgent, Role, Runtime, Spec};
+use super::{BackendSpec, ComponentType, Connection, FileType, Log, LogAgent, Runtime, Spec};
 
 #[derive(Default)]
-struct Ignored(Vec<String>);
+struct IgnoredFields(Vec<String>);
 
-impl Ignored {
-    fn under(&mut self, parent: &str, fields: &[(&str, bool)]) {
+impl IgnoredFields {
+    fn add(&mut self, parent: &str, fields: &[(&str, bool)]) {
         let set = fields.iter().filter(|(_, ignored)| *ignored);
         self.0.extend(set.map(|(field, _)| format!("{parent}.{field}")));
     }
 }
 
 impl Spec {
-    pub(crate) fn ignored_fields(&self, role: Role, runtime: Runtime<'_>, init_containers: bool) -> Vec<String> {
-        let mut ignored = Ignored::default();
+    pub(crate) fn ignored_fields(
+        &self,
+        component_type: ComponentType,
+        runtime: Runtime<'_>,
+        init_containers: bool,
+    ) -> Vec<String> {
+        let mut ignored = IgnoredFields::default();
         let used = runtime.field();
         let java = matches!(runtime, Runtime::Java(_));
         let downloads = runtime.downloads();
         let agent = self.log_topic_agent;
         let provider = self.stateful_config.as_ref().and_then(|state| state.pulsar.as_ref()?.java_provider.as_ref());
         let batch = self.source_config.as_ref().is_some_and(|config| config.0.contains_key("batchSourceConfig"));
-        ignored.under(
+        ignored.add(
             "spec",
             &[
                 ("python", self.python.is_some() && used != "python"),
@@ -30,23 +35,28 @@ impl Spec {
                 ("sourceType", !self.source_type.is_empty()),
                 ("sinkType", !self.sink_type.is_empty()),
                 ("runtimeFlags", !self.runtime_flags.is_empty()),
-                ("sourceConfig", role == Role::Function && !java && self.source_config.is_some()),
-                ("sinkConfig", role == Role::Function && !java && self.sink_config.is_some()),
-                ("sourceConfig.batchSourceConfig", role == Role::Function && batch),
+                ("sourceConfig", component_type == ComponentType::Function && !java && self.source_config.is_some()),
+                ("sinkConfig", component_type == ComponentType::Function && !java && self.sink_config.is_some()),
+                ("sourceConfig.batchSourceConfig", component_type == ComponentType::Function && batch),
                 ("maxPendingAsyncRequests", !java && self.max_pending_async_requests != Some(1000)),
-                ("logTopic", role != Role::Function && !self.log_topic.is_empty() && agent == Some(LogAgent::Runtime)),
+                (
+                    "logTopic",
+                    component_type != ComponentType::Function
+                        && !self.log_topic.is_empty()
+                        && agent == Some(LogAgent::Runtime),
+                ),
                 ("logTopicAgent", self.log_topic.is_empty() && agent.is_some()),
                 ("filebeatImage", !self.filebeat_image.is_empty() && !self.ships_log_by_sidecar()),
                 ("downloaderImage", !(self.downloader_image.is_empty() || init_containers && downloads)),
                 ("pulsarPackageService", self.pulsar_package_service.is_some() && !downloads),
-                ("cleanupImage", !self.cleanup_image.is_empty() && !self.wants_cleanup(role)),
-                ("cleanupSubscription", self.cleanup_subscription && !self.wants_cleanup(role)),
+                ("cleanupImage", !self.cleanup_image.is_empty() && !self.wants_cleanup(component_type)),
+                ("cleanupSubscription", self.cleanup_subscription && !self.wants_cleanup(component_type)),
                 ("statefulConfig.pulsar.javaProvider", provider.is_some() && !java),
                 ("statefulConfig.pulsar.javaProvider.config", java && provider.is_some_and(|p| p.config.is_some())),
                 ("output.customSchemaSinks", self.output.custom_schema_sinks.keys().any(|t| *t != self.output.topic)),
             ],
         );
-        connection(&mut ignored, "spec.pulsar", &self.pulsar, self.wants_cleanup(role));
+        connection(&mut ignored, "spec.pulsar", &self.pulsar, self.wants_cleanup(component_type));
         if let Some(packages) = self.pulsar_package_service.as_ref().filter(|_| downloads) {
             connection(&mut ignored, "spec.pulsarPackageService", packages, false);
         }
@@ -63,11 +73,11 @@ impl Spec {
         ignored.0
     }
 
-    fn ignored_scaling(&self, ignored: &mut Ignored) {
+    fn ignored_scaling(&self, ignored: &mut IgnoredFields) {
         let builtin = !self.pod.builtin_autoscaler.is_empty();
         let has_range = self.max_replicas > self.min_replicas;
         let custom_unused = self.max_replicas.is_none() || (builtin && has_range);
-        ignored.under(
+        ignored.add(
             "spec.pod",
             &[
                 ("builtinAutoscaler", builtin && !has_range),
@@ -79,9 +89,9 @@ impl Spec {
     }
 
     /// The Go instance's configuration has no place for these.
-    fn ignored_by_go(&self, ignored: &mut Ignored) {
+    fn ignored_by_go(&self, ignored: &mut IgnoredFields) {
         let encrypted = self.input.source_specs.values().any(|consumer| consumer.crypto_config.is_some());
-        ignored.under(
+        ignored.add(
             "spec",
             &[
                 ("className", !self.class_name.is_empty()),
@@ -96,9 +106,9 @@ impl Spec {
     }
 }
 
-fn connection(ignored: &mut Ignored, path: &str, connection: &Connection, cleans_up: bool) {
+fn connection(ignored: &mut IgnoredFields, path: &str, connection: &Connection, cleans_up: bool) {
     let both = connection.auth_config.as_ref().is_some_and(|a| a.oauth2_config.is_some() && a.generic_auth.is_some());
-    ignored.under(
+    ignored.add(
         path,
         &[
             ("authSecret", !connection.auth_secret.is_empty() && connection.auth_config.is_some()),
@@ -109,10 +119,10 @@ fn connection(ignored: &mut Ignored, path: &str, connection: &Connection, cleans
     );
 }
 
-fn log(ignored: &mut Ignored, runtime: Runtime<'_>, log: &Log) {
+fn log(ignored: &mut IgnoredFields, runtime: Runtime<'_>, log: &Log) {
     let (java, go) = (matches!(runtime, Runtime::Java(_)), matches!(runtime, Runtime::Go(_)));
     let not_generated = go || log.log_config.is_some();
-    ignored.under(
+    ignored.add(
         &format!("spec.{}.log", runtime.field()),
         &[
             ("level", log.level.is_some() && not_generated && !java && !go),
@@ -126,9 +136,9 @@ fn log(ignored: &mut Ignored, runtime: Runtime<'_>, log: &Log) {
 
 impl BackendSpec {
     pub(crate) fn ignored_fields(&self) -> Vec<String> {
-        let (mut ignored, pod) = (Ignored::default(), &self.pod);
-        ignored.under("spec", &[("name", !self.name.is_empty())]);
-        ignored.under(
+        let (mut ignored, pod) = (IgnoredFields::default(), &self.pod);
+        ignored.add("spec", &[("name", !self.name.is_empty())]);
+        ignored.add(
             "spec.pod",
             &[
                 ("disableDefaultAffinity", pod.disable_default_affinity),

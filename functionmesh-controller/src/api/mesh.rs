@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ChildCondition, Free, Role};
+use super::{ChildCondition, ComponentType, Free};
 
 // Entries are parsed one by one, so that a bad one fails alone. `crds` gives them their schemas.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -20,11 +20,11 @@ pub(crate) struct MeshSpec {
 }
 
 impl MeshSpec {
-    pub(crate) fn entries(&self, role: Role) -> &[Free] {
-        match role {
-            Role::Function => &self.functions,
-            Role::Source => &self.sources,
-            Role::Sink => &self.sinks,
+    pub(crate) fn entries(&self, component_type: ComponentType) -> &[Free] {
+        match component_type {
+            ComponentType::Function => &self.functions,
+            ComponentType::Source => &self.sources,
+            ComponentType::Sink => &self.sinks,
         }
     }
 }
@@ -44,11 +44,11 @@ pub(crate) struct MeshStatus {
 }
 
 impl MeshStatus {
-    pub(crate) fn entries_mut(&mut self, role: Role) -> &mut BTreeMap<String, ChildCondition> {
-        match role {
-            Role::Function => &mut self.function_conditions,
-            Role::Source => &mut self.source_conditions,
-            Role::Sink => &mut self.sink_conditions,
+    pub(crate) fn entries_mut(&mut self, component_type: ComponentType) -> &mut BTreeMap<String, ChildCondition> {
+        match component_type {
+            ComponentType::Function => &mut self.function_conditions,
+            ComponentType::Source => &mut self.source_conditions,
+            ComponentType::Sink => &mut self.sink_conditions,
         }
     }
 }

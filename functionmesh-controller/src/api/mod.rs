@@ -33,13 +33,13 @@ pub(crate) const BACKEND_CONFIG: Kind = Kind::new(API_VERSION, "BackendConfig", 
 
 /// Which of the three kinds a component is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(crate) enum ComponentType {
     Function,
     Source,
     Sink,
 }
 
-impl Role {
+impl ComponentType {
     pub(crate) const ALL: [Self; 3] = [Self::Function, Self::Source, Self::Sink];
 
     pub(crate) fn kind(self) -> Kind {
@@ -51,7 +51,7 @@ impl Role {
     }
 
     /// The kind as it stands in names and labels.
-    pub(crate) fn word(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Function => "function",
             Self::Source => "source",

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Role, Spec};
+use super::{ComponentType, Spec};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -119,11 +119,11 @@ pub(crate) enum Runtime<'a> {
 }
 
 impl Spec {
-    pub(crate) fn runtime(&self, role: Role) -> Option<Runtime<'_>> {
+    pub(crate) fn runtime(&self, component_type: ComponentType) -> Option<Runtime<'_>> {
         let others = (self.python.as_ref().map(Runtime::Python))
             .or(self.golang.as_ref().map(Runtime::Go))
             .or(self.generic_runtime.as_ref().map(Runtime::Generic));
-        self.java.as_ref().map(Runtime::Java).or(others.filter(|_| role == Role::Function))
+        self.java.as_ref().map(Runtime::Java).or(others.filter(|_| component_type == ComponentType::Function))
     }
 }
 

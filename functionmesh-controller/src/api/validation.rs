@@ -5,110 +5,121 @@ use std::fmt::Display;
 use shared::{Failure, api::names, children::diff::quantity};
 
 use super::{
-    Connection, Crypto, Guarantee, Role, Runtime, Spec, Topic, Window, builtin_rule, is_http_url, is_package_url,
+    ComponentType, Connection, Crypto, Guarantee, Runtime, Spec, Topic, Window, builtin_rule, is_http_url,
+    is_package_url,
 };
 
 /// With the kind and a revision hash after it, the name must fit in a label.
 pub(super) const MAX_NAME: usize = 43;
 
 #[derive(Default)]
-struct Problems(Vec<String>);
+struct FieldErrors(Vec<String>);
 
-impl Problems {
+impl FieldErrors {
     fn require(&mut self, holds: bool, path: impl Display, problem: impl Display) {
         if !holds {
             self.0.push(format!("spec.{path}: {problem}"));
         }
     }
 
-    fn set(&mut self, value: &str, path: impl Display) {
+    fn require_non_empty(&mut self, value: &str, path: impl Display) {
         self.require(!value.is_empty(), path, "is required");
     }
 
-    fn topic(&mut self, topic: &str, path: &str) {
+    fn require_topic(&mut self, topic: &str, path: &str) {
         self.require(Topic::parse(topic).is_some(), path, format_args!("{topic:?} is not a topic name"));
     }
 }
 
 impl Spec {
     /// Checks a defaulted spec, and reports all that is wrong with it at once.
-    pub(crate) fn validate(&self, role: Role, name: &str) -> Result<Runtime<'_>, Failure> {
-        let mut problems = Problems::default();
+    pub(crate) fn validate(&self, component_type: ComponentType, name: &str) -> Result<Runtime<'_>, Failure> {
+        let mut errors = FieldErrors::default();
         if name.len() > MAX_NAME || !names::is_dns_label(name) || name.starts_with(|c: char| c.is_ascii_digit()) {
             let rule = "lower-case letters, digits and dashes, starting with a letter";
-            problems.0.push(format!("metadata.name: {name:?} must be at most {MAX_NAME} {rule}"));
+            errors.0.push(format!("metadata.name: {name:?} must be at most {MAX_NAME} {rule}"));
         }
-        let runtime = self.runtime(role);
+        let runtime = self.runtime(component_type);
         match runtime {
-            Some(runtime) => self.check_runtime(role, runtime, &mut problems),
-            None if role == Role::Function => {
-                problems.require(false, "java", "one of java, python, golang and genericRuntime is required");
+            Some(runtime) => self.check_runtime(component_type, runtime, &mut errors),
+            None if component_type == ComponentType::Function => {
+                errors.require(false, "java", "one of java, python, golang and genericRuntime is required");
             }
-            None => problems.require(false, "java", "is required"),
+            None => errors.require(false, "java", "is required"),
         }
-        check_connection(&self.pulsar, "pulsar", &mut problems);
+        check_connection(&self.pulsar, "pulsar", &mut errors);
         if let Some(connection) = &self.pulsar_package_service {
-            check_connection(connection, "pulsarPackageService", &mut problems);
+            check_connection(connection, "pulsarPackageService", &mut errors);
         }
-        self.check_resources(&mut problems);
-        self.check_scaling(&mut problems);
-        self.check_topics(role, &mut problems);
-        self.check_delivery(role, &mut problems);
+        self.check_resources(&mut errors);
+        self.check_scaling(&mut errors);
+        self.check_topics(component_type, &mut errors);
+        self.check_delivery(component_type, &mut errors);
         if let Some(window) = &self.window_config {
-            check_window(window, &mut problems);
+            check_window(window, &mut errors);
         }
         for (name, secret) in &self.secrets_map {
-            problems.set(&secret.path, format_args!("secretsMap.{name}.path"));
-            problems.set(&secret.key, format_args!("secretsMap.{name}.key"));
+            errors.require_non_empty(&secret.path, format_args!("secretsMap.{name}.path"));
+            errors.require_non_empty(&secret.key, format_args!("secretsMap.{name}.key"));
         }
         runtime
-            .filter(|_| problems.0.is_empty())
-            .ok_or_else(|| Failure::stalled("InvalidSpec", problems.0.join("; ")).needing_edit())
+            .filter(|_| errors.0.is_empty())
+            .ok_or_else(|| Failure::stalled("InvalidSpec", errors.0.join("; ")).needing_edit())
     }
 
-    fn check_runtime(&self, role: Role, runtime: Runtime<'_>, problems: &mut Problems) {
+    fn check_runtime(&self, component_type: ComponentType, runtime: Runtime<'_>, errors: &mut FieldErrors) {
         let (field, path_field) = (runtime.field(), runtime.path_field());
         let package = runtime.package();
         let count = [self.java.is_some(), self.python.is_some(), self.golang.is_some()].iter().filter(|s| **s).count();
-        problems.require(role != Role::Function || count <= 1, field, "set only one of java, python and golang");
-        problems.set(package.path, format_args!("{field}.{path_field}"));
-        problems.require(
+        errors.require(
+            component_type != ComponentType::Function || count <= 1,
+            field,
+            "set only one of java, python and golang",
+        );
+        errors.require_non_empty(package.path, format_args!("{field}.{path_field}"));
+        errors.require(
             is_location(package.location),
             format_args!("{field}.{path_field}Location"),
             "must be an HTTP URL, or a package such as function://tenant/namespace/name@version",
         );
         match runtime {
-            Runtime::Java(_) | Runtime::Python(_) => problems.set(&self.class_name, "className"),
-            Runtime::Go(_) => problems.require(self.stateful_config.is_none(), "statefulConfig", "Go has no state"),
-            Runtime::Generic(generic) => problems.set(&generic.language, "genericRuntime.language"),
+            Runtime::Java(_) | Runtime::Python(_) => errors.require_non_empty(&self.class_name, "className"),
+            Runtime::Go(_) => errors.require(self.stateful_config.is_none(), "statefulConfig", "Go has no state"),
+            Runtime::Generic(generic) => errors.require_non_empty(&generic.language, "genericRuntime.language"),
         }
         if let Runtime::Java(java) = runtime {
             let balanced = java.java_opts.iter().all(|option| shlex::split(option).is_some());
-            problems.require(balanced, "java.javaOpts", "a quotation is not closed");
+            errors.require(balanced, "java.javaOpts", "a quotation is not closed");
         } else {
-            problems.require(self.window_config.is_none(), "windowConfig", "only Java has windows");
+            errors.require(self.window_config.is_none(), "windowConfig", "only Java has windows");
         }
         if let Some(state) = &self.stateful_config {
-            problems.set(state.pulsar.as_ref().map_or("", |s| &s.service_url), "statefulConfig.pulsar.serviceUrl");
+            errors.require_non_empty(
+                state.pulsar.as_ref().map_or("", |s| &s.service_url),
+                "statefulConfig.pulsar.serviceUrl",
+            );
         }
         if let Some(batch) = &self.batch_source_config {
-            problems.set(&batch.discovery_triggerer_class_name, "batchSourceConfig.discoveryTriggererClassName");
+            errors.require_non_empty(
+                &batch.discovery_triggerer_class_name,
+                "batchSourceConfig.discoveryTriggererClassName",
+            );
         }
     }
 
-    fn check_resources(&self, problems: &mut Problems) {
+    fn check_resources(&self, errors: &mut FieldErrors) {
         for side in ["requests", "limits"] {
             for (name, amount) in self.resources.0.get(side).and_then(|side| side.as_object()).into_iter().flatten() {
                 // The bound keeps the sums and ratios that follow from overflowing.
                 let valid = quantity::thousandths(amount).is_some_and(|n| (0..=i128::from(i64::MAX)).contains(&n));
-                problems.require(valid, format_args!("resources.{side}.{name}"), "is not a usable quantity");
+                errors.require(valid, format_args!("resources.{side}.{name}"), "is not a usable quantity");
             }
         }
-        let has_memory = ["requests", "limits"].iter().all(|side| self.amount(side, "memory") > 0);
-        problems.require(has_memory, "resources.requests.memory", "is required, and it and its limit must be above 0");
+        let has_memory = ["requests", "limits"].iter().all(|side| self.milli_quantity(side, "memory") > 0);
+        errors.require(has_memory, "resources.requests.memory", "is required, and it and its limit must be above 0");
         for name in ["memory", "cpu"] {
-            let (request, limit) = (self.amount("requests", name), self.amount("limits", name));
-            problems.require(
+            let (request, limit) = (self.milli_quantity("requests", name), self.milli_quantity("limits", name));
+            errors.require(
                 limit == 0 || request <= limit,
                 format_args!("resources.requests.{name}"),
                 "exceeds its limit",
@@ -117,44 +128,45 @@ impl Spec {
     }
 
     /// `replicas` may leave the bounds: 0 stops a component, and the autoscaler corrects the rest.
-    fn check_scaling(&self, problems: &mut Problems) {
+    fn check_scaling(&self, errors: &mut FieldErrors) {
         if let (Some(min), Some(max)) = (self.min_replicas, self.max_replicas) {
-            problems.require((1..=max).contains(&min), "minReplicas", "must be between 1 and maxReplicas");
-            problems.require(self.pod.vpa.is_none(), "pod.vpa", "cannot be combined with maxReplicas");
+            errors.require((1..=max).contains(&min), "minReplicas", "must be between 1 and maxReplicas");
+            errors.require(self.pod.vpa.is_none(), "pod.vpa", "cannot be combined with maxReplicas");
         }
         let mut resources = Vec::new();
         for rule in &self.pod.builtin_autoscaler {
             let resource = builtin_rule(rule).map(|(resource, _)| resource);
-            problems.require(resource.is_some(), "pod.builtinAutoscaler", format_args!("there is no rule {rule:?}"));
+            errors.require(resource.is_some(), "pod.builtinAutoscaler", format_args!("there is no rule {rule:?}"));
             if let Some(resource) = resource {
                 let first = !resources.contains(&resource);
-                problems.require(first, "pod.builtinAutoscaler", format_args!("has two rules for {resource}"));
+                errors.require(first, "pod.builtinAutoscaler", format_args!("has two rules for {resource}"));
                 resources.push(resource);
             }
         }
         let policy = self.pod.vpa.as_ref().and_then(|vpa| vpa.resource_policy.as_ref());
         for container in policy.and_then(|policy| policy.0.get("containerPolicies")?.as_array()).into_iter().flatten() {
             let name = container["containerName"].as_str().unwrap_or_default();
-            problems.set(name, "pod.vpa.resourcePolicy.containerPolicies[].containerName");
+            errors.require_non_empty(name, "pod.vpa.resourcePolicy.containerPolicies[].containerName");
         }
     }
 
-    fn check_topics(&self, role: Role, problems: &mut Problems) {
+    fn check_topics(&self, component_type: ComponentType, errors: &mut FieldErrors) {
         let consumers = self.input.consumers();
-        let reads = role == Role::Sink || (role == Role::Function && self.source_config.is_none());
-        problems.require(!reads || !consumers.is_empty(), "input", "needs a topic or a pattern");
+        let reads = component_type == ComponentType::Sink
+            || (component_type == ComponentType::Function && self.source_config.is_none());
+        errors.require(!reads || !consumers.is_empty(), "input", "needs a topic or a pattern");
         let output = Topic::parse(&self.output.topic);
         for (topic, consumer) in &consumers {
-            problems.topic(topic, "input");
+            errors.require_topic(topic, "input");
             let path = format!("input.sourceSpecs.{topic}");
             let size = consumer.receiver_queue_size.unwrap_or(0);
-            problems.require(size >= 0, format_args!("{path}.receiverQueueSize"), "cannot be negative");
-            check_crypto(consumer.crypto_config.as_ref(), &path, problems);
+            errors.require(size >= 0, format_args!("{path}.receiverQueueSize"), "cannot be negative");
+            check_crypto(consumer.crypto_config.as_ref(), &path, errors);
             let loops = output.is_some() && output == Topic::parse(topic);
-            problems.require(!loops, "output.topic", "is also an input");
+            errors.require(!loops, "output.topic", "is also an input");
         }
-        if role == Role::Source {
-            problems.set(&self.output.topic, "output.topic");
+        if component_type == ComponentType::Source {
+            errors.require_non_empty(&self.output.topic, "output.topic");
         }
         let late = self.window_config.as_ref().map_or("", |window| &window.late_data_topic);
         for (topic, path) in [
@@ -164,28 +176,28 @@ impl Spec {
             (late, "windowConfig.lateDataTopic"),
         ] {
             if !topic.is_empty() {
-                problems.topic(topic, path);
+                errors.require_topic(topic, path);
             }
         }
-        problems.require(self.output.schema().is_ok(), "output.customSchemaSinks", "the topic's entry must be JSON");
-        check_crypto(self.output.crypto(), "output.producerConf", problems);
+        errors.require(self.output.schema().is_ok(), "output.customSchemaSinks", "the topic's entry must be JSON");
+        check_crypto(self.output.crypto(), "output.producerConf", errors);
         let has_keys = self.output.crypto().is_none_or(|crypto| !crypto.encryption_keys.is_empty());
-        problems.require(has_keys, "output.producerConf.cryptoConfig.encryptionKeys", "is required");
+        errors.require(has_keys, "output.producerConf.cryptoConfig.encryptionKeys", "is required");
     }
 
-    fn check_delivery(&self, role: Role, problems: &mut Problems) {
+    fn check_delivery(&self, component_type: ComponentType, errors: &mut FieldErrors) {
         let once = self.processing_guarantee == Some(Guarantee::EffectivelyOnce);
         let not_once = "cannot be combined with effectively_once";
-        problems.require(self.timeout >= 0, "timeout", "cannot be negative");
+        errors.require(self.timeout >= 0, "timeout", "cannot be negative");
         let delay = self.negative_ack_redelivery_delay_ms;
-        problems.require(delay >= 0, "negativeAckRedeliveryDelayMs", "cannot be negative");
-        problems.require(!once || self.timeout == 0, "timeout", not_once);
-        problems.require(!once || self.max_message_retry <= 0, "maxMessageRetry", not_once);
+        errors.require(delay >= 0, "negativeAckRedeliveryDelayMs", "cannot be negative");
+        errors.require(!once || self.timeout == 0, "timeout", not_once);
+        errors.require(!once || self.max_message_retry <= 0, "maxMessageRetry", not_once);
         let retries = self.dead_letter_topic.is_empty() || self.max_message_retry > 0;
-        problems.require(retries, "deadLetterTopic", "needs maxMessageRetry above 0");
-        if role == Role::Function && self.retain_key_ordering {
-            problems.require(!once, "retainKeyOrdering", not_once);
-            problems.require(!self.retain_ordering, "retainKeyOrdering", "cannot be combined with retainOrdering");
+        errors.require(retries, "deadLetterTopic", "needs maxMessageRetry above 0");
+        if component_type == ComponentType::Function && self.retain_key_ordering {
+            errors.require(!once, "retainKeyOrdering", not_once);
+            errors.require(!self.retain_ordering, "retainKeyOrdering", "cannot be combined with retainOrdering");
         }
     }
 }
@@ -202,34 +214,38 @@ fn is_location(location: &str) -> bool {
     }
 }
 
-fn check_connection(connection: &Connection, path: &str, problems: &mut Problems) {
-    problems.set(&connection.pulsar_config, format_args!("{path}.pulsarConfig"));
+fn check_connection(connection: &Connection, path: &str, errors: &mut FieldErrors) {
+    errors.require_non_empty(&connection.pulsar_config, format_args!("{path}.pulsarConfig"));
     for (auth, field) in
         [(&connection.auth_config, "authConfig"), (&connection.cleanup_auth_config, "cleanupAuthConfig")]
     {
         if let Some(oauth2) = auth.as_ref().and_then(|auth| auth.oauth2_config.as_ref()) {
-            problems.set(&oauth2.issuer_url, format_args!("{path}.{field}.oauth2Config.issuerUrl"));
-            problems.set(&oauth2.key_secret_name, format_args!("{path}.{field}.oauth2Config.keySecretName"));
-            problems.set(&oauth2.key_secret_key, format_args!("{path}.{field}.oauth2Config.keySecretKey"));
+            errors.require_non_empty(&oauth2.issuer_url, format_args!("{path}.{field}.oauth2Config.issuerUrl"));
+            errors
+                .require_non_empty(&oauth2.key_secret_name, format_args!("{path}.{field}.oauth2Config.keySecretName"));
+            errors.require_non_empty(&oauth2.key_secret_key, format_args!("{path}.{field}.oauth2Config.keySecretKey"));
         }
     }
 }
 
-fn check_crypto(crypto: Option<&Crypto>, path: &str, problems: &mut Problems) {
+fn check_crypto(crypto: Option<&Crypto>, path: &str, errors: &mut FieldErrors) {
     let Some(crypto) = crypto else { return };
-    problems.set(&crypto.crypto_key_reader_class_name, format_args!("{path}.cryptoConfig.cryptoKeyReaderClassName"));
+    errors.require_non_empty(
+        &crypto.crypto_key_reader_class_name,
+        format_args!("{path}.cryptoConfig.cryptoKeyReaderClassName"),
+    );
     for (action, side) in
         [(&crypto.producer_crypto_failure_action, "producer"), (&crypto.consumer_crypto_failure_action, "consumer")]
     {
         let known = matches!(action.as_str(), "" | "FAIL" | "DISCARD" | "CONSUME" | "SEND");
         let path = format_args!("{path}.cryptoConfig.{side}CryptoFailureAction");
-        problems.require(known, path, "must be FAIL, DISCARD, CONSUME or SEND");
+        errors.require(known, path, "must be FAIL, DISCARD, CONSUME or SEND");
     }
 }
 
-fn check_window(window: &Window, problems: &mut Problems) {
+fn check_window(window: &Window, errors: &mut FieldErrors) {
     let one_length = window.window_length_count.is_some() != window.window_length_duration_ms.is_some();
-    problems.require(one_length, "windowConfig", "needs either windowLengthCount or windowLengthDurationMs");
+    errors.require(one_length, "windowConfig", "needs either windowLengthCount or windowLengthDurationMs");
     for (value, least, field) in [
         (window.window_length_count.map(i64::from), 1, "windowLengthCount"),
         (window.window_length_duration_ms, 1, "windowLengthDurationMs"),
@@ -239,7 +255,7 @@ fn check_window(window: &Window, problems: &mut Problems) {
         (window.max_lag_ms, 0, "maxLagMs"),
     ] {
         let path = format_args!("windowConfig.{field}");
-        problems.require(value.is_none_or(|value| value >= least), path, format_args!("must be at least {least}"));
+        errors.require(value.is_none_or(|value| value >= least), path, format_args!("must be at least {least}"));
     }
 }
 

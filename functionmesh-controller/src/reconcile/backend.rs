@@ -15,7 +15,7 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub(crate) struct Backends {
+pub(crate) struct BackendConfigs {
     watched: Store,
     /// It has a watch of its own, because it may be outside the watched namespace.
     global: Option<(Store, Key)>,
@@ -23,20 +23,20 @@ pub(crate) struct Backends {
 }
 
 /// The BackendConfigs of one component.
-pub(super) struct Resolved {
+pub(super) struct ResolvedConfigs {
     pub(super) merged: BackendSpec,
-    pub(super) global: Version,
-    pub(super) namespaced: Version,
+    pub(super) global: ConfigVersion,
+    pub(super) namespaced: ConfigVersion,
 }
 
 /// The state of one BackendConfig. The default stands for one that does not exist.
 #[derive(Default)]
-pub(super) struct Version {
+pub(super) struct ConfigVersion {
     pub(super) revision: String,
     auto_update: bool,
 }
 
-impl Version {
+impl ConfigVersion {
     /// Upstream did not follow the edits of one without `autoUpdate`, so the revision that it reported says nothing.
     pub(super) fn is_edited_since(&self, reported: &str) -> bool {
         self.auto_update && self.revision != reported
@@ -44,7 +44,7 @@ impl Version {
 }
 
 /// Only one with `autoUpdate` can be found under its key, so only its edits wake the components.
-fn wakes(config: &Object) -> Vec<String> {
+fn auto_update_index_terms(config: &Object) -> Vec<String> {
     let auto_update = config.parse::<BackendSpec>("spec").map_or(true, |spec| spec.auto_update);
     auto_update.then(|| config.key.to_string()).into_iter().collect()
 }
@@ -55,9 +55,9 @@ fn revision(config: &Object) -> String {
     if status.is_current(config) { status.fields.revision } else { config.resource_version.clone() }
 }
 
-impl Backends {
+impl BackendConfigs {
     pub(crate) async fn start(process: &Process, settings: &Settings, scope: Scope) -> Self {
-        let watch = |scope| Store::start_indexed(process.cluster(), BACKEND_CONFIG, scope, wakes);
+        let watch = |scope| Store::start_indexed(process.cluster(), BACKEND_CONFIG, scope, auto_update_index_terms);
         let key = Key::new(&settings.global_backend_config_namespace, &settings.global_backend_config);
         let global = (!key.name.is_empty() && !key.namespace.is_empty())
             .then(|| (watch(Scope::default().in_namespace(&key.namespace).named(&key.name)), key));
@@ -69,29 +69,29 @@ impl Backends {
         this
     }
 
-    pub(super) fn resolve(&self, pass: &Pass, namespace: &str) -> Result<Resolved, Failure> {
-        let (wider, global) = match &self.global {
+    pub(super) fn resolve(&self, pass: &Pass, namespace: &str) -> Result<ResolvedConfigs, Failure> {
+        let (defaults, global) = match &self.global {
             Some((store, key)) => read(pass, store, key)?,
             None => Default::default(),
         };
         let (mut merged, namespaced) = read(pass, &self.watched, &Key::new(namespace, &self.namespaced_name))?;
-        merged.inherit(&wider);
-        Ok(Resolved { merged, global, namespaced })
+        merged.inherit(&defaults);
+        Ok(ResolvedConfigs { merged, global, namespaced })
     }
 }
 
-fn read(pass: &Pass, store: &Store, key: &Key) -> Result<(BackendSpec, Version), Failure> {
+fn read(pass: &Pass, store: &Store, key: &Key) -> Result<(BackendSpec, ConfigVersion), Failure> {
     // Only to subscribe, which `get` would also do to one without `autoUpdate`.
     store.find(pass, &key.to_string());
     let Some(config) = store.peek(key) else { return Ok(Default::default()) };
     let spec: BackendSpec = config.parse("spec").map_err(|failure| {
         Failure::stalled("InvalidBackendConfig", format!("BackendConfig {key}: {}", failure.message))
     })?;
-    let version = Version { revision: revision(&config), auto_update: spec.auto_update };
+    let version = ConfigVersion { revision: revision(&config), auto_update: spec.auto_update };
     Ok((spec, version))
 }
 
-impl Reconciler for Backends {
+impl Reconciler for BackendConfigs {
     type Spec = BackendSpec;
     type Status = BackendStatus;
 

@@ -10,7 +10,7 @@ use shared::{
 
 use super::Context;
 use crate::{
-    api::{self, Role, Spec},
+    api::{self, ComponentType, Spec},
     metrics::CLEANUPS,
     resources::{self, Component, cleanup_job},
 };
@@ -21,40 +21,45 @@ pub(crate) fn stateful_set_of(pod: &Object) -> Vec<String> {
     set.map(|set| Key::new(&pod.key.namespace, &set.name).to_string()).into_iter().collect()
 }
 
-fn own_job(context: &Context, pass: &Pass, role: Role, object: &Object) -> Option<Arc<Object>> {
-    let key = Key::new(&object.key.namespace, cleanup_job::name(role, object));
+fn own_job(context: &Context, pass: &Pass, component_type: ComponentType, object: &Object) -> Option<Arc<Object>> {
+    let key = Key::new(&object.key.namespace, cleanup_job::name(component_type, object));
     context.jobs.get(pass, &key).filter(|job| cleanup_job::is_for(job, object))
 }
 
 /// It would idle for ever, and its pod is behind the Service. Its script ends quietly on SIGTERM.
-pub(super) async fn remove_upstreams_job(
+pub(super) async fn remove_upstream_job(
     context: &Context,
     pass: &Pass,
-    role: Role,
+    component_type: ComponentType,
     object: &Object,
 ) -> Result<(), Failure> {
-    match own_job(context, pass, role, object) {
-        Some(job) if cleanup_job::is_upstreams(&job) && !job.deleting => {
+    match own_job(context, pass, component_type, object) {
+        Some(job) if cleanup_job::is_from_upstream(&job) && !job.deleting => {
             Ok(context.cluster().delete(&Kind::JOB, &job).await?)
         }
         _ => Ok(()),
     }
 }
 
-pub(super) fn is_wanted(role: Role, object: &Object) -> bool {
-    api::allows_cleanup(object) && object.parse::<Spec>("spec").is_ok_and(|spec| spec.wants_cleanup(role))
+pub(super) fn is_wanted(component_type: ComponentType, object: &Object) -> bool {
+    api::allows_cleanup(object) && object.parse::<Spec>("spec").is_ok_and(|spec| spec.wants_cleanup(component_type))
 }
 
 /// `Ok` releases the component, also when the clean-up cannot succeed. An Event then says so.
-pub(super) async fn run(context: &Context, pass: &Pass, role: Role, object: &Object) -> Result<(), Failure> {
-    if !is_wanted(role, object) {
+pub(super) async fn run(
+    context: &Context,
+    pass: &Pass,
+    component_type: ComponentType,
+    object: &Object,
+) -> Result<(), Failure> {
+    if !is_wanted(component_type, object) {
         // Left to run, it could remove the subscription of the next component of this name.
-        if let Some(job) = own_job(context, pass, role, object) {
+        if let Some(job) = own_job(context, pass, component_type, object) {
             context.cluster().delete(&Kind::JOB, &job).await?;
         }
-    } else if let Ended::GaveUp(why) = attempt(context, pass, role, object).await? {
+    } else if let CleanupResult::GaveUp(why) = advance(context, pass, component_type, object).await? {
         let message = format!("the subscription may still be in Pulsar: {why}");
-        context.process.events().warning(&role.kind(), object, "CleanupFailed", &message);
+        context.process.events().warning(&component_type.kind(), object, "CleanupFailed", &message);
         CLEANUPS.gave_up.inc();
     } else {
         CLEANUPS.clean.inc();
@@ -62,8 +67,8 @@ pub(super) async fn run(context: &Context, pass: &Pass, role: Role, object: &Obj
     Ok(())
 }
 
-enum Ended {
-    Clean,
+enum CleanupResult {
+    Succeeded,
     GaveUp(String),
 }
 
@@ -73,14 +78,19 @@ fn waiting(what: &str) -> Failure {
 }
 
 /// Fails with [`waiting`] until the clean-up has ended.
-async fn attempt(context: &Context, pass: &Pass, role: Role, object: &Object) -> Result<Ended, Failure> {
+async fn advance(
+    context: &Context,
+    pass: &Pass,
+    component_type: ComponentType,
+    object: &Object,
+) -> Result<CleanupResult, Failure> {
     let (cluster, namespace) = (context.cluster(), &object.key.namespace);
-    let set_name = resources::child_name(role, object);
+    let set_name = resources::child_name(component_type, object);
     let set_key = Key::new(namespace, &set_name);
-    let set = context.stateful_set_cache.get(pass, &set_key);
+    let set = context.stateful_set_store.get(pass, &set_key);
     let orphans = object.finalizers.iter().any(|finalizer| finalizer == "orphan");
     if orphans || set.as_ref().is_some_and(|set| !owner::controls(object, set)) {
-        return Ok(Ended::GaveUp(format!("StatefulSet {set_name} stays, and uses it")));
+        return Ok(CleanupResult::GaveUp(format!("StatefulSet {set_name} stays, and uses it")));
     }
     // Pulsar keeps a subscription that has consumers, and a running instance would subscribe again.
     if let Some(set) = set.filter(|set| !set.deleting) {
@@ -90,23 +100,23 @@ async fn attempt(context: &Context, pass: &Pass, role: Role, object: &Object) ->
         return Err(waiting("the pods to end"));
     }
 
-    let name = cleanup_job::name(role, object);
+    let name = cleanup_job::name(component_type, object);
     match context.jobs.get(pass, &Key::new(namespace, &name)) {
-        Some(job) if cleanup_job::is_for(&job, object) && !cleanup_job::is_upstreams(&job) => {
+        Some(job) if cleanup_job::is_for(&job, object) && !cleanup_job::is_from_upstream(&job) => {
             if has_condition(&job, "Complete") {
                 cluster.delete(&Kind::JOB, &job).await?;
-                return Ok(Ended::Clean);
+                return Ok(CleanupResult::Succeeded);
             }
             if has_condition(&job, "Failed") {
-                return Ok(Ended::GaveUp(format!("Job {name} failed, and its pods' logs say why")));
+                return Ok(CleanupResult::GaveUp(format!("Job {name} failed, and its pods' logs say why")));
             }
         }
         // Upstream's, or one left by an earlier component of this name.
         Some(job) if job.labels.contains_key("owner") && !job.deleting => cluster.delete(&Kind::JOB, &job).await?,
         Some(_) => {}
         None => {
-            if let Some(why) = start_job(context, pass, role, object).await? {
-                return Ok(Ended::GaveUp(why));
+            if let Some(why) = start_job(context, pass, component_type, object).await? {
+                return Ok(CleanupResult::GaveUp(why));
             }
         }
     }
@@ -114,16 +124,21 @@ async fn attempt(context: &Context, pass: &Pass, role: Role, object: &Object) ->
 }
 
 /// Returns the reason, if the Job can never be made.
-async fn start_job(context: &Context, pass: &Pass, role: Role, object: &Object) -> Result<Option<String>, Failure> {
-    let spec = object.parse::<Spec>("spec")?.defaulted(role, &object.key.name);
-    let backend = context.backends.resolve(pass, &object.key.namespace)?.merged;
-    let component = Component::new(role, object, &spec, &context.settings, &backend);
+async fn start_job(
+    context: &Context,
+    pass: &Pass,
+    component_type: ComponentType,
+    object: &Object,
+) -> Result<Option<String>, Failure> {
+    let spec = object.parse::<Spec>("spec")?.defaulted(component_type, &object.key.name);
+    let backend = context.backend_configs.resolve(pass, &object.key.namespace)?.merged;
+    let component = Component::new(component_type, object, &spec, &context.settings, &backend);
     let job = match component.and_then(|component| cleanup_job::build(&component)) {
         Ok(job) => job,
         Err(invalid) => return Ok(Some(invalid.message)),
     };
     // The cache may be behind: another component of this name may be using the subscription by now.
-    if context.cluster().get(&role.kind(), &object.key).await?.is_none_or(|live| live.uid != object.uid) {
+    if context.cluster().get(&component_type.kind(), &object.key).await?.is_none_or(|live| live.uid != object.uid) {
         return Err(waiting("the cache"));
     }
     match context.cluster().create(&Kind::JOB, &object.key.namespace, &job).await {

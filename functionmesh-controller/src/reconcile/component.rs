@@ -12,12 +12,12 @@ use shared::{
 
 use super::{Context, cleanup, rollout::Rollout};
 use crate::{
-    api::{self, ComponentStatus, Role, Spec},
+    api::{self, ComponentStatus, ComponentType, Spec},
     resources::Component,
 };
 
 pub(crate) struct ComponentReconciler {
-    pub(crate) role: Role,
+    pub(crate) component_type: ComponentType,
     pub(crate) store: Store,
     pub(crate) context: Arc<Context>,
 }
@@ -35,7 +35,7 @@ impl Reconciler for ComponentReconciler {
 
     fn needs_finalizer(&self, object: &Object) -> bool {
         // A clean-up that is called off half way still has a Job to stop.
-        object.deleting || cleanup::is_wanted(self.role, object)
+        object.deleting || cleanup::is_wanted(self.component_type, object)
     }
 
     fn read_status(object: &Object) -> Status<ComponentStatus> {
@@ -52,22 +52,22 @@ impl Reconciler for ComponentReconciler {
         object: &Arc<Object>,
         spec: Spec,
     ) -> Result<Outcome<ComponentStatus>, Failure> {
-        let (role, context) = (self.role, &*self.context);
+        let (component_type, context) = (self.component_type, &*self.context);
         let has_replicas = spec.replicas.is_some();
-        let spec = spec.defaulted(role, &object.key.name);
-        let backends = context.backends.resolve(pass, &object.key.namespace)?;
-        let component = Component::new(role, object, &spec, &context.settings, &backends.merged)?;
+        let spec = spec.defaulted(component_type, &object.key.name);
+        let backend_configs = context.backend_configs.resolve(pass, &object.key.namespace)?;
+        let component = Component::new(component_type, object, &spec, &context.settings, &backend_configs.merged)?;
         if !has_replicas {
             // The only default that is stored: without it the scale subresource fails, and so do autoscalers.
             let replicas = [("/spec/replicas", json!(spec.replicas))];
             self.store.remember(context.cluster().set(self.store.kind(), object, &replicas).await?);
             return Ok(Outcome { status: Self::read_status(object).fields, provisional: true, ..Outcome::default() });
         }
-        cleanup::remove_upstreams_job(context, pass, role, object).await?;
-        Rollout::new(context, pass, &component, &backends).run().await
+        cleanup::remove_upstream_job(context, pass, component_type, object).await?;
+        Rollout::new(context, pass, &component, &backend_configs).run().await
     }
 
     async fn finalize(&self, pass: &Pass, object: &Arc<Object>) -> Result<(), Failure> {
-        cleanup::run(&self.context, pass, self.role, object).await
+        cleanup::run(&self.context, pass, self.component_type, object).await
     }
 }

@@ -10,14 +10,14 @@ use shared::{
 };
 
 use crate::{
-    api::{self, Action, Free, MeshSpec, MeshStatus, Role},
+    api::{self, Action, ComponentType, Free, MeshSpec, MeshStatus},
     resources::entry,
-    status::mesh::Summary,
+    status::mesh::StatusBuilder,
 };
 
 pub(crate) struct MeshReconciler {
     pub(crate) cluster: Cluster,
-    pub(crate) components: [(Role, Store); 3],
+    pub(crate) components: [(ComponentType, Store); 3],
 }
 
 impl Reconciler for MeshReconciler {
@@ -31,41 +31,50 @@ impl Reconciler for MeshReconciler {
     }
 
     async fn reconcile(&self, pass: &Pass, mesh: &Arc<Object>, spec: MeshSpec) -> Result<Outcome<MeshStatus>, Failure> {
-        let mut summary = Summary::default();
+        let mut builder = StatusBuilder::default();
         let mut changes = Vec::new();
-        for (role, store) in &self.components {
+        for (component_type, store) in &self.components {
             let mut entries = BTreeMap::<&str, Vec<&Free>>::new();
-            spec.entries(*role).iter().for_each(|entry| entries.entry(entry.text("name")).or_default().push(entry));
-            let mut kind = Entries { cluster: &self.cluster, role: *role, store, pass, mesh, changes: &mut changes };
+            spec.entries(*component_type)
+                .iter()
+                .for_each(|entry| entries.entry(entry.text("name")).or_default().push(entry));
+            let mut writer = EntryWriter {
+                cluster: &self.cluster,
+                component_type: *component_type,
+                store,
+                pass,
+                mesh,
+                changes: &mut changes,
+            };
             for (name, entries) in &entries {
                 let live = store.get(pass, &Key::new(&mesh.key.namespace, entry::child_name(mesh, name)));
                 let exists = live.as_ref().is_some_and(|live| owner::controls(mesh, live));
                 let action = if exists { Action::Update } else { Action::Create };
-                match kind.write(name, entries, live).await {
-                    Ok(child) => summary.child(*role, name, &child),
-                    Err(failure) => summary.failed(*role, name, action, failure),
+                match writer.write(name, entries, live).await {
+                    Ok(child) => builder.add_child(*component_type, name, &child),
+                    Err(failure) => builder.add_failure(*component_type, name, action, failure),
                 }
             }
-            kind.prune(|name| entries.contains_key(name), &mut summary).await;
+            writer.prune(|name| entries.contains_key(name), &mut builder).await;
         }
         let change = (!changes.is_empty()).then(|| ("ComponentsChanged", changes.join(", ")));
-        Ok(Outcome { change, ..summary.outcome() })
+        Ok(Outcome { change, ..builder.outcome() })
     }
 }
 
 /// The entries of one kind.
 ///
 /// A child's spec is replaced whole and not applied, so that a field that somebody added by hand goes too.
-struct Entries<'a> {
+struct EntryWriter<'a> {
     cluster: &'a Cluster,
-    role: Role,
+    component_type: ComponentType,
     store: &'a Store,
     pass: &'a Pass,
     mesh: &'a Object,
     changes: &'a mut Vec<String>,
 }
 
-impl Entries<'_> {
+impl EntryWriter<'_> {
     async fn write(
         &mut self,
         name: &str,
@@ -88,34 +97,34 @@ impl Entries<'_> {
                 return Ok(live.clone());
             }
         }
-        let (verb, written) = match (entry::spec(self.role, &child, entry, live.as_deref())?, live) {
+        let (verb, written) = match (entry::spec(self.component_type, &child, entry, live.as_deref())?, live) {
             (None, Some(live)) => return Ok(live),
             (spec, Some(live)) => ("updated", self.cluster.set(kind, &live, &[("/spec", spec.into())]).await),
             (spec, None) => {
-                let wanted = entry::build(self.role, self.mesh, &child, spec.into());
+                let wanted = entry::build(self.component_type, self.mesh, &child, spec.into());
                 ("created", self.cluster.create(kind, &self.mesh.key.namespace, &wanted).await)
             }
         };
         let written = written.map_err(|error| Failure::from(error).with_reason("ApplyFailed"))?;
-        self.changes.push(format!("{verb} {} {child}", self.role.word()));
+        self.changes.push(format!("{verb} {} {child}", self.component_type.as_str()));
         Ok(self.store.remember(written))
     }
 
     /// Finds the children by their owner, so it does not depend on what the status remembers.
-    async fn prune(&mut self, has_entry: impl Fn(&str) -> bool, summary: &mut Summary) {
+    async fn prune(&mut self, has_entry: impl Fn(&str) -> bool, builder: &mut StatusBuilder) {
         let prefix = entry::child_name(self.mesh, "");
         for child in self.store.find(self.pass, &self.mesh.uid) {
             let name = child.key.name.strip_prefix(&prefix).unwrap_or(&child.key.name);
             if child.key.namespace != self.mesh.key.namespace || has_entry(name) || !api::is_managed(&child) {
                 continue;
             }
-            summary.orphan(self.role, name);
+            builder.add_orphan(self.component_type, name);
             if !child.deleting {
                 match self.cluster.delete(self.store.kind(), &child).await {
-                    Ok(()) => self.changes.push(format!("deleted {} {}", self.role.word(), child.key.name)),
+                    Ok(()) => self.changes.push(format!("deleted {} {}", self.component_type.as_str(), child.key.name)),
                     Err(error) => {
                         let failure = Failure::from(error).with_reason("ApplyFailed");
-                        summary.failed(self.role, name, Action::Update, failure);
+                        builder.add_failure(self.component_type, name, Action::Update, failure);
                     }
                 }
             }

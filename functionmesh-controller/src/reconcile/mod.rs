@@ -5,13 +5,13 @@ mod cleanup;
 mod component;
 mod mesh;
 mod rollout;
-mod vertical;
+mod vpa;
 
 use shared::{Cluster, Process, cache::Store, children::Children};
 
 pub(crate) use self::{
-    backend::Backends, cleanup::stateful_set_of, component::ComponentReconciler, mesh::MeshReconciler,
-    vertical::VerticalAutoscalers,
+    backend::BackendConfigs, cleanup::stateful_set_of, component::ComponentReconciler, mesh::MeshReconciler,
+    vpa::VerticalAutoscalers,
 };
 use crate::settings::Settings;
 
@@ -19,9 +19,9 @@ use crate::settings::Settings;
 pub(crate) struct Context {
     pub(crate) process: Process,
     pub(crate) settings: Settings,
-    pub(crate) backends: Backends,
+    pub(crate) backend_configs: BackendConfigs,
     pub(crate) stateful_sets: Children,
-    pub(crate) stateful_set_cache: Store,
+    pub(crate) stateful_set_store: Store,
     pub(crate) services: Children,
     pub(crate) autoscalers: Children,
     pub(crate) vertical_autoscalers: VerticalAutoscalers,

@@ -11,36 +11,36 @@ use shared::{
     reconcile::Outcome,
 };
 
-use super::{Context, backend::Resolved};
+use super::{Context, backend::ResolvedConfigs};
 use crate::{
     api::{self, Action, ChildCondition, ComponentStatus},
     resources::{
         Component, autoscalers, service,
-        stateful_set::{self, StatefulSet},
+        stateful_set::{self, DesiredStatefulSet},
     },
     status::{most_urgent, pods},
 };
 
 /// The place of a kind of child in the status.
 #[derive(Clone, Copy)]
-struct Slot {
+struct ChildKind {
     kind: &'static str,
     condition: &'static str,
 }
 
-const SET: Slot = Slot { kind: "StatefulSet", condition: "StatefulSetReady" };
-const SERVICE: Slot = Slot { kind: "Service", condition: "ServiceReady" };
-const HORIZONTAL: Slot = Slot { kind: "HorizontalPodAutoscaler", condition: "HPAReady" };
-const VERTICAL: Slot = Slot { kind: "VerticalPodAutoscaler", condition: "VPAReady" };
+const STATEFUL_SET: ChildKind = ChildKind { kind: "StatefulSet", condition: "StatefulSetReady" };
+const SERVICE: ChildKind = ChildKind { kind: "Service", condition: "ServiceReady" };
+const HPA: ChildKind = ChildKind { kind: "HorizontalPodAutoscaler", condition: "HPAReady" };
+const VPA: ChildKind = ChildKind { kind: "VerticalPodAutoscaler", condition: "VPAReady" };
 
 /// No watch tells when the cluster begins to serve VerticalPodAutoscalers.
-const VERTICAL_RECHECK: Duration = Duration::from_secs(60);
+const VPA_POLL_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Rollout<'a> {
     context: &'a Context,
     pass: &'a Pass,
     component: &'a Component<'a>,
-    backends: &'a Resolved,
+    backend_configs: &'a ResolvedConfigs,
     /// Begins as the stored one, so that what this pass cannot find out stays.
     status: ComponentStatus,
     /// Missing children are made, but no others are touched.
@@ -54,14 +54,14 @@ impl<'a> Rollout<'a> {
         context: &'a Context,
         pass: &'a Pass,
         component: &'a Component<'a>,
-        backends: &'a Resolved,
+        backend_configs: &'a ResolvedConfigs,
     ) -> Self {
         let object = component.object;
         let mut status = ComponentStatus::read(object).fields;
         status.ignored_fields = component.ignored_fields();
         let paused = (context.settings.pause_rollout || api::is_paused(object))
             && status.applied_generation == object.generation;
-        Self { context, pass, component, backends, status, paused, failures: Vec::new(), changes: Vec::new() }
+        Self { context, pass, component, backend_configs, status, paused, failures: Vec::new(), changes: Vec::new() }
     }
 
     pub(super) async fn run(mut self) -> Result<Outcome<ComponentStatus>, Failure> {
@@ -72,10 +72,10 @@ impl<'a> Rollout<'a> {
         self.status.selector = selector_text(set.selector());
 
         // First, because the pods' names resolve through it.
-        self.child(SERVICE, &context.services, Some(service)).await;
-        let ready = self.stateful_set(set, live).await;
-        self.child(HORIZONTAL, &context.autoscalers, autoscalers::horizontal(component)).await;
-        self.vertical_autoscaler().await;
+        self.reconcile_child(SERVICE, &context.services, Some(service)).await;
+        let ready = self.reconcile_stateful_set(set, live).await;
+        self.reconcile_child(HPA, &context.autoscalers, autoscalers::horizontal(component)).await;
+        self.reconcile_vpa().await;
 
         if context.cluster().preview().is_some() && !self.status.ignored_fields.is_empty() {
             self.pass.note(format!("these fields have no effect: {}", self.status.ignored_fields.join(", ")));
@@ -95,32 +95,36 @@ impl<'a> Rollout<'a> {
     }
 
     /// Returns `Ready` as the pods have it.
-    async fn stateful_set(&mut self, set: StatefulSet, live: Option<Arc<Object>>) -> Option<Condition> {
-        if set.keeps_other_claims {
+    async fn reconcile_stateful_set(
+        &mut self,
+        set: DesiredStatefulSet,
+        live: Option<Arc<Object>>,
+    ) -> Option<Condition> {
+        if set.claim_templates_differ {
             self.status.ignored_fields.push("spec.volumeClaimTemplates".to_owned());
         }
-        let adopts = live.as_ref().is_some_and(|live| set.adopts(live, self.reported_current()));
+        let adopts = live.as_ref().is_some_and(|live| set.can_adopt(live, self.reported_current()));
         self.status.by_upstream = false;
         let action = if live.is_some() { Action::Update } else { Action::Create };
         let mut pending = Vec::new();
         let written = match live {
             Some(live) if adopts => self.adopt(&set, live).await,
-            Some(live) if self.paused => set.pending(&live).map(|paths| {
+            Some(live) if self.paused => set.pending_paths(&live).map(|paths| {
                 pending = paths;
                 live
             }),
-            live => self.apply(SET, &self.context.stateful_sets, live, set.wanted).await,
+            live => self.apply(STATEFUL_SET, &self.context.stateful_sets, live, set.wanted).await,
         };
         let live = match written {
             Ok(live) => live,
             Err(failure) if adopts => {
                 // The template is current, and the next attempt has only the status to tell it so.
-                self.record(SET, true, Action::Wait);
+                self.record(STATEFUL_SET, true, Action::Wait);
                 self.failures.push(failure);
                 return None;
             }
             Err(failure) => {
-                self.fail(SET, action, failure);
+                self.fail(STATEFUL_SET, action, failure);
                 return None;
             }
         };
@@ -132,65 +136,65 @@ impl<'a> Rollout<'a> {
         self.status.ready_replicas = observed.ready_replicas;
         self.status.pending_change = pending.join(", ");
         if pending.is_empty() {
-            self.status.global_backend_config_revision = self.backends.global.revision.clone();
-            self.status.namespaced_backend_config_revision = self.backends.namespaced.revision.clone();
+            self.status.global_backend_config_revision = self.backend_configs.global.revision.clone();
+            self.status.namespaced_backend_config_revision = self.backend_configs.namespaced.revision.clone();
             self.record(
-                SET,
+                STATEFUL_SET,
                 true,
                 if observed.ready.status == ConditionStatus::True { Action::NoAction } else { Action::Wait },
             );
         } else {
-            self.record(SET, false, Action::Update);
+            self.record(STATEFUL_SET, false, Action::Update);
         }
         Some(observed.ready)
     }
 
     /// Whether the stored status says that the StatefulSet matches the inputs as they are now.
     fn reported_current(&self) -> bool {
-        let edited = self.backends.global.is_edited_since(&self.status.global_backend_config_revision)
-            || self.backends.namespaced.is_edited_since(&self.status.namespaced_backend_config_revision);
+        let edited = self.backend_configs.global.is_edited_since(&self.status.global_backend_config_revision)
+            || self.backend_configs.namespaced.is_edited_since(&self.status.namespaced_backend_config_revision);
         // Upstream takes some server defaults for drift, and then says False for good. Unless paused, it has applied.
-        let matches = self.status.is_current(SET.kind) || (self.status.by_upstream && !self.paused);
+        let matches = self.status.is_current(STATEFUL_SET.kind) || (self.status.by_upstream && !self.paused);
         self.status.applied_generation == self.component.object.generation && matches && !edited
     }
 
-    async fn adopt(&self, set: &StatefulSet, live: Arc<Object>) -> Result<Arc<Object>, Failure> {
-        let changes = set.adoption(&live)?;
+    async fn adopt(&self, set: &DesiredStatefulSet, live: Arc<Object>) -> Result<Arc<Object>, Failure> {
+        let changes = set.adoption_patch(&live)?;
         if changes.is_empty() {
             return Ok(live);
         }
         let adopted = self.context.cluster().set(&Kind::STATEFUL_SET, &live, &changes).await?;
-        Ok(self.context.stateful_set_cache.remember(adopted))
+        Ok(self.context.stateful_set_store.remember(adopted))
     }
 
-    async fn vertical_autoscaler(&mut self) {
+    async fn reconcile_vpa(&mut self) {
         let wanted = autoscalers::vertical(self.component);
-        if wanted.is_none() && !self.status.children.contains_key(VERTICAL.kind) {
+        if wanted.is_none() && !self.status.children.contains_key(VPA.kind) {
             return;
         }
         match self.context.vertical_autoscalers.children().await {
-            Ok(Some(children)) => self.child(VERTICAL, &children, wanted).await,
+            Ok(Some(children)) => self.reconcile_child(VPA, &children, wanted).await,
             Ok(None) => {
-                self.status.children.remove(VERTICAL.kind);
+                self.status.children.remove(VPA.kind);
                 if wanted.is_some() {
                     self.status.ignored_fields.push("spec.pod.vpa".to_owned());
-                    self.pass.requeue_after(VERTICAL_RECHECK);
+                    self.pass.requeue_after(VPA_POLL_INTERVAL);
                 }
             }
-            Err(failure) => self.fail(VERTICAL, Action::Wait, failure),
+            Err(failure) => self.fail(VPA, Action::Wait, failure),
         }
     }
 
     /// Makes the one child of a kind as `wanted`, or removes it.
-    async fn child(&mut self, slot: Slot, children: &Children, wanted: Option<Value>) {
+    async fn reconcile_child(&mut self, child: ChildKind, children: &Children, wanted: Option<Value>) {
         let (pass, parent) = (self.pass, self.component.object);
         let Some(wanted) = wanted else {
             match children.prune(pass, parent, &[]).await {
                 Ok(pruned) => {
-                    self.changes.extend(pruned.iter().map(|name| format!("deleted {} {name}", slot.kind)));
-                    self.status.children.remove(slot.kind);
+                    self.changes.extend(pruned.iter().map(|name| format!("deleted {} {name}", child.kind)));
+                    self.status.children.remove(child.kind);
                 }
-                Err(failure) => self.fail(slot, Action::Delete, failure),
+                Err(failure) => self.fail(child, Action::Delete, failure),
             }
             return;
         };
@@ -198,18 +202,18 @@ impl<'a> Rollout<'a> {
         let action = if matches!(live, Ok(Some(_))) { Action::Update } else { Action::Create };
         let current = match live {
             Ok(Some(live)) if self.paused => stateful_set::spec_drift(&wanted, &live).map(|drift| drift.is_empty()),
-            Ok(live) => self.apply(slot, children, live, wanted).await.map(|_| true),
+            Ok(live) => self.apply(child, children, live, wanted).await.map(|_| true),
             Err(failure) => Err(failure),
         };
         match current {
-            Ok(current) => self.record(slot, current, if current { Action::NoAction } else { action }),
-            Err(failure) => self.fail(slot, action, failure),
+            Ok(current) => self.record(child, current, if current { Action::NoAction } else { action }),
+            Err(failure) => self.fail(child, action, failure),
         }
     }
 
     async fn apply(
         &mut self,
-        slot: Slot,
+        child: ChildKind,
         children: &Children,
         live: Option<Arc<Object>>,
         wanted: Value,
@@ -217,18 +221,18 @@ impl<'a> Rollout<'a> {
         let applied = children.apply(live, wanted).await.map_err(|failure| failure.with_reason("ApplyFailed"))?;
         if let Write::Updated(paths) = applied.write {
             let paths: Vec<_> = paths.into_iter().filter(|path| !path.starts_with("metadata.annotations")).collect();
-            self.changes.extend((!paths.is_empty()).then(|| format!("updated {}: {}", slot.kind, paths.join(", "))));
+            self.changes.extend((!paths.is_empty()).then(|| format!("updated {}: {}", child.kind, paths.join(", "))));
         }
         Ok(applied.object)
     }
 
-    fn record(&mut self, slot: Slot, current: bool, action: Action) {
-        self.status.children.insert(slot.kind.to_owned(), ChildCondition::new(slot.condition, current, action));
+    fn record(&mut self, child: ChildKind, current: bool, action: Action) {
+        self.status.children.insert(child.kind.to_owned(), ChildCondition::new(child.condition, current, action));
     }
 
-    fn fail(&mut self, slot: Slot, action: Action, mut failure: Failure) {
-        self.record(slot, false, action);
-        failure.message = format!("{}: {}", slot.kind, failure.message);
+    fn fail(&mut self, child: ChildKind, action: Action, mut failure: Failure) {
+        self.record(child, false, action);
+        failure.message = format!("{}: {}", child.kind, failure.message);
         self.failures.push(failure);
     }
 }

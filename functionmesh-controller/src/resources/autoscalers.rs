@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Component, compact};
+use super::{Component, omit_empty};
 use crate::api::{Spec, builtin_rule};
 
 pub(crate) fn horizontal(component: &Component<'_>) -> Option<Value> {
@@ -19,7 +19,7 @@ pub(crate) fn horizontal(component: &Component<'_>) -> Option<Value> {
     };
     Some(json!({
         "metadata": component.metadata(&component.child_name()),
-        "spec": compact(json!({
+        "spec": omit_empty(json!({
             "scaleTargetRef": target(component),
             "minReplicas": min,
             "maxReplicas": max,
@@ -31,7 +31,7 @@ pub(crate) fn horizontal(component: &Component<'_>) -> Option<Value> {
 
 /// A rule speaks of the limit, and the autoscaler of the request.
 fn utilization(spec: &Spec, resource: &str, percent: i128) -> Value {
-    let (request, limit) = (spec.amount("requests", resource), spec.amount("limits", resource));
+    let (request, limit) = (spec.milli_quantity("requests", resource), spec.milli_quantity("limits", resource));
     let percent = if request > 0 && limit > 0 { percent * limit / request } else { percent };
     let target = json!({"type": "Utilization", "averageUtilization": i32::try_from(percent).unwrap_or(i32::MAX)});
     json!({"type": "Resource", "resource": {"name": resource, "target": target}})
@@ -41,7 +41,7 @@ pub(crate) fn vertical(component: &Component<'_>) -> Option<Value> {
     let vpa = component.spec.pod.vpa.as_ref()?;
     Some(json!({
         "metadata": component.metadata(&component.child_name()),
-        "spec": compact(json!({
+        "spec": omit_empty(json!({
             "targetRef": target(component),
             "updatePolicy": vpa.update_policy,
             "resourcePolicy": vpa.resource_policy,
@@ -50,6 +50,6 @@ pub(crate) fn vertical(component: &Component<'_>) -> Option<Value> {
 }
 
 fn target(component: &Component<'_>) -> Value {
-    let kind = component.role.kind();
+    let kind = component.component_type.kind();
     json!({"apiVersion": kind.api_version, "kind": kind.name, "name": component.object.key.name})
 }

@@ -5,17 +5,17 @@ use shared::{Failure, Object};
 
 use super::{
     COMPONENT_LABEL, Component, child_name,
-    command::{self, Access},
-    compact, pod,
+    command::{self, ClientConfig},
+    omit_empty, pod,
     volumes::Volumes,
 };
-use crate::api::{Role, or};
+use crate::api::{ComponentType, or};
 
 /// On the Job and its pod, with the UID of the component.
 const CLEANS_UP: &str = "weir.dev/cleans-up";
 
-pub(crate) fn name(role: Role, component: &Object) -> String {
-    format!("{}-cleanup", child_name(role, component))
+pub(crate) fn name(component_type: ComponentType, component: &Object) -> String {
+    format!("{}-cleanup", child_name(component_type, component))
 }
 
 pub(crate) fn is_for(job: &Object, component: &Object) -> bool {
@@ -23,7 +23,7 @@ pub(crate) fn is_for(job: &Object, component: &Object) -> bool {
 }
 
 /// Upstream starts its Job early, and lets it wait for a signal.
-pub(crate) fn is_upstreams(job: &Object) -> bool {
+pub(crate) fn is_from_upstream(job: &Object) -> bool {
     !job.labels.contains_key(CLEANS_UP)
 }
 
@@ -31,24 +31,24 @@ pub(crate) fn is_upstreams(job: &Object) -> bool {
 pub(crate) fn build(component: &Component<'_>) -> Result<Value, Failure> {
     let (spec, uid) = (component.spec, &component.object.uid);
     let policy = pod::policy(component);
-    let access = Access::for_cleanup(spec);
+    let client_config = ClientConfig::for_cleanup(spec);
     let mut volumes = Volumes::new(&spec.pod.volumes);
-    let mut mounts = volumes.for_client(component, std::slice::from_ref(&access));
+    let mut mounts = volumes.for_client(component, std::slice::from_ref(&client_config));
     let volumes = volumes.finish()?;
     // Those of the claim templates belong to the instances.
     mounts.retain(|mount| volumes.as_array().into_iter().flatten().any(|volume| volume["name"] == mount["name"]));
-    let mut container = compact(json!({
+    let mut container = omit_empty(json!({
         "name": "cleanup",
         "image": or(&spec.cleanup_image, &pod::image(component)?),
         "imagePullPolicy": pod::pull_policy(component),
-        "command": command::cleanup(component, &access)?,
-        "env": pod::variables(component),
-        "envFrom": access.variables(),
+        "command": command::cleanup(component, &client_config)?,
+        "env": pod::env_vars(component),
+        "envFrom": client_config.env_from(),
         "resources": spec.resources,
         "volumeMounts": mounts,
-        "securityContext": pod::unprivileged(),
+        "securityContext": pod::restricted_security_context(),
     }));
-    pod::add_backend_variables(component, &mut container);
+    pod::add_backend_env_vars(component, &mut container);
 
     // It has no sidecars, which would keep it from ending.
     let mut pod = pod::common_spec(component, &policy);
@@ -67,15 +67,15 @@ pub(crate) fn build(component: &Component<'_>) -> Result<Value, Failure> {
         "apiVersion": "batch/v1",
         "kind": "Job",
         "metadata": {
-            "name": name(component.role, component.object),
-            "labels": {COMPONENT_LABEL: component.role.word(), "owner": uid, CLEANS_UP: uid},
+            "name": name(component.component_type, component.object),
+            "labels": {COMPONENT_LABEL: component.component_type.as_str(), "owner": uid, CLEANS_UP: uid},
         },
         "spec": {
             "backoffLimit": 3,
             "activeDeadlineSeconds": 600,
             // One that failed stays for a while, for its log.
             "ttlSecondsAfterFinished": 3600,
-            "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": compact(pod)},
+            "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": omit_empty(pod)},
         },
     }))
 }

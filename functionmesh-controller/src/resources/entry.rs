@@ -7,29 +7,34 @@ use shared::{
     children::{diff, owner},
 };
 
-use super::spelling;
-use crate::api::{FUNCTION_MESH, Free, Role, Spec};
+use super::canonical;
+use crate::api::{ComponentType, FUNCTION_MESH, Free, Spec};
 
 pub(crate) fn child_name(mesh: &Object, entry: &str) -> String {
     format!("{}-{entry}", mesh.key.name)
 }
 
 /// The spec that the child should have, or `None` if `live` already says the same.
-pub(crate) fn spec(role: Role, name: &str, entry: &Free, live: Option<&Object>) -> Result<Option<Value>, Failure> {
+pub(crate) fn spec(
+    component_type: ComponentType,
+    name: &str,
+    entry: &Free,
+    live: Option<&Object>,
+) -> Result<Option<Value>, Failure> {
     let mut written = Value::from(entry);
     let mut wanted =
-        Spec::deserialize(&written).map_err(|error| Failure::invalid("spec", error))?.defaulted(role, name);
-    wanted.validate(role, name)?;
-    let live = live.and_then(|live| live.parse::<Spec>("spec").ok()).map(|live| live.defaulted(role, name));
+        Spec::deserialize(&written).map_err(|error| Failure::invalid("spec", error))?.defaulted(component_type, name);
+    wanted.validate(component_type, name)?;
+    let live = live.and_then(|live| live.parse::<Spec>("spec").ok()).map(|live| live.defaulted(component_type, name));
     wanted.replicas = replicas(&wanted, live.as_ref());
     // The scale subresource fails without it.
     written["replicas"] = json!(wanted.replicas);
-    let same = live.is_some_and(|live| diff::changes(&meaning(&live), &meaning(&wanted)).is_empty());
+    let same = live.is_some_and(|live| diff::changes(&canonical_spec(&live), &canonical_spec(&wanted)).is_empty());
     Ok((!same).then_some(written))
 }
 
-pub(crate) fn build(role: Role, mesh: &Object, name: &str, spec: Value) -> Value {
-    let kind = role.kind();
+pub(crate) fn build(component_type: ComponentType, mesh: &Object, name: &str, spec: Value) -> Value {
+    let kind = component_type.kind();
     let owner = owner::controller_reference(&FUNCTION_MESH, mesh, true);
     json!({
         "apiVersion": kind.api_version,
@@ -49,10 +54,10 @@ fn replicas(entry: &Spec, live: Option<&Spec>) -> Option<i32> {
 }
 
 /// The user's own configuration is compared exactly.
-fn meaning(spec: &Spec) -> Value {
+fn canonical_spec(spec: &Spec) -> Value {
     let mut spec = json!(spec);
     for field in ["pod", "volumeMounts", "volumeClaimTemplates"] {
-        spelling::normalise(&mut spec[field]);
+        canonical::normalise(&mut spec[field]);
     }
     spec
 }

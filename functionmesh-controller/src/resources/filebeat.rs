@@ -5,7 +5,7 @@ use shared::Failure;
 
 use super::{
     Component,
-    command::{Access, OAUTH2_PLUGIN, Script, words},
+    command::{ClientConfig, OAUTH2_PLUGIN, Script, words},
     pod,
     volumes::Volumes,
 };
@@ -18,35 +18,35 @@ pub(super) fn container(component: &Component<'_>, volumes: &mut Volumes) -> Res
     if !spec.ships_log_by_sidecar() {
         return Ok(None);
     }
-    let access = Access::main(spec);
-    let mut mounts = volumes.for_client(component, std::slice::from_ref(&access));
+    let client_config = ClientConfig::main(spec);
+    let mut mounts = volumes.for_client(component, std::slice::from_ref(&client_config));
     mounts.push(volumes.log_files());
 
-    let mut variables: Vec<_> = spec.pod.env.iter().map(Value::from).collect();
-    variables.push(pod::pod_name_variable());
-    let settings = [("logTopic", spec.log_topic.clone())].into_iter().chain(credentials(&access));
-    variables.extend(settings.map(|(name, value)| json!({"name": name, "value": value})));
+    let mut env_vars: Vec<_> = spec.pod.env.iter().map(Value::from).collect();
+    env_vars.push(pod::pod_name_env_var());
+    let settings = [("logTopic", spec.log_topic.clone())].into_iter().chain(credentials(&client_config));
+    env_vars.extend(settings.map(|(name, value)| json!({"name": name, "value": value})));
 
     let mut script = Script::default();
     script.write_file(CONFIG, &config().to_string());
     script.run(words!["exec", "/usr/share/filebeat/filebeat", "-e", "-c", CONFIG]);
-    let mut context = pod::unprivileged();
+    let mut context = pod::restricted_security_context();
     context["runAsUser"] = json!(1000);
     Ok(Some(json!({
         "name": "filebeat",
         "image": or(&spec.filebeat_image, "streamnative/filebeat:v0.6.0"),
         "imagePullPolicy": "IfNotPresent",
         "command": script.command("/bin/sh")?,
-        "env": variables,
-        "envFrom": access.variables(),
+        "env": env_vars,
+        "envFrom": client_config.env_from(),
         "volumeMounts": mounts,
         "securityContext": context,
     })))
 }
 
 /// Filebeat knows tokens and OAuth2. Those of `authSecret` reach it as variables without our help.
-fn credentials(access: &Access<'_>) -> Vec<(&'static str, String)> {
-    match access.literal_credentials() {
+fn credentials(client_config: &ClientConfig<'_>) -> Vec<(&'static str, String)> {
+    match client_config.literal_credentials() {
         Some((OAUTH2_PLUGIN, parameters)) => {
             let parameters: Value = serde_json::from_str(&parameters).unwrap_or_default();
             let field = |name: &str| parameters[name].as_str().unwrap_or_default().to_owned();

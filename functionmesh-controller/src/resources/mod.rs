@@ -1,13 +1,13 @@
 //! A validated component in, the objects that run it out. Nothing here does I/O.
 
 pub(crate) mod autoscalers;
+mod canonical;
 pub(crate) mod cleanup_job;
 mod command;
 pub(crate) mod entry;
 mod filebeat;
 mod pod;
 pub(crate) mod service;
-mod spelling;
 pub(crate) mod stateful_set;
 mod volumes;
 
@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use shared::{Failure, Object, children::owner};
 
 use crate::{
-    api::{BackendSpec, Role, Runtime, Spec},
+    api::{BackendSpec, ComponentType, Runtime, Spec},
     settings::Settings,
 };
 
@@ -30,7 +30,7 @@ const PORTS: [(&str, u16); 2] = [("tcp-grpc", GRPC_PORT), ("http-metrics", METRI
 
 /// All that decides what a component's children look like.
 pub(crate) struct Component<'a> {
-    pub(crate) role: Role,
+    pub(crate) component_type: ComponentType,
     pub(crate) object: &'a Object,
     pub(crate) spec: &'a Spec,
     pub(crate) runtime: Runtime<'a>,
@@ -42,29 +42,37 @@ pub(crate) struct Component<'a> {
 impl<'a> Component<'a> {
     /// Validates `spec`, which has its defaults.
     pub(crate) fn new(
-        role: Role,
+        component_type: ComponentType,
         object: &'a Object,
         spec: &'a Spec,
         settings: &'a Settings,
         backend: &'a BackendSpec,
     ) -> Result<Self, Failure> {
-        Ok(Self { role, object, spec, runtime: spec.validate(role, &object.key.name)?, settings, backend })
+        Ok(Self {
+            component_type,
+            object,
+            spec,
+            runtime: spec.validate(component_type, &object.key.name)?,
+            settings,
+            backend,
+        })
     }
 
     /// The name of the StatefulSet and of the autoscalers.
     pub(crate) fn child_name(&self) -> String {
-        child_name(self.role, self.object)
+        child_name(self.component_type, self.object)
     }
 
     pub(crate) fn ignored_fields(&self) -> Vec<String> {
-        self.spec.ignored_fields(self.role, self.runtime, self.settings.enable_init_containers)
+        self.spec.ignored_fields(self.component_type, self.runtime, self.settings.enable_init_containers)
     }
 
     /// They are also the selector, which cannot change, so they are exactly upstream's.
     pub(crate) fn labels(&self) -> BTreeMap<String, String> {
         let key = &self.object.key;
-        let mut own = vec![("component", self.role.word()), ("name", &key.name), ("namespace", &key.namespace)];
-        own.extend((self.role == Role::Function).then_some(("app", "function-mesh")));
+        let mut own =
+            vec![("component", self.component_type.as_str()), ("name", &key.name), ("namespace", &key.namespace)];
+        own.extend((self.component_type == ComponentType::Function).then_some(("app", "function-mesh")));
         let mut labels = BTreeMap::new();
         for (name, value) in own {
             labels.insert(format!("compute.functionmesh.io/{name}"), value.to_owned());
@@ -79,17 +87,17 @@ impl<'a> Component<'a> {
             "name": name,
             "namespace": self.object.key.namespace,
             "labels": self.labels(),
-            "ownerReferences": [owner::controller_reference(&self.role.kind(), self.object, true)],
+            "ownerReferences": [owner::controller_reference(&self.component_type.kind(), self.object, true)],
         })
     }
 }
 
-pub(crate) fn child_name(role: Role, component: &Object) -> String {
-    format!("{}-{}", component.key.name, role.word())
+pub(crate) fn child_name(component_type: ComponentType, component: &Object) -> String {
+    format!("{}-{}", component.key.name, component_type.as_str())
 }
 
 /// Drops the fields of an object that are not set, but does not look into the others.
-fn compact(mut object: Value) -> Value {
+fn omit_empty(mut object: Value) -> Value {
     if let Value::Object(fields) = &mut object {
         fields.retain(|_, value| match value {
             Value::Null => false,

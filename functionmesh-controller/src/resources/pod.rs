@@ -7,11 +7,11 @@ use shared::Failure;
 
 use super::{
     Component, METRICS_PORT, PORTS,
-    command::{self, Access},
-    compact, filebeat, unique_by,
+    command::{self, ClientConfig},
+    filebeat, omit_empty, unique_by,
     volumes::Volumes,
 };
-use crate::api::{Level, Liveness, PodPolicy, Role, Runtime, is_package_url, or};
+use crate::api::{ComponentType, Level, Liveness, PodPolicy, Runtime, is_package_url, or};
 
 const RUNNER_TAG: &str = "2.10.0.0-rc10";
 
@@ -25,7 +25,7 @@ pub(super) fn instance(component: &Component<'_>, selector: &Value) -> Result<Va
     let mut containers: Vec<_> = policy.sidecars.iter().map(Value::from).collect();
     containers.push(runner(component, &policy, &mut volumes)?);
     containers.extend(filebeat::container(component, &mut volumes)?);
-    containers.iter_mut().for_each(|container| add_backend_variables(component, container));
+    containers.iter_mut().for_each(|container| add_backend_env_vars(component, container));
 
     let runners = &component.settings.runners;
     let mut labels = component.labels();
@@ -46,7 +46,7 @@ pub(super) fn instance(component: &Component<'_>, selector: &Value) -> Result<Va
     annotations.extend(runners.resource_annotations.clone());
     annotations.extend(component.spec.pod.annotations.clone());
     let labels: BTreeMap<_, _> = component.backend.pod.labels.clone().into_iter().chain(labels).collect();
-    Ok(json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": compact(spec)}))
+    Ok(json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": omit_empty(spec)}))
 }
 
 /// The component's policy, with the gaps filled from the BackendConfigs.
@@ -79,11 +79,11 @@ pub(super) fn common_spec(component: &Component<'_>, policy: &PodPolicy) -> Valu
 
 fn affinity(component: &Component<'_>, policy: &PodPolicy, labels: &BTreeMap<String, String>) -> Value {
     let mut affinity = json!(policy.affinity);
-    let apart = &affinity["podAntiAffinity"];
+    let anti_affinity = &affinity["podAntiAffinity"];
     // What has the wrong shape is left for the API server to name.
     if component.settings.add_default_affinity
         && !policy.disable_default_affinity
-        && (apart.is_null() || apart.is_object())
+        && (anti_affinity.is_null() || anti_affinity.is_object())
     {
         let terms = &mut affinity["podAntiAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"];
         if terms.is_null() {
@@ -99,21 +99,21 @@ fn affinity(component: &Component<'_>, policy: &PodPolicy, labels: &BTreeMap<Str
 
 fn runner(component: &Component<'_>, policy: &PodPolicy, volumes: &mut Volumes) -> Result<Value, Failure> {
     let spec = component.spec;
-    let mut accesses = vec![Access::main(spec)];
-    accesses.extend(Access::package_service(spec).filter(|_| command::downloads_at_start(component)));
-    Ok(compact(json!({
-        "name": format!("pulsar-{}", component.role.word()),
+    let mut client_configs = vec![ClientConfig::main(spec)];
+    client_configs.extend(ClientConfig::package_service(spec).filter(|_| command::downloads_at_start(component)));
+    Ok(omit_empty(json!({
+        "name": format!("pulsar-{}", component.component_type.as_str()),
         "image": image(component)?,
         "imagePullPolicy": pull_policy(component),
         "command": command::instance(component)?,
         "ports": PORTS.map(|(name, port)| json!({"name": name, "containerPort": port, "protocol": "TCP"})),
-        "env": variables(component),
-        "envFrom": accesses.iter().flat_map(Access::variables).collect::<Vec<_>>(),
+        "env": env_vars(component),
+        "envFrom": client_configs.iter().flat_map(ClientConfig::env_from).collect::<Vec<_>>(),
         "resources": spec.resources,
-        "volumeMounts": volumes.for_runner(component, &accesses),
+        "volumeMounts": volumes.for_runner(component, &client_configs),
         "livenessProbe": policy.liveness.as_ref().and_then(liveness_probe),
         "startupProbe": policy.startup_probe,
-        "securityContext": unprivileged(),
+        "securityContext": restricted_security_context(),
     })))
 }
 
@@ -121,20 +121,20 @@ fn downloader(component: &Component<'_>, volumes: &mut Volumes) -> Result<Option
     if !command::downloads_in_init_container(component) {
         return Ok(None);
     }
-    let access = Access::for_downloads(component.spec);
+    let client_config = ClientConfig::for_downloads(component.spec);
     Ok(Some(json!({
         "name": "downloader",
         "image": or(&component.spec.downloader_image, "streamnative/pulsarctl:2.10.2.3"),
         "imagePullPolicy": "IfNotPresent",
         "command": command::downloader(component)?,
         "env": [{"name": "HOME", "value": "/tmp"}],
-        "envFrom": access.variables(),
-        "volumeMounts": volumes.for_downloader(component, &access),
-        "securityContext": unprivileged(),
+        "envFrom": client_config.env_from(),
+        "volumeMounts": volumes.for_downloader(component, &client_config),
+        "securityContext": restricted_security_context(),
     })))
 }
 
-pub(super) fn unprivileged() -> Value {
+pub(super) fn restricted_security_context() -> Value {
     json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}})
 }
 
@@ -146,7 +146,9 @@ pub(super) fn image(component: &Component<'_>) -> Result<String, Failure> {
     let images = &component.settings.runners.runner_images;
     let runner = |name: &str, tag: &str| format!("streamnative/pulsar-functions-{name}-runner:{tag}");
     let (configured, default) = match component.runtime {
-        Runtime::Java(java) if component.role != Role::Function && !is_package_url(&java.jar_location) => {
+        Runtime::Java(java)
+            if component.component_type != ComponentType::Function && !is_package_url(&java.jar_location) =>
+        {
             ("", format!("streamnative/pulsar-all:{RUNNER_TAG}"))
         }
         Runtime::Java(_) => (images.java.as_str(), runner("java", RUNNER_TAG)),
@@ -167,24 +169,24 @@ pub(super) fn image(component: &Component<'_>) -> Result<String, Failure> {
     }
 }
 
-pub(super) fn pod_name_variable() -> Value {
+pub(super) fn pod_name_env_var() -> Value {
     json!({"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}})
 }
 
-pub(super) fn variables(component: &Component<'_>) -> Vec<Value> {
-    let mut variables = vec![pod_name_variable()];
-    variables.extend(component.spec.secrets_map.iter().map(
+pub(super) fn env_vars(component: &Component<'_>) -> Vec<Value> {
+    let mut env_vars = vec![pod_name_env_var()];
+    env_vars.extend(component.spec.secrets_map.iter().map(
         |(name, secret)| json!({"name": name, "valueFrom": {"secretKeyRef": {"name": secret.path, "key": secret.key}}}),
     ));
-    variables.extend(component.spec.pod.env.iter().map(Value::from));
+    env_vars.extend(component.spec.pod.env.iter().map(Value::from));
     if let Runtime::Go(go) = component.runtime {
         let level = go.log.level.filter(|level| !matches!(level, Level::Off | Level::All)).unwrap_or(Level::Info);
-        variables.push(json!({"name": "LOGGING_LEVEL", "value": level}));
+        env_vars.push(json!({"name": "LOGGING_LEVEL", "value": level}));
     }
-    variables
+    env_vars
 }
 
-pub(super) fn add_backend_variables(component: &Component<'_>, container: &mut Value) {
+pub(super) fn add_backend_env_vars(component: &Component<'_>, container: &mut Value) {
     let own = match container.get("env") {
         Some(Value::Array(own)) => own.clone(),
         Some(_) => return,
@@ -200,7 +202,7 @@ pub(super) fn add_backend_variables(component: &Component<'_>, container: &mut V
 fn liveness_probe(liveness: &Liveness) -> Option<Value> {
     let positive = |number: i32| (number > 0).then_some(number);
     let period = positive(liveness.period_seconds)?;
-    Some(compact(json!({
+    Some(omit_empty(json!({
         "httpGet": {"path": "/", "port": METRICS_PORT, "scheme": "HTTP"},
         "periodSeconds": period,
         "timeoutSeconds": period,

@@ -4,22 +4,22 @@ use md5::{Digest, Md5};
 use serde_json::{Value, json};
 use shared::{Failure, Object, children::diff};
 
-use super::{Component, compact, pod, service, spelling};
+use super::{Component, canonical, omit_empty, pod, service};
 
 /// A digest of the template that we build from the inputs. The StatefulSet holds that template, unless it is adopted.
-const TEMPLATE: &str = "weir.dev/template";
-/// Takes the place of [`TEMPLATE`] while the StatefulSet keeps upstream's template for the same inputs.
-const ADOPTED: &str = "weir.dev/adopted-template";
+const TEMPLATE_DIGEST: &str = "weir.dev/template";
+/// Takes the place of [`TEMPLATE_DIGEST`] while the StatefulSet keeps upstream's template for the same inputs.
+const ADOPTED_DIGEST: &str = "weir.dev/adopted-template";
 
-pub(crate) struct StatefulSet {
+pub(crate) struct DesiredStatefulSet {
     pub(crate) wanted: Value,
     digest: String,
     /// Kubernetes lets nobody change the claim templates, so the spec's have no effect.
-    pub(crate) keeps_other_claims: bool,
+    pub(crate) claim_templates_differ: bool,
 }
 
-pub(crate) fn build(component: &Component<'_>, live: Option<&Object>) -> Result<StatefulSet, Failure> {
-    let mut spec = compact(json!({
+pub(crate) fn build(component: &Component<'_>, live: Option<&Object>) -> Result<DesiredStatefulSet, Failure> {
+    let mut spec = omit_empty(json!({
         "replicas": component.spec.replicas,
         "selector": {"matchLabels": component.labels()},
         "serviceName": service::name(component),
@@ -28,7 +28,7 @@ pub(crate) fn build(component: &Component<'_>, live: Option<&Object>) -> Result<
         "volumeClaimTemplates": component.spec.volume_claim_templates,
         "persistentVolumeClaimRetentionPolicy": component.spec.persistent_volume_claim_retention_policy,
     }));
-    let mut keeps_other_claims = false;
+    let mut claim_templates_differ = false;
     if let Some(live) = live {
         let mut live: Value = live.parse("spec")?;
         for immutable in ["selector", "serviceName", "podManagementPolicy"] {
@@ -36,21 +36,25 @@ pub(crate) fn build(component: &Component<'_>, live: Option<&Object>) -> Result<
         }
         let (wanted, claims) = (&spec["volumeClaimTemplates"], live["volumeClaimTemplates"].take());
         let count = |claims: &Value| claims.as_array().map_or(0, Vec::len);
-        keeps_other_claims = count(wanted) != count(&claims) || !diff::drift(wanted, &claims).is_empty();
-        if keeps_other_claims {
+        claim_templates_differ = count(wanted) != count(&claims) || !diff::drift(wanted, &claims).is_empty();
+        if claim_templates_differ {
             spec["volumeClaimTemplates"] = claims;
         }
     }
     spec["template"] = pod::instance(component, &spec["selector"]["matchLabels"])?;
     let mut inputs = json!([spec["template"], spec["persistentVolumeClaimRetentionPolicy"]]);
-    spelling::normalise(&mut inputs);
+    canonical::normalise(&mut inputs);
     let digest = format!("{:x}", Md5::digest(inputs.to_string()));
     let mut metadata = component.metadata(&component.child_name());
-    metadata["annotations"] = json!({TEMPLATE: digest});
-    Ok(StatefulSet { wanted: json!({"metadata": metadata, "spec": compact(spec)}), digest, keeps_other_claims })
+    metadata["annotations"] = json!({TEMPLATE_DIGEST: digest});
+    Ok(DesiredStatefulSet {
+        wanted: json!({"metadata": metadata, "spec": omit_empty(spec)}),
+        digest,
+        claim_templates_differ,
+    })
 }
 
-impl StatefulSet {
+impl DesiredStatefulSet {
     pub(crate) fn selector(&self) -> &Value {
         &self.wanted["spec"]["selector"]["matchLabels"]
     }
@@ -58,19 +62,19 @@ impl StatefulSet {
     /// Whether `live` has a template of upstream's that still says what ours would, in other words.
     ///
     /// `reported_current` is upstream's word that it matched the present inputs. From then on the digest tells.
-    pub(crate) fn adopts(&self, live: &Object, reported_current: bool) -> bool {
-        !live.annotations.contains_key(TEMPLATE)
-            && live.annotations.get(ADOPTED).map_or(reported_current, |digest| *digest == self.digest)
+    pub(crate) fn can_adopt(&self, live: &Object, reported_current: bool) -> bool {
+        !live.annotations.contains_key(TEMPLATE_DIGEST)
+            && live.annotations.get(ADOPTED_DIGEST).map_or(reported_current, |digest| *digest == self.digest)
     }
 
     /// What an adopted StatefulSet lacks, by JSON pointer.
     ///
     /// It is patched and not applied, because upstream's templates can repeat a variable, which apply refuses.
-    pub(crate) fn adoption(&self, live: &Object) -> Result<Vec<(&'static str, Value)>, Failure> {
+    pub(crate) fn adoption_patch(&self, live: &Object) -> Result<Vec<(&'static str, Value)>, Failure> {
         let mut changes = Vec::new();
-        if !live.annotations.contains_key(ADOPTED) {
+        if !live.annotations.contains_key(ADOPTED_DIGEST) {
             let mut annotations = json!(live.annotations);
-            annotations[ADOPTED] = json!(self.digest);
+            annotations[ADOPTED_DIGEST] = json!(self.digest);
             changes.push(("/metadata/annotations", annotations));
         }
         let (mut labels, wanted) = (json!(live.labels), &self.wanted["metadata"]["labels"]);
@@ -86,10 +90,10 @@ impl StatefulSet {
     }
 
     /// The paths in `live` that applying would change.
-    pub(crate) fn pending(&self, live: &Object) -> Result<Vec<String>, Failure> {
+    pub(crate) fn pending_paths(&self, live: &Object) -> Result<Vec<String>, Failure> {
         let mut paths = spec_drift(&self.wanted, live)?;
         // A removal shows only in the digest.
-        if paths.is_empty() && live.annotations.get(TEMPLATE) != Some(&self.digest) {
+        if paths.is_empty() && live.annotations.get(TEMPLATE_DIGEST) != Some(&self.digest) {
             paths.push("spec.template".to_owned());
         }
         Ok(paths)

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::{autoscalers, cleanup_job, entry, stateful_set};
 use crate::{
-    api::{BackendSpec, Free, Role},
+    api::{BackendSpec, ComponentType, Free},
     testing::{Case, object, yaml},
 };
 
@@ -16,7 +16,7 @@ fn backend(text: &str) -> BackendSpec {
 
 #[test]
 fn names_and_selectors_are_upstreams() {
-    let set = Case::new(Role::Sink).with("pod: {labels: {name: other, mine: a}}").stateful_set();
+    let set = Case::new(ComponentType::Sink).with("pod: {labels: {name: other, mine: a}}").stateful_set();
     let selector = yaml(
         "{app.kubernetes.io/name: a-sink, app.kubernetes.io/instance: a-sink, component: sink, name: a, namespace: team,
           compute.functionmesh.io/component: sink, compute.functionmesh.io/name: a, compute.functionmesh.io/namespace: team}",
@@ -38,24 +38,28 @@ fn scaling_leaves_the_template_alone() {
 
 #[test]
 fn each_runtime_has_its_image() {
-    for (role, patch, expected) in [
-        (Role::Function, "image: mine", "mine"),
-        (Role::Function, "", "streamnative/pulsar-functions-java-runner:2.10.0.0-rc10"),
-        (Role::Function, "java: null, python: {py: a}", "streamnative/pulsar-functions-python-runner:2.10.0.0-rc10"),
-        (Role::Function, "java: null, golang: {go: a}", "configured-go"),
+    for (component_type, patch, expected) in [
+        (ComponentType::Function, "image: mine", "mine"),
+        (ComponentType::Function, "", "streamnative/pulsar-functions-java-runner:2.10.0.0-rc10"),
         (
-            Role::Function,
+            ComponentType::Function,
+            "java: null, python: {py: a}",
+            "streamnative/pulsar-functions-python-runner:2.10.0.0-rc10",
+        ),
+        (ComponentType::Function, "java: null, golang: {go: a}", "configured-go"),
+        (
+            ComponentType::Function,
             "java: null, genericRuntime: {functionFile: a, language: wasm}",
             "streamnative/pulsar-functions-generic-base-runner:0.1.0",
         ),
-        (Role::Sink, "", "streamnative/pulsar-all:2.10.0.0-rc10"),
+        (ComponentType::Sink, "", "streamnative/pulsar-all:2.10.0.0-rc10"),
         (
-            Role::Source,
+            ComponentType::Source,
             "java: {jarLocation: 'source://a/b/c'}",
             "streamnative/pulsar-functions-java-runner:2.10.0.0-rc10",
         ),
     ] {
-        let mut case = Case::new(role).with(patch);
+        let mut case = Case::new(component_type).with(patch);
         case.settings.runners.runner_images.go = "configured-go".into();
         assert_eq!(case.runner()["image"], expected, "{patch}");
     }
@@ -195,19 +199,23 @@ fn autoscaler_percentages_are_of_the_limit() {
 
 #[test]
 fn a_field_without_effect_is_named() {
-    for (role, patch, expected) in [
-        (Role::Function, "", &[][..]),
-        (Role::Sink, "sinkType: kafka, python: {py: a}", &["spec.python", "spec.sinkType"]),
-        (Role::Source, "logTopic: a, logTopicAgent: runtime", &["spec.logTopic"]),
-        (Role::Function, "pod: {autoScalingMetrics: [{}]}", &["spec.pod.autoScalingMetrics"]),
-        (Role::Function, "pulsar: {tlsSecret: a, tlsConfig: {}}", &["spec.pulsar.tlsSecret"]),
+    for (component_type, patch, expected) in [
+        (ComponentType::Function, "", &[][..]),
+        (ComponentType::Sink, "sinkType: kafka, python: {py: a}", &["spec.python", "spec.sinkType"]),
+        (ComponentType::Source, "logTopic: a, logTopicAgent: runtime", &["spec.logTopic"]),
+        (ComponentType::Function, "pod: {autoScalingMetrics: [{}]}", &["spec.pod.autoScalingMetrics"]),
+        (ComponentType::Function, "pulsar: {tlsSecret: a, tlsConfig: {}}", &["spec.pulsar.tlsSecret"]),
         (
-            Role::Function,
+            ComponentType::Function,
             "java: null, golang: {go: a, log: {format: json}}, skipToLatest: true",
             &["spec.golang.log.format", "spec.className", "spec.skipToLatest"],
         ),
     ] {
-        assert_eq!(Case::new(role).with(patch).build(|component| component.ignored_fields()), expected, "{patch}");
+        assert_eq!(
+            Case::new(component_type).with(patch).build(|component| component.ignored_fields()),
+            expected,
+            "{patch}"
+        );
     }
     assert_eq!(backend("pod: {sidecars: [{}], labels: {a: b}}").ignored_fields(), ["spec.pod.sidecars"]);
 }
@@ -222,7 +230,7 @@ fn what_cannot_change_in_a_stateful_set_is_kept() {
     let spec = &set.wanted["spec"];
     assert_eq!([&spec["serviceName"], &spec["podManagementPolicy"]], ["old", "OrderedReady"]);
     assert_eq!((set.selector(), &spec["template"]["metadata"]["labels"]["old"]), (&json!({"old": "a"}), &json!("a")));
-    assert!(set.keeps_other_claims && spec["volumeClaimTemplates"].is_null());
+    assert!(set.claim_templates_differ && spec["volumeClaimTemplates"].is_null());
 }
 
 #[test]
@@ -236,7 +244,7 @@ fn the_clean_up_pod_is_not_one_of_the_instances() {
 /// The replicas that a child is to be rewritten with, if it is.
 fn rewritten(entry: &Case, live: &Case) -> Option<i64> {
     let entry: Free = serde_json::from_value(entry.spec.clone()).unwrap();
-    entry::spec(Role::Function, "a", &entry, Some(&live.object()))
+    entry::spec(ComponentType::Function, "a", &entry, Some(&live.object()))
         .unwrap()
         .map(|spec| spec["replicas"].as_i64().unwrap())
 }

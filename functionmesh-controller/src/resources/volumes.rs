@@ -5,7 +5,7 @@ use shared::{Failure, api::names};
 
 use super::{
     Component,
-    command::{self, Access},
+    command::{self, ClientConfig},
     unique_by,
 };
 use crate::api::Free;
@@ -29,18 +29,18 @@ impl Volumes {
         }
     }
 
-    /// The user's own mounts, and the keys and certificates of `accesses`.
-    pub(super) fn for_client(&mut self, component: &Component<'_>, accesses: &[Access<'_>]) -> Vec<Value> {
+    /// The user's own mounts, and the keys and certificates of `client_configs`.
+    pub(super) fn for_client(&mut self, component: &Component<'_>, client_configs: &[ClientConfig<'_>]) -> Vec<Value> {
         let mut mounts: Vec<_> = component.spec.volume_mounts.iter().map(Value::from).collect();
-        for file in accesses.iter().flat_map(Access::files) {
+        for file in client_configs.iter().flat_map(ClientConfig::files) {
             mounts.push(self.secret(file.secret, file.key, file.directory));
         }
         unique_by("mountPath", mounts)
     }
 
-    pub(super) fn for_runner(&mut self, component: &Component<'_>, accesses: &[Access<'_>]) -> Vec<Value> {
+    pub(super) fn for_runner(&mut self, component: &Component<'_>, client_configs: &[ClientConfig<'_>]) -> Vec<Value> {
         let spec = component.spec;
-        let mut mounts = self.for_client(component, accesses);
+        let mut mounts = self.for_client(component, client_configs);
         mounts.extend(spec.ships_log_by_sidecar().then(|| self.log_files()));
         let consumers = spec.input.source_specs.values().filter_map(|consumer| consumer.crypto_config.as_ref());
         for secret in spec.output.crypto().into_iter().chain(consumers).flat_map(|crypto| &crypto.crypto_secrets) {
@@ -66,8 +66,8 @@ impl Volumes {
         unique_by("mountPath", mounts)
     }
 
-    pub(super) fn for_downloader(&mut self, component: &Component<'_>, access: &Access<'_>) -> Vec<Value> {
-        let mut mounts = self.for_client(component, std::slice::from_ref(access));
+    pub(super) fn for_downloader(&mut self, component: &Component<'_>, client_config: &ClientConfig<'_>) -> Vec<Value> {
+        let mut mounts = self.for_client(component, std::slice::from_ref(client_config));
         mounts.push(self.mount(json!({"name": DOWNLOADS, "emptyDir": {}}), command::DOWNLOAD_DIRECTORY));
         unique_by("mountPath", mounts)
     }

@@ -2,7 +2,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Role, crds},
+    api::{ComponentType, crds},
     resources::{autoscalers, cleanup_job, stateful_set},
     testing::Case,
 };
@@ -53,7 +53,7 @@ fn a_refusal_names_the_field() {
         ("clusterName: \"a\\0b\"", "NUL"),
         ("timeout: soon", "spec.timeout: invalid type"),
     ] {
-        let refusal = Case::function(patch).refusal();
+        let refusal = Case::function(patch).validation_error();
         assert!(refusal.contains(expected), "{patch}: {refusal:?}");
     }
 }
@@ -69,27 +69,30 @@ fn these_are_accepted() {
         "output: null",
         "resources: {requests: null, limits: {memory: 1Gi}}",
     ] {
-        assert_eq!(Case::function(patch).refusal(), "", "{patch}");
+        assert_eq!(Case::function(patch).validation_error(), "", "{patch}");
     }
 }
 
 #[test]
 fn all_problems_come_together() {
-    let refusal = Case::new(Role::Sink).with("java: null, pulsar: null").refusal();
+    let refusal = Case::new(ComponentType::Sink).with("java: null, pulsar: null").validation_error();
     assert_eq!(refusal, "spec.java: is required; spec.pulsar.pulsarConfig: is required");
 }
 
 #[test]
 fn a_name_must_suit_the_children() {
     for name in ["a.b", "1a", "a234567890a234567890a234567890a234567890a234"] {
-        assert!(Case { name, ..Case::new(Role::Source) }.refusal().starts_with("metadata.name"), "{name}");
+        assert!(
+            Case { name, ..Case::new(ComponentType::Source) }.validation_error().starts_with("metadata.name"),
+            "{name}"
+        );
     }
 }
 
 #[test]
 fn a_command_too_long_to_start_is_refused() {
     let case = Case::function("").with_json(&json!({"funcConfig": {"a": "b".repeat(131_000)}}));
-    assert!(case.refusal().contains("the limit is 130048"), "{}", case.refusal());
+    assert!(case.validation_error().contains("the limit is 130048"), "{}", case.validation_error());
 }
 
 /// A patch that sets one field of `schema`, at any depth, to a value that the schema allows.
@@ -126,7 +129,7 @@ fn no_spec_that_the_schema_allows_causes_a_panic() {
     proptest!(config, |(kind in 0..3_usize, init: bool, choices in prop::collection::vec(0..10_000_usize, 16))| {
         let schema = &crds[kind + 1]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
         let mut choices = choices.into_iter();
-        let mut case = Case::new(Role::ALL[kind]);
+        let mut case = Case::new(ComponentType::ALL[kind]);
         case.settings.enable_init_containers = init;
         for schema in [schema, schema] {
             case = case.with_json(&one_field(schema, &mut choices));

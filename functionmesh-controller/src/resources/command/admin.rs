@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Access,
+    ClientConfig,
     shell::{Script, Word, words},
 };
 use crate::api::{Spec, Topic, is_http_url, is_package_url, or};
@@ -25,13 +25,13 @@ impl Tools {
 }
 
 pub(super) struct Admin<'a> {
-    access: Access<'a>,
+    client_config: ClientConfig<'a>,
     tools: Tools,
 }
 
 impl<'a> Admin<'a> {
-    pub(super) fn new(access: Access<'a>, tools: Tools) -> Self {
-        Self { access, tools }
+    pub(super) fn new(client_config: ClientConfig<'a>, tools: Tools) -> Self {
+        Self { client_config, tools }
     }
 
     pub(super) fn download(&self, script: &mut Script, location: &str, file: &str) {
@@ -83,11 +83,12 @@ impl<'a> Admin<'a> {
     }
 
     fn connect_pulsar_admin(&self, script: &mut Script) -> Vec<Word> {
-        let mut client = words!["/pulsar/bin/pulsar-admin", "--admin-url", self.access.variable("webServiceURL")];
-        if let Some((plugin, parameters)) = self.access.credentials() {
+        let mut client =
+            words!["/pulsar/bin/pulsar-admin", "--admin-url", self.client_config.variable("webServiceURL")];
+        if let Some((plugin, parameters)) = self.client_config.credentials() {
             client.extend::<Vec<Word>>(words!["--auth-plugin", plugin, "--auth-params", parameters]);
         }
-        if let Some(tls) = self.access.tls() {
+        if let Some(tls) = self.client_config.tls() {
             // These flags take no value, and what a Secret says is known only in the container.
             for (variable, setting, flag) in [
                 ("insecure=", tls.allow_insecure, "--tls-allow-insecure"),
@@ -97,16 +98,16 @@ impl<'a> Admin<'a> {
                 script.run_either(words!["test", setting, "!=", "true"], vec![Word::code(variable).then(flag)]);
             }
             client.push(Word::code("$insecure $verify"));
-            client.extend(tls.trusted.into_iter().flat_map(|path| ["--tls-trust-cert-path".into(), path]));
+            client.extend(tls.trust_certs.into_iter().flat_map(|path| ["--tls-trust-cert-path".into(), path]));
         }
         client
     }
 
     fn connect_pulsarctl(&self, script: &mut Script) -> Vec<Word> {
         script.run([Word::code(r#"export PATH="$PATH:/pulsar/bin""#)]);
-        let address: Vec<Word> = words!["--admin-service-url", self.access.variable("webServiceURL")];
+        let address: Vec<Word> = words!["--admin-service-url", self.client_config.variable("webServiceURL")];
         let mut client: Vec<Word> = words!["pulsarctl"];
-        if let Some((oauth2, key)) = self.access.oauth2() {
+        if let Some((oauth2, key)) = self.client_config.oauth2() {
             let mut login = words![
                 "--issuer-endpoint",
                 &oauth2.issuer_url,
@@ -121,7 +122,7 @@ impl<'a> Admin<'a> {
             script.run([words!["pulsarctl", "context", "set", "downloader"], address, login].concat());
             script.run(words!["pulsarctl", "oauth2", "activate"]);
         } else {
-            if let Some((plugin, parameters)) = self.access.credentials() {
+            if let Some((plugin, parameters)) = self.client_config.credentials() {
                 // Only OAuth2 needs it, but the plugin may be known only in the container.
                 let activate = words!["pulsarctl", "oauth2", "activate", "--auth-params", parameters.clone()];
                 script.run_either(activate, words!["true"]);
@@ -129,10 +130,10 @@ impl<'a> Admin<'a> {
             }
             client.extend(address);
         }
-        if let Some(tls) = self.access.tls() {
+        if let Some(tls) = self.client_config.tls() {
             client.push(Word::from("--tls-allow-insecure=").then(tls.allow_insecure));
             client.push(Word::from("--tls-enable-hostname-verification=").then(tls.verify_hostname));
-            client.extend(tls.trusted.into_iter().flat_map(|path| ["--tls-trust-cert-path".into(), path]));
+            client.extend(tls.trust_certs.into_iter().flat_map(|path| ["--tls-trust-cert-path".into(), path]));
         }
         client
     }

@@ -5,58 +5,64 @@ use serde_json::{Map, Value, json};
 use shared::Failure;
 
 use crate::{
-    api::{Compression, Connector, Consumer, Crypto, Free, Guarantee, Position, Producer, Role, Runtime, Spec, or},
-    resources::{Component, compact},
+    api::{
+        ComponentType, Compression, Connector, Consumer, Crypto, Free, Guarantee, Position, Producer, Runtime, Spec, or,
+    },
+    resources::{Component, omit_empty},
 };
 
 pub(super) fn build(component: &Component<'_>) -> Result<Value, Failure> {
-    let (role, spec) = (component.role, component.spec);
-    let (class, user_config, mut source, mut sink) = match role {
-        Role::Function => (function_class(spec), user_config(spec), consumer_side(role, spec), producer_side(spec)),
-        Role::Source => (IDENTITY, text(spec.source_config.as_ref()), source_connector(spec), producer_side(spec)),
-        Role::Sink => (IDENTITY, String::new(), consumer_side(role, spec), sink_connector(spec)),
+    let (component_type, spec) = (component.component_type, component.spec);
+    let (class, user_config, mut source, mut sink) = match component_type {
+        ComponentType::Function => {
+            (function_class(spec), user_config(spec), consumer_side(component_type, spec), producer_side(spec))
+        }
+        ComponentType::Source => {
+            (IDENTITY, json_string(spec.source_config.as_ref()), source_connector(spec), producer_side(spec))
+        }
+        ComponentType::Sink => (IDENTITY, String::new(), consumer_side(component_type, spec), sink_connector(spec)),
     };
-    let [reads, writes] = spec.connectors(role)?;
+    let [reads, writes] = spec.connectors(component_type)?;
     if let Some(connector) = reads {
-        embed(&mut source, &connector, Role::Source);
+        embed_connector(&mut source, &connector, ComponentType::Source);
     }
     if let Some(connector) = writes {
-        embed(&mut sink, &connector, Role::Sink);
+        embed_connector(&mut sink, &connector, ComponentType::Sink);
     }
     let guarantee = spec.processing_guarantee.filter(|guarantee| *guarantee != Guarantee::AtleastOnce);
     let retry = json!({"maxMessageRetries": spec.max_message_retry, "deadLetterTopic": dead_letter_topic(spec)});
-    Ok(message(json!({
+    Ok(omit_zeros(json!({
         "tenant": spec.tenant,
         "namespace": spec.namespace,
         "name": spec.name,
-        "componentType": role.word().to_uppercase(),
+        "componentType": component_type.as_str().to_uppercase(),
         "runtime": matches!(component.runtime, Runtime::Python(_)).then_some("PYTHON"),
         "className": class,
         "userConfig": user_config,
         "secretsMap": secrets(spec),
-        "logTopic": (role == Role::Function).then(|| log_topic(spec)),
+        "logTopic": (component_type == ComponentType::Function).then(|| log_topic(spec)),
         "processingGuarantees": guarantee.and_then(|guarantee| Some(json!(guarantee).as_str()?.to_uppercase())),
         "autoAck": spec.auto_ack,
         "retainOrdering": spec.retain_ordering,
         "retainKeyOrdering": spec.retain_key_ordering,
         "parallelism": parallelism(spec),
         "runtimeFlags": spec.runtime_flags,
-        "resources": message(json!({
+        "resources": omit_zeros(json!({
             "cpu": cores(spec),
-            "ram": long(bytes(spec, "memory")),
-            "disk": long(bytes(spec, "storage")),
+            "ram": int64(bytes(spec, "memory")),
+            "disk": int64(bytes(spec, "storage")),
         })),
-        "retryDetails": (spec.max_message_retry > 0).then(|| message(retry)),
-        "source": message(source),
-        "sink": message(sink),
+        "retryDetails": (spec.max_message_retry > 0).then(|| omit_zeros(retry)),
+        "source": omit_zeros(source),
+        "sink": omit_zeros(sink),
     })))
 }
 
 const IDENTITY: &str = "org.apache.pulsar.functions.api.utils.IdentityFunction";
 
 /// Leaves out the fields that have their zero value.
-fn message(fields: Value) -> Value {
-    let mut fields = compact(fields);
+fn omit_zeros(fields: Value) -> Value {
+    let mut fields = omit_empty(fields);
     if let Value::Object(fields) = &mut fields {
         fields.retain(|_, value| *value != false && value.as_f64() != Some(0.0));
     }
@@ -64,7 +70,7 @@ fn message(fields: Value) -> Value {
 }
 
 /// A 64-bit integer, unless it is zero.
-fn long(number: impl Into<i64>) -> Option<String> {
+fn int64(number: impl Into<i64>) -> Option<String> {
     Some(number.into()).filter(|number| *number != 0).map(|number| number.to_string())
 }
 
@@ -74,16 +80,16 @@ fn map(entries: impl Serialize) -> Value {
 }
 
 /// Configuration travels as JSON inside a string.
-fn text(config: Option<&Free>) -> String {
+fn json_string(config: Option<&Free>) -> String {
     config.map(|config| json!(config).to_string()).unwrap_or_default()
 }
 
 pub(super) fn cores(spec: &Spec) -> f64 {
-    spec.amount("requests", "cpu") as f64 / 1000.0
+    spec.milli_quantity("requests", "cpu") as f64 / 1000.0
 }
 
 pub(super) fn bytes(spec: &Spec, resource: &str) -> i64 {
-    i64::try_from(spec.amount("requests", resource) / 1000).unwrap_or(i64::MAX)
+    i64::try_from(spec.milli_quantity("requests", resource) / 1000).unwrap_or(i64::MAX)
 }
 
 /// With 1, the template does not depend on the number of replicas, so scaling restarts no pod.
@@ -137,15 +143,16 @@ fn function_class(spec: &Spec) -> &str {
 pub(super) fn user_config(spec: &Spec) -> String {
     let mut config = spec.func_config.clone();
     if let Some(window) = &spec.window_config {
-        config.get_or_insert_default().0.insert("__WINDOWCONFIGS__".to_owned(), compact(json!(window)));
+        config.get_or_insert_default().0.insert("__WINDOWCONFIGS__".to_owned(), omit_empty(json!(window)));
     }
-    text(config.as_ref())
+    json_string(config.as_ref())
 }
 
-fn consumer_side(role: Role, spec: &Spec) -> Value {
+fn consumer_side(component_type: ComponentType, spec: &Spec) -> Value {
     let consumers = spec.input.consumers().into_iter();
     let inputs: Map<_, _> = consumers.map(|(topic, consumer)| (topic.to_owned(), consumer_spec(&consumer))).collect();
-    let nack_delay = if role == Role::Function { spec.timeout } else { spec.negative_ack_redelivery_delay_ms };
+    let nack_delay =
+        if component_type == ComponentType::Function { spec.timeout } else { spec.negative_ack_redelivery_delay_ms };
     json!({
         "inputSpecs": map(inputs),
         "typeClassName": spec.input.type_class_name,
@@ -154,17 +161,17 @@ fn consumer_side(role: Role, spec: &Spec) -> Value {
         "subscriptionPosition": (spec.subscription_position != Some(Position::Latest)).then_some("EARLIEST"),
         "cleanupSubscription": spec.cleanup_subscription,
         "skipToLatest": spec.skip_to_latest,
-        "timeoutMs": long(spec.timeout),
-        "negativeAckRedeliveryDelayMs": long(nack_delay),
+        "timeoutMs": int64(spec.timeout),
+        "negativeAckRedeliveryDelayMs": int64(nack_delay),
     })
 }
 
 pub(super) fn consumer_spec(consumer: &Consumer) -> Value {
-    message(json!({
+    omit_zeros(json!({
         "schemaType": consumer.schema_type,
         "serdeClassName": consumer.serde_classname,
         "isRegexPattern": consumer.is_regex_pattern,
-        "receiverQueueSize": consumer.receiver_queue_size.map(|size| message(json!({"value": size}))),
+        "receiverQueueSize": consumer.receiver_queue_size.map(|size| omit_zeros(json!({"value": size}))),
         "schemaProperties": map(&consumer.schema_properties),
         "consumerProperties": map(&consumer.consumer_properties),
         "cryptoSpec": consumer.crypto_config.as_ref().map(crypto_spec),
@@ -187,7 +194,7 @@ fn producer_side(spec: &Spec) -> Value {
 }
 
 fn producer_spec(producer: &Producer) -> Value {
-    message(json!({
+    omit_zeros(json!({
         "maxPendingMessages": producer.max_pending_messages,
         "maxPendingMessagesAcrossPartitions": producer.max_pending_messages_across_partitions,
         "useThreadLocalProducers": producer.use_thread_local_producers,
@@ -200,7 +207,7 @@ fn producer_spec(producer: &Producer) -> Value {
 fn crypto_spec(crypto: &Crypto) -> Value {
     let action = |action: &String| (action != "FAIL").then(|| action.clone());
     let config = &crypto.crypto_key_reader_config;
-    message(json!({
+    omit_zeros(json!({
         "cryptoKeyReaderClassName": crypto.crypto_key_reader_class_name,
         "cryptoKeyReaderConfig": (!config.is_empty()).then(|| json!(config).to_string()),
         "producerEncryptionKeyName": crypto.encryption_keys,
@@ -216,16 +223,16 @@ fn source_connector(spec: &Spec) -> Value {
         config.0.insert("__BATCHSOURCECLASSNAME__".to_owned(), json!(class));
         class = "org.apache.pulsar.functions.source.batch.BatchSourceExecutor";
     }
-    json!({"className": class, "configs": text(Some(&config)), "typeClassName": spec.output.type_class_name})
+    json!({"className": class, "configs": json_string(Some(&config)), "typeClassName": spec.output.type_class_name})
 }
 
 fn sink_connector(spec: &Spec) -> Value {
     let config = spec.sink_config.clone().unwrap_or_default();
-    json!({"className": spec.class_name, "configs": text(Some(&config)), "typeClassName": spec.input.type_class_name})
+    json!({"className": spec.class_name, "configs": json_string(Some(&config)), "typeClassName": spec.input.type_class_name})
 }
 
 /// Puts a connector on one side of a Function. Its configuration may also say which connector it is.
-fn embed(side: &mut Value, connector: &Connector, role: Role) {
+fn embed_connector(side: &mut Value, connector: &Connector, component_type: ComponentType) {
     let given = &connector.configs;
     let archive = given.text("archive").strip_prefix("builtin://").unwrap_or_default();
     let builtin = or(or(&connector.source_type, &connector.sink_type), or(given.text("builtin"), archive));
@@ -233,7 +240,7 @@ fn embed(side: &mut Value, connector: &Connector, role: Role) {
     let reserved = ["archive", "builtin", "className", "typeClassName", "configs"];
     configs.extend(given.0.clone().into_iter().filter(|(name, _)| !reserved.contains(&name.as_str())));
     configs.retain(|_, value| !value.is_null());
-    if role == Role::Sink && !builtin.is_empty() {
+    if component_type == ComponentType::Sink && !builtin.is_empty() {
         configs.entry("sinkType").or_insert(json!(builtin));
     }
     side["builtin"] = json!(builtin);

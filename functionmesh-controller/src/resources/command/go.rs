@@ -3,8 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use super::{
-    Access, details,
-    instance::shard,
+    ClientConfig, details,
+    instance::pod_ordinal,
     shell::{Script, Word, words},
 };
 use crate::{
@@ -25,19 +25,19 @@ fields+=",\"$1\":\"$value\""; }"#;
 const FLAG: &str = r#"flag() { if [ "$2" = true ]; then fields+=",\"$1\":true"; else fields+=",\"$1\":false"; fi; }"#;
 
 pub(super) fn start(script: &mut Script, component: &Component<'_>, file: &str) {
-    let access = Access::main(component.spec);
+    let client_config = ClientConfig::main(component.spec);
     script.run([Word::code(ADD)]);
-    script.run(words!["add", "pulsarServiceURL", access.variable("brokerServiceURL")]);
-    script.run(words!["add", "funcID", shard().then(format!("-{}", component.object.uid))]);
-    if let Some((plugin, parameters)) = access.credentials() {
+    script.run(words!["add", "pulsarServiceURL", client_config.variable("brokerServiceURL")]);
+    script.run(words!["add", "funcID", pod_ordinal().then(format!("-{}", component.object.uid))]);
+    if let Some((plugin, parameters)) = client_config.credentials() {
         script.run(words!["add", "clientAuthenticationPlugin", plugin]);
         script.run(words!["add", "clientAuthenticationParameters", parameters]);
     }
-    if let Some(tls) = access.tls() {
+    if let Some(tls) = client_config.tls() {
         script.run([Word::code(FLAG)]);
         script.run(words!["flag", "tlsAllowInsecureConnection", tls.allow_insecure]);
         script.run(words!["flag", "tlsHostnameVerificationEnable", tls.verify_hostname]);
-        if let Some(path) = tls.trusted {
+        if let Some(path) = tls.trust_certs {
             script.run(words!["add", "tlsTrustCertsFilePath", path]);
         }
     }
@@ -46,7 +46,7 @@ pub(super) fn start(script: &mut Script, component: &Component<'_>, file: &str) 
     // A program that is executable already may be on a read-only file system.
     script.run_either(words!["test", "-x", &program], words!["chmod", "+x", &program]);
     let known = settings(component).to_string();
-    let conf = Word::from(r#"{"instanceID":"#).then(shard()).then(Word::variable("", "fields"));
+    let conf = Word::from(r#"{"instanceID":"#).then(pod_ordinal()).then(Word::variable("", "fields"));
     script.run(words!["exec", program, "-instance-conf", conf.then(known.replacen('{', ",", 1))]);
 }
 

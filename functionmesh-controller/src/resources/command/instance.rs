@@ -4,18 +4,18 @@ use serde_json::Value;
 use shared::Failure;
 
 use super::{
-    Access, LogFile, details, go, logging,
+    ClientConfig, LogFile, details, go, logging,
     shell::{Script, Word, words},
 };
 use crate::{
-    api::{Generic, Java, Role, Runtime, or},
+    api::{ComponentType, Generic, Java, Runtime, or},
     resources::{Component, GRPC_PORT, METRICS_PORT},
 };
 
 pub(super) const PYTHON_INSTANCE: &str = "/pulsar/instances/python-instance";
 
 /// The pod's ordinal.
-pub(super) fn shard() -> Word {
+pub(super) fn pod_ordinal() -> Word {
     Word::variable("", "SHARD_ID")
 }
 
@@ -49,13 +49,13 @@ pub(super) fn start(script: &mut Script, component: &Component<'_>, file: &str) 
 
 fn common_flags(component: &Component<'_>) -> Result<Vec<(&'static str, Word)>, Failure> {
     let spec = component.spec;
-    let access = Access::main(spec);
+    let client_config = ClientConfig::main(spec);
     let mut flags = vec![
-        ("--instance_id", shard()),
-        ("--function_id", shard().then(format!("-{}", component.object.uid))),
+        ("--instance_id", pod_ordinal()),
+        ("--function_id", pod_ordinal().then(format!("-{}", component.object.uid))),
         ("--function_version", "0".into()),
-        ("--function_details", ascii(&details::build(component)?).into()),
-        ("--pulsar_serviceurl", access.variable("brokerServiceURL")),
+        ("--function_details", ascii_json(&details::build(component)?).into()),
+        ("--pulsar_serviceurl", client_config.variable("brokerServiceURL")),
         ("--max_buffered_tuples", "100".into()),
         ("--port", GRPC_PORT.to_string().into()),
         ("--metrics_port", METRICS_PORT.to_string().into()),
@@ -63,15 +63,15 @@ fn common_flags(component: &Component<'_>) -> Result<Vec<(&'static str, Word)>, 
         ("--expected_healthcheck_interval", "0".into()),
         ("--cluster_name", (&spec.cluster_name).into()),
     ];
-    if let Some((plugin, parameters)) = access.credentials() {
+    if let Some((plugin, parameters)) = client_config.credentials() {
         flags.extend([("--client_auth_plugin", plugin), ("--client_auth_params", parameters)]);
     }
-    let tls = access.tls();
+    let tls = client_config.tls();
     flags.push(("--use_tls", tls.is_some().to_string().into()));
     if let Some(tls) = tls {
         flags.push(("--tls_allow_insecure", tls.allow_insecure));
         flags.push(("--hostname_verification_enabled", tls.verify_hostname));
-        flags.extend(tls.trusted.map(|path| ("--tls_trust_cert_path", path)));
+        flags.extend(tls.trust_certs.map(|path| ("--tls_trust_cert_path", path)));
     }
     let state = spec.stateful_config.as_ref().and_then(|state| state.pulsar.as_ref());
     flags.extend(state.map(|store| ("--state_storage_serviceurl", (&store.service_url).into())));
@@ -79,7 +79,7 @@ fn common_flags(component: &Component<'_>) -> Result<Vec<(&'static str, Word)>, 
 }
 
 /// JSON with only ASCII in it. A JVM decodes its arguments by the image's locale, and without one loses the rest.
-fn ascii(json: &Value) -> String {
+fn ascii_json(json: &Value) -> String {
     let mut text = String::new();
     for unit in json.to_string().encode_utf16() {
         match u8::try_from(unit) {
@@ -110,7 +110,7 @@ fn java(component: &Component<'_>, java: &Java, jar: &str) -> Vec<Word> {
         "-Dpulsar.functions.instance.classpath=/pulsar/lib/*",
         format!("-Dlog4j.configurationFile={}", LogFile::java(&java.log).path()),
         "-Dpulsar.function.log.dir=logs/functions",
-        Word::from(format!("-Dpulsar.function.log.file={}-", spec.name)).then(shard()),
+        Word::from(format!("-Dpulsar.function.log.file={}-", spec.name)).then(pod_ordinal()),
         "-Dpulsar.allocator.exit_on_oom=true",
     ];
     if java.log.level.is_some() {
@@ -120,7 +120,7 @@ fn java(component: &Component<'_>, java: &Java, jar: &str) -> Vec<Word> {
     // The heap and direct buffers leave a tenth of the limit to the rest of the JVM.
     command.extend::<Vec<Word>>(words![
         "-XX:MaxRAMPercentage=70",
-        format!("-XX:MaxDirectMemorySize={}", decimal(spec.amount("limits", "memory") / 1000 / 5)),
+        format!("-XX:MaxDirectMemorySize={}", decimal_size(spec.milli_quantity("limits", "memory") / 1000 / 5)),
         "-XX:+UseG1GC",
         "-XX:+HeapDumpOnOutOfMemoryError",
         "-XX:HeapDumpPath=/pulsar/tmp/heapdump-%p.hprof",
@@ -131,8 +131,8 @@ fn java(component: &Component<'_>, java: &Java, jar: &str) -> Vec<Word> {
     let main = or(&java.entry_class, "org.apache.pulsar.functions.instance.JavaInstanceMain");
     command.extend::<Vec<Word>>(words![main, "--jar", jar]);
 
-    let has_connector =
-        component.role == Role::Function && (spec.source_config.is_some() || spec.sink_config.is_some());
+    let has_connector = component.component_type == ComponentType::Function
+        && (spec.source_config.is_some() || spec.sink_config.is_some());
     let provider = spec.stateful_config.as_ref().and_then(|state| state.pulsar.as_ref()?.java_provider.as_ref());
     for (flag, value) in [
         ("--connectors_directory", has_connector.then(|| "/pulsar/connectors".to_owned())),
@@ -145,7 +145,7 @@ fn java(component: &Component<'_>, java: &Java, jar: &str) -> Vec<Word> {
 }
 
 /// A size as upstream writes it. The JVM reads the suffix as a binary one, and existing functions are sized for that.
-fn decimal(bytes: i128) -> String {
+fn decimal_size(bytes: i128) -> String {
     let units = [(1_000_000_000, "G"), (1_000_000, "M"), (1000, "k")];
     let (unit, suffix) = units.into_iter().find(|(unit, _)| bytes % unit == 0).unwrap_or((1, ""));
     format!("{}{suffix}", bytes / unit)
@@ -160,7 +160,7 @@ fn python(component: &Component<'_>, file: &str) -> Vec<Word> {
         "--logging_directory",
         "logs/functions",
         "--logging_file",
-        Word::from(format!("{}-", component.spec.name)).then(shard()).then(".log"),
+        Word::from(format!("{}-", component.spec.name)).then(pod_ordinal()).then(".log"),
         "--logging_config_file",
         LogFile::of(component.runtime).map(|file| file.path()).unwrap_or_default(),
         "--install_usercode_dependencies",

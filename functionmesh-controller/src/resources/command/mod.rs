@@ -1,7 +1,7 @@
 //! The shell scripts that a component's containers run.
 
-mod access;
 mod admin;
+mod client_config;
 mod details;
 mod go;
 mod instance;
@@ -11,14 +11,14 @@ mod shell;
 use serde_json::Value;
 use shared::Failure;
 
-pub(super) use self::{
-    access::{Access, OAUTH2_PLUGIN},
-    logging::LogFile,
-    shell::{Script, words},
-};
 use self::{
     admin::{Admin, Tools},
     shell::Word,
+};
+pub(super) use self::{
+    client_config::{ClientConfig, OAUTH2_PLUGIN},
+    logging::LogFile,
+    shell::{Script, words},
 };
 use super::Component;
 use crate::api::{Package, Runtime, or};
@@ -47,7 +47,7 @@ pub(super) fn instance(component: &Component<'_>) -> Result<Value, Failure> {
     let mut script = Script::default();
     let path = package_path(component);
     if downloads_at_start(component) {
-        let admin = Admin::new(Access::for_downloads(component.spec), tools(component, &component.spec.image));
+        let admin = Admin::new(ClientConfig::for_downloads(component.spec), tools(component, &component.spec.image));
         admin.download(&mut script, component.runtime.package().location, &path);
     }
     script.run([Word::code("SHARD_ID=${POD_NAME##*-}")]);
@@ -60,14 +60,15 @@ pub(super) fn downloader(component: &Component<'_>) -> Result<Value, Failure> {
     let mut script = Script::default();
     let Package { path, location } = component.runtime.package();
     let file = format!("{DOWNLOAD_DIRECTORY}/{}", path.rsplit('/').next().unwrap_or(path));
-    Admin::new(Access::for_downloads(component.spec), Tools::ALL).download(&mut script, location, &file);
+    Admin::new(ClientConfig::for_downloads(component.spec), Tools::ALL).download(&mut script, location, &file);
     script.command("sh")
 }
 
-pub(super) fn cleanup(component: &Component<'_>, access: &Access<'_>) -> Result<Value, Failure> {
+pub(super) fn cleanup(component: &Component<'_>, client_config: &ClientConfig<'_>) -> Result<Value, Failure> {
     let mut script = Script::default();
     let spec = component.spec;
-    Admin::new(access.clone(), tools(component, or(&spec.cleanup_image, &spec.image))).clean_up(&mut script, spec);
+    Admin::new(client_config.clone(), tools(component, or(&spec.cleanup_image, &spec.image)))
+        .clean_up(&mut script, spec);
     script.command("sh")
 }
 

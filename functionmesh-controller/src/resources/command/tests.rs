@@ -6,7 +6,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
 use crate::{
-    api::Role,
+    api::ComponentType,
     resources::cleanup_job,
     testing::{Case, yaml},
 };
@@ -176,9 +176,9 @@ fn the_java_command_line() {
 fn the_details_of_each_kind() {
     let common = r#"{"tenant": "public", "namespace": "default", "name": "a", "autoAck": true, "parallelism": 1,
                      "className": "org.apache.pulsar.functions.api.utils.IdentityFunction", "resources": {"ram": "1000000000"}}"#;
-    for (role, patch, expected) in [
+    for (component_type, patch, expected) in [
         (
-            Role::Function,
+            ComponentType::Function,
             "resources: {requests: {cpu: 50m}}, timeout: 5, retainKeyOrdering: true, logTopic: log,
              input: {topicPattern: 'p.*', sourceSpecs: {in: {receiverQueueSize: 0}}}",
             "{componentType: FUNCTION, className: Main, retainKeyOrdering: true, logTopic: log, resources: {cpu: 0.05},
@@ -187,14 +187,14 @@ fn the_details_of_each_kind() {
               sink: {topic: out, typeClassName: '[B', forwardSourceMessageProperty: true}}",
         ),
         (
-            Role::Source,
+            ComponentType::Source,
             "sourceConfig: {a: 1}, logTopic: log",
             r#"{componentType: SOURCE, userConfig: '{"a":1}', source: {className: Main, configs: '{"a":1}', typeClassName: '[B'},
                 sink: {topic: out, typeClassName: '[B', forwardSourceMessageProperty: true, producerSpec: {maxPendingMessages: 1000,
                        maxPendingMessagesAcrossPartitions: 1000, useThreadLocalProducers: true}}}"#,
         ),
         (
-            Role::Sink,
+            ComponentType::Sink,
             "processingGuarantee: effectively_once, subscriptionPosition: latest",
             "{componentType: SINK, processingGuarantees: EFFECTIVELY_ONCE, sink: {className: Main, configs: '{}', typeClassName: '[B'},
               source: {inputSpecs: {in: {}}, typeClassName: '[B', subscriptionType: FAILOVER}}",
@@ -202,7 +202,7 @@ fn the_details_of_each_kind() {
     ] {
         let mut whole = parsed(common);
         json_patch::merge(&mut whole, &yaml(expected));
-        assert_eq!(details(&Case::new(role).with(patch)), whole);
+        assert_eq!(details(&Case::new(component_type).with(patch)), whole);
     }
 }
 
@@ -218,8 +218,9 @@ fn a_window_slides_by_its_length() {
 
 #[test]
 fn a_batch_source_and_a_functions_connector_are_wrapped() {
-    let source =
-        details(&Case::new(Role::Source).with("batchSourceConfig: {discoveryTriggererClassName: T}"))["source"].take();
+    let source = details(&Case::new(ComponentType::Source).with("batchSourceConfig: {discoveryTriggererClassName: T}"))
+        ["source"]
+        .take();
     assert_eq!(source["className"], "org.apache.pulsar.functions.source.batch.BatchSourceExecutor");
     let configs =
         json!({"__BATCHSOURCECLASSNAME__": "Main", "__BATCHSOURCECONFIGS__": r#"{"discoveryTriggererClassName":"T"}"#});
@@ -344,7 +345,7 @@ fn clean_up_tries_every_input_and_forgives_what_is_gone() {
         );
         assert_eq!(run.succeeded, succeeds, "{answer}");
     }
-    let batch = cleanup(&Case::new(Role::Source).with("batchSourceConfig: {discoveryTriggererClassName: T}"));
+    let batch = cleanup(&Case::new(ComponentType::Source).with("batchSourceConfig: {discoveryTriggererClassName: T}"));
     assert_eq!(
         try_run(&batch, &[]).calls[0][3..].join(" "),
         "topics delete -f persistent://public/default/a-intermediate"

@@ -12,8 +12,8 @@ pub(super) fn normalise(value: &mut Value) {
         Value::Object(fields) => fields.retain(|name, value| {
             normalise(value);
             match (name.as_str(), &mut *value) {
-                ("requests" | "limits", Value::Object(amounts)) => amounts.values_mut().for_each(by_value),
-                ("sizeLimit" | "divisor", amount) => by_value(amount),
+                ("requests" | "limits", Value::Object(amounts)) => amounts.values_mut().for_each(normalise_quantity),
+                ("sizeLimit" | "divisor", amount) => normalise_quantity(amount),
                 _ => {}
             }
             !is_unset(name, value)
@@ -22,7 +22,7 @@ pub(super) fn normalise(value: &mut Value) {
     }
 }
 
-fn by_value(amount: &mut Value) {
+fn normalise_quantity(amount: &mut Value) {
     if let Some(thousandths) = quantity::thousandths(amount) {
         *amount = json!(format!("{thousandths}m"));
     }

@@ -9,12 +9,12 @@ use shared::{
 
 /// A store of that object alone, so that RBAC can be limited to its name.
 #[derive(Clone)]
-pub(crate) struct Watched {
+pub(crate) struct WatchedObject {
     pub(crate) key: Key,
     pub(crate) store: Store,
 }
 
-impl Watched {
+impl WatchedObject {
     pub(crate) fn start(cluster: &Cluster, kind: Kind, key: Key) -> Self {
         let scope = Scope::default().in_namespace(&key.namespace).named(&key.name);
         Self { key, store: Store::start(cluster, kind, scope) }

@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 use super::shell::Word;
 use crate::{
     api::{Auth, Connection, OAuth2, Spec},
-    resources::compact,
+    resources::omit_empty,
 };
 
 pub(in crate::resources) const OAUTH2_PLUGIN: &str = "org.apache.pulsar.client.impl.auth.oauth2.AuthenticationOAuth2";
 
 #[derive(Clone)]
-pub(in crate::resources) struct Access<'a> {
+pub(in crate::resources) struct ClientConfig<'a> {
     connection: &'a Connection,
     auth: Option<&'a Auth>,
     /// With the directories, it keeps two connections apart in one container.
@@ -21,13 +21,13 @@ pub(in crate::resources) struct Access<'a> {
 }
 
 /// A key of a Secret that the client reads from a directory.
-pub(in crate::resources) struct File<'a> {
+pub(in crate::resources) struct SecretFile<'a> {
     pub(in crate::resources) secret: &'a str,
     pub(in crate::resources) key: &'a str,
     pub(in crate::resources) directory: &'static str,
 }
 
-impl File<'_> {
+impl SecretFile<'_> {
     pub(super) fn path(&self) -> String {
         format!("{}/{}", self.directory, self.key)
     }
@@ -37,10 +37,10 @@ impl File<'_> {
 pub(super) struct TlsWords {
     pub(super) allow_insecure: Word,
     pub(super) verify_hostname: Word,
-    pub(super) trusted: Option<Word>,
+    pub(super) trust_certs: Option<Word>,
 }
 
-impl<'a> Access<'a> {
+impl<'a> ClientConfig<'a> {
     pub(in crate::resources) fn main(spec: &'a Spec) -> Self {
         Self {
             connection: &spec.pulsar,
@@ -71,26 +71,26 @@ impl<'a> Access<'a> {
     }
 
     /// A container's `envFrom`.
-    pub(in crate::resources) fn variables(&self) -> Vec<Value> {
+    pub(in crate::resources) fn env_from(&self) -> Vec<Value> {
         let Connection { pulsar_config, auth_secret, tls_secret, .. } = self.connection;
         let sources = [("configMapRef", pulsar_config), ("secretRef", auth_secret), ("secretRef", tls_secret)];
         let named = sources.into_iter().filter(|(_, name)| !name.is_empty());
-        named.map(|(kind, name)| compact(json!({"prefix": self.prefix, kind: {"name": name}}))).collect()
+        named.map(|(kind, name)| omit_empty(json!({"prefix": self.prefix, kind: {"name": name}}))).collect()
     }
 
-    pub(in crate::resources) fn files(&self) -> impl Iterator<Item = File<'a>> + use<'a> {
-        self.trusted().into_iter().chain(self.oauth2().map(|(_, key)| key))
+    pub(in crate::resources) fn files(&self) -> impl Iterator<Item = SecretFile<'a>> + use<'a> {
+        self.trust_certs().into_iter().chain(self.oauth2().map(|(_, key)| key))
     }
 
     pub(super) fn variable(&self, name: &'static str) -> Word {
         Word::variable(self.prefix, name)
     }
 
-    pub(super) fn oauth2(&self) -> Option<(&'a OAuth2, File<'a>)> {
+    pub(super) fn oauth2(&self) -> Option<(&'a OAuth2, SecretFile<'a>)> {
         let oauth2 = self.auth?.oauth2_config.as_ref()?;
         Some((
             oauth2,
-            File { secret: &oauth2.key_secret_name, key: &oauth2.key_secret_key, directory: self.key_directory },
+            SecretFile { secret: &oauth2.key_secret_name, key: &oauth2.key_secret_key, directory: self.key_directory },
         ))
     }
 
@@ -124,9 +124,10 @@ impl<'a> Access<'a> {
         }
     }
 
-    fn trusted(&self) -> Option<File<'a>> {
+    fn trust_certs(&self) -> Option<SecretFile<'a>> {
         let tls = self.connection.tls_config.as_ref()?;
-        let file = File { secret: &tls.cert_secret_name, key: &tls.cert_secret_key, directory: self.trust_directory };
+        let file =
+            SecretFile { secret: &tls.cert_secret_name, key: &tls.cert_secret_key, directory: self.trust_directory };
         (!file.secret.is_empty() && !file.key.is_empty()).then_some(file)
     }
 
@@ -136,12 +137,12 @@ impl<'a> Access<'a> {
             Some(tls) => tls.enabled.then(|| TlsWords {
                 allow_insecure: tls.allow_insecure.to_string().into(),
                 verify_hostname: tls.hostname_verification.to_string().into(),
-                trusted: self.trusted().map(|file| file.path().into()),
+                trust_certs: self.trust_certs().map(|file| file.path().into()),
             }),
             None => (!self.connection.tls_secret.is_empty()).then(|| TlsWords {
                 allow_insecure: self.variable("tlsAllowInsecureConnection:-false"),
                 verify_hostname: self.variable("tlsHostnameVerificationEnable:-true"),
-                trusted: Some(self.variable("tlsTrustCertsFilePath")),
+                trust_certs: Some(self.variable("tlsTrustCertsFilePath")),
             }),
         }
     }

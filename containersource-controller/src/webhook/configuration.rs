@@ -22,14 +22,14 @@ use super::{
 use crate::{
     api::{Subject, SubjectKind},
     bindings::Bindings,
-    resources::webhook_entries::{self, Named, Settings},
-    watched::Watched,
+    resources::webhook_entries::{self, ResolvedSubject, Settings},
+    watched_object::WatchedObject,
 };
 
 /// No watch tells when a kind is installed or opened to us.
 const UNKNOWN_KIND_POLL: Duration = Duration::from_secs(10);
 
-pub(super) struct Upkeep {
+pub(super) struct ConfigurationReconciler {
     pub(super) cluster: Cluster,
     pub(super) webhooks: Webhooks,
     pub(super) lookup: Lookup,
@@ -37,12 +37,12 @@ pub(super) struct Upkeep {
     pub(super) settings: Settings,
 }
 
-impl Upkeep {
+impl ConfigurationReconciler {
     pub(super) fn start(self, process: &Process) {
-        let upkeep = Arc::new(self);
+        let reconciler = Arc::new(self);
         queue::singleton(process, "webhook-configuration", RunsOn::Leader, move |pass| {
-            let upkeep = upkeep.clone();
-            async move { upkeep.run(&pass).await }
+            let reconciler = reconciler.clone();
+            async move { reconciler.run(&pass).await }
         });
     }
 
@@ -64,7 +64,7 @@ impl Upkeep {
             entry["clientConfig"]["caBundle"] = json!(credentials.trusted);
         }
         secret_path::ensure(&mut wanted)?;
-        webhook_entries::configure(&mut wanted, &self.named(pass).await, &self.settings);
+        webhook_entries::configure(&mut wanted, &self.resolve_subjects(pass).await, &self.settings);
         let patch = json_patch::diff(&json!({"webhooks": stored}), &json!({"webhooks": wanted}));
         if !patch.is_empty() {
             watched.store.remember(self.cluster.patch(&CONFIGURATION, &configuration, patch).await?);
@@ -82,12 +82,12 @@ impl Upkeep {
         let now = Timestamp::now();
         let secret = self.webhooks.secret.get(pass);
         let stored = secret.as_deref().and_then(Credentials::of);
-        if let Some(stored) = stored.clone().filter(|stored| stored.serve(host, now)) {
+        if let Some(stored) = stored.clone().filter(|stored| stored.is_valid_for(host, now)) {
             return Ok(stored);
         }
         tracing::info!(host, "issuing a webhook certificate");
         let issued = Credentials::issue(host, now, stored.as_ref())?;
-        let Watched { key, store } = &self.webhooks.secret;
+        let WatchedObject { key, store } = &self.webhooks.secret;
         store.remember(match secret {
             Some(secret) => self.cluster.set(&Kind::SECRET, &secret, &[("/data", json!(issued))]).await?,
             None => {
@@ -101,8 +101,8 @@ impl Upkeep {
     }
 
     /// The workloads that users' bindings name.
-    async fn named(&self, pass: &Pass) -> Vec<Named> {
-        let mut named = Vec::new();
+    async fn resolve_subjects(&self, pass: &Pass) -> Vec<ResolvedSubject> {
+        let mut subjects = Vec::new();
         // By namespace too, because one may be closed to us while the others are not.
         let mut kinds = HashMap::new();
         for binding in self.bindings.standalone(pass) {
@@ -110,21 +110,21 @@ impl Upkeep {
             let namespace = binding.key.namespace.clone();
             let key = (namespace.clone(), subject.versioned_kind());
             if !kinds.contains_key(&key) {
-                kinds.insert(key.clone(), self.bindable(pass, &subject.versioned_kind(), &namespace).await);
+                kinds.insert(key.clone(), self.bindable_kind(pass, &subject.versioned_kind(), &namespace).await);
             }
             match &kinds[&key] {
-                Some(kind) => named.push(Named { kind: kind.clone(), namespace, target }),
+                Some(kind) => subjects.push(ResolvedSubject { kind: kind.clone(), namespace, target }),
                 None => pass.requeue_after(UNKNOWN_KIND_POLL),
             }
         }
-        named
+        subjects
     }
 
     /// Only kinds that we may watch, so that a tenant cannot route any other through the webhook.
-    async fn bindable(&self, pass: &Pass, kind: &SubjectKind, namespace: &str) -> Option<Kind> {
+    async fn bindable_kind(&self, pass: &Pass, kind: &SubjectKind, namespace: &str) -> Option<Kind> {
         let kind = self.cluster.discover(&kind.api_version, &kind.name).await.ok()?;
         let health = self.lookup.health(pass, &kind, namespace).await;
-        let closed = health.is_err_and(|error| error.is_forbidden() || error.is_not_found());
-        (!closed).then_some(kind)
+        let inaccessible = health.is_err_and(|error| error.is_forbidden() || error.is_not_found());
+        (!inaccessible).then_some(kind)
     }
 }
