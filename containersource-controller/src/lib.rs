@@ -29,7 +29,7 @@ use self::{
     bindings::Bindings,
     knative_leases::LeaseFlags,
     reconcile::{BindingReconciler, Oidc, SourceReconciler, Subjects},
-    resources::{deployment, trust_bundle, webhook_entries::SelectionMode},
+    resources::{PREDECESSORS, deployment, trust_bundle, webhook_entries::SelectionMode},
     trust_bundles::TrustBundles,
     watched_object::WatchedObject,
     webhook::{WebhookFlags, Webhooks},
@@ -41,9 +41,6 @@ pub const CONTROLLER: Controller = Controller {
     about: "Serves Knative's ContainerSource and SinkBinding",
     crds: api::crds,
 };
-
-/// The field managers of Knative Eventing.
-const PREDECESSORS: &[&str] = &["controller", "webhook", "sinkbinding-controller"];
 
 /// The flags of this controller, beside those that all have.
 #[derive(clap::Args)]

@@ -22,7 +22,7 @@ use shared::{
 use self::{
     api::{ComponentType, FUNCTION_MESH},
     reconcile::{BackendConfigs, ComponentReconciler, Context, MeshReconciler, VerticalAutoscalers},
-    resources::COMPONENT_LABEL,
+    resources::{COMPONENT_LABEL, PREDECESSORS},
     settings::Settings,
 };
 
@@ -30,9 +30,6 @@ const CONTROLLER: Controller =
     Controller { name: env!("CARGO_PKG_NAME"), about: env!("CARGO_PKG_DESCRIPTION"), crds: api::crds };
 
 const AUTOSCALER: Kind = Kind::new("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
-
-/// Upstream's field manager is named after its binary.
-const PREDECESSORS: &[&str] = &["manager"];
 
 /// Runs the controller, or the sub-command that the command line names.
 pub fn main() -> anyhow::Result<()> {

@@ -11,7 +11,10 @@ use shared::{
     reconcile::{Outcome, Reconciler},
 };
 
-use super::{Oidc, Subjects, subjects};
+use super::{
+    oidc::Oidc,
+    subjects::{self, Subjects},
+};
 use crate::{
     api::{BindingSpec, BindingStatus},
     resources::binding::{FINALIZER, source_of},

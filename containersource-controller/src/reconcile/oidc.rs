@@ -14,9 +14,8 @@ use shared::{
 };
 
 use crate::{
-    PREDECESSORS,
     api::BindingStatus,
-    resources::{names, oidc},
+    resources::{PREDECESSORS, names, oidc},
     status::{IDENTITY_CREATED, TOKEN_CREATED},
     watched_object::WatchedObject,
 };

@@ -8,3 +8,6 @@ pub(crate) mod oidc;
 pub(crate) mod trust_bundle;
 pub(crate) mod webhook_entries;
 pub(crate) mod workload;
+
+/// The field managers of Knative Eventing.
+pub(crate) const PREDECESSORS: &[&str] = &["controller", "webhook", "sinkbinding-controller"];

@@ -15,9 +15,9 @@ use shared::{
 };
 
 use super::{
-    CONFIGURATION, Webhooks,
     certificate::{self, Credentials},
     secret_path,
+    state::{CONFIGURATION, Webhooks},
 };
 use crate::{
     api::{Subject, SubjectKind},

@@ -8,6 +8,7 @@ mod probe;
 mod review;
 mod secret_path;
 mod server;
+mod state;
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -17,19 +18,15 @@ use axum::{
     middleware::{self, Next},
     response::Response,
 };
-use serde_json::Value;
 use shared::{Key, Kind, Pass, Process, cache::Lookup};
 
-pub(crate) use self::probe::Reachability;
-use self::{certificate::Credentials, configuration::ConfigurationReconciler, probe::Probe};
+use self::{configuration::ConfigurationReconciler, state::CONFIGURATION};
+pub(crate) use self::{probe::Reachability, state::Webhooks};
 use crate::{
     bindings::Bindings,
     resources::webhook_entries::{SelectionMode, Settings},
     watched_object::WatchedObject,
 };
-
-const CONFIGURATION: Kind =
-    Kind::new("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
@@ -45,15 +42,6 @@ pub(crate) struct WebhookFlags {
     webhook_secret: String,
 }
 
-/// One MutatingWebhookConfiguration, and the Secret with its server's certificate.
-#[derive(Clone)]
-pub(crate) struct Webhooks {
-    address: SocketAddr,
-    configuration: WatchedObject,
-    secret: WatchedObject,
-    probe: Arc<Probe>,
-}
-
 impl Webhooks {
     /// Loads the configuration and the certificate. `None` if the flags ask for no webhook, and in a preview.
     pub(crate) async fn load(process: &Process, flags: WebhookFlags) -> Option<Self> {
@@ -63,16 +51,6 @@ impl Webhooks {
         let secret = WatchedObject::start(cluster, Kind::SECRET, Key::new(process.namespace(), flags.webhook_secret));
         tokio::join!(configuration.store.synced(), secret.store.synced());
         Some(Self { address: flags.webhook_addr, configuration, secret, probe: Arc::default() })
-    }
-
-    /// The entries of the configuration as they are stored now.
-    pub(crate) fn entries(&self, pass: &Pass) -> Vec<Value> {
-        self.configuration.get(pass).and_then(|object| object.parse("webhooks").ok()).unwrap_or_default()
-    }
-
-    /// Whether the API server can call the webhook, as far as the leader knows.
-    pub(crate) fn reachability(&self, pass: &Pass) -> Reachability {
-        self.probe.reachability(pass)
     }
 
     /// Starts the server, the upkeep and the probe. The writes of `own_user` bypass the binding webhook.
@@ -120,9 +98,5 @@ impl Webhooks {
             true => Ok(next.run(request).await),
             false => Err(StatusCode::NOT_FOUND),
         }
-    }
-
-    fn credentials(&self, pass: &Pass) -> Option<Credentials> {
-        self.secret.get(pass).as_deref().and_then(Credentials::of)
     }
 }

@@ -12,7 +12,7 @@ use shared::{
     queue::{self, RunsOn},
 };
 
-use super::{Webhooks, certificate::Credentials};
+use super::{certificate::Credentials, state::Webhooks};
 
 const READINESS: &str = "webhook certificate";
 

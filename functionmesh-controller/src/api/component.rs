@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use shared::{Failure, children::diff::quantity};
 
-use super::{ComponentType, Connection, Free, Generic, Golang, Input, Java, Output, PodPolicy, Python, State};
+use super::{ComponentType, Connection, Free, Generic, Golang, Input, Java, Output, PodPolicy, Python, Runtime, State};
 
 // It holds the fields of all three kinds. `crds` leaves out of each schema those that the kind lacks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -187,6 +187,13 @@ pub(crate) struct Connector {
 }
 
 impl Spec {
+    pub(crate) fn runtime(&self, component_type: ComponentType) -> Option<Runtime<'_>> {
+        let others = (self.python.as_ref().map(Runtime::Python))
+            .or(self.golang.as_ref().map(Runtime::Go))
+            .or(self.generic_runtime.as_ref().map(Runtime::Generic));
+        self.java.as_ref().map(Runtime::Java).or(others.filter(|_| component_type == ComponentType::Function))
+    }
+
     /// The request or limit of a resource in thousandths, or 0.
     pub(crate) fn milli_quantity(&self, side: &str, resource: &str) -> i128 {
         self.resources.0.get(side).and_then(|amounts| quantity::thousandths(&amounts[resource])).unwrap_or(0)

@@ -3,8 +3,6 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ComponentType, Spec};
-
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Java {
@@ -116,15 +114,6 @@ pub(crate) enum Runtime<'a> {
     Python(&'a Python),
     Go(&'a Golang),
     Generic(&'a Generic),
-}
-
-impl Spec {
-    pub(crate) fn runtime(&self, component_type: ComponentType) -> Option<Runtime<'_>> {
-        let others = (self.python.as_ref().map(Runtime::Python))
-            .or(self.golang.as_ref().map(Runtime::Go))
-            .or(self.generic_runtime.as_ref().map(Runtime::Generic));
-        self.java.as_ref().map(Runtime::Java).or(others.filter(|_| component_type == ComponentType::Function))
-    }
 }
 
 /// The code of a component.

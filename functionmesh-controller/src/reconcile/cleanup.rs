@@ -8,7 +8,7 @@ use shared::{
     children::owner,
 };
 
-use super::Context;
+use super::context::Context;
 use crate::{
     api::{self, ComponentType, Spec},
     metrics::CLEANUPS,

@@ -10,7 +10,7 @@ use shared::{
     reconcile::{Outcome, Reconciler},
 };
 
-use super::{Context, cleanup, rollout::Rollout};
+use super::{cleanup, context::Context, rollout::Rollout};
 use crate::{
     api::{self, ComponentStatus, ComponentType, Spec},
     resources::Component,

@@ -11,7 +11,7 @@ use shared::{
     reconcile::Outcome,
 };
 
-use super::{Context, backend::ResolvedConfigs};
+use super::{backend::ResolvedConfigs, context::Context};
 use crate::{
     api::{self, Action, ChildCondition, ComponentStatus},
     resources::{

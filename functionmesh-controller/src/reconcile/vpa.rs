@@ -8,7 +8,7 @@ use shared::{
     children::Children,
 };
 
-use crate::PREDECESSORS;
+use crate::resources::PREDECESSORS;
 
 pub(crate) struct VerticalAutoscalers {
     cluster: Cluster,

@@ -6,6 +6,7 @@ use shared::{Failure, Object};
 use super::{
     COMPONENT_LABEL, Component, child_name,
     command::{self, ClientConfig},
+    container::restricted_security_context,
     omit_empty, pod,
     volumes::Volumes,
 };
@@ -46,7 +47,7 @@ pub(crate) fn build(component: &Component<'_>) -> Result<Value, Failure> {
         "envFrom": client_config.env_from(),
         "resources": spec.resources,
         "volumeMounts": mounts,
-        "securityContext": pod::restricted_security_context(),
+        "securityContext": restricted_security_context(),
     }));
     pod::add_backend_env_vars(component, &mut container);
 

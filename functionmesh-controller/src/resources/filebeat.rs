@@ -6,7 +6,7 @@ use shared::Failure;
 use super::{
     Component,
     command::{ClientConfig, OAUTH2_PLUGIN, Script, words},
-    pod,
+    container::{pod_name_env_var, restricted_security_context},
     volumes::Volumes,
 };
 use crate::api::or;
@@ -23,14 +23,14 @@ pub(super) fn container(component: &Component<'_>, volumes: &mut Volumes) -> Res
     mounts.push(volumes.log_files());
 
     let mut env_vars: Vec<_> = spec.pod.env.iter().map(Value::from).collect();
-    env_vars.push(pod::pod_name_env_var());
+    env_vars.push(pod_name_env_var());
     let settings = [("logTopic", spec.log_topic.clone())].into_iter().chain(credentials(&client_config));
     env_vars.extend(settings.map(|(name, value)| json!({"name": name, "value": value})));
 
     let mut script = Script::default();
     script.write_file(CONFIG, &config().to_string());
     script.run(words!["exec", "/usr/share/filebeat/filebeat", "-e", "-c", CONFIG]);
-    let mut context = pod::restricted_security_context();
+    let mut context = restricted_security_context();
     context["runAsUser"] = json!(1000);
     Ok(Some(json!({
         "name": "filebeat",

@@ -4,6 +4,7 @@ pub(crate) mod autoscalers;
 mod canonical;
 pub(crate) mod cleanup_job;
 mod command;
+mod container;
 pub(crate) mod entry;
 mod filebeat;
 mod pod;
@@ -23,6 +24,9 @@ use crate::{
 
 /// Every child and every instance's pod has this label.
 pub(crate) const COMPONENT_LABEL: &str = "compute.functionmesh.io/component";
+
+/// Upstream's field manager is named after its binary.
+pub(crate) const PREDECESSORS: &[&str] = &["manager"];
 
 const GRPC_PORT: u16 = 9093;
 const METRICS_PORT: u16 = 9094;

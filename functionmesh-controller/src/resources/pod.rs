@@ -8,6 +8,7 @@ use shared::Failure;
 use super::{
     Component, METRICS_PORT, PORTS,
     command::{self, ClientConfig},
+    container::{pod_name_env_var, restricted_security_context},
     filebeat, omit_empty, unique_by,
     volumes::Volumes,
 };
@@ -134,10 +135,6 @@ fn downloader(component: &Component<'_>, volumes: &mut Volumes) -> Result<Option
     })))
 }
 
-pub(super) fn restricted_security_context() -> Value {
-    json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}})
-}
-
 pub(super) fn pull_policy<'a>(component: &Component<'a>) -> &'a str {
     or(&component.spec.image_pull_policy, or(&component.settings.runners.runner_image_pull_policy, "IfNotPresent"))
 }
@@ -167,10 +164,6 @@ pub(super) fn image(component: &Component<'_>) -> Result<String, Failure> {
         "" => Err(Failure::invalid("spec.image", "is required, because the language has no default image")),
         image => Ok(image.to_owned()),
     }
-}
-
-pub(super) fn pod_name_env_var() -> Value {
-    json!({"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}})
 }
 
 pub(super) fn env_vars(component: &Component<'_>) -> Vec<Value> {

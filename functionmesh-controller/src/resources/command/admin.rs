@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    ClientConfig,
+    client_config::ClientConfig,
     shell::{Script, Word, words},
 };
 use crate::api::{Spec, Topic, is_http_url, is_package_url, or};

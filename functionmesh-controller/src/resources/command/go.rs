@@ -3,9 +3,9 @@
 use serde_json::{Map, Value, json};
 
 use super::{
-    ClientConfig, details,
-    instance::pod_ordinal,
-    shell::{Script, Word, words},
+    client_config::ClientConfig,
+    details,
+    shell::{Script, Word, pod_ordinal, words},
 };
 use crate::{
     api::Position,

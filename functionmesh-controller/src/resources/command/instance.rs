@@ -4,20 +4,15 @@ use serde_json::Value;
 use shared::Failure;
 
 use super::{
-    ClientConfig, LogFile, details, go, logging,
-    shell::{Script, Word, words},
+    client_config::ClientConfig,
+    details, go,
+    logging::{self, LogFile, PYTHON_INSTANCE},
+    shell::{Script, Word, pod_ordinal, words},
 };
 use crate::{
     api::{ComponentType, Generic, Java, Runtime, or},
     resources::{Component, GRPC_PORT, METRICS_PORT},
 };
-
-pub(super) const PYTHON_INSTANCE: &str = "/pulsar/instances/python-instance";
-
-/// The pod's ordinal.
-pub(super) fn pod_ordinal() -> Word {
-    Word::variable("", "SHARD_ID")
-}
 
 pub(super) fn start(script: &mut Script, component: &Component<'_>, file: &str) -> Result<(), Failure> {
     let (mut command, secrets_provider) = match component.runtime {

@@ -4,15 +4,13 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 
-use super::{
-    instance::PYTHON_INSTANCE,
-    shell::{Script, words},
-};
+use super::shell::{Script, Word, words};
 use crate::{
     api::{FileType, Format, Level, Log, Rotation, Runtime},
     resources::Component,
 };
 
+pub(super) const PYTHON_INSTANCE: &str = "/pulsar/instances/python-instance";
 const KEPT_FILES: u8 = 5;
 
 /// Where an instance reads its log configuration, whether we write it or a ConfigMap supplies it.
@@ -54,7 +52,7 @@ pub(super) fn configure(script: &mut Script, component: &Component<'_>) {
     if python {
         // Old runners override the configured level. The others need no edit, and may be read-only.
         let source = format!("{PYTHON_INSTANCE}/log.py");
-        let is_new = words![super::Word::code("!"), "grep", "-qs", "^  Log.setLevel", &source];
+        let is_new = words![Word::code("!"), "grep", "-qs", "^  Log.setLevel", &source];
         script.run_either(is_new, words!["sed", "-i", "s/^  Log.setLevel/#&/", source]);
     }
     if file.log.log_config.is_some() {

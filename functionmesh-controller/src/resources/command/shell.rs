@@ -71,6 +71,11 @@ impl Word {
     }
 }
 
+/// The pod's ordinal.
+pub(super) fn pod_ordinal() -> Word {
+    Word::variable("", "SHARD_ID")
+}
+
 /// Splits around the first `$(NAME)` whose name a container's variable can have.
 fn split_at_reference(text: &str) -> Option<(&str, &str, &str)> {
     text.match_indices("$(").find_map(|(at, _)| {

@@ -1,0 +1,27 @@
+//! The settings, caches and clients of the component reconcilers.
+
+use shared::{Cluster, Process, cache::Store, children::Children};
+
+use super::{backend::BackendConfigs, vpa::VerticalAutoscalers};
+use crate::settings::Settings;
+
+/// What the reconcilers of the three kinds of component share.
+pub(crate) struct Context {
+    pub(crate) process: Process,
+    pub(crate) settings: Settings,
+    pub(crate) backend_configs: BackendConfigs,
+    pub(crate) stateful_sets: Children,
+    pub(crate) stateful_set_store: Store,
+    pub(crate) services: Children,
+    pub(crate) autoscalers: Children,
+    pub(crate) vertical_autoscalers: VerticalAutoscalers,
+    /// Indexed by `cleanup::stateful_set_of`.
+    pub(crate) pods: Store,
+    pub(crate) jobs: Store,
+}
+
+impl Context {
+    pub(super) fn cluster(&self) -> &Cluster {
+        self.process.cluster()
+    }
+}
