@@ -1,4 +1,4 @@
-//! Which binding a workload belongs to, and what that binding injects. Reconcilers and webhook both ask here.
+//! Finds the binding that owns a workload, and what it injects. Used by the reconcilers and the webhook.
 
 use std::sync::Arc;
 
@@ -28,18 +28,18 @@ pub(crate) struct Bindings {
     trust_bundles: TrustBundles,
 }
 
-/// Who has a say over a workload.
+/// Who decides what is injected into a workload's pod template.
 pub(crate) enum WorkloadOwner {
-    /// Its controller, by kind and name, which writes the template and would undo a binding.
+    /// The kind and name of its controlling owner, which writes the template and would undo a binding.
     Controller(String),
-    /// The oldest binding that names it. That does not change when another binding is edited or added.
+    /// The oldest binding that selects it, so that editing or adding another binding does not change the owner.
     Binding(Arc<Object>),
-    /// Only bindings that are being deleted.
+    /// Every binding that selects it is being deleted.
     DeletingBinding,
     Nobody,
 }
 
-/// Files a binding under its subject's name or first required label, so that a workload meets few of them.
+/// Indexes a binding by its subject's name or first required label, so that a workload has few candidates to check.
 pub(crate) fn index_terms(binding: &Object) -> Vec<String> {
     if source_of(binding).is_some() {
         return Vec::new();
@@ -77,7 +77,7 @@ impl Bindings {
         let candidates = details
             .flat_map(|detail| self.store.find(pass, &index_term(&workload.key.namespace, group, kind, &detail)))
             .filter(|binding| Subject::of(binding).is_some_and(|(_, target)| target.matches(workload)));
-        // Creation times have whole seconds. Within one, the binding that got there first keeps the workload.
+        // Creation times have a resolution of one second. In a tie, the binding that already has the workload keeps it.
         let is_bound_by = |binding: &Object| workload.labels.get(BOUND_BY) == Some(&binding.uid);
         match candidates
             .min_by_key(|binding| (binding.deleting, binding.created, !is_bound_by(binding), binding.key.clone()))
@@ -96,7 +96,7 @@ impl Bindings {
         (propagation_failed || self.trust_bundles.are_copied(pass, &binding.key.namespace)).then_some(status)
     }
 
-    /// What `binding` injects, going by its stored status.
+    /// What `binding` injects, according to its stored status.
     pub(crate) fn injection(&self, pass: &Pass, binding: &Object) -> Option<Injection> {
         let status = Status::<BindingStatus>::of(binding);
         let token_failed = status.condition(TOKEN_CREATED).is_some_and(|token| token.status == ConditionStatus::False);
@@ -104,7 +104,8 @@ impl Bindings {
         self.injection_for(pass, &binding.key.namespace, &status.fields, overrides.as_ref(), token_failed)
     }
 
-    /// `None` while a part is missing: pods that started without it would only have to start again.
+    /// What a binding with this `status` injects. `None` while a part is missing, because pods that started without it
+    /// would have to restart.
     pub(crate) fn injection_for(
         &self,
         pass: &Pass,

@@ -1,8 +1,8 @@
 //! Keeps this controller and a running Knative Eventing from serving the same objects.
 //!
-//! Knative has no switch for these two kinds, but each of their reconcilers works only while it holds a Lease. So we
-//! either hold those Leases in its place, or write nothing while it does. Every replica does this, under one name, and
-//! none hands them back: Knative resumes when they run out, not when a pod of ours is replaced.
+//! Knative cannot disable these two kinds, but each of their reconcilers runs only while it holds a Lease. So we either
+//! hold those Leases ourselves, or write nothing while Knative does. All replicas use one holder identity and none
+//! releases the Leases, so Knative resumes when they expire, not whenever one of our pods is replaced.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -14,17 +14,17 @@ use tokio::time::Instant;
 
 const RECONCILERS: [&str; 2] =
     ["controller.knative.dev.eventing.pkg.reconciler.containersource.reconciler", "eventing-webhook.sinkbindings"];
-/// Looked in as well, because whoever overlooks Knative has not told us its namespace either.
+/// Always checked too: an admin who is unaware of a running Knative has not configured its namespace either.
 const DEFAULT_NAMESPACE: &str = "knative-eventing";
 
 const HOLDER: &str = "weir.dev/containersource-controller";
-/// The holder for one Lease's duration after we take it, in which Knative has yet to notice.
+/// The holder identity for one lease duration after a takeover, during which Knative may not have noticed it.
 const TAKEOVER_HOLDER: &str = "weir.dev/containersource-controller-arriving";
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(60);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-/// More than any two clocks of a cluster differ by.
+/// An upper bound on the clock skew within a cluster.
 const MAX_CLOCK_SKEW: Duration = Duration::from_secs(300);
 const READINESS: &str = "Knative Eventing still serves these kinds, or its Leases cannot be read: see the log";
 const REMEDY: &str = "stop it, or set the chart's value knativeLeases.hold";
@@ -40,13 +40,14 @@ pub(crate) struct LeaseFlags {
     knative_buckets: u8,
 }
 
-/// What one Lease allows.
+/// Whether one Lease allows this controller to write.
 #[derive(Clone, Debug, PartialEq)]
 enum LeaseState {
     /// Knative does not use it.
     Unused,
-    /// It is ours for so long.
+    /// We hold it, and may write until this deadline.
     HeldUntil(Instant),
+    /// We may not write, for this reason.
     Blocked(String),
 }
 
@@ -54,19 +55,20 @@ struct Lease {
     key: Key,
     state: LeaseState,
     duration: Duration,
-    /// What was last seen of it that a wait counts from, and since when.
+    /// The version last observed, and when it was first seen. Expiry and takeover are timed from then.
     observed: Option<(String, Instant)>,
 }
 
+/// Polls Knative's Leases, renews them if `hold` is set, and blocks writes while Knative may be active.
 struct LeaseMonitor {
     process: Process,
     hold: bool,
     leases: Vec<Lease>,
-    /// What the log last said that we wait for.
+    /// Why writes are blocked, as last logged.
     logged_cause: Option<String>,
 }
 
-/// Forbids writes until the Leases allow them, and keeps looking.
+/// Blocks writes until the Leases allow them, and keeps polling in the background.
 pub(crate) async fn start(process: &Process, flags: LeaseFlags, namespace: &str) {
     let buckets = flags.knative_buckets;
     let mut leases = Vec::new();
@@ -100,21 +102,21 @@ pub(crate) async fn start(process: &Process, flags: LeaseFlags, namespace: &str)
 }
 
 impl LeaseMonitor {
-    /// Returns the time until the next.
+    /// Refreshes the Leases and applies the result. Returns the delay until the next poll.
     async fn poll(&mut self) -> Duration {
         let interval = self.refresh().await;
         self.limit_writes();
         interval
     }
 
-    /// Renews each verdict, and tells how soon to do so again.
+    /// Refreshes the state of each Lease. Returns the delay until the next refresh.
     async fn refresh(&mut self) -> Duration {
         let cluster = self.process.cluster().unguarded();
         let mut interval = MAX_POLL_INTERVAL;
         for lease in &mut self.leases {
             match lease.refresh(&cluster, self.hold).await {
                 Ok(state) => lease.state = state,
-                // The account of an earlier chart may not read them.
+                // The ServiceAccount of an older chart may lack the right to read Leases.
                 Err(error) if error.is_forbidden() && !self.hold => lease.state = LeaseState::Unused,
                 Err(error) => {
                     if matches!(lease.state, LeaseState::Blocked(_)) && !error.is_conflict() {
@@ -128,7 +130,7 @@ impl LeaseMonitor {
         interval
     }
 
-    /// Limits our writes to what the verdicts allow, and says why there are none.
+    /// Sets the write deadline from the Leases' states, and logs why writes are blocked.
     fn limit_writes(&mut self) {
         let now = Instant::now();
         self.process.limit_writes(self.leases.iter().filter_map(|lease| lease.write_deadline(now)).min());
@@ -137,7 +139,7 @@ impl LeaseMonitor {
             Some(_) if cause == self.logged_cause => {}
             Some(cause) => tracing::warn!("writing nothing: {cause}"),
             None => {
-                // It stays ready from here on, because its webhook is needed whoever writes.
+                // The process stays ready from now on, because its webhook is needed whichever controller writes.
                 self.process.set_ready(READINESS, true);
                 if self.logged_cause.is_some() {
                     tracing::info!("Knative Eventing no longer serves these kinds");
@@ -149,7 +151,7 @@ impl LeaseMonitor {
 }
 
 impl Lease {
-    /// When it stops allowing writes, if ever.
+    /// When this Lease stops allowing writes, if ever.
     fn write_deadline(&self, now: Instant) -> Option<Instant> {
         match self.state {
             LeaseState::Unused => None,
@@ -158,7 +160,7 @@ impl Lease {
         }
     }
 
-    /// Why it allows no writes, if it does not.
+    /// Why this Lease blocks writes, if it does.
     fn blocked_reason(&self, now: Instant) -> Option<String> {
         match &self.state {
             LeaseState::Unused => None,
@@ -175,7 +177,8 @@ impl Lease {
         let mut spec: LeaseSpec = live.parse("spec").unwrap_or_default();
         let holder = spec.holder_identity.clone().unwrap_or_default();
         self.duration = duration(&spec);
-        // Our renewals do not restart the wait for Knative to notice. Anyone else's restart the wait for an expiry.
+        // During a takeover, our own renewals do not restart the timer. Otherwise any renewal restarts the wait for
+        // expiry.
         let version = if holder == TAKEOVER_HOLDER {
             json!(spec.acquire_time).to_string()
         } else {
@@ -212,12 +215,13 @@ impl Lease {
 }
 
 fn duration(spec: &LeaseSpec) -> Duration {
-    // A holder that hands a Lease back sets it to one second.
+    // A holder that releases a Lease sets its duration to one second.
     let seconds = spec.lease_duration_seconds.filter(|seconds| *seconds > 1);
     seconds.map_or(DEFAULT_DURATION, |seconds| Duration::from_secs(seconds.unsigned_abs().into()))
 }
 
-/// The wall clock only spares each start the wait for a Lease that a killed Knative left long ago.
+/// Whether the Lease has a holder other than us. The wall clock is used only to ignore a Lease that a killed Knative
+/// left long ago, so that each start need not wait for it to expire.
 fn is_held_by_knative(spec: &LeaseSpec) -> bool {
     let age = spec.renew_time.as_ref().and_then(|at| Duration::try_from(Timestamp::now().duration_since(at.0)).ok());
     spec.holder_identity.as_deref().is_some_and(|holder| !["", HOLDER, TAKEOVER_HOLDER].contains(&holder))

@@ -1,4 +1,4 @@
-//! The conditions of both kinds, and what a source's children say about it.
+//! The condition types of both kinds, and how a source's conditions follow from its children.
 
 use shared::{
     Failure, Object,
@@ -42,12 +42,12 @@ pub(crate) fn has_unobserved_spec(deployment: &Object) -> bool {
     !Status::<NoFields>::of(deployment).is_current(deployment)
 }
 
-/// Whether the `stored` status of `source` describes its present spec, and calls it neither ready nor failed.
+/// Whether the `stored` status of `source` is for its current generation and has `Ready=Unknown`.
 pub(crate) fn is_readiness_unknown(stored: &Status<SinkStatus>, source: &Object) -> bool {
     stored.is_current(source) && stored.condition(READY).is_some_and(|ready| ready.status == ConditionStatus::Unknown)
 }
 
-/// Whether all that [`adapter_ready`] has to say is that too few pods run, as every new Deployment does.
+/// Whether [`adapter_ready`] only reports that too few pods are available, as it does for every new Deployment.
 pub(crate) fn awaits_pods(adapter_ready: &Condition) -> bool {
     adapter_ready.reason == "MinimumReplicasUnavailable"
 }
@@ -70,12 +70,13 @@ pub(crate) fn adapter_ready(deployment: Result<Option<&Object>, &Failure>) -> Co
     let Some(cause) = Some(available).filter(|available| available.status != ConditionStatus::True).or(stuck) else {
         return Condition::met(ADAPTER_READY);
     };
-    // Only this one says why pods are refused, as by a quota or by Pod Security.
+    // Only `ReplicaFailure` says why pods are rejected, for example by a quota or by Pod Security.
     let message = &with("ReplicaFailure", ConditionStatus::True).unwrap_or(cause).message;
     Condition::new(ADAPTER_READY, cause.status, &cause.reason, message)
 }
 
-/// Present while pods of an earlier template keep the source ready, so that Helm and Flux wait for the new ones.
+/// The `Reconciling` condition, set while pods of an earlier template keep the source ready, so that Helm and Flux wait
+/// for the new ones.
 pub(crate) fn rolling_out(deployment: &Object) -> Option<Condition> {
     let Counts { replicas, updated_replicas, .. } = deployment.parse("status").ok()?;
     let message = format!("Deployment {} still has pods of an earlier template", deployment.key.name);

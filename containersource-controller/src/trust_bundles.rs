@@ -21,21 +21,21 @@ struct Inner {
     bindings: Store,
     wanted: Mutex<CachedCopies>,
     combined: tokio::sync::Mutex<Option<Arc<CachedCombined>>>,
-    /// The bindings of a namespace share the copies: one writes, and the rest find the work done.
+    /// Serialises writes. The bindings of a namespace share the copies, so one writes and the rest find them current.
     write_lock: tokio::sync::Mutex<()>,
 }
 
-/// Kept, because every binding needs the copies.
+/// The desired copies, cached because every binding needs them.
 #[derive(Default)]
 struct CachedCopies {
-    /// Of the originals that the copies were made from.
+    /// The resource versions of the originals that the copies were computed from.
     versions: Vec<String>,
     copies: Copies,
 }
 
-/// Kept, because parsing certificates is slow.
+/// The combined bundle, cached because parsing certificates is slow.
 struct CachedCombined {
-    /// Of the originals that it was made from.
+    /// The resource versions of the originals that it was built from.
     versions: Vec<String>,
     copy: BundleCopy,
     file: Object,
@@ -45,7 +45,8 @@ fn versions(originals: &[Arc<Object>]) -> Vec<String> {
     originals.iter().map(|original| original.resource_version.clone()).collect()
 }
 
-/// A copy that only Knative wrote stays: its original may be in a namespace that we were not told of.
+/// Whether `bundle` is our copy of an original that is gone. One that only Knative wrote is never stale, because its
+/// original may be in a namespace that we do not know.
 fn is_stale_copy(bundle: &Object, wanted: &Copies) -> bool {
     !wanted.contains_key(&bundle.key.name) && trust_bundle::is_our_copy(bundle)
 }
@@ -74,18 +75,18 @@ impl TrustBundles {
         }))
     }
 
-    /// The names to mount, sorted. Only those that exist, because pods would wait for any other.
+    /// The sorted names of the bundles to mount. Only existing ones, because a missing ConfigMap would block pods.
     pub(crate) fn mounted(&self, pass: &Pass, namespace: &str) -> Vec<String> {
         let (local, wanted) = (self.0.config_maps.list(pass, namespace), self.wanted(pass));
         local.iter().filter(|bundle| !is_stale_copy(bundle, &wanted)).map(|bundle| bundle.key.name.clone()).collect()
     }
 
-    /// Whether every copy is there. To mount them as they arrive would restart pods for each.
+    /// Whether every copy exists in `namespace`. Mounting them one by one would restart pods for each.
     pub(crate) fn are_copied(&self, pass: &Pass, namespace: &str) -> bool {
         self.wanted(pass).keys().all(|name| self.0.config_maps.get(pass, &Key::new(namespace, name)).is_some())
     }
 
-    /// Makes the copies in the namespace of `binding` exact.
+    /// Creates, updates and deletes the copies in the namespace of `binding` to match the originals.
     pub(crate) async fn propagate(&self, pass: &Pass, binding: &Object) -> Result<(), Failure> {
         let wanted = self.wanted(pass);
         let mut result = Ok(());
@@ -123,7 +124,7 @@ impl TrustBundles {
         }
     }
 
-    /// The whole of a cached `original`.
+    /// Fetches `original` with its data, which the cache does not hold.
     async fn fetch_full(&self, original: &Object) -> Result<Object, Failure> {
         let full = self.0.process.cluster().get(&Kind::CONFIG_MAP, &original.key).await?;
         full.filter(|full| full.resource_version == original.resource_version).ok_or_else(Failure::pending)
@@ -144,7 +145,8 @@ impl TrustBundles {
         Ok(cached.insert(Arc::new(CachedCombined { versions, copy: BundleCopy::combined(&file), file })).clone())
     }
 
-    /// `full` brings the data. It is awaited only for a write, and so for one copy at a time.
+    /// Creates or updates one copy. `full` fetches the data, and is awaited only for a write, so for one copy at a
+    /// time.
     async fn ensure(
         &self,
         binding: &Object,

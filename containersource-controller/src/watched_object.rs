@@ -1,4 +1,4 @@
-//! One object of a known name.
+//! A watch on a single named object.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use shared::{
     cache::{Scope, Store},
 };
 
-/// A store of that object alone, so that RBAC can be limited to its name.
+/// A store that holds only one object, so that RBAC can be limited to its name.
 #[derive(Clone)]
 pub(crate) struct WatchedObject {
     pub(crate) key: Key,

@@ -82,7 +82,7 @@ impl Runners {
     }
 }
 
-/// A flag as Go has them: `--flag`, `--flag=true` or `--flag=false`.
+/// A boolean flag in Go's style: `--flag`, `--flag=true` or `--flag=false`.
 trait Switch {
     fn switch(self, _: ()) -> Self;
 }

@@ -27,7 +27,7 @@ pub(crate) fn settings(flags: &[&str]) -> Settings {
     Flags::parse_from(["test"].iter().chain(flags)).settings
 }
 
-/// A component called `a` in the namespace `team`, and what surrounds it.
+/// A component called `a` in the namespace `team`, with its settings and BackendConfig.
 #[derive(Clone)]
 pub(crate) struct Case {
     pub(crate) component_type: ComponentType,
@@ -38,7 +38,7 @@ pub(crate) struct Case {
 }
 
 impl Case {
-    /// The least that is valid.
+    /// A minimal valid component.
     pub(crate) fn new(component_type: ComponentType) -> Self {
         let mut spec = yaml("{className: Main, java: {jar: /a.jar}, pulsar: {pulsarConfig: pulsar}}");
         spec["resources"] = json!({"requests": {"memory": "1G"}});
@@ -99,7 +99,7 @@ impl Case {
             .clone()
     }
 
-    /// Why it is refused, or nothing.
+    /// The validation message, or an empty string if the component is valid.
     pub(crate) fn validation_error(&self) -> String {
         self.try_build(|component| stateful_set::build(component, None)).err().map(|f| f.message).unwrap_or_default()
     }

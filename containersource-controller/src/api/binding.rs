@@ -16,7 +16,8 @@ use shared::{
 
 use super::{Overrides, SOURCE, SinkStatus};
 
-/// In `status.annotations`, which Knative's CRD keeps too: where to look for workloads after `subject` changes.
+/// The key in `status.annotations` that lists the kinds to search for bound workloads after `subject` changes.
+/// Knative's CRD preserves that field too.
 const BOUND_KINDS: &str = "weir.dev/bound-kinds";
 
 /// The workloads to bind, and where they send events.
@@ -58,7 +59,7 @@ pub(crate) struct SubjectKind {
     pub(crate) name: String,
 }
 
-/// Which workloads a valid subject means.
+/// How a validated subject selects its workloads.
 #[derive(Clone, Debug)]
 pub(crate) enum Target {
     Name(String),
@@ -87,7 +88,7 @@ impl BindingSpec {
 }
 
 impl Subject {
-    /// The subject of `binding`, whatever state the rest of its spec is in.
+    /// The validated subject of `binding`, even if the rest of its spec is invalid.
     pub(crate) fn of(binding: &Object) -> Option<(Self, Target)> {
         #[derive(Deserialize)]
         struct Spec {
@@ -114,7 +115,7 @@ impl Subject {
         if self.kind.is_empty() || !self.kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
             return invalid(".kind", format!("{:?} is not valid", self.kind));
         }
-        // This also keeps a tenant from having the controller look at Secrets.
+        // This also stops a tenant from making the controller read Secrets.
         if self.api_version == "v1" && self.kind != "ReplicationController" {
             let advice = "name the workload, such as a Deployment in apps/v1";
             return invalid(".kind", format!("v1 has no {} with a pod template at spec.template: {advice}", self.kind));
@@ -144,7 +145,7 @@ impl SubjectKind {
 }
 
 impl BindingStatus {
-    /// The kinds of which the binding may hold workloads.
+    /// The kinds that may have workloads bound by this binding.
     pub(crate) fn bound_kinds(&self) -> BTreeSet<SubjectKind> {
         let parse = |text: &str| {
             let (api_version, name) = text.rsplit_once('/')?;

@@ -20,7 +20,7 @@ pub(crate) struct SourceSpec {
     pub(crate) template: Template,
 }
 
-/// Only what we read is typed. The rest passes through, so it may be newer than this controller.
+/// A pod template. Only the fields that we read are typed; the rest pass through, so newer fields work too.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Template {
     pub(crate) metadata: Option<TemplateMetadata>,
@@ -37,7 +37,8 @@ pub(crate) struct TemplateMetadata {
     rest: Map<String, Value>,
 }
 
-/// The API server checks the rest when it gets the Deployment, against its own version of a pod.
+/// A minimal schema for the template. The API server validates the rest against its own pod schema when the Deployment
+/// is written.
 fn template_schema(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "type": "object",

@@ -1,4 +1,4 @@
-//! One pass over a SinkBinding.
+//! Reconciles a SinkBinding.
 
 use std::{sync::Arc, time::Duration};
 
@@ -50,7 +50,7 @@ impl Reconciler for BindingReconciler {
         let sink = self.resolver.resolve(pass, namespace, &spec.sink).await;
         match &sink {
             Ok(address) => status.sink.set_address(Some(address.clone())),
-            // The same sink may be back soon, so its workloads and their token go on with the last address.
+            // The sink is unchanged and may be back soon, so workloads and the token keep its last address.
             Err(failure) if stored.is_current(binding) && failure.reason != Resolver::NOT_ALLOWED => {}
             Err(_) => status.sink.set_address(None),
         }
@@ -65,7 +65,7 @@ impl Reconciler for BindingReconciler {
             let message = format!("ContainerSource {source} binds its own Deployment");
             Condition::new(BINDING_AVAILABLE, ConditionStatus::True, "BoundBySource", &message)
         } else if stored.fields.sink.sink_uri.is_some() && status != stored.fields {
-            // The webhook binds from the stored status, and would undo patches that are ahead of it.
+            // Store the status first: the webhook binds from it, and would undo patches made from a newer one.
             pass.requeue_after(Duration::ZERO);
             Condition::new(
                 BINDING_AVAILABLE,
@@ -91,7 +91,7 @@ impl Reconciler for BindingReconciler {
     }
 
     async fn finalize(&self, pass: &Pass, binding: &Arc<Object>) -> Result<(), Failure> {
-        // A source's Deployment goes with the source, or gets a new binding: unbinding would only restart it.
+        // A source's Deployment is deleted with the source or gets a new binding, so unbinding would only restart it.
         match source_of(binding) {
             Some(_) => Ok(()),
             None => self.subjects.unbind_all(pass, binding).await,

@@ -1,4 +1,4 @@
-//! Resolve, build, apply, report.
+//! The reconcilers of ContainerSource and SinkBinding.
 //!
 //! A source makes its binding, the binding resolves the sink into its status, and the source makes the
 //! Deployment from that status. So a Deployment has one writer, and its first ReplicaSet is already bound.

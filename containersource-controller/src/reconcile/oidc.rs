@@ -34,7 +34,7 @@ pub(crate) struct Oidc {
     secrets: OnceLock<Children>,
 }
 
-/// What a binding's status says about its token.
+/// The OIDC fields and conditions of a binding's status.
 pub(super) struct OidcStatus {
     pub(super) account: Option<String>,
     pub(super) secret: Option<String>,
@@ -47,14 +47,15 @@ impl Oidc {
         Self { cluster: cluster.clone(), features, accounts: OnceLock::new(), secrets: OnceLock::new() }
     }
 
-    /// After a failure the names in `status` stay, so that pods keep the token that they have.
+    /// Ensures or removes the binding's ServiceAccount and token. After a failure the names in `status` are kept, so
+    /// that pods keep their current token.
     pub(super) async fn reconcile(&self, pass: &Pass, binding: &Object, status: &BindingStatus) -> OidcStatus {
         let previous_account = status.sink.auth.as_ref().map(|auth| auth.service_account_name.clone());
         let previous_secret = status.oidc_token_secret_name.clone();
         let enabled = knative::is_enabled(self.features.get(pass).as_deref(), knative::oidc::FEATURE);
         let audience = match &status.sink.sink_audience {
             Some(audience) if enabled => audience,
-            // Pods that are left as they are still mount the Secret.
+            // The sink has no address, but the running pods still mount the Secret.
             None if enabled && status.sink.sink_uri.is_none() && previous_secret.is_some() => {
                 let waiting = |type_| {
                     Condition::new(type_, ConditionStatus::Unknown, "NoAddressable", "the token is not renewed")
@@ -128,7 +129,8 @@ impl Oidc {
         secrets.prune(pass, binding, &[]).await.map(drop)
     }
 
-    /// Fails if the account is not the binding's own, so no token is ever minted for somebody else's.
+    /// Ensures the binding's ServiceAccount. Fails if the binding does not own it, so that no token is ever minted for
+    /// another account.
     async fn ensure_account(&self, pass: &Pass, binding: &Object) -> Result<Arc<Object>, Failure> {
         let accounts = self.children(&self.accounts, Kind::SERVICE_ACCOUNT).await?;
         let live = accounts.live(pass, binding, &names::service_account(&binding.key.name)).await?;
@@ -150,7 +152,7 @@ impl Oidc {
         let (token, left) =
             match live.as_deref().and_then(oidc::token_in).and_then(with_time_left) {
                 Some(fresh) => fresh,
-                // Storing a token that already counts as due would only bring on the next one.
+                // Storing a token that is already due for renewal would mint tokens in a loop.
                 None => with_time_left(knative::oidc::mint(&self.cluster, &account.key, audience).await?).ok_or_else(
                     || Failure::retry(NO_TOKEN, "a new token is already due for renewal: check this node's clock"),
                 )?,

@@ -1,4 +1,4 @@
-//! One pass over a ContainerSource.
+//! Reconciles a ContainerSource.
 
 use std::sync::Arc;
 
@@ -49,10 +49,10 @@ impl Reconciler for SourceReconciler {
 
         let applied = deployment.as_ref().ok().and_then(Option::as_ref);
         let adapter_ready = status::adapter_ready(deployment.as_ref().map(|_| applied.map(|applied| &*applied.object)));
-        // A new source shows its sink at once. After that, a Deployment's brief lag is no news.
+        // A new source reports its sink at once. Later, a Deployment's briefly stale status is not worth a write.
         let deployment_lags =
             previous.sink_uri.is_some() && applied.is_some_and(|applied| status::has_unobserved_spec(&applied.object));
-        // In a burst, the sources that have no Deployment yet come before the news that this one's pods are starting.
+        // Under a backlog, creating other sources' Deployments comes before reporting that these pods are starting.
         let can_defer_status = pass.is_backlogged()
             && readiness_unknown
             && status::awaits_pods(&adapter_ready)
@@ -82,7 +82,8 @@ impl SourceReconciler {
         self.binding_children.create_or_apply(pass, source, &name, build).await.map_err(failed)
     }
 
-    /// While the binding is not ready, a Deployment that runs follows its template, but none is started.
+    /// Creates or updates the Deployment. While the binding is not ready, an existing one is updated but none is
+    /// created.
     async fn apply_deployment(
         &self,
         pass: &Pass,
@@ -102,7 +103,8 @@ impl SourceReconciler {
     }
 }
 
-/// The first binding gets no Event of its own: the Deployment's follows, and each costs a write.
+/// The reason and message of the Event for this pass. Creating the first binding gets none: the Deployment's Event
+/// follows, and each costs a write.
 fn change_event(binding: &Applied, deployment: Option<&Applied>) -> Option<(&'static str, String)> {
     let described = |child: &Applied, kind: &str, created, updated| {
         Some((if child.write == Write::Created { created } else { updated }, child.describe(kind)?))

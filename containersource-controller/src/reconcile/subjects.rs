@@ -40,12 +40,13 @@ pub(crate) struct Subjects {
 
 pub(super) struct BindResult {
     pub(super) available: Condition,
-    /// The kinds of which the binding may hold workloads.
+    /// The kinds that may have workloads bound by this binding.
     pub(super) kinds: BTreeSet<SubjectKind>,
 }
 
 impl Subjects {
-    /// Without an `injection`, subjects are still checked and former ones unbound.
+    /// Binds the subject's workloads and unbinds former ones. Without an `injection`, it only checks the current ones,
+    /// and still unbinds.
     pub(super) async fn bind(
         &self,
         pass: &Pass,
@@ -147,13 +148,13 @@ impl Subjects {
         Ok(Condition::met(BINDING_AVAILABLE))
     }
 
-    /// Fails if the `subject` workloads depend on a webhook that the API server cannot call.
+    /// Fails if the workloads of `subject` depend on a webhook that the API server cannot call.
     fn check_webhook(&self, pass: &Pass, binding: &Object, subject: &ResolvedSubject) -> Result<(), Failure> {
         let Some(webhooks) = &self.webhooks else { return Ok(()) };
         let cause = match webhooks.reachability(pass) {
             Reachability::Reachable => return Ok(()),
             Reachability::Unreachable(cause) => cause,
-            // The last leader's word stands until this one has its own.
+            // Keep the previous leader's result until this one has probed.
             Reachability::Unknown => {
                 let stored = Status::<BindingStatus>::of(binding);
                 let reported = stored.condition(BINDING_AVAILABLE).filter(|it| it.reason == WEBHOOK_UNREACHABLE);
@@ -233,7 +234,7 @@ impl Subjects {
         };
         let mut result = Ok(());
         for workload in workloads.iter().filter(|workload| !workload.deleting && !keep(workload)) {
-            // Handing a workload straight to the next binding saves it a restart.
+            // Rebinding a workload directly to the next binding saves a restart.
             let successor = match self.bindings.owner_of(pass, kind.group(), &kind.name, workload) {
                 WorkloadOwner::Binding(successor) => {
                     self.bindings.injection(pass, &successor).map(|injection| (successor, injection))
@@ -247,7 +248,7 @@ impl Subjects {
                 .await
                 .map_err(|failure| prefix_with_workload(&kind, workload, failure))
             {
-                // A workload that refuses to change must not keep the binding from going.
+                // A rejected patch must not block the binding's deletion.
                 Err(failure) if binding.deleting && failure.reason == BINDING_FAILED => {
                     self.process.events().warning(&BINDING, binding, "UnbindingFailed", &failure.message);
                 }
@@ -257,7 +258,8 @@ impl Subjects {
         result
     }
 
-    /// Fails with `BindingFailed` if the workload or the API server refuses, as opposed to a passing fault.
+    /// Patches `workload` to the `desired` binding. Fails with `BindingFailed` if it has no pod template or the API
+    /// server rejects the patch, but not on a transient error.
     async fn patch(&self, kind: &Kind, workload: &Object, desired: DesiredBinding<'_>) -> Result<(), Failure> {
         let patch = workload::patch(workload, desired).map_err(|failure| failure.with_reason(BINDING_FAILED))?;
         if patch.is_empty() {
@@ -278,7 +280,7 @@ impl Subjects {
         Ok(())
     }
 
-    /// In inclusion mode the webhook sees only labelled namespaces, and a binding opts its own in.
+    /// Labels the binding's namespace in inclusion mode, where the webhook sees only labelled namespaces.
     async fn include_namespace(&self, pass: &Pass, name: &str) -> Result<(), Failure> {
         if self.mode != SelectionMode::Inclusion {
             return Ok(());
@@ -298,7 +300,7 @@ impl Subjects {
     }
 }
 
-/// A kind that is gone, or closed to us, has nothing that we could unbind.
+/// Maps NotFound and Forbidden to `None`: nothing can be unbound in a kind that is not served or that we may not read.
 fn ignore_inaccessible<T>(result: Result<T, ApiError>) -> Result<Option<T>, Failure> {
     match result {
         Err(error) if error.is_not_found() || error.is_forbidden() => Ok(None),

@@ -15,7 +15,7 @@ pub(crate) fn build(source: &Object, spec: &SourceSpec) -> Value {
             "name": names::binding(&source.key.name),
             "namespace": namespace,
             "ownerReferences": [owner::controller_reference(&SOURCE, source, true)],
-            // Here, it saves the binding's reconciler a write.
+            // Setting it at creation saves the binding's reconciler a write.
             "finalizers": [FINALIZER],
         },
         "spec": BindingSpec {

@@ -22,7 +22,7 @@ pub(crate) fn selector() -> String {
     format!("{}={}", CONTROLLER_LABEL.0, CONTROLLER_LABEL.1)
 }
 
-/// `replicas` is never set, so whatever scales the Deployment keeps its say.
+/// Builds the Deployment. `replicas` is never set, so that users and autoscalers can scale it.
 pub(crate) fn build(
     source: &Object,
     spec: &SourceSpec,
@@ -36,7 +36,7 @@ pub(crate) fn build(
     let mut template = spec.template.clone();
     let metadata = template.metadata.get_or_insert_default();
     let mut annotations = metadata.annotations.clone().unwrap_or_default();
-    // On the Deployment itself, these are the Deployment controller's.
+    // On a Deployment, these annotations belong to the Deployment controller.
     annotations.retain(|key, _| !key.starts_with("deployment.kubernetes.io/"));
     let labels = metadata.labels.get_or_insert_default();
     labels.extend(fixed.clone());
@@ -75,7 +75,8 @@ pub(crate) fn name_containers(template: &mut Value, source: &str) {
     }
 }
 
-/// A selector cannot change, and Knative put all of the template's labels into it.
+/// The selector of `live`, which must match `labels`. Selectors are immutable, and Knative put all of the template's
+/// labels into its own.
 fn inherited_selector(live: &Object, labels: &BTreeMap<String, String>) -> Result<LabelSelector, Failure> {
     #[derive(Deserialize)]
     struct Spec {
@@ -91,7 +92,8 @@ fn inherited_selector(live: &Object, labels: &BTreeMap<String, String>) -> Resul
     Err(Failure::stalled("SelectorMismatch", message).needing_edit())
 }
 
-/// The server copies each of these two into the other, so one that we did not own would undo a removal.
+/// Sets both `serviceAccountName` and `serviceAccount`. The API server copies each into the other, so one that we did
+/// not own would undo a removal.
 fn pair_service_account_fields(pod: &mut Map<String, Value>) {
     let fields = ["serviceAccountName", "serviceAccount"];
     if let Some(account) = fields.iter().filter_map(|field| pod.get(*field)).find(|name| *name != "").cloned() {

@@ -1,6 +1,6 @@
 //! What a binding adds to a pod template.
 //!
-//! Order and spelling are Knative's, so that neither a takeover nor its webhook beside ours restarts a pod.
+//! Order and formatting match Knative's, so that neither a takeover nor its webhook running beside ours restarts a pod.
 
 use serde_json::{Map, Value, json};
 use shared::children::diff;
@@ -21,10 +21,11 @@ pub(crate) struct Injection {
 }
 
 impl Injection {
-    /// Takes out what a binding added.
+    /// Injects nothing. Applying it removes what a binding added.
     pub(crate) const EMPTY: Self = Self { env: Vec::new(), mounts: Vec::new(), volumes: Vec::new() };
 
-    /// `None` until the sink has had an address. `bundles` are the names of ConfigMaps.
+    /// The injection for a binding's `status`, or `None` until the sink has had an address. `bundles` are names of
+    /// ConfigMaps.
     pub(crate) fn new(status: &BindingStatus, overrides: Option<&Overrides>, bundles: &[String]) -> Option<Self> {
         let mut injection = Self::default();
         injection.env.push(env_var(SINK, status.sink.sink_uri.as_ref()?));
@@ -45,7 +46,8 @@ impl Injection {
         self.volumes.push(json!({"name": name, "projected": {"sources": sources}}));
     }
 
-    /// Replaces whatever a binding may have put into `template`. What is not shaped like a pod stays as it is.
+    /// Replaces any earlier injection in `template` with this one. Parts that are not shaped like a pod are left
+    /// unchanged.
     pub(crate) fn apply_to(&self, template: &mut Value) {
         let Some(pod) = template.get_mut("spec").and_then(Value::as_object_mut) else { return };
         let is_volume = |name: &str| name == TOKEN_VOLUME || name.starts_with(BUNDLE_PREFIX);
@@ -53,7 +55,7 @@ impl Injection {
             replace(container, "env", |name| [SINK, CA_CERTS, OVERRIDES].contains(&name), self.env.clone());
             replace(container, "volumeMounts", is_volume, self.mounts.clone());
         }
-        // A volume that is right stays, with the defaults that the server gave it.
+        // Keep an equivalent existing volume, with the defaults that the API server added.
         let present = pod.get("volumes").and_then(Value::as_array).map(Vec::as_slice).unwrap_or_default();
         let volumes = self.volumes.iter().map(|wanted| {
             let sources = |volume: &Value| volume["projected"]["sources"].as_array().map(Vec::len);
@@ -95,7 +97,7 @@ fn replace(parent: &mut Map<String, Value>, field: &str, is_ours: impl Fn(&str) 
 fn env_var(name: &str, value: &str) -> Value {
     match value {
         "" => json!({"name": name}),
-        // The kubelet expands these, so a sink's address of `http://host/$(PASSWORD)` would carry off a secret.
+        // Escaped, because the kubelet expands these: an address such as `http://host/$(PASSWORD)` would leak a secret.
         _ if value.contains("$(") || value.contains("$$") => json!({"name": name, "value": value.replace('$', "$$")}),
         _ => json!({"name": name, "value": value}),
     }

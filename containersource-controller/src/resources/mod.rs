@@ -1,4 +1,4 @@
-//! What should exist, as pure functions.
+//! Pure functions that build the desired objects.
 
 pub(crate) mod binding;
 pub(crate) mod deployment;

@@ -1,4 +1,4 @@
-//! The names of children. They are Knative's to the byte, or a takeover would start second copies.
+//! The names of children. They must equal Knative's exactly, or a takeover would create duplicates.
 
 use shared::api::knative::{child_name as child, oidc};
 

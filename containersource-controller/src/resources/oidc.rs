@@ -16,7 +16,8 @@ use shared::{
 use super::names;
 use crate::api::BINDING;
 
-/// Long enough for the kubelet to refresh the file, and for an outage of the controller.
+/// How long before its expiry a token is renewed: enough for the kubelet to refresh the file, and for a controller
+/// outage.
 const RENEW_BEFORE_SECONDS: i64 = 35 * 60;
 
 pub(crate) fn service_account(binding: &Object) -> Value {
@@ -44,7 +45,8 @@ pub(crate) fn token_in(secret: &Object) -> Option<String> {
     String::from_utf8(secret.parse::<Data>("data").ok()?.token.0).ok()
 }
 
-/// How much longer `token` can stay, if it is for this account and audience. The receiver checks its signature.
+/// The time until `token` is due for renewal. `None` if it is due, or is for another account or audience. Its signature
+/// is left to the receiver to check.
 pub(crate) fn time_to_renewal(token: &str, account: &Object, audience: &str, now: Timestamp) -> Option<Duration> {
     let claims: Value = serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?).ok()?;
     let fits = claims["aud"] == json!([audience]) && claims["kubernetes.io"]["serviceaccount"]["uid"] == account.uid;

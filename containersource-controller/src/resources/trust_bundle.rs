@@ -13,19 +13,22 @@ use shared::{
 use super::names;
 use crate::api::BINDING;
 
-/// Marks a copy as ours. It changes with the original, so that a label or annotation that it loses goes from the copy too.
+/// The annotation that marks a copy as ours. It changes with the original, so that a label or annotation removed there
+/// is removed from the copy too.
 const ORIGINAL_VERSION: &str = "weir.dev/original-version";
 const COMBINED: &str = "kn-combined-kne-bundle";
-/// A ConfigMap holds 1 MiB.
+/// The size limit of the combined file. A ConfigMap holds at most 1 MiB.
 const MAX_COMBINED_BYTES: usize = 1_000_000;
-/// Each new owner rewrites a copy and wakes all who mount it. As owners go, other bindings take their places.
+/// The most bindings that own one copy. Each new owner rewrites the copy and requeues everything that mounts it. Other
+/// bindings replace owners that are deleted.
 const MAX_OWNING_BINDINGS: usize = 64;
 
 pub(crate) fn selector() -> String {
     format!("{}={}", LABEL.0, LABEL.1)
 }
 
-/// Knative's other sources and sinks make and share the same copies.
+/// Whether `config_map` is a copy of a bundle, ours or Knative's. Its other sources and sinks make and share the same
+/// copies.
 pub(crate) fn is_copy(config_map: &Object) -> bool {
     let by_knative = |api_version: &str| shared::api::names::group(api_version).ends_with(".knative.dev");
     config_map.key.name.ends_with("kne-bundle") && config_map.owners.iter().any(|owner| by_knative(&owner.api_version))
@@ -35,13 +38,13 @@ pub(crate) fn is_our_copy(config_map: &Object) -> bool {
     is_copy(config_map) && config_map.annotations.contains_key(ORIGINAL_VERSION)
 }
 
-/// Whether `copy` needs no further owner for the sake of `binding`.
+/// Whether `binding` need not be added as an owner: it is one already, or `copy` has the maximum with lower UIDs.
 pub(crate) fn has_enough_owners_for(copy: &Object, binding: &Object) -> bool {
     let mut uids = copy.owners.iter().filter(|owner| owner::is_kind(owner, &BINDING)).map(|owner| &owner.uid);
     uids.clone().filter(|uid| **uid < binding.uid).count() >= MAX_OWNING_BINDINGS || uids.any(|uid| *uid == binding.uid)
 }
 
-/// What the cache holds of a bundle's data. Anybody can label a ConfigMap, and each may have a mebibyte.
+/// What the cache holds in place of a bundle's data, because anybody can label a ConfigMap and each may be 1 MiB.
 pub(crate) fn summary(bundle: &Object) -> Value {
     let has_certificates = !is_copy(bundle) && files(bundle).any(|text| certificates::valid(&text).next().is_some());
     json!({"digest": digest(bundle), "hasCertificates": has_certificates})
@@ -63,7 +66,7 @@ pub(crate) enum Origin {
     Combined(Vec<Arc<Object>>),
 }
 
-/// By name: a copy of each of the `originals`, and one file with all their certificates.
+/// The desired copies by name: one for each of the `originals`, and one with all their certificates.
 pub(crate) fn copies(originals: &[Arc<Object>]) -> BTreeMap<String, Origin> {
     let mut copies = BTreeMap::from_iter(
         originals.iter().map(|original| (names::bundle_copy(&original.key.name), Origin::Original(original.clone()))),
@@ -95,7 +98,7 @@ pub(crate) fn combined_file(combined: String) -> Result<Object, Failure> {
     serde_json::from_str(&text).map_err(|error| Failure::retry(Failure::INTERNAL, error.to_string()))
 }
 
-/// What one copy is to be, with a digest in place of its data.
+/// The desired state of one copy, with a digest in place of its data.
 pub(crate) struct BundleCopy {
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
@@ -103,14 +106,14 @@ pub(crate) struct BundleCopy {
 }
 
 impl BundleCopy {
-    /// `original` is a [summary].
+    /// The copy of `original`, which is a [summary].
     pub(crate) fn of(original: &Object) -> Self {
         let mut annotations = original.annotations.clone();
         annotations.insert(ORIGINAL_VERSION.to_owned(), original.resource_version.clone());
         Self { labels: original.labels.clone(), annotations, digest: original.parse("digest").unwrap_or_default() }
     }
 
-    /// `file` is a [`combined_file`].
+    /// The copy of `file`, which is a [`combined_file`].
     pub(crate) fn combined(file: &Object) -> Self {
         Self {
             labels: BTreeMap::from([(LABEL.0.to_owned(), LABEL.1.to_owned())]),
@@ -119,7 +122,7 @@ impl BundleCopy {
         }
     }
 
-    /// `live` is a [summary].
+    /// Whether `live`, a [summary], is up to date.
     pub(crate) fn matches(&self, live: &Object) -> bool {
         let within = |ours: &BTreeMap<_, _>, all: &BTreeMap<_, _>| ours.iter().all(|(k, v)| all.get(k) == Some(v));
         live.parse::<String>("digest").is_ok_and(|digest| digest == self.digest)
@@ -127,12 +130,12 @@ impl BundleCopy {
             && within(&self.annotations, &live.annotations)
     }
 
-    /// The ConfigMap with the data of `full`, owned by enough of `bindings` to last as long as they do, and by the
-    /// `live` one's other owners.
+    /// Builds the ConfigMap with the data of `full`. Its owners are enough of `bindings` to keep it from garbage
+    /// collection while they exist, plus the other owners of `live`.
     pub(crate) fn build(&self, name: &str, full: &Object, bindings: &[Arc<Object>], live: Option<&Object>) -> Value {
         let others = live.iter().flat_map(|live| &live.owners).filter(|other| !owner::is_kind(other, &BINDING));
         let mut bindings = Vec::from_iter(bindings.iter().filter(|binding| !binding.deleting));
-        // UIDs are random, so the chosen ones are not those of one application, which would all go at once.
+        // UIDs are random, so the owners are unlikely to belong to one application and be deleted together.
         bindings.sort_by_key(|binding| &binding.uid);
         let ours = bindings.into_iter().take(MAX_OWNING_BINDINGS).map(|binding| owner::reference(&BINDING, binding));
         let mut owners: Vec<_> = others.cloned().chain(ours).collect();

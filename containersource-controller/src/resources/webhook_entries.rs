@@ -1,9 +1,9 @@
 //! Which requests the API server sends to the binding webhook.
 //!
-//! The lenient entry comes first. It binds, sees all workloads of the kinds in use, and refuses nothing. The strict
-//! entry refuses a workload that the lenient one has missed, or any while no replica answers, so its conditions let
-//! through only those that a binding names. A Job cannot be bound later, so for those that do not fit into the
-//! conditions, the strict entry takes all Jobs of their namespace.
+//! The configuration has two entries. The lenient one comes first: it sees all workloads of the kinds in use, binds
+//! them, and never rejects. The strict one rejects a workload that the lenient one missed, and fails closed while no
+//! replica answers, so its `matchConditions` select only workloads that a binding names. A Job cannot be bound later,
+//! so if a binding of Jobs does not fit into the conditions, the strict entry matches all Jobs of its namespace.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,7 +17,7 @@ pub(crate) const LENIENT: &str = "lenient.sinkbindings.webhook.sources.knative.d
 pub(crate) const INCLUDE_LABEL: &str = "bindings.knative.dev/include";
 pub(crate) const EXCLUDE_LABEL: &str = "bindings.knative.dev/exclude";
 
-/// The API server compiles the conditions on each change, and runs them on each write of a workload.
+/// The size limit of the match condition, which the API server compiles on each change and runs on each workload write.
 const MAX_CONDITION_BYTES: usize = 32 * 1024;
 const MAX_TERM_BYTES: usize = 1024;
 
@@ -45,7 +45,7 @@ impl SelectionMode {
     }
 }
 
-/// The workloads that one binding names.
+/// A binding's subject, with its kind resolved by discovery.
 pub(crate) struct ResolvedSubject {
     pub(crate) kind: Kind,
     pub(crate) namespace: String,
@@ -60,7 +60,7 @@ pub(crate) struct Settings {
     pub(crate) served: Vec<String>,
 }
 
-/// A Job's template is fixed at creation, so only the webhook can bind it, and only then.
+/// Whether the kind is Job. Its template is immutable, so only the webhook can bind it, at creation.
 pub(crate) fn is_job(group: &str, kind: &str) -> bool {
     (group, kind) == ("batch", "Job")
 }
@@ -71,7 +71,7 @@ pub(crate) fn has_rule_for(entries: &[Value], kind: &Kind) -> bool {
     rules.any(|rule| rule["apiGroups"][0] == kind.group() && rule["resources"][0] == *kind.plural)
 }
 
-/// Whether the strict entry's condition has the `subject` workloads, which are then refused without the webhook.
+/// Whether the strict entry's condition lists `subject`, whose workloads are then rejected while the webhook is down.
 pub(crate) fn is_in_strict_condition(entries: &[Value], subject: &ResolvedSubject) -> bool {
     let strict = entries.iter().filter(|entry| entry["name"] == STRICT);
     let conditions = strict.filter_map(|entry| entry["matchConditions"].as_array()).flatten();
@@ -82,7 +82,7 @@ pub(crate) fn is_in_strict_condition(entries: &[Value], subject: &ResolvedSubjec
 }
 
 pub(crate) fn configure(entries: &mut [Value], subjects: &[ResolvedSubject], settings: &Settings) {
-    // The reconciler's patches are ahead of the status that the webhook binds from.
+    // Skip our own patches: they can be newer than the stored status that the webhook binds from.
     let not_ours = format!("request.userInfo.username != {}", quoted(&settings.own_user));
     let not_ours = json!({"name": "not-the-controller", "expression": not_ours});
     let served = json!({"name": "served", "expression": format!("request.namespace in {}", json!(settings.served))});
@@ -96,7 +96,8 @@ pub(crate) fn configure(entries: &mut [Value], subjects: &[ResolvedSubject], set
             false => json!([not_ours, served]),
         };
         set_selectors(entry, settings.mode);
-        // A Job cannot wait for its rule: the first binding may come in the same `kubectl apply`.
+        // The rule for Jobs is always present, because the first binding may come in the same `kubectl apply` as its
+        // Job.
         let job = (!strict).then_some(Kind::JOB);
         let kinds = subjects.iter().map(|subject| &subject.kind).chain(&job);
         match (rules(kinds), entry.as_object_mut()) {
@@ -112,7 +113,7 @@ fn set_selectors(entry: &mut Value, mode: SelectionMode) {
         SelectionMode::Exclusion => json!({"key": EXCLUDE_LABEL, "operator": "NotIn", "values": ["true"]}),
     };
     entry["objectSelector"] = json!({"matchExpressions": [ours]});
-    // Admins and managed control planes add expressions of their own, and put them back if they go.
+    // Keep the expressions that admins and managed control planes add, which they would restore anyway.
     let mut expressions = entry["namespaceSelector"]["matchExpressions"].as_array().cloned().unwrap_or_default();
     expressions.retain(|kept| *kept == ours || !kept["key"].as_str().is_some_and(|key| key.contains("knative.dev")));
     if !expressions.contains(&ours) {
@@ -137,15 +138,16 @@ fn rules<'a>(kinds: impl Iterator<Item = &'a Kind>) -> Vec<Value> {
     versions.into_iter().map(rule).collect()
 }
 
-/// A CEL expression that is true for the `subject` workloads. No part of it can fail, which would refuse a request.
+/// A CEL expression that matches the workloads of `subjects`. No part of it can raise an error, which would reject the
+/// request.
 fn match_expression(subjects: &[ResolvedSubject], settings: &Settings) -> String {
     let mut by_namespace = BTreeMap::<_, BTreeSet<_>>::new();
-    // Nothing in our own namespace may wait for us, or a broken controller could not be repaired.
+    // Nothing in our own namespace may depend on the webhook, or a broken controller could not be repaired.
     for subject in subjects.iter().filter(|subject| subject.namespace != settings.own_namespace) {
         let jobs_first = (!is_job(subject.kind.group(), &subject.kind.name), cel_term(subject), &subject.namespace);
         by_namespace.entry(&subject.namespace).or_default().insert(jobs_first);
     }
-    // Namespaces take turns, so that none can use up the room.
+    // Round-robin over namespaces, so that none can use up the size limit.
     let round_robin: BTreeSet<_> = by_namespace.into_values().flat_map(|terms| terms.into_iter().enumerate()).collect();
     let mut expression = "false".to_owned();
     let mut job_overflow_namespaces = BTreeSet::new();
@@ -194,7 +196,7 @@ fn label_test(expression: Expression) -> String {
     }
 }
 
-/// A JSON string is also a CEL string.
+/// `text` as a CEL string literal, which has the syntax of a JSON string.
 fn quoted(text: &str) -> String {
     json!(text).to_string()
 }

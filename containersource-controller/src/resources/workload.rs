@@ -1,4 +1,4 @@
-//! A workload that a user owns, as a binding leaves it.
+//! Binds and unbinds a user's workload.
 
 use serde_json::{Value, json};
 use shared::{Failure, Object, children::diff};
@@ -6,13 +6,15 @@ use shared::{Failure, Object, children::diff};
 use super::injection::{self, Injection};
 use crate::api::Target;
 
-/// On a workload, not its pods: the UID of its binding, which finds it by this when it is no longer a subject.
+/// The label with the UID of a workload's binding, which finds the workload by it once the subject no longer selects
+/// it. Pods do not get it.
 pub(crate) const BOUND_BY: &str = "weir.dev/bound-by";
 
 /// A binding's UID, and what it injects. `None` unbinds.
 pub(crate) type DesiredBinding<'a> = Option<(&'a str, &'a Injection)>;
 
-/// Changes `workload`, a whole object, to hold `desired` and no other. One without a pod template stays as it is.
+/// Edits `workload`, a full object, to have the `desired` binding and no other. One without a pod template is left
+/// unchanged.
 pub(crate) fn bind(workload: &mut Value, desired: DesiredBinding<'_>) {
     let Some(template) = workload.pointer_mut("/spec/template").filter(|template| is_pod_template(template)) else {
         return;
@@ -37,7 +39,7 @@ fn template(workload: &Object) -> Result<Value, Failure> {
     template.ok_or_else(|| Failure::stalled("BindingFailed", "it has no pod template at spec.template"))
 }
 
-/// Whether `job` lacks the sink that it was meant to have. Under a selector, older and ended Jobs are history.
+/// Whether `job` should have been bound but was not. A selector ignores Jobs that have finished or predate the binding.
 pub(crate) fn is_job_left_unbound(job: &Object, binding: &Object, target: &Target) -> bool {
     let status: Value = job.parse("status").unwrap_or_default();
     let is_terminal = |condition: &Value| {
@@ -49,7 +51,7 @@ pub(crate) fn is_job_left_unbound(job: &Object, binding: &Object, target: &Targe
         && !template(job).is_ok_and(|template| injection::is_bound(&template))
 }
 
-/// The JSON patch that gives a stored `workload` the `desired`. It is empty if there is nothing to do.
+/// The JSON patch that gives a stored `workload` the `desired` binding. It is empty if there is nothing to do.
 pub(crate) fn patch(workload: &Object, desired: DesiredBinding<'_>) -> Result<json_patch::Patch, Failure> {
     let mut before = json!({"metadata": {}, "spec": {"template": template(workload)?}});
     if !workload.labels.is_empty() {

@@ -11,10 +11,11 @@ use crate::{
     resources::workload::{self, BOUND_BY, DesiredBinding},
 };
 
-/// One `kubectl apply` can bring a binding and its Job, and the Job has only this one chance.
+/// How long admission waits for a binding's status. One `kubectl apply` can create a binding and its Job, and a Job can
+/// be bound only at creation.
 const WAIT_FOR_BINDING: Duration = Duration::from_secs(2);
 
-/// Never refuses.
+/// The lenient webhook: binds the workload, and never rejects it.
 pub(super) async fn review(bindings: Bindings, request: Request) -> Result<Patch, Failure> {
     let owner = |pass: &Pass| bindings.owner_of(pass, &request.kind.group, &request.kind.kind, &request.object);
     let once_settled = Pass::until(|pass| match owner(pass) {
@@ -27,7 +28,8 @@ pub(super) async fn review(bindings: Bindings, request: Request) -> Result<Patch
     })
 }
 
-/// Refuses a workload that [`review`] would have bound. Anybody can ask, so the answer holds nothing of the sink.
+/// The strict webhook: rejects a workload that [`review`] should have bound. Anybody can call it, so its response
+/// reveals nothing about the sink.
 pub(super) async fn check(bindings: Bindings, request: Request) -> Result<Patch, Failure> {
     let is_missed = Pass::until(|pass| {
         let owner = bindings.owner_of(pass, &request.kind.group, &request.kind.kind, &request.object);

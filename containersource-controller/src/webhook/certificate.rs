@@ -20,7 +20,8 @@ pub(super) struct Credentials {
     pub(super) certificate: ByteString,
     #[serde(rename = "tls.key")]
     pub(super) key: ByteString,
-    /// This certificate and the one before, which replicas serve until the API server trusts the new one.
+    /// The CA bundle: this certificate and the previous one, which replicas serve until the API server trusts the new
+    /// one.
     #[serde(rename = "ca.crt")]
     pub(super) trusted: ByteString,
 }
@@ -50,7 +51,7 @@ impl Credentials {
         })
     }
 
-    /// Whether these can stay: complete, for `host`, and not near their end.
+    /// Whether these credentials are consistent, issued for `host`, and not yet due for renewal.
     pub(super) fn is_valid_for(&self, host: &str, now: Timestamp) -> bool {
         let Some(der) = certificates::valid(&String::from_utf8_lossy(&self.certificate.0)).next() else { return false };
         let Ok((_, certificate)) = x509_parser::parse_x509_certificate(&der) else { return false };

@@ -1,7 +1,7 @@
 //! Keeps the certificate and the MutatingWebhookConfiguration current.
 //!
-//! The chart creates the configuration, so that it goes with the release, and leaves out what the leader fills in.
-//! Applying the chart again therefore undoes nothing.
+//! The chart creates the configuration, so that it is deleted with the release, and omits the fields that the leader
+//! fills in. Applying the chart again therefore undoes nothing.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -26,7 +26,7 @@ use crate::{
     watched_object::WatchedObject,
 };
 
-/// No watch tells when a kind is installed or opened to us.
+/// How often to retry an unusable kind. No watch event tells when it is installed or we are granted access.
 const UNKNOWN_KIND_POLL: Duration = Duration::from_secs(10);
 
 pub(super) struct ConfigurationReconciler {
@@ -100,10 +100,10 @@ impl ConfigurationReconciler {
         Ok(issued)
     }
 
-    /// The workloads that users' bindings name.
+    /// The subjects of all standalone bindings whose kind can be bound.
     async fn resolve_subjects(&self, pass: &Pass) -> Vec<ResolvedSubject> {
         let mut subjects = Vec::new();
-        // By namespace too, because one may be closed to us while the others are not.
+        // Keyed by namespace too, because RBAC may forbid one namespace and allow the others.
         let mut kinds = HashMap::new();
         for binding in self.bindings.standalone(pass) {
             let Some((subject, target)) = Subject::of(&binding) else { continue };
@@ -120,7 +120,7 @@ impl ConfigurationReconciler {
         subjects
     }
 
-    /// Only kinds that we may watch, so that a tenant cannot route any other through the webhook.
+    /// Resolves `kind` if we may watch it, so that a tenant cannot route any other kind through the webhook.
     async fn bindable_kind(&self, pass: &Pass, kind: &SubjectKind, namespace: &str) -> Option<Kind> {
         let kind = self.cluster.discover(&kind.api_version, &kind.name).await.ok()?;
         let health = self.lookup.health(pass, &kind, namespace).await;

@@ -54,7 +54,8 @@ fn default_binding(spec: &mut Value, binding: &Object) {
     }
 }
 
-/// `editor` is the user, if the request changes the spec. What the request itself says of users is ignored.
+/// Sets the creator and last-modifier annotations, ignoring the request's own values for them. `editor` is the
+/// requesting user, if the spec changes.
 fn record_users(raw: &mut Value, old: Option<&Object>, editor: Option<&String>) {
     let stored = |annotation| old.and_then(|old| old.annotations.get(annotation));
     let creator = if old.is_none() { editor } else { stored(CREATOR) };

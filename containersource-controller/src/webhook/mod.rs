@@ -1,4 +1,4 @@
-//! The two webhooks, which every replica serves, and their configuration, which the leader keeps.
+//! The two webhooks, which every replica serves, and their configuration, which the leader maintains.
 
 mod binding;
 mod certificate;
@@ -53,7 +53,8 @@ impl Webhooks {
         Some(Self { address: flags.webhook_addr, configuration, secret, probe: Arc::default() })
     }
 
-    /// Starts the server, the upkeep and the probe. The writes of `own_user` bypass the binding webhook.
+    /// Starts the server, the configuration's reconciler and the probe. Writes by `own_user` bypass the binding
+    /// webhook.
     pub(crate) fn serve(
         &self,
         process: &Process,

@@ -1,6 +1,7 @@
 //! Finds out whether the API server can call the webhook.
 //!
-//! Only the API server can tell, so the leader asks it for a dry run that an entry of the configuration sends our way.
+//! Only the API server can tell, so the leader makes a dry-run request that one entry of the configuration routes to
+//! us.
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,7 +19,7 @@ const LABEL: &str = "weir.dev/webhook-probe";
 
 const INTERVAL: Duration = Duration::from_secs(20);
 const RETRY: Duration = Duration::from_secs(3);
-/// A replica that has just started leads before its Service has endpoints.
+/// How long the probe must fail before it counts. A new replica can become leader before its Service has endpoints.
 const FAILURE_GRACE_PERIOD: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,7 +28,7 @@ pub(crate) enum Reachability {
     #[default]
     Unknown,
     Reachable,
-    /// With the API server's words.
+    /// Holds the API server's error message.
     Unreachable(String),
 }
 
@@ -77,7 +78,8 @@ impl Probe {
 }
 
 impl State {
-    /// Returns whether the result has changed. An outage keeps its first words, as new ones cost a write for each binding.
+    /// Records one probe, and returns whether the reachability changed. An outage keeps its first error message,
+    /// because a new one costs a status write for each binding.
     fn observe(&mut self, error: Option<&str>, now: Instant) -> bool {
         let Some(error) = error else {
             self.failing_since = None;

@@ -22,7 +22,7 @@ const MAX_REVIEW_BYTES: usize = 7 << 20;
 pub(super) struct Request {
     /// The object's kind.
     pub(super) kind: GroupVersionKind,
-    /// Who asks.
+    /// The user who made the request.
     pub(super) username: String,
     /// The object as it would be stored. With `generateName` it has no name yet.
     pub(super) object: Object,

@@ -1,7 +1,8 @@
 //! The path at which the binding webhook answers, which only the API server knows.
 //!
-//! An answer holds a sink's address, and any pod can reach the port. The API server shows no credentials by default,
-//! so the path is the proof. The error of a refused request quotes the path, so only an entry that refuses nothing has it.
+//! A response holds a sink's address, and any pod can reach the port. The API server sends no credentials by default,
+//! so the path authenticates it. The error of a rejected request quotes the path, so only the lenient entry, which
+//! never rejects, uses it.
 
 use serde_json::Value;
 use shared::Failure;
@@ -11,7 +12,7 @@ use crate::resources::webhook_entries::LENIENT;
 
 pub(super) const PREFIX: &str = "/sinkbindings/";
 
-/// The path that the configuration's `entries` have, if the leader has made one.
+/// The secret path in the configuration's `entries`, if the leader has generated one.
 pub(super) fn of(entries: &[Value]) -> Option<&str> {
     let entry = entries.iter().find(|entry| entry["name"] == LENIENT)?;
     entry["clientConfig"]["service"]["path"].as_str().filter(|path| path.starts_with(PREFIX))
@@ -34,7 +35,7 @@ pub(super) fn ensure(entries: &mut [Value]) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Takes the same time wherever the two differ.
+/// Whether `requested` is the secret path, compared in constant time.
 pub(super) fn matches(entries: &[Value], requested: &str) -> bool {
     of(entries).is_some_and(|path| path.as_bytes().ct_eq(requested.as_bytes()).into())
 }

@@ -1,4 +1,4 @@
-//! The webhooks' server, which follows the certificate in the Secret.
+//! The webhooks' HTTPS server, which reloads its certificate when the Secret changes.
 
 use std::sync::Arc;
 

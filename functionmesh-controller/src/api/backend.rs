@@ -30,7 +30,7 @@ pub(crate) struct BackendStatus {
 }
 
 impl BackendSpec {
-    /// Fills in what `defaults` says and this one does not.
+    /// Fills the unset fields from `defaults`.
     pub(crate) fn inherit(&mut self, defaults: &Self) {
         inherit(&mut self.env, &defaults.env);
         self.pod.inherit(&defaults.pod);
@@ -38,7 +38,7 @@ impl BackendSpec {
 }
 
 impl PodPolicy {
-    /// Maps merge, lists add up, and the rest fills gaps.
+    /// Merges `defaults` in: maps are merged, lists are concatenated, and other fields are taken only if unset.
     pub(crate) fn inherit(&mut self, defaults: &Self) {
         inherit(&mut self.labels, &defaults.labels);
         inherit(&mut self.annotations, &defaults.annotations);

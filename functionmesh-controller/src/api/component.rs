@@ -212,7 +212,8 @@ impl Spec {
         !self.log_topic.is_empty() && self.log_topic_agent == Some(LogAgent::Sidecar)
     }
 
-    /// Whether the component leaves something in Pulsar that is to go with it. Of sources, only a batch source does.
+    /// Whether deleting the component should remove something from Pulsar. Among sources, only a batch source has
+    /// anything.
     pub(crate) fn wants_cleanup(&self, component_type: ComponentType) -> bool {
         self.cleanup_subscription && (component_type != ComponentType::Source || self.batch_source_config.is_some())
     }

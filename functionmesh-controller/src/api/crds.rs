@@ -50,7 +50,7 @@ pub(crate) fn crds() -> Vec<Value> {
     [mesh()].into_iter().chain(ComponentType::ALL.map(component)).chain([backend]).collect()
 }
 
-/// Its entries have no rules, so that one bad entry does not keep out the rest.
+/// The FunctionMesh CRD. Its entries have no CEL rules, so that one invalid entry does not reject the whole mesh.
 fn mesh() -> Value {
     let about = "Pulsar functions, sources and sinks that run as one application.";
     let mut crd = definition::<MeshSpec, MeshStatus>(&FUNCTION_MESH, about, &[]);
@@ -119,7 +119,7 @@ fn remove<'a>(schema: &mut Value, fields: impl Iterator<Item = &'a str>) {
     }
 }
 
-/// The commonest mistakes, refused at once. [`Spec::validate`] finds the rest.
+/// CEL rules that reject the commonest mistakes at admission. [`Spec::validate`] finds the rest.
 fn spec_rules(component_type: ComponentType) -> Value {
     let rule = |rule: &str, message: &str| json!({"rule": rule, "message": message});
     let runtime = match component_type {

@@ -48,7 +48,7 @@ impl Spec {
         self
     }
 
-    /// Either of the request and the limit stands in for the other.
+    /// Defaults the memory request to the limit, and the limit to the request.
     fn default_memory(&mut self) {
         for (from, to) in [("requests", "limits"), ("limits", "requests")] {
             let Some(memory) = self.resources.0.get(from).and_then(|side| side.get("memory")).cloned() else {

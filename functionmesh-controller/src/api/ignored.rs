@@ -1,4 +1,4 @@
-//! The fields that are accepted, because upstream accepts them, but have no effect where they stand.
+//! Finds the fields that are accepted for compatibility with upstream, but have no effect in a given spec.
 
 use super::{BackendSpec, ComponentType, Connection, FileType, Log, LogAgent, Runtime, Spec};
 
@@ -88,7 +88,7 @@ impl Spec {
         );
     }
 
-    /// The Go instance's configuration has no place for these.
+    /// Adds the fields that the Go instance's configuration does not support.
     fn ignored_by_go(&self, ignored: &mut IgnoredFields) {
         let encrypted = self.input.source_specs.values().any(|consumer| consumer.crypto_config.is_some());
         ignored.add(

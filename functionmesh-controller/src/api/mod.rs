@@ -50,7 +50,7 @@ impl ComponentType {
         }
     }
 
-    /// The kind as it stands in names and labels.
+    /// The kind in lower case, as used in names and labels.
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Function => "function",
@@ -105,7 +105,7 @@ pub(crate) fn is_paused(object: &Object) -> bool {
     is_annotated(object, "pause-rollout", "true")
 }
 
-/// The labels mark the components of the worker service, which cleans up after them itself.
+/// Whether the metadata permits a clean-up. The labels mark components of the worker service, which does its own.
 pub(crate) fn allows_cleanup(object: &Object) -> bool {
     let labels = ["compute.functionmesh.io/pulsar-cluster", "pulsar-cluster"];
     !is_annotated(object, "need-cleanup", "false") && !labels.iter().any(|label| object.labels.contains_key(*label))

@@ -139,7 +139,7 @@ impl<'a> Runtime<'a> {
         !self.package().location.is_empty()
     }
 
-    /// Its field in the spec.
+    /// The name of this runtime's field in the spec.
     pub(super) fn field(self) -> &'static str {
         match self {
             Self::Java(_) => "java",
@@ -149,7 +149,7 @@ impl<'a> Runtime<'a> {
         }
     }
 
-    /// Its own field for the path of the code.
+    /// The name of this runtime's field for the path of the code.
     pub(super) fn path_field(self) -> &'static str {
         match self {
             Self::Java(_) => "jar",

@@ -95,7 +95,8 @@ impl ComponentStatus {
 
     pub(crate) fn stored(status: Status<Self>) -> Value {
         let mut conditions = json!(status.fields.children);
-        // A pass that failed early. This write ends upstream's status, so it must pass on that the template is current.
+        // The pass failed before adopting. This write replaces upstream's status, so it must record that the template
+        // is current.
         if status.fields.by_upstream && status.fields.pending_change.is_empty() && conditions["StatefulSet"].is_object()
         {
             conditions["StatefulSet"]["status"] = json!(ConditionStatus::True);
@@ -108,7 +109,7 @@ impl ComponentStatus {
         stored
     }
 
-    /// Whether the child of this kind is there and as it should be.
+    /// Whether the child of this kind exists and is up to date.
     pub(crate) fn is_current(&self, kind: &str) -> bool {
         self.children.get(kind).is_some_and(|child| child.status == ConditionStatus::True)
     }

@@ -1,4 +1,4 @@
-//! What a component's spec must satisfy, on every pass and so also after an update.
+//! Validates a component's spec. It runs on every reconcile, so it covers updates too.
 
 use std::fmt::Display;
 
@@ -9,7 +9,7 @@ use super::{
     is_package_url,
 };
 
-/// With the kind and a revision hash after it, the name must fit in a label.
+/// The longest name of a component. It must fit in a label value with the kind and a revision hash appended.
 pub(super) const MAX_NAME: usize = 43;
 
 #[derive(Default)]
@@ -127,7 +127,8 @@ impl Spec {
         }
     }
 
-    /// `replicas` may leave the bounds: 0 stops a component, and the autoscaler corrects the rest.
+    /// Checks the autoscaling fields. `replicas` may be out of bounds: 0 stops a component, and the autoscaler corrects
+    /// other values.
     fn check_scaling(&self, errors: &mut FieldErrors) {
         if let (Some(min), Some(max)) = (self.min_replicas, self.max_replicas) {
             errors.require((1..=max).contains(&min), "minReplicas", "must be between 1 and maxReplicas");
@@ -202,7 +203,7 @@ impl Spec {
     }
 }
 
-/// One without a scheme is a path in the function worker's own store.
+/// Whether `location` is a valid download location. One without a scheme is a path in the function worker's own store.
 fn is_location(location: &str) -> bool {
     match location.split_once("://") {
         Some((_, path)) if is_package_url(location) => {

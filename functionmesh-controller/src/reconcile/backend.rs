@@ -17,7 +17,7 @@ use crate::{
 #[derive(Clone)]
 pub(crate) struct BackendConfigs {
     watched: Store,
-    /// It has a watch of its own, because it may be outside the watched namespace.
+    /// The global BackendConfig. It has its own watch, because it may be outside the watched namespace.
     global: Option<(Store, Key)>,
     namespaced_name: String,
 }
@@ -37,19 +37,21 @@ pub(super) struct ConfigVersion {
 }
 
 impl ConfigVersion {
-    /// Upstream did not follow the edits of one without `autoUpdate`, so the revision that it reported says nothing.
+    /// Whether it has changed since the `reported` revision. Always false without `autoUpdate`: upstream did not track
+    /// such edits, so its reported revision means nothing.
     pub(super) fn is_edited_since(&self, reported: &str) -> bool {
         self.auto_update && self.revision != reported
     }
 }
 
-/// Only one with `autoUpdate` can be found under its key, so only its edits wake the components.
+/// Indexes a BackendConfig by its key only if it has `autoUpdate`, so that only then its edits requeue components.
 fn auto_update_index_terms(config: &Object) -> Vec<String> {
     let auto_update = config.parse::<BackendSpec>("spec").map_or(true, |spec| spec.auto_update);
     auto_update.then(|| config.key.to_string()).into_iter().collect()
 }
 
-/// Writing its status moves its resource version, which must not look like an edit at takeover.
+/// The resource version at which the current spec was first seen. A status write changes the object's own, which must
+/// not look like an edit at takeover.
 fn revision(config: &Object) -> String {
     let status = Status::<BackendStatus>::of(config);
     if status.is_current(config) { status.fields.revision } else { config.resource_version.clone() }
@@ -81,7 +83,7 @@ impl BackendConfigs {
 }
 
 fn read(pass: &Pass, store: &Store, key: &Key) -> Result<(BackendSpec, ConfigVersion), Failure> {
-    // Only to subscribe, which `get` would also do to one without `autoUpdate`.
+    // Subscribes through the index. `get` would also subscribe to a BackendConfig without `autoUpdate`.
     store.find(pass, &key.to_string());
     let Some(config) = store.peek(key) else { return Ok(Default::default()) };
     let spec: BackendSpec = config.parse("spec").map_err(|failure| {

@@ -1,4 +1,4 @@
-//! Removes a deleted component's subscriptions: stops the instances, runs a Job, and lets the component go.
+//! Removes a deleted component's subscriptions: stops the instances, runs a Job, and then releases the finalizer.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::{
     resources::{self, Component, cleanup_job},
 };
 
-/// The key of a pod's StatefulSet, under which the pod can still be found when that and its UID are gone.
+/// Indexes a pod by its StatefulSet's key, so that it can still be found once the StatefulSet and its UID are gone.
 pub(crate) fn stateful_set_of(pod: &Object) -> Vec<String> {
     let set = owner::controller(pod).filter(|set| owner::is_kind(set, &Kind::STATEFUL_SET));
     set.map(|set| Key::new(&pod.key.namespace, &set.name).to_string()).into_iter().collect()
@@ -26,7 +26,8 @@ fn own_job(context: &Context, pass: &Pass, component_type: ComponentType, object
     context.jobs.get(pass, &key).filter(|job| cleanup_job::is_for(job, object))
 }
 
-/// It would idle for ever, and its pod is behind the Service. Its script ends quietly on SIGTERM.
+/// Deletes upstream's clean-up Job, which would idle for ever with its pod behind the Service. Its script exits quietly
+/// on SIGTERM.
 pub(super) async fn remove_upstream_job(
     context: &Context,
     pass: &Pass,
@@ -45,7 +46,7 @@ pub(super) fn is_wanted(component_type: ComponentType, object: &Object) -> bool 
     api::allows_cleanup(object) && object.parse::<Spec>("spec").is_ok_and(|spec| spec.wants_cleanup(component_type))
 }
 
-/// `Ok` releases the component, also when the clean-up cannot succeed. An Event then says so.
+/// Runs the finalizer. `Ok` releases it, also when the clean-up cannot succeed, which an Event then reports.
 pub(super) async fn run(
     context: &Context,
     pass: &Pass,
@@ -77,7 +78,7 @@ fn waiting(what: &str) -> Failure {
     Failure::stalled("CleaningUp", format!("waiting for {what}; {escape}"))
 }
 
-/// Fails with [`waiting`] until the clean-up has ended.
+/// Takes the next step of the clean-up. Fails with [`waiting`] until it has ended.
 async fn advance(
     context: &Context,
     pass: &Pass,
@@ -123,7 +124,7 @@ async fn advance(
     Err(waiting(&format!("Job {name}")))
 }
 
-/// Returns the reason, if the Job can never be made.
+/// Creates the Job. Returns the reason if it can never be created.
 async fn start_job(
     context: &Context,
     pass: &Pass,

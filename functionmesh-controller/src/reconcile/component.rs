@@ -34,7 +34,7 @@ impl Reconciler for ComponentReconciler {
     }
 
     fn needs_finalizer(&self, object: &Object) -> bool {
-        // A clean-up that is called off half way still has a Job to stop.
+        // A clean-up that is cancelled midway still has a Job to stop.
         object.deleting || cleanup::is_wanted(self.component_type, object)
     }
 

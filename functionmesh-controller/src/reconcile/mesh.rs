@@ -62,9 +62,9 @@ impl Reconciler for MeshReconciler {
     }
 }
 
-/// The entries of one kind.
+/// Writes the children for a mesh's entries of one kind.
 ///
-/// A child's spec is replaced whole and not applied, so that a field that somebody added by hand goes too.
+/// A child's spec is replaced, not server-side applied, so that fields added by hand are removed too.
 struct EntryWriter<'a> {
     cluster: &'a Cluster,
     component_type: ComponentType,
@@ -110,7 +110,7 @@ impl EntryWriter<'_> {
         Ok(self.store.remember(written))
     }
 
-    /// Finds the children by their owner, so it does not depend on what the status remembers.
+    /// Deletes the children that have no entry. It finds them by owner reference, so it does not depend on the status.
     async fn prune(&mut self, has_entry: impl Fn(&str) -> bool, builder: &mut StatusBuilder) {
         let prefix = entry::child_name(self.mesh, "");
         for child in self.store.find(self.pass, &self.mesh.uid) {

@@ -1,4 +1,4 @@
-//! The passes of a mesh and of its three kinds of component.
+//! The reconcilers of FunctionMesh, of the three kinds of component, and of BackendConfig.
 
 mod backend;
 mod cleanup;

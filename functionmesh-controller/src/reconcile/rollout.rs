@@ -1,4 +1,4 @@
-//! One pass over a component's children. A child that fails does not hold up the others.
+//! Reconciles a component's children. A child that fails does not block the others.
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,7 +21,7 @@ use crate::{
     status::{most_urgent, pods},
 };
 
-/// The place of a kind of child in the status.
+/// A kind of child: its key in `status.conditions`, and the name of its condition.
 #[derive(Clone, Copy)]
 struct ChildKind {
     kind: &'static str,
@@ -33,7 +33,7 @@ const SERVICE: ChildKind = ChildKind { kind: "Service", condition: "ServiceReady
 const HPA: ChildKind = ChildKind { kind: "HorizontalPodAutoscaler", condition: "HPAReady" };
 const VPA: ChildKind = ChildKind { kind: "VerticalPodAutoscaler", condition: "VPAReady" };
 
-/// No watch tells when the cluster begins to serve VerticalPodAutoscalers.
+/// How often to check whether the cluster serves VerticalPodAutoscalers, which no watch event tells.
 const VPA_POLL_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Rollout<'a> {
@@ -41,9 +41,9 @@ pub(super) struct Rollout<'a> {
     pass: &'a Pass,
     component: &'a Component<'a>,
     backend_configs: &'a ResolvedConfigs,
-    /// Begins as the stored one, so that what this pass cannot find out stays.
+    /// The new status. It starts as the stored one, so that fields that this pass cannot determine are kept.
     status: ComponentStatus,
-    /// Missing children are made, but no others are touched.
+    /// Whether the rollout is paused: missing children are created, but existing ones are not updated.
     paused: bool,
     failures: Vec<Failure>,
     changes: Vec<String>,
@@ -71,7 +71,7 @@ impl<'a> Rollout<'a> {
         let service = service::build(component, set.selector());
         self.status.selector = selector_text(set.selector());
 
-        // First, because the pods' names resolve through it.
+        // The Service comes first, because the pods' DNS names resolve through it.
         self.reconcile_child(SERVICE, &context.services, Some(service)).await;
         let ready = self.reconcile_stateful_set(set, live).await;
         self.reconcile_child(HPA, &context.autoscalers, autoscalers::horizontal(component)).await;
@@ -94,7 +94,7 @@ impl<'a> Rollout<'a> {
         })
     }
 
-    /// Returns `Ready` as the pods have it.
+    /// Applies or adopts the StatefulSet, and returns the `Ready` condition that follows from its pods.
     async fn reconcile_stateful_set(
         &mut self,
         set: DesiredStatefulSet,
@@ -118,7 +118,7 @@ impl<'a> Rollout<'a> {
         let live = match written {
             Ok(live) => live,
             Err(failure) if adopts => {
-                // The template is current, and the next attempt has only the status to tell it so.
+                // Record that the template is current: the retry can learn that only from the status.
                 self.record(STATEFUL_SET, true, Action::Wait);
                 self.failures.push(failure);
                 return None;
@@ -153,7 +153,8 @@ impl<'a> Rollout<'a> {
     fn reported_current(&self) -> bool {
         let edited = self.backend_configs.global.is_edited_since(&self.status.global_backend_config_revision)
             || self.backend_configs.namespaced.is_edited_since(&self.status.namespaced_backend_config_revision);
-        // Upstream takes some server defaults for drift, and then says False for good. Unless paused, it has applied.
+        // Upstream mistakes some server defaults for drift, and then reports False for ever. Unless paused, it has
+        // applied the spec all the same.
         let matches = self.status.is_current(STATEFUL_SET.kind) || (self.status.by_upstream && !self.paused);
         self.status.applied_generation == self.component.object.generation && matches && !edited
     }
@@ -185,7 +186,7 @@ impl<'a> Rollout<'a> {
         }
     }
 
-    /// Makes the one child of a kind as `wanted`, or removes it.
+    /// Applies the one child of a kind, or deletes it if `wanted` is `None`.
     async fn reconcile_child(&mut self, child: ChildKind, children: &Children, wanted: Option<Value>) {
         let (pass, parent) = (self.pass, self.component.object);
         let Some(wanted) = wanted else {

@@ -1,4 +1,4 @@
-//! The HorizontalPodAutoscaler and the VerticalPodAutoscaler. Both aim at the component, not at its StatefulSet.
+//! The HorizontalPodAutoscaler and the VerticalPodAutoscaler. Both target the component, not its StatefulSet.
 
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ pub(crate) fn horizontal(component: &Component<'_>) -> Option<Value> {
     }))
 }
 
-/// A rule speaks of the limit, and the autoscaler of the request.
+/// The metric for a built-in rule. Converts its percentage of the limit to the autoscaler's percentage of the request.
 fn utilization(spec: &Spec, resource: &str, percent: i128) -> Value {
     let (request, limit) = (spec.milli_quantity("requests", resource), spec.milli_quantity("limits", resource));
     let percent = if request > 0 && limit > 0 { percent * limit / request } else { percent };

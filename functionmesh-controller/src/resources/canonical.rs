@@ -1,7 +1,7 @@
-//! Removes the differences that a trip through upstream's Go types makes to the parts of a pod.
+//! Normalises the parts of a pod, removing the differences that a round trip through upstream's Go types makes.
 //!
-//! Upstream stores a mesh's children in its own spelling, and we in the entry's. If that counted as a change of a
-//! component's inputs, an adopted StatefulSet would restart its pods.
+//! Upstream stores a mesh's children as Go serialises them, and we store them as the entry was written. If that
+//! difference counted as a change to a component, an adopted StatefulSet would restart its pods.
 
 use serde_json::{Value, json};
 use shared::children::diff::quantity;
@@ -28,7 +28,8 @@ fn normalise_quantity(amount: &mut Value) {
     }
 }
 
-/// Elsewhere a zero can mean something, as in `runAsUser: 0` and `emptyDir: {}`.
+/// Whether `value` is the same as omitting the field. Zero values count only for the listed fields, because others
+/// matter, as in `runAsUser: 0` and `emptyDir: {}`.
 fn is_unset(name: &str, value: &Value) -> bool {
     match (name, value) {
         ("resources" | "status" | "metadata", Value::Object(fields)) => fields.is_empty(),

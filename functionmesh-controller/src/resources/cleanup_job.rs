@@ -12,7 +12,7 @@ use super::{
 };
 use crate::api::{ComponentType, or};
 
-/// On the Job and its pod, with the UID of the component.
+/// The label on the Job and its pod that holds the component's UID.
 const CLEANS_UP: &str = "weir.dev/cleans-up";
 
 pub(crate) fn name(component_type: ComponentType, component: &Object) -> String {
@@ -23,12 +23,12 @@ pub(crate) fn is_for(job: &Object, component: &Object) -> bool {
     job.labels.get("owner") == Some(&component.uid)
 }
 
-/// Upstream starts its Job early, and lets it wait for a signal.
+/// Whether upstream created `job`. It starts its Job early, and has it wait for a signal.
 pub(crate) fn is_from_upstream(job: &Object) -> bool {
     !job.labels.contains_key(CLEANS_UP)
 }
 
-/// It has no owner, because a foreground deletion would remove it before it had run.
+/// Builds the Job. It has no owner reference, because a foreground deletion would remove it before it had run.
 pub(crate) fn build(component: &Component<'_>) -> Result<Value, Failure> {
     let (spec, uid) = (component.spec, &component.object.uid);
     let policy = pod::policy(component);
@@ -36,7 +36,7 @@ pub(crate) fn build(component: &Component<'_>) -> Result<Value, Failure> {
     let mut volumes = Volumes::new(&spec.pod.volumes);
     let mut mounts = volumes.for_client(component, std::slice::from_ref(&client_config));
     let volumes = volumes.finish()?;
-    // Those of the claim templates belong to the instances.
+    // Drop the mounts of claim templates, whose volumes belong to the instances.
     mounts.retain(|mount| volumes.as_array().into_iter().flatten().any(|volume| volume["name"] == mount["name"]));
     let mut container = omit_empty(json!({
         "name": "cleanup",
@@ -56,7 +56,7 @@ pub(crate) fn build(component: &Component<'_>) -> Result<Value, Failure> {
     pod["containers"] = json!([container]);
     pod["volumes"] = volumes;
     pod["restartPolicy"] = json!("Never");
-    // The user's labels may be what a NetworkPolicy admits. Ours would put the pod behind the Service.
+    // Keep the user's labels, which a NetworkPolicy may select. Drop ours, which would put the pod behind the Service.
     let selector = component.labels();
     let mut labels = component.settings.runners.resource_labels.clone();
     labels.extend(policy.labels);
@@ -74,7 +74,7 @@ pub(crate) fn build(component: &Component<'_>) -> Result<Value, Failure> {
         "spec": {
             "backoffLimit": 3,
             "activeDeadlineSeconds": 600,
-            // One that failed stays for a while, for its log.
+            // A failed Job is kept for a while, so that its log can be read.
             "ttlSecondsAfterFinished": 3600,
             "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": omit_empty(pod)},
         },

@@ -14,7 +14,7 @@ pub(crate) fn child_name(mesh: &Object, entry: &str) -> String {
     format!("{}-{entry}", mesh.key.name)
 }
 
-/// The spec that the child should have, or `None` if `live` already says the same.
+/// The spec that the child should have, or `None` if that of `live` is equivalent.
 pub(crate) fn spec(
     component_type: ComponentType,
     name: &str,
@@ -44,7 +44,8 @@ pub(crate) fn build(component_type: ComponentType, mesh: &Object, name: &str, sp
     })
 }
 
-/// With an autoscaler, the entry's count is only where the child starts. An entry's 0 stops it all the same.
+/// The child's replica count. With an autoscaler, the entry's count is only the initial one, but 0 still stops the
+/// child.
 fn replicas(entry: &Spec, live: Option<&Spec>) -> Option<i32> {
     let (Some(min), Some(max), Some(1..)) = (entry.min_replicas, entry.max_replicas, entry.replicas) else {
         return entry.replicas;
@@ -53,7 +54,8 @@ fn replicas(entry: &Spec, live: Option<&Spec>) -> Option<i32> {
     scaled.or(entry.replicas).map(|replicas| replicas.max(min).min(max))
 }
 
-/// The user's own configuration is compared exactly.
+/// `spec` in a form for comparison. Only the parts of a pod are normalised; the user's configuration is compared
+/// exactly.
 fn canonical_spec(spec: &Spec) -> Value {
     let mut spec = json!(spec);
     for field in ["pod", "volumeMounts", "volumeClaimTemplates"] {

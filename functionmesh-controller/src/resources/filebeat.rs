@@ -44,7 +44,7 @@ pub(super) fn container(component: &Component<'_>, volumes: &mut Volumes) -> Res
     })))
 }
 
-/// Filebeat knows tokens and OAuth2. Those of `authSecret` reach it as variables without our help.
+/// Filebeat's variables for a token or OAuth2. The credentials of `authSecret` already reach it through `envFrom`.
 fn credentials(client_config: &ClientConfig<'_>) -> Vec<(&'static str, String)> {
     match client_config.literal_credentials() {
         Some((OAUTH2_PLUGIN, parameters)) => {
@@ -65,7 +65,8 @@ fn credentials(client_config: &ClientConfig<'_>) -> Vec<(&'static str, String)> 
     }
 }
 
-/// JSON is YAML too. Filebeat fills in the variables, so no text of the user's is in the file.
+/// Filebeat's configuration, as JSON, which is valid YAML. Filebeat expands the variables, so the file holds no user
+/// text.
 fn config() -> Value {
     json!({
         "filebeat.inputs": [{"type": "log", "paths": ["/pulsar/logs/functions/*.log"]}],

@@ -1,4 +1,4 @@
-//! A validated component in, the objects that run it out. Nothing here does I/O.
+//! Builds the objects that run a validated component. Nothing here does I/O.
 
 pub(crate) mod autoscalers;
 mod canonical;
@@ -32,7 +32,7 @@ const GRPC_PORT: u16 = 9093;
 const METRICS_PORT: u16 = 9094;
 const PORTS: [(&str, u16); 2] = [("tcp-grpc", GRPC_PORT), ("http-metrics", METRICS_PORT)];
 
-/// All that decides what a component's children look like.
+/// A validated component, with every other input that its children are built from.
 pub(crate) struct Component<'a> {
     pub(crate) component_type: ComponentType,
     pub(crate) object: &'a Object,
@@ -71,7 +71,7 @@ impl<'a> Component<'a> {
         self.spec.ignored_fields(self.component_type, self.runtime, self.settings.enable_init_containers)
     }
 
-    /// They are also the selector, which cannot change, so they are exactly upstream's.
+    /// The children's labels. They are also the immutable selector, so they must equal upstream's.
     pub(crate) fn labels(&self) -> BTreeMap<String, String> {
         let key = &self.object.key;
         let mut own =
@@ -100,7 +100,7 @@ pub(crate) fn child_name(component_type: ComponentType, component: &Object) -> S
     format!("{}-{}", component.key.name, component_type.as_str())
 }
 
-/// Drops the fields of an object that are not set, but does not look into the others.
+/// Drops an object's top-level fields that are null, an empty string or an empty list.
 fn omit_empty(mut object: Value) -> Value {
     if let Value::Object(fields) = &mut object {
         fields.retain(|_, value| match value {

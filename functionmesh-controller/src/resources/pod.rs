@@ -16,7 +16,7 @@ use crate::api::{ComponentType, Level, Liveness, PodPolicy, Runtime, is_package_
 
 const RUNNER_TAG: &str = "2.10.0.0-rc10";
 
-/// `selector` wins over the user's labels, because a StatefulSet must select its own pods.
+/// The instances' pod template. `selector` overrides the user's labels, because a StatefulSet must select its own pods.
 pub(super) fn instance(component: &Component<'_>, selector: &Value) -> Result<Value, Failure> {
     let policy = policy(component);
     let mut volumes = Volumes::new(&component.spec.pod.volumes);
@@ -57,7 +57,7 @@ pub(super) fn policy(component: &Component<'_>) -> PodPolicy {
     policy
 }
 
-/// Where and as whom a pod runs.
+/// The scheduling and identity fields of a pod spec, shared by the instances and the clean-up pod.
 pub(super) fn common_spec(component: &Component<'_>, policy: &PodPolicy) -> Value {
     let default_context = json!({
         "runAsUser": 10000,
@@ -81,7 +81,7 @@ pub(super) fn common_spec(component: &Component<'_>, policy: &PodPolicy) -> Valu
 fn affinity(component: &Component<'_>, policy: &PodPolicy, labels: &BTreeMap<String, String>) -> Value {
     let mut affinity = json!(policy.affinity);
     let anti_affinity = &affinity["podAntiAffinity"];
-    // What has the wrong shape is left for the API server to name.
+    // A malformed value is left for the API server to reject.
     if component.settings.add_default_affinity
         && !policy.disable_default_affinity
         && (anti_affinity.is_null() || anti_affinity.is_object())

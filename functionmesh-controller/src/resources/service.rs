@@ -8,7 +8,7 @@ pub(crate) fn name(component: &Component<'_>) -> String {
     format!("{}-headless", component.child_name())
 }
 
-/// `selector` is the StatefulSet's.
+/// Builds the Service, with the StatefulSet's `selector`.
 pub(crate) fn build(component: &Component<'_>, selector: &Value) -> Value {
     let ports = PORTS.map(|(name, port)| json!({"name": name, "port": port, "protocol": "TCP", "targetPort": port}));
     json!({

@@ -1,4 +1,4 @@
-//! The StatefulSet, and when one that upstream wrote may stay as it is.
+//! Builds the StatefulSet, and decides whether one that upstream wrote can be adopted without a restart.
 
 use md5::{Digest, Md5};
 use serde_json::{Value, json};
@@ -6,15 +6,17 @@ use shared::{Failure, Object, children::diff};
 
 use super::{Component, canonical, omit_empty, pod, service};
 
-/// A digest of the template that we build from the inputs. The StatefulSet holds that template, unless it is adopted.
+/// The annotation with a digest of the template that we build from the inputs. The StatefulSet holds that template,
+/// unless it is adopted.
 const TEMPLATE_DIGEST: &str = "weir.dev/template";
-/// Takes the place of [`TEMPLATE_DIGEST`] while the StatefulSet keeps upstream's template for the same inputs.
+/// Replaces [`TEMPLATE_DIGEST`] while the StatefulSet keeps upstream's template for the same inputs.
 const ADOPTED_DIGEST: &str = "weir.dev/adopted-template";
 
 pub(crate) struct DesiredStatefulSet {
     pub(crate) wanted: Value,
     digest: String,
-    /// Kubernetes lets nobody change the claim templates, so the spec's have no effect.
+    /// Whether the live claim templates differ from the spec's, which then have no effect, because the field is
+    /// immutable.
     pub(crate) claim_templates_differ: bool,
 }
 
@@ -59,15 +61,16 @@ impl DesiredStatefulSet {
         &self.wanted["spec"]["selector"]["matchLabels"]
     }
 
-    /// Whether `live` has a template of upstream's that still says what ours would, in other words.
+    /// Whether `live` has a template from upstream that is still equivalent to ours.
     ///
-    /// `reported_current` is upstream's word that it matched the present inputs. From then on the digest tells.
+    /// `reported_current` is whether upstream's status says that it matches the present inputs. After adoption, the
+    /// digest decides.
     pub(crate) fn can_adopt(&self, live: &Object, reported_current: bool) -> bool {
         !live.annotations.contains_key(TEMPLATE_DIGEST)
             && live.annotations.get(ADOPTED_DIGEST).map_or(reported_current, |digest| *digest == self.digest)
     }
 
-    /// What an adopted StatefulSet lacks, by JSON pointer.
+    /// The fields to set on an adopted StatefulSet, by JSON pointer.
     ///
     /// It is patched and not applied, because upstream's templates can repeat a variable, which apply refuses.
     pub(crate) fn adoption_patch(&self, live: &Object) -> Result<Vec<(&'static str, Value)>, Failure> {
@@ -100,7 +103,7 @@ impl DesiredStatefulSet {
     }
 }
 
-/// The paths at which the spec of any child does not hold what is wanted.
+/// The paths at which the spec of `live`, a child of any kind, differs from `wanted`.
 pub(crate) fn spec_drift(wanted: &Value, live: &Object) -> Result<Vec<String>, Failure> {
     Ok(diff::drift(&json!({"spec": wanted["spec"]}), &json!({"spec": live.parse::<Value>("spec")?})))
 }

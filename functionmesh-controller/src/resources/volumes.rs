@@ -1,4 +1,4 @@
-//! A pod's volumes, gathered as its containers ask for their mounts.
+//! Collects a pod's volumes while its containers' mounts are built.
 
 use serde_json::{Value, json};
 use shared::{Failure, api::names};
@@ -72,7 +72,7 @@ impl Volumes {
         unique_by("mountPath", mounts)
     }
 
-    /// Shared by the instance and the sidecar that ships its log.
+    /// The mount of the log directory, shared by the instance and the sidecar that ships its log.
     pub(super) fn log_files(&mut self) -> Value {
         self.mount(json!({"name": "filebeat-logs", "emptyDir": {}}), "/pulsar/logs/functions")
     }

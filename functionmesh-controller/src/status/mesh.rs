@@ -1,4 +1,4 @@
-//! Sums up the entries of a mesh.
+//! Builds a mesh's status from its entries and their children.
 
 use shared::{
     Failure, Object,
@@ -20,7 +20,7 @@ pub(crate) struct StatusBuilder {
     starting: bool,
     /// An entry, or its child, cannot become ready without an edit.
     needs_edit: bool,
-    /// That of the first child that needs more.
+    /// The `Ready` condition of the first child that waiting will not make ready.
     child_failure: Option<Condition>,
 }
 
@@ -31,7 +31,7 @@ fn condition_name(component_type: ComponentType) -> String {
 impl StatusBuilder {
     pub(crate) fn add_child(&mut self, component_type: ComponentType, entry: &str, child: &Object) {
         let status = ComponentStatus::read(child);
-        // Nobody reports on an unmanaged child, so its last word stands.
+        // An unmanaged child's status is never updated, so its last one counts as current.
         let current = !child.deleting && (status.is_current(child) || !api::is_managed(child));
         self.needs_edit |= current && status.is_stalled();
         self.has_stale_child |= !current && !child.deleting;
@@ -71,7 +71,7 @@ impl StatusBuilder {
         self.failures.push(failure);
     }
 
-    /// A child whose entry is gone, while it is being deleted.
+    /// Records a child that is being deleted because its entry is gone.
     pub(crate) fn add_orphan(&mut self, component_type: ComponentType, entry: &str) {
         self.incomplete = true;
         self.set(component_type, entry, ChildCondition::new("Orphaned", true, Action::Delete));
@@ -85,11 +85,11 @@ impl StatusBuilder {
     pub(crate) fn outcome(mut self) -> Outcome<MeshStatus> {
         let action = if self.incomplete { Action::Wait } else { Action::NoAction };
         self.status.condition = Some(ChildCondition::new("MeshReady", !self.incomplete, action));
-        // What somebody has to mend comes before what only takes time.
+        // Failures that need action take precedence over waiting for pods.
         let ready = match (most_urgent(self.failures), self.child_failure) {
             (Some(failure), _) => Condition::failed(READY, &failure),
             (None, Some(child_failure)) => child_failure,
-            // It names no child, because that would cost a write as each becomes ready.
+            // The message names no child, because that would cost a write as each becomes ready.
             (None, None) if self.starting => {
                 let message = "waiting for pods: see kubectl get functions,sources,sinks";
                 Condition::new(READY, ConditionStatus::False, PODS_NOT_READY, message)

@@ -1,4 +1,4 @@
-//! Observed children in, conditions out. Nothing here does I/O.
+//! Computes conditions from the observed children. Nothing here does I/O.
 
 pub(crate) mod mesh;
 pub(crate) mod pods;

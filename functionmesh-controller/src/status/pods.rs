@@ -15,7 +15,7 @@ pub(crate) struct Observed {
     pub(crate) ready: Condition,
     pub(crate) replicas: i64,
     pub(crate) ready_replicas: i64,
-    /// When time alone will change the answer.
+    /// The delay after which the result will change without any watch event.
     pub(crate) requeue_after: Option<Duration>,
 }
 
@@ -31,7 +31,7 @@ pub(crate) fn observe(set: &Object, pods: &[Arc<Object>], now: Timestamp) -> Obs
             Condition::new(READY, ConditionStatus::True, "ScaledToZero", "replicas is 0")
         }
         None if settled => Condition::met(READY),
-        // One wording for every step of a rollout, because each new one costs a write here and on the mesh.
+        // One message for every step of a rollout, because each change costs a status write here and on the mesh.
         None => {
             let message =
                 format!("waiting for the pods; if none appear, see the Events of StatefulSet {}", set.key.name);

@@ -1,4 +1,4 @@
-//! What a script asks of Pulsar's admin API, through pulsar-admin or pulsarctl.
+//! Script steps that call Pulsar's admin API, through pulsar-admin or pulsarctl.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ const REMOVE: &str = r#"failed=0 && remove() { said=`"$@" 2>&1` || case $said in
 *) failed=1 ;;
 esac; printf '%s\n' "$said"; }"#;
 
-/// What an image has besides pulsar-admin.
+/// The tools that an image has besides pulsar-admin.
 pub(super) struct Tools {
     pub(super) pulsarctl: bool,
     pub(super) wget: bool,
@@ -66,7 +66,7 @@ impl<'a> Admin<'a> {
             false => words!["namespaces", "unsubscribe", "-s", subscription, namespace],
         }));
         if spec.batch_source_config.is_some() {
-            // Its subscription goes with it.
+            // Deleting the intermediate topic deletes its subscription too.
             requests.push(words!["topics", "delete", "-f", format!("persistent://{full_name}-intermediate")]);
         }
         let client = self.connect(script);
@@ -77,7 +77,7 @@ impl<'a> Admin<'a> {
         script.run([Word::code("exit $failed")]);
     }
 
-    /// Adds the steps that must come first, and returns the start of a request.
+    /// Adds any setup steps to `script`, and returns the client's command with its connection flags.
     fn connect(&self, script: &mut Script) -> Vec<Word> {
         if self.tools.pulsarctl { self.connect_pulsarctl(script) } else { self.connect_pulsar_admin(script) }
     }

@@ -14,7 +14,7 @@ pub(in crate::resources) const OAUTH2_PLUGIN: &str = "org.apache.pulsar.client.i
 pub(in crate::resources) struct ClientConfig<'a> {
     connection: &'a Connection,
     auth: Option<&'a Auth>,
-    /// With the directories, it keeps two connections apart in one container.
+    /// The prefix of its environment variables. This and the directories keep two connections apart in one container.
     prefix: &'static str,
     key_directory: &'static str,
     trust_directory: &'static str,
@@ -33,7 +33,7 @@ impl SecretFile<'_> {
     }
 }
 
-/// The first two are `true` or `false`.
+/// The TLS settings as shell words. The first two expand to `true` or `false`.
 pub(super) struct TlsWords {
     pub(super) allow_insecure: Word,
     pub(super) verify_hostname: Word,
@@ -94,7 +94,7 @@ impl<'a> ClientConfig<'a> {
         ))
     }
 
-    /// The plugin and its parameters, if they stand in the spec.
+    /// The authentication plugin and its parameters, if the spec holds them and not a Secret.
     pub(in crate::resources) fn literal_credentials(&self) -> Option<(&'a str, String)> {
         if let Some((oauth2, key)) = self.oauth2() {
             // The Java, Python and Go clients each have their own names for these.
@@ -113,7 +113,7 @@ impl<'a> ClientConfig<'a> {
         Some((&generic.client_authentication_plugin, generic.client_authentication_parameters.clone()))
     }
 
-    /// The plugin and its parameters.
+    /// The authentication plugin and its parameters, from the spec or from the variables of `authSecret`.
     pub(super) fn credentials(&self) -> Option<(Word, Word)> {
         match self.auth {
             Some(_) => self.literal_credentials().map(|(plugin, parameters)| (plugin.into(), parameters.into())),
@@ -131,7 +131,7 @@ impl<'a> ClientConfig<'a> {
         (!file.secret.is_empty() && !file.key.is_empty()).then_some(file)
     }
 
-    /// `None` if TLS is off.
+    /// The TLS settings, or `None` if TLS is off.
     pub(super) fn tls(&self) -> Option<TlsWords> {
         match &self.connection.tls_config {
             Some(tls) => tls.enabled.then(|| TlsWords {

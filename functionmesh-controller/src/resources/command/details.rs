@@ -74,12 +74,12 @@ fn int64(number: impl Into<i64>) -> Option<String> {
     Some(number.into()).filter(|number| *number != 0).map(|number| number.to_string())
 }
 
-/// An empty map is left out.
+/// A map field, or null if it is empty, so that it is omitted.
 fn map(entries: impl Serialize) -> Value {
     Some(json!(entries)).filter(|entries| *entries != json!({})).unwrap_or_default()
 }
 
-/// Configuration travels as JSON inside a string.
+/// A configuration as a string of JSON, which is how FunctionDetails holds it.
 fn json_string(config: Option<&Free>) -> String {
     config.map(|config| json!(config).to_string()).unwrap_or_default()
 }
@@ -92,7 +92,8 @@ pub(super) fn bytes(spec: &Spec, resource: &str) -> i64 {
     i64::try_from(spec.milli_quantity("requests", resource) / 1000).unwrap_or(i64::MAX)
 }
 
-/// With 1, the template does not depend on the number of replicas, so scaling restarts no pod.
+/// The parallelism that instances are told. It is 1 unless `showPreciseParallelism` is set, so that scaling does not
+/// change the template and restart pods.
 pub(super) fn parallelism(spec: &Spec) -> i32 {
     spec.replicas.filter(|_| spec.show_precise_parallelism).unwrap_or(1)
 }
@@ -105,7 +106,8 @@ pub(super) fn secrets(spec: &Spec) -> String {
     if spec.secrets_map.is_empty() { String::new() } else { json!(spec.secrets_map).to_string() }
 }
 
-/// Pulsar's own default holds the subscription's name, and is no topic name if that has a slash, as the default has.
+/// The dead-letter topic, or empty for Pulsar's default. That default contains the subscription's name, so it is
+/// invalid if the name has a slash, as the default name does.
 pub(super) fn dead_letter_topic(spec: &Spec) -> String {
     let unusable = spec.subscription_name.is_empty() || spec.subscription_name.contains('/');
     match spec.dead_letter_topic.as_str() {
@@ -231,7 +233,7 @@ fn sink_connector(spec: &Spec) -> Value {
     json!({"className": spec.class_name, "configs": json_string(Some(&config)), "typeClassName": spec.input.type_class_name})
 }
 
-/// Puts a connector on one side of a Function. Its configuration may also say which connector it is.
+/// Sets a connector as a Function's source or sink. Its type and class may also come from its `configs`.
 fn embed_connector(side: &mut Value, connector: &Connector, component_type: ComponentType) {
     let given = &connector.configs;
     let archive = given.text("archive").strip_prefix("builtin://").unwrap_or_default();

@@ -12,7 +12,7 @@ use crate::{
     resources::{Component, GRPC_PORT, METRICS_PORT},
 };
 
-/// Pulsar's number for it.
+/// The value of `GO` in Pulsar's runtime enum.
 const GO_RUNTIME: u8 = 3;
 
 /// Defines `add NAME VALUE`, which appends a string field to `$fields`. Such values are known only in the container.

@@ -139,7 +139,8 @@ fn java(component: &Component<'_>, java: &Java, jar: &str) -> Vec<Word> {
     command
 }
 
-/// A size as upstream writes it. The JVM reads the suffix as a binary one, and existing functions are sized for that.
+/// A size with a decimal suffix, as upstream writes it. The JVM reads the suffix as binary, and existing functions are
+/// sized for that.
 fn decimal_size(bytes: i128) -> String {
     let units = [(1_000_000_000, "G"), (1_000_000, "M"), (1000, "k")];
     let (unit, suffix) = units.into_iter().find(|(unit, _)| bytes % unit == 0).unwrap_or((1, ""));

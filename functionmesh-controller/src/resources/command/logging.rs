@@ -58,7 +58,7 @@ pub(super) fn configure(script: &mut Script, component: &Component<'_>) {
     if file.log.log_config.is_some() {
         return;
     }
-    // The sidecar reads files.
+    // The sidecar reads log files, which are written only with a rotation policy.
     let rotation =
         file.log.rotate_policy.or(component.spec.ships_log_by_sidecar().then_some(Rotation::SizedPolicyWith10MB));
     script.run(words!["mkdir", "-p", file.directory]);
@@ -128,7 +128,7 @@ fn log4j(log: &Log, rotation: Option<Rotation>) -> Value {
     json!({"Appenders": appenders, "Loggers": {"Root": {"level": level, "AppenderRef": references}}})
 }
 
-/// Strings become attributes. They are all ours, and none needs escaping.
+/// Renders `node` as XML, with strings as attributes. None comes from the user, and none needs escaping.
 fn xml(name: &str, node: &Value) -> String {
     let (mut attributes, mut children) = (String::new(), String::new());
     for (name, value) in node.as_object().into_iter().flatten() {

@@ -42,7 +42,7 @@ pub(super) fn package_path(component: &Component<'_>) -> String {
     }
 }
 
-/// Downloads the code if need be, sets up the log, and becomes the instance.
+/// The instance container's command: downloads the code if needed, configures logging, and execs the instance.
 pub(super) fn instance(component: &Component<'_>) -> Result<Value, Failure> {
     let mut script = Script::default();
     let path = package_path(component);
@@ -72,7 +72,7 @@ pub(super) fn cleanup(component: &Component<'_>, client_config: &ClientConfig<'_
     script.command("sh")
 }
 
-/// What a container of `image` has.
+/// The tools available in `image`.
 fn tools(component: &Component<'_>, image: &str) -> Tools {
     if matches!(component.runtime, Runtime::Generic(_)) || has_tools(image) {
         return Tools::ALL;

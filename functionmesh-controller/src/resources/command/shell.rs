@@ -1,4 +1,4 @@
-//! Builds a script in which users' text can only ever be text.
+//! Builds shell scripts in which user input is always quoted, and never run as code.
 //!
 //! Two programs read a script: the kubelet, which replaces `$(NAME)` and `$$` without regard for quotes, and then
 //! the shell. So a script holds neither sequence, and where a user refers to a variable, the shell reads it.
@@ -6,7 +6,7 @@
 use serde_json::{Value, json};
 use shared::Failure;
 
-/// Linux passes no single argument longer than 128 KiB.
+/// The size limit of a script. Linux limits a single argument to 128 KiB.
 const MAX_BYTES: usize = 127 * 1024;
 
 /// One word of a command, in shell syntax. Any string that becomes one is quoted.
@@ -20,7 +20,7 @@ macro_rules! words {
 pub(in crate::resources) use words;
 
 impl Word {
-    /// Shell syntax of our own.
+    /// Trusted shell syntax, not quoted.
     pub(super) fn code(code: &'static str) -> Self {
         Self(code.to_owned())
     }
@@ -60,7 +60,7 @@ impl Word {
         if text.is_empty() && !word.0.is_empty() { word } else { word.then(Self::literal(text)) }
     }
 
-    /// One word made of both.
+    /// Concatenates two words into one.
     pub(super) fn then(self, next: impl Into<Self>) -> Self {
         Self(self.0 + &next.into().0)
     }
@@ -71,7 +71,7 @@ impl Word {
     }
 }
 
-/// The pod's ordinal.
+/// The pod's ordinal in its StatefulSet, which the instance's script puts in `SHARD_ID`.
 pub(super) fn pod_ordinal() -> Word {
     Word::variable("", "SHARD_ID")
 }
@@ -103,7 +103,7 @@ fn join(words: impl IntoIterator<Item = Word>) -> String {
     words.into_iter().map(|word| word.0).collect::<Vec<_>>().join(" ")
 }
 
-/// Steps, of which each runs only if those before it succeeded.
+/// A list of commands joined by `&&`.
 #[derive(Default)]
 pub(in crate::resources) struct Script(Vec<String>);
 

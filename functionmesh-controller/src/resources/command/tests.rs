@@ -11,7 +11,8 @@ use crate::{
     testing::{Case, yaml},
 };
 
-/// A shell writes the recorder: a file that this process had open could not be run while another test forks.
+/// The program that records its arguments. A shell writes it, because a file that this process had open could not be
+/// run while another test forks.
 const SETUP: &str = r#"mkdir -p bin && cat > bin/record <<'END' && chmod +x bin/record &&
 #!/bin/sh
 printf '%s\0' "$(($# + 1))" "${0##*/}" "$@" >> "$CALLS"
