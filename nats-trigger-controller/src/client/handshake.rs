@@ -1,6 +1,6 @@
 //! Reaching a server, TLS, and logging in.
 
-use std::{io, net::IpAddr, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use nkeys::KeyPair;
@@ -13,17 +13,15 @@ use tokio::{
     time::timeout,
 };
 use tokio_rustls::TlsConnector;
-use url::Url;
 
 use super::{
-    Session,
+    Server, Session,
     protocol::{self, Info, Op},
     session::{Socket, read_more},
 };
 
 /// For the name, and for each of its addresses.
 const TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_PEERS: usize = 16;
 
 /// Not `Debug`, so that it cannot end up in a log.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -39,35 +37,6 @@ pub(crate) enum Login {
         jwt: String,
         seed: String,
     },
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Server {
-    host: String,
-    port: u16,
-    /// If not, the server decides.
-    needs_tls: bool,
-    /// What its certificate must be for.
-    name: String,
-}
-
-impl Server {
-    pub(crate) fn of(url: &Url, needs_tls: bool) -> Self {
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-        let needs_tls = needs_tls || url.scheme() == "tls";
-        Self { name: host.clone(), host, port: url.port().unwrap_or_default(), needs_tls }
-    }
-
-    /// The servers that this one names. They need TLS if it does. A name that came in plain text may be anybody's,
-    /// and a certificate seldom holds a pod's address, so such a peer must show a certificate for this server's name.
-    pub(super) fn peers(&self, info: &Info, after_handshake: bool) -> Vec<Self> {
-        let urls = info.connect_urls.iter().filter_map(|peer| Url::parse(&format!("nats://{peer}")).ok());
-        let peers = urls.filter(|url| url.port().is_some()).map(|url| Self::of(&url, self.needs_tls)).map(|peer| {
-            let trusted = after_handshake && self.needs_tls && peer.host.parse::<IpAddr>().is_err();
-            if trusted { peer } else { Self { name: self.name.clone(), ..peer } }
-        });
-        peers.take(MAX_PEERS).collect()
-    }
 }
 
 /// Tries each address of `server`. `tls` is called only if it is needed.
@@ -178,25 +147,4 @@ const AUTHENTICATION_FAILED: &str = "AuthenticationFailed";
 
 fn failed(cause: impl ToString) -> Failure {
     Failure::stalled("ConnectionFailed", cause.to_string())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_peer_keeps_tls_and_only_a_name_that_came_over_tls_is_trusted() {
-        let info = Info {
-            connect_urls: ["10.0.0.1:1", "[::1]:2", "b:3", "no port"].map(Into::into).into(),
-            ..Info::default()
-        };
-        for (url, after_handshake, names) in
-            [("tls://a:1", true, "a a b"), ("tls://a:1", false, "a a a"), ("nats://a:1", true, "a a a")]
-        {
-            let peers = Server::of(&url.parse().unwrap(), false).peers(&info, after_handshake);
-            assert_eq!(Vec::from_iter(peers.iter().map(|peer| &*peer.name)).join(" "), names);
-            assert!(peers.iter().all(|peer| peer.needs_tls == url.starts_with("tls")));
-            assert_eq!((&*peers[1].host, peers[1].port), ("::1", 2));
-        }
-    }
 }

@@ -6,6 +6,7 @@
 mod handshake;
 mod message;
 mod protocol;
+mod server;
 mod session;
 
 use std::{
@@ -22,8 +23,9 @@ use futures::{
 
 use self::session::{Pong, Shared};
 pub(crate) use self::{
-    handshake::{Login, Server, connect},
+    handshake::{Login, connect},
     message::Message,
+    server::Server,
     session::Session,
 };
 

@@ -5,7 +5,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::jetstream::strings;
 use crate::api::subject;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -118,6 +117,10 @@ impl ConsumerInfo {
         filters.extend(self.config["filter_subject"].as_str().filter(|it| !it.is_empty()).map(str::to_owned));
         filters
     }
+}
+
+pub(super) fn strings(list: &Value) -> Vec<String> {
+    list.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect()
 }
 
 fn has_leader(info: &Value) -> bool {

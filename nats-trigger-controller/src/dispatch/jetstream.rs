@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::{
     Connection,
     connection::ConnectionEvent,
-    info::{ConsumerInfo, StreamInfo},
+    info::{ConsumerInfo, StreamInfo, strings},
 };
 use crate::client::Client;
 
@@ -130,10 +130,6 @@ impl<'a> Api<'a> {
         let description = error["description"].as_str().unwrap_or("an error");
         Failure::retry(reason, format!("JetStream says of stream {}: {description}", self.stream))
     }
-}
-
-pub(super) fn strings(list: &Value) -> Vec<String> {
-    list.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect()
 }
 
 pub(super) fn nanos(duration: Duration) -> u64 {

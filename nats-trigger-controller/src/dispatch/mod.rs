@@ -32,7 +32,6 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use delivery::{MemoryBudget, Reservation, Route};
 use parking_lot::Mutex;
-use shared::Failure;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::warn;
 
@@ -49,17 +48,9 @@ pub(crate) use self::{
     plan::{Plan, TargetId, TriggerId},
     reply::REPLY_LIMIT,
     settings::Settings,
-    subscription::Health,
+    subscription::{Health, Observer},
 };
 use crate::api::{Durables, Source};
-
-/// Hears what the dispatcher has to tell the control plane. Neither call may block or call the dispatcher.
-pub(crate) trait Observer: Send + Sync {
-    /// The trigger's [`Report`] may have changed.
-    fn changed(&self, trigger: &TriggerId);
-    /// Messages have failed or were dropped. A warning that is turned down comes again, with what has added up.
-    fn warn(&self, trigger: &TriggerId, warning: &Failure) -> bool;
-}
 
 /// How a trigger fares on this replica.
 pub(crate) struct Report {

@@ -9,13 +9,21 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Connection, Observer,
+    Connection, TriggerId,
     connection::{ConnectionEvent, ConnectionWatch},
     ledger::Ledger,
     subscriber::when,
     target::Target,
 };
 use crate::tenancy::AllowedSubjects;
+
+/// Hears what the dispatcher has to tell the control plane. Neither call may block or call the dispatcher.
+pub(crate) trait Observer: Send + Sync {
+    /// The trigger's [`super::Report`] may have changed.
+    fn changed(&self, trigger: &TriggerId);
+    /// Messages have failed or were dropped. A warning that is turned down comes again, with what has added up.
+    fn warn(&self, trigger: &TriggerId, warning: &Failure) -> bool;
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Health {

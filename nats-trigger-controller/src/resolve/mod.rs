@@ -1,15 +1,16 @@
 //! Looks up what a trigger refers to, and makes its plan. Every read is from a cache that follows changes.
 
 mod connection;
+mod resolved;
 mod targets;
 
 use shared::{Failure, Object, Pass, Process, tenancy::Rules};
 
-pub(crate) use self::targets::Sink;
+pub(crate) use self::resolved::{Resolved, Sink};
 use self::{connection::Connections, targets::Targets};
 use crate::{
     api::{self, ConnectionSpec, DurablesStatus, Source, Spec},
-    dispatch::{Plan, Settings, TargetId},
+    dispatch::{Plan, Settings},
     settings::Flags,
     tenancy::{AllowedSubjects, SubjectPattern},
 };
@@ -18,20 +19,6 @@ pub(crate) struct Resolver {
     connections: Connections,
     targets: Targets,
     subject_rules: Rules<SubjectPattern>,
-}
-
-/// What the leader needs to know of a plan.
-#[derive(Clone, PartialEq)]
-pub(crate) struct Resolved {
-    pub source: Source,
-    pub paused: bool,
-    pub targets: Vec<TargetId>,
-    pub sink: Option<Sink>,
-    pub dead_letter_sink: Option<Sink>,
-    /// The first target that has no address. The others are served all the same.
-    pub unresolved: Option<Failure>,
-    /// The paths of fields that have no effect.
-    pub ignored: Vec<String>,
 }
 
 impl Resolver {

@@ -7,7 +7,7 @@ use shared::{
     cache::Lookup,
 };
 
-use super::Resolved;
+use super::resolved::{Resolved, Sink};
 use crate::{
     api::{Source, Trigger},
     dispatch::{REPLY_LIMIT, TargetId},
@@ -19,13 +19,6 @@ pub(super) struct Targets {
     lookup: Lookup,
     sinks: destination::Resolver,
     http: delivery::Client,
-}
-
-#[derive(Clone, PartialEq)]
-pub(crate) struct Sink {
-    /// Without credentials. None while it has no address.
-    pub uri: Option<String>,
-    endpoint: Endpoint,
 }
 
 #[derive(Default)]

@@ -12,7 +12,7 @@ use tokio::{
 };
 use tracing::{debug, info, warn};
 
-use super::{Changes, ConnectionEvent, Link, REFUSALS, is_subscription_limit};
+use super::state::{Changes, ConnectionEvent, Link, REFUSALS, is_subscription_limit};
 use crate::{
     client::{self, Server, Session},
     dispatch::{Settings, metrics::ConnectionMeters},

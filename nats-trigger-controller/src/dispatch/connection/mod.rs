@@ -1,6 +1,7 @@
 //! Connections to NATS: one for each distinct [`Settings`], open for as long as anything holds it.
 
 mod keeper;
+mod state;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -11,30 +12,21 @@ use std::{
 use parking_lot::Mutex;
 use shared::Failure;
 use tokio::{
-    sync::{Notify, broadcast, watch},
+    sync::{broadcast, watch},
     time::timeout,
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use self::keeper::Keeper;
+pub(super) use self::state::{ConnectionEvent, Link, is_subscription_limit};
+use self::{
+    keeper::Keeper,
+    state::{Changes, REFUSALS},
+};
 use super::{Health, Settings, durables::StreamWatch, metrics::ConnectionMeters};
 use crate::client::Client;
 
 /// An attempt on a list of silent servers takes this long for each of them.
 const ESTABLISH_TIME: Duration = Duration::from_secs(5);
-/// How many of the server's errors may wait to be heard.
-const REFUSALS: usize = 128;
-
-#[derive(Clone)]
-pub(super) enum Link {
-    Connecting,
-    /// Each client has a higher `session` than the last, and none of its subscriptions.
-    Up {
-        client: Client,
-        session: u64,
-    },
-    Down(Failure),
-}
 
 pub(crate) struct Connection {
     pub settings: Arc<Settings>,
@@ -97,15 +89,6 @@ pub(super) struct ConnectionWatch {
     refusals: broadcast::Receiver<ConnectionEvent>,
 }
 
-#[derive(Clone)]
-pub(super) enum ConnectionEvent {
-    LinkChanged,
-    /// An error from the server. Only its text tells which subscription or request it is about.
-    Refusal(Arc<str>),
-    /// There were so many that some may not have been passed on.
-    RefusalsLost,
-}
-
 impl ConnectionWatch {
     pub(super) async fn next(&mut self) -> ConnectionEvent {
         tokio::select! {
@@ -123,12 +106,6 @@ pub(super) struct Connections {
     open: Mutex<HashMap<Arc<Settings>, Weak<Connection>>>,
     changed: Arc<Changes>,
     meters: ConnectionMeters,
-}
-
-#[derive(Default)]
-struct Changes {
-    connections: Mutex<HashSet<Arc<Settings>>>,
-    bell: Notify,
 }
 
 impl Connections {
@@ -176,10 +153,6 @@ impl Connections {
         let up = open.iter().filter(|connection| connection.client().is_some()).count();
         (up, open.len() - up)
     }
-}
-
-pub(super) fn is_subscription_limit(refusal: &str) -> bool {
-    refusal.eq_ignore_ascii_case("maximum subscriptions exceeded")
 }
 
 #[cfg(test)]

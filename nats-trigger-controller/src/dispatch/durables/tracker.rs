@@ -3,10 +3,7 @@
 use std::{
     collections::BTreeMap,
     ops::Range,
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -20,7 +17,7 @@ use tokio::time::Instant;
 use super::{
     mark::{Loss, Mark},
     timeline::Timeline,
-    watch::StreamWatch,
+    watch::{StreamWatch, TRACKERS, look_period},
 };
 use crate::{
     api::{FormerTopic, Position},
@@ -31,9 +28,6 @@ use crate::{
     },
 };
 
-/// A stream is looked at this often, or less: all triggers together cause at most a hundred passes a second.
-const LOOK_PERIOD: Duration = Duration::from_secs(2);
-const LOOK_PERIOD_PER_TRIGGER: Duration = Duration::from_millis(10);
 /// A position that moves is saved this often, or less: all triggers together cause at most five writes a second.
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
 const SAVE_INTERVAL_PER_TRIGGER: Duration = Duration::from_millis(200);
@@ -45,12 +39,6 @@ const SIGNAL_TIME: Duration = Duration::from_secs(1);
 const UNWATCHED_PERIOD: Duration = Duration::from_secs(30);
 /// More would not fit the condition.
 const MAX_GAPS: usize = 8;
-
-static TRACKERS: AtomicU32 = AtomicU32::new(0);
-
-pub(super) fn look_period() -> Duration {
-    LOOK_PERIOD.max(LOOK_PERIOD_PER_TRIGGER * TRACKERS.load(Relaxed))
-}
 
 /// One durable's [`Position`], with all that the last look showed.
 #[derive(Clone)]

@@ -2,18 +2,34 @@
 //!
 //! So a stream at rest costs one request in each period, however many triggers read it.
 
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use shared::{Pass, queue::Notifier};
 use tokio::time::sleep;
 
-use super::tracker::look_period;
 use crate::dispatch::{
     Connection,
     info::StreamInfo,
     jetstream::{Api, UNAVAILABLE},
 };
+
+/// A stream is looked at this often, or less: all triggers together cause at most a hundred passes a second.
+const LOOK_PERIOD: Duration = Duration::from_secs(2);
+const LOOK_PERIOD_PER_TRIGGER: Duration = Duration::from_millis(10);
+
+/// The number of live trackers, which scales the poll period and the save interval.
+pub(super) static TRACKERS: AtomicU32 = AtomicU32::new(0);
+
+pub(super) fn look_period() -> Duration {
+    LOOK_PERIOD.max(LOOK_PERIOD_PER_TRIGGER * TRACKERS.load(Relaxed))
+}
 
 /// It ends with its last holder, or with the connection.
 #[derive(Default)]

@@ -1,0 +1,27 @@
+//! The result of resolving a trigger.
+
+use delivery::Endpoint;
+use shared::Failure;
+
+use crate::{api::Source, dispatch::TargetId};
+
+/// What the leader needs to know of a plan.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Resolved {
+    pub source: Source,
+    pub paused: bool,
+    pub targets: Vec<TargetId>,
+    pub sink: Option<Sink>,
+    pub dead_letter_sink: Option<Sink>,
+    /// The first target that has no address. The others are served all the same.
+    pub unresolved: Option<Failure>,
+    /// The paths of fields that have no effect.
+    pub ignored: Vec<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Sink {
+    /// Without credentials. None while it has no address.
+    pub uri: Option<String>,
+    pub(super) endpoint: Endpoint,
+}
