@@ -44,7 +44,7 @@ async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     triggers.synced().await;
     if let Some(preview) = process.cluster().preview() {
         preview.tolerate(preview::MISSING_REFERENCES);
-        shared::reconcile::start(&process, &triggers, preview::Unsubscribed(resolver));
+        shared::reconcile::start(&process, &triggers, preview::PreviewReconciler(resolver));
         return Ok(());
     }
     let subscriptions = Subscriptions::start(&process, &triggers, resolver.clone(), &flags)?;

@@ -19,9 +19,9 @@ use crate::{
 /// The reasons that only mean that something is not in the files.
 pub(crate) const MISSING_REFERENCES: &[&str] = &["NoService", "NoTargets", "SecretNotFound"];
 
-pub(crate) struct Unsubscribed(pub(crate) Arc<Resolver>);
+pub(crate) struct PreviewReconciler(pub(crate) Arc<Resolver>);
 
-impl Reconciler for Unsubscribed {
+impl Reconciler for PreviewReconciler {
     type Spec = IgnoredAny;
     type Status = Status;
 

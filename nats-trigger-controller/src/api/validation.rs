@@ -72,8 +72,8 @@ impl Start {
     }
 }
 
-fn require(holds: bool, path: &str, fault: &str) -> Result<(), Failure> {
-    if holds { Ok(()) } else { Err(Failure::invalid(path, fault)) }
+fn require(is_valid: bool, path: &str, fault: &str) -> Result<(), Failure> {
+    if is_valid { Ok(()) } else { Err(Failure::invalid(path, fault)) }
 }
 
 impl Spec {
@@ -119,7 +119,7 @@ impl Spec {
         require(!reply, "spec.reply", "needs core NATS: JetStream keeps no reply subject")?;
         let stream = jet_stream.stream()?;
         let Some(name) = &jet_stream.consumer else { return jet_stream.durables(topic()?).map(Source::Stream) };
-        require(!jet_stream.shapes_durables(), "spec.jetStream", "only stream can be set with a bound consumer")?;
+        require(!jet_stream.has_durable_options(), "spec.jetStream", "only stream can be set with a bound consumer")?;
         Ok(Source::Consumer {
             stream,
             name: token(name, "spec.jetStream.consumer")?,
@@ -133,7 +133,7 @@ impl JetStreamSpec {
         token(&self.stream, "spec.jetStream.stream")
     }
 
-    fn shapes_durables(&self) -> bool {
+    fn has_durable_options(&self) -> bool {
         let start = self.start.is_some() || self.start_sequence.is_some() || self.start_time.is_some();
         start || self.ack_wait.is_some() || self.max_ack_pending.is_some() || self.deletion_policy.is_some()
     }

@@ -46,17 +46,17 @@ pub(crate) async fn connect(
     login: Option<&Login>,
     tls: &(impl Fn() -> Result<Arc<ClientConfig>, Failure> + Sync),
 ) -> Result<Session, Failure> {
-    let silent = |what: &str| failed(format!("{what} did not answer within {TIMEOUT:?}"));
-    let found = timeout(TIMEOUT, lookup_host((&*server.host, server.port))).await.map_err(|_| silent("DNS"))?;
+    let timed_out = |what: &str| failed(format!("{what} did not answer within {TIMEOUT:?}"));
+    let found = timeout(TIMEOUT, lookup_host((&*server.host, server.port))).await.map_err(|_| timed_out("DNS"))?;
     let mut addresses = Vec::from_iter(found.map_err(failed)?);
     fastrand::shuffle(&mut addresses);
     let mut first_failure = None;
     for address in addresses {
         let attempt = async {
             network.check(address.ip()).map_err(|refusal| Failure::stalled("ServerNotAllowed", refusal.to_string()))?;
-            greet(TcpStream::connect(address).await.map_err(failed)?, server, login, tls).await
+            handshake(TcpStream::connect(address).await.map_err(failed)?, server, login, tls).await
         };
-        match timeout(TIMEOUT, attempt).await.unwrap_or_else(|_| Err(silent("the server"))) {
+        match timeout(TIMEOUT, attempt).await.unwrap_or_else(|_| Err(timed_out("the server"))) {
             Ok(session) => return Ok(session),
             Err(failure) => _ = first_failure.get_or_insert(failure),
         }
@@ -64,7 +64,7 @@ pub(crate) async fn connect(
     Err(first_failure.unwrap_or_else(|| failed("the name has no address")))
 }
 
-async fn greet(
+async fn handshake(
     mut tcp: TcpStream,
     server: &Server,
     login: Option<&Login>,
@@ -73,7 +73,7 @@ async fn greet(
     tcp.set_nodelay(true).map_err(failed)?;
     let mut input = Vec::new();
     let Op::Info(mut info) = next_op(&mut tcp, &mut input).await.map_err(failed)? else {
-        return Err(failed(protocol::foreign()));
+        return Err(failed(protocol::not_nats()));
     };
     let server = Server { needs_tls: server.needs_tls || info.tls_required, ..server.clone() };
     let mut peers = server.peers(&info, false);
@@ -89,7 +89,7 @@ async fn greet(
     } else {
         Box::new(tcp)
     };
-    let greeting = format!("CONNECT {}\r\nPING\r\n", options(login, &info, server.needs_tls)?);
+    let greeting = format!("CONNECT {}\r\nPING\r\n", connect_options(login, &info, server.needs_tls)?);
     send(&mut socket, greeting.as_bytes()).await.map_err(failed)?;
     loop {
         match next_op(&mut socket, &mut input).await.map_err(failed)? {
@@ -101,12 +101,12 @@ async fn greet(
                 let failure = failed(format!("the server said: {text}"));
                 return Err(if about_login { failure.with_reason(AUTHENTICATION_FAILED) } else { failure });
             }
-            Op::Message { .. } | Op::Nothing => {}
+            Op::Message { .. } | Op::Ignored => {}
         }
     }
 }
 
-fn options(login: Option<&Login>, info: &Info, tls: bool) -> Result<Value, Failure> {
+fn connect_options(login: Option<&Login>, info: &Info, tls: bool) -> Result<Value, Failure> {
     let sign = |seed: &str| {
         let signed = KeyPair::from_seed(seed).and_then(|key| Ok((key.public_key(), key.sign(info.nonce.as_bytes())?)));
         let (key, signature) =

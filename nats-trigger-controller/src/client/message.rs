@@ -18,18 +18,18 @@ pub(crate) struct Message {
     /// Its size as the server counts it against a pull request.
     pub length: usize,
     /// The last rule of the protocol that it broke.
-    pub flaw: Option<Flaw>,
+    pub violation: Option<ProtocolViolation>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Flaw {
+pub(crate) enum ProtocolViolation {
     Subject,
     Reply,
     HeaderText,
     HeaderLine,
 }
 
-impl Flaw {
+impl ProtocolViolation {
     /// What was wrong, and what was made of it.
     pub(crate) fn describe(self) -> &'static str {
         match self {
@@ -49,10 +49,10 @@ impl Message {
             length: subject.len() + reply.map_or(0, <[u8]>::len) + headers.len() + payload.len(),
             ..Self::default()
         };
-        message.subject = message.text(subject, Flaw::Subject).into_owned();
+        message.subject = message.text(subject, ProtocolViolation::Subject).into_owned();
         match reply.map(str::from_utf8) {
             Some(Ok(reply)) => message.reply = Some(reply.to_owned()),
-            Some(Err(_)) => message.flaw = Some(Flaw::Reply),
+            Some(Err(_)) => message.violation = Some(ProtocolViolation::Reply),
             None => {}
         }
         if !headers.is_empty() {
@@ -62,9 +62,9 @@ impl Message {
     }
 
     /// Latin-1 has a character for each byte, so values that differ stay different.
-    fn text<'a>(&mut self, bytes: &'a [u8], flaw: Flaw) -> Cow<'a, str> {
+    fn text<'a>(&mut self, bytes: &'a [u8], violation: ProtocolViolation) -> Cow<'a, str> {
         str::from_utf8(bytes).map(Cow::Borrowed).unwrap_or_else(|_| {
-            self.flaw = Some(flaw);
+            self.violation = Some(violation);
             bytes.iter().copied().map(char::from).collect()
         })
     }
@@ -72,13 +72,15 @@ impl Message {
     fn read_headers(&mut self, block: &[u8]) {
         let mut lines = block.split(|byte| *byte == b'\n').peekable();
         match lines.next_if(|line| line.starts_with(VERSION.as_bytes())) {
-            Some(first) => self.status = self.text(first[VERSION.len()..].trim_ascii(), Flaw::HeaderText).into(),
-            None => self.flaw = Some(Flaw::HeaderLine),
+            Some(first) => {
+                self.status = self.text(first[VERSION.len()..].trim_ascii(), ProtocolViolation::HeaderText).into()
+            }
+            None => self.violation = Some(ProtocolViolation::HeaderLine),
         }
         // Whether a folded line has a header to continue.
         let mut open = false;
         for line in lines.map(<[u8]>::trim_ascii_end).filter(|line| !line.is_empty()) {
-            let line = self.text(line, Flaw::HeaderText);
+            let line = self.text(line, ProtocolViolation::HeaderText);
             if open && line.starts_with([' ', '\t']) {
                 self.headers.pop();
                 self.headers.extend([&line, "\n"]);
@@ -87,7 +89,7 @@ impl Message {
             let header = line.split_once(':').filter(|(name, _)| !name.trim_ascii().is_empty());
             match header {
                 Some((name, value)) => self.headers.extend([name.trim_ascii(), ":", value.trim_ascii(), "\n"]),
-                None => self.flaw = Some(Flaw::HeaderLine),
+                None => self.violation = Some(ProtocolViolation::HeaderLine),
             }
             open = header.is_some();
         }
@@ -114,11 +116,11 @@ impl Message {
 
 #[cfg(test)]
 mod tests {
-    use super::{Flaw::*, *};
+    use super::{ProtocolViolation::*, *};
 
     #[test]
     fn what_can_be_read_of_a_header_block_is_kept() {
-        for (block, expected, flaw) in [
+        for (block, expected, violation) in [
             (&b"NATS/1.0\r\nA: 1\r\nb:2:3 \r\nA:\r\n\r\n"[..], "A=1 b=2:3 A=", None),
             ("NATS/1.0\r\nA: Müller\r\n\r\n".as_bytes(), "A=Müller", None),
             (b"NATS/1.0\r\nA: one\r\n two\r\nB: 2\r\n\r\n", "A=one two B=2", None),
@@ -130,16 +132,16 @@ mod tests {
         ] {
             let message = Message::new(b"a", None, block, b"x");
             let headers = Vec::from_iter(message.headers().map(|(name, value)| format!("{name}={value}")));
-            assert_eq!((&*headers.join(" "), message.flaw, message.status()), (expected, flaw, None));
+            assert_eq!((&*headers.join(" "), message.violation, message.status()), (expected, violation, None));
         }
     }
 
     #[test]
     fn subjects_in_latin_1_stay_apart_and_get_no_answer_elsewhere() {
         let message = Message::new(b"M\xf6ller", None, b"", b"");
-        assert_eq!((&*message.subject, message.flaw), ("Möller", Some(Subject)));
+        assert_eq!((&*message.subject, message.violation), ("Möller", Some(Subject)));
         let message = Message::new(b"a", Some(b"_INBOX.\xff"), b"", b"");
-        assert_eq!((message.reply, message.flaw), (None, Some(Reply)));
+        assert_eq!((message.reply, message.violation), (None, Some(Reply)));
     }
 
     #[test]

@@ -21,7 +21,7 @@ use futures::{
     channel::{mpsc, oneshot},
 };
 
-use self::session::{Pong, Shared};
+use self::session::{PingPurpose, Shared};
 pub(crate) use self::{
     handshake::{Login, connect},
     message::Message,
@@ -47,7 +47,7 @@ pub(crate) struct Client(Arc<Shared>);
 impl Client {
     pub(crate) fn subscribe(&self, subject: &str, queue: Option<&str>) -> Result<Subscriber, Closed> {
         let (sender, messages) = mpsc::unbounded();
-        let sid = self.0.change(|state| {
+        let sid = self.0.update(|state| {
             let sid = state.subscribe(subject, queue);
             state.subscriptions.insert(sid, sender);
             sid
@@ -63,25 +63,25 @@ impl Client {
         headers: &[(&str, &str)],
         payload: &[u8],
     ) -> Result<(), PublishError> {
-        self.0.room().await;
+        self.0.wait_for_capacity().await;
         let written = self
             .0
-            .change(|state| protocol::publish(&mut state.unsent, subject, reply, headers, payload, state.max_payload));
+            .update(|state| protocol::publish(&mut state.unsent, subject, reply, headers, payload, state.max_payload));
         written.map_err(|Closed| PublishError::Closed)?.ok_or(PublishError::TooLarge)
     }
 
     /// The first answer, however long that takes. If nobody listens, it has the status 503.
     pub(crate) async fn request(&self, subject: &str, payload: &[u8]) -> Result<Message, PublishError> {
-        let (sender, answer) = oneshot::channel();
-        let reply = self.0.change(|state| state.expect_answer(sender)).map_err(|Closed| PublishError::Closed)?;
+        let (sender, response) = oneshot::channel();
+        let reply = self.0.update(|state| state.register_request(sender)).map_err(|Closed| PublishError::Closed)?;
         self.publish(subject, Some(&reply), &[], payload).await?;
-        answer.await.map_err(|_| PublishError::Closed)
+        response.await.map_err(|_| PublishError::Closed)
     }
 
     /// Returns when the server has read all that was published, or the connection has ended.
     pub(crate) async fn flush(&self) {
         let (sender, pong) = oneshot::channel();
-        _ = self.0.change(|state| state.ping(Pong::Flushed(sender)));
+        _ = self.0.update(|state| state.ping(PingPurpose::Flush(sender)));
         _ = pong.await;
     }
 }
@@ -104,9 +104,9 @@ impl Subscriber {
     /// Unsubscribes. The messages end after the last that the server had already sent.
     pub(crate) fn drain(&mut self) {
         if std::mem::take(&mut self.subscribed) {
-            _ = self.client.0.change(|state| {
+            _ = self.client.0.update(|state| {
                 protocol::unsubscribe(&mut state.unsent, self.sid);
-                state.ping(Pong::Drained(self.sid));
+                state.ping(PingPurpose::Drain(self.sid));
             });
         }
     }

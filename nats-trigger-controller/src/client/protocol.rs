@@ -26,7 +26,7 @@ pub(super) enum Op {
     Ping,
     Pong,
     /// `+OK`, or a message that names no subscription.
-    Nothing,
+    Ignored,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -42,7 +42,7 @@ pub(super) struct Info {
 /// The first operation in `input` and its length, or None if it is not all there.
 pub(super) fn parse(input: &[u8]) -> io::Result<Option<(Op, usize)>> {
     let Some(end) = input.iter().position(|byte| *byte == b'\n') else {
-        return if input.len() > MAX_LINE { Err(foreign()) } else { Ok(None) };
+        return if input.len() > MAX_LINE { Err(not_nats()) } else { Ok(None) };
     };
     let (line, rest) = (input[..end].trim_ascii_end(), &input[end + 1..]);
     let (verb, arguments) = line.split_at(line.iter().position(|byte| *byte == b' ').unwrap_or(line.len()));
@@ -52,10 +52,10 @@ pub(super) fn parse(input: &[u8]) -> io::Result<Option<(Op, usize)>> {
         }
         b"PING" => Op::Ping,
         b"PONG" => Op::Pong,
-        b"+OK" => Op::Nothing,
+        b"+OK" => Op::Ignored,
         b"-ERR" => Op::Error(String::from_utf8_lossy(arguments.trim_ascii()).trim_matches('\'').to_owned()),
-        b"INFO" => Op::Info(serde_json::from_slice(arguments).map_err(|_| foreign())?),
-        _ => return Err(foreign()),
+        b"INFO" => Op::Info(serde_json::from_slice(arguments).map_err(|_| not_nats())?),
+        _ => return Err(not_nats()),
     };
     Ok(Some((op, end + 1)))
 }
@@ -63,8 +63,8 @@ pub(super) fn parse(input: &[u8]) -> io::Result<Option<(Op, usize)>> {
 /// The arguments are `<subject> <sid> [reply] [header bytes] <total bytes>`.
 fn message(arguments: &[u8], has_headers: bool, rest: &[u8]) -> io::Result<Option<(Op, usize)>> {
     let mut words = arguments.split(|byte| *byte == b' ').filter(|word| !word.is_empty());
-    let total: usize = number(words.next_back()).filter(|total| *total <= MAX_MESSAGE).ok_or_else(foreign)?;
-    let header_bytes = if has_headers { number(words.next_back()).ok_or_else(foreign)? } else { 0 };
+    let total: usize = number(words.next_back()).filter(|total| *total <= MAX_MESSAGE).ok_or_else(not_nats)?;
+    let header_bytes = if has_headers { number(words.next_back()).ok_or_else(not_nats)? } else { 0 };
     if rest.len() < total + 2 {
         return Ok(None);
     }
@@ -73,7 +73,7 @@ fn message(arguments: &[u8], has_headers: bool, rest: &[u8]) -> io::Result<Optio
         (Some(subject), Some(sid)) => {
             Op::Message { sid, message: Message::new(subject, words.next(), headers, payload) }
         }
-        _ => Op::Nothing,
+        _ => Op::Ignored,
     };
     Ok(Some((op, total + 2)))
 }
@@ -83,7 +83,7 @@ fn number<T: std::str::FromStr>(word: Option<&[u8]>) -> Option<T> {
 }
 
 /// It quotes nothing: the address may be that of some other service, whose answer is not for the trigger's readers.
-pub(super) fn foreign() -> io::Error {
+pub(super) fn not_nats() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "the server does not speak the NATS protocol")
 }
 

@@ -23,7 +23,7 @@ use super::{
 
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 /// A server that has sent nothing through this many intervals has vanished, or is frozen.
-const SILENT_INTERVALS: u32 = 3;
+const MAX_IDLE_INTERVALS: u32 = 3;
 /// The scheduler allows a task 128 reads in a turn, so this bounds what piles up in the subscribers' queues.
 const READ_BYTES: usize = 16 * 1024;
 /// Publishers wait while more than this is still to be written. A buffer that a burst made larger is given back.
@@ -47,25 +47,25 @@ pub(super) struct State {
     pub max_payload: usize,
     pub subscriptions: HashMap<u64, mpsc::UnboundedSender<Message>>,
     /// The last number that a subscription or a request was given.
-    serial: u64,
+    last_id: u64,
     /// The subscription for the answers to all requests, and the start of their subjects.
     inbox: Option<(u64, String)>,
     requests: HashMap<String, oneshot::Sender<Message>>,
     /// One for each ping under way. A server answers them in order, after all that came before.
-    pongs: VecDeque<Pong>,
-    silent_intervals: u32,
+    pending_pings: VecDeque<PingPurpose>,
+    idle_intervals: u32,
 }
 
 /// What the answer to a ping means.
-pub(super) enum Pong {
-    Alive,
-    Flushed(oneshot::Sender<()>),
-    Drained(u64),
+pub(super) enum PingPurpose {
+    Keepalive,
+    Flush(oneshot::Sender<()>),
+    Drain(u64),
 }
 
 impl Shared {
     /// Changes the state, and has what that adds to `unsent` written.
-    pub(super) fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> Result<T, Closed> {
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> Result<T, Closed> {
         let mut state = self.state.lock();
         let state = state.as_mut().ok_or(Closed)?;
         let was_empty = state.unsent.is_empty();
@@ -76,7 +76,7 @@ impl Shared {
         Ok(result)
     }
 
-    pub(super) async fn room(&self) {
+    pub(super) async fn wait_for_capacity(&self) {
         let is_full = || self.state.lock().as_ref().is_some_and(|state| state.unsent.len() > BUFFER_BYTES);
         while is_full() {
             let written = self.written.notified();
@@ -89,26 +89,26 @@ impl Shared {
 
 impl State {
     pub(super) fn subscribe(&mut self, subject: &str, queue: Option<&str>) -> u64 {
-        self.serial += 1;
-        protocol::subscribe(&mut self.unsent, subject, queue, self.serial);
-        self.serial
+        self.last_id += 1;
+        protocol::subscribe(&mut self.unsent, subject, queue, self.last_id);
+        self.last_id
     }
 
-    pub(super) fn ping(&mut self, pong: Pong) {
+    pub(super) fn ping(&mut self, purpose: PingPurpose) {
         self.unsent.extend_from_slice(protocol::PING);
-        self.pongs.push_back(pong);
+        self.pending_pings.push_back(purpose);
     }
 
     /// Returns the reply subject for a request.
-    pub(super) fn expect_answer(&mut self, answer: oneshot::Sender<Message>) -> String {
+    pub(super) fn register_request(&mut self, response: oneshot::Sender<Message>) -> String {
         let (sid, inbox) = self.inbox.take().unwrap_or_else(|| {
             let inbox = new_inbox();
             (self.subscribe(&format!("{inbox}.*"), None), inbox)
         });
-        self.serial += 1;
-        let reply = format!("{inbox}.{}", self.serial);
+        self.last_id += 1;
+        let reply = format!("{inbox}.{}", self.last_id);
         self.inbox = Some((sid, inbox));
-        self.requests.insert(reply.clone(), answer);
+        self.requests.insert(reply.clone(), response);
         reply
     }
 
@@ -120,17 +120,17 @@ impl State {
         }
     }
 
-    fn pong(&mut self) {
-        match self.pongs.pop_front() {
-            Some(Pong::Flushed(waiter)) => _ = waiter.send(()),
-            Some(Pong::Drained(sid)) => _ = self.subscriptions.remove(&sid),
-            Some(Pong::Alive) | None => {}
+    fn on_pong(&mut self) {
+        match self.pending_pings.pop_front() {
+            Some(PingPurpose::Flush(waiter)) => _ = waiter.send(()),
+            Some(PingPurpose::Drain(sid)) => _ = self.subscriptions.remove(&sid),
+            Some(PingPurpose::Keepalive) | None => {}
         }
     }
 
     /// A request that was given up may have lacked the subscription for its answer, which a server can refuse or
     /// take away. So the next request makes a new one.
-    fn forget_unanswered(&mut self) {
+    fn prune_cancelled_requests(&mut self) {
         let before = self.requests.len();
         self.requests.retain(|_, request| !request.is_canceled());
         if self.requests.len() < before
@@ -172,35 +172,35 @@ impl Session {
     }
 
     /// Returns why the connection ended. `refused` hears each error that the server sends.
-    pub(crate) async fn run(&mut self, refused: impl Fn(&str)) -> String {
+    pub(crate) async fn run(&mut self, on_error: impl Fn(&str)) -> String {
         let Self { socket, input, shared, server, peers } = self;
         let (reader, writer) = tokio::io::split(socket);
         // The error that came last of all, which is why a server closes a connection.
-        let mut last_word = None;
-        let obey = |state: &mut State, op| {
-            last_word = None;
+        let mut last_error = None;
+        let handle_op = |state: &mut State, op| {
+            last_error = None;
             match op {
                 Op::Message { sid, message } => state.deliver(sid, message),
                 Op::Ping => state.unsent.extend_from_slice(protocol::PONG),
-                Op::Pong => state.pong(),
+                Op::Pong => state.on_pong(),
                 Op::Info(info) => {
                     state.max_payload = info.max_payload;
                     *peers = server.peers(&info, true);
                 }
                 Op::Error(text) => {
-                    refused(&text);
-                    last_word = Some(text);
+                    on_error(&text);
+                    last_error = Some(text);
                 }
-                Op::Nothing => {}
+                Op::Ignored => {}
             }
         };
         let Err(error) = tokio::select! {
             biased;
             ended = write(writer, shared) => ended,
-            ended = read(reader, input, shared, obey) => ended,
+            ended = read(reader, input, shared, handle_op) => ended,
             ended = ping(shared) => ended,
         };
-        last_word.map_or_else(|| error.to_string(), |text| format!("the server said: {text}"))
+        last_error.map_or_else(|| error.to_string(), |text| format!("the server said: {text}"))
     }
 }
 
@@ -217,20 +217,20 @@ async fn read(
     mut socket: impl AsyncRead + Unpin,
     input: &mut Vec<u8>,
     shared: &Shared,
-    mut obey: impl FnMut(&mut State, Op),
+    mut handle_op: impl FnMut(&mut State, Op),
 ) -> Ended {
     loop {
         let mut used = 0;
         while let Some((op, length)) = protocol::parse(&input[used..])? {
             used += length;
-            _ = shared.change(|state| obey(state, op));
+            _ = shared.update(|state| handle_op(state, op));
         }
         if used > 0 {
             input.drain(..used);
             input.shrink_to(BUFFER_BYTES);
         }
         read_more(&mut socket, input).await?;
-        _ = shared.change(|state| state.silent_intervals = 0);
+        _ = shared.update(|state| state.idle_intervals = 0);
     }
 }
 
@@ -246,7 +246,7 @@ async fn write(mut socket: impl AsyncWrite + Unpin, shared: &Shared) -> Ended {
     let mut output = Vec::new();
     loop {
         shared.to_write.notified().await;
-        _ = shared.change(|state| std::mem::swap(&mut state.unsent, &mut output));
+        _ = shared.update(|state| std::mem::swap(&mut state.unsent, &mut output));
         shared.written.notify_waiters();
         socket.write_all(&output).await?;
         socket.flush().await?;
@@ -258,14 +258,14 @@ async fn write(mut socket: impl AsyncWrite + Unpin, shared: &Shared) -> Ended {
 async fn ping(shared: &Shared) -> Ended {
     loop {
         sleep(PING_INTERVAL).await;
-        let silent = shared.change(|state| {
-            state.forget_unanswered();
-            state.ping(Pong::Alive);
-            state.silent_intervals += 1;
-            state.silent_intervals
+        let silent = shared.update(|state| {
+            state.prune_cancelled_requests();
+            state.ping(PingPurpose::Keepalive);
+            state.idle_intervals += 1;
+            state.idle_intervals
         });
-        if silent.is_ok_and(|intervals| intervals > SILENT_INTERVALS) {
-            let cause = format!("the server answered no ping for {:?}", PING_INTERVAL * SILENT_INTERVALS);
+        if silent.is_ok_and(|intervals| intervals > MAX_IDLE_INTERVALS) {
+            let cause = format!("the server answered no ping for {:?}", PING_INTERVAL * MAX_IDLE_INTERVALS);
             return Err(io::Error::new(io::ErrorKind::TimedOut, cause));
         }
     }

@@ -18,7 +18,7 @@ pub(super) enum AckKind {
     Ack,
     /// Gives the message back, to be delivered again after this delay.
     Nak(Option<Duration>),
-    Progress,
+    InProgress,
 }
 
 #[derive(Default)]
@@ -60,7 +60,7 @@ impl Acks {
                 AckKind::Ack => "+ACK",
                 AckKind::Nak(None) => "-NAK",
                 AckKind::Nak(Some(delay)) => &format!("-NAK {{\"delay\":{}}}", nanos(delay)),
-                AckKind::Progress => "+WPI",
+                AckKind::InProgress => "+WPI",
             };
             // One that is lost costs a redelivery, and nothing more.
             _ = client.publish(&reply, None, &[], body.as_bytes()).await;
@@ -79,7 +79,7 @@ mod tests {
             (BATCH_SIZE - 2, half, AckKind::Ack, true),
             (BATCH_SIZE - 1, half, AckKind::Ack, false),
             (1, BATCH_TIME, AckKind::Ack, false),
-            (1, half, AckKind::Progress, false),
+            (1, half, AckKind::InProgress, false),
             (1, half, AckKind::Nak(None), false),
         ] {
             let mut acks = Acks::default();

@@ -17,18 +17,18 @@ use crate::{api::subject, tenancy::AllowedSubjects};
 pub(super) struct Binding {
     pub stream: String,
     pub consumer: String,
-    pub expect: Expect,
+    pub ownership: Ownership,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) enum Expect {
-    Ours { topic: String, ack_wait: Duration },
-    Theirs { topic: Option<String>, allowed: AllowedSubjects },
+pub(super) enum Ownership {
+    Owned { topic: String, ack_wait: Duration },
+    Bound { topic: Option<String>, allowed: AllowedSubjects },
 }
 
 /// What a durable asks of those who pull from it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Terms {
+pub(super) struct ConsumerLimits {
     pub ack_wait: Duration,
     pub max_batch: usize,
     pub max_bytes: usize,
@@ -38,24 +38,24 @@ pub(super) struct Terms {
 }
 
 impl Binding {
-    pub(super) async fn check(&self, connection: &Connection, trigger: &TriggerId) -> Result<Terms, Failure> {
-        let Self { stream, consumer, expect } = self;
+    pub(super) async fn check(&self, connection: &Connection, trigger: &TriggerId) -> Result<ConsumerLimits, Failure> {
+        let Self { stream, consumer, ownership } = self;
         let api = Api::new(connection, stream)?;
         let missing =
             |what| Failure::retry(CONSUMER_NOT_FOUND, format!("consumer {consumer} of stream {stream} {what}"));
         let live = api.consumer(consumer).await?.ok_or_else(|| missing("does not exist"))?;
         let config = &live.config;
-        let terms = Terms { created: live.created, ..terms(config) };
-        match expect {
-            Expect::Ours { topic, ack_wait } => {
-                let current = config["filter_subject"] == **topic && terms.ack_wait == *ack_wait;
+        let limits = ConsumerLimits { created: live.created, ..parse_limits(config) };
+        match ownership {
+            Ownership::Owned { topic, ack_wait } => {
+                let current = config["filter_subject"] == **topic && limits.ack_wait == *ack_wait;
                 if !(current && durables::is_owned_by(config, trigger)) {
                     return Err(missing("does not match the trigger yet"));
                 }
             }
-            Expect::Theirs { topic, allowed } => {
+            Ownership::Bound { topic, allowed } => {
                 let unsuitable = |fault| Failure::retry("ConsumerUnsuitable", format!("consumer {consumer} {fault}"));
-                suitable(config, &trigger.namespace).map_err(unsuitable)?;
+                check_bindable(config, &trigger.namespace).map_err(unsuitable)?;
                 let mut subjects = live.filters();
                 if subjects.is_empty() && (topic.is_some() || *allowed != AllowedSubjects::All) {
                     subjects = api.stream().await?.subjects;
@@ -68,11 +68,11 @@ impl Binding {
                 }
             }
         }
-        Ok(terms)
+        Ok(limits)
     }
 }
 
-fn suitable(config: &Value, namespace: &str) -> Result<(), &'static str> {
+fn check_bindable(config: &Value, namespace: &str) -> Result<(), &'static str> {
     if durables::owning_namespace(config).is_some_and(|owner| owner != namespace) {
         Err("belongs to a trigger in another namespace")
     } else if config["deliver_subject"].is_string() {
@@ -88,12 +88,12 @@ fn suitable(config: &Value, namespace: &str) -> Result<(), &'static str> {
     }
 }
 
-fn terms(config: &Value) -> Terms {
+fn parse_limits(config: &Value) -> ConsumerLimits {
     let positive = |value: &Value| value.as_u64().filter(|number| *number > 0);
     let limit = |key: &str| positive(&config[key]).and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
     // A list of backoffs takes the place of `ack_wait`.
     let waits = config["backoff"].as_array().into_iter().flatten().chain([&config["ack_wait"]]);
-    Terms {
+    ConsumerLimits {
         ack_wait: waits.filter_map(positive).min().map_or(Duration::from_secs(30), Duration::from_nanos),
         max_batch: limit("max_batch"),
         max_bytes: limit("max_bytes"),
@@ -119,7 +119,7 @@ mod tests {
             (json!({"ack_policy": "explicit", "max_deliver": 5}), Some("max_deliver")),
             (json!({"ack_policy": "explicit", "headers_only": true}), Some("headers_only")),
         ] {
-            match (suitable(&config, "shop"), fault) {
+            match (check_bindable(&config, "shop"), fault) {
                 (Err(text), Some(fault)) => assert!(text.contains(fault), "{text}"),
                 (result, fault) => assert!(result.is_ok() && fault.is_none(), "{config}"),
             }
@@ -127,8 +127,8 @@ mod tests {
     }
 
     #[test]
-    fn the_shortest_wait_sets_the_pace() {
-        let terms = terms(&json!({"ack_wait": 9, "backoff": [9, 4, 20], "max_batch": 2}));
-        assert_eq!((terms.ack_wait, terms.max_batch, terms.max_bytes), (Duration::from_nanos(4), 2, usize::MAX));
+    fn the_shortest_backoff_is_the_ack_wait() {
+        let limits = parse_limits(&json!({"ack_wait": 9, "backoff": [9, 4, 20], "max_batch": 2}));
+        assert_eq!((limits.ack_wait, limits.max_batch, limits.max_bytes), (Duration::from_nanos(4), 2, usize::MAX));
     }
 }

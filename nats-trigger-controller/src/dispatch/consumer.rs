@@ -21,12 +21,13 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::{
     acks::{AckKind, Acks},
     binding::Binding,
-    buffer, jetstream,
+    buffer,
+    delivery_log::DeliveryLog,
+    jetstream,
+    metadata::MessageMetadata,
     prefetch::Prefetch,
-    progress::Progress,
     pull::Puller,
-    stored::Stored,
-    subscriber::when,
+    subscriber::or_pending,
     subscription::{Config, Health, Signal, Subscription},
 };
 use crate::client::Message;
@@ -38,48 +39,48 @@ const MAX_BIND_DELAY: Duration = Duration::from_secs(3);
 /// JetStream does not answer while it elects a leader, which after a crash takes up to about half of this.
 const ELECTION_TIME: Duration = Duration::from_secs(20);
 
-pub(super) async fn run(subscription: Subscription, binding: Binding, progress: Arc<Mutex<Progress>>) {
-    let mut reader = Reader::new(subscription, binding, progress);
+pub(super) async fn run(subscription: Subscription, binding: Binding, delivery_log: Arc<Mutex<DeliveryLog>>) {
+    let mut worker = PullWorker::new(subscription, binding, delivery_log);
     let mut in_flight = FuturesUnordered::new();
     let mut arrivals = Vec::new();
-    reader.follow_link();
+    worker.on_connection_change();
     loop {
-        while let Some((ticket, message)) = reader.next_to_deliver() {
-            in_flight.push(Box::pin(call(reader.subscription.config.clone(), ticket, message)));
+        while let Some((id, message)) = worker.next_to_deliver() {
+            in_flight.push(Box::pin(call(worker.subscription.config.clone(), id, message)));
         }
         // With nothing left to start, the server may be waiting for them before it sends more.
-        if reader.waiting.is_empty() || !reader.acks.can_wait() {
-            reader.acks.send(&reader.subscription.config.connection).await;
+        if worker.waiting.is_empty() || !worker.acks.can_wait() {
+            worker.acks.send(&worker.subscription.config.connection).await;
         }
-        if reader.subscription.is_ending() && in_flight.is_empty() && reader.leaving.is_empty() {
-            return reader.subscription.config.connection.flush().await;
+        if worker.subscription.is_ending() && in_flight.is_empty() && worker.draining.is_empty() {
+            return worker.subscription.config.connection.flush().await;
         }
-        reader.pull().await;
-        let holding = !in_flight.is_empty() || !reader.waiting.is_empty();
+        worker.pull().await;
+        let holding = !in_flight.is_empty() || !worker.waiting.is_empty();
         tokio::select! {
             biased;
-            Some(finished) = in_flight.next() => reader.finish(finished),
-            news = reader.feed.next(&mut arrivals) => {
-                arrivals.drain(..).for_each(|message| reader.admit(message));
-                reader.update_feed(news);
+            Some(finished) = in_flight.next() => worker.finish(finished),
+            result = worker.state.next(&mut arrivals) => {
+                arrivals.drain(..).for_each(|message| worker.enqueue(message));
+                worker.on_pull_result(result);
             }
-            message = reader.leaving.next(), if !reader.leaving.is_empty() => {
-                message.into_iter().for_each(|message| reader.admit(message));
+            message = worker.draining.next(), if !worker.draining.is_empty() => {
+                message.into_iter().for_each(|message| worker.enqueue(message));
             }
-            () = when(reader.acks.due().map(sleep_until)) => {}
-            () = when(holding.then(|| sleep_until(reader.next_progress))) => reader.report_progress(),
-            signal = reader.subscription.signal() => reader.obey(signal),
+            () = or_pending(worker.acks.due().map(sleep_until)) => {}
+            () = or_pending(holding.then(|| sleep_until(worker.next_progress))) => worker.send_in_progress(),
+            signal = worker.subscription.signal() => worker.on_signal(signal),
         }
     }
 }
 
 struct Finished {
-    ticket: u64,
+    id: u64,
     cost: usize,
     ack: AckKind,
 }
 
-async fn call(config: Arc<Config>, ticket: u64, message: Message) -> Finished {
+async fn call(config: Arc<Config>, id: u64, message: Message) -> Finished {
     let outcomes = join_all(config.targets.iter().map(|target| target.deliver(&message, false))).await;
     let ack = if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Failed { .. })) {
         AckKind::Nak(Some(redelivery_delay(&message)))
@@ -88,74 +89,74 @@ async fn call(config: Arc<Config>, ticket: u64, message: Message) -> Finished {
     } else {
         AckKind::Ack
     };
-    Finished { ticket, cost: buffer::cost(&message), ack }
+    Finished { id, cost: buffer::cost(&message), ack }
 }
 
 /// A second, doubled with each delivery.
 fn redelivery_delay(message: &Message) -> Duration {
-    let deliveries = Stored::of(message).map_or(1, |stored| stored.deliveries);
-    Duration::from_secs(2u64.saturating_pow(deliveries.saturating_sub(1))).min(MAX_REDELIVERY_DELAY)
+    let delivery_count = MessageMetadata::of(message).map_or(1, |metadata| metadata.delivery_count);
+    Duration::from_secs(2u64.saturating_pow(delivery_count.saturating_sub(1))).min(MAX_REDELIVERY_DELAY)
 }
 
-enum Feed {
-    Off,
+enum PullState {
+    Stopped,
     Binding(BoxFuture<'static, Result<Box<Puller>, Failure>>),
     Pulling(Box<Puller>),
 }
 
-impl Feed {
+impl PullState {
     /// Returns the puller when binding has just succeeded.
     async fn next(&mut self, arrivals: &mut Vec<Message>) -> Result<Option<Box<Puller>>, Failure> {
         match self {
-            Self::Off => std::future::pending().await,
+            Self::Stopped => std::future::pending().await,
             Self::Binding(binding) => binding.await.map(Some),
             Self::Pulling(puller) => puller.receive(arrivals).await.map(|()| None),
         }
     }
 }
 
-struct Reader {
+struct PullWorker {
     subscription: Subscription,
     binding: Arc<Binding>,
-    feed: Feed,
+    state: PullState,
     /// What is still on its way from earlier feeds.
-    leaving: SelectAll<BoxStream<'static, Message>>,
+    draining: SelectAll<BoxStream<'static, Message>>,
     bind_delay: Duration,
     bound_at: Instant,
     /// Since when JetStream has not answered a subscription that was working.
     unanswered_since: Option<Instant>,
-    progress: Arc<Mutex<Progress>>,
+    delivery_log: Arc<Mutex<DeliveryLog>>,
     waiting: VecDeque<Message>,
     /// The reply subjects of the messages in flight, by ticket.
     started: HashMap<u64, String>,
-    tickets: u64,
+    last_id: u64,
     /// When the durable was made that was last pulled from.
     durable_created: Option<Timestamp>,
     /// The messages up to this ticket, started or not, came from a durable that is gone.
-    orphans: u64,
+    last_orphan_id: u64,
     acks: Acks,
     progress_interval: Duration,
     next_progress: Instant,
     prefetch: Prefetch,
 }
 
-impl Reader {
-    fn new(subscription: Subscription, binding: Binding, progress: Arc<Mutex<Progress>>) -> Self {
+impl PullWorker {
+    fn new(subscription: Subscription, binding: Binding, delivery_log: Arc<Mutex<DeliveryLog>>) -> Self {
         let now = Instant::now();
         Self {
-            progress,
+            delivery_log,
             subscription,
             binding: Arc::new(binding),
-            feed: Feed::Off,
-            leaving: SelectAll::new(),
+            state: PullState::Stopped,
+            draining: SelectAll::new(),
             bind_delay: Duration::ZERO,
             bound_at: now,
             unanswered_since: None,
             waiting: VecDeque::new(),
             started: HashMap::new(),
-            tickets: 0,
+            last_id: 0,
             durable_created: None,
-            orphans: 0,
+            last_orphan_id: 0,
             acks: Acks::default(),
             progress_interval: Duration::from_secs(1),
             next_progress: now,
@@ -163,15 +164,15 @@ impl Reader {
         }
     }
 
-    fn obey(&mut self, signal: Signal) {
+    fn on_signal(&mut self, signal: Signal) {
         match signal {
             // A refused pull becomes overdue, and a refused acknowledgement is refused again.
-            Signal::Reconfigured | Signal::RefusalsLost => {}
-            Signal::LinkChanged => self.follow_link(),
-            Signal::Refusal(text) => {
+            Signal::Reconfigured | Signal::ServerErrorsLost => {}
+            Signal::ConnectionChanged => self.on_connection_change(),
+            Signal::ServerError(text) => {
                 let Binding { stream, consumer, .. } = &*self.binding;
                 let about_acks = text.contains("\"$JS.ACK.") && text.contains(&format!(".{stream}.{consumer}."));
-                if matches!(&self.feed, Feed::Pulling(puller) if about_acks || puller.is_named_in(&text)) {
+                if matches!(&self.state, PullState::Pulling(puller) if about_acks || puller.is_named_in(&text)) {
                     // Subjects that differ each time would make each refusal a new status.
                     let what = if about_acks { "publish to $JS.ACK.>" } else { "pull, or subscribe to _INBOX.>" };
                     self.bind_delay = MAX_BIND_DELAY;
@@ -179,13 +180,13 @@ impl Reader {
                 }
             }
             Signal::Removed | Signal::Shutdown => {
-                self.set_feed(Feed::Off);
+                self.set_state(PullState::Stopped);
                 self.subscription.stop_retries();
-                for (ticket, message) in (self.tickets + 1..).zip(std::mem::take(&mut self.waiting)) {
-                    self.subscription.ledger.meters.waiting.sub(1);
-                    self.subscription.share.release(buffer::cost(&message));
-                    if ticket > self.orphans {
-                        self.hand_back(message);
+                for (id, message) in (self.last_id + 1..).zip(std::mem::take(&mut self.waiting)) {
+                    self.subscription.stats.metrics.waiting.sub(1);
+                    self.subscription.reservation.release(buffer::cost(&message));
+                    if id > self.last_orphan_id {
+                        self.nak(message);
                     }
                 }
             }
@@ -193,8 +194,8 @@ impl Reader {
     }
 
     /// A pull request does not outlive its connection, however briefly that was away.
-    fn follow_link(&mut self) {
-        self.set_feed(Feed::Off);
+    fn on_connection_change(&mut self) {
+        self.set_state(PullState::Stopped);
         self.bind_delay = Duration::ZERO;
         self.subscription.set_health(Health::Starting);
         if !self.subscription.is_ending() && self.subscription.config.connection.client().is_some() {
@@ -204,42 +205,42 @@ impl Reader {
 
     fn bind(&mut self) {
         let (connection, binding) = (self.subscription.config.connection.clone(), self.binding.clone());
-        let (ledger, delay) = (self.subscription.ledger.clone(), self.bind_delay);
+        let (stats, delay) = (self.subscription.stats.clone(), self.bind_delay);
         self.bind_delay = (delay * 2).clamp(Duration::from_millis(25), MAX_BIND_DELAY);
         let binding = async move {
             sleep(delay).await;
-            let terms = binding.check(&connection, &ledger.id).await?;
+            let limits = binding.check(&connection, &stats.id).await?;
             let client = connection.client().ok_or_else(|| Failure::retry(jetstream::UNAVAILABLE, "NATS has gone"))?;
-            Puller::new(client, &binding, terms).map(Box::new)
+            Puller::new(client, &binding, limits).map(Box::new)
         };
-        self.set_feed(Feed::Binding(binding.boxed()));
+        self.set_state(PullState::Binding(binding.boxed()));
     }
 
-    fn set_feed(&mut self, feed: Feed) {
-        if let Feed::Pulling(puller) = std::mem::replace(&mut self.feed, feed) {
-            self.leaving.push(puller.leave(self.subscription.config.connection.clone()));
+    fn set_state(&mut self, state: PullState) {
+        if let PullState::Pulling(puller) = std::mem::replace(&mut self.state, state) {
+            self.draining.push(puller.drain(self.subscription.config.connection.clone()));
         }
     }
 
-    fn update_feed(&mut self, news: Result<Option<Box<Puller>>, Failure>) {
-        match news {
+    fn on_pull_result(&mut self, result: Result<Option<Box<Puller>>, Failure>) {
+        match result {
             Ok(None) => self.unanswered_since = None,
             Ok(Some(puller)) => {
-                if std::mem::replace(&mut self.durable_created, puller.terms.created) != puller.terms.created {
+                if std::mem::replace(&mut self.durable_created, puller.limits.created) != puller.limits.created {
                     self.orphan_held();
                 }
-                self.progress_interval = (puller.terms.ack_wait / 3).max(Duration::from_millis(10));
+                self.progress_interval = (puller.limits.ack_wait / 3).max(Duration::from_millis(10));
                 self.next_progress = Instant::now();
                 self.bound_at = Instant::now();
-                self.set_feed(Feed::Pulling(puller));
+                self.set_state(PullState::Pulling(puller));
                 self.subscription.set_health(Health::Active);
             }
             Err(failure) => {
-                if matches!(self.feed, Feed::Pulling(_)) && failure.reason == jetstream::CONSUMER_NOT_FOUND {
+                if matches!(self.state, PullState::Pulling(_)) && failure.reason == jetstream::CONSUMER_NOT_FOUND {
                     self.orphan_held();
                 }
                 // A feed that has worked for a while is tried again at once.
-                if matches!(self.feed, Feed::Pulling(_)) && self.bound_at.elapsed() > MAX_BIND_DELAY {
+                if matches!(self.state, PullState::Pulling(_)) && self.bound_at.elapsed() > MAX_BIND_DELAY {
                     self.bind_delay = Duration::ZERO;
                 }
                 self.fail(failure);
@@ -250,16 +251,16 @@ impl Reader {
     /// What is held is still delivered, but the server is not told. It goes by the sequence alone, which in a stream
     /// that was made again means another message.
     fn orphan_held(&mut self) {
-        self.orphans = self.tickets + self.waiting.len() as u64;
+        self.last_orphan_id = self.last_id + self.waiting.len() as u64;
         self.acks = Acks::default();
     }
 
     fn fail(&mut self, failure: Failure) {
-        let worked = matches!(self.feed, Feed::Pulling(_)) || self.unanswered_since.is_some();
-        let may_pass = failure.reason == jetstream::UNAVAILABLE
+        let worked = matches!(self.state, PullState::Pulling(_)) || self.unanswered_since.is_some();
+        let may_be_election = failure.reason == jetstream::UNAVAILABLE
             && worked
             && self.unanswered_since.get_or_insert_with(Instant::now).elapsed() < ELECTION_TIME;
-        if !may_pass {
+        if !may_be_election {
             self.subscription.set_health(Health::Failing(failure));
         }
         self.bind();
@@ -271,41 +272,41 @@ impl Reader {
     }
 
     async fn pull(&mut self) {
-        if !matches!(&self.feed, Feed::Pulling(puller) if puller.is_idle()) || !self.targets_are_known() {
+        if !matches!(&self.state, PullState::Pulling(puller) if puller.is_idle()) || !self.targets_are_known() {
             return;
         }
         let (concurrency, prefetch) = (self.subscription.config.concurrency, self.prefetch.messages());
-        let (held, share) = (self.waiting.len() + self.started.len(), &self.subscription.share);
+        let (held, reservation) = (self.waiting.len() + self.started.len(), &self.subscription.reservation);
         let batch = (concurrency + prefetch).saturating_sub(held);
         // Refilling at half keeps the batches large.
         if held < concurrency + prefetch / 2
-            && share.fits(1)
-            && let Feed::Pulling(puller) = &mut self.feed
-            && let Err(failure) = puller.request(batch, share.room().min(MAX_PULL_BYTES)).await
+            && reservation.fits(1)
+            && let PullState::Pulling(puller) = &mut self.state
+            && let Err(failure) = puller.request(batch, reservation.room().min(MAX_PULL_BYTES)).await
         {
             self.fail(failure);
         }
     }
 
-    fn admit(&mut self, message: Message) {
-        Stored::of(&message).inspect(|stored| self.progress.lock().arrived(stored));
+    fn enqueue(&mut self, message: Message) {
+        MessageMetadata::of(&message).inspect(|metadata| self.delivery_log.lock().arrived(metadata));
         if self.subscription.is_ending() {
-            return self.hand_back(message);
+            return self.nak(message);
         }
-        let Subscription { ledger, share, config, .. } = &mut self.subscription;
-        ledger.received(&message, config.targets.len());
-        ledger.meters.waiting.add(1);
-        share.take(buffer::cost(&message));
+        let Subscription { stats, reservation, config, .. } = &mut self.subscription;
+        stats.received(&message, config.targets.len());
+        stats.metrics.waiting.add(1);
+        reservation.take(buffer::cost(&message));
         self.waiting.push_back(message);
     }
 
-    fn hand_back(&mut self, message: Message) {
+    fn nak(&mut self, message: Message) {
         self.acknowledge(message.reply, AckKind::Nak(None));
     }
 
     fn acknowledge(&mut self, reply: Option<String>, ack: AckKind) {
-        let stored = reply.as_deref().and_then(Stored::parse);
-        if stored.is_none_or(|stored| self.progress.lock().finished(&stored, ack == AckKind::Ack)) {
+        let metadata = reply.as_deref().and_then(MessageMetadata::parse);
+        if metadata.is_none_or(|metadata| self.delivery_log.lock().finished(&metadata, ack == AckKind::Ack)) {
             self.acks.push(reply, ack);
         }
     }
@@ -316,33 +317,33 @@ impl Reader {
             return None;
         }
         let message = self.waiting.pop_front()?;
-        self.subscription.ledger.meters.waiting.sub(1);
-        self.tickets += 1;
-        self.started.extend(message.reply.clone().map(|reply| (self.tickets, reply)));
-        Some((self.tickets, message))
+        self.subscription.stats.metrics.waiting.sub(1);
+        self.last_id += 1;
+        self.started.extend(message.reply.clone().map(|reply| (self.last_id, reply)));
+        Some((self.last_id, message))
     }
 
-    fn finish(&mut self, Finished { ticket, cost, ack }: Finished) {
-        self.subscription.share.release(cost);
-        let reply = self.started.remove(&ticket);
-        if ticket > self.orphans {
+    fn finish(&mut self, Finished { id, cost, ack }: Finished) {
+        self.subscription.reservation.release(cost);
+        let reply = self.started.remove(&id);
+        if id > self.last_orphan_id {
             self.acknowledge(reply, ack);
-        } else if let Some(stored) = reply.as_deref().and_then(Stored::parse) {
-            self.progress.lock().finished(&stored, ack == AckKind::Ack);
+        } else if let Some(metadata) = reply.as_deref().and_then(MessageMetadata::parse) {
+            self.delivery_log.lock().finished(&metadata, ack == AckKind::Ack);
         }
         if let AckKind::Ack = ack {
             self.prefetch.count_delivery();
         }
     }
 
-    fn report_progress(&mut self) {
+    fn send_in_progress(&mut self) {
         self.next_progress = Instant::now() + self.progress_interval;
         if self.subscription.config.connection.client().is_some() {
-            let started = self.started.iter().map(|(ticket, reply)| (*ticket, reply));
-            let waiting = (self.tickets + 1..).zip(&self.waiting);
-            let waiting = waiting.filter_map(|(ticket, message)| Some((ticket, message.reply.as_ref()?)));
-            for (_, reply) in started.chain(waiting).filter(|(ticket, _)| *ticket > self.orphans) {
-                self.acks.push(Some(reply.clone()), AckKind::Progress);
+            let started = self.started.iter().map(|(id, reply)| (*id, reply));
+            let waiting = (self.last_id + 1..).zip(&self.waiting);
+            let waiting = waiting.filter_map(|(id, message)| Some((id, message.reply.as_ref()?)));
+            for (_, reply) in started.chain(waiting).filter(|(id, _)| *id > self.last_orphan_id) {
+                self.acks.push(Some(reply.clone()), AckKind::InProgress);
             }
         }
     }

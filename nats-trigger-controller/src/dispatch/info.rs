@@ -23,7 +23,7 @@ pub(super) struct StreamInfo {
     pub subjects: Vec<String>,
     pub retention: Retention,
     /// The longest that it lets a consumer be idle.
-    pub idle_limit: Option<Duration>,
+    pub max_inactive_threshold: Option<Duration>,
     pub is_replicated: bool,
     /// All before this sequence is gone.
     pub first: u64,
@@ -33,7 +33,7 @@ pub(super) struct StreamInfo {
     pub last_time: Option<Timestamp>,
     pub messages: u64,
     /// The messages between the first and the last that are gone.
-    pub holes: u64,
+    pub interior_deletes: u64,
     pub consumers: u64,
 }
 
@@ -42,7 +42,7 @@ impl StreamInfo {
     pub(super) fn parse(info: &Value) -> Option<Self> {
         let (config, state) = (&info["config"], &info["state"]);
         let from_elsewhere = ["mirror", "sources", "subject_transform"].iter().any(|key| !config[key].is_null());
-        let idle_limit = number(&config["consumer_limits"]["inactive_threshold"]);
+        let max_inactive_threshold = number(&config["consumer_limits"]["inactive_threshold"]);
         let is_replicated = number(&config["num_replicas"]) > 1;
         (!is_replicated || has_leader(info)).then(|| Self {
             created: info["created"].as_str().unwrap_or_default().to_owned(),
@@ -52,14 +52,14 @@ impl StreamInfo {
                 Some("workqueue") => Retention::WorkQueue,
                 _ => Retention::Limits,
             },
-            idle_limit: (idle_limit > 0).then(|| Duration::from_nanos(idle_limit)),
+            max_inactive_threshold: (max_inactive_threshold > 0).then(|| Duration::from_nanos(max_inactive_threshold)),
             is_replicated,
             first: number(&state["first_seq"]).max(1),
             last: number(&state["last_seq"]),
             first_time: time(&state["first_ts"]).filter(|_| number(&state["messages"]) > 0),
             last_time: time(&state["last_ts"]),
             messages: number(&state["messages"]),
-            holes: number(&state["num_deleted"]),
+            interior_deletes: number(&state["num_deleted"]),
             consumers: number(&state["consumer_count"]),
         })
     }
@@ -85,12 +85,12 @@ pub(super) struct ConsumerInfo {
     pub created: Option<Timestamp>,
     pub delivered: Cursor,
     /// All up to here is acknowledged, or was removed from the stream.
-    pub floor: Cursor,
+    pub ack_floor: Cursor,
     /// Delivered, and not acknowledged.
     pub in_flight: u64,
     /// Not yet delivered.
     pub backlog: u64,
-    pub pulls: u64,
+    pub waiting_pulls: u64,
     /// A server of a cluster that has not yet got the consumer's state answers with zeros, and names no leader.
     pub has_leader: bool,
 }
@@ -102,10 +102,10 @@ impl ConsumerInfo {
         Self {
             created: time(&info["created"]),
             delivered: cursor(&info["delivered"]),
-            floor: cursor(&info["ack_floor"]),
+            ack_floor: cursor(&info["ack_floor"]),
             in_flight: number(&info["num_ack_pending"]),
             backlog: number(&info["num_pending"]),
-            pulls: number(&info["num_waiting"]),
+            waiting_pulls: number(&info["num_waiting"]),
             has_leader: has_leader(&info),
             config: info.get_mut("config").filter(|config| config.is_object()).map(Value::take).unwrap_or_default(),
         }

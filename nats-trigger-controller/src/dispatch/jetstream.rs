@@ -91,30 +91,31 @@ impl<'a> Api<'a> {
     async fn request(&self, endpoint: String, body: Value) -> Result<Value, Failure> {
         let subject = format!("$JS.API.{endpoint}");
         let mut events = self.connection.watch();
-        let refusal = async {
+        let server_error = async {
             loop {
                 match events.next().await {
-                    ConnectionEvent::Refusal(text) if text.contains(&format!("\"{subject}\"")) => return text,
+                    ConnectionEvent::ServerError(text) if text.contains(&format!("\"{subject}\"")) => return text,
                     _ => {}
                 }
             }
         };
         let unavailable = |cause: &str| Failure::retry(UNAVAILABLE, format!("JetStream did not answer: {cause}"));
         let body = if body.is_null() { String::new() } else { body.to_string() };
-        let answer = tokio::select! {
-            answer = self.client.request(&subject, body.as_bytes()) => {
-                answer.map_err(|_| unavailable("the connection has closed"))?
+        let response = tokio::select! {
+            response = self.client.request(&subject, body.as_bytes()) => {
+                response.map_err(|_| unavailable("the connection has closed"))?
             }
-            text = refusal => return Err(Failure::retry(REFUSED, format!("NATS refused a request: {text}"))),
+            text = server_error => return Err(Failure::retry(REFUSED, format!("NATS refused a request: {text}"))),
             () = sleep(TIMEOUT) => return Err(unavailable("is it running, and may this user subscribe to _INBOX.>?")),
         };
-        if let Some((503, _)) = answer.status() {
+        if let Some((503, _)) = response.status() {
             return Err(unavailable("it is not enabled on this server"));
         }
-        let answer: Value = serde_json::from_slice(&answer.payload).map_err(|_| unavailable("something else did"))?;
-        match answer.get("error") {
+        let response: Value =
+            serde_json::from_slice(&response.payload).map_err(|_| unavailable("something else did"))?;
+        match response.get("error") {
             Some(error) => Err(self.failure(error)),
-            None => Ok(answer),
+            None => Ok(response),
         }
     }
 

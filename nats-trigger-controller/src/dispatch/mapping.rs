@@ -11,7 +11,7 @@ use http::{
 use jiff::{Timestamp, fmt::temporal::DateTimePrinter};
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::stored::Stored;
+use super::metadata::MessageMetadata;
 use crate::client::Message;
 
 const EVENT_TYPE: &str = "dev.weir.nats.message";
@@ -25,27 +25,27 @@ const STRUCTURED: &str = "application/cloudevents";
 const MAX_EVENT_HEADERS: usize = 1000;
 
 /// The id and the time of a message's event, which every attempt and every redelivery repeats.
-pub(super) struct Identity {
+pub(super) struct EventIdentity {
     id: String,
     time: Timestamp,
     pub is_redelivery: bool,
 }
 
-impl Identity {
+impl EventIdentity {
     pub(super) fn of(message: &Message) -> Self {
-        match Stored::of(message) {
+        match MessageMetadata::of(message) {
             // The time is part of the id because a stream that is made anew counts from 1 again.
-            Some(Stored { stream, sequence, time, deliveries, .. }) => Self {
+            Some(MessageMetadata { stream, sequence, time, delivery_count, .. }) => Self {
                 id: format!("{stream}:{sequence}:{}", time.as_nanosecond()),
                 time,
-                is_redelivery: deliveries > 1,
+                is_redelivery: delivery_count > 1,
             },
             None => Self { id: random_id(), time: Timestamp::now(), is_redelivery: false },
         }
     }
 }
 
-pub(super) fn function_call(message: &Message, identity: &Identity) -> Request {
+pub(super) fn function_call(message: &Message, identity: &EventIdentity) -> Request {
     let payload = message.payload.trim_ascii();
     let json = (payload.starts_with(b"{") || payload == b"null") && is_json(&message.payload);
     let content_type =
@@ -60,7 +60,7 @@ pub(super) fn function_call(message: &Message, identity: &Identity) -> Request {
 }
 
 /// A message that is already a CloudEvent stays as it is; any other becomes the data of a new one.
-pub(super) fn cloud_event(message: &Message, identity: &Identity, source: &HeaderValue) -> Request {
+pub(super) fn cloud_event(message: &Message, identity: &EventIdentity, source: &HeaderValue) -> Request {
     let mut event = request(message);
     let content_type = header(message, "content-type");
     if let Some(structured) = content_type.filter(|text| strip_prefix(text, STRUCTURED).is_some()) {
@@ -81,12 +81,12 @@ pub(super) fn cloud_event(message: &Message, identity: &Identity, source: &Heade
             (None, Payload::Json) => set_static_type(&mut event, "application/json"),
             (None, Payload::Other) => set_static_type(&mut event, "application/octet-stream"),
         }
-        describe(&mut event, message, identity, source);
+        set_event_attributes(&mut event, message, identity, source);
     }
     event
 }
 
-fn describe(event: &mut Request, message: &Message, identity: &Identity, source: &HeaderValue) {
+fn set_event_attributes(event: &mut Request, message: &Message, identity: &EventIdentity, source: &HeaderValue) {
     event.headers.insert(CE_SPECVERSION, const { HeaderValue::from_static("1.0") });
     event.headers.insert(CE_TYPE, const { HeaderValue::from_static(EVENT_TYPE) });
     event.headers.insert(CE_SOURCE, source.clone());
@@ -208,11 +208,11 @@ mod tests {
     }
 
     fn function_call(message: &Message) -> Request {
-        super::function_call(message, &Identity::of(message))
+        super::function_call(message, &EventIdentity::of(message))
     }
 
     fn cloud_event(message: &Message, source: &HeaderValue) -> Request {
-        super::cloud_event(message, &Identity::of(message), source)
+        super::cloud_event(message, &EventIdentity::of(message), source)
     }
 
     fn names(request: &Request) -> String {

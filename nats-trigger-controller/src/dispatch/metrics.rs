@@ -15,22 +15,22 @@ use shared::api::gap::Cause;
 
 use super::{
     TriggerId,
-    meters::{BUCKETS, Count, DropReason, Meters},
+    trigger_metrics::{BUCKETS, Count, DropReason, TriggerMetrics},
 };
 
 #[derive(Clone)]
-pub(super) struct ConnectionMeters {
+pub(super) struct ConnectionMetrics {
     pub open: IntGaugeVec,
     pub disconnects: IntCounter,
 }
 
 pub(super) struct Metrics {
-    pub connections: ConnectionMeters,
+    pub connections: ConnectionMetrics,
     pub buffer_bytes: IntGauge,
     triggers: Triggers,
 }
 
-type Triggers = Arc<Mutex<HashMap<TriggerId, Weak<Meters>>>>;
+type Triggers = Arc<Mutex<HashMap<TriggerId, Weak<TriggerMetrics>>>>;
 
 impl Metrics {
     pub(super) fn register(registry: &Registry) -> prometheus::Result<Self> {
@@ -40,15 +40,15 @@ impl Metrics {
         let full_name = |name: &str| format!("weir_nats_{name}");
         let opts = |name: &str, help: &str| Opts::new(full_name(name), help);
         let triggers = Triggers::default();
-        for (name, help, source) in FAMILIES {
+        for (name, help, kind) in FAMILIES {
             let desc = Desc::new(full_name(name), help.to_owned(), Vec::new(), HashMap::new())?;
-            registry.register(Box::new(Family { desc, source, triggers: triggers.clone() }))?;
+            registry.register(Box::new(Family { desc, kind, triggers: triggers.clone() }))?;
         }
         let open = opts("connections", "Connections to NATS that triggers need");
         let disconnects = opts("disconnects_total", "Connections to NATS that were lost");
         let buffer_bytes = opts("buffer_bytes", "Memory taken by messages that wait or are in flight");
         Ok(Self {
-            connections: ConnectionMeters {
+            connections: ConnectionMetrics {
                 open: add(registry, IntGaugeVec::new(open, &["state"])?)?,
                 disconnects: add(registry, IntCounter::with_opts(disconnects)?)?,
             },
@@ -59,50 +59,50 @@ impl Metrics {
 
     /// A trigger's series go when its meters do. One that is made again while its namesake still finishes calls
     /// shares that one's.
-    pub(super) fn meters(&self, id: &TriggerId) -> Arc<Meters> {
+    pub(super) fn for_trigger(&self, id: &TriggerId) -> Arc<TriggerMetrics> {
         let mut triggers = self.triggers.lock();
         triggers.get(id).and_then(Weak::upgrade).unwrap_or_else(|| {
             // Those that are gone make room before the map would grow.
             if triggers.len() == triggers.capacity() {
-                triggers.retain(|_, meters| meters.strong_count() > 0);
+                triggers.retain(|_, metrics| metrics.strong_count() > 0);
             }
-            let meters = Arc::default();
-            triggers.insert(id.clone(), Arc::downgrade(&meters));
-            meters
+            let metrics = Arc::default();
+            triggers.insert(id.clone(), Arc::downgrade(&metrics));
+            metrics
         })
     }
 }
 
 #[derive(Clone, Copy)]
-enum Source {
-    Counter(fn(&Meters) -> &Count),
-    Gauge(fn(&Meters) -> &Count),
+enum FamilyKind {
+    Counter(fn(&TriggerMetrics) -> &Count),
+    Gauge(fn(&TriggerMetrics) -> &Count),
     Drops,
     Malformed,
-    ByCause(fn(&Meters) -> &[Count]),
+    ByCause(fn(&TriggerMetrics) -> &[Count]),
     Durations,
 }
 
 #[rustfmt::skip]
-const FAMILIES: [(&str, &str, Source); 12] = [
-    ("messages_received_total", "Messages received from NATS", Source::Counter(|m| &m.received)),
-    ("messages_delivered_total", "Messages that their target accepted", Source::Counter(|m| &m.delivered)),
-    ("messages_failed_total", "Messages that their target did not accept in any attempt", Source::Counter(|m| &m.failed)),
-    ("retries_total", "Attempts after a message's first", Source::Counter(|m| &m.retried)),
-    ("messages_dead_lettered_total", "Messages that the dead-letter sink accepted", Source::Counter(|m| &m.dead_lettered)),
-    ("messages_dropped_total", "Messages of core NATS that were given up", Source::Drops),
-    ("messages_malformed_total", "Messages whose subject or headers broke the rules of NATS", Source::Malformed),
-    ("gaps_total", "Times that a stream was found to have lost unread messages", Source::ByCause(|m| &m.gaps)),
-    ("messages_lost_total", "Messages in those gaps that certainly were for the trigger", Source::ByCause(|m| &m.lost)),
-    ("messages_waiting", "Messages that wait for their turn", Source::Gauge(|m| &m.waiting)),
-    ("messages_in_flight", "Messages that are being delivered or retried", Source::Gauge(|m| &m.in_flight)),
-    ("delivery_duration_seconds", "Time from a message's first attempt to its outcome", Source::Durations),
+const FAMILIES: [(&str, &str, FamilyKind); 12] = [
+    ("messages_received_total", "Messages received from NATS", FamilyKind::Counter(|m| &m.received)),
+    ("messages_delivered_total", "Messages that their target accepted", FamilyKind::Counter(|m| &m.delivered)),
+    ("messages_failed_total", "Messages that their target did not accept in any attempt", FamilyKind::Counter(|m| &m.failed)),
+    ("retries_total", "Attempts after a message's first", FamilyKind::Counter(|m| &m.retried)),
+    ("messages_dead_lettered_total", "Messages that the dead-letter sink accepted", FamilyKind::Counter(|m| &m.dead_lettered)),
+    ("messages_dropped_total", "Messages of core NATS that were given up", FamilyKind::Drops),
+    ("messages_malformed_total", "Messages whose subject or headers broke the rules of NATS", FamilyKind::Malformed),
+    ("gaps_total", "Times that a stream was found to have lost unread messages", FamilyKind::ByCause(|m| &m.gaps)),
+    ("messages_lost_total", "Messages in those gaps that certainly were for the trigger", FamilyKind::ByCause(|m| &m.lost)),
+    ("messages_waiting", "Messages that wait for their turn", FamilyKind::Gauge(|m| &m.waiting)),
+    ("messages_in_flight", "Messages that are being delivered or retried", FamilyKind::Gauge(|m| &m.in_flight)),
+    ("delivery_duration_seconds", "Time from a message's first attempt to its outcome", FamilyKind::Durations),
 ];
 
 /// One metric of every trigger.
 struct Family {
     desc: Desc,
-    source: Source,
+    kind: FamilyKind,
     triggers: Triggers,
 }
 
@@ -115,29 +115,33 @@ impl Collector for Family {
         let mut family = MetricFamily::default();
         family.set_name(self.desc.fq_name.clone());
         family.set_help(self.desc.help.clone());
-        family.set_field_type(match self.source {
-            Source::Counter(_) | Source::Drops | Source::Malformed | Source::ByCause(_) => MetricType::COUNTER,
-            Source::Gauge(_) => MetricType::GAUGE,
-            Source::Durations => MetricType::HISTOGRAM,
+        family.set_field_type(match self.kind {
+            FamilyKind::Counter(_) | FamilyKind::Drops | FamilyKind::Malformed | FamilyKind::ByCause(_) => {
+                MetricType::COUNTER
+            }
+            FamilyKind::Gauge(_) => MetricType::GAUGE,
+            FamilyKind::Durations => MetricType::HISTOGRAM,
         });
         let all = family.mut_metric();
-        for (id, meters) in &*self.triggers.lock() {
-            let Some(meters) = meters.upgrade() else { continue };
+        for (id, metrics) in &*self.triggers.lock() {
+            let Some(metrics) = metrics.upgrade() else { continue };
             let (namespace, trigger) = (("namespace", &*id.namespace), ("trigger", &*id.name));
-            match self.source {
-                Source::Counter(count) => all.push(counter(&[namespace, trigger], count(&meters))),
-                Source::Gauge(count) => all.push(gauge(&[namespace, trigger], count(&meters))),
-                Source::Durations => all.push(histogram(&[namespace, trigger], &meters)),
+            match self.kind {
+                FamilyKind::Counter(count) => all.push(counter(&[namespace, trigger], count(&metrics))),
+                FamilyKind::Gauge(count) => all.push(gauge(&[namespace, trigger], count(&metrics))),
+                FamilyKind::Durations => all.push(histogram(&[namespace, trigger], &metrics)),
                 // Most triggers never have any of the rest.
-                Source::Malformed => {
-                    all.extend((meters.malformed.get() > 0).then(|| counter(&[namespace, trigger], &meters.malformed)));
+                FamilyKind::Malformed => {
+                    all.extend(
+                        (metrics.malformed.get() > 0).then(|| counter(&[namespace, trigger], &metrics.malformed)),
+                    );
                 }
-                Source::ByCause(counts) => {
-                    let counts = Cause::ALL.into_iter().zip(counts(&meters)).filter(|(_, count)| count.get() > 0);
+                FamilyKind::ByCause(counts) => {
+                    let counts = Cause::ALL.into_iter().zip(counts(&metrics)).filter(|(_, count)| count.get() > 0);
                     all.extend(counts.map(|(cause, n)| counter(&[("cause", cause.label()), namespace, trigger], n)));
                 }
-                Source::Drops => {
-                    let drops = DropReason::LABELS.into_iter().zip(&meters.dropped).filter(|(_, n)| n.get() > 0);
+                FamilyKind::Drops => {
+                    let drops = DropReason::LABELS.into_iter().zip(&metrics.dropped).filter(|(_, n)| n.get() > 0);
                     all.extend(drops.map(|(reason, count)| counter(&[namespace, ("reason", reason), trigger], count)));
                 }
             }
@@ -171,19 +175,19 @@ fn gauge(labels: &[(&str, &str)], count: &Count) -> Metric {
     series
 }
 
-fn histogram(labels: &[(&str, &str)], meters: &Meters) -> Metric {
+fn histogram(labels: &[(&str, &str)], metrics: &TriggerMetrics) -> Metric {
     let mut series = series(labels);
     let mut histogram = proto::Histogram::default();
     let mut total = 0;
-    histogram.set_bucket(Vec::from_iter(BUCKETS.iter().zip(&meters.durations).map(|(bound, count)| {
+    histogram.set_bucket(Vec::from_iter(BUCKETS.iter().zip(&metrics.durations).map(|(bound, count)| {
         let mut bucket = proto::Bucket::default();
         total += count.get();
         bucket.set_upper_bound(*bound);
         bucket.set_cumulative_count(total);
         bucket
     })));
-    histogram.set_sample_count(total + meters.durations[BUCKETS.len()].get());
-    histogram.set_sample_sum(meters.total_microseconds.get() as f64 / 1e6);
+    histogram.set_sample_count(total + metrics.durations[BUCKETS.len()].get());
+    histogram.set_sample_sum(metrics.total_microseconds.get() as f64 / 1e6);
     series.set_histogram(histogram);
     series
 }
@@ -197,11 +201,13 @@ mod tests {
     #[test]
     fn a_triggers_numbers_become_series() {
         let registry = Registry::new();
-        let meters = Metrics::register(&registry).unwrap().meters(&TriggerId::new("n", "t"));
-        meters.received.add(3);
-        meters.waiting.add(2);
-        meters.dropped[DropReason::Unsubscribed as usize].add(1);
-        [1, 2, 61_000].into_iter().for_each(|milliseconds| meters.took(Duration::from_millis(milliseconds)));
+        let metrics = Metrics::register(&registry).unwrap().for_trigger(&TriggerId::new("n", "t"));
+        metrics.received.add(3);
+        metrics.waiting.add(2);
+        metrics.dropped[DropReason::Unsubscribed as usize].add(1);
+        [1, 2, 61_000]
+            .into_iter()
+            .for_each(|milliseconds| metrics.observe_duration(Duration::from_millis(milliseconds)));
 
         let page = prometheus::TextEncoder::new().encode_to_string(&registry.gather()).unwrap();
         for line in [

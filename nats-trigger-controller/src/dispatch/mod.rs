@@ -8,25 +8,25 @@ mod binding;
 mod buffer;
 mod connection;
 mod consumer;
+mod delivery_log;
 pub(crate) mod durables;
+mod failure_detector;
 mod info;
 mod jetstream;
-mod ledger;
 mod mapping;
-mod meters;
+mod metadata;
 mod metrics;
 mod plan;
 mod prefetch;
-mod progress;
 mod pull;
 mod queue_group;
-mod refusals;
 mod reply;
 mod settings;
-mod stored;
+mod stats;
 mod subscriber;
 mod subscription;
 mod target;
+mod trigger_metrics;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -36,7 +36,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::warn;
 
 use self::{
-    binding::{Binding, Expect},
+    binding::{Binding, Ownership},
     connection::Connections,
     metrics::Metrics,
     subscription::{Config, Handle, Subscription},
@@ -44,10 +44,10 @@ use self::{
 };
 pub(crate) use self::{
     connection::Connection,
-    ledger::Ledger,
     plan::{Plan, TargetId, TriggerId},
     reply::REPLY_LIMIT,
-    settings::Settings,
+    settings::ConnectionSettings,
+    stats::TriggerStats,
     subscription::{Health, Observer},
 };
 use crate::api::{Durables, Source};
@@ -57,35 +57,35 @@ pub(crate) struct Report {
     pub connection: Arc<Connection>,
     /// That of its worst subscription.
     pub health: Health,
-    pub ledger: Arc<Ledger>,
+    pub stats: Arc<TriggerStats>,
 }
 
 pub(crate) struct Dispatcher {
-    triggers: Mutex<HashMap<TriggerId, Trigger>>,
+    triggers: Mutex<HashMap<TriggerId, RunningTrigger>>,
     connections: Connections,
-    buffer: Arc<MemoryBudget>,
+    message_budget: Arc<MemoryBudget>,
     /// Room for the answers to requests. It is apart, so that a backlog does not slow the calls that clear it.
-    answers: Arc<MemoryBudget>,
+    reply_budget: Arc<MemoryBudget>,
     metrics: Metrics,
     observer: Arc<dyn Observer>,
     tasks: TaskTracker,
     shutdown: CancellationToken,
 }
 
-struct Trigger {
-    ledger: Arc<Ledger>,
+struct RunningTrigger {
+    stats: Arc<TriggerStats>,
     /// Outlasts the connection: a namespace that is deleted loses its Secrets before we have cleaned up.
-    settings: Arc<Settings>,
+    settings: Arc<ConnectionSettings>,
     connection: Option<Arc<Connection>>,
-    subscriptions: Vec<(Slot, Handle)>,
+    subscriptions: Vec<(SubscriptionKey, Handle)>,
 }
 
 /// What a subscription cannot change while it runs.
 #[derive(PartialEq, Eq, Hash)]
-enum Slot {
+enum SubscriptionKey {
     QueueGroup(TargetId),
     /// A message must be acknowledged in the account that it came from, so the connection is part of this.
-    Consumer(Arc<Settings>, Box<Binding>),
+    Consumer(Arc<ConnectionSettings>, Box<Binding>),
 }
 
 impl Dispatcher {
@@ -98,8 +98,8 @@ impl Dispatcher {
         Ok(Self {
             triggers: Mutex::default(),
             connections: Connections::new(metrics.connections.clone()),
-            buffer: MemoryBudget::new(buffer_bytes),
-            answers: MemoryBudget::new(buffer_bytes),
+            message_budget: MemoryBudget::new(buffer_bytes),
+            reply_budget: MemoryBudget::new(buffer_bytes),
             metrics,
             observer,
             tasks: TaskTracker::new(),
@@ -111,21 +111,21 @@ impl Dispatcher {
     pub(crate) fn apply(&self, id: &TriggerId, plan: &Plan) {
         let connection = self.connections.get(&plan.settings);
         let mut triggers = self.triggers.lock();
-        let (ledger, mut running) = match triggers.remove(id) {
-            Some(trigger) => (trigger.ledger, trigger.subscriptions.into_iter().collect()),
-            None => (Arc::new(Ledger::new(id.clone(), self.metrics.meters(id))), HashMap::new()),
+        let (stats, mut running) = match triggers.remove(id) {
+            Some(trigger) => (trigger.stats, trigger.subscriptions.into_iter().collect()),
+            None => (Arc::new(TriggerStats::new(id.clone(), self.metrics.for_trigger(id))), HashMap::new()),
         };
         let (topic, reply) = match &plan.source {
             Source::Subject { topic, reply } => (Some(topic).filter(|_| !plan.paused), *reply),
             _ => (None, false),
         };
         let mut subscriptions = Vec::new();
-        for (slot, routes) in wanted(id, plan, &connection.settings) {
-            let handle: Option<Handle> = running.remove(&slot);
+        for (key, routes) in desired_subscriptions(id, plan, &connection.settings) {
+            let handle: Option<Handle> = running.remove(&key);
             let before = handle.as_ref().map(|handle| handle.config.borrow().targets.clone()).unwrap_or_default();
             let config = Arc::new(Config {
                 connection: connection.clone(),
-                targets: retarget(&before, routes, &ledger),
+                targets: retarget(&before, routes, &stats),
                 concurrency: plan.concurrency,
                 allowed: plan.allowed.clone(),
                 topic: topic.cloned(),
@@ -134,30 +134,30 @@ impl Dispatcher {
             });
             let handle = match handle {
                 Some(handle) => handle.reconfigure(config),
-                None => self.start(&slot, config, &ledger),
+                None => self.start(&key, config, &stats),
             };
-            subscriptions.push((slot, handle));
+            subscriptions.push((key, handle));
         }
         subscriptions.shrink_to_fit();
         if !plan.paused {
-            ledger.forget_unread();
+            stats.prune_delivery_logs();
         }
         let settings = connection.settings.clone();
-        triggers.insert(id.clone(), Trigger { ledger, settings, connection: Some(connection), subscriptions });
+        triggers.insert(id.clone(), RunningTrigger { stats, settings, connection: Some(connection), subscriptions });
     }
 
-    fn start(&self, slot: &Slot, config: Arc<Config>, ledger: &Arc<Ledger>) -> Handle {
-        let share = Reservation::new(self.buffer.clone());
+    fn start(&self, key: &SubscriptionKey, config: Arc<Config>, stats: &Arc<TriggerStats>) -> Handle {
+        let reservation = Reservation::new(self.message_budget.clone());
         let target = config.targets.first().cloned();
         let (subscription, handle) =
-            Subscription::new(config, ledger.clone(), share, &self.shutdown, self.observer.clone());
-        match (slot, target) {
-            (Slot::QueueGroup(_), Some(target)) => {
-                self.tasks.spawn(queue_group::run(subscription, target, Reservation::new(self.answers.clone())));
+            Subscription::new(config, stats.clone(), reservation, &self.shutdown, self.observer.clone());
+        match (key, target) {
+            (SubscriptionKey::QueueGroup(_), Some(target)) => {
+                self.tasks.spawn(queue_group::run(subscription, target, Reservation::new(self.reply_budget.clone())));
             }
-            (Slot::Consumer(_, binding), Some(_)) => {
-                let progress = ledger.progress(&binding.stream, &binding.consumer);
-                self.tasks.spawn(consumer::run(subscription, Binding::clone(binding), progress));
+            (SubscriptionKey::Consumer(_, binding), Some(_)) => {
+                let delivery_log = stats.delivery_log(&binding.stream, &binding.consumer);
+                self.tasks.spawn(consumer::run(subscription, Binding::clone(binding), delivery_log));
             }
             (_, None) => {}
         }
@@ -189,21 +189,21 @@ impl Dispatcher {
         Some(Report {
             connection: trigger.connection.clone()?,
             health: worst.unwrap_or(Health::Active),
-            ledger: trigger.ledger.clone(),
+            stats: trigger.stats.clone(),
         })
     }
 
     /// The settings of the last plan, also after a halt.
-    pub(crate) fn last_settings(&self, id: &TriggerId) -> Option<Arc<Settings>> {
+    pub(crate) fn last_settings(&self, id: &TriggerId) -> Option<Arc<ConnectionSettings>> {
         self.triggers.lock().get(id).map(|trigger| trigger.settings.clone())
     }
 
-    pub(crate) fn connect(&self, settings: &Settings) -> Arc<Connection> {
+    pub(crate) fn connect(&self, settings: &ConnectionSettings) -> Arc<Connection> {
         self.connections.get(settings)
     }
 
     /// Tells the observer of changed connections and gathered failures, for ever.
-    pub(crate) async fn watch_over(&self) {
+    pub(crate) async fn monitor(&self) {
         let mut ticks = tokio::time::interval(Duration::from_secs(1));
         loop {
             tokio::select! {
@@ -212,21 +212,21 @@ impl Dispatcher {
                     let users = triggers.iter().filter(|(_, trigger)| changed.contains(&trigger.settings));
                     users.for_each(|(id, _)| self.observer.changed(id));
                 }
-                _ = ticks.tick() => self.warn(),
+                _ = ticks.tick() => self.notify_observer(),
             }
             let (up, down) = self.connections.count();
             self.metrics.connections.open.with_label_values(&["connected"]).set(up as i64);
             self.metrics.connections.open.with_label_values(&["disconnected"]).set(down as i64);
-            self.metrics.buffer_bytes.set(self.buffer.used() as i64);
+            self.metrics.buffer_bytes.set(self.message_budget.used() as i64);
         }
     }
 
-    fn warn(&self) {
+    fn notify_observer(&self) {
         for (id, trigger) in &*self.triggers.lock() {
-            if trigger.ledger.has_news() {
+            if trigger.stats.take_changed() {
                 self.observer.changed(id);
             }
-            trigger.ledger.offer_warnings(|warning| {
+            trigger.stats.flush_warnings(|warning| {
                 let taken = self.observer.warn(id, warning);
                 if taken {
                     warn!(trigger = %id, reason = warning.reason, "{}", warning.message);
@@ -241,12 +241,12 @@ impl Dispatcher {
         self.shutdown.cancel();
         self.tasks.close();
         let drained = tokio::time::timeout(grace, self.tasks.wait()).await.is_ok();
-        self.warn();
+        self.notify_observer();
         if !drained {
             warn!("out of time for draining");
         }
         for (id, trigger) in &*self.triggers.lock() {
-            let messages = trigger.ledger.meters.waiting.get() + trigger.ledger.meters.in_flight.get();
+            let messages = trigger.stats.metrics.waiting.get() + trigger.stats.metrics.in_flight.get();
             if messages > 0 {
                 warn!(trigger = %id, messages, "unfinished messages are dropped, unless JetStream has them");
             }
@@ -257,37 +257,43 @@ impl Dispatcher {
 type Routes<'a> = &'a [(TargetId, Route)];
 
 /// The subscriptions that a plan needs, each with its targets.
-fn wanted<'a>(id: &TriggerId, plan: &'a Plan, settings: &Arc<Settings>) -> Vec<(Slot, Routes<'a>)> {
-    let consumer = |stream: &str, consumer: String, expect| {
-        Slot::Consumer(settings.clone(), Box::new(Binding { stream: stream.into(), consumer, expect }))
+fn desired_subscriptions<'a>(
+    id: &TriggerId,
+    plan: &'a Plan,
+    settings: &Arc<ConnectionSettings>,
+) -> Vec<(SubscriptionKey, Routes<'a>)> {
+    let consumer = |stream: &str, consumer: String, ownership| {
+        SubscriptionKey::Consumer(settings.clone(), Box::new(Binding { stream: stream.into(), consumer, ownership }))
     };
     let each = plan.targets.iter().map(|target| (&target.0, std::slice::from_ref(target)));
     match &plan.source {
-        Source::Subject { .. } => each.map(|(target, routes)| (Slot::QueueGroup(target.clone()), routes)).collect(),
+        Source::Subject { .. } => {
+            each.map(|(target, routes)| (SubscriptionKey::QueueGroup(target.clone()), routes)).collect()
+        }
         _ if plan.paused || plan.targets.is_empty() => Vec::new(),
         Source::Stream(Durables { stream, topic, ack_wait, .. }) => {
-            let expect = || Expect::Ours { topic: topic.clone(), ack_wait: *ack_wait };
+            let ownership = || Ownership::Owned { topic: topic.clone(), ack_wait: *ack_wait };
             if plan.shares_durable {
-                return vec![(consumer(stream, durables::shared_name(id), expect()), &plan.targets)];
+                return vec![(consumer(stream, durables::shared_name(id), ownership()), &plan.targets)];
             }
-            each.map(|(target, routes)| (consumer(stream, durables::name(id, target), expect()), routes)).collect()
+            each.map(|(target, routes)| (consumer(stream, durables::name(id, target), ownership()), routes)).collect()
         }
         Source::Consumer { stream, name, topic } => {
-            let expect = Expect::Theirs { topic: topic.clone(), allowed: plan.allowed.clone() };
-            vec![(consumer(stream, name.clone(), expect), &plan.targets)]
+            let ownership = Ownership::Bound { topic: topic.clone(), allowed: plan.allowed.clone() };
+            vec![(consumer(stream, name.clone(), ownership), &plan.targets)]
         }
     }
 }
 
 /// Targets that stay get their new route, so that messages under way follow it. The others are retried no more.
-fn retarget(before: &[Arc<Target>], routes: Routes, ledger: &Arc<Ledger>) -> Vec<Arc<Target>> {
+fn retarget(before: &[Arc<Target>], routes: Routes, stats: &Arc<TriggerStats>) -> Vec<Arc<Target>> {
     let mut before: HashMap<_, _> = before.iter().map(|target| (&target.id, target)).collect();
     let targets = routes.iter().map(|(id, route)| match before.remove(id) {
         Some(target) => {
             target.set_route(route.clone());
             target.clone()
         }
-        None => Arc::new(Target::new(id.clone(), route.clone(), ledger.clone())),
+        None => Arc::new(Target::new(id.clone(), route.clone(), stats.clone())),
     });
     let targets = targets.collect();
     before.values().for_each(|target| target.stop());

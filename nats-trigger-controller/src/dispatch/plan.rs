@@ -2,7 +2,7 @@
 
 use delivery::Route;
 
-use super::Settings;
+use super::ConnectionSettings;
 use crate::{api::Source, tenancy::AllowedSubjects};
 
 pub(crate) type TriggerId = shared::Key;
@@ -24,7 +24,7 @@ impl TargetId {
 }
 
 pub(crate) struct Plan {
-    pub settings: Settings,
+    pub settings: ConnectionSettings,
     pub allowed: AllowedSubjects,
     pub source: Source,
     pub targets: Vec<(TargetId, Route)>,

@@ -11,9 +11,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{
     Connection,
-    binding::{Binding, Terms},
+    binding::{Binding, ConsumerLimits},
     jetstream::{self, nanos},
-    subscriber::{arrived, leave, when},
+    subscriber::{drain, next_ready, or_pending},
 };
 use crate::client::{self, Client, Message, Subscriber};
 
@@ -26,7 +26,7 @@ pub(super) struct Puller {
     subject: String,
     inbox: String,
     subscriber: Subscriber,
-    pub terms: Terms,
+    pub limits: ConsumerLimits,
     requests: u64,
     open: Option<Request>,
     /// The next message did not fit the last request.
@@ -40,33 +40,33 @@ struct Request {
     messages: usize,
     bytes: usize,
     /// Whether any message has come for it.
-    fruitful: bool,
+    has_messages: bool,
     lost_at: Instant,
 }
 
 impl Puller {
-    pub(super) fn new(client: Client, binding: &Binding, terms: Terms) -> Result<Self, Failure> {
+    pub(super) fn new(client: Client, binding: &Binding, limits: ConsumerLimits) -> Result<Self, Failure> {
         let inbox = client::new_inbox();
         let subscriber = client.subscribe(&format!("{inbox}.*"), None).map_err(|_| closed())?;
         let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}.{}", binding.stream, binding.consumer);
-        Ok(Self { client, subject, inbox, subscriber, terms, requests: 0, open: None, oversized: false })
+        Ok(Self { client, subject, inbox, subscriber, limits, requests: 0, open: None, oversized: false })
     }
 
     pub(super) fn is_idle(&self) -> bool {
         self.open.is_none()
     }
 
-    pub(super) fn is_named_in(&self, refusal: &str) -> bool {
-        refusal.contains(&self.inbox) || refusal.contains(&format!("\"{}\"", self.subject))
+    pub(super) fn is_named_in(&self, server_error: &str) -> bool {
+        server_error.contains(&self.inbox) || server_error.contains(&format!("\"{}\"", self.subject))
     }
 
     /// Asks for at most this much, or for one message if the next is known to be larger.
     pub(super) async fn request(&mut self, messages: usize, bytes: usize) -> Result<(), Failure> {
         let (messages, bytes) = match std::mem::take(&mut self.oversized) {
             true => (1, None),
-            false => (messages.min(self.terms.max_batch), Some(bytes.clamp(1, self.terms.max_bytes))),
+            false => (messages.min(self.limits.max_batch), Some(bytes.clamp(1, self.limits.max_bytes))),
         };
-        let expires = EXPIRES.min(self.terms.max_expires);
+        let expires = EXPIRES.min(self.limits.max_expires);
         let body = json!({"batch": messages, "max_bytes": bytes.unwrap_or(0), "expires": nanos(expires)});
         self.requests += 1;
         let reply = format!("{}.{}", self.inbox, self.requests);
@@ -75,7 +75,7 @@ impl Puller {
             .await
             .map_err(|_| closed())?;
         let lost_at = Instant::now() + expires + OVERDUE;
-        self.open = Some(Request { reply, messages, bytes: bytes.unwrap_or(usize::MAX), fruitful: false, lost_at });
+        self.open = Some(Request { reply, messages, bytes: bytes.unwrap_or(usize::MAX), has_messages: false, lost_at });
         Ok(())
     }
 
@@ -84,7 +84,7 @@ impl Puller {
         let mut next = tokio::select! {
             biased;
             message = self.subscriber.next() => Some(message.ok_or_else(closed)?),
-            () = when(self.open.as_ref().map(|request| sleep_until(request.lost_at))) => {
+            () = or_pending(self.open.as_ref().map(|request| sleep_until(request.lost_at))) => {
                 return Err(Failure::retry(jetstream::UNAVAILABLE, "JetStream did not answer a pull request"));
             }
         };
@@ -95,7 +95,7 @@ impl Puller {
             } else {
                 self.read_status(&message)?;
             }
-            next = arrived(&mut self.subscriber);
+            next = next_ready(&mut self.subscriber);
         }
         Ok(())
     }
@@ -104,7 +104,7 @@ impl Puller {
         let Some(request) = &mut self.open else { return };
         request.messages -= 1;
         request.bytes = request.bytes.saturating_sub(message.length);
-        request.fruitful = true;
+        request.has_messages = true;
         if request.messages == 0 || request.bytes == 0 {
             self.open = None;
         }
@@ -116,7 +116,7 @@ impl Puller {
         match status.status().unwrap_or_default() {
             // After an election, the next request reaches the new leader.
             (404 | 408, _) | (409, "Batch Completed" | "Leadership Change") => {}
-            (409, "Message Size Exceeds MaxBytes") => self.oversized = !request.fruitful,
+            (409, "Message Size Exceeds MaxBytes") => self.oversized = !request.has_messages,
             (409, text @ "Consumer Deleted") => return ended(jetstream::CONSUMER_NOT_FOUND, text),
             (409, text @ "Server Shutdown") => return ended(jetstream::UNAVAILABLE, text),
             (503, _) => return Err(Failure::retry(jetstream::UNAVAILABLE, "the consumer does not answer")),
@@ -126,8 +126,8 @@ impl Puller {
     }
 
     /// Stops pulling, and yields the messages that were on their way.
-    pub(super) fn leave(self, connection: Arc<Connection>) -> BoxStream<'static, Message> {
-        let messages = leave(self.subscriber, connection, Instant::now());
+    pub(super) fn drain(self, connection: Arc<Connection>) -> BoxStream<'static, Message> {
+        let messages = drain(self.subscriber, connection, Instant::now());
         messages.filter(|message| std::future::ready(message.reply.is_some())).boxed()
     }
 }

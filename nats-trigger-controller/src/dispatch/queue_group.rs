@@ -13,125 +13,126 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{
     Connection, buffer,
-    connection::{Link, is_subscription_limit},
-    ledger::Ledger,
-    meters::DropReason,
+    connection::{ConnectionState, is_subscription_limit},
     reply,
-    subscriber::{arrived, leave, when},
+    stats::TriggerStats,
+    subscriber::{drain, next_ready, or_pending},
     subscription::{Config, Health, Signal, Subscription},
     target::Target,
+    trigger_metrics::DropReason,
 };
 use crate::client::{Message, Subscriber};
 
 /// NATS confirms no subscription. One that it has not refused within this time is taken to stand.
-const SETTLE: Duration = Duration::from_millis(100);
+const CONFIRM_DELAY: Duration = Duration::from_millis(100);
 const RETRY_REFUSED: Duration = Duration::from_secs(5);
 
-pub(super) async fn run(subscription: Subscription, target: Arc<Target>, mut answers: Reservation) {
-    let mut member = Member { subscription, target, feed: None, leaving: SelectAll::new(), waiting: VecDeque::new() };
+pub(super) async fn run(subscription: Subscription, target: Arc<Target>, mut reply_reservation: Reservation) {
+    let mut worker =
+        QueueWorker { subscription, target, current: None, draining: SelectAll::new(), waiting: VecDeque::new() };
     let mut in_flight = FuturesUnordered::new();
-    member.follow_config();
+    worker.sync_subscription();
     loop {
-        let Subscription { config, ledger, .. } = &member.subscription;
+        let Subscription { config, stats, .. } = &worker.subscription;
         // A pause keeps what is waiting, but at the end of the process it is now or never.
-        let open = config.topic.is_some() || member.subscription.is_ending();
-        member.target.set_paused(!open);
+        let open = config.topic.is_some() || worker.subscription.is_ending();
+        worker.target.set_paused(!open);
         // A first call always fits, so the end of a call of our own is all that there is to wait for.
         while open
             && in_flight.len() < config.concurrency
-            && answers.fits(answer_cost(config))
-            && let Some(message) = member.waiting.pop_front()
+            && reply_reservation.fits(reply_cost(config))
+            && let Some(message) = worker.waiting.pop_front()
         {
-            ledger.meters.waiting.sub(1);
-            answers.take(answer_cost(config));
-            in_flight.push(Box::pin(call(member.target.clone(), config.clone(), ledger.clone(), message)));
+            stats.metrics.waiting.sub(1);
+            reply_reservation.take(reply_cost(config));
+            in_flight.push(Box::pin(call(worker.target.clone(), config.clone(), stats.clone(), message)));
         }
         if in_flight.is_empty() {
-            if member.subscription.is_ending() && member.leaving.is_empty() {
+            if worker.subscription.is_ending() && worker.draining.is_empty() {
                 // Large futures are boxed, because a subscription at rest would hold room for each.
-                return Box::pin(member.subscription.config.connection.flush()).await;
+                return Box::pin(worker.subscription.config.connection.flush()).await;
             }
-            member.waiting.shrink_to_fit();
+            worker.waiting.shrink_to_fit();
         }
-        let timer = member.feed.as_ref().and_then(|feed| feed.standing.next_step());
+        let timer = worker.current.as_ref().and_then(|current| current.state.deadline());
         // In this order a busy turn does not touch the signals. On one thread, each turn ends with nothing else to do.
         tokio::select! {
             biased;
             Some(costs) = in_flight.next() => {
-                member.subscription.share.release(costs.message);
-                answers.release(costs.answer);
+                worker.subscription.reservation.release(costs.message);
+                reply_reservation.release(costs.reply);
             }
-            message = when(member.feed.as_mut().map(|feed| feed.subscriber.next())) => match message {
-                Some(message) => member.admit_all(message),
+            message = or_pending(worker.current.as_mut().map(|current| current.subscriber.next())) => match message {
+                Some(message) => worker.enqueue_all(message),
                 // The client has closed. The link will announce the next.
-                None => member.feed = None,
+                None => worker.current = None,
             },
-            message = member.leaving.next(), if !member.leaving.is_empty() => {
-                message.into_iter().for_each(|message| member.admit_all(message));
+            message = worker.draining.next(), if !worker.draining.is_empty() => {
+                message.into_iter().for_each(|message| worker.enqueue_all(message));
             }
-            () = when(timer.map(sleep_until)) => member.step(),
-            signal = member.subscription.signal() => member.obey(signal),
+            () = or_pending(timer.map(sleep_until)) => worker.on_timer(),
+            signal = worker.subscription.signal() => worker.on_signal(signal),
         }
     }
 }
 
 /// An answer's size is not known before the call, so there must be room for the largest.
-fn answer_cost(config: &Config) -> usize {
+fn reply_cost(config: &Config) -> usize {
     if config.reply { reply::REPLY_LIMIT } else { 0 }
 }
 
 /// What a call has held of the two buffers.
 struct Costs {
     message: usize,
-    answer: usize,
+    reply: usize,
 }
 
-async fn call(target: Arc<Target>, config: Arc<Config>, ledger: Arc<Ledger>, message: Message) -> Costs {
+async fn call(target: Arc<Target>, config: Arc<Config>, stats: Arc<TriggerStats>, message: Message) -> Costs {
     let reply_to = message.reply.as_deref().filter(|_| config.reply);
     // A requester is told of the failure, and would have given up long before a late attempt took effect.
     let outcome = target.deliver(&message, config.holds && reply_to.is_none()).await;
     match outcome {
         Outcome::Delivered(_) | Outcome::DeadLettered(_) => {}
-        Outcome::Failed { .. } => ledger.dropped(DropReason::Undeliverable, 1),
-        Outcome::Interrupted(_) => ledger.dropped(DropReason::Unsubscribed, 1),
+        Outcome::Failed { .. } => stats.dropped(DropReason::Undeliverable, 1),
+        Outcome::Interrupted(_) => stats.dropped(DropReason::Unsubscribed, 1),
     }
     if let Some(subject) = reply_to
         && let Err(cause) = Box::pin(reply::send(&config, subject, outcome)).await
     {
-        ledger.unanswered(cause);
+        stats.reply_failed(cause);
     }
-    Costs { message: buffer::cost(&message), answer: answer_cost(&config) }
+    Costs { message: buffer::cost(&message), reply: reply_cost(&config) }
 }
 
 /// This replica's member of one queue group. Its buffer outlasts changes of topic and connection.
-struct Member {
+struct QueueWorker {
     subscription: Subscription,
     target: Arc<Target>,
-    feed: Option<Feed>,
+    current: Option<QueueSubscriber>,
     /// What is still on its way from earlier feeds.
-    leaving: SelectAll<BoxStream<'static, Message>>,
+    draining: SelectAll<BoxStream<'static, Message>>,
     waiting: VecDeque<Message>,
 }
 
-struct Feed {
+struct QueueSubscriber {
     subscriber: Subscriber,
     connection: Arc<Connection>,
     session: u64,
     topic: String,
-    standing: Standing,
+    state: SubscribeState,
 }
 
 #[derive(Clone, Copy)]
-enum Standing {
-    Asked {
-        settles: Instant,
+enum SubscribeState {
+    Pending {
+        accept_at: Instant,
     },
     Accepted,
     Refused {
         retry: Instant,
     },
     /// Its refusal, if there was one, may have been lost.
-    Doubted {
+    Unconfirmed {
         retry: Instant,
     },
     /// Serves until it can be replaced.
@@ -143,134 +144,141 @@ fn retry_time() -> Instant {
     Instant::now() + RETRY_REFUSED.mul_f64(0.5 + fastrand::f64())
 }
 
-impl Standing {
-    fn next_step(self) -> Option<Instant> {
+impl SubscribeState {
+    fn deadline(self) -> Option<Instant> {
         match self {
-            Self::Asked { settles: at } | Self::Refused { retry: at } | Self::Doubted { retry: at } => Some(at),
+            Self::Pending { accept_at: at } | Self::Refused { retry: at } | Self::Unconfirmed { retry: at } => Some(at),
             Self::Accepted | Self::Stale => None,
         }
     }
 }
 
-impl Member {
+impl QueueWorker {
     /// Upstream's name, so that its controller and ours share messages while both run.
     fn group(&self, topic: &str) -> String {
-        let id = &self.subscription.ledger.id;
+        let id = &self.subscription.stats.id;
         format!("{}_{}_{}_{topic}", id.namespace, id.name, self.target.id.token())
     }
 
-    fn admit_all(&mut self, first: Message) {
-        self.admit(first);
-        while let Some(message) = self.feed.as_mut().and_then(|feed| arrived(&mut feed.subscriber)) {
-            self.admit(message);
+    fn enqueue_all(&mut self, first: Message) {
+        self.enqueue(first);
+        while let Some(message) = self.current.as_mut().and_then(|current| next_ready(&mut current.subscriber)) {
+            self.enqueue(message);
         }
-        while let Some(message) = arrived(&mut self.leaving) {
-            self.admit(message);
+        while let Some(message) = next_ready(&mut self.draining) {
+            self.enqueue(message);
         }
     }
 
-    fn admit(&mut self, message: Message) {
+    fn enqueue(&mut self, message: Message) {
         let removed = self.subscription.is_removed();
-        let Subscription { ledger, share, .. } = &mut self.subscription;
+        let Subscription { stats, reservation, .. } = &mut self.subscription;
         let cost = buffer::cost(&message);
-        ledger.received(&message, 1);
+        stats.received(&message, 1);
         if removed {
-            ledger.dropped(DropReason::Unsubscribed, 1);
-        } else if share.fits(cost) {
-            share.take(cost);
-            ledger.meters.waiting.add(1);
+            stats.dropped(DropReason::Unsubscribed, 1);
+        } else if reservation.fits(cost) {
+            reservation.take(cost);
+            stats.metrics.waiting.add(1);
             self.waiting.push_back(message);
         } else {
-            ledger.dropped(DropReason::BufferFull, 1);
+            stats.dropped(DropReason::BufferFull, 1);
             self.target.overflowed();
         }
     }
 
-    fn obey(&mut self, signal: Signal) {
+    fn on_signal(&mut self, signal: Signal) {
         match signal {
-            Signal::Reconfigured | Signal::LinkChanged | Signal::Shutdown => self.follow_config(),
-            Signal::Refusal(text) => self.hear(&text),
-            Signal::RefusalsLost => {
-                if let Some(Feed { standing: standing @ (Standing::Asked { .. } | Standing::Accepted), .. }) =
-                    &mut self.feed
+            Signal::Reconfigured | Signal::ConnectionChanged | Signal::Shutdown => self.sync_subscription(),
+            Signal::ServerError(text) => self.on_server_error(&text),
+            Signal::ServerErrorsLost => {
+                if let Some(QueueSubscriber {
+                    state: state @ (SubscribeState::Pending { .. } | SubscribeState::Accepted),
+                    ..
+                }) = &mut self.current
                 {
-                    *standing = Standing::Doubted { retry: retry_time() };
+                    *state = SubscribeState::Unconfirmed { retry: retry_time() };
                 }
             }
             Signal::Removed => {
-                self.retire(Duration::ZERO);
+                self.unsubscribe(Duration::ZERO);
                 self.subscription.stop_retries();
-                let Subscription { ledger, share, .. } = &mut self.subscription;
-                ledger.meters.waiting.sub(self.waiting.len() as u64);
-                ledger.dropped(DropReason::Unsubscribed, self.waiting.len() as u64);
-                self.waiting.drain(..).for_each(|message| share.release(buffer::cost(&message)));
+                let Subscription { stats, reservation, .. } = &mut self.subscription;
+                stats.metrics.waiting.sub(self.waiting.len() as u64);
+                stats.dropped(DropReason::Unsubscribed, self.waiting.len() as u64);
+                self.waiting.drain(..).for_each(|message| reservation.release(buffer::cost(&message)));
             }
         }
     }
 
-    fn follow_config(&mut self) {
+    fn sync_subscription(&mut self) {
         let config = self.subscription.config.clone();
         let topic = config.topic.as_deref().filter(|_| !self.subscription.is_ending());
         // With new credentials for the same servers, the old connection serves until the new one is up.
-        let still_wanted = |feed: &Feed| {
-            Some(&*feed.topic) == topic && feed.connection.settings.servers() == config.connection.settings.servers()
+        let still_wanted = |current: &QueueSubscriber| {
+            Some(&*current.topic) == topic
+                && current.connection.settings.servers() == config.connection.settings.servers()
         };
-        if !self.feed.as_ref().is_some_and(still_wanted) {
-            self.retire(Duration::ZERO);
+        if !self.current.as_ref().is_some_and(still_wanted) {
+            self.unsubscribe(Duration::ZERO);
             self.subscription.set_health(Health::Starting);
         }
-        let (Some(topic), Link::Up { client, session }) = (topic, config.connection.link()) else { return };
-        let is_current = |feed: &Feed| Arc::ptr_eq(&feed.connection, &config.connection) && feed.session == session;
-        if let Some(feed) =
-            self.feed.as_ref().filter(|feed| is_current(feed) && !matches!(feed.standing, Standing::Stale))
+        let (Some(topic), ConnectionState::Up { client, session }) = (topic, config.connection.state()) else { return };
+        let is_current = |current: &QueueSubscriber| {
+            Arc::ptr_eq(&current.connection, &config.connection) && current.session == session
+        };
+        if let Some(current) = self
+            .current
+            .as_ref()
+            .filter(|current| is_current(current) && !matches!(current.state, SubscribeState::Stale))
         {
             // An edit that was undone before we saw it has reset the health.
-            if let Standing::Accepted = feed.standing {
+            if let SubscribeState::Accepted = current.state {
                 self.subscription.set_health(Health::Active);
             }
             return;
         }
         // The queue group keeps the overlap from doubling any message.
-        self.retire(SETTLE);
+        self.unsubscribe(CONFIRM_DELAY);
         if let Ok(subscriber) = client.subscribe(topic, Some(&self.group(topic))) {
             let connection = config.connection.clone();
-            let standing = Standing::Asked { settles: Instant::now() + SETTLE };
-            self.feed = Some(Feed { subscriber, connection, session, topic: topic.to_owned(), standing });
+            let state = SubscribeState::Pending { accept_at: Instant::now() + CONFIRM_DELAY };
+            self.current = Some(QueueSubscriber { subscriber, connection, session, topic: topic.to_owned(), state });
         }
     }
 
-    fn retire(&mut self, after: Duration) {
-        if let Some(feed) = self.feed.take() {
-            self.leaving.push(leave(feed.subscriber, feed.connection, Instant::now() + after));
+    fn unsubscribe(&mut self, after: Duration) {
+        if let Some(current) = self.current.take() {
+            self.draining.push(drain(current.subscriber, current.connection, Instant::now() + after));
         }
     }
 
-    fn hear(&mut self, refusal: &str) {
-        let Some(feed) = &self.feed else { return };
-        let about_subject = refusal.contains(&format!("Subscription to \"{}\"", feed.topic));
+    fn on_server_error(&mut self, refusal: &str) {
+        let Some(current) = &self.current else { return };
+        let about_subject = refusal.contains(&format!("Subscription to \"{}\"", current.topic));
         let about_us = match refusal.split_once(" using queue ") {
-            Some((_, queue)) => queue.contains(&format!("\"{}\"", self.group(&feed.topic))),
+            Some((_, queue)) => queue.contains(&format!("\"{}\"", self.group(&current.topic))),
             // The limit on subscriptions names none, so all that have just asked ask again.
-            None if is_subscription_limit(refusal) => matches!(feed.standing, Standing::Asked { .. }),
+            None if is_subscription_limit(refusal) => matches!(current.state, SubscribeState::Pending { .. }),
             None => about_subject,
         };
-        if let Some(feed) = self.feed.as_mut().filter(|_| about_us) {
-            feed.standing = Standing::Refused { retry: retry_time() };
+        if let Some(current) = self.current.as_mut().filter(|_| about_us) {
+            current.state = SubscribeState::Refused { retry: retry_time() };
             let message = format!("NATS refused the subscription: {refusal}");
             self.subscription.set_health(Health::Failing(Failure::stalled("SubscriptionRefused", message)));
         }
     }
 
-    fn step(&mut self) {
-        let Some(feed) = &mut self.feed else { return };
-        match feed.standing {
-            Standing::Refused { .. } => self.retire(Duration::ZERO),
-            Standing::Doubted { .. } | Standing::Stale => feed.standing = Standing::Stale,
-            Standing::Asked { .. } | Standing::Accepted => {
-                feed.standing = Standing::Accepted;
+    fn on_timer(&mut self) {
+        let Some(current) = &mut self.current else { return };
+        match current.state {
+            SubscribeState::Refused { .. } => self.unsubscribe(Duration::ZERO),
+            SubscribeState::Unconfirmed { .. } | SubscribeState::Stale => current.state = SubscribeState::Stale,
+            SubscribeState::Pending { .. } | SubscribeState::Accepted => {
+                current.state = SubscribeState::Accepted;
                 return self.subscription.set_health(Health::Active);
             }
         }
-        self.follow_config();
+        self.sync_subscription();
     }
 }

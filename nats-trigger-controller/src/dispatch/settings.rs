@@ -17,7 +17,7 @@ const SECRET_KEYS: [&str; 9] =
 
 /// Triggers with equal settings share a connection. Not `Debug`, so that it cannot end up in a log.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Settings {
+pub(crate) struct ConnectionSettings {
     /// Sorted, and without credentials.
     servers: Vec<Url>,
     login: Option<Login>,
@@ -27,7 +27,7 @@ pub(crate) struct Settings {
     network: Network,
 }
 
-impl Settings {
+impl ConnectionSettings {
     /// Reads a comma-separated list of servers, as the Go client does. Errors never quote their input.
     pub(crate) fn from_url(list: &str) -> Result<Self, String> {
         let mut settings =
@@ -78,7 +78,7 @@ impl Settings {
             pair(data, "username", "password")?.map(|(user, password)| Login::Password { user, password }),
             text("token")?.map(Login::Token),
             text("nkey")?.map(Login::NKey),
-            text("creds")?.map(|file| credentials(&file)).transpose()?,
+            text("creds")?.map(|file| parse_creds_file(&file)).transpose()?,
         ];
         let mut logins = logins.into_iter().flatten();
         self.login = logins.next().or(self.login);
@@ -173,7 +173,7 @@ fn pair(data: &SecretData, first: &str, second: &str) -> Result<Option<(String, 
 }
 
 /// A credentials file has the JWT and then the seed, each on a line between two that start with dashes.
-fn credentials(file: &str) -> Result<Login, String> {
+fn parse_creds_file(file: &str) -> Result<Login, String> {
     let lines = Vec::from_iter(file.lines().map(str::trim).filter(|line| !line.is_empty()));
     let is_token = |line: &str| line.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.=".contains(&byte));
     let is_section = |lines: &&[&str]| lines[0].starts_with("---") && is_token(lines[1]) && lines[2].starts_with("---");
@@ -193,10 +193,12 @@ fn certificates(pem: &str) -> Option<Vec<CertificateDer<'static>>> {
 mod tests {
     use super::*;
 
-    fn with(entries: &[(&str, &str)]) -> Result<Settings, String> {
+    fn with(entries: &[(&str, &str)]) -> Result<ConnectionSettings, String> {
         let data: SecretData =
             entries.iter().map(|(key, value)| (key.to_string(), value.as_bytes().to_vec())).collect();
-        Settings::from_secret_url(&data).unwrap_or_else(|| Settings::from_url("nats://a"))?.with_secret(&data)
+        ConnectionSettings::from_secret_url(&data)
+            .unwrap_or_else(|| ConnectionSettings::from_url("nats://a"))?
+            .with_secret(&data)
     }
 
     #[test]
@@ -208,7 +210,7 @@ mod tests {
             ("nats://u:p%40ss@a,nats://b", "nats://a:4222,nats://b:4222", password()),
             ("t0ken@[::1]:5", "nats://[::1]:5", Some(Login::Token("t0ken".into()))),
         ] {
-            let settings = Settings::from_url(list).unwrap();
+            let settings = ConnectionSettings::from_url(list).unwrap();
             assert_eq!(settings.address(), address);
             assert!(settings.login == login, "{list}");
             assert!(!settings.anonymous().has_identity());
@@ -218,14 +220,14 @@ mod tests {
     #[test]
     fn a_bad_url_is_refused_without_being_quoted() {
         for list in ["", "ws://secret@a", "nats://u:secret@", "secret@a:port", "secret@a,other@b", "secret:12/x@a"] {
-            let error = Settings::from_url(list).err().unwrap();
+            let error = ConnectionSettings::from_url(list).err().unwrap();
             assert!(!error.contains("secret"), "{error}");
         }
     }
 
     #[test]
     fn the_same_identity_is_equal_however_it_is_written() {
-        assert!(with(&[("username", "u"), ("password", "p\n")]) == Settings::from_url("u:p@a:4222"));
+        assert!(with(&[("username", "u"), ("password", "p\n")]) == ConnectionSettings::from_url("u:p@a:4222"));
         assert!(with(&[("url", "t@b")]) == with(&[("url", "b"), ("token", "t")]));
         assert!(with(&[("token", "t")]) != with(&[("token", "other")]));
     }

@@ -12,7 +12,7 @@ use crate::client::{Message, Subscriber};
 const LINGER: Duration = Duration::from_secs(5);
 
 /// Waits for the future, or for ever if there is none.
-pub(super) async fn when<F: Future>(future: Option<F>) -> F::Output {
+pub(super) async fn or_pending<F: Future>(future: Option<F>) -> F::Output {
     match future {
         Some(future) => future.await,
         None => std::future::pending().await,
@@ -20,13 +20,13 @@ pub(super) async fn when<F: Future>(future: Option<F>) -> F::Output {
 }
 
 /// The next message if it has arrived.
-pub(super) fn arrived(messages: &mut (impl Stream<Item = Message> + Unpin)) -> Option<Message> {
+pub(super) fn next_ready(messages: &mut (impl Stream<Item = Message> + Unpin)) -> Option<Message> {
     messages.next().now_or_never().flatten()
 }
 
 /// Unsubscribes at `at`, and yields the messages that come until then or are still on their way. The connection is
 /// kept open for them.
-pub(super) fn leave(subscriber: Subscriber, connection: Arc<Connection>, at: Instant) -> BoxStream<'static, Message> {
+pub(super) fn drain(subscriber: Subscriber, connection: Arc<Connection>, at: Instant) -> BoxStream<'static, Message> {
     let next = move |(mut subscriber, connection): (Subscriber, _)| async move {
         let early = if Instant::now() < at { timeout_at(at, subscriber.next()).await.ok() } else { None };
         let message = match early {

@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Connection, TriggerId,
     connection::{ConnectionEvent, ConnectionWatch},
-    ledger::Ledger,
-    subscriber::when,
+    stats::TriggerStats,
+    subscriber::or_pending,
     target::Target,
 };
 use crate::tenancy::AllowedSubjects;
@@ -63,9 +63,9 @@ impl Handle {
 
 pub(super) enum Signal {
     Reconfigured,
-    LinkChanged,
-    Refusal(Arc<str>),
-    RefusalsLost,
+    ConnectionChanged,
+    ServerError(Arc<str>),
+    ServerErrorsLost,
     Removed,
     Shutdown,
 }
@@ -73,8 +73,8 @@ pub(super) enum Signal {
 /// The task's end.
 pub(super) struct Subscription {
     pub config: Arc<Config>,
-    pub ledger: Arc<Ledger>,
-    pub share: Reservation,
+    pub stats: Arc<TriggerStats>,
+    pub reservation: Reservation,
     /// None once removed.
     configs: Option<watch::Receiver<Arc<Config>>>,
     /// None once signalled.
@@ -87,8 +87,8 @@ pub(super) struct Subscription {
 impl Subscription {
     pub(super) fn new(
         config: Arc<Config>,
-        ledger: Arc<Ledger>,
-        share: Reservation,
+        stats: Arc<TriggerStats>,
+        reservation: Reservation,
         shutdown: &CancellationToken,
         observer: Arc<dyn Observer>,
     ) -> (Self, Handle) {
@@ -97,7 +97,7 @@ impl Subscription {
         let handle = Handle { config: sender, health: health.clone() };
         let connection = config.connection.watch();
         let shutdown = Some(shutdown.child_token());
-        (Self { config, ledger, share, configs: Some(configs), shutdown, connection, health, observer }, handle)
+        (Self { config, stats, reservation, configs: Some(configs), shutdown, connection, health, observer }, handle)
     }
 
     pub(super) fn is_removed(&self) -> bool {
@@ -114,7 +114,7 @@ impl Subscription {
             configs.changed().await.map(|()| configs.borrow_and_update().clone())
         };
         tokio::select! {
-            config = when(self.configs.as_mut().map(next_config)) => match config {
+            config = or_pending(self.configs.as_mut().map(next_config)) => match config {
                 Ok(config) => {
                     if !Arc::ptr_eq(&config.connection, &self.config.connection) {
                         self.connection = config.connection.watch();
@@ -127,21 +127,21 @@ impl Subscription {
                     Signal::Removed
                 }
             },
-            () = when(self.shutdown.as_ref().map(CancellationToken::cancelled)) => {
+            () = or_pending(self.shutdown.as_ref().map(CancellationToken::cancelled)) => {
                 self.shutdown = None;
                 Signal::Shutdown
             }
             event = self.connection.next() => match event {
-                ConnectionEvent::LinkChanged => Signal::LinkChanged,
-                ConnectionEvent::Refusal(text) => Signal::Refusal(text),
-                ConnectionEvent::RefusalsLost => Signal::RefusalsLost,
+                ConnectionEvent::ConnectionChanged => Signal::ConnectionChanged,
+                ConnectionEvent::ServerError(text) => Signal::ServerError(text),
+                ConnectionEvent::ServerErrorsLost => Signal::ServerErrorsLost,
             },
         }
     }
 
     pub(super) fn set_health(&self, health: Health) {
         if std::mem::replace(&mut *self.health.lock(), health.clone()) != health {
-            self.observer.changed(&self.ledger.id);
+            self.observer.changed(&self.stats.id);
         }
     }
 

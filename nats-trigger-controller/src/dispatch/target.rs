@@ -10,8 +10,8 @@ use tokio::{
 
 use super::{
     TargetId,
-    ledger::Ledger,
-    mapping::{self, Identity},
+    mapping::{self, EventIdentity},
+    stats::TriggerStats,
 };
 use crate::client::Message;
 
@@ -22,13 +22,13 @@ const MAX_HOLD_WAIT: Duration = Duration::from_secs(5);
 pub(super) struct Target {
     pub id: TargetId,
     sender: RetryingSender,
-    ledger: Arc<Ledger>,
-    news: watch::Sender<News>,
+    stats: Arc<TriggerStats>,
+    hold_state: watch::Sender<HoldState>,
 }
 
 /// What a held message waits for, besides time.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct News {
+struct HoldState {
     paused: bool,
     stopped: bool,
     reroutes: u64,
@@ -38,12 +38,12 @@ struct News {
 /// One message on its way. Each attempt sends the same event.
 struct Call<'a> {
     message: &'a Message,
-    identity: Identity,
+    identity: EventIdentity,
 }
 
 impl Target {
-    pub(super) fn new(id: TargetId, route: Route, ledger: Arc<Ledger>) -> Self {
-        Self { id, sender: RetryingSender::new(route), ledger, news: watch::Sender::default() }
+    pub(super) fn new(id: TargetId, route: Route, stats: Arc<TriggerStats>) -> Self {
+        Self { id, sender: RetryingSender::new(route), stats, hold_state: watch::Sender::default() }
     }
 
     pub(super) fn has_address(&self) -> bool {
@@ -53,59 +53,59 @@ impl Target {
     pub(super) fn set_route(&self, route: Route) {
         let before = self.sender.route();
         if before.sink != route.sink {
-            self.ledger.forget_refusals(&self.id);
+            self.stats.reset_failures(&self.id);
         }
         if *before != route {
             self.sender.set_route(route);
-            self.news.send_modify(|news| news.reroutes += 1);
+            self.hold_state.send_modify(|hold_state| hold_state.reroutes += 1);
         }
     }
 
     /// Ends all waiting for another attempt, now and later.
     pub(super) fn stop(&self) {
         self.sender.stop();
-        self.news.send_modify(|news| news.stopped = true);
+        self.hold_state.send_modify(|hold_state| hold_state.stopped = true);
     }
 
     pub(super) fn set_paused(&self, paused: bool) {
-        self.news.send_if_modified(|news| std::mem::replace(&mut news.paused, paused) != paused);
+        self.hold_state.send_if_modified(|hold_state| std::mem::replace(&mut hold_state.paused, paused) != paused);
     }
 
     /// The buffer had no room for a message, so those that are held give up their place.
     pub(super) fn overflowed(&self) {
-        self.news.send_modify(|news| news.overflows += 1);
+        self.hold_state.send_modify(|hold_state| hold_state.overflows += 1);
     }
 
     /// With `holds`, a message that provably was not processed is tried again beyond the route's own retries.
     pub(super) async fn deliver(&self, message: &Message, holds: bool) -> Outcome {
-        let meters = &self.ledger.meters;
-        let call = Call { message, identity: Identity::of(message) };
+        let metrics = &self.stats.metrics;
+        let call = Call { message, identity: EventIdentity::of(message) };
         let start = Instant::now();
-        meters.in_flight.add(1);
+        metrics.in_flight.add(1);
         let mut outcome = self.send(&self.sender, &call, start, call.identity.is_redelivery).await;
         if holds && matches!(outcome, Outcome::Failed { .. }) {
             outcome = Box::pin(self.hold(&call, outcome)).await;
         }
-        meters.in_flight.sub(1);
-        meters.took(start.elapsed());
+        metrics.in_flight.sub(1);
+        metrics.observe_duration(start.elapsed());
         match &outcome {
-            Outcome::Delivered(_) => meters.delivered.add(1),
+            Outcome::Delivered(_) => metrics.delivered.add(1),
             Outcome::DeadLettered(failure) => {
-                meters.dead_lettered.add(1);
-                self.ledger.failed(format!("{failure}, and the dead-letter sink took the message"));
+                metrics.dead_lettered.add(1);
+                self.stats.failed(format!("{failure}, and the dead-letter sink took the message"));
             }
-            Outcome::Failed { sink, dead_letter_sink: None } => self.ledger.failed(sink.to_string()),
-            Outcome::Failed { sink, dead_letter_sink: Some(dead) } => self.ledger.failed(format!("{sink}, and {dead}")),
+            Outcome::Failed { sink, dead_letter_sink: None } => self.stats.failed(sink.to_string()),
+            Outcome::Failed { sink, dead_letter_sink: Some(dead) } => self.stats.failed(format!("{sink}, and {dead}")),
             Outcome::Interrupted(_) => {}
         }
         outcome
     }
 
     fn event(&self, call: &Call) -> delivery::Message {
-        mapping::cloud_event(call.message, &call.identity, &self.ledger.source)
+        mapping::cloud_event(call.message, &call.identity, &self.stats.source)
     }
 
-    async fn send(&self, sender: &RetryingSender, call: &Call<'_>, start: Instant, again: bool) -> Outcome {
+    async fn send(&self, sender: &RetryingSender, call: &Call<'_>, start: Instant, is_retry: bool) -> Outcome {
         let request = match self.id {
             TargetId::Function(_) => mapping::function_call(call.message, &call.identity),
             TargetId::Sink => self.event(call),
@@ -113,16 +113,16 @@ impl Target {
         let refused = |failure: &Failure| {
             // A missing address has a condition of its own.
             if self.has_address() {
-                self.ledger.refused(&self.id, failure, start, again);
+                self.stats.refused(&self.id, failure, start, is_retry);
             }
         };
         let on_retry = |failure: &Failure| {
-            self.ledger.meters.retried.add(1);
+            self.stats.metrics.retried.add(1);
             refused(failure);
         };
         let outcome = sender.deliver(request, || self.event(call), on_retry).await;
         match &outcome {
-            Outcome::Delivered(_) => self.ledger.accepted(&self.id),
+            Outcome::Delivered(_) => self.stats.accepted(&self.id),
             Outcome::DeadLettered(failure) | Outcome::Failed { sink: failure, .. } => refused(failure),
             Outcome::Interrupted(_) => {}
         }
@@ -131,8 +131,8 @@ impl Target {
 
     /// The target and the dead-letter sink are each tried until they may have processed the message.
     async fn hold(&self, call: &Call<'_>, mut outcome: Outcome) -> Outcome {
-        let mut news = self.news.subscribe();
-        let overflows = news.borrow().overflows;
+        let mut hold_state = self.hold_state.subscribe();
+        let overflows = hold_state.borrow().overflows;
         let (mut retry, mut may_dead_letter) = (0_u32, true);
         loop {
             let Outcome::Failed { sink, dead_letter_sink } = outcome else { return outcome };
@@ -147,14 +147,14 @@ impl Target {
             let policy = self.sender.route().policy;
             let backoff = policy.wait(retry, None).clamp(MIN_HOLD_WAIT, MAX_HOLD_WAIT.max(policy.backoff_delay));
             let wait = backoff.max(retry_after.unwrap_or_default().min(policy.retry_after_max));
-            let ends = |now: &News| now.stopped || now.overflows != overflows;
-            let before = *news.borrow();
-            _ = timeout(wait, news.wait_for(|now| ends(now) || *now != before)).await;
-            _ = news.wait_for(|now| ends(now) || !now.paused).await;
-            match *news.borrow() {
-                News { stopped: true, .. } => return Outcome::Interrupted(sink),
+            let ends = |now: &HoldState| now.stopped || now.overflows != overflows;
+            let before = *hold_state.borrow();
+            _ = timeout(wait, hold_state.wait_for(|now| ends(now) || *now != before)).await;
+            _ = hold_state.wait_for(|now| ends(now) || !now.paused).await;
+            match *hold_state.borrow() {
+                HoldState { stopped: true, .. } => return Outcome::Interrupted(sink),
                 now if ends(&now) => return Outcome::Failed { sink, dead_letter_sink },
-                _ => self.ledger.meters.retried.add(1),
+                _ => self.stats.metrics.retried.add(1),
             }
 
             let mut route = Route::clone(&self.sender.route());
@@ -172,6 +172,6 @@ impl Target {
 
 impl Drop for Target {
     fn drop(&mut self) {
-        self.ledger.forget_refusals(&self.id);
+        self.stats.reset_failures(&self.id);
     }
 }

@@ -45,14 +45,14 @@ impl Quota {
             return Vec::new();
         }
         let claims = self.namespaces.entry(trigger.namespace.clone()).or_default();
-        let had_room = claims.total <= self.limit;
+        let was_within_limit = claims.total <= self.limit;
         claims.set(&trigger.name, created, size);
         let mut affected = Vec::new();
-        if !had_room || claims.total > self.limit {
-            let mut room = self.limit;
+        if !was_within_limit || claims.total > self.limit {
+            let mut remaining = self.limit;
             for ((_, name), claim) in &mut claims.by_age {
-                let admitted = claim.size <= room;
-                room -= if admitted { claim.size } else { 0 };
+                let admitted = claim.size <= remaining;
+                remaining -= if admitted { claim.size } else { 0 };
                 if std::mem::replace(&mut claim.admitted, admitted) != admitted && *name != trigger.name {
                     affected.push(Affected { trigger: Key::new(&trigger.namespace, name), admitted });
                 }
@@ -65,7 +65,7 @@ impl Quota {
     }
 
     /// Whether any trigger of the namespace has a claim.
-    pub(super) fn knows(&self, namespace: &str) -> bool {
+    pub(super) fn has_claims(&self, namespace: &str) -> bool {
         self.namespaces.contains_key(namespace)
     }
 

@@ -22,8 +22,8 @@ use crate::{
 pub(crate) struct Subscriptions {
     pub dispatcher: Dispatcher,
     resolver: Arc<Resolver>,
-    findings: Mutex<HashMap<Key, Arc<Finding>>>,
-    news: Arc<News>,
+    resolutions: Mutex<HashMap<Key, Arc<Resolution>>>,
+    observer: Arc<StatusObserver>,
     quota: Mutex<Quota>,
     /// Tells a trigger that the quota has let it in, or pushed it out.
     admissions: Notifier<Key>,
@@ -31,7 +31,7 @@ pub(crate) struct Subscriptions {
 
 /// What one generation of a trigger came to.
 #[derive(PartialEq)]
-struct Finding {
+struct Resolution {
     uid: String,
     generation: i64,
     /// The last that succeeded.
@@ -39,8 +39,8 @@ struct Finding {
     failure: Option<Failure>,
 }
 
-impl Finding {
-    fn is_about(&self, object: &Object) -> bool {
+impl Resolution {
+    fn is_for(&self, object: &Object) -> bool {
         self.uid == object.uid && self.generation == object.generation
     }
 }
@@ -53,34 +53,34 @@ impl Subscriptions {
         flags: &Flags,
     ) -> anyhow::Result<Arc<Self>> {
         let events = process.events().clone();
-        let news = Arc::new(News { changes: Notifier::default(), triggers: triggers.clone(), events });
-        let dispatcher = Dispatcher::new(flags.buffer_bytes(), prometheus::default_registry(), news.clone())?;
+        let observer = Arc::new(StatusObserver { changes: Notifier::default(), triggers: triggers.clone(), events });
+        let dispatcher = Dispatcher::new(flags.buffer_bytes(), prometheus::default_registry(), observer.clone())?;
         let quota = Mutex::new(Quota::new(flags.subscriptions_per_namespace as usize));
-        let (findings, admissions) = Default::default();
-        let this = Arc::new(Self { dispatcher, resolver, findings, news, quota, admissions });
+        let (resolutions, admissions) = Default::default();
+        let this = Arc::new(Self { dispatcher, resolver, resolutions, observer, quota, admissions });
 
         let (running, shutdown) = (this.clone(), process.shutdown());
         // The rest of the time is for saying what was left unfinished.
         let grace = process.drain_time().mul_f32(0.95);
         process.spawn(async move {
-            shutdown.run_until_cancelled(running.dispatcher.watch_over()).await;
+            shutdown.run_until_cancelled(running.dispatcher.monitor()).await;
             running.dispatcher.drain(grace).await;
         });
-        let following = this.clone();
+        let syncing = this.clone();
         queue::for_each(process, "subscriptions", RunsOn::EveryReplica, triggers, move |pass, key, object| {
-            let this = following.clone();
-            async move { this.follow(&pass, &key, object.as_deref()).await }
+            let this = syncing.clone();
+            async move { this.sync(&pass, &key, object.as_deref()).await }
         });
         Ok(this)
     }
 
-    async fn follow(&self, pass: &Pass, key: &Key, object: Option<&Object>) -> Result<(), Failure> {
-        let before = self.findings.lock().get(key).cloned();
+    async fn sync(&self, pass: &Pass, key: &Key, object: Option<&Object>) -> Result<(), Failure> {
+        let before = self.resolutions.lock().get(key).cloned();
         // The trigger may have gone and come again since the last pass.
         let before = before.filter(|before| object.is_some_and(|object| object.uid == before.uid));
         if before.is_none() {
             self.dispatcher.forget(key);
-            self.findings.lock().remove(key);
+            self.resolutions.lock().remove(key);
         }
         let Some(object) = object.filter(|object| !object.deleting) else {
             self.dispatcher.halt(key);
@@ -93,7 +93,7 @@ impl Subscriptions {
             return Ok(());
         }
 
-        let last = before.as_ref().filter(|before| before.is_about(object)).and_then(|before| before.resolved.clone());
+        let last = before.as_ref().filter(|before| before.is_for(object)).and_then(|before| before.resolved.clone());
         let (resolved, failure) = match self.resolve(pass, object, last.as_deref()).await {
             Ok((plan, resolved)) => {
                 self.dispatcher.apply(key, &plan);
@@ -109,10 +109,10 @@ impl Subscriptions {
         let cause = failure.as_ref().or(resolved.as_ref().and_then(|resolved| resolved.unresolved.as_ref()));
         // The loop logs what it retries. The rest, which may quote the spec, is only for status.
         let retry = cause.filter(|cause| cause.is_transient()).cloned();
-        let finding = Finding { uid: object.uid.clone(), generation: object.generation, resolved, failure };
-        if before.as_deref() != Some(&finding) {
-            self.findings.lock().insert(key.clone(), Arc::new(finding));
-            self.news.changed(key);
+        let resolution = Resolution { uid: object.uid.clone(), generation: object.generation, resolved, failure };
+        if before.as_deref() != Some(&resolution) {
+            self.resolutions.lock().insert(key.clone(), Arc::new(resolution));
+            self.observer.changed(key);
         }
         retry.map_or(Ok(()), Err)
     }
@@ -144,8 +144,8 @@ impl Subscriptions {
         let affected = {
             let mut quota = self.quota.lock();
             // Passes come in any order after a start, and a young trigger must not take an older one's place.
-            if targets > 0 && !quota.knows(&key.namespace) {
-                for other in self.news.triggers.peek_list(&key.namespace).iter().filter(|it| !it.deleting) {
+            if targets > 0 && !quota.has_claims(&key.namespace) {
+                for other in self.observer.triggers.peek_list(&key.namespace).iter().filter(|it| !it.deleting) {
                     quota.claim(&other.key, other.created, self.recorded_targets(other));
                 }
             }
@@ -164,7 +164,7 @@ impl Subscriptions {
     fn recorded_targets(&self, trigger: &Object) -> usize {
         let status = conditions::Status::<Status>::of(trigger).fields;
         let is_waiting = trigger.finalizers.iter().any(|finalizer| finalizer == api::FINALIZER)
-            && !self.findings.lock().contains_key(&trigger.key);
+            && !self.resolutions.lock().contains_key(&trigger.key);
         let has_sink = trigger.parse::<Spec>("spec").is_ok_and(|spec| spec.sink.is_some());
         if is_waiting && status.server.is_some() {
             status.function_count.min(1 << 31) + usize::from(has_sink)
@@ -175,23 +175,24 @@ impl Subscriptions {
 
     /// How the present spec fares on this replica, or None if it has not got that far. `pass` reruns on any news.
     pub(crate) fn observe(&self, pass: &Pass, object: &Object) -> Result<Option<(Arc<Resolved>, Report)>, Failure> {
-        self.news.changes.subscribe(pass, object.key.clone());
-        let finding = self.findings.lock().get(&object.key).filter(|finding| finding.is_about(object)).cloned();
-        let Some(finding) = finding else { return Ok(None) };
-        match &finding.failure {
+        self.observer.changes.subscribe(pass, object.key.clone());
+        let resolution =
+            self.resolutions.lock().get(&object.key).filter(|resolution| resolution.is_for(object)).cloned();
+        let Some(resolution) = resolution else { return Ok(None) };
+        match &resolution.failure {
             Some(failure) => Err(failure.clone()),
-            None => Ok(finding.resolved.clone().zip(self.dispatcher.report(&object.key))),
+            None => Ok(resolution.resolved.clone().zip(self.dispatcher.report(&object.key))),
         }
     }
 }
 
-struct News {
+struct StatusObserver {
     changes: Notifier<Key>,
     triggers: Store,
     events: Events,
 }
 
-impl Observer for News {
+impl Observer for StatusObserver {
     fn changed(&self, trigger: &Key) {
         self.changes.notify(trigger);
     }

@@ -21,7 +21,7 @@ use crate::{
     api::{self, ConnectionSpec, DeletionPolicy, DurablesStatus, JetStreamSpec, Source, Status},
     dispatch::{
         Health, Report,
-        durables::{self, Steward, Tracker},
+        durables::{self, DurableManager, PositionTracker},
     },
     resolve::{Resolved, Resolver},
     status,
@@ -70,7 +70,7 @@ impl Reconciler for TriggerReconciler {
                 pass.requeue_after(RECHECK);
                 return Err(failure);
             }
-            self.left_behind(object, &failure);
+            self.warn_left_behind(object, &failure);
         }
         // Also those of triggers whose finalizer was removed by hand.
         self.cleanups.lock().retain(|uid, began| *uid != object.uid && began.elapsed() < CLEANUP_TIME * 10);
@@ -91,14 +91,15 @@ impl TriggerReconciler {
         report: &Report,
         stored: conditions::Status<Status>,
     ) -> Outcome<Status> {
-        let (link, mut health) = (report.connection.health(), report.health.clone());
+        let (connection_health, mut health) = (report.connection.health(), report.health.clone());
         let recorded = DurablesStatus::of(object);
         let was_shared = recorded.as_ref().is_some_and(|recorded| recorded.shared == Some(true));
-        let mut tracker = report.ledger.tracker.lock().await;
+        let mut tracker = report.stats.tracker.lock().await;
         let stream = match &resolved.source {
             Source::Stream(api::Durables { stream, .. }) | Source::Consumer { stream, .. } => {
                 tracker.take_if(|tracker| tracker.is_outdated_by(&stored.fields.positions));
-                tracker.get_or_insert_with(|| Box::new(Tracker::new(stored.fields.positions.clone(), was_shared)));
+                tracker
+                    .get_or_insert_with(|| Box::new(PositionTracker::new(stored.fields.positions.clone(), was_shared)));
                 Some(stream)
             }
             Source::Subject { .. } => {
@@ -116,26 +117,26 @@ impl TriggerReconciler {
                 _ => tracker.since.or_else(|| Some(Timestamp::now())),
             };
         }
-        if link == Health::Active {
-            let kept = async {
-                self.leave_stream(object, report, &resolved.source, recorded).await?;
-                self.keep_durables(object, report, resolved, tracker.as_deref_mut(), &mut durables).await
+        if connection_health == Health::Active {
+            let synced = async {
+                self.release_old_stream(object, report, &resolved.source, recorded).await?;
+                self.sync_durables(object, report, resolved, tracker.as_deref_mut(), &mut durables).await
             };
-            health = with_durables(health, &resolved.source, Box::pin(kept).await);
+            health = merge_health(health, &resolved.source, Box::pin(synced).await);
             if health != Health::Active && matches!(resolved.source, Source::Stream(_)) {
                 pass.requeue_after(RECHECK);
             }
         }
 
         let server = report.connection.settings.address();
-        let outcome = |refusal| status::of(resolved, server.clone(), &link, &health, refusal);
-        let mut found = outcome(report.ledger.refusal());
+        let outcome = |refusal| status::of(resolved, server.clone(), &connection_health, &health, refusal);
+        let mut found = outcome(report.stats.refusal());
         // A restart is no sign that a target has recovered.
         let same_targets =
             (&stored.fields.functions, &stored.fields.sink_uri) == (&found.status.functions, &found.status.sink_uri);
         if let Some(before) = stored.condition(status::DELIVERING).filter(|it| it.status == ConditionStatus::False)
             && same_targets
-            && !report.ledger.has_tried()
+            && !report.stats.has_tried()
         {
             found = outcome(Some(before.message.clone()));
         }
@@ -152,7 +153,7 @@ impl TriggerReconciler {
     }
 
     /// Gives up the durables of a stream that the trigger no longer has its own on.
-    async fn leave_stream(
+    async fn release_old_stream(
         &self,
         object: &Object,
         report: &Report,
@@ -165,29 +166,29 @@ impl TriggerReconciler {
             Source::Consumer { name, .. } => Some(&**name),
             _ => None,
         };
-        let steward = Steward::new(self.process.cluster(), object, &report.connection, &old.stream)?;
-        match steward.release(old.deletion_policy, bound).await {
+        let manager = DurableManager::new(self.process.cluster(), object, &report.connection, &old.stream)?;
+        match manager.release(old.deletion_policy, bound).await {
             Err(failure) if !durables::is_from_nats(&failure) => return Err(failure),
             // The old stream may be out of reach for good, and must not hold up the new one.
-            Err(failure) if old.deletion_policy != DeletionPolicy::Retain => self.left_behind(object, &failure),
+            Err(failure) if old.deletion_policy != DeletionPolicy::Retain => self.warn_left_behind(object, &failure),
             _ => {}
         }
         Ok(())
     }
 
-    async fn keep_durables(
+    async fn sync_durables(
         &self,
         object: &Object,
         report: &Report,
         resolved: &Resolved,
-        tracker: Option<&mut Tracker>,
+        tracker: Option<&mut PositionTracker>,
         recorded: &mut Option<DurablesStatus>,
     ) -> Result<(), Failure> {
-        let steward = |stream| Steward::new(self.process.cluster(), object, &report.connection, stream);
+        let manager = |stream| DurableManager::new(self.process.cluster(), object, &report.connection, stream);
         match (&resolved.source, tracker) {
             (Source::Stream(wanted), Some(tracker)) => {
-                let (steward, healthy) = (steward(&wanted.stream)?, report.health == Health::Active);
-                let kept = steward.keep(tracker, &report.ledger, wanted, &resolved.targets, healthy).await;
+                let (manager, healthy) = (manager(&wanted.stream)?, report.health == Health::Active);
+                let synced = manager.sync(tracker, &report.stats, wanted, &resolved.targets, healthy).await;
                 let (stream, deletion_policy) = (wanted.stream.clone(), wanted.deletion_policy);
                 *recorded = Some(DurablesStatus {
                     stream,
@@ -195,10 +196,10 @@ impl TriggerReconciler {
                     shared: Some(tracker.shared),
                     since: tracker.since,
                 });
-                return kept;
+                return synced;
             }
             (Source::Consumer { stream, name, .. }, Some(tracker)) => {
-                steward(stream)?.follow(tracker, &report.ledger, name).await;
+                manager(stream)?.track_bound(tracker, &report.stats, name).await;
             }
             _ => {}
         }
@@ -210,11 +211,11 @@ impl TriggerReconciler {
         /// Only what the clean-up needs, as the rest may be invalid.
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
-        struct Remains {
+        struct CleanupSpec {
             jet_stream: Option<JetStreamSpec>,
             connection: ConnectionSpec,
         }
-        let spec: Remains = object.parse("spec").unwrap_or_default();
+        let spec: CleanupSpec = object.parse("spec").unwrap_or_default();
         let bound = spec.jet_stream.as_ref().and_then(|spec| spec.consumer.as_deref());
         // The spec has the last word on its stream: its policy may be newer than the status.
         let named = spec.jet_stream.as_ref().filter(|_| bound.is_none()).and_then(|spec| {
@@ -222,7 +223,7 @@ impl TriggerReconciler {
             Some(DurablesStatus { stream, deletion_policy, shared: None, since: None })
         });
         let former = DurablesStatus::of(object).filter(|old| named.as_ref().is_none_or(|new| new.stream != old.stream));
-        for left in named.into_iter().chain(former) {
+        for durables in named.into_iter().chain(former) {
             let dispatcher = &self.subscriptions.dispatcher;
             let settings = self.resolver.settings(pass, &object.key.namespace, &spec.connection).await;
             let connection = match (settings, dispatcher.last_settings(&object.key)) {
@@ -235,18 +236,18 @@ impl TriggerReconciler {
             let released = async {
                 let connection = connection?;
                 connection.established().await?;
-                let steward = Steward::new(self.process.cluster(), object, &connection, &left.stream)?;
-                steward.release(left.deletion_policy, bound).await
+                let manager = DurableManager::new(self.process.cluster(), object, &connection, &durables.stream)?;
+                manager.release(durables.deletion_policy, bound).await
             };
             // A retained durable only misses the note of its position, which is not worth waiting for.
             released.await.or_else(|failure| {
-                if left.deletion_policy == DeletionPolicy::Retain { Ok(()) } else { Err(failure) }
+                if durables.deletion_policy == DeletionPolicy::Retain { Ok(()) } else { Err(failure) }
             })?;
         }
         Ok(())
     }
 
-    fn left_behind(&self, object: &Object, cause: &Failure) {
+    fn warn_left_behind(&self, object: &Object, cause: &Failure) {
         let names = durables::prefix(&object.key);
         let message =
             format!("durables named {names}* may remain and will not expire; delete them by hand: {}", cause.message);
@@ -256,10 +257,12 @@ impl TriggerReconciler {
 }
 
 /// The subscriptions look for their durables now and then, so what they miss may just have been made.
-fn with_durables(health: Health, source: &Source, kept: Result<(), Failure>) -> Health {
-    match (kept, health) {
+fn merge_health(health: Health, source: &Source, synced: Result<(), Failure>) -> Health {
+    match (synced, health) {
         (Err(failure), _) => Health::Failing(failure),
-        (Ok(()), Health::Failing(failure)) if matches!(source, Source::Stream(_)) && durables::is_absence(&failure) => {
+        (Ok(()), Health::Failing(failure))
+            if matches!(source, Source::Stream(_)) && durables::is_not_found(&failure) =>
+        {
             Health::Starting
         }
         (Ok(()), health) => health,

@@ -5,19 +5,19 @@ use shared::{
     tenancy::{HostList, Network, SecretData, Secrets},
 };
 
-use crate::{api::ConnectionSpec, dispatch::Settings, settings::Flags};
+use crate::{api::ConnectionSpec, dispatch::ConnectionSettings, settings::Flags};
 
-pub(super) struct Connections {
+pub(super) struct ConnectionResolver {
     secrets: Secrets,
-    default: Settings,
+    default: ConnectionSettings,
     default_secret: Option<Key>,
     allowed_hosts: HostList,
     network: Network,
 }
 
-impl Connections {
+impl ConnectionResolver {
     pub(super) fn new(process: &Process, flags: &Flags) -> anyhow::Result<Self> {
-        let default = Settings::from_url(flags.nats_url());
+        let default = ConnectionSettings::from_url(flags.nats_url());
         let secret = flags.nats_secret.as_ref().filter(|name| !name.is_empty());
         Ok(Self {
             secrets: Secrets::by_name(process.cluster()).granted_by("rbac.secrets"),
@@ -33,39 +33,39 @@ impl Connections {
         pass: &Pass,
         namespace: &str,
         spec: &ConnectionSpec,
-    ) -> Result<Settings, Failure> {
-        let named = spec.url().map(Settings::from_url).transpose();
+    ) -> Result<ConnectionSettings, Failure> {
+        let named = spec.url().map(ConnectionSettings::from_url).transpose();
         let named = named.map_err(|fault| Failure::invalid("spec.connection.url", fault))?;
         let Some(secret) = &spec.secret_ref else {
             return match named {
                 Some(named) => self.allowed(named),
-                None => self.controllers(pass).await,
+                None => self.controller_settings(pass).await,
             };
         };
 
         let key = Key::new(namespace, &secret.name);
         let data = self.secret(pass, &key).await?;
         let unusable = |fault: String| invalid(&key, &fault);
-        match named.map(Ok).or_else(|| Settings::from_secret_url(&data)) {
+        match named.map(Ok).or_else(|| ConnectionSettings::from_secret_url(&data)) {
             Some(named) => self.allowed(named.and_then(|named| named.with_secret(&data)).map_err(unusable)?),
-            None => self.controllers(pass).await?.anonymous().with_secret(&data).map_err(unusable),
+            None => self.controller_settings(pass).await?.anonymous().with_secret(&data).map_err(unusable),
         }
     }
 
     /// A server without authentication accepts any credentials, and a trigger can reach it under many names. So a
     /// trigger's credentials count for something only where the controller needs some too.
     pub(super) async fn controller_has_identity(&self, pass: &Pass) -> Result<bool, Failure> {
-        match self.controllers(pass).await {
+        match self.controller_settings(pass).await {
             Ok(settings) => Ok(settings.has_identity()),
             Err(failure) if failure.is_transient() => Err(failure),
             Err(_) => Ok(false),
         }
     }
 
-    async fn controllers(&self, pass: &Pass) -> Result<Settings, Failure> {
+    async fn controller_settings(&self, pass: &Pass) -> Result<ConnectionSettings, Failure> {
         let Some(key) = &self.default_secret else { return Ok(self.default.clone()) };
         let data = self.secret(pass, key).await?;
-        let base = Settings::from_secret_url(&data).unwrap_or_else(|| Ok(self.default.clone()));
+        let base = ConnectionSettings::from_secret_url(&data).unwrap_or_else(|| Ok(self.default.clone()));
         base.and_then(|base| base.with_secret(&data)).map_err(|fault| invalid(key, &fault))
     }
 
@@ -75,7 +75,7 @@ impl Connections {
     }
 
     /// Checks the servers that a trigger has named itself.
-    fn allowed(&self, settings: Settings) -> Result<Settings, Failure> {
+    fn allowed(&self, settings: ConnectionSettings) -> Result<ConnectionSettings, Failure> {
         let mut hosts = settings.servers().iter().filter_map(|server| server.host_str());
         let checked = hosts.try_for_each(|host| self.allowed_hosts.check(host, "nats.allowedHosts"));
         checked.map_err(|refusal| Failure::stalled("ServerNotAllowed", refusal))?;

@@ -7,25 +7,25 @@ mod targets;
 use shared::{Failure, Object, Pass, Process, tenancy::Rules};
 
 pub(crate) use self::resolved::{Resolved, Sink};
-use self::{connection::Connections, targets::Targets};
+use self::{connection::ConnectionResolver, targets::TargetResolver};
 use crate::{
     api::{self, ConnectionSpec, DurablesStatus, Source, Spec},
-    dispatch::{Plan, Settings},
+    dispatch::{ConnectionSettings, Plan},
     settings::Flags,
     tenancy::{AllowedSubjects, SubjectPattern},
 };
 
 pub(crate) struct Resolver {
-    connections: Connections,
-    targets: Targets,
+    connections: ConnectionResolver,
+    targets: TargetResolver,
     subject_rules: Rules<SubjectPattern>,
 }
 
 impl Resolver {
     pub(crate) fn new(process: &Process, flags: &Flags) -> anyhow::Result<Self> {
         Ok(Self {
-            connections: Connections::new(process, flags)?,
-            targets: Targets::new(process, flags),
+            connections: ConnectionResolver::new(process, flags)?,
+            targets: TargetResolver::new(process, flags),
             subject_rules: flags.allowed_subjects.clone(),
         })
     }
@@ -78,7 +78,7 @@ impl Resolver {
         pass: &Pass,
         namespace: &str,
         spec: &ConnectionSpec,
-    ) -> Result<Settings, Failure> {
+    ) -> Result<ConnectionSettings, Failure> {
         self.connections.settings(pass, namespace, spec).await
     }
 }

@@ -15,23 +15,23 @@ use crate::{
     settings::Flags,
 };
 
-pub(super) struct Targets {
+pub(super) struct TargetResolver {
     lookup: Lookup,
     sinks: destination::Resolver,
     http: delivery::Client,
 }
 
 #[derive(Default)]
-pub(super) struct Found {
+pub(super) struct ResolvedTargets {
     pub routes: Vec<(TargetId, Route)>,
     pub sink: Option<Sink>,
     pub dead_letter_sink: Option<Sink>,
     pub unresolved: Option<Failure>,
 }
 
-impl Found {
+impl ResolvedTargets {
     /// A target without an address keeps its subscription, so that its messages are counted, retried or kept.
-    fn missing(&mut self, failure: Failure) -> Endpoint {
+    fn record_unresolved(&mut self, failure: Failure) -> Endpoint {
         let endpoint = Endpoint::unavailable(&failure.message);
         // A transient failure comes first, because it is the one that needs another pass.
         if self.unresolved.as_ref().is_none_or(|first| failure.is_transient() && !first.is_transient()) {
@@ -41,17 +41,17 @@ impl Found {
     }
 
     /// A sink that merely cannot be read keeps the address that it had.
-    fn sink_at(&mut self, path: &str, now: Result<Sink, Failure>, before: Option<&Sink>) -> Sink {
+    fn sink_or_previous(&mut self, path: &str, now: Result<Sink, Failure>, before: Option<&Sink>) -> Sink {
         now.unwrap_or_else(|mut failure| {
             failure.message = format!("{path}: {}", failure.message);
             let kept = before.filter(|_| failure.is_transient()).cloned();
-            let endpoint = self.missing(failure);
+            let endpoint = self.record_unresolved(failure);
             kept.unwrap_or(Sink { uri: None, endpoint })
         })
     }
 }
 
-impl Targets {
+impl TargetResolver {
     pub(super) fn new(process: &Process, flags: &Flags) -> Self {
         let lookup = Lookup::new(process.cluster());
         let sinks = destination::Resolver::new(process.cluster(), &lookup, flags.sinks.clone());
@@ -66,16 +66,16 @@ impl Targets {
         trigger: &Trigger,
         before: Option<&Resolved>,
         admit: impl FnOnce(usize) -> Result<(), Failure>,
-    ) -> Result<Found, Failure> {
-        let mut found = Found::default();
+    ) -> Result<ResolvedTargets, Failure> {
+        let mut found = ResolvedTargets::default();
         if let Some(sink) = &trigger.sink {
             let before = before.and_then(|before| before.sink.as_ref());
-            found.sink = Some(found.sink_at("spec.sink", self.sink(pass, namespace, sink).await, before));
+            found.sink = Some(found.sink_or_previous("spec.sink", self.sink(pass, namespace, sink).await, before));
         }
         if let Some(sink) = &trigger.dead_letter_sink {
             let before = before.and_then(|before| before.dead_letter_sink.as_ref());
             let now = self.sink(pass, namespace, sink).await;
-            found.dead_letter_sink = Some(found.sink_at("spec.delivery.deadLetterSink", now, before));
+            found.dead_letter_sink = Some(found.sink_or_previous("spec.delivery.deadLetterSink", now, before));
         }
         let dead_letter_sink = found.dead_letter_sink.as_ref().map(|sink| sink.endpoint.clone());
         let response_limit =
@@ -93,7 +93,8 @@ impl Targets {
         // Before the Services are read, as following each of them takes memory too.
         admit(functions.len() + usize::from(found.sink.is_some()))?;
         for function in &functions {
-            let endpoint = self.function(pass, &function.key).await?.unwrap_or_else(|failure| found.missing(failure));
+            let endpoint =
+                self.function(pass, &function.key).await?.unwrap_or_else(|failure| found.record_unresolved(failure));
             let timeout = if trigger.has_timeout { trigger.policy.timeout } else { kubeless::call_timeout(function) };
             let target = TargetId::Function(function.key.name.clone());
             found.routes.push((target, route(endpoint, Policy { timeout, ..trigger.policy })));

@@ -1,6 +1,6 @@
-//! Connections to NATS: one for each distinct [`Settings`], open for as long as anything holds it.
+//! Connections to NATS: one for each distinct [`ConnectionSettings`], open for as long as anything holds it.
 
-mod keeper;
+mod reconnect;
 mod state;
 
 use std::{
@@ -17,55 +17,55 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-pub(super) use self::state::{ConnectionEvent, Link, is_subscription_limit};
+pub(super) use self::state::{ConnectionEvent, ConnectionState, is_subscription_limit};
 use self::{
-    keeper::Keeper,
-    state::{Changes, REFUSALS},
+    reconnect::Reconnector,
+    state::{ChangedConnections, ERROR_CHANNEL_CAPACITY},
 };
-use super::{Health, Settings, durables::StreamWatch, metrics::ConnectionMeters};
+use super::{ConnectionSettings, Health, durables::StreamWatch, metrics::ConnectionMetrics};
 use crate::client::Client;
 
 /// An attempt on a list of silent servers takes this long for each of them.
 const ESTABLISH_TIME: Duration = Duration::from_secs(5);
 
 pub(crate) struct Connection {
-    pub settings: Arc<Settings>,
+    pub settings: Arc<ConnectionSettings>,
     /// By the name of the stream.
     pub(super) stream_watches: Mutex<HashMap<String, Weak<StreamWatch>>>,
-    link: watch::Receiver<Link>,
-    refusals: broadcast::Sender<ConnectionEvent>,
+    state: watch::Receiver<ConnectionState>,
+    errors: broadcast::Sender<ConnectionEvent>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Connection {
     pub(crate) fn health(&self) -> Health {
-        match &*self.link.borrow() {
-            Link::Connecting => Health::Starting,
-            Link::Up { .. } => Health::Active,
-            Link::Down(failure) => Health::Failing(failure.clone()),
+        match &*self.state.borrow() {
+            ConnectionState::Connecting => Health::Starting,
+            ConnectionState::Up { .. } => Health::Active,
+            ConnectionState::Down(failure) => Health::Failing(failure.clone()),
         }
     }
 
     /// Waits, briefly, for the first attempt to end, and fails while the connection is down.
     pub(crate) async fn established(&self) -> Result<(), Failure> {
-        let mut link = self.link.clone();
-        _ = timeout(ESTABLISH_TIME, link.wait_for(|link| !matches!(link, Link::Connecting))).await;
-        match self.link() {
-            Link::Up { .. } => Ok(()),
-            Link::Down(failure) => Err(failure),
-            Link::Connecting => {
+        let mut state = self.state.clone();
+        _ = timeout(ESTABLISH_TIME, state.wait_for(|state| !matches!(state, ConnectionState::Connecting))).await;
+        match self.state() {
+            ConnectionState::Up { .. } => Ok(()),
+            ConnectionState::Down(failure) => Err(failure),
+            ConnectionState::Connecting => {
                 Err(Failure::retry("ConnectionFailed", format!("{} did not answer", self.settings.address())))
             }
         }
     }
 
-    pub(super) fn link(&self) -> Link {
-        self.link.borrow().clone()
+    pub(super) fn state(&self) -> ConnectionState {
+        self.state.borrow().clone()
     }
 
     pub(super) fn client(&self) -> Option<Client> {
-        match &*self.link.borrow() {
-            Link::Up { client, .. } => Some(client.clone()),
+        match &*self.state.borrow() {
+            ConnectionState::Up { client, .. } => Some(client.clone()),
             _ => None,
         }
     }
@@ -78,24 +78,24 @@ impl Connection {
     }
 
     pub(super) fn watch(&self) -> ConnectionWatch {
-        let mut link = self.link.clone();
-        link.mark_unchanged();
-        ConnectionWatch { link, refusals: self.refusals.subscribe() }
+        let mut state = self.state.clone();
+        state.mark_unchanged();
+        ConnectionWatch { state, errors: self.errors.subscribe() }
     }
 }
 
 pub(super) struct ConnectionWatch {
-    link: watch::Receiver<Link>,
-    refusals: broadcast::Receiver<ConnectionEvent>,
+    state: watch::Receiver<ConnectionState>,
+    errors: broadcast::Receiver<ConnectionEvent>,
 }
 
 impl ConnectionWatch {
     pub(super) async fn next(&mut self) -> ConnectionEvent {
         tokio::select! {
-            Ok(()) = self.link.changed() => ConnectionEvent::LinkChanged,
-            refusal = self.refusals.recv() => match refusal {
+            Ok(()) = self.state.changed() => ConnectionEvent::ConnectionChanged,
+            error = self.errors.recv() => match error {
                 Ok(event) => event,
-                Err(broadcast::error::RecvError::Lagged(_)) => ConnectionEvent::RefusalsLost,
+                Err(broadcast::error::RecvError::Lagged(_)) => ConnectionEvent::ServerErrorsLost,
                 Err(broadcast::error::RecvError::Closed) => std::future::pending().await,
             },
         }
@@ -103,37 +103,37 @@ impl ConnectionWatch {
 }
 
 pub(super) struct Connections {
-    open: Mutex<HashMap<Arc<Settings>, Weak<Connection>>>,
-    changed: Arc<Changes>,
-    meters: ConnectionMeters,
+    open: Mutex<HashMap<Arc<ConnectionSettings>, Weak<Connection>>>,
+    changed: Arc<ChangedConnections>,
+    metrics: ConnectionMetrics,
 }
 
 impl Connections {
-    pub(super) fn new(meters: ConnectionMeters) -> Self {
-        Self { open: Mutex::default(), changed: Arc::default(), meters }
+    pub(super) fn new(metrics: ConnectionMetrics) -> Self {
+        Self { open: Mutex::default(), changed: Arc::default(), metrics }
     }
 
-    pub(super) fn get(&self, settings: &Settings) -> Arc<Connection> {
+    pub(super) fn get(&self, settings: &ConnectionSettings) -> Arc<Connection> {
         let mut open = self.open.lock();
         if let Some(connection) = open.get(settings).and_then(Weak::upgrade) {
             return connection;
         }
         let settings = Arc::new(settings.clone());
-        let (link, link_receiver) = watch::channel(Link::Connecting);
-        let refusals = broadcast::Sender::new(REFUSALS);
-        let keeper = Keeper {
+        let (state, state_receiver) = watch::channel(ConnectionState::Connecting);
+        let errors = broadcast::Sender::new(ERROR_CHANNEL_CAPACITY);
+        let reconnector = Reconnector {
             settings: settings.clone(),
-            link,
-            refusals: refusals.clone(),
+            state,
+            errors: errors.clone(),
             changed: self.changed.clone(),
-            meters: self.meters.clone(),
+            metrics: self.metrics.clone(),
         };
-        let task = AbortOnDropHandle::new(tokio::spawn(keeper.run()));
+        let task = AbortOnDropHandle::new(tokio::spawn(reconnector.run()));
         let connection = Arc::new(Connection {
             settings: settings.clone(),
             stream_watches: Mutex::default(),
-            link: link_receiver,
-            refusals,
+            state: state_receiver,
+            errors,
             _task: task,
         });
         open.retain(|_, connection| connection.strong_count() > 0);
@@ -142,8 +142,8 @@ impl Connections {
     }
 
     /// Waits for the connections whose link has changed since the last call. Cancel safe.
-    pub(super) async fn changed(&self) -> HashSet<Arc<Settings>> {
-        self.changed.bell.notified().await;
+    pub(super) async fn changed(&self) -> HashSet<Arc<ConnectionSettings>> {
+        self.changed.notify.notified().await;
         std::mem::take(&mut self.changed.connections.lock())
     }
 
@@ -159,16 +159,16 @@ impl Connections {
 mod tests {
     use super::*;
 
-    fn connecting() -> (Connection, watch::Sender<Link>) {
-        let (sender, link) = watch::channel(Link::Connecting);
-        let settings = Arc::new(Settings::from_url("a").unwrap());
+    fn connecting() -> (Connection, watch::Sender<ConnectionState>) {
+        let (sender, state) = watch::channel(ConnectionState::Connecting);
+        let settings = Arc::new(ConnectionSettings::from_url("a").unwrap());
         let task = AbortOnDropHandle::new(tokio::spawn(async {}));
         (
             Connection {
                 settings,
                 stream_watches: Mutex::default(),
-                link,
-                refusals: broadcast::Sender::new(1),
+                state,
+                errors: broadcast::Sender::new(1),
                 _task: task,
             },
             sender,
@@ -177,18 +177,18 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn silent_servers_are_not_waited_for() {
-        let (connection, _link) = connecting();
+        let (connection, _state) = connecting();
         let failure = timeout(ESTABLISH_TIME * 2, connection.established()).await.unwrap().unwrap_err();
         assert_eq!(failure.reason, "ConnectionFailed");
     }
 
     #[tokio::test]
     async fn a_watch_that_lags_is_told() {
-        let (connection, _link) = connecting();
+        let (connection, _state) = connecting();
         let mut watch = connection.watch();
         for text in ["a", "b"] {
-            _ = connection.refusals.send(ConnectionEvent::Refusal(text.into()));
+            _ = connection.errors.send(ConnectionEvent::ServerError(text.into()));
         }
-        assert!(matches!(watch.next().await, ConnectionEvent::RefusalsLost));
+        assert!(matches!(watch.next().await, ConnectionEvent::ServerErrorsLost));
     }
 }

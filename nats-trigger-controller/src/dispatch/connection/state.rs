@@ -6,13 +6,13 @@ use parking_lot::Mutex;
 use shared::Failure;
 use tokio::sync::Notify;
 
-use crate::{client::Client, dispatch::Settings};
+use crate::{client::Client, dispatch::ConnectionSettings};
 
 /// How many of the server's errors may wait to be heard.
-pub(super) const REFUSALS: usize = 128;
+pub(super) const ERROR_CHANNEL_CAPACITY: usize = 128;
 
 #[derive(Clone)]
-pub(in crate::dispatch) enum Link {
+pub(in crate::dispatch) enum ConnectionState {
     Connecting,
     /// Each client has a higher `session` than the last, and none of its subscriptions.
     Up {
@@ -24,19 +24,19 @@ pub(in crate::dispatch) enum Link {
 
 #[derive(Clone)]
 pub(in crate::dispatch) enum ConnectionEvent {
-    LinkChanged,
+    ConnectionChanged,
     /// An error from the server. Only its text tells which subscription or request it is about.
-    Refusal(Arc<str>),
+    ServerError(Arc<str>),
     /// There were so many that some may not have been passed on.
-    RefusalsLost,
+    ServerErrorsLost,
 }
 
 #[derive(Default)]
-pub(super) struct Changes {
-    pub connections: Mutex<HashSet<Arc<Settings>>>,
-    pub bell: Notify,
+pub(super) struct ChangedConnections {
+    pub connections: Mutex<HashSet<Arc<ConnectionSettings>>>,
+    pub notify: Notify,
 }
 
-pub(in crate::dispatch) fn is_subscription_limit(refusal: &str) -> bool {
-    refusal.eq_ignore_ascii_case("maximum subscriptions exceeded")
+pub(in crate::dispatch) fn is_subscription_limit(error: &str) -> bool {
+    error.eq_ignore_ascii_case("maximum subscriptions exceeded")
 }

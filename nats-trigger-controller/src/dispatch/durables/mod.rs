@@ -1,11 +1,11 @@
 //! The leader's care of a trigger's durable consumers: making them, following their positions, and giving them up.
 
-mod edit;
-mod keep;
-mod mark;
+mod checkpoint;
 mod names;
 mod release;
+mod sync;
 mod timeline;
+mod topic_edit;
 mod tracker;
 mod watch;
 
@@ -14,7 +14,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use shared::{Cluster, Failure, Object};
 
-pub(crate) use self::{names::prefix, tracker::Tracker};
+pub(crate) use self::{names::prefix, tracker::PositionTracker};
 pub(super) use self::{
     names::{is_owned_by, name, owning_namespace, shared_name},
     watch::StreamWatch,
@@ -26,18 +26,18 @@ use super::{
 };
 use crate::api;
 
-/// Whether a subscription fails only for want of what [`Steward::keep`] provides.
-pub(crate) fn is_absence(failure: &Failure) -> bool {
+/// Whether a subscription fails only for want of what [`DurableManager::sync`] provides.
+pub(crate) fn is_not_found(failure: &Failure) -> bool {
     [STREAM_NOT_FOUND, CONSUMER_NOT_FOUND].contains(&failure.reason)
 }
 
 /// Whether NATS is the cause, and not the Lease or the API server.
 pub(crate) fn is_from_nats(failure: &Failure) -> bool {
-    is_absence(failure) || [REFUSED, UNAVAILABLE].contains(&failure.reason)
+    is_not_found(failure) || [REFUSED, UNAVAILABLE].contains(&failure.reason)
 }
 
 /// Acts for one trigger on one stream. Every write checks the Lease.
-pub(crate) struct Steward<'a> {
+pub(crate) struct DurableManager<'a> {
     cluster: &'a Cluster,
     object: &'a Object,
     connection: &'a Arc<Connection>,
@@ -45,7 +45,7 @@ pub(crate) struct Steward<'a> {
     api: Api<'a>,
 }
 
-impl<'a> Steward<'a> {
+impl<'a> DurableManager<'a> {
     pub(crate) fn new(
         cluster: &'a Cluster,
         object: &'a Object,
@@ -80,9 +80,9 @@ impl<'a> Steward<'a> {
     /// Sets `fields` of its config, and returns what it is like after that. Equal ones cost no request.
     async fn update(&self, name: &str, live: ConsumerInfo, fields: &Value) -> Result<ConsumerInfo, Failure> {
         // The server leaves zeros out.
-        let holds =
+        let is_set =
             |(key, value): (&String, &Value)| live.config[key] == *value || (live.config[key].is_null() && *value == 0);
-        if fields.as_object().into_iter().flatten().all(holds) {
+        if fields.as_object().into_iter().flatten().all(is_set) {
             return Ok(live);
         }
         self.cluster.check_lease()?;
@@ -90,13 +90,13 @@ impl<'a> Steward<'a> {
     }
 
     async fn delete(&self, name: &str) -> Result<(), Failure> {
-        self.confirm().await?;
+        self.confirm_trigger().await?;
         self.cluster.check_lease()?;
         self.api.delete_consumer(name).await
     }
 
     /// No durable is given up on the word of a cache: a later trigger of the same name has the same durables.
-    async fn confirm(&self) -> Result<(), Failure> {
+    async fn confirm_trigger(&self) -> Result<(), Failure> {
         match self.cluster.get(&api::TRIGGER, &self.object.key).await? {
             Some(live) if live.uid == self.object.uid && live.generation == self.object.generation => Ok(()),
             _ => Err(Failure::pending()),

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use shared::Failure;
 
 use super::{
-    Steward, is_owned_by,
-    mark::Mark,
-    merged, prefix,
+    DurableManager,
+    checkpoint::Checkpoint,
+    is_owned_by, merged, prefix,
     timeline::Timeline,
-    tracker::{Place, Tracker},
+    tracker::{DurableState, PositionTracker},
 };
 use crate::{
     api::DeletionPolicy,
@@ -34,7 +34,7 @@ pub(super) fn expiry() -> Timestamp {
     Timestamp::now().checked_add(LIFETIME).unwrap_or(Timestamp::MAX)
 }
 
-impl Steward<'_> {
+impl DurableManager<'_> {
     /// Deletes the trigger's durables, or leaves them for a later one, except one that it now binds to.
     pub(crate) async fn release(&self, policy: DeletionPolicy, except: Option<&str>) -> Result<(), Failure> {
         let stream = match self.stream_info().await {
@@ -54,11 +54,11 @@ impl Steward<'_> {
         stream: Option<&StreamInfo>,
     ) -> Result<(), Failure> {
         // A work queue keeps the place itself, and a durable that waited there would shut out any other.
-        let is_queue = stream.is_some_and(|stream| stream.retention == Retention::WorkQueue);
-        let limit = stream.and_then(|stream| stream.idle_limit);
+        let is_work_queue = stream.is_some_and(|stream| stream.retention == Retention::WorkQueue);
+        let limit = stream.and_then(|stream| stream.max_inactive_threshold);
         let lifetime = match policy {
             DeletionPolicy::Retain => Some(limit.unwrap_or_default()),
-            DeletionPolicy::Expire if !is_queue => Some(LIFETIME.min(limit.unwrap_or(LIFETIME))),
+            DeletionPolicy::Expire if !is_work_queue => Some(LIFETIME.min(limit.unwrap_or(LIFETIME))),
             DeletionPolicy::Expire | DeletionPolicy::Delete => None,
         };
         let (trigger, mut names) = (&self.object.key, self.api.consumer_names().await?);
@@ -72,9 +72,9 @@ impl Steward<'_> {
             };
             let mut metadata = live.config["metadata"].clone();
             if metadata[POSITION].is_null() {
-                self.confirm().await?;
-                let place = self.last_place_of(&live, stream);
-                metadata = merged(&metadata, &json!({POSITION: json!(place.to_saved(name)).to_string()}));
+                self.confirm_trigger().await?;
+                let state = self.final_state_of(&live, stream);
+                metadata = merged(&metadata, &json!({POSITION: json!(state.to_saved(name)).to_string()}));
             }
             self.update(name, live, &json!({"inactive_threshold": nanos(lifetime), "metadata": metadata})).await?;
         }
@@ -82,59 +82,66 @@ impl Steward<'_> {
     }
 
     /// Forgets the positions of former targets, except where the stream may remove their durables early.
-    pub(super) async fn retire_others(&self, tracker: &mut Tracker, kept: &[String], stream: Option<&StreamInfo>) {
-        let is_needed = stream.is_none_or(|it| it.idle_limit.is_some() && it.retention != Retention::WorkQueue);
-        tracker.places.retain(|name, place| {
+    pub(super) async fn retire_others(
+        &self,
+        tracker: &mut PositionTracker,
+        kept: &[String],
+        stream: Option<&StreamInfo>,
+    ) {
+        let is_needed =
+            stream.is_none_or(|it| it.max_inactive_threshold.is_some() && it.retention != Retention::WorkQueue);
+        tracker.states.retain(|name, state| {
             let is_own = name.starts_with(&prefix(&self.object.key));
-            place.stream == self.stream && (kept.contains(name) || (is_needed && is_own))
+            state.stream == self.stream && (kept.contains(name) || (is_needed && is_own))
         });
-        for (name, place) in tracker.places.iter_mut().filter(|it| it.1.until.is_none() && !kept.contains(it.0)) {
+        for (name, state) in tracker.states.iter_mut().filter(|it| it.1.until.is_none() && !kept.contains(it.0)) {
             // The last look is a few seconds old, and will do if there is no newer one.
             if let Ok(Some(live)) = self.consumer(name, stream).await
-                && stream.is_some_and(|stream| !place.timeline.is_truncated(stream))
+                && stream.is_some_and(|stream| !state.timeline.is_truncated(stream))
             {
-                place.mark.done = self.last_place_of(&live, stream).mark.done;
+                state.checkpoint.done = self.final_state_of(&live, stream).checkpoint.done;
             }
-            (place.mark, place.until) = (Mark::saved(place.mark.done, place.mark.failing), Some(expiry()));
+            (state.checkpoint, state.until) =
+                (Checkpoint::saved(state.checkpoint.done, state.checkpoint.failing), Some(expiry()));
         }
-        let mut expiries = Vec::from_iter(tracker.places.values().filter_map(|place| place.until));
+        let mut expiries = Vec::from_iter(tracker.states.values().filter_map(|state| state.until));
         expiries.sort_unstable_by(|a, b| b.cmp(a));
         if let Some(oldest) = expiries.get(MAX_RETIRED) {
-            tracker.places.retain(|_, place| place.until.is_none_or(|until| until > *oldest));
+            tracker.states.retain(|_, state| state.until.is_none_or(|until| until > *oldest));
         }
     }
 
     /// Where a durable stands that is read no more.
-    fn last_place_of(&self, live: &ConsumerInfo, stream: Option<&StreamInfo>) -> Place {
-        let mut place = self.place_of(live, stream);
+    fn final_state_of(&self, live: &ConsumerInfo, stream: Option<&StreamInfo>) -> DurableState {
+        let mut state = self.state_of(live, stream);
         // A narrow filter leaves the durable behind the messages that it has passed over.
         if let Some(stream) = stream.filter(|_| live.backlog == 0 && live.in_flight == 0) {
-            place.skip_to(stream.last, stream);
+            state.skip_to(stream.last, stream);
         }
-        place
+        state
     }
 
     /// Where a durable stands that status does not know.
-    pub(super) fn place_of(&self, live: &ConsumerInfo, stream: Option<&StreamInfo>) -> Place {
-        let mut place = Place {
+    pub(super) fn state_of(&self, live: &ConsumerInfo, stream: Option<&StreamInfo>) -> DurableState {
+        let mut state = DurableState {
             stream: self.stream.to_owned(),
             stream_created: stream.map(|stream| stream.created.clone()),
             topic: live.filters().join(" "),
-            mark: Mark::first(live, stream.unwrap_or(&StreamInfo { first: 1, ..StreamInfo::default() })),
+            checkpoint: Checkpoint::first(live, stream.unwrap_or(&StreamInfo { first: 1, ..StreamInfo::default() })),
             timeline: Timeline::default(),
             former: Vec::new(),
             until: None,
         };
         if let Some(stream) = stream {
-            place.timeline.advance(stream, place.mark.done.sequence, std::iter::empty());
+            state.timeline.advance(stream, state.checkpoint.done.sequence, std::iter::empty());
         }
-        place
+        state
     }
 }
 
 /// Where a durable stood when it was released, if it was.
-pub(super) fn released_place(live: &ConsumerInfo) -> Option<Place> {
-    serde_json::from_str(live.config["metadata"][POSITION].as_str()?).ok().map(Place::from_saved)
+pub(super) fn released_state(live: &ConsumerInfo) -> Option<DurableState> {
+    serde_json::from_str(live.config["metadata"][POSITION].as_str()?).ok().map(DurableState::from_saved)
 }
 
 /// Its metadata once it is in use again.

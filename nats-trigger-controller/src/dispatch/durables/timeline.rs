@@ -4,7 +4,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::mark::Loss;
+use super::checkpoint::Loss;
 use crate::{api::Start, dispatch::info::StreamInfo};
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -15,16 +15,16 @@ use shared::{
 use tokio::time::Instant;
 
 use super::{
-    mark::{Loss, Mark},
+    checkpoint::{Checkpoint, Loss},
     timeline::Timeline,
-    watch::{StreamWatch, TRACKERS, look_period},
+    watch::{StreamWatch, TRACKERS, poll_period},
 };
 use crate::{
     api::{FormerTopic, Position},
     dispatch::{
         Connection, TargetId,
         info::{Cursor, StreamInfo},
-        meters::Meters,
+        trigger_metrics::TriggerMetrics,
     },
 };
 
@@ -34,7 +34,7 @@ const SAVE_INTERVAL_PER_TRIGGER: Duration = Duration::from_millis(200);
 /// One that moves only past the messages of other subjects is saved this many times less often.
 const PASSIVE_FACTOR: u32 = 30;
 /// After this long, a consumer knows of a message that its stream has stored.
-const SIGNAL_TIME: Duration = Duration::from_secs(1);
+const PROPAGATION_TIME: Duration = Duration::from_secs(1);
 /// How often to look at the durables of a stream that NATS does not let us ask about.
 const UNWATCHED_PERIOD: Duration = Duration::from_secs(30);
 /// More would not fit the condition.
@@ -42,18 +42,18 @@ const MAX_GAPS: usize = 8;
 
 /// One durable's [`Position`], with all that the last look showed.
 #[derive(Clone)]
-pub(super) struct Place {
+pub(super) struct DurableState {
     pub stream: String,
     pub stream_created: Option<String>,
     pub topic: String,
-    pub mark: Mark,
+    pub checkpoint: Checkpoint,
     pub timeline: Timeline,
     pub former: Vec<FormerTopic>,
     /// Set once its target has gone.
     pub until: Option<Timestamp>,
 }
 
-impl Place {
+impl DurableState {
     pub(super) fn from_saved(saved: Position) -> Self {
         let Position { stream, stream_created, topic, sequence, deliveries, failing, former, until, .. } = saved;
         let timeline = Timeline {
@@ -62,27 +62,27 @@ impl Place {
             done_time: saved.time,
             next: None,
         };
-        let mark = Mark::saved(Cursor { sequence: sequence.min(1 << 62), deliveries }, failing);
-        Self { stream, stream_created, topic, mark, timeline, former, until }
+        let checkpoint = Checkpoint::saved(Cursor { sequence: sequence.min(1 << 62), deliveries }, failing);
+        Self { stream, stream_created, topic, checkpoint, timeline, former, until }
     }
 
     /// For a durable that has nothing to deliver up to `sequence`.
     pub(super) fn skip_to(&mut self, sequence: u64, stream: &StreamInfo) {
-        self.mark.skip_to(sequence);
-        self.timeline.advance(stream, self.mark.done.sequence, std::iter::empty());
+        self.checkpoint.skip_to(sequence);
+        self.timeline.advance(stream, self.checkpoint.done.sequence, std::iter::empty());
     }
 
     /// Takes over what outlasts a new filter or a new durable.
-    pub(super) fn succeed(&mut self, earlier: Self) {
+    pub(super) fn inherit(&mut self, earlier: Self) {
         self.former = earlier.former;
         self.timeline.done_time = self.timeline.done_time.max(earlier.timeline.done_time);
     }
 
     pub(super) fn to_saved(&self, consumer: &str) -> Position {
-        let Self { stream, stream_created, topic, mark, timeline, former, until } = self.clone();
+        let Self { stream, stream_created, topic, checkpoint, timeline, former, until } = self.clone();
         let Timeline { last: stream_last, last_time: stream_last_time, done_time: time, .. } = timeline;
-        let Cursor { sequence, deliveries } = mark.done;
-        let (consumer, failing) = (consumer.to_owned(), mark.failing);
+        let Cursor { sequence, deliveries } = checkpoint.done;
+        let (consumer, failing) = (consumer.to_owned(), checkpoint.failing);
         Position {
             consumer,
             stream,
@@ -100,9 +100,9 @@ impl Place {
     }
 }
 
-pub(crate) struct Tracker {
+pub(crate) struct PositionTracker {
     /// By the name of the consumer.
-    pub(super) places: BTreeMap<String, Place>,
+    pub(super) states: BTreeMap<String, DurableState>,
     /// The generation and the targets whose durables are known to be as they should.
     pub(super) converged: Option<(i64, Vec<TargetId>)>,
     /// All targets share one durable.
@@ -115,33 +115,33 @@ pub(crate) struct Tracker {
     pub(super) must_save: bool,
     /// A durable has work, or the look has failed, so the next may differ although the stream does not.
     pub(super) is_busy: bool,
-    stream: Option<Watched>,
+    stream: Option<WatchedStream>,
     /// What status had at the last pass, and what it is to have.
     stored: Vec<Position>,
     saved: Vec<Position>,
     saved_at: Option<Instant>,
-    shown: Vec<Gap>,
-    shown_at: Option<Instant>,
-    unshown: Vec<(Cause, String, Range<u64>)>,
+    reported_gaps: Vec<Gap>,
+    gaps_reported_at: Option<Instant>,
+    pending_gaps: Vec<(Cause, String, Range<u64>)>,
 }
 
-struct Watched {
+struct WatchedStream {
     watch: Arc<StreamWatch>,
     first: u64,
     last: u64,
     /// Its first sequence when the positions were saved.
     saved_first: u64,
-    /// Its last sequence of at least [`SIGNAL_TIME`] ago, and the next to become that.
-    known: u64,
-    next_known: (u64, Instant),
+    /// Its last sequence of at least [`PROPAGATION_TIME`] ago, and the next to become that.
+    settled_last: u64,
+    next_settled: (u64, Instant),
     created: String,
 }
 
-impl Tracker {
+impl PositionTracker {
     pub(crate) fn new(saved: Vec<Position>, shared: bool) -> Self {
         TRACKERS.fetch_add(1, Relaxed);
         Self {
-            places: saved.iter().map(|it| (it.consumer.clone(), Place::from_saved(it.clone()))).collect(),
+            states: saved.iter().map(|it| (it.consumer.clone(), DurableState::from_saved(it.clone()))).collect(),
             converged: None,
             shared,
             is_unwatched: false,
@@ -152,9 +152,9 @@ impl Tracker {
             stored: saved.clone(),
             saved,
             saved_at: None,
-            shown: Vec::new(),
-            shown_at: None,
-            unshown: Vec::new(),
+            reported_gaps: Vec::new(),
+            gaps_reported_at: None,
+            pending_gaps: Vec::new(),
         }
     }
 
@@ -163,19 +163,21 @@ impl Tracker {
         std::mem::replace(&mut self.stored, stored.to_vec()) != stored && self.saved != stored
     }
 
-    /// Notes the state of the stream, and has it watched. Returns [`super::mark::Survey::known`].
+    /// Notes the state of the stream, and has it watched. Returns [`super::checkpoint::Observation::settled_last`].
     pub(super) fn watch(&mut self, connection: &Arc<Connection>, name: &str, info: &StreamInfo) -> u64 {
         let (first, last, now) = (info.first, info.last, Instant::now());
         let earlier = self.stream.take().filter(|earlier| earlier.created == info.created && earlier.last <= last);
-        let (known, next_known) = match &earlier {
-            Some(Watched { next_known: (next, at), .. }) if at.elapsed() >= SIGNAL_TIME => (*next, (last, now)),
-            Some(earlier) => (earlier.known, earlier.next_known),
+        let (settled_last, next_settled) = match &earlier {
+            Some(WatchedStream { next_settled: (next, at), .. }) if at.elapsed() >= PROPAGATION_TIME => {
+                (*next, (last, now))
+            }
+            Some(earlier) => (earlier.settled_last, earlier.next_settled),
             None => (0, (last, now)),
         };
         let saved_first = earlier.as_ref().map_or(first, |earlier| earlier.saved_first);
         let (watch, created) = (StreamWatch::of(connection, name, info), info.created.clone());
-        self.stream = Some(Watched { watch, first, last, saved_first, known, next_known, created });
-        known
+        self.stream = Some(WatchedStream { watch, first, last, saved_first, settled_last, next_settled, created });
+        settled_last
     }
 
     pub(super) fn unwatch(&mut self) {
@@ -183,16 +185,22 @@ impl Tracker {
     }
 
     /// Counts a loss, and keeps it for status. Those that touch become one.
-    pub(super) fn record(&mut self, meters: &Meters, cause: Cause, stream: &str, Loss { range, certain }: Loss) {
-        meters.gap(cause, certain);
+    pub(super) fn record(
+        &mut self,
+        metrics: &TriggerMetrics,
+        cause: Cause,
+        stream: &str,
+        Loss { range, certain }: Loss,
+    ) {
+        metrics.record_gap(cause, certain);
         // The entry goes on with what the stream did.
-        let place =
+        let location =
             format!("stream {stream}{}", if cause == Cause::Deleted && certain == 0 { " may have" } else { "" });
-        let is_full = self.unshown.len() >= MAX_GAPS;
-        let joins = |known: &Range<u64>| is_full || (known.start <= range.end && range.start <= known.end);
-        match self.unshown.iter_mut().rfind(|known| known.0 == cause && known.1 == place && joins(&known.2)) {
-            Some((_, _, known)) => *known = known.start.min(range.start)..known.end.max(range.end),
-            None => self.unshown.push((cause, place, range)),
+        let is_full = self.pending_gaps.len() >= MAX_GAPS;
+        let joins = |other: &Range<u64>| is_full || (other.start <= range.end && range.start <= other.end);
+        match self.pending_gaps.iter_mut().rfind(|gap| gap.0 == cause && gap.1 == location && joins(&gap.2)) {
+            Some((_, _, other)) => *other = other.start.min(range.start)..other.end.max(range.end),
+            None => self.pending_gaps.push((cause, location, range)),
         }
     }
 
@@ -204,43 +212,46 @@ impl Tracker {
             left.inspect(|left| pass.requeue_after(*left)).is_none()
         };
         // A gap is saved together with the position behind it, so that a restart neither repeats nor forgets it.
-        if !self.unshown.is_empty() && (self.must_save || is_due(self.shown_at, SAVE_INTERVAL)) {
-            self.shown.extend(self.unshown.drain(..).map(|(cause, place, range)| Gap::new(cause, &place, range)));
-            self.shown.drain(..self.shown.len().saturating_sub(MAX_GAPS));
-            (self.shown_at, self.must_save) = (Some(Instant::now()), true);
+        if !self.pending_gaps.is_empty() && (self.must_save || is_due(self.gaps_reported_at, SAVE_INTERVAL)) {
+            self.reported_gaps
+                .extend(self.pending_gaps.drain(..).map(|(cause, location, range)| Gap::new(cause, &location, range)));
+            self.reported_gaps.drain(..self.reported_gaps.len().saturating_sub(MAX_GAPS));
+            (self.gaps_reported_at, self.must_save) = (Some(Instant::now()), true);
         }
-        let positions = Vec::from_iter(self.places.iter().map(|(consumer, place)| place.to_saved(consumer)));
+        let positions = Vec::from_iter(self.states.iter().map(|(consumer, state)| state.to_saved(consumer)));
         let is_worthwhile = || match self.change(&positions) {
             Change::None => false,
             Change::Passive => is_due(self.saved_at, interval * PASSIVE_FACTOR),
             Change::Progress => is_due(self.saved_at, interval),
             Change::Other => true,
         };
-        if self.must_save || (self.unshown.is_empty() && is_worthwhile()) {
+        if self.must_save || (self.pending_gaps.is_empty() && is_worthwhile()) {
             (self.saved, self.saved_at, self.must_save) = (positions, Some(Instant::now()), false);
             self.stream.iter_mut().for_each(|stream| stream.saved_first = stream.first);
         }
         match &self.stream {
             Some(stream) => {
                 stream.watch.subscribe(pass);
-                let may_pass = |place: &Place| {
-                    place.until.is_none() && place.mark.done.sequence < stream.last && stream.known < stream.last
+                let may_advance = |state: &DurableState| {
+                    state.until.is_none()
+                        && state.checkpoint.done.sequence < stream.last
+                        && stream.settled_last < stream.last
                 };
-                if self.is_busy || self.places.values().any(may_pass) {
-                    pass.requeue_after(look_period());
+                if self.is_busy || self.states.values().any(may_advance) {
+                    pass.requeue_after(poll_period());
                 }
             }
-            None if self.is_unwatched || self.is_busy => pass.requeue_after(UNWATCHED_PERIOD.max(look_period())),
+            None if self.is_unwatched || self.is_busy => pass.requeue_after(UNWATCHED_PERIOD.max(poll_period())),
             None => {}
         }
-        (self.saved.clone(), &self.shown)
+        (self.saved.clone(), &self.reported_gaps)
     }
 
     fn change(&self, positions: &[Position]) -> Change {
         let each = self.saved.iter().zip(positions).map(|(saved, now)| {
             // Once retention passes a saved position, a restart cannot tell that nothing was lost.
-            let is_threatened =
-                |it: &Watched| it.first != it.saved_first && saved.sequence < it.first.midpoint(it.last);
+            let is_near_retention =
+                |it: &WatchedStream| it.first != it.saved_first && saved.sequence < it.first.midpoint(it.last);
             if (&saved.consumer, &saved.stream, &saved.topic, saved.until)
                 != (&now.consumer, &now.stream, &now.topic, now.until)
             {
@@ -249,7 +260,7 @@ impl Tracker {
                 != (now.deliveries, now.failing, &now.stream_created)
             {
                 Change::Progress
-            } else if saved.sequence != now.sequence && self.stream.as_ref().is_some_and(is_threatened) {
+            } else if saved.sequence != now.sequence && self.stream.as_ref().is_some_and(is_near_retention) {
                 Change::Passive
             } else {
                 Change::None
@@ -267,7 +278,7 @@ enum Change {
     Other,
 }
 
-impl Drop for Tracker {
+impl Drop for PositionTracker {
     fn drop(&mut self) {
         TRACKERS.fetch_sub(1, Relaxed);
     }
@@ -280,7 +291,7 @@ mod tests {
     #[test]
     fn only_another_leaders_write_outdates_a_tracker() {
         let at = |sequence| vec![Position { sequence, ..Position::default() }];
-        let mut tracker = Tracker::new(at(1), false);
+        let mut tracker = PositionTracker::new(at(1), false);
         tracker.saved = at(2);
         assert_eq!([1, 2, 2, 3].map(|stored| tracker.is_outdated_by(&at(stored))), [false, false, false, true]);
     }

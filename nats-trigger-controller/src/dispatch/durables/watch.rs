@@ -21,14 +21,14 @@ use crate::dispatch::{
 };
 
 /// A stream is looked at this often, or less: all triggers together cause at most a hundred passes a second.
-const LOOK_PERIOD: Duration = Duration::from_secs(2);
-const LOOK_PERIOD_PER_TRIGGER: Duration = Duration::from_millis(10);
+const POLL_PERIOD: Duration = Duration::from_secs(2);
+const POLL_PERIOD_PER_TRIGGER: Duration = Duration::from_millis(10);
 
 /// The number of live trackers, which scales the poll period and the save interval.
 pub(super) static TRACKERS: AtomicU32 = AtomicU32::new(0);
 
-pub(super) fn look_period() -> Duration {
-    LOOK_PERIOD.max(LOOK_PERIOD_PER_TRIGGER * TRACKERS.load(Relaxed))
+pub(super) fn poll_period() -> Duration {
+    POLL_PERIOD.max(POLL_PERIOD_PER_TRIGGER * TRACKERS.load(Relaxed))
 }
 
 /// It ends with its last holder, or with the connection.
@@ -60,7 +60,7 @@ impl StreamWatch {
 
 async fn poll(watch: Weak<StreamWatch>, connection: Weak<Connection>, stream: String) -> Option<()> {
     loop {
-        sleep(look_period()).await;
+        sleep(poll_period()).await;
         let (watch, connection) = (watch.upgrade()?, connection.upgrade()?);
         let info = match async { Api::new(&connection, &stream)?.stream().await }.await {
             Err(failure) if failure.reason == UNAVAILABLE => continue,

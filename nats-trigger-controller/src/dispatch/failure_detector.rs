@@ -5,18 +5,18 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// A target is refusing when this many attempts in a row have failed,
-const FAILURES: u32 = 3;
+const FAILURE_THRESHOLD: u32 = 3;
 /// or one has failed after this long,
 const LONG_ATTEMPT: Duration = Duration::from_secs(60);
 /// and it has accepted nothing for this long. The time doubles with each relapse, so that status does not flap.
-const PATIENCE: Duration = Duration::from_secs(10);
+const GRACE_PERIOD: Duration = Duration::from_secs(10);
 const MAX_RELAPSES: u32 = 5;
-const RELAPSE_TIME: Duration = Duration::from_secs(3600);
+const RELAPSE_WINDOW: Duration = Duration::from_secs(3600);
 /// Each new cause is a write, so one stands for at least this long.
-const CAUSE_TIME: Duration = Duration::from_secs(60);
+const CAUSE_UPDATE_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
-pub(super) struct Cause {
+pub(super) struct FailureCause {
     /// Without the body of the answer, which may differ each time.
     pub summary: String,
     pub with_answer: String,
@@ -24,7 +24,7 @@ pub(super) struct Cause {
 
 /// The failures of one target.
 #[derive(Default)]
-pub(super) struct Refusals {
+pub(super) struct FailureDetector {
     /// Since the last message that it accepted.
     streak: Option<Streak>,
     /// How often it has been refusing lately, and when it last began to.
@@ -34,19 +34,19 @@ pub(super) struct Refusals {
 struct Streak {
     since: Instant,
     failures: u32,
-    latest: Cause,
+    latest: FailureCause,
     /// What status says, and since when.
-    shown: Option<(Cause, Instant)>,
+    reported: Option<(FailureCause, Instant)>,
 }
 
-impl Refusals {
+impl FailureDetector {
     /// A message that fails again while others pass is itself at fault, so `begins_streak` is false for it.
-    pub(super) fn failed(&mut self, cause: Cause, began: Instant, begins_streak: bool) {
-        let weight = if began.elapsed() >= LONG_ATTEMPT { FAILURES } else { 1 };
+    pub(super) fn failed(&mut self, cause: FailureCause, began: Instant, begins_streak: bool) {
+        let weight = if began.elapsed() >= LONG_ATTEMPT { FAILURE_THRESHOLD } else { 1 };
         match &mut self.streak {
             Some(streak) => (streak.failures, streak.latest) = (streak.failures.saturating_add(weight), cause),
             None if begins_streak => {
-                self.streak = Some(Streak { since: Instant::now(), failures: weight, latest: cause, shown: None });
+                self.streak = Some(Streak { since: Instant::now(), failures: weight, latest: cause, reported: None });
             }
             None => {}
         }
@@ -54,27 +54,30 @@ impl Refusals {
 
     /// The target has accepted a message, or has another address. Returns whether it was refusing.
     pub(super) fn clear(&mut self) -> bool {
-        self.streak.take().is_some_and(|streak| streak.shown.is_some())
+        self.streak.take().is_some_and(|streak| streak.reported.is_some())
     }
 
     /// Lets time pass. Returns whether [`Self::cause`] has changed.
-    pub(super) fn review(&mut self) -> bool {
+    pub(super) fn evaluate(&mut self) -> bool {
         let Some(streak) = &mut self.streak else { return false };
-        let relapses = self.relapses.filter(|(_, last)| last.elapsed() < RELAPSE_TIME).map_or(0, |(count, _)| count);
-        match &streak.shown {
-            Some((shown, at)) if shown.summary != streak.latest.summary && at.elapsed() >= CAUSE_TIME => {}
-            None if streak.failures >= FAILURES && streak.since.elapsed() >= PATIENCE * (1 << relapses) => {
+        let relapses = self.relapses.filter(|(_, last)| last.elapsed() < RELAPSE_WINDOW).map_or(0, |(count, _)| count);
+        match &streak.reported {
+            Some((reported, at))
+                if reported.summary != streak.latest.summary && at.elapsed() >= CAUSE_UPDATE_INTERVAL => {}
+            None if streak.failures >= FAILURE_THRESHOLD
+                && streak.since.elapsed() >= GRACE_PERIOD * (1 << relapses) =>
+            {
                 self.relapses = Some(((relapses + 1).min(MAX_RELAPSES), Instant::now()));
             }
             _ => return false,
         }
-        streak.shown = Some((streak.latest.clone(), Instant::now()));
+        streak.reported = Some((streak.latest.clone(), Instant::now()));
         true
     }
 
     /// Why the target counts as refusing, if it does.
     pub(super) fn cause(&self) -> Option<&str> {
-        Some(&self.streak.as_ref()?.shown.as_ref()?.0.with_answer)
+        Some(&self.streak.as_ref()?.reported.as_ref()?.0.with_answer)
     }
 }
 
@@ -85,13 +88,13 @@ mod tests {
     /// One step a second: a digit is a failure with that cause, `r` a failure again, `+` a success, `.` nothing.
     /// Returns the seconds at which status changes.
     async fn changes(steps: &str) -> Vec<usize> {
-        let (mut refusals, mut changes) = (Refusals::default(), Vec::new());
+        let (mut detector, mut changes) = (FailureDetector::default(), Vec::new());
         for (second, step) in steps.chars().enumerate() {
-            let cause = Cause { summary: step.into(), with_answer: format!("{step} {second}") };
+            let cause = FailureCause { summary: step.into(), with_answer: format!("{step} {second}") };
             if !"+.".contains(step) {
-                refusals.failed(cause, Instant::now(), step != 'r');
+                detector.failed(cause, Instant::now(), step != 'r');
             }
-            if (step == '+' && refusals.clear()) || refusals.review() {
+            if (step == '+' && detector.clear()) || detector.evaluate() {
                 changes.push(second);
             }
             tokio::time::advance(Duration::from_secs(1)).await;

@@ -12,25 +12,27 @@ use tokio::{
 };
 use tracing::{debug, info, warn};
 
-use super::state::{Changes, ConnectionEvent, Link, REFUSALS, is_subscription_limit};
+use super::state::{
+    ChangedConnections, ConnectionEvent, ConnectionState, ERROR_CHANNEL_CAPACITY, is_subscription_limit,
+};
 use crate::{
     client::{self, Server, Session},
-    dispatch::{Settings, metrics::ConnectionMeters},
+    dispatch::{ConnectionSettings, metrics::ConnectionMetrics},
 };
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(20);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
 const LOST: &str = "the connection to ";
 
-pub(super) struct Keeper {
-    pub settings: Arc<Settings>,
-    pub link: watch::Sender<Link>,
-    pub refusals: broadcast::Sender<ConnectionEvent>,
-    pub changed: Arc<Changes>,
-    pub meters: ConnectionMeters,
+pub(super) struct Reconnector {
+    pub settings: Arc<ConnectionSettings>,
+    pub state: watch::Sender<ConnectionState>,
+    pub errors: broadcast::Sender<ConnectionEvent>,
+    pub changed: Arc<ChangedConnections>,
+    pub metrics: ConnectionMetrics,
 }
 
-impl Keeper {
+impl Reconnector {
     pub(super) async fn run(self) {
         let (mut delay, mut peers) = (FIRST_RETRY_DELAY, Vec::new());
         let server = self.settings.address();
@@ -39,9 +41,9 @@ impl Keeper {
                 Ok(mut session) => {
                     info!(server, "connected to NATS");
                     let began = Instant::now();
-                    self.set(Link::Up { client: session.client(), session: number });
-                    let cause = session.run(|text| self.pass_on(text)).await;
-                    self.meters.disconnects.inc();
+                    self.set(ConnectionState::Up { client: session.client(), session: number });
+                    let cause = session.run(|text| self.broadcast_error(text)).await;
+                    self.metrics.disconnects.inc();
                     self.set_down(Failure::stalled("ConnectionFailed", format!("{LOST}{server} was lost: {cause}")));
                     peers = std::mem::take(&mut session.peers);
                     if began.elapsed() > MAX_RETRY_DELAY {
@@ -75,41 +77,43 @@ impl Keeper {
             }
         }
         // A server that refuses the login tells more than one that is away.
-        let telling = failures.into_iter().min_by_key(|failure| failure.reason == "ConnectionFailed");
-        let mut failure = telling.unwrap_or_else(|| Failure::stalled("ConnectionFailed", "no server is named"));
+        let most_specific = failures.into_iter().min_by_key(|failure| failure.reason == "ConnectionFailed");
+        let mut failure = most_specific.unwrap_or_else(|| Failure::stalled("ConnectionFailed", "no server is named"));
         failure.message = format!("cannot connect to {}: {}", self.settings.address(), failure.message);
         Err(failure)
     }
 
-    fn pass_on(&self, refusal: &str) {
+    fn broadcast_error(&self, error: &str) {
         // One refusal for the limit stands for all. An overflow would have everybody subscribe again, and there
         // that costs a member its place.
-        if !is_subscription_limit(refusal) || self.refusals.len() < REFUSALS / 2 {
-            _ = self.refusals.send(ConnectionEvent::Refusal(refusal.into()));
+        if !is_subscription_limit(error) || self.errors.len() < ERROR_CHANNEL_CAPACITY / 2 {
+            _ = self.errors.send(ConnectionEvent::ServerError(error.into()));
         }
     }
 
     fn set_down(&self, failure: Failure) {
-        if matches!(&*self.link.borrow(), Link::Down(known) if !is_news(known, &failure)) {
+        if matches!(&*self.state.borrow(), ConnectionState::Down(current) if !replaces_failure(current, &failure)) {
             debug!("{}", failure.message);
         } else {
             warn!("{}", failure.message);
-            self.set(Link::Down(failure));
+            self.set(ConnectionState::Down(failure));
         }
     }
 
-    fn set(&self, link: Link) {
-        self.link.send_replace(link);
+    fn set(&self, state: ConnectionState) {
+        self.state.send_replace(state);
         self.changed.connections.lock().insert(self.settings.clone());
-        self.changed.bell.notify_one();
+        self.changed.notify.notify_one();
     }
 }
 
 /// The servers of a list fail in turn, each with its own text, and each new text would rewrite every trigger's status.
 /// So the first cause stands while the reason does, unless TLS fails. A loss does not say why there is no way back.
-fn is_news(known: &Failure, failure: &Failure) -> bool {
+fn replaces_failure(current: &Failure, failure: &Failure) -> bool {
     let is_about_tls = |failure: &Failure| ["TLS", "fatal alert"].iter().any(|word| failure.message.contains(word));
-    known.reason != failure.reason || known.message.starts_with(LOST) || (is_about_tls(failure) && !is_about_tls(known))
+    current.reason != failure.reason
+        || current.message.starts_with(LOST)
+        || (is_about_tls(failure) && !is_about_tls(current))
 }
 
 #[cfg(test)]
@@ -117,12 +121,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_first_cause_stands_while_the_reason_does() {
+    fn the_first_cause_is_kept_until_the_reason_changes() {
         let [refused, silent, lost, tls] = ["refused", "timed out", LOST, "the TLS handshake failed"]
             .map(|text| Failure::stalled("ConnectionFailed", text));
-        assert!(!is_news(&refused, &silent));
-        assert!(is_news(&lost, &refused));
-        assert!(is_news(&refused, &tls) && !is_news(&tls, &refused));
-        assert!(is_news(&refused, &Failure::stalled("AuthenticationFailed", "no")));
+        assert!(!replaces_failure(&refused, &silent));
+        assert!(replaces_failure(&lost, &refused));
+        assert!(replaces_failure(&refused, &tls) && !replaces_failure(&tls, &refused));
+        assert!(replaces_failure(&refused, &Failure::stalled("AuthenticationFailed", "no")));
     }
 }

@@ -7,8 +7,8 @@
 use std::ops::Range;
 
 use crate::dispatch::{
+    delivery_log::DeliveryLog,
     info::{ConsumerInfo, Cursor, Retention, StreamInfo},
-    progress::Progress,
 };
 
 /// Sequences that left the stream unread.
@@ -20,7 +20,7 @@ pub(super) struct Loss {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Mark {
+pub(super) struct Checkpoint {
     /// All up to here is acknowledged, is not for this durable, or has been named as lost.
     pub done: Cursor,
     /// As `done`, but with the messages in flight.
@@ -28,13 +28,13 @@ pub(super) struct Mark {
     /// Messages after `done` have been refused.
     pub failing: bool,
     /// None if the mark comes from status.
-    pub look: Option<Look>,
-    pub old_holes: OldHoles,
+    pub snapshot: Option<Snapshot>,
+    pub prior_deletes: PriorDeletes,
 }
 
 /// Sequences ahead of the durable that had no message for it when the mark began.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct OldHoles {
+pub(super) struct PriorDeletes {
     /// There are at most this many, and none after sequence `last`.
     count: u64,
     last: u64,
@@ -42,9 +42,9 @@ pub(super) struct OldHoles {
     suspect: bool,
 }
 
-impl OldHoles {
+impl PriorDeletes {
     fn of(consumer: &ConsumerInfo, stream: &StreamInfo, read: u64) -> Self {
-        let count = stream.last.saturating_sub(read + consumer.backlog).max(stream.holes);
+        let count = stream.last.saturating_sub(read + consumer.backlog).max(stream.interior_deletes);
         Self { count, last: stream.last, suspect: false }
     }
 
@@ -58,47 +58,53 @@ impl OldHoles {
 
 /// The rest of what the last look showed.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Look {
+pub(super) struct Snapshot {
     pub backlog: u64,
     pub in_flight: u64,
     /// It had no backlog, and was being pulled from.
     waiting: bool,
     pub last: u64,
-    holes: u64,
+    interior_deletes: u64,
 }
 
 /// One look. The stream is read twice, because it may lose messages while the durable is being read.
-pub(super) struct Survey<'a> {
+pub(super) struct Observation<'a> {
     pub before: &'a StreamInfo,
     pub consumer: &'a ConsumerInfo,
     pub after: &'a StreamInfo,
     /// The stream's last sequence of a while ago. A consumer learns of a new message a moment after the stream.
-    pub known: u64,
+    pub settled_last: u64,
 }
 
-impl Survey<'_> {
+impl Observation<'_> {
     /// Whether the durable makes one delivery for each message.
-    fn gets_all(&self) -> bool {
+    fn matches_all(&self) -> bool {
         let Self { consumer, after, .. } = self;
         after.is_covered_by(&consumer.filters()) && consumer.config["deliver_policy"] != "last_per_subject"
     }
 }
 
-impl Look {
+impl Snapshot {
     fn of(consumer: &ConsumerInfo, stream: &StreamInfo) -> Self {
-        let ConsumerInfo { backlog, in_flight, pulls, .. } = *consumer;
-        Self { backlog, in_flight, waiting: backlog == 0 && pulls > 0, last: stream.last, holes: stream.holes }
+        let ConsumerInfo { backlog, in_flight, waiting_pulls, .. } = *consumer;
+        Self {
+            backlog,
+            in_flight,
+            waiting: backlog == 0 && waiting_pulls > 0,
+            last: stream.last,
+            interior_deletes: stream.interior_deletes,
+        }
     }
 }
 
-impl Mark {
+impl Checkpoint {
     /// For a durable with no earlier mark. What is gone by now is not held against it.
     pub(super) fn first(consumer: &ConsumerInfo, stream: &StreamInfo) -> Self {
         let at_least_first = |cursor: Cursor| Cursor { sequence: cursor.sequence.max(stream.first - 1), ..cursor };
         let read = at_least_first(consumer.delivered);
-        let done = if consumer.in_flight == 0 { read } else { at_least_first(consumer.floor) };
-        let old_holes = OldHoles::of(consumer, stream, read.sequence);
-        Self { done, read, failing: false, look: Some(Look::of(consumer, stream)), old_holes }
+        let done = if consumer.in_flight == 0 { read } else { at_least_first(consumer.ack_floor) };
+        let prior_deletes = PriorDeletes::of(consumer, stream, read.sequence);
+        Self { done, read, failing: false, snapshot: Some(Snapshot::of(consumer, stream)), prior_deletes }
     }
 
     pub(super) fn saved(done: Cursor, failing: bool) -> Self {
@@ -113,8 +119,8 @@ impl Mark {
     }
 
     /// Moves to what the survey shows, and returns what was lost on the way.
-    pub(super) fn advance(&mut self, survey: &Survey, progress: &mut Progress) -> Vec<Loss> {
-        let Survey { before, consumer, after, known } = *survey;
+    pub(super) fn advance(&mut self, observation: &Observation, delivery_log: &mut DeliveryLog) -> Vec<Loss> {
+        let Observation { before, consumer, after, settled_last } = *observation;
         if consumer.delivered.deliveries < self.read.deliveries {
             // It is not the durable of this mark, or a new leader has taken some deliveries back.
             *self = Self::first(consumer, before);
@@ -123,58 +129,59 @@ impl Mark {
         let mut read = self.read.sequence.max(consumer.delivered.sequence).max(before.first - 1);
         let is_idle = consumer.in_flight == 0;
         if is_idle && consumer.backlog == 0 && after.first <= before.first.max(read + 1) {
-            read = read.max(known.min(before.last));
+            read = read.max(settled_last.min(before.last));
         }
         // Redeliveries to other replicas count as first ones, which can only make a loss smaller.
-        let repeated = progress.take_redeliveries(self.read.deliveries, consumer.delivered.deliveries);
+        let repeated = delivery_log.take_redeliveries(self.read.deliveries, consumer.delivered.deliveries);
         let new = (consumer.delivered.deliveries - self.read.deliveries).saturating_sub(repeated);
-        let unread = if after.retention == Retention::Limits && survey.gets_all() {
-            self.counted_loss(survey, read, new)
+        let unread = if after.retention == Retention::Limits && observation.matches_all() {
+            self.counted_loss(observation, read, new)
         } else {
             // For when the stream's subjects change so that it does get all.
-            self.old_holes = OldHoles::of(consumer, before, read);
-            self.inferred_loss(survey, new, progress)
+            self.prior_deletes = PriorDeletes::of(consumer, before, read);
+            self.inferred_loss(observation, new, delivery_log)
         };
-        let losses = self.refused_loss(survey, progress).into_iter().chain(unread).collect();
+        let losses = self.refused_loss(observation, delivery_log).into_iter().chain(unread).collect();
 
         self.read = Cursor { sequence: read, ..consumer.delivered };
         self.done = if is_idle {
             self.read
         } else {
             Cursor {
-                sequence: self.done.sequence.max(consumer.floor.sequence).max(before.first - 1),
-                deliveries: self.done.deliveries.max(consumer.floor.deliveries),
+                sequence: self.done.sequence.max(consumer.ack_floor.sequence).max(before.first - 1),
+                deliveries: self.done.deliveries.max(consumer.ack_floor.deliveries),
             }
         };
         // Another replica has had these accepted.
-        if after.retention == Retention::Limits || progress.floor(self.done.deliveries).is_none() {
-            progress.take_returned(self.done.sequence + 1);
+        if after.retention == Retention::Limits || delivery_log.ack_floor(self.done.deliveries).is_none() {
+            delivery_log.take_nacked(self.done.sequence + 1);
         }
-        progress.peak_backlog = 0;
-        self.failing = !is_idle && (self.failing || progress.has_returned());
-        self.look = Some(Look::of(consumer, before));
+        delivery_log.peak_backlog = 0;
+        self.failing = !is_idle && (self.failing || delivery_log.has_nacked());
+        self.snapshot = Some(Snapshot::of(consumer, before));
         losses
     }
 
     /// The sequences up to `read` that are not among the `new` deliveries, wherever in the stream they were removed.
-    fn counted_loss(&mut self, survey: &Survey, read: u64, new: u64) -> Option<Loss> {
-        let Survey { before, after, .. } = *survey;
-        if self.look.is_none() {
-            self.old_holes = OldHoles { count: before.holes, last: before.last, suspect: true };
+    fn counted_loss(&mut self, observation: &Observation, read: u64, new: u64) -> Option<Loss> {
+        let Observation { before, after, .. } = *observation;
+        if self.snapshot.is_none() {
+            self.prior_deletes = PriorDeletes { count: before.interior_deletes, last: before.last, suspect: true };
         }
         let from = self.read.sequence;
         let front = from + 1..after.first.min(read + 1);
         let at_front = front.end.saturating_sub(front.start);
-        let absent = (read - from).saturating_sub(new).min(at_front + after.holes);
-        let certain = absent - self.old_holes.take(from, absent);
-        let is_contiguous = after.holes == 0 && self.look.is_none_or(|look| look.holes == 0);
+        let absent = (read - from).saturating_sub(new).min(at_front + after.interior_deletes);
+        let certain = absent - self.prior_deletes.take(from, absent);
+        let is_contiguous =
+            after.interior_deletes == 0 && self.snapshot.is_none_or(|snapshot| snapshot.interior_deletes == 0);
         let range = if is_contiguous { front.end - absent..front.end } else { from + 1..read + 1 };
-        (certain > 0 || (absent > 0 && self.old_holes.suspect)).then_some(Loss { range, certain })
+        (certain > 0 || (absent > 0 && self.prior_deletes.suspect)).then_some(Loss { range, certain })
     }
 
     /// Messages that were removed before their first delivery, where a sequence without one is not always a loss.
-    fn inferred_loss(&self, survey: &Survey, new: u64, progress: &Progress) -> Option<Loss> {
-        let Survey { before, consumer, after, .. } = *survey;
+    fn inferred_loss(&self, observation: &Observation, new: u64, delivery_log: &DeliveryLog) -> Option<Loss> {
+        let Observation { before, consumer, after, .. } = *observation;
         let (from, delivered) = (self.read, consumer.delivered);
         let reached = delivered.sequence.max(from.sequence);
         let removed = from.sequence + 1..after.first.min(reached + 1).max(before.first);
@@ -182,69 +189,70 @@ impl Mark {
         let missing = (reached.max(before.first - 1) - from.sequence).saturating_sub(new).min(size);
 
         let has_limits = after.retention == Retention::Limits;
-        let no_holes = match self.look {
-            Some(look) => look.holes == 0,
+        let no_deletes = match self.snapshot {
+            Some(snapshot) => snapshot.interior_deletes == 0,
             // Such a stream has holes from an earlier consumer, until this one has been through them.
             None => from.deliveries > 0,
         };
-        if survey.gets_all() && no_holes && missing > 0 {
+        if observation.matches_all() && no_deletes && missing > 0 {
             return Some(Loss { range: removed.end - missing..removed.end, certain: missing });
         }
-        let Some(look) = self.look else {
+        let Some(snapshot) = self.snapshot else {
             return (has_limits && missing > 0).then_some(Loss { range: removed, certain: 0 });
         };
 
         // In a cluster, a message leaves the backlog a moment before it counts as delivered.
         let uncounted = match (after.is_replicated, new) {
             (false, _) => 0,
-            (true, 0) => consumer.in_flight.saturating_sub(look.in_flight),
+            (true, 0) => consumer.in_flight.saturating_sub(snapshot.in_flight),
             (true, _) => consumer.in_flight,
         };
-        let vanished = look.backlog.saturating_sub(new + consumer.backlog + uncounted);
-        if vanished > 0 && (missing > 0 || (new == 0 && after.holes > look.holes)) {
-            let range = if missing >= vanished { removed } else { removed.start..look.last.max(after.last) + 1 };
+        let vanished = snapshot.backlog.saturating_sub(new + consumer.backlog + uncounted);
+        if vanished > 0 && (missing > 0 || (new == 0 && after.interior_deletes > snapshot.interior_deletes)) {
+            let range = if missing >= vanished { removed } else { removed.start..snapshot.last.max(after.last) + 1 };
             let certain = vanished.min(range.end.saturating_sub(range.start));
             return (certain > 0).then_some(Loss { range, certain });
         }
         // New messages hide a loss from the backlog's length. One is likely if the durable has not kept up.
-        let overtaken = reached < after.first && !(look.waiting && Look::of(consumer, after).waiting);
+        let overtaken = reached < after.first && !(snapshot.waiting && Snapshot::of(consumer, after).waiting);
         let lagging = consumer.backlog > 0 && reached < after.first.midpoint(after.last);
-        let flooded =
-            progress.peak_backlog > 1 && (1..=progress.peak_backlog.saturating_mul(2)).contains(&after.messages);
-        let likely = has_limits && missing > 0 && after.last != look.last && (overtaken || lagging || flooded);
+        let flooded = delivery_log.peak_backlog > 1
+            && (1..=delivery_log.peak_backlog.saturating_mul(2)).contains(&after.messages);
+        let likely = has_limits && missing > 0 && after.last != snapshot.last && (overtaken || lagging || flooded);
         likely.then_some(Loss { range: removed, certain: 0 })
     }
 
     /// Messages that were removed while they waited to be delivered again.
-    fn refused_loss(&self, survey: &Survey, progress: &mut Progress) -> Option<Loss> {
-        let Survey { consumer, after, .. } = *survey;
+    fn refused_loss(&self, observation: &Observation, delivery_log: &mut DeliveryLog) -> Option<Loss> {
+        let Observation { consumer, after, .. } = *observation;
         let has_limits = after.retention == Retention::Limits;
-        if self.look.is_none() {
+        if self.snapshot.is_none() {
             let range = self.done.sequence + 1..after.first.min(consumer.delivered.sequence + 1);
             return (self.failing && has_limits && !range.is_empty()).then_some(Loss { range, certain: 0 });
         }
         // Another replica may have had them accepted, which is why the other kinds of stream remove a message.
-        let alone = progress.has_seen(self.done.deliveries, consumer.delivered.deliveries);
+        let is_sole_reader = delivery_log.has_seen(self.done.deliveries, consumer.delivered.deliveries);
         // If nobody else can have acknowledged a message that the server no longer waits for, it was removed.
-        let settled = if consumer.in_flight == 0 { consumer.delivered } else { consumer.floor }.sequence;
-        let end = if alone && has_limits { after.first.max(settled + 1) } else { after.first };
-        let lost = if alone || has_limits { progress.take_returned(end) } else { Vec::new() };
+        let settled = if consumer.in_flight == 0 { consumer.delivered } else { consumer.ack_floor }.sequence;
+        let end = if is_sole_reader && has_limits { after.first.max(settled + 1) } else { after.first };
+        let lost = if is_sole_reader || has_limits { delivery_log.take_nacked(end) } else { Vec::new() };
         Some(Loss {
             range: *lost.first()?..lost.last()?.saturating_add(1),
-            certain: if alone { lost.len() as u64 } else { 0 },
+            certain: if is_sole_reader { lost.len() as u64 } else { 0 },
         })
     }
 
     /// The sequence after which a durable that has vanished goes on, and what the stream no longer has of the rest.
-    pub(super) fn resume(&self, stream: &StreamInfo, topic: &str, progress: &Progress) -> (u64, Option<Loss>) {
-        let floor = progress.floor(self.done.deliveries);
-        let done = floor.unwrap_or(0).max(self.done.sequence).min(1 << 62);
-        let gets_all = stream.is_covered_by(&[topic.to_owned()]);
+    pub(super) fn resume(&self, stream: &StreamInfo, topic: &str, delivery_log: &DeliveryLog) -> (u64, Option<Loss>) {
+        let ack_floor = delivery_log.ack_floor(self.done.deliveries);
+        let done = ack_floor.unwrap_or(0).max(self.done.sequence).min(1 << 62);
+        let matches_all = stream.is_covered_by(&[topic.to_owned()]);
         let (possible, certain) = match stream.retention {
-            Retention::Limits => (true, gets_all && self.look.is_some()),
-            Retention::Interest => {
-                (gets_all || self.look.is_some_and(|look| look.backlog > 0), gets_all && floor.is_some())
-            }
+            Retention::Limits => (true, matches_all && self.snapshot.is_some()),
+            Retention::Interest => (
+                matches_all || self.snapshot.is_some_and(|snapshot| snapshot.backlog > 0),
+                matches_all && ack_floor.is_some(),
+            ),
             Retention::WorkQueue => (false, false),
         };
         let size = (stream.first - 1).saturating_sub(done);
@@ -261,7 +269,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::dispatch::stored::Stored;
+    use crate::dispatch::metadata::MessageMetadata;
 
     /// A stream and a durable on subject `a`, as a server keeps them, and what was really lost.
     #[derive(Default)]
@@ -275,8 +283,8 @@ mod tests {
         delivered: Cursor,
         refused: BTreeSet<u64>,
         lost: u64,
-        progress: Progress,
-        mark: Option<Mark>,
+        delivery_log: DeliveryLog,
+        checkpoint: Option<Checkpoint>,
         losses: Vec<Loss>,
     }
 
@@ -321,18 +329,19 @@ mod tests {
                     self.delivered.sequence = self.last;
                 }
                 '!' => {
-                    self.mark = self.mark.take().map(|mark| Mark::saved(mark.done, mark.failing));
-                    self.progress = Progress::default();
+                    self.checkpoint =
+                        self.checkpoint.take().map(|checkpoint| Checkpoint::saved(checkpoint.done, checkpoint.failing));
+                    self.delivery_log = DeliveryLog::default();
                 }
-                _ => self.look(),
+                _ => self.poll(),
             }
         }
 
         fn deliver(&mut self, sequence: u64, deliveries: u32, accepted: bool) {
             self.delivered.deliveries += 1;
-            let message = Stored::sample(self.delivered.deliveries, sequence, deliveries);
-            self.progress.arrived(&message);
-            self.progress.finished(&message, accepted);
+            let message = MessageMetadata::sample(self.delivered.deliveries, sequence, deliveries);
+            self.delivery_log.arrived(&message);
+            self.delivery_log.finished(&message, accepted);
             if !accepted {
                 self.refused.insert(sequence);
             } else if self.retention != Retention::Limits {
@@ -340,25 +349,26 @@ mod tests {
             }
         }
 
-        fn look(&mut self) {
+        fn poll(&mut self) {
             let (first, last, messages) = (self.first(), self.last, (self.ours.len() + self.theirs.len()) as u64);
             let subjects = vec![if self.mixed { "*" } else { "a" }.into()];
-            let (retention, holes) = (self.retention, last + 1 - first - messages);
-            let stream = StreamInfo { subjects, retention, first, last, messages, holes, ..StreamInfo::default() };
+            let (retention, interior_deletes) = (self.retention, last + 1 - first - messages);
+            let stream =
+                StreamInfo { subjects, retention, first, last, messages, interior_deletes, ..StreamInfo::default() };
             let backlog = self.ours.range(self.delivered.sequence + 1..).count() as u64;
             let consumer = ConsumerInfo {
                 config: json!({"filter_subject": "a"}),
                 delivered: self.delivered,
-                floor: Cursor { sequence: self.refused.first().map_or(0, |first| first - 1), deliveries: 0 },
+                ack_floor: Cursor { sequence: self.refused.first().map_or(0, |first| first - 1), deliveries: 0 },
                 in_flight: self.refused.len() as u64,
                 backlog,
-                pulls: u64::from(backlog == 0),
+                waiting_pulls: u64::from(backlog == 0),
                 has_leader: true,
                 created: None,
             };
-            let survey = Survey { before: &stream, consumer: &consumer, after: &stream, known: last };
-            let mark = self.mark.get_or_insert_with(|| Mark::first(&consumer, &stream));
-            self.losses.extend(mark.advance(&survey, &mut self.progress));
+            let observation = Observation { before: &stream, consumer: &consumer, after: &stream, settled_last: last };
+            let checkpoint = self.checkpoint.get_or_insert_with(|| Checkpoint::first(&consumer, &stream));
+            self.losses.extend(checkpoint.advance(&observation, &mut self.delivery_log));
         }
     }
 
@@ -395,7 +405,7 @@ mod tests {
     }
 
     #[test]
-    fn holes_from_before_the_durable_are_no_loss() {
+    fn interior_deletes_from_before_the_durable_are_no_loss() {
         for (steps, lost) in [("aama?++?", 0), ("aama?ama+++?", 1)] {
             let mut model = Model::default();
             steps.chars().for_each(|step| model.step(step));
@@ -419,7 +429,7 @@ mod tests {
         }
 
         #[test]
-        fn no_more_is_certain_than_was_lost_and_the_mark_passes_nothing_unread(
+        fn no_more_is_certain_than_was_lost_and_the_checkpoint_passes_nothing_unread(
             retention in prop::sample::select(&[Retention::Limits, Retention::Interest, Retention::WorkQueue][..]),
             mixed: bool,
             steps in "([ab+x?]|a|-|r|a\\+|p|\\?!){0,60}",
@@ -428,7 +438,7 @@ mod tests {
             prop_assert!(model.losses.iter().map(|loss| loss.certain).sum::<u64>() <= model.lost);
             prop_assert!(retention == Retention::Limits || model.lost > 0 || model.losses.is_empty());
             let unread = model.refused.first().or(model.ours.range(model.delivered.sequence + 1..).next());
-            prop_assert!(unread.is_none_or(|unread| model.mark.as_ref().unwrap().done.sequence < *unread));
+            prop_assert!(unread.is_none_or(|unread| model.checkpoint.as_ref().unwrap().done.sequence < *unread));
         }
     }
 }

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 
 use super::{
-    mark::{Loss, Mark},
+    checkpoint::{Checkpoint, Loss},
     release::expiry,
-    tracker::Place,
+    tracker::DurableState,
 };
 use crate::{
     api::{FormerTopic, subject},
@@ -17,19 +17,19 @@ const MAX_FORMER_TOPICS: usize = 4;
 
 /// Notes where the old topic stood. Returns the sequence to go back to, if any, and what is passed over.
 pub(super) fn apply(
-    place: &mut Place,
+    state: &mut DurableState,
     live: Option<&ConsumerInfo>,
     topic: &str,
     stream: &StreamInfo,
 ) -> (Option<u64>, Vec<Loss>) {
-    let live = live.filter(|live| live.config["filter_subject"] == *place.topic);
-    let mark = live.map_or_else(|| place.mark.clone(), |live| Mark::first(live, stream));
+    let live = live.filter(|live| live.config["filter_subject"] == *state.topic);
+    let checkpoint = live.map_or_else(|| state.checkpoint.clone(), |live| Checkpoint::first(live, stream));
     let (mut rewind, mut skipped) = (None, Vec::new());
-    place.former.retain(|former| former.until > Timestamp::now());
-    if let Some(index) = place.former.iter().position(|former| former.topic == topic) {
-        let undone = place.former.remove(index);
-        let mut interim = place.former.iter().take(index).map(|former| &former.topic).chain([&place.topic]);
-        let repeats = mark.read.deliveries != undone.deliveries && interim.any(|it| subject::overlaps(it, topic));
+    state.former.retain(|former| former.until > Timestamp::now());
+    if let Some(index) = state.former.iter().position(|former| former.topic == topic) {
+        let undone = state.former.remove(index);
+        let mut interim = state.former.iter().take(index).map(|former| &former.topic).chain([&state.topic]);
+        let repeats = checkpoint.read.deliveries != undone.deliveries && interim.any(|it| subject::overlaps(it, topic));
         // Going back takes a new durable, and an interest stream removes the messages of one that is deleted.
         if !repeats && stream.retention != Retention::Interest {
             rewind = Some(undone.sequence.min(stream.last));
@@ -37,23 +37,24 @@ pub(super) fn apply(
             skipped.push(Loss { range: undone.sequence + 1..stream.last + 1, certain: 0 });
         }
     }
-    if !subject::covers(topic, &place.topic) {
+    if !subject::covers(topic, &state.topic) {
         // A durable that stays goes on delivering what is in flight.
         let stays = rewind.is_none() && live.is_some();
-        let unread = mark.look.map_or(0, |look| look.backlog + if stays { 0 } else { look.in_flight });
+        let unread =
+            checkpoint.snapshot.map_or(0, |snapshot| snapshot.backlog + if stays { 0 } else { snapshot.in_flight });
         if unread > 0 {
-            let from = if stays { mark.read } else { mark.done }.sequence;
-            let certain = if subject::overlaps(topic, &place.topic) { 0 } else { unread };
+            let from = if stays { checkpoint.read } else { checkpoint.done }.sequence;
+            let certain = if subject::overlaps(topic, &state.topic) { 0 } else { unread };
             skipped.push(Loss { range: from + 1..stream.last.max(from + unread) + 1, certain });
         }
         let former = FormerTopic {
-            topic: place.topic.clone(),
-            sequence: mark.done.sequence.max(place.mark.done.sequence),
-            deliveries: if stays { mark.read.deliveries } else { 0 },
+            topic: state.topic.clone(),
+            sequence: checkpoint.done.sequence.max(state.checkpoint.done.sequence),
+            deliveries: if stays { checkpoint.read.deliveries } else { 0 },
             until: expiry(),
         };
-        place.former.insert(0, former);
-        place.former.truncate(MAX_FORMER_TOPICS);
+        state.former.insert(0, former);
+        state.former.truncate(MAX_FORMER_TOPICS);
     }
     (rewind, skipped)
 }
@@ -76,14 +77,14 @@ mod tests {
             (Limits, &[("a.*", 10), ("a.new", 3), ("b", 0)], false),
             (Interest, &[("a.*", 10), ("b", 3)], false),
         ] {
-            let mut place = Place::from_saved(Position::default());
+            let mut state = DurableState::from_saved(Position::default());
             let (mut delivered, mut found) = (Cursor::default(), (None, Vec::new()));
             for (index, (topic, deliveries)) in topics.iter().enumerate() {
                 delivered = Cursor { sequence: delivered.sequence + 10, deliveries: delivered.deliveries + deliveries };
                 let stream = StreamInfo { retention, first: 1, last: delivered.sequence, ..StreamInfo::default() };
                 let live = ConsumerInfo { config: json!({"filter_subject": topic}), delivered, ..Default::default() };
-                place.topic = (*topic).to_owned();
-                found = apply(&mut place, Some(&live), topics[(index + 1) % topics.len()].0, &stream);
+                state.topic = (*topic).to_owned();
+                found = apply(&mut state, Some(&live), topics[(index + 1) % topics.len()].0, &stream);
             }
             let skip = Loss { range: 11..delivered.sequence + 1, certain: 0 };
             assert_eq!(found, if rewinds { (Some(10), vec![]) } else { (None, vec![skip]) }, "{topics:?}");

@@ -5,19 +5,19 @@ use jiff::Timestamp;
 use crate::client::Message;
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Stored<'a> {
+pub(super) struct MessageMetadata<'a> {
     pub stream: &'a str,
     pub sequence: u64,
     pub time: Timestamp,
     /// How often this message has been delivered.
-    pub deliveries: u32,
+    pub delivery_count: u32,
     /// The number of this delivery among all of the consumer's.
-    pub delivery: u64,
+    pub consumer_sequence: u64,
     /// How many messages wait behind it.
     pub backlog: u64,
 }
 
-impl<'a> Stored<'a> {
+impl<'a> MessageMetadata<'a> {
     pub(super) fn of(message: &'a Message) -> Option<Self> {
         Self::parse(message.reply.as_deref()?)
     }
@@ -27,8 +27,8 @@ impl<'a> Stored<'a> {
         let count = tokens.iter_mut().zip(reply.strip_prefix("$JS.ACK.")?.split('.')).map(|(to, token)| *to = token);
         let count = count.count();
         // The longer form starts with a domain and an account.
-        let ([stream, _, deliveries, sequence, delivery, time, backlog]
-        | [_, _, stream, _, deliveries, sequence, delivery, time, backlog]) = tokens[..count]
+        let ([stream, _, delivery_count, sequence, consumer_sequence, time, backlog]
+        | [_, _, stream, _, delivery_count, sequence, consumer_sequence, time, backlog]) = tokens[..count]
         else {
             return None;
         };
@@ -36,14 +36,14 @@ impl<'a> Stored<'a> {
             stream,
             sequence: sequence.parse().ok()?,
             time: Timestamp::from_nanosecond(time.parse::<i64>().ok()?.into()).ok()?,
-            deliveries: deliveries.parse().ok()?,
-            delivery: delivery.parse().ok()?,
+            delivery_count: delivery_count.parse().ok()?,
+            consumer_sequence: consumer_sequence.parse().ok()?,
             backlog: backlog.parse().ok()?,
         })
     }
 
     #[cfg(test)]
-    pub(super) fn sample(delivery: u64, sequence: u64, deliveries: u32) -> Self {
-        Self { stream: "S", sequence, time: Timestamp::UNIX_EPOCH, deliveries, delivery, backlog: 0 }
+    pub(super) fn sample(consumer_sequence: u64, sequence: u64, delivery_count: u32) -> Self {
+        Self { stream: "S", sequence, time: Timestamp::UNIX_EPOCH, delivery_count, consumer_sequence, backlog: 0 }
     }
 }

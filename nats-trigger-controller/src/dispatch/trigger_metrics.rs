@@ -26,7 +26,7 @@ impl DropReason {
 }
 
 #[derive(Default)]
-pub(super) struct Meters {
+pub(super) struct TriggerMetrics {
     pub received: Count,
     pub delivered: Count,
     pub failed: Count,
@@ -45,15 +45,15 @@ pub(super) struct Meters {
     pub total_microseconds: Count,
 }
 
-impl Meters {
-    pub(super) fn gap(&self, cause: Cause, lost: u64) {
+impl TriggerMetrics {
+    pub(super) fn record_gap(&self, cause: Cause, lost: u64) {
         if let Some(index) = Cause::ALL.iter().position(|known| *known == cause) {
             self.gaps[index].add(1);
             self.lost[index].add(lost);
         }
     }
 
-    pub(super) fn took(&self, duration: Duration) {
+    pub(super) fn observe_duration(&self, duration: Duration) {
         self.durations[BUCKETS.partition_point(|bound| *bound < duration.as_secs_f64())].add(1);
         self.total_microseconds.add(duration.as_micros() as u64);
     }

@@ -10,17 +10,17 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::stored::Stored;
+use super::metadata::MessageMetadata;
 
 /// Twice the default `maxAckPending`. What is forgotten beyond it makes a gap smaller, or a position earlier.
 const MAX_REMEMBERED: usize = 2048;
 
 #[derive(Default)]
-pub(super) struct Progress {
+pub(super) struct DeliveryLog {
     /// By stream sequence.
     unacknowledged: BTreeMap<u64, Unacknowledged>,
     /// The latest deliveries that all came here, and the highest stream sequence among them.
-    run: Range<u64>,
+    contiguous: Range<u64>,
     highest: u64,
     /// The sequence and time of the message that came last.
     latest: Option<(u64, Timestamp)>,
@@ -34,37 +34,37 @@ struct Unacknowledged {
     /// Tells it from the message of the same sequence in a stream that was made again.
     time: Timestamp,
     /// Given back to the server. If not, it is still held here.
-    returned: bool,
+    nacked: bool,
 }
 
-impl Progress {
-    pub(super) fn arrived(&mut self, message: &Stored) {
-        if message.delivery != self.run.end {
-            (self.run.start, self.highest) = (message.delivery, 0);
+impl DeliveryLog {
+    pub(super) fn arrived(&mut self, message: &MessageMetadata) {
+        if message.consumer_sequence != self.contiguous.end {
+            (self.contiguous.start, self.highest) = (message.consumer_sequence, 0);
         }
-        self.run.end = message.delivery.saturating_add(1);
+        self.contiguous.end = message.consumer_sequence.saturating_add(1);
         self.highest = self.highest.max(message.sequence);
         self.latest = Some((message.sequence, message.time));
         self.peak_backlog = self.peak_backlog.max(message.backlog);
-        self.unacknowledged.insert(message.sequence, Unacknowledged { time: message.time, returned: false });
-        if message.deliveries > 1 {
+        self.unacknowledged.insert(message.sequence, Unacknowledged { time: message.time, nacked: false });
+        if message.delivery_count > 1 {
             if self.redeliveries.len() == MAX_REMEMBERED {
                 self.redeliveries.pop_front();
             }
-            self.redeliveries.push_back(message.delivery);
+            self.redeliveries.push_back(message.consumer_sequence);
         }
     }
 
     /// Returns whether the server may be told. It may not if that sequence now means another message.
-    pub(super) fn finished(&mut self, message: &Stored, accepted: bool) -> bool {
+    pub(super) fn finished(&mut self, message: &MessageMetadata, accepted: bool) -> bool {
         let is_full = self.unacknowledged.len() > MAX_REMEMBERED;
         match self.unacknowledged.get_mut(&message.sequence) {
-            Some(known) if known.time != message.time => return false,
-            Some(known) if !accepted && !is_full => known.returned = true,
+            Some(entry) if entry.time != message.time => return false,
+            Some(entry) if !accepted && !is_full => entry.nacked = true,
             Some(_) => {
                 self.unacknowledged.remove(&message.sequence);
                 if !accepted {
-                    self.run = 0..0;
+                    self.contiguous = 0..0;
                 }
             }
             None => {}
@@ -74,11 +74,11 @@ impl Progress {
 
     /// Whether every delivery after number `after`, up to number `through`, came here.
     pub(super) fn has_seen(&self, after: u64, through: u64) -> bool {
-        !self.run.is_empty() && self.run.start <= after.saturating_add(1) && through < self.run.end
+        !self.contiguous.is_empty() && self.contiguous.start <= after.saturating_add(1) && through < self.contiguous.end
     }
 
     /// The sequence up to which all is acknowledged, given that it was so up to delivery `after`.
-    pub(super) fn floor(&self, after: u64) -> Option<u64> {
+    pub(super) fn ack_floor(&self, after: u64) -> Option<u64> {
         let open = self.unacknowledged.keys().next().map_or(u64::MAX, |first| first.saturating_sub(1));
         self.has_seen(after, 0).then_some(self.highest.min(open))
     }
@@ -100,12 +100,12 @@ impl Progress {
     }
 
     /// Forgets the messages before sequence `end` that were given back, and returns them in order.
-    pub(super) fn take_returned(&mut self, end: u64) -> Vec<u64> {
-        self.unacknowledged.extract_if(..end, |_, message| message.returned).map(|(sequence, _)| sequence).collect()
+    pub(super) fn take_nacked(&mut self, end: u64) -> Vec<u64> {
+        self.unacknowledged.extract_if(..end, |_, message| message.nacked).map(|(sequence, _)| sequence).collect()
     }
 
-    pub(super) fn has_returned(&self) -> bool {
-        self.unacknowledged.values().any(|message| message.returned)
+    pub(super) fn has_nacked(&self) -> bool {
+        self.unacknowledged.values().any(|message| message.nacked)
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -119,23 +119,24 @@ mod tests {
 
     #[test]
     fn the_floor_is_known_while_every_delivery_comes_here() {
-        let mut progress = Progress::default();
-        let messages = [(1, 10), (2, 12), (3, 15)].map(|(delivery, sequence)| Stored::sample(delivery, sequence, 1));
-        messages.iter().for_each(|message| progress.arrived(message));
-        for (index, accepted, floor) in [(0, true, 11), (2, true, 11), (1, false, 11), (1, true, 15)] {
-            assert!(progress.finished(&messages[index], accepted));
-            assert_eq!(progress.floor(0), Some(floor));
+        let mut delivery_log = DeliveryLog::default();
+        let messages = [(1, 10), (2, 12), (3, 15)]
+            .map(|(consumer_sequence, sequence)| MessageMetadata::sample(consumer_sequence, sequence, 1));
+        messages.iter().for_each(|message| delivery_log.arrived(message));
+        for (index, accepted, ack_floor) in [(0, true, 11), (2, true, 11), (1, false, 11), (1, true, 15)] {
+            assert!(delivery_log.finished(&messages[index], accepted));
+            assert_eq!(delivery_log.ack_floor(0), Some(ack_floor));
         }
-        progress.arrived(&Stored::sample(5, 20, 1));
-        assert_eq!((progress.floor(3), progress.floor(4)), (None, Some(19)));
+        delivery_log.arrived(&MessageMetadata::sample(5, 20, 1));
+        assert_eq!((delivery_log.ack_floor(3), delivery_log.ack_floor(4)), (None, Some(19)));
     }
 
     #[test]
     fn a_message_of_a_deleted_stream_does_not_acknowledge_its_successor() {
-        let (mut progress, old) = (Progress::default(), Stored::sample(1, 1, 1));
-        let new = Stored { time: Timestamp::MAX, ..Stored::sample(1, 1, 1) };
-        progress.arrived(&old);
-        progress.arrived(&new);
-        assert!(!progress.finished(&old, true) && progress.finished(&new, true));
+        let (mut delivery_log, old) = (DeliveryLog::default(), MessageMetadata::sample(1, 1, 1));
+        let new = MessageMetadata { time: Timestamp::MAX, ..MessageMetadata::sample(1, 1, 1) };
+        delivery_log.arrived(&old);
+        delivery_log.arrived(&new);
+        assert!(!delivery_log.finished(&old, true) && delivery_log.finished(&new, true));
     }
 }
