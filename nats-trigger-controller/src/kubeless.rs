@@ -60,7 +60,8 @@ pub(crate) async fn watched_namespace(cluster: &Cluster, flags: &ScopeFlags) -> 
     namespace.to_owned()
 }
 
-/// Waits for an answer: to guess "all namespaces" because the API server is slow would start unwanted deliveries.
+/// Reads an object, retrying until the API server answers. Falling back to all namespaces because it is slow would
+/// start unwanted deliveries.
 async fn read(cluster: &Cluster, kind: &Kind, key: &Key) -> Option<Object> {
     loop {
         match cluster.get(kind, key).await {

@@ -1,7 +1,7 @@
 //! Serves Kubeless's NATSTrigger: delivers NATS messages to functions and sinks. `docs/nats-trigger.md` is the manual.
 //!
-//! On every replica, `reconcile` follows each trigger: `resolve` turns it into a plan, which `dispatch` carries out.
-//! On the leader, it also keeps the trigger's durable consumers, and `status` tells what that replica sees.
+//! On every replica, `reconcile` watches each trigger: `resolve` turns it into a plan, which `dispatch` carries out. On
+//! the leader, it also manages the trigger's durable consumers, and `status` reports what that replica sees.
 
 mod api;
 mod client;

@@ -1,4 +1,4 @@
-//! What `render` and `plan` run in place of the subscriptions, which would take messages away from their targets.
+//! The reconciler for `render` and `plan`. It does not subscribe, which would take messages away from their targets.
 
 use std::sync::Arc;
 

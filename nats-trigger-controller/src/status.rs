@@ -1,4 +1,4 @@
-//! From what the leader's replica observes to a trigger's status.
+//! Builds a trigger's status from what the leader's replica observes.
 
 use shared::{
     Failure,
@@ -24,7 +24,7 @@ pub(crate) const CONDITIONS: &[&str] = &[CONNECTED, TARGETS_RESOLVED, SUBSCRIBED
 const TARGET_REFUSING: &str = "TargetRefusing";
 const MAX_LISTED_FUNCTIONS: usize = 100;
 
-/// `refusal` is why a target accepts nothing, if one does not.
+/// The status of a resolved trigger. `refusal` says why a target accepts nothing, if there is such a target.
 pub(crate) fn of(
     resolved: &Resolved,
     server: String,
@@ -54,7 +54,7 @@ pub(crate) fn of(
         }
     }
     conditions.push(match refusal.filter(|_| !resolved.paused) {
-        // A failure would have the status written at once.
+        // Not `Condition::failed`, which would force an immediate status write.
         Some(cause) if provisional => Condition::new(DELIVERING, ConditionStatus::False, TARGET_REFUSING, &cause),
         Some(cause) => Condition::failed(DELIVERING, &Failure::stalled(TARGET_REFUSING, cause)),
         None => Condition::met(DELIVERING),
@@ -85,7 +85,7 @@ pub(crate) fn unwatched(stream: &str) -> Condition {
     Condition::new(STREAM_WATCHED, ConditionStatus::False, "JetStreamRefused", &message)
 }
 
-/// A trigger without a plan has no connection and no targets to show.
+/// The status of a trigger without a plan, which has no connection or targets to show.
 pub(crate) fn halted(failure: &Failure) -> Outcome<Status> {
     Outcome { conditions: vec![Condition::failed(READY, failure)], ..Outcome::default() }
 }

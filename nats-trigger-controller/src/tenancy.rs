@@ -1,4 +1,5 @@
-//! The subjects that the admin lets each namespace use, unless NATS itself tells a trigger from the controller.
+//! The subjects that the admin allows each namespace. They do not apply if NATS authenticates the trigger and the
+//! controller separately.
 
 use shared::{
     Failure,
@@ -29,7 +30,7 @@ pub(crate) enum AllowedSubjects {
 }
 
 impl AllowedSubjects {
-    /// For a trigger of `namespace` that is not exempt from the `rules`.
+    /// The subjects allowed to a trigger of `namespace` that is not exempt from the `rules`.
     pub(crate) fn of(namespace: &str, rules: &Rules<SubjectPattern>, uses_admins_login: bool) -> Self {
         let limit = rules.limit(namespace, uses_admins_login);
         limit.filter(|patterns| !patterns.iter().any(|pattern| pattern == ">")).map_or(Self::All, Self::Only)
@@ -43,8 +44,8 @@ impl AllowedSubjects {
         })
     }
 
-    /// The publisher chooses the reply subject and the sink the text. Unchecked, the two could publish anything
-    /// under our identity, such as a request to delete a stream.
+    /// Whether a reply may be published to this subject. The publisher chooses the subject and the sink the body, so
+    /// unchecked they could publish anything under our identity, such as a request to delete a stream.
     pub(crate) fn may_reply_to(&self, reply: &str) -> bool {
         // `_R_` is how a server presents the inbox of another account.
         let inbox = reply.starts_with("_INBOX") || reply.starts_with("_R_.");

@@ -1,4 +1,4 @@
-//! The NATSTrigger kind: what users write, what it means, and what status tells them.
+//! The NATSTrigger kind: its spec, validation and status.
 
 mod spec;
 pub(crate) mod subject;
@@ -61,7 +61,7 @@ pub(crate) struct DurablesStatus {
 impl DurablesStatus {
     pub(crate) fn of(trigger: &Object) -> Option<Self> {
         let mut recorded = shared::api::conditions::Status::<Status>::of(trigger).fields.durables?;
-        // A status without `shared` is from when Delete was the default, and so need not be the user's word.
+        // A status without `shared` was written when Delete was the default, so the user may not have chosen it.
         if recorded.shared.is_none() && recorded.deletion_policy == DeletionPolicy::Delete {
             recorded.deletion_policy = DeletionPolicy::Expire;
         }

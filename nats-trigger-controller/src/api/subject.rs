@@ -1,9 +1,10 @@
 //! NATS subjects: tokens joined by dots, where `*` stands for one token and a final `>` for one or more.
 
-/// A server closes a connection that sends a line over 4,096 bytes. A subscription's line holds the subject twice.
+/// The longest subject. A server closes a connection that sends a line over 4,096 bytes, and a SUB line has the subject
+/// twice.
 pub(crate) const MAX_LENGTH: usize = 1024;
 
-/// Says what is wrong with a subject, in words that follow its name.
+/// Validates a subject. The error is a phrase to put after the field's name, such as "is empty".
 pub(crate) fn validate(subject: &str) -> Result<(), &'static str> {
     if subject.is_empty() {
         Err("is empty")

@@ -1,4 +1,4 @@
-//! From a spec to what it means, with defaults filled in. Objects older than the CRD have passed no schema.
+//! Validates a spec and fills in its defaults. Objects older than the CRD were never checked against its schema.
 
 use std::time::Duration;
 
@@ -21,14 +21,14 @@ use super::{
 #[derive(Debug)]
 pub(crate) struct Trigger {
     pub source: Source,
-    /// None calls no Function.
+    /// The Functions to call. None selects no Function.
     pub functions: Option<Selector>,
     pub sink: Option<Destination>,
     pub dead_letter_sink: Option<Destination>,
     pub policy: Policy,
-    /// If not, each Function's own timeout applies to it.
+    /// Whether the spec sets a timeout. If not, each Function's own timeout applies.
     pub has_timeout: bool,
-    /// A message of core NATS that provably was not processed is tried again while the buffer has room.
+    /// On core NATS, whether a message that provably was not processed is retried while the buffer has room.
     pub holds: bool,
     pub concurrency: usize,
     pub paused: bool,
@@ -39,9 +39,9 @@ pub(crate) struct Trigger {
 pub(crate) enum Source {
     /// Core NATS: a queue subscription for each target.
     Subject { topic: String, reply: bool },
-    /// A durable of ours for each target.
+    /// JetStream: a durable that the trigger owns, for each target.
     Stream(Durables),
-    /// Somebody else's durable, for all targets.
+    /// JetStream: an existing durable that the trigger binds to, shared by all targets.
     Consumer { stream: String, name: String, topic: Option<String> },
 }
 
@@ -164,7 +164,7 @@ impl JetStreamSpec {
     }
 }
 
-/// The name of a stream or consumer, which becomes one token in the subjects of the JetStream API.
+/// Validates the name of a stream or consumer, which becomes one token in the subjects of the JetStream API.
 fn token(name: &str, path: &str) -> Result<String, Failure> {
     let plain = name.len() <= 255 && subject::validate(name).is_ok() && !name.contains(['.', '*', '>', '/', '\\']);
     require(plain, path, "must have 1 to 255 bytes, without whitespace or any of . * > / \\")?;

@@ -1,4 +1,4 @@
-//! Reaching a server, TLS, and logging in.
+//! Connecting to a server: DNS, TCP, TLS and authentication.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -20,10 +20,10 @@ use super::{
     session::{Socket, read_more},
 };
 
-/// For the name, and for each of its addresses.
+/// The timeout for the DNS lookup, and for each address that it returns.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Not `Debug`, so that it cannot end up in a log.
+/// Credentials for CONNECT. Not `Debug`, so that they cannot end up in a log.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Login {
     Password {
@@ -81,7 +81,7 @@ async fn handshake(
         if !info.tls_required && !info.tls_available {
             return Err(failed("the server does not offer TLS"));
         }
-        // Nothing that came in plain text may pass for the server's.
+        // Discard bytes received before TLS: they are not authenticated.
         input.clear();
         let name = ServerName::try_from(server.name.clone()).map_err(failed)?;
         let secured = TlsConnector::from(tls()?).connect(name, tcp).await;

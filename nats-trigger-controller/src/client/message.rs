@@ -1,4 +1,4 @@
-//! A received message. Any bytes make one.
+//! A received message. Parsing never fails, whatever the bytes.
 
 use std::borrow::Cow;
 
@@ -17,7 +17,7 @@ pub(crate) struct Message {
     pub payload: Bytes,
     /// Its size as the server counts it against a pull request.
     pub length: usize,
-    /// The last rule of the protocol that it broke.
+    /// The last protocol violation found while parsing it.
     pub violation: Option<ProtocolViolation>,
 }
 
@@ -30,7 +30,7 @@ pub(crate) enum ProtocolViolation {
 }
 
 impl ProtocolViolation {
-    /// What was wrong, and what was made of it.
+    /// Describes the violation, and how it was handled.
     pub(crate) fn describe(self) -> &'static str {
         match self {
             Self::Subject => "its subject is not UTF-8, and was read as Latin-1",
@@ -42,7 +42,7 @@ impl ProtocolViolation {
 }
 
 impl Message {
-    /// It copies the payload, which would otherwise keep the connection's read buffer alive while it waits.
+    /// Parses a message. Copies the payload, so that a queued message does not keep the connection's read buffer alive.
     pub(crate) fn new(subject: &[u8], reply: Option<&[u8]>, headers: &[u8], payload: &[u8]) -> Self {
         let mut message = Self {
             payload: Bytes::copy_from_slice(payload),
@@ -61,7 +61,7 @@ impl Message {
         message
     }
 
-    /// Latin-1 has a character for each byte, so values that differ stay different.
+    /// Decodes UTF-8, or else Latin-1, which has a character for each byte and so keeps distinct values distinct.
     fn text<'a>(&mut self, bytes: &'a [u8], violation: ProtocolViolation) -> Cow<'a, str> {
         str::from_utf8(bytes).map(Cow::Borrowed).unwrap_or_else(|_| {
             self.violation = Some(violation);
@@ -101,7 +101,7 @@ impl Message {
         self.headers.split_terminator('\n').filter_map(|line| line.split_once(':'))
     }
 
-    /// The code and the description that a server's own message has in place of a payload.
+    /// The code and description of a status message, which a server sends without a payload.
     pub(crate) fn status(&self) -> Option<(u16, &str)> {
         let (code, description) = self.status.split_once(' ').unwrap_or((&self.status, ""));
         Some((code.parse().ok()?, description))

@@ -1,4 +1,4 @@
-//! A NATS client for one TCP connection. Making the next, and subscribing again on it, is the caller's business.
+//! A NATS client for one TCP connection. The caller reconnects and resubscribes.
 //!
 //! A server passes on whatever bytes a publisher puts into a subject or a header. async-nats drops its connection at
 //! those that it cannot parse, with everybody's messages in transit, and has no way to read them otherwise.
@@ -36,11 +36,11 @@ pub(crate) struct Closed;
 #[derive(Debug)]
 pub(crate) enum PublishError {
     Closed,
-    /// The server would close the connection for it.
+    /// The message exceeds `max_payload`. The server would close the connection if it were sent.
     TooLarge,
 }
 
-/// Subjects must be free of whitespace, and headers of line breaks.
+/// A handle for publishing and subscribing. Subjects must be free of whitespace, and headers of line breaks.
 #[derive(Clone)]
 pub(crate) struct Client(Arc<Shared>);
 
@@ -55,7 +55,7 @@ impl Client {
         Ok(Subscriber { client: self.clone(), sid, messages, subscribed: true })
     }
 
-    /// Waits while much is still to be written.
+    /// Queues a message for writing. Waits while the write buffer is full.
     pub(crate) async fn publish(
         &self,
         subject: &str,
@@ -70,7 +70,7 @@ impl Client {
         written.map_err(|Closed| PublishError::Closed)?.ok_or(PublishError::TooLarge)
     }
 
-    /// The first answer, however long that takes. If nobody listens, it has the status 503.
+    /// Sends a request and returns the first response, with no timeout. Without responders, it has the status 503.
     pub(crate) async fn request(&self, subject: &str, payload: &[u8]) -> Result<Message, PublishError> {
         let (sender, response) = oneshot::channel();
         let reply = self.0.update(|state| state.register_request(sender)).map_err(|Closed| PublishError::Closed)?;
@@ -86,9 +86,9 @@ impl Client {
     }
 }
 
-/// A subject that nobody else uses.
+/// A unique inbox subject.
 pub(crate) fn new_inbox() -> String {
-    // A server on which it can be guessed lets the same users subscribe to `_INBOX.>`, so it need not be secret.
+    // It need not be secret: users who could exploit a guess may subscribe to `_INBOX.>` anyway.
     format!("_INBOX.{}", BASE64_URL_SAFE_NO_PAD.encode(fastrand::u128(..).to_le_bytes()))
 }
 

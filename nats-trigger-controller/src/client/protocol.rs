@@ -1,4 +1,5 @@
-//! The wire format, without I/O. A frame's lengths are the server's word, so no content can put the reader out of step.
+//! The wire format, without I/O. Frames are delimited by the lengths that the server sends, so no content can
+//! desynchronize the parser.
 
 use std::io::{self, Write};
 
@@ -6,7 +7,7 @@ use serde::Deserialize;
 
 use super::Message;
 
-/// A large cluster makes a long INFO.
+/// The longest control line. The INFO of a large cluster is long.
 const MAX_LINE: usize = 1 << 20;
 /// NATS's own ceiling for `max_payload` is 64 MiB, and a server adds headers.
 const MAX_MESSAGE: usize = 65 << 20;
@@ -82,7 +83,8 @@ fn number<T: std::str::FromStr>(word: Option<&[u8]>) -> Option<T> {
     str::from_utf8(word?).ok()?.parse().ok()
 }
 
-/// It quotes nothing: the address may be that of some other service, whose answer is not for the trigger's readers.
+/// The error for a peer that does not speak NATS. It quotes no input: the address may be another service's, whose
+/// response must not leak to those who can read the trigger.
 pub(super) fn not_nats() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "the server does not speak the NATS protocol")
 }

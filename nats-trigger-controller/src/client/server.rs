@@ -12,9 +12,9 @@ const MAX_PEERS: usize = 16;
 pub(crate) struct Server {
     pub(super) host: String,
     pub(super) port: u16,
-    /// If not, the server decides.
+    /// Whether we require TLS. If not, the server's INFO decides.
     pub(super) needs_tls: bool,
-    /// What its certificate must be for.
+    /// The name that its TLS certificate must be valid for.
     pub(super) name: String,
 }
 
@@ -25,8 +25,9 @@ impl Server {
         Self { name: host.clone(), host, port: url.port().unwrap_or_default(), needs_tls }
     }
 
-    /// The servers that this one names. They need TLS if it does. A name that came in plain text may be anybody's,
-    /// and a certificate seldom holds a pod's address, so such a peer must show a certificate for this server's name.
+    /// The cluster peers that this server advertises in INFO. They need TLS if it does. A name received in plain text
+    /// may be forged, and a certificate seldom has a pod's IP address, so such a peer must present a certificate for
+    /// this server's name.
     pub(super) fn peers(&self, info: &Info, after_handshake: bool) -> Vec<Self> {
         let urls = info.connect_urls.iter().filter_map(|peer| Url::parse(&format!("nats://{peer}")).ok());
         let peers = urls.filter(|url| url.port().is_some()).map(|url| Self::of(&url, self.needs_tls)).map(|peer| {

@@ -22,11 +22,11 @@ use super::{
 };
 
 const PING_INTERVAL: Duration = Duration::from_secs(10);
-/// A server that has sent nothing through this many intervals has vanished, or is frozen.
+/// A server that sends nothing for this many ping intervals counts as gone or frozen.
 const MAX_IDLE_INTERVALS: u32 = 3;
-/// The scheduler allows a task 128 reads in a turn, so this bounds what piles up in the subscribers' queues.
+/// The size of one read. Tokio allows a task 128 reads before it yields, so this bounds the subscribers' queues.
 const READ_BYTES: usize = 16 * 1024;
-/// Publishers wait while more than this is still to be written. A buffer that a burst made larger is given back.
+/// Publishers wait while more than this is unsent. A buffer that grew in a burst shrinks back to this size.
 const BUFFER_BYTES: usize = 64 * 1024;
 
 pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -46,17 +46,17 @@ pub(super) struct State {
     pub unsent: Vec<u8>,
     pub max_payload: usize,
     pub subscriptions: HashMap<u64, mpsc::UnboundedSender<Message>>,
-    /// The last number that a subscription or a request was given.
+    /// The last id given to a subscription or a request.
     last_id: u64,
-    /// The subscription for the answers to all requests, and the start of their subjects.
+    /// The sid and subject prefix of the inbox that receives all responses.
     inbox: Option<(u64, String)>,
     requests: HashMap<String, oneshot::Sender<Message>>,
-    /// One for each ping under way. A server answers them in order, after all that came before.
+    /// The pings that await a PONG. A server answers them in order, after processing everything sent before.
     pending_pings: VecDeque<PingPurpose>,
     idle_intervals: u32,
 }
 
-/// What the answer to a ping means.
+/// Why a PING was sent, and so what to do on its PONG.
 pub(super) enum PingPurpose {
     Keepalive,
     Flush(oneshot::Sender<()>),
@@ -64,7 +64,7 @@ pub(super) enum PingPurpose {
 }
 
 impl Shared {
-    /// Changes the state, and has what that adds to `unsent` written.
+    /// Updates the state, and wakes the writer if that added to `unsent`.
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> Result<T, Closed> {
         let mut state = self.state.lock();
         let state = state.as_mut().ok_or(Closed)?;
@@ -99,7 +99,7 @@ impl State {
         self.pending_pings.push_back(purpose);
     }
 
-    /// Returns the reply subject for a request.
+    /// Registers a request, and returns its reply subject.
     pub(super) fn register_request(&mut self, response: oneshot::Sender<Message>) -> String {
         let (sid, inbox) = self.inbox.take().unwrap_or_else(|| {
             let inbox = new_inbox();
@@ -128,22 +128,22 @@ impl State {
         }
     }
 
-    /// A request that was given up may have lacked the subscription for its answer, which a server can refuse or
-    /// take away. So the next request makes a new one.
+    /// Drops cancelled requests, and resubscribes the inbox if there were any: they may have got no response because
+    /// the server refused or revoked that subscription.
     fn prune_cancelled_requests(&mut self) {
         let before = self.requests.len();
         self.requests.retain(|_, request| !request.is_canceled());
         if self.requests.len() < before
             && let Some((sid, inbox)) = self.inbox.take()
         {
-            // In this order, and with the same subject, no answer falls between the two.
+            // Subscribe to the same subject before unsubscribing, so that no response is missed.
             self.inbox = Some((self.subscribe(&format!("{inbox}.*"), None), inbox));
             protocol::unsubscribe(&mut self.unsent, sid);
         }
     }
 }
 
-/// Nothing is read or written unless [`Self::run`] is polled. Dropping it closes the connection.
+/// An established connection. It does I/O only while [`Self::run`] is polled. Dropping it closes the connection.
 pub(crate) struct Session {
     socket: Box<dyn Socket>,
     /// What has been read and not yet parsed.
@@ -171,11 +171,11 @@ impl Session {
         Client(self.shared.clone())
     }
 
-    /// Returns why the connection ended. `refused` hears each error that the server sends.
+    /// Drives the connection, and returns why it ended. Calls `on_error` for each `-ERR` from the server.
     pub(crate) async fn run(&mut self, on_error: impl Fn(&str)) -> String {
         let Self { socket, input, shared, server, peers } = self;
         let (reader, writer) = tokio::io::split(socket);
-        // The error that came last of all, which is why a server closes a connection.
+        // An `-ERR` that is the server's last operation says why it closed the connection.
         let mut last_error = None;
         let handle_op = |state: &mut State, op| {
             last_error = None;

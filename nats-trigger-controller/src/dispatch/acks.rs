@@ -1,7 +1,7 @@
-//! The acknowledgements that JetStream has yet to be sent.
+//! Batching of JetStream acknowledgements.
 //!
-//! A write for each message costs about as much as its delivery, here and in the server. So while a backlog is being
-//! worked off, those of delivered messages are sent in batches.
+//! A write for each message costs about as much as its delivery, here and in the server. So while there is a backlog,
+//! acks are sent in batches.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -9,7 +9,8 @@ use tokio::time::Instant;
 
 use super::{Connection, jetstream::nanos};
 
-/// Far below the default `maxAckPending`, against which a batch counts. It also bounds what a crash repeats.
+/// The largest batch. Far below the default `maxAckPending`, against which it counts. It also bounds the redeliveries
+/// after a crash.
 const BATCH_SIZE: usize = 64;
 const BATCH_TIME: Duration = Duration::from_millis(10);
 
@@ -23,13 +24,14 @@ pub(super) enum AckKind {
 
 #[derive(Default)]
 pub(super) struct Acks {
-    /// By the message's reply subject. They are kept while NATS is away, which spares a redelivery if it is soon back.
+    /// Unsent acks, each with its reply subject. They are kept while NATS is disconnected, which avoids a redelivery if
+    /// it is soon back.
     queue: VecDeque<(String, AckKind)>,
     due: Option<Instant>,
 }
 
 impl Acks {
-    /// A message without a reply subject cannot be acknowledged.
+    /// Queues an ack. Does nothing without a reply subject, as there is nowhere to send it.
     pub(super) fn push(&mut self, reply: Option<String>, kind: AckKind) {
         let Some(reply) = reply else { return };
         self.queue.push_back((reply, kind));
@@ -62,7 +64,7 @@ impl Acks {
                 AckKind::Nak(Some(delay)) => &format!("-NAK {{\"delay\":{}}}", nanos(delay)),
                 AckKind::InProgress => "+WPI",
             };
-            // One that is lost costs a redelivery, and nothing more.
+            // A lost ack only causes a redelivery.
             _ = client.publish(&reply, None, &[], body.as_bytes()).await;
         }
     }

@@ -20,20 +20,21 @@ pub(super) struct Binding {
     pub ownership: Ownership,
 }
 
+/// Whether the trigger created the durable or binds to an existing one, with what its config must match.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Ownership {
     Owned { topic: String, ack_wait: Duration },
     Bound { topic: Option<String>, allowed: AllowedSubjects },
 }
 
-/// What a durable asks of those who pull from it.
+/// The limits in a durable's config that pull requests and acks must respect.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct ConsumerLimits {
     pub ack_wait: Duration,
     pub max_batch: usize,
     pub max_bytes: usize,
     pub max_expires: Duration,
-    /// Tells it from an earlier durable of its name.
+    /// The creation time, which distinguishes it from an earlier durable of the same name.
     pub created: Option<Timestamp>,
 }
 

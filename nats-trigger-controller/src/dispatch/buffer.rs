@@ -1,8 +1,8 @@
-//! What a message takes of the buffer while it waits or is being delivered.
+//! The memory that a message is charged while it waits or is being delivered.
 
 use crate::client::Message;
 
-/// What a message takes beyond its text. This also bounds the number of small messages.
+/// The charge for a message on top of its bytes. It also bounds the number of small messages.
 const MESSAGE_OVERHEAD: usize = 384;
 
 pub(super) fn cost(message: &Message) -> usize {

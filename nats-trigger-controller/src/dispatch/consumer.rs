@@ -1,5 +1,5 @@
-//! A subscription on JetStream: at least once. A message is kept in progress for as long as it is held, and
-//! acknowledged when every target or the dead-letter sink has accepted it.
+//! A JetStream subscription, which delivers at least once. A message gets in-progress acks while it waits or is in
+//! flight, and is acked when every target or the dead-letter sink has accepted it.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -32,11 +32,12 @@ use super::{
 };
 use crate::client::Message;
 
-/// Bounds what can arrive at once for a request that was made when there was more room.
+/// The most bytes in one pull. It bounds the overshoot if the memory budget fills up while a pull is open.
 const MAX_PULL_BYTES: usize = 1024 * 1024;
 const MAX_REDELIVERY_DELAY: Duration = Duration::from_secs(60);
 const MAX_BIND_DELAY: Duration = Duration::from_secs(3);
-/// JetStream does not answer while it elects a leader, which after a crash takes up to about half of this.
+/// How long JetStream may be unavailable before that is reported. A leader election after a crash takes up to about
+/// half of this.
 const ELECTION_TIME: Duration = Duration::from_secs(20);
 
 pub(super) async fn run(subscription: Subscription, binding: Binding, delivery_log: Arc<Mutex<DeliveryLog>>) {
@@ -48,7 +49,7 @@ pub(super) async fn run(subscription: Subscription, binding: Binding, delivery_l
         while let Some((id, message)) = worker.next_to_deliver() {
             in_flight.push(Box::pin(call(worker.subscription.config.clone(), id, message)));
         }
-        // With nothing left to start, the server may be waiting for them before it sends more.
+        // With an empty queue, send acks at once: the server may be waiting for them before it delivers more.
         if worker.waiting.is_empty() || !worker.acks.can_wait() {
             worker.acks.send(&worker.subscription.config.connection).await;
         }
@@ -92,7 +93,7 @@ async fn call(config: Arc<Config>, id: u64, message: Message) -> Finished {
     Finished { id, cost: buffer::cost(&message), ack }
 }
 
-/// A second, doubled with each delivery.
+/// The NAK delay: one second, doubled with each delivery.
 fn redelivery_delay(message: &Message) -> Duration {
     let delivery_count = MessageMetadata::of(message).map_or(1, |metadata| metadata.delivery_count);
     Duration::from_secs(2u64.saturating_pow(delivery_count.saturating_sub(1))).min(MAX_REDELIVERY_DELAY)
@@ -115,24 +116,25 @@ impl PullState {
     }
 }
 
+/// The state of the task that pulls from one durable.
 struct PullWorker {
     subscription: Subscription,
     binding: Arc<Binding>,
     state: PullState,
-    /// What is still on its way from earlier feeds.
+    /// Messages still in transit to earlier pullers.
     draining: SelectAll<BoxStream<'static, Message>>,
     bind_delay: Duration,
     bound_at: Instant,
-    /// Since when JetStream has not answered a subscription that was working.
+    /// When JetStream stopped answering a subscription that was working.
     unanswered_since: Option<Instant>,
     delivery_log: Arc<Mutex<DeliveryLog>>,
     waiting: VecDeque<Message>,
-    /// The reply subjects of the messages in flight, by ticket.
+    /// The reply subjects of the messages in flight, by local id. Ids count up in the order of arrival.
     started: HashMap<u64, String>,
     last_id: u64,
-    /// When the durable was made that was last pulled from.
+    /// The creation time of the durable that was last pulled from.
     durable_created: Option<Timestamp>,
-    /// The messages up to this ticket, started or not, came from a durable that is gone.
+    /// Messages with ids up to this, started or not, came from a durable that no longer exists.
     last_orphan_id: u64,
     acks: Acks,
     progress_interval: Duration,
@@ -166,14 +168,14 @@ impl PullWorker {
 
     fn on_signal(&mut self, signal: Signal) {
         match signal {
-            // A refused pull becomes overdue, and a refused acknowledgement is refused again.
+            // A missed error is harmless: a refused pull times out, and a refused ack is refused again.
             Signal::Reconfigured | Signal::ServerErrorsLost => {}
             Signal::ConnectionChanged => self.on_connection_change(),
             Signal::ServerError(text) => {
                 let Binding { stream, consumer, .. } = &*self.binding;
                 let about_acks = text.contains("\"$JS.ACK.") && text.contains(&format!(".{stream}.{consumer}."));
                 if matches!(&self.state, PullState::Pulling(puller) if about_acks || puller.is_named_in(&text)) {
-                    // Subjects that differ each time would make each refusal a new status.
+                    // The error is not quoted: its subject differs each time, which would rewrite the status.
                     let what = if about_acks { "publish to $JS.ACK.>" } else { "pull, or subscribe to _INBOX.>" };
                     self.bind_delay = MAX_BIND_DELAY;
                     self.fail(Failure::retry(jetstream::REFUSED, format!("NATS does not let this user {what}")));
@@ -193,7 +195,7 @@ impl PullWorker {
         }
     }
 
-    /// A pull request does not outlive its connection, however briefly that was away.
+    /// Binds again, because a pull request does not survive a reconnect, however brief.
     fn on_connection_change(&mut self) {
         self.set_state(PullState::Stopped);
         self.bind_delay = Duration::ZERO;
@@ -239,7 +241,7 @@ impl PullWorker {
                 if matches!(self.state, PullState::Pulling(_)) && failure.reason == jetstream::CONSUMER_NOT_FOUND {
                     self.orphan_held();
                 }
-                // A feed that has worked for a while is tried again at once.
+                // After a puller has worked for a while, retry without backoff.
                 if matches!(self.state, PullState::Pulling(_)) && self.bound_at.elapsed() > MAX_BIND_DELAY {
                     self.bind_delay = Duration::ZERO;
                 }
@@ -248,8 +250,8 @@ impl PullWorker {
         }
     }
 
-    /// What is held is still delivered, but the server is not told. It goes by the sequence alone, which in a stream
-    /// that was made again means another message.
+    /// Marks the buffered messages as orphans, which are delivered but never acked. The server matches an ack by
+    /// sequence alone, and in a recreated stream that is another message.
     fn orphan_held(&mut self) {
         self.last_orphan_id = self.last_id + self.waiting.len() as u64;
         self.acks = Acks::default();
@@ -266,7 +268,7 @@ impl PullWorker {
         self.bind();
     }
 
-    /// A target whose address is unknown is waited for, rather than failed with the whole backlog.
+    /// Whether every target has an address. Until then delivery waits, rather than failing the whole backlog.
     fn targets_are_known(&self) -> bool {
         self.subscription.config.targets.iter().all(|target| target.has_address())
     }

@@ -1,7 +1,7 @@
 //! What this replica has seen of one durable's deliveries.
 //!
-//! JetStream's own figures cannot tell an acknowledged message from one that was removed while it failed, and they
-//! are gone with the durable.
+//! JetStream's own counters cannot distinguish an acked message from one that was removed while it was failing, and
+//! they are deleted with the durable.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -12,28 +12,30 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::metadata::MessageMetadata;
 
-/// Twice the default `maxAckPending`. What is forgotten beyond it makes a gap smaller, or a position earlier.
+/// The most entries kept: twice the default `maxAckPending`. Dropping more only under-reports a gap, or makes a
+/// position earlier.
 const MAX_REMEMBERED: usize = 2048;
 
 #[derive(Default)]
 pub(super) struct DeliveryLog {
     /// By stream sequence.
     unacknowledged: BTreeMap<u64, Unacknowledged>,
-    /// The latest deliveries that all came here, and the highest stream sequence among them.
+    /// The latest unbroken range of consumer sequences that this replica received. `highest` is their highest stream
+    /// sequence.
     contiguous: Range<u64>,
     highest: u64,
     /// The sequence and time of the message that came last.
     latest: Option<(u64, Timestamp)>,
-    /// The deliveries that were not a message's first.
+    /// The consumer sequences of redeliveries.
     redeliveries: VecDeque<u64>,
-    /// The longest backlog that a message has told of.
+    /// The longest backlog in any message's metadata.
     pub peak_backlog: u64,
 }
 
 struct Unacknowledged {
-    /// Tells it from the message of the same sequence in a stream that was made again.
+    /// Its timestamp, which distinguishes it from the message with the same sequence in a recreated stream.
     time: Timestamp,
-    /// Given back to the server. If not, it is still held here.
+    /// Whether it was NAKed. If not, it is still buffered or in flight here.
     nacked: bool,
 }
 
@@ -55,7 +57,8 @@ impl DeliveryLog {
         }
     }
 
-    /// Returns whether the server may be told. It may not if that sequence now means another message.
+    /// Records a message's outcome. Returns false if no ack may be sent, because its sequence now refers to another
+    /// message.
     pub(super) fn finished(&mut self, message: &MessageMetadata, accepted: bool) -> bool {
         let is_full = self.unacknowledged.len() > MAX_REMEMBERED;
         match self.unacknowledged.get_mut(&message.sequence) {
@@ -72,12 +75,12 @@ impl DeliveryLog {
         true
     }
 
-    /// Whether every delivery after number `after`, up to number `through`, came here.
+    /// Whether this replica received every consumer sequence after `after`, up to `through`.
     pub(super) fn has_seen(&self, after: u64, through: u64) -> bool {
         !self.contiguous.is_empty() && self.contiguous.start <= after.saturating_add(1) && through < self.contiguous.end
     }
 
-    /// The sequence up to which all is acknowledged, given that it was so up to delivery `after`.
+    /// The stream sequence up to which everything is acked, given that it was up to consumer sequence `after`.
     pub(super) fn ack_floor(&self, after: u64) -> Option<u64> {
         let open = self.unacknowledged.keys().next().map_or(u64::MAX, |first| first.saturating_sub(1));
         self.has_seen(after, 0).then_some(self.highest.min(open))
@@ -91,7 +94,8 @@ impl DeliveryLog {
         before_oldest.into_iter().chain(self.latest)
     }
 
-    /// Counts the redeliveries after number `after`, and forgets all up to number `through`.
+    /// Counts the redeliveries with consumer sequences after `after` and up to `through`, and forgets all up to
+    /// `through`.
     pub(super) fn take_redeliveries(&mut self, after: u64, through: u64) -> u64 {
         let count = self.redeliveries.iter().filter(|number| after < **number && **number <= through).count();
         self.redeliveries.retain(|number| *number > through);
@@ -99,7 +103,7 @@ impl DeliveryLog {
         count as u64
     }
 
-    /// Forgets the messages before sequence `end` that were given back, and returns them in order.
+    /// Removes the NAKed messages before stream sequence `end`, and returns their sequences in order.
     pub(super) fn take_nacked(&mut self, end: u64) -> Vec<u64> {
         self.unacknowledged.extract_if(..end, |_, message| message.nacked).map(|(sequence, _)| sequence).collect()
     }

@@ -1,18 +1,18 @@
-//! Tells a target that refuses everything from one that refuses a message now and then.
+//! Distinguishes a target that refuses everything from one that refuses an occasional message.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// A target is refusing when this many attempts in a row have failed,
+/// How many attempts in a row must fail before a target counts as refusing.
 const FAILURE_THRESHOLD: u32 = 3;
-/// or one has failed after this long,
+/// An attempt that fails after this long reaches the threshold by itself.
 const LONG_ATTEMPT: Duration = Duration::from_secs(60);
-/// and it has accepted nothing for this long. The time doubles with each relapse, so that status does not flap.
+/// How long the target must also have accepted nothing. It doubles with each relapse, so that status does not flap.
 const GRACE_PERIOD: Duration = Duration::from_secs(10);
 const MAX_RELAPSES: u32 = 5;
 const RELAPSE_WINDOW: Duration = Duration::from_secs(3600);
-/// Each new cause is a write, so one stands for at least this long.
+/// The shortest time between changes of the reported cause, as each is a status write.
 const CAUSE_UPDATE_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub(super) struct FailureCause {
 /// The failures of one target.
 #[derive(Default)]
 pub(super) struct FailureDetector {
-    /// Since the last message that it accepted.
+    /// The failures since it last accepted a message.
     streak: Option<Streak>,
     /// How often it has been refusing lately, and when it last began to.
     relapses: Option<(u32, Instant)>,
@@ -40,7 +40,8 @@ struct Streak {
 }
 
 impl FailureDetector {
-    /// A message that fails again while others pass is itself at fault, so `begins_streak` is false for it.
+    /// Records a failed attempt. A message that fails again while others succeed is itself at fault, so `begins_streak`
+    /// is false for it.
     pub(super) fn failed(&mut self, cause: FailureCause, began: Instant, begins_streak: bool) {
         let weight = if began.elapsed() >= LONG_ATTEMPT { FAILURE_THRESHOLD } else { 1 };
         match &mut self.streak {
@@ -52,12 +53,12 @@ impl FailureDetector {
         }
     }
 
-    /// The target has accepted a message, or has another address. Returns whether it was refusing.
+    /// Ends the streak, after a success or a change of address. Returns whether the target was refusing.
     pub(super) fn clear(&mut self) -> bool {
         self.streak.take().is_some_and(|streak| streak.reported.is_some())
     }
 
-    /// Lets time pass. Returns whether [`Self::cause`] has changed.
+    /// Applies the thresholds at the current time. Returns whether [`Self::cause`] has changed.
     pub(super) fn evaluate(&mut self) -> bool {
         let Some(streak) = &mut self.streak else { return false };
         let relapses = self.relapses.filter(|(_, last)| last.elapsed() < RELAPSE_WINDOW).map_or(0, |(count, _)| count);

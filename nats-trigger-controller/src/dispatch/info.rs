@@ -1,4 +1,4 @@
-//! What JetStream tells of a stream and of a consumer.
+//! The parsed responses to `STREAM.INFO` and `CONSUMER.INFO`.
 
 use std::time::Duration;
 
@@ -17,15 +17,15 @@ pub(super) enum Retention {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct StreamInfo {
-    /// Tells it from an earlier stream of its name.
+    /// The creation time, which distinguishes it from an earlier stream of the same name.
     pub created: String,
     /// The subjects that its messages may have.
     pub subjects: Vec<String>,
     pub retention: Retention,
-    /// The longest that it lets a consumer be idle.
+    /// The stream's `consumer_limits.inactive_threshold`: how long a consumer may be idle.
     pub max_inactive_threshold: Option<Duration>,
     pub is_replicated: bool,
-    /// All before this sequence is gone.
+    /// The first sequence. All earlier messages have been removed.
     pub first: u64,
     pub last: u64,
     /// When the first and the last message were stored, if there are any.
@@ -38,7 +38,7 @@ pub(super) struct StreamInfo {
 }
 
 impl StreamInfo {
-    /// None for the answer of a server that stands in for a leader, as its figures may be behind.
+    /// Parses a response. None if a replicated stream has no leader, as a follower's state may be stale.
     pub(super) fn parse(info: &Value) -> Option<Self> {
         let (config, state) = (&info["config"], &info["state"]);
         let from_elsewhere = ["mirror", "sources", "subject_transform"].iter().any(|key| !config[key].is_null());
@@ -71,7 +71,7 @@ impl StreamInfo {
     }
 }
 
-/// A place in a stream, and how many deliveries a consumer had made when it got there.
+/// A stream sequence, and the consumer sequence (its count of deliveries) at that point.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Cursor {
     pub sequence: u64,
@@ -81,7 +81,7 @@ pub(super) struct Cursor {
 #[derive(Clone, Debug, Default)]
 pub(super) struct ConsumerInfo {
     pub config: Value,
-    /// Tells it from an earlier consumer of its name.
+    /// The creation time, which distinguishes it from an earlier consumer of the same name.
     pub created: Option<Timestamp>,
     pub delivered: Cursor,
     /// All up to here is acknowledged, or was removed from the stream.
@@ -111,7 +111,7 @@ impl ConsumerInfo {
         }
     }
 
-    /// None for a consumer that gets every subject.
+    /// The filter subjects. Empty for a consumer that gets every subject.
     pub(super) fn filters(&self) -> Vec<String> {
         let mut filters = strings(&self.config["filter_subjects"]);
         filters.extend(self.config["filter_subject"].as_str().filter(|it| !it.is_empty()).map(str::to_owned));
@@ -127,12 +127,12 @@ fn has_leader(info: &Value) -> bool {
     info["cluster"]["leader"].is_string()
 }
 
-/// The server gives the year 1 or 1970 for none.
+/// Parses a timestamp. The server sends the year 1 or 1970 for none.
 fn time(value: &Value) -> Option<Timestamp> {
     value.as_str()?.parse().ok().filter(|time| *time > Timestamp::UNIX_EPOCH)
 }
 
-/// The server leaves zeros out. No real figure is near the cap, which lets sums of them not overflow.
+/// Parses a counter, of which the server omits zeros. No real value is near the cap, which keeps sums from overflowing.
 fn number(value: &Value) -> u64 {
     value.as_u64().unwrap_or(0).min(1 << 62)
 }

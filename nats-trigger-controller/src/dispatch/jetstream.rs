@@ -28,7 +28,7 @@ mod code {
     pub(super) const STREAM_NOT_FOUND: u64 = 10059;
     pub(super) const STREAM_OFFLINE: u64 = 10118;
     pub(super) const CONSUMER_OFFLINE: u64 = 10119;
-    /// After a server that was behind has said that it does not.
+    /// Returned on create, after a lagging server has reported the consumer as missing.
     pub(super) const CONSUMER_EXISTS: u64 = 10148;
     pub(super) const CONSUMER_DOES_NOT_EXIST: u64 = 10149;
 }

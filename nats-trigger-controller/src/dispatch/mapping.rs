@@ -107,7 +107,8 @@ fn is_binary_event(message: &Message) -> bool {
         && message.headers().count() <= MAX_EVENT_HEADERS
 }
 
-/// A name such as `ce-my-extension` is no valid attribute, but a sink may know it, so it stays as it is too.
+/// Copies a `ce-` header. A name such as `ce-my-extension` is not a valid attribute, but a sink may expect it, so it
+/// passes unchanged.
 fn pass_attribute(event: &mut Request, name: &str, value: &str) {
     let Some(attribute) = strip_prefix(name, "ce-") else { return };
     let is_valid = attribute.bytes().all(|byte| byte.is_ascii_alphanumeric());
@@ -123,7 +124,8 @@ enum Payload {
     Other,
 }
 
-/// Publishers that follow version 1.0 of the NATS binding send structured events without any header.
+/// Detects the kind of payload. Publishers that follow version 1.0 of the NATS binding send structured events without
+/// any header.
 fn sniff(payload: &[u8]) -> Payload {
     #[derive(Deserialize)]
     struct Required<'a> {
@@ -168,7 +170,7 @@ fn insert(request: &mut Request, name: impl IntoHeaderName, value: String) {
     }
 }
 
-/// NATS keeps the case of header names, and publishers differ in it.
+/// Finds a header, ignoring case: NATS preserves the case of names, and publishers differ in it.
 fn header<'a>(message: &'a Message, wanted: &str) -> Option<&'a str> {
     message.headers().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
 }
@@ -187,7 +189,7 @@ fn rfc3339(time: Timestamp) -> String {
     DateTimePrinter::new().timestamp_to_string(&time)
 }
 
-/// As Go prints a time.
+/// Formats a time as Go's `Time.String` does.
 fn go_time(time: Timestamp) -> String {
     rfc3339(time).replace('T', " ").replace('Z', " +0000 UTC")
 }

@@ -1,4 +1,4 @@
-//! Where JetStream keeps a message, as its reply subject tells.
+//! A JetStream message's metadata, parsed from its `$JS.ACK` reply subject.
 
 use jiff::Timestamp;
 

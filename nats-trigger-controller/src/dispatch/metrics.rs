@@ -57,12 +57,12 @@ impl Metrics {
         })
     }
 
-    /// A trigger's series go when its meters do. One that is made again while its namesake still finishes calls
-    /// shares that one's.
+    /// A trigger's metrics, whose series disappear when they are dropped. A recreated trigger shares them with its
+    /// predecessor while that still has calls in flight.
     pub(super) fn for_trigger(&self, id: &TriggerId) -> Arc<TriggerMetrics> {
         let mut triggers = self.triggers.lock();
         triggers.get(id).and_then(Weak::upgrade).unwrap_or_else(|| {
-            // Those that are gone make room before the map would grow.
+            // Prune dead entries before the map would grow.
             if triggers.len() == triggers.capacity() {
                 triggers.retain(|_, metrics| metrics.strong_count() > 0);
             }
@@ -130,7 +130,7 @@ impl Collector for Family {
                 FamilyKind::Counter(count) => all.push(counter(&[namespace, trigger], count(&metrics))),
                 FamilyKind::Gauge(count) => all.push(gauge(&[namespace, trigger], count(&metrics))),
                 FamilyKind::Durations => all.push(histogram(&[namespace, trigger], &metrics)),
-                // Most triggers never have any of the rest.
+                // These are zero for most triggers, so they are exported only when they are not.
                 FamilyKind::Malformed => {
                     all.extend(
                         (metrics.malformed.get() > 0).then(|| counter(&[namespace, trigger], &metrics.malformed)),

@@ -1,4 +1,5 @@
-//! The data path, which runs on every replica and never calls the API server, and the leader's care of `durables`.
+//! The data path, which runs on every replica and never calls the API server, and the leader's management of
+//! `durables`.
 //!
 //! The [`Dispatcher`] turns each trigger's [`Plan`] into subscriptions. Each is one task, which reads from a shared
 //! connection into its part of the buffer and calls its targets: `queue_group` on core NATS, `consumer` on JetStream.
@@ -52,10 +53,10 @@ pub(crate) use self::{
 };
 use crate::api::{Durables, Source};
 
-/// How a trigger fares on this replica.
+/// A trigger's state on this replica.
 pub(crate) struct Report {
     pub connection: Arc<Connection>,
-    /// That of its worst subscription.
+    /// The health of its least healthy subscription.
     pub health: Health,
     pub stats: Arc<TriggerStats>,
 }
@@ -64,7 +65,7 @@ pub(crate) struct Dispatcher {
     triggers: Mutex<HashMap<TriggerId, RunningTrigger>>,
     connections: Connections,
     message_budget: Arc<MemoryBudget>,
-    /// Room for the answers to requests. It is apart, so that a backlog does not slow the calls that clear it.
+    /// The budget for replies. It is separate, so that a backlog does not slow the calls that clear it.
     reply_budget: Arc<MemoryBudget>,
     metrics: Metrics,
     observer: Arc<dyn Observer>,
@@ -74,13 +75,14 @@ pub(crate) struct Dispatcher {
 
 struct RunningTrigger {
     stats: Arc<TriggerStats>,
-    /// Outlasts the connection: a namespace that is deleted loses its Secrets before we have cleaned up.
+    /// Kept after the connection closes, for the finalizer: a deleted namespace loses its Secrets before we have
+    /// cleaned up.
     settings: Arc<ConnectionSettings>,
     connection: Option<Arc<Connection>>,
     subscriptions: Vec<(SubscriptionKey, Handle)>,
 }
 
-/// What a subscription cannot change while it runs.
+/// Identifies a subscription by the settings that cannot change while it runs.
 #[derive(PartialEq, Eq, Hash)]
 enum SubscriptionKey {
     QueueGroup(TargetId),
@@ -176,7 +178,7 @@ impl Dispatcher {
         self.triggers.lock().remove(id);
     }
 
-    /// None unless a plan is in force.
+    /// The trigger's state, or None if it has no active plan.
     pub(crate) fn report(&self, id: &TriggerId) -> Option<Report> {
         let triggers = self.triggers.lock();
         let trigger = triggers.get(id)?;
@@ -202,7 +204,7 @@ impl Dispatcher {
         self.connections.get(settings)
     }
 
-    /// Tells the observer of changed connections and gathered failures, for ever.
+    /// Notifies the observer of connection changes and aggregated failures, and updates the gauges. Never returns.
     pub(crate) async fn monitor(&self) {
         let mut ticks = tokio::time::interval(Duration::from_secs(1));
         loop {
@@ -236,7 +238,7 @@ impl Dispatcher {
         }
     }
 
-    /// Unsubscribes, then finishes what is held, for at most `grace`.
+    /// Unsubscribes, then finishes the buffered messages, for at most `grace`.
     pub(crate) async fn drain(&self, grace: Duration) {
         self.shutdown.cancel();
         self.tasks.close();
@@ -285,7 +287,8 @@ fn desired_subscriptions<'a>(
     }
 }
 
-/// Targets that stay get their new route, so that messages under way follow it. The others are retried no more.
+/// Builds a subscription's targets. Those that remain get their new route, which messages in flight then follow.
+/// Removed ones stop retrying.
 fn retarget(before: &[Arc<Target>], routes: Routes, stats: &Arc<TriggerStats>) -> Vec<Arc<Target>> {
     let mut before: HashMap<_, _> = before.iter().map(|target| (&target.id, target)).collect();
     let targets = routes.iter().map(|(id, route)| match before.remove(id) {

@@ -31,7 +31,7 @@ pub(crate) struct Plan {
     /// Calls at a time, for each target.
     pub concurrency: usize,
     pub paused: bool,
-    /// On core NATS, what provably was not processed is tried again.
+    /// On core NATS, whether a message that provably was not processed is retried.
     pub holds: bool,
     /// All targets read from one durable of the trigger's own.
     pub shares_durable: bool,

@@ -26,7 +26,7 @@ impl Prefetch {
         self.current += 1;
     }
 
-    /// One delivery says nothing of speed, so it does not count.
+    /// How many messages to prefetch. A single delivery says nothing about speed, so one is subtracted.
     pub(super) fn messages(&mut self) -> usize {
         self.advance();
         self.current.max(self.previous).saturating_sub(1).min(MAX_MESSAGES)

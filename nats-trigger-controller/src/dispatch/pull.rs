@@ -1,6 +1,6 @@
 //! Pull requests to a durable, one at a time.
 //!
-//! The reader says with each how much it has room for.
+//! Each is limited to the messages and bytes that the worker has room for.
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,7 +18,7 @@ use super::{
 use crate::client::{self, Client, Message, Subscriber};
 
 const EXPIRES: Duration = Duration::from_secs(15);
-/// A request whose end is this much overdue was lost.
+/// A request that is still open this long after its expiry counts as lost.
 const OVERDUE: Duration = Duration::from_secs(5);
 
 pub(super) struct Puller {
@@ -33,9 +33,9 @@ pub(super) struct Puller {
     oversized: bool,
 }
 
-/// What is left of a request.
+/// An open pull request, with the messages and bytes that remain of it.
 struct Request {
-    /// Its own, so that a late status of an earlier request cannot end it.
+    /// A unique reply subject, so that a late status of an earlier request cannot end this one.
     reply: String,
     messages: usize,
     bytes: usize,
@@ -79,7 +79,7 @@ impl Puller {
         Ok(())
     }
 
-    /// Waits for news, and adds all messages that have arrived to `messages`. Cancel safe.
+    /// Waits for a message or a status, and adds all messages that have arrived to `messages`. Cancel safe.
     pub(super) async fn receive(&mut self, messages: &mut Vec<Message>) -> Result<(), Failure> {
         let mut next = tokio::select! {
             biased;

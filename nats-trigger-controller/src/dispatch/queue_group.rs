@@ -23,7 +23,7 @@ use super::{
 };
 use crate::client::{Message, Subscriber};
 
-/// NATS confirms no subscription. One that it has not refused within this time is taken to stand.
+/// NATS does not confirm a subscription, so one that it has not refused within this time counts as accepted.
 const CONFIRM_DELAY: Duration = Duration::from_millis(100);
 const RETRY_REFUSED: Duration = Duration::from_secs(5);
 
@@ -34,10 +34,10 @@ pub(super) async fn run(subscription: Subscription, target: Arc<Target>, mut rep
     worker.sync_subscription();
     loop {
         let Subscription { config, stats, .. } = &worker.subscription;
-        // A pause keeps what is waiting, but at the end of the process it is now or never.
+        // A pause keeps the queued messages, but at shutdown they are delivered, as they would otherwise be lost.
         let open = config.topic.is_some() || worker.subscription.is_ending();
         worker.target.set_paused(!open);
-        // A first call always fits, so the end of a call of our own is all that there is to wait for.
+        // The first call always fits the reply budget, so it is enough to wait for one of our own calls to end.
         while open
             && in_flight.len() < config.concurrency
             && reply_reservation.fits(reply_cost(config))
@@ -49,13 +49,14 @@ pub(super) async fn run(subscription: Subscription, target: Arc<Target>, mut rep
         }
         if in_flight.is_empty() {
             if worker.subscription.is_ending() && worker.draining.is_empty() {
-                // Large futures are boxed, because a subscription at rest would hold room for each.
+                // Large futures are boxed, because they would otherwise enlarge every idle subscription's task.
                 return Box::pin(worker.subscription.config.connection.flush()).await;
             }
             worker.waiting.shrink_to_fit();
         }
         let timer = worker.current.as_ref().and_then(|current| current.state.deadline());
-        // In this order a busy turn does not touch the signals. On one thread, each turn ends with nothing else to do.
+        // In this order, a busy iteration skips polling the signals. They do not starve: on one thread, the other
+        // branches run dry before the task yields.
         tokio::select! {
             biased;
             Some(costs) = in_flight.next() => {
@@ -64,7 +65,7 @@ pub(super) async fn run(subscription: Subscription, target: Arc<Target>, mut rep
             }
             message = or_pending(worker.current.as_mut().map(|current| current.subscriber.next())) => match message {
                 Some(message) => worker.enqueue_all(message),
-                // The client has closed. The link will announce the next.
+                // The client has closed. `ConnectionChanged` will announce the next.
                 None => worker.current = None,
             },
             message = worker.draining.next(), if !worker.draining.is_empty() => {
@@ -76,12 +77,12 @@ pub(super) async fn run(subscription: Subscription, target: Arc<Target>, mut rep
     }
 }
 
-/// An answer's size is not known before the call, so there must be room for the largest.
+/// The bytes to reserve for a reply. Its size is unknown before the call, so this is the maximum.
 fn reply_cost(config: &Config) -> usize {
     if config.reply { reply::REPLY_LIMIT } else { 0 }
 }
 
-/// What a call has held of the two buffers.
+/// What a call has reserved of the message budget and the reply budget.
 struct Costs {
     message: usize,
     reply: usize,
@@ -89,7 +90,7 @@ struct Costs {
 
 async fn call(target: Arc<Target>, config: Arc<Config>, stats: Arc<TriggerStats>, message: Message) -> Costs {
     let reply_to = message.reply.as_deref().filter(|_| config.reply);
-    // A requester is told of the failure, and would have given up long before a late attempt took effect.
+    // A request is not held: the requester gets the error, and would have timed out long before a late retry.
     let outcome = target.deliver(&message, config.holds && reply_to.is_none()).await;
     match outcome {
         Outcome::Delivered(_) | Outcome::DeadLettered(_) => {}
@@ -109,11 +110,12 @@ struct QueueWorker {
     subscription: Subscription,
     target: Arc<Target>,
     current: Option<QueueSubscriber>,
-    /// What is still on its way from earlier feeds.
+    /// Messages still in transit to earlier subscribers.
     draining: SelectAll<BoxStream<'static, Message>>,
     waiting: VecDeque<Message>,
 }
 
+/// The queue subscription on one session of a connection.
 struct QueueSubscriber {
     subscriber: Subscriber,
     connection: Arc<Connection>,
@@ -122,6 +124,7 @@ struct QueueSubscriber {
     state: SubscribeState,
 }
 
+/// Whether the server has accepted a subscription.
 #[derive(Clone, Copy)]
 enum SubscribeState {
     Pending {
@@ -131,15 +134,15 @@ enum SubscribeState {
     Refused {
         retry: Instant,
     },
-    /// Its refusal, if there was one, may have been lost.
+    /// Server errors were missed, and one may have refused this subscription.
     Unconfirmed {
         retry: Instant,
     },
-    /// Serves until it can be replaced.
+    /// Due for resubscribing, and in use until then.
     Stale,
 }
 
-/// Spread out, so that the refusals do not come in a burst.
+/// When to resubscribe, with jitter so that the refusals do not come in a burst.
 fn retry_time() -> Instant {
     Instant::now() + RETRY_REFUSED.mul_f64(0.5 + fastrand::f64())
 }
@@ -154,7 +157,8 @@ impl SubscribeState {
 }
 
 impl QueueWorker {
-    /// Upstream's name, so that its controller and ours share messages while both run.
+    /// The queue group's name. It is the same as upstream's, so that its controller and ours share messages while both
+    /// run.
     fn group(&self, topic: &str) -> String {
         let id = &self.subscription.stats.id;
         format!("{}_{}_{}_{topic}", id.namespace, id.name, self.target.id.token())
@@ -258,7 +262,7 @@ impl QueueWorker {
         let about_subject = refusal.contains(&format!("Subscription to \"{}\"", current.topic));
         let about_us = match refusal.split_once(" using queue ") {
             Some((_, queue)) => queue.contains(&format!("\"{}\"", self.group(&current.topic))),
-            // The limit on subscriptions names none, so all that have just asked ask again.
+            // The subscription-limit error names no subscription, so all pending ones retry.
             None if is_subscription_limit(refusal) => matches!(current.state, SubscribeState::Pending { .. }),
             None => about_subject,
         };

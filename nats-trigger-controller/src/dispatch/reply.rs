@@ -8,7 +8,7 @@ use super::subscription::Config;
 /// The longest answer that is passed on: what a server allows by default.
 pub(crate) const REPLY_LIMIT: usize = 1024 * 1024;
 
-/// An error is the cause of a requester not getting the target's answer.
+/// Publishes the reply. An error says why the requester did not get the target's answer.
 pub(super) async fn send(config: &Config, subject: &str, outcome: Outcome) -> Result<(), &'static str> {
     const OFFLINE: &str = "NATS was not connected";
     const TOO_LARGE: &str = "the answer broke off or is too large for a reply";
@@ -18,7 +18,7 @@ pub(super) async fn send(config: &Config, subject: &str, outcome: Outcome) -> Re
     let client = config.connection.client().ok_or(OFFLINE)?;
     let publish =
         async |headers: &[(&str, &str)], body: &[u8]| client.publish(subject, None, headers, body).await.is_ok();
-    // As NATS services report errors.
+    // Errors use the headers of the NATS service API.
     let (code, text, body, result): (_, _, &[u8], _) = match &outcome {
         Outcome::Delivered(response) => {
             // An answer that only fits without its headers is better than none.
@@ -45,7 +45,7 @@ pub(super) async fn send(config: &Config, subject: &str, outcome: Outcome) -> Re
     if publish(&headers, body).await { result } else { Err(OFFLINE) }
 }
 
-/// Enough for an answer that is a CloudEvent to stay one.
+/// The headers to copy to the reply: those that a CloudEvent needs.
 fn passed_headers(all: &http::HeaderMap) -> Vec<(&str, &str)> {
     let passed = all.iter().filter_map(|(name, value)| {
         let name = if name == CONTENT_TYPE {

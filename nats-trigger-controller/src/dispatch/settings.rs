@@ -15,7 +15,8 @@ const MAX_SERVERS: usize = 16;
 const SECRET_KEYS: [&str; 9] =
     ["url", "username", "password", "token", "nkey", "creds", "ca.crt", "tls.crt", "tls.key"];
 
-/// Triggers with equal settings share a connection. Not `Debug`, so that it cannot end up in a log.
+/// A connection's servers and credentials. Triggers with equal settings share a connection. Not `Debug`, so that it
+/// cannot end up in a log.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct ConnectionSettings {
     /// Sorted, and without credentials.
@@ -48,7 +49,7 @@ impl ConnectionSettings {
         }
     }
 
-    /// The same servers, with nothing that says who we are.
+    /// The same servers, without credentials or a client certificate.
     pub(crate) fn anonymous(&self) -> Self {
         Self { login: None, client_certificate: None, ..self.clone() }
     }
@@ -104,7 +105,7 @@ impl ConnectionSettings {
     }
 
     pub(super) fn addresses(&self) -> Vec<Server> {
-        // Otherwise the login would go in plain text to whichever server of the list does not insist.
+        // TLS applies to the whole list, or the login would go in plain text to any server that does not require it.
         let needs_tls = self.has_certificates() || self.servers.iter().any(|url| url.scheme() == "tls");
         self.servers.iter().map(|url| Server::of(url, needs_tls)).collect()
     }
@@ -172,7 +173,7 @@ fn pair(data: &SecretData, first: &str, second: &str) -> Result<Option<(String, 
     }
 }
 
-/// A credentials file has the JWT and then the seed, each on a line between two that start with dashes.
+/// Parses a `.creds` file: the JWT and then the seed, each on a line between two that start with dashes.
 fn parse_creds_file(file: &str) -> Result<Login, String> {
     let lines = Vec::from_iter(file.lines().map(str::trim).filter(|line| !line.is_empty()));
     let is_token = |line: &str| line.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.=".contains(&byte));

@@ -1,5 +1,5 @@
-//! What has become of one trigger's messages: metrics, failures gathered up for the next warning, and what the
-//! leader needs for status.
+//! One trigger's delivery statistics: metrics, failures aggregated for the next warning, and what the leader needs for
+//! status.
 
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
@@ -26,9 +26,9 @@ pub(crate) struct TriggerStats {
     pub(super) metrics: Arc<TriggerMetrics>,
     /// The `source` of the events that we make.
     pub(super) source: HeaderValue,
-    /// Only on the leader, and only for JetStream.
+    /// The positions of its durables. Only on the leader, and only for JetStream.
     pub tracker: tokio::sync::Mutex<Option<Box<PositionTracker>>>,
-    /// It outlasts a subscription, such as over a pause.
+    /// One for each durable. It outlives the subscription, for example during a pause.
     delivery_logs: Mutex<HashMap<DurableId, Arc<Mutex<DeliveryLog>>>>,
     targets: Mutex<TargetHealth>,
     /// One for each [`WarningKind`].
@@ -37,11 +37,11 @@ pub(crate) struct TriggerStats {
 
 #[derive(Default)]
 struct TargetHealth {
-    /// Only those that have ever failed.
+    /// One for each target that has ever failed.
     detectors: HashMap<TargetId, FailureDetector>,
-    /// One has accepted a message, or has been found refusing.
+    /// Some target has accepted a message, or has been found to be refusing.
     tried: bool,
-    /// Status has yet to hear of a change.
+    /// There is a change that status does not reflect yet.
     changed: bool,
 }
 
@@ -97,14 +97,14 @@ impl TriggerStats {
         targets.changed |= !std::mem::replace(&mut targets.tried, true);
     }
 
-    /// An attempt has failed. `again` says that the message has failed before.
+    /// Records a failed attempt. `is_retry` says that the message has failed before.
     pub(super) fn refused(&self, target: &TargetId, failure: &delivery::Failure, began: Instant, is_retry: bool) {
         let cause = FailureCause { summary: failure.to_string(), with_answer: failure.with_answer() };
         let begins_streak = !is_retry || self.metrics.delivered.get() == 0;
         self.targets.lock().detectors.entry(target.clone()).or_default().failed(cause, began, begins_streak);
     }
 
-    /// The target has gone, or has another address.
+    /// Forgets a target's failures, because it was removed or its address changed.
     pub(super) fn reset_failures(&self, target: &TargetId) {
         let targets = &mut *self.targets.lock();
         targets.changed |= targets.detectors.remove(target).is_some_and(|mut detector| detector.clear());
@@ -128,7 +128,7 @@ impl TriggerStats {
         })
     }
 
-    /// Whether this process knows better than a stored status how the targets fare.
+    /// Whether this process has seen a target accept or refuse, and so is more current than the stored status.
     pub(crate) fn has_tried(&self) -> bool {
         self.targets.lock().tried
     }
@@ -143,7 +143,7 @@ impl TriggerStats {
         let cause = match reason {
             DropReason::BufferFull => "the buffer is full; raise spec.concurrency, or use JetStream",
             DropReason::Unsubscribed => "the subscription ended before its turn came",
-            // Its failure is warned of already.
+            // Already reported as `DeliveryFailed`.
             DropReason::Undeliverable => return,
         };
         self.add_warning(WarningKind::Dropped, count, cause.into());
@@ -161,7 +161,7 @@ impl TriggerStats {
         }
     }
 
-    /// Offers a warning for each kind of trouble, which covers everything since the last that was taken.
+    /// Calls `emit` with one aggregated warning for each kind. If it returns false, the count carries over to the next.
     pub(super) fn flush_warnings(&self, mut emit: impl FnMut(&Failure) -> bool) {
         let kinds = [
             ("DeliveryFailed", "failed"),

@@ -1,4 +1,4 @@
-//! Reading from the client's subscribers, and leaving them without loss.
+//! Reading from the client's subscribers, and draining them without loss.
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,4 +1,4 @@
-//! How the dispatcher steers a task that reads from NATS, and learns of its health.
+//! The control channel between the dispatcher and a subscription's task: config in, health out.
 
 use std::sync::Arc;
 
@@ -17,11 +17,12 @@ use super::{
 };
 use crate::tenancy::AllowedSubjects;
 
-/// Hears what the dispatcher has to tell the control plane. Neither call may block or call the dispatcher.
+/// Receives the dispatcher's notifications for the control plane. Neither method may block or call the dispatcher.
 pub(crate) trait Observer: Send + Sync {
     /// The trigger's [`super::Report`] may have changed.
     fn changed(&self, trigger: &TriggerId);
-    /// Messages have failed or were dropped. A warning that is turned down comes again, with what has added up.
+    /// Reports failed or dropped messages. If this returns false, the warning is offered again with the accumulated
+    /// count.
     fn warn(&self, trigger: &TriggerId, warning: &Failure) -> bool;
 }
 
@@ -70,7 +71,7 @@ pub(super) enum Signal {
     Shutdown,
 }
 
-/// The task's end.
+/// The task's side of a subscription, controlled through a [`Handle`].
 pub(super) struct Subscription {
     pub config: Arc<Config>,
     pub stats: Arc<TriggerStats>,
@@ -108,7 +109,7 @@ impl Subscription {
         self.is_removed() || self.shutdown.is_none()
     }
 
-    /// Cancel safe. `Removed` and `Shutdown` come once each.
+    /// Waits for the next signal. Cancel safe. `Removed` and `Shutdown` come once each.
     pub(super) async fn signal(&mut self) -> Signal {
         let next_config = async |configs: &mut watch::Receiver<Arc<Config>>| {
             configs.changed().await.map(|()| configs.borrow_and_update().clone())

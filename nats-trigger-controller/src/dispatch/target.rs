@@ -26,7 +26,7 @@ pub(super) struct Target {
     hold_state: watch::Sender<HoldState>,
 }
 
-/// What a held message waits for, besides time.
+/// The signals that interrupt a held message's backoff.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct HoldState {
     paused: bool,
@@ -35,7 +35,7 @@ struct HoldState {
     overflows: u64,
 }
 
-/// One message on its way. Each attempt sends the same event.
+/// One message being delivered. Each attempt sends the same event.
 struct Call<'a> {
     message: &'a Message,
     identity: EventIdentity,
@@ -61,7 +61,7 @@ impl Target {
         }
     }
 
-    /// Ends all waiting for another attempt, now and later.
+    /// Cancels all retries, current and future.
     pub(super) fn stop(&self) {
         self.sender.stop();
         self.hold_state.send_modify(|hold_state| hold_state.stopped = true);
@@ -71,12 +71,12 @@ impl Target {
         self.hold_state.send_if_modified(|hold_state| std::mem::replace(&mut hold_state.paused, paused) != paused);
     }
 
-    /// The buffer had no room for a message, so those that are held give up their place.
+    /// Signals that the buffer overflowed, which makes the held messages fail and free their space.
     pub(super) fn overflowed(&self) {
         self.hold_state.send_modify(|hold_state| hold_state.overflows += 1);
     }
 
-    /// With `holds`, a message that provably was not processed is tried again beyond the route's own retries.
+    /// Delivers a message. With `holds`, one that provably was not processed is retried beyond the route's own retries.
     pub(super) async fn deliver(&self, message: &Message, holds: bool) -> Outcome {
         let metrics = &self.stats.metrics;
         let call = Call { message, identity: EventIdentity::of(message) };
@@ -129,7 +129,7 @@ impl Target {
         outcome
     }
 
-    /// The target and the dead-letter sink are each tried until they may have processed the message.
+    /// Retries the target and the dead-letter sink, each until it may have processed the message.
     async fn hold(&self, call: &Call<'_>, mut outcome: Outcome) -> Outcome {
         let mut hold_state = self.hold_state.subscribe();
         let overflows = hold_state.borrow().overflows;

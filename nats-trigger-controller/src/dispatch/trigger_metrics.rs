@@ -1,4 +1,4 @@
-//! What one trigger counts. A message counts once for each target that it is meant for.
+//! One trigger's metrics. A message counts once for each target that it is meant for.
 //!
 //! These are bare numbers, which get their names and labels only when they are scraped: as series of the
 //! `prometheus` crate they would take 6 KiB for each trigger.

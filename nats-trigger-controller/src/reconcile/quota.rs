@@ -27,7 +27,7 @@ struct Claim {
     admitted: bool,
 }
 
-/// Another trigger that a change has let in or pushed out.
+/// Another trigger that a change has admitted or evicted.
 #[derive(Debug, PartialEq)]
 pub(super) struct Affected {
     pub trigger: Key,

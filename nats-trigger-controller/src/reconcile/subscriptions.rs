@@ -1,4 +1,4 @@
-//! Keeps this replica's subscriptions in line with the triggers, whoever leads.
+//! Keeps this replica's subscriptions in line with the triggers, whether or not it is the leader.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -25,16 +25,16 @@ pub(crate) struct Subscriptions {
     resolutions: Mutex<HashMap<Key, Arc<Resolution>>>,
     observer: Arc<StatusObserver>,
     quota: Mutex<Quota>,
-    /// Tells a trigger that the quota has let it in, or pushed it out.
+    /// Requeues a trigger that the quota has admitted or evicted.
     admissions: Notifier<Key>,
 }
 
-/// What one generation of a trigger came to.
+/// The result of resolving one generation of a trigger.
 #[derive(PartialEq)]
 struct Resolution {
     uid: String,
     generation: i64,
-    /// The last that succeeded.
+    /// The last successful result.
     resolved: Option<Arc<Resolved>>,
     failure: Option<Failure>,
 }
@@ -76,7 +76,7 @@ impl Subscriptions {
 
     async fn sync(&self, pass: &Pass, key: &Key, object: Option<&Object>) -> Result<(), Failure> {
         let before = self.resolutions.lock().get(key).cloned();
-        // The trigger may have gone and come again since the last pass.
+        // The trigger may have been deleted and recreated since the last pass.
         let before = before.filter(|before| object.is_some_and(|object| object.uid == before.uid));
         if before.is_none() {
             self.dispatcher.forget(key);
@@ -99,7 +99,7 @@ impl Subscriptions {
                 self.dispatcher.apply(key, &plan);
                 (Some(Arc::new(resolved)), None)
             }
-            // Trouble with the API server stops no delivery that the spec still asks for.
+            // A transient API error does not stop deliveries while the spec is unchanged.
             Err(failure) if failure.is_transient() && last.is_some() => (last, Some(failure)),
             Err(failure) => {
                 self.dispatcher.halt(key);
@@ -107,7 +107,7 @@ impl Subscriptions {
             }
         };
         let cause = failure.as_ref().or(resolved.as_ref().and_then(|resolved| resolved.unresolved.as_ref()));
-        // The loop logs what it retries. The rest, which may quote the spec, is only for status.
+        // The queue logs the failures that it retries. The others may quote the spec, so they go only to status.
         let retry = cause.filter(|cause| cause.is_transient()).cloned();
         let resolution = Resolution { uid: object.uid.clone(), generation: object.generation, resolved, failure };
         if before.as_deref() != Some(&resolution) {
@@ -136,14 +136,15 @@ impl Subscriptions {
         if !has_claimed && resolved.as_ref().is_err_and(|failure| !failure.is_transient()) {
             self.claim(key, None, 0);
         }
-        // An older trigger may have pushed it out meanwhile.
+        // An older trigger may have evicted it meanwhile.
         self.quota.lock().check(key).and(resolved)
     }
 
     fn claim(&self, key: &Key, object: Option<&Object>, targets: usize) {
         let affected = {
             let mut quota = self.quota.lock();
-            // Passes come in any order after a start, and a young trigger must not take an older one's place.
+            // After a restart, passes run in any order. Seed the quota from status, so that a newer trigger cannot take
+            // an older one's share.
             if targets > 0 && !quota.has_claims(&key.namespace) {
                 for other in self.observer.triggers.peek_list(&key.namespace).iter().filter(|it| !it.deleting) {
                     quota.claim(&other.key, other.created, self.recorded_targets(other));
@@ -152,7 +153,7 @@ impl Subscriptions {
             quota.claim(key, object.and_then(|object| object.created), targets)
         };
         for Affected { trigger, admitted } in affected {
-            // Its own pass may be far back in the queue.
+            // Stop it now: its own pass may be far back in the queue.
             if !admitted {
                 self.dispatcher.halt(&trigger);
             }
@@ -160,7 +161,7 @@ impl Subscriptions {
         }
     }
 
-    /// How many targets a trigger that has had no pass yet was served with, as its status tells.
+    /// The number of targets in the status of a trigger that this process has not reconciled yet.
     fn recorded_targets(&self, trigger: &Object) -> usize {
         let status = conditions::Status::<Status>::of(trigger).fields;
         let is_waiting = trigger.finalizers.iter().any(|finalizer| finalizer == api::FINALIZER)
@@ -173,7 +174,8 @@ impl Subscriptions {
         }
     }
 
-    /// How the present spec fares on this replica, or None if it has not got that far. `pass` reruns on any news.
+    /// The state of the current generation on this replica, or None if it is not resolved yet. Requeues `pass` on any
+    /// change.
     pub(crate) fn observe(&self, pass: &Pass, object: &Object) -> Result<Option<(Arc<Resolved>, Report)>, Failure> {
         self.observer.changes.subscribe(pass, object.key.clone());
         let resolution =
@@ -186,6 +188,7 @@ impl Subscriptions {
     }
 }
 
+/// Turns the dispatcher's notifications into status passes and Events.
 struct StatusObserver {
     changes: Notifier<Key>,
     triggers: Store,

@@ -1,4 +1,4 @@
-//! The leader's part: a trigger's durable consumers, and its status.
+//! The leader's reconciler: manages a trigger's durable consumers, and writes its status.
 
 use std::{
     collections::HashMap,
@@ -27,7 +27,7 @@ use crate::{
     status,
 };
 
-/// No watch tells when a stream appears or a refusal ends.
+/// The requeue interval after a failure. No watch reports that a stream has appeared or a permission was granted.
 const RECHECK: Duration = Duration::from_secs(3);
 /// How long a deletion waits for NATS before it leaves the durables behind.
 const CLEANUP_TIME: Duration = Duration::from_secs(30);
@@ -62,7 +62,7 @@ impl Reconciler for TriggerReconciler {
     async fn finalize(&self, pass: &Pass, object: &Arc<Object>) -> Result<(), Failure> {
         self.subscriptions.dispatcher.halt(&object.key);
         let began = *self.cleanups.lock().entry(object.uid.clone()).or_insert_with(Instant::now);
-        // It must end before the pass's own deadline, which would cancel the giving up too.
+        // Time out before the pass's own deadline, which would also cancel the fallback below.
         let cleaned = timeout(CLEANUP_TIME, self.clean_up(pass, object)).await;
         let too_slow = |_| Err(Failure::retry("JetStreamUnavailable", "the durables were not given up in time"));
         if let Err(failure) = cleaned.unwrap_or_else(too_slow) {
@@ -72,7 +72,7 @@ impl Reconciler for TriggerReconciler {
             }
             self.warn_left_behind(object, &failure);
         }
-        // Also those of triggers whose finalizer was removed by hand.
+        // Also prunes the entries of triggers whose finalizer was removed by hand.
         self.cleanups.lock().retain(|uid, began| *uid != object.uid && began.elapsed() < CLEANUP_TIME * 10);
         Ok(())
     }
@@ -111,7 +111,7 @@ impl TriggerReconciler {
         if let (Some(tracker), Source::Stream(wanted)) = (tracker.as_mut(), &resolved.source) {
             tracker.since = match &recorded {
                 Some(recorded) if recorded.stream == wanted.stream => recorded.since,
-                // It has whole seconds, which errs on the side of delivering.
+                // `creationTimestamp` is rounded down to a second, which errs on the side of delivering.
                 None if object.generation == 1 || stored.observed_generation < Some(1) => object.created,
                 // The trigger has read from elsewhere until this edit.
                 _ => tracker.since.or_else(|| Some(Timestamp::now())),
@@ -143,7 +143,7 @@ impl TriggerReconciler {
         found.status.durables = durables;
         if let (Some(tracker), Some(stream)) = (tracker.as_mut(), stream) {
             found.conditions.extend(tracker.is_unwatched.then(|| status::unwatched(stream)));
-            // The subscriptions wait for this news.
+            // Write a change of `shared` at once: the subscriptions read it from status.
             found.provisional &= tracker.shared == was_shared;
             let (positions, gaps) = tracker.publish(pass);
             found.status.positions = positions;
@@ -152,7 +152,7 @@ impl TriggerReconciler {
         found
     }
 
-    /// Gives up the durables of a stream that the trigger no longer has its own on.
+    /// Releases the durables on the stream in status, if the spec no longer asks for durables there.
     async fn release_old_stream(
         &self,
         object: &Object,
@@ -217,7 +217,7 @@ impl TriggerReconciler {
         }
         let spec: CleanupSpec = object.parse("spec").unwrap_or_default();
         let bound = spec.jet_stream.as_ref().and_then(|spec| spec.consumer.as_deref());
-        // The spec has the last word on its stream: its policy may be newer than the status.
+        // For the spec's stream, use the spec's deletion policy, which may be newer than that in status.
         let named = spec.jet_stream.as_ref().filter(|_| bound.is_none()).and_then(|spec| {
             let (stream, deletion_policy) = (spec.stream().ok()?, spec.deletion_policy.unwrap_or_default());
             Some(DurablesStatus { stream, deletion_policy, shared: None, since: None })
@@ -239,7 +239,7 @@ impl TriggerReconciler {
                 let manager = DurableManager::new(self.process.cluster(), object, &connection, &durables.stream)?;
                 manager.release(durables.deletion_policy, bound).await
             };
-            // A retained durable only misses the note of its position, which is not worth waiting for.
+            // A retained durable would only lack its saved position, which is not worth blocking the deletion for.
             released.await.or_else(|failure| {
                 if durables.deletion_policy == DeletionPolicy::Retain { Ok(()) } else { Err(failure) }
             })?;
@@ -256,7 +256,8 @@ impl TriggerReconciler {
     }
 }
 
-/// The subscriptions look for their durables now and then, so what they miss may just have been made.
+/// Combines the subscriptions' health with the result of the sync. They retry binding periodically, so a durable that
+/// they report as missing may just have been created.
 fn merge_health(health: Health, source: &Source, synced: Result<(), Failure>) -> Health {
     match (synced, health) {
         (Err(failure), _) => Health::Failing(failure),

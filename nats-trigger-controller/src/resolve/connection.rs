@@ -52,8 +52,8 @@ impl ConnectionResolver {
         }
     }
 
-    /// A server without authentication accepts any credentials, and a trigger can reach it under many names. So a
-    /// trigger's credentials count for something only where the controller needs some too.
+    /// Whether the controller has credentials. Only then do a trigger's own credentials count: a server without
+    /// authentication accepts any, and a trigger can reach it under many names.
     pub(super) async fn controller_has_identity(&self, pass: &Pass) -> Result<bool, Failure> {
         match self.controller_settings(pass).await {
             Ok(settings) => Ok(settings.has_identity()),

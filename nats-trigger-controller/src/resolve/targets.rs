@@ -30,7 +30,8 @@ pub(super) struct ResolvedTargets {
 }
 
 impl ResolvedTargets {
-    /// A target without an address keeps its subscription, so that its messages are counted, retried or kept.
+    /// Records the failure, and returns an unavailable endpoint. A target without an address keeps its subscription, so
+    /// that its messages are counted, retried or kept.
     fn record_unresolved(&mut self, failure: Failure) -> Endpoint {
         let endpoint = Endpoint::unavailable(&failure.message);
         // A transient failure comes first, because it is the one that needs another pass.
@@ -40,7 +41,7 @@ impl ResolvedTargets {
         endpoint
     }
 
-    /// A sink that merely cannot be read keeps the address that it had.
+    /// The resolved sink. After a transient failure, it keeps its previous address.
     fn sink_or_previous(&mut self, path: &str, now: Result<Sink, Failure>, before: Option<&Sink>) -> Sink {
         now.unwrap_or_else(|mut failure| {
             failure.message = format!("{path}: {}", failure.message);
@@ -90,7 +91,7 @@ impl TargetResolver {
         let functions = functions.or_else(|error| if error.is_not_found() { Ok(Vec::new()) } else { Err(error) });
         let mut functions = functions.map_err(unreadable)?;
         functions.retain(|function| !function.deleting);
-        // Before the Services are read, as following each of them takes memory too.
+        // Check the quota before reading the Services, as watching each of them takes memory too.
         admit(functions.len() + usize::from(found.sink.is_some()))?;
         for function in &functions {
             let endpoint =
@@ -105,7 +106,7 @@ impl TargetResolver {
         Ok(found)
     }
 
-    /// The outer failure is ours, the inner one the Function's.
+    /// A Function's endpoint. The outer error fails the whole trigger; the inner one affects only this Function.
     async fn function(&self, pass: &Pass, key: &Key) -> Result<Result<Endpoint, Failure>, Failure> {
         let lacks = |what: &str| Failure::stalled("NoService", format!("Function {} has no {what}", key.name));
         let service = self.lookup.get(pass, &Kind::SERVICE, key).await.map_err(unreadable)?;

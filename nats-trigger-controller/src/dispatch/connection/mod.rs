@@ -25,7 +25,7 @@ use self::{
 use super::{ConnectionSettings, Health, durables::StreamWatch, metrics::ConnectionMetrics};
 use crate::client::Client;
 
-/// An attempt on a list of silent servers takes this long for each of them.
+/// How long to wait for the first attempt, which takes this long for each unresponsive server.
 const ESTABLISH_TIME: Duration = Duration::from_secs(5);
 
 pub(crate) struct Connection {
@@ -141,7 +141,7 @@ impl Connections {
         connection
     }
 
-    /// Waits for the connections whose link has changed since the last call. Cancel safe.
+    /// Waits for the connections whose state has changed since the last call. Cancel safe.
     pub(super) async fn changed(&self) -> HashSet<Arc<ConnectionSettings>> {
         self.changed.notify.notified().await;
         std::mem::take(&mut self.changed.connections.lock())

@@ -1,4 +1,4 @@
-//! The task that keeps one connection up, and passes on what the server refuses.
+//! The task that connects, reconnects with backoff, and broadcasts the server's errors.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -57,7 +57,7 @@ impl Reconnector {
         }
     }
 
-    /// Tries the servers of the settings in any order, then the `peers` that the last of them named.
+    /// Tries the configured servers in random order, then the `peers` that the last session discovered.
     async fn connect(&self, peers: &[Server]) -> Result<Session, Failure> {
         let config = OnceLock::new();
         let tls = || {
@@ -76,7 +76,7 @@ impl Reconnector {
                 Err(failure) => failures.push(failure),
             }
         }
-        // A server that refuses the login tells more than one that is away.
+        // An authentication failure is more informative than an unreachable server.
         let most_specific = failures.into_iter().min_by_key(|failure| failure.reason == "ConnectionFailed");
         let mut failure = most_specific.unwrap_or_else(|| Failure::stalled("ConnectionFailed", "no server is named"));
         failure.message = format!("cannot connect to {}: {}", self.settings.address(), failure.message);
@@ -84,8 +84,8 @@ impl Reconnector {
     }
 
     fn broadcast_error(&self, error: &str) {
-        // One refusal for the limit stands for all. An overflow would have everybody subscribe again, and there
-        // that costs a member its place.
+        // Subscription-limit errors are all alike, so extra ones are dropped. An overflow would make everyone
+        // resubscribe, and at the limit that loses a working subscription.
         if !is_subscription_limit(error) || self.errors.len() < ERROR_CHANNEL_CAPACITY / 2 {
             _ = self.errors.send(ConnectionEvent::ServerError(error.into()));
         }
@@ -107,8 +107,11 @@ impl Reconnector {
     }
 }
 
-/// The servers of a list fail in turn, each with its own text, and each new text would rewrite every trigger's status.
-/// So the first cause stands while the reason does, unless TLS fails. A loss does not say why there is no way back.
+/// Whether `failure` should replace the one being reported.
+///
+/// The servers of a list fail in turn with different texts, and each new text would rewrite every trigger's status. So
+/// the first cause is kept until the reason changes or TLS fails. "Connection lost" is always replaced, as it does not
+/// say why reconnecting fails.
 fn replaces_failure(current: &Failure, failure: &Failure) -> bool {
     let is_about_tls = |failure: &Failure| ["TLS", "fatal alert"].iter().any(|word| failure.message.contains(word));
     current.reason != failure.reason

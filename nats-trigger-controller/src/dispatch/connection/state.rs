@@ -8,13 +8,13 @@ use tokio::sync::Notify;
 
 use crate::{client::Client, dispatch::ConnectionSettings};
 
-/// How many of the server's errors may wait to be heard.
+/// How many server errors are buffered for slow receivers.
 pub(super) const ERROR_CHANNEL_CAPACITY: usize = 128;
 
 #[derive(Clone)]
 pub(in crate::dispatch) enum ConnectionState {
     Connecting,
-    /// Each client has a higher `session` than the last, and none of its subscriptions.
+    /// Connected. `session` grows with each reconnect, and subscriptions do not carry over.
     Up {
         client: Client,
         session: u64,
@@ -27,10 +27,11 @@ pub(in crate::dispatch) enum ConnectionEvent {
     ConnectionChanged,
     /// An error from the server. Only its text tells which subscription or request it is about.
     ServerError(Arc<str>),
-    /// There were so many that some may not have been passed on.
+    /// The error channel overflowed, so some errors may have been missed.
     ServerErrorsLost,
 }
 
+/// The connections whose state has changed since the dispatcher last asked.
 #[derive(Default)]
 pub(super) struct ChangedConnections {
     pub connections: Mutex<HashSet<Arc<ConnectionSettings>>>,

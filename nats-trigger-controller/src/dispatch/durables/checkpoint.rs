@@ -1,8 +1,8 @@
-//! How far a durable has read, and what a stream lost before the durable had it. No I/O.
+//! A durable's checkpoint, and the detection of messages that the stream removed before they were read. No I/O.
 //!
-//! JetStream skips a removed message in silence, so a gap is found by comparing two looks at the stream and the
-//! durable. A durable that gets every subject makes one delivery for each sequence, and what is missing is lost. One
-//! with a narrower filter skips sequences all the time, so only a backlog that shrinks by itself proves a loss.
+//! JetStream silently skips a removed message, so a gap is found by comparing two polls of the stream and the durable.
+//! A durable that matches every subject makes one delivery per sequence, so each missing delivery is a loss. One with a
+//! narrower filter skips sequences all the time, so only a backlog that shrinks without deliveries proves a loss.
 
 use std::ops::Range;
 
@@ -19,26 +19,27 @@ pub(super) struct Loss {
     pub certain: u64,
 }
 
+/// How far a durable had got at the last poll.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Checkpoint {
-    /// All up to here is acknowledged, is not for this durable, or has been named as lost.
+    /// Everything up to here is acked, does not match the filter, or has been reported as lost.
     pub done: Cursor,
-    /// As `done`, but with the messages in flight.
+    /// Like `done`, but including the messages in flight.
     pub read: Cursor,
-    /// Messages after `done` have been refused.
+    /// Whether a target has rejected messages after `done`.
     pub failing: bool,
-    /// None if the mark comes from status.
+    /// None if the checkpoint was loaded from status.
     pub snapshot: Option<Snapshot>,
     pub prior_deletes: PriorDeletes,
 }
 
-/// Sequences ahead of the durable that had no message for it when the mark began.
+/// Sequences ahead of the durable that were already deleted, or filtered out, when the checkpoint was created.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct PriorDeletes {
     /// There are at most this many, and none after sequence `last`.
     count: u64,
     last: u64,
-    /// They may have been removed while nobody looked.
+    /// They may have been removed while no leader was polling.
     suspect: bool,
 }
 
@@ -48,7 +49,7 @@ impl PriorDeletes {
         Self { count, last: stream.last, suspect: false }
     }
 
-    /// How many of `absent` sequences after `read` they explain.
+    /// Uses them up to account for `absent` sequences after `read`. Returns how many they account for.
     fn take(&mut self, read: u64, absent: u64) -> u64 {
         let taken = absent.min(self.count).min(self.last.saturating_sub(read));
         self.count -= taken;
@@ -56,23 +57,24 @@ impl PriorDeletes {
     }
 }
 
-/// The rest of what the last look showed.
+/// The consumer's and the stream's counters at the last poll.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Snapshot {
     pub backlog: u64,
     pub in_flight: u64,
-    /// It had no backlog, and was being pulled from.
+    /// The durable had no backlog, and an open pull request.
     waiting: bool,
     pub last: u64,
     interior_deletes: u64,
 }
 
-/// One look. The stream is read twice, because it may lose messages while the durable is being read.
+/// The results of one poll. The stream is read before and after the durable, because it may lose messages in between.
 pub(super) struct Observation<'a> {
     pub before: &'a StreamInfo,
     pub consumer: &'a ConsumerInfo,
     pub after: &'a StreamInfo,
-    /// The stream's last sequence of a while ago. A consumer learns of a new message a moment after the stream.
+    /// The stream's last sequence a moment ago, which the consumer is sure to know of. It learns of a message slightly
+    /// after the stream.
     pub settled_last: u64,
 }
 
@@ -98,7 +100,7 @@ impl Snapshot {
 }
 
 impl Checkpoint {
-    /// For a durable with no earlier mark. What is gone by now is not held against it.
+    /// The first checkpoint of a durable. Messages that are already gone do not count as lost.
     pub(super) fn first(consumer: &ConsumerInfo, stream: &StreamInfo) -> Self {
         let at_least_first = |cursor: Cursor| Cursor { sequence: cursor.sequence.max(stream.first - 1), ..cursor };
         let read = at_least_first(consumer.delivered);
@@ -111,18 +113,18 @@ impl Checkpoint {
         Self { done, read: done, failing, ..Self::default() }
     }
 
-    /// For a durable that was told to start after `sequence`.
+    /// Moves past `sequence`, for a durable that was configured to start after it.
     pub(super) fn skip_to(&mut self, sequence: u64) {
         for cursor in [&mut self.done, &mut self.read] {
             cursor.sequence = cursor.sequence.max(sequence.min(1 << 62));
         }
     }
 
-    /// Moves to what the survey shows, and returns what was lost on the way.
+    /// Advances to the observed position, and returns the losses since the last poll.
     pub(super) fn advance(&mut self, observation: &Observation, delivery_log: &mut DeliveryLog) -> Vec<Loss> {
         let Observation { before, consumer, after, settled_last } = *observation;
         if consumer.delivered.deliveries < self.read.deliveries {
-            // It is not the durable of this mark, or a new leader has taken some deliveries back.
+            // The durable was recreated, or a new JetStream leader has rolled some deliveries back.
             *self = Self::first(consumer, before);
             return Vec::new();
         }
@@ -137,7 +139,7 @@ impl Checkpoint {
         let unread = if after.retention == Retention::Limits && observation.matches_all() {
             self.counted_loss(observation, read, new)
         } else {
-            // For when the stream's subjects change so that it does get all.
+            // Kept current in case the stream's subjects change so that the filter matches them all.
             self.prior_deletes = PriorDeletes::of(consumer, before, read);
             self.inferred_loss(observation, new, delivery_log)
         };
@@ -152,7 +154,7 @@ impl Checkpoint {
                 deliveries: self.done.deliveries.max(consumer.ack_floor.deliveries),
             }
         };
-        // Another replica has had these accepted.
+        // Another replica has delivered and acked these.
         if after.retention == Retention::Limits || delivery_log.ack_floor(self.done.deliveries).is_none() {
             delivery_log.take_nacked(self.done.sequence + 1);
         }
@@ -162,7 +164,8 @@ impl Checkpoint {
         losses
     }
 
-    /// The sequences up to `read` that are not among the `new` deliveries, wherever in the stream they were removed.
+    /// The loss of a durable that matches every subject: the sequences up to `read` that are not among the `new`
+    /// deliveries, wherever in the stream they were removed.
     fn counted_loss(&mut self, observation: &Observation, read: u64, new: u64) -> Option<Loss> {
         let Observation { before, after, .. } = *observation;
         if self.snapshot.is_none() {
@@ -179,7 +182,7 @@ impl Checkpoint {
         (certain > 0 || (absent > 0 && self.prior_deletes.suspect)).then_some(Loss { range, certain })
     }
 
-    /// Messages that were removed before their first delivery, where a sequence without one is not always a loss.
+    /// Estimates the messages removed before their first delivery, where an undelivered sequence is not always a loss.
     fn inferred_loss(&self, observation: &Observation, new: u64, delivery_log: &DeliveryLog) -> Option<Loss> {
         let Observation { before, consumer, after, .. } = *observation;
         let (from, delivered) = (self.read, consumer.delivered);
@@ -191,7 +194,7 @@ impl Checkpoint {
         let has_limits = after.retention == Retention::Limits;
         let no_deletes = match self.snapshot {
             Some(snapshot) => snapshot.interior_deletes == 0,
-            // Such a stream has holes from an earlier consumer, until this one has been through them.
+            // An earlier consumer may have left interior deletes, until this one has read past them.
             None => from.deliveries > 0,
         };
         if observation.matches_all() && no_deletes && missing > 0 {
@@ -213,7 +216,7 @@ impl Checkpoint {
             let certain = vanished.min(range.end.saturating_sub(range.start));
             return (certain > 0).then_some(Loss { range, certain });
         }
-        // New messages hide a loss from the backlog's length. One is likely if the durable has not kept up.
+        // New messages can mask a loss in the backlog's length. A loss is likely if the durable has fallen behind.
         let overtaken = reached < after.first && !(snapshot.waiting && Snapshot::of(consumer, after).waiting);
         let lagging = consumer.backlog > 0 && reached < after.first.midpoint(after.last);
         let flooded = delivery_log.peak_backlog > 1
@@ -230,9 +233,9 @@ impl Checkpoint {
             let range = self.done.sequence + 1..after.first.min(consumer.delivered.sequence + 1);
             return (self.failing && has_limits && !range.is_empty()).then_some(Loss { range, certain: 0 });
         }
-        // Another replica may have had them accepted, which is why the other kinds of stream remove a message.
+        // Another replica may have acked them, and interest and work-queue streams remove acked messages.
         let is_sole_reader = delivery_log.has_seen(self.done.deliveries, consumer.delivered.deliveries);
-        // If nobody else can have acknowledged a message that the server no longer waits for, it was removed.
+        // If the server no longer awaits an ack that no other replica can have sent, the message was removed.
         let settled = if consumer.in_flight == 0 { consumer.delivered } else { consumer.ack_floor }.sequence;
         let end = if is_sole_reader && has_limits { after.first.max(settled + 1) } else { after.first };
         let lost = if is_sole_reader || has_limits { delivery_log.take_nacked(end) } else { Vec::new() };
@@ -242,7 +245,8 @@ impl Checkpoint {
         })
     }
 
-    /// The sequence after which a durable that has vanished goes on, and what the stream no longer has of the rest.
+    /// The sequence after which to recreate a deleted durable, and the unread messages that the stream has since
+    /// removed.
     pub(super) fn resume(&self, stream: &StreamInfo, topic: &str, delivery_log: &DeliveryLog) -> (u64, Option<Loss>) {
         let ack_floor = delivery_log.ack_floor(self.done.deliveries);
         let done = ack_floor.unwrap_or(0).max(self.done.sequence).min(1 << 62);
@@ -290,7 +294,7 @@ mod tests {
 
     impl Model {
         /// `a` and `b` publish, `+` and `-` accept and refuse a delivery, `r` retries one, `x` expires the oldest
-        /// message, `m` removes the newest, `p` purges, `?` looks, and `!` restarts the controller.
+        /// message, `m` removes the newest, `p` purges, `?` polls, and `!` restarts the controller.
         fn run(retention: Retention, mixed: bool, steps: &str) -> Self {
             let mut model = Self { retention, mixed, ..Self::default() };
             format!("?{steps}?").chars().for_each(|step| model.step(step));

@@ -1,4 +1,5 @@
-//! The leader's care of a trigger's durable consumers: making them, following their positions, and giving them up.
+//! The leader's management of a trigger's durable consumers: creating them, tracking their positions, and releasing
+//! them.
 
 mod checkpoint;
 mod names;
@@ -26,7 +27,7 @@ use super::{
 };
 use crate::api;
 
-/// Whether a subscription fails only for want of what [`DurableManager::sync`] provides.
+/// Whether the stream or the consumer is missing, which a successful [`DurableManager::sync`] rules out.
 pub(crate) fn is_not_found(failure: &Failure) -> bool {
     [STREAM_NOT_FOUND, CONSUMER_NOT_FOUND].contains(&failure.reason)
 }
@@ -36,7 +37,7 @@ pub(crate) fn is_from_nats(failure: &Failure) -> bool {
     is_not_found(failure) || [REFUSED, UNAVAILABLE].contains(&failure.reason)
 }
 
-/// Acts for one trigger on one stream. Every write checks the Lease.
+/// Manages one trigger's durables on one stream. Every write checks the Lease.
 pub(crate) struct DurableManager<'a> {
     cluster: &'a Cluster,
     object: &'a Object,
@@ -55,7 +56,7 @@ impl<'a> DurableManager<'a> {
         Ok(Self { cluster, object, connection, stream, api: Api::new(connection, stream)? })
     }
 
-    /// None if this user may not ask, which does not keep it from reading.
+    /// The stream's info, or None if NATS permissions deny it. The user may still be able to consume.
     async fn stream_info(&self) -> Result<Option<StreamInfo>, Failure> {
         match self.api.stream().await {
             Err(failure) if failure.reason == REFUSED => Ok(None),
@@ -77,7 +78,7 @@ impl<'a> DurableManager<'a> {
         self.api.put_consumer("create", name, config).await
     }
 
-    /// Sets `fields` of its config, and returns what it is like after that. Equal ones cost no request.
+    /// Sets `fields` in a durable's config, and returns its new info. Makes no request if they are already set.
     async fn update(&self, name: &str, live: ConsumerInfo, fields: &Value) -> Result<ConsumerInfo, Failure> {
         // The server leaves zeros out.
         let is_set =
@@ -95,7 +96,8 @@ impl<'a> DurableManager<'a> {
         self.api.delete_consumer(name).await
     }
 
-    /// No durable is given up on the word of a cache: a later trigger of the same name has the same durables.
+    /// Re-reads the trigger from the API server before a durable is released. The cache may be stale, and a recreated
+    /// trigger of the same name uses the same durables.
     async fn confirm_trigger(&self) -> Result<(), Failure> {
         match self.cluster.get(&api::TRIGGER, &self.object.key).await? {
             Some(live) if live.uid == self.object.uid && live.generation == self.object.generation => Ok(()),

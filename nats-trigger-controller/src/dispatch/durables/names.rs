@@ -1,4 +1,4 @@
-//! The names of a trigger's durables, and the mark of their owner.
+//! The names of a trigger's durables, and the metadata that identifies their owner.
 
 use md5::{Digest, Md5};
 use serde_json::Value;
@@ -7,7 +7,7 @@ use crate::dispatch::{TargetId, TriggerId};
 
 pub(super) const OWNER: &str = "weir.dev/trigger";
 
-/// Free of the UID, so that a trigger which is made again finds its durables.
+/// The name of a target's durable. It omits the UID, so that a recreated trigger finds its durables.
 pub(in crate::dispatch) fn name(trigger: &TriggerId, target: &TargetId) -> String {
     prefix(trigger) + &part(target.token())
 }
@@ -21,7 +21,8 @@ pub(crate) fn prefix(trigger: &TriggerId) -> String {
     format!("weir_{}_{}_", trigger.namespace, part(&trigger.name))
 }
 
-/// A consumer's name has no dots and at most 255 bytes. A Kubernetes name has neither `_` nor `~`.
+/// Escapes and shortens a Kubernetes name, which has neither `_` nor `~`. A consumer's name has no dots and at most 255
+/// bytes.
 fn part(name: &str) -> String {
     let plain = name.replace('.', "~");
     match plain.get(..56).filter(|_| plain.len() > 90) {

@@ -21,15 +21,15 @@ use crate::{
     },
 };
 
-/// How long a durable keeps its place. A trigger or a Function is often deleted only to be made again, but a durable
-/// that stayed for ever would keep an interest stream from removing anything.
+/// How long a released durable is kept. A trigger or a Function is often deleted only to be recreated, but a durable
+/// kept for ever would stop an interest stream from removing anything.
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
-/// Metadata with the position that was in status, from which the next trigger tells what was lost meanwhile.
+/// The metadata key for a released durable's position, from which the next trigger detects what was lost meanwhile.
 const POSITION: &str = "weir.dev/position";
 /// The most positions of former targets that status keeps.
 const MAX_RETIRED: usize = 1000;
 
-/// When a place that is given up now is forgotten.
+/// When a position that is released now expires.
 pub(super) fn expiry() -> Timestamp {
     Timestamp::now().checked_add(LIFETIME).unwrap_or(Timestamp::MAX)
 }
@@ -53,7 +53,7 @@ impl DurableManager<'_> {
         policy: DeletionPolicy,
         stream: Option<&StreamInfo>,
     ) -> Result<(), Failure> {
-        // A work queue keeps the place itself, and a durable that waited there would shut out any other.
+        // A work queue retains unacked messages itself, and a leftover durable would block any other consumer.
         let is_work_queue = stream.is_some_and(|stream| stream.retention == Retention::WorkQueue);
         let limit = stream.and_then(|stream| stream.max_inactive_threshold);
         let lifetime = match policy {
@@ -95,7 +95,7 @@ impl DurableManager<'_> {
             state.stream == self.stream && (kept.contains(name) || (is_needed && is_own))
         });
         for (name, state) in tracker.states.iter_mut().filter(|it| it.1.until.is_none() && !kept.contains(it.0)) {
-            // The last look is a few seconds old, and will do if there is no newer one.
+            // If this read fails, the position from the last poll, a few seconds old, will do.
             if let Ok(Some(live)) = self.consumer(name, stream).await
                 && stream.is_some_and(|stream| !state.timeline.is_truncated(stream))
             {
@@ -111,17 +111,17 @@ impl DurableManager<'_> {
         }
     }
 
-    /// Where a durable stands that is read no more.
+    /// The state of a durable that is being released.
     fn final_state_of(&self, live: &ConsumerInfo, stream: Option<&StreamInfo>) -> DurableState {
         let mut state = self.state_of(live, stream);
-        // A narrow filter leaves the durable behind the messages that it has passed over.
+        // With a narrow filter, the durable's position lags behind the messages that it has skipped.
         if let Some(stream) = stream.filter(|_| live.backlog == 0 && live.in_flight == 0) {
             state.skip_to(stream.last, stream);
         }
         state
     }
 
-    /// Where a durable stands that status does not know.
+    /// The state of a durable from its live info alone, for when status has no position for it.
     pub(super) fn state_of(&self, live: &ConsumerInfo, stream: Option<&StreamInfo>) -> DurableState {
         let mut state = DurableState {
             stream: self.stream.to_owned(),
@@ -139,12 +139,12 @@ impl DurableManager<'_> {
     }
 }
 
-/// Where a durable stood when it was released, if it was.
+/// The state saved in a durable's metadata, if it was released.
 pub(super) fn released_state(live: &ConsumerInfo) -> Option<DurableState> {
     serde_json::from_str(live.config["metadata"][POSITION].as_str()?).ok().map(DurableState::from_saved)
 }
 
-/// Its metadata once it is in use again.
+/// A released durable's metadata without the saved position, for when it is used again.
 pub(super) fn reclaimed_metadata(live: &ConsumerInfo) -> Value {
     let mut metadata = live.config["metadata"].clone();
     metadata.as_object_mut().map(|metadata| metadata.remove(POSITION));

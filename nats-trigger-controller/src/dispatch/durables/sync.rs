@@ -1,4 +1,4 @@
-//! The durables that a trigger reads from: each exists, is as the spec says, and stands where it stopped.
+//! Reconciles a trigger's durables: creates them, updates their config, and restores their positions.
 
 use std::time::Duration;
 
@@ -28,26 +28,26 @@ use crate::{
 
 /// How long a stream's new leader gets to catch up before the stream counts as truncated.
 const CATCH_UP_TIME: Duration = Duration::from_millis(500);
-/// How long the consumer that stands in for a durable outlasts a leader that fails to delete it.
+/// The inactive threshold of a placeholder consumer, so that it expires if the leader fails to delete it.
 const PLACEHOLDER_LIFETIME: Duration = Duration::from_secs(600);
 
-/// What one pass over the durables works with.
+/// The inputs and state of one sync of a trigger's durables.
 struct SyncContext<'a> {
     tracker: &'a mut PositionTracker,
     stats: &'a TriggerStats,
-    /// As it was before any durable was read.
+    /// The stream's info, read before any durable's.
     stream: Option<StreamInfo>,
     /// For [`Observation::settled_last`].
     settled_last: u64,
-    /// The stream at a second look, once one was needed.
+    /// The stream's info, read again to confirm a truncation.
     rechecked: Option<StreamInfo>,
 }
 
 impl DurableManager<'_> {
     /// Makes and updates the durables of `targets`, releases those of former targets, and notes positions and gaps.
     ///
-    /// Once that has succeeded, and while the subscriptions are `healthy`, it only looks. An election in JetStream is
-    /// then no failure.
+    /// After a success, and while the subscriptions are `healthy`, it only polls, and a JetStream leader election is
+    /// not reported as a failure.
     pub(crate) async fn sync(
         &self,
         tracker: &mut PositionTracker,
@@ -66,7 +66,7 @@ impl DurableManager<'_> {
         result
     }
 
-    /// Notes the position and the gaps of somebody else's durable. Its subscription reports what is wrong with it.
+    /// Records the position and gaps of a bound durable. Its subscription reports any errors.
     pub(crate) async fn track_bound(&self, tracker: &mut PositionTracker, stats: &TriggerStats, name: &str) {
         tracker.shared = false;
         tracker.states.retain(|consumer, state| consumer == name && state.stream == self.stream);
@@ -141,7 +141,7 @@ impl DurableManager<'_> {
         // One durable that the server refuses does not hold up the others.
         let mut result = Ok(());
         if !converged {
-            // On a work queue, a former target's durable is in the way of the next.
+            // On a work queue, a former target's durable would conflict with the next one.
             let retains =
                 wanted.deletion_policy == DeletionPolicy::Retain && (names.is_empty() || !context.is_work_queue());
             let policy = if retains { DeletionPolicy::Retain } else { DeletionPolicy::Expire };
@@ -163,7 +163,7 @@ impl DurableManager<'_> {
         result.and(self.detect_gaps(&mut context, existing).await)
     }
 
-    /// Returns the durable if it still stands where the last look left it, or further on.
+    /// Creates, updates or recreates one durable. Returns its info if it already existed and was not recreated.
     async fn sync_one(
         &self,
         context: &mut SyncContext<'_>,
@@ -226,10 +226,10 @@ impl DurableManager<'_> {
         Ok(existing)
     }
 
-    /// Fails if the stream seems truncated, but no longer does at a second look.
+    /// Fails if the stream looks truncated, but no longer does when it is read again.
     ///
-    /// Only a replicated stream can answer with figures that are behind. Any other could hide its truncation by then,
-    /// with new messages.
+    /// Only a replicated stream can report stale state. Any other is not read again, as new messages could hide its
+    /// truncation by then.
     async fn confirm_truncation(&self, context: &mut SyncContext<'_>, state: &DurableState) -> Result<(), Failure> {
         if !context.stream.as_ref().is_some_and(|stream| stream.is_replicated && state.timeline.is_truncated(stream)) {
             return Ok(());
@@ -244,8 +244,8 @@ impl DurableManager<'_> {
         }
     }
 
-    /// Deletes a durable that is to be made again. Returns the name of the consumer that stands in for it, which an
-    /// interest stream needs to keep its messages meanwhile.
+    /// Deletes a durable in order to recreate it. Returns the name of the placeholder consumer, if any, that makes an
+    /// interest stream retain the messages meanwhile.
     async fn delete_for_recreation(
         &self,
         context: &SyncContext<'_>,
@@ -274,7 +274,7 @@ impl DurableManager<'_> {
         let stream = context.stream.as_ref();
         let owner = self.object.key.to_string();
         let fixed = json!({"durable_name": name, "ack_policy": "explicit", "metadata": {OWNER: owner}});
-        // A sequence means another message in a stream that was made again since we looked.
+        // If the stream was recreated since we read it, the sequence would refer to another message.
         let is_same = async || {
             Ok::<_, Failure>(self.stream_info().await?.map(|it| it.created) == stream.map(|it| it.created.clone()))
         };
@@ -315,7 +315,8 @@ impl DurableManager<'_> {
                     Vec::new()
                 }
                 (Some(before), Some(after)) if before.created == after.created => {
-                    // A durable goes with its stream, so one that stands is in the same stream, whatever its date.
+                    // A durable is deleted with its stream, so one that still exists is in the same stream, whatever
+                    // the stream's creation time.
                     state.stream_created = Some(before.created.clone());
                     let observation = Observation { before, consumer, after, settled_last: context.settled_last };
                     let losses = state.checkpoint.advance(&observation, &mut delivery_log);
@@ -342,7 +343,7 @@ impl SyncContext<'_> {
         self.stream.as_ref().is_some_and(|stream| stream.retention == Retention::WorkQueue)
     }
 
-    /// Where the durable must be made again, unless it can stay.
+    /// The start position if the durable must be recreated, or None if it can stay. Adds any gaps to `losses`.
     fn recreate_from(
         &self,
         name: &str,
@@ -351,7 +352,8 @@ impl SyncContext<'_> {
         wanted: &Durables,
         losses: &mut Vec<(Cause, Loss)>,
     ) -> Option<Start> {
-        // Without the stream's date, the position may be in an earlier stream. Only the start skips nothing.
+        // Without the stream's creation time, the position may belong to an earlier stream. Only starting from the
+        // first message is sure to skip nothing.
         let Some(stream) = &self.stream else { return live.is_none().then_some(Start::All) };
         let delivery_log = self.stats.delivery_log(&wanted.stream, name);
         let resume = |checkpoint: &Checkpoint, delivery_log: &DeliveryLog, losses: &mut Vec<_>| {
@@ -368,8 +370,8 @@ impl SyncContext<'_> {
             (state.former, state.timeline.done_time) = (Vec::new(), None);
             return resume(&Checkpoint::default(), &DeliveryLog::default(), losses);
         }
-        // A server that loses its disk makes the stream and its durables again, under their old dates. One that keeps
-        // a durable keeps it at sequences that now mean other messages.
+        // A server that loses its disk recreates the stream and its durables with their old creation times. If it keeps
+        // a durable, that durable's sequences now refer to other messages.
         if state.timeline.is_truncated(stream) {
             losses.push((Cause::Truncated, state.timeline.loss(stream, done.sequence)));
             state.former.clear();
@@ -382,7 +384,7 @@ impl SyncContext<'_> {
         }
         let is_outdated = live.is_none_or(|live| live.config["filter_subject"] != *wanted.topic);
         if self.is_work_queue() {
-            // With another filter it would not go back for the messages that it has passed over.
+            // After a filter update, the durable would not go back for the messages that it has skipped.
             return is_outdated.then_some(Start::All);
         }
         if state.topic != wanted.topic {
@@ -403,7 +405,8 @@ fn is_recreated(state: &DurableState, stream: &StreamInfo) -> bool {
     state.stream_created.as_ref().is_some_and(|created| *created != stream.created)
 }
 
-/// What a deleted stream was last seen to hold beyond the mark and `floor`. It may have stored more after that.
+/// The messages after the checkpoint and `ack_floor` that a deleted stream had at the last poll. It may have stored
+/// more since.
 fn unread_loss(checkpoint: &Checkpoint, ack_floor: u64) -> Loss {
     let start = checkpoint.done.sequence.max(ack_floor).saturating_add(1);
     let snapshot =
@@ -421,9 +424,9 @@ fn updatable_config(wanted: &Durables, stream: Option<&StreamInfo>) -> Value {
         "ack_wait": nanos(wanted.ack_wait),
         "max_ack_pending": wanted.max_ack_pending,
         "max_deliver": -1,
-        // The server would put the stream's limit in place of a zero, which would then never match.
+        // The server replaces a zero with the stream's limit, so a zero would never compare equal.
         "inactive_threshold": nanos(stream.and_then(|stream| stream.max_inactive_threshold).unwrap_or_default()),
-        // As many as the stream has, also when that changes.
+        // Zero inherits the stream's replica count, also when that changes.
         "num_replicas": 0,
     })
 }

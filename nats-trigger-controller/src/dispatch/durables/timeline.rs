@@ -1,6 +1,6 @@
-//! A position by time, for a stream that gets shorter. No I/O.
+//! A durable's position as a timestamp, for recovering from a truncated stream. No I/O.
 //!
-//! Such a stream gives the sequences that it has lost to new messages. Only their times tell those from the old ones.
+//! A truncated stream reuses the lost sequences for new messages. Only timestamps distinguish those from the old ones.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -9,7 +9,7 @@ use crate::{api::Start, dispatch::info::StreamInfo};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Timeline {
-    /// The stream's last sequence at the last look, and the latest time that its messages had.
+    /// The stream's last sequence at the last poll, and the latest timestamp of its messages.
     pub last: u64,
     pub last_time: Option<Timestamp>,
     /// Nothing that was stored up to this time remains to be delivered.
@@ -19,12 +19,12 @@ pub(super) struct Timeline {
 }
 
 impl Timeline {
-    /// Notes a look at a stream that is not truncated. `known` are sequences whose times are known.
+    /// Records a poll of a stream that is not truncated. `known` are sequences with their timestamps.
     pub(super) fn advance(&mut self, stream: &StreamInfo, done: u64, known: impl Iterator<Item = (u64, Timestamp)>) {
         self.last = stream.last;
         self.last_time = self.last_time.max(stream.first_time).max(stream.last_time);
         let end = stream.last_time.map(|time| (stream.last, time));
-        // A message that came after the look may be from after a truncation.
+        // A message stored after the poll may be from after a truncation.
         let known = known.filter(|(_, time)| Some(*time) <= self.last_time);
         for (sequence, time) in self.next.take().into_iter().chain(end).chain(known) {
             if sequence <= done {
@@ -35,12 +35,12 @@ impl Timeline {
         }
     }
 
-    /// Whether the stream has lost its end since the last look.
+    /// Whether the stream has lost its newest messages since the last poll.
     pub(super) fn is_truncated(&self, stream: &StreamInfo) -> bool {
         stream.last < self.last || self.is_wiped(stream)
     }
 
-    /// Whether even its first message is newer than the one that had that sequence.
+    /// Whether all messages were replaced: the first has a sequence that was seen before, but a newer timestamp.
     fn is_wiped(&self, stream: &StreamInfo) -> bool {
         stream.first <= self.last && self.last_time.is_some() && stream.first_time > self.last_time
     }
@@ -51,7 +51,7 @@ impl Timeline {
         Loss { range: kept + 1..self.last + 1, certain: 0 }
     }
 
-    /// Where a durable goes on in a truncated stream.
+    /// Where a durable resumes in a truncated stream.
     pub(super) fn restart(&self, stream: &StreamInfo, done: u64) -> Start {
         match self.done_time.and_then(|time| time.checked_add(SignedDuration::from_nanos(1)).ok()) {
             Some(time) => Start::Time(time),

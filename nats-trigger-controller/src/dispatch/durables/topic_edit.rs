@@ -1,4 +1,4 @@
-//! What an edit of the topic passes over, and whether undoing one goes back for that. No I/O.
+//! Edits of `spec.topic`: which messages one skips, and whether reverting it rewinds the durable. No I/O.
 
 use jiff::Timestamp;
 
@@ -15,7 +15,7 @@ use crate::{
 /// How many edits of the topic in a row can be undone.
 const MAX_FORMER_TOPICS: usize = 4;
 
-/// Notes where the old topic stood. Returns the sequence to go back to, if any, and what is passed over.
+/// Records the old topic's position. Returns the sequence to rewind to, if any, and the skipped ranges.
 pub(super) fn apply(
     state: &mut DurableState,
     live: Option<&ConsumerInfo>,
@@ -30,7 +30,7 @@ pub(super) fn apply(
         let undone = state.former.remove(index);
         let mut interim = state.former.iter().take(index).map(|former| &former.topic).chain([&state.topic]);
         let repeats = checkpoint.read.deliveries != undone.deliveries && interim.any(|it| subject::overlaps(it, topic));
-        // Going back takes a new durable, and an interest stream removes the messages of one that is deleted.
+        // Rewinding recreates the durable, and an interest stream removes the messages of a deleted durable.
         if !repeats && stream.retention != Retention::Interest {
             rewind = Some(undone.sequence.min(stream.last));
         } else if undone.sequence < stream.last {
@@ -38,7 +38,7 @@ pub(super) fn apply(
         }
     }
     if !subject::covers(topic, &state.topic) {
-        // A durable that stays goes on delivering what is in flight.
+        // A durable that is not recreated still delivers its unacked messages.
         let stays = rewind.is_none() && live.is_some();
         let unread =
             checkpoint.snapshot.map_or(0, |snapshot| snapshot.backlog + if stays { 0 } else { snapshot.in_flight });

@@ -1,4 +1,4 @@
-//! What the leader remembers of one trigger's durables, and when that is worth a write to status.
+//! The leader's in-memory state of one trigger's durables, and the throttling of its writes to status.
 
 use std::{
     collections::BTreeMap,
@@ -28,19 +28,20 @@ use crate::{
     },
 };
 
-/// A position that moves is saved this often, or less: all triggers together cause at most five writes a second.
+/// The shortest interval between saves of a position. It grows with the triggers, to at most five writes a second in
+/// all.
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
 const SAVE_INTERVAL_PER_TRIGGER: Duration = Duration::from_millis(200);
-/// One that moves only past the messages of other subjects is saved this many times less often.
+/// A position that only skips other subjects' messages is saved this many times less often.
 const PASSIVE_FACTOR: u32 = 30;
-/// After this long, a consumer knows of a message that its stream has stored.
+/// How long a consumer may take to learn of a message that its stream has stored.
 const PROPAGATION_TIME: Duration = Duration::from_secs(1);
-/// How often to look at the durables of a stream that NATS does not let us ask about.
+/// The poll period for durables whose stream info NATS permissions deny.
 const UNWATCHED_PERIOD: Duration = Duration::from_secs(30);
-/// More would not fit the condition.
+/// The most gaps that fit in the condition's message.
 const MAX_GAPS: usize = 8;
 
-/// One durable's [`Position`], with all that the last look showed.
+/// One durable's [`Position`], with the details of the last poll.
 #[derive(Clone)]
 pub(super) struct DurableState {
     pub stream: String,
@@ -49,7 +50,7 @@ pub(super) struct DurableState {
     pub checkpoint: Checkpoint,
     pub timeline: Timeline,
     pub former: Vec<FormerTopic>,
-    /// Set once its target has gone.
+    /// When the position expires. Set once its target has gone.
     pub until: Option<Timestamp>,
 }
 
@@ -66,13 +67,13 @@ impl DurableState {
         Self { stream, stream_created, topic, checkpoint, timeline, former, until }
     }
 
-    /// For a durable that has nothing to deliver up to `sequence`.
+    /// Moves past `sequence`, for a durable that has nothing to deliver up to it.
     pub(super) fn skip_to(&mut self, sequence: u64, stream: &StreamInfo) {
         self.checkpoint.skip_to(sequence);
         self.timeline.advance(stream, self.checkpoint.done.sequence, std::iter::empty());
     }
 
-    /// Takes over what outlasts a new filter or a new durable.
+    /// Copies the history that survives a filter update or the durable's recreation.
     pub(super) fn inherit(&mut self, earlier: Self) {
         self.former = earlier.former;
         self.timeline.done_time = self.timeline.done_time.max(earlier.timeline.done_time);
@@ -100,23 +101,24 @@ impl DurableState {
     }
 }
 
+/// Tracks the positions and gaps of one trigger's durables between passes.
 pub(crate) struct PositionTracker {
     /// By the name of the consumer.
     pub(super) states: BTreeMap<String, DurableState>,
-    /// The generation and the targets whose durables are known to be as they should.
+    /// The generation and the targets whose durables are known to be up to date.
     pub(super) converged: Option<(i64, Vec<TargetId>)>,
     /// All targets share one durable.
     pub(crate) shared: bool,
-    /// NATS does not let us ask about the stream.
+    /// NATS permissions deny reading the stream's info.
     pub(crate) is_unwatched: bool,
-    /// What `start: New` means while the trigger has yet to get its first durables on the stream.
+    /// The start time for `start: New`, until the trigger has its first durables on the stream.
     pub(crate) since: Option<Timestamp>,
-    /// A durable was made or changed, so its position must not wait.
+    /// A durable was created or changed, so its position must be saved at once.
     pub(super) must_save: bool,
-    /// A durable has work, or the look has failed, so the next may differ although the stream does not.
+    /// A durable has pending messages, or the poll failed, so another poll is needed even if the stream is unchanged.
     pub(super) is_busy: bool,
     stream: Option<WatchedStream>,
-    /// What status had at the last pass, and what it is to have.
+    /// The positions in status at the last pass. `saved` has those that status should have.
     stored: Vec<Position>,
     saved: Vec<Position>,
     saved_at: Option<Instant>,
@@ -163,7 +165,7 @@ impl PositionTracker {
         std::mem::replace(&mut self.stored, stored.to_vec()) != stored && self.saved != stored
     }
 
-    /// Notes the state of the stream, and has it watched. Returns [`super::checkpoint::Observation::settled_last`].
+    /// Records the stream's state, and starts watching it. Returns [`super::checkpoint::Observation::settled_last`].
     pub(super) fn watch(&mut self, connection: &Arc<Connection>, name: &str, info: &StreamInfo) -> u64 {
         let (first, last, now) = (info.first, info.last, Instant::now());
         let earlier = self.stream.take().filter(|earlier| earlier.created == info.created && earlier.last <= last);
@@ -184,7 +186,7 @@ impl PositionTracker {
         self.stream = None;
     }
 
-    /// Counts a loss, and keeps it for status. Those that touch become one.
+    /// Counts a loss, and queues it for status. Adjacent and overlapping ranges are merged.
     pub(super) fn record(
         &mut self,
         metrics: &TriggerMetrics,
@@ -193,7 +195,7 @@ impl PositionTracker {
         Loss { range, certain }: Loss,
     ) {
         metrics.record_gap(cause, certain);
-        // The entry goes on with what the stream did.
+        // The gap's message continues with a verb, such as "deleted".
         let location =
             format!("stream {stream}{}", if cause == Cause::Deleted && certain == 0 { " may have" } else { "" });
         let is_full = self.pending_gaps.len() >= MAX_GAPS;
@@ -204,14 +206,14 @@ impl PositionTracker {
         }
     }
 
-    /// The positions and the latest gaps for status. `pass` reruns when the next look or write is due.
+    /// The positions and the latest gaps for status. Requeues `pass` for the next poll or write.
     pub(crate) fn publish(&mut self, pass: &Pass) -> (Vec<Position>, &[Gap]) {
         let interval = SAVE_INTERVAL.max(SAVE_INTERVAL_PER_TRIGGER * TRACKERS.load(Relaxed));
         let is_due = |last: Option<Instant>, interval: Duration| {
             let left = last.and_then(|last| interval.checked_sub(last.elapsed()));
             left.inspect(|left| pass.requeue_after(*left)).is_none()
         };
-        // A gap is saved together with the position behind it, so that a restart neither repeats nor forgets it.
+        // A gap is saved together with the position after it, so that a restart neither repeats nor forgets it.
         if !self.pending_gaps.is_empty() && (self.must_save || is_due(self.gaps_reported_at, SAVE_INTERVAL)) {
             self.reported_gaps
                 .extend(self.pending_gaps.drain(..).map(|(cause, location, range)| Gap::new(cause, &location, range)));
@@ -270,6 +272,7 @@ impl PositionTracker {
     }
 }
 
+/// How the positions differ from the saved ones, from least to most urgent.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Change {
     None,

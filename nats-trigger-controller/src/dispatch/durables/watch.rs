@@ -1,6 +1,6 @@
-//! Asks one stream for its state, and wakes the passes of its triggers when that changes.
+//! Polls one stream's info, and requeues its triggers when that changes.
 //!
-//! So a stream at rest costs one request in each period, however many triggers read it.
+//! So an idle stream costs one request per period, however many triggers read it.
 
 use std::{
     sync::{
@@ -20,7 +20,7 @@ use crate::dispatch::{
     jetstream::{Api, UNAVAILABLE},
 };
 
-/// A stream is looked at this often, or less: all triggers together cause at most a hundred passes a second.
+/// The shortest poll period. It grows with the triggers, to at most a hundred passes a second in all.
 const POLL_PERIOD: Duration = Duration::from_secs(2);
 const POLL_PERIOD_PER_TRIGGER: Duration = Duration::from_millis(10);
 
@@ -31,10 +31,10 @@ pub(super) fn poll_period() -> Duration {
     POLL_PERIOD.max(POLL_PERIOD_PER_TRIGGER * TRACKERS.load(Relaxed))
 }
 
-/// It ends with its last holder, or with the connection.
+/// A stream's poller, shared by its triggers. It stops when it or the connection is dropped.
 #[derive(Default)]
 pub(crate) struct StreamWatch {
-    /// None if a pass has seen something else since, or if the stream is gone.
+    /// The last info seen. None if a pass has since seen a different one, or if the stream is gone.
     known: Mutex<Option<StreamInfo>>,
     changes: Notifier<()>,
 }
