@@ -1,13 +1,15 @@
-//! Which binding a workload belongs to, and what that binding injects. Reconcilers and webhook both ask here.
+//! Finds the binding that owns a workload, and what it injects. Used by the reconcilers and the webhook.
 
 use std::sync::Arc;
 
 use shared::{
     Kind, Object, Pass,
-    conditions::{Status, Truth},
-    owner,
-    selector::Expression,
-    watch::Mirror,
+    api::{
+        conditions::{ConditionStatus, Status},
+        selector::Expression,
+    },
+    cache::Store,
+    children::owner,
 };
 
 use crate::{
@@ -22,22 +24,22 @@ const STANDALONE: &str = "standalone";
 
 #[derive(Clone)]
 pub(crate) struct Bindings {
-    mirror: Mirror,
+    store: Store,
     trust_bundles: TrustBundles,
 }
 
-/// Who has a say over a workload.
-pub(crate) enum Claim {
-    /// Its controller, by kind and name, which writes the template and would undo a binding.
+/// Who decides what is injected into a workload's pod template.
+pub(crate) enum WorkloadOwner {
+    /// The kind and name of its controlling owner, which writes the template and would undo a binding.
     Controller(String),
-    /// The oldest binding that names it. That does not change when another binding is edited or added.
+    /// The oldest binding that selects it, so that editing or adding another binding does not change the owner.
     Binding(Arc<Object>),
-    /// Only bindings that are being deleted.
-    Leaving,
+    /// Every binding that selects it is being deleted.
+    DeletingBinding,
     Nobody,
 }
 
-/// Files a binding under its subject's name or first required label, so that a workload meets few of them.
+/// Indexes a binding by its subject's name or first required label, so that a workload has few candidates to check.
 pub(crate) fn index_terms(binding: &Object) -> Vec<String> {
     if source_of(binding).is_some() {
         return Vec::new();
@@ -49,58 +51,61 @@ pub(crate) fn index_terms(binding: &Object) -> Vec<String> {
         Target::Name(name) => name,
         Target::Labels(selector) => selector.into_iter().find_map(required).unwrap_or_default(),
     };
-    vec![STANDALONE.to_owned(), term(&binding.key.namespace, subject.group(), &subject.kind, &detail)]
+    vec![STANDALONE.to_owned(), index_term(&binding.key.namespace, subject.group(), &subject.kind, &detail)]
 }
 
-fn term(namespace: &str, group: &str, kind: &str, detail: &str) -> String {
+fn index_term(namespace: &str, group: &str, kind: &str, detail: &str) -> String {
     format!("{namespace} {group} {kind} {detail}")
 }
 
 impl Bindings {
-    pub(crate) fn new(mirror: Mirror, trust_bundles: TrustBundles) -> Self {
-        Self { mirror, trust_bundles }
+    pub(crate) fn new(store: Store, trust_bundles: TrustBundles) -> Self {
+        Self { store, trust_bundles }
     }
 
     pub(crate) fn standalone(&self, pass: &Pass) -> Vec<Arc<Object>> {
-        self.mirror.find(pass, STANDALONE)
+        self.store.find(pass, STANDALONE)
     }
 
-    pub(crate) fn claim(&self, pass: &Pass, group: &str, kind: &str, workload: &Object) -> Claim {
+    pub(crate) fn owner_of(&self, pass: &Pass, group: &str, kind: &str, workload: &Object) -> WorkloadOwner {
         let writes_template = |owner: &&_| owner::is_kind(owner, &SOURCE) || owner::is_kind(owner, &Kind::DEPLOYMENT);
         if let Some(owner) = owner::controller(workload).filter(writes_template) {
-            return Claim::Controller(format!("{} {}", owner.kind, owner.name));
+            return WorkloadOwner::Controller(format!("{} {}", owner.kind, owner.name));
         }
         let labels = workload.labels.iter().map(|(key, value)| format!("{key}={value}"));
         let details = labels.chain([workload.key.name.clone(), String::new()]);
-        let claimants = details
-            .flat_map(|detail| self.mirror.find(pass, &term(&workload.key.namespace, group, kind, &detail)))
+        let candidates = details
+            .flat_map(|detail| self.store.find(pass, &index_term(&workload.key.namespace, group, kind, &detail)))
             .filter(|binding| Subject::of(binding).is_some_and(|(_, target)| target.matches(workload)));
-        // Creation times have whole seconds. Within one, the binding that got there first keeps the workload.
-        let holds = |binding: &Object| workload.labels.get(BOUND_BY) == Some(&binding.uid);
-        match claimants.min_by_key(|binding| (binding.deleting, binding.created, !holds(binding), binding.key.clone()))
+        // Creation times have a resolution of one second. In a tie, the binding that already has the workload keeps it.
+        let is_bound_by = |binding: &Object| workload.labels.get(BOUND_BY) == Some(&binding.uid);
+        match candidates
+            .min_by_key(|binding| (binding.deleting, binding.created, !is_bound_by(binding), binding.key.clone()))
         {
-            Some(binding) if binding.deleting => Claim::Leaving,
-            Some(binding) => Claim::Binding(binding),
-            None => Claim::Nobody,
+            Some(binding) if binding.deleting => WorkloadOwner::DeletingBinding,
+            Some(binding) => WorkloadOwner::Binding(binding),
+            None => WorkloadOwner::Nobody,
         }
     }
 
     /// The status of `binding`, unless its reconciler is about to change what it injects.
-    pub(crate) fn settled(&self, pass: &Pass, binding: &Object) -> Option<Status<BindingStatus>> {
+    pub(crate) fn settled_status(&self, pass: &Pass, binding: &Object) -> Option<Status<BindingStatus>> {
         let status = status::current(binding)?;
-        let gave_up = status.condition(BUNDLES_PROPAGATED).is_some_and(|bundles| bundles.status == Truth::False);
-        (gave_up || self.trust_bundles.are_copied(pass, &binding.key.namespace)).then_some(status)
+        let propagation_failed =
+            status.condition(BUNDLES_PROPAGATED).is_some_and(|bundles| bundles.status == ConditionStatus::False);
+        (propagation_failed || self.trust_bundles.are_copied(pass, &binding.key.namespace)).then_some(status)
     }
 
-    /// What `binding` injects, going by its stored status.
+    /// What `binding` injects, according to its stored status.
     pub(crate) fn injection(&self, pass: &Pass, binding: &Object) -> Option<Injection> {
         let status = Status::<BindingStatus>::of(binding);
-        let token_failed = status.condition(TOKEN_CREATED).is_some_and(|token| token.status == Truth::False);
+        let token_failed = status.condition(TOKEN_CREATED).is_some_and(|token| token.status == ConditionStatus::False);
         let overrides = binding.parse::<BindingSpec>("spec").ok()?.ce_overrides;
         self.injection_for(pass, &binding.key.namespace, &status.fields, overrides.as_ref(), token_failed)
     }
 
-    /// `None` while a part is missing: pods that started without it would only have to start again.
+    /// What a binding with this `status` injects. `None` while a part is missing, because pods that started without it
+    /// would have to restart.
     pub(crate) fn injection_for(
         &self,
         pass: &Pass,

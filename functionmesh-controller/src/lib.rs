@@ -14,29 +14,22 @@ use std::sync::{Arc, LazyLock};
 
 use shared::{
     Kind, Process,
-    apply::Children,
+    cache::{Scope, Store},
+    children::Children,
     process::Controller,
-    watch::{Mirror, Scope},
 };
 
 use self::{
-    api::{FUNCTION_MESH, Role},
-    reconcile::{Backends, ComponentReconciler, Context, MeshReconciler, VerticalAutoscalers},
-    resources::COMPONENT_LABEL,
+    api::{ComponentType, FUNCTION_MESH},
+    reconcile::{BackendConfigs, ComponentReconciler, Context, MeshReconciler, VerticalAutoscalers},
+    resources::{COMPONENT_LABEL, PREDECESSORS},
     settings::Settings,
 };
 
-const CONTROLLER: Controller = Controller {
-    name: env!("CARGO_PKG_NAME"),
-    about: env!("CARGO_PKG_DESCRIPTION"),
-    crds: api::crds,
-    has_data_path: false,
-};
+const CONTROLLER: Controller =
+    Controller { name: env!("CARGO_PKG_NAME"), about: env!("CARGO_PKG_DESCRIPTION"), crds: api::crds };
 
 const AUTOSCALER: Kind = Kind::new("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
-
-/// Upstream's field manager is named after its binary.
-const PREDECESSORS: &[&str] = &["manager"];
 
 /// Runs the controller, or the sub-command that the command line names.
 pub fn main() -> anyhow::Result<()> {
@@ -49,32 +42,34 @@ async fn start(process: Process, settings: Settings) -> anyhow::Result<()> {
     LazyLock::force(&metrics::CLEANUPS);
     let (cluster, scope) = (process.cluster(), Scope::default().in_namespace(&settings.watched_namespace));
     let labelled = scope.clone().labelled(COMPONENT_LABEL);
-    let components = Role::ALL.map(|role| (role, Mirror::start(cluster, role.kind(), scope.clone())));
+    let components = ComponentType::ALL
+        .map(|component_type| (component_type, Store::start(cluster, component_type.kind(), scope.clone())));
     let children = [Kind::STATEFUL_SET, Kind::SERVICE, AUTOSCALER, Kind::JOB]
-        .map(|kind| Mirror::start(cluster, kind, labelled.clone()));
-    let pods = Mirror::start_indexed(cluster, Kind::POD, labelled.clone(), reconcile::stateful_set_of);
-    let meshes = settings.enable_function_mesh_controller.then(|| Mirror::start(cluster, FUNCTION_MESH, scope.clone()));
-    let backends = Backends::start(&process, &settings, scope).await;
-    for mirror in components.iter().map(|(_, mirror)| mirror).chain(&children).chain([&pods]).chain(&meshes) {
-        mirror.synced().await;
+        .map(|kind| Store::start(cluster, kind, labelled.clone()));
+    let pods = Store::start_indexed(cluster, Kind::POD, labelled.clone(), reconcile::stateful_set_of);
+    let meshes = settings.enable_function_mesh_controller.then(|| Store::start(cluster, FUNCTION_MESH, scope.clone()));
+    let backend_configs = BackendConfigs::start(&process, &settings, scope).await;
+    for store in components.iter().map(|(_, store)| store).chain(&children).chain([&pods]).chain(&meshes) {
+        store.synced().await;
     }
 
     let [stateful_sets, services, autoscalers, jobs] = children;
     let context = Arc::new(Context {
         process: process.clone(),
         settings,
-        backends,
+        backend_configs,
         stateful_sets: Children::new(cluster, stateful_sets.clone(), PREDECESSORS),
-        stateful_set_cache: stateful_sets,
+        stateful_set_store: stateful_sets,
         services: Children::new(cluster, services, PREDECESSORS),
         autoscalers: Children::new(cluster, autoscalers, PREDECESSORS),
         vertical_autoscalers: VerticalAutoscalers::new(cluster, labelled),
         pods,
         jobs,
     });
-    for (role, mirror) in &components {
-        let reconciler = ComponentReconciler { role: *role, mirror: mirror.clone(), context: context.clone() };
-        shared::reconcile::start(&process, mirror, reconciler);
+    for (component_type, store) in &components {
+        let reconciler =
+            ComponentReconciler { component_type: *component_type, store: store.clone(), context: context.clone() };
+        shared::reconcile::start(&process, store, reconciler);
     }
     if let Some(meshes) = &meshes {
         shared::reconcile::start(&process, meshes, MeshReconciler { cluster: cluster.clone(), components });

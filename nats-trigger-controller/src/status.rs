@@ -1,8 +1,8 @@
-//! From what the leader's replica observes to a trigger's status.
+//! Builds a trigger's status from what the leader's replica observes.
 
 use shared::{
     Failure,
-    conditions::{Condition, READY, Truth},
+    api::conditions::{Condition, ConditionStatus, READY},
     reconcile::Outcome,
 };
 
@@ -24,7 +24,7 @@ pub(crate) const CONDITIONS: &[&str] = &[CONNECTED, TARGETS_RESOLVED, SUBSCRIBED
 const TARGET_REFUSING: &str = "TargetRefusing";
 const MAX_LISTED_FUNCTIONS: usize = 100;
 
-/// `refusal` is why a target accepts nothing, if one does not.
+/// The status of a resolved trigger. `refusal` says why a target accepts nothing, if there is such a target.
 pub(crate) fn of(
     resolved: &Resolved,
     server: String,
@@ -32,8 +32,9 @@ pub(crate) fn of(
     subscriptions: &Health,
     refusal: Option<String>,
 ) -> Outcome<Status> {
-    let paused =
-        |type_| Condition::new(type_, Truth::True, "Paused", "nothing is delivered until spec.paused is unset");
+    let paused = |type_| {
+        Condition::new(type_, ConditionStatus::True, "Paused", "nothing is delivered until spec.paused is unset")
+    };
     let targets = match &resolved.unresolved {
         Some(failure) => Err(failure.clone()),
         None if resolved.targets.is_empty() => {
@@ -53,14 +54,14 @@ pub(crate) fn of(
         }
     }
     conditions.push(match refusal.filter(|_| !resolved.paused) {
-        // A failure would have the status written at once.
-        Some(cause) if provisional => Condition::new(DELIVERING, Truth::False, TARGET_REFUSING, &cause),
+        // Not `Condition::failed`, which would force an immediate status write.
+        Some(cause) if provisional => Condition::new(DELIVERING, ConditionStatus::False, TARGET_REFUSING, &cause),
         Some(cause) => Condition::failed(DELIVERING, &Failure::stalled(TARGET_REFUSING, cause)),
         None => Condition::met(DELIVERING),
     });
     if !resolved.ignored.is_empty() {
         let message = format!("these fields have no effect: {}", resolved.ignored.join(", "));
-        conditions.push(Condition::new(FIELDS_HONOURED, Truth::False, "FieldsIgnored", &message));
+        conditions.push(Condition::new(FIELDS_HONOURED, ConditionStatus::False, "FieldsIgnored", &message));
     }
 
     let functions = resolved.targets.iter().filter_map(|target| match target {
@@ -81,17 +82,17 @@ pub(crate) fn of(
 
 pub(crate) fn unwatched(stream: &str) -> Condition {
     let message = format!("NATS refuses $JS.API.STREAM.INFO.{stream}, so lost messages go unnoticed; allow it");
-    Condition::new(STREAM_WATCHED, Truth::False, "JetStreamRefused", &message)
+    Condition::new(STREAM_WATCHED, ConditionStatus::False, "JetStreamRefused", &message)
 }
 
-/// A trigger without a plan has no connection and no targets to show.
+/// The status of a trigger without a plan, which has no connection or targets to show.
 pub(crate) fn halted(failure: &Failure) -> Outcome<Status> {
     Outcome { conditions: vec![Condition::failed(READY, failure)], ..Outcome::default() }
 }
 
 fn condition(type_: &str, health: &Health) -> Condition {
     match health {
-        Health::Starting => Condition::new(type_, Truth::Unknown, "Starting", "waiting for NATS to answer"),
+        Health::Starting => Condition::new(type_, ConditionStatus::Unknown, "Starting", "waiting for NATS to answer"),
         Health::Active => Condition::met(type_),
         Health::Failing(failure) => Condition::failed(type_, failure),
     }

@@ -1,15 +1,20 @@
-//! One pass over a SinkBinding.
+//! Reconciles a SinkBinding.
 
 use std::{sync::Arc, time::Duration};
 
 use shared::{
     Failure, Object, Pass,
-    conditions::{Condition, Status, Truth},
-    destination::Resolver,
+    api::{
+        conditions::{Condition, ConditionStatus, Status},
+        destination::Resolver,
+    },
     reconcile::{Outcome, Reconciler},
 };
 
-use super::{Oidc, Subjects, subjects};
+use super::{
+    oidc::Oidc,
+    subjects::{self, Subjects},
+};
 use crate::{
     api::{BindingSpec, BindingStatus},
     resources::binding::{FINALIZER, source_of},
@@ -45,7 +50,7 @@ impl Reconciler for BindingReconciler {
         let sink = self.resolver.resolve(pass, namespace, &spec.sink).await;
         match &sink {
             Ok(address) => status.sink.set_address(Some(address.clone())),
-            // The same sink may be back soon, so its workloads and their token go on with the last address.
+            // The sink is unchanged and may be back soon, so workloads and the token keep its last address.
             Err(failure) if stored.is_current(binding) && failure.reason != Resolver::NOT_ALLOWED => {}
             Err(_) => status.sink.set_address(None),
         }
@@ -58,13 +63,18 @@ impl Reconciler for BindingReconciler {
 
         let available = if let Some(source) = source_of(binding) {
             let message = format!("ContainerSource {source} binds its own Deployment");
-            Condition::new(BINDING_AVAILABLE, Truth::True, "BoundBySource", &message)
+            Condition::new(BINDING_AVAILABLE, ConditionStatus::True, "BoundBySource", &message)
         } else if stored.fields.sink.sink_uri.is_some() && status != stored.fields {
-            // The webhook binds from the stored status, and would undo patches that are ahead of it.
-            pass.again_in(Duration::ZERO);
-            Condition::new(BINDING_AVAILABLE, Truth::Unknown, "Rebinding", "the subjects are about to be updated")
+            // Store the status first: the webhook binds from it, and would undo patches made from a newer one.
+            pass.requeue_after(Duration::ZERO);
+            Condition::new(
+                BINDING_AVAILABLE,
+                ConditionStatus::Unknown,
+                "Rebinding",
+                "the subjects are about to be updated",
+            )
         } else {
-            let (overrides, token_failed) = (spec.ce_overrides.as_ref(), oidc.token.status == Truth::False);
+            let (overrides, token_failed) = (spec.ce_overrides.as_ref(), oidc.token.status == ConditionStatus::False);
             let injection = self.subjects.bindings.injection_for(pass, namespace, &status, overrides, token_failed);
             let bound = self.subjects.bind(pass, binding, &spec.subject, &target, injection.as_ref()).await;
             status.set_bound_kinds(&bound.kinds);
@@ -81,7 +91,7 @@ impl Reconciler for BindingReconciler {
     }
 
     async fn finalize(&self, pass: &Pass, binding: &Arc<Object>) -> Result<(), Failure> {
-        // A source's Deployment goes with the source, or gets a new binding: unbinding would only restart it.
+        // A source's Deployment is deleted with the source or gets a new binding, so unbinding would only restart it.
         match source_of(binding) {
             Some(_) => Ok(()),
             None => self.subjects.unbind_all(pass, binding).await,

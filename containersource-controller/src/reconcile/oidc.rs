@@ -5,18 +5,19 @@ use std::sync::{Arc, OnceLock};
 use jiff::Timestamp;
 use shared::{
     Cluster, Failure, Kind, Object, Pass,
-    apply::{self, Children},
-    conditions::{Condition, Truth},
-    knative,
-    watch::{Mirror, Scope},
+    api::{
+        conditions::{Condition, ConditionStatus},
+        knative,
+    },
+    cache::{Scope, Store},
+    children::{self, Children},
 };
 
 use crate::{
-    PREDECESSORS,
     api::BindingStatus,
-    resources::{names, oidc},
+    resources::{PREDECESSORS, names, oidc},
     status::{IDENTITY_CREATED, TOKEN_CREATED},
-    watched::Watched,
+    watched_object::WatchedObject,
 };
 
 // Knative's reasons, which alerts may match on.
@@ -27,14 +28,14 @@ const NO_TOKEN: &str = "Unable to reconcile OIDC token secret";
 
 pub(crate) struct Oidc {
     cluster: Cluster,
-    features: Watched,
+    features: WatchedObject,
     /// Watched from their first use, so that a cluster without OIDC need not grant access to them.
     accounts: OnceLock<Children>,
     secrets: OnceLock<Children>,
 }
 
-/// What a binding's status says about its token.
-pub(super) struct Identity {
+/// The OIDC fields and conditions of a binding's status.
+pub(super) struct OidcStatus {
     pub(super) account: Option<String>,
     pub(super) secret: Option<String>,
     pub(super) identity: Condition,
@@ -42,31 +43,33 @@ pub(super) struct Identity {
 }
 
 impl Oidc {
-    pub(crate) fn new(cluster: &Cluster, features: Watched) -> Self {
+    pub(crate) fn new(cluster: &Cluster, features: WatchedObject) -> Self {
         Self { cluster: cluster.clone(), features, accounts: OnceLock::new(), secrets: OnceLock::new() }
     }
 
-    /// After a failure the names in `status` stay, so that pods keep the token that they have.
-    pub(super) async fn reconcile(&self, pass: &Pass, binding: &Object, status: &BindingStatus) -> Identity {
-        let had_account = status.sink.auth.as_ref().map(|auth| auth.service_account_name.clone());
-        let had_secret = status.oidc_token_secret_name.clone();
+    /// Ensures or removes the binding's ServiceAccount and token. After a failure the names in `status` are kept, so
+    /// that pods keep their current token.
+    pub(super) async fn reconcile(&self, pass: &Pass, binding: &Object, status: &BindingStatus) -> OidcStatus {
+        let previous_account = status.sink.auth.as_ref().map(|auth| auth.service_account_name.clone());
+        let previous_secret = status.oidc_token_secret_name.clone();
         let enabled = knative::is_enabled(self.features.get(pass).as_deref(), knative::oidc::FEATURE);
         let audience = match &status.sink.sink_audience {
             Some(audience) if enabled => audience,
-            // Pods that are left as they are still mount the Secret.
-            None if enabled && status.sink.sink_uri.is_none() && had_secret.is_some() => {
-                let waiting =
-                    |type_| Condition::new(type_, Truth::Unknown, "NoAddressable", "the token is not renewed");
-                return Identity {
-                    account: had_account,
-                    secret: had_secret,
+            // The sink has no address, but the running pods still mount the Secret.
+            None if enabled && status.sink.sink_uri.is_none() && previous_secret.is_some() => {
+                let waiting = |type_| {
+                    Condition::new(type_, ConditionStatus::Unknown, "NoAddressable", "the token is not renewed")
+                };
+                return OidcStatus {
+                    account: previous_account,
+                    secret: previous_secret,
                     identity: waiting(IDENTITY_CREATED),
                     token: waiting(TOKEN_CREATED),
                 };
             }
             _ => {
                 let reason = if enabled { NO_AUDIENCE } else { DISABLED };
-                return self.withdraw(pass, binding, had_secret, reason).await;
+                return self.remove_identity(pass, binding, previous_secret, reason).await;
             }
         };
         let account = self.ensure_account(pass, binding).await.map_err(|failure| failure.with_reason(NO_IDENTITY));
@@ -75,18 +78,18 @@ impl Oidc {
             Err(failure) => Err(failure.clone()),
         };
         let token = token.map_err(|failure| failure.with_reason(NO_TOKEN));
-        Identity {
+        OidcStatus {
             identity: Condition::of(IDENTITY_CREATED, &account),
-            account: account.ok().map(|account| account.key.name.clone()).or(had_account),
-            secret: token.is_ok().then(|| names::token_secret(&binding.key.name)).or(had_secret),
+            account: account.ok().map(|account| account.key.name.clone()).or(previous_account),
+            secret: token.is_ok().then(|| names::token_secret(&binding.key.name)).or(previous_secret),
             token: Condition::of(TOKEN_CREATED, &token),
         }
     }
 
     async fn children(&self, cell: &OnceLock<Children>, kind: Kind) -> Result<Children, Failure> {
         let children = cell.get_or_init(|| {
-            let mirror = Mirror::start(&self.cluster, kind, Scope::default().labelled(knative::oidc::selector()));
-            Children::new(&self.cluster, mirror, PREDECESSORS)
+            let store = Store::start(&self.cluster, kind, Scope::default().labelled(knative::oidc::selector()));
+            Children::new(&self.cluster, store, PREDECESSORS)
         });
         children.health().await.map_err(|error| match error.is_forbidden() {
             true => Failure::retry(NO_IDENTITY, format!("{error}; have the admin set the chart's value rbac.oidc")),
@@ -95,23 +98,29 @@ impl Oidc {
         Ok(children.clone())
     }
 
-    async fn withdraw(&self, pass: &Pass, binding: &Object, had_secret: Option<String>, reason: &str) -> Identity {
-        let pruned = match &had_secret {
+    async fn remove_identity(
+        &self,
+        pass: &Pass,
+        binding: &Object,
+        previous_secret: Option<String>,
+        reason: &str,
+    ) -> OidcStatus {
+        let pruned = match &previous_secret {
             Some(name) => self.remove_token(pass, binding, name).await,
             None => Ok(()),
         };
-        let not_needed = |type_| Condition::new(type_, Truth::True, reason, "");
+        let not_needed = |type_| Condition::new(type_, ConditionStatus::True, reason, "");
         let (secret, token) = match pruned {
             Ok(()) => (None, not_needed(TOKEN_CREATED)),
-            Err(failure) => (had_secret, Condition::failed(TOKEN_CREATED, &failure.with_reason(NO_TOKEN))),
+            Err(failure) => (previous_secret, Condition::failed(TOKEN_CREATED, &failure.with_reason(NO_TOKEN))),
         };
-        Identity { account: None, secret, identity: not_needed(IDENTITY_CREATED), token }
+        OidcStatus { account: None, secret, identity: not_needed(IDENTITY_CREATED), token }
     }
 
     async fn remove_token(&self, pass: &Pass, binding: &Object, name: &str) -> Result<(), Failure> {
         let secrets = self.children(&self.secrets, Kind::SECRET).await?;
-        let is_knatives = |secret: Arc<Object>| !apply::is_adopted(&secret);
-        if self.features.get(pass).is_none() && secrets.cached(pass, binding, name).is_some_and(is_knatives) {
+        let is_issued_by_knative = |secret: Arc<Object>| !children::is_adopted(&secret);
+        if self.features.get(pass).is_none() && secrets.cached(pass, binding, name).is_some_and(is_issued_by_knative) {
             let advice = "set the chart's knativeNamespace to where Knative's is";
             let message =
                 format!("Knative issued this token, but there is no ConfigMap {}: {advice}", self.features.key);
@@ -120,7 +129,8 @@ impl Oidc {
         secrets.prune(pass, binding, &[]).await.map(drop)
     }
 
-    /// Fails if the account is not the binding's own, so no token is ever minted for somebody else's.
+    /// Ensures the binding's ServiceAccount. Fails if the binding does not own it, so that no token is ever minted for
+    /// another account.
     async fn ensure_account(&self, pass: &Pass, binding: &Object) -> Result<Arc<Object>, Failure> {
         let accounts = self.children(&self.accounts, Kind::SERVICE_ACCOUNT).await?;
         let live = accounts.live(pass, binding, &names::service_account(&binding.key.name)).await?;
@@ -142,13 +152,13 @@ impl Oidc {
         let (token, left) =
             match live.as_deref().and_then(oidc::token_in).and_then(with_time_left) {
                 Some(fresh) => fresh,
-                // Storing a token that already counts as due would only bring on the next one.
+                // Storing a token that is already due for renewal would mint tokens in a loop.
                 None => with_time_left(knative::oidc::mint(&self.cluster, &account.key, audience).await?).ok_or_else(
                     || Failure::retry(NO_TOKEN, "a new token is already due for renewal: check this node's clock"),
                 )?,
             };
         secrets.apply(live, oidc::secret(binding, &token)).await?;
-        pass.again_in(left);
+        pass.requeue_after(left);
         Ok(())
     }
 }

@@ -1,9 +1,9 @@
 //! What a binding adds to a pod template.
 //!
-//! Order and spelling are Knative's, so that neither a takeover nor its webhook beside ours restarts a pod.
+//! Order and formatting match Knative's, so that neither a takeover nor its webhook running beside ours restarts a pod.
 
 use serde_json::{Map, Value, json};
-use shared::diff;
+use shared::children::diff;
 
 use crate::api::{BindingStatus, Overrides};
 
@@ -21,15 +21,16 @@ pub(crate) struct Injection {
 }
 
 impl Injection {
-    /// Takes out what a binding added.
-    pub(crate) const NOTHING: Self = Self { env: Vec::new(), mounts: Vec::new(), volumes: Vec::new() };
+    /// Injects nothing. Applying it removes what a binding added.
+    pub(crate) const EMPTY: Self = Self { env: Vec::new(), mounts: Vec::new(), volumes: Vec::new() };
 
-    /// `None` until the sink has had an address. `bundles` are the names of ConfigMaps.
+    /// The injection for a binding's `status`, or `None` until the sink has had an address. `bundles` are names of
+    /// ConfigMaps.
     pub(crate) fn new(status: &BindingStatus, overrides: Option<&Overrides>, bundles: &[String]) -> Option<Self> {
         let mut injection = Self::default();
-        injection.env.push(variable(SINK, status.sink.sink_uri.as_ref()?));
-        injection.env.extend(status.sink.sink_ca_certs.as_ref().map(|pem| variable(CA_CERTS, pem)));
-        injection.env.push(variable(OVERRIDES, &overrides.map(as_go_writes_it).unwrap_or_default()));
+        injection.env.push(env_var(SINK, status.sink.sink_uri.as_ref()?));
+        injection.env.extend(status.sink.sink_ca_certs.as_ref().map(|pem| env_var(CA_CERTS, pem)));
+        injection.env.push(env_var(OVERRIDES, &overrides.map(to_go_json).unwrap_or_default()));
         if !bundles.is_empty() {
             let sources = bundles.iter().map(|name| json!({"configMap": {"name": name}})).collect();
             injection.mount(&format!("{BUNDLE_PREFIX}volume"), "/knative-custom-certs", sources);
@@ -45,7 +46,8 @@ impl Injection {
         self.volumes.push(json!({"name": name, "projected": {"sources": sources}}));
     }
 
-    /// Replaces whatever a binding may have put into `template`. What is not shaped like a pod stays as it is.
+    /// Replaces any earlier injection in `template` with this one. Parts that are not shaped like a pod are left
+    /// unchanged.
     pub(crate) fn apply_to(&self, template: &mut Value) {
         let Some(pod) = template.get_mut("spec").and_then(Value::as_object_mut) else { return };
         let is_volume = |name: &str| name == TOKEN_VOLUME || name.starts_with(BUNDLE_PREFIX);
@@ -53,12 +55,13 @@ impl Injection {
             replace(container, "env", |name| [SINK, CA_CERTS, OVERRIDES].contains(&name), self.env.clone());
             replace(container, "volumeMounts", is_volume, self.mounts.clone());
         }
-        // A volume that is right stays, with the defaults that the server gave it.
+        // Keep an equivalent existing volume, with the defaults that the API server added.
         let present = pod.get("volumes").and_then(Value::as_array).map(Vec::as_slice).unwrap_or_default();
         let volumes = self.volumes.iter().map(|wanted| {
             let sources = |volume: &Value| volume["projected"]["sources"].as_array().map(Vec::len);
-            let right = |volume: &&Value| diff::drift(wanted, volume).is_empty() && sources(volume) == sources(wanted);
-            present.iter().find(right).unwrap_or(wanted).clone()
+            let is_equivalent =
+                |volume: &&Value| diff::drift(wanted, volume).is_empty() && sources(volume) == sources(wanted);
+            present.iter().find(is_equivalent).unwrap_or(wanted).clone()
         });
         let volumes = volumes.collect();
         replace(pod, "volumes", is_volume, volumes);
@@ -91,16 +94,16 @@ fn replace(parent: &mut Map<String, Value>, field: &str, is_ours: impl Fn(&str) 
     _ = if items.is_empty() { parent.remove(field) } else { parent.insert(field.to_owned(), items.into()) };
 }
 
-fn variable(name: &str, value: &str) -> Value {
+fn env_var(name: &str, value: &str) -> Value {
     match value {
         "" => json!({"name": name}),
-        // The kubelet expands these, so a sink's address of `http://host/$(PASSWORD)` would carry off a secret.
+        // Escaped, because the kubelet expands these: an address such as `http://host/$(PASSWORD)` would leak a secret.
         _ if value.contains("$(") || value.contains("$$") => json!({"name": name, "value": value.replace('$', "$$")}),
         _ => json!({"name": name, "value": value}),
     }
 }
 
-fn as_go_writes_it(overrides: &Overrides) -> String {
+fn to_go_json(overrides: &Overrides) -> String {
     let escape = |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
     ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(json!(overrides).to_string(), escape)
 }
@@ -153,7 +156,7 @@ mod tests {
         let unbound = json!({"spec": {
             "initContainers": [{"name": "i"}], "containers": [{"name": "c", "env": [own]}], "volumes": [{"name": "v"}],
         }});
-        assert_eq!(applied(&Injection::NOTHING, bound), unbound);
+        assert_eq!(applied(&Injection::EMPTY, bound), unbound);
     }
 
     #[test]

@@ -1,28 +1,30 @@
-//! A workload that a user owns, as a binding leaves it.
+//! Binds and unbinds a user's workload.
 
 use serde_json::{Value, json};
-use shared::{Failure, Object, diff};
+use shared::{Failure, Object, children::diff};
 
 use super::injection::{self, Injection};
 use crate::api::Target;
 
-/// On a workload, not its pods: the UID of its binding, which finds it by this when it is no longer a subject.
+/// The label with the UID of a workload's binding, which finds the workload by it once the subject no longer selects
+/// it. Pods do not get it.
 pub(crate) const BOUND_BY: &str = "weir.dev/bound-by";
 
 /// A binding's UID, and what it injects. `None` unbinds.
-pub(crate) type Bond<'a> = Option<(&'a str, &'a Injection)>;
+pub(crate) type DesiredBinding<'a> = Option<(&'a str, &'a Injection)>;
 
-/// Changes `workload`, a whole object, to hold `bond` and no other. One without a pod template stays as it is.
-pub(crate) fn bind(workload: &mut Value, bond: Bond<'_>) {
+/// Edits `workload`, a full object, to have the `desired` binding and no other. One without a pod template is left
+/// unchanged.
+pub(crate) fn bind(workload: &mut Value, desired: DesiredBinding<'_>) {
     let Some(template) = workload.pointer_mut("/spec/template").filter(|template| is_pod_template(template)) else {
         return;
     };
     let before = template.clone();
-    bond.map_or(&Injection::NOTHING, |(_, injection)| injection).apply_to(template);
+    desired.map_or(&Injection::EMPTY, |(_, injection)| injection).apply_to(template);
     if diff::changes(&before, template).is_empty() {
         *template = before;
     }
-    let label = json!({"metadata": {"labels": {BOUND_BY: bond.map(|(uid, _)| uid)}}});
+    let label = json!({"metadata": {"labels": {BOUND_BY: desired.map(|(uid, _)| uid)}}});
     if workload["metadata"]["labels"][BOUND_BY] != label["metadata"]["labels"][BOUND_BY] {
         json_patch::merge(workload, &label);
     }
@@ -37,26 +39,26 @@ fn template(workload: &Object) -> Result<Value, Failure> {
     template.ok_or_else(|| Failure::stalled("BindingFailed", "it has no pod template at spec.template"))
 }
 
-/// Whether `job` lacks the sink that it was meant to have. Under a selector, older and ended Jobs are history.
-pub(crate) fn is_missed_job(job: &Object, binding: &Object, target: &Target) -> bool {
+/// Whether `job` should have been bound but was not. A selector ignores Jobs that have finished or predate the binding.
+pub(crate) fn is_job_left_unbound(job: &Object, binding: &Object, target: &Target) -> bool {
     let status: Value = job.parse("status").unwrap_or_default();
-    let ends = |condition: &Value| {
+    let is_terminal = |condition: &Value| {
         condition["status"] == "True" && (condition["type"] == "Complete" || condition["type"] == "Failed")
     };
-    let is_history =
-        job.created < binding.created || status["conditions"].as_array().is_some_and(|all| all.iter().any(ends));
-    (matches!(target, Target::Name(_)) || !is_history)
+    let is_old_or_finished =
+        job.created < binding.created || status["conditions"].as_array().is_some_and(|all| all.iter().any(is_terminal));
+    (matches!(target, Target::Name(_)) || !is_old_or_finished)
         && !template(job).is_ok_and(|template| injection::is_bound(&template))
 }
 
-/// The JSON patch that gives a stored `workload` the `bond`. It is empty if there is nothing to do.
-pub(crate) fn patch(workload: &Object, bond: Bond<'_>) -> Result<json_patch::Patch, Failure> {
+/// The JSON patch that gives a stored `workload` the `desired` binding. It is empty if there is nothing to do.
+pub(crate) fn patch(workload: &Object, desired: DesiredBinding<'_>) -> Result<json_patch::Patch, Failure> {
     let mut before = json!({"metadata": {}, "spec": {"template": template(workload)?}});
     if !workload.labels.is_empty() {
         before["metadata"]["labels"] = json!(workload.labels);
     }
     let mut after = before.clone();
-    bind(&mut after, bond);
+    bind(&mut after, desired);
     Ok(json_patch::diff(&before, &after))
 }
 
@@ -68,8 +70,8 @@ mod tests {
     #[test]
     fn a_patch_touches_only_what_differs() {
         let injection = Injection::new(&parse(json!({"sinkUri": "http://s"})), None, &[]).unwrap();
-        let paths = |workload: &Value, bond| {
-            let patch = patch(&object("w", workload.clone()), bond).unwrap();
+        let paths = |workload: &Value, desired| {
+            let patch = patch(&object("w", workload.clone()), desired).unwrap();
             patch.iter().map(|operation| operation.path().to_string()).collect::<Vec<_>>()
         };
         let mut workload = json!({"spec": {"template": {"spec": {"containers": [{"name": "c"}], "volumes": []}}}});

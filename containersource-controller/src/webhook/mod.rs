@@ -1,13 +1,14 @@
-//! The two webhooks, which every replica serves, and their configuration, which the leader keeps.
+//! The two webhooks, which every replica serves, and their configuration, which the leader maintains.
 
 mod binding;
 mod certificate;
+mod configuration;
 mod defaulting;
 mod probe;
 mod review;
 mod secret_path;
 mod server;
-mod upkeep;
+mod state;
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -17,19 +18,15 @@ use axum::{
     middleware::{self, Next},
     response::Response,
 };
-use serde_json::Value;
-use shared::{Key, Kind, Pass, Process, watch::Lookup};
+use shared::{Key, Kind, Pass, Process, cache::Lookup};
 
-pub(crate) use self::probe::Reachability;
-use self::{certificate::Credentials, probe::Probe, upkeep::Upkeep};
+use self::{configuration::ConfigurationReconciler, state::CONFIGURATION};
+pub(crate) use self::{probe::Reachability, state::Webhooks};
 use crate::{
     bindings::Bindings,
     resources::webhook_entries::{SelectionMode, Settings},
-    watched::Watched,
+    watched_object::WatchedObject,
 };
-
-const CONFIGURATION: Kind =
-    Kind::new("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
@@ -45,37 +42,19 @@ pub(crate) struct WebhookFlags {
     webhook_secret: String,
 }
 
-/// One MutatingWebhookConfiguration, and the Secret with its server's certificate.
-#[derive(Clone)]
-pub(crate) struct Webhooks {
-    address: SocketAddr,
-    configuration: Watched,
-    secret: Watched,
-    probe: Arc<Probe>,
-}
-
 impl Webhooks {
     /// Loads the configuration and the certificate. `None` if the flags ask for no webhook, and in a preview.
     pub(crate) async fn load(process: &Process, flags: WebhookFlags) -> Option<Self> {
         let cluster = process.cluster();
         let name = flags.webhook_configuration.filter(|_| cluster.preview().is_none())?;
-        let configuration = Watched::start(cluster, CONFIGURATION, Key::new("", name));
-        let secret = Watched::start(cluster, Kind::SECRET, Key::new(process.namespace(), flags.webhook_secret));
-        tokio::join!(configuration.mirror.synced(), secret.mirror.synced());
+        let configuration = WatchedObject::start(cluster, CONFIGURATION, Key::new("", name));
+        let secret = WatchedObject::start(cluster, Kind::SECRET, Key::new(process.namespace(), flags.webhook_secret));
+        tokio::join!(configuration.store.synced(), secret.store.synced());
         Some(Self { address: flags.webhook_addr, configuration, secret, probe: Arc::default() })
     }
 
-    /// The entries of the configuration as they are stored now.
-    pub(crate) fn entries(&self, pass: &Pass) -> Vec<Value> {
-        self.configuration.get(pass).and_then(|object| object.parse("webhooks").ok()).unwrap_or_default()
-    }
-
-    /// Whether the API server can call the webhook, as far as the leader knows.
-    pub(crate) fn reachability(&self, pass: &Pass) -> Reachability {
-        self.probe.reachability(pass)
-    }
-
-    /// Starts the server, the upkeep and the probe. The writes of `own_user` bypass the binding webhook.
+    /// Starts the server, the configuration's reconciler and the probe. Writes by `own_user` bypass the binding
+    /// webhook.
     pub(crate) fn serve(
         &self,
         process: &Process,
@@ -98,8 +77,14 @@ impl Webhooks {
         let cluster = process.cluster().clone();
         let served = cluster.namespaces().to_vec();
         let settings = Settings { mode, own_namespace: process.namespace().to_owned(), own_user, served };
-        Upkeep { cluster, webhooks: self.clone(), lookup: lookup.clone(), bindings: bindings.clone(), settings }
-            .start(process);
+        ConfigurationReconciler {
+            cluster,
+            webhooks: self.clone(),
+            lookup: lookup.clone(),
+            bindings: bindings.clone(),
+            settings,
+        }
+        .start(process);
         self.probe.start(process);
         Ok(())
     }
@@ -114,9 +99,5 @@ impl Webhooks {
             true => Ok(next.run(request).await),
             false => Err(StatusCode::NOT_FOUND),
         }
-    }
-
-    fn credentials(&self, pass: &Pass) -> Option<Credentials> {
-        self.secret.get(pass).as_deref().and_then(Credentials::of)
     }
 }

@@ -1,4 +1,4 @@
-//! The webhooks' server, which follows the certificate in the Secret.
+//! The webhooks' HTTPS server, which reloads its certificate when the Secret changes.
 
 use std::sync::Arc;
 
@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 use serde_json::json;
 use shared::{
     Failure, Pass, Process,
-    work::{self, RunsOn},
+    queue::{self, RunsOn},
 };
 
-use super::{Webhooks, certificate::Credentials};
+use super::{certificate::Credentials, state::Webhooks};
 
 const READINESS: &str = "webhook certificate";
 
@@ -38,7 +38,7 @@ pub(super) fn start(process: &Process, webhooks: &Webhooks, routes: Router) -> a
     process.set_ready(READINESS, false);
     let server =
         Arc::new(Server { process: process.clone(), webhooks: webhooks.clone(), tls, serving: Mutex::default() });
-    work::singleton(process, "webhook-certificate", RunsOn::EveryReplica, move |pass| {
+    queue::singleton(process, "webhook-certificate", RunsOn::EveryReplica, move |pass| {
         let server = server.clone();
         async move { server.reload(&pass).await }
     });

@@ -33,13 +33,13 @@ pub(crate) const BACKEND_CONFIG: Kind = Kind::new(API_VERSION, "BackendConfig", 
 
 /// Which of the three kinds a component is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(crate) enum ComponentType {
     Function,
     Source,
     Sink,
 }
 
-impl Role {
+impl ComponentType {
     pub(crate) const ALL: [Self; 3] = [Self::Function, Self::Source, Self::Sink];
 
     pub(crate) fn kind(self) -> Kind {
@@ -50,8 +50,8 @@ impl Role {
         }
     }
 
-    /// The kind as it stands in names and labels.
-    pub(crate) fn word(self) -> &'static str {
+    /// The kind in lower case, as used in names and labels.
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Function => "function",
             Self::Source => "source",
@@ -84,7 +84,7 @@ impl JsonSchema for Free {
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        shared::crd::any_object(generator)
+        shared::api::crd::any_object(generator)
     }
 }
 
@@ -105,7 +105,7 @@ pub(crate) fn is_paused(object: &Object) -> bool {
     is_annotated(object, "pause-rollout", "true")
 }
 
-/// The labels mark the components of the worker service, which cleans up after them itself.
+/// Whether the metadata permits a clean-up. The labels mark components of the worker service, which does its own.
 pub(crate) fn allows_cleanup(object: &Object) -> bool {
     let labels = ["compute.functionmesh.io/pulsar-cluster", "pulsar-cluster"];
     !is_annotated(object, "need-cleanup", "false") && !labels.iter().any(|label| object.labels.contains_key(*label))

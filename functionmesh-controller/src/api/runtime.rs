@@ -3,8 +3,6 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Role, Spec};
-
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Java {
@@ -118,15 +116,6 @@ pub(crate) enum Runtime<'a> {
     Generic(&'a Generic),
 }
 
-impl Spec {
-    pub(crate) fn runtime(&self, role: Role) -> Option<Runtime<'_>> {
-        let others = (self.python.as_ref().map(Runtime::Python))
-            .or(self.golang.as_ref().map(Runtime::Go))
-            .or(self.generic_runtime.as_ref().map(Runtime::Generic));
-        self.java.as_ref().map(Runtime::Java).or(others.filter(|_| role == Role::Function))
-    }
-}
-
 /// The code of a component.
 pub(crate) struct Package<'a> {
     /// Where it is in the container.
@@ -150,7 +139,7 @@ impl<'a> Runtime<'a> {
         !self.package().location.is_empty()
     }
 
-    /// Its field in the spec.
+    /// The name of this runtime's field in the spec.
     pub(super) fn field(self) -> &'static str {
         match self {
             Self::Java(_) => "java",
@@ -160,7 +149,7 @@ impl<'a> Runtime<'a> {
         }
     }
 
-    /// Its own field for the path of the code.
+    /// The name of this runtime's field for the path of the code.
     pub(super) fn path_field(self) -> &'static str {
         match self {
             Self::Java(_) => "jar",

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use shared::{
     Failure, Object,
-    conditions::{Condition, READY, STALLED, Status, Truth},
+    api::conditions::{Condition, ConditionStatus, READY, STALLED, Status},
 };
 
 /// The state of one child, in upstream's form.
@@ -15,7 +15,7 @@ use shared::{
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct ChildCondition {
     condition: String,
-    pub(crate) status: Truth,
+    pub(crate) status: ConditionStatus,
     /// Create, Update, Delete, Wait or NoAction.
     action: String,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -37,7 +37,7 @@ pub(crate) enum Action {
 
 impl ChildCondition {
     pub(crate) fn new(condition: &str, holds: bool, action: Action) -> Self {
-        let status = if holds { Truth::True } else { Truth::False };
+        let status = if holds { ConditionStatus::True } else { ConditionStatus::False };
         Self { condition: condition.to_owned(), status, action: format!("{action:?}"), ..Self::default() }
     }
 
@@ -95,10 +95,11 @@ impl ComponentStatus {
 
     pub(crate) fn stored(status: Status<Self>) -> Value {
         let mut conditions = json!(status.fields.children);
-        // A pass that failed early. This write ends upstream's status, so it must pass on that the template is current.
+        // The pass failed before adopting. This write replaces upstream's status, so it must record that the template
+        // is current.
         if status.fields.by_upstream && status.fields.pending_change.is_empty() && conditions["StatefulSet"].is_object()
         {
-            conditions["StatefulSet"]["status"] = json!(Truth::True);
+            conditions["StatefulSet"]["status"] = json!(ConditionStatus::True);
         }
         for condition in &status.conditions {
             conditions[&condition.type_] = json!(condition);
@@ -108,9 +109,9 @@ impl ComponentStatus {
         stored
     }
 
-    /// Whether the child of this kind is there and as it should be.
+    /// Whether the child of this kind exists and is up to date.
     pub(crate) fn is_current(&self, kind: &str) -> bool {
-        self.children.get(kind).is_some_and(|child| child.status == Truth::True)
+        self.children.get(kind).is_some_and(|child| child.status == ConditionStatus::True)
     }
 }
 

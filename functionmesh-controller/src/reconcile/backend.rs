@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use shared::{
     Failure, Key, Object, Pass, Process,
-    conditions::{Condition, READY, Status, Truth},
+    api::conditions::{Condition, ConditionStatus, READY, Status},
+    cache::{Scope, Store},
     reconcile::{self, Outcome, Reconciler},
-    watch::{Mirror, Scope},
 };
 
 use crate::{
@@ -15,83 +15,85 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub(crate) struct Backends {
-    watched: Mirror,
-    /// It has a watch of its own, because it may be outside the watched namespace.
-    global: Option<(Mirror, Key)>,
+pub(crate) struct BackendConfigs {
+    watched: Store,
+    /// The global BackendConfig. It has its own watch, because it may be outside the watched namespace.
+    global: Option<(Store, Key)>,
     namespaced_name: String,
 }
 
 /// The BackendConfigs of one component.
-pub(super) struct Resolved {
+pub(super) struct ResolvedConfigs {
     pub(super) merged: BackendSpec,
-    pub(super) global: Version,
-    pub(super) namespaced: Version,
+    pub(super) global: ConfigVersion,
+    pub(super) namespaced: ConfigVersion,
 }
 
 /// The state of one BackendConfig. The default stands for one that does not exist.
 #[derive(Default)]
-pub(super) struct Version {
+pub(super) struct ConfigVersion {
     pub(super) revision: String,
     auto_update: bool,
 }
 
-impl Version {
-    /// Upstream did not follow the edits of one without `autoUpdate`, so the revision that it reported says nothing.
+impl ConfigVersion {
+    /// Whether it has changed since the `reported` revision. Always false without `autoUpdate`: upstream did not track
+    /// such edits, so its reported revision means nothing.
     pub(super) fn is_edited_since(&self, reported: &str) -> bool {
         self.auto_update && self.revision != reported
     }
 }
 
-/// Only one with `autoUpdate` can be found under its key, so only its edits wake the components.
-fn wakes(config: &Object) -> Vec<String> {
+/// Indexes a BackendConfig by its key only if it has `autoUpdate`, so that only then its edits requeue components.
+fn auto_update_index_terms(config: &Object) -> Vec<String> {
     let auto_update = config.parse::<BackendSpec>("spec").map_or(true, |spec| spec.auto_update);
     auto_update.then(|| config.key.to_string()).into_iter().collect()
 }
 
-/// Writing its status moves its resource version, which must not look like an edit at takeover.
+/// The resource version at which the current spec was first seen. A status write changes the object's own, which must
+/// not look like an edit at takeover.
 fn revision(config: &Object) -> String {
     let status = Status::<BackendStatus>::of(config);
     if status.is_current(config) { status.fields.revision } else { config.resource_version.clone() }
 }
 
-impl Backends {
+impl BackendConfigs {
     pub(crate) async fn start(process: &Process, settings: &Settings, scope: Scope) -> Self {
-        let watch = |scope| Mirror::start_indexed(process.cluster(), BACKEND_CONFIG, scope, wakes);
+        let watch = |scope| Store::start_indexed(process.cluster(), BACKEND_CONFIG, scope, auto_update_index_terms);
         let key = Key::new(&settings.global_backend_config_namespace, &settings.global_backend_config);
         let global = (!key.name.is_empty() && !key.namespace.is_empty())
             .then(|| (watch(Scope::default().in_namespace(&key.namespace).named(&key.name)), key));
         let this = Self { watched: watch(scope), global, namespaced_name: settings.namespaced_backend_config.clone() };
-        for mirror in this.global.iter().map(|(mirror, _)| mirror).chain([&this.watched]) {
-            mirror.synced().await;
+        for store in this.global.iter().map(|(store, _)| store).chain([&this.watched]) {
+            store.synced().await;
         }
         reconcile::start(process, &this.watched, this.clone());
         this
     }
 
-    pub(super) fn resolve(&self, pass: &Pass, namespace: &str) -> Result<Resolved, Failure> {
-        let (wider, global) = match &self.global {
-            Some((mirror, key)) => read(pass, mirror, key)?,
+    pub(super) fn resolve(&self, pass: &Pass, namespace: &str) -> Result<ResolvedConfigs, Failure> {
+        let (defaults, global) = match &self.global {
+            Some((store, key)) => read(pass, store, key)?,
             None => Default::default(),
         };
         let (mut merged, namespaced) = read(pass, &self.watched, &Key::new(namespace, &self.namespaced_name))?;
-        merged.inherit(&wider);
-        Ok(Resolved { merged, global, namespaced })
+        merged.inherit(&defaults);
+        Ok(ResolvedConfigs { merged, global, namespaced })
     }
 }
 
-fn read(pass: &Pass, mirror: &Mirror, key: &Key) -> Result<(BackendSpec, Version), Failure> {
-    // Only to subscribe, which `get` would also do to one without `autoUpdate`.
-    mirror.find(pass, &key.to_string());
-    let Some(config) = mirror.peek(key) else { return Ok(Default::default()) };
+fn read(pass: &Pass, store: &Store, key: &Key) -> Result<(BackendSpec, ConfigVersion), Failure> {
+    // Subscribes through the index. `get` would also subscribe to a BackendConfig without `autoUpdate`.
+    store.find(pass, &key.to_string());
+    let Some(config) = store.peek(key) else { return Ok(Default::default()) };
     let spec: BackendSpec = config.parse("spec").map_err(|failure| {
         Failure::stalled("InvalidBackendConfig", format!("BackendConfig {key}: {}", failure.message))
     })?;
-    let version = Version { revision: revision(&config), auto_update: spec.auto_update };
+    let version = ConfigVersion { revision: revision(&config), auto_update: spec.auto_update };
     Ok((spec, version))
 }
 
-impl Reconciler for Backends {
+impl Reconciler for BackendConfigs {
     type Spec = BackendSpec;
     type Status = BackendStatus;
 
@@ -108,7 +110,7 @@ impl Reconciler for Backends {
             Condition::met(READY)
         } else {
             let message = format!("only the global BackendConfig and those named {:?} apply", self.namespaced_name);
-            Condition::new(READY, Truth::False, "NotUsed", &message).needing_edit(true)
+            Condition::new(READY, ConditionStatus::False, "NotUsed", &message).needing_edit(true)
         };
         let status = BackendStatus { revision: revision(config), ignored_fields: spec.ignored_fields() };
         Ok(Outcome { status, conditions: vec![ready], ..Outcome::default() })

@@ -1,37 +1,14 @@
-//! The passes of a mesh and of its three kinds of component.
+//! The reconcilers of FunctionMesh, of the three kinds of component, and of BackendConfig.
 
 mod backend;
 mod cleanup;
 mod component;
+mod context;
 mod mesh;
 mod rollout;
-mod vertical;
-
-use shared::{Cluster, Process, apply::Children, watch::Mirror};
+mod vpa;
 
 pub(crate) use self::{
-    backend::Backends, cleanup::stateful_set_of, component::ComponentReconciler, mesh::MeshReconciler,
-    vertical::VerticalAutoscalers,
+    backend::BackendConfigs, cleanup::stateful_set_of, component::ComponentReconciler, context::Context,
+    mesh::MeshReconciler, vpa::VerticalAutoscalers,
 };
-use crate::settings::Settings;
-
-/// What the reconcilers of the three kinds of component share.
-pub(crate) struct Context {
-    pub(crate) process: Process,
-    pub(crate) settings: Settings,
-    pub(crate) backends: Backends,
-    pub(crate) stateful_sets: Children,
-    pub(crate) stateful_set_cache: Mirror,
-    pub(crate) services: Children,
-    pub(crate) autoscalers: Children,
-    pub(crate) vertical_autoscalers: VerticalAutoscalers,
-    /// Indexed by [`stateful_set_of`].
-    pub(crate) pods: Mirror,
-    pub(crate) jobs: Mirror,
-}
-
-impl Context {
-    fn cluster(&self) -> &Cluster {
-        self.process.cluster()
-    }
-}

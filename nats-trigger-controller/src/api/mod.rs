@@ -1,4 +1,4 @@
-//! The NATSTrigger kind: what users write, what it means, and what status tells them.
+//! The NATSTrigger kind: its spec, validation and status.
 
 mod spec;
 pub(crate) mod subject;
@@ -60,8 +60,8 @@ pub(crate) struct DurablesStatus {
 
 impl DurablesStatus {
     pub(crate) fn of(trigger: &Object) -> Option<Self> {
-        let mut recorded = shared::conditions::Status::<Status>::of(trigger).fields.durables?;
-        // A status without `shared` is from when Delete was the default, and so need not be the user's word.
+        let mut recorded = shared::api::conditions::Status::<Status>::of(trigger).fields.durables?;
+        // A status without `shared` was written when Delete was the default, so the user may not have chosen it.
         if recorded.shared.is_none() && recorded.deletion_policy == DeletionPolicy::Delete {
             recorded.deletion_policy = DeletionPolicy::Expire;
         }
@@ -130,7 +130,7 @@ pub(crate) fn crds() -> Vec<Value> {
         ("Connected", ".status.conditions[?(@.type=='Connected')].status"),
     ];
     let about = "Delivers the messages of a NATS subject to Functions and to a sink.";
-    let mut crd = shared::crd::definition::<Spec, Status>(&TRIGGER, about, &columns);
+    let mut crd = shared::api::crd::definition::<Spec, Status>(&TRIGGER, about, &columns);
     // Upstream's CRD has no schema, so existing objects may hold anything.
     crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-preserve-unknown-fields"] = true.into();
     vec![crd]

@@ -1,12 +1,14 @@
-//! From a spec to what it means, with defaults filled in. Objects older than the CRD have passed no schema.
+//! Validates a spec and fills in its defaults. Objects older than the CRD were never checked against its schema.
 
 use std::time::Duration;
 
 use delivery::{Policy, parse_duration};
 use shared::{
     Failure,
-    destination::Destination,
-    selector::{self, Selector},
+    api::{
+        destination::Destination,
+        selector::{self, Selector},
+    },
 };
 
 use super::{
@@ -19,14 +21,14 @@ use super::{
 #[derive(Debug)]
 pub(crate) struct Trigger {
     pub source: Source,
-    /// None calls no Function.
+    /// The Functions to call. None selects no Function.
     pub functions: Option<Selector>,
     pub sink: Option<Destination>,
     pub dead_letter_sink: Option<Destination>,
     pub policy: Policy,
-    /// If not, each Function's own timeout applies to it.
+    /// Whether the spec sets a timeout. If not, each Function's own timeout applies.
     pub has_timeout: bool,
-    /// A message of core NATS that provably was not processed is tried again while the buffer has room.
+    /// On core NATS, whether a message that provably was not processed is retried while the buffer has room.
     pub holds: bool,
     pub concurrency: usize,
     pub paused: bool,
@@ -37,9 +39,9 @@ pub(crate) struct Trigger {
 pub(crate) enum Source {
     /// Core NATS: a queue subscription for each target.
     Subject { topic: String, reply: bool },
-    /// A durable of ours for each target.
+    /// JetStream: a durable that the trigger owns, for each target.
     Stream(Durables),
-    /// Somebody else's durable, for all targets.
+    /// JetStream: an existing durable that the trigger binds to, shared by all targets.
     Consumer { stream: String, name: String, topic: Option<String> },
 }
 
@@ -70,8 +72,8 @@ impl Start {
     }
 }
 
-fn require(holds: bool, path: &str, fault: &str) -> Result<(), Failure> {
-    if holds { Ok(()) } else { Err(Failure::invalid(path, fault)) }
+fn require(is_valid: bool, path: &str, fault: &str) -> Result<(), Failure> {
+    if is_valid { Ok(()) } else { Err(Failure::invalid(path, fault)) }
 }
 
 impl Spec {
@@ -88,7 +90,8 @@ impl Spec {
         let concurrency = self.concurrency.unwrap_or(1);
         require((1..=MAX_CONCURRENCY).contains(&concurrency), "spec.concurrency", "must be from 1 to 1000")?;
         let connection = self.connection.unwrap_or_default();
-        let is_name = connection.secret_ref.as_ref().is_none_or(|secret| shared::names::is_dns_subdomain(&secret.name));
+        let is_name =
+            connection.secret_ref.as_ref().is_none_or(|secret| shared::api::names::is_dns_subdomain(&secret.name));
         require(is_name, "spec.connection.secretRef.name", "is not the name of a Secret")?;
         let delivery = self.delivery.unwrap_or_default();
         Ok(Trigger {
@@ -116,7 +119,7 @@ impl Spec {
         require(!reply, "spec.reply", "needs core NATS: JetStream keeps no reply subject")?;
         let stream = jet_stream.stream()?;
         let Some(name) = &jet_stream.consumer else { return jet_stream.durables(topic()?).map(Source::Stream) };
-        require(!jet_stream.shapes_durables(), "spec.jetStream", "only stream can be set with a bound consumer")?;
+        require(!jet_stream.has_durable_options(), "spec.jetStream", "only stream can be set with a bound consumer")?;
         Ok(Source::Consumer {
             stream,
             name: token(name, "spec.jetStream.consumer")?,
@@ -130,7 +133,7 @@ impl JetStreamSpec {
         token(&self.stream, "spec.jetStream.stream")
     }
 
-    fn shapes_durables(&self) -> bool {
+    fn has_durable_options(&self) -> bool {
         let start = self.start.is_some() || self.start_sequence.is_some() || self.start_time.is_some();
         start || self.ack_wait.is_some() || self.max_ack_pending.is_some() || self.deletion_policy.is_some()
     }
@@ -161,7 +164,7 @@ impl JetStreamSpec {
     }
 }
 
-/// The name of a stream or consumer, which becomes one token in the subjects of the JetStream API.
+/// Validates the name of a stream or consumer, which becomes one token in the subjects of the JetStream API.
 fn token(name: &str, path: &str) -> Result<String, Failure> {
     let plain = name.len() <= 255 && subject::validate(name).is_ok() && !name.contains(['.', '*', '>', '/', '\\']);
     require(plain, path, "must have 1 to 255 bytes, without whitespace or any of . * > / \\")?;

@@ -1,4 +1,4 @@
-//! A NATS client for one TCP connection. Making the next, and subscribing again on it, is the caller's business.
+//! A NATS client for one TCP connection. The caller reconnects and resubscribes.
 //!
 //! A server passes on whatever bytes a publisher puts into a subject or a header. async-nats drops its connection at
 //! those that it cannot parse, with everybody's messages in transit, and has no way to read them otherwise.
@@ -6,6 +6,7 @@
 mod handshake;
 mod message;
 mod protocol;
+mod server;
 mod session;
 
 use std::{
@@ -20,10 +21,11 @@ use futures::{
     channel::{mpsc, oneshot},
 };
 
-use self::session::{Pong, Shared};
+use self::session::{PingPurpose, Shared};
 pub(crate) use self::{
-    handshake::{Login, Server, connect},
+    handshake::{Login, connect},
     message::Message,
+    server::Server,
     session::Session,
 };
 
@@ -34,18 +36,18 @@ pub(crate) struct Closed;
 #[derive(Debug)]
 pub(crate) enum PublishError {
     Closed,
-    /// The server would close the connection for it.
+    /// The message exceeds `max_payload`. The server would close the connection if it were sent.
     TooLarge,
 }
 
-/// Subjects must be free of whitespace, and headers of line breaks.
+/// A handle for publishing and subscribing. Subjects must be free of whitespace, and headers of line breaks.
 #[derive(Clone)]
 pub(crate) struct Client(Arc<Shared>);
 
 impl Client {
     pub(crate) fn subscribe(&self, subject: &str, queue: Option<&str>) -> Result<Subscriber, Closed> {
         let (sender, messages) = mpsc::unbounded();
-        let sid = self.0.change(|state| {
+        let sid = self.0.update(|state| {
             let sid = state.subscribe(subject, queue);
             state.subscriptions.insert(sid, sender);
             sid
@@ -53,7 +55,7 @@ impl Client {
         Ok(Subscriber { client: self.clone(), sid, messages, subscribed: true })
     }
 
-    /// Waits while much is still to be written.
+    /// Queues a message for writing. Waits while the write buffer is full.
     pub(crate) async fn publish(
         &self,
         subject: &str,
@@ -61,32 +63,32 @@ impl Client {
         headers: &[(&str, &str)],
         payload: &[u8],
     ) -> Result<(), PublishError> {
-        self.0.room().await;
+        self.0.wait_for_capacity().await;
         let written = self
             .0
-            .change(|state| protocol::publish(&mut state.unsent, subject, reply, headers, payload, state.max_payload));
+            .update(|state| protocol::publish(&mut state.unsent, subject, reply, headers, payload, state.max_payload));
         written.map_err(|Closed| PublishError::Closed)?.ok_or(PublishError::TooLarge)
     }
 
-    /// The first answer, however long that takes. If nobody listens, it has the status 503.
+    /// Sends a request and returns the first response, with no timeout. Without responders, it has the status 503.
     pub(crate) async fn request(&self, subject: &str, payload: &[u8]) -> Result<Message, PublishError> {
-        let (sender, answer) = oneshot::channel();
-        let reply = self.0.change(|state| state.expect_answer(sender)).map_err(|Closed| PublishError::Closed)?;
+        let (sender, response) = oneshot::channel();
+        let reply = self.0.update(|state| state.register_request(sender)).map_err(|Closed| PublishError::Closed)?;
         self.publish(subject, Some(&reply), &[], payload).await?;
-        answer.await.map_err(|_| PublishError::Closed)
+        response.await.map_err(|_| PublishError::Closed)
     }
 
     /// Returns when the server has read all that was published, or the connection has ended.
     pub(crate) async fn flush(&self) {
         let (sender, pong) = oneshot::channel();
-        _ = self.0.change(|state| state.ping(Pong::Flushed(sender)));
+        _ = self.0.update(|state| state.ping(PingPurpose::Flush(sender)));
         _ = pong.await;
     }
 }
 
-/// A subject that nobody else uses.
+/// A unique inbox subject.
 pub(crate) fn new_inbox() -> String {
-    // A server on which it can be guessed lets the same users subscribe to `_INBOX.>`, so it need not be secret.
+    // It need not be secret: users who could exploit a guess may subscribe to `_INBOX.>` anyway.
     format!("_INBOX.{}", BASE64_URL_SAFE_NO_PAD.encode(fastrand::u128(..).to_le_bytes()))
 }
 
@@ -102,9 +104,9 @@ impl Subscriber {
     /// Unsubscribes. The messages end after the last that the server had already sent.
     pub(crate) fn drain(&mut self) {
         if std::mem::take(&mut self.subscribed) {
-            _ = self.client.0.change(|state| {
+            _ = self.client.0.update(|state| {
                 protocol::unsubscribe(&mut state.unsent, self.sid);
-                state.ping(Pong::Drained(self.sid));
+                state.ping(PingPurpose::Drain(self.sid));
             });
         }
     }

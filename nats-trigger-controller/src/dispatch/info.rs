@@ -1,11 +1,10 @@
-//! What JetStream tells of a stream and of a consumer.
+//! The parsed responses to `STREAM.INFO` and `CONSUMER.INFO`.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::jetstream::strings;
 use crate::api::subject;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -18,15 +17,15 @@ pub(super) enum Retention {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct StreamInfo {
-    /// Tells it from an earlier stream of its name.
+    /// The creation time, which distinguishes it from an earlier stream of the same name.
     pub created: String,
     /// The subjects that its messages may have.
     pub subjects: Vec<String>,
     pub retention: Retention,
-    /// The longest that it lets a consumer be idle.
-    pub idle_limit: Option<Duration>,
+    /// The stream's `consumer_limits.inactive_threshold`: how long a consumer may be idle.
+    pub max_inactive_threshold: Option<Duration>,
     pub is_replicated: bool,
-    /// All before this sequence is gone.
+    /// The first sequence. All earlier messages have been removed.
     pub first: u64,
     pub last: u64,
     /// When the first and the last message were stored, if there are any.
@@ -34,16 +33,16 @@ pub(super) struct StreamInfo {
     pub last_time: Option<Timestamp>,
     pub messages: u64,
     /// The messages between the first and the last that are gone.
-    pub holes: u64,
+    pub interior_deletes: u64,
     pub consumers: u64,
 }
 
 impl StreamInfo {
-    /// None for the answer of a server that stands in for a leader, as its figures may be behind.
+    /// Parses a response. None if a replicated stream has no leader, as a follower's state may be stale.
     pub(super) fn parse(info: &Value) -> Option<Self> {
         let (config, state) = (&info["config"], &info["state"]);
         let from_elsewhere = ["mirror", "sources", "subject_transform"].iter().any(|key| !config[key].is_null());
-        let idle_limit = number(&config["consumer_limits"]["inactive_threshold"]);
+        let max_inactive_threshold = number(&config["consumer_limits"]["inactive_threshold"]);
         let is_replicated = number(&config["num_replicas"]) > 1;
         (!is_replicated || has_leader(info)).then(|| Self {
             created: info["created"].as_str().unwrap_or_default().to_owned(),
@@ -53,14 +52,14 @@ impl StreamInfo {
                 Some("workqueue") => Retention::WorkQueue,
                 _ => Retention::Limits,
             },
-            idle_limit: (idle_limit > 0).then(|| Duration::from_nanos(idle_limit)),
+            max_inactive_threshold: (max_inactive_threshold > 0).then(|| Duration::from_nanos(max_inactive_threshold)),
             is_replicated,
             first: number(&state["first_seq"]).max(1),
             last: number(&state["last_seq"]),
             first_time: time(&state["first_ts"]).filter(|_| number(&state["messages"]) > 0),
             last_time: time(&state["last_ts"]),
             messages: number(&state["messages"]),
-            holes: number(&state["num_deleted"]),
+            interior_deletes: number(&state["num_deleted"]),
             consumers: number(&state["consumer_count"]),
         })
     }
@@ -72,7 +71,7 @@ impl StreamInfo {
     }
 }
 
-/// A place in a stream, and how many deliveries a consumer had made when it got there.
+/// A stream sequence, and the consumer sequence (its count of deliveries) at that point.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Cursor {
     pub sequence: u64,
@@ -82,16 +81,16 @@ pub(super) struct Cursor {
 #[derive(Clone, Debug, Default)]
 pub(super) struct ConsumerInfo {
     pub config: Value,
-    /// Tells it from an earlier consumer of its name.
+    /// The creation time, which distinguishes it from an earlier consumer of the same name.
     pub created: Option<Timestamp>,
     pub delivered: Cursor,
     /// All up to here is acknowledged, or was removed from the stream.
-    pub floor: Cursor,
+    pub ack_floor: Cursor,
     /// Delivered, and not acknowledged.
     pub in_flight: u64,
     /// Not yet delivered.
     pub backlog: u64,
-    pub pulls: u64,
+    pub waiting_pulls: u64,
     /// A server of a cluster that has not yet got the consumer's state answers with zeros, and names no leader.
     pub has_leader: bool,
 }
@@ -103,16 +102,16 @@ impl ConsumerInfo {
         Self {
             created: time(&info["created"]),
             delivered: cursor(&info["delivered"]),
-            floor: cursor(&info["ack_floor"]),
+            ack_floor: cursor(&info["ack_floor"]),
             in_flight: number(&info["num_ack_pending"]),
             backlog: number(&info["num_pending"]),
-            pulls: number(&info["num_waiting"]),
+            waiting_pulls: number(&info["num_waiting"]),
             has_leader: has_leader(&info),
             config: info.get_mut("config").filter(|config| config.is_object()).map(Value::take).unwrap_or_default(),
         }
     }
 
-    /// None for a consumer that gets every subject.
+    /// The filter subjects. Empty for a consumer that gets every subject.
     pub(super) fn filters(&self) -> Vec<String> {
         let mut filters = strings(&self.config["filter_subjects"]);
         filters.extend(self.config["filter_subject"].as_str().filter(|it| !it.is_empty()).map(str::to_owned));
@@ -120,16 +119,20 @@ impl ConsumerInfo {
     }
 }
 
+pub(super) fn strings(list: &Value) -> Vec<String> {
+    list.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect()
+}
+
 fn has_leader(info: &Value) -> bool {
     info["cluster"]["leader"].is_string()
 }
 
-/// The server gives the year 1 or 1970 for none.
+/// Parses a timestamp. The server sends the year 1 or 1970 for none.
 fn time(value: &Value) -> Option<Timestamp> {
     value.as_str()?.parse().ok().filter(|time| *time > Timestamp::UNIX_EPOCH)
 }
 
-/// The server leaves zeros out. No real figure is near the cap, which lets sums of them not overflow.
+/// Parses a counter, of which the server omits zeros. No real value is near the cap, which keeps sums from overflowing.
 fn number(value: &Value) -> u64 {
     value.as_u64().unwrap_or(0).min(1 << 62)
 }

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::{
     Connection,
     connection::ConnectionEvent,
-    info::{ConsumerInfo, StreamInfo},
+    info::{ConsumerInfo, StreamInfo, strings},
 };
 use crate::client::Client;
 
@@ -28,7 +28,7 @@ mod code {
     pub(super) const STREAM_NOT_FOUND: u64 = 10059;
     pub(super) const STREAM_OFFLINE: u64 = 10118;
     pub(super) const CONSUMER_OFFLINE: u64 = 10119;
-    /// After a server that was behind has said that it does not.
+    /// Returned on create, after a lagging server has reported the consumer as missing.
     pub(super) const CONSUMER_EXISTS: u64 = 10148;
     pub(super) const CONSUMER_DOES_NOT_EXIST: u64 = 10149;
 }
@@ -91,30 +91,31 @@ impl<'a> Api<'a> {
     async fn request(&self, endpoint: String, body: Value) -> Result<Value, Failure> {
         let subject = format!("$JS.API.{endpoint}");
         let mut events = self.connection.watch();
-        let refusal = async {
+        let server_error = async {
             loop {
                 match events.next().await {
-                    ConnectionEvent::Refusal(text) if text.contains(&format!("\"{subject}\"")) => return text,
+                    ConnectionEvent::ServerError(text) if text.contains(&format!("\"{subject}\"")) => return text,
                     _ => {}
                 }
             }
         };
         let unavailable = |cause: &str| Failure::retry(UNAVAILABLE, format!("JetStream did not answer: {cause}"));
         let body = if body.is_null() { String::new() } else { body.to_string() };
-        let answer = tokio::select! {
-            answer = self.client.request(&subject, body.as_bytes()) => {
-                answer.map_err(|_| unavailable("the connection has closed"))?
+        let response = tokio::select! {
+            response = self.client.request(&subject, body.as_bytes()) => {
+                response.map_err(|_| unavailable("the connection has closed"))?
             }
-            text = refusal => return Err(Failure::retry(REFUSED, format!("NATS refused a request: {text}"))),
+            text = server_error => return Err(Failure::retry(REFUSED, format!("NATS refused a request: {text}"))),
             () = sleep(TIMEOUT) => return Err(unavailable("is it running, and may this user subscribe to _INBOX.>?")),
         };
-        if let Some((503, _)) = answer.status() {
+        if let Some((503, _)) = response.status() {
             return Err(unavailable("it is not enabled on this server"));
         }
-        let answer: Value = serde_json::from_slice(&answer.payload).map_err(|_| unavailable("something else did"))?;
-        match answer.get("error") {
+        let response: Value =
+            serde_json::from_slice(&response.payload).map_err(|_| unavailable("something else did"))?;
+        match response.get("error") {
             Some(error) => Err(self.failure(error)),
-            None => Ok(answer),
+            None => Ok(response),
         }
     }
 
@@ -130,10 +131,6 @@ impl<'a> Api<'a> {
         let description = error["description"].as_str().unwrap_or("an error");
         Failure::retry(reason, format!("JetStream says of stream {}: {description}", self.stream))
     }
-}
-
-pub(super) fn strings(list: &Value) -> Vec<String> {
-    list.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect()
 }
 
 pub(super) fn nanos(duration: Duration) -> u64 {

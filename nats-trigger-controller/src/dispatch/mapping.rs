@@ -11,7 +11,7 @@ use http::{
 use jiff::{Timestamp, fmt::temporal::DateTimePrinter};
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::stored::Stored;
+use super::metadata::MessageMetadata;
 use crate::client::Message;
 
 const EVENT_TYPE: &str = "dev.weir.nats.message";
@@ -25,27 +25,27 @@ const STRUCTURED: &str = "application/cloudevents";
 const MAX_EVENT_HEADERS: usize = 1000;
 
 /// The id and the time of a message's event, which every attempt and every redelivery repeats.
-pub(super) struct Identity {
+pub(super) struct EventIdentity {
     id: String,
     time: Timestamp,
     pub is_redelivery: bool,
 }
 
-impl Identity {
+impl EventIdentity {
     pub(super) fn of(message: &Message) -> Self {
-        match Stored::of(message) {
+        match MessageMetadata::of(message) {
             // The time is part of the id because a stream that is made anew counts from 1 again.
-            Some(Stored { stream, sequence, time, deliveries, .. }) => Self {
+            Some(MessageMetadata { stream, sequence, time, delivery_count, .. }) => Self {
                 id: format!("{stream}:{sequence}:{}", time.as_nanosecond()),
                 time,
-                is_redelivery: deliveries > 1,
+                is_redelivery: delivery_count > 1,
             },
             None => Self { id: random_id(), time: Timestamp::now(), is_redelivery: false },
         }
     }
 }
 
-pub(super) fn function_call(message: &Message, identity: &Identity) -> Request {
+pub(super) fn function_call(message: &Message, identity: &EventIdentity) -> Request {
     let payload = message.payload.trim_ascii();
     let json = (payload.starts_with(b"{") || payload == b"null") && is_json(&message.payload);
     let content_type =
@@ -60,7 +60,7 @@ pub(super) fn function_call(message: &Message, identity: &Identity) -> Request {
 }
 
 /// A message that is already a CloudEvent stays as it is; any other becomes the data of a new one.
-pub(super) fn cloud_event(message: &Message, identity: &Identity, source: &HeaderValue) -> Request {
+pub(super) fn cloud_event(message: &Message, identity: &EventIdentity, source: &HeaderValue) -> Request {
     let mut event = request(message);
     let content_type = header(message, "content-type");
     if let Some(structured) = content_type.filter(|text| strip_prefix(text, STRUCTURED).is_some()) {
@@ -81,12 +81,12 @@ pub(super) fn cloud_event(message: &Message, identity: &Identity, source: &Heade
             (None, Payload::Json) => set_static_type(&mut event, "application/json"),
             (None, Payload::Other) => set_static_type(&mut event, "application/octet-stream"),
         }
-        describe(&mut event, message, identity, source);
+        set_event_attributes(&mut event, message, identity, source);
     }
     event
 }
 
-fn describe(event: &mut Request, message: &Message, identity: &Identity, source: &HeaderValue) {
+fn set_event_attributes(event: &mut Request, message: &Message, identity: &EventIdentity, source: &HeaderValue) {
     event.headers.insert(CE_SPECVERSION, const { HeaderValue::from_static("1.0") });
     event.headers.insert(CE_TYPE, const { HeaderValue::from_static(EVENT_TYPE) });
     event.headers.insert(CE_SOURCE, source.clone());
@@ -107,7 +107,8 @@ fn is_binary_event(message: &Message) -> bool {
         && message.headers().count() <= MAX_EVENT_HEADERS
 }
 
-/// A name such as `ce-my-extension` is no valid attribute, but a sink may know it, so it stays as it is too.
+/// Copies a `ce-` header. A name such as `ce-my-extension` is not a valid attribute, but a sink may expect it, so it
+/// passes unchanged.
 fn pass_attribute(event: &mut Request, name: &str, value: &str) {
     let Some(attribute) = strip_prefix(name, "ce-") else { return };
     let is_valid = attribute.bytes().all(|byte| byte.is_ascii_alphanumeric());
@@ -123,7 +124,8 @@ enum Payload {
     Other,
 }
 
-/// Publishers that follow version 1.0 of the NATS binding send structured events without any header.
+/// Detects the kind of payload. Publishers that follow version 1.0 of the NATS binding send structured events without
+/// any header.
 fn sniff(payload: &[u8]) -> Payload {
     #[derive(Deserialize)]
     struct Required<'a> {
@@ -168,7 +170,7 @@ fn insert(request: &mut Request, name: impl IntoHeaderName, value: String) {
     }
 }
 
-/// NATS keeps the case of header names, and publishers differ in it.
+/// Finds a header, ignoring case: NATS preserves the case of names, and publishers differ in it.
 fn header<'a>(message: &'a Message, wanted: &str) -> Option<&'a str> {
     message.headers().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
 }
@@ -187,7 +189,7 @@ fn rfc3339(time: Timestamp) -> String {
     DateTimePrinter::new().timestamp_to_string(&time)
 }
 
-/// As Go prints a time.
+/// Formats a time as Go's `Time.String` does.
 fn go_time(time: Timestamp) -> String {
     rfc3339(time).replace('T', " ").replace('Z', " +0000 UTC")
 }
@@ -208,11 +210,11 @@ mod tests {
     }
 
     fn function_call(message: &Message) -> Request {
-        super::function_call(message, &Identity::of(message))
+        super::function_call(message, &EventIdentity::of(message))
     }
 
     fn cloud_event(message: &Message, source: &HeaderValue) -> Request {
-        super::cloud_event(message, &Identity::of(message), source)
+        super::cloud_event(message, &EventIdentity::of(message), source)
     }
 
     fn names(request: &Request) -> String {

@@ -2,7 +2,7 @@
 
 use delivery::Route;
 
-use super::Settings;
+use super::ConnectionSettings;
 use crate::{api::Source, tenancy::AllowedSubjects};
 
 pub(crate) type TriggerId = shared::Key;
@@ -24,14 +24,14 @@ impl TargetId {
 }
 
 pub(crate) struct Plan {
-    pub settings: Settings,
+    pub settings: ConnectionSettings,
     pub allowed: AllowedSubjects,
     pub source: Source,
     pub targets: Vec<(TargetId, Route)>,
     /// Calls at a time, for each target.
     pub concurrency: usize,
     pub paused: bool,
-    /// On core NATS, what provably was not processed is tried again.
+    /// On core NATS, whether a message that provably was not processed is retried.
     pub holds: bool,
     /// All targets read from one durable of the trigger's own.
     pub shares_durable: bool,

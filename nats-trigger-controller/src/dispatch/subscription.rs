@@ -1,21 +1,30 @@
-//! How the dispatcher steers a task that reads from NATS, and learns of its health.
+//! The control channel between the dispatcher and a subscription's task: config in, health out.
 
 use std::sync::Arc;
 
-use delivery::Share;
+use delivery::Reservation;
 use parking_lot::Mutex;
 use shared::Failure;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Connection, Observer,
+    Connection, TriggerId,
     connection::{ConnectionEvent, ConnectionWatch},
-    ledger::Ledger,
-    subscriber::when,
+    stats::TriggerStats,
+    subscriber::or_pending,
     target::Target,
 };
 use crate::tenancy::AllowedSubjects;
+
+/// Receives the dispatcher's notifications for the control plane. Neither method may block or call the dispatcher.
+pub(crate) trait Observer: Send + Sync {
+    /// The trigger's [`super::Report`] may have changed.
+    fn changed(&self, trigger: &TriggerId);
+    /// Reports failed or dropped messages. If this returns false, the warning is offered again with the accumulated
+    /// count.
+    fn warn(&self, trigger: &TriggerId, warning: &Failure) -> bool;
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Health {
@@ -55,18 +64,18 @@ impl Handle {
 
 pub(super) enum Signal {
     Reconfigured,
-    LinkChanged,
-    Refusal(Arc<str>),
-    RefusalsLost,
+    ConnectionChanged,
+    ServerError(Arc<str>),
+    ServerErrorsLost,
     Removed,
     Shutdown,
 }
 
-/// The task's end.
+/// The task's side of a subscription, controlled through a [`Handle`].
 pub(super) struct Subscription {
     pub config: Arc<Config>,
-    pub ledger: Arc<Ledger>,
-    pub share: Share,
+    pub stats: Arc<TriggerStats>,
+    pub reservation: Reservation,
     /// None once removed.
     configs: Option<watch::Receiver<Arc<Config>>>,
     /// None once signalled.
@@ -79,8 +88,8 @@ pub(super) struct Subscription {
 impl Subscription {
     pub(super) fn new(
         config: Arc<Config>,
-        ledger: Arc<Ledger>,
-        share: Share,
+        stats: Arc<TriggerStats>,
+        reservation: Reservation,
         shutdown: &CancellationToken,
         observer: Arc<dyn Observer>,
     ) -> (Self, Handle) {
@@ -89,7 +98,7 @@ impl Subscription {
         let handle = Handle { config: sender, health: health.clone() };
         let connection = config.connection.watch();
         let shutdown = Some(shutdown.child_token());
-        (Self { config, ledger, share, configs: Some(configs), shutdown, connection, health, observer }, handle)
+        (Self { config, stats, reservation, configs: Some(configs), shutdown, connection, health, observer }, handle)
     }
 
     pub(super) fn is_removed(&self) -> bool {
@@ -100,13 +109,13 @@ impl Subscription {
         self.is_removed() || self.shutdown.is_none()
     }
 
-    /// Cancel safe. `Removed` and `Shutdown` come once each.
+    /// Waits for the next signal. Cancel safe. `Removed` and `Shutdown` come once each.
     pub(super) async fn signal(&mut self) -> Signal {
         let next_config = async |configs: &mut watch::Receiver<Arc<Config>>| {
             configs.changed().await.map(|()| configs.borrow_and_update().clone())
         };
         tokio::select! {
-            config = when(self.configs.as_mut().map(next_config)) => match config {
+            config = or_pending(self.configs.as_mut().map(next_config)) => match config {
                 Ok(config) => {
                     if !Arc::ptr_eq(&config.connection, &self.config.connection) {
                         self.connection = config.connection.watch();
@@ -119,21 +128,21 @@ impl Subscription {
                     Signal::Removed
                 }
             },
-            () = when(self.shutdown.as_ref().map(CancellationToken::cancelled)) => {
+            () = or_pending(self.shutdown.as_ref().map(CancellationToken::cancelled)) => {
                 self.shutdown = None;
                 Signal::Shutdown
             }
             event = self.connection.next() => match event {
-                ConnectionEvent::LinkChanged => Signal::LinkChanged,
-                ConnectionEvent::Refusal(text) => Signal::Refusal(text),
-                ConnectionEvent::RefusalsLost => Signal::RefusalsLost,
+                ConnectionEvent::ConnectionChanged => Signal::ConnectionChanged,
+                ConnectionEvent::ServerError(text) => Signal::ServerError(text),
+                ConnectionEvent::ServerErrorsLost => Signal::ServerErrorsLost,
             },
         }
     }
 
     pub(super) fn set_health(&self, health: Health) {
         if std::mem::replace(&mut *self.health.lock(), health.clone()) != health {
-            self.observer.changed(&self.ledger.id);
+            self.observer.changed(&self.stats.id);
         }
     }
 

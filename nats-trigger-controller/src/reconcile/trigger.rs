@@ -1,4 +1,4 @@
-//! The leader's part: a trigger's durable consumers, and its status.
+//! The leader's reconciler: manages a trigger's durable consumers, and writes its status.
 
 use std::{
     collections::HashMap,
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, de::IgnoredAny};
 use shared::{
     Failure, Object, Pass, Process,
-    conditions::{self, Truth},
+    api::conditions::{self, ConditionStatus},
     reconcile::{Outcome, Reconciler},
 };
 use tokio::time::timeout;
@@ -21,13 +21,13 @@ use crate::{
     api::{self, ConnectionSpec, DeletionPolicy, DurablesStatus, JetStreamSpec, Source, Status},
     dispatch::{
         Health, Report,
-        durables::{self, Steward, Tracker},
+        durables::{self, DurableManager, PositionTracker},
     },
     resolve::{Resolved, Resolver},
     status,
 };
 
-/// No watch tells when a stream appears or a refusal ends.
+/// The requeue interval after a failure. No watch reports that a stream has appeared or a permission was granted.
 const RECHECK: Duration = Duration::from_secs(3);
 /// How long a deletion waits for NATS before it leaves the durables behind.
 const CLEANUP_TIME: Duration = Duration::from_secs(30);
@@ -62,17 +62,17 @@ impl Reconciler for TriggerReconciler {
     async fn finalize(&self, pass: &Pass, object: &Arc<Object>) -> Result<(), Failure> {
         self.subscriptions.dispatcher.halt(&object.key);
         let began = *self.cleanups.lock().entry(object.uid.clone()).or_insert_with(Instant::now);
-        // It must end before the pass's own deadline, which would cancel the giving up too.
+        // Time out before the pass's own deadline, which would also cancel the fallback below.
         let cleaned = timeout(CLEANUP_TIME, self.clean_up(pass, object)).await;
         let too_slow = |_| Err(Failure::retry("JetStreamUnavailable", "the durables were not given up in time"));
         if let Err(failure) = cleaned.unwrap_or_else(too_slow) {
             if began.elapsed() < CLEANUP_TIME {
-                pass.again_in(RECHECK);
+                pass.requeue_after(RECHECK);
                 return Err(failure);
             }
-            self.left_behind(object, &failure);
+            self.warn_left_behind(object, &failure);
         }
-        // Also those of triggers whose finalizer was removed by hand.
+        // Also prunes the entries of triggers whose finalizer was removed by hand.
         self.cleanups.lock().retain(|uid, began| *uid != object.uid && began.elapsed() < CLEANUP_TIME * 10);
         Ok(())
     }
@@ -91,14 +91,15 @@ impl TriggerReconciler {
         report: &Report,
         stored: conditions::Status<Status>,
     ) -> Outcome<Status> {
-        let (link, mut health) = (report.connection.health(), report.health.clone());
+        let (connection_health, mut health) = (report.connection.health(), report.health.clone());
         let recorded = DurablesStatus::of(object);
         let was_shared = recorded.as_ref().is_some_and(|recorded| recorded.shared == Some(true));
-        let mut tracker = report.ledger.tracker.lock().await;
+        let mut tracker = report.stats.tracker.lock().await;
         let stream = match &resolved.source {
             Source::Stream(api::Durables { stream, .. }) | Source::Consumer { stream, .. } => {
                 tracker.take_if(|tracker| tracker.is_outdated_by(&stored.fields.positions));
-                tracker.get_or_insert_with(|| Box::new(Tracker::new(stored.fields.positions.clone(), was_shared)));
+                tracker
+                    .get_or_insert_with(|| Box::new(PositionTracker::new(stored.fields.positions.clone(), was_shared)));
                 Some(stream)
             }
             Source::Subject { .. } => {
@@ -110,49 +111,49 @@ impl TriggerReconciler {
         if let (Some(tracker), Source::Stream(wanted)) = (tracker.as_mut(), &resolved.source) {
             tracker.since = match &recorded {
                 Some(recorded) if recorded.stream == wanted.stream => recorded.since,
-                // It has whole seconds, which errs on the side of delivering.
+                // `creationTimestamp` is rounded down to a second, which errs on the side of delivering.
                 None if object.generation == 1 || stored.observed_generation < Some(1) => object.created,
                 // The trigger has read from elsewhere until this edit.
                 _ => tracker.since.or_else(|| Some(Timestamp::now())),
             };
         }
-        if link == Health::Active {
-            let kept = async {
-                self.leave_stream(object, report, &resolved.source, recorded).await?;
-                self.keep_durables(object, report, resolved, tracker.as_deref_mut(), &mut durables).await
+        if connection_health == Health::Active {
+            let synced = async {
+                self.release_old_stream(object, report, &resolved.source, recorded).await?;
+                self.sync_durables(object, report, resolved, tracker.as_deref_mut(), &mut durables).await
             };
-            health = with_durables(health, &resolved.source, Box::pin(kept).await);
+            health = merge_health(health, &resolved.source, Box::pin(synced).await);
             if health != Health::Active && matches!(resolved.source, Source::Stream(_)) {
-                pass.again_in(RECHECK);
+                pass.requeue_after(RECHECK);
             }
         }
 
         let server = report.connection.settings.address();
-        let outcome = |refusal| status::of(resolved, server.clone(), &link, &health, refusal);
-        let mut found = outcome(report.ledger.refusal());
+        let outcome = |refusal| status::of(resolved, server.clone(), &connection_health, &health, refusal);
+        let mut found = outcome(report.stats.refusal());
         // A restart is no sign that a target has recovered.
         let same_targets =
             (&stored.fields.functions, &stored.fields.sink_uri) == (&found.status.functions, &found.status.sink_uri);
-        if let Some(before) = stored.condition(status::DELIVERING).filter(|it| it.status == Truth::False)
+        if let Some(before) = stored.condition(status::DELIVERING).filter(|it| it.status == ConditionStatus::False)
             && same_targets
-            && !report.ledger.has_tried()
+            && !report.stats.has_tried()
         {
             found = outcome(Some(before.message.clone()));
         }
         found.status.durables = durables;
         if let (Some(tracker), Some(stream)) = (tracker.as_mut(), stream) {
             found.conditions.extend(tracker.is_unwatched.then(|| status::unwatched(stream)));
-            // The subscriptions wait for this news.
+            // Write a change of `shared` at once: the subscriptions read it from status.
             found.provisional &= tracker.shared == was_shared;
             let (positions, gaps) = tracker.publish(pass);
             found.status.positions = positions;
-            found.conditions.extend(shared::gap::condition(gaps));
+            found.conditions.extend(shared::api::gap::condition(gaps));
         }
         found
     }
 
-    /// Gives up the durables of a stream that the trigger no longer has its own on.
-    async fn leave_stream(
+    /// Releases the durables on the stream in status, if the spec no longer asks for durables there.
+    async fn release_old_stream(
         &self,
         object: &Object,
         report: &Report,
@@ -165,29 +166,29 @@ impl TriggerReconciler {
             Source::Consumer { name, .. } => Some(&**name),
             _ => None,
         };
-        let steward = Steward::new(self.process.cluster(), object, &report.connection, &old.stream)?;
-        match steward.release(old.deletion_policy, bound).await {
+        let manager = DurableManager::new(self.process.cluster(), object, &report.connection, &old.stream)?;
+        match manager.release(old.deletion_policy, bound).await {
             Err(failure) if !durables::is_from_nats(&failure) => return Err(failure),
             // The old stream may be out of reach for good, and must not hold up the new one.
-            Err(failure) if old.deletion_policy != DeletionPolicy::Retain => self.left_behind(object, &failure),
+            Err(failure) if old.deletion_policy != DeletionPolicy::Retain => self.warn_left_behind(object, &failure),
             _ => {}
         }
         Ok(())
     }
 
-    async fn keep_durables(
+    async fn sync_durables(
         &self,
         object: &Object,
         report: &Report,
         resolved: &Resolved,
-        tracker: Option<&mut Tracker>,
+        tracker: Option<&mut PositionTracker>,
         recorded: &mut Option<DurablesStatus>,
     ) -> Result<(), Failure> {
-        let steward = |stream| Steward::new(self.process.cluster(), object, &report.connection, stream);
+        let manager = |stream| DurableManager::new(self.process.cluster(), object, &report.connection, stream);
         match (&resolved.source, tracker) {
             (Source::Stream(wanted), Some(tracker)) => {
-                let (steward, healthy) = (steward(&wanted.stream)?, report.health == Health::Active);
-                let kept = steward.keep(tracker, &report.ledger, wanted, &resolved.targets, healthy).await;
+                let (manager, healthy) = (manager(&wanted.stream)?, report.health == Health::Active);
+                let synced = manager.sync(tracker, &report.stats, wanted, &resolved.targets, healthy).await;
                 let (stream, deletion_policy) = (wanted.stream.clone(), wanted.deletion_policy);
                 *recorded = Some(DurablesStatus {
                     stream,
@@ -195,10 +196,10 @@ impl TriggerReconciler {
                     shared: Some(tracker.shared),
                     since: tracker.since,
                 });
-                return kept;
+                return synced;
             }
             (Source::Consumer { stream, name, .. }, Some(tracker)) => {
-                steward(stream)?.follow(tracker, &report.ledger, name).await;
+                manager(stream)?.track_bound(tracker, &report.stats, name).await;
             }
             _ => {}
         }
@@ -210,19 +211,19 @@ impl TriggerReconciler {
         /// Only what the clean-up needs, as the rest may be invalid.
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
-        struct Remains {
+        struct CleanupSpec {
             jet_stream: Option<JetStreamSpec>,
             connection: ConnectionSpec,
         }
-        let spec: Remains = object.parse("spec").unwrap_or_default();
+        let spec: CleanupSpec = object.parse("spec").unwrap_or_default();
         let bound = spec.jet_stream.as_ref().and_then(|spec| spec.consumer.as_deref());
-        // The spec has the last word on its stream: its policy may be newer than the status.
+        // For the spec's stream, use the spec's deletion policy, which may be newer than that in status.
         let named = spec.jet_stream.as_ref().filter(|_| bound.is_none()).and_then(|spec| {
             let (stream, deletion_policy) = (spec.stream().ok()?, spec.deletion_policy.unwrap_or_default());
             Some(DurablesStatus { stream, deletion_policy, shared: None, since: None })
         });
         let former = DurablesStatus::of(object).filter(|old| named.as_ref().is_none_or(|new| new.stream != old.stream));
-        for left in named.into_iter().chain(former) {
+        for durables in named.into_iter().chain(former) {
             let dispatcher = &self.subscriptions.dispatcher;
             let settings = self.resolver.settings(pass, &object.key.namespace, &spec.connection).await;
             let connection = match (settings, dispatcher.last_settings(&object.key)) {
@@ -235,18 +236,18 @@ impl TriggerReconciler {
             let released = async {
                 let connection = connection?;
                 connection.established().await?;
-                let steward = Steward::new(self.process.cluster(), object, &connection, &left.stream)?;
-                steward.release(left.deletion_policy, bound).await
+                let manager = DurableManager::new(self.process.cluster(), object, &connection, &durables.stream)?;
+                manager.release(durables.deletion_policy, bound).await
             };
-            // A retained durable only misses the note of its position, which is not worth waiting for.
+            // A retained durable would only lack its saved position, which is not worth blocking the deletion for.
             released.await.or_else(|failure| {
-                if left.deletion_policy == DeletionPolicy::Retain { Ok(()) } else { Err(failure) }
+                if durables.deletion_policy == DeletionPolicy::Retain { Ok(()) } else { Err(failure) }
             })?;
         }
         Ok(())
     }
 
-    fn left_behind(&self, object: &Object, cause: &Failure) {
+    fn warn_left_behind(&self, object: &Object, cause: &Failure) {
         let names = durables::prefix(&object.key);
         let message =
             format!("durables named {names}* may remain and will not expire; delete them by hand: {}", cause.message);
@@ -255,11 +256,14 @@ impl TriggerReconciler {
     }
 }
 
-/// The subscriptions look for their durables now and then, so what they miss may just have been made.
-fn with_durables(health: Health, source: &Source, kept: Result<(), Failure>) -> Health {
-    match (kept, health) {
+/// Combines the subscriptions' health with the result of the sync. They retry binding periodically, so a durable that
+/// they report as missing may just have been created.
+fn merge_health(health: Health, source: &Source, synced: Result<(), Failure>) -> Health {
+    match (synced, health) {
         (Err(failure), _) => Health::Failing(failure),
-        (Ok(()), Health::Failing(failure)) if matches!(source, Source::Stream(_)) && durables::is_absence(&failure) => {
+        (Ok(()), Health::Failing(failure))
+            if matches!(source, Source::Stream(_)) && durables::is_not_found(&failure) =>
+        {
             Health::Starting
         }
         (Ok(()), health) => health,

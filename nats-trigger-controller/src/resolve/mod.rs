@@ -1,44 +1,31 @@
 //! Looks up what a trigger refers to, and makes its plan. Every read is from a cache that follows changes.
 
 mod connection;
+mod resolved;
 mod targets;
 
 use shared::{Failure, Object, Pass, Process, tenancy::Rules};
 
-pub(crate) use self::targets::Sink;
-use self::{connection::Connections, targets::Targets};
+pub(crate) use self::resolved::{Resolved, Sink};
+use self::{connection::ConnectionResolver, targets::TargetResolver};
 use crate::{
     api::{self, ConnectionSpec, DurablesStatus, Source, Spec},
-    dispatch::{Plan, Settings, TargetId},
+    dispatch::{ConnectionSettings, Plan},
     settings::Flags,
     tenancy::{AllowedSubjects, SubjectPattern},
 };
 
 pub(crate) struct Resolver {
-    connections: Connections,
-    targets: Targets,
+    connections: ConnectionResolver,
+    targets: TargetResolver,
     subject_rules: Rules<SubjectPattern>,
-}
-
-/// What the leader needs to know of a plan.
-#[derive(Clone, PartialEq)]
-pub(crate) struct Resolved {
-    pub source: Source,
-    pub paused: bool,
-    pub targets: Vec<TargetId>,
-    pub sink: Option<Sink>,
-    pub dead_letter_sink: Option<Sink>,
-    /// The first target that has no address. The others are served all the same.
-    pub unresolved: Option<Failure>,
-    /// The paths of fields that have no effect.
-    pub ignored: Vec<String>,
 }
 
 impl Resolver {
     pub(crate) fn new(process: &Process, flags: &Flags) -> anyhow::Result<Self> {
         Ok(Self {
-            connections: Connections::new(process, flags)?,
-            targets: Targets::new(process, flags),
+            connections: ConnectionResolver::new(process, flags)?,
+            targets: TargetResolver::new(process, flags),
             subject_rules: flags.allowed_subjects.clone(),
         })
     }
@@ -91,7 +78,7 @@ impl Resolver {
         pass: &Pass,
         namespace: &str,
         spec: &ConnectionSpec,
-    ) -> Result<Settings, Failure> {
+    ) -> Result<ConnectionSettings, Failure> {
         self.connections.settings(pass, namespace, spec).await
     }
 }

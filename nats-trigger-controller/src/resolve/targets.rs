@@ -3,11 +3,11 @@
 use delivery::{Endpoint, InvalidEndpoint, Policy, Route};
 use shared::{
     ApiError, Failure, Key, Kind, Pass, Process,
-    destination::{self, Destination, without_user_info},
-    watch::Lookup,
+    api::destination::{self, Destination, without_user_info},
+    cache::Lookup,
 };
 
-use super::Resolved;
+use super::resolved::{Resolved, Sink};
 use crate::{
     api::{Source, Trigger},
     dispatch::{REPLY_LIMIT, TargetId},
@@ -15,30 +15,24 @@ use crate::{
     settings::Flags,
 };
 
-pub(super) struct Targets {
+pub(super) struct TargetResolver {
     lookup: Lookup,
     sinks: destination::Resolver,
     http: delivery::Client,
 }
 
-#[derive(Clone, PartialEq)]
-pub(crate) struct Sink {
-    /// Without credentials. None while it has no address.
-    pub uri: Option<String>,
-    endpoint: Endpoint,
-}
-
 #[derive(Default)]
-pub(super) struct Found {
+pub(super) struct ResolvedTargets {
     pub routes: Vec<(TargetId, Route)>,
     pub sink: Option<Sink>,
     pub dead_letter_sink: Option<Sink>,
     pub unresolved: Option<Failure>,
 }
 
-impl Found {
-    /// A target without an address keeps its subscription, so that its messages are counted, retried or kept.
-    fn missing(&mut self, failure: Failure) -> Endpoint {
+impl ResolvedTargets {
+    /// Records the failure, and returns an unavailable endpoint. A target without an address keeps its subscription, so
+    /// that its messages are counted, retried or kept.
+    fn record_unresolved(&mut self, failure: Failure) -> Endpoint {
         let endpoint = Endpoint::unavailable(&failure.message);
         // A transient failure comes first, because it is the one that needs another pass.
         if self.unresolved.as_ref().is_none_or(|first| failure.is_transient() && !first.is_transient()) {
@@ -47,18 +41,18 @@ impl Found {
         endpoint
     }
 
-    /// A sink that merely cannot be read keeps the address that it had.
-    fn sink_at(&mut self, path: &str, now: Result<Sink, Failure>, before: Option<&Sink>) -> Sink {
+    /// The resolved sink. After a transient failure, it keeps its previous address.
+    fn sink_or_previous(&mut self, path: &str, now: Result<Sink, Failure>, before: Option<&Sink>) -> Sink {
         now.unwrap_or_else(|mut failure| {
             failure.message = format!("{path}: {}", failure.message);
             let kept = before.filter(|_| failure.is_transient()).cloned();
-            let endpoint = self.missing(failure);
+            let endpoint = self.record_unresolved(failure);
             kept.unwrap_or(Sink { uri: None, endpoint })
         })
     }
 }
 
-impl Targets {
+impl TargetResolver {
     pub(super) fn new(process: &Process, flags: &Flags) -> Self {
         let lookup = Lookup::new(process.cluster());
         let sinks = destination::Resolver::new(process.cluster(), &lookup, flags.sinks.clone());
@@ -73,16 +67,16 @@ impl Targets {
         trigger: &Trigger,
         before: Option<&Resolved>,
         admit: impl FnOnce(usize) -> Result<(), Failure>,
-    ) -> Result<Found, Failure> {
-        let mut found = Found::default();
+    ) -> Result<ResolvedTargets, Failure> {
+        let mut found = ResolvedTargets::default();
         if let Some(sink) = &trigger.sink {
             let before = before.and_then(|before| before.sink.as_ref());
-            found.sink = Some(found.sink_at("spec.sink", self.sink(pass, namespace, sink).await, before));
+            found.sink = Some(found.sink_or_previous("spec.sink", self.sink(pass, namespace, sink).await, before));
         }
         if let Some(sink) = &trigger.dead_letter_sink {
             let before = before.and_then(|before| before.dead_letter_sink.as_ref());
             let now = self.sink(pass, namespace, sink).await;
-            found.dead_letter_sink = Some(found.sink_at("spec.delivery.deadLetterSink", now, before));
+            found.dead_letter_sink = Some(found.sink_or_previous("spec.delivery.deadLetterSink", now, before));
         }
         let dead_letter_sink = found.dead_letter_sink.as_ref().map(|sink| sink.endpoint.clone());
         let response_limit =
@@ -97,10 +91,11 @@ impl Targets {
         let functions = functions.or_else(|error| if error.is_not_found() { Ok(Vec::new()) } else { Err(error) });
         let mut functions = functions.map_err(unreadable)?;
         functions.retain(|function| !function.deleting);
-        // Before the Services are read, as following each of them takes memory too.
+        // Check the quota before reading the Services, as watching each of them takes memory too.
         admit(functions.len() + usize::from(found.sink.is_some()))?;
         for function in &functions {
-            let endpoint = self.function(pass, &function.key).await?.unwrap_or_else(|failure| found.missing(failure));
+            let endpoint =
+                self.function(pass, &function.key).await?.unwrap_or_else(|failure| found.record_unresolved(failure));
             let timeout = if trigger.has_timeout { trigger.policy.timeout } else { kubeless::call_timeout(function) };
             let target = TargetId::Function(function.key.name.clone());
             found.routes.push((target, route(endpoint, Policy { timeout, ..trigger.policy })));
@@ -111,7 +106,7 @@ impl Targets {
         Ok(found)
     }
 
-    /// The outer failure is ours, the inner one the Function's.
+    /// A Function's endpoint. The outer error fails the whole trigger; the inner one affects only this Function.
     async fn function(&self, pass: &Pass, key: &Key) -> Result<Result<Endpoint, Failure>, Failure> {
         let lacks = |what: &str| Failure::stalled("NoService", format!("Function {} has no {what}", key.name));
         let service = self.lookup.get(pass, &Kind::SERVICE, key).await.map_err(unreadable)?;

@@ -4,15 +4,13 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 
-use super::{
-    instance::PYTHON_INSTANCE,
-    shell::{Script, words},
-};
+use super::shell::{Script, Word, words};
 use crate::{
     api::{FileType, Format, Level, Log, Rotation, Runtime},
     resources::Component,
 };
 
+pub(super) const PYTHON_INSTANCE: &str = "/pulsar/instances/python-instance";
 const KEPT_FILES: u8 = 5;
 
 /// Where an instance reads its log configuration, whether we write it or a ConfigMap supplies it.
@@ -54,13 +52,13 @@ pub(super) fn configure(script: &mut Script, component: &Component<'_>) {
     if python {
         // Old runners override the configured level. The others need no edit, and may be read-only.
         let source = format!("{PYTHON_INSTANCE}/log.py");
-        let is_new = words![super::Word::code("!"), "grep", "-qs", "^  Log.setLevel", &source];
+        let is_new = words![Word::code("!"), "grep", "-qs", "^  Log.setLevel", &source];
         script.run_either(is_new, words!["sed", "-i", "s/^  Log.setLevel/#&/", source]);
     }
     if file.log.log_config.is_some() {
         return;
     }
-    // The sidecar reads files.
+    // The sidecar reads log files, which are written only with a rotation policy.
     let rotation =
         file.log.rotate_policy.or(component.spec.ships_log_by_sidecar().then_some(Rotation::SizedPolicyWith10MB));
     script.run(words!["mkdir", "-p", file.directory]);
@@ -130,7 +128,7 @@ fn log4j(log: &Log, rotation: Option<Rotation>) -> Value {
     json!({"Appenders": appenders, "Loggers": {"Root": {"level": level, "AppenderRef": references}}})
 }
 
-/// Strings become attributes. They are all ours, and none needs escaping.
+/// Renders `node` as XML, with strings as attributes. None comes from the user, and none needs escaping.
 fn xml(name: &str, node: &Value) -> String {
     let (mut attributes, mut children) = (String::new(), String::new());
     for (name, value) in node.as_object().into_iter().flatten() {

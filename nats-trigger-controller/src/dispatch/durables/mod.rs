@@ -1,11 +1,12 @@
-//! The leader's care of a trigger's durable consumers: making them, following their positions, and giving them up.
+//! The leader's management of a trigger's durable consumers: creating them, tracking their positions, and releasing
+//! them.
 
-mod edit;
-mod keep;
-mod mark;
+mod checkpoint;
 mod names;
 mod release;
+mod sync;
 mod timeline;
+mod topic_edit;
 mod tracker;
 mod watch;
 
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use shared::{Cluster, Failure, Object};
 
-pub(crate) use self::{names::prefix, tracker::Tracker};
+pub(crate) use self::{names::prefix, tracker::PositionTracker};
 pub(super) use self::{
     names::{is_owned_by, name, owning_namespace, shared_name},
     watch::StreamWatch,
@@ -26,18 +27,18 @@ use super::{
 };
 use crate::api;
 
-/// Whether a subscription fails only for want of what [`Steward::keep`] provides.
-pub(crate) fn is_absence(failure: &Failure) -> bool {
+/// Whether the stream or the consumer is missing, which a successful [`DurableManager::sync`] rules out.
+pub(crate) fn is_not_found(failure: &Failure) -> bool {
     [STREAM_NOT_FOUND, CONSUMER_NOT_FOUND].contains(&failure.reason)
 }
 
 /// Whether NATS is the cause, and not the Lease or the API server.
 pub(crate) fn is_from_nats(failure: &Failure) -> bool {
-    is_absence(failure) || [REFUSED, UNAVAILABLE].contains(&failure.reason)
+    is_not_found(failure) || [REFUSED, UNAVAILABLE].contains(&failure.reason)
 }
 
-/// Acts for one trigger on one stream. Every write checks the Lease.
-pub(crate) struct Steward<'a> {
+/// Manages one trigger's durables on one stream. Every write checks the Lease.
+pub(crate) struct DurableManager<'a> {
     cluster: &'a Cluster,
     object: &'a Object,
     connection: &'a Arc<Connection>,
@@ -45,7 +46,7 @@ pub(crate) struct Steward<'a> {
     api: Api<'a>,
 }
 
-impl<'a> Steward<'a> {
+impl<'a> DurableManager<'a> {
     pub(crate) fn new(
         cluster: &'a Cluster,
         object: &'a Object,
@@ -55,7 +56,7 @@ impl<'a> Steward<'a> {
         Ok(Self { cluster, object, connection, stream, api: Api::new(connection, stream)? })
     }
 
-    /// None if this user may not ask, which does not keep it from reading.
+    /// The stream's info, or None if NATS permissions deny it. The user may still be able to consume.
     async fn stream_info(&self) -> Result<Option<StreamInfo>, Failure> {
         match self.api.stream().await {
             Err(failure) if failure.reason == REFUSED => Ok(None),
@@ -77,12 +78,12 @@ impl<'a> Steward<'a> {
         self.api.put_consumer("create", name, config).await
     }
 
-    /// Sets `fields` of its config, and returns what it is like after that. Equal ones cost no request.
+    /// Sets `fields` in a durable's config, and returns its new info. Makes no request if they are already set.
     async fn update(&self, name: &str, live: ConsumerInfo, fields: &Value) -> Result<ConsumerInfo, Failure> {
         // The server leaves zeros out.
-        let holds =
+        let is_set =
             |(key, value): (&String, &Value)| live.config[key] == *value || (live.config[key].is_null() && *value == 0);
-        if fields.as_object().into_iter().flatten().all(holds) {
+        if fields.as_object().into_iter().flatten().all(is_set) {
             return Ok(live);
         }
         self.cluster.check_lease()?;
@@ -90,13 +91,14 @@ impl<'a> Steward<'a> {
     }
 
     async fn delete(&self, name: &str) -> Result<(), Failure> {
-        self.confirm().await?;
+        self.confirm_trigger().await?;
         self.cluster.check_lease()?;
         self.api.delete_consumer(name).await
     }
 
-    /// No durable is given up on the word of a cache: a later trigger of the same name has the same durables.
-    async fn confirm(&self) -> Result<(), Failure> {
+    /// Re-reads the trigger from the API server before a durable is released. The cache may be stale, and a recreated
+    /// trigger of the same name uses the same durables.
+    async fn confirm_trigger(&self) -> Result<(), Failure> {
         match self.cluster.get(&api::TRIGGER, &self.object.key).await? {
             Some(live) if live.uid == self.object.uid && live.generation == self.object.generation => Ok(()),
             _ => Err(Failure::pending()),

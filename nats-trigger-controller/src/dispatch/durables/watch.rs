@@ -1,24 +1,40 @@
-//! Asks one stream for its state, and wakes the passes of its triggers when that changes.
+//! Polls one stream's info, and requeues its triggers when that changes.
 //!
-//! So a stream at rest costs one request in each period, however many triggers read it.
+//! So an idle stream costs one request per period, however many triggers read it.
 
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
-use shared::{Pass, work::Notifier};
+use shared::{Pass, queue::Notifier};
 use tokio::time::sleep;
 
-use super::tracker::look_period;
 use crate::dispatch::{
     Connection,
     info::StreamInfo,
     jetstream::{Api, UNAVAILABLE},
 };
 
-/// It ends with its last holder, or with the connection.
+/// The shortest poll period. It grows with the triggers, to at most a hundred passes a second in all.
+const POLL_PERIOD: Duration = Duration::from_secs(2);
+const POLL_PERIOD_PER_TRIGGER: Duration = Duration::from_millis(10);
+
+/// The number of live trackers, which scales the poll period and the save interval.
+pub(super) static TRACKERS: AtomicU32 = AtomicU32::new(0);
+
+pub(super) fn poll_period() -> Duration {
+    POLL_PERIOD.max(POLL_PERIOD_PER_TRIGGER * TRACKERS.load(Relaxed))
+}
+
+/// A stream's poller, shared by its triggers. It stops when it or the connection is dropped.
 #[derive(Default)]
 pub(crate) struct StreamWatch {
-    /// None if a pass has seen something else since, or if the stream is gone.
+    /// The last info seen. None if a pass has since seen a different one, or if the stream is gone.
     known: Mutex<Option<StreamInfo>>,
     changes: Notifier<()>,
 }
@@ -44,7 +60,7 @@ impl StreamWatch {
 
 async fn poll(watch: Weak<StreamWatch>, connection: Weak<Connection>, stream: String) -> Option<()> {
     loop {
-        sleep(look_period()).await;
+        sleep(poll_period()).await;
         let (watch, connection) = (watch.upgrade()?, connection.upgrade()?);
         let info = match async { Api::new(&connection, &stream)?.stream().await }.await {
             Err(failure) if failure.reason == UNAVAILABLE => continue,
