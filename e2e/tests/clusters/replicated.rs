@@ -50,7 +50,8 @@ async fn a_frozen_broker_stops_only_the_topic_that_has_one_replica() {
     let (kafka, pipeline) = (&site.kafka, Pipeline::new(&ns).await);
     let frozen = 1;
     let single = format!("single-{}", ns.name());
-    kafka.create_topic_on(&single, &[&[0], &[frozen as i32]]).await;
+    // Not on broker 0, whose disk the other test erases: such a partition may never get a leader again.
+    kafka.create_topic_on(&single, &[&[2], &[frozen as i32]]).await;
     let replicated = pipeline.objects(KafkaCluster::SERVER);
     let fragile = [stream(&single), inbound(&single), source(&single, KafkaCluster::SERVER)];
     let all = [&replicated[..], &fragile].concat();

@@ -6,7 +6,7 @@ use kafka::rdkafka::{
     admin::{AdminClient, NewTopic, TopicReplication},
     client::DefaultClientContext,
     config::FromClientConfig,
-    metadata::Metadata,
+    metadata::{Metadata, MetadataPartition},
 };
 use serde_json::json;
 use tokio::task::spawn_blocking;
@@ -97,10 +97,11 @@ impl KafkaCluster {
         let admin = Arc::new(self.client::<Admin>(&[]));
         let in_sync = async || {
             let metadata = metadata(admin.clone()).await?;
-            let mut partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
-            match metadata.brokers().len() {
-                count if count < Servers::ALL.len() => Err(format!("{count} brokers")),
-                _ if partitions.any(|it| it.isr().len() < it.replicas().len()) => Err("a replica is behind".into()),
+            let is_behind = |it: &MetadataPartition| it.isr().len() < it.replicas().len();
+            let behind = metadata.topics().iter().filter(|topic| topic.partitions().iter().any(is_behind));
+            match (metadata.brokers().len(), Vec::from_iter(behind.map(|topic| topic.name()))) {
+                (count, _) if count < Servers::ALL.len() => Err(format!("{count} brokers")),
+                (_, behind) if !behind.is_empty() => Err(format!("replicas of {behind:?} are behind")),
                 _ => Ok(()),
             }
         };
