@@ -38,7 +38,7 @@ use self::{
     pool::{POOL_LABEL, PoolFlags, PoolKind, Pools},
     reconcile::{
         Connections, ConsumerReconciler, Deletion, Grants, GroupReconciler, Identities, Keda, OwnedTopics,
-        PREDECESSORS, SourceReconciler, claim,
+        PREDECESSORS, SourceReconciler, group_id_term,
     },
     settings::Settings,
 };
@@ -51,9 +51,9 @@ pub const CONTROLLER: Controller = Controller {
 };
 
 /// Longer than a dispatcher takes to drain, commit and leave.
-const WAIT_FOR_DISPATCHER: Duration = Duration::from_secs(90);
+const DISPATCHER_STOP_TIMEOUT: Duration = Duration::from_secs(90);
 /// Longer than a new dispatcher usually takes to get a node.
-const WAIT_FOR_PLACE: Duration = Duration::from_secs(300);
+const PLACEMENT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// The flags of this controller, beside those that all have.
 #[derive(clap::Args)]
@@ -128,7 +128,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         settings,
         resolver: resolver.clone(),
         connections: Connections::new(connector.clone()),
-        finalizer_timeout: FinalizerTimeout::new(WAIT_FOR_PLACE),
+        placement_timeout: FinalizerTimeout::new(PLACEMENT_TIMEOUT),
         jobs,
         keda,
         deletion: Deletion {
@@ -141,7 +141,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         consumers: consumers.clone(),
         children: Children::new(cluster, consumers.clone(), PREDECESSORS),
     };
-    let finalizer_timeout = FinalizerTimeout::new(WAIT_FOR_DISPATCHER);
+    let finalizer_timeout = FinalizerTimeout::new(DISPATCHER_STOP_TIMEOUT);
     let identities =
         Identities { cluster: cluster.clone(), accounts, sources: sources.clone(), groups: groups.clone() };
     let consumer_reconciler = ConsumerReconciler {
@@ -174,10 +174,10 @@ async fn cluster_uid(cluster: &Cluster) -> Arc<str> {
 
 fn source_terms(source: &Object) -> Vec<String> {
     let spec: serde_json::Value = source.parse("spec").unwrap_or_default();
-    spec["consumerGroup"].as_str().map(claim).into_iter().collect()
+    spec["consumerGroup"].as_str().map(group_id_term).into_iter().collect()
 }
 
 fn group_terms(group: &Object) -> Vec<String> {
     let pool = PoolKind::of(group).ok().map(|pool| pool.name().to_owned());
-    pool.into_iter().chain(api::group_id(group).as_deref().map(claim)).collect()
+    pool.into_iter().chain(api::group_id(group).as_deref().map(group_id_term)).collect()
 }

@@ -64,8 +64,8 @@ pub(crate) fn action(request: &Request) -> Option<String> {
         Task::SkipToEnd(topics) => {
             Some(format!("start Kafka group {id} at the end of {}, unless it has offsets there", topics.join(", ")))
         }
-        Task::Locate(..) | Task::Save(_) | Task::Restore(_) | Task::ReadMarks { .. } => None,
-        Task::Keep { copy_to, .. } => {
+        Task::ResolveTarget(..) | Task::Save(_) | Task::Restore(_) | Task::ReadMarks { .. } => None,
+        Task::PreserveOffsets { copy_to, .. } => {
             copy_to.as_ref().map(|other| format!("copy the offsets of Kafka group {id} to {other}"))
         }
         Task::Commit(_) => Some(format!("move the offsets of Kafka group {id} for a replay")),

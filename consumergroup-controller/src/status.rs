@@ -14,7 +14,7 @@ use shared::{
 
 use crate::{
     api::{ConsumerSpec, ConsumerStatus, GroupStatus, ReplayRecord, Report, SourceStatus, State},
-    pool::{Plan, Shortfall, is_pod_ready},
+    pool::{Schedule, Shortfall, is_pod_ready},
 };
 
 pub(crate) const CONTRACT: &str = "Contract";
@@ -73,13 +73,13 @@ pub(crate) fn consumers(consumers: &[Arc<Object>]) -> (u32, Condition) {
 }
 
 /// `ConsumersScheduled`, and what `Consumers` has to say if the group does not fit.
-pub(crate) fn scheduled(plan: &Plan) -> (Condition, Option<Condition>) {
-    let Some(shortfall @ (Shortfall::Waiting(cause) | Shortfall::NoRoom(cause))) = &plan.shortfall else {
+pub(crate) fn scheduled(schedule: &Schedule) -> (Condition, Option<Condition>) {
+    let Some(shortfall @ (Shortfall::Waiting(cause) | Shortfall::NoCapacity(cause))) = &schedule.shortfall else {
         return (Condition::met(SCHEDULED), None);
     };
-    let placed: u32 = plan.placements.iter().map(|placed| placed.vreplicas).sum();
-    let message = format!("{placed} of {} virtual replicas are placed: {cause}", plan.wanted);
-    let failure = matches!(shortfall, Shortfall::NoRoom(_)).then(|| shared::Failure::stalled("Schedule", &message));
+    let placed: u32 = schedule.placements.iter().map(|placed| placed.vreplicas).sum();
+    let message = format!("{placed} of {} virtual replicas are placed: {cause}", schedule.wanted);
+    let failure = matches!(shortfall, Shortfall::NoCapacity(_)).then(|| shared::Failure::stalled("Schedule", &message));
     (unknown(SCHEDULED, "Schedule", &message), failure.map(|failure| Condition::failed(CONSUMERS, &failure)))
 }
 

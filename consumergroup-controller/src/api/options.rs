@@ -59,11 +59,11 @@ pub(crate) struct Options {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Replay {
     pub(crate) id: String,
-    pub(crate) to: Position,
+    pub(crate) to: ReplayTarget,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Position {
+pub(crate) enum ReplayTarget {
     Earliest,
     Latest,
     Time(Timestamp),
@@ -77,7 +77,7 @@ impl Options {
         let id = read(annotations, REPLAY_ID, |id| {
             (id.len() <= 63).then(|| id.to_owned()).ok_or("may have at most 63 characters".to_owned())
         })?;
-        let replay = match (id, read(annotations, REPLAY_TO, position)?) {
+        let replay = match (id, read(annotations, REPLAY_TO, replay_target)?) {
             (Some(id), Some(to)) => Some(Replay { id, to }),
             (None, None) => None,
             _ => return Err(invalid(REPLAY_ID, format!("goes together with {REPLAY_TO}: set both or neither"))),
@@ -96,7 +96,7 @@ impl Options {
 
     /// Checks that a replay moves only offsets of the `topics` that are read.
     pub(crate) fn check_topics(&self, topics: &[String]) -> Result<(), Failure> {
-        let Some(Replay { to: Position::Offsets(offsets), .. }) = &self.replay else { return Ok(()) };
+        let Some(Replay { to: ReplayTarget::Offsets(offsets), .. }) = &self.replay else { return Ok(()) };
         let other = offsets.keys().find(|topic| !topics.contains(topic));
         other.map_or(Ok(()), |topic| Err(invalid(REPLAY_TO, format!("{topic:?} is not among the topics"))))
     }
@@ -133,13 +133,13 @@ where
     number.ok_or_else(|| format!("must be a number from {} to {}", range.start(), range.end()))
 }
 
-fn position(text: &str) -> Result<Position, String> {
+fn replay_target(text: &str) -> Result<ReplayTarget, String> {
     match (text, text.parse::<Timestamp>()) {
-        ("earliest", _) => Ok(Position::Earliest),
-        ("latest", _) => Ok(Position::Latest),
+        ("earliest", _) => Ok(ReplayTarget::Earliest),
+        ("latest", _) => Ok(ReplayTarget::Latest),
         // Kafka gives negative times other meanings.
-        (_, Ok(time)) if time >= Timestamp::UNIX_EPOCH => Ok(Position::Time(time)),
-        _ => offsets(text).map(Position::Offsets).ok_or_else(|| {
+        (_, Ok(time)) if time >= Timestamp::UNIX_EPOCH => Ok(ReplayTarget::Time(time)),
+        _ => offsets(text).map(ReplayTarget::Offsets).ok_or_else(|| {
             "must be earliest, latest, a time such as 2026-01-31T12:00:00Z, or offsets such as orders:0=17,orders:3=5, \
              each partition once"
                 .into()
@@ -198,14 +198,14 @@ mod tests {
         let options = options.unwrap();
         assert_eq!((options.max_rate, options.paused, options.hold), (Some(0.5), false, true));
         assert_eq!(Vec::from_iter(options.properties.values()), ["a b", "6000"]);
-        assert_eq!(options.replay.unwrap().to, Position::Time(Timestamp::from_second(1).unwrap()));
+        assert_eq!(options.replay.unwrap().to, ReplayTarget::Time(Timestamp::from_second(1).unwrap()));
     }
 
     #[test]
     fn a_replay_takes_offsets_of_single_partitions() {
         let options = parse(&[(REPLAY_ID, "1"), (REPLAY_TO, "a.b:0=17, a.b : 3 = 5\nc:0=0,")]).unwrap();
         let expected = Offsets::from([("a.b".into(), [(0, 17), (3, 5)].into()), ("c".into(), [(0, 0)].into())]);
-        assert_eq!(options.replay.as_ref().unwrap().to, Position::Offsets(expected));
+        assert_eq!(options.replay.as_ref().unwrap().to, ReplayTarget::Offsets(expected));
         assert_eq!(options.check_topics(&["a.b".into(), "c".into()]), Ok(()));
         assert!(options.check_topics(&["c".into()]).unwrap_err().message.contains("\"a.b\" is not among the topics"));
     }

@@ -13,49 +13,52 @@ use kafka::{
 };
 use shared::{Cluster, api::gap::Cause};
 
-use super::{Error, Located, Request, Task};
-use crate::api::{Offsets, Position, SavedOffsets, TOPIC_ID_NOTE};
+use super::{Error, Request, Task, TaskOutput};
+use crate::api::{Offsets, ReplayTarget, SavedOffsets, TOPIC_ID_NOTE};
 
 /// `cluster` has the Lease, which each write checks: a job may have waited long for its turn, or for the brokers.
-pub(super) fn run(request: &Request, cluster: &Cluster) -> Result<Located, Error> {
+pub(super) fn run(request: &Request, cluster: &Cluster) -> Result<TaskOutput, Error> {
     let Request { connection, group_id, task } = request;
-    let outsider = || Outsider::new(connection, group_id, cluster);
+    let offset_client = || OffsetClient::new(connection, group_id, cluster);
     match task {
         Task::SkipToEnd(topics) => {
-            let client = outsider()?;
+            let client = offset_client()?;
             let mut partitions = client.partitions(topics)?;
             let committed = client.committed(&partitions)?;
             partitions.retain(|topic, _| !committed.contains_key(topic));
-            client.commit(&client.find(&partitions, Offset::End)?)?;
+            client.commit(&client.list_offsets(&partitions, Offset::End)?)?;
         }
-        Task::Locate(topics, position) => {
-            let client = outsider()?;
+        Task::ResolveTarget(topics, target) => {
+            let client = offset_client()?;
             let partitions = client.partitions(topics)?;
-            return Ok(Located {
+            return Ok(TaskOutput {
                 committed: client.committed(&partitions)?,
-                found: client.locate(&partitions, position)?,
-                ..Located::default()
+                target: client.resolve_target(&partitions, target)?,
+                ..TaskOutput::default()
             });
         }
-        Task::Commit(offsets) => outsider()?.overwrite(offsets)?,
+        Task::Commit(offsets) => offset_client()?.overwrite(offsets)?,
         Task::Save(topics) => {
-            let client = outsider()?;
+            let client = offset_client()?;
             let committed = client.committed(&client.partitions(topics)?)?;
-            return Ok(Located { topic_ids: client.topic_ids(&committed), committed, ..Located::default() });
+            return Ok(TaskOutput { topic_ids: client.topic_ids(&committed), committed, ..TaskOutput::default() });
         }
-        Task::ReadMarks { topics, suspect, .. } => {
-            return Ok(Located { marks: super::marks::read(connection, topics, suspect)?, ..Located::default() });
+        Task::ReadMarks { topics, must_describe, .. } => {
+            return Ok(TaskOutput {
+                marks: super::marks::read(connection, topics, must_describe)?,
+                ..TaskOutput::default()
+            });
         }
         Task::Restore(saved) if saved.offsets.is_empty() => {}
-        Task::Restore(saved) => return outsider()?.restore(saved),
-        Task::Keep { saved, copy_to, topics } => {
-            let client = outsider()?;
+        Task::Restore(saved) => return offset_client()?.restore(saved),
+        Task::PreserveOffsets { saved, copy_to, topics } => {
+            let client = offset_client()?;
             if let Some(saved) = saved {
                 unless_in_use(client.restore(saved).map(drop))?;
             }
             if let Some(other) = copy_to {
                 let committed = client.committed(&client.partitions(topics)?)?;
-                unless_in_use(Outsider::new(connection, other, cluster)?.overwrite(&committed))?;
+                unless_in_use(OffsetClient::new(connection, other, cluster)?.overwrite(&committed))?;
             }
         }
         Task::DeleteGroup => check_lease(cluster).map(|()| control::delete_group(connection, group_id))?.map_err(
@@ -65,7 +68,7 @@ pub(super) fn run(request: &Request, cluster: &Cluster) -> Result<Located, Error
             },
         )?,
     }
-    Ok(Located::default())
+    Ok(TaskOutput::default())
 }
 
 /// Whoever reads in a group has a position already.
@@ -81,9 +84,9 @@ fn check_lease(cluster: &Cluster) -> Result<(), Error> {
 }
 
 /// A consumer that never subscribes does not join the group, but can read and commit its offsets.
-struct Outsider<'a>(BoundedDrop<BaseConsumer<Context>>, &'a Cluster);
+struct OffsetClient<'a>(BoundedDrop<BaseConsumer<Context>>, &'a Cluster);
 
-impl<'a> Outsider<'a> {
+impl<'a> OffsetClient<'a> {
     fn new(connection: &Connection, group_id: &str, cluster: &'a Cluster) -> Result<Self, Error> {
         // A commit waits for a coordinator that is away for the session's timeout.
         let properties =
@@ -103,18 +106,18 @@ impl<'a> Outsider<'a> {
         self.commit(offsets)
     }
 
-    fn restore(&self, saved: &SavedOffsets) -> Result<Located, Error> {
+    fn restore(&self, saved: &SavedOffsets) -> Result<TaskOutput, Error> {
         let partitions = self.partitions(&Vec::from_iter(saved.offsets.keys().cloned()))?;
         let (committed, ids) = (self.committed(&partitions)?, self.topic_ids(&partitions));
         let (mut expired, mut gaps) = (Offsets::new(), Vec::new());
         for (topic, offsets) in &saved.offsets {
-            let is_another = saved.topic_ids.get(topic).zip(ids.get(topic)).is_some_and(|(then, now)| then != now);
+            let is_recreated = saved.topic_ids.get(topic).zip(ids.get(topic)).is_some_and(|(then, now)| then != now);
             for (&partition, &offset) in offsets {
                 let has = |offsets: &Offsets| offsets.get(topic).is_some_and(|it| it.contains_key(&partition));
                 if has(&committed) {
                     continue;
                 }
-                if is_another || !has(&partitions) {
+                if is_recreated || !has(&partitions) {
                     gaps.push(kafka::gap(Cause::Recreated, topic, partition, offset..offset));
                 } else {
                     expired.entry(topic.clone()).or_default().insert(partition, offset);
@@ -122,7 +125,7 @@ impl<'a> Outsider<'a> {
             }
         }
         self.commit(&expired)?;
-        Ok(Located { gaps, ..Located::default() })
+        Ok(TaskOutput { gaps, ..TaskOutput::default() })
     }
 
     /// Every partition of those `topics` that exist. All that a later topic holds is new, so it needs no offsets.
@@ -145,22 +148,24 @@ impl<'a> Outsider<'a> {
     }
 
     fn committed(&self, partitions: &Offsets) -> Result<Offsets, Error> {
-        self.ask(partitions, Offset::Invalid, |list| self.0.committed_offsets(list, TIMEOUT))
+        self.query_offsets(partitions, Offset::Invalid, |list| self.0.committed_offsets(list, TIMEOUT))
     }
 
-    fn find(&self, partitions: &Offsets, time: Offset) -> Result<Offsets, Error> {
-        self.ask(partitions, time, |list| self.0.offsets_for_times(list, TIMEOUT))
+    fn list_offsets(&self, partitions: &Offsets, time: Offset) -> Result<Offsets, Error> {
+        self.query_offsets(partitions, time, |list| self.0.offsets_for_times(list, TIMEOUT))
     }
 
-    fn locate(&self, partitions: &Offsets, position: &Position) -> Result<Offsets, Error> {
-        if let Position::Offsets(offsets) = position {
+    fn resolve_target(&self, partitions: &Offsets, target: &ReplayTarget) -> Result<Offsets, Error> {
+        if let ReplayTarget::Offsets(offsets) = target {
             return self.check_within_logs(partitions, offsets).map(|()| offsets.clone());
         }
-        let mut found =
-            self.find(partitions, if *position == Position::Earliest { Offset::Beginning } else { Offset::End })?;
-        if let Position::Time(time) = position {
+        let mut found = self.list_offsets(
+            partitions,
+            if *target == ReplayTarget::Earliest { Offset::Beginning } else { Offset::End },
+        )?;
+        if let ReplayTarget::Time(time) = target {
             // A partition with nothing as recent stays at its end.
-            for (topic, offsets) in self.find(partitions, Offset::Offset(time.as_millisecond()))? {
+            for (topic, offsets) in self.list_offsets(partitions, Offset::Offset(time.as_millisecond()))? {
                 found.entry(topic).or_default().extend(offsets);
             }
         }
@@ -168,7 +173,8 @@ impl<'a> Outsider<'a> {
     }
 
     fn check_within_logs(&self, partitions: &Offsets, offsets: &Offsets) -> Result<(), Error> {
-        let (starts, ends) = (self.find(partitions, Offset::Beginning)?, self.find(partitions, Offset::End)?);
+        let (starts, ends) =
+            (self.list_offsets(partitions, Offset::Beginning)?, self.list_offsets(partitions, Offset::End)?);
         for (topic, partition, offset) in
             offsets.iter().flat_map(|(topic, all)| all.iter().map(move |(p, o)| (topic, p, o)))
         {
@@ -186,18 +192,18 @@ impl<'a> Outsider<'a> {
     }
 
     /// Leaves out the partitions for which there is no offset.
-    fn ask(
+    fn query_offsets(
         &self,
         partitions: &Offsets,
-        question: Offset,
+        query: Offset,
         call: impl FnOnce(TopicPartitionList) -> KafkaResult<TopicPartitionList>,
     ) -> Result<Offsets, Error> {
         let mut offsets = Offsets::new();
         if partitions.is_empty() {
             return Ok(offsets);
         }
-        let answer = list(partitions, |_| question).and_then(call).map_err(|error| self.failure(error))?;
-        for partition in answer.elements() {
+        let response = list(partitions, |_| query).and_then(call).map_err(|error| self.failure(error))?;
+        for partition in response.elements() {
             partition.error().map_err(|error| self.failure(error))?;
             if let Offset::Offset(offset) = partition.offset() {
                 offsets.entry(partition.topic().to_owned()).or_default().insert(partition.partition(), offset);

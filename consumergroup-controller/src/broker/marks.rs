@@ -14,11 +14,11 @@ use kafka::{
 
 use super::Error;
 
-/// The marks of those `topics` that have one. It blocks, and fails if a `suspect` topic may have one that is hidden.
+/// The marks of those `topics` that have one. It blocks, and fails if a `must_describe` topic may have one that is hidden.
 pub(super) fn read(
     connection: &Connection,
     topics: &[String],
-    suspect: &[String],
+    must_describe: &[String],
 ) -> Result<BTreeMap<String, String>, Error> {
     let admin = control::client::<AdminClient<Context>>(connection, &[]).map_err(Error::Other)?;
     let resources = Vec::from_iter(topics.iter().map(|topic| ResourceSpecifier::Topic(topic)));
@@ -36,7 +36,7 @@ pub(super) fn read(
         }
     }
     // rdkafka gives a topic that is missing, and one that we may not describe, as one without settings.
-    if let Some(topic) = suspect.iter().find(|topic| !settings.contains_key(*topic)) {
+    if let Some(topic) = must_describe.iter().find(|topic| !settings.contains_key(*topic)) {
         return Err(Error::Other(format!(
             "topic {topic} does not exist yet, or the login lacks DescribeConfigs on it"
         )));

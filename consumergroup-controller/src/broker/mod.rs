@@ -14,12 +14,12 @@ use parking_lot::Mutex;
 use shared::{Cluster, Object, Pass, api::gap::Gap, queue::Notifier};
 use tokio::sync::Semaphore;
 
-use crate::api::{Offsets, Position, SavedOffsets};
+use crate::api::{Offsets, ReplayTarget, SavedOffsets};
 
 /// Each job has a client with several threads. Namespaces count apart, so that no tenant can hold up another.
 const JOBS_PER_CLUSTER: usize = 4;
-const WAIT_PER_ATTEMPT: Duration = Duration::from_millis(500);
-const LONGEST_WAIT: Duration = Duration::from_secs(15);
+const BACKOFF_STEP: Duration = Duration::from_millis(500);
+const MAX_BACKOFF: Duration = Duration::from_secs(15);
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Request {
@@ -33,14 +33,14 @@ pub(crate) enum Task {
     /// Commits the end of each of these topics in which the group has no offset at all.
     SkipToEnd(Vec<String>),
     /// Finds where the group is in these topics, and where the position is.
-    Locate(Vec<String>, Position),
+    ResolveTarget(Vec<String>, ReplayTarget),
     Commit(Offsets),
     /// Finds where the group is in these topics, and their ids.
     Save(Vec<String>),
     /// Commits those of the offsets that the group no longer has, unless their topic was made again.
     Restore(SavedOffsets),
     /// Leaves the offsets where the object's successor will look for them.
-    Keep {
+    PreserveOffsets {
         /// To restore first.
         saved: Option<SavedOffsets>,
         /// Another group that gets the offsets in `topics`.
@@ -48,20 +48,20 @@ pub(crate) enum Task {
         topics: Vec<String>,
     },
     DeleteGroup,
-    /// Finds the marks of `topics`, and fails if Kafka does not describe those that are `suspect`. It runs again when
+    /// Finds the marks of `topics`, and fails if Kafka does not describe those that are `must_describe`. It runs again when
     /// the `streams` that name them differ.
     ReadMarks {
         topics: Vec<String>,
-        suspect: Vec<String>,
+        must_describe: Vec<String>,
         streams: Vec<String>,
     },
 }
 
 /// What a task has found out. Each fills only its own fields.
 #[derive(Clone, Default)]
-pub(crate) struct Located {
+pub(crate) struct TaskOutput {
     pub(crate) committed: Offsets,
-    pub(crate) found: Offsets,
+    pub(crate) target: Offsets,
     pub(crate) topic_ids: BTreeMap<String, String>,
     pub(crate) gaps: Vec<Gap>,
     /// By topic.
@@ -90,7 +90,7 @@ struct Job {
     request: Arc<Request>,
     running: bool,
     attempts: u32,
-    last: Option<(Instant, Result<Located, Error>)>,
+    last: Option<(Instant, Result<TaskOutput, Error>)>,
 }
 
 impl Jobs {
@@ -100,12 +100,12 @@ impl Jobs {
     }
 
     /// The last result of `request`. Until it succeeds it is started again with backoff, and `pass` reruns.
-    pub(crate) fn poll(&self, pass: &Pass, group: &Object, request: Request) -> Option<Result<Located, Error>> {
+    pub(crate) fn poll(&self, pass: &Pass, group: &Object, request: Request) -> Option<Result<TaskOutput, Error>> {
         if let Some(preview) = self.0.cluster.preview() {
             if let Some(action) = crate::preview::action(&request) {
                 preview.would(group, action);
             }
-            return Some(Ok(Located::default()));
+            return Some(Ok(TaskOutput::default()));
         }
         let uid = &group.uid;
         self.0.ended.subscribe(pass, uid.to_owned());
@@ -120,8 +120,8 @@ impl Jobs {
             *job = fresh();
         }
         let wait = match &job.last {
-            Some((_, Ok(located))) => return Some(Ok(located.clone())),
-            Some((at, Err(_))) => (WAIT_PER_ATTEMPT * job.attempts).min(LONGEST_WAIT).saturating_sub(at.elapsed()),
+            Some((_, Ok(output))) => return Some(Ok(output.clone())),
+            Some((at, Err(_))) => (BACKOFF_STEP * job.attempts).min(MAX_BACKOFF).saturating_sub(at.elapsed()),
             None => Duration::ZERO,
         };
         if !wait.is_zero() {

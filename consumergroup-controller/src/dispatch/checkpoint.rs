@@ -1,6 +1,6 @@
 //! Which log a committed offset belongs to, and where to go on when that log has changed. It does no I/O.
 //!
-//! A commit's metadata is the note of [`super::ahead`], if there is one, then ` id=<topic id>`, ` time=<ms>` and
+//! A commit's metadata is the note of [`super::completed`], if there is one, then ` id=<topic id>`, ` time=<ms>` and
 //! ` last=<offset>@<ms>`.
 
 use std::ops::Range;
@@ -14,7 +14,7 @@ const LAST_NOTE: &str = " last=";
 
 /// Tells a record from another that took its offset after a cut.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Stamp {
+pub(super) struct RecordStamp {
     pub(super) offset: i64,
     millis: i64,
 }
@@ -26,7 +26,7 @@ pub(super) struct Checkpoint {
     /// The latest timestamp among the records that were fetched.
     pub(super) millis: Option<i64>,
     /// The record that was fetched last. Between it and a later position, the log had none to deliver.
-    pub(super) last: Option<Stamp>,
+    pub(super) last: Option<RecordStamp>,
 }
 
 /// What to commit for a partition.
@@ -34,35 +34,35 @@ pub(super) struct Checkpoint {
 pub(super) struct Position {
     pub(super) offset: i64,
     /// For the partition's next owner.
-    pub(super) note: String,
+    pub(super) encoded_ranges: String,
     pub(super) checkpoint: Checkpoint,
 }
 
 /// What the brokers say of a partition now. What they have not said is `None`.
 #[derive(Default)]
-pub(super) struct Log {
+pub(super) struct LogState {
     pub(super) topic_id: Option<String>,
     pub(super) start: Option<i64>,
     pub(super) end: Option<i64>,
     /// The first record that is later than the checkpoint's time.
     pub(super) first_newer: Option<i64>,
     /// The first records from the offset of the checkpoint's last one on.
-    pub(super) reread: Vec<Stamp>,
+    pub(super) reread: Vec<RecordStamp>,
     /// What the leader's epochs show to have been cut off.
     pub(super) truncation: Option<Range<i64>>,
     /// Whether `truncation` may be that of another partition, which stood at the same offset.
     pub(super) is_ambiguous: bool,
     /// Where it ended when it was last seen whole.
-    pub(super) former_end: Option<i64>,
+    pub(super) previous_end: Option<i64>,
 }
 
-impl Stamp {
+impl RecordStamp {
     pub(super) fn new(offset: i64, millis: Option<i64>) -> Self {
         Self { offset, millis: millis.unwrap_or(-1) }
     }
 
-    fn read(note: &str) -> Option<Self> {
-        let (offset, millis) = note.split_once('@')?;
+    fn read(text: &str) -> Option<Self> {
+        let (offset, millis) = text.split_once('@')?;
         let offset = offset.parse().ok().filter(|offset| (0..i64::MAX).contains(offset))?;
         Some(Self { offset, millis: millis.parse().ok()? })
     }
@@ -70,16 +70,16 @@ impl Stamp {
 
 impl Checkpoint {
     pub(super) fn read(metadata: &str) -> Self {
-        let note = |name| metadata.split_once(name)?.1.split(' ').next();
+        let value = |name| metadata.split_once(name)?.1.split(' ').next();
         Self {
             topic_id: topic_id_in(metadata).map(str::to_owned),
-            millis: note(TIME_NOTE).and_then(|millis| millis.parse().ok()),
-            last: note(LAST_NOTE).and_then(Stamp::read),
+            millis: value(TIME_NOTE).and_then(|millis| millis.parse().ok()),
+            last: value(LAST_NOTE).and_then(RecordStamp::read),
         }
     }
 
     /// Whether `reread` shows that the log still has its record at `offset`.
-    pub(super) fn vouches_for(&self, offset: i64, reread: &[Stamp]) -> bool {
+    pub(super) fn confirms(&self, offset: i64, reread: &[RecordStamp]) -> bool {
         self.last.is_some_and(|last| last.offset >= offset && reread.first() == Some(&last))
     }
 
@@ -94,7 +94,7 @@ impl Position {
         let id = self.checkpoint.topic_id.as_ref().map(|id| format!("{TOPIC_ID_NOTE}{id}"));
         let time = self.checkpoint.millis.map(|millis| format!("{TIME_NOTE}{millis}"));
         let last = self.checkpoint.last.map(|last| format!("{LAST_NOTE}{}@{}", last.offset, last.millis));
-        String::from_iter([Some(self.note.clone()), id, time, last].into_iter().flatten())
+        String::from_iter([Some(self.encoded_ranges.clone()), id, time, last].into_iter().flatten())
     }
 
     /// The offset after all that was fetched.
@@ -104,7 +104,7 @@ impl Position {
 
     /// What was cut off a log that has grown again. A later timestamp alone proves nothing: transaction markers and
     /// aborted records have them too, as may records from before the group's start. A record that was not there does.
-    fn replaced(&self, log: &Log) -> Option<Range<i64>> {
+    fn replaced(&self, log: &LogState) -> Option<Range<i64>> {
         let last = self.checkpoint.last?;
         let unseen = log.reread.iter().find(|record| **record != last && record.offset < self.fetched())?;
         let cut = match log.reread.first() == Some(&last) {
@@ -115,7 +115,7 @@ impl Position {
     }
 
     /// Where to go on in a log that shows a cut by itself, and the gap.
-    fn after_cut(&self, log: &Log) -> Option<(i64, Range<i64>)> {
+    fn after_truncation(&self, log: &LogState) -> Option<(i64, Range<i64>)> {
         let at = self.offset;
         let Some(end) = log.end.filter(|end| *end < at) else {
             return self.replaced(log).map(|cut| (at.min(cut.start), cut));
@@ -128,14 +128,14 @@ impl Position {
     }
 
     /// Moves to where reading can go on in `log`, if it cannot here, and returns the gap.
-    pub(super) fn relocate(&mut self, log: Log) -> Option<(Cause, Range<i64>)> {
+    pub(super) fn relocate(&mut self, log: LogState) -> Option<(Cause, Range<i64>)> {
         let at = self.offset;
-        let by_epoch = log.truncation.clone().map(|cut| (at.min(cut.start), cut));
-        let by_records = self.after_cut(&log).filter(|_| by_epoch.is_none() || log.is_ambiguous);
-        let cut = by_epoch.into_iter().chain(by_records).min_by_key(|(offset, _)| *offset);
+        let from_epoch = log.truncation.clone().map(|cut| (at.min(cut.start), cut));
+        let from_records = self.after_truncation(&log).filter(|_| from_epoch.is_none() || log.is_ambiguous);
+        let cut = from_epoch.into_iter().chain(from_records).min_by_key(|(offset, _)| *offset);
         let (offset, gap) = if self.checkpoint.is_outdated_by(log.topic_id.as_deref()) {
             self.checkpoint = Checkpoint { topic_id: log.topic_id, ..Checkpoint::default() };
-            (log.start.unwrap_or(0), (Cause::Recreated, at..log.former_end.map_or(at, |end| end.max(at))))
+            (log.start.unwrap_or(0), (Cause::Recreated, at..log.previous_end.map_or(at, |end| end.max(at))))
         } else if let Some((offset, cut)) = cut {
             (offset, (Cause::Truncated, cut))
         } else {
@@ -143,7 +143,7 @@ impl Position {
             (start, (Cause::Deleted, at..start))
         };
         self.offset = offset;
-        self.note.clear();
+        self.encoded_ranges.clear();
         self.checkpoint.last = None;
         Some(gap)
     }
@@ -157,42 +157,52 @@ mod tests {
         Checkpoint { topic_id: topic_id.map(str::to_owned), millis, last: None }
     }
 
-    fn stamp((offset, millis): (i64, i64)) -> Stamp {
-        Stamp { offset, millis }
+    fn stamp((offset, millis): (i64, i64)) -> RecordStamp {
+        RecordStamp { offset, millis }
     }
 
     #[test]
-    fn a_checkpoint_survives_the_metadata_beside_a_note() {
-        for (note, checkpoint, metadata) in [
+    fn a_checkpoint_round_trips_beside_completed_ranges() {
+        for (encoded_ranges, checkpoint, metadata) in [
             ("", checkpoint(None, None), ""),
             ("weir:5,1,2", checkpoint(None, None), "weir:5,1,2"),
             ("", checkpoint(Some("a+/b"), None), " id=a+/b"),
             ("weir:5,1,2", checkpoint(Some("ab"), Some(17)), "weir:5,1,2 id=ab time=17"),
             ("", Checkpoint { last: Some(stamp((4, 16))), ..checkpoint(None, Some(17)) }, " time=17 last=4@16"),
         ] {
-            assert_eq!(Position { offset: 5, note: note.into(), checkpoint: checkpoint.clone() }.metadata(), metadata);
+            assert_eq!(
+                Position { offset: 5, encoded_ranges: encoded_ranges.into(), checkpoint: checkpoint.clone() }
+                    .metadata(),
+                metadata
+            );
             assert_eq!(Checkpoint::read(metadata), checkpoint);
         }
     }
 
     #[test]
     fn reading_goes_on_at_the_first_record_that_it_may_not_have_seen() {
-        let log = |start, end| Log { topic_id: Some("a".into()), start: Some(start), end: Some(end), ..Log::default() };
-        let other = |log| Log { topic_id: Some("b".into()), ..log };
+        let log = |start, end| LogState {
+            topic_id: Some("a".into()),
+            start: Some(start),
+            end: Some(end),
+            ..LogState::default()
+        };
+        let other = |log| LogState { topic_id: Some("b".into()), ..log };
         for (millis, log, offset, gap) in [
             (Some(1), log(100, 100), 100, None),
-            (Some(1), Log::default(), 100, None),
+            (Some(1), LogState::default(), 100, None),
             (Some(1), log(250, 300), 250, Some((Deleted, 100..250))),
             (Some(1), log(0, 99), 99, Some((Truncated, 99..100))),
-            (Some(1), Log { first_newer: Some(80), ..log(0, 90) }, 80, Some((Truncated, 80..100))),
+            (Some(1), LogState { first_newer: Some(80), ..log(0, 90) }, 80, Some((Truncated, 80..100))),
             (None, log(7, 90), 7, Some((Truncated, 90..100))),
-            (Some(1), Log { truncation: Some(95..100), ..log(0, 300) }, 95, Some((Truncated, 95..100))),
-            (Some(1), Log { truncation: Some(105..110), ..log(0, 300) }, 100, Some((Truncated, 105..110))),
+            (Some(1), LogState { truncation: Some(95..100), ..log(0, 300) }, 95, Some((Truncated, 95..100))),
+            (Some(1), LogState { truncation: Some(105..110), ..log(0, 300) }, 100, Some((Truncated, 105..110))),
             (Some(1), other(log(0, 300)), 0, Some((Recreated, 100..100))),
-            (Some(1), Log { former_end: Some(120), ..other(log(0, 3)) }, 0, Some((Recreated, 100..120))),
+            (Some(1), LogState { previous_end: Some(120), ..other(log(0, 3)) }, 0, Some((Recreated, 100..120))),
         ] {
             let id = log.topic_id.clone().or(Some("a".into()));
-            let mut position = Position { offset: 100, checkpoint: checkpoint(Some("a"), millis), note: String::new() };
+            let mut position =
+                Position { offset: 100, checkpoint: checkpoint(Some("a"), millis), encoded_ranges: String::new() };
             assert_eq!((position.relocate(log), position.offset), (gap, offset));
             assert_eq!(position.checkpoint.topic_id, id);
         }
@@ -213,23 +223,23 @@ mod tests {
             ("another partition's epoch", 99, 80, &[(99, 9)], Some((90..100, true)), 80, Some(80..100)),
         ] {
             let checkpoint = Checkpoint { last: Some(stamp((last, 5))), ..checkpoint(None, Some(5)) };
-            let mut position = Position { offset: 100, checkpoint, note: String::new() };
-            let log = Log {
+            let mut position = Position { offset: 100, checkpoint, encoded_ranges: String::new() };
+            let log = LogState {
                 first_newer: Some(first_newer),
                 reread: reread.iter().copied().map(stamp).collect(),
                 is_ambiguous: truncation.as_ref().is_some_and(|(_, is_ambiguous)| *is_ambiguous),
                 truncation: truncation.map(|(cut, _)| cut),
-                ..Log::default()
+                ..LogState::default()
             };
             assert_eq!((position.relocate(log), position.offset), (gap.map(|gap| (Truncated, gap)), offset), "{case}");
         }
     }
 
     #[test]
-    fn the_last_record_vouches_for_the_log_up_to_itself() {
+    fn the_last_record_confirms_the_log_up_to_itself() {
         let checkpoint = Checkpoint { last: Some(stamp((98, 5))), ..Checkpoint::default() };
         for (offset, millis, expected) in [(90, 5, true), (90, 9, false), (99, 5, false)] {
-            assert_eq!(checkpoint.vouches_for(offset, &[stamp((98, millis))]), expected, "{offset} {millis}");
+            assert_eq!(checkpoint.confirms(offset, &[stamp((98, millis))]), expected, "{offset} {millis}");
         }
     }
 }

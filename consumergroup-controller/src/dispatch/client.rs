@@ -23,10 +23,10 @@ use shared::api::gap::Gap;
 use tokio::sync::mpsc;
 
 use super::{
-    ahead::Ahead,
     backlog::PartitionId,
-    checkpoint::{Checkpoint, Log, Position},
-    continuity::Break,
+    checkpoint::{Checkpoint, LogState, Position},
+    completed::CompletedRanges,
+    continuity::Discontinuity,
     plan::Plan,
     reread,
 };
@@ -42,15 +42,15 @@ const LAST_REREAD_TIMEOUT: Duration = Duration::from_secs(3);
 /// Each header costs memory, and a record can have a hundred thousand.
 const MAX_HEADERS: usize = 1024;
 
-pub(super) type Offsets = BTreeMap<PartitionId, i64>;
+pub(super) type PartitionOffsets = BTreeMap<PartitionId, i64>;
 pub(super) type Positions = BTreeMap<PartitionId, Position>;
 
 /// Where a partition that is assigned begins.
 #[derive(Default)]
-pub(super) struct Start {
+pub(super) struct StartPosition {
     /// Its commit, or else the start of its log, if the brokers have said.
     pub(super) offset: Option<i64>,
-    pub(super) ahead: Ahead,
+    pub(super) completed: CompletedRanges,
     /// `None` without a commit.
     pub(super) checkpoint: Option<Checkpoint>,
     /// What was cut off its log since the commit.
@@ -58,10 +58,10 @@ pub(super) struct Start {
 }
 
 /// The ends of the partitions that have answered, and why not all can be read, if so.
-pub(super) type Probe = (Offsets, Result<(), String>);
+pub(super) type ProbeResult = (PartitionOffsets, Result<(), String>);
 
-pub(super) fn properties(spec: &ConsumerSpec, pod: &str, users: Strings) -> Strings {
-    let ours = [
+pub(super) fn properties(spec: &ConsumerSpec, pod: &str, overrides: Strings) -> Strings {
+    let defaults = [
         ("group.id", spec.configs.group_id()),
         ("client.id", pod),
         ("partition.assignment.strategy", "cooperative-sticky"),
@@ -89,7 +89,7 @@ pub(super) fn properties(spec: &ConsumerSpec, pod: &str, users: Strings) -> Stri
         // Also the most that a zstd batch may expand to.
         ("receive.message.max.bytes", "536870912"),
     ];
-    ours.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).chain(users).collect()
+    defaults.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).chain(overrides).collect()
 }
 
 /// The client waits until [`Client::complete`] has answered it.
@@ -118,8 +118,8 @@ impl OnRebalance for Listener {
         let rebalance = Rebalance { assigns, lost: consumer.assignment_lost(), list: list.clone() };
         if self.closing.load(Ordering::Acquire) {
             _ = complete(consumer, &rebalance);
-        } else if let Err(unheard) = self.rebalances.send(rebalance) {
-            _ = complete(consumer, &unheard.0);
+        } else if let Err(unsent) = self.rebalances.send(rebalance) {
+            _ = complete(consumer, &unsent.0);
         }
     }
 }
@@ -134,10 +134,14 @@ fn complete(consumer: &impl Consumer<Context<Listener>>, rebalance: &Rebalance) 
 }
 
 /// The last records of the partitions that have a `newer` record among those fetched, or that are `suspect`.
-fn doubtful(positions: &Positions, newer: &Offsets, suspect: impl Fn(&PartitionId) -> bool) -> Offsets {
-    let doubtful =
+fn to_verify(
+    positions: &Positions,
+    newer: &PartitionOffsets,
+    suspect: impl Fn(&PartitionId) -> bool,
+) -> PartitionOffsets {
+    let to_verify =
         positions.iter().filter(|(id, it)| suspect(id) || newer.get(id).is_some_and(|at| *at < it.fetched()));
-    doubtful.filter_map(|(id, position)| Some((*id, position.checkpoint.last?.offset))).collect()
+    to_verify.filter_map(|(id, position)| Some((*id, position.checkpoint.last?.offset))).collect()
 }
 
 /// Dropping it leaves the group, and blocks.
@@ -186,11 +190,11 @@ impl Client {
     }
 
     pub(super) fn pause(&self, partitions: &[PartitionId]) -> KafkaResult<()> {
-        if partitions.is_empty() { Ok(()) } else { self.consumer.pause(&self.bare_list(partitions)) }
+        if partitions.is_empty() { Ok(()) } else { self.consumer.pause(&self.partition_list(partitions)) }
     }
 
     pub(super) fn resume(&self, partitions: &[PartitionId]) -> KafkaResult<()> {
-        if partitions.is_empty() { Ok(()) } else { self.consumer.resume(&self.bare_list(partitions)) }
+        if partitions.is_empty() { Ok(()) } else { self.consumer.resume(&self.partition_list(partitions)) }
     }
 
     /// Makes paused partitions go on from these offsets.
@@ -203,7 +207,7 @@ impl Client {
     }
 
     /// How far [`Self::receive`] has come.
-    pub(super) fn fetched(&self) -> Offsets {
+    pub(super) fn fetched(&self) -> PartitionOffsets {
         self.consumer.position().map(|list| self.offsets(&list)).unwrap_or_default()
     }
 
@@ -211,7 +215,7 @@ impl Client {
     pub(super) fn store(&self, positions: &Positions) {
         if !positions.is_empty() {
             // It fails only for partitions that are no longer ours.
-            _ = self.consumer.store_offsets(&self.noted(positions));
+            _ = self.consumer.store_offsets(&self.list_with_metadata(positions));
         }
     }
 
@@ -223,64 +227,78 @@ impl Client {
         }
         // The client commits what is stored once more when it closes, but only where the offset has grown.
         self.store(&positions);
-        let committed = self.consumer.commit(&self.noted(&positions), CommitMode::Sync);
+        let committed = self.consumer.commit(&self.list_with_metadata(&positions), CommitMode::Sync);
         if committed != Err(KafkaError::ConsumerCommit(Code::OffsetMetadataTooLarge)) {
             return committed;
         }
-        positions.values_mut().for_each(|position| position.note.clear());
-        self.consumer.commit(&self.noted(&positions), CommitMode::Sync)
+        positions.values_mut().for_each(|position| position.encoded_ranges.clear());
+        self.consumer.commit(&self.list_with_metadata(&positions), CommitMode::Sync)
     }
 
     /// Where `partitions` begin, and what their last owners have finished past that. It blocks.
-    pub(super) fn inherit(&self, plan: &Plan, partitions: &[PartitionId]) -> KafkaResult<BTreeMap<PartitionId, Start>> {
-        let committed = self.consumer.committed_offsets(self.bare_list(partitions), PROBE_TIMEOUT)?;
+    pub(super) fn start_positions(
+        &self,
+        plan: &Plan,
+        partitions: &[PartitionId],
+    ) -> KafkaResult<BTreeMap<PartitionId, StartPosition>> {
+        let committed = self.consumer.committed_offsets(self.partition_list(partitions), PROBE_TIMEOUT)?;
         let mut positions = Positions::new();
         for it in committed.elements() {
             it.error()?;
             if let (Some(id), Offset::Offset(offset)) = (self.id(it.topic(), it.partition()), it.offset()) {
-                let (note, checkpoint) = (it.metadata().to_owned(), Checkpoint::read(it.metadata()));
-                positions.insert(id, Position { offset, note, checkpoint });
+                let (encoded_ranges, checkpoint) = (it.metadata().to_owned(), Checkpoint::read(it.metadata()));
+                positions.insert(id, Position { offset, encoded_ranges, checkpoint });
             }
         }
         // A fetch shows every other change of a log, but not that it was cut and has grown again.
         let newer = self.first_newer(&positions).unwrap_or_else(|error| {
             tracing::warn!(%error, "cannot look up times: a log that was cut may go unnoticed");
-            Offsets::new()
+            PartitionOffsets::new()
         });
-        let mut reread = reread::records(plan, &doubtful(&positions, &newer, |_| false), REREAD_TIMEOUT);
+        let mut reread = reread::records(plan, &to_verify(&positions, &newer, |_| false), REREAD_TIMEOUT);
         let mut starts = BTreeMap::new();
         for (id, mut position) in positions {
             let (first_newer, reread) = (newer.get(&id).copied(), reread.remove(&id).unwrap_or_default());
             let is_same_topic = !position.checkpoint.is_outdated_by(self.topic_id(&id).as_deref());
-            let log = is_same_topic.then(|| Log { first_newer, reread, ..Log::default() });
-            let gap = log.and_then(|log| self.move_within(log, &id, &mut position));
-            let Position { offset, note, checkpoint } = position;
-            let ahead = Ahead::read(offset, &note);
-            starts.insert(id, Start { offset: Some(offset), ahead, checkpoint: Some(checkpoint), gap });
+            let log = is_same_topic.then(|| LogState { first_newer, reread, ..LogState::default() });
+            let gap = log.and_then(|log| self.relocate_one(log, &id, &mut position));
+            let Position { offset, encoded_ranges, checkpoint } = position;
+            let completed = CompletedRanges::read(offset, &encoded_ranges);
+            starts.insert(id, StartPosition { offset: Some(offset), completed, checkpoint: Some(checkpoint), gap });
         }
         // Their start is committed even if no record comes, or KEDA would take the expired ones for a lag.
         let new = Vec::from_iter(partitions.iter().filter(|id| !starts.contains_key(id)));
-        let offsets = self.look_up(new.iter().map(|id| (**id, Offset::Beginning))).unwrap_or_default();
-        starts.extend(new.into_iter().map(|id| (*id, Start { offset: offsets.get(id).copied(), ..Start::default() })));
+        let offsets = self.list_offsets(new.iter().map(|id| (**id, Offset::Beginning))).unwrap_or_default();
+        starts.extend(
+            new.into_iter()
+                .map(|id| (*id, StartPosition { offset: offsets.get(id).copied(), ..StartPosition::default() })),
+        );
         Ok(starts)
     }
 
     /// Moves the `positions` that are no longer in their logs, and returns the gaps. It blocks.
-    pub(super) fn relocate(&self, plan: &Plan, positions: &mut Positions, seen: &Break) -> KafkaResult<Vec<Gap>> {
-        let all = |offset| self.look_up(positions.keys().map(|id| (*id, offset)));
+    pub(super) fn relocate(
+        &self,
+        plan: &Plan,
+        positions: &mut Positions,
+        discontinuity: &Discontinuity,
+    ) -> KafkaResult<Vec<Gap>> {
+        let all = |offset| self.list_offsets(positions.keys().map(|id| (*id, offset)));
         let (starts, ends, newer) = (all(Offset::Beginning)?, all(Offset::End)?, self.first_newer(positions)?);
         // The client tells of one cut, however many there are, and names its partition only by the position.
-        let cut_at = |id: &PartitionId| seen.truncation.as_ref().filter(|cut| seen.fetched.get(id) == Some(&cut.end));
-        let doubtful = doubtful(positions, &newer, |id| cut_at(id).is_some());
-        let reread = reread::records(plan, &doubtful, LAST_REREAD_TIMEOUT);
+        let cut_at = |id: &PartitionId| {
+            discontinuity.truncation.as_ref().filter(|cut| discontinuity.fetched.get(id) == Some(&cut.end))
+        };
+        let to_verify = to_verify(positions, &newer, |id| cut_at(id).is_some());
+        let reread = reread::records(plan, &to_verify, LAST_REREAD_TIMEOUT);
         let reread = |id: &PartitionId| reread.get(id).cloned().unwrap_or_default();
         let truncation = |id: &PartitionId, position: &Position| {
-            cut_at(id).filter(|cut| !position.checkpoint.vouches_for(cut.start, &reread(id))).cloned()
+            cut_at(id).filter(|cut| !position.checkpoint.confirms(cut.start, &reread(id))).cloned()
         };
         let is_ambiguous = positions.iter().filter_map(|(id, position)| truncation(id, position)).count() > 1;
         let gaps = positions.iter_mut().filter_map(|(id, position)| {
-            let at = |offsets: &Offsets| offsets.get(id).copied();
-            let log = Log {
+            let at = |offsets: &PartitionOffsets| offsets.get(id).copied();
+            let log = LogState {
                 topic_id: self.topic_id(id),
                 start: at(&starts),
                 end: at(&ends),
@@ -288,28 +306,28 @@ impl Client {
                 reread: reread(id),
                 truncation: truncation(id, position),
                 is_ambiguous,
-                former_end: at(&seen.ends),
+                previous_end: at(&discontinuity.ends),
             };
-            self.move_within(log, id, position)
+            self.relocate_one(log, id, position)
         });
         Ok(gaps.collect())
     }
 
-    fn move_within(&self, log: Log, id: &PartitionId, position: &mut Position) -> Option<Gap> {
+    fn relocate_one(&self, log: LogState, id: &PartitionId, position: &mut Position) -> Option<Gap> {
         position.relocate(log).map(|(cause, offsets)| kafka::gap(cause, &self.topics[id.0], id.1, offsets))
     }
 
     /// The first record of each partition that is later than all that were fetched. It blocks.
-    fn first_newer(&self, positions: &Positions) -> KafkaResult<Offsets> {
+    fn first_newer(&self, positions: &Positions) -> KafkaResult<PartitionOffsets> {
         let after = |position: &Position| position.checkpoint.millis?.checked_add(1).map(Offset::Offset);
-        self.look_up(positions.iter().filter_map(|(id, position)| Some((*id, after(position)?))))
+        self.list_offsets(positions.iter().filter_map(|(id, position)| Some((*id, after(position)?))))
     }
 
     /// Which of the partitions has a damaged batch at the offset that it was `fetched` to. It blocks.
-    pub(super) fn find_damage(
+    pub(super) fn find_corrupt_batch(
         &self,
         plan: &Plan,
-        fetched: Offsets,
+        fetched: PartitionOffsets,
     ) -> Result<Option<(PartitionId, Range<i64>)>, String> {
         let named = self.consumer.context().troubled_offset().unwrap_or_default();
         let mut likely = Vec::from_iter(fetched);
@@ -320,13 +338,13 @@ impl Client {
     }
 
     /// Checks that `topics` can be read, and finds the ends of `partitions`, paused or not. It blocks.
-    pub(super) fn probe(&self, topics: &[String], partitions: &[PartitionId]) -> Probe {
+    pub(super) fn probe(&self, topics: &[String], partitions: &[PartitionId]) -> ProbeResult {
         if let Err(cause) = topics.iter().try_for_each(|topic| self.check_topic(topic, partitions)) {
-            return (Offsets::new(), Err(cause));
+            return (PartitionOffsets::new(), Err(cause));
         }
-        let ends = match self.look_up(partitions.iter().map(|id| (*id, Offset::End))) {
+        let ends = match self.list_offsets(partitions.iter().map(|id| (*id, Offset::End))) {
             Ok(ends) => ends,
-            Err(error) => return (Offsets::new(), Err(self.unreachable(&error))),
+            Err(error) => return (PartitionOffsets::new(), Err(self.unreachable(&error))),
         };
         let silent = partitions.iter().find(|id| !ends.contains_key(id));
         let cause =
@@ -334,7 +352,7 @@ impl Client {
         (ends, cause.map_or(Ok(()), Err))
     }
 
-    fn check_topic(&self, topic: &str, ours: &[PartitionId]) -> Result<(), String> {
+    fn check_topic(&self, topic: &str, assigned: &[PartitionId]) -> Result<(), String> {
         let metadata = self.consumer.fetch_metadata(Some(topic), PROBE_TIMEOUT).map_err(|it| self.unreachable(&it))?;
         match metadata.topics().iter().find_map(|found| found.error()).map(Code::from) {
             None => {}
@@ -343,17 +361,17 @@ impl Client {
         }
         let partitions = metadata.topics().iter().flat_map(|found| found.partitions());
         let leaderless = partitions.filter(|it| it.leader() < 0).filter_map(|it| self.id(topic, it.id()));
-        match leaderless.filter(|id| ours.contains(id)).min() {
+        match leaderless.filter(|id| assigned.contains(id)).min() {
             Some((_, partition)) => Err(format!("partition {partition} of {topic} has no leader: start its brokers")),
             None => Ok(()),
         }
     }
 
     /// Asks the partitions' leaders for the start, the end, or the first record from a time on. It blocks.
-    fn look_up(&self, questions: impl Iterator<Item = (PartitionId, Offset)>) -> KafkaResult<Offsets> {
-        let list = self.list(questions);
+    fn list_offsets(&self, queries: impl Iterator<Item = (PartitionId, Offset)>) -> KafkaResult<PartitionOffsets> {
+        let list = self.list(queries);
         if list.count() == 0 {
-            return Ok(Offsets::new());
+            return Ok(PartitionOffsets::new());
         }
         Ok(self.offsets(&self.consumer.offsets_for_times(list, PROBE_TIMEOUT)?))
     }
@@ -396,11 +414,11 @@ impl Client {
         list
     }
 
-    fn bare_list(&self, partitions: &[PartitionId]) -> TopicPartitionList {
+    fn partition_list(&self, partitions: &[PartitionId]) -> TopicPartitionList {
         self.list(partitions.iter().map(|id| (*id, Offset::Invalid)))
     }
 
-    fn noted(&self, positions: &Positions) -> TopicPartitionList {
+    fn list_with_metadata(&self, positions: &Positions) -> TopicPartitionList {
         let list = self.list(positions.iter().map(|(id, position)| (*id, Offset::Offset(position.offset))));
         for (mut partition, position) in list.elements().into_iter().zip(positions.values()) {
             if let Some(metadata) = Some(position.metadata()).filter(|metadata| !metadata.is_empty()) {
@@ -410,7 +428,7 @@ impl Client {
         list
     }
 
-    fn offsets(&self, list: &TopicPartitionList) -> Offsets {
+    fn offsets(&self, list: &TopicPartitionList) -> PartitionOffsets {
         let known = list.elements().into_iter().filter_map(|it| match it.offset() {
             Offset::Offset(offset) if it.error().is_ok() => Some((self.id(it.topic(), it.partition())?, offset)),
             _ => None,

@@ -12,22 +12,22 @@ use std::{
 
 use super::{
     backlog::PartitionId,
-    checkpoint::{Checkpoint, Stamp},
-    client::Offsets,
+    checkpoint::{Checkpoint, RecordStamp},
+    client::PartitionOffsets,
 };
 
 /// How long a damaged batch holds its partition before a new client tries again, perhaps from another replica.
-const RETRY_DAMAGE: Duration = Duration::from_secs(300);
+const CORRUPT_RETRY_INTERVAL: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub(super) struct Continuity {
     /// Also of partitions that were revoked, as they are when their topic is deleted.
     partitions: BTreeMap<PartitionId, Partition>,
     /// Set once a position is in doubt.
-    pub(super) broken: Option<Break>,
+    pub(super) discontinuity: Option<Discontinuity>,
     /// While the partition of a damaged batch is being looked for, the client must not be polled.
     pub(super) is_searching: bool,
-    damaged: BTreeMap<PartitionId, (Range<i64>, Instant)>,
+    corrupt: BTreeMap<PartitionId, (Range<i64>, Instant)>,
 }
 
 #[derive(Default)]
@@ -41,11 +41,11 @@ struct Partition {
 
 /// What was known when a position came into doubt.
 #[derive(Clone)]
-pub(super) struct Break {
+pub(super) struct Discontinuity {
     /// The client's positions, which from then on pass records that are not taken.
-    pub(super) fetched: Offsets,
+    pub(super) fetched: PartitionOffsets,
     pub(super) truncation: Option<Range<i64>>,
-    pub(super) ends: Offsets,
+    pub(super) ends: PartitionOffsets,
     pub(super) cause: String,
     pub(super) at: Instant,
 }
@@ -59,7 +59,7 @@ impl Continuity {
     }
 
     pub(super) fn release(&mut self, id: &PartitionId) {
-        self.damaged.remove(id);
+        self.corrupt.remove(id);
     }
 
     /// Tells whether the partition's topic is still the one that was read. `topic_id` is asked only after a change.
@@ -81,10 +81,10 @@ impl Continuity {
         true
     }
 
-    pub(super) fn note_record(&mut self, id: &PartitionId, offset: i64, millis: Option<i64>) {
+    pub(super) fn observe_record(&mut self, id: &PartitionId, offset: i64, millis: Option<i64>) {
         if let Some(partition) = self.partitions.get_mut(id) {
             partition.checkpoint.millis = partition.checkpoint.millis.max(millis);
-            partition.checkpoint.last = Some(Stamp::new(offset, millis));
+            partition.checkpoint.last = Some(RecordStamp::new(offset, millis));
         }
     }
 
@@ -96,20 +96,20 @@ impl Continuity {
         self.partitions.get(id).map(|partition| partition.checkpoint.clone()).unwrap_or_default()
     }
 
-    pub(super) fn add_damage(&mut self, id: PartitionId, offsets: Range<i64>, now: Instant) {
-        self.damaged.insert(id, (offsets, now));
+    pub(super) fn add_corrupt_batch(&mut self, id: PartitionId, offsets: Range<i64>, now: Instant) {
+        self.corrupt.insert(id, (offsets, now));
     }
 
-    pub(super) fn is_damaged(&self, id: &PartitionId) -> bool {
-        self.damaged.contains_key(id)
+    pub(super) fn is_corrupt(&self, id: &PartitionId) -> bool {
+        self.corrupt.contains_key(id)
     }
 
-    pub(super) fn first_damage(&self) -> Option<(PartitionId, Range<i64>)> {
-        self.damaged.first_key_value().map(|(id, (offsets, _))| (*id, offsets.clone()))
+    pub(super) fn first_corrupt_batch(&self) -> Option<(PartitionId, Range<i64>)> {
+        self.corrupt.first_key_value().map(|(id, (offsets, _))| (*id, offsets.clone()))
     }
 
     pub(super) fn is_retry_due(&self, now: Instant) -> bool {
-        self.damaged.values().any(|(_, since)| now >= *since + RETRY_DAMAGE)
+        self.corrupt.values().any(|(_, since)| now >= *since + CORRUPT_RETRY_INTERVAL)
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::backlog::PartitionId;
 
 /// For the last commit, and again for leaving the group.
-pub(super) const FAREWELL: Duration = Duration::from_secs(5);
+pub(super) const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// `R` is the rebalance that a revocation has to answer.
 pub(super) struct Handovers<R> {
@@ -27,7 +27,7 @@ struct Handover {
 #[derive(Clone, Copy, PartialEq)]
 enum Commit {
     Due,
-    UnderWay,
+    InProgress,
     /// Due again at the next tick.
     Failed,
     Done,
@@ -74,11 +74,11 @@ impl<R> Handovers<R> {
     ) -> Option<Step<R>> {
         if let Some(leaving) = self.leaving.as_ref().filter(|leaving| leaving.partitions.iter().all(&is_idle)) {
             let now = now();
-            if now >= *self.leave_by.get_or_insert(now + FAREWELL) {
+            if now >= *self.leave_by.get_or_insert(now + CLOSE_TIMEOUT) {
                 return Some(if leaving.commit == Commit::Done { Step::Leave } else { Step::LeaveUncommitted });
             }
         }
-        if self.all().any(|handover| handover.commit == Commit::UnderWay) {
+        if self.all().any(|handover| handover.commit == Commit::InProgress) {
             return None;
         }
         let first = self.revoking.as_mut().map(|(handover, _)| handover).or(self.leaving.as_mut())?;
@@ -86,9 +86,9 @@ impl<R> Handovers<R> {
             return None;
         }
         match first.commit {
-            Commit::UnderWay | Commit::Failed => None,
+            Commit::InProgress | Commit::Failed => None,
             Commit::Due => {
-                first.commit = Commit::UnderWay;
+                first.commit = Commit::InProgress;
                 Some(Step::Commit)
             }
             Commit::Done => Some(match self.revoking.take() {
@@ -99,10 +99,10 @@ impl<R> Handovers<R> {
     }
 
     /// Only the last commit is repeated: the group refuses it while others join or leave, which is soon over.
-    pub(super) fn on_commit(&mut self, worth_repeating: bool) {
+    pub(super) fn on_commit(&mut self, should_retry: bool) {
         match (&mut self.revoking, &mut self.leaving) {
-            (Some((revoking, _)), _) if revoking.commit == Commit::UnderWay => revoking.commit = Commit::Done,
-            (_, Some(leaving)) => leaving.commit = if worth_repeating { Commit::Failed } else { Commit::Done },
+            (Some((revoking, _)), _) if revoking.commit == Commit::InProgress => revoking.commit = Commit::Done,
+            (_, Some(leaving)) => leaving.commit = if should_retry { Commit::Failed } else { Commit::Done },
             _ => {}
         }
     }
@@ -118,7 +118,7 @@ impl<R> Handovers<R> {
         self.all().filter(move |handover| now >= handover.abort_at).flat_map(|handover| &handover.partitions)
     }
 
-    pub(super) fn take_unanswered(&mut self) -> Option<R> {
+    pub(super) fn take_pending(&mut self) -> Option<R> {
         self.revoking.take().map(|(_, rebalance)| rebalance)
     }
 
@@ -142,9 +142,9 @@ mod tests {
     fn a_revocation_is_answered_after_its_partitions_have_drained_and_one_commit_has_ended() {
         let (mut handovers, now) = (Handovers::new(), Instant::now());
         assert_eq!(when_idle(&mut handovers, now), None);
-        handovers.revoke(vec![A], now + FAREWELL, ());
+        handovers.revoke(vec![A], now + CLOSE_TIMEOUT, ());
         assert_eq!(handovers.next_step(|id| *id != A, || now), None);
-        assert_eq!([now, now + FAREWELL].map(|at| handovers.overdue(at).count()), [0, 1]);
+        assert_eq!([now, now + CLOSE_TIMEOUT].map(|at| handovers.overdue(at).count()), [0, 1]);
         assert_eq!(handovers.next_step(|id| *id == A, || now), Some(Step::Commit));
         assert_eq!(when_idle(&mut handovers, now), None);
         handovers.on_commit(true);
@@ -181,11 +181,11 @@ mod tests {
             }
             handovers.leave(vec![A, B], start);
             assert_eq!(handovers.next_step(|_| false, || start), None);
-            let drained = start + FAREWELL * 2;
+            let drained = start + CLOSE_TIMEOUT * 2;
             assert_eq!(when_idle(&mut handovers, drained), Some(Step::Commit));
-            assert_eq!(when_idle(&mut handovers, drained + FAREWELL / 2), None);
-            assert_eq!(when_idle(&mut handovers, drained + FAREWELL), Some(Step::LeaveUncommitted));
-            assert_eq!(handovers.take_unanswered().is_some(), revoked);
+            assert_eq!(when_idle(&mut handovers, drained + CLOSE_TIMEOUT / 2), None);
+            assert_eq!(when_idle(&mut handovers, drained + CLOSE_TIMEOUT), Some(Step::LeaveUncommitted));
+            assert_eq!(handovers.take_pending().is_some(), revoked);
         }
     }
 }

@@ -23,7 +23,7 @@ struct Families {
     duration: HistogramVec,
     gauges: [GaugeVec; 5],
     /// A member may still be draining when its successor starts.
-    users: Mutex<HashMap<[String; 3], usize>>,
+    ref_counts: Mutex<HashMap<[String; 3], usize>>,
 }
 
 static FAMILIES: LazyLock<Families> = LazyLock::new(|| {
@@ -45,7 +45,7 @@ static FAMILIES: LazyLock<Families> = LazyLock::new(|| {
             ("weir_kafka_buffer_bytes", "Memory taken by records that wait or are in flight."),
         ]
         .map(|(name, help)| register_gauge_vec!(name, help, &LABELS).expect("a valid gauge")),
-        users: Mutex::default(),
+        ref_counts: Mutex::default(),
     }
 });
 
@@ -77,8 +77,8 @@ impl Metrics {
     pub(super) fn new((kind, subject): &(Kind, Object)) -> Self {
         let labels = [subject.key.namespace.clone(), kind.name.to_string(), subject.key.name.clone()];
         let [namespace, kind, name] = labels.each_ref().map(String::as_str);
-        let mut users = FAMILIES.users.lock();
-        *users.entry(labels.clone()).or_default() += 1;
+        let mut ref_counts = FAMILIES.ref_counts.lock();
+        *ref_counts.entry(labels.clone()).or_default() += 1;
         let [lag, oldest, in_flight, waiting, buffered] =
             FAMILIES.gauges.each_ref().map(|it| it.with_label_values(&labels));
         Self {
@@ -104,12 +104,12 @@ impl Metrics {
 
 impl Drop for Metrics {
     fn drop(&mut self) {
-        let (mut users, labels) = (FAMILIES.users.lock(), &self.labels);
-        if let Some(count @ 2..) = users.get_mut(labels) {
+        let (mut ref_counts, labels) = (FAMILIES.ref_counts.lock(), &self.labels);
+        if let Some(count @ 2..) = ref_counts.get_mut(labels) {
             *count -= 1;
             return;
         }
-        users.remove(labels);
+        ref_counts.remove(labels);
         let [namespace, kind, name] = labels.each_ref().map(String::as_str);
         OUTCOMES.iter().for_each(|outcome| _ = FAMILIES.records.remove_label_values(&[namespace, kind, name, outcome]));
         FAMILIES.gauges.iter().for_each(|gauge| _ = gauge.remove_label_values(labels));

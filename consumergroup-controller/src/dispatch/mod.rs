@@ -1,18 +1,18 @@
 //! The dispatcher: one member of a Kafka group for each Consumer that is bound to this pod.
 
-mod ahead;
 mod backlog;
 mod checkpoint;
 mod client;
+mod completed;
 mod continuity;
-mod flight;
+mod deliver;
 mod handover;
 mod health;
 mod member;
 mod metrics;
-mod orders;
-mod pace;
 mod plan;
+mod plan_watch;
+mod rate_limiter;
 mod reply;
 mod reread;
 mod session;
@@ -39,7 +39,7 @@ use shared::{
 
 use self::{
     member::Member,
-    plan::{Planner, Wanted},
+    plan::{Desired, Planner},
 };
 use crate::api::{CONSUMER, DISPATCHER_LABEL, Report, State};
 
@@ -67,7 +67,7 @@ struct Dispatcher {
     pod_uid: String,
     planner: Planner,
     network: Network,
-    buffer: Arc<MemoryBudget>,
+    budget: Arc<MemoryBudget>,
     consumers: Store,
     members: Mutex<HashMap<Key, Arc<Member>>>,
 }
@@ -84,7 +84,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         pod_uid: flags.pod_uid,
         planner,
         network,
-        buffer: MemoryBudget::new(usize::from(flags.buffer_mib) << 20),
+        budget: MemoryBudget::new(usize::from(flags.buffer_mib) << 20),
         consumers: consumers.clone(),
         members: Mutex::default(),
     });
@@ -110,13 +110,13 @@ impl Dispatcher {
             }
         };
         match self.planner.plan(pass, &consumer, &member.tokens, &member.http).await {
-            Ok(Wanted::Run(plan)) => member.want(Some(plan)),
-            Ok(Wanted::Stop) => member.want(None),
-            Ok(Wanted::Unchanged) => return Ok(()),
+            Ok(Desired::Run(plan)) => member.set_plan(Some(plan)),
+            Ok(Desired::Stop) => member.set_plan(None),
+            Ok(Desired::Unchanged) => return Ok(()),
             Err(failure) => {
                 // What runs goes on while the API server is away.
                 if !failure.is_transient() {
-                    member.want(None);
+                    member.set_plan(None);
                 }
                 let state = State::Failing(failure.message.clone());
                 self.report(&consumer, consumer.generation, state, member.gaps()).await?;
@@ -132,7 +132,7 @@ impl Dispatcher {
         Ok(match self.members.lock().entry(key) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(new) => {
-                new.insert(Arc::new(Member::start(&self.process, self.buffer.clone(), self.network)?)).clone()
+                new.insert(Arc::new(Member::start(&self.process, self.budget.clone(), self.network)?)).clone()
             }
         })
     }

@@ -34,7 +34,7 @@ use crate::{
 const DEFAULT_IN_FLIGHT: u32 = 50;
 const MAX_REPLY_BYTES: usize = 1 << 20;
 
-pub(super) enum Wanted {
+pub(super) enum Desired {
     Run(Arc<Plan>),
     Stop,
     /// The controller has not resolved the present spec yet.
@@ -97,21 +97,21 @@ impl Planner {
         consumer: &Object,
         tokens: &Tokens,
         http: &delivery::Client,
-    ) -> Result<Wanted, Failure> {
+    ) -> Result<Desired, Failure> {
         if consumer.deleting {
-            return Ok(Wanted::Stop);
+            return Ok(Desired::Stop);
         }
         // Addresses come from status alone, because there the admin's limits on sinks have been applied.
         let status = Status::<ConsumerStatus>::of(consumer);
         if !status.is_current(consumer)
             || status.condition(CONTRACT).is_none_or(|it| it.status == ConditionStatus::Unknown)
         {
-            return Ok(Wanted::Unchanged);
+            return Ok(Desired::Unchanged);
         }
         let spec: ConsumerSpec = consumer.parse("spec")?;
         let own_pod = Key::new(self.process.namespace(), self.process.pod_name());
         let Some(subscriber) = status.fields.subscriber().filter(|_| spec.pod() == Some(own_pod)) else {
-            return Ok(Wanted::Stop);
+            return Ok(Desired::Stop);
         };
         let Checked { servers, policy, filter } = spec.check("spec")?;
         let options = Options::parse(&consumer.annotations)?;
@@ -125,19 +125,20 @@ impl Planner {
             let uid = status.fields.annotations.get(OIDC_ACCOUNT).ok_or_else(unchecked)?.clone();
             Ok(Account { key: Key::new(namespace, name), uid })
         });
-        let mut sender = Sender { planner: self, pass, account, tokens, http, expires: None };
+        let mut endpoints = EndpointBuilder { planner: self, pass, account, tokens, http, expires: None };
         let dead_letter_sink = match status.fields.dead_letter_sink() {
-            Some(address) => Some(sender.endpoint(address).await?),
+            Some(address) => Some(endpoints.endpoint(address).await?),
             None => None,
         };
-        let mut route = Route { sink: sender.endpoint(subscriber).await?, dead_letter_sink, policy, response_limit: 0 };
+        let mut route =
+            Route { sink: endpoints.endpoint(subscriber).await?, dead_letter_sink, policy, response_limit: 0 };
         let replies = match (spec.reply_to(), stored(&status.fields.annotations, REPLY_ADDRESS)) {
             (ReplyTo::Nowhere, _) => Replies::Ignored,
             (ReplyTo::Topic, _) => Replies::ToTopic,
             (ReplyTo::Url(_), Some(to)) => {
-                Replies::ToUrl(Route { sink: sender.endpoint(to).await?, ..route.clone() }.into())
+                Replies::ToUrl(Route { sink: endpoints.endpoint(to).await?, ..route.clone() }.into())
             }
-            (ReplyTo::Url(_), None) => return Ok(Wanted::Unchanged),
+            (ReplyTo::Url(_), None) => return Ok(Desired::Unchanged),
         };
         route.response_limit = if matches!(replies, Replies::Ignored) { 0 } else { MAX_REPLY_BYTES };
 
@@ -149,9 +150,9 @@ impl Planner {
         let mut seen = HashSet::new();
         let topics = spec.topics.iter().filter(|topic| seen.insert(*topic)).cloned().collect();
         let properties = client::properties(&spec, self.process.pod_name(), options.properties);
-        Ok(Wanted::Run(Arc::new(Plan {
+        Ok(Desired::Run(Arc::new(Plan {
             generation: consumer.generation,
-            expires: sender.expires,
+            expires: endpoints.expires,
             connection,
             limits: Limits {
                 ordered: spec.is_ordered(),
@@ -179,7 +180,7 @@ impl Planner {
     }
 }
 
-struct Sender<'a> {
+struct EndpointBuilder<'a> {
     planner: &'a Planner,
     pass: &'a Pass,
     /// The error stands for an account that the controller has not vouched for.
@@ -189,7 +190,7 @@ struct Sender<'a> {
     expires: Option<Instant>,
 }
 
-impl Sender<'_> {
+impl EndpointBuilder<'_> {
     async fn endpoint(&mut self, address: Address) -> Result<Endpoint, Failure> {
         let is_tls = address.url.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https:"));
         let trusted =

@@ -43,13 +43,13 @@ impl TopicReplies {
     }
 
     fn producer(&self, connection: &Connection) -> Result<Producer, String> {
-        let mut kept = self.0.lock();
-        if let Some((_, producer)) = kept.as_ref().filter(|(made_for, _)| made_for == connection) {
+        let mut cached = self.0.lock();
+        if let Some((_, producer)) = cached.as_ref().filter(|(made_for, _)| made_for == connection) {
             return Ok(producer.clone());
         }
         let producer: FutureProducer<Context> = connection.client(PROPERTIES, connection.context())?;
         let producer = Arc::new(BoundedDrop::from(producer));
-        *kept = Some((connection.clone(), producer.clone()));
+        *cached = Some((connection.clone(), producer.clone()));
         Ok(producer)
     }
 }

@@ -14,15 +14,15 @@ use kafka::{
     },
 };
 
-use super::{backlog::PartitionId, checkpoint::Stamp, client::Offsets, plan::Plan};
+use super::{backlog::PartitionId, checkpoint::RecordStamp, client::PartitionOffsets, plan::Plan};
 
 /// The record that was read last, and the one after it.
 const RECORDS: usize = 2;
 
-type Found = BTreeMap<PartitionId, Vec<Stamp>>;
+type Found = BTreeMap<PartitionId, Vec<RecordStamp>>;
 
 /// The first two records from each of `offsets` on, as far as they exist and come in time. It blocks.
-pub(super) fn records(plan: &Plan, offsets: &Offsets, within: Duration) -> Found {
+pub(super) fn records(plan: &Plan, offsets: &PartitionOffsets, within: Duration) -> Found {
     let (mut found, deadline) = (Found::new(), Instant::now() + within);
     if offsets.is_empty() {
         return found;
@@ -57,7 +57,7 @@ pub(super) fn records(plan: &Plan, offsets: &Offsets, within: Duration) -> Found
 fn read_topic(
     consumer: &BaseConsumer<Context>,
     (index, topic): (usize, &String),
-    offsets: &Offsets,
+    offsets: &PartitionOffsets,
     deadline: Instant,
     found: &mut Found,
 ) -> KafkaResult<bool> {
@@ -73,7 +73,7 @@ fn read_topic(
         let done = match consumer.poll(Duration::from_millis(100)) {
             Some(Ok(record)) if record.topic() == topic && open.contains(&record.partition()) => {
                 let stamps = found.entry((index, record.partition())).or_default();
-                stamps.push(Stamp::new(record.offset(), record.timestamp().to_millis()));
+                stamps.push(RecordStamp::new(record.offset(), record.timestamp().to_millis()));
                 (stamps.len() == RECORDS).then(|| record.partition())
             }
             Some(Err(KafkaError::PartitionEOF(partition))) => Some(partition),

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 /// Of the hour that a token lasts. The rest bridges an outage of the API server.
 const RENEW_AFTER: Duration = Duration::from_secs(20 * 60);
 const USABLE_FOR: Duration = Duration::from_secs(55 * 60);
-const AFTER_FAILURE: Duration = Duration::from_secs(15);
+const RETRY_DELAY: Duration = Duration::from_secs(15);
 
 /// A ServiceAccount that the controller lets the Consumer use.
 pub(super) struct Account {
@@ -31,14 +31,14 @@ impl Tokens {
         audience: &str,
     ) -> Result<(String, Instant), Failure> {
         let slot = (account.uid.clone(), audience.to_owned());
-        let kept = self.0.lock().get(&slot).cloned();
+        let cached = self.0.lock().get(&slot).cloned();
         // A member that has a token goes on with it. One that has none must not go on without.
-        let failure = if kept.is_some() { Failure::retry } else { Failure::stalled };
-        let (at, token) = match kept.filter(|(at, _)| at.elapsed() < RENEW_AFTER) {
-            Some(kept) => kept,
+        let failure = if cached.is_some() { Failure::retry } else { Failure::stalled };
+        let (at, token) = match cached.filter(|(at, _)| at.elapsed() < RENEW_AFTER) {
+            Some(cached) => cached,
             None => {
                 let failed = |cause: Failure| {
-                    pass.requeue_after(AFTER_FAILURE);
+                    pass.requeue_after(RETRY_DELAY);
                     failure("ConsumerBinding", format!("no OIDC token: {}", cause.message))
                 };
                 (Instant::now(), oidc::mint(cluster, &account.key, audience).await.map_err(failed)?)

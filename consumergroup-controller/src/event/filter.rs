@@ -8,10 +8,10 @@ use crate::api::Strings;
 
 /// The default lets everything pass.
 #[derive(Default)]
-pub(crate) struct Filter(Vec<Test>);
+pub(crate) struct Filter(Vec<Predicate>);
 
-enum Test {
-    Attribute { name: String, value: String, holds: fn(&str, &str) -> bool },
+enum Predicate {
+    Attribute { name: String, value: String, matches: fn(&str, &str) -> bool },
     Any(Vec<Filter>),
     Not(Filter),
     Sql(Expression),
@@ -47,39 +47,40 @@ impl Filter {
     }
 
     fn compile(spec: &Spec) -> Result<Self, String> {
-        let mut tests: Vec<_> = compare(&spec.exact, |a, b| a == b).collect();
-        tests.extend(compare(&spec.prefix, |a, b| a.starts_with(b)));
-        tests.extend(compare(&spec.suffix, |a, b| a.ends_with(b)));
+        let mut predicates: Vec<_> = compare(&spec.exact, |a, b| a == b).collect();
+        predicates.extend(compare(&spec.prefix, |a, b| a.starts_with(b)));
+        predicates.extend(compare(&spec.suffix, |a, b| a.ends_with(b)));
         for inner in &spec.all {
-            tests.extend(Self::compile(inner)?.0);
+            predicates.extend(Self::compile(inner)?.0);
         }
         if !spec.any.is_empty() {
-            tests.push(Test::Any(spec.any.iter().map(Self::compile).collect::<Result<_, _>>()?));
+            predicates.push(Predicate::Any(spec.any.iter().map(Self::compile).collect::<Result<_, _>>()?));
         }
         if let Some(inner) = &spec.not {
-            tests.push(Test::Not(Self::compile(inner)?));
+            predicates.push(Predicate::Not(Self::compile(inner)?));
         }
         if !spec.cesql.is_empty() {
-            tests.push(Test::Sql(Expression::parse(&spec.cesql).map_err(|problem| format!("cesql: {problem}"))?));
+            predicates
+                .push(Predicate::Sql(Expression::parse(&spec.cesql).map_err(|problem| format!("cesql: {problem}"))?));
         }
-        Ok(Self(tests))
+        Ok(Self(predicates))
     }
 
     pub(crate) fn passes(&self, event: &Event) -> bool {
-        self.0.iter().all(|test| match test {
-            Test::Attribute { name, value, holds } => event.get(name).is_some_and(|found| holds(found, value)),
-            Test::Any(filters) => filters.iter().any(|filter| filter.passes(event)),
-            Test::Not(filter) => !filter.passes(event),
-            Test::Sql(expression) => expression.holds(event),
+        self.0.iter().all(|predicate| match predicate {
+            Predicate::Attribute { name, value, matches } => event.get(name).is_some_and(|found| matches(found, value)),
+            Predicate::Any(filters) => filters.iter().any(|filter| filter.passes(event)),
+            Predicate::Not(filter) => !filter.passes(event),
+            Predicate::Sql(expression) => expression.matches(event),
         })
     }
 }
 
-fn compare(values: &Strings, holds: fn(&str, &str) -> bool) -> impl Iterator<Item = Test> {
-    values.iter().map(move |(name, value)| Test::Attribute {
+fn compare(values: &Strings, matches: fn(&str, &str) -> bool) -> impl Iterator<Item = Predicate> {
+    values.iter().map(move |(name, value)| Predicate::Attribute {
         name: name.to_ascii_lowercase(),
         value: value.clone(),
-        holds,
+        matches,
     })
 }
 

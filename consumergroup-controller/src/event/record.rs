@@ -24,7 +24,7 @@ pub(crate) struct Record {
 
 impl Record {
     /// Roughly what it takes in memory.
-    pub(crate) fn weight(&self) -> usize {
+    pub(crate) fn memory_size(&self) -> usize {
         let headers: usize = self.headers.iter().map(|(name, value)| 96 + name.len() + value.len()).sum();
         192 + self.key.len() + self.value.len() + headers
     }

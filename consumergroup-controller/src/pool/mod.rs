@@ -1,9 +1,9 @@
 //! A pool is a StatefulSet of dispatchers and the groups that run on it.
 //!
 //! One loop for each pool places all its groups together and sizes the StatefulSet, so no two decisions can claim
-//! the same room. A group's own pass only carries out its [`Plan`].
+//! the same room. A group's own pass only carries out its [`Schedule`].
 
-mod planner;
+mod controller;
 mod pods;
 mod policy;
 
@@ -17,7 +17,7 @@ use shared::{
     queue::{self, Notifier, RunsOn},
 };
 
-use self::planner::Planner;
+use self::controller::PoolController;
 pub(crate) use self::pods::{POOL_LABEL, is_pod_ready};
 use crate::{api::Placed, settings::Settings};
 
@@ -92,7 +92,7 @@ impl PoolKind {
 
 /// Where one group is to run.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Plan {
+pub(crate) struct Schedule {
     /// What the group wanted when the plan was made.
     pub(crate) wanted: u32,
     pub(crate) placements: Vec<Placed>,
@@ -104,28 +104,28 @@ pub(crate) struct Plan {
 pub(crate) enum Shortfall {
     /// Pods are on their way.
     Waiting(String),
-    NoRoom(String),
+    NoCapacity(String),
 }
 
 /// The plans of one pool, by the UID of the group.
 #[derive(Default)]
-struct Plans {
-    plans: Mutex<HashMap<String, Plan>>,
+struct Schedules {
+    schedules: Mutex<HashMap<String, Schedule>>,
     changed: Notifier<String>,
 }
 
-impl Plans {
-    fn publish(&self, new: HashMap<String, Plan>) {
-        let mut plans = self.plans.lock();
-        let changed = new.iter().filter(|(uid, plan)| plans.get(*uid) != Some(plan));
+impl Schedules {
+    fn publish(&self, new: HashMap<String, Schedule>) {
+        let mut schedules = self.schedules.lock();
+        let changed = new.iter().filter(|(uid, schedule)| schedules.get(*uid) != Some(schedule));
         let changed: Vec<_> = changed.map(|(uid, _)| uid.clone()).collect();
-        *plans = new;
-        drop(plans);
+        *schedules = new;
+        drop(schedules);
         changed.iter().for_each(|uid| self.changed.notify(uid));
     }
 }
 
-pub(crate) struct Pools(HashMap<PoolKind, Arc<Plans>>);
+pub(crate) struct Pools(HashMap<PoolKind, Arc<Schedules>>);
 
 impl Pools {
     /// `groups` must be indexed by [`PoolKind::name`].
@@ -141,24 +141,25 @@ impl Pools {
             if pools.contains_key(kind) {
                 continue;
             }
-            let plans = Arc::<Plans>::default();
-            pools.insert(*kind, plans.clone());
-            let planner = Arc::new(Planner::new(process, *kind, flags.clone(), settings, groups, pods, plans).await);
+            let schedules = Arc::<Schedules>::default();
+            pools.insert(*kind, schedules.clone());
+            let controller =
+                Arc::new(PoolController::new(process, *kind, flags.clone(), settings, groups, pods, schedules).await);
             queue::singleton(process, &kind.stateful_set(&flags.pool_prefix), RunsOn::Leader, move |pass| {
-                let planner = planner.clone();
-                async move { planner.run(&pass).await }
+                let controller = controller.clone();
+                async move { controller.run(&pass).await }
             });
         }
         Self(pools)
     }
 
     /// `None` until the pool has seen that the group wants this many. `pass` reruns when the plan changes.
-    pub(crate) fn plan(&self, pass: &Pass, group: &Object, wanted: u32) -> Result<Option<Plan>, Failure> {
+    pub(crate) fn schedule(&self, pass: &Pass, group: &Object, wanted: u32) -> Result<Option<Schedule>, Failure> {
         let kind = PoolKind::of(group)?;
         let pool = self.0.get(&kind).ok_or_else(|| {
             Failure::stalled("Schedule", format!("its pool is off: add {} to the chart's value pools", kind.name()))
         })?;
         pool.changed.subscribe(pass, group.uid.clone());
-        Ok(pool.plans.lock().get(&group.uid).filter(|plan| plan.wanted == wanted).cloned())
+        Ok(pool.schedules.lock().get(&group.uid).filter(|schedule| schedule.wanted == wanted).cloned())
     }
 }

@@ -46,19 +46,19 @@ pub(crate) fn is_pod_ready(pod: &Object) -> bool {
 }
 
 /// Readiness does not count: a pod that restarts keeps its groups.
-pub(super) async fn assess(pass: &Pass, nodes: &Lookup, pod: Option<&Object>) -> Result<Pod, Failure> {
+pub(super) async fn schedulability(pass: &Pass, nodes: &Lookup, pod: Option<&Object>) -> Result<Pod, Failure> {
     let Some(pod) = pod else { return Ok(Pod::Pending) };
     let PodSpec { node_name } = pod.parse("spec")?;
     if node_name.is_empty() {
         return Ok(Pod::Pending);
     }
-    let Some(node) = nodes.get(pass, &NODE, &Key::new("", &node_name)).await? else { return Ok(Pod::Barred) };
+    let Some(node) = nodes.get(pass, &NODE, &Key::new("", &node_name)).await? else { return Ok(Pod::Unschedulable) };
     let NodeSpec { unschedulable, taints } = node.parse("spec")?;
     if unschedulable
         || taints.iter().any(|taint| taint.key == "node.kubernetes.io/unreachable")
         || pod.annotations.get("eventing.knative.dev/unschedulable").is_some_and(|value| value == "true")
     {
-        return Ok(Pod::Barred);
+        return Ok(Pod::Unschedulable);
     }
     let zone = node.labels.get("topology.kubernetes.io/zone").map_or("unknown", String::as_str);
     Ok(Pod::Schedulable { node: node_name, zone: zone.to_owned() })

@@ -10,15 +10,15 @@ use shared::{Failure, Object, Pass};
 use crate::api::{Auth, Configs, ConsumerSpec};
 
 /// What a connection was allowed for: the servers and the group, the credentials, and the topics.
-type Purpose = (Configs, Option<Auth>, Vec<String>);
+type ConnectionKey = (Configs, Option<Auth>, Vec<String>);
 
 pub(crate) struct Connections {
     connector: Arc<Connector>,
     /// By the group's UID.
-    last: Mutex<HashMap<String, (Purpose, Connection)>>,
+    last: Mutex<HashMap<String, (ConnectionKey, Connection)>>,
 }
 
-fn purpose(spec: &ConsumerSpec) -> Purpose {
+fn connection_key(spec: &ConsumerSpec) -> ConnectionKey {
     (spec.configs.clone(), spec.auth.clone(), spec.topics.clone())
 }
 
@@ -37,7 +37,7 @@ impl Connections {
         let connection =
             self.connector.resolve_for(pass, &group.key.namespace, servers, spec.auth(), &spec.topics).await?;
         if spec.auth.is_some() {
-            self.last.lock().insert(group.uid.clone(), (purpose(spec), connection.clone()));
+            self.last.lock().insert(group.uid.clone(), (connection_key(spec), connection.clone()));
         }
         Ok(connection)
     }
@@ -50,7 +50,7 @@ impl Connections {
         spec: &ConsumerSpec,
     ) -> Result<Connection, Failure> {
         resolved.or_else(|failure| match self.last.lock().get(&group.uid) {
-            Some((then, last)) if failure.reason == Connector::AUTH_SECRET && *then == purpose(spec) => {
+            Some((key, last)) if failure.reason == Connector::AUTH_SECRET && *key == connection_key(spec) => {
                 Ok(last.clone())
             }
             _ => Err(failure),

@@ -129,7 +129,7 @@ impl ConsumerReconciler {
             status.annotations.insert(REPLY_ADDRESS.to_owned(), text.to_string());
             addresses.push(address);
         }
-        let account = self.identities.vouch(pass, consumer, spec, &addresses).await?;
+        let account = self.identities.authorize(pass, consumer, spec, &addresses).await?;
         status.annotations.extend(account.map(|uid| (OIDC_ACCOUNT.to_owned(), uid)));
         Ok(status)
     }

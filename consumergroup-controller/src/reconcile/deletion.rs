@@ -19,7 +19,7 @@ pub(super) const REASON: &str = "DeleteConsumerGroupOffset";
 pub(crate) struct Deletion {
     pub(crate) process: Process,
     pub(crate) cluster_uid: Arc<str>,
-    /// Both are indexed by [`claim`].
+    /// Both are indexed by [`group_id_term`].
     pub(crate) groups: Store,
     pub(crate) sources: Store,
     /// For a cluster that cannot be reached.
@@ -27,12 +27,12 @@ pub(crate) struct Deletion {
 }
 
 /// The index term of the objects that use a Kafka group. Servers have many spellings, so they do not count.
-pub(crate) fn claim(group_id: &str) -> String {
+pub(crate) fn group_id_term(group_id: &str) -> String {
     format!("group.id={group_id}")
 }
 
 /// Whether the id itself says that it is not this group's. That holds also while its real owner is deleted.
-fn is_anothers(group: &Object, id: &str) -> bool {
+fn is_foreign_id(group: &Object, id: &str) -> bool {
     id.starts_with(PROCESSOR_PREFIX) || api::namespace_of_generated(id).is_some_and(|of| of != group.key.namespace)
 }
 
@@ -47,12 +47,12 @@ fn task(group: &Object, id: &str, topics: &[String], cluster_uid: &str) -> Optio
     if wants_deletion(group) {
         return Some(Task::DeleteGroup);
     }
-    let records = Status::<ConsumerStatus>::of(group).fields.annotations;
-    let saved = api::stored::<SavedOffsets>(&records, SavedOffsets::ANNOTATION);
+    let annotations = Status::<ConsumerStatus>::of(group).fields.annotations;
+    let saved = api::stored::<SavedOffsets>(&annotations, SavedOffsets::ANNOTATION);
     let saved = saved.filter(|saved| saved.group == id && !saved.offsets.is_empty());
     let source = owner::controller(group).filter(|owner| owner.kind == SOURCE.name && api::is_from_uid(id));
     let copy_to = source.map(|it| api::generated_group(cluster_uid, &Key::new(&group.key.namespace, &it.name)));
-    (saved.is_some() || copy_to.is_some()).then(|| Task::Keep { saved, copy_to, topics: topics.to_vec() })
+    (saved.is_some() || copy_to.is_some()).then(|| Task::PreserveOffsets { saved, copy_to, topics: topics.to_vec() })
 }
 
 /// Whether the deletion of `group` changes what its successor finds in Kafka.
@@ -73,7 +73,7 @@ impl Deletion {
         let id = template.spec.configs.group_id();
         let Some(task) = task(group, id, &template.spec.topics, &self.cluster_uid) else { return Ok(()) };
         let deletes = task == Task::DeleteGroup;
-        if deletes && self.is_claimed(pass, group, id).await? {
+        if deletes && self.is_in_use(pass, group, id).await? {
             return Ok(());
         }
         let Ok(servers) = template.spec.configs.servers("spec") else { return Ok(()) };
@@ -81,7 +81,7 @@ impl Deletion {
         let cause = match connections.or_last(resolved, group, &template.spec) {
             // rdkafka's admin client cannot fetch a token. The offsets expire by themselves.
             Ok(connection) if deletes && connection.auth().mechanism() == Some(Mechanism::Msk) => return Ok(()),
-            Ok(connection) if deletes && !connection.has_own_login() && is_anothers(group, id) => {
+            Ok(connection) if deletes && !connection.has_own_login() && is_foreign_id(group, id) => {
                 let message =
                     format!("Kafka group {id} stays: its id is that of another namespace or of a StreamProcessor");
                 self.process.events().warning(&GROUP, group, "KafkaGroupLeft", &message);
@@ -128,7 +128,9 @@ impl Deletion {
         };
         // Another namespace cannot block the replay of a group that was generated for this one, by naming it.
         let is_own = api::namespace_of_generated(id) == Some(&object.key.namespace);
-        if is_anothers(object, id) || (!is_own && self.groups.find(pass, &claim(id)).iter().any(shares_offsets)) {
+        if is_foreign_id(object, id)
+            || (!is_own && self.groups.find(pass, &group_id_term(id)).iter().any(shares_offsets))
+        {
             let remedy = "use a group of your own, or log in with a Secret of this namespace";
             let message =
                 format!("Kafka group {id} is also that of another namespace or of a StreamProcessor: {remedy}");
@@ -137,10 +139,10 @@ impl Deletion {
         Ok(())
     }
 
-    async fn is_claimed(&self, pass: &Pass, group: &Object, id: &str) -> Result<bool, Failure> {
+    async fn is_in_use(&self, pass: &Pass, group: &Object, id: &str) -> Result<bool, Failure> {
         let needs_it = |other: &Object| other.uid != group.uid && !(other.deleting && wants_deletion(other));
-        if self.groups.find(pass, &claim(id)).iter().any(|other| needs_it(other))
-            || self.sources.find(pass, &claim(id)).iter().any(|source| !source.deleting)
+        if self.groups.find(pass, &group_id_term(id)).iter().any(|other| needs_it(other))
+            || self.sources.find(pass, &group_id_term(id)).iter().any(|source| !source.deleting)
             || self.groups.omitted(pass, &group.key.namespace).iter().any(|other| needs_it(other))
         {
             return Ok(true);
@@ -170,7 +172,7 @@ mod tests {
     fn offsets_stay_for_a_successor_unless_the_policy_says_otherwise() {
         let from_uid = format!("knative-kafka-source-{UID}");
         let successor = api::generated_group("c", &Key::new(&group(json!({})).key.namespace, "o"));
-        let copy = Some(Task::Keep { saved: None, copy_to: Some(successor.clone()), topics: Vec::new() });
+        let copy = Some(Task::PreserveOffsets { saved: None, copy_to: Some(successor.clone()), topics: Vec::new() });
         for (owner, id, policy, expected) in [
             (Some("KafkaSource"), successor.as_str(), "", None),
             (Some("KafkaSource"), &from_uid, "", copy.clone()),

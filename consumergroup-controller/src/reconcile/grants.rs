@@ -8,7 +8,7 @@ use shared::{
     children::Children,
 };
 
-use super::keep;
+use super::sync_only_child;
 use crate::{
     api::ConsumerSpec,
     resources::{
@@ -18,9 +18,9 @@ use crate::{
 };
 
 /// `None` if the admin has not named the dispatchers' account, and so grants its rights in another way.
-pub(crate) struct Grants(Option<Granting>);
+pub(crate) struct Grants(Option<Rbac>);
 
-struct Granting {
+struct Rbac {
     account: Key,
     roles: Children,
     bindings: Children,
@@ -35,14 +35,14 @@ impl Grants {
             store.synced().await;
         }
         let [roles, bindings] = stores.map(|store| Children::new(process.cluster(), store, &[]));
-        Self(Some(Granting { account: Key::new(process.namespace(), account), roles, bindings }))
+        Self(Some(Rbac { account: Key::new(process.namespace(), account), roles, bindings }))
     }
 
     pub(super) async fn reconcile(&self, pass: &Pass, consumer: &Object, spec: &ConsumerSpec) -> Result<(), Failure> {
-        let Some(Granting { account, roles, bindings }) = &self.0 else { return Ok(()) };
+        let Some(Rbac { account, roles, bindings }) = &self.0 else { return Ok(()) };
         let (role, binding) =
             grant::build(consumer, &spec.auth().own_secrets(&consumer.key.namespace), account).unzip();
-        keep(roles, pass, consumer, role).await?;
-        keep(bindings, pass, consumer, binding).await
+        sync_only_child(roles, pass, consumer, role).await?;
+        sync_only_child(bindings, pass, consumer, binding).await
     }
 }

@@ -18,7 +18,7 @@ use super::{Connections, Deletion, Keda, offsets};
 use crate::{
     api::{ConsumerSpec, ConsumerStatus, Group, GroupSpec, GroupStatus, Placed, Report, SavedOffsets},
     broker::Jobs,
-    pool::{Plan, Pools, Shortfall},
+    pool::{Pools, Schedule, Shortfall},
     preview,
     resources::consumer::{self, Common},
     settings::{RATE_LIMITER, Settings},
@@ -34,7 +34,7 @@ pub(crate) struct GroupReconciler {
     pub(crate) connections: Connections,
     pub(crate) pools: Pools,
     /// For a dispatcher that is starting.
-    pub(crate) finalizer_timeout: FinalizerTimeout,
+    pub(crate) placement_timeout: FinalizerTimeout,
     pub(crate) jobs: Jobs,
     pub(crate) keda: Arc<Keda>,
     pub(crate) deletion: Deletion,
@@ -61,38 +61,39 @@ impl Reconciler for GroupReconciler {
         }
         let before = Status::<GroupStatus>::of(object);
         let mut status = before.fields.clone();
-        let plan = self.pools.plan(pass, object, group.wanted())?.ok_or_else(Failure::pending)?;
+        let schedule = self.pools.schedule(pass, object, group.wanted())?.ok_or_else(Failure::pending)?;
         let addresses = self.resolve(pass, group, &mut status.common).await;
         let connection = self.connections.resolve(pass, object, group.servers.clone(), group.consumer()).await;
-        let lasts = |failure: Option<&Failure>| failure.is_some_and(|it| !it.is_transient());
+        let is_permanent = |failure: Option<&Failure>| failure.is_some_and(|it| !it.is_transient());
         // `plan` may lack the right to read a Secret that the controller can.
-        let is_blocked = lasts(addresses.as_ref().err()) || (!self.is_plan && lasts(connection.as_ref().err()));
+        let is_blocked =
+            is_permanent(addresses.as_ref().err()) || (!self.is_plan && is_permanent(connection.as_ref().err()));
 
         let live = self.live_consumers(pass, object);
         let may_replay = match &connection {
             Ok(it) if group.options.replay.is_some() && !it.has_own_login() => self.deletion.check_replay(pass, group),
             _ => Ok(()),
         };
-        let step = offsets::Step {
+        let offset_reconciler = offsets::OffsetReconciler {
             jobs: &self.jobs,
             pass,
             group,
             connection: &connection,
             last_connection: self.connections.or_last(connection.clone(), object, group.consumer()).ok(),
             may_replay,
-            is_idle: group.wanted() == 0 || is_blocked || self.has_no_place(pass, object, &plan, &status),
+            is_idle: group.wanted() == 0 || is_blocked || self.is_unschedulable(pass, object, &schedule, &status),
             drained: live.is_empty(),
         };
-        let offsets = step.run(&mut status.common.annotations);
-        let autoscaler = self.keda.reconcile(pass, group, &connection, !plan.placements.is_empty()).await;
-        let placements = if offsets.topics.is_empty() { &[] } else { &plan.placements[..] };
+        let offsets = offset_reconciler.run(&mut status.common.annotations);
+        let autoscaler = self.keda.reconcile(pass, group, &connection, !schedule.placements.is_empty()).await;
+        let placements = if offsets.topics.is_empty() { &[] } else { &schedule.placements[..] };
         let applied = self.apply_consumers(pass, group, &offsets.topics, placements, &live).await;
 
         let (ready, members) = status::consumers(applied.as_deref().unwrap_or(&live));
-        let (scheduled, no_room) = status::scheduled(&plan);
+        let (scheduled, no_capacity) = status::scheduled(&schedule);
         let failure = Failure::more_urgent(connection.map(drop), Failure::more_urgent(addresses, applied.map(drop)));
         let failed = failure.err().map(|failure| Condition::failed(CONSUMERS, &failure));
-        let consumers = failed.or(offsets.waiting).or(no_room).unwrap_or(members);
+        let consumers = failed.or(offsets.waiting).or(no_capacity).unwrap_or(members);
 
         // An edit that the dispatchers take up in passing should not show as a loss of readiness.
         let provisional = consumers.reason == "Joining"
@@ -108,7 +109,7 @@ impl Reconciler for GroupReconciler {
         status::show_pause(&mut conditions, Self::CONDITIONS);
         let selector = consumer::selector(group).into_iter().map(|(key, value)| format!("{key}={value}"));
         status.selector = Vec::from_iter(selector).join(",");
-        status.placements = plan.placements;
+        status.placements = schedule.placements;
         status.replicas = ready;
         Ok(Outcome { status, conditions, change: offsets.change, provisional })
     }
@@ -120,7 +121,7 @@ impl Reconciler for GroupReconciler {
         }
         self.deletion.run(pass, &self.jobs, &self.connections, group).await?;
         self.connections.forget(group);
-        self.finalizer_timeout.reset(group);
+        self.placement_timeout.reset(group);
         self.jobs.forget(&group.uid);
         Ok(())
     }
@@ -144,14 +145,14 @@ impl GroupReconciler {
     }
 
     /// A short wait for a dispatcher does not count: saving the offsets would slow every cold start down.
-    fn has_no_place(&self, pass: &Pass, group: &Object, plan: &Plan, status: &GroupStatus) -> bool {
-        if !plan.placements.is_empty() {
-            self.finalizer_timeout.reset(group);
+    fn is_unschedulable(&self, pass: &Pass, group: &Object, schedule: &Schedule, status: &GroupStatus) -> bool {
+        if !schedule.placements.is_empty() {
+            self.placement_timeout.reset(group);
             return false;
         }
-        matches!(plan.shortfall, Some(Shortfall::NoRoom(_)))
+        matches!(schedule.shortfall, Some(Shortfall::NoCapacity(_)))
             || status.common.annotations.contains_key(SavedOffsets::ANNOTATION)
-            || !self.finalizer_timeout.is_running(pass, group)
+            || !self.placement_timeout.is_running(pass, group)
     }
 
     fn live_consumers(&self, pass: &Pass, group: &Object) -> Vec<Arc<Object>> {

@@ -18,7 +18,7 @@ use crate::{api::*, resources};
 const REASON: &str = "ReconcileContract";
 const TRIGGER: Kind = Kind::new("eventing.knative.dev/v1", "Trigger", "triggers");
 /// Triggers are not watched, because their CRD is seldom there.
-const TRIGGER_AGAIN: Duration = Duration::from_secs(5);
+const TRIGGER_POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Identities {
     pub(crate) cluster: Cluster,
@@ -30,7 +30,7 @@ pub(crate) struct Identities {
 
 impl Identities {
     /// The UID of the account, if one of the Consumer's `addresses` is to get its tokens.
-    pub(super) async fn vouch(
+    pub(super) async fn authorize(
         &self,
         pass: &Pass,
         consumer: &Object,
@@ -59,11 +59,11 @@ impl Identities {
         } else if owner::is_kind(sender, &SOURCE) {
             let source = self.sources.get(pass, &key).filter(|source| source.uid == sender.uid);
             let source = source.as_ref().and_then(|it| Source::new(it, it.parse("spec").ok()?, None, "").ok());
-            source.is_some_and(|source| follows(spec, &resources::group::consumer(&source), namespace))
+            source.is_some_and(|source| has_same_route(spec, &resources::group::consumer(&source), namespace))
         } else if owner::is_kind(sender, &GROUP) {
             let group = self.groups.get(pass, &key).filter(|group| group.uid == sender.uid);
             let group = group.and_then(|group| group.parse::<GroupSpec>("spec").ok());
-            group.is_some_and(|group| follows(spec, &group.template.spec, namespace))
+            group.is_some_and(|group| has_same_route(spec, &group.template.spec, namespace))
         } else if owner::is_kind(sender, &TRIGGER) {
             // Knative makes this group, from more than the Trigger. Its status names the addresses, and as a
             // reference can come to resolve to another, they are compared each time.
@@ -72,7 +72,7 @@ impl Identities {
             let named =
                 receivers.all(|to| ["subscriberUri", "deadLetterSinkUri"].iter().any(|at| status[at] == to.url));
             if !named {
-                pass.requeue_after(TRIGGER_AGAIN);
+                pass.requeue_after(TRIGGER_POLL_INTERVAL);
             }
             named
         } else {
@@ -92,9 +92,9 @@ pub(super) fn not_granted() -> Failure {
     )
 }
 
-/// Whether `spec` takes events only from where `asked` takes them, and sends them only where that does.
-fn follows(spec: &ConsumerSpec, asked: &ConsumerSpec, namespace: &str) -> bool {
-    let way = |spec: &ConsumerSpec| {
+/// Whether `spec` takes events only from where `expected_spec` takes them, and sends them only where that does.
+fn has_same_route(spec: &ConsumerSpec, expected_spec: &ConsumerSpec, namespace: &str) -> bool {
+    let route = |spec: &ConsumerSpec| {
         let replies = match spec.reply_to() {
             ReplyTo::Url(destination) => Some(destination),
             ReplyTo::Nowhere | ReplyTo::Topic => None,
@@ -103,7 +103,7 @@ fn follows(spec: &ConsumerSpec, asked: &ConsumerSpec, namespace: &str) -> bool {
         let destinations = destinations.map(|it| it.map(|it| it.clone().in_namespace(namespace)));
         (spec.configs.servers("spec").ok(), spec.ce_overrides.clone().unwrap_or_default().extensions, destinations)
     };
-    way(spec) == way(asked) && spec.topics.iter().all(|topic| asked.topics.contains(topic))
+    route(spec) == route(expected_spec) && spec.topics.iter().all(|topic| expected_spec.topics.contains(topic))
 }
 
 #[cfg(test)]
@@ -115,7 +115,8 @@ mod tests {
 
     #[test]
     fn a_consumer_follows_its_sender_unless_events_come_from_or_go_to_another_place() {
-        let (asked, other) = (parse(consumer_spec(json!({"topics": ["t", "u"]}))), json!({"uri": "http://other"}));
+        let (expected_spec, other) =
+            (parse(consumer_spec(json!({"topics": ["t", "u"]}))), json!({"uri": "http://other"}));
         for (change, expected) in [
             (json!({"vReplicas": 3, "delivery": {"retry": 1}, "ceOverrides": {}}), true),
             (json!({"topics": ["t", "v"]}), false),
@@ -126,7 +127,11 @@ mod tests {
             (json!({"delivery": {"deadLetterSink": other}}), false),
             (json!({"reply": {"URLReply": {"enabled": true, "Destination": other}}}), false),
         ] {
-            assert_eq!(follows(&parse(consumer_spec(change.clone())), &asked, "ns"), expected, "{change}");
+            assert_eq!(
+                has_same_route(&parse(consumer_spec(change.clone())), &expected_spec, "ns"),
+                expected,
+                "{change}"
+            );
         }
     }
 }

@@ -12,29 +12,29 @@ use shared::{
     queue::{self, Notifier, RunsOn},
 };
 
-use super::{PREDECESSORS, keep};
+use super::{PREDECESSORS, sync_only_child};
 use crate::{
     api::Group,
     resources::{
         LABEL,
-        keda::{self, AUTHENTICATION, SCALED_OBJECT, Scaling, Wanted},
+        keda::{self, AUTHENTICATION, KedaObjects, SCALED_OBJECT, Scaling},
     },
     settings::{KEDA, Settings},
     status::AUTOSCALER,
 };
 
-const LOOK_AGAIN: Duration = Duration::from_secs(5);
+const DETECT_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Keda {
     cluster: Cluster,
     settings: Settings,
     defaults: String,
-    presence: Mutex<Presence>,
+    availability: Mutex<Availability>,
     changed: Notifier<()>,
 }
 
 #[derive(Clone, Default)]
-enum Presence {
+enum Availability {
     /// Until the first look. Passes wait, because a source that took KEDA for absent would undo its scaling.
     #[default]
     Unknown,
@@ -54,35 +54,40 @@ impl Keda {
     /// `defaults` names the ConfigMap with the admin's defaults.
     pub(crate) fn start(process: &Process, settings: &Settings, defaults: String) -> Arc<Self> {
         let (cluster, settings) = (process.cluster().clone(), settings.clone());
-        let keda =
-            Arc::new(Self { cluster, settings, defaults, presence: Mutex::default(), changed: Notifier::default() });
-        let looking = keda.clone();
+        let keda = Arc::new(Self {
+            cluster,
+            settings,
+            defaults,
+            availability: Mutex::default(),
+            changed: Notifier::default(),
+        });
+        let detector = keda.clone();
         queue::singleton(process, "keda", RunsOn::Leader, move |pass| {
-            let keda = looking.clone();
-            async move { keda.look(&pass).await }
+            let keda = detector.clone();
+            async move { keda.detect(&pass).await }
         });
         keda
     }
 
     /// With the feature off it looks once, for ScaledObjects that are left from when it was on.
-    async fn look(&self, pass: &Pass) -> Result<(), Failure> {
+    async fn detect(&self, pass: &Pass) -> Result<(), Failure> {
         if self.settings.is_on(pass, KEDA).await? {
-            pass.requeue_after(LOOK_AGAIN);
+            pass.requeue_after(DETECT_INTERVAL);
         }
-        let before = self.presence();
+        let before = self.availability();
         let found = match &before {
-            Presence::Installed(known) => known.watch.health().await.map(|()| known.clone()),
-            Presence::Unknown | Presence::Absent | Presence::Forbidden => self.watch().await.map(Arc::new),
+            Availability::Installed(known) => known.watch.health().await.map(|()| known.clone()),
+            Availability::Unknown | Availability::Absent | Availability::Forbidden => self.watch().await.map(Arc::new),
         };
-        let presence = match found {
-            Ok(installed) => Presence::Installed(installed),
-            Err(error) if error.is_not_found() => Presence::Absent,
-            Err(error) if error.is_forbidden() => Presence::Forbidden,
+        let availability = match found {
+            Ok(installed) => Availability::Installed(installed),
+            Err(error) if error.is_not_found() => Availability::Absent,
+            Err(error) if error.is_forbidden() => Availability::Forbidden,
             Err(error) => return Err(error.into()),
         };
-        let is_news = discriminant(&presence) != discriminant(&before);
-        *self.presence.lock() = presence;
-        if is_news {
+        let has_changed = discriminant(&availability) != discriminant(&before);
+        *self.availability.lock() = availability;
+        if has_changed {
             self.changed.notify(&());
         }
         Ok(())
@@ -104,16 +109,16 @@ impl Keda {
         Ok(Installed { watch, scaled_objects, authentications })
     }
 
-    fn presence(&self) -> Presence {
-        self.presence.lock().clone()
+    fn availability(&self) -> Availability {
+        self.availability.lock().clone()
     }
 
     fn installed(&self, pass: &Pass) -> Result<Option<Arc<Installed>>, Failure> {
         self.changed.subscribe(pass, ());
-        match self.presence() {
-            Presence::Unknown => Err(Failure::pending()),
-            Presence::Absent | Presence::Forbidden => Ok(None),
-            Presence::Installed(installed) => Ok(Some(installed)),
+        match self.availability() {
+            Availability::Unknown => Err(Failure::pending()),
+            Availability::Absent | Availability::Forbidden => Ok(None),
+            Availability::Installed(installed) => Ok(Some(installed)),
         }
     }
 
@@ -122,10 +127,10 @@ impl Keda {
         if !self.settings.is_on(pass, KEDA).await? || self.installed(pass)?.is_none() {
             return Ok(None);
         }
-        self.asked(pass, object).await
+        self.requested_scaling(pass, object).await
     }
 
-    async fn asked(&self, pass: &Pass, object: &Object) -> Result<Option<Scaling>, Failure> {
+    async fn requested_scaling(&self, pass: &Pass, object: &Object) -> Result<Option<Scaling>, Failure> {
         Ok(Scaling::new(self.settings.data(pass, &self.defaults).await?, &object.annotations))
     }
 
@@ -141,8 +146,8 @@ impl Keda {
             let Some(installed) = self.installed(pass)? else {
                 let is_on = self.settings.is_on(pass, KEDA).await?;
                 if is_on
-                    && matches!(self.presence(), Presence::Forbidden)
-                    && self.asked(pass, group.object).await?.is_some()
+                    && matches!(self.availability(), Availability::Forbidden)
+                    && self.requested_scaling(pass, group.object).await?.is_some()
                 {
                     let remedy = "have the admin set the chart's value rbac.keda";
                     return Err(Failure::stalled(
@@ -158,11 +163,11 @@ impl Keda {
             };
             let condition = if wanted.is_some() { Condition::met(AUTOSCALER) } else { disabled("") };
             let (scaled_object, authentication) = match wanted {
-                Some(Wanted { scaled_object, authentication }) => (Some(scaled_object), authentication),
+                Some(KedaObjects { scaled_object, authentication }) => (Some(scaled_object), authentication),
                 None => (None, None),
             };
-            keep(&installed.authentications, pass, group.object, authentication).await?;
-            keep(&installed.scaled_objects, pass, group.object, scaled_object).await?;
+            sync_only_child(&installed.authentications, pass, group.object, authentication).await?;
+            sync_only_child(&installed.scaled_objects, pass, group.object, scaled_object).await?;
             Ok(condition)
         };
         result

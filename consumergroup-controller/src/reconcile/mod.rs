@@ -17,7 +17,7 @@ use shared::{Failure, Object, Pass, children::Children};
 pub(crate) use self::{
     connections::Connections,
     consumer::ConsumerReconciler,
-    deletion::{Deletion, claim},
+    deletion::{Deletion, group_id_term},
     grants::Grants,
     group::GroupReconciler,
     identity::Identities,
@@ -30,7 +30,12 @@ pub(crate) use self::{
 pub(crate) const PREDECESSORS: &[&str] = &["kafka-controller", "kafka-source-controller"];
 
 /// Makes `wanted` the parent's only child of its kind.
-async fn keep(children: &Children, pass: &Pass, parent: &Object, wanted: Option<Value>) -> Result<(), Failure> {
+async fn sync_only_child(
+    children: &Children,
+    pass: &Pass,
+    parent: &Object,
+    wanted: Option<Value>,
+) -> Result<(), Failure> {
     let name = wanted.as_ref().and_then(|wanted| wanted["metadata"]["name"].as_str()).unwrap_or_default().to_owned();
     if let Some(wanted) = wanted {
         children.apply(children.live(pass, parent, &name).await?, wanted).await?;

@@ -18,7 +18,7 @@ use shared::{
 
 use crate::{
     api::{Group, InitialOffset, Replay, ReplayRecord, SavedOffsets, Strings, stored},
-    broker::{Error, Jobs, Located, Request, Task},
+    broker::{Error, Jobs, Request, Task, TaskOutput},
     status::{CONSUMERS, REPLAYED, unknown},
 };
 
@@ -32,7 +32,7 @@ struct Initialized {
     topics: Vec<String>,
 }
 
-pub(super) struct Step<'a> {
+pub(super) struct OffsetReconciler<'a> {
     pub(super) jobs: &'a Jobs,
     pub(super) pass: &'a Pass,
     pub(super) group: &'a Group<'a>,
@@ -57,10 +57,10 @@ pub(super) struct Progress {
     pub(super) gaps: Vec<Gap>,
 }
 
-impl Step<'_> {
-    /// `records` are the annotations of the group's status.
-    pub(super) fn run(&self, records: &mut Strings) -> Progress {
-        let record = ReplayRecord::of(records);
+impl OffsetReconciler<'_> {
+    /// `annotations` are the annotations of the group's status.
+    pub(super) fn run(&self, annotations: &mut Strings) -> Progress {
+        let record = ReplayRecord::of(annotations);
         let request = self.group.options.replay.as_ref();
         let pending = request.filter(|request| !record.has_done(&request.id));
         let done = request.filter(|_| pending.is_none()).map(|request| format!("request {} is done", request.id));
@@ -74,19 +74,19 @@ impl Step<'_> {
             pending.is_some()
                 || !self.is_idle
                 || saved.group != self.group.consumer().configs.group_id()
-                || !self.new_topics(records).is_empty()
+                || !self.new_topics(annotations).is_empty()
         };
-        if let Some(saved) = stored(records, SavedOffsets::ANNOTATION).filter(is_needed) {
-            return Progress { replayed, ..self.restore(saved, records) };
+        if let Some(saved) = stored(annotations, SavedOffsets::ANNOTATION).filter(is_needed) {
+            return Progress { replayed, ..self.restore(saved, annotations) };
         }
-        let Some(request) = pending else { return Progress { replayed, ..self.initialize(records) } };
+        let Some(request) = pending else { return Progress { replayed, ..self.initialize(annotations) } };
         let mut progress = Progress::default();
         let mut waiting = unknown(CONSUMERS, "Replaying", &format!("request {} is under way", request.id));
         match self.replay(request, record) {
             Some(Ok(record)) => {
                 progress.change =
                     record.done.then(|| ("Replayed", format!("moved the offsets for request {}", record.id)));
-                records.insert(ReplayRecord::ANNOTATION.to_owned(), json!(record).to_string());
+                annotations.insert(ReplayRecord::ANNOTATION.to_owned(), json!(record).to_string());
                 self.pass.requeue_after(Duration::ZERO);
             }
             Some(Err(Error::HasMembers)) => waiting.message = OTHER_MEMBERS.to_owned(),
@@ -107,26 +107,26 @@ impl Step<'_> {
         }
         record.earlier_ids.extend(record.done.then_some(record.id));
         record.earlier_ids.drain(..record.earlier_ids.len().saturating_sub(REMEMBERED_IDS));
-        Some(self.poll(Task::Locate(self.group.consumer().topics.clone(), request.to.clone()))?.map(|located| {
+        Some(self.poll(Task::ResolveTarget(self.group.consumer().topics.clone(), request.to.clone()))?.map(|output| {
             ReplayRecord {
                 id: request.id.clone(),
                 done: false,
-                from: located.committed,
-                to: located.found,
+                from: output.committed,
+                to: output.target,
                 earlier_ids: record.earlier_ids,
             }
         }))
     }
 
     /// Commits again what Kafka has dropped while the group had no members.
-    fn restore(&self, saved: SavedOffsets, records: &mut Strings) -> Progress {
+    fn restore(&self, saved: SavedOffsets, annotations: &mut Strings) -> Progress {
         let is_ours = saved.group == self.group.consumer().configs.group_id();
         let mut progress = Progress::default();
         let mut waiting = unknown(CONSUMERS, "InitializeOffset", "checking that the group's offsets have not expired");
-        match if is_ours { self.poll(Task::Restore(saved)) } else { Some(Ok(Located::default())) } {
-            Some(Ok(located)) => {
-                progress.gaps = located.gaps;
-                records.remove(SavedOffsets::ANNOTATION);
+        match if is_ours { self.poll(Task::Restore(saved)) } else { Some(Ok(TaskOutput::default())) } {
+            Some(Ok(output)) => {
+                progress.gaps = output.gaps;
+                annotations.remove(SavedOffsets::ANNOTATION);
                 self.pass.requeue_after(Duration::ZERO);
             }
             Some(Err(Error::HasMembers)) => waiting.message = OTHER_MEMBERS.to_owned(),
@@ -137,32 +137,32 @@ impl Step<'_> {
     }
 
     /// Keeps the offsets of a group that has come to rest. Kafka has them for days yet, so a failure only retries.
-    fn save(&self, records: &mut Strings) {
+    fn save(&self, annotations: &mut Strings) {
         let spec = self.group.consumer();
-        if !self.is_idle || !self.drained || records.contains_key(SavedOffsets::ANNOTATION) {
+        if !self.is_idle || !self.drained || annotations.contains_key(SavedOffsets::ANNOTATION) {
             self.jobs.forget(&self.group.object.uid);
-        } else if let Some(Ok(Located { committed, topic_ids, .. })) =
+        } else if let Some(Ok(TaskOutput { committed, topic_ids, .. })) =
             self.poll_with(self.last_connection.as_ref(), Task::Save(spec.topics.clone()))
         {
             let saved = SavedOffsets { group: spec.configs.group_id().to_owned(), offsets: committed, topic_ids };
-            records.insert(SavedOffsets::ANNOTATION.to_owned(), json!(saved).to_string());
+            annotations.insert(SavedOffsets::ANNOTATION.to_owned(), json!(saved).to_string());
         }
     }
 
     /// Those whose initial offsets are not settled.
-    fn new_topics(&self, records: &Strings) -> Vec<String> {
+    fn new_topics(&self, annotations: &Strings) -> Vec<String> {
         let spec = self.group.consumer();
-        let before = stored::<Initialized>(records, INITIALIZED).filter(|it| it.group == spec.configs.group_id());
-        let settled = before.unwrap_or_default().topics;
-        spec.topics.iter().filter(|topic| !settled.contains(topic)).cloned().collect()
+        let before = stored::<Initialized>(annotations, INITIALIZED).filter(|it| it.group == spec.configs.group_id());
+        let initialized = before.unwrap_or_default().topics;
+        spec.topics.iter().filter(|topic| !initialized.contains(topic)).cloned().collect()
     }
 
-    fn initialize(&self, records: &mut Strings) -> Progress {
+    fn initialize(&self, annotations: &mut Strings) -> Progress {
         let spec = self.group.consumer();
-        let (group, new) = (spec.configs.group_id().to_owned(), self.new_topics(records));
-        let settled = Vec::from_iter(spec.topics.iter().filter(|topic| !new.contains(topic)).cloned());
+        let (group, new) = (spec.configs.group_id().to_owned(), self.new_topics(annotations));
+        let initialized = Vec::from_iter(spec.topics.iter().filter(|topic| !new.contains(topic)).cloned());
         let result = if new.is_empty() || spec.initial_offset() == InitialOffset::Earliest {
-            Some(Ok(Located::default()))
+            Some(Ok(TaskOutput::default()))
         } else {
             self.poll(Task::SkipToEnd(new))
         };
@@ -170,24 +170,24 @@ impl Step<'_> {
         let (topics, waiting) = match result {
             Some(Ok(_)) => {
                 let record = Initialized { group, topics: spec.topics.clone() };
-                records.insert(INITIALIZED.to_owned(), json!(record).to_string());
-                self.save(records);
+                annotations.insert(INITIALIZED.to_owned(), json!(record).to_string());
+                self.save(annotations);
                 // A Consumer would start by itself when it can, before the offsets are back.
                 (if self.is_idle { Vec::new() } else { record.topics }, None)
             }
             // Our own members step out for a moment, as Kafka takes no offsets from outside while they are in.
             Some(Err(Error::HasMembers)) => (Vec::new(), pending(OTHER_MEMBERS)),
-            Some(Err(Error::Other(cause))) => (settled, Some(self.failed("InitializeOffset", &cause))),
-            None => (settled, pending("committing the initial offsets")),
+            Some(Err(Error::Other(cause))) => (initialized, Some(self.failed("InitializeOffset", &cause))),
+            None => (initialized, pending("committing the initial offsets")),
         };
         Progress { topics, waiting, ..Progress::default() }
     }
 
-    fn poll(&self, task: Task) -> Option<Result<Located, Error>> {
+    fn poll(&self, task: Task) -> Option<Result<TaskOutput, Error>> {
         self.poll_with(self.connection.as_ref().ok(), task)
     }
 
-    fn poll_with(&self, connection: Option<&Connection>, task: Task) -> Option<Result<Located, Error>> {
+    fn poll_with(&self, connection: Option<&Connection>, task: Task) -> Option<Result<TaskOutput, Error>> {
         let connection = connection?.clone();
         let request = Request { connection, group_id: self.group.consumer().configs.group_id().to_owned(), task };
         self.jobs.poll(self.pass, self.group.object, request)

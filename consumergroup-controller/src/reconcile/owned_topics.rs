@@ -69,17 +69,17 @@ impl OwnedTopics {
         }
         let Some(owners @ [streams, _]) = self.owners(pass).await? else { return Ok(true) };
 
-        let (mut suspect, mut versions) = (Vec::new(), Vec::new());
+        let (mut must_describe, mut versions) = (Vec::new(), Vec::new());
         for topic in &topics {
             let naming = streams.find(pass, &topic_term(topic));
-            if topic.starts_with(PROCESSOR_PREFIX) || naming.iter().any(|it| !lets_read(it, namespace)) {
-                suspect.push(topic.clone());
+            if topic.starts_with(PROCESSOR_PREFIX) || naming.iter().any(|it| !allows_reader(it, namespace)) {
+                must_describe.push(topic.clone());
             }
             // A Stream that turns ready may have made or adopted the topic.
             versions.extend(naming.iter().map(|stream| format!("{} {}", stream.uid, stream.digest("status"))));
         }
-        let is_suspect = !suspect.is_empty();
-        let task = Task::ReadMarks { topics, suspect, streams: versions };
+        let may_be_foreign = !must_describe.is_empty();
+        let task = Task::ReadMarks { topics, must_describe, streams: versions };
         let request = Request { connection: connection.clone(), group_id: String::new(), task };
 
         let before = Status::<ConsumerStatus>::of(consumer);
@@ -91,7 +91,7 @@ impl OwnedTopics {
                 foreign.map_or(Ok(true), |(topic, _)| Err(refusal(topic, namespace)))
             }
             // What runs goes on through a restart of the controller, and an outage of the brokers.
-            Some(Err(_)) if was_allowed && !is_suspect => Ok(true),
+            Some(Err(_)) if was_allowed && !may_be_foreign => Ok(true),
             None if was_allowed => Ok(true),
             None => match before.filter(|contract| contract.reason == Connector::TOPIC_NOT_ALLOWED) {
                 Some(refused) => Err(Failure::stalled(Connector::TOPIC_NOT_ALLOWED, &refused.message)),
@@ -153,7 +153,7 @@ fn stream_terms(stream: &Object) -> Vec<String> {
 }
 
 /// A processor has no readers.
-fn lets_read(owner: &Object, namespace: &str) -> bool {
+fn allows_reader(owner: &Object, namespace: &str) -> bool {
     owner.key.namespace == namespace || summary(owner).readers.iter().any(|reader| reader == "*" || reader == namespace)
 }
 
@@ -163,12 +163,12 @@ fn may_read<'a>(pass: &Pass, owners: &[Store; 2], namespace: &str, topic: &'a st
     let processor =
         topic.strip_prefix(PROCESSOR_PREFIX).and_then(|rest| rest.rsplit_once("__")).map(|(group, _)| group);
     let (kind, name) = processor.map_or((STREAM, topic), |group| (PROCESSOR, group));
-    let lets = |owner: &Arc<Object>| lets_read(owner, namespace);
+    let allows = |owner: &Arc<Object>| allows_reader(owner, namespace);
     [Some(name), after_namespace(name)]
         .into_iter()
         .flatten()
         .any(|name| mark::of(&kind.name, &Key::new(namespace, name)) == found)
-        || owners.iter().any(|store| store.find(pass, found).iter().any(lets))
+        || owners.iter().any(|store| store.find(pass, found).iter().any(allows))
 }
 
 fn refusal(topic: &str, namespace: &str) -> Failure {

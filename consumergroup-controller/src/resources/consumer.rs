@@ -46,9 +46,10 @@ pub(crate) fn build(common: &Common<'_>, name: &str, placed: &Placed) -> Value {
     if let Some(limit) = group.options.max_in_flight {
         annotations.insert(MAX_IN_FLIGHT.into(), (limit * own / all).max(1).to_string());
     }
-    let knatives = (common.rate_limiter && group.consumer().is_ordered()).then(|| RATE_PER_VREPLICA * f64::from(own));
+    let knative_rate =
+        (common.rate_limiter && group.consumer().is_ordered()).then(|| RATE_PER_VREPLICA * f64::from(own));
     let share = group.options.max_rate.map(|rate| (rate * f64::from(own) / f64::from(all)).max(1e-9));
-    if let Some(rate) = share.or(knatives) {
+    if let Some(rate) = share.or(knative_rate) {
         annotations.insert(MAX_RATE.into(), rate.to_string());
     }
 

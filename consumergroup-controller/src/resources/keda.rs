@@ -17,7 +17,7 @@ const MAX_NUMBER: u32 = i32::MAX.unsigned_abs();
 /// An object's autoscaling annotations, over the admin's defaults.
 pub(crate) struct Scaling(Strings);
 
-pub(crate) struct Wanted {
+pub(crate) struct KedaObjects {
     pub(crate) scaled_object: Value,
     pub(crate) authentication: Option<Value>,
 }
@@ -36,7 +36,7 @@ impl Scaling {
     }
 }
 
-pub(crate) fn build(group: &Group<'_>, scaling: &Scaling, auth: &Auth, placed: bool) -> Result<Wanted, Failure> {
+pub(crate) fn build(group: &Group<'_>, scaling: &Scaling, auth: &Auth, placed: bool) -> Result<KedaObjects, Failure> {
     let object = group.object;
     let own = |name: &str, annotations| metadata(&GROUP, object, name, strings([LABEL]), annotations);
     let name = &object.key.name;
@@ -74,7 +74,7 @@ pub(crate) fn build(group: &Group<'_>, scaling: &Scaling, auth: &Auth, placed: b
         "triggers": Vec::from_iter(group.consumer().topics.iter().map(trigger)),
     }});
     let authentication = json!({"metadata": own(name, Strings::new()), "spec": {"secretTargetRef": references}});
-    Ok(Wanted { scaled_object, authentication: (!references.is_empty()).then_some(authentication) })
+    Ok(KedaObjects { scaled_object, authentication: (!references.is_empty()).then_some(authentication) })
 }
 
 /// Credentials stay in the user's Secrets.

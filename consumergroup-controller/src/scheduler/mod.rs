@@ -3,7 +3,7 @@
 //! Pods are known by their ordinals. Ties go to the lowest ordinal, and to the highest when removing, so the same
 //! input always has the same result.
 
-mod board;
+mod index;
 mod placement;
 mod policy;
 mod scaling;
@@ -12,11 +12,11 @@ mod spread;
 #[cfg(test)]
 mod tests;
 
-use self::board::Board;
+use self::index::CapacityIndex;
 pub use self::{placement::Placement, policy::Policy};
 pub(crate) use self::{
     scaling::{Bounds, compact, needed_pods},
-    shares::share_out,
+    shares::apply_fair_shares,
 };
 
 /// One ordinal of a pool.
@@ -27,7 +27,7 @@ pub enum Pod {
     /// It does not exist, or has no node yet.
     Pending,
     /// It, or its node, is marked as unschedulable.
-    Barred,
+    Unschedulable,
 }
 
 /// What one group wants, and what it has.
@@ -48,17 +48,17 @@ pub struct Pool<'a> {
 impl Pool<'_> {
     /// The next placement of each group. Where room is short, what is placed stays and earlier groups go first.
     pub fn schedule(self, groups: &[Demand]) -> Vec<Placement> {
-        let mut board = Board::new(self.pods, self.capacity);
+        let mut index = CapacityIndex::new(self.pods, self.capacity);
         // Every group gives up what it no longer wants before any is trimmed or grown.
-        let mut placements: Vec<_> = groups.iter().map(|group| self.kept(&board, group)).collect();
+        let mut placements: Vec<_> = groups.iter().map(|group| self.kept(&index, group)).collect();
         for placement in &mut placements {
-            *placement = placement.iter().map(|(pod, count)| (pod, board.take(pod, count))).collect();
+            *placement = placement.iter().map(|(pod, count)| (pod, index.take(pod, count))).collect();
         }
         for (group, placement) in groups.iter().zip(&mut placements) {
             let mut missing = group.wanted - placement.total();
             while missing > 0 {
-                let Some((pod, most)) = self.next_pod(&board, placement) else { break };
-                let taken = board.take(pod, missing.min(most));
+                let Some((pod, most)) = self.next_pod(&index, placement) else { break };
+                let taken = index.take(pod, missing.min(most));
                 placement.set(pod, placement.on(pod) + taken);
                 missing -= taken;
             }
@@ -66,22 +66,22 @@ impl Pool<'_> {
         placements
     }
 
-    fn kept(self, board: &Board, group: &Demand) -> Placement {
-        let usable = group.placed.iter().filter(|(pod, _)| board.site(*pod).is_some());
+    fn kept(self, index: &CapacityIndex, group: &Demand) -> Placement {
+        let usable = group.placed.iter().filter(|(pod, _)| index.topology(*pod).is_some());
         let mut placement: Placement = usable.map(|(pod, count)| (pod, self.capacity.min(count))).collect();
         for _ in group.wanted..placement.total() {
-            let Some(pod) = spread::pod_to_shrink(self.policy, board, &placement) else { break };
+            let Some(pod) = spread::pod_to_shrink(self.policy, index, &placement) else { break };
             placement.set(pod, placement.on(pod) - 1);
         }
         placement
     }
 
     /// A pod with room, and how many to put there before choosing again.
-    fn next_pod(self, board: &Board, placement: &Placement) -> Option<(usize, u32)> {
+    fn next_pod(self, index: &CapacityIndex, placement: &Placement) -> Option<(usize, u32)> {
         if self.policy.fills_up() {
-            let own = placement.pods().find(|pod| board.has_room(*pod));
-            return own.or_else(|| board.first_open()).map(|pod| (pod, u32::MAX));
+            let own = placement.pods().find(|pod| index.has_capacity(*pod));
+            return own.or_else(|| index.first_open()).map(|pod| (pod, u32::MAX));
         }
-        spread::pod_to_grow(self.policy, board, placement).map(|pod| (pod, 1))
+        spread::pod_to_grow(self.policy, index, placement).map(|pod| (pod, 1))
     }
 }

@@ -1,6 +1,6 @@
 //! How many pods a pool needs, and how to empty the rest.
 
-use super::{Demand, Placement, Pod, Pool, board::Board, policy::Level};
+use super::{Demand, Placement, Pod, Pool, index::CapacityIndex, policy::Level};
 
 /// The admin's limits on the size of a pool.
 #[derive(Clone, Copy)]
@@ -14,7 +14,7 @@ pub(crate) fn needed_pods(pool: Pool<'_>, groups: &[Demand], bounds: Bounds) -> 
     let wanted: u64 = groups.iter().map(|group| u64::from(group.wanted)).sum();
     let (mut missing, mut size) = (wanted.div_ceil(u64::from(pool.capacity.max(1))), 0);
     while missing > 0 && size < bounds.max {
-        missing -= u64::from(pool.pods.get(size) != Some(&Pod::Barred));
+        missing -= u64::from(pool.pods.get(size) != Some(&Pod::Unschedulable));
         size += 1;
     }
     size.max(bounds.min)
@@ -33,10 +33,10 @@ pub(crate) fn compact(pool: Pool<'_>, groups: &[Demand], needed: usize) -> Optio
 
 /// Compaction must not undo an availability priority, so it leaves as many pods as there are nodes or zones.
 fn available_size(pool: Pool<'_>) -> usize {
-    let (board, spread) = (Board::new(pool.pods, pool.capacity), &pool.policy.grow.spread);
+    let (index, spread) = (CapacityIndex::new(pool.pods, pool.capacity), &pool.policy.grow.spread);
     match (spread.contains_key(&Level::Node), spread.contains_key(&Level::Zone)) {
-        (true, _) => board.node_count(),
-        (false, true) => board.zone_count(),
+        (true, _) => index.node_count(),
+        (false, true) => index.zone_count(),
         (false, false) => 0,
     }
 }

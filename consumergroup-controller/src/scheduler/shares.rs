@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use super::Demand;
 
-/// Lowers what the groups want until it fits `room`. `groups` come with their namespace, the oldest first.
+/// Lowers what the groups want until it fits `capacity_left`. `groups` come with their namespace, the oldest first.
 ///
 /// Namespaces get equal shares, and what one leaves goes to the others. Within a namespace, what is placed stays and
 /// earlier groups go first.
-pub(crate) fn share_out<'a>(mut room: u64, groups: impl Iterator<Item = (&'a str, &'a mut Demand)>) {
+pub(crate) fn apply_fair_shares<'a>(mut capacity_left: u64, groups: impl Iterator<Item = (&'a str, &'a mut Demand)>) {
     let (mut index, mut namespaces) = (HashMap::new(), Vec::<Vec<&mut Demand>>::new());
     for (namespace, group) in groups {
         let at = *index.entry(namespace).or_insert(namespaces.len());
@@ -18,8 +18,8 @@ pub(crate) fn share_out<'a>(mut room: u64, groups: impl Iterator<Item = (&'a str
     let wanted = |groups: &[&mut Demand]| groups.iter().map(|group| u64::from(group.wanted)).sum::<u64>();
     namespaces.sort_by_cached_key(|groups| wanted(groups));
     for (left, mut groups) in (1..=namespaces.len() as u64).rev().zip(namespaces) {
-        let share = wanted(&groups).min(room.div_ceil(left));
-        room -= share;
+        let share = wanted(&groups).min(capacity_left.div_ceil(left));
+        capacity_left -= share;
         divide(share, &mut groups);
     }
 }
@@ -53,7 +53,7 @@ mod tests {
         ] {
             let demand = |&(_, wanted, placed)| Demand { wanted, placed: [(0, placed)].into_iter().collect() };
             let mut demands = Vec::from_iter(groups.iter().map(demand));
-            share_out(10, groups.iter().map(|group| group.0).zip(&mut demands));
+            apply_fair_shares(10, groups.iter().map(|group| group.0).zip(&mut demands));
             assert_eq!(Vec::from_iter(demands.iter().map(|demand| demand.wanted)), expected, "{groups:?}");
         }
     }

@@ -9,7 +9,7 @@ use super::{policy::Level, *};
 fn pods(layout: &str) -> Vec<Pod> {
     let pod = |c: char| match c.to_digit(10) {
         Some(node) => Pod::Schedulable { node: node.to_string(), zone: (node / 2).to_string() },
-        None if c == 'x' => Pod::Barred,
+        None if c == 'x' => Pod::Unschedulable,
         None => Pod::Pending,
     };
     layout.chars().map(pod).collect()
@@ -91,7 +91,7 @@ fn an_invalid_policy_is_reported_in_full_and_changes_nothing() {
 }
 
 #[test]
-fn the_pool_grows_past_barred_pods_and_stops_at_its_bounds() {
+fn the_pool_grows_past_unschedulable_pods_and_stops_at_its_bounds() {
     for (layout, wanted, min, expected) in
         [("", 0, 0, 0), ("", 0, 2, 2), ("", 9, 0, 3), ("x-", 5, 0, 3), ("01x", 5, 0, 2), ("", u32::MAX, 0, 5)]
     {
@@ -167,16 +167,16 @@ proptest! {
         let pool = Pool { pods: &pods, capacity, policy: &policy };
         let placed = pool.schedule(&groups);
         prop_assert_eq!(&placed, &pool.schedule(&groups));
-        let room = |pod: usize| if matches!(pods.get(pod), Some(Pod::Schedulable { .. })) { capacity } else { 0 };
+        let pod_capacity = |pod: usize| if matches!(pods.get(pod), Some(Pod::Schedulable { .. })) { capacity } else { 0 };
         for pod in 0..10 {
-            prop_assert!(placed.iter().map(|placement| placement.on(pod)).sum::<u32>() <= room(pod));
+            prop_assert!(placed.iter().map(|placement| placement.on(pod)).sum::<u32>() <= pod_capacity(pod));
         }
         for (group, placement) in groups.iter().zip(&placed) {
             prop_assert!(placement.total() <= group.wanted && placement.iter().all(|(_, count)| count > 0));
         }
         if predicates.is_empty() {
             let wanted: u32 = groups.iter().map(|group| group.wanted).sum();
-            prop_assert_eq!(placed.iter().map(Placement::total).sum::<u32>(), wanted.min((0..10).map(room).sum()));
+            prop_assert_eq!(placed.iter().map(Placement::total).sum::<u32>(), wanted.min((0..10).map(pod_capacity).sum()));
         }
     }
 
@@ -208,7 +208,7 @@ proptest! {
         let mut groups: Vec<_> = before.iter().map(|p| Demand { wanted: p.total(), placed: p.clone() }).collect();
         groups[0].wanted += 1;
         let full: Vec<_> = (0..pods.len())
-            .map(|pod| pods[pod] == Pod::Barred || before.iter().map(|p| p.on(pod)).sum::<u32>() == 4)
+            .map(|pod| pods[pod] == Pod::Unschedulable || before.iter().map(|p| p.on(pod)).sum::<u32>() == 4)
             .collect();
         let rank = |pod: &usize| (plain_cost(&policy, &pods, &before[0], &full, *pod), !before[0].uses(*pod), *pod);
         let mut expected = before[0].clone();

@@ -13,18 +13,18 @@ use std::{
 
 use delivery::Reservation;
 
-use super::ahead::Ahead;
+use super::completed::CompletedRanges;
 
 /// How much may wait in partitions that are being fetched. Ordered delivery needs many partitions at hand.
 const ORDERED_BUFFER_BYTES: usize = 768 * 1024;
 const UNORDERED_BUFFER_BYTES: usize = 128 * 1024;
 /// What is left for those partitions, however much the paused ones and the other members hold.
-const LEAST_BUFFER_BYTES: usize = 16 * 1024;
+const MIN_BUFFER_BYTES: usize = 16 * 1024;
 /// How much may wait in paused partitions. The rest is let go, and fetched again when its turn has come.
-const PAUSED_BYTES: usize = 4 * 1024 * 1024;
-const IN_FLIGHT_BYTES: usize = 8 * 1024 * 1024;
+const MAX_PAUSED_BYTES: usize = 4 * 1024 * 1024;
+const MAX_IN_FLIGHT_BYTES: usize = 8 * 1024 * 1024;
 /// How far a partition runs ahead of an unfinished record, and so how much a crash repeats at worst.
-const WINDOW: u64 = 100_000;
+const MAX_UNCOMMITTED_RECORDS: u64 = 100_000;
 /// A pause throws away what was prefetched, so it is not worth it for a shorter wait.
 const PAUSE_AFTER: Duration = Duration::from_millis(250);
 
@@ -39,7 +39,7 @@ pub(super) struct Limits {
 
 /// Names a record that has started. Offsets will not do, because they go back when a topic is recreated.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Ticket {
+pub(super) struct RecordId {
     pub(super) partition: PartitionId,
     number: u64,
 }
@@ -55,21 +55,21 @@ pub(super) struct Unfinished {
 
 /// What the client has to do so that the member can poll on, for its other partitions and for the group.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Relief {
+pub(super) struct Backpressure {
     pub(super) pause: Vec<PartitionId>,
     /// Paused partitions that must be fetched again from these offsets.
     pub(super) rewind: Vec<(PartitionId, i64)>,
     /// How many records that repeats.
-    pub(super) let_go: usize,
+    pub(super) evicted: usize,
 }
 
 pub(super) struct Backlog<R> {
     pub(super) limits: Limits,
     /// Of the process's buffer. It holds the records that wait or are in flight.
-    share: Reservation,
+    reservation: Reservation,
     partitions: BTreeMap<PartitionId, Partition<R>>,
     /// Those that can start a record, taking turns.
-    turns: VecDeque<PartitionId>,
+    ready_queue: VecDeque<PartitionId>,
     to_resume: Vec<PartitionId>,
     in_flight: usize,
     in_flight_bytes: usize,
@@ -86,28 +86,28 @@ struct Partition<R> {
     held: usize,
     last_taken: Option<i64>,
     /// The first record that was let go unstarted, for a later fetch or for the next owner.
-    left_at: Option<i64>,
-    ahead: Ahead,
+    first_evicted: Option<i64>,
+    completed: CompletedRanges,
     draining: bool,
     /// While paused, the waiting bytes at which to resume.
     resume_at: Option<usize>,
-    has_turn: bool,
+    is_queued: bool,
 }
 
 impl<R> Partition<R> {
     /// A paused partition whose records were let go takes a turn too, which resumes it.
-    fn wants_turn(&self, ordered: bool) -> bool {
+    fn is_ready(&self, ordered: bool) -> bool {
         let oldest = self.started.keys().next();
         (!self.waiting.is_empty() || (self.resume_at.is_some() && !self.draining))
             && self.held == 0
-            && oldest.is_none_or(|oldest| !ordered && self.next_number - oldest < WINDOW)
+            && oldest.is_none_or(|oldest| !ordered && self.next_number - oldest < MAX_UNCOMMITTED_RECORDS)
     }
 
     fn start(&mut self, now: Instant) -> Option<(u64, usize, R)> {
         let (unfinished, record) = self.waiting.pop_front()?;
         let number = self.next_number;
         self.started.insert(number, Unfinished { since: now, ..unfinished });
-        self.ahead.start(unfinished.offset);
+        self.completed.start(unfinished.offset);
         self.waiting_bytes -= unfinished.bytes;
         self.next_number += 1;
         self.in_flight += 1;
@@ -118,20 +118,20 @@ impl<R> Partition<R> {
         self.started.values().next().or(self.waiting.front().map(|(first, _)| first))
     }
 
-    fn let_go(&mut self) {
-        self.left_at = self.left_at.or(self.waiting.front().map(|(first, _)| first.offset));
+    fn evict_waiting(&mut self) {
+        self.first_evicted = self.first_evicted.or(self.waiting.front().map(|(first, _)| first.offset));
         self.waiting = VecDeque::new();
         self.waiting_bytes = 0;
     }
 }
 
 impl<R> Backlog<R> {
-    pub(super) fn new(limits: Limits, share: Reservation) -> Self {
+    pub(super) fn new(limits: Limits, reservation: Reservation) -> Self {
         Self {
             limits,
-            share,
+            reservation,
             partitions: BTreeMap::new(),
-            turns: VecDeque::new(),
+            ready_queue: VecDeque::new(),
             to_resume: Vec::new(),
             in_flight: 0,
             in_flight_bytes: 0,
@@ -140,7 +140,7 @@ impl<R> Backlog<R> {
         }
     }
 
-    pub(super) fn assign(&mut self, id: PartitionId, ahead: Ahead) {
+    pub(super) fn assign(&mut self, id: PartitionId, completed: CompletedRanges) {
         self.partitions.entry(id).or_insert_with(|| Partition {
             waiting: VecDeque::new(),
             waiting_bytes: 0,
@@ -149,18 +149,18 @@ impl<R> Backlog<R> {
             in_flight: 0,
             held: 0,
             last_taken: None,
-            left_at: None,
-            ahead,
+            first_evicted: None,
+            completed,
             draining: false,
             resume_at: None,
-            has_turn: false,
+            is_queued: false,
         });
     }
 
     /// Starts nothing more in the partition.
     pub(super) fn drain(&mut self, id: PartitionId) {
         self.update(id, |partition| {
-            partition.let_go();
+            partition.evict_waiting();
             partition.draining = true;
         });
     }
@@ -172,13 +172,13 @@ impl<R> Backlog<R> {
     /// The partition must be drained and idle.
     pub(super) fn remove(&mut self, id: &PartitionId) {
         self.partitions.remove(id);
-        self.turns.retain(|other| other != id);
+        self.ready_queue.retain(|other| other != id);
     }
 
-    pub(super) fn has_room(&self) -> bool {
+    pub(super) fn has_capacity(&self) -> bool {
         let most = if self.limits.ordered { ORDERED_BUFFER_BYTES } else { UNORDERED_BUFFER_BYTES };
-        self.fetching_bytes < LEAST_BUFFER_BYTES
-            || (self.fetching_bytes + self.paused_bytes / 2 < most && self.share.room() > 0)
+        self.fetching_bytes < MIN_BUFFER_BYTES
+            || (self.fetching_bytes + self.paused_bytes / 2 < most && self.reservation.room() > 0)
     }
 
     pub(super) fn push(&mut self, id: PartitionId, offset: i64, bytes: usize, record: R, now: Instant) {
@@ -188,11 +188,11 @@ impl<R> Backlog<R> {
                 return;
             }
             if partition.draining {
-                partition.left_at.get_or_insert(offset);
+                partition.first_evicted.get_or_insert(offset);
                 return;
             }
-            partition.left_at = None;
-            if !partition.ahead.skips(offset) {
+            partition.first_evicted = None;
+            if !partition.completed.skips(offset) {
                 partition.waiting.push_back((Unfinished { offset, since: now, held: false, bytes }, record));
                 partition.waiting_bytes += bytes;
             }
@@ -200,58 +200,59 @@ impl<R> Backlog<R> {
     }
 
     pub(super) fn can_start(&self) -> bool {
-        let fits = || self.in_flight_bytes < IN_FLIGHT_BYTES && self.kept_bytes() < self.share.allowance();
-        !self.turns.is_empty() && self.in_flight < self.limits.in_flight && (self.in_flight == 0 || fits())
+        let fits =
+            || self.in_flight_bytes < MAX_IN_FLIGHT_BYTES && self.retained_bytes() < self.reservation.allowance();
+        !self.ready_queue.is_empty() && self.in_flight < self.limits.in_flight && (self.in_flight == 0 || fits())
     }
 
     /// It may leave something for [`Self::take_to_resume`], also when no record starts.
-    pub(super) fn start(&mut self, now: Instant) -> Option<(Ticket, R)> {
+    pub(super) fn start(&mut self, now: Instant) -> Option<(RecordId, R)> {
         while self.can_start() {
-            let (id, ordered) = (self.turns.pop_front()?, self.limits.ordered);
-            let turn = self.update(id, |partition| {
-                partition.has_turn = false;
-                partition.wants_turn(ordered).then(|| {
+            let (id, ordered) = (self.ready_queue.pop_front()?, self.limits.ordered);
+            let next = self.update(id, |partition| {
+                partition.is_queued = false;
+                partition.is_ready(ordered).then(|| {
                     let started = partition.start(now);
                     (started, partition.resume_at.take_if(|low| partition.waiting_bytes <= *low).is_some())
                 })
             });
-            let Some((started, resumes)) = turn.flatten() else { continue };
+            let Some((started, resumes)) = next.flatten() else { continue };
             self.to_resume.extend(resumes.then_some(id));
             if let Some((number, bytes, record)) = started {
                 self.in_flight += 1;
                 self.in_flight_bytes += bytes;
-                self.share.take(bytes);
-                return Some((Ticket { partition: id, number }, record));
+                self.reservation.take(bytes);
+                return Some((RecordId { partition: id, number }, record));
             }
         }
         None
     }
 
     /// Its partition starts nothing more until this record is finished.
-    pub(super) fn hold(&mut self, ticket: Ticket) {
-        self.update(ticket.partition, |partition| {
-            if let Some(record) = partition.started.get_mut(&ticket.number).filter(|record| !record.held) {
+    pub(super) fn hold(&mut self, record_id: RecordId) {
+        self.update(record_id.partition, |partition| {
+            if let Some(record) = partition.started.get_mut(&record_id.number).filter(|record| !record.held) {
                 record.held = true;
                 partition.held += 1;
             }
         });
     }
 
-    pub(super) fn finish(&mut self, ticket: Ticket) {
-        self.land(ticket, true);
+    pub(super) fn finish(&mut self, record_id: RecordId) {
+        self.end_delivery(record_id, true);
     }
 
     /// The record is no longer in flight, but no commit will pass it.
-    pub(super) fn abandon(&mut self, ticket: Ticket) {
-        self.land(ticket, false);
+    pub(super) fn abandon(&mut self, record_id: RecordId) {
+        self.end_delivery(record_id, false);
     }
 
-    fn land(&mut self, ticket: Ticket, finished: bool) {
-        let bytes = self.update(ticket.partition, |partition| {
-            let record = *partition.started.get(&ticket.number)?;
+    fn end_delivery(&mut self, record_id: RecordId, finished: bool) {
+        let bytes = self.update(record_id.partition, |partition| {
+            let record = *partition.started.get(&record_id.number)?;
             partition.in_flight -= 1;
             if finished {
-                partition.started.remove(&ticket.number);
+                partition.started.remove(&record_id.number);
                 partition.held -= usize::from(record.held);
             }
             Some(record.bytes)
@@ -259,7 +260,7 @@ impl<R> Backlog<R> {
         if let Some(bytes) = bytes.flatten() {
             self.in_flight -= 1;
             self.in_flight_bytes -= bytes;
-            self.share.release(bytes);
+            self.reservation.release(bytes);
         }
     }
 
@@ -267,12 +268,12 @@ impl<R> Backlog<R> {
     pub(super) fn position(&self, id: &PartitionId, fetched: Option<i64>) -> Option<i64> {
         let partition = self.partitions.get(id)?;
         let taken = fetched.max(partition.last_taken.map(|last| last + 1));
-        partition.first_unfinished().map(|first| first.offset).or(partition.left_at).or(taken)
+        partition.first_unfinished().map(|first| first.offset).or(partition.first_evicted).or(taken)
     }
 
     /// Whether a replay from `offset` on would skip no unfinished record.
     pub(super) fn is_finished_before(&self, id: &PartitionId, offset: i64) -> bool {
-        let first = |it: &Partition<R>| it.first_unfinished().map(|first| first.offset).or(it.left_at);
+        let first = |it: &Partition<R>| it.first_unfinished().map(|first| first.offset).or(it.first_evicted);
         self.partitions.get(id).and_then(first).is_none_or(|first| first >= offset)
     }
 
@@ -282,21 +283,21 @@ impl<R> Backlog<R> {
     }
 
     /// What the next owner of a draining partition has to know beside its `position`.
-    pub(super) fn note(&self, id: &PartitionId, position: i64) -> String {
-        let note = |it: &Partition<R>| it.ahead.note(position, it.started.values().map(|record| record.offset));
-        self.partitions.get(id).filter(|partition| partition.draining).map(note).unwrap_or_default()
+    pub(super) fn encoded_ranges(&self, id: &PartitionId, position: i64) -> String {
+        let encode = |it: &Partition<R>| it.completed.encode(position, it.started.values().map(|record| record.offset));
+        self.partitions.get(id).filter(|partition| partition.draining).map(encode).unwrap_or_default()
     }
 
     /// Pauses the partitions that keep the buffer full. If the paused ones hold too much, the fullest let go.
-    pub(super) fn relieve(&mut self, now: Instant) -> Relief {
-        let is_full = !self.has_room();
+    pub(super) fn apply_backpressure(&mut self, now: Instant) -> Backpressure {
+        let is_full = !self.has_capacity();
         let is_slow = |partition: &Partition<R>| {
             let waited = partition.waiting.front().map(|(first, _)| now.saturating_duration_since(first.since));
             is_full && partition.resume_at.is_none() && waited >= Some(PAUSE_AFTER)
         };
         let pause = self.partitions.iter().filter(|(_, partition)| is_slow(partition)).map(|(id, _)| *id).collect();
-        let mut relief = Relief { pause, ..Relief::default() };
-        for id in &relief.pause {
+        let mut backpressure = Backpressure { pause, ..Backpressure::default() };
+        for id in &backpressure.pause {
             self.update(*id, |partition| partition.resume_at = Some(partition.waiting_bytes / 4));
         }
 
@@ -304,18 +305,18 @@ impl<R> Backlog<R> {
         let mut paused: Vec<_> =
             paused.filter_map(|(id, it)| Some((it.waiting_bytes, *id, it.waiting.front()?.0.offset))).collect();
         paused.sort_unstable();
-        while (self.paused_bytes > PAUSED_BYTES || self.kept_bytes() >= self.share.allowance())
+        while (self.paused_bytes > MAX_PAUSED_BYTES || self.retained_bytes() >= self.reservation.allowance())
             && let Some((_, id, offset)) = paused.pop()
         {
-            relief.rewind.push((id, offset));
+            backpressure.rewind.push((id, offset));
             self.update(id, |partition| {
-                relief.let_go += partition.waiting.len();
-                partition.let_go();
-                partition.ahead.rewind(offset);
+                backpressure.evicted += partition.waiting.len();
+                partition.evict_waiting();
+                partition.completed.rewind(offset);
                 partition.last_taken = None;
             });
         }
-        relief
+        backpressure
     }
 
     /// The paused partitions that have run low.
@@ -324,7 +325,7 @@ impl<R> Backlog<R> {
     }
 
     /// A record that holds its partition or else, of those that have started, the oldest.
-    pub(super) fn worst(&self) -> Option<(PartitionId, Unfinished)> {
+    pub(super) fn most_stalled(&self) -> Option<(PartitionId, Unfinished)> {
         let started = self.partitions.iter().flat_map(|(id, it)| it.started.values().map(|record| (*id, *record)));
         started.min_by_key(|(_, record)| (!record.held, record.since))
     }
@@ -344,11 +345,11 @@ impl<R> Backlog<R> {
 
     /// Of the records that wait or are in flight.
     pub(super) fn bytes(&self) -> usize {
-        self.share.used()
+        self.reservation.used()
     }
 
     /// What a slow sink makes the member keep for long.
-    fn kept_bytes(&self) -> usize {
+    fn retained_bytes(&self) -> usize {
         self.in_flight_bytes + self.paused_bytes
     }
 
@@ -360,14 +361,14 @@ impl<R> Backlog<R> {
         let before = partition.waiting_bytes;
         let result = change(partition);
         match partition.waiting_bytes.cmp(&before) {
-            Ordering::Greater => self.share.take(partition.waiting_bytes - before),
-            Ordering::Less => self.share.release(before - partition.waiting_bytes),
+            Ordering::Greater => self.reservation.take(partition.waiting_bytes - before),
+            Ordering::Less => self.reservation.release(before - partition.waiting_bytes),
             Ordering::Equal => {}
         }
         *totals[usize::from(partition.resume_at.is_some())] += partition.waiting_bytes;
-        if !partition.has_turn && partition.wants_turn(self.limits.ordered) {
-            partition.has_turn = true;
-            self.turns.push_back(id);
+        if !partition.is_queued && partition.is_ready(self.limits.ordered) {
+            partition.is_queued = true;
+            self.ready_queue.push_back(id);
         }
         Some(result)
     }

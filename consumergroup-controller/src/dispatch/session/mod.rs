@@ -26,16 +26,16 @@ use tokio::{
 use super::{
     backlog::{Backlog, PartitionId},
     checkpoint::Position,
-    client::{Client, Offsets, Positions, Probe, Rebalance, Start},
+    client::{Client, PartitionOffsets, Positions, ProbeResult, Rebalance, StartPosition},
     continuity::Continuity,
-    flight::{Base, Fate, Flight, Lane},
-    handover::{FAREWELL, Handovers, Step},
+    deliver::{Delivery, DeliveryResult, PartitionContext, SessionContext},
+    handover::{CLOSE_TIMEOUT, Handovers, Step},
     health::Health,
-    member::Observed,
+    member::MemberStatus,
     metrics::Metrics,
-    orders::Orders,
-    pace::Pace,
     plan::Plan,
+    plan_watch::PlanWatch,
+    rate_limiter::RateLimiter,
 };
 use crate::{
     api::{REPLAY_ID, REPLAY_TO, State},
@@ -44,112 +44,115 @@ use crate::{
 
 const TICK: Duration = Duration::from_millis(250);
 /// How long a partition's next owner waits for requests that are under way.
-const DRAIN: Duration = Duration::from_secs(30);
-const RECORDS_PER_TURN: usize = 64;
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
+const BATCH_SIZE: usize = 64;
 
 /// The end of a blocking call.
-enum Chore {
-    Probed(Probe),
-    Inherited(KafkaResult<BTreeMap<PartitionId, Start>>),
+enum BlockingResult {
+    Probed(ProbeResult),
+    StartPositions(KafkaResult<BTreeMap<PartitionId, StartPosition>>),
     /// What to commit after a break, and the gaps that this passes.
     Relocated(Positions, KafkaResult<Vec<Gap>>),
     Committed(KafkaResult<()>),
-    Searched(Result<Option<(PartitionId, Range<i64>)>, String>),
+    CorruptBatch(Result<Option<(PartitionId, Range<i64>)>, String>),
 }
 
 struct Session<'a> {
     plan: Arc<Plan>,
-    observed: &'a Observed,
+    status: &'a MemberStatus,
     client: Arc<Client>,
-    base: Arc<Base>,
+    context: Arc<SessionContext>,
     backlog: Backlog<Record>,
-    lanes: BTreeMap<PartitionId, Arc<Lane>>,
-    flights: FuturesUnordered<BoxFuture<'static, (Flight, Fate)>>,
-    chores: JoinSet<Chore>,
-    pace: Pace,
+    partition_contexts: BTreeMap<PartitionId, Arc<PartitionContext>>,
+    deliveries: FuturesUnordered<BoxFuture<'static, (Delivery, DeliveryResult)>>,
+    blocking_calls: JoinSet<BlockingResult>,
+    rate_limiter: RateLimiter,
     health: Health,
     continuity: Continuity,
     /// Those that explain its break.
     gaps: Vec<Gap>,
     probing: bool,
     /// Of the partitions, at the last probe.
-    ends: Offsets,
+    ends: PartitionOffsets,
     /// Waits for the notes of the partitions' last owners.
     assigning: Option<Rebalance>,
     handovers: Handovers<Rebalance>,
     fatal: Option<String>,
 }
 
-/// Runs until `orders` say stop or need another client. The error is the client's own end.
+/// Runs until `plan_watch` say stop or need another client. The error is the client's own end.
 pub(super) async fn run(
     process: &Process,
     plan: Arc<Plan>,
-    share: Reservation,
-    orders: &mut Orders<Plan>,
-    observed: &Observed,
+    reservation: Reservation,
+    plan_watch: &mut PlanWatch<Plan>,
+    status: &MemberStatus,
 ) -> Result<(), String> {
     let (client, mut rebalances) = Client::join(&plan)?;
-    let base =
-        Base { metrics: Metrics::new(&plan.subject), events: process.events().clone(), replies: Default::default() };
+    let context = SessionContext {
+        metrics: Metrics::new(&plan.subject),
+        events: process.events().clone(),
+        replies: Default::default(),
+    };
     let mut session = Session {
-        backlog: Backlog::new(plan.limits, share),
+        backlog: Backlog::new(plan.limits, reservation),
         plan,
-        observed,
+        status,
         client,
-        base: Arc::new(base),
-        lanes: BTreeMap::new(),
-        flights: FuturesUnordered::new(),
-        chores: JoinSet::new(),
-        pace: Pace::default(),
+        context: Arc::new(context),
+        partition_contexts: BTreeMap::new(),
+        deliveries: FuturesUnordered::new(),
+        blocking_calls: JoinSet::new(),
+        rate_limiter: RateLimiter::default(),
         health: Health::default(),
         continuity: Continuity::default(),
         gaps: Vec::new(),
         probing: false,
-        ends: Offsets::new(),
+        ends: PartitionOffsets::new(),
         assigning: None,
         handovers: Handovers::new(),
         fatal: None,
     };
-    let drain_at_shutdown = process.drain_time().saturating_sub(FAREWELL * 2);
-    session.serve(orders, &mut rebalances, drain_at_shutdown).await;
+    let drain_at_shutdown = process.drain_time().saturating_sub(CLOSE_TIMEOUT * 2);
+    session.serve(plan_watch, &mut rebalances, drain_at_shutdown).await;
     session.close(rebalances).await
 }
 
 impl Session<'_> {
     async fn serve(
         &mut self,
-        orders: &mut Orders<Plan>,
+        plan_watch: &mut PlanWatch<Plan>,
         rebalances: &mut mpsc::UnboundedReceiver<Rebalance>,
         drain_at_shutdown: Duration,
     ) {
         let client = self.client.clone();
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut turn = pin!(sleep_until(Instant::now().into()));
+        let mut rate_timer = pin!(sleep_until(Instant::now().into()));
         while !self.hand_over() {
-            let next_turn = self.take_off();
-            if let Some(at) = next_turn {
-                turn.as_mut().reset(at.into());
+            let next_start = self.start_deliveries();
+            if let Some(at) = next_start {
+                rate_timer.as_mut().reset(at.into());
             }
             tokio::select! {
                 biased;
                 Some(rebalance) = rebalances.recv() => self.rebalance(rebalance),
                 _ = ticks.tick() => self.tick(),
-                plan = orders.next(), if !self.handovers.is_leaving() => {
-                    if !plan.is_some_and(|plan| self.follow(plan)) {
-                        self.leave(if orders.is_shutdown() { drain_at_shutdown } else { DRAIN });
+                plan = plan_watch.next(), if !self.handovers.is_leaving() => {
+                    if !plan.is_some_and(|plan| self.apply_plan(plan)) {
+                        self.leave(if plan_watch.is_shutdown() { drain_at_shutdown } else { DRAIN_TIMEOUT });
                     }
                 }
-                Some(chore) = self.chores.join_next() => match chore {
-                    Ok(chore) => self.chore_done(chore),
+                Some(result) = self.blocking_calls.join_next() => match result {
+                    Ok(result) => self.on_blocking_result(result),
                     Err(_) => {
                         self.fatal = Some("the Kafka client failed".into());
                         return;
                     }
                 },
-                Some(first) = self.flights.next() => self.land_all(first),
-                received = client.receive(), if self.wants_records() => self.take_in(received),
-                () = &mut turn, if next_turn.is_some() => {}
+                Some(first) = self.deliveries.next() => self.complete_ready(first),
+                received = client.receive(), if self.wants_records() => self.receive_batch(received),
+                () = &mut rate_timer, if next_start.is_some() => {}
             }
             // Records that a filter turns away never wait for anything.
             tokio::task::consume_budget().await;
@@ -157,17 +160,17 @@ impl Session<'_> {
     }
 
     fn wants_records(&self) -> bool {
-        self.backlog.has_room() && !self.continuity.is_searching
+        self.backlog.has_capacity() && !self.continuity.is_searching
     }
 
-    fn take_in(&mut self, first: KafkaResult<Option<(PartitionId, Record)>>) {
+    fn receive_batch(&mut self, first: KafkaResult<Option<(PartitionId, Record)>>) {
         let (now, mut received) = (Instant::now(), first);
         for taken in 1.. {
             match received {
                 Ok(Some((id, record))) => {
                     self.health.on_record();
-                    if self.follows_on(id, &record) {
-                        self.backlog.push(id, record.offset, record.weight(), record, now);
+                    if self.continues_log(id, &record) {
+                        self.backlog.push(id, record.offset, record.memory_size(), record, now);
                     }
                 }
                 Ok(None) => {}
@@ -179,7 +182,7 @@ impl Session<'_> {
                     }
                 }
             }
-            if taken == RECORDS_PER_TURN || !self.wants_records() {
+            if taken == BATCH_SIZE || !self.wants_records() {
                 return;
             }
             let Some(next) = self.client.receive().now_or_never() else { return };
@@ -188,45 +191,46 @@ impl Session<'_> {
     }
 
     /// Starts every record that may. If only the rate holds one back, tells until when.
-    fn take_off(&mut self) -> Option<Instant> {
+    fn start_deliveries(&mut self) -> Option<Instant> {
         let now = self.backlog.can_start().then(Instant::now)?;
         while self.backlog.can_start() {
-            if let Some(Err(due)) = self.plan.max_rate.map(|rate| self.pace.take(rate, now)) {
+            if let Some(Err(due)) = self.plan.max_rate.map(|rate| self.rate_limiter.take(rate, now)) {
                 return Some(due);
             }
             let started = self.backlog.start(now);
             let mut low = self.backlog.take_to_resume();
-            low.retain(|id| self.continuity.broken.is_none() && !self.continuity.is_damaged(id));
+            low.retain(|id| self.continuity.discontinuity.is_none() && !self.continuity.is_corrupt(id));
             self.check(self.client.resume(&low));
-            let (ticket, record) = started?;
-            let flight = Flight::new(ticket, self.lanes.get(&ticket.partition)?.clone(), record, now);
-            self.flights.push(flight.fly(self.plan.clone()).boxed());
+            let (record_id, record) = started?;
+            let delivery =
+                Delivery::new(record_id, self.partition_contexts.get(&record_id.partition)?.clone(), record, now);
+            self.deliveries.push(delivery.run(self.plan.clone()).boxed());
         }
         None
     }
 
     /// Answers come in bursts, and a turn of the loop for each would cost more than landing it.
-    fn land_all(&mut self, first: (Flight, Fate)) {
-        self.land(first);
-        for _ in 1..RECORDS_PER_TURN {
-            let Some(Some(next)) = self.flights.next().now_or_never() else { return };
-            self.land(next);
+    fn complete_ready(&mut self, first: (Delivery, DeliveryResult)) {
+        self.complete(first);
+        for _ in 1..BATCH_SIZE {
+            let Some(Some(next)) = self.deliveries.next().now_or_never() else { return };
+            self.complete(next);
         }
     }
 
-    fn land(&mut self, (flight, fate): (Flight, Fate)) {
-        match fate {
-            Fate::Finished => self.backlog.finish(flight.ticket),
-            Fate::Abandoned => self.backlog.abandon(flight.ticket),
-            Fate::Held => {
-                self.backlog.hold(flight.ticket);
-                self.flights.push(flight.fly(self.plan.clone()).boxed());
+    fn complete(&mut self, (delivery, result): (Delivery, DeliveryResult)) {
+        match result {
+            DeliveryResult::Finished => self.backlog.finish(delivery.record_id),
+            DeliveryResult::Abandoned => self.backlog.abandon(delivery.record_id),
+            DeliveryResult::Held => {
+                self.backlog.hold(delivery.record_id);
+                self.deliveries.push(delivery.run(self.plan.clone()).boxed());
             }
         }
     }
 
     /// Takes on a new plan, unless that needs another client.
-    fn follow(&mut self, plan: Arc<Plan>) -> bool {
+    fn apply_plan(&mut self, plan: Arc<Plan>) -> bool {
         let (old, new) = (&self.plan.connection, &plan.connection);
         if plan.subscription != self.plan.subscription
             || plan.limits.ordered != self.plan.limits.ordered
@@ -234,10 +238,10 @@ impl Session<'_> {
         {
             return false;
         }
-        self.lanes.values().for_each(|lane| lane.follow(&plan));
+        self.partition_contexts.values().for_each(|context| context.apply_plan(&plan));
         self.backlog.limits = plan.limits;
         self.plan = plan;
-        self.publish(Instant::now());
+        self.publish_state(Instant::now());
         true
     }
 
@@ -245,8 +249,8 @@ impl Session<'_> {
         let partitions = self.client.partitions(&rebalance);
         tracing::debug!(rebalance.assigns, rebalance.lost, ?partitions, "rebalancing");
         // The positions of a break hold only for the partitions as they were assigned then.
-        if self.continuity.broken.is_some() {
-            self.leave(DRAIN);
+        if self.continuity.discontinuity.is_some() {
+            self.leave(DRAIN_TIMEOUT);
         }
         if !rebalance.assigns {
             self.drain(&partitions);
@@ -254,29 +258,31 @@ impl Session<'_> {
                 self.health.set_joined(false);
                 self.handovers.lose(partitions, Instant::now(), rebalance);
             } else {
-                self.handovers.revoke(partitions, Instant::now() + DRAIN, rebalance);
+                self.handovers.revoke(partitions, Instant::now() + DRAIN_TIMEOUT, rebalance);
             }
         } else if partitions.is_empty() {
             self.assign(rebalance, BTreeMap::new());
         } else {
             let (client, plan) = (self.client.clone(), self.plan.clone());
-            self.chores.spawn_blocking(move || Chore::Inherited(client.inherit(&plan, &partitions)));
+            self.blocking_calls
+                .spawn_blocking(move || BlockingResult::StartPositions(client.start_positions(&plan, &partitions)));
             self.assigning = Some(rebalance);
         }
     }
 
     /// A partition that is not among `starts` begins at its commit, which the client looks up.
-    fn assign(&mut self, mut rebalance: Rebalance, mut starts: BTreeMap<PartitionId, Start>) {
+    fn assign(&mut self, mut rebalance: Rebalance, mut starts: BTreeMap<PartitionId, StartPosition>) {
         let partitions = self.client.partitions(&rebalance);
         for id in &partitions {
             let (topic, start) = (&self.client.topics[id.0], starts.remove(id));
-            if let Some(Start { offset, .. }) = start {
+            if let Some(StartPosition { offset, .. }) = start {
                 rebalance.start_at(topic, id.1, offset.map_or(Offset::Beginning, Offset::Offset));
             }
-            let Start { offset, ahead, checkpoint, gap } = start.unwrap_or_default();
-            self.report(gap.as_slice());
-            self.lanes.insert(*id, Arc::new(Lane::new(self.base.clone(), topic.clone(), &self.plan)));
-            self.backlog.assign(*id, ahead);
+            let StartPosition { offset, completed, checkpoint, gap } = start.unwrap_or_default();
+            self.report_gaps(gap.as_slice());
+            self.partition_contexts
+                .insert(*id, Arc::new(PartitionContext::new(self.context.clone(), topic.clone(), &self.plan)));
+            self.backlog.assign(*id, completed);
             self.continuity.assign(*id, offset, checkpoint);
             if self.handovers.is_leaving() {
                 self.backlog.drain(*id);
@@ -290,21 +296,21 @@ impl Session<'_> {
             self.check(self.client.resume(&partitions));
         }
         self.health.set_joined(true);
-        self.publish(Instant::now());
+        self.publish_state(Instant::now());
     }
 
     fn drain(&mut self, partitions: &[PartitionId]) {
         for id in partitions {
             self.backlog.drain(*id);
-            if let Some(lane) = self.lanes.get(id) {
-                lane.stop();
+            if let Some(context) = self.partition_contexts.get(id) {
+                context.stop();
             }
         }
     }
 
     fn leave(&mut self, within: Duration) {
         if !self.handovers.is_leaving() {
-            let partitions = Vec::from_iter(self.lanes.keys().copied());
+            let partitions = Vec::from_iter(self.partition_contexts.keys().copied());
             _ = self.client.pause(&partitions);
             self.drain(&partitions);
             self.handovers.leave(partitions, Instant::now() + within);
@@ -313,7 +319,7 @@ impl Session<'_> {
 
     fn fail(&mut self, error: &KafkaError) {
         self.fatal = Some(self.client.explain(error));
-        self.leave(DRAIN);
+        self.leave(DRAIN_TIMEOUT);
     }
 
     /// The client cannot go on after one of its local calls has failed.
@@ -329,19 +335,19 @@ impl Session<'_> {
             match step {
                 Step::Commit => {
                     let (client, plan, mut positions) = (self.client.clone(), self.plan.clone(), self.positions());
-                    let broken = self.continuity.broken.clone();
-                    self.chores.spawn_blocking(move || match broken {
-                        Some(seen) => {
-                            let gaps = client.relocate(&plan, &mut positions, &seen);
-                            Chore::Relocated(positions, gaps)
+                    let discontinuity = self.continuity.discontinuity.clone();
+                    self.blocking_calls.spawn_blocking(move || match discontinuity {
+                        Some(discontinuity) => {
+                            let gaps = client.relocate(&plan, &mut positions, &discontinuity);
+                            BlockingResult::Relocated(positions, gaps)
                         }
-                        None => Chore::Committed(client.commit(positions)),
+                        None => BlockingResult::Committed(client.commit(positions)),
                     });
                 }
                 Step::Release(partitions, rebalance) => {
                     for id in &partitions {
                         self.backlog.remove(id);
-                        self.lanes.remove(id);
+                        self.partition_contexts.remove(id);
                         self.continuity.release(id);
                     }
                     self.check(self.client.complete(&rebalance));
@@ -356,16 +362,16 @@ impl Session<'_> {
         false
     }
 
-    fn chore_done(&mut self, chore: Chore) {
-        match chore {
-            Chore::Probed((ends, result)) => {
+    fn on_blocking_result(&mut self, result: BlockingResult) {
+        match result {
+            BlockingResult::Probed((ends, result)) => {
                 self.probing = false;
                 // A partition that does not answer keeps its last end, and so its part in the lag.
                 self.ends.extend(ends);
                 self.health.on_probe(result, Instant::now());
-                self.publish(Instant::now());
+                self.publish_state(Instant::now());
             }
-            Chore::Inherited(result) => {
+            BlockingResult::StartPositions(result) => {
                 if let Err(error) = &result {
                     tracing::warn!(%error, "cannot read the last commits: some records may be delivered again");
                 }
@@ -373,30 +379,32 @@ impl Session<'_> {
                     self.assign(rebalance, result.unwrap_or_default());
                 }
             }
-            Chore::Relocated(positions, result) => {
+            BlockingResult::Relocated(positions, result) => {
                 // The positions are stored, and so may move, also if their commit fails.
                 let relocated = result.map(|gaps| self.on_relocated(gaps));
                 // What is finished counts, also if the rest has to be relocated by the next session.
                 let client = self.client.clone();
-                self.chores.spawn_blocking(move || Chore::Committed(client.commit(positions).and(relocated)));
+                self.blocking_calls
+                    .spawn_blocking(move || BlockingResult::Committed(client.commit(positions).and(relocated)));
             }
-            Chore::Committed(result) => {
+            BlockingResult::Committed(result) => {
                 if let Err(error) = &result {
                     tracing::debug!(%error, "cannot commit");
                 }
-                let worth_repeating = result.is_err() && self.fatal.is_none();
-                self.handovers.on_commit(worth_repeating);
+                let should_retry = result.is_err() && self.fatal.is_none();
+                self.handovers.on_commit(should_retry);
             }
-            Chore::Searched(result) => self.on_searched(result),
+            BlockingResult::CorruptBatch(result) => self.on_corrupt_batch(result),
         }
     }
 
     fn positions(&self) -> Positions {
         let fetched = self.fetched();
-        let positions = self.lanes.keys().filter_map(|id| {
+        let positions = self.partition_contexts.keys().filter_map(|id| {
             let offset = self.backlog.position(id, fetched.get(id).copied()).or(self.continuity.start(id))?;
-            let (note, checkpoint) = (self.backlog.note(id, offset), self.continuity.checkpoint(id));
-            Some((*id, Position { offset, note, checkpoint }))
+            let (encoded_ranges, checkpoint) =
+                (self.backlog.encoded_ranges(id, offset), self.continuity.checkpoint(id));
+            Some((*id, Position { offset, encoded_ranges, checkpoint }))
         });
         positions.collect()
     }
@@ -404,11 +412,11 @@ impl Session<'_> {
     fn tick(&mut self) {
         let now = Instant::now();
         // After a break nothing is fetched, so nothing may be let go.
-        if self.continuity.broken.is_none() {
-            let relief = self.backlog.relieve(now);
-            self.check(self.client.pause(&relief.pause));
-            self.check(self.client.rewind(&relief.rewind));
-            self.base.metrics.refetched.inc_by(relief.let_go as u64);
+        if self.continuity.discontinuity.is_none() {
+            let backpressure = self.backlog.apply_backpressure(now);
+            self.check(self.client.pause(&backpressure.pause));
+            self.check(self.client.rewind(&backpressure.rewind));
+            self.context.metrics.refetched.inc_by(backpressure.evicted as u64);
         }
 
         self.handovers.on_tick();
@@ -420,24 +428,24 @@ impl Session<'_> {
         self.check_continuity(now);
         let positions = self.positions();
         // After a break, only the commit knows the positions.
-        if self.continuity.broken.is_none() {
+        if self.continuity.discontinuity.is_none() {
             self.client.store(&positions);
         }
-        self.measure(&positions, now);
-        self.publish(now);
+        self.update_metrics(&positions, now);
+        self.publish_state(now);
     }
 
     fn abort_overdue(&mut self, now: Instant) {
-        let overdue = Vec::from_iter(self.handovers.overdue(now).filter_map(|id| self.lanes.get(id)));
+        let overdue = Vec::from_iter(self.handovers.overdue(now).filter_map(|id| self.partition_contexts.get(id)));
         if !overdue.is_empty() {
-            overdue.iter().for_each(|lane| lane.abort());
+            overdue.iter().for_each(|context| context.abort());
             // A new set polls them all.
-            self.flights = std::mem::take(&mut self.flights).into_iter().collect();
+            self.deliveries = std::mem::take(&mut self.deliveries).into_iter().collect();
         }
     }
 
-    fn measure(&self, positions: &Positions, now: Instant) {
-        let metrics = &self.base.metrics;
+    fn update_metrics(&self, positions: &Positions, now: Instant) {
+        let metrics = &self.context.metrics;
         let lag = positions.iter().filter_map(|(id, position)| Some((self.ends.get(id)? - position.offset).max(0)));
         metrics.lag.set(lag.sum::<i64>() as f64);
         metrics.oldest.set(self.backlog.oldest().map_or(0.0, |since| (now - since).as_secs_f64()));
@@ -447,40 +455,41 @@ impl Session<'_> {
     }
 
     fn probe(&mut self) {
-        let (client, partitions) = (self.client.clone(), Vec::from_iter(self.lanes.keys().copied()));
+        let (client, partitions) = (self.client.clone(), Vec::from_iter(self.partition_contexts.keys().copied()));
         // Without partitions, one topic's metadata shows that the brokers answer.
-        let topics = if self.health.is_sure() { usize::from(partitions.is_empty()) } else { client.topics.len() };
-        self.chores.spawn_blocking(move || Chore::Probed(client.probe(&client.topics[..topics], &partitions)));
+        let topics = if self.health.is_confirmed() { usize::from(partitions.is_empty()) } else { client.topics.len() };
+        self.blocking_calls
+            .spawn_blocking(move || BlockingResult::Probed(client.probe(&client.topics[..topics], &partitions)));
         self.probing = true;
     }
 
-    fn publish(&self, now: Instant) {
+    fn publish_state(&self, now: Instant) {
         let state = match self.health.state(now) {
-            State::Member => self.stall(now).map_or(State::Member, State::Stalled),
+            State::Member => self.stall_message(now).map_or(State::Member, State::Stalled),
             other => other,
         };
-        if self.observed.set(self.plan.generation, &state) {
+        if self.status.set(self.plan.generation, &state) {
             match &state {
                 State::Member => tracing::info!("in the group"),
                 State::Failing(_) => tracing::warn!("cannot consume: the Consumer's status has the details"),
                 State::Stalled(cause) => {
                     let (kind, subject) = &self.plan.subject;
-                    self.base.events.warning(kind, subject, "Stalled", cause);
+                    self.context.events.warning(kind, subject, "Stalled", cause);
                 }
                 State::Joining | State::Stopped => {}
             }
         }
     }
 
-    fn stall(&self, now: Instant) -> Option<String> {
-        let stuck = self.backlog.worst().filter(|(_, it)| it.held || now >= it.since + self.plan.stalled_after);
+    fn stall_message(&self, now: Instant) -> Option<String> {
+        let stuck = self.backlog.most_stalled().filter(|(_, it)| it.held || now >= it.since + self.plan.stalled_after);
         let (id, offsets, cause) = match stuck {
             Some((id, record)) => {
-                let cause = self.lanes.get(&id)?.trouble(record.offset);
+                let cause = self.partition_contexts.get(&id)?.last_failure(record.offset);
                 (id, record.offset..record.offset + 1, cause.unwrap_or_else(|| "the sink has not answered".to_owned()))
             }
             None => {
-                let (id, offsets) = self.continuity.first_damage()?;
+                let (id, offsets) = self.continuity.first_corrupt_batch()?;
                 let cause = format!("the checksum of offsets {} to {} does not match", offsets.start, offsets.end - 1);
                 (id, offsets, cause)
             }
@@ -496,19 +505,31 @@ impl Session<'_> {
     }
 
     async fn close(self, mut rebalances: mpsc::UnboundedReceiver<Rebalance>) -> Result<(), String> {
-        let Self { client, assigning, mut handovers, mut chores, fatal, base, lanes, continuity, gaps, .. } = self;
+        let Self {
+            client,
+            assigning,
+            mut handovers,
+            mut blocking_calls,
+            fatal,
+            context,
+            partition_contexts,
+            continuity,
+            gaps,
+            ..
+        } = self;
         // A break that no gap explains may come again at once.
-        let fatal = fatal.or(continuity.broken.filter(|_| gaps.is_empty()).map(|seen| seen.cause));
+        let fatal =
+            fatal.or(continuity.discontinuity.filter(|_| gaps.is_empty()).map(|discontinuity| discontinuity.cause));
         client.begin_closing();
-        let unanswered = assigning.into_iter().chain(handovers.take_unanswered());
-        let unanswered = unanswered.chain(std::iter::from_fn(|| rebalances.try_recv().ok()));
-        unanswered.for_each(|rebalance| _ = client.complete(&rebalance));
+        let pending = assigning.into_iter().chain(handovers.take_pending());
+        let pending = pending.chain(std::iter::from_fn(|| rebalances.try_recv().ok()));
+        pending.for_each(|rebalance| _ = client.complete(&rebalance));
         // The last handle leaves the group. If no broker answers, that goes on in the background.
         let left = async {
-            _ = spawn_blocking(move || drop((client, base, lanes))).await;
-            while chores.join_next().await.is_some() {}
+            _ = spawn_blocking(move || drop((client, context, partition_contexts))).await;
+            while blocking_calls.join_next().await.is_some() {}
         };
-        _ = timeout(FAREWELL, left).await;
+        _ = timeout(CLOSE_TIMEOUT, left).await;
         fatal.map_or(Ok(()), Err)
     }
 }

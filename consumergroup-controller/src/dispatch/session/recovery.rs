@@ -5,9 +5,9 @@ use std::{ops::Range, time::Instant};
 use kafka::rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use shared::api::gap::Gap;
 
-use super::{Chore, DRAIN, Session};
+use super::{BlockingResult, DRAIN_TIMEOUT, Session};
 use crate::{
-    dispatch::{backlog::PartitionId, client::Offsets, continuity::Break},
+    dispatch::{backlog::PartitionId, client::PartitionOffsets, continuity::Discontinuity},
     event::Record,
 };
 
@@ -15,18 +15,18 @@ const RECREATED: &str = "a topic was made again";
 
 impl Session<'_> {
     /// Whether the record that has just been fetched continues the log that its partition was read from.
-    pub(super) fn follows_on(&mut self, id: PartitionId, record: &Record) -> bool {
-        if self.continuity.broken.is_some() {
+    pub(super) fn continues_log(&mut self, id: PartitionId, record: &Record) -> bool {
+        if self.continuity.discontinuity.is_some() {
             return false;
         }
         if !self.is_same_topic(&id) {
             // The client's position has passed the record.
             let mut fetched = self.fetched();
             fetched.remove(&id);
-            self.break_off(fetched, RECREATED.into());
+            self.stop_fetching(fetched, RECREATED.into());
             return false;
         }
-        self.continuity.note_record(&id, record.offset, record.millis);
+        self.continuity.observe_record(&id, record.offset, record.millis);
         true
     }
 
@@ -34,9 +34,9 @@ impl Session<'_> {
     pub(super) fn recovers_from(&mut self, error: &KafkaError) -> bool {
         match error.rdkafka_error_code() {
             // A damaged batch can make the client jump out of its log. Any other case waits for the retry.
-            Some(Code::AutoOffsetReset) if self.continuity.first_damage().is_some() => {}
-            Some(Code::AutoOffsetReset) => self.break_off(self.fetched(), self.client.explain(error)),
-            Some(code) if kafka::damage::is_damage(code) => self.search(self.client.explain(error)),
+            Some(Code::AutoOffsetReset) if self.continuity.first_corrupt_batch().is_some() => {}
+            Some(Code::AutoOffsetReset) => self.stop_fetching(self.fetched(), self.client.explain(error)),
+            Some(code) if kafka::damage::is_damage(code) => self.search_corrupt_batch(self.client.explain(error)),
             _ => return false,
         }
         true
@@ -45,18 +45,18 @@ impl Session<'_> {
     /// Notices a topic that was made again and has no record for us yet, and gives a damaged batch another try.
     /// After a break, leaves once the records at hand are under way: Kafka may no longer have them.
     pub(super) fn check_continuity(&mut self, now: Instant) {
-        if let Some(seen) = &self.continuity.broken {
-            if !self.backlog.has_deliverable() || now >= seen.at + DRAIN {
-                self.leave(DRAIN);
+        if let Some(discontinuity) = &self.continuity.discontinuity {
+            if !self.backlog.has_deliverable() || now >= discontinuity.at + DRAIN_TIMEOUT {
+                self.leave(DRAIN_TIMEOUT);
             }
             return;
         }
         // Until a partition is being fetched, the client may know its topic only from an earlier assignment.
         let fetched = self.fetched();
-        if !fetched.keys().all(|id| !self.lanes.contains_key(id) || self.is_same_topic(id)) {
-            self.break_off(fetched, RECREATED.into());
+        if !fetched.keys().all(|id| !self.partition_contexts.contains_key(id) || self.is_same_topic(id)) {
+            self.stop_fetching(fetched, RECREATED.into());
         } else if self.continuity.is_retry_due(now) {
-            self.break_off(fetched, self.stall(now).unwrap_or_default());
+            self.stop_fetching(fetched, self.stall_message(now).unwrap_or_default());
         }
     }
 
@@ -65,51 +65,61 @@ impl Session<'_> {
     }
 
     /// How far the records have come that the backlog was offered.
-    pub(super) fn fetched(&self) -> Offsets {
-        self.continuity.broken.as_ref().map_or_else(|| self.client.fetched(), |seen| seen.fetched.clone())
+    pub(super) fn fetched(&self) -> PartitionOffsets {
+        self.continuity
+            .discontinuity
+            .as_ref()
+            .map_or_else(|| self.client.fetched(), |discontinuity| discontinuity.fetched.clone())
     }
 
     /// Takes no more records. The member will leave with a commit that relocates the positions.
-    fn break_off(&mut self, fetched: Offsets, cause: String) {
+    fn stop_fetching(&mut self, fetched: PartitionOffsets, cause: String) {
         let (truncation, ends) = (self.client.truncation(), self.ends.clone());
-        self.continuity.broken.get_or_insert(Break { fetched, truncation, ends, cause, at: Instant::now() });
-        _ = self.client.pause(&Vec::from_iter(self.lanes.keys().copied()));
+        self.continuity.discontinuity.get_or_insert(Discontinuity {
+            fetched,
+            truncation,
+            ends,
+            cause,
+            at: Instant::now(),
+        });
+        _ = self.client.pause(&Vec::from_iter(self.partition_contexts.keys().copied()));
     }
 
-    fn search(&mut self, cause: String) {
-        if self.handovers.is_leaving() || self.continuity.broken.is_some() {
-            return self.break_off(self.fetched(), cause);
+    fn search_corrupt_batch(&mut self, cause: String) {
+        if self.handovers.is_leaving() || self.continuity.discontinuity.is_some() {
+            return self.stop_fetching(self.fetched(), cause);
         }
         let fetched = self.fetched();
-        let sound = self.lanes.keys().filter(|id| !self.continuity.is_damaged(id));
-        let next = sound.filter_map(|id| Some((*id, fetched.get(id).copied().or(self.continuity.start(id))?)));
+        let intact = self.partition_contexts.keys().filter(|id| !self.continuity.is_corrupt(id));
+        let next = intact.filter_map(|id| Some((*id, fetched.get(id).copied().or(self.continuity.start(id))?)));
         let (client, plan, next) = (self.client.clone(), self.plan.clone(), next.collect());
-        self.chores.spawn_blocking(move || Chore::Searched(client.find_damage(&plan, next)));
+        self.blocking_calls
+            .spawn_blocking(move || BlockingResult::CorruptBatch(client.find_corrupt_batch(&plan, next)));
         self.continuity.is_searching = true;
     }
 
-    pub(super) fn on_searched(&mut self, result: Result<Option<(PartitionId, Range<i64>)>, String>) {
+    pub(super) fn on_corrupt_batch(&mut self, result: Result<Option<(PartitionId, Range<i64>)>, String>) {
         self.continuity.is_searching = false;
         match result {
             Ok(Some((id, offsets))) => {
                 tracing::warn!("a batch's checksum does not match: the Consumer's status has the details");
-                self.continuity.add_damage(id, offsets, Instant::now());
+                self.continuity.add_corrupt_batch(id, offsets, Instant::now());
                 // This also drops what the client has made of the rest of that fetch.
                 self.check(self.client.pause(&[id]));
             }
-            Ok(None) => self.break_off(self.fetched(), "a batch was damaged on its way from the broker".into()),
-            Err(cause) => self.break_off(self.fetched(), format!("a batch's checksum does not match, and {cause}")),
+            Ok(None) => self.stop_fetching(self.fetched(), "a batch was damaged on its way from the broker".into()),
+            Err(cause) => self.stop_fetching(self.fetched(), format!("a batch's checksum does not match, and {cause}")),
         }
     }
 
     /// A commit that is repeated passes the same gaps again.
     pub(super) fn on_relocated(&mut self, mut gaps: Vec<Gap>) {
         gaps.retain(|gap| !self.gaps.iter().any(|known| known.place == gap.place));
-        self.report(&gaps);
+        self.report_gaps(&gaps);
         self.gaps.extend(gaps);
     }
 
-    pub(super) fn report(&self, gaps: &[Gap]) {
+    pub(super) fn report_gaps(&self, gaps: &[Gap]) {
         if gaps.is_empty() {
             return;
         }
@@ -119,9 +129,9 @@ impl Session<'_> {
                 size = gap.size(),
                 "a gap: the Consumer's status has the details"
             );
-            self.base.metrics.gaps.inc();
-            self.base.metrics.lost.inc_by(gap.size());
+            self.context.metrics.gaps.inc();
+            self.context.metrics.lost.inc_by(gap.size());
         }
-        self.observed.add_gaps(gaps);
+        self.status.add_gaps(gaps);
     }
 }

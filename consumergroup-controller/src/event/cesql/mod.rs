@@ -67,7 +67,7 @@ impl<'a> Value<'a> {
 }
 
 impl Expression {
-    pub(super) fn holds(&self, event: &Event) -> bool {
+    pub(super) fn matches(&self, event: &Event) -> bool {
         self.value(event).and_then(|value| value.bool()).unwrap_or(false)
     }
 
@@ -216,7 +216,7 @@ mod tests {
             ("SUBSTRING(type, 6, 5) = 'order' AND SUBSTRING(type, -2) = '_1' AND SUBSTRING(type, 0) = ''", true),
             ("IS_INT(n) AND NOT IS_BOOL(type) AND ABS(INT('-3')) = 3", true),
         ] {
-            assert_eq!(Expression::parse(text).unwrap().holds(&event), expected, "{text}");
+            assert_eq!(Expression::parse(text).unwrap().matches(&event), expected, "{text}");
         }
     }
 
@@ -234,8 +234,8 @@ mod tests {
         #[test]
         fn a_pattern_made_from_a_text_matches_it(head in "[ab]{0,5}", middle in "[ab]{0,5}", tail in "[ab]{0,5}") {
             let event = with_attributes(&[("x", &format!("{head}{middle}é{tail}"))]);
-            let holds = |pattern: String| Expression::parse(&format!("x LIKE '{pattern}'")).unwrap().holds(&event);
-            let (matching, other) = (holds(format!("{head}%_{tail}")), holds(format!("{head}%c{tail}")));
+            let matches = |pattern: String| Expression::parse(&format!("x LIKE '{pattern}'")).unwrap().matches(&event);
+            let (matching, other) = (matches(format!("{head}%_{tail}")), matches(format!("{head}%c{tail}")));
             prop_assert!(matching && !other);
         }
     }

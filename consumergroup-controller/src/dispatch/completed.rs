@@ -6,19 +6,19 @@
 use std::ops::Range;
 
 /// Below the brokers' default `offset.metadata.max.bytes`. What does not fit is delivered again.
-const MAX_NOTE_BYTES: usize = 4000;
+const MAX_ENCODED_BYTES: usize = 4000;
 
 #[derive(Default)]
-pub(super) struct Ahead {
+pub(super) struct CompletedRanges {
     /// What earlier owners have finished, in order.
     inherited: Vec<Range<i64>>,
     /// The lowest offset that may come next.
     expected: i64,
     /// The offset after the last record that has started here.
-    frontier: i64,
+    started_end: i64,
 }
 
-impl Ahead {
+impl CompletedRanges {
     /// What a commit says. Metadata that is not our note for this very offset says nothing.
     pub(super) fn read(committed: i64, metadata: &str) -> Self {
         let ranges = || {
@@ -31,7 +31,7 @@ impl Ahead {
             }
             Some(ranges)
         };
-        Self { inherited: ranges().unwrap_or_default(), expected: committed, frontier: 0 }
+        Self { inherited: ranges().unwrap_or_default(), expected: committed, started_end: 0 }
     }
 
     /// Whether the record that has just been fetched is finished already.
@@ -51,26 +51,27 @@ impl Ahead {
     }
 
     pub(super) fn start(&mut self, offset: i64) {
-        self.frontier = offset + 1;
+        self.started_end = offset + 1;
     }
 
     /// The note for a commit of `position`, empty if there is nothing to say. `unfinished` have all started.
-    pub(super) fn note(&self, position: i64, unfinished: impl Iterator<Item = i64>) -> String {
-        let mut unfinished: Vec<_> = unfinished.filter(|offset| (position..self.frontier).contains(offset)).collect();
+    pub(super) fn encode(&self, position: i64, unfinished: impl Iterator<Item = i64>) -> String {
+        let mut unfinished: Vec<_> =
+            unfinished.filter(|offset| (position..self.started_end).contains(offset)).collect();
         unfinished.sort_unstable();
-        let ends = unfinished.iter().skip(1).chain([&self.frontier]);
+        let ends = unfinished.iter().skip(1).chain([&self.started_end]);
         let own = unfinished.iter().zip(ends).map(|(offset, end)| offset + 1..*end);
-        let inherited = self.inherited.iter().map(|range| range.start.max(self.frontier).max(position)..range.end);
-        let (mut note, mut at) = (format!("weir:{position}"), position);
+        let inherited = self.inherited.iter().map(|range| range.start.max(self.started_end).max(position)..range.end);
+        let (mut encoded, mut at) = (format!("weir:{position}"), position);
         for range in own.chain(inherited).filter(|range| !range.is_empty()) {
             let pair = format!(",{},{}", range.start - at, range.end - range.start);
-            if note.len() + pair.len() > MAX_NOTE_BYTES {
+            if encoded.len() + pair.len() > MAX_ENCODED_BYTES {
                 break;
             }
-            note += &pair;
+            encoded += &pair;
             at = range.end;
         }
-        if at == position { String::new() } else { note }
+        if at == position { String::new() } else { encoded }
     }
 }
 
@@ -78,13 +79,13 @@ impl Ahead {
 mod tests {
     use super::*;
 
-    fn skipped(mut ahead: Ahead, offsets: impl IntoIterator<Item = i64>) -> Vec<i64> {
-        offsets.into_iter().filter(|offset| ahead.skips(*offset)).collect()
+    fn skipped(mut completed: CompletedRanges, offsets: impl IntoIterator<Item = i64>) -> Vec<i64> {
+        offsets.into_iter().filter(|offset| completed.skips(*offset)).collect()
     }
 
     #[test]
-    fn only_a_whole_note_for_the_committed_offset_skips_records() {
-        for (note, expected) in [
+    fn only_valid_metadata_for_the_committed_offset_skips_records() {
+        for (encoded, expected) in [
             ("weir:10,1,2,2,1", &[11, 12, 15][..]),
             ("weir:10,1,1 id=a time=1", &[11]),
             ("", &[]),
@@ -94,23 +95,23 @@ mod tests {
             ("weir:10,1,9223372036854775807", &[]),
             ("AgAAAZ", &[]),
         ] {
-            assert_eq!(skipped(Ahead::read(10, note), 10..20), expected, "{note}");
+            assert_eq!(skipped(CompletedRanges::read(10, encoded), 10..20), expected, "{encoded}");
         }
     }
 
     #[test]
-    fn a_note_does_not_hold_for_a_topic_that_began_again() {
-        assert_eq!(skipped(Ahead::read(2, "weir:2,1,5"), 0..9), [0; 0]);
-        assert_eq!(skipped(Ahead::read(0, "weir:0,1,2"), [0, 1, 0, 1, 2]), [1]);
+    fn ranges_do_not_apply_to_a_recreated_topic() {
+        assert_eq!(skipped(CompletedRanges::read(2, "weir:2,1,5"), 0..9), [0; 0]);
+        assert_eq!(skipped(CompletedRanges::read(0, "weir:0,1,2"), [0, 1, 0, 1, 2]), [1]);
     }
 
     #[test]
-    fn a_note_that_is_too_long_keeps_its_beginning() {
-        let mut ahead = Ahead::default();
-        ahead.start(99_999);
-        let note = ahead.note(0, (0..100_000).step_by(100));
-        let skipped = skipped(Ahead::read(0, &note), 0..100_000);
-        assert!(note.len() <= MAX_NOTE_BYTES && skipped.len() > 700 * 99);
+    fn metadata_that_is_too_long_keeps_the_first_ranges() {
+        let mut completed = CompletedRanges::default();
+        completed.start(99_999);
+        let encoded = completed.encode(0, (0..100_000).step_by(100));
+        let skipped = skipped(CompletedRanges::read(0, &encoded), 0..100_000);
+        assert!(encoded.len() <= MAX_ENCODED_BYTES && skipped.len() > 700 * 99);
         assert!(skipped.iter().all(|offset| offset % 100 != 0));
     }
 }

@@ -19,27 +19,27 @@ use shared::client::events::Events;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    backlog::Ticket,
+    backlog::RecordId,
     metrics::{Finished, Metrics},
     plan::{Plan, Replies},
     reply::TopicReplies,
 };
 use crate::event::{Event, Record};
 
-const LONGEST_HOLD: Duration = Duration::from_secs(30);
+const MAX_HOLD_BACKOFF: Duration = Duration::from_secs(30);
 const PREFER: HeaderName = HeaderName::from_static("prefer");
 const NAMESPACE: HeaderName = HeaderName::from_static("kn-namespace");
 
 /// What the partitions of a session have in common.
-pub(super) struct Base {
+pub(super) struct SessionContext {
     pub(super) metrics: Metrics,
     pub(super) events: Events,
     pub(super) replies: TopicReplies,
 }
 
 /// What the records of one partition have in common. A revocation stops it, and no other.
-pub(super) struct Lane {
-    base: Arc<Base>,
+pub(super) struct PartitionContext {
+    session: Arc<SessionContext>,
     pub(super) topic: String,
     sink: RetryingSender,
     replies: RetryingSender,
@@ -48,26 +48,26 @@ pub(super) struct Lane {
     stopped: CancellationToken,
     aborted: AtomicBool,
     /// The last failure of each unfinished record, by offset.
-    troubles: Mutex<HashMap<i64, Trouble>>,
+    last_failures: Mutex<HashMap<i64, LastFailure>>,
 }
 
-struct Trouble {
+struct LastFailure {
     cause: String,
     /// With the start of the first answer that had this cause. Later ones may differ each time, as by a request's id,
     /// and each would be a write of status.
-    shown: String,
+    message: String,
 }
 
-pub(super) struct Flight {
-    pub(super) ticket: Ticket,
-    pub(super) lane: Arc<Lane>,
+pub(super) struct Delivery {
+    pub(super) record_id: RecordId,
+    pub(super) partition: Arc<PartitionContext>,
     record: Record,
     started: Instant,
     /// How often nobody has accepted it.
     holds: u32,
 }
 
-pub(super) enum Fate {
+pub(super) enum DeliveryResult {
     Finished,
     /// Nobody has accepted it, and it may not be dropped: fly it again.
     Held,
@@ -75,23 +75,23 @@ pub(super) enum Fate {
     Abandoned,
 }
 
-impl Lane {
-    pub(super) fn new(base: Arc<Base>, topic: String, plan: &Plan) -> Self {
-        let lane = Self {
-            base,
+impl PartitionContext {
+    pub(super) fn new(session: Arc<SessionContext>, topic: String, plan: &Plan) -> Self {
+        let context = Self {
+            session,
             topic,
             sink: RetryingSender::new(plan.route.clone()),
             replies: RetryingSender::new(plan.route.clone()),
             holds_undeliverable: AtomicBool::default(),
             stopped: CancellationToken::new(),
             aborted: AtomicBool::default(),
-            troubles: Mutex::default(),
+            last_failures: Mutex::default(),
         };
-        lane.follow(plan);
-        lane
+        context.apply_plan(plan);
+        context
     }
 
-    pub(super) fn follow(&self, plan: &Plan) {
+    pub(super) fn apply_plan(&self, plan: &Plan) {
         self.holds_undeliverable.store(plan.hold, Ordering::Relaxed);
         self.sink.set_route(plan.route.clone());
         if let Replies::ToUrl(route) = &plan.replies {
@@ -111,37 +111,39 @@ impl Lane {
         self.aborted.store(true, Ordering::Relaxed);
     }
 
-    pub(super) fn trouble(&self, offset: i64) -> Option<String> {
-        self.troubles.lock().get(&offset).map(|trouble| trouble.shown.clone())
+    pub(super) fn last_failure(&self, offset: i64) -> Option<String> {
+        self.last_failures.lock().get(&offset).map(|last_failure| last_failure.message.clone())
     }
 }
 
-impl Flight {
-    pub(super) fn new(ticket: Ticket, lane: Arc<Lane>, record: Record, started: Instant) -> Self {
-        Self { ticket, lane, record, started, holds: 0 }
+impl Delivery {
+    pub(super) fn new(record_id: RecordId, partition: Arc<PartitionContext>, record: Record, started: Instant) -> Self {
+        Self { record_id, partition, record, started, holds: 0 }
     }
 
-    pub(super) async fn fly(mut self, plan: Arc<Plan>) -> (Self, Fate) {
-        let fate = {
-            let (mut attempt, aborted) = (pin!(self.attempt(&plan)), &self.lane.aborted);
-            poll_fn(|cx| if aborted.load(Ordering::Relaxed) { Fate::Abandoned.into() } else { attempt.poll_unpin(cx) })
-                .await
+    pub(super) async fn run(mut self, plan: Arc<Plan>) -> (Self, DeliveryResult) {
+        let result = {
+            let (mut attempt, aborted) = (pin!(self.attempt(&plan)), &self.partition.aborted);
+            poll_fn(|cx| {
+                if aborted.load(Ordering::Relaxed) { DeliveryResult::Abandoned.into() } else { attempt.poll_unpin(cx) }
+            })
+            .await
         };
         self.holds += 1;
-        (self, fate)
+        (self, result)
     }
 
-    async fn attempt(&self, plan: &Plan) -> Fate {
-        let Self { lane, record, .. } = self;
+    async fn attempt(&self, plan: &Plan) -> DeliveryResult {
+        let Self { partition, record, .. } = self;
         if self.holds > 0 {
-            let wait = tokio::time::sleep(Duration::from_secs(self.holds.into()).min(LONGEST_HOLD));
-            if lane.stopped.run_until_cancelled(wait).await.is_none() {
-                return Fate::Abandoned;
+            let wait = tokio::time::sleep(Duration::from_secs(self.holds.into()).min(MAX_HOLD_BACKOFF));
+            if partition.stopped.run_until_cancelled(wait).await.is_none() {
+                return DeliveryResult::Abandoned;
             }
         }
         let Some(message) = self.message(plan) else { return self.finish(Finished::Filtered) };
         let mut outcome =
-            lane.sink.deliver_event(message, || self.unfiltered(plan), |failure| self.retry(&[failure])).await;
+            partition.sink.deliver_event(message, || self.unfiltered(plan), |failure| self.retry(&[failure])).await;
         if let (Outcome::Delivered(response), Replies::ToTopic | Replies::ToUrl(_)) = (&outcome, &plan.replies)
             // Boxed, so that the many records without a reply do not carry its size.
             && let Some(of_reply) = Box::pin(self.reply(plan, response)).await
@@ -151,18 +153,20 @@ impl Flight {
         match outcome {
             Outcome::Delivered(_) => self.finish(Finished::Delivered),
             Outcome::DeadLettered(_) => self.finish(Finished::DeadLettered),
-            Outcome::Interrupted(_) => Fate::Abandoned,
+            Outcome::Interrupted(_) => DeliveryResult::Abandoned,
             Outcome::Failed { sink, dead_letter_sink: Some(other) } => self.hold(&[&sink, &other]),
-            Outcome::Failed { sink, .. } if lane.holds_undeliverable.load(Ordering::Relaxed) => self.hold(&[&sink]),
+            Outcome::Failed { sink, .. } if partition.holds_undeliverable.load(Ordering::Relaxed) => {
+                self.hold(&[&sink])
+            }
             Outcome::Failed { sink, .. } => {
                 let (kind, subject) = &plan.subject;
                 let what = format!(
                     "dropped offset {} of {} partition {}: {sink}",
-                    record.offset, lane.topic, record.partition
+                    record.offset, partition.topic, record.partition
                 );
                 let remedy =
                     "to keep such records, set a dead-letter sink or remove the annotation weir.dev/undeliverable";
-                if lane.base.events.warning(kind, subject, "RecordDropped", &format!("{what}; {remedy}")) {
+                if partition.session.events.warning(kind, subject, "RecordDropped", &format!("{what}; {remedy}")) {
                     tracing::warn!("{what}");
                 }
                 self.finish(Finished::Dropped)
@@ -175,13 +179,13 @@ impl Flight {
         if plan.filter.is_empty() {
             return Some(self.unfiltered(plan));
         }
-        let event = plan.mapping.event(&self.lane.topic, &self.record);
+        let event = plan.mapping.event(&self.partition.topic, &self.record);
         plan.filter.passes(&event).then(|| self.request(plan, event.to_message()))
     }
 
     /// Also for a retry or a dead letter.
     fn unfiltered(&self, plan: &Plan) -> Message {
-        self.request(plan, plan.mapping.message(&self.lane.topic, &self.record))
+        self.request(plan, plan.mapping.message(&self.partition.topic, &self.record))
     }
 
     fn request(&self, plan: &Plan, mut message: Message) -> Message {
@@ -202,10 +206,12 @@ impl Flight {
             (Some(event), Replies::ToUrl(_)) => {
                 let mut reply = event.to_message();
                 reply.headers.insert(NAMESPACE, plan.namespace.clone());
-                return Some(self.lane.replies.deliver(reply, || self.unfiltered(plan), |it| self.retry(&[it])).await);
+                return Some(
+                    self.partition.replies.deliver(reply, || self.unfiltered(plan), |it| self.retry(&[it])).await,
+                );
             }
             (Some(event), _) => {
-                let cause = self.lane.base.replies.send(plan, &event).await.err()?;
+                let cause = self.partition.session.replies.send(plan, &event).await.err()?;
                 format!("Kafka did not take the sink's reply: {cause}")
             }
         };
@@ -217,27 +223,27 @@ impl Flight {
 
     /// `failures` are the sink's and the dead-letter sink's.
     fn retry(&self, failures: &[&Failure]) {
-        self.lane.base.metrics.retries.inc();
+        self.partition.session.metrics.retries.inc();
         let text = |of: fn(&Failure) -> String| Vec::from_iter(failures.iter().copied().map(of)).join(", and ");
-        let (cause, mut troubles) = (text(Failure::to_string), self.lane.troubles.lock());
+        let (cause, mut last_failures) = (text(Failure::to_string), self.partition.last_failures.lock());
         // The retries of a held record must not hide for a while that the dead-letter sink fails too.
-        if troubles.get(&self.record.offset).is_none_or(|known| !known.cause.contains(&cause)) {
-            troubles.insert(self.record.offset, Trouble { cause, shown: text(Failure::with_answer) });
+        if last_failures.get(&self.record.offset).is_none_or(|known| !known.cause.contains(&cause)) {
+            last_failures.insert(self.record.offset, LastFailure { cause, message: text(Failure::with_answer) });
         }
     }
 
-    fn hold(&self, failures: &[&Failure]) -> Fate {
+    fn hold(&self, failures: &[&Failure]) -> DeliveryResult {
         self.retry(failures);
-        Fate::Held
+        DeliveryResult::Held
     }
 
-    fn finish(&self, finished: Finished) -> Fate {
-        let metrics = &self.lane.base.metrics;
+    fn finish(&self, finished: Finished) -> DeliveryResult {
+        let metrics = &self.partition.session.metrics;
         metrics.count(finished);
         if !matches!(finished, Finished::Filtered) {
             metrics.duration.observe(self.started.elapsed().as_secs_f64());
         }
-        self.lane.troubles.lock().remove(&self.record.offset);
-        Fate::Finished
+        self.partition.last_failures.lock().remove(&self.record.offset);
+        DeliveryResult::Finished
     }
 }

@@ -6,13 +6,13 @@ use super::{Placement, Pod};
 
 /// Where a pod runs. Nodes and zones are numbered.
 #[derive(Clone, Copy)]
-pub(super) struct Site {
+pub(super) struct Topology {
     pub(super) node: usize,
     pub(super) zone: usize,
 }
 
-pub(super) struct Board {
-    sites: Vec<Option<Site>>,
+pub(super) struct CapacityIndex {
+    topologies: Vec<Option<Topology>>,
     free: Vec<u32>,
     /// For each node, its pods with room.
     nodes: Vec<BTreeSet<usize>>,
@@ -21,40 +21,40 @@ pub(super) struct Board {
     open: usize,
 }
 
-impl Board {
+impl CapacityIndex {
     pub(super) fn new(pods: &[Pod], capacity: u32) -> Self {
         let (mut nodes, mut zones) = (HashMap::new(), HashMap::new());
-        let sites = pods.iter().map(|pod| {
+        let topologies = pods.iter().map(|pod| {
             let Pod::Schedulable { node, zone } = pod else { return None };
             let (next_node, next_zone) = (nodes.len(), zones.len());
             let zone = *zones.entry(zone).or_insert(next_zone);
-            Some(Site { node: *nodes.entry((zone, node)).or_insert(next_node), zone })
+            Some(Topology { node: *nodes.entry((zone, node)).or_insert(next_node), zone })
         });
-        let mut board = Self {
-            sites: sites.collect(),
+        let mut index = Self {
+            topologies: topologies.collect(),
             free: vec![0; pods.len()],
             nodes: vec![BTreeSet::new(); nodes.len()],
             zones: vec![BTreeSet::new(); zones.len()],
             open: 0,
         };
         for pod in 0..pods.len() {
-            let Some(site) = board.site(pod).filter(|_| capacity > 0) else { continue };
-            if board.nodes[site.node].is_empty() {
-                board.zones[site.zone].insert(pod);
+            let Some(topology) = index.topology(pod).filter(|_| capacity > 0) else { continue };
+            if index.nodes[topology.node].is_empty() {
+                index.zones[topology.zone].insert(pod);
             }
-            board.nodes[site.node].insert(pod);
-            board.free[pod] = capacity;
-            board.open += 1;
+            index.nodes[topology.node].insert(pod);
+            index.free[pod] = capacity;
+            index.open += 1;
         }
-        board
+        index
     }
 
     /// `None` for a pod that is not schedulable.
-    pub(super) fn site(&self, pod: usize) -> Option<Site> {
-        self.sites.get(pod).copied().flatten()
+    pub(super) fn topology(&self, pod: usize) -> Option<Topology> {
+        self.topologies.get(pod).copied().flatten()
     }
 
-    pub(super) fn has_room(&self, pod: usize) -> bool {
+    pub(super) fn has_capacity(&self, pod: usize) -> bool {
         self.free.get(pod).is_some_and(|free| *free > 0)
     }
 
@@ -76,13 +76,13 @@ impl Board {
 
     /// Takes as many of `count` as there is room for, and tells how many that was.
     pub(super) fn take(&mut self, pod: usize, count: u32) -> u32 {
-        let Some(site) = self.site(pod) else { return 0 };
+        let Some(topology) = self.topology(pod) else { return 0 };
         let taken = count.min(self.free[pod]);
         self.free[pod] -= taken;
-        if self.free[pod] == 0 && self.nodes[site.node].remove(&pod) {
+        if self.free[pod] == 0 && self.nodes[topology.node].remove(&pod) {
             self.open -= 1;
-            if self.zones[site.zone].remove(&pod) {
-                self.zones[site.zone].extend(self.nodes[site.node].first());
+            if self.zones[topology.zone].remove(&pod) {
+                self.zones[topology.zone].extend(self.nodes[topology.node].first());
             }
         }
         taken
@@ -93,9 +93,10 @@ impl Board {
     /// Of the pods that the group does not use, those on one node differ only by ordinal. So do those of a zone
     /// whose nodes it does not use.
     pub(super) fn candidates(&self, placement: &Placement) -> Vec<usize> {
-        let used: BTreeSet<_> = placement.pods().filter_map(|pod| self.site(pod)).map(|site| site.node).collect();
-        let on_unused_node = |pod: &&usize| self.site(**pod).is_some_and(|site| !used.contains(&site.node));
-        let own = placement.pods().filter(|pod| self.has_room(*pod));
+        let used: BTreeSet<_> =
+            placement.pods().filter_map(|pod| self.topology(pod)).map(|topology| topology.node).collect();
+        let on_unused_node = |pod: &&usize| self.topology(**pod).is_some_and(|topology| !used.contains(&topology.node));
+        let own = placement.pods().filter(|pod| self.has_capacity(*pod));
         let near = used.iter().filter_map(|node| self.nodes[*node].iter().find(|pod| !placement.uses(**pod)));
         let far = self.zones.iter().filter_map(|zone| zone.iter().find(on_unused_node));
         own.chain(near.chain(far).copied()).collect()

@@ -15,7 +15,7 @@ use shared::{
     cache::{Lookup, Scope, Store},
 };
 
-use super::{Plan, Plans, PoolFlags, PoolKind, Shortfall, pods, policy};
+use super::{PoolFlags, PoolKind, Schedule, Schedules, Shortfall, pods, policy};
 use crate::{
     api::{Group, GroupStatus, Placed},
     metrics,
@@ -23,7 +23,7 @@ use crate::{
     settings::Settings,
 };
 
-pub(super) struct Planner {
+pub(super) struct PoolController {
     process: Process,
     kind: PoolKind,
     /// Of the StatefulSet.
@@ -34,21 +34,21 @@ pub(super) struct Planner {
     pods: Store,
     set: Store,
     nodes: Lookup,
-    plans: Arc<Plans>,
-    memory: Mutex<Memory>,
+    schedules: Arc<Schedules>,
+    pool_state: Mutex<PoolState>,
 }
 
 #[derive(Default)]
-struct Memory {
+struct PoolState {
     /// By UID. A plan counts from when it is made, not from when the group's status shows it.
-    groups: HashMap<String, Known>,
+    groups: HashMap<String, CachedGroup>,
     /// Since when the pool has been too large, with nothing more wanted of it.
     oversized_since: Option<Instant>,
     wanted: u64,
 }
 
 #[derive(Default)]
-struct Known {
+struct CachedGroup {
     resource_version: String,
     stored: Placement,
     demand: Demand,
@@ -59,7 +59,7 @@ struct Size {
     replicas: u16,
 }
 
-impl Planner {
+impl PoolController {
     pub(super) async fn new(
         process: &Process,
         kind: PoolKind,
@@ -67,7 +67,7 @@ impl Planner {
         settings: &Settings,
         groups: &Store,
         pods: &Store,
-        plans: Arc<Plans>,
+        schedules: Arc<Schedules>,
     ) -> Self {
         let name = kind.stateful_set(&flags.pool_prefix);
         let scope = Scope::default().in_namespace(process.namespace()).named(&name);
@@ -83,8 +83,8 @@ impl Planner {
             pods: pods.clone(),
             set,
             nodes: Lookup::new(process.cluster()),
-            plans,
-            memory: Mutex::default(),
+            schedules,
+            pool_state: Mutex::default(),
         }
     }
 
@@ -97,25 +97,26 @@ impl Planner {
             let missing = if self.process.cluster().is_offline() {
                 Shortfall::Waiting(missing)
             } else {
-                Shortfall::NoRoom(missing)
+                Shortfall::NoCapacity(missing)
             };
             self.publish(&groups, vec![Placement::default(); demands.len()], &missing);
             return Ok(());
         };
-        let (policy, to_keep) = policy::load(&self.process, pass, &self.settings, &self.flags, &set).await?;
+        let (policy, last_good) = policy::load(&self.process, pass, &self.settings, &self.flags, &set).await?;
         let mut pods = Vec::new();
         for ordinal in 0..set.parse::<Size>("spec")?.replicas {
             let pod = self.pods.get(pass, &Key::new(self.process.namespace(), format!("{name}-{ordinal}")));
-            pods.push(pods::assess(pass, &self.nodes, pod.as_deref()).await?);
+            pods.push(pods::schedulability(pass, &self.nodes, pod.as_deref()).await?);
         }
         let pool = Pool { pods: &pods, capacity: self.flags.pod_capacity, policy: &policy };
         let bounds = Bounds { min: self.flags.min_dispatchers.into(), max: self.flags.max_dispatchers.into() };
 
         let (groups, mut demands) = self.demands(pass);
-        let usable = bounds.max.max(bounds.min).saturating_sub(pods.iter().filter(|pod| **pod == Pod::Barred).count());
+        let usable =
+            bounds.max.max(bounds.min).saturating_sub(pods.iter().filter(|pod| **pod == Pod::Unschedulable).count());
         let needed = scheduler::needed_pods(pool, &demands, bounds);
         let namespaces = groups.iter().map(|group| group.key.namespace.as_str());
-        scheduler::share_out(usable as u64 * u64::from(pool.capacity), namespaces.zip(&mut demands));
+        scheduler::apply_fair_shares(usable as u64 * u64::from(pool.capacity), namespaces.zip(&mut demands));
         let placements = pool.schedule(&demands);
         let cause = self.shortfall(&pods, needed);
         self.publish(&groups, placements.clone(), &cause);
@@ -133,7 +134,7 @@ impl Planner {
         } else if needed > pods.len() {
             set = self.resize(&set, pods.len(), needed).await?;
         }
-        if let Some(sources) = to_keep {
+        if let Some(sources) = last_good {
             let kept = json!(sources).to_string();
             let set = self.process.cluster().annotate(&Kind::STATEFUL_SET, &set, policy::ANNOTATION, &kept).await?;
             self.set.remember(set);
@@ -146,22 +147,22 @@ impl Planner {
         let mut groups = self.groups.find(pass, self.kind.name());
         groups.retain(|group| !group.deleting);
         groups.sort_by_key(|group| group.created);
-        let mut memory = self.memory.lock();
-        let mut before = std::mem::take(&mut memory.groups);
+        let mut pool_state = self.pool_state.lock();
+        let mut before = std::mem::take(&mut pool_state.groups);
         let demands = groups.iter().map(|group| {
-            let mut known = before.remove(&group.uid).unwrap_or_default();
+            let mut cached = before.remove(&group.uid).unwrap_or_default();
             // An omitted group keeps what is known of it, and comes back under the same version.
-            if known.resource_version != group.resource_version && !group.is_omitted() {
-                self.refresh(&mut known, group);
+            if cached.resource_version != group.resource_version && !group.is_omitted() {
+                self.refresh(&mut cached, group);
             }
-            let demand = known.demand.clone();
-            memory.groups.insert(group.uid.clone(), known);
+            let demand = cached.demand.clone();
+            pool_state.groups.insert(group.uid.clone(), cached);
             (group.clone(), demand)
         });
         demands.unzip()
     }
 
-    fn refresh(&self, known: &mut Known, group: &Object) {
+    fn refresh(&self, cached: &mut CachedGroup, group: &Object) {
         let on_ordinal = |placed: &Placed| {
             let ordinal = placed.pod_name.strip_prefix(&self.name)?.strip_prefix('-')?;
             Some((ordinal.parse().ok()?, placed.vreplicas))
@@ -169,14 +170,14 @@ impl Planner {
         let stored: Placement =
             Status::<GroupStatus>::of(group).fields.placements.iter().filter_map(on_ordinal).collect();
         // A change of status is our own plan arriving, or that of a leader in between.
-        if stored != known.stored {
-            known.demand.placed = stored.clone();
-            known.stored = stored;
+        if stored != cached.stored {
+            cached.demand.placed = stored.clone();
+            cached.stored = stored;
         }
         // After a bad edit the Consumers stay as they are, and so do their places.
         let valid = group.parse("spec").and_then(|spec| Group::new(group, spec));
-        known.demand.wanted = valid.map_or(known.stored.total(), |group| group.wanted());
-        known.resource_version.clone_from(&group.resource_version);
+        cached.demand.wanted = valid.map_or(cached.stored.total(), |group| group.wanted());
+        cached.resource_version.clone_from(&group.resource_version);
     }
 
     fn shortfall(&self, pods: &[Pod], needed: usize) -> Shortfall {
@@ -185,19 +186,19 @@ impl Planner {
             Shortfall::Waiting(format!("waiting for pods of StatefulSet {name}"))
         } else if pods.len() >= self.flags.max_dispatchers.into() {
             let (most, each) = (self.flags.max_dispatchers, self.flags.pod_capacity);
-            Shortfall::NoRoom(format!(
+            Shortfall::NoCapacity(format!(
                 "{name} is at its limit of {most} pods with {each} each, which namespaces share equally: raise it, or want fewer"
             ))
         } else {
-            Shortfall::NoRoom(format!("the predicates in ConfigMap {} allow no more", self.flags.scheduler_config))
+            Shortfall::NoCapacity(format!("the predicates in ConfigMap {} allow no more", self.flags.scheduler_config))
         }
     }
 
     fn publish(&self, groups: &[Arc<Object>], placements: Vec<Placement>, cause: &Shortfall) {
-        let (mut plans, mut memory) = (HashMap::new(), self.memory.lock());
+        let (mut schedules, mut pool_state) = (HashMap::new(), self.pool_state.lock());
         let (mut placed, mut unplaced) = (0, 0);
         for (group, placement) in groups.iter().zip(placements) {
-            let Some(Known { demand, .. }) = memory.groups.get_mut(&group.uid) else { continue };
+            let Some(CachedGroup { demand, .. }) = pool_state.groups.get_mut(&group.uid) else { continue };
             let on_pod = |(ordinal, count): (usize, u32)| Placed {
                 pod_name: format!("{}-{ordinal}", self.name),
                 vreplicas: count,
@@ -208,32 +209,32 @@ impl Planner {
             placed += i64::from(placement.total());
             unplaced += i64::from(missing);
             demand.placed = placement;
-            plans.insert(
+            schedules.insert(
                 group.uid.clone(),
-                Plan { wanted: demand.wanted, placements, shortfall: (missing > 0).then(|| cause.clone()) },
+                Schedule { wanted: demand.wanted, placements, shortfall: (missing > 0).then(|| cause.clone()) },
             );
         }
-        drop(memory);
+        drop(pool_state);
         for (state, count) in [("placed", placed), ("unplaced", unplaced)] {
             metrics::VREPLICAS.with_label_values(&[self.kind.name(), state]).set(count);
         }
-        self.plans.publish(plans);
+        self.schedules.publish(schedules);
     }
 
     fn may_shrink(&self, pass: &Pass, oversized: bool, demands: &[Demand]) -> bool {
-        let mut memory = self.memory.lock();
+        let mut pool_state = self.pool_state.lock();
         let wanted = demands.iter().map(|demand| u64::from(demand.wanted)).sum();
-        if std::mem::replace(&mut memory.wanted, wanted) < wanted || !oversized {
-            memory.oversized_since = None;
+        if std::mem::replace(&mut pool_state.wanted, wanted) < wanted || !oversized {
+            pool_state.oversized_since = None;
         }
         if !oversized {
             return false;
         }
         let period = Duration::from_secs(self.flags.shrink_after_seconds.into());
-        let left = period.checked_sub(memory.oversized_since.get_or_insert_with(Instant::now).elapsed());
+        let left = period.checked_sub(pool_state.oversized_since.get_or_insert_with(Instant::now).elapsed());
         // One attempt in each period, because a compaction that fails has tried every size.
         if left.is_none() {
-            memory.oversized_since = Some(Instant::now());
+            pool_state.oversized_since = Some(Instant::now());
         }
         pass.requeue_after(left.unwrap_or(period.max(Duration::from_secs(1))));
         left.is_none()

@@ -8,7 +8,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub(super) struct Orders<P> {
+pub(super) struct PlanWatch<P> {
     plans: watch::Receiver<Option<Arc<P>>>,
     /// A plan ends by itself, because no pass may be able to replace it while the controller or API server is away.
     expiry: fn(&P) -> Option<Instant>,
@@ -17,7 +17,7 @@ pub(super) struct Orders<P> {
     shutdown: CancellationToken,
 }
 
-impl<P> Orders<P> {
+impl<P> PlanWatch<P> {
     pub(super) fn new(
         plans: watch::Receiver<Option<Arc<P>>>,
         expiry: fn(&P) -> Option<Instant>,
@@ -26,7 +26,7 @@ impl<P> Orders<P> {
         Self { plans, expiry, expires: None, shutdown }
     }
 
-    pub(super) fn is_over(&self) -> bool {
+    pub(super) fn is_closed(&self) -> bool {
         self.shutdown.is_cancelled() || self.plans.has_changed().is_err()
     }
 
@@ -36,7 +36,7 @@ impl<P> Orders<P> {
 
     pub(super) fn current(&mut self) -> Option<Arc<P>> {
         let plan = self.plans.borrow_and_update().clone();
-        let plan = plan.filter(|plan| !self.is_over() && (self.expiry)(plan).is_none_or(|at| Instant::now() < at));
+        let plan = plan.filter(|plan| !self.is_closed() && (self.expiry)(plan).is_none_or(|at| Instant::now() < at));
         self.expires = plan.as_deref().and_then(self.expiry);
         plan
     }
@@ -65,15 +65,15 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_plan_that_nothing_replaces_ends_with_its_tokens() {
         let (start, (plans, receiver)) = (Instant::now(), watch::channel(None));
-        let mut orders = Orders::new(receiver, |expires| *expires, CancellationToken::new());
+        let mut plan_watch = PlanWatch::new(receiver, |expires| *expires, CancellationToken::new());
         for hours in [1, 2] {
             plans.send_replace(Some(Arc::new(Some(start + HOUR * hours))));
-            assert!(orders.next().await.is_some());
+            assert!(plan_watch.next().await.is_some());
         }
-        assert_eq!((orders.next().await, start.elapsed()), (None, HOUR * 2));
-        assert!(orders.current().is_none() && timeout(HOUR, orders.next()).await.is_err());
+        assert_eq!((plan_watch.next().await, start.elapsed()), (None, HOUR * 2));
+        assert!(plan_watch.current().is_none() && timeout(HOUR, plan_watch.next()).await.is_err());
 
         plans.send_replace(Some(Arc::new(None)));
-        assert!(orders.next().await.is_some() && timeout(HOUR * 24, orders.next()).await.is_err());
+        assert!(plan_watch.next().await.is_some() && timeout(HOUR * 24, plan_watch.next()).await.is_err());
     }
 }
