@@ -2,10 +2,7 @@
 
 use shared::{Key, Kind, Process, preview::Preview};
 
-use crate::{
-    api::{Group, Strings, UNDELIVERABLE},
-    broker::{Request, Task},
-};
+use crate::api::{Group, Strings, UNDELIVERABLE};
 
 /// Knative's ConfigMaps that nothing here reads, each with what takes its place.
 const UNSERVED: [(&str, &str); 4] = [
@@ -55,20 +52,4 @@ pub(crate) fn held(group: &Group<'_>) -> Option<String> {
             subject.kind, subject.name
         )
     })
-}
-
-/// What `request` would change.
-pub(crate) fn action(request: &Request) -> Option<String> {
-    let id = &request.group_id;
-    match &request.task {
-        Task::SkipToEnd(topics) => {
-            Some(format!("start Kafka group {id} at the end of {}, unless it has offsets there", topics.join(", ")))
-        }
-        Task::ResolveTarget(..) | Task::Save(_) | Task::Restore(_) | Task::ReadMarks { .. } => None,
-        Task::PreserveOffsets { copy_to, .. } => {
-            copy_to.as_ref().map(|other| format!("copy the offsets of Kafka group {id} to {other}"))
-        }
-        Task::Commit(_) => Some(format!("move the offsets of Kafka group {id} for a replay")),
-        Task::DeleteGroup => Some(format!("delete Kafka group {id}, with its offsets")),
-    }
 }

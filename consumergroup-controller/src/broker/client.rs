@@ -13,7 +13,7 @@ use kafka::{
 };
 use shared::{Cluster, api::gap::Cause};
 
-use super::{Error, Request, Task, TaskOutput};
+use super::task::{Error, Request, Task, TaskOutput};
 use crate::api::{Offsets, ReplayTarget, SavedOffsets, TOPIC_ID_NOTE};
 
 /// `cluster` has the Lease, which each write checks: a job may have waited long for its turn, or for the brokers.

@@ -12,7 +12,7 @@ use kafka::{
     },
 };
 
-use super::Error;
+use super::task::Error;
 
 /// The marks of those `topics` that have one. It blocks, and fails if a `must_describe` topic may have one that is hidden.
 pub(super) fn read(

@@ -2,78 +2,24 @@
 
 mod client;
 mod marks;
+mod task;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
-use kafka::Connection;
 use parking_lot::Mutex;
-use shared::{Cluster, Object, Pass, api::gap::Gap, queue::Notifier};
+use shared::{Cluster, Object, Pass, queue::Notifier};
 use tokio::sync::Semaphore;
 
-use crate::api::{Offsets, ReplayTarget, SavedOffsets};
+pub(crate) use self::task::{Error, Request, Task, TaskOutput};
 
 /// Each job has a client with several threads. Namespaces count apart, so that no tenant can hold up another.
 const JOBS_PER_CLUSTER: usize = 4;
 const BACKOFF_STEP: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(15);
-
-#[derive(Clone, PartialEq)]
-pub(crate) struct Request {
-    pub(crate) connection: Connection,
-    pub(crate) group_id: String,
-    pub(crate) task: Task,
-}
-
-#[derive(Clone, PartialEq)]
-pub(crate) enum Task {
-    /// Commits the end of each of these topics in which the group has no offset at all.
-    SkipToEnd(Vec<String>),
-    /// Finds where the group is in these topics, and where the position is.
-    ResolveTarget(Vec<String>, ReplayTarget),
-    Commit(Offsets),
-    /// Finds where the group is in these topics, and their ids.
-    Save(Vec<String>),
-    /// Commits those of the offsets that the group no longer has, unless their topic was made again.
-    Restore(SavedOffsets),
-    /// Leaves the offsets where the object's successor will look for them.
-    PreserveOffsets {
-        /// To restore first.
-        saved: Option<SavedOffsets>,
-        /// Another group that gets the offsets in `topics`.
-        copy_to: Option<String>,
-        topics: Vec<String>,
-    },
-    DeleteGroup,
-    /// Finds the marks of `topics`, and fails if Kafka does not describe those that are `must_describe`. It runs again when
-    /// the `streams` that name them differ.
-    ReadMarks {
-        topics: Vec<String>,
-        must_describe: Vec<String>,
-        streams: Vec<String>,
-    },
-}
-
-/// What a task has found out. Each fills only its own fields.
-#[derive(Clone, Default)]
-pub(crate) struct TaskOutput {
-    pub(crate) committed: Offsets,
-    pub(crate) target: Offsets,
-    pub(crate) topic_ids: BTreeMap<String, String>,
-    pub(crate) gaps: Vec<Gap>,
-    /// By topic.
-    pub(crate) marks: BTreeMap<String, String>,
-}
-
-#[derive(Clone)]
-pub(crate) enum Error {
-    /// Kafka lets no outsider change a group that has members.
-    HasMembers,
-    Other(String),
-}
 
 /// At most one job for each ConsumerGroup or Consumer, by its UID.
 #[derive(Clone)]
@@ -102,7 +48,7 @@ impl Jobs {
     /// The last result of `request`. Until it succeeds it is started again with backoff, and `pass` reruns.
     pub(crate) fn poll(&self, pass: &Pass, group: &Object, request: Request) -> Option<Result<TaskOutput, Error>> {
         if let Some(preview) = self.0.cluster.preview() {
-            if let Some(action) = crate::preview::action(&request) {
+            if let Some(action) = task::preview_action(&request) {
                 preview.would(group, action);
             }
             return Some(Ok(TaskOutput::default()));

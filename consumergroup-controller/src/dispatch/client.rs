@@ -12,7 +12,7 @@ use std::{
 
 use bytes::Bytes;
 use kafka::{
-    Connection, Context, OnRebalance, TOPIC_IDS,
+    Connection, Context, OnRebalance,
     rdkafka::{
         Message, Offset, TopicPartitionList,
         consumer::{BaseConsumer, CommitMode, Consumer, RebalanceProtocol, StreamConsumer},
@@ -23,17 +23,14 @@ use shared::api::gap::Gap;
 use tokio::sync::mpsc;
 
 use super::{
-    backlog::PartitionId,
     checkpoint::{Checkpoint, LogState, Position},
     completed::CompletedRanges,
     continuity::Discontinuity,
+    partition::{PartitionId, PartitionOffsets},
     plan::Plan,
     reread,
 };
-use crate::{
-    api::{ConsumerSpec, Strings},
-    event::Record,
-};
+use crate::event::Record;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const REREAD_TIMEOUT: Duration = Duration::from_secs(15);
@@ -42,7 +39,6 @@ const LAST_REREAD_TIMEOUT: Duration = Duration::from_secs(3);
 /// Each header costs memory, and a record can have a hundred thousand.
 const MAX_HEADERS: usize = 1024;
 
-pub(super) type PartitionOffsets = BTreeMap<PartitionId, i64>;
 pub(super) type Positions = BTreeMap<PartitionId, Position>;
 
 /// Where a partition that is assigned begins.
@@ -59,38 +55,6 @@ pub(super) struct StartPosition {
 
 /// The ends of the partitions that have answered, and why not all can be read, if so.
 pub(super) type ProbeResult = (PartitionOffsets, Result<(), String>);
-
-pub(super) fn properties(spec: &ConsumerSpec, pod: &str, overrides: Strings) -> Strings {
-    let defaults = [
-        ("group.id", spec.configs.group_id()),
-        ("client.id", pod),
-        ("partition.assignment.strategy", "cooperative-sticky"),
-        ("session.timeout.ms", "10000"),
-        // Members learn of a rebalance from a heartbeat.
-        ("heartbeat.interval.ms", "1000"),
-        // The client commits what we store, and we store only what is finished.
-        ("enable.auto.offset.store", "false"),
-        ("auto.commit.interval.ms", "5000"),
-        // A reset would hide a gap. `continuity` decides where to go on.
-        ("auto.offset.reset", "error"),
-        TOPIC_IDS,
-        ("isolation.level", "read_committed"),
-        ("topic.metadata.refresh.interval.ms", "30000"),
-        // Small fetches bound memory, but each costs the broker about a millisecond. A larger batch still comes whole.
-        // Ordered delivery needs many partitions at hand.
-        ("max.partition.fetch.bytes", if spec.is_ordered() { "65536" } else { "524288" }),
-        ("fetch.max.bytes", if spec.is_ordered() { "524288" } else { "1048576" }),
-        ("message.max.bytes", "65536"),
-        ("queued.max.messages.kbytes", "256"),
-        ("queued.min.messages", "1000"),
-        ("fetch.queue.backoff.ms", "2"),
-        // A partition that resumes waits for the fetch that is under way.
-        ("fetch.wait.max.ms", "250"),
-        // Also the most that a zstd batch may expand to.
-        ("receive.message.max.bytes", "536870912"),
-    ];
-    defaults.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).chain(overrides).collect()
-}
 
 /// The client waits until [`Client::complete`] has answered it.
 pub(super) struct Rebalance {

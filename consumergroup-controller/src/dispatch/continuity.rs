@@ -11,9 +11,8 @@ use std::{
 };
 
 use super::{
-    backlog::PartitionId,
     checkpoint::{Checkpoint, RecordStamp},
-    client::PartitionOffsets,
+    partition::{PartitionId, PartitionOffsets},
 };
 
 /// How long a damaged batch holds its partition before a new client tries again, perhaps from another replica.

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::backlog::PartitionId;
+use super::partition::PartitionId;
 
 /// For the last commit, and again for leaving the group.
 pub(super) const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);

@@ -11,20 +11,17 @@ use std::{
 };
 
 use delivery::{MemoryBudget, Reservation};
-use parking_lot::Mutex;
-use shared::{Pass, Process, api::gap::Gap, queue::Notifier, tenancy::Network};
+use shared::{Pass, Process, api::gap::Gap, tenancy::Network};
 use tokio::{
     runtime::{self, Runtime},
     sync::{oneshot, watch},
 };
 use tracing::Instrument;
 
-use super::{metrics::Metrics, plan::Plan, plan_watch::PlanWatch, session, tokens::Tokens};
+use super::{metrics::Metrics, plan::Plan, plan_watch::PlanWatch, session, status::MemberStatus, tokens::Tokens};
 use crate::api::State;
 
 const RETRY_DELAY: Duration = Duration::from_secs(5);
-/// About as many as a condition has room for.
-const REPORTED_GAPS: usize = 8;
 
 /// Dropping it makes the thread drain and end.
 pub(super) struct Member {
@@ -34,18 +31,10 @@ pub(super) struct Member {
     pub(super) http: delivery::Client,
 }
 
-/// A member's state, with the generation of the plan that it follows.
-pub(super) struct MemberStatus {
-    state: Mutex<(i64, State)>,
-    gaps: Mutex<Vec<Gap>>,
-    changed: Notifier<()>,
-}
-
 impl Member {
     pub(super) fn start(process: &Process, budget: Arc<MemoryBudget>, network: Network) -> io::Result<Self> {
         let (plans, receiver) = watch::channel(None);
-        let (gaps, changed) = Default::default();
-        let status = Arc::new(MemberStatus { state: Mutex::new((0, State::Stopped)), gaps, changed });
+        let status = Arc::new(MemberStatus::new());
         let plan_watch = PlanWatch::new(receiver, |plan: &Plan| plan.expires, process.shutdown());
         spawn_on_thread(process, supervise(process.clone(), budget, plan_watch, status.clone()).in_current_span())?;
         Ok(Self { plans, status, tokens: Tokens::default(), http: delivery::Client::within(network) })
@@ -57,8 +46,7 @@ impl Member {
 
     /// `pass` reruns when it changes.
     pub(super) fn state(&self, pass: &Pass) -> (i64, State) {
-        self.status.changed.subscribe(pass, ());
-        let state = self.status.state.lock().clone();
+        let state = self.status.get(pass);
         match &*self.plans.borrow() {
             Some(plan) if state.1 == State::Stopped => (plan.generation, State::Joining),
             _ => state,
@@ -66,27 +54,7 @@ impl Member {
     }
 
     pub(super) fn gaps(&self) -> Vec<Gap> {
-        self.status.gaps.lock().clone()
-    }
-}
-
-impl MemberStatus {
-    /// Tells whether the state is news.
-    pub(super) fn set(&self, generation: i64, state: &State) -> bool {
-        let before = std::mem::replace(&mut *self.state.lock(), (generation, state.clone()));
-        if before.0 != generation || before.1 != *state {
-            self.changed.notify(&());
-        }
-        before.1 != *state
-    }
-
-    pub(super) fn add_gaps(&self, found: &[Gap]) {
-        let mut gaps = self.gaps.lock();
-        gaps.extend_from_slice(found);
-        let old = gaps.len().saturating_sub(REPORTED_GAPS);
-        gaps.drain(..old);
-        drop(gaps);
-        self.changed.notify(&());
+        self.status.gaps()
     }
 }
 

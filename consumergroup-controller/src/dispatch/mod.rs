@@ -10,12 +10,14 @@ mod handover;
 mod health;
 mod member;
 mod metrics;
+mod partition;
 mod plan;
 mod plan_watch;
 mod rate_limiter;
 mod reply;
 mod reread;
 mod session;
+mod status;
 mod tokens;
 
 use std::{

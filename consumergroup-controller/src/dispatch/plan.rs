@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use delivery::{Endpoint, Route};
 use http::HeaderValue;
-use kafka::{BrokerFlags, Connection, Connector};
+use kafka::{BrokerFlags, Connection, Connector, TOPIC_IDS};
 use serde_json::json;
 use shared::{
     Failure, Key, Kind, Object, Pass, Process,
@@ -21,7 +21,6 @@ use tokio::time::Instant;
 
 use super::{
     backlog::Limits,
-    client,
     tokens::{Account, Tokens},
 };
 use crate::{
@@ -149,7 +148,7 @@ impl Planner {
         };
         let mut seen = HashSet::new();
         let topics = spec.topics.iter().filter(|topic| seen.insert(*topic)).cloned().collect();
-        let properties = client::properties(&spec, self.process.pod_name(), options.properties);
+        let properties = client_properties(&spec, self.process.pod_name(), options.properties);
         Ok(Desired::Run(Arc::new(Plan {
             generation: consumer.generation,
             expires: endpoints.expires,
@@ -205,6 +204,39 @@ impl EndpointBuilder<'_> {
         self.expires = Some(self.expires.map_or(expires, |other| other.min(expires)));
         Ok(endpoint.with_bearer_token(&token))
     }
+}
+
+/// The librdkafka properties of a member: our defaults, then the user's `overrides`.
+fn client_properties(spec: &ConsumerSpec, pod: &str, overrides: Strings) -> Strings {
+    let defaults = [
+        ("group.id", spec.configs.group_id()),
+        ("client.id", pod),
+        ("partition.assignment.strategy", "cooperative-sticky"),
+        ("session.timeout.ms", "10000"),
+        // Members learn of a rebalance from a heartbeat.
+        ("heartbeat.interval.ms", "1000"),
+        // The client commits what we store, and we store only what is finished.
+        ("enable.auto.offset.store", "false"),
+        ("auto.commit.interval.ms", "5000"),
+        // A reset would hide a gap. `continuity` decides where to go on.
+        ("auto.offset.reset", "error"),
+        TOPIC_IDS,
+        ("isolation.level", "read_committed"),
+        ("topic.metadata.refresh.interval.ms", "30000"),
+        // Small fetches bound memory, but each costs the broker about a millisecond. A larger batch still comes whole.
+        // Ordered delivery needs many partitions at hand.
+        ("max.partition.fetch.bytes", if spec.is_ordered() { "65536" } else { "524288" }),
+        ("fetch.max.bytes", if spec.is_ordered() { "524288" } else { "1048576" }),
+        ("message.max.bytes", "65536"),
+        ("queued.max.messages.kbytes", "256"),
+        ("queued.min.messages", "1000"),
+        ("fetch.queue.backoff.ms", "2"),
+        // A partition that resumes waits for the fetch that is under way.
+        ("fetch.wait.max.ms", "250"),
+        // Also the most that a zstd batch may expand to.
+        ("receive.message.max.bytes", "536870912"),
+    ];
+    defaults.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).chain(overrides).collect()
 }
 
 fn as_object(subject: &Subject, namespace: &str) -> Result<(Kind, Object), Failure> {

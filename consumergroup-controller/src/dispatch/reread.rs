@@ -14,7 +14,11 @@ use kafka::{
     },
 };
 
-use super::{backlog::PartitionId, checkpoint::RecordStamp, client::PartitionOffsets, plan::Plan};
+use super::{
+    checkpoint::RecordStamp,
+    partition::{PartitionId, PartitionOffsets},
+    plan::Plan,
+};
 
 /// The record that was read last, and the one after it.
 const RECORDS: usize = 2;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use shared::{Failure, Kind, Object, Pass, Process};
 
-use super::PoolFlags;
+use super::config::PoolFlags;
 use crate::{
     api::{Strings, stored},
     metrics,

@@ -13,7 +13,7 @@ use std::{
 
 use delivery::Reservation;
 
-use super::completed::CompletedRanges;
+use super::{completed::CompletedRanges, partition::PartitionId};
 
 /// How much may wait in partitions that are being fetched. Ordered delivery needs many partitions at hand.
 const ORDERED_BUFFER_BYTES: usize = 768 * 1024;
@@ -27,9 +27,6 @@ const MAX_IN_FLIGHT_BYTES: usize = 8 * 1024 * 1024;
 const MAX_UNCOMMITTED_RECORDS: u64 = 100_000;
 /// A pause throws away what was prefetched, so it is not worth it for a shorter wait.
 const PAUSE_AFTER: Duration = Duration::from_millis(250);
-
-/// The index of a topic in the subscription, and a partition.
-pub(super) type PartitionId = (usize, i32);
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {

@@ -24,18 +24,19 @@ use tokio::{
 };
 
 use super::{
-    backlog::{Backlog, PartitionId},
+    backlog::Backlog,
     checkpoint::Position,
-    client::{Client, PartitionOffsets, Positions, ProbeResult, Rebalance, StartPosition},
+    client::{Client, Positions, ProbeResult, Rebalance, StartPosition},
     continuity::Continuity,
     deliver::{Delivery, DeliveryResult, PartitionContext, SessionContext},
     handover::{CLOSE_TIMEOUT, Handovers, Step},
     health::Health,
-    member::MemberStatus,
     metrics::Metrics,
+    partition::{PartitionId, PartitionOffsets},
     plan::Plan,
     plan_watch::PlanWatch,
     rate_limiter::RateLimiter,
+    status::MemberStatus,
 };
 use crate::{
     api::{REPLAY_ID, REPLAY_TO, State},

@@ -7,7 +7,10 @@ use shared::api::gap::Gap;
 
 use super::{BlockingResult, DRAIN_TIMEOUT, Session};
 use crate::{
-    dispatch::{backlog::PartitionId, client::PartitionOffsets, continuity::Discontinuity},
+    dispatch::{
+        continuity::Discontinuity,
+        partition::{PartitionId, PartitionOffsets},
+    },
     event::Record,
 };
 
