@@ -32,7 +32,7 @@ pub(crate) fn unknown(type_: &str, reason: &str, message: &str) -> Condition {
     Condition::new(type_, ConditionStatus::Unknown, reason, message)
 }
 
-/// The `Ready` condition of a child, if it speaks of the child's present spec. It needs an edit if the child does.
+/// The `Ready` condition of a child, if it is for the child's current generation. It is stalled if the child is.
 pub(crate) fn readiness(child: &Object) -> Option<Condition> {
     let status = Status::<ConsumerStatus>::of(child);
     let ready = status.condition(READY).filter(|_| status.is_current(child) && !child.deleting)?;
@@ -83,7 +83,8 @@ pub(crate) fn scheduled(schedule: &Schedule) -> (Condition, Option<Condition>) {
     (unknown(SCHEDULED, "Schedule", &message), failure.map(|failure| Condition::failed(CONSUMERS, &failure)))
 }
 
-/// A paused object is as its user wants it, so it is ready, but `kubectl get` should show why nothing flows.
+/// Sets `Ready` with the reason `Paused`. A paused object is in its desired state, but `kubectl get` should show why
+/// nothing flows.
 pub(crate) fn show_pause(conditions: &mut Vec<Condition>, required: &[&str]) {
     let holds = |type_: &str| conditions.iter().any(|it| it.type_ == type_ && it.status == ConditionStatus::True);
     if holds(PAUSED) && required.iter().all(|type_| holds(type_)) {
@@ -96,7 +97,7 @@ pub(crate) fn show_pause(conditions: &mut Vec<Condition>, required: &[&str]) {
     }
 }
 
-/// What a source's ConsumerGroup says about it.
+/// A source's status, derived from its ConsumerGroup.
 pub(crate) fn source(source: &Object, group: &Object) -> Outcome<SourceStatus> {
     let observed = Status::<GroupStatus>::of(group);
     let ready = readiness(group);

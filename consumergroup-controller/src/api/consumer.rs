@@ -101,7 +101,7 @@ pub(crate) struct PodBind {
     pub(crate) pod_namespace: String,
 }
 
-/// What validation makes of a [`ConsumerSpec`].
+/// The parsed parts of a valid [`ConsumerSpec`].
 pub(crate) struct Checked {
     pub(crate) servers: Vec<String>,
     pub(crate) policy: Policy,

@@ -17,7 +17,7 @@ const PAUSED: &str = "weir.dev/paused";
 pub(crate) const REPLAY_ID: &str = "weir.dev/replay-id";
 pub(crate) const REPLAY_TO: &str = "weir.dev/replay-to";
 
-/// Those that a group hands to its Consumers as they are. The two limits it divides among them.
+/// The options that a group copies to its Consumers unchanged. It divides the two limits among them instead.
 pub(crate) const MEMBER_OPTIONS: [&str; 3] = [UNDELIVERABLE, STALLED_AFTER, CLIENT_PROPERTIES];
 pub(crate) const GROUP_OPTIONS: [&str; 6] = [MAX_IN_FLIGHT, MAX_RATE, DELETION_POLICY, PAUSED, REPLAY_ID, REPLAY_TO];
 
@@ -27,7 +27,8 @@ enum Allowed {
     Name,
 }
 
-/// None of these can lose a record, reach a file or another host, or lift the bounds on memory.
+/// The client properties that users may set. None can lose a record, reach a file or another host, or lift the bounds
+/// on memory.
 const PROPERTIES: &[(&str, Allowed)] = &[
     ("auto.commit.interval.ms", Allowed::Number(100..=60_000)),
     ("check.crcs", Allowed::OneOf(&["true", "false"])),
@@ -67,7 +68,7 @@ pub(crate) enum ReplayTarget {
     Earliest,
     Latest,
     Time(Timestamp),
-    /// Of some partitions. The others stay where they are.
+    /// Offsets for some partitions. The others stay where they are.
     Offsets(Offsets),
 }
 
@@ -102,7 +103,7 @@ impl Options {
     }
 }
 
-/// Whether the Kafka group goes with its object.
+/// Whether the Kafka group is deleted with its object.
 pub(crate) fn deletes_offsets(annotations: &Strings) -> Result<bool, Failure> {
     Ok(read(annotations, DELETION_POLICY, |text| either(text, "delete", "keep"))?.unwrap_or(false))
 }

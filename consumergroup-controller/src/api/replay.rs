@@ -16,7 +16,7 @@ pub(crate) struct ReplayRecord {
     pub(crate) done: bool,
     pub(crate) from: Offsets,
     pub(crate) to: Offsets,
-    /// So that a rollback of manifests to an earlier request does not run it again.
+    /// The ids of earlier replays, so that rolling manifests back does not run one again.
     pub(crate) earlier_ids: Vec<String>,
 }
 

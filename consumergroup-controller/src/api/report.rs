@@ -1,6 +1,6 @@
 //! What a dispatcher tells the controller about a Consumer.
 //!
-//! It is an annotation, so that the controller stays the only writer of status and can speak for a dead pod.
+//! It is an annotation, so that the controller stays the only writer of status and can update it when the pod is dead.
 
 use serde::{Deserialize, Serialize};
 use shared::{Object, api::gap::Gap};
@@ -8,12 +8,12 @@ use shared::{Object, api::gap::Gap};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Report {
-    /// A report of an earlier pod of the same name says nothing.
+    /// The reporting pod. A report from an earlier pod of the same name is ignored.
     pub(crate) pod_uid: String,
     pub(crate) generation: i64,
     #[serde(flatten)]
     pub(crate) state: State,
-    /// The latest that the member has found.
+    /// The latest gaps that the member has found.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) gaps: Vec<Gap>,
 }

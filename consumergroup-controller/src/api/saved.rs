@@ -19,7 +19,7 @@ pub(crate) fn topic_id_in(metadata: &str) -> Option<&str> {
 pub(crate) struct SavedOffsets {
     pub(crate) group: String,
     pub(crate) offsets: Offsets,
-    /// By topic. They tell offsets that have expired from those that went with their topic.
+    /// Topic ids by name. They distinguish expired offsets from those that were deleted with their topic.
     pub(crate) topic_ids: BTreeMap<String, String>,
 }
 

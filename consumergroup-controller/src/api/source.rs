@@ -69,7 +69,8 @@ pub(crate) struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    /// `in_use` is the group id of its existing ConsumerGroup. The offsets live under that, so it never changes.
+    /// Validates a source. `in_use` is the group id of its existing ConsumerGroup, which holds the offsets and so never
+    /// changes.
     pub(crate) fn new(
         object: &'a Object,
         mut spec: SourceSpec,
@@ -103,7 +104,7 @@ impl<'a> Source<'a> {
     }
 }
 
-/// The group of a source that names none. It is the same when the source is applied again, and another in a second
+/// The default group id of a source. It is the same when the source is applied again, but differs in a second
 /// Kubernetes cluster that reads from the same brokers.
 pub(crate) fn generated_group(cluster_uid: &str, source: &Key) -> String {
     format!("{GENERATED_GROUP}{}.{}.{:.10x}", source.namespace, source.name, Md5::digest(cluster_uid))

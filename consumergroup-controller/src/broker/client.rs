@@ -16,7 +16,8 @@ use shared::{Cluster, api::gap::Cause};
 use super::task::{Error, Request, Task, TaskOutput};
 use crate::api::{Offsets, ReplayTarget, SavedOffsets, TOPIC_ID_NOTE};
 
-/// `cluster` has the Lease, which each write checks: a job may have waited long for its turn, or for the brokers.
+/// Runs a task. Each write first checks the Lease in `cluster`, because the job may have waited long for a slot or for
+/// the brokers.
 pub(super) fn run(request: &Request, cluster: &Cluster) -> Result<TaskOutput, Error> {
     let Request { connection, group_id, task } = request;
     let offset_client = || OffsetClient::new(connection, group_id, cluster);
@@ -71,7 +72,7 @@ pub(super) fn run(request: &Request, cluster: &Cluster) -> Result<TaskOutput, Er
     Ok(TaskOutput::default())
 }
 
-/// Whoever reads in a group has a position already.
+/// Ignores [`Error::HasMembers`]: a group with members has its offsets already.
 fn unless_in_use(committed: Result<(), Error>) -> Result<(), Error> {
     match committed {
         Err(Error::HasMembers) => Ok(()),
@@ -83,18 +84,18 @@ fn check_lease(cluster: &Cluster) -> Result<(), Error> {
     cluster.check_lease().map_err(|error| Error::Other(error.to_string()))
 }
 
-/// A consumer that never subscribes does not join the group, but can read and commit its offsets.
+/// A client that reads and commits a group's offsets. It never subscribes, so it does not join the group.
 struct OffsetClient<'a>(BoundedDrop<BaseConsumer<Context>>, &'a Cluster);
 
 impl<'a> OffsetClient<'a> {
     fn new(connection: &Connection, group_id: &str, cluster: &'a Cluster) -> Result<Self, Error> {
-        // A commit waits for a coordinator that is away for the session's timeout.
+        // The session timeout bounds how long a commit waits for an unavailable coordinator.
         let properties =
             [("group.id", group_id), ("enable.auto.commit", "false"), ("session.timeout.ms", "10000"), TOPIC_IDS];
         control::client(connection, &properties).map(|client| Self(client, cluster)).map_err(Error::Other)
     }
 
-    /// Of topics that [`Self::partitions`] has asked about.
+    /// The ids of the topics in `offsets`, whose metadata [`Self::partitions`] must have fetched.
     fn topic_ids(&self, offsets: &Offsets) -> BTreeMap<String, String> {
         offsets.keys().filter_map(|topic| Some((topic.clone(), control::topic_id(&self.0, topic)?))).collect()
     }
@@ -128,7 +129,8 @@ impl<'a> OffsetClient<'a> {
         Ok(TaskOutput { gaps, ..TaskOutput::default() })
     }
 
-    /// Every partition of those `topics` that exist. All that a later topic holds is new, so it needs no offsets.
+    /// Every partition of those `topics` that exist. A topic that is created later has only new records, so it needs no
+    /// offsets.
     fn partitions(&self, topics: &[String]) -> Result<Offsets, Error> {
         let mut partitions = Offsets::new();
         for topic in topics {
@@ -191,7 +193,7 @@ impl<'a> OffsetClient<'a> {
         Ok(())
     }
 
-    /// Leaves out the partitions for which there is no offset.
+    /// Runs an offset query for `partitions`. The result omits those that have no offset.
     fn query_offsets(
         &self,
         partitions: &Offsets,

@@ -1,4 +1,4 @@
-//! Reads the marks by which topics name their owners.
+//! Reads ownership marks: the topic setting that identifies the Stream or StreamProcessor that owns a topic.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,8 @@ use kafka::{
 
 use super::task::Error;
 
-/// The marks of those `topics` that have one. It blocks, and fails if a `must_describe` topic may have one that is hidden.
+/// The marks of those `topics` that have one. It blocks, and fails if Kafka does not describe a topic in
+/// `must_describe`.
 pub(super) fn read(
     connection: &Connection,
     topics: &[String],

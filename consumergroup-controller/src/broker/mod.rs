@@ -1,4 +1,4 @@
-//! The controller's work in Kafka. It runs beside the passes, so that a cluster that does not answer holds up none.
+//! The controller's jobs in Kafka. They run in the background, so that an unresponsive cluster blocks no reconcile.
 
 mod client;
 mod marks;
@@ -16,7 +16,8 @@ use tokio::sync::Semaphore;
 
 pub(crate) use self::task::{Error, Request, Task, TaskOutput};
 
-/// Each job has a client with several threads. Namespaces count apart, so that no tenant can hold up another.
+/// The limit on concurrent jobs, each of which has a client with several threads. It applies to each namespace
+/// separately, so that no tenant can block another.
 const JOBS_PER_CLUSTER: usize = 4;
 const BACKOFF_STEP: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(15);

@@ -18,12 +18,12 @@ pub(crate) struct Request {
 pub(crate) enum Task {
     /// Commits the end of each of these topics in which the group has no offset at all.
     SkipToEnd(Vec<String>),
-    /// Finds where the group is in these topics, and where the position is.
+    /// Finds the group's committed offsets in these topics, and the offsets of the replay's target.
     ResolveTarget(Vec<String>, ReplayTarget),
     Commit(Offsets),
-    /// Finds where the group is in these topics, and their ids.
+    /// Finds the group's committed offsets in these topics, and the topics' ids.
     Save(Vec<String>),
-    /// Commits those of the offsets that the group no longer has, unless their topic was made again.
+    /// Commits the saved offsets that the group no longer has, unless their topic was recreated.
     Restore(SavedOffsets),
     /// Leaves the offsets where the object's successor will look for them.
     PreserveOffsets {
@@ -34,8 +34,8 @@ pub(crate) enum Task {
         topics: Vec<String>,
     },
     DeleteGroup,
-    /// Finds the marks of `topics`, and fails if Kafka does not describe those that are `must_describe`. It runs again when
-    /// the `streams` that name them differ.
+    /// Reads the ownership marks of `topics`, and fails if Kafka does not describe those in `must_describe`. `streams`
+    /// holds the versions of the Streams that name them, so that the task runs again when one changes.
     ReadMarks {
         topics: Vec<String>,
         must_describe: Vec<String>,
@@ -43,7 +43,7 @@ pub(crate) enum Task {
     },
 }
 
-/// What a task has found out. Each fills only its own fields.
+/// The result of a task. Each task fills only its own fields.
 #[derive(Clone, Default)]
 pub(crate) struct TaskOutput {
     pub(crate) committed: Offsets,
@@ -56,7 +56,7 @@ pub(crate) struct TaskOutput {
 
 #[derive(Clone)]
 pub(crate) enum Error {
-    /// Kafka lets no outsider change a group that has members.
+    /// The group has members, so Kafka lets no other client change it.
     HasMembers,
     Other(String),
 }

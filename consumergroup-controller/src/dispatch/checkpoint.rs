@@ -1,6 +1,7 @@
-//! Which log a committed offset belongs to, and where to go on when that log has changed. It does no I/O.
+//! Checkpoints in commit metadata: they identify the log that an offset belongs to, and decide where to resume when
+//! that log has changed. It does no I/O.
 //!
-//! A commit's metadata is the note of [`super::completed`], if there is one, then ` id=<topic id>`, ` time=<ms>` and
+//! A commit's metadata is the ranges of [`super::completed`], if any, then ` id=<topic id>`, ` time=<ms>` and
 //! ` last=<offset>@<ms>`.
 
 use std::ops::Range;
@@ -12,14 +13,14 @@ use crate::api::{TOPIC_ID_NOTE, topic_id_in};
 const TIME_NOTE: &str = " time=";
 const LAST_NOTE: &str = " last=";
 
-/// Tells a record from another that took its offset after a cut.
+/// A record's offset and timestamp, which distinguish it from one that took its offset after a truncation.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct RecordStamp {
     pub(super) offset: i64,
     millis: i64,
 }
 
-/// What a commit says beside its offset.
+/// The part of a commit's metadata that identifies the log.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Checkpoint {
     pub(super) topic_id: Option<String>,
@@ -33,12 +34,12 @@ pub(super) struct Checkpoint {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Position {
     pub(super) offset: i64,
-    /// For the partition's next owner.
+    /// The completed ranges beyond `offset`, for the partition's next owner.
     pub(super) encoded_ranges: String,
     pub(super) checkpoint: Checkpoint,
 }
 
-/// What the brokers say of a partition now. What they have not said is `None`.
+/// A partition's log as the brokers report it now. What they have not reported is `None`.
 #[derive(Default)]
 pub(super) struct LogState {
     pub(super) topic_id: Option<String>,
@@ -46,13 +47,13 @@ pub(super) struct LogState {
     pub(super) end: Option<i64>,
     /// The first record that is later than the checkpoint's time.
     pub(super) first_newer: Option<i64>,
-    /// The first records from the offset of the checkpoint's last one on.
+    /// The first records found by reading again from the offset of the checkpoint's last record.
     pub(super) reread: Vec<RecordStamp>,
-    /// What the leader's epochs show to have been cut off.
+    /// The offsets that the leader epochs show to be truncated.
     pub(super) truncation: Option<Range<i64>>,
     /// Whether `truncation` may be that of another partition, which stood at the same offset.
     pub(super) is_ambiguous: bool,
-    /// Where it ended when it was last seen whole.
+    /// The log end offset when the log was last seen intact.
     pub(super) previous_end: Option<i64>,
 }
 
@@ -83,7 +84,7 @@ impl Checkpoint {
         self.last.is_some_and(|last| last.offset >= offset && reread.first() == Some(&last))
     }
 
-    /// Whether the topic that has `id` now is another than the one that was read.
+    /// Whether the topic was recreated: its present `id` differs from the one that was read.
     pub(super) fn is_outdated_by(&self, id: Option<&str>) -> bool {
         self.topic_id.as_deref().zip(id).is_some_and(|(read, now)| read != now)
     }
@@ -102,8 +103,9 @@ impl Position {
         self.checkpoint.last.map_or(self.offset, |last| self.offset.max(last.offset + 1))
     }
 
-    /// What was cut off a log that has grown again. A later timestamp alone proves nothing: transaction markers and
-    /// aborted records have them too, as may records from before the group's start. A record that was not there does.
+    /// The truncated offsets of a log that has grown again. Only a record that was not there before proves a
+    /// truncation. A later timestamp does not: transaction markers and aborted records have them too, as may records
+    /// from before the group's start.
     fn replaced(&self, log: &LogState) -> Option<Range<i64>> {
         let last = self.checkpoint.last?;
         let unseen = log.reread.iter().find(|record| **record != last && record.offset < self.fetched())?;
@@ -114,20 +116,20 @@ impl Position {
         Some(cut..self.fetched())
     }
 
-    /// Where to go on in a log that shows a cut by itself, and the gap.
+    /// The offset to resume at and the gap, if the log's end or its records show a truncation.
     fn after_truncation(&self, log: &LogState) -> Option<(i64, Range<i64>)> {
         let at = self.offset;
         let Some(end) = log.end.filter(|end| *end < at) else {
             return self.replaced(log).map(|cut| (at.min(cut.start), cut));
         };
-        // What was written after the cut has offsets that we have passed, but later times. Without a time to go by,
-        // only the start is safe.
+        // Records written after the truncation have offsets that we have passed, but later timestamps. Without a
+        // timestamp to compare, only the log's start is safe.
         let cut = if self.checkpoint.millis.is_some() { log.first_newer } else { log.start };
         let cut = cut.map_or(end, |cut| cut.min(end));
         Some((cut, if self.checkpoint.millis.is_some() { cut..at } else { end..at }))
     }
 
-    /// Moves to where reading can go on in `log`, if it cannot here, and returns the gap.
+    /// If this position is no longer valid in `log`, moves it to where reading can resume, and returns the gap.
     pub(super) fn relocate(&mut self, log: LogState) -> Option<(Cause, Range<i64>)> {
         let at = self.offset;
         let from_epoch = log.truncation.clone().map(|cut| (at.min(cut.start), cut));

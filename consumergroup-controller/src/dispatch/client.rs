@@ -34,38 +34,38 @@ use crate::event::Record;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const REREAD_TIMEOUT: Duration = Duration::from_secs(15);
-/// Leaves time for the last commit. The partitions' next owner checks them again.
+/// Short, to leave time for the last commit. The partitions' next owner checks them again.
 const LAST_REREAD_TIMEOUT: Duration = Duration::from_secs(3);
 /// Each header costs memory, and a record can have a hundred thousand.
 const MAX_HEADERS: usize = 1024;
 
 pub(super) type Positions = BTreeMap<PartitionId, Position>;
 
-/// Where a partition that is assigned begins.
+/// Where a newly assigned partition begins.
 #[derive(Default)]
 pub(super) struct StartPosition {
-    /// Its commit, or else the start of its log, if the brokers have said.
+    /// The committed offset, or else the log start offset, if the brokers have reported it.
     pub(super) offset: Option<i64>,
     pub(super) completed: CompletedRanges,
     /// `None` without a commit.
     pub(super) checkpoint: Option<Checkpoint>,
-    /// What was cut off its log since the commit.
+    /// What was truncated from its log since the commit.
     pub(super) gap: Option<Gap>,
 }
 
-/// The ends of the partitions that have answered, and why not all can be read, if so.
+/// The log end offsets of the partitions that answered, and the error if not all can be read.
 pub(super) type ProbeResult = (PartitionOffsets, Result<(), String>);
 
-/// The client waits until [`Client::complete`] has answered it.
+/// A pending assignment or revocation. The client waits until [`Client::complete`] is called for it.
 pub(super) struct Rebalance {
     pub(super) assigns: bool,
-    /// The group has moved on without us, so nothing can be committed.
+    /// The assignment was lost, so nothing can be committed.
     pub(super) lost: bool,
     list: TopicPartitionList,
 }
 
 impl Rebalance {
-    /// Has a partition that it assigns begin at `offset`, rather than at its commit.
+    /// Makes an assigned partition begin at `offset`, rather than at its commit.
     pub(super) fn start_at(&mut self, topic: &str, partition: i32, offset: Offset) {
         // It fails only for a partition that is not in the list.
         _ = self.list.set_partition_offset(topic, partition, offset);
@@ -97,7 +97,8 @@ fn complete(consumer: &impl Consumer<Context<Listener>>, rebalance: &Rebalance) 
     }
 }
 
-/// The last records of the partitions that have a `newer` record among those fetched, or that are `suspect`.
+/// The offsets to read again to check for a truncation: the last record of each partition that is `suspect`, or that
+/// has a `newer` record among those fetched.
 fn to_verify(
     positions: &Positions,
     newer: &PartitionOffsets,
@@ -108,7 +109,7 @@ fn to_verify(
     to_verify.filter_map(|(id, position)| Some((*id, position.checkpoint.last?.offset))).collect()
 }
 
-/// Dropping it leaves the group, and blocks.
+/// A subscribed Kafka consumer. Dropping it leaves the group, and blocks.
 pub(super) struct Client {
     consumer: StreamConsumer<Context<Listener>>,
     pub(super) topics: Vec<String>,
@@ -148,7 +149,7 @@ impl Client {
         complete(&self.consumer, rebalance)
     }
 
-    /// From now on rebalances are answered at once.
+    /// From now on rebalances are completed at once, without the session.
     pub(super) fn begin_closing(&self) {
         self.consumer.context().listener().closing.store(true, Ordering::Release);
     }
@@ -161,7 +162,7 @@ impl Client {
         if partitions.is_empty() { Ok(()) } else { self.consumer.resume(&self.partition_list(partitions)) }
     }
 
-    /// Makes paused partitions go on from these offsets.
+    /// Seeks paused partitions to these offsets.
     pub(super) fn rewind(&self, offsets: &[(PartitionId, i64)]) -> KafkaResult<()> {
         if offsets.is_empty() {
             return Ok(());
@@ -170,12 +171,12 @@ impl Client {
         self.consumer.seek_partitions(list, PROBE_TIMEOUT)?.elements().iter().try_for_each(|it| it.error())
     }
 
-    /// How far [`Self::receive`] has come.
+    /// The consumer's positions: how far [`Self::receive`] has read.
     pub(super) fn fetched(&self) -> PartitionOffsets {
         self.consumer.position().map(|list| self.offsets(&list)).unwrap_or_default()
     }
 
-    /// Sets what the next commit holds.
+    /// Stores `positions` for the next automatic commit.
     pub(super) fn store(&self, positions: &Positions) {
         if !positions.is_empty() {
             // It fails only for partitions that are no longer ours.
@@ -214,7 +215,7 @@ impl Client {
                 positions.insert(id, Position { offset, encoded_ranges, checkpoint });
             }
         }
-        // A fetch shows every other change of a log, but not that it was cut and has grown again.
+        // A fetch reveals every change of a log, except a truncation after which it has grown again.
         let newer = self.first_newer(&positions).unwrap_or_else(|error| {
             tracing::warn!(%error, "cannot look up times: a log that was cut may go unnoticed");
             PartitionOffsets::new()
@@ -230,7 +231,8 @@ impl Client {
             let completed = CompletedRanges::read(offset, &encoded_ranges);
             starts.insert(id, StartPosition { offset: Some(offset), completed, checkpoint: Some(checkpoint), gap });
         }
-        // Their start is committed even if no record comes, or KEDA would take the expired ones for a lag.
+        // Partitions without a commit get their log start committed even if no record comes. Otherwise KEDA would count
+        // expired records as lag.
         let new = Vec::from_iter(partitions.iter().filter(|id| !starts.contains_key(id)));
         let offsets = self.list_offsets(new.iter().map(|id| (**id, Offset::Beginning))).unwrap_or_default();
         starts.extend(
@@ -249,7 +251,7 @@ impl Client {
     ) -> KafkaResult<Vec<Gap>> {
         let all = |offset| self.list_offsets(positions.keys().map(|id| (*id, offset)));
         let (starts, ends, newer) = (all(Offset::Beginning)?, all(Offset::End)?, self.first_newer(positions)?);
-        // The client tells of one cut, however many there are, and names its partition only by the position.
+        // The client reports only one truncation, and identifies its partition only by the position.
         let cut_at = |id: &PartitionId| {
             discontinuity.truncation.as_ref().filter(|cut| discontinuity.fetched.get(id) == Some(&cut.end))
         };
@@ -287,7 +289,7 @@ impl Client {
         self.list_offsets(positions.iter().filter_map(|(id, position)| Some((*id, after(position)?))))
     }
 
-    /// Which of the partitions has a damaged batch at the offset that it was `fetched` to. It blocks.
+    /// Finds the partition with a corrupt batch at its `fetched` offset, and the batch's offsets. It blocks.
     pub(super) fn find_corrupt_batch(
         &self,
         plan: &Plan,
@@ -360,7 +362,7 @@ impl Client {
         self.consumer.context().explain(error)
     }
 
-    /// Tells whether the client could take on the new credentials.
+    /// Gives the running client new credentials. Returns whether that was possible.
     pub(super) fn rotate(&self, from: &Connection, to: &Connection) -> bool {
         from.rotate(self.consumer.client(), to)
     }

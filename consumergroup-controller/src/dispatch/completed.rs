@@ -1,7 +1,7 @@
-//! The records of a partition that are finished although a commit cannot pass them yet.
+//! The offset ranges of a partition that are finished but lie beyond its committed offset.
 //!
-//! They go to the partition's next owner as a note in the metadata of the last commit, so that it does not repeat
-//! them. The note is `weir:<offset of the commit>`, then pairs of `,<offsets to deliver>,<offsets to skip>`.
+//! They are encoded in the metadata of the last commit, so that the partition's next owner does not repeat them. The
+//! format is `weir:<committed offset>`, then pairs of `,<offsets to deliver>,<offsets to skip>`.
 
 use std::ops::Range;
 
@@ -10,7 +10,7 @@ const MAX_ENCODED_BYTES: usize = 4000;
 
 #[derive(Default)]
 pub(super) struct CompletedRanges {
-    /// What earlier owners have finished, in order.
+    /// The ranges that earlier owners have finished, in order.
     inherited: Vec<Range<i64>>,
     /// The lowest offset that may come next.
     expected: i64,
@@ -19,7 +19,7 @@ pub(super) struct CompletedRanges {
 }
 
 impl CompletedRanges {
-    /// What a commit says. Metadata that is not our note for this very offset says nothing.
+    /// Parses a commit's metadata. It gives no ranges unless it is in our format and names this same offset.
     pub(super) fn read(committed: i64, metadata: &str) -> Self {
         let ranges = || {
             let mut lengths = metadata.split(' ').next()?.strip_prefix(&format!("weir:{committed},"))?.split(',');
@@ -45,7 +45,7 @@ impl CompletedRanges {
         self.inherited.get(next).is_some_and(|range| range.contains(&offset))
     }
 
-    /// Fetching goes back to `offset` on purpose.
+    /// Records a deliberate seek back to `offset`, so that it is not taken for a truncation.
     pub(super) fn rewind(&mut self, offset: i64) {
         self.expected = offset;
     }
@@ -54,7 +54,7 @@ impl CompletedRanges {
         self.started_end = offset + 1;
     }
 
-    /// The note for a commit of `position`, empty if there is nothing to say. `unfinished` have all started.
+    /// The metadata for a commit of `position`, empty if there are no ranges. `unfinished` have all started.
     pub(super) fn encode(&self, position: i64, unfinished: impl Iterator<Item = i64>) -> String {
         let mut unfinished: Vec<_> =
             unfinished.filter(|offset| (position..self.started_end).contains(offset)).collect();

@@ -1,8 +1,8 @@
-//! Whether a member's partitions are still the logs that it has been reading. It does no I/O.
+//! Tracks whether the logs that a member reads were truncated, recreated or corrupted. It does no I/O.
 //!
-//! The client is told never to reset an offset by itself. When a position is no longer in its log, the member takes
-//! no more records, delivers those that it has, and leaves with a commit that moves the position. A damaged batch only
-//! holds its partition.
+//! The client never resets an offset by itself. When a position is no longer in its log, the member stops fetching,
+//! delivers the records that it has, and leaves with a commit that moves the position. A corrupt batch only pauses its
+//! own partition.
 
 use std::{
     collections::BTreeMap,
@@ -15,16 +15,16 @@ use super::{
     partition::{PartitionId, PartitionOffsets},
 };
 
-/// How long a damaged batch holds its partition before a new client tries again, perhaps from another replica.
+/// How long a corrupt batch blocks its partition before a new client tries again, perhaps from another replica.
 const CORRUPT_RETRY_INTERVAL: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub(super) struct Continuity {
-    /// Also of partitions that were revoked, as they are when their topic is deleted.
+    /// Includes revoked partitions, because deleting a topic revokes them.
     partitions: BTreeMap<PartitionId, Partition>,
-    /// Set once a position is in doubt.
+    /// Set once a position may no longer be in its log.
     pub(super) discontinuity: Option<Discontinuity>,
-    /// While the partition of a damaged batch is being looked for, the client must not be polled.
+    /// Whether a search for a corrupt batch is running. The client must not be polled meanwhile.
     pub(super) is_searching: bool,
     corrupt: BTreeMap<PartitionId, (Range<i64>, Instant)>,
 }
@@ -38,10 +38,10 @@ struct Partition {
     compared_at: Option<usize>,
 }
 
-/// What was known when a position came into doubt.
+/// A snapshot from the moment when a position was first suspected to be invalid.
 #[derive(Clone)]
 pub(super) struct Discontinuity {
-    /// The client's positions, which from then on pass records that are not taken.
+    /// The client's positions at that moment. Later ones pass records that were discarded.
     pub(super) fetched: PartitionOffsets,
     pub(super) truncation: Option<Range<i64>>,
     pub(super) ends: PartitionOffsets,
@@ -50,7 +50,8 @@ pub(super) struct Discontinuity {
 }
 
 impl Continuity {
-    /// Kafka deletes a topic's commits with it, so without one, the earlier topic's id stays to be compared.
+    /// Starts tracking a partition. Without a commit it keeps the previous topic id for comparison, because Kafka
+    /// deletes a topic's commits with the topic.
     pub(super) fn assign(&mut self, id: PartitionId, start: Option<i64>, committed: Option<Checkpoint>) {
         let former = || Checkpoint { last: None, ..self.partitions.remove(&id).unwrap_or_default().checkpoint };
         let checkpoint = committed.unwrap_or_else(former);

@@ -1,4 +1,4 @@
-//! The way of one record: filter, sink, reply, dead letter, and what is left when all fail.
+//! The delivery of one record: filter, sink, reply and dead-letter sink, then hold or drop if all fail.
 
 use std::{
     collections::HashMap,
@@ -30,20 +30,20 @@ const MAX_HOLD_BACKOFF: Duration = Duration::from_secs(30);
 const PREFER: HeaderName = HeaderName::from_static("prefer");
 const NAMESPACE: HeaderName = HeaderName::from_static("kn-namespace");
 
-/// What the partitions of a session have in common.
+/// State that all partitions of a session share.
 pub(super) struct SessionContext {
     pub(super) metrics: Metrics,
     pub(super) events: Events,
     pub(super) replies: TopicReplies,
 }
 
-/// What the records of one partition have in common. A revocation stops it, and no other.
+/// State that the deliveries of one partition share. Each partition has its own, so a revocation stops no other.
 pub(super) struct PartitionContext {
     session: Arc<SessionContext>,
     pub(super) topic: String,
     sink: RetryingSender,
     replies: RetryingSender,
-    /// From the newest plan, so that it also saves a record that is already being retried.
+    /// Follows the newest plan, so that a change to `hold` also applies to a record that is already being retried.
     holds_undeliverable: AtomicBool,
     stopped: CancellationToken,
     aborted: AtomicBool,
@@ -53,8 +53,8 @@ pub(super) struct PartitionContext {
 
 struct LastFailure {
     cause: String,
-    /// With the start of the first answer that had this cause. Later ones may differ each time, as by a request's id,
-    /// and each would be a write of status.
+    /// The text for status: the cause, and the start of the first response that had it. Later responses may all differ,
+    /// as by a request id, and each would cost a status write.
     message: String,
 }
 
@@ -63,13 +63,13 @@ pub(super) struct Delivery {
     pub(super) partition: Arc<PartitionContext>,
     record: Record,
     started: Instant,
-    /// How often nobody has accepted it.
+    /// How many times it has been held.
     holds: u32,
 }
 
 pub(super) enum DeliveryResult {
     Finished,
-    /// Nobody has accepted it, and it may not be dropped: fly it again.
+    /// No sink accepted it, and it may not be dropped: run the delivery again.
     Held,
     /// Left for the partition's next owner.
     Abandoned,
@@ -99,14 +99,15 @@ impl PartitionContext {
         }
     }
 
-    /// Requests that are under way finish, and no retry follows.
+    /// Stops retries. Requests in flight finish.
     pub(super) fn stop(&self) {
         self.sink.stop();
         self.replies.stop();
         self.stopped.cancel();
     }
 
-    /// Its flights end when they are next polled. Nothing wakes them: to listen would cost each record several locks.
+    /// Makes its deliveries end when they are next polled. It does not wake them, because registering for that would
+    /// cost each record several locks.
     pub(super) fn abort(&self) {
         self.aborted.store(true, Ordering::Relaxed);
     }
@@ -174,7 +175,7 @@ impl Delivery {
         }
     }
 
-    /// `None` if the filter does not let the record pass.
+    /// The request for the sink, or `None` if the filter rejects the record.
     fn message(&self, plan: &Plan) -> Option<Message> {
         if plan.filter.is_empty() {
             return Some(self.unfiltered(plan));
@@ -183,7 +184,7 @@ impl Delivery {
         plan.filter.passes(&event).then(|| self.request(plan, event.to_message()))
     }
 
-    /// Also for a retry or a dead letter.
+    /// The request without filtering, as also needed for a retry or a dead letter.
     fn unfiltered(&self, plan: &Plan) -> Message {
         self.request(plan, plan.mapping.message(&self.partition.topic, &self.record))
     }
@@ -197,7 +198,7 @@ impl Delivery {
         message
     }
 
-    /// What became of the record, unless its delivery to the sink is the whole story.
+    /// Forwards the sink's reply. Returns the record's new outcome, or `None` if the sink's outcome stands.
     async fn reply(&self, plan: &Plan, response: &Response) -> Option<Outcome> {
         let event = Event::from_http(&response.headers, &response.body).ok().filter(|_| response.complete);
         let problem = match (event, &plan.replies) {
@@ -221,12 +222,12 @@ impl Delivery {
         Some(sender.deliver_event(self.unfiltered(plan), || self.unfiltered(plan), |_| {}).await)
     }
 
-    /// `failures` are the sink's and the dead-letter sink's.
+    /// Counts a retry, and records its `failures`: the sink's and the dead-letter sink's.
     fn retry(&self, failures: &[&Failure]) {
         self.partition.session.metrics.retries.inc();
         let text = |of: fn(&Failure) -> String| Vec::from_iter(failures.iter().copied().map(of)).join(", and ");
         let (cause, mut last_failures) = (text(Failure::to_string), self.partition.last_failures.lock());
-        // The retries of a held record must not hide for a while that the dead-letter sink fails too.
+        // While a held record retries the sink, keep the message that says that the dead-letter sink fails too.
         if last_failures.get(&self.record.offset).is_none_or(|known| !known.cause.contains(&cause)) {
             last_failures.insert(self.record.offset, LastFailure { cause, message: text(Failure::with_answer) });
         }

@@ -1,4 +1,4 @@
-//! How a member gives partitions up: it drains them, commits, and only then answers the group or leaves it.
+//! The state machine for giving up partitions: drain, commit, and only then complete the rebalance or leave the group.
 //!
 //! It does no I/O. A revocation goes before leaving, and one commit is under way at a time.
 
@@ -6,20 +6,20 @@ use std::time::{Duration, Instant};
 
 use super::partition::PartitionId;
 
-/// For the last commit, and again for leaving the group.
+/// The timeout for the last commit, and again for leaving the group.
 pub(super) const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// `R` is the rebalance that a revocation has to answer.
+/// The revocation and the leave that are in progress. `R` is the rebalance that the revocation has to complete.
 pub(super) struct Handovers<R> {
     revoking: Option<(Handover, R)>,
     leaving: Option<Handover>,
-    /// When to leave whatever has become of the commits, which have no timeout of their own.
+    /// The deadline for leaving even without a commit, since commits have no timeout of their own.
     leave_by: Option<Instant>,
 }
 
 struct Handover {
     partitions: Vec<PartitionId>,
-    /// When to end the requests that are still under way.
+    /// When to abort the requests that are still in flight.
     abort_at: Instant,
     commit: Commit,
 }
@@ -37,7 +37,7 @@ enum Commit {
 pub(super) enum Step<R> {
     /// Start a commit, and tell [`Handovers::on_commit`] of its end.
     Commit,
-    /// Forget these partitions, and answer the rebalance.
+    /// Forget these partitions, and complete the rebalance.
     Release(Vec<PartitionId>, R),
     Leave,
     LeaveUncommitted,
@@ -48,12 +48,12 @@ impl<R> Handovers<R> {
         Self { revoking: None, leaving: None, leave_by: None }
     }
 
-    /// The client sends no other rebalance before this one is answered, unless it is closing.
+    /// Starts a revocation. The client sends no other rebalance before this one is completed, unless it is closing.
     pub(super) fn revoke(&mut self, partitions: Vec<PartitionId>, abort_at: Instant, rebalance: R) {
         self.revoking = Some((Handover { partitions, abort_at, commit: Commit::Due }, rebalance));
     }
 
-    /// As [`Self::revoke`], when the group has moved on without us and would take no commit.
+    /// As [`Self::revoke`], for a lost assignment, for which the group would accept no commit.
     pub(super) fn lose(&mut self, partitions: Vec<PartitionId>, now: Instant, rebalance: R) {
         self.revoking = Some((Handover { partitions, abort_at: now, commit: Commit::Done }, rebalance));
     }
@@ -66,7 +66,8 @@ impl<R> Handovers<R> {
         self.leaving.is_some()
     }
 
-    /// `is_idle` tells whether a partition has nothing in flight. The clock is read only while leaving.
+    /// The next step that is due. `is_idle` tells whether a partition has nothing in flight. The clock is read only
+    /// while leaving.
     pub(super) fn next_step(
         &mut self,
         is_idle: impl Fn(&PartitionId) -> bool,
@@ -98,7 +99,8 @@ impl<R> Handovers<R> {
         }
     }
 
-    /// Only the last commit is repeated: the group refuses it while others join or leave, which is soon over.
+    /// Records the end of a commit. Only the commit before leaving is retried: the group refuses it during a rebalance,
+    /// which is soon over.
     pub(super) fn on_commit(&mut self, should_retry: bool) {
         match (&mut self.revoking, &mut self.leaving) {
             (Some((revoking, _)), _) if revoking.commit == Commit::InProgress => revoking.commit = Commit::Done,

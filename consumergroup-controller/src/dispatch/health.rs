@@ -1,4 +1,4 @@
-//! Whether a member is really in its group and in reach of its brokers.
+//! A member's health: whether it has joined its group and can reach its brokers.
 
 use std::time::{Duration, Instant};
 
@@ -8,13 +8,13 @@ use crate::api::State;
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 const PROBE_RETRY_INTERVAL: Duration = Duration::from_secs(1);
-/// A fetch that keeps failing reports again within this time.
+/// How long an error counts. A fetch that keeps failing reports again within this time.
 const ERROR_TTL: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub(super) struct Health {
     joined: bool,
-    /// `None` before the first probe that counts.
+    /// The result of probing the brokers. `None` before the first probe that counts.
     reachability: Option<Result<(), String>>,
     probed: Option<Instant>,
     /// Something has gone wrong since the last probe that succeeded.
@@ -68,7 +68,7 @@ impl Health {
         self.probed.is_none_or(|at| now >= at + if self.is_confirmed() { PROBE_INTERVAL } else { PROBE_RETRY_INTERVAL })
     }
 
-    /// Whether the topics are known to be there.
+    /// Whether a probe has found the topics, and nothing has failed since.
     pub(super) fn is_confirmed(&self) -> bool {
         !self.has_new_error && self.reachability == Some(Ok(()))
     }

@@ -1,7 +1,7 @@
 //! The thread behind one Consumer. It runs one session after another, for as long as there is a plan.
 //!
-//! With a thread and connections of its own, no record crosses from one core to another, and a member that computes
-//! or blocks delays no other.
+//! Each member has its own thread and connections, so no record crosses cores, and a busy or blocked member delays no
+//! other.
 
 use std::{
     io,
@@ -23,7 +23,7 @@ use crate::api::State;
 
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 
-/// Dropping it makes the thread drain and end.
+/// The handle of a member's thread. Dropping it makes the thread drain and end.
 pub(super) struct Member {
     plans: watch::Sender<Option<Arc<Plan>>>,
     status: Arc<MemberStatus>,
@@ -44,7 +44,7 @@ impl Member {
         self.plans.send_replace(plan);
     }
 
-    /// `pass` reruns when it changes.
+    /// The generation of the running plan, and the member's state. `pass` reruns when they change.
     pub(super) fn state(&self, pass: &Pass) -> (i64, State) {
         let state = self.status.get(pass);
         match &*self.plans.borrow() {
@@ -60,12 +60,13 @@ impl Member {
 
 /// Runs `work` on a new thread, which shutdown waits for.
 fn spawn_on_thread(process: &Process, work: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {
-    // The thread comes first, because a runtime that it could not take must not be dropped in a task.
+    // The thread is spawned first: if that failed, an existing runtime would be dropped inside a task, which is not
+    // allowed.
     let (send_runtime, receive_runtime) = mpsc::channel::<Runtime>();
     let (running, ended) = oneshot::channel::<()>();
     thread::Builder::new().name("member".into()).spawn(move || {
         let Ok(runtime) = receive_runtime.recv() else { return };
-        // As a task, which takes turns with those of its connections.
+        // Spawned as a task, so that it is scheduled fairly with the tasks of its connections.
         _ = runtime.block_on(runtime.spawn(work));
         // A client whose brokers are away takes long to close.
         runtime.shutdown_background();
@@ -82,7 +83,7 @@ async fn supervise(
     mut plan_watch: PlanWatch<Plan>,
     status: Arc<MemberStatus>,
 ) {
-    // A gap ends its session, whose series must outlast it to be scraped.
+    // Keeps the metrics registered between sessions: a gap ends its session, and must still be scraped.
     let mut metrics = None;
     while !plan_watch.is_closed() {
         let Some(plan) = plan_watch.current() else {

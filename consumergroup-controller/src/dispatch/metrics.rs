@@ -1,4 +1,4 @@
-//! The metrics of each source. Their number is bounded by the pod's capacity, and they go with the member.
+//! The metrics of each source. The pod's capacity bounds their number, and they are removed with the member.
 
 #![expect(clippy::expect_used, reason = "fixed names, each registered once")]
 
@@ -22,7 +22,7 @@ struct Families {
     lost: IntCounterVec,
     duration: HistogramVec,
     gauges: [GaugeVec; 5],
-    /// A member may still be draining when its successor starts.
+    /// The number of users of each label set, since a member may still be draining when its successor starts.
     ref_counts: Mutex<HashMap<[String; 3], usize>>,
 }
 

@@ -116,7 +116,7 @@ impl Dispatcher {
             Ok(Desired::Stop) => member.set_plan(None),
             Ok(Desired::Unchanged) => return Ok(()),
             Err(failure) => {
-                // What runs goes on while the API server is away.
+                // A running member continues while the API server is unavailable.
                 if !failure.is_transient() {
                     member.set_plan(None);
                 }

@@ -1,4 +1,4 @@
-//! Turns a Consumer, its Secrets and its addresses into all that a member needs.
+//! Resolves a Consumer, its Secrets and its addresses into a [`Plan`]: the whole configuration of a member.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -42,7 +42,8 @@ pub(super) enum Desired {
 
 pub(super) struct Plan {
     pub(super) generation: i64,
-    /// When its first token runs out. A sink answers 401 to that, which is final, so the member must stop before.
+    /// When its first OIDC token expires. A sink answers an expired one with 401, which is not retried, so the member
+    /// must stop before.
     pub(super) expires: Option<Instant>,
     pub(super) connection: Connection,
     pub(super) subscription: Subscription,
@@ -55,11 +56,11 @@ pub(super) struct Plan {
     pub(super) route: Route,
     pub(super) replies: Replies,
     pub(super) namespace: HeaderValue,
-    /// What Events and metrics name.
+    /// The object that Events and metrics name.
     pub(super) subject: (Kind, Object),
 }
 
-/// What cannot change without a new client.
+/// The settings that cannot change without a new client.
 #[derive(PartialEq)]
 pub(super) struct Subscription {
     pub(super) topics: Vec<String>,
@@ -182,7 +183,7 @@ impl Planner {
 struct EndpointBuilder<'a> {
     planner: &'a Planner,
     pass: &'a Pass,
-    /// The error stands for an account that the controller has not vouched for.
+    /// The OIDC account. It is an error if the controller has not authorized it.
     account: Option<Result<Account, Failure>>,
     tokens: &'a Tokens,
     http: &'a delivery::Client,

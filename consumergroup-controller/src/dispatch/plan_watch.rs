@@ -1,4 +1,4 @@
-//! What a member is to do: follow its newest plan, until that is withdrawn or expires.
+//! Watches a member's newest plan, until that is withdrawn or expires.
 
 use std::sync::Arc;
 
@@ -10,9 +10,10 @@ use tokio_util::sync::CancellationToken;
 
 pub(super) struct PlanWatch<P> {
     plans: watch::Receiver<Option<Arc<P>>>,
-    /// A plan ends by itself, because no pass may be able to replace it while the controller or API server is away.
+    /// When a plan expires. It must do so by itself, because nothing may replace it while the controller or the API
+    /// server is unavailable.
     expiry: fn(&P) -> Option<Instant>,
-    /// Of the plan that was handed out last.
+    /// The expiry of the plan that was returned last.
     expires: Option<Instant>,
     shutdown: CancellationToken,
 }

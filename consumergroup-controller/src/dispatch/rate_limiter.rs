@@ -12,7 +12,7 @@ pub(super) struct RateLimiter {
 }
 
 impl RateLimiter {
-    /// Takes a turn, or tells when the next one is. It counts from the last, so a new rate applies at once.
+    /// Takes a permit, or returns when the next is due. It counts from the last, so a new rate applies at once.
     pub(super) fn take(&mut self, rate: f64, now: Instant) -> Result<(), Instant> {
         let due = self.last.map_or(now, |last| last + Duration::from_secs_f64(rate.recip()));
         if due > now {

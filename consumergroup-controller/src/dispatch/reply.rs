@@ -26,7 +26,7 @@ const PROPERTIES: [(&str, &str); 5] = [
 
 type Producer = Arc<BoundedDrop<FutureProducer<Context>>>;
 
-/// Connects with the first reply, because most Consumers never have one.
+/// The producer for replies. It connects at the first reply, because most Consumers never have one.
 #[derive(Default)]
 pub(super) struct TopicReplies(Mutex<Option<(Connection, Producer)>>);
 

@@ -20,7 +20,7 @@ use super::{
     plan::Plan,
 };
 
-/// The record that was read last, and the one after it.
+/// How many records to read: the one that was read last, and the next.
 const RECORDS: usize = 2;
 
 type Found = BTreeMap<PartitionId, Vec<RecordStamp>>;
@@ -57,7 +57,7 @@ pub(super) fn records(plan: &Plan, offsets: &PartitionOffsets, within: Duration)
     found
 }
 
-/// Tells whether each partition has answered.
+/// Reads one topic's records into `found`. Returns whether every partition answered.
 fn read_topic(
     consumer: &BaseConsumer<Context>,
     (index, topic): (usize, &String),

@@ -5,7 +5,7 @@ use shared::{Pass, api::gap::Gap, queue::Notifier};
 
 use crate::api::State;
 
-/// About as many as a condition has room for.
+/// How many gaps are reported: about as many as fit in a condition's message.
 const REPORTED_GAPS: usize = 8;
 
 /// A member's state, with the generation of the plan that it follows.
@@ -31,7 +31,7 @@ impl MemberStatus {
         self.gaps.lock().clone()
     }
 
-    /// Tells whether the state is news.
+    /// Sets the state, and returns whether it changed.
     pub(super) fn set(&self, generation: i64, state: &State) -> bool {
         let before = std::mem::replace(&mut *self.state.lock(), (generation, state.clone()));
         if before.0 != generation || before.1 != *state {

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use shared::{Cluster, Failure, Key, Pass, api::knative::oidc};
 use tokio::time::Instant;
 
-/// Of the hour that a token lasts. The rest bridges an outage of the API server.
+/// The age at which a token is renewed. It lasts an hour, and the rest bridges an outage of the API server.
 const RENEW_AFTER: Duration = Duration::from_secs(20 * 60);
 const USABLE_FOR: Duration = Duration::from_secs(55 * 60);
 const RETRY_DELAY: Duration = Duration::from_secs(15);
@@ -17,7 +17,7 @@ pub(super) struct Account {
     pub(super) uid: String,
 }
 
-/// By the account's UID and the audience.
+/// A cache of tokens, by the account's UID and the audience.
 #[derive(Default)]
 pub(super) struct Tokens(Mutex<HashMap<(String, String), (Instant, String)>>);
 
@@ -32,7 +32,7 @@ impl Tokens {
     ) -> Result<(String, Instant), Failure> {
         let slot = (account.uid.clone(), audience.to_owned());
         let cached = self.0.lock().get(&slot).cloned();
-        // A member that has a token goes on with it. One that has none must not go on without.
+        // If minting fails, a member with a cached token keeps running, and one without must stop.
         let failure = if cached.is_some() { Failure::retry } else { Failure::stalled };
         let (at, token) = match cached.filter(|(at, _)| at.elapsed() < RENEW_AFTER) {
             Some(cached) => cached,

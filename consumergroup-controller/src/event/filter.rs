@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{Event, cesql::Expression};
 use crate::api::Strings;
 
-/// The default lets everything pass.
+/// Predicates that an event must all satisfy. The default passes every event.
 #[derive(Default)]
 pub(crate) struct Filter(Vec<Predicate>);
 

@@ -11,7 +11,7 @@ use crate::api::{KeyType, Strings};
 
 const MILLISECONDS: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
 
-/// A record that no longer holds on to the client's buffers.
+/// A Kafka record, copied out of the client's buffers.
 #[derive(Default)]
 pub(crate) struct Record {
     pub(crate) partition: i32,
@@ -36,7 +36,7 @@ impl Record {
     }
 }
 
-/// What one Consumer adds to its records.
+/// How one Consumer maps its records to events.
 pub(crate) struct Mapping {
     /// The attribute `source`, without the topic.
     pub(crate) source: String,

@@ -56,7 +56,7 @@ impl PoolKind {
         }
     }
 
-    /// Also the term under which its groups are indexed.
+    /// The pool's name, which is also the index term of its groups.
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Source => "source",
@@ -65,7 +65,8 @@ impl PoolKind {
         }
     }
 
-    /// By default Knative's names, so that stored placements stay valid after a takeover.
+    /// The name of the pool's StatefulSet. By default it is Knative's, so that stored placements stay valid after a
+    /// migration.
     pub(super) fn stateful_set(self, prefix: &str) -> String {
         format!("{prefix}-{}-dispatcher", if self == Self::Trigger { "broker" } else { self.name() })
     }

@@ -1,4 +1,4 @@
-//! The loop of one pool: feeds the scheduler, publishes its plans, and scales the StatefulSet.
+//! The control loop of one pool: runs the scheduler, publishes the schedules, and scales the StatefulSet.
 
 use std::{
     collections::HashMap,
@@ -15,7 +15,11 @@ use shared::{
     cache::{Lookup, Scope, Store},
 };
 
-use super::{PoolFlags, PoolKind, Schedule, Schedules, Shortfall, pods, policy};
+use super::{
+    config::{PoolFlags, PoolKind},
+    pods, policy,
+    schedule::{Schedule, Schedules, Shortfall},
+};
 use crate::{
     api::{Group, GroupStatus, Placed},
     metrics,
@@ -26,7 +30,7 @@ use crate::{
 pub(super) struct PoolController {
     process: Process,
     kind: PoolKind,
-    /// Of the StatefulSet.
+    /// The name of the StatefulSet.
     name: String,
     flags: PoolFlags,
     settings: Settings,
@@ -40,9 +44,9 @@ pub(super) struct PoolController {
 
 #[derive(Default)]
 struct PoolState {
-    /// By UID. A plan counts from when it is made, not from when the group's status shows it.
+    /// The groups by UID. A schedule counts from when it is made, not from when the group's status shows it.
     groups: HashMap<String, CachedGroup>,
-    /// Since when the pool has been too large, with nothing more wanted of it.
+    /// Since when the pool has been too large without its demand growing.
     oversized_since: Option<Instant>,
     wanted: u64,
 }
@@ -93,7 +97,7 @@ impl PoolController {
         let Some(mut set) = self.set.get(pass, &Key::new(self.process.namespace(), name)) else {
             let (groups, demands) = self.demands(pass);
             let missing = format!("StatefulSet {name} does not exist: upgrade the chart");
-            // Files have no dispatchers, which is no fault of theirs.
+            // An offline preview has no dispatchers, which is not an error in its manifests.
             let missing = if self.process.cluster().is_offline() {
                 Shortfall::Waiting(missing)
             } else {
@@ -142,7 +146,7 @@ impl PoolController {
         Ok(())
     }
 
-    /// The pool's groups, oldest first, so that a newcomer waits when room is short.
+    /// The pool's groups and their demands, oldest first, so that a new group waits when capacity is short.
     fn demands(&self, pass: &Pass) -> (Vec<Arc<Object>>, Vec<Demand>) {
         let mut groups = self.groups.find(pass, self.kind.name());
         groups.retain(|group| !group.deleting);
@@ -151,7 +155,7 @@ impl PoolController {
         let mut before = std::mem::take(&mut pool_state.groups);
         let demands = groups.iter().map(|group| {
             let mut cached = before.remove(&group.uid).unwrap_or_default();
-            // An omitted group keeps what is known of it, and comes back under the same version.
+            // A group that the cache has omitted keeps its last demand, and comes back under the same resource version.
             if cached.resource_version != group.resource_version && !group.is_omitted() {
                 self.refresh(&mut cached, group);
             }
@@ -169,12 +173,12 @@ impl PoolController {
         };
         let stored: Placement =
             Status::<GroupStatus>::of(group).fields.placements.iter().filter_map(on_ordinal).collect();
-        // A change of status is our own plan arriving, or that of a leader in between.
+        // Changed placements in status are our own schedule, or that of another leader in the meantime.
         if stored != cached.stored {
             cached.demand.placed = stored.clone();
             cached.stored = stored;
         }
-        // After a bad edit the Consumers stay as they are, and so do their places.
+        // After an invalid edit the Consumers stay as they are, and so do their placements.
         let valid = group.parse("spec").and_then(|spec| Group::new(group, spec));
         cached.demand.wanted = valid.map_or(cached.stored.total(), |group| group.wanted());
         cached.resource_version.clone_from(&group.resource_version);

@@ -1,7 +1,7 @@
 //! A pool is a StatefulSet of dispatchers and the groups that run on it.
 //!
-//! One loop for each pool places all its groups together and sizes the StatefulSet, so no two decisions can claim
-//! the same room. A group's own pass only carries out its [`Schedule`].
+//! One loop for each pool places all its groups together and sizes the StatefulSet, so no two decisions can claim the
+//! same capacity. A group's reconciler only applies its [`Schedule`].
 
 mod config;
 mod controller;
@@ -28,7 +28,7 @@ use crate::settings::Settings;
 pub(crate) struct Pools(HashMap<PoolKind, Arc<Schedules>>);
 
 impl Pools {
-    /// `groups` must be indexed by [`PoolKind::name`].
+    /// Starts the loop of each pool. `groups` must be indexed by [`PoolKind::name`].
     pub(crate) async fn start(
         process: &Process,
         flags: PoolFlags,
@@ -53,7 +53,8 @@ impl Pools {
         Self(pools)
     }
 
-    /// `None` until the pool has seen that the group wants this many. `pass` reruns when the plan changes.
+    /// The group's schedule, or `None` until the pool has seen that it wants this many. `pass` reruns when the schedule
+    /// changes.
     pub(crate) fn schedule(&self, pass: &Pass, group: &Object, wanted: u32) -> Result<Option<Schedule>, Failure> {
         let kind = PoolKind::of(group)?;
         let pool = self.0.get(&kind).ok_or_else(|| {

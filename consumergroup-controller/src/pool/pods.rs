@@ -1,4 +1,4 @@
-//! What a dispatcher's Pod and Node say about it.
+//! Whether a dispatcher is ready and schedulable, from its Pod and Node.
 
 use serde::Deserialize;
 use shared::{Failure, Key, Kind, Object, Pass, cache::Lookup};
@@ -45,7 +45,7 @@ pub(crate) fn is_pod_ready(pod: &Object) -> bool {
     !pod.deleting && conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
 }
 
-/// Readiness does not count: a pod that restarts keeps its groups.
+/// Whether a pod can take virtual replicas. Readiness does not count: a pod that restarts keeps its groups.
 pub(super) async fn schedulability(pass: &Pass, nodes: &Lookup, pod: Option<&Object>) -> Result<Pod, Failure> {
     let Some(pod) = pod else { return Ok(Pod::Pending) };
     let PodSpec { node_name } = pod.parse("spec")?;

@@ -19,7 +19,7 @@ pub(super) type Sources = BTreeMap<String, Strings>;
 
 type Read = fn(&mut Policy, &Strings) -> Result<(), Vec<String>>;
 
-/// The policy in force, and what to keep if that differs from what `set` holds.
+/// The policy in force, and the data to save as the last good one if that differs from the annotation on `set`.
 pub(super) async fn load(
     process: &Process,
     pass: &Pass,

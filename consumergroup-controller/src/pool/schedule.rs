@@ -10,21 +10,21 @@ use crate::api::Placed;
 /// Where one group is to run.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Schedule {
-    /// What the group wanted when the plan was made.
+    /// The virtual replicas that the group wanted when it was scheduled.
     pub(crate) wanted: u32,
     pub(crate) placements: Vec<Placed>,
     pub(crate) shortfall: Option<Shortfall>,
 }
 
-/// Why some virtual replicas have no place.
+/// Why some virtual replicas are not placed.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Shortfall {
-    /// Pods are on their way.
+    /// Pods are starting.
     Waiting(String),
     NoCapacity(String),
 }
 
-/// The plans of one pool, by the UID of the group.
+/// The schedules of one pool, by the UID of the group.
 #[derive(Default)]
 pub(super) struct Schedules {
     pub(super) schedules: Mutex<HashMap<String, Schedule>>,

@@ -1,5 +1,5 @@
-//! The connections of ConsumerGroups. The last of each is remembered, because a group's offsets must be put in safety
-//! just when its Secret is gone, as after `kubectl delete -f`.
+//! Resolves the connections of ConsumerGroups, and caches the last of each: a group's offsets must be saved just when
+//! its Secret is gone, as after `kubectl delete -f`.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -42,7 +42,7 @@ impl Connections {
         Ok(connection)
     }
 
-    /// The `resolved` connection or, if only its Secret fails, the last one for the same purpose.
+    /// The `resolved` connection or, if only its Secret fails, the cached one for the same [`ConnectionKey`].
     pub(super) fn or_last(
         &self,
         resolved: Result<Connection, Failure>,

@@ -29,7 +29,7 @@ pub(crate) struct ConsumerReconciler {
     pub(crate) grants: Grants,
     pub(crate) owned_topics: OwnedTopics,
     pub(crate) pods: Store,
-    /// For a dispatcher that never says that it has stopped.
+    /// Limits the wait for a dispatcher that never reports that it has stopped.
     pub(crate) finalizer_timeout: FinalizerTimeout,
 }
 
@@ -59,7 +59,7 @@ impl Reconciler for ConsumerReconciler {
         let addresses = self.addresses(pass, consumer, &spec).await;
         let connection =
             self.connector.resolve_for(pass, &consumer.key.namespace, servers, spec.auth(), &spec.topics).await;
-        // The dispatcher waits for the addresses, so they come last, and go if it may not read.
+        // The dispatcher runs only while status has addresses, so they are set only if it may read the topics.
         let addresses = match &connection {
             Ok(connection) => match self.permit(pass, consumer, &spec, connection).await {
                 Ok(true) => addresses,
@@ -104,7 +104,8 @@ impl Reconciler for ConsumerReconciler {
 }
 
 impl ConsumerReconciler {
-    /// Lets the dispatchers read the Consumer's Secrets. Tells whether it is known by now that it may read its topics.
+    /// Grants the dispatchers the Consumer's Secrets and checks who owns its topics. Returns false while that check is
+    /// pending.
     async fn permit(
         &self,
         pass: &Pass,

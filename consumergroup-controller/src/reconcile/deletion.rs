@@ -19,30 +19,32 @@ pub(super) const REASON: &str = "DeleteConsumerGroupOffset";
 pub(crate) struct Deletion {
     pub(crate) process: Process,
     pub(crate) cluster_uid: Arc<str>,
-    /// Both are indexed by [`group_id_term`].
+    /// This and `sources` are indexed by [`group_id_term`].
     pub(crate) groups: Store,
     pub(crate) sources: Store,
-    /// For a cluster that cannot be reached.
+    /// Limits the wait for a Kafka cluster that cannot be reached.
     pub(crate) finalizer_timeout: FinalizerTimeout,
 }
 
-/// The index term of the objects that use a Kafka group. Servers have many spellings, so they do not count.
+/// The index term of the objects that use a Kafka group. It ignores the servers, which have many spellings.
 pub(crate) fn group_id_term(group_id: &str) -> String {
     format!("group.id={group_id}")
 }
 
-/// Whether the id itself says that it is not this group's. That holds also while its real owner is deleted.
+/// Whether the id has the form of another namespace's or a StreamProcessor's. This works also when the real owner is
+/// deleted.
 fn is_foreign_id(group: &Object, id: &str) -> bool {
     id.starts_with(PROCESSOR_PREFIX) || api::namespace_of_generated(id).is_some_and(|of| of != group.key.namespace)
 }
 
-/// An unreadable policy keeps.
+/// Whether the deletion policy is `delete`. An invalid one counts as `keep`.
 fn wants_deletion(group: &Object) -> bool {
     api::deletes_offsets(&group.annotations) == Ok(true)
 }
 
-/// What to do in Kafka for a group that nothing else needs. By default its offsets stay for its successor: also those
-/// that only its status still has, and for a source with an id from a UID under the id that the successor will have.
+/// The Kafka task for a deleted group that nothing else uses. By default its offsets are preserved for a successor:
+/// those that only its status has are committed again, and those of a source with a UID-based id are copied to the id
+/// that the successor will have.
 fn task(group: &Object, id: &str, topics: &[String], cluster_uid: &str) -> Option<Task> {
     if wants_deletion(group) {
         return Some(Task::DeleteGroup);
@@ -61,7 +63,7 @@ pub(super) fn affects_successor(group: &Object) -> bool {
 }
 
 impl Deletion {
-    /// The group's Consumers must be gone.
+    /// Deletes the Kafka group or preserves its offsets. The group's Consumers must be gone.
     pub(super) async fn run(
         &self,
         pass: &Pass,
@@ -147,14 +149,14 @@ impl Deletion {
         {
             return Ok(true);
         }
-        // An owner that lives on makes its group again. Caches lag and a Lease does not fence, so ask the server.
+        // A live owner will recreate its group. Caches lag and a Lease does not fence, so ask the API server.
         let Some(owner) = owner::controller(group) else { return Ok(false) };
         let (cluster, key) = (self.process.cluster(), Key::new(&group.key.namespace, &owner.name));
         let live = async { cluster.get(&cluster.discover(&owner.api_version, &owner.kind).await?, &key).await };
         match live.await {
             Ok(live) => Ok(live.is_some_and(|live| live.uid == owner.uid && !live.deleting)),
             Err(error) if error.is_not_found() => Ok(false),
-            // Offsets that are kept in vain expire by themselves.
+            // Keeping the offsets is safe: unused ones expire.
             Err(error) if error.is_forbidden() => Ok(true),
             Err(error) => Err(error.into()),
         }

@@ -1,6 +1,7 @@
 //! Lets the dispatchers read the Secrets that Consumers name, and no others.
 //!
-//! A dispatcher parses bytes from brokers that tenants choose, so its account has no right to Secrets of its own.
+//! A dispatcher parses bytes from brokers that tenants choose, so its ServiceAccount has no general right to read
+//! Secrets.
 
 use shared::{
     Failure, Key, Object, Pass, Process,

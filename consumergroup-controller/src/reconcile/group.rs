@@ -1,4 +1,4 @@
-//! ConsumerGroup: offsets, then its plan, KEDA, one Consumer for each placement, and status.
+//! Reconciles a ConsumerGroup: its offsets, its schedule, KEDA, one Consumer for each placement, and status.
 
 use std::sync::Arc;
 
@@ -27,13 +27,13 @@ use crate::{
 
 pub(crate) struct GroupReconciler {
     pub(crate) pod_namespace: String,
-    /// Whether this is `plan`.
+    /// Whether the sub-command `plan` is running.
     pub(crate) is_plan: bool,
     pub(crate) settings: Settings,
     pub(crate) resolver: Resolver,
     pub(crate) connections: Connections,
     pub(crate) pools: Pools,
-    /// For a dispatcher that is starting.
+    /// How long a group waits for a starting dispatcher before it counts as unschedulable.
     pub(crate) placement_timeout: FinalizerTimeout,
     pub(crate) jobs: Jobs,
     pub(crate) keda: Arc<Keda>,
@@ -95,7 +95,7 @@ impl Reconciler for GroupReconciler {
         let failed = failure.err().map(|failure| Condition::failed(CONSUMERS, &failure));
         let consumers = failed.or(offsets.waiting).or(no_capacity).unwrap_or(members);
 
-        // An edit that the dispatchers take up in passing should not show as a loss of readiness.
+        // An edit that the dispatchers apply while running should not show as a loss of readiness.
         let provisional = consumers.reason == "Joining"
             && before
                 .condition(READY)
@@ -128,7 +128,7 @@ impl Reconciler for GroupReconciler {
 }
 
 impl GroupReconciler {
-    /// The group does this as well as its Consumers, because it may have none.
+    /// Resolves the sink and the dead-letter sink into `status`. The Consumers do so too, but the group may have none.
     async fn resolve(&self, pass: &Pass, group: &Group<'_>, status: &mut ConsumerStatus) -> Result<(), Failure> {
         let (namespace, spec) = (&group.object.key.namespace, group.consumer());
         let subscriber = self.resolver.resolve(pass, namespace, &spec.subscriber).await;
@@ -144,7 +144,8 @@ impl GroupReconciler {
         )
     }
 
-    /// A short wait for a dispatcher does not count: saving the offsets would slow every cold start down.
+    /// Whether the group has no placement and expects none soon. A short wait for a dispatcher does not count, because
+    /// saving the offsets would slow every cold start down.
     fn is_unschedulable(&self, pass: &Pass, group: &Object, schedule: &Schedule, status: &GroupStatus) -> bool {
         if !schedule.placements.is_empty() {
             self.placement_timeout.reset(group);
@@ -179,7 +180,7 @@ impl GroupReconciler {
         let (mut consumers, mut keep) = (Vec::new(), Vec::new());
         let mut result = Ok(());
         for placed in placements {
-            // One that is draining comes last, and keeps its successor off the pod until it is gone.
+            // A draining Consumer sorts last. It keeps its successor off the pod until it is gone.
             let existing = bound.iter().find(|(pod, _)| pod.name == placed.pod_name).map(|(_, it)| &it.key.name);
             let name = existing.cloned().unwrap_or_else(|| consumer::name(group, &placed.pod_name));
             let applied = async {

@@ -1,7 +1,7 @@
 //! Decides whether a Consumer may send the tokens of the ServiceAccount that it names.
 //!
 //! Whoever writes a ConsumerGroup or a Consumer also writes its owners and its subject, so those prove nothing. The
-//! check starts from the account instead: the Consumer must do just what the object that controls the account asks.
+//! check starts from the ServiceAccount instead: the Consumer must match the object that controls that account.
 
 use std::time::Duration;
 
@@ -17,19 +17,20 @@ use crate::{api::*, resources};
 
 const REASON: &str = "ReconcileContract";
 const TRIGGER: Kind = Kind::new("eventing.knative.dev/v1", "Trigger", "triggers");
-/// Triggers are not watched, because their CRD is seldom there.
+/// Triggers are polled, not watched, because their CRD is seldom installed.
 const TRIGGER_POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Identities {
     pub(crate) cluster: Cluster,
-    /// Those with [`oidc::LABEL`], if the chart has granted them.
+    /// The ServiceAccounts with [`oidc::LABEL`], if the chart grants access to them.
     pub(crate) accounts: Option<Store>,
     pub(crate) sources: Store,
     pub(crate) groups: Store,
 }
 
 impl Identities {
-    /// The UID of the account, if one of the Consumer's `addresses` is to get its tokens.
+    /// Checks that the Consumer may use its ServiceAccount. Returns the account's UID if one of `addresses` needs its
+    /// tokens.
     pub(super) async fn authorize(
         &self,
         pass: &Pass,
@@ -48,7 +49,7 @@ impl Identities {
             let rule = format!("must exist, be labelled {}, and be controlled by its sender", oidc::selector());
             return Err(Failure::stalled(REASON, format!("ServiceAccount {name} {rule}")));
         };
-        // What was allowed goes on until the sender's edit has reached the Consumer, or if that edit is invalid.
+        // An authorized Consumer stays so until the sender's edit has reached it, or if that edit is invalid.
         let before = Status::<ConsumerStatus>::of(consumer);
         let was_allowed =
             before.is_current(consumer) && before.fields.annotations.get(OIDC_ACCOUNT) == Some(&account.uid);
@@ -65,8 +66,8 @@ impl Identities {
             let group = group.and_then(|group| group.parse::<GroupSpec>("spec").ok());
             group.is_some_and(|group| has_same_route(spec, &group.template.spec, namespace))
         } else if owner::is_kind(sender, &TRIGGER) {
-            // Knative makes this group, from more than the Trigger. Its status names the addresses, and as a
-            // reference can come to resolve to another, they are compared each time.
+            // Knative builds this group from more than the Trigger, so only the addresses in the Trigger's status can
+            // be checked. They are compared on every pass, because a reference may resolve differently later.
             let trigger = self.cluster.get(&TRIGGER, &key).await?.filter(|trigger| trigger.uid == sender.uid);
             let status: Value = trigger.and_then(|trigger| trigger.parse("status").ok()).unwrap_or_default();
             let named =
@@ -92,7 +93,7 @@ pub(super) fn not_granted() -> Failure {
     )
 }
 
-/// Whether `spec` takes events only from where `expected_spec` takes them, and sends them only where that does.
+/// Whether `spec` reads only from the sources of `expected_spec`, and sends only to its destinations.
 fn has_same_route(spec: &ConsumerSpec, expected_spec: &ConsumerSpec, namespace: &str) -> bool {
     let route = |spec: &ConsumerSpec| {
         let replies = match spec.reply_to() {

@@ -35,7 +35,7 @@ pub(crate) struct Keda {
 
 #[derive(Clone, Default)]
 enum Availability {
-    /// Until the first look. Passes wait, because a source that took KEDA for absent would undo its scaling.
+    /// Not checked yet. Reconciles wait, because a source that assumed KEDA to be absent would undo its scaling.
     #[default]
     Unknown,
     Absent,
@@ -69,7 +69,8 @@ impl Keda {
         keda
     }
 
-    /// With the feature off it looks once, for ScaledObjects that are left from when it was on.
+    /// Detects whether KEDA is installed. With the feature off it runs once, to find ScaledObjects left from when it
+    /// was on.
     async fn detect(&self, pass: &Pass) -> Result<(), Failure> {
         if self.settings.is_on(pass, KEDA).await? {
             pass.requeue_after(DETECT_INTERVAL);
@@ -98,7 +99,7 @@ impl Keda {
             self.cluster.discover(&kind.api_version, &kind.name).await?;
         }
         let ours = Scope::default().labelled(format!("{}={}", LABEL.0, LABEL.1));
-        // Those that Knative left have no label of ours, and would go on scaling their groups.
+        // All ScaledObjects are watched: those that Knative left lack our label, and would keep scaling their groups.
         let stores = [(SCALED_OBJECT, Scope::default()), (AUTHENTICATION, ours)];
         let stores = stores.map(|(kind, scope)| Store::start(&self.cluster, kind, scope));
         for store in &stores {

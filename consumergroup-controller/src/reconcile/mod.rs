@@ -1,4 +1,4 @@
-//! The passes of the three kinds.
+//! The reconcilers of the three kinds.
 
 mod connections;
 mod consumer;

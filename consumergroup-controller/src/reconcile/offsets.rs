@@ -1,5 +1,5 @@
-//! Moves a group's offsets before its members may read: those that have expired, replays, and the initial offsets
-//! of each topic.
+//! Sets a group's offsets before its members may read: restores expired ones, runs replays, and commits the initial
+//! offsets of each topic.
 //!
 //! Each step is recorded in status before the next begins, so a new leader neither repeats nor skips one.
 
@@ -37,7 +37,7 @@ pub(super) struct OffsetReconciler<'a> {
     pub(super) pass: &'a Pass,
     pub(super) group: &'a Group<'a>,
     pub(super) connection: &'a Result<Connection, Failure>,
-    /// The same, or the last one if its Secret is gone. It only reads offsets.
+    /// `connection`, or the cached one if its Secret is gone. It is only used to read offsets.
     pub(super) last_connection: Option<Connection>,
     pub(super) may_replay: Result<(), Failure>,
     /// Whether the group wants no members, or cannot have any. Kafka would let its offsets expire.
@@ -48,7 +48,7 @@ pub(super) struct OffsetReconciler<'a> {
 
 #[derive(Default)]
 pub(super) struct Progress {
-    /// What members may read. With none, there must be no members.
+    /// The topics that members may read. If it is empty, the group must have no Consumers.
     pub(super) topics: Vec<String>,
     /// The `Consumers` condition, while a step is not finished.
     pub(super) waiting: Option<Condition>,
@@ -58,14 +58,14 @@ pub(super) struct Progress {
 }
 
 impl OffsetReconciler<'_> {
-    /// `annotations` are the annotations of the group's status.
+    /// Takes the next step, and records it in `annotations`, which are those of the group's status.
     pub(super) fn run(&self, annotations: &mut Strings) -> Progress {
         let record = ReplayRecord::of(annotations);
         let request = self.group.options.replay.as_ref();
         let pending = request.filter(|request| !record.has_done(&request.id));
         let done = request.filter(|_| pending.is_none()).map(|request| format!("request {} is done", request.id));
         let replayed = done.map(|done| Condition::new(REPLAYED, ConditionStatus::True, "", &done));
-        // The members go on as if nothing had been asked.
+        // A refused replay leaves the members running.
         let (pending, replayed) = match &self.may_replay {
             Err(refusal) if pending.is_some() => (None, Some(Condition::failed(REPLAYED, refusal))),
             _ => (pending, replayed),
@@ -97,7 +97,7 @@ impl OffsetReconciler<'_> {
         Progress { waiting: Some(waiting), ..progress }
     }
 
-    /// The record after the next step.
+    /// Advances a replay by one step, and returns the updated record. `None` while it waits.
     fn replay(&self, request: &Replay, mut record: ReplayRecord) -> Option<Result<ReplayRecord, Error>> {
         if !self.drained {
             return None;
@@ -136,7 +136,8 @@ impl OffsetReconciler<'_> {
         Progress { waiting: Some(waiting), ..progress }
     }
 
-    /// Keeps the offsets of a group that has come to rest. Kafka has them for days yet, so a failure only retries.
+    /// Saves the offsets of an idle, drained group in its status. Kafka keeps them for days yet, so a failure is only
+    /// retried.
     fn save(&self, annotations: &mut Strings) {
         let spec = self.group.consumer();
         if !self.is_idle || !self.drained || annotations.contains_key(SavedOffsets::ANNOTATION) {
@@ -149,7 +150,7 @@ impl OffsetReconciler<'_> {
         }
     }
 
-    /// Those whose initial offsets are not settled.
+    /// The topics whose initial offsets are not set yet.
     fn new_topics(&self, annotations: &Strings) -> Vec<String> {
         let spec = self.group.consumer();
         let before = stored::<Initialized>(annotations, INITIALIZED).filter(|it| it.group == spec.configs.group_id());
@@ -172,10 +173,11 @@ impl OffsetReconciler<'_> {
                 let record = Initialized { group, topics: spec.topics.clone() };
                 annotations.insert(INITIALIZED.to_owned(), json!(record).to_string());
                 self.save(annotations);
-                // A Consumer would start by itself when it can, before the offsets are back.
+                // An idle group gets no Consumers: one would start as soon as it could, before the offsets are
+                // restored.
                 (if self.is_idle { Vec::new() } else { record.topics }, None)
             }
-            // Our own members step out for a moment, as Kafka takes no offsets from outside while they are in.
+            // Stop our own members briefly, because Kafka accepts no outside commit while the group has members.
             Some(Err(Error::HasMembers)) => (Vec::new(), pending(OTHER_MEMBERS)),
             Some(Err(Error::Other(cause))) => (initialized, Some(self.failed("InitializeOffset", &cause))),
             None => (initialized, pending("committing the initial offsets")),
@@ -193,7 +195,7 @@ impl OffsetReconciler<'_> {
         self.jobs.poll(self.pass, self.group.object, request)
     }
 
-    /// Stalled, because the job has its own backoff.
+    /// The condition for a failed job. It is stalled, not retried, because the job has its own backoff.
     fn failed(&self, reason: &'static str, cause: &str) -> Condition {
         let message = format!("Kafka at {}: {cause}", self.group.servers.join(","));
         Condition::failed(CONSUMERS, &Failure::stalled(reason, message))

@@ -1,7 +1,7 @@
-//! Keeps a Consumer without a login of its own from the topics of other namespaces' Streams and processors.
+//! Stops a Consumer without its own login from reading the topics of other namespaces' Streams and processors.
 //!
-//! The topic's mark decides. Objects could not: two Kafka clusters may have topics of one name, and a topic outlasts
-//! its owner. The objects only say whose a mark is, and who else may read.
+//! The ownership mark on the topic decides. Kubernetes objects cannot: two Kafka clusters may have topics of the same
+//! name, and a topic outlives its owner. The objects only map a mark to its owner, and list the other readers.
 
 use std::sync::{Arc, OnceLock};
 
@@ -21,7 +21,7 @@ use crate::{
     status::CONTRACT,
 };
 
-/// Starts the names of a processor's Kafka group and of its own topics.
+/// The prefix of a processor's Kafka group and of its internal topics.
 pub(super) const PROCESSOR_PREFIX: &str = "stream-processor-";
 
 const STREAMING: &str = "streaming.knative.dev/v1alpha1";
@@ -41,7 +41,7 @@ pub(crate) struct OwnedTopics {
 /// All that is kept of a Stream, as its `spec`.
 #[derive(Default, Deserialize)]
 struct Summary {
-    /// Absent until it has its topic, so that a mere wish for another's topic has no effect.
+    /// Absent until the Stream has its topic, so that merely naming another's topic has no effect.
     topic: Option<String>,
     readers: Vec<String>,
 }
@@ -90,7 +90,8 @@ impl OwnedTopics {
                 let foreign = found.marks.iter().find(|(topic, mark)| !may_read(pass, owners, namespace, topic, mark));
                 foreign.map_or(Ok(true), |(topic, _)| Err(refusal(topic, namespace)))
             }
-            // What runs goes on through a restart of the controller, and an outage of the brokers.
+            // A Consumer that was allowed keeps running through a restart of the controller, and an outage of the
+            // brokers.
             Some(Err(_)) if was_allowed && !may_be_foreign => Ok(true),
             None if was_allowed => Ok(true),
             None => match before.filter(|contract| contract.reason == Connector::TOPIC_NOT_ALLOWED) {
@@ -152,7 +153,7 @@ fn stream_terms(stream: &Object) -> Vec<String> {
     summary(stream).topic.as_deref().map(topic_term).into_iter().chain([mark::of(&STREAM.name, &stream.key)]).collect()
 }
 
-/// A processor has no readers.
+/// Whether `owner` is in `namespace` or lists it in `readers`, which only Streams have.
 fn allows_reader(owner: &Object, namespace: &str) -> bool {
     owner.key.namespace == namespace || summary(owner).readers.iter().any(|reader| reader == "*" || reader == namespace)
 }

@@ -1,4 +1,4 @@
-//! KafkaSource: keeps its ConsumerGroup, and repeats what that says.
+//! Reconciles a KafkaSource: applies its ConsumerGroup, and propagates that group's status.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ pub(crate) struct SourceReconciler {
     pub(crate) settings: Settings,
     pub(crate) keda: Arc<Keda>,
     pub(crate) groups: Children,
-    /// If the chart has granted them.
+    /// The OIDC ServiceAccounts, if the chart grants access to them.
     pub(crate) accounts: Option<Children>,
 }
 
@@ -73,13 +73,14 @@ impl Reconciler for SourceReconciler {
     async fn finalize(&self, pass: &Pass, source: &Arc<Object>) -> Result<(), Failure> {
         let policy = |object: &Object| object.annotations.get(DELETION_POLICY).cloned().unwrap_or_default();
         let Some(group) = self.groups.cached(pass, source, &source.uid) else { return Ok(()) };
-        // A `keep` that the user put on the group itself stays, as when it is to end a deletion that waits.
+        // A `keep` that the user set on the group itself is not overwritten, since it may be there to unblock a
+        // deletion.
         let is_kept = policy(&group) == "keep" && (group.deleting || !source.annotations.contains_key(DELETION_POLICY));
         if !is_kept && policy(&group) != policy(source) {
             self.cluster.annotate(&GROUP, &group, DELETION_POLICY, &policy(source)).await?;
             return Err(Failure::pending());
         }
-        // Its successor must not come before the offsets are handed on, or deleted.
+        // The source must stay until the offsets are preserved or deleted, so that no successor starts too early.
         if !deletion::affects_successor(&group) {
             return Ok(());
         }

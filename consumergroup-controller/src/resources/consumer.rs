@@ -13,19 +13,20 @@ const RATE_PER_VREPLICA: f64 = 50.0;
 pub(crate) struct Common<'a> {
     pub(crate) group: &'a Group<'a>,
     pub(crate) pod_namespace: &'a str,
-    /// Those whose initial offsets are settled.
+    /// The topics whose initial offsets are set.
     pub(crate) topics: &'a [String],
     pub(crate) rate_limiter: bool,
 }
 
-/// The same for the same group and pod, so that a cache that lags cannot cause a second one.
+/// The name of the group's Consumer on `pod`. It is deterministic, so that a stale cache cannot cause a duplicate.
 pub(crate) fn name(group: &Group<'_>, pod: &str) -> String {
     let digest = Md5::digest(format!("{}/{pod}", group.object.uid));
     let suffix = digest.iter().take(5).filter_map(|byte| char::from_digit(u32::from(*byte) % 36, 36));
     format!("{}-{}", group.object.key.name, String::from_iter(suffix))
 }
 
-/// Never empty, because an autoscaler refuses a target without a selector.
+/// The labels that select the group's Consumers. Never empty, because an autoscaler refuses a target without a
+/// selector.
 pub(crate) fn selector(group: &Group<'_>) -> Strings {
     let given = [group.spec.selector.as_ref(), Some(&group.spec.template.metadata.labels)];
     let given = given.into_iter().flatten().find(|labels| !labels.is_empty());

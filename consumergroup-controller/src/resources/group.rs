@@ -35,7 +35,7 @@ pub(crate) fn build(source: &Source<'_>, live: Option<&Object>, scaled: bool, ac
     json!({"metadata": metadata(&SOURCE, object, &object.uid, labels, annotations), "spec": group})
 }
 
-/// What each Consumer of the source does.
+/// The spec that the source's Consumers are made from.
 pub(crate) fn consumer(source: &Source<'_>) -> ConsumerSpec {
     let spec = source.spec.clone();
     ConsumerSpec {

@@ -77,7 +77,7 @@ pub(crate) fn build(group: &Group<'_>, scaling: &Scaling, auth: &Auth, placed: b
     Ok(KedaObjects { scaled_object, authentication: (!references.is_empty()).then_some(authentication) })
 }
 
-/// Credentials stay in the user's Secrets.
+/// The entries of `secretTargetRef`. They refer to the user's Secrets, so no credential is copied.
 fn secret_references(auth: &Auth) -> Vec<Value> {
     let keys = auth.secret_keys();
     let users = [

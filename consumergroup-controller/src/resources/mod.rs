@@ -10,7 +10,7 @@ use shared::{Kind, Object, children::owner};
 
 use crate::api::Strings;
 
-/// Marks the children whose kind others use too.
+/// The label on our children of kinds that other controllers also create.
 pub(crate) const LABEL: (&str, &str) = ("app.kubernetes.io/managed-by", "consumergroup-controller");
 
 fn metadata(kind: &Kind, parent: &Object, name: &str, labels: Strings, annotations: Strings) -> Value {

@@ -1,4 +1,4 @@
-//! The room that is left on each pod, indexed so that no choice has to look at every pod.
+//! The free capacity of each pod, indexed by node and zone so that no choice has to scan every pod.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -14,9 +14,9 @@ pub(super) struct Topology {
 pub(super) struct CapacityIndex {
     topologies: Vec<Option<Topology>>,
     free: Vec<u32>,
-    /// For each node, its pods with room.
+    /// For each node, its pods with free capacity.
     nodes: Vec<BTreeSet<usize>>,
-    /// For each zone, the first pod with room of each of its nodes.
+    /// For each zone, the first pod with free capacity on each of its nodes.
     zones: Vec<BTreeSet<usize>>,
     open: usize,
 }
@@ -74,7 +74,7 @@ impl CapacityIndex {
         self.zones.iter().filter_map(BTreeSet::first).min().copied()
     }
 
-    /// Takes as many of `count` as there is room for, and tells how many that was.
+    /// Reserves up to `count` virtual replicas on `pod`, and returns how many fitted.
     pub(super) fn take(&mut self, pod: usize, count: u32) -> u32 {
         let Some(topology) = self.topology(pod) else { return 0 };
         let taken = count.min(self.free[pod]);
@@ -88,7 +88,7 @@ impl CapacityIndex {
         taken
     }
 
-    /// The pods with room among which the best for a group must be.
+    /// The pods with free capacity that need to be scored for a group. The best pod is always among them.
     ///
     /// Of the pods that the group does not use, those on one node differ only by ordinal. So do those of a zone
     /// whose nodes it does not use.

@@ -46,7 +46,7 @@ pub struct Pool<'a> {
 }
 
 impl Pool<'_> {
-    /// The next placement of each group. Where room is short, what is placed stays and earlier groups go first.
+    /// The next placement of each group. When capacity is short, existing placements stay and earlier groups go first.
     pub fn schedule(self, groups: &[Demand]) -> Vec<Placement> {
         let mut index = CapacityIndex::new(self.pods, self.capacity);
         // Every group gives up what it no longer wants before any is trimmed or grown.
@@ -76,7 +76,7 @@ impl Pool<'_> {
         placement
     }
 
-    /// A pod with room, and how many to put there before choosing again.
+    /// A pod with free capacity, and how many to put there before choosing again.
     fn next_pod(self, index: &CapacityIndex, placement: &Placement) -> Option<(usize, u32)> {
         if self.policy.fills_up() {
             let own = placement.pods().find(|pod| index.has_capacity(*pod));

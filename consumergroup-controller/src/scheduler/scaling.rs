@@ -9,7 +9,7 @@ pub(crate) struct Bounds {
     pub(crate) max: usize,
 }
 
-/// The size at which the pool has room for everything wanted. A barred pod holds its ordinal but gives no room.
+/// The pool size that fits all demands. An unschedulable pod takes an ordinal but adds no capacity.
 pub(crate) fn needed_pods(pool: Pool<'_>, groups: &[Demand], bounds: Bounds) -> usize {
     let wanted: u64 = groups.iter().map(|group| u64::from(group.wanted)).sum();
     let (mut missing, mut size) = (wanted.div_ceil(u64::from(pool.capacity.max(1))), 0);
@@ -31,7 +31,7 @@ pub(crate) fn compact(pool: Pool<'_>, groups: &[Demand], needed: usize) -> Optio
     })
 }
 
-/// Compaction must not undo an availability priority, so it leaves as many pods as there are nodes or zones.
+/// The smallest size that keeps an availability priority: as many pods as there are nodes or zones.
 fn available_size(pool: Pool<'_>) -> usize {
     let (index, spread) = (CapacityIndex::new(pool.pods, pool.capacity), &pool.policy.grow.spread);
     match (spread.contains_key(&Level::Node), spread.contains_key(&Level::Zone)) {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Demand;
 
-/// Lowers what the groups want until it fits `capacity_left`. `groups` come with their namespace, the oldest first.
+/// Lowers the groups' demands until they fit `capacity_left`. `groups` come with their namespace, the oldest first.
 ///
 /// Namespaces get equal shares, and what one leaves goes to the others. Within a namespace, what is placed stays and
 /// earlier groups go first.

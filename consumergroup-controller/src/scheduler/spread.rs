@@ -73,7 +73,7 @@ pub(super) fn pod_to_grow(policy: &Policy, index: &CapacityIndex, placement: &Pl
             && even.as_ref().is_none_or(|(most, spread)| spread.skews(*pod, 1).all(|(skew, _)| skew <= *most))
     };
     let cost = costs(&policy.grow, index, placement, 1);
-    // Among equals a pod of its own comes first: another one would be another member, and a rebalance.
+    // On a tie, prefer a pod that the group already uses: another would add a member, and cause a rebalance.
     let rank = |pod: &usize| (cost(*pod), !placement.uses(*pod), *pod);
     index.candidates(placement).into_iter().filter(passes).min_by_key(rank)
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{policy::Level, *};
 
-/// A digit is a pod on that node; nodes 0 and 1 are one zone, 2 and 3 the next. `x` is barred and `-` pending.
+/// A digit is a pod on that node; nodes 0 and 1 are one zone, 2 and 3 the next. `x` is unschedulable and `-` pending.
 fn pods(layout: &str) -> Vec<Pod> {
     let pod = |c: char| match c.to_digit(10) {
         Some(node) => Pod::Schedulable { node: node.to_string(), zone: (node / 2).to_string() },

@@ -15,17 +15,18 @@ use delivery::Reservation;
 
 use super::{completed::CompletedRanges, partition::PartitionId};
 
-/// How much may wait in partitions that are being fetched. Ordered delivery needs many partitions at hand.
+/// The buffer limit for partitions that are being fetched. Ordered delivery needs records of many partitions.
 const ORDERED_BUFFER_BYTES: usize = 768 * 1024;
 const UNORDERED_BUFFER_BYTES: usize = 128 * 1024;
-/// What is left for those partitions, however much the paused ones and the other members hold.
+/// The buffer that those partitions always get, however much the paused ones and the other members hold.
 const MIN_BUFFER_BYTES: usize = 16 * 1024;
-/// How much may wait in paused partitions. The rest is let go, and fetched again when its turn has come.
+/// The buffer limit for paused partitions. Records beyond it are evicted, and fetched again on resuming.
 const MAX_PAUSED_BYTES: usize = 4 * 1024 * 1024;
 const MAX_IN_FLIGHT_BYTES: usize = 8 * 1024 * 1024;
-/// How far a partition runs ahead of an unfinished record, and so how much a crash repeats at worst.
+/// How far a partition may run ahead of an unfinished record. It bounds what a crash repeats.
 const MAX_UNCOMMITTED_RECORDS: u64 = 100_000;
-/// A pause throws away what was prefetched, so it is not worth it for a shorter wait.
+/// How long a record waits before its partition may be paused. A pause discards prefetched records, so it does not pay
+/// for a shorter wait.
 const PAUSE_AFTER: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
@@ -34,7 +35,7 @@ pub(super) struct Limits {
     pub(super) in_flight: usize,
 }
 
-/// Names a record that has started. Offsets will not do, because they go back when a topic is recreated.
+/// Identifies a record that has started. Its offset cannot, because offsets go back when a topic is recreated.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct RecordId {
     pub(super) partition: PartitionId,
@@ -50,22 +51,22 @@ pub(super) struct Unfinished {
     bytes: usize,
 }
 
-/// What the client has to do so that the member can poll on, for its other partitions and for the group.
+/// The pauses and seeks that let the member keep polling, for its other partitions and to stay in the group.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Backpressure {
     pub(super) pause: Vec<PartitionId>,
     /// Paused partitions that must be fetched again from these offsets.
     pub(super) rewind: Vec<(PartitionId, i64)>,
-    /// How many records that repeats.
+    /// How many records were evicted, and so will be fetched again.
     pub(super) evicted: usize,
 }
 
 pub(super) struct Backlog<R> {
     pub(super) limits: Limits,
-    /// Of the process's buffer. It holds the records that wait or are in flight.
+    /// This member's part of the process's memory budget, for the records that wait or are in flight.
     reservation: Reservation,
     partitions: BTreeMap<PartitionId, Partition<R>>,
-    /// Those that can start a record, taking turns.
+    /// The partitions that can start a record, served round-robin.
     ready_queue: VecDeque<PartitionId>,
     to_resume: Vec<PartitionId>,
     in_flight: usize,
@@ -82,7 +83,7 @@ struct Partition<R> {
     in_flight: usize,
     held: usize,
     last_taken: Option<i64>,
-    /// The first record that was let go unstarted, for a later fetch or for the next owner.
+    /// The offset of the first record that was evicted unstarted. A later fetch, or the next owner, begins there.
     first_evicted: Option<i64>,
     completed: CompletedRanges,
     draining: bool,
@@ -92,7 +93,8 @@ struct Partition<R> {
 }
 
 impl<R> Partition<R> {
-    /// A paused partition whose records were let go takes a turn too, which resumes it.
+    /// Whether it belongs in the ready queue. A paused partition whose records were evicted does too, so that it is
+    /// resumed.
     fn is_ready(&self, ordered: bool) -> bool {
         let oldest = self.started.keys().next();
         (!self.waiting.is_empty() || (self.resume_at.is_some() && !self.draining))
@@ -166,7 +168,7 @@ impl<R> Backlog<R> {
         self.partitions.get(id).is_none_or(|partition| partition.in_flight == 0)
     }
 
-    /// The partition must be drained and idle.
+    /// Forgets a partition, which must be drained and idle.
     pub(super) fn remove(&mut self, id: &PartitionId) {
         self.partitions.remove(id);
         self.ready_queue.retain(|other| other != id);
@@ -202,7 +204,7 @@ impl<R> Backlog<R> {
         !self.ready_queue.is_empty() && self.in_flight < self.limits.in_flight && (self.in_flight == 0 || fits())
     }
 
-    /// It may leave something for [`Self::take_to_resume`], also when no record starts.
+    /// Starts the next record. It may add to [`Self::take_to_resume`], also when no record starts.
     pub(super) fn start(&mut self, now: Instant) -> Option<(RecordId, R)> {
         while self.can_start() {
             let (id, ordered) = (self.ready_queue.pop_front()?, self.limits.ordered);
@@ -225,7 +227,7 @@ impl<R> Backlog<R> {
         None
     }
 
-    /// Its partition starts nothing more until this record is finished.
+    /// Marks a record as held: its partition starts nothing more until it is finished.
     pub(super) fn hold(&mut self, record_id: RecordId) {
         self.update(record_id.partition, |partition| {
             if let Some(record) = partition.started.get_mut(&record_id.number).filter(|record| !record.held) {
@@ -239,7 +241,7 @@ impl<R> Backlog<R> {
         self.end_delivery(record_id, true);
     }
 
-    /// The record is no longer in flight, but no commit will pass it.
+    /// Takes a record out of flight unfinished, so that no commit passes it.
     pub(super) fn abandon(&mut self, record_id: RecordId) {
         self.end_delivery(record_id, false);
     }
@@ -279,13 +281,13 @@ impl<R> Backlog<R> {
         self.partitions.values().any(|partition| partition.held == 0 && !partition.waiting.is_empty())
     }
 
-    /// What the next owner of a draining partition has to know beside its `position`.
+    /// The completed ranges beyond `position`, as commit metadata. It is empty unless the partition is draining.
     pub(super) fn encoded_ranges(&self, id: &PartitionId, position: i64) -> String {
         let encode = |it: &Partition<R>| it.completed.encode(position, it.started.values().map(|record| record.offset));
         self.partitions.get(id).filter(|partition| partition.draining).map(encode).unwrap_or_default()
     }
 
-    /// Pauses the partitions that keep the buffer full. If the paused ones hold too much, the fullest let go.
+    /// Pauses the partitions that keep the buffer full. If the paused ones hold too much, evicts the fullest.
     pub(super) fn apply_backpressure(&mut self, now: Instant) -> Backpressure {
         let is_full = !self.has_capacity();
         let is_slow = |partition: &Partition<R>| {
@@ -340,17 +342,17 @@ impl<R> Backlog<R> {
         self.partitions.values().map(|partition| partition.waiting.len()).sum()
     }
 
-    /// Of the records that wait or are in flight.
+    /// The memory of the records that wait or are in flight.
     pub(super) fn bytes(&self) -> usize {
         self.reservation.used()
     }
 
-    /// What a slow sink makes the member keep for long.
+    /// The memory that stays in use while the sink is slow: records in flight and in paused partitions.
     fn retained_bytes(&self) -> usize {
         self.in_flight_bytes + self.paused_bytes
     }
 
-    /// Every change to a partition goes through here, which keeps the totals and the turns right.
+    /// Applies `change` to a partition. All changes go through here, to keep the byte totals and the ready queue right.
     fn update<T>(&mut self, id: PartitionId, change: impl FnOnce(&mut Partition<R>) -> T) -> Option<T> {
         let partition = self.partitions.get_mut(&id)?;
         let totals = [&mut self.fetching_bytes, &mut self.paused_bytes];

@@ -1,4 +1,4 @@
-//! One stay in a Kafka group, from joining to leaving. One task polls, delivers and hands partitions over.
+//! One membership in a Kafka group, from joining to leaving. One task polls, delivers and hands partitions over.
 
 mod recovery;
 
@@ -48,11 +48,11 @@ const TICK: Duration = Duration::from_millis(250);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 const BATCH_SIZE: usize = 64;
 
-/// The end of a blocking call.
+/// The result of a blocking call to the Kafka client.
 enum BlockingResult {
     Probed(ProbeResult),
     StartPositions(KafkaResult<BTreeMap<PartitionId, StartPosition>>),
-    /// What to commit after a break, and the gaps that this passes.
+    /// The positions to commit after a discontinuity, and the gaps that they skip.
     Relocated(Positions, KafkaResult<Vec<Gap>>),
     Committed(KafkaResult<()>),
     CorruptBatch(Result<Option<(PartitionId, Range<i64>)>, String>),
@@ -70,18 +70,18 @@ struct Session<'a> {
     rate_limiter: RateLimiter,
     health: Health,
     continuity: Continuity,
-    /// Those that explain its break.
+    /// The gaps that explain the discontinuity, if there is one.
     gaps: Vec<Gap>,
     probing: bool,
-    /// Of the partitions, at the last probe.
+    /// The log end offsets at the last probe.
     ends: PartitionOffsets,
-    /// Waits for the notes of the partitions' last owners.
+    /// An assignment that waits for its partitions' committed offsets and metadata.
     assigning: Option<Rebalance>,
     handovers: Handovers<Rebalance>,
     fatal: Option<String>,
 }
 
-/// Runs until `plan_watch` say stop or need another client. The error is the client's own end.
+/// Runs a session until the plan is withdrawn or needs a new client. An error means that the client failed.
 pub(super) async fn run(
     process: &Process,
     plan: Arc<Plan>,
@@ -155,7 +155,7 @@ impl Session<'_> {
                 received = client.receive(), if self.wants_records() => self.receive_batch(received),
                 () = &mut rate_timer, if next_start.is_some() => {}
             }
-            // Records that a filter turns away never wait for anything.
+            // Yield now and then, because filtered records never await anything.
             tokio::task::consume_budget().await;
         }
     }
@@ -191,7 +191,7 @@ impl Session<'_> {
         }
     }
 
-    /// Starts every record that may. If only the rate holds one back, tells until when.
+    /// Starts every delivery that may start. If only the rate limit holds one back, returns when it is due.
     fn start_deliveries(&mut self) -> Option<Instant> {
         let now = self.backlog.can_start().then(Instant::now)?;
         while self.backlog.can_start() {
@@ -210,7 +210,8 @@ impl Session<'_> {
         None
     }
 
-    /// Answers come in bursts, and a turn of the loop for each would cost more than landing it.
+    /// Completes `first` and the other deliveries that are ready. Responses come in bursts, and a loop iteration for
+    /// each would cost more than completing it.
     fn complete_ready(&mut self, first: (Delivery, DeliveryResult)) {
         self.complete(first);
         for _ in 1..BATCH_SIZE {
@@ -230,7 +231,7 @@ impl Session<'_> {
         }
     }
 
-    /// Takes on a new plan, unless that needs another client.
+    /// Applies a new plan. Returns false if it needs a new client.
     fn apply_plan(&mut self, plan: Arc<Plan>) -> bool {
         let (old, new) = (&self.plan.connection, &plan.connection);
         if plan.subscription != self.plan.subscription
@@ -249,7 +250,7 @@ impl Session<'_> {
     fn rebalance(&mut self, rebalance: Rebalance) {
         let partitions = self.client.partitions(&rebalance);
         tracing::debug!(rebalance.assigns, rebalance.lost, ?partitions, "rebalancing");
-        // The positions of a break hold only for the partitions as they were assigned then.
+        // The positions of a discontinuity are valid only for the assignment in which it was found.
         if self.continuity.discontinuity.is_some() {
             self.leave(DRAIN_TIMEOUT);
         }
@@ -271,7 +272,7 @@ impl Session<'_> {
         }
     }
 
-    /// A partition that is not among `starts` begins at its commit, which the client looks up.
+    /// Completes an assignment. A partition that is not among `starts` begins at its commit, which the client looks up.
     fn assign(&mut self, mut rebalance: Rebalance, mut starts: BTreeMap<PartitionId, StartPosition>) {
         let partitions = self.client.partitions(&rebalance);
         for id in &partitions {
@@ -323,7 +324,7 @@ impl Session<'_> {
         self.leave(DRAIN_TIMEOUT);
     }
 
-    /// The client cannot go on after one of its local calls has failed.
+    /// Ends the session if a local call failed, since the client is unusable after that.
     fn check(&mut self, result: KafkaResult<()>) {
         if let Err(error) = result {
             self.fail(&error);
@@ -367,7 +368,7 @@ impl Session<'_> {
         match result {
             BlockingResult::Probed((ends, result)) => {
                 self.probing = false;
-                // A partition that does not answer keeps its last end, and so its part in the lag.
+                // A partition that does not answer keeps its last end offset, so it still counts in the lag.
                 self.ends.extend(ends);
                 self.health.on_probe(result, Instant::now());
                 self.publish_state(Instant::now());
@@ -381,9 +382,9 @@ impl Session<'_> {
                 }
             }
             BlockingResult::Relocated(positions, result) => {
-                // The positions are stored, and so may move, also if their commit fails.
+                // Report the gaps now: the positions are stored, so they may move even if this commit fails.
                 let relocated = result.map(|gaps| self.on_relocated(gaps));
-                // What is finished counts, also if the rest has to be relocated by the next session.
+                // Commit the finished records even if relocating failed, which the next session then does.
                 let client = self.client.clone();
                 self.blocking_calls
                     .spawn_blocking(move || BlockingResult::Committed(client.commit(positions).and(relocated)));
@@ -412,7 +413,7 @@ impl Session<'_> {
 
     fn tick(&mut self) {
         let now = Instant::now();
-        // After a break nothing is fetched, so nothing may be let go.
+        // After a discontinuity nothing is fetched, so nothing may be evicted.
         if self.continuity.discontinuity.is_none() {
             let backpressure = self.backlog.apply_backpressure(now);
             self.check(self.client.pause(&backpressure.pause));
@@ -428,7 +429,7 @@ impl Session<'_> {
 
         self.check_continuity(now);
         let positions = self.positions();
-        // After a break, only the commit knows the positions.
+        // After a discontinuity, only the final commit has the relocated positions.
         if self.continuity.discontinuity.is_none() {
             self.client.store(&positions);
         }
@@ -440,7 +441,7 @@ impl Session<'_> {
         let overdue = Vec::from_iter(self.handovers.overdue(now).filter_map(|id| self.partition_contexts.get(id)));
         if !overdue.is_empty() {
             overdue.iter().for_each(|context| context.abort());
-            // A new set polls them all.
+            // Moving them to a new set polls each once, so that they see the abort.
             self.deliveries = std::mem::take(&mut self.deliveries).into_iter().collect();
         }
     }
@@ -518,14 +519,14 @@ impl Session<'_> {
             gaps,
             ..
         } = self;
-        // A break that no gap explains may come again at once.
+        // A discontinuity that no gap explains may recur at once, so it counts as a failure.
         let fatal =
             fatal.or(continuity.discontinuity.filter(|_| gaps.is_empty()).map(|discontinuity| discontinuity.cause));
         client.begin_closing();
         let pending = assigning.into_iter().chain(handovers.take_pending());
         let pending = pending.chain(std::iter::from_fn(|| rebalances.try_recv().ok()));
         pending.for_each(|rebalance| _ = client.complete(&rebalance));
-        // The last handle leaves the group. If no broker answers, that goes on in the background.
+        // Dropping the last handle leaves the group. If no broker answers, that continues in the background.
         let left = async {
             _ = spawn_blocking(move || drop((client, context, partition_contexts))).await;
             while blocking_calls.join_next().await.is_some() {}

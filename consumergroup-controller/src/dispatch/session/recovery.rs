@@ -1,4 +1,4 @@
-//! What a session does when a log is not as it was left: cut short, made again, or damaged.
+//! How a session recovers when a log was truncated, recreated or corrupted.
 
 use std::{ops::Range, time::Instant};
 
@@ -33,10 +33,11 @@ impl Session<'_> {
         true
     }
 
-    /// Tells whether the error is one about a position or a damaged batch, and so is taken care of.
+    /// Handles an error about an invalid position or a corrupt batch. Returns false for any other.
     pub(super) fn recovers_from(&mut self, error: &KafkaError) -> bool {
         match error.rdkafka_error_code() {
-            // A damaged batch can make the client jump out of its log. Any other case waits for the retry.
+            // A corrupt batch can make the client jump out of range. If the reset has another cause, the batch's retry
+            // finds it.
             Some(Code::AutoOffsetReset) if self.continuity.first_corrupt_batch().is_some() => {}
             Some(Code::AutoOffsetReset) => self.stop_fetching(self.fetched(), self.client.explain(error)),
             Some(code) if kafka::damage::is_damage(code) => self.search_corrupt_batch(self.client.explain(error)),
@@ -45,8 +46,8 @@ impl Session<'_> {
         true
     }
 
-    /// Notices a topic that was made again and has no record for us yet, and gives a damaged batch another try.
-    /// After a break, leaves once the records at hand are under way: Kafka may no longer have them.
+    /// Detects a recreated topic that has no records yet, and retries a corrupt batch when that is due. After a
+    /// discontinuity, it leaves only once the buffered records have started, because Kafka may no longer have them.
     pub(super) fn check_continuity(&mut self, now: Instant) {
         if let Some(discontinuity) = &self.continuity.discontinuity {
             if !self.backlog.has_deliverable() || now >= discontinuity.at + DRAIN_TIMEOUT {
@@ -67,7 +68,7 @@ impl Session<'_> {
         self.continuity.is_same_topic(id, self.client.topic_id_changes(), || self.client.topic_id(id))
     }
 
-    /// How far the records have come that the backlog was offered.
+    /// The fetch positions, up to the last records that were offered to the backlog.
     pub(super) fn fetched(&self) -> PartitionOffsets {
         self.continuity
             .discontinuity
@@ -75,7 +76,8 @@ impl Session<'_> {
             .map_or_else(|| self.client.fetched(), |discontinuity| discontinuity.fetched.clone())
     }
 
-    /// Takes no more records. The member will leave with a commit that relocates the positions.
+    /// Records a discontinuity and pauses all partitions. The member will leave with a commit that relocates the
+    /// positions.
     fn stop_fetching(&mut self, fetched: PartitionOffsets, cause: String) {
         let (truncation, ends) = (self.client.truncation(), self.ends.clone());
         self.continuity.discontinuity.get_or_insert(Discontinuity {
@@ -107,7 +109,7 @@ impl Session<'_> {
             Ok(Some((id, offsets))) => {
                 tracing::warn!("a batch's checksum does not match: the Consumer's status has the details");
                 self.continuity.add_corrupt_batch(id, offsets, Instant::now());
-                // This also drops what the client has made of the rest of that fetch.
+                // Pausing also discards what the client decoded from the rest of that fetch.
                 self.check(self.client.pause(&[id]));
             }
             Ok(None) => self.stop_fetching(self.fetched(), "a batch was damaged on its way from the broker".into()),
@@ -115,7 +117,7 @@ impl Session<'_> {
         }
     }
 
-    /// A commit that is repeated passes the same gaps again.
+    /// Reports the gaps that are new. A retried commit finds the same ones again.
     pub(super) fn on_relocated(&mut self, mut gaps: Vec<Gap>) {
         gaps.retain(|gap| !self.gaps.iter().any(|known| known.place == gap.place));
         self.report_gaps(&gaps);

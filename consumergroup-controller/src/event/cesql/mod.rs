@@ -1,4 +1,4 @@
-//! CloudEvents SQL. An expression that fails, as on a missing attribute, does not hold.
+//! CloudEvents SQL. An expression that fails, as on a missing attribute, does not match.
 
 mod parse;
 
@@ -174,7 +174,8 @@ fn call<'a>(name: &str, arguments: &[Value<'a>]) -> Option<Value<'a>> {
     Some(Value::Text(text.into()))
 }
 
-/// Goes back only to the last `%`, so the time is at worst the product of the two lengths.
+/// Matches a `LIKE` pattern. It backtracks only to the last `%`, so the time is at worst the product of the two
+/// lengths.
 fn like(text: &str, pattern: &[Glob]) -> bool {
     let text: Vec<_> = text.chars().collect();
     let (mut at, mut step, mut fallback) = (0, 0, None);
