@@ -1,8 +1,8 @@
-//! Whether a member's partitions are still the logs that it has been reading. It does no I/O.
+//! Tracks whether the logs that a member reads were truncated, recreated or corrupted. It does no I/O.
 //!
-//! The client is told never to reset an offset by itself. When a position is no longer in its log, the member takes
-//! no more records, delivers those that it has, and leaves with a commit that moves the position. A damaged batch only
-//! holds its partition.
+//! The client never resets an offset by itself. When a position is no longer in its log, the member stops fetching,
+//! delivers the records that it has, and leaves with a commit that moves the position. A corrupt batch only pauses its
+//! own partition.
 
 use std::{
     collections::BTreeMap,
@@ -11,23 +11,22 @@ use std::{
 };
 
 use super::{
-    backlog::PartitionId,
-    checkpoint::{Checkpoint, Stamp},
-    client::Offsets,
+    checkpoint::{Checkpoint, RecordStamp},
+    partition::{PartitionId, PartitionOffsets},
 };
 
-/// How long a damaged batch holds its partition before a new client tries again, perhaps from another replica.
-const RETRY_DAMAGE: Duration = Duration::from_secs(300);
+/// How long a corrupt batch blocks its partition before a new client tries again, perhaps from another replica.
+const CORRUPT_RETRY_INTERVAL: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub(super) struct Continuity {
-    /// Also of partitions that were revoked, as they are when their topic is deleted.
+    /// Includes revoked partitions, because deleting a topic revokes them.
     partitions: BTreeMap<PartitionId, Partition>,
-    /// Set once a position is in doubt.
-    pub(super) broken: Option<Break>,
-    /// While the partition of a damaged batch is being looked for, the client must not be polled.
+    /// Set once a position may no longer be in its log.
+    pub(super) discontinuity: Option<Discontinuity>,
+    /// Whether a search for a corrupt batch is running. The client must not be polled meanwhile.
     pub(super) is_searching: bool,
-    damaged: BTreeMap<PartitionId, (Range<i64>, Instant)>,
+    corrupt: BTreeMap<PartitionId, (Range<i64>, Instant)>,
 }
 
 #[derive(Default)]
@@ -39,19 +38,20 @@ struct Partition {
     compared_at: Option<usize>,
 }
 
-/// What was known when a position came into doubt.
+/// A snapshot from the moment when a position was first suspected to be invalid.
 #[derive(Clone)]
-pub(super) struct Break {
-    /// The client's positions, which from then on pass records that are not taken.
-    pub(super) fetched: Offsets,
+pub(super) struct Discontinuity {
+    /// The client's positions at that moment. Later ones pass records that were discarded.
+    pub(super) fetched: PartitionOffsets,
     pub(super) truncation: Option<Range<i64>>,
-    pub(super) ends: Offsets,
+    pub(super) ends: PartitionOffsets,
     pub(super) cause: String,
     pub(super) at: Instant,
 }
 
 impl Continuity {
-    /// Kafka deletes a topic's commits with it, so without one, the earlier topic's id stays to be compared.
+    /// Starts tracking a partition. Without a commit it keeps the previous topic id for comparison, because Kafka
+    /// deletes a topic's commits with the topic.
     pub(super) fn assign(&mut self, id: PartitionId, start: Option<i64>, committed: Option<Checkpoint>) {
         let former = || Checkpoint { last: None, ..self.partitions.remove(&id).unwrap_or_default().checkpoint };
         let checkpoint = committed.unwrap_or_else(former);
@@ -59,7 +59,7 @@ impl Continuity {
     }
 
     pub(super) fn release(&mut self, id: &PartitionId) {
-        self.damaged.remove(id);
+        self.corrupt.remove(id);
     }
 
     /// Tells whether the partition's topic is still the one that was read. `topic_id` is asked only after a change.
@@ -81,10 +81,10 @@ impl Continuity {
         true
     }
 
-    pub(super) fn note_record(&mut self, id: &PartitionId, offset: i64, millis: Option<i64>) {
+    pub(super) fn observe_record(&mut self, id: &PartitionId, offset: i64, millis: Option<i64>) {
         if let Some(partition) = self.partitions.get_mut(id) {
             partition.checkpoint.millis = partition.checkpoint.millis.max(millis);
-            partition.checkpoint.last = Some(Stamp::new(offset, millis));
+            partition.checkpoint.last = Some(RecordStamp::new(offset, millis));
         }
     }
 
@@ -96,20 +96,20 @@ impl Continuity {
         self.partitions.get(id).map(|partition| partition.checkpoint.clone()).unwrap_or_default()
     }
 
-    pub(super) fn add_damage(&mut self, id: PartitionId, offsets: Range<i64>, now: Instant) {
-        self.damaged.insert(id, (offsets, now));
+    pub(super) fn add_corrupt_batch(&mut self, id: PartitionId, offsets: Range<i64>, now: Instant) {
+        self.corrupt.insert(id, (offsets, now));
     }
 
-    pub(super) fn is_damaged(&self, id: &PartitionId) -> bool {
-        self.damaged.contains_key(id)
+    pub(super) fn is_corrupt(&self, id: &PartitionId) -> bool {
+        self.corrupt.contains_key(id)
     }
 
-    pub(super) fn first_damage(&self) -> Option<(PartitionId, Range<i64>)> {
-        self.damaged.first_key_value().map(|(id, (offsets, _))| (*id, offsets.clone()))
+    pub(super) fn first_corrupt_batch(&self) -> Option<(PartitionId, Range<i64>)> {
+        self.corrupt.first_key_value().map(|(id, (offsets, _))| (*id, offsets.clone()))
     }
 
     pub(super) fn is_retry_due(&self, now: Instant) -> bool {
-        self.damaged.values().any(|(_, since)| now >= *since + RETRY_DAMAGE)
+        self.corrupt.values().any(|(_, since)| now >= *since + CORRUPT_RETRY_INTERVAL)
     }
 }
 

@@ -1,10 +1,10 @@
-//! Turns a Consumer, its Secrets and its addresses into all that a member needs.
+//! Resolves a Consumer, its Secrets and its addresses into a [`Plan`]: the whole configuration of a member.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use delivery::{Endpoint, Route};
 use http::HeaderValue;
-use kafka::{BrokerFlags, Connection, Connector};
+use kafka::{BrokerFlags, Connection, Connector, TOPIC_IDS};
 use serde_json::json;
 use shared::{
     Failure, Key, Kind, Object, Pass, Process,
@@ -21,7 +21,6 @@ use tokio::time::Instant;
 
 use super::{
     backlog::Limits,
-    client,
     tokens::{Account, Tokens},
 };
 use crate::{
@@ -34,7 +33,7 @@ use crate::{
 const DEFAULT_IN_FLIGHT: u32 = 50;
 const MAX_REPLY_BYTES: usize = 1 << 20;
 
-pub(super) enum Wanted {
+pub(super) enum Desired {
     Run(Arc<Plan>),
     Stop,
     /// The controller has not resolved the present spec yet.
@@ -43,7 +42,8 @@ pub(super) enum Wanted {
 
 pub(super) struct Plan {
     pub(super) generation: i64,
-    /// When its first token runs out. A sink answers 401 to that, which is final, so the member must stop before.
+    /// When its first OIDC token expires. A sink answers an expired one with 401, which is not retried, so the member
+    /// must stop before.
     pub(super) expires: Option<Instant>,
     pub(super) connection: Connection,
     pub(super) subscription: Subscription,
@@ -56,11 +56,11 @@ pub(super) struct Plan {
     pub(super) route: Route,
     pub(super) replies: Replies,
     pub(super) namespace: HeaderValue,
-    /// What Events and metrics name.
+    /// The object that Events and metrics name.
     pub(super) subject: (Kind, Object),
 }
 
-/// What cannot change without a new client.
+/// The settings that cannot change without a new client.
 #[derive(PartialEq)]
 pub(super) struct Subscription {
     pub(super) topics: Vec<String>,
@@ -97,21 +97,21 @@ impl Planner {
         consumer: &Object,
         tokens: &Tokens,
         http: &delivery::Client,
-    ) -> Result<Wanted, Failure> {
+    ) -> Result<Desired, Failure> {
         if consumer.deleting {
-            return Ok(Wanted::Stop);
+            return Ok(Desired::Stop);
         }
         // Addresses come from status alone, because there the admin's limits on sinks have been applied.
         let status = Status::<ConsumerStatus>::of(consumer);
         if !status.is_current(consumer)
             || status.condition(CONTRACT).is_none_or(|it| it.status == ConditionStatus::Unknown)
         {
-            return Ok(Wanted::Unchanged);
+            return Ok(Desired::Unchanged);
         }
         let spec: ConsumerSpec = consumer.parse("spec")?;
         let own_pod = Key::new(self.process.namespace(), self.process.pod_name());
         let Some(subscriber) = status.fields.subscriber().filter(|_| spec.pod() == Some(own_pod)) else {
-            return Ok(Wanted::Stop);
+            return Ok(Desired::Stop);
         };
         let Checked { servers, policy, filter } = spec.check("spec")?;
         let options = Options::parse(&consumer.annotations)?;
@@ -125,19 +125,20 @@ impl Planner {
             let uid = status.fields.annotations.get(OIDC_ACCOUNT).ok_or_else(unchecked)?.clone();
             Ok(Account { key: Key::new(namespace, name), uid })
         });
-        let mut sender = Sender { planner: self, pass, account, tokens, http, expires: None };
+        let mut endpoints = EndpointBuilder { planner: self, pass, account, tokens, http, expires: None };
         let dead_letter_sink = match status.fields.dead_letter_sink() {
-            Some(address) => Some(sender.endpoint(address).await?),
+            Some(address) => Some(endpoints.endpoint(address).await?),
             None => None,
         };
-        let mut route = Route { sink: sender.endpoint(subscriber).await?, dead_letter_sink, policy, response_limit: 0 };
+        let mut route =
+            Route { sink: endpoints.endpoint(subscriber).await?, dead_letter_sink, policy, response_limit: 0 };
         let replies = match (spec.reply_to(), stored(&status.fields.annotations, REPLY_ADDRESS)) {
             (ReplyTo::Nowhere, _) => Replies::Ignored,
             (ReplyTo::Topic, _) => Replies::ToTopic,
             (ReplyTo::Url(_), Some(to)) => {
-                Replies::ToUrl(Route { sink: sender.endpoint(to).await?, ..route.clone() }.into())
+                Replies::ToUrl(Route { sink: endpoints.endpoint(to).await?, ..route.clone() }.into())
             }
-            (ReplyTo::Url(_), None) => return Ok(Wanted::Unchanged),
+            (ReplyTo::Url(_), None) => return Ok(Desired::Unchanged),
         };
         route.response_limit = if matches!(replies, Replies::Ignored) { 0 } else { MAX_REPLY_BYTES };
 
@@ -148,10 +149,10 @@ impl Planner {
         };
         let mut seen = HashSet::new();
         let topics = spec.topics.iter().filter(|topic| seen.insert(*topic)).cloned().collect();
-        let properties = client::properties(&spec, self.process.pod_name(), options.properties);
-        Ok(Wanted::Run(Arc::new(Plan {
+        let properties = client_properties(&spec, self.process.pod_name(), options.properties);
+        Ok(Desired::Run(Arc::new(Plan {
             generation: consumer.generation,
-            expires: sender.expires,
+            expires: endpoints.expires,
             connection,
             limits: Limits {
                 ordered: spec.is_ordered(),
@@ -179,17 +180,17 @@ impl Planner {
     }
 }
 
-struct Sender<'a> {
+struct EndpointBuilder<'a> {
     planner: &'a Planner,
     pass: &'a Pass,
-    /// The error stands for an account that the controller has not vouched for.
+    /// The OIDC account. It is an error if the controller has not authorized it.
     account: Option<Result<Account, Failure>>,
     tokens: &'a Tokens,
     http: &'a delivery::Client,
     expires: Option<Instant>,
 }
 
-impl Sender<'_> {
+impl EndpointBuilder<'_> {
     async fn endpoint(&mut self, address: Address) -> Result<Endpoint, Failure> {
         let is_tls = address.url.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https:"));
         let trusted =
@@ -204,6 +205,39 @@ impl Sender<'_> {
         self.expires = Some(self.expires.map_or(expires, |other| other.min(expires)));
         Ok(endpoint.with_bearer_token(&token))
     }
+}
+
+/// The librdkafka properties of a member: our defaults, then the user's `overrides`.
+fn client_properties(spec: &ConsumerSpec, pod: &str, overrides: Strings) -> Strings {
+    let defaults = [
+        ("group.id", spec.configs.group_id()),
+        ("client.id", pod),
+        ("partition.assignment.strategy", "cooperative-sticky"),
+        ("session.timeout.ms", "10000"),
+        // Members learn of a rebalance from a heartbeat.
+        ("heartbeat.interval.ms", "1000"),
+        // The client commits what we store, and we store only what is finished.
+        ("enable.auto.offset.store", "false"),
+        ("auto.commit.interval.ms", "5000"),
+        // A reset would hide a gap. `continuity` decides where to go on.
+        ("auto.offset.reset", "error"),
+        TOPIC_IDS,
+        ("isolation.level", "read_committed"),
+        ("topic.metadata.refresh.interval.ms", "30000"),
+        // Small fetches bound memory, but each costs the broker about a millisecond. A larger batch still comes whole.
+        // Ordered delivery needs many partitions at hand.
+        ("max.partition.fetch.bytes", if spec.is_ordered() { "65536" } else { "524288" }),
+        ("fetch.max.bytes", if spec.is_ordered() { "524288" } else { "1048576" }),
+        ("message.max.bytes", "65536"),
+        ("queued.max.messages.kbytes", "256"),
+        ("queued.min.messages", "1000"),
+        ("fetch.queue.backoff.ms", "2"),
+        // A partition that resumes waits for the fetch that is under way.
+        ("fetch.wait.max.ms", "250"),
+        // Also the most that a zstd batch may expand to.
+        ("receive.message.max.bytes", "536870912"),
+    ];
+    defaults.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).chain(overrides).collect()
 }
 
 fn as_object(subject: &Subject, namespace: &str) -> Result<(Kind, Object), Failure> {

@@ -26,7 +26,7 @@ const PROPERTIES: [(&str, &str); 5] = [
 
 type Producer = Arc<BoundedDrop<FutureProducer<Context>>>;
 
-/// Connects with the first reply, because most Consumers never have one.
+/// The producer for replies. It connects at the first reply, because most Consumers never have one.
 #[derive(Default)]
 pub(super) struct TopicReplies(Mutex<Option<(Connection, Producer)>>);
 
@@ -43,13 +43,13 @@ impl TopicReplies {
     }
 
     fn producer(&self, connection: &Connection) -> Result<Producer, String> {
-        let mut kept = self.0.lock();
-        if let Some((_, producer)) = kept.as_ref().filter(|(made_for, _)| made_for == connection) {
+        let mut cached = self.0.lock();
+        if let Some((_, producer)) = cached.as_ref().filter(|(made_for, _)| made_for == connection) {
             return Ok(producer.clone());
         }
         let producer: FutureProducer<Context> = connection.client(PROPERTIES, connection.context())?;
         let producer = Arc::new(BoundedDrop::from(producer));
-        *kept = Some((connection.clone(), producer.clone()));
+        *cached = Some((connection.clone(), producer.clone()));
         Ok(producer)
     }
 }

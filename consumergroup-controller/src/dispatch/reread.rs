@@ -14,15 +14,19 @@ use kafka::{
     },
 };
 
-use super::{backlog::PartitionId, checkpoint::Stamp, client::Offsets, plan::Plan};
+use super::{
+    checkpoint::RecordStamp,
+    partition::{PartitionId, PartitionOffsets},
+    plan::Plan,
+};
 
-/// The record that was read last, and the one after it.
+/// How many records to read: the one that was read last, and the next.
 const RECORDS: usize = 2;
 
-type Found = BTreeMap<PartitionId, Vec<Stamp>>;
+type Found = BTreeMap<PartitionId, Vec<RecordStamp>>;
 
 /// The first two records from each of `offsets` on, as far as they exist and come in time. It blocks.
-pub(super) fn records(plan: &Plan, offsets: &Offsets, within: Duration) -> Found {
+pub(super) fn records(plan: &Plan, offsets: &PartitionOffsets, within: Duration) -> Found {
     let (mut found, deadline) = (Found::new(), Instant::now() + within);
     if offsets.is_empty() {
         return found;
@@ -53,11 +57,11 @@ pub(super) fn records(plan: &Plan, offsets: &Offsets, within: Duration) -> Found
     found
 }
 
-/// Tells whether each partition has answered.
+/// Reads one topic's records into `found`. Returns whether every partition answered.
 fn read_topic(
     consumer: &BaseConsumer<Context>,
     (index, topic): (usize, &String),
-    offsets: &Offsets,
+    offsets: &PartitionOffsets,
     deadline: Instant,
     found: &mut Found,
 ) -> KafkaResult<bool> {
@@ -73,7 +77,7 @@ fn read_topic(
         let done = match consumer.poll(Duration::from_millis(100)) {
             Some(Ok(record)) if record.topic() == topic && open.contains(&record.partition()) => {
                 let stamps = found.entry((index, record.partition())).or_default();
-                stamps.push(Stamp::new(record.offset(), record.timestamp().to_millis()));
+                stamps.push(RecordStamp::new(record.offset(), record.timestamp().to_millis()));
                 (stamps.len() == RECORDS).then(|| record.partition())
             }
             Some(Err(KafkaError::PartitionEOF(partition))) => Some(partition),

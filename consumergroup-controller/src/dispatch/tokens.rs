@@ -6,10 +6,10 @@ use parking_lot::Mutex;
 use shared::{Cluster, Failure, Key, Pass, api::knative::oidc};
 use tokio::time::Instant;
 
-/// Of the hour that a token lasts. The rest bridges an outage of the API server.
+/// The age at which a token is renewed. It lasts an hour, and the rest bridges an outage of the API server.
 const RENEW_AFTER: Duration = Duration::from_secs(20 * 60);
 const USABLE_FOR: Duration = Duration::from_secs(55 * 60);
-const AFTER_FAILURE: Duration = Duration::from_secs(15);
+const RETRY_DELAY: Duration = Duration::from_secs(15);
 
 /// A ServiceAccount that the controller lets the Consumer use.
 pub(super) struct Account {
@@ -17,7 +17,7 @@ pub(super) struct Account {
     pub(super) uid: String,
 }
 
-/// By the account's UID and the audience.
+/// A cache of tokens, by the account's UID and the audience.
 #[derive(Default)]
 pub(super) struct Tokens(Mutex<HashMap<(String, String), (Instant, String)>>);
 
@@ -31,14 +31,14 @@ impl Tokens {
         audience: &str,
     ) -> Result<(String, Instant), Failure> {
         let slot = (account.uid.clone(), audience.to_owned());
-        let kept = self.0.lock().get(&slot).cloned();
-        // A member that has a token goes on with it. One that has none must not go on without.
-        let failure = if kept.is_some() { Failure::retry } else { Failure::stalled };
-        let (at, token) = match kept.filter(|(at, _)| at.elapsed() < RENEW_AFTER) {
-            Some(kept) => kept,
+        let cached = self.0.lock().get(&slot).cloned();
+        // If minting fails, a member with a cached token keeps running, and one without must stop.
+        let failure = if cached.is_some() { Failure::retry } else { Failure::stalled };
+        let (at, token) = match cached.filter(|(at, _)| at.elapsed() < RENEW_AFTER) {
+            Some(cached) => cached,
             None => {
                 let failed = |cause: Failure| {
-                    pass.requeue_after(AFTER_FAILURE);
+                    pass.requeue_after(RETRY_DELAY);
                     failure("ConsumerBinding", format!("no OIDC token: {}", cause.message))
                 };
                 (Instant::now(), oidc::mint(cluster, &account.key, audience).await.map_err(failed)?)

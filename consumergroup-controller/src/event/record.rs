@@ -11,7 +11,7 @@ use crate::api::{KeyType, Strings};
 
 const MILLISECONDS: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
 
-/// A record that no longer holds on to the client's buffers.
+/// A Kafka record, copied out of the client's buffers.
 #[derive(Default)]
 pub(crate) struct Record {
     pub(crate) partition: i32,
@@ -24,7 +24,7 @@ pub(crate) struct Record {
 
 impl Record {
     /// Roughly what it takes in memory.
-    pub(crate) fn weight(&self) -> usize {
+    pub(crate) fn memory_size(&self) -> usize {
         let headers: usize = self.headers.iter().map(|(name, value)| 96 + name.len() + value.len()).sum();
         192 + self.key.len() + self.value.len() + headers
     }
@@ -36,7 +36,7 @@ impl Record {
     }
 }
 
-/// What one Consumer adds to its records.
+/// How one Consumer maps its records to events.
 pub(crate) struct Mapping {
     /// The attribute `source`, without the topic.
     pub(crate) source: String,

@@ -1,4 +1,4 @@
-//! What a dispatcher's Pod and Node say about it.
+//! Whether a dispatcher is ready and schedulable, from its Pod and Node.
 
 use serde::Deserialize;
 use shared::{Failure, Key, Kind, Object, Pass, cache::Lookup};
@@ -45,20 +45,20 @@ pub(crate) fn is_pod_ready(pod: &Object) -> bool {
     !pod.deleting && conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
 }
 
-/// Readiness does not count: a pod that restarts keeps its groups.
-pub(super) async fn assess(pass: &Pass, nodes: &Lookup, pod: Option<&Object>) -> Result<Pod, Failure> {
+/// Whether a pod can take virtual replicas. Readiness does not count: a pod that restarts keeps its groups.
+pub(super) async fn schedulability(pass: &Pass, nodes: &Lookup, pod: Option<&Object>) -> Result<Pod, Failure> {
     let Some(pod) = pod else { return Ok(Pod::Pending) };
     let PodSpec { node_name } = pod.parse("spec")?;
     if node_name.is_empty() {
         return Ok(Pod::Pending);
     }
-    let Some(node) = nodes.get(pass, &NODE, &Key::new("", &node_name)).await? else { return Ok(Pod::Barred) };
+    let Some(node) = nodes.get(pass, &NODE, &Key::new("", &node_name)).await? else { return Ok(Pod::Unschedulable) };
     let NodeSpec { unschedulable, taints } = node.parse("spec")?;
     if unschedulable
         || taints.iter().any(|taint| taint.key == "node.kubernetes.io/unreachable")
         || pod.annotations.get("eventing.knative.dev/unschedulable").is_some_and(|value| value == "true")
     {
-        return Ok(Pod::Barred);
+        return Ok(Pod::Unschedulable);
     }
     let zone = node.labels.get("topology.kubernetes.io/zone").map_or("unknown", String::as_str);
     Ok(Pod::Schedulable { node: node_name, zone: zone.to_owned() })

@@ -1,7 +1,7 @@
-//! Keeps a Consumer without a login of its own from the topics of other namespaces' Streams and processors.
+//! Stops a Consumer without its own login from reading the topics of other namespaces' Streams and processors.
 //!
-//! The topic's mark decides. Objects could not: two Kafka clusters may have topics of one name, and a topic outlasts
-//! its owner. The objects only say whose a mark is, and who else may read.
+//! The ownership mark on the topic decides. Kubernetes objects cannot: two Kafka clusters may have topics of the same
+//! name, and a topic outlives its owner. The objects only map a mark to its owner, and list the other readers.
 
 use std::sync::{Arc, OnceLock};
 
@@ -21,7 +21,7 @@ use crate::{
     status::CONTRACT,
 };
 
-/// Starts the names of a processor's Kafka group and of its own topics.
+/// The prefix of a processor's Kafka group and of its internal topics.
 pub(super) const PROCESSOR_PREFIX: &str = "stream-processor-";
 
 const STREAMING: &str = "streaming.knative.dev/v1alpha1";
@@ -41,7 +41,7 @@ pub(crate) struct OwnedTopics {
 /// All that is kept of a Stream, as its `spec`.
 #[derive(Default, Deserialize)]
 struct Summary {
-    /// Absent until it has its topic, so that a mere wish for another's topic has no effect.
+    /// Absent until the Stream has its topic, so that merely naming another's topic has no effect.
     topic: Option<String>,
     readers: Vec<String>,
 }
@@ -69,17 +69,17 @@ impl OwnedTopics {
         }
         let Some(owners @ [streams, _]) = self.owners(pass).await? else { return Ok(true) };
 
-        let (mut suspect, mut versions) = (Vec::new(), Vec::new());
+        let (mut must_describe, mut versions) = (Vec::new(), Vec::new());
         for topic in &topics {
             let naming = streams.find(pass, &topic_term(topic));
-            if topic.starts_with(PROCESSOR_PREFIX) || naming.iter().any(|it| !lets_read(it, namespace)) {
-                suspect.push(topic.clone());
+            if topic.starts_with(PROCESSOR_PREFIX) || naming.iter().any(|it| !allows_reader(it, namespace)) {
+                must_describe.push(topic.clone());
             }
             // A Stream that turns ready may have made or adopted the topic.
             versions.extend(naming.iter().map(|stream| format!("{} {}", stream.uid, stream.digest("status"))));
         }
-        let is_suspect = !suspect.is_empty();
-        let task = Task::ReadMarks { topics, suspect, streams: versions };
+        let may_be_foreign = !must_describe.is_empty();
+        let task = Task::ReadMarks { topics, must_describe, streams: versions };
         let request = Request { connection: connection.clone(), group_id: String::new(), task };
 
         let before = Status::<ConsumerStatus>::of(consumer);
@@ -90,8 +90,9 @@ impl OwnedTopics {
                 let foreign = found.marks.iter().find(|(topic, mark)| !may_read(pass, owners, namespace, topic, mark));
                 foreign.map_or(Ok(true), |(topic, _)| Err(refusal(topic, namespace)))
             }
-            // What runs goes on through a restart of the controller, and an outage of the brokers.
-            Some(Err(_)) if was_allowed && !is_suspect => Ok(true),
+            // A Consumer that was allowed keeps running through a restart of the controller, and an outage of the
+            // brokers.
+            Some(Err(_)) if was_allowed && !may_be_foreign => Ok(true),
             None if was_allowed => Ok(true),
             None => match before.filter(|contract| contract.reason == Connector::TOPIC_NOT_ALLOWED) {
                 Some(refused) => Err(Failure::stalled(Connector::TOPIC_NOT_ALLOWED, &refused.message)),
@@ -152,8 +153,8 @@ fn stream_terms(stream: &Object) -> Vec<String> {
     summary(stream).topic.as_deref().map(topic_term).into_iter().chain([mark::of(&STREAM.name, &stream.key)]).collect()
 }
 
-/// A processor has no readers.
-fn lets_read(owner: &Object, namespace: &str) -> bool {
+/// Whether `owner` is in `namespace` or lists it in `readers`, which only Streams have.
+fn allows_reader(owner: &Object, namespace: &str) -> bool {
     owner.key.namespace == namespace || summary(owner).readers.iter().any(|reader| reader == "*" || reader == namespace)
 }
 
@@ -163,12 +164,12 @@ fn may_read<'a>(pass: &Pass, owners: &[Store; 2], namespace: &str, topic: &'a st
     let processor =
         topic.strip_prefix(PROCESSOR_PREFIX).and_then(|rest| rest.rsplit_once("__")).map(|(group, _)| group);
     let (kind, name) = processor.map_or((STREAM, topic), |group| (PROCESSOR, group));
-    let lets = |owner: &Arc<Object>| lets_read(owner, namespace);
+    let allows = |owner: &Arc<Object>| allows_reader(owner, namespace);
     [Some(name), after_namespace(name)]
         .into_iter()
         .flatten()
         .any(|name| mark::of(&kind.name, &Key::new(namespace, name)) == found)
-        || owners.iter().any(|store| store.find(pass, found).iter().any(lets))
+        || owners.iter().any(|store| store.find(pass, found).iter().any(allows))
 }
 
 fn refusal(topic: &str, namespace: &str) -> Failure {
