@@ -9,6 +9,7 @@ use std::{
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
 use shared::{
     Failure, Object, Pass, Process,
     api::conditions::{self, ConditionStatus},
@@ -208,24 +209,20 @@ impl TriggerReconciler {
     }
 
     async fn clean_up(&self, pass: &Pass, object: &Object) -> Result<(), Failure> {
-        /// Only what the clean-up needs, as the rest may be invalid.
-        #[derive(Default, Deserialize)]
-        #[serde(default, rename_all = "camelCase")]
-        struct CleanupSpec {
-            jet_stream: Option<JetStreamSpec>,
-            connection: ConnectionSpec,
-        }
-        let spec: CleanupSpec = object.parse("spec").unwrap_or_default();
-        let bound = spec.jet_stream.as_ref().and_then(|spec| spec.consumer.as_deref());
+        // Each field by itself, as any other may be invalid.
+        let spec: Value = object.parse("spec").unwrap_or_default();
+        let jet_stream = JetStreamSpec::deserialize(&spec["jetStream"]).ok();
+        let connection = ConnectionSpec::deserialize(&spec["connection"]).unwrap_or_default();
+        let bound = jet_stream.as_ref().and_then(|spec| spec.consumer.as_deref());
         // For the spec's stream, use the spec's deletion policy, which may be newer than that in status.
-        let named = spec.jet_stream.as_ref().filter(|_| bound.is_none()).and_then(|spec| {
+        let named = jet_stream.as_ref().filter(|_| bound.is_none()).and_then(|spec| {
             let (stream, deletion_policy) = (spec.stream().ok()?, spec.deletion_policy.unwrap_or_default());
             Some(DurablesStatus { stream, deletion_policy, shared: None, since: None })
         });
         let former = DurablesStatus::of(object).filter(|old| named.as_ref().is_none_or(|new| new.stream != old.stream));
         for durables in named.into_iter().chain(former) {
             let dispatcher = &self.subscriptions.dispatcher;
-            let settings = self.resolver.settings(pass, &object.key.namespace, &spec.connection).await;
+            let settings = self.resolver.settings(pass, &object.key.namespace, &connection).await;
             let connection = match (settings, dispatcher.last_settings(&object.key)) {
                 (Ok(settings), _) => Ok(dispatcher.connect(&settings)),
                 (Err(_), Some(last)) => Ok(dispatcher.connect(&last)),
