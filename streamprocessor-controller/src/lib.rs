@@ -26,7 +26,7 @@ use shared::{
 use self::{
     api::{INBOUND, PROCESSOR, STREAM},
     broker::{KafkaFlags, Topics},
-    reconcile::{InboundReconciler, Migrating, ProcessorReconciler, Reports, StreamReconciler, Workloads, claims},
+    reconcile::{InboundReconciler, MigrationNotes, ProcessorReconciler, Reports, StreamReconciler, Workloads, claims},
     resources::{ENGINE, SERVER},
     settings::Settings,
 };
@@ -38,7 +38,8 @@ pub const CONTROLLER: Controller =
 /// The field manager of upstream's controller.
 const PREDECESSORS: &[&str] = &["controller"];
 
-/// For Kafka clients. A bootstrap Service also leads to a broker that is frozen, and the next try may find another.
+/// A short connection timeout for Kafka clients. A bootstrap Service may route to a frozen broker, and a retry may
+/// reach another.
 const QUICK_CONNECT: (&str, &str) = ("socket.connection.setup.timeout.ms", "3000");
 
 /// The flags of this controller, beside those that all have.
@@ -65,8 +66,8 @@ pub fn main() -> anyhow::Result<()> {
 pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let (cluster, all) = (process.cluster(), Scope::default);
     let settings = Arc::new(flags.settings);
-    let patience = Duration::from_secs(flags.deletion_timeout_seconds.into());
-    let topics = Arc::new(Topics::new(&process, &settings, flags.kafka, patience)?);
+    let finalizer_timeout = Duration::from_secs(flags.deletion_timeout_seconds.into());
+    let topics = Arc::new(Topics::new(&process, &settings, flags.kafka, finalizer_timeout)?);
     if let Some(preview) = cluster.preview() {
         preview.tolerate(&["StreamNotFound"]);
     }
@@ -86,7 +87,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         streams: streams.clone(),
         processors: processors.clone(),
         inbounds: inbounds.clone(),
-        migrating: Migrating::new(cluster),
+        migration_notes: MigrationNotes::new(cluster),
     };
     let processor_reconciler = ProcessorReconciler {
         settings: settings.clone(),
@@ -95,7 +96,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         processors: processors.clone(),
         engines: Workloads::new(cluster, &ENGINE, Children::new(cluster, engines, PREDECESSORS)),
         reports: if cluster.preview().is_none() { Some(Reports::start(&process).await) } else { None },
-        migrating: Migrating::new(cluster),
+        migration_notes: MigrationNotes::new(cluster),
     };
     let inbound_reconciler = InboundReconciler {
         settings,
@@ -103,7 +104,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         streams: streams.clone(),
         servers: Workloads::new(cluster, &SERVER, Children::new(cluster, servers, PREDECESSORS)),
         services: Children::new(cluster, services, PREDECESSORS),
-        migrating: Migrating::new(cluster),
+        migration_notes: MigrationNotes::new(cluster),
     };
     shared::reconcile::start(&process, &streams, stream_reconciler);
     shared::reconcile::start(&process, &processors, processor_reconciler);

@@ -16,7 +16,7 @@ pub mod variable {
     pub const STATE: &str = "STATE_STREAM";
     /// ISO 8601. Without it, an event waits for its partners for ever.
     pub const JOIN_TIMEOUT: &str = "TIMEOUT";
-    /// The function reads it too.
+    /// The path of the function's socket. The function reads this variable too.
     pub const SOCKET: &str = "UNIX_DOMAIN_SOCKET";
     /// Where the Secret with Kafka's credentials is mounted, if there is one.
     pub const SECRET_DIR: &str = "WEIR_KAFKA_SECRET_DIR";
@@ -55,7 +55,7 @@ pub(crate) const GROUP_PREFIX: &str = "stream-processor-";
 
 pub const MAX_REMEMBERED_EVENTS: u32 = 100_000_000;
 pub const MAX_CONCURRENCY: u16 = 1024;
-/// Of inputs, and of outputs.
+/// The most inputs, and the most outputs.
 pub const MAX_BINDINGS: usize = 64;
 const MAX_WORD: usize = 253;
 
@@ -84,7 +84,8 @@ pub const DEAD_LETTER_SETTINGS: [(&str, &str); 4] = [
     ("max.message.bytes", "16777216"),
 ];
 
-/// The controller makes no lost topic again for an object that had it, and the engine refuses one without the other.
+/// The remedy for lost state. It takes all these steps because the controller does not recreate a lost internal topic
+/// for an object that had it, and the engine refuses one internal topic without the other.
 pub(crate) const START_OVER: &str =
     "To go on without state, delete the StreamProcessor and both internal topics, then apply it again";
 
@@ -112,7 +113,7 @@ pub fn dead_letter_topic(app_id: &str) -> String {
     internal_topic(app_id, "dead-letters")
 }
 
-/// No Stream can have such a topic: its name has no underscore, and its `spec.topic` is checked.
+/// An internal topic's name. No Stream can take it: a Stream's name has no underscore, and `spec.topic` is validated.
 fn internal_topic(app_id: &str, role: &str) -> String {
     let name = format!("{app_id}__{role}");
     if name.len() <= MAX_TOPIC_NAME {
@@ -125,12 +126,12 @@ fn internal_topic(app_id: &str, role: &str) -> String {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Deduplicate {
     Off,
-    /// Those whose record's time is at most so far from the original's.
+    /// Removes duplicates whose record timestamp is within this duration of the original's.
     Within(Duration),
 }
 
 impl Deduplicate {
-    /// A window of no length is off too, and needs no quotes in YAML.
+    /// Parses the text form. A zero duration also means off, and needs no quotes in YAML.
     pub fn parse(text: &str) -> Result<Self, String> {
         if text.trim().eq_ignore_ascii_case("off") {
             return Ok(Self::Off);
@@ -187,13 +188,13 @@ pub struct Binding {
 }
 
 impl Binding {
-    /// Empty text stands for what is not given.
+    /// A binding in which an empty `parameter` or `key` is unset.
     pub fn new(stream: &str, parameter: &str, key: &str) -> Self {
         let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
         Self { stream: stream.to_owned(), parameter: given(parameter), key: given(key) }
     }
 
-    /// The same for the function, but on `topic`.
+    /// Points the binding at `topic`, and keeps the parameter name that the function sees.
     pub(crate) fn move_to(&mut self, topic: &str) {
         if topic != self.stream {
             self.parameter = Some(self.parameter().to_owned());
@@ -201,7 +202,7 @@ impl Binding {
         }
     }
 
-    /// Its member in a bundle.
+    /// The name of its member in a bundle.
     pub fn parameter(&self) -> &str {
         self.parameter.as_deref().unwrap_or(&self.stream)
     }

@@ -10,7 +10,7 @@ const MAX_REPLICAS: u16 = 1000;
 pub(crate) fn crds() -> Vec<Value> {
     let columns = [("Partitions", ".status.partitions"), ("Topic", ".status.topic")];
     let mut stream = definition::<StreamSpec, StreamStatus>(&STREAM, "A Kafka topic of CloudEvents.", &columns);
-    // Applying an empty spec over one with fields leaves a null, which the server would refuse.
+    // Applying an empty spec over one with fields leaves a null, which the server would reject without this default.
     stream["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["default"] = json!({});
 
     let about = "Calls a function with the events of Streams, and writes what it answers, exactly once.";
@@ -35,7 +35,7 @@ fn scalable(mut crd: Value) -> Value {
     add_scale(&mut crd, "replicas");
     let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     schema["required"] = json!(["spec"]);
-    // The subresource fails on an object without the field, so this one default is the schema's.
+    // The scale subresource fails on an object without `replicas`, so this default alone is set in the schema.
     let replicas = &mut schema["properties"]["spec"]["properties"]["replicas"];
     (replicas["default"], replicas["maximum"]) = (json!(1), json!(MAX_REPLICAS));
     crd

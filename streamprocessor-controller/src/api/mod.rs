@@ -41,7 +41,7 @@ fn validate_secret_name(name: Option<&str>) -> Result<(), Failure> {
     }
 }
 
-/// No Stream could ever have another name.
+/// Rejects a name that no Stream could ever have.
 fn validate_stream_name(path: &str, name: &str) -> Result<(), Failure> {
     match names::is_dns_subdomain(name) {
         true => Ok(()),

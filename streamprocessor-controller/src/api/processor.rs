@@ -167,7 +167,7 @@ impl ProcessorSpec {
         }
     }
 
-    /// Of the inputs that set it.
+    /// The `deduplicate` settings of the inputs that have one.
     pub(crate) fn deduplication(&self) -> Result<Deduplication, Failure> {
         let setting = |(index, input): (usize, &Input)| {
             let invalid = |problem| Failure::invalid(&format!("spec.input[{index}].deduplicate"), problem);

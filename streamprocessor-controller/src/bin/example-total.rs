@@ -23,7 +23,7 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-/// The parameter of the state, and of an output if one is wanted.
+/// The parameter name of the state, and of an optional output.
 const TOTAL: &str = "total";
 
 #[derive(Deserialize)]
@@ -48,7 +48,7 @@ struct Total {
 async fn main() -> Result<()> {
     let mut terminated = signal(SignalKind::terminate())?;
     let socket = env::var_os("UNIX_DOMAIN_SOCKET").context("UNIX_DOMAIN_SOCKET is not set")?;
-    // The volume outlives the container, and with it the last socket.
+    // The volume outlives the container, so the previous socket may still exist.
     _ = fs::remove_file(&socket);
     let listener = UnixListener::bind(&socket)?;
     // The engine may run as another user, and only this pod sees the volume.
@@ -72,7 +72,7 @@ async fn answer(request: Request<Incoming>) -> http::Result<Response<Full<Bytes>
     let bundle = request.into_body().collect().await.unwrap_or_default().to_bytes();
     match add(&bundle) {
         Ok(body) => Response::builder().header(CONTENT_TYPE, "application/cloudevents-bundle+json").body(body.into()),
-        // The engine gives the event up. After a 5xx it would call again.
+        // After a 4xx the engine dead-letters the event. After a 5xx it would retry.
         Err(error) => Response::builder().status(StatusCode::BAD_REQUEST).body(error.to_string().into()),
     }
 }
@@ -89,7 +89,7 @@ fn add(bundle: &[u8]) -> Result<String> {
     Ok(format!(r#"{{"{TOTAL}":{{{context},"id":{id},"datacontenttype":"application/json","data":{data}}}}}"#))
 }
 
-/// Some senders put the data in a string, and some do not.
+/// Parses an event's data, which some senders wrap in a JSON string.
 fn data<T: DeserializeOwned>(event: &Event) -> serde_json::Result<T> {
     match event.data.get() {
         quoted if quoted.starts_with('"') => serde_json::from_str(&serde_json::from_str::<String>(quoted)?),

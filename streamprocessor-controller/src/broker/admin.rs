@@ -15,9 +15,9 @@ use kafka::{
 };
 
 use super::{
-    decision::{Found, Step},
-    health::{Health, Partition},
-    refusal::{self, Creation},
+    decision::{Step, TopicDescription},
+    health::{Partition, TopicHealth},
+    refusal::{self, CreateRequest},
 };
 use crate::{
     QUICK_CONNECT,
@@ -36,8 +36,9 @@ impl From<KafkaError> for Error {
     }
 }
 
-/// Fails once this replica no longer leads. A call may have waited long for its turn, or for a connection.
-pub(super) type Guard = dyn Fn() -> Result<(), Error> + Send;
+/// A check that fails once this replica is no longer the leader. A call may have waited long for a permit or a
+/// connection.
+pub(super) type LeaderCheck = dyn Fn() -> Result<(), Error> + Send;
 
 pub(super) struct Admin {
     connection: Connection,
@@ -45,13 +46,14 @@ pub(super) struct Admin {
 }
 
 impl Admin {
-    /// It first asks about `topic` with a client that can be polled, which brings up the cause of a failure.
+    /// Connects. It first fetches the metadata of `topic` with a client that can be polled, as only polling reveals why
+    /// a connection fails.
     pub(super) fn connect(connection: &Connection, topic: &str) -> Result<Self, String> {
         control::metadata(&*control::client::<BaseConsumer<Context>>(connection, &[QUICK_CONNECT])?, topic)?;
         Ok(Self { connection: connection.clone(), client: control::client(connection, &[QUICK_CONNECT])? })
     }
 
-    pub(super) fn find_if_permitted(&self, topic: &str) -> Result<Option<Found>, Error> {
+    pub(super) fn find_if_permitted(&self, topic: &str) -> Result<Option<TopicDescription>, Error> {
         match self.find(topic) {
             Err(Error::Refused(cause)) if cause == refusal::explain(Code::TopicAuthorizationFailed, "Describe") => {
                 Ok(None)
@@ -60,7 +62,7 @@ impl Admin {
         }
     }
 
-    pub(super) fn find(&self, topic: &str) -> Result<Option<Found>, Error> {
+    pub(super) fn find(&self, topic: &str) -> Result<Option<TopicDescription>, Error> {
         let metadata = self.client.inner().fetch_metadata(Some(topic), TIMEOUT)?;
         let Some(described) = metadata.topics().first() else { return Ok(None) };
         match described.error().map(Code::from) {
@@ -72,26 +74,27 @@ impl Admin {
         let replicas = described.partitions().iter().map(|partition| partition.replicas().len());
         let partitions = count(replicas.len());
         let replication = count(replicas.min().unwrap_or_default());
-        let mut found = Found { partitions, replication, ..Found::default() };
+        let mut found = TopicDescription { partitions, replication, ..TopicDescription::default() };
 
         let unreadable = || Error::Refused("its settings cannot be read, which takes the right DescribeConfigs".into());
         for entry in self.settings(ResourceSpecifier::Topic(topic))?.ok_or_else(unreadable)? {
             let value = entry.value.unwrap_or_default();
             if entry.source == ConfigSource::DynamicTopic {
                 found.own.insert(entry.name, value);
-            } else if Found::READ.contains(&entry.name.as_str()) {
+            } else if TopicDescription::READ.contains(&entry.name.as_str()) {
                 found.inherited.insert(entry.name, value);
             }
         }
         let partitions = Vec::from_iter(described.partitions().iter().map(partition));
-        found.health = Health::of(&partitions, found.min_in_sync(), metadata.brokers().len());
+        found.health = TopicHealth::of(&partitions, found.min_in_sync(), metadata.brokers().len());
         if found.health.has_single_replica {
             found.health.default_replication = self.default_replication(&metadata)?;
         }
         Ok(Some(found))
     }
 
-    /// None if the login may not read them: rdkafka drops the error of a resource, and leaves it without settings.
+    /// The configs of `resource`, or `None` if the login may not read them: rdkafka drops the resource's error and
+    /// returns no entries.
     fn settings(&self, resource: ResourceSpecifier<'_>) -> Result<Option<Vec<ConfigEntry>>, Error> {
         let described = wait(self.client.describe_configs([&resource], &options()))?;
         Ok(described.into_iter().flatten().next().map(|it| it.entries).filter(|entries| !entries.is_empty()))
@@ -103,9 +106,10 @@ impl Admin {
         Ok(settings.find(|it| it.name == "default.replication.factor").and_then(|it| it.value?.parse().ok()))
     }
 
-    /// Tells whether it made the topic. Only [`Self::find`] shows whether the step worked: another may have made the
-    /// topic first, and rdkafka drops the refusal of a setting. `may_write` is asked right before the request.
-    pub(super) fn take(&self, topic: &str, step: &Step, may_write: &Guard) -> Result<bool, Error> {
+    /// Applies `step`, and returns whether it created the topic. Only [`Self::find`] shows whether the step worked:
+    /// another client may have created the topic first, and rdkafka drops the error for a rejected config. `may_write`
+    /// is checked right before the request.
+    pub(super) fn apply(&self, topic: &str, step: &Step, may_write: &LeaderCheck) -> Result<bool, Error> {
         match step {
             Step::Create { partitions, replication, settings } => {
                 return self.create(topic, *partitions, *replication, settings, may_write);
@@ -133,7 +137,7 @@ impl Admin {
         partitions: u16,
         replication: Replication,
         settings: &TopicSettings,
-        may_write: &Guard,
+        may_write: &LeaderCheck,
     ) -> Result<bool, Error> {
         let metadata = self.client.inner().fetch_metadata(Some(topic), TIMEOUT)?;
         let replication = match replication {
@@ -153,13 +157,13 @@ impl Admin {
             Some(Code::TopicAlreadyExists) => Ok(false),
             Some(code) => {
                 let accepts = |it: &TopicSettings| matches!(ask(it, options().validate_only(true)), Ok(None));
-                let creation = Creation { partitions, replication, settings, brokers: metadata.brokers().len() };
-                Err(Error::Refused(creation.explain(code, accepts)))
+                let request = CreateRequest { partitions, replication, settings, brokers: metadata.brokers().len() };
+                Err(Error::Refused(request.explain(code, accepts)))
             }
         }
     }
 
-    pub(super) fn delete(&self, topic: &str, may_write: &Guard) -> Result<(), Error> {
+    pub(super) fn delete(&self, topic: &str, may_write: &LeaderCheck) -> Result<(), Error> {
         may_write()?;
         match refused(wait(self.client.delete_topics(&[topic], &options()))?) {
             None | Some(Code::UnknownTopicOrPartition) => Ok(()),
@@ -167,7 +171,7 @@ impl Admin {
         }
     }
 
-    pub(super) fn delete_group(&self, group: &str, may_write: &Guard) -> Result<(), Error> {
+    pub(super) fn delete_group(&self, group: &str, may_write: &LeaderCheck) -> Result<(), Error> {
         may_write()?;
         control::delete_group(&self.connection, group).map_err(|error| match error {
             NotDeleted::HasMembers => Error::Refused(format!("its consumer group {group} still has members")),

@@ -3,7 +3,7 @@
 use kafka::mark::{SETTING as MARK_SETTING, is_mark};
 use shared::Failure;
 
-use super::Health;
+use super::TopicHealth;
 use crate::{
     resources::topic::{
         CLEANUP_POLICY, MAX_MESSAGE_BYTES, RETENTION_BYTES, RETENTION_MS, Replication, Topic, TopicSettings,
@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub(crate) const CLAIMED: &str = "TopicClaimed";
-/// What a Stream can do about it.
+/// The remedy for a Stream whose topic is [`CLAIMED`].
 pub(crate) const OTHER_TOPIC: &str =
     "name another in spec.topic, or have the admin set the chart's value topics.prefixByNamespace";
 pub(super) const NOT_OWNED: &str = "TopicNotOwned";
@@ -23,17 +23,17 @@ const MIN_IN_SYNC: &str = "min.insync.replicas";
 
 /// A topic as Kafka has it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Found {
+pub(crate) struct TopicDescription {
     pub(crate) partitions: u16,
     pub(crate) replication: u16,
-    /// The settings of the topic itself.
+    /// The topic-level config overrides.
     pub(super) own: TopicSettings,
-    /// Those of [`Self::READ`] that it has from the broker.
+    /// The configs in [`Self::READ`] that it inherits from the broker.
     pub(super) inherited: TopicSettings,
-    pub(crate) health: Health,
+    pub(crate) health: TopicHealth,
 }
 
-impl Found {
+impl TopicDescription {
     pub(super) const READ: [&str; 5] = [CLEANUP_POLICY, RETENTION_MS, RETENTION_BYTES, MAX_MESSAGE_BYTES, MIN_IN_SYNC];
 
     /// All that a [`Step`] can change.
@@ -61,36 +61,36 @@ impl Found {
         self.mark() == Some(mark)
     }
 
-    /// Whether even the last record of a key goes in time.
+    /// Whether retention eventually deletes even the latest record of a key.
     pub(crate) fn expires(&self) -> bool {
         self.setting(CLEANUP_POLICY).is_none_or(|policy| policy.contains("delete"))
             && [RETENTION_MS, RETENTION_BYTES].iter().any(|limit| self.setting(limit) != Some("-1"))
     }
 }
 
-/// What the cluster knows about an object's right to a topic.
+/// An object's claim to a topic, as far as Kubernetes knows.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Standing {
-    pub(crate) rivalry: Rivalry,
-    /// The admin's consent to treat the topic as the object's own.
+pub(crate) struct TopicClaim {
+    pub(crate) order: ClaimOrder,
+    /// Whether the admin allows the object to adopt the topic.
     pub(crate) may_adopt: bool,
     /// A stateful processor that depends on the number of partitions.
     pub(crate) pinned_by: Option<String>,
-    /// It has held state, which a new topic would not have.
+    /// The topic has held state, so it must not be recreated empty.
     pub(crate) must_exist: bool,
-    /// What the object's status says of the topic, if it has had it.
-    pub(crate) seen: Option<Seen>,
+    /// The topic as recorded in the object's status, if the object has had it.
+    pub(crate) recorded: Option<RecordedTopic>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Seen {
+pub(crate) struct RecordedTopic {
     pub(crate) partitions: u16,
     pub(crate) owned: bool,
 }
 
-impl Seen {
-    /// What shows that somebody has made `found` anew, as brokers do by default for any client that asks for it.
-    pub(super) fn sign_of_replacement(self, found: &Found) -> Option<&'static str> {
+impl RecordedTopic {
+    /// Evidence that `found` was recreated, as brokers do by default when any client asks for a missing topic.
+    pub(super) fn sign_of_replacement(self, found: &TopicDescription) -> Option<&'static str> {
         match found.mark() {
             _ if found.partitions < self.partitions => Some("it has fewer partitions"),
             None if self.owned => Some("its owner's mark is gone"),
@@ -99,13 +99,13 @@ impl Seen {
     }
 }
 
-/// Whether other objects want the same topic, and who comes first where no mark decides.
+/// The object's rank among those that want the same topic. It decides when the topic has no owner's mark.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Rivalry {
+pub(crate) enum ClaimOrder {
     #[default]
     None,
-    Ahead,
-    Behind,
+    First,
+    Later,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -121,14 +121,18 @@ pub(super) enum Step {
 }
 
 /// The next step toward `topic`, or none if it is as wanted.
-pub(super) fn next_step(topic: &Topic, found: Option<&Found>, standing: &Standing) -> Result<Option<Step>, Failure> {
+pub(super) fn next_step(
+    topic: &Topic,
+    found: Option<&TopicDescription>,
+    claim: &TopicClaim,
+) -> Result<Option<Step>, Failure> {
     let name = &topic.name;
     let remedy = if topic.internal { "rename this object" } else { OTHER_TOPIC };
     let claimed = || Err(Failure::retry(CLAIMED, format!("topic {name} belongs to another object: {remedy}")));
     let Some(found) = found else {
-        return match (standing.must_exist, standing.rivalry) {
+        return match (claim.must_exist, claim.order) {
             (true, _) => Err(Failure::retry(STATE_LOST, format!("topic {name} is gone: restore it. {START_OVER}"))),
-            (_, Rivalry::Behind) => claimed(),
+            (_, ClaimOrder::Later) => claimed(),
             _ => Ok(Some(Step::Create {
                 partitions: topic.partitions.value(),
                 replication: topic.replication,
@@ -137,14 +141,14 @@ pub(super) fn next_step(topic: &Topic, found: Option<&Found>, standing: &Standin
         };
     };
     let consent = "have the admin delete it or list it in the chart value topics.adopted";
-    match (found.mark(), standing.rivalry) {
-        (Some(mark), _) if mark == topic.mark => change(topic, found, standing),
-        (_, Rivalry::None) if standing.may_adopt => change(topic, found, standing),
-        (Some(_), Rivalry::None) => {
+    match (found.mark(), claim.order) {
+        (Some(mark), _) if mark == topic.mark => change(topic, found, claim),
+        (_, ClaimOrder::None) if claim.may_adopt => change(topic, found, claim),
+        (Some(_), ClaimOrder::None) => {
             let message = format!("topic {name} was made for another object: {remedy}, or {consent}");
             Err(Failure::retry(CLAIMED, message))
         }
-        (Some(_), _) | (None, Rivalry::Behind) => claimed(),
+        (Some(_), _) | (None, ClaimOrder::Later) => claimed(),
         (None, _) if topic.internal => {
             Err(Failure::retry(NOT_OWNED, format!("topic {name} exists already: {consent}")))
         }
@@ -156,7 +160,7 @@ pub(super) fn next_step(topic: &Topic, found: Option<&Found>, standing: &Standin
     }
 }
 
-/// What others have set on the topic stays.
+/// The config overrides that `topic` should have. Those of `own` that others have set are kept.
 pub(super) fn settings(topic: &Topic, own: &TopicSettings) -> TopicSettings {
     let mut settings = own.clone();
     settings.retain(|name, _| !topic.released.contains(name));
@@ -172,8 +176,9 @@ pub(super) fn settings(topic: &Topic, own: &TopicSettings) -> TopicSettings {
     settings
 }
 
-/// Settings come first, so that a refused count never leaves state unprotected.
-fn change(topic: &Topic, found: &Found, standing: &Standing) -> Result<Option<Step>, Failure> {
+/// The next change to a topic that the object may alter. Configs come first, so that a rejected partition or replica
+/// count never leaves state unprotected.
+fn change(topic: &Topic, found: &TopicDescription, claim: &TopicClaim) -> Result<Option<Step>, Failure> {
     let (name, wanted) = (&topic.name, settings(topic, &found.own));
     if wanted != found.own {
         return Ok(Some(Step::Configure(wanted)));
@@ -185,7 +190,7 @@ fn change(topic: &Topic, found: &Found, standing: &Standing) -> Result<Option<St
     }
     let Some(wanted) = topic.partitions.unmet(found.partitions) else { return Ok(None) };
     let has = format!("topic {name} has {} partitions, not {wanted}", found.partitions);
-    match &standing.pinned_by {
+    match &claim.pinned_by {
         _ if topic.internal => Err(Failure::retry(MISMATCH, format!("{has}, so keys would miss their state"))),
         _ if wanted < found.partitions => {
             Err(Failure::retry(MISMATCH, format!("{has}, and Kafka cannot remove any")).needing_edit())
@@ -198,7 +203,7 @@ fn change(topic: &Topic, found: &Found, standing: &Standing) -> Result<Option<St
     }
 }
 
-fn difference(topic: &Topic, found: &Found) -> Option<String> {
+fn difference(topic: &Topic, found: &TopicDescription) -> Option<String> {
     let count = |wanted: Option<u16>, has, what| wanted.map(|wanted| format!("{has} {what}, not {wanted}"));
     let setting = |(name, wanted): (&String, &String)| {
         let has = found.setting(name).unwrap_or_default();
@@ -209,18 +214,18 @@ fn difference(topic: &Topic, found: &Found) -> Option<String> {
         .or_else(|| topic.required.iter().find_map(setting))
 }
 
-/// Why the object with `mark` must leave `found` behind, if it must.
-pub(super) fn reason_to_keep(found: &Found, mark: &str, standing: &Standing) -> Option<&'static str> {
-    match standing.rivalry {
-        Rivalry::None if found.has_mark(mark) || (standing.may_adopt && found.mark().is_none()) => None,
-        Rivalry::None => Some("it was not made for this object"),
+/// Why the object with `mark` may not delete `found`, or `None` if it may.
+pub(super) fn reason_to_keep(found: &TopicDescription, mark: &str, claim: &TopicClaim) -> Option<&'static str> {
+    match claim.order {
+        ClaimOrder::None if found.has_mark(mark) || (claim.may_adopt && found.mark().is_none()) => None,
+        ClaimOrder::None => Some("it was not made for this object"),
         _ => Some("another object names it too"),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Rivalry::*, *};
+    use super::{ClaimOrder::*, *};
     use crate::resources::topic::Count;
 
     const OURS: &str = "9100000000000000001";
@@ -234,7 +239,7 @@ mod tests {
         Topic {
             name: "t".into(),
             mark: OURS.into(),
-            partitions: Count::AtFirst(10),
+            partitions: Count::Initially(10),
             replication: Replication::DefaultOr(1),
             required: pairs(&[]),
             preferred: pairs(&[]),
@@ -244,14 +249,14 @@ mod tests {
         }
     }
 
-    fn found(mark: &str) -> Found {
+    fn found(mark: &str) -> TopicDescription {
         let own = pairs(&[(MARK_SETTING, mark), ("segment.ms", "5")]);
         let inherited = pairs(&[(CLEANUP_POLICY, "delete"), (RETENTION_MS, "7"), (RETENTION_BYTES, "-1")]);
-        Found { partitions: 3, replication: 1, own, inherited, health: Health::default() }
+        TopicDescription { partitions: 3, replication: 1, own, inherited, health: TopicHealth::default() }
     }
 
-    fn outcome(topic: &Topic, found: Option<&Found>, standing: &Standing) -> &'static str {
-        match next_step(topic, found, standing) {
+    fn outcome(topic: &Topic, found: Option<&TopicDescription>, claim: &TopicClaim) -> &'static str {
+        match next_step(topic, found, claim) {
             Ok(Option::None) => "use",
             Ok(Some(Step::Create { .. })) => "create",
             Ok(Some(Step::Configure(_))) => "configure",
@@ -263,39 +268,39 @@ mod tests {
     #[test]
     fn only_the_owner_or_one_with_consent_and_no_rival_changes_or_deletes_a_topic() {
         // The topic's mark, the rivalry and the consent; then what the object does, and whether it may delete.
-        for (mark, rivalry, may_adopt, expected, deletes) in [
+        for (mark, order, may_adopt, expected, deletes) in [
             (OURS, None, false, "use", true),
-            (OURS, Behind, true, "use", false),
+            (OURS, Later, true, "use", false),
             ("3600000", None, false, "use", false),
             ("3600000", None, true, "configure", true),
-            ("3600000", Ahead, true, "use", false),
-            ("3600000", Behind, true, CLAIMED, false),
+            ("3600000", First, true, "use", false),
+            ("3600000", Later, true, CLAIMED, false),
             (THEIRS, None, false, CLAIMED, false),
             (THEIRS, None, true, "configure", false),
-            (THEIRS, Ahead, true, CLAIMED, false),
+            (THEIRS, First, true, CLAIMED, false),
         ] {
-            let (found, standing) = (found(mark), Standing { rivalry, may_adopt, ..Standing::default() });
-            assert_eq!(outcome(&bare(), Some(&found), &standing), expected, "{mark} {standing:?}");
-            assert_eq!(reason_to_keep(&found, OURS, &standing).is_none(), deletes, "{mark} {standing:?}");
+            let (found, claim) = (found(mark), TopicClaim { order, may_adopt, ..TopicClaim::default() });
+            assert_eq!(outcome(&bare(), Some(&found), &claim), expected, "{mark} {claim:?}");
+            assert_eq!(reason_to_keep(&found, OURS, &claim).is_none(), deletes, "{mark} {claim:?}");
         }
     }
 
     #[test]
     fn a_missing_topic_is_made_unless_it_held_state_or_another_comes_first() {
-        for (standing, expected) in [
-            (Standing::default(), "create"),
-            (Standing { rivalry: Ahead, ..Standing::default() }, "create"),
-            (Standing { rivalry: Behind, ..Standing::default() }, CLAIMED),
-            (Standing { must_exist: true, ..Standing::default() }, "StateLost"),
+        for (claim, expected) in [
+            (TopicClaim::default(), "create"),
+            (TopicClaim { order: First, ..TopicClaim::default() }, "create"),
+            (TopicClaim { order: Later, ..TopicClaim::default() }, CLAIMED),
+            (TopicClaim { must_exist: true, ..TopicClaim::default() }, "StateLost"),
         ] {
-            assert_eq!(outcome(&bare(), Option::None, &standing), expected);
+            assert_eq!(outcome(&bare(), Option::None, &claim), expected);
         }
     }
 
     #[test]
     fn a_difference_is_mended_or_named() {
         let partitions = |count| Topic { partitions: Count::Exactly(count), ..bare() };
-        let pinned = Standing { pinned_by: Some("p".into()), ..Standing::default() };
+        let pinned = TopicClaim { pinned_by: Some("p".into()), ..TopicClaim::default() };
         // For our own topic, the same under a stateful processor, and one without a mark.
         for (topic, expected) in [
             (partitions(3), ["use", "use", "use"]),
@@ -308,12 +313,8 @@ mod tests {
             (Topic { required: pairs(&[(RETENTION_MS, "8")]), ..bare() }, ["configure", "configure", NOT_OWNED]),
             (Topic { preferred: pairs(&[(CLEANUP_POLICY, "compact")]), ..bare() }, ["configure", "configure", "use"]),
         ] {
-            let cases = [(OURS, &Standing::default()), (OURS, &pinned), ("1", &Standing::default())];
-            assert_eq!(
-                cases.map(|(mark, standing)| outcome(&topic, Some(&found(mark)), standing)),
-                expected,
-                "{topic:?}"
-            );
+            let cases = [(OURS, &TopicClaim::default()), (OURS, &pinned), ("1", &TopicClaim::default())];
+            assert_eq!(cases.map(|(mark, claim)| outcome(&topic, Some(&found(mark)), claim)), expected, "{topic:?}");
         }
     }
 
@@ -332,7 +333,7 @@ mod tests {
         for (partitions, owned, mark, expected) in
             [(3, true, OURS, false), (2, false, "1", false), (3, true, "1", true), (4, false, "1", true)]
         {
-            assert_eq!(Seen { partitions, owned }.sign_of_replacement(&found(mark)).is_some(), expected);
+            assert_eq!(RecordedTopic { partitions, owned }.sign_of_replacement(&found(mark)).is_some(), expected);
         }
     }
 
@@ -343,6 +344,6 @@ mod tests {
         assert!(!found.expires() && self::found(OURS).expires());
         let topic = Topic { released: vec![RETENTION_MS.into()], ..bare() };
         let expected = pairs(&[(MARK_SETTING, OURS), ("segment.ms", "5"), (CLEANUP_POLICY, "compact")]);
-        assert_eq!(next_step(&topic, Some(&found), &Standing::default()).unwrap(), Some(Step::Configure(expected)));
+        assert_eq!(next_step(&topic, Some(&found), &TopicClaim::default()).unwrap(), Some(Step::Configure(expected)));
     }
 }

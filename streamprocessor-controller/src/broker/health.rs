@@ -1,9 +1,9 @@
-//! Whether a topic takes events now, and whether it would outlast a broker. It does no I/O.
+//! Whether a topic accepts writes now, and whether it would survive the loss of a broker. It does no I/O.
 
 use shared::Failure;
 
 pub(crate) const UNAVAILABLE: &str = "PartitionsUnavailable";
-/// Of the partitions that a message lists.
+/// The most partitions that a message lists.
 const MAX_NAMED: usize = 10;
 
 /// One partition, as the brokers describe it.
@@ -14,10 +14,10 @@ pub(super) struct Partition {
     pub(super) in_sync: Vec<i32>,
 }
 
-/// What changes about a topic as brokers come and go.
+/// A topic's availability and redundancy, which change as brokers come and go.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Health {
-    /// Why some of its partitions take no write.
+pub(crate) struct TopicHealth {
+    /// Why some of its partitions reject writes.
     pub(super) outage: Option<String>,
     /// It has a partition with one replica, though there are more brokers.
     pub(super) has_single_replica: bool,
@@ -25,11 +25,11 @@ pub(crate) struct Health {
     pub(super) default_replication: Option<u16>,
 }
 
-impl Health {
+impl TopicHealth {
     /// `min_in_sync` is the topic's `min.insync.replicas`.
     pub(super) fn of(partitions: &[Partition], min_in_sync: usize, brokers: usize) -> Self {
         let leaderless = describe(partitions.iter().filter(|it| !it.has_leader), "no leader");
-        // Kafka asks for no more replicas than the partition has.
+        // Kafka caps `min.insync.replicas` at the partition's number of replicas.
         let lacks_replicas = |it: &&Partition| it.has_leader && it.in_sync.len() < min_in_sync.min(it.replicas.len());
         let too_few = format!("too few in-sync replicas for min.insync.replicas={min_in_sync}");
         Self {
@@ -45,7 +45,7 @@ impl Health {
 }
 
 /// Fails if any of `topics` would be lost with one broker's disk.
-pub(crate) fn replicated<'a>(topics: impl IntoIterator<Item = (&'a str, &'a Health)>) -> Result<(), Failure> {
+pub(crate) fn replicated<'a>(topics: impl IntoIterator<Item = (&'a str, &'a TopicHealth)>) -> Result<(), Failure> {
     let (names, healths): (Vec<_>, Vec<_>) = topics.into_iter().filter(|(_, it)| it.has_single_replica).unzip();
     let Some(health) = healths.first() else { return Ok(()) };
     let default = match health.default_replication {
@@ -63,7 +63,7 @@ pub(crate) fn replicated<'a>(topics: impl IntoIterator<Item = (&'a str, &'a Heal
     Err(Failure::stalled("SingleReplica", message))
 }
 
-/// Names `partitions`, which have `lack`, and the brokers that they wait for.
+/// A message that names `partitions`, their problem (`lack`), and the brokers that they wait for.
 fn describe<'a>(partitions: impl Iterator<Item = &'a Partition>, lack: &str) -> Option<String> {
     let (mut ids, mut brokers) = (Vec::new(), Vec::new());
     for partition in partitions {
@@ -74,7 +74,7 @@ fn describe<'a>(partitions: impl Iterator<Item = &'a Partition>, lack: &str) -> 
     (!ids.is_empty()).then(|| format!("{lack} in {}: see {}", listed("partition", ids), listed("broker", brokers)))
 }
 
-/// In a fixed order, because each new wording costs a write.
+/// Lists `ids` sorted, because each change of a message costs a status write.
 fn listed(noun: &str, mut ids: Vec<i32>) -> String {
     ids.sort_unstable();
     ids.dedup();
@@ -108,7 +108,7 @@ mod tests {
             ),
             (Vec::from_iter((0..12).rev().map(|id| partition(id, false, &[1], &[]))), Some(many)),
         ] {
-            assert_eq!(Health::of(&partitions, 2, 3).outage.as_deref(), expected);
+            assert_eq!(TopicHealth::of(&partitions, 2, 3).outage.as_deref(), expected);
         }
     }
 
@@ -121,8 +121,9 @@ mod tests {
             (&[1], 3, Some(1), Some("own default is one replica too")),
             (&[1], 3, None, Some("If new topics get one replica too")),
         ] {
-            let health = Health::of(&[partition(0, true, replicas, replicas)], 1, brokers);
-            let message = replicated([("t", &Health { default_replication, ..health })]).err().map(|it| it.message);
+            let health = TopicHealth::of(&[partition(0, true, replicas, replicas)], 1, brokers);
+            let message =
+                replicated([("t", &TopicHealth { default_replication, ..health })]).err().map(|it| it.message);
             assert_eq!(message.is_some(), ending.is_some());
             assert!(message.iter().zip(ending).all(|(message, ending)| message.contains(ending)), "{message:?}");
             assert!(default_replication != Some(3) || !message.unwrap().contains("default"));

@@ -1,10 +1,10 @@
 //! The controller's work in Kafka, with the admin's credentials.
 
 mod admin;
+mod client_cache;
 mod decision;
+mod gaps;
 mod health;
-mod link;
-mod losses;
 mod preview;
 mod refusal;
 
@@ -24,14 +24,14 @@ use shared::{
 use tokio::sync::Semaphore;
 
 use self::{
-    admin::{Admin, Error, Guard},
+    admin::{Admin, Error, LeaderCheck},
+    client_cache::AdminClientCache,
     decision::Step,
-    link::Link,
-    losses::Losses,
+    gaps::UnreportedGaps,
 };
 pub(crate) use self::{
-    decision::{CLAIMED, Found, OTHER_TOPIC, Rivalry, Seen, Standing},
-    health::{Health, replicated},
+    decision::{CLAIMED, ClaimOrder, OTHER_TOPIC, RecordedTopic, TopicClaim, TopicDescription},
+    health::{TopicHealth, replicated},
 };
 use crate::{
     resources::topic::{Topic, mark},
@@ -43,12 +43,12 @@ const CREATE_FAILED: &str = "TopicCreateFailed";
 const UPDATE_FAILED: &str = "TopicUpdateFailed";
 const DELETE_FAILED: &str = "TopicDeleteFailed";
 
-/// Each call takes a thread.
+/// The limit on concurrent admin calls, each of which blocks a thread.
 const CONCURRENT_CALLS: usize = 4;
-/// Also how often a topic is looked at while it takes no events.
+/// The retry interval while Kafka is unreachable, or while a topic rejects writes.
 const RECONNECT_EVERY: Duration = Duration::from_secs(5);
 /// How long a broker may take to learn of a change that the cluster's controller has accepted.
-const PROPAGATION: Duration = Duration::from_secs(10);
+const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
@@ -58,16 +58,16 @@ pub(crate) struct KafkaFlags {
     topic_check_seconds: u32,
 }
 
-/// A topic that is as wanted, and what it took.
-pub(crate) struct Kept {
-    pub(crate) found: Found,
+/// A topic in its desired state, and the changes that were made to get there.
+pub(crate) struct EnsuredTopic {
+    pub(crate) found: TopicDescription,
     pub(crate) change: Option<String>,
 }
 
-/// What goes with a deleted object.
-pub(crate) struct Remains {
-    /// In the order of their deletion, each with the object's right to it.
-    pub(crate) topics: Vec<(String, Standing)>,
+/// What to delete in Kafka when an object is deleted.
+pub(crate) struct Cleanup {
+    /// The topics in deletion order, each with the object's claim to it.
+    pub(crate) topics: Vec<(String, TopicClaim)>,
     /// A consumer group, which belongs to whoever owns the last of the topics.
     pub(crate) group: Option<String>,
 }
@@ -77,12 +77,13 @@ pub(crate) struct Topics {
     connector: Connector,
     servers: Vec<String>,
     secret: Option<String>,
-    link: Arc<Link<Admin>>,
+    client_cache: Arc<AdminClientCache<Admin>>,
     calls: Semaphore,
     check_every: Duration,
-    /// Topics that were lately as wanted. It spares Kafka the passes that a pod or another object causes.
-    recent: Mutex<HashMap<String, (Instant, Found)>>,
-    losses: Losses,
+    /// A cache of topics recently found in their desired state, so that a reconcile triggered by a pod or another
+    /// object does not call Kafka.
+    recent: Mutex<HashMap<String, (Instant, TopicDescription)>>,
+    unreported_gaps: UnreportedGaps,
     finalizer_timeout: FinalizerTimeout,
 }
 
@@ -99,58 +100,59 @@ impl Topics {
             connector: Connector::for_admin(process.cluster()),
             servers: kafka::parse_servers(&settings.kafka_brokers, "--kafka-brokers")?,
             secret: Some(settings.kafka_secret.clone()).filter(|name| !name.is_empty()),
-            link: Arc::new(Link::new()),
+            client_cache: Arc::new(AdminClientCache::new()),
             calls: Semaphore::new(CONCURRENT_CALLS),
             check_every: Duration::from_secs(flags.topic_check_seconds.into()),
             recent: Mutex::default(),
-            losses: Losses::default(),
+            unreported_gaps: UnreportedGaps::default(),
             finalizer_timeout: FinalizerTimeout::new(finalizer_timeout),
         })
     }
 
-    /// Makes or mends `topic`. Kafka has no watch, so `pass` reruns when it is time to look again.
-    pub(crate) async fn keep(
+    /// Creates or updates `topic`. Kafka has no watch, so it requeues `pass` for the next check.
+    pub(crate) async fn ensure(
         &self,
         pass: &Pass,
         owner: &Object,
         topic: &Topic,
-        standing: &Standing,
-    ) -> Result<Kept, Failure> {
+        claim: &TopicClaim,
+    ) -> Result<EnsuredTopic, Failure> {
         if let Some(preview) = self.process.cluster().preview() {
-            return preview::keep(preview, owner, topic, standing);
+            return preview::ensure(preview, owner, topic, claim);
         }
         let name = &topic.name;
         if let Some((at, found)) = self.recent.lock().get(name)
             && let Some(left) = self.check_every.checked_sub(at.elapsed())
-            && decision::next_step(topic, Some(found), standing) == Ok(None)
+            && decision::next_step(topic, Some(found), claim) == Ok(None)
         {
             pass.requeue_after(left);
-            return Ok(Kept { found: found.clone(), change: None });
+            return Ok(EnsuredTopic { found: found.clone(), change: None });
         }
         self.recent.lock().remove(name);
         let mut found = self.find(pass, name, CREATE_FAILED).await?;
-        let replaced = |found: &Option<Found>| standing.seen?.sign_of_replacement(found.as_ref()?);
+        let replaced = |found: &Option<TopicDescription>| claim.recorded?.sign_of_replacement(found.as_ref()?);
         let (mut sign, mut changes) = (replaced(&found), Vec::new());
-        while let Some(step) = decision::next_step(topic, found.as_ref(), standing)? {
+        while let Some(step) = decision::next_step(topic, found.as_ref(), claim)? {
             let (reason, change) = match &step {
                 Step::Create { .. } => (CREATE_FAILED, format!("created topic {name}")),
                 Step::Configure(_) => (UPDATE_FAILED, format!("changed the settings of topic {name}")),
                 Step::Grow(partitions) => (UPDATE_FAILED, format!("gave topic {name} {partitions} partitions")),
             };
-            let not_shown = not_shown(reason, name, &step, found.as_ref());
+            let not_applied = not_applied(reason, name, &step, found.as_ref());
             if changes.contains(&change) {
-                return Err(not_shown);
+                return Err(not_applied);
             }
-            let made = self.write(pass, name, reason, move |admin, name, guard| admin.take(name, &step, guard)).await?;
-            if made && standing.seen.is_some() {
-                self.losses.record(owner, &format!("topic {name}"));
+            let made =
+                self.write(pass, name, reason, move |admin, name, guard| admin.apply(name, &step, guard)).await?;
+            if made && claim.recorded.is_some() {
+                self.unreported_gaps.record(owner, &format!("topic {name}"));
             }
-            found = self.changed(pass, name, found.as_ref(), not_shown).await?;
+            found = self.wait_for_change(pass, name, found.as_ref(), not_applied).await?;
             sign = sign.or_else(|| replaced(&found).filter(|_| !made));
             changes.push(change);
         }
         if let Some(sign) = sign {
-            self.losses.record(owner, &format!("topic {name} ({sign})"));
+            self.unreported_gaps.record(owner, &format!("topic {name} ({sign})"));
         }
         let found = found.unwrap_or_default();
         match found.health.outage {
@@ -158,45 +160,46 @@ impl Topics {
             Some(_) => pass.requeue_after(RECONNECT_EVERY),
         }
         pass.requeue_after(self.check_every);
-        Ok(Kept { found, change: (!changes.is_empty()).then(|| changes.join(", ")) })
+        Ok(EnsuredTopic { found, change: (!changes.is_empty()).then(|| changes.join(", ")) })
     }
 
     /// The topic `name`, if it exists and the login may see it. A preview knows of none.
-    pub(crate) async fn look(&self, pass: &Pass, name: &str) -> Result<Option<Found>, Failure> {
+    pub(crate) async fn lookup(&self, pass: &Pass, name: &str) -> Result<Option<TopicDescription>, Failure> {
         match self.process.cluster().preview() {
             Some(_) => Ok(None),
             None => self.call(pass, name, CREATE_FAILED, Admin::find_if_permitted).await,
         }
     }
 
-    /// Names the topics of `owner` that [`Self::keep`] has found to be gone, or made again by another.
+    /// The `NoGaps` condition for the topics of `owner` that [`Self::ensure`] found missing, or recreated by another
+    /// client.
     pub(crate) fn gaps(&self, owner: &Object) -> Option<Condition> {
-        gap::condition(&self.losses.unreported(owner))
+        gap::condition(&self.unreported_gaps.unreported(owner))
     }
 
-    fn remember(&self, topic: &str, found: &Found) {
+    fn remember(&self, topic: &str, found: &TopicDescription) {
         let mut recent = self.recent.lock();
-        // Nothing else removes the topics that outlast their objects.
+        // Evict here, as nothing else removes the entries of topics that outlive their objects.
         if recent.len() == recent.capacity() {
             recent.retain(|_, (at, _)| at.elapsed() < self.check_every);
         }
         recent.insert(topic.to_owned(), (Instant::now(), found.clone()));
     }
 
-    /// Deletes those `remains` that are the object's alone. An Event names each topic that stays.
+    /// Deletes the topics in `cleanup` that the object alone owns. An Event names each topic that is kept.
     pub(crate) async fn remove(
         &self,
         pass: &Pass,
         kind: &Kind,
         owner: &Object,
-        remains: Remains,
+        cleanup: Cleanup,
     ) -> Result<(), Failure> {
-        remains.topics.iter().for_each(|(name, _)| _ = self.recent.lock().remove(name));
-        let result = match self.try_remove(pass, kind, owner, &remains).await {
+        cleanup.topics.iter().for_each(|(name, _)| _ = self.recent.lock().remove(name));
+        let result = match self.try_remove(pass, kind, owner, &cleanup).await {
             Err(failure) if failure.reason != CANNOT_CONNECT => Err(failure),
             Err(failure) if self.finalizer_timeout.is_running(pass, owner) => return Err(failure),
             Err(failure) => {
-                let names = Vec::from_iter(remains.topics.iter().map(|(name, _)| name.as_str())).join(" and ");
+                let names = Vec::from_iter(cleanup.topics.iter().map(|(name, _)| name.as_str())).join(" and ");
                 tracing::warn!("gave up deleting a topic");
                 self.process.events().warning(kind, owner, "TopicLeft", &format!("left {names}: {}", failure.message));
                 Ok(())
@@ -207,25 +210,26 @@ impl Topics {
         result
     }
 
-    async fn try_remove(&self, pass: &Pass, kind: &Kind, owner: &Object, remains: &Remains) -> Result<(), Failure> {
+    async fn try_remove(&self, pass: &Pass, kind: &Kind, owner: &Object, cleanup: &Cleanup) -> Result<(), Failure> {
         if let Some(preview) = self.process.cluster().preview() {
-            for (name, _) in remains.topics.iter().filter(|(_, standing)| standing.rivalry == Rivalry::None) {
+            for (name, _) in cleanup.topics.iter().filter(|(_, claim)| claim.order == ClaimOrder::None) {
                 preview.would(owner, format!("delete topic {name}, if it is this object's own"));
             }
             return Ok(());
         }
-        for (index, (name, standing)) in remains.topics.iter().enumerate() {
+        for (index, (name, claim)) in cleanup.topics.iter().enumerate() {
             let Some(found) = self.find(pass, name, DELETE_FAILED).await? else { continue };
-            if let Some(reason) = decision::reason_to_keep(&found, &mark(kind, owner), standing) {
+            if let Some(reason) = decision::reason_to_keep(&found, &mark(kind, owner), claim) {
                 self.process.events().normal(kind, owner, "TopicKept", &format!("kept topic {name}: {reason}"));
                 continue;
             }
-            // Caches lag and a Lease does not fence: by now the name may have a new owner, or this one another policy.
+            // Re-read the object, as caches lag and a Lease does not fence: by now the name may have a new owner, or
+            // this object another deletion policy.
             let live = self.process.cluster().get(kind, &owner.key).await?;
             if live.is_none_or(|live| live.uid != owner.uid || live.generation != owner.generation) {
                 return Err(Failure::pending());
             }
-            if let Some(group) = remains.group.clone().filter(|_| index + 1 == remains.topics.len()) {
+            if let Some(group) = cleanup.group.clone().filter(|_| index + 1 == cleanup.topics.len()) {
                 self.write(pass, name, DELETE_FAILED, move |admin, _, guard| admin.delete_group(&group, guard)).await?;
             }
             self.write(pass, name, DELETE_FAILED, Admin::delete).await?;
@@ -233,24 +237,26 @@ impl Topics {
         Ok(())
     }
 
-    async fn find(&self, pass: &Pass, topic: &str, reason: &'static str) -> Result<Option<Found>, Failure> {
+    async fn find(&self, pass: &Pass, topic: &str, reason: &'static str) -> Result<Option<TopicDescription>, Failure> {
         self.call(pass, topic, reason, Admin::find).await
     }
 
     /// Waits until the topic is no longer as it was `before`.
-    async fn changed(
+    async fn wait_for_change(
         &self,
         pass: &Pass,
         topic: &str,
-        before: Option<&Found>,
-        not_shown: Failure,
-    ) -> Result<Option<Found>, Failure> {
+        before: Option<&TopicDescription>,
+        not_applied: Failure,
+    ) -> Result<Option<TopicDescription>, Failure> {
         let started = Instant::now();
         loop {
-            match self.find(pass, topic, not_shown.reason).await {
-                Ok(found) if found.as_ref().map(Found::shape) != before.map(Found::shape) => return Ok(found),
+            match self.find(pass, topic, not_applied.reason).await {
+                Ok(found) if found.as_ref().map(TopicDescription::shape) != before.map(TopicDescription::shape) => {
+                    return Ok(found);
+                }
                 Err(failure) if failure.reason == CANNOT_CONNECT => return Err(failure),
-                late if started.elapsed() > PROPAGATION => return late.and(Err(not_shown)),
+                late if started.elapsed() > PROPAGATION_TIMEOUT => return late.and(Err(not_applied)),
                 _ => tokio::time::sleep(Duration::from_millis(20) + started.elapsed() / 4).await,
             }
         }
@@ -261,14 +267,14 @@ impl Topics {
         pass: &Pass,
         topic: &str,
         reason: &'static str,
-        write: impl Fn(&Admin, &str, &Guard) -> Result<T, Error> + Send + 'static,
+        write: impl Fn(&Admin, &str, &LeaderCheck) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Failure> {
         let cluster = self.process.cluster().clone();
         let guard = move || cluster.check_lease().map_err(|_| Error::NotLeader);
         self.call(pass, topic, reason, move |admin, topic| write(admin, topic, &guard)).await
     }
 
-    /// `reason` is for a refusal.
+    /// Runs `call` on a blocking thread. `reason` is the failure's reason if Kafka rejects it.
     async fn call<T: Send + 'static>(
         &self,
         pass: &Pass,
@@ -279,10 +285,10 @@ impl Topics {
         let auth = self.secret.as_ref().map_or(AuthSource::None, |name| AuthSource::Secret(Key::new("", name)));
         let connection = self.connector.resolve(pass, self.process.namespace(), self.servers.clone(), auth).await;
         let connection = connection.map_err(|failure| failure.with_reason(CANNOT_CONNECT))?;
-        let _turn = self.calls.acquire().await;
-        let (link, name) = (self.link.clone(), topic.to_owned());
+        let _permit = self.calls.acquire().await;
+        let (client_cache, name) = (self.client_cache.clone(), topic.to_owned());
         let result = tokio::task::spawn_blocking(move || {
-            link.call(&connection, || Admin::connect(&connection, &name), |admin| call(admin, &name))
+            client_cache.call(&connection, || Admin::connect(&connection, &name), |admin| call(admin, &name))
         });
         match result.await.map_err(|_| Failure::retry(Failure::INTERNAL, "the Kafka client failed"))? {
             Ok(value) => Ok(value),
@@ -297,7 +303,7 @@ impl Topics {
     }
 }
 
-fn not_shown(reason: &'static str, topic: &str, step: &Step, before: Option<&Found>) -> Failure {
+fn not_applied(reason: &'static str, topic: &str, step: &Step, before: Option<&TopicDescription>) -> Failure {
     let message = match (step, before) {
         (Step::Configure(wanted), Some(before)) => {
             let new = wanted.iter().filter(|(name, value)| before.own.get(*name) != Some(value));

@@ -1,11 +1,11 @@
-//! What `render` and `plan` take a topic to be. They never connect to Kafka, so they go by its object's status.
+//! Simulates topics for `render` and `plan`. They never connect to Kafka, so they rely on the object's status.
 
 use serde::Deserialize;
 use shared::{Failure, Object, api::conditions::Status, preview::Preview};
 
 use super::{
-    Health, Kept,
-    decision::{self, CLAIMED, Found, MISMATCH, NOT_OWNED, STATE_LOST, Standing, Step},
+    EnsuredTopic, TopicHealth,
+    decision::{self, CLAIMED, MISMATCH, NOT_OWNED, STATE_LOST, Step, TopicClaim, TopicDescription},
 };
 use crate::resources::topic::{MAX_MESSAGE_BYTES, RETENTION_BYTES, RETENTION_MS, Topic, TopicSettings};
 
@@ -21,11 +21,16 @@ struct Recorded {
     retains_state: Option<bool>,
 }
 
-pub(super) fn keep(preview: &Preview, owner: &Object, topic: &Topic, standing: &Standing) -> Result<Kept, Failure> {
+pub(super) fn ensure(
+    preview: &Preview,
+    owner: &Object,
+    topic: &Topic,
+    claim: &TopicClaim,
+) -> Result<EnsuredTopic, Failure> {
     let (name, status) = (&topic.name, Status::<Recorded>::of(owner));
     let is_current = status.is_current(owner);
-    // Only Kafka could say that such a refusal is over.
-    for reason in [CLAIMED, MISMATCH, NOT_OWNED, STATE_LOST].into_iter().filter(|_| is_current && !standing.may_adopt) {
+    // Keep these failures from the status, as only Kafka could show that they are resolved.
+    for reason in [CLAIMED, MISMATCH, NOT_OWNED, STATE_LOST].into_iter().filter(|_| is_current && !claim.may_adopt) {
         if let Some(refusal) = status.conditions.iter().find(|condition| condition.reason == reason) {
             return Err(Failure::stalled(reason, &refusal.message));
         }
@@ -36,27 +41,30 @@ pub(super) fn keep(preview: &Preview, owner: &Object, topic: &Topic, standing: &
         let unlimited = [RETENTION_MS, RETENTION_BYTES].into_iter().filter(|_| retains_state == Some(true));
         let mut inherited = TopicSettings::from_iter(unlimited.map(|limit| (limit.into(), "-1".into())));
         inherited.insert(MAX_MESSAGE_BYTES.into(), max_message_bytes.unwrap_or(KAFKAS_MAX_MESSAGE_BYTES).to_string());
-        Found { partitions, replication, own, inherited, health: Health::default() }
+        TopicDescription { partitions, replication, own, inherited, health: TopicHealth::default() }
     };
-    let mut found =
-        standing.seen.map(|seen| new(seen.partitions, replication_factor.unwrap_or(topic.replication.least())));
+    let mut found = claim
+        .recorded
+        .map(|recorded| new(recorded.partitions, replication_factor.unwrap_or(topic.replication.least())));
     if owned == Some(true) && !is_current {
         preview.would(owner, format!("give topic {name} the settings of the edited spec, where they differ"));
     }
-    while let Some(step) = decision::next_step(topic, found.as_ref(), standing)? {
+    while let Some(step) = decision::next_step(topic, found.as_ref(), claim)? {
         let before = found.unwrap_or_default();
         let (action, after) = match step {
             Step::Create { partitions, replication, .. } => (
                 format!("create topic {name} with {partitions} partitions, unless it exists"),
                 new(partitions, replication.least()),
             ),
-            Step::Configure(own) => (format!("change the settings of topic {name}"), Found { own, ..before }),
+            Step::Configure(own) => {
+                (format!("change the settings of topic {name}"), TopicDescription { own, ..before })
+            }
             Step::Grow(partitions) => {
-                (format!("give topic {name} {partitions} partitions"), Found { partitions, ..before })
+                (format!("give topic {name} {partitions} partitions"), TopicDescription { partitions, ..before })
             }
         };
         preview.would(owner, action);
         found = Some(after);
     }
-    Ok(Kept { found: found.unwrap_or_default(), change: None })
+    Ok(EnsuredTopic { found: found.unwrap_or_default(), change: None })
 }

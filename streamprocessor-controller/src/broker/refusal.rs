@@ -1,22 +1,22 @@
-//! Why Kafka refused a change. `rdkafka` passes on the code of a refusal and drops the broker's explanation, so the
-//! cause is worked out from what was asked and what the brokers tell.
+//! Explains why Kafka rejected a change. `rdkafka` returns the error code and drops the broker's message, so the cause
+//! is inferred from the request and the brokers' metadata.
 
 use kafka::rdkafka::error::RDKafkaErrorCode as Code;
 
 use crate::resources::topic::TopicSettings;
 
 /// A request for a new topic.
-pub(super) struct Creation<'a> {
+pub(super) struct CreateRequest<'a> {
     pub(super) partitions: u16,
-    /// Without it, the brokers' default.
+    /// The replication factor, or `None` for the brokers' default.
     pub(super) replication: Option<u16>,
     pub(super) settings: &'a TopicSettings,
-    /// How many are running.
+    /// The number of live brokers.
     pub(super) brokers: usize,
 }
 
-impl Creation<'_> {
-    /// `accepts` asks Kafka whether it would make the same topic with other settings.
+impl CreateRequest<'_> {
+    /// Explains the error `code`. `accepts` asks Kafka whether it would create the same topic with other configs.
     pub(super) fn explain(&self, code: Code, accepts: impl Fn(&TopicSettings) -> bool) -> String {
         let Self { partitions, brokers, .. } = self;
         let replicas = self.replication.map_or("the brokers' default.replication.factor".into(), |count| {
@@ -40,7 +40,7 @@ impl Creation<'_> {
     }
 }
 
-/// For a request that takes the right `operation` on its topic.
+/// Explains the error `code` of a request that needs the ACL `operation` on its topic.
 pub(super) fn explain(code: Code, operation: &str) -> String {
     match code {
         Code::TopicAuthorizationFailed => format!("{code}: the controller's login needs the right {operation} on it"),
@@ -61,7 +61,7 @@ mod tests {
     #[test]
     fn a_refusal_is_traced_to_what_was_asked() {
         let settings = TopicSettings::from([("a".into(), "1".into()), ("b".into(), "2".into())]);
-        let creation = Creation { partitions: 7, replication: Some(3), settings: &settings, brokers: 2 };
+        let request = CreateRequest { partitions: 7, replication: Some(3), settings: &settings, brokers: 2 };
         type Accepts = fn(&TopicSettings) -> bool;
         let cases: [(Code, Accepts, &str); 5] = [
             (Code::InvalidReplicationFactor, |_| false, "factor of 3 needs more brokers than the 2 running"),
@@ -71,7 +71,7 @@ mod tests {
             (Code::TopicAuthorizationFailed, |_| false, "needs the right Create on it"),
         ];
         for (code, accepts, ending) in cases {
-            let message = creation.explain(code, accepts);
+            let message = request.explain(code, accepts);
             assert!(message.starts_with(&code.to_string()) && message.ends_with(ending), "{message}");
         }
     }

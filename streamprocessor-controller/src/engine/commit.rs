@@ -1,4 +1,5 @@
-//! One batch, one transaction. It is open only while the batch is written, never while the function is called.
+//! Commits each batch in one Kafka transaction. It is open only while the batch is written, never during a call to the
+//! function.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,27 +23,28 @@ use parking_lot::Mutex;
 use tokio::{task::spawn_blocking, time::timeout};
 
 use super::{
-    fault::{Fault, OrPassing},
+    fault::{Fault, OrTransient},
     machine::{Batch, CONTENT_TYPE, Headers, Identity, Layout, OUTPUT, Record, STRUCTURED, Task},
     metrics, topics,
 };
 
-/// A replica that dies in a transaction holds up its successor, and readers of its outputs, for about this long.
-const TIMEOUT: Duration = Duration::from_secs(10);
-/// The longest that we wait for a commit, with its abort. Kafka has given up on the transaction by then.
-const OVERDUE: Duration = Duration::from_secs(15);
+/// The transaction timeout. A replica that dies in a transaction blocks its successor, and readers of its outputs, for
+/// about this long.
+const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
+/// The longest wait for a commit, including its abort. Kafka has timed the transaction out by then.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_BATCH_BYTES: usize = 512 << 10;
 
-/// What each commit says of a task's changelog, beside the offset of its repartition partition. It lets a restore
-/// notice that the changelog is no longer the one that the offsets belong to.
+/// The metadata committed with the offset of a task's repartition partition. It describes the task's changelog, so that
+/// a restore can detect one that no longer matches the offsets.
 #[derive(Clone, Copy)]
-pub(super) struct Note {
+pub(super) struct CommitMetadata {
     pub(super) tasks: Task,
-    /// The changelog reaches at least this far.
+    /// A lower bound on the changelog's end offset.
     pub(super) end: i64,
 }
 
-impl Note {
+impl CommitMetadata {
     pub(super) fn parse(text: &str) -> Option<Self> {
         let (tasks, end) = text.strip_prefix("weir:1:")?.split_once(':')?;
         Some(Self { tasks: tasks.parse().ok()?, end: end.parse().ok()? })
@@ -55,16 +57,16 @@ impl Note {
 
 pub(super) struct Transaction {
     pub(super) batch: Batch,
-    /// Of the inputs, with their positions as metadata.
+    /// The input offsets, with their positions as commit metadata.
     pub(super) offsets: TopicPartitionList,
-    /// For every task of the replica, changed or not: its offset in the repartition topic, and its changelog's end.
-    /// A new owner waits for these offsets to settle, and so for this transaction.
+    /// The repartition offset and changelog end offset of every task of the replica, changed or not. A new owner waits
+    /// for these offsets to be stable, and thus for this transaction to end.
     pub(super) tasks: BTreeMap<Task, (i64, i64)>,
-    pub(super) proof: Arc<ConsumerGroupMetadata>,
+    pub(super) group_metadata: Arc<ConsumerGroupMetadata>,
 }
 
 #[derive(Default)]
-struct Listener {
+struct DeliveryListener {
     written: Mutex<Written>,
 }
 
@@ -74,7 +76,7 @@ struct Written {
     failure: Option<String>,
 }
 
-impl OnDelivery for Listener {
+impl OnDelivery for DeliveryListener {
     fn delivery(&self, result: &DeliveryResult<'_>, is_change: usize) {
         match result {
             Ok(record) if is_change == 1 => {
@@ -88,19 +90,19 @@ impl OnDelivery for Listener {
     }
 }
 
-/// After a failure it must not be used again.
+/// The transactional producer. It must not be used again after a failure.
 pub(super) struct Committer {
-    producer: BaseProducer<Context<Listener>>,
+    producer: BaseProducer<Context<DeliveryListener>>,
     changelog: Arc<str>,
     repartition: Arc<str>,
     tasks: Task,
 }
 
 impl Committer {
-    /// Blocks. Also ends the transaction that an earlier producer with this `id` left open.
+    /// Initializes transactions, which ends any that an earlier producer with this `id` left open. It blocks.
     pub(super) fn new(connection: &Connection, id: &str, layout: &Layout) -> Result<Self, Fault> {
         let smallest = layout.targets().map(|target| target.max_bytes).fold(MAX_BATCH_BYTES, usize::min);
-        let (timeout, batch_size) = (TIMEOUT.as_millis().to_string(), smallest.max(1).to_string());
+        let (timeout, batch_size) = (TRANSACTION_TIMEOUT.as_millis().to_string(), smallest.max(1).to_string());
         let properties = [
             ("transactional.id", id),
             ("transaction.timeout.ms", &timeout),
@@ -111,44 +113,45 @@ impl Committer {
             // The machine bounds a batch, and checks each record against its topic's limit.
             ("queue.buffering.max.messages", "0"),
             ("message.max.bytes", "1000000000"),
-            // The broker turns a transaction away until it has finished with the last one.
+            // The broker rejects a new transaction until it has completed the previous one.
             ("retry.backoff.ms", "5"),
             ("allow.auto.create.topics", "false"),
         ];
-        let context = connection.context().with(Listener::default());
+        let context = connection.context().with(DeliveryListener::default());
         let producer: BaseProducer<_> = connection.client(properties, context).cannot("make a Kafka client")?;
         // This fetches a token if one is needed.
         producer.poll(Duration::ZERO);
-        topics::insist(|| producer.init_transactions(TIMEOUT)).cannot("start transactions")?;
+        topics::retry_on_timeout(|| producer.init_transactions(TRANSACTION_TIMEOUT)).cannot("start transactions")?;
         let (changelog, repartition) = (layout.changelog.name.clone(), layout.repartition.name.clone());
         Ok(Self { producer, changelog, repartition, tasks: layout.tasks })
     }
 
-    /// Returns where each task's changelog ends now.
+    /// Commits `transaction`, and returns the new end offset of each task's changelog.
     ///
-    /// librdkafka waits past any timeout for a group coordinator that has left the cluster, as a broker does when it
-    /// restarts. Such a call is left behind: the next producer fences it, and it fails once a connection closes.
+    /// librdkafka ignores its timeouts while it waits for a group coordinator that has left the cluster, as a
+    /// restarting broker does. Such a call is abandoned: the next producer fences it, and it fails once a connection
+    /// closes.
     pub(super) async fn commit(self: Arc<Self>, transaction: Transaction) -> Result<BTreeMap<Task, i64>, Fault> {
-        let ended = timeout(OVERDUE, spawn_blocking(move || self.commit_or_abort(transaction))).await;
-        let overdue = |_| format!("Kafka has not answered in {} s", OVERDUE.as_secs());
+        let ended = timeout(COMMIT_TIMEOUT, spawn_blocking(move || self.commit_or_abort(transaction))).await;
+        let overdue = |_| format!("Kafka has not answered in {} s", COMMIT_TIMEOUT.as_secs());
         ended.map_err(overdue).cannot("commit")?.map_err(|panic| anyhow!(panic))?
     }
 
     fn commit_or_abort(&self, transaction: Transaction) -> Result<BTreeMap<Task, i64>, Fault> {
         let (started, offsets) = (Instant::now(), transaction.offsets.clone());
-        match self.write(transaction, started + TIMEOUT) {
+        match self.write(transaction, started + TRANSACTION_TIMEOUT) {
             Ok(ends) => {
                 metrics::COMMIT_DURATION.observe(started.elapsed().as_secs_f64());
                 Ok(ends)
             }
             Err(error) => {
-                // Only to release readers early: nothing depends on how this ends.
-                _ = self.flush(Instant::now() + TIMEOUT / 10);
-                _ = self.producer.abort_transaction(TIMEOUT / 5);
+                // The abort only unblocks readers early, so its result does not matter.
+                _ = self.flush(Instant::now() + TRANSACTION_TIMEOUT / 10);
+                _ = self.producer.abort_transaction(TRANSACTION_TIMEOUT / 5);
                 let refusal = self.producer.context().listener().written.lock().failure.take();
                 let is_denied = error.rdkafka_error_code() == Some(Code::TopicAuthorizationFailed);
                 match refusal {
-                    // To commit an offset takes the right to read.
+                    // Committing an offset needs the Read ACL on its topic.
                     None if is_denied => {
                         let offsets = offsets.elements();
                         let inputs = BTreeSet::from_iter(offsets.iter().map(|it| it.topic()));
@@ -162,7 +165,7 @@ impl Committer {
     }
 
     fn write(&self, transaction: Transaction, deadline: Instant) -> KafkaResult<BTreeMap<Task, i64>> {
-        let Transaction { batch, mut offsets, tasks, proof } = transaction;
+        let Transaction { batch, mut offsets, tasks, group_metadata } = transaction;
         let (producer, listener) = (&self.producer, self.producer.context().listener());
         producer.begin_transaction()?;
         for ((task, key), value) in batch.changes {
@@ -178,11 +181,11 @@ impl Committer {
             let end = written.get(&task).map_or(end, |written| end.max(*written));
             let mut entry = offsets.add_partition(&self.repartition, task);
             entry.set_offset(Offset::Offset(offset))?;
-            entry.set_metadata(Note { tasks: self.tasks, end }.text());
+            entry.set_metadata(CommitMetadata { tasks: self.tasks, end }.text());
             ends.insert(task, end);
         }
-        producer.send_offsets_to_transaction(&offsets, &proof, TIMEOUT)?;
-        producer.commit_transaction(TIMEOUT)?;
+        producer.send_offsets_to_transaction(&offsets, &group_metadata, TRANSACTION_TIMEOUT)?;
+        producer.commit_transaction(TRANSACTION_TIMEOUT)?;
         Ok(ends)
     }
 
@@ -205,7 +208,7 @@ impl Committer {
         self.producer.send(record).map_err(|(error, _)| error)
     }
 
-    /// rdkafka's own flush waits in steps of 100 ms.
+    /// Waits for all deliveries. rdkafka's own flush is too slow, as it waits in steps of 100 ms.
     fn flush(&self, deadline: Instant) -> KafkaResult<()> {
         loop {
             let before = self.producer.in_flight_count();

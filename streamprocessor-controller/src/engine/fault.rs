@@ -3,16 +3,16 @@
 use std::fmt::Display;
 
 pub(super) enum Fault {
-    /// Going on could lose or repeat results, so the process ends and someone has to look.
+    /// Continuing could lose or duplicate results, so the process exits and an operator has to step in.
     Fatal(anyhow::Error),
-    /// A new session may do better. The text is the cause for `/readyz`.
-    Passing(String),
-    /// As [`Self::Passing`], but the cause holds until a commit has succeeded.
+    /// A new session may succeed. The text is the cause for `/readyz`.
+    Transient(String),
+    /// An authorization failure. Like [`Self::Transient`], but `/readyz` shows the cause until a commit succeeds.
     Denied(String),
 }
 
 impl Fault {
-    /// Kafka's error does not say which of `topics` it is.
+    /// The fault for a missing Read ACL. It names all `topics`, as Kafka's error does not say which one.
     pub(super) fn unreadable<'a>(topics: impl IntoIterator<Item = &'a str>) -> Self {
         let topics = Vec::from_iter(topics).join(" or ");
         Self::Denied(format!("Kafka does not let the engine read {topics}: grant Read on each"))
@@ -25,13 +25,13 @@ impl From<anyhow::Error> for Fault {
     }
 }
 
-pub(super) trait OrPassing<T> {
-    /// Makes the error a passing fault that reads "cannot `action`: error".
+pub(super) trait OrTransient<T> {
+    /// Turns the error into a transient fault that reads "cannot `action`: error".
     fn cannot(self, action: &str) -> Result<T, Fault>;
 }
 
-impl<T, E: Display> OrPassing<T> for Result<T, E> {
+impl<T, E: Display> OrTransient<T> for Result<T, E> {
     fn cannot(self, action: &str) -> Result<T, Fault> {
-        self.map_err(|error| Fault::Passing(format!("cannot {action}: {error}")))
+        self.map_err(|error| Fault::Transient(format!("cannot {action}: {error}")))
     }
 }

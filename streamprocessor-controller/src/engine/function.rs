@@ -27,36 +27,37 @@ use tokio::{
 };
 
 use super::{
-    machine::{Call, LaneId, Poison, Reason, excerpt},
+    machine::{Call, KeyQueueId, Poison, Reason, excerpt},
     metrics,
-    pipeline::{Answer, Pipeline},
+    pipeline::{Pipeline, Response},
 };
 
 pub(super) const BUNDLE_TYPE: &str = "application/cloudevents-bundle+json";
 pub(super) const MAX_ANSWER_BYTES: usize = 8 << 20;
-/// A larger answer is read only when there is room for it. It is also the most that a connection buffers.
+/// The largest answer that is read without a reservation from the budget, and the size of a connection's buffer.
 pub(super) const SMALL_ANSWER_BYTES: usize = 64 << 10;
-/// For all the larger answers that are not in a batch yet.
-const ROOM_BYTES: usize = 3 * MAX_ANSWER_BYTES;
-/// Below the five seconds of Node.js and Uvicorn: a request that crosses the server's close fails.
+/// The memory budget for all larger answers that are not in a batch yet.
+const BUDGET_BYTES: usize = 3 * MAX_ANSWER_BYTES;
+/// The idle timeout of a connection. It is below the five seconds of Node.js and Uvicorn, as a request that races with
+/// the server's close fails.
 const MAX_IDLE: Duration = Duration::from_secs(4);
 
 type Sender = SendRequest<Full<Bytes>>;
 
-/// Of an answer.
+/// The body of an answer, with its reservation from the memory budget.
 pub(super) struct Body {
     pub(super) bytes: Bytes,
-    pub(super) _room: Option<OwnedSemaphorePermit>,
+    pub(super) _reservation: Option<OwnedSemaphorePermit>,
 }
 
 pub(super) enum Outcome {
     Answered(Body),
-    /// Another attempt would end the same way.
+    /// A permanent failure: a retry would end the same way.
     Refused(Poison),
     Failed(Poison),
-    /// Its pipeline broke off, and it may be another call that is to blame.
+    /// Its pipeline broke, possibly because of another call.
     Unanswered(String),
-    /// Nothing listens, so the event is not to blame.
+    /// Nothing listens on the socket, so the event is not the cause.
     Unreachable(String),
 }
 
@@ -65,18 +66,24 @@ fn failed(cause: impl ToString) -> Outcome {
 }
 
 pub(super) struct Function {
-    room: Arc<Semaphore>,
+    budget: Arc<Semaphore>,
     socket: PathBuf,
     timeout: Duration,
-    /// The longest idle first.
+    /// Idle connections, oldest first.
     idle: RefCell<Vec<(Instant, Sender)>>,
     idle_pipelines: RefCell<Vec<(Instant, Pipeline)>>,
 }
 
 impl Function {
     pub(super) fn new(socket: &Path, timeout: Duration) -> Self {
-        let room = Arc::new(Semaphore::new(ROOM_BYTES));
-        Self { room, socket: socket.to_owned(), timeout, idle: RefCell::default(), idle_pipelines: RefCell::default() }
+        let budget = Arc::new(Semaphore::new(BUDGET_BYTES));
+        Self {
+            budget,
+            socket: socket.to_owned(),
+            timeout,
+            idle: RefCell::default(),
+            idle_pipelines: RefCell::default(),
+        }
     }
 
     /// Why the function cannot be reached, if that is so. It also closes idle connections.
@@ -95,39 +102,39 @@ impl Function {
     }
 
     /// Makes `calls` on one connection, and returns when all have ended.
-    pub(super) async fn call(&self, calls: Vec<Call>) -> Vec<(LaneId, Outcome)> {
+    pub(super) async fn call(&self, calls: Vec<Call>) -> Vec<(KeyQueueId, Outcome)> {
         match <[Call; 1]>::try_from(calls) {
-            Ok([Call { lane, bundle, .. }]) => vec![(lane, self.call_alone(bundle).await)],
-            Err(calls) => Box::pin(self.call_together(calls)).await,
+            Ok([Call { queue_id, bundle, .. }]) => vec![(queue_id, self.call_single(bundle).await)],
+            Err(calls) => Box::pin(self.call_pipelined(calls)).await,
         }
     }
 
-    async fn call_together(&self, calls: Vec<Call>) -> Vec<(LaneId, Outcome)> {
+    async fn call_pipelined(&self, calls: Vec<Call>) -> Vec<(KeyQueueId, Outcome)> {
         let (started, mut outcomes) = (Instant::now(), Vec::with_capacity(calls.len()));
-        let (lanes, bundles): (Vec<_>, Vec<_>) = calls.into_iter().map(|call| (call.lane, call.bundle)).unzip();
+        let (queue_ids, bundles): (Vec<_>, Vec<_>) = calls.into_iter().map(|call| (call.queue_id, call.bundle)).unzip();
         let exchange = async {
             let idle = std::iter::from_fn(|| self.idle_pipelines.borrow_mut().pop()).find(is_usable);
             let mut pipeline = match idle {
                 Some((_, pipeline)) => pipeline,
                 None => Pipeline(timeout(self.timeout, self.connect()).await??),
             };
-            let note = |Answer { status, is_event, body }| outcomes.push(judge(status, is_event, body));
-            if pipeline.exchange(bundles.into_iter(), self.timeout, &self.room, note).await? {
+            let collect = |Response { status, is_event, body }| outcomes.push(classify(status, is_event, body));
+            if pipeline.exchange(bundles.into_iter(), self.timeout, &self.budget, collect).await? {
                 self.idle_pipelines.borrow_mut().push((Instant::now(), pipeline));
             }
             io::Result::Ok(())
         };
         if let Err(error) = exchange.await {
-            outcomes.resize_with(lanes.len(), || match error.kind() {
+            outcomes.resize_with(queue_ids.len(), || match error.kind() {
                 ErrorKind::NotFound | ErrorKind::ConnectionRefused => Outcome::Unreachable(self.unreachable(&error)),
                 _ => Outcome::Unanswered(format!("its pipeline broke off: {error}")),
             });
         }
         let (seconds, durations) = (started.elapsed().as_secs_f64(), metrics::CALL_DURATION.local());
-        lanes.into_iter().zip(outcomes).inspect(|_| durations.observe(seconds)).collect()
+        queue_ids.into_iter().zip(outcomes).inspect(|_| durations.observe(seconds)).collect()
     }
 
-    async fn call_alone(&self, bundle: Vec<u8>) -> Outcome {
+    async fn call_single(&self, bundle: Vec<u8>) -> Outcome {
         let started = Instant::now();
         let (Ok(outcome) | Err(outcome)) = self.exchange(bundle, started).await;
         metrics::CALL_DURATION.observe(started.elapsed().as_secs_f64());
@@ -146,18 +153,18 @@ impl Function {
         let (head, mut body) = response.into_parts();
         let body = match head.status.is_success() {
             true => self.read(body, deadline).await?,
-            // Only its start is wanted, and the status counts even without.
+            // Only the start of an error's body is needed, and the status counts even if that never arrives.
             false => {
                 let first = self.before(deadline, body.frame()).await.ok().flatten();
                 let bytes = first.and_then(|frame| frame.ok()?.into_data().ok()).unwrap_or_default();
                 if !body.is_end_stream() {
-                    return Ok(judge(head.status, false, Body { bytes, _room: None }));
+                    return Ok(classify(head.status, false, Body { bytes, _reservation: None }));
                 }
-                Body { bytes, _room: None }
+                Body { bytes, _reservation: None }
             }
         };
         self.idle.borrow_mut().push((Instant::now(), sender));
-        Ok(judge(head.status, head.headers.contains_key("ce-id"), body))
+        Ok(classify(head.status, head.headers.contains_key("ce-id"), body))
     }
 
     async fn before<T>(&self, deadline: Pin<&mut Sleep>, work: impl Future<Output = T>) -> Result<T, Outcome> {
@@ -170,7 +177,7 @@ impl Function {
 
     async fn read(&self, mut body: Incoming, mut deadline: Pin<&mut Sleep>) -> Result<Body, Outcome> {
         let announced = body.size_hint().exact().map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
-        let (mut bytes, mut room) = (Vec::new(), None);
+        let (mut bytes, mut reservation) = (Vec::new(), None);
         while let Some(frame) = self.before(deadline.as_mut(), body.frame()).await? {
             let data = frame.map_err(failed)?.into_data().unwrap_or_default();
             let least = announced.unwrap_or(bytes.len() + data.len());
@@ -178,19 +185,19 @@ impl Function {
                 let problem = format!("the answer has more than {MAX_ANSWER_BYTES} bytes");
                 return Err(Outcome::Refused(Reason::TooLarge.because(problem)));
             }
-            if least > SMALL_ANSWER_BYTES && room.is_none() {
-                // All at once, or answers that are half read could wait for each other.
+            if least > SMALL_ANSWER_BYTES && reservation.is_none() {
+                // Reserve it all at once, or half-read answers could deadlock.
                 let (most, since) = (announced.unwrap_or(MAX_ANSWER_BYTES), Instant::now());
-                room = Some(self.room.clone().acquire_many_owned(most as u32).await.map_err(failed)?);
+                reservation = Some(self.budget.clone().acquire_many_owned(most as u32).await.map_err(failed)?);
                 bytes.reserve_exact(most - bytes.len());
-                // The wait is no fault of the function's.
+                // Time spent waiting for the budget does not count toward the call's timeout.
                 let later = deadline.deadline() + since.elapsed();
                 deadline.as_mut().reset(later);
             }
             bytes.extend_from_slice(&data);
         }
         bytes.shrink_to_fit();
-        Ok(Body { _room: room.and_then(|mut room| room.split(bytes.len())), bytes: bytes.into() })
+        Ok(Body { _reservation: reservation.and_then(|mut permit| permit.split(bytes.len())), bytes: bytes.into() })
     }
 
     async fn sender(&self, now: Instant) -> Result<Sender, Outcome> {
@@ -207,7 +214,7 @@ impl Function {
     async fn connect(&self) -> io::Result<UnixStream> {
         loop {
             match UnixStream::connect(&self.socket).await {
-                // The function's backlog is full, and a Unix socket does not say when it has room again.
+                // The function's listen backlog is full, and a Unix socket does not signal when it drains.
                 Err(error) if error.kind() == ErrorKind::WouldBlock => sleep(Duration::from_millis(2)).await,
                 result => return result,
             }
@@ -218,17 +225,17 @@ impl Function {
         let stream = self.connect().await.map_err(|error| Outcome::Unreachable(self.unreachable(&error)))?;
         let handshake = Builder::new().max_buf_size(SMALL_ANSWER_BYTES).handshake(TokioIo::new(stream));
         let (sender, connection) = handshake.await.map_err(failed)?;
-        // An error reaches the call that it concerns through the sender.
+        // A connection error reaches the affected call through the sender.
         tokio::spawn(connection);
         Ok(sender)
     }
 }
 
 fn is_usable((since, pipeline): &(Instant, Pipeline)) -> bool {
-    since.elapsed() < MAX_IDLE && pipeline.is_quiet()
+    since.elapsed() < MAX_IDLE && pipeline.is_idle()
 }
 
-fn judge(code: StatusCode, is_event: bool, body: Body) -> Outcome {
+fn classify(code: StatusCode, is_event: bool, body: Body) -> Outcome {
     let poison = |reason: Reason, detail: String| Poison { answer: excerpt(&body.bytes), ..reason.because(detail) };
     let status = || format!("the function answered {code}");
     match code.as_u16() {

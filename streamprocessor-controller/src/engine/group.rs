@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{
-    fault::{Fault, OrPassing},
+    fault::{Fault, OrTransient},
     machine::{self, Layout, Source, Task},
     probe,
     settings::Settings,
@@ -30,8 +30,9 @@ use super::{
 };
 use crate::wiring;
 
-/// For the group's consumer and the changelog's. Small fetches bound memory; a larger batch still comes whole.
-pub(super) const READING: [(&str, &str); 9] = [
+/// Properties of the group's consumer and the restore consumer. Small fetches bound memory; a larger batch still
+/// arrives whole.
+pub(super) const FETCH_PROPERTIES: [(&str, &str); 9] = [
     ("isolation.level", "read_committed"),
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
@@ -40,15 +41,15 @@ pub(super) const READING: [(&str, &str); 9] = [
     ("queued.max.messages.kbytes", "1024"),
     ("queued.min.messages", "4000"),
     ("fetch.queue.backoff.ms", "2"),
-    // A partition that resumes waits for the fetch that is under way.
+    // Short, because a resumed partition waits for the fetch in flight.
     ("fetch.wait.max.ms", "250"),
 ];
 
-const MEMBERSHIP: [(&str, &str); 6] = [
-    // The client would pass over what is missing, or read everything again, without a word.
+const GROUP_PROPERTIES: [(&str, &str); 6] = [
+    // Otherwise the client would silently skip missing records, or read everything again.
     ("auto.offset.reset", "error"),
     TOPIC_IDS,
-    // It gives one member the partitions of equal number in topics of equal size.
+    // The range assignor co-partitions: one member gets the same partition number of equally sized topics.
     ("partition.assignment.strategy", "range"),
     ("session.timeout.ms", "10000"),
     // Members learn of a rebalance from a heartbeat.
@@ -56,9 +57,10 @@ const MEMBERSHIP: [(&str, &str); 6] = [
     ("topic.metadata.refresh.interval.ms", "30000"),
 ];
 
-/// Under [`TOPIC_IDS`], a poll also returns nothing for each line of the client's log.
+/// How many empty polls mean that nothing is queued. With [`TOPIC_IDS`], each line of the client's log also yields an
+/// empty poll.
 const EMPTY_POLLS: usize = 16;
-/// How long the client's log is read for the ids of topics, and how often if that brings none.
+/// How long, and at most how often, the client's log is polled for topic ids.
 const ID_POLL: Duration = Duration::from_millis(20);
 const ID_POLLS: usize = 10;
 
@@ -66,8 +68,8 @@ pub(super) type Partition = (Source, i32);
 
 pub(super) struct Assignment {
     pub(super) partitions: Vec<Partition>,
-    /// Taken when the partitions came, so that no later generation vouches for work done in this one.
-    pub(super) proof: Arc<ConsumerGroupMetadata>,
+    /// The group generation, captured at assignment so that work from this generation cannot commit under a later one.
+    pub(super) group_metadata: Arc<ConsumerGroupMetadata>,
 }
 
 impl Assignment {
@@ -84,11 +86,11 @@ enum Rebalance {
 /// Why reading cannot go on.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Interruption {
-    /// The group waits for [`Group::release`].
+    /// The partitions are revoked, and the rebalance waits for [`Group::release`].
     Revoked,
-    /// A position is no longer in its log. The client does not say which.
-    Displaced,
-    /// A batch cannot be read. The client does not say where, and may have lost its place.
+    /// A position is no longer valid in its log. The client does not say which.
+    OffsetInvalid,
+    /// A record batch cannot be read. The client does not say where, and may have lost its position.
     Damaged,
 }
 
@@ -101,54 +103,54 @@ pub(super) enum Polled<'a> {
 }
 
 #[derive(Default)]
-struct Listener {
+struct RebalanceListener {
     rebalances: Mutex<VecDeque<Rebalance>>,
     leaving: AtomicBool,
 }
 
-impl OnRebalance for Listener {
+impl OnRebalance for RebalanceListener {
     fn rebalance(&self, consumer: &BaseConsumer<Context<Self>>, assigns: bool, list: &TopicPartitionList) {
         if self.leaving.load(Ordering::Acquire) {
             _ = consumer.unassign();
         } else if assigns {
-            // A member that is already lost has no generation, and the broker would fence nothing that it commits.
-            let proof = consumer.group_metadata().filter(|_| !consumer.assignment_lost());
-            self.rebalances.lock().push_back(Rebalance::Assigned(list.clone(), proof));
+            // A member whose assignment is lost has no generation, so the broker would not fence its commits.
+            let group_metadata = consumer.group_metadata().filter(|_| !consumer.assignment_lost());
+            self.rebalances.lock().push_back(Rebalance::Assigned(list.clone(), group_metadata));
         } else {
             self.rebalances.lock().push_back(Rebalance::Revoked);
         }
     }
 }
 
-/// Dropping it leaves the group, and blocks.
+/// The group's consumer. Dropping it leaves the group, and blocks.
 pub(super) struct Group {
-    consumer: BaseConsumer<Context<Listener>>,
+    consumer: BaseConsumer<Context<RebalanceListener>>,
     inputs: Vec<String>,
     repartition: String,
-    arrival: Arc<Notify>,
+    wakeup: Arc<Notify>,
     unreleased: AtomicBool,
 }
 
 impl Group {
     pub(super) fn join(connection: &Connection, settings: &Settings) -> Result<Self, Fault> {
-        let context = connection.context().with(Listener::default());
-        let properties = READING.into_iter().chain(MEMBERSHIP).chain([("group.id", &*settings.app_id)]);
+        let context = connection.context().with(RebalanceListener::default());
+        let properties = FETCH_PROPERTIES.into_iter().chain(GROUP_PROPERTIES).chain([("group.id", &*settings.app_id)]);
         let mut consumer: BaseConsumer<_> = connection.client(properties, context).cannot("make a Kafka client")?;
-        let arrival = Arc::new(Notify::new());
-        let bell = arrival.clone();
-        consumer.set_nonempty_callback(move || bell.notify_one());
+        let wakeup = Arc::new(Notify::new());
+        let notify = wakeup.clone();
+        consumer.set_nonempty_callback(move || notify.notify_one());
 
         let inputs = Vec::from_iter(settings.rules.bindings.inputs.iter().map(|input| input.stream.clone()));
         let repartition = wiring::repartition_topic(&settings.app_id);
         consumer
             .subscribe(&Vec::from_iter(inputs.iter().chain([&repartition]).map(String::as_str)))
             .cannot("subscribe")?;
-        Ok(Self { consumer, inputs, repartition, arrival, unreleased: false.into() })
+        Ok(Self { consumer, inputs, repartition, wakeup, unreleased: false.into() })
     }
 
-    /// Ends when there may be something to poll.
-    pub(super) async fn arrival(&self) {
-        self.arrival.notified().await;
+    /// Waits until there may be something to poll.
+    pub(super) async fn wakeup(&self) {
+        self.wakeup.notified().await;
     }
 
     pub(super) fn poll(&self) -> Result<Polled<'_>, Fault> {
@@ -159,7 +161,7 @@ impl Group {
             }
             Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => return Err(error).cannot("read"),
             Some(Err(KafkaError::MessageConsumption(Code::AutoOffsetReset | Code::LogTruncation))) => {
-                return Ok(Polled::Interrupted(Interruption::Displaced));
+                return Ok(Polled::Interrupted(Interruption::OffsetInvalid));
             }
             Some(Err(KafkaError::MessageConsumption(code))) if probe::defect(code).is_some() => {
                 return Ok(Polled::Interrupted(Interruption::Damaged));
@@ -173,11 +175,11 @@ impl Group {
         }
         let rebalance = self.consumer.context().listener().rebalances.lock().pop_front();
         Ok(match rebalance {
-            Some(Rebalance::Assigned(list, proof)) => {
+            Some(Rebalance::Assigned(list, group_metadata)) => {
                 self.fetch(&BTreeMap::new())?;
                 let partitions = list.elements().iter().map(|it| (self.source(it.topic()), it.partition())).collect();
-                let proof = proof.ok_or("the group has moved on").cannot("take partitions")?;
-                Polled::Assigned(Assignment { partitions, proof: Arc::new(proof) })
+                let group_metadata = group_metadata.ok_or("the group has moved on").cannot("take partitions")?;
+                Polled::Assigned(Assignment { partitions, group_metadata: Arc::new(group_metadata) })
             }
             Some(Rebalance::Revoked) => {
                 self.unreleased.store(true, Ordering::Release);
@@ -191,27 +193,27 @@ impl Group {
     pub(super) fn fetch(&self, starts: &BTreeMap<Partition, i64>) -> Result<(), Fault> {
         let list = self.list(starts.iter().map(|(partition, offset)| (*partition, Offset::Offset(*offset))));
         self.consumer.assign(&list).cannot("take partitions")?;
-        // A pause outlasts the assignment that it was made in.
+        // A partition stays paused across assignments, so resume it.
         self.consumer.resume(&list).cannot("take partitions")
     }
 
-    /// Keeps up the membership while nothing is fetched.
+    /// Polls to stay in the group while nothing is fetched, and returns whether the partitions were revoked.
     pub(super) fn is_revoked(&self) -> Result<bool, Fault> {
         match self.poll()? {
-            Polled::Assigned(_) => Err(Fault::Passing("got partitions before giving up the last ones".into())),
+            Polled::Assigned(_) => Err(Fault::Transient("got partitions before giving up the last ones".into())),
             polled => Ok(matches!(polled, Polled::Interrupted(Interruption::Revoked))),
         }
     }
 
-    /// Asks Kafka, and blocks. Nothing must be fetched meanwhile.
+    /// Fetches the topic ids of `sources`. It blocks, and no partition may be fetched meanwhile.
     pub(super) fn topic_ids(&self, sources: &BTreeSet<Source>) -> Result<BTreeMap<Source, String>, Fault> {
         for source in sources {
             let ask = || self.consumer.fetch_metadata(Some(self.topic(*source)), topics::TIMEOUT);
-            topics::insist(ask).cannot("reach Kafka")?;
+            topics::retry_on_timeout(ask).cannot("reach Kafka")?;
         }
         let mut ids = BTreeMap::new();
         for _ in 0..ID_POLLS {
-            // A rebalance is kept by the listener.
+            // The listener queues any rebalance that this polls.
             while self.consumer.poll(ID_POLL).is_some() {}
             ids.extend(sources.iter().filter_map(|source| Some((*source, self.topic_id(*source)?))));
             if ids.len() == sources.len() {
@@ -229,7 +231,7 @@ impl Group {
         self.consumer.context().topic_id_changes()
     }
 
-    /// Hands revoked partitions over.
+    /// Unassigns revoked partitions, which lets the rebalance continue.
     pub(super) fn release(&self) -> Result<(), Fault> {
         match self.unreleased.swap(false, Ordering::AcqRel) {
             true => self.consumer.unassign().cannot("give up partitions"),
@@ -242,12 +244,13 @@ impl Group {
         if paused { self.consumer.pause(&list) } else { self.consumer.resume(&list) }.cannot("pause or resume")
     }
 
-    /// Reading goes on at `offset`, and nothing comes of what was fetched before.
+    /// Continues reading at `offset`, and discards prefetched records.
     pub(super) fn seek(&self, (source, index): Partition, offset: i64) -> Result<(), Fault> {
         self.consumer.seek(self.topic(source), index, Offset::Offset(offset), topics::TIMEOUT).cannot("seek")
     }
 
-    /// The group's offsets with their notes. It blocks, and fails while a transaction may still change them.
+    /// The group's committed offsets with their metadata. It blocks, and fails while an open transaction may change
+    /// them.
     pub(super) fn committed(&self, partitions: &[Partition]) -> KafkaResult<Vec<(Partition, i64, String)>> {
         if partitions.is_empty() {
             return Ok(Vec::new());
@@ -263,7 +266,7 @@ impl Group {
         Ok(found)
     }
 
-    /// How far polling has come, past the markers of transactions too.
+    /// The consumer's positions, which also advance past transaction markers.
     pub(super) fn positions(&self) -> Vec<(Partition, i64)> {
         let list = self.consumer.position().unwrap_or_default();
         let all = list.elements().into_iter();
@@ -299,7 +302,7 @@ impl Group {
 impl Drop for Group {
     fn drop(&mut self) {
         self.consumer.context().listener().leaving.store(true, Ordering::Release);
-        // The client would wait for ever for the answer to a rebalance that it has announced.
+        // The client would wait for ever for an announced rebalance to be acknowledged.
         if !self.consumer.context().listener().rebalances.lock().is_empty() || *self.unreleased.get_mut() {
             _ = self.consumer.unassign();
         }

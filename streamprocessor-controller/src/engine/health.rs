@@ -1,4 +1,4 @@
-//! What keeps the engine from working, for `/readyz` and the log, and what else its owner should know.
+//! The engine's readiness, for `/readyz` and the log, and its report for the controller.
 
 use jiff::Timestamp;
 use shared::process::Program;
@@ -6,7 +6,7 @@ use shared::process::Program;
 use super::reporter::Reporter;
 
 #[derive(Clone, Copy)]
-pub(super) enum Part {
+pub(super) enum Component {
     Kafka,
     Function,
     /// Joining the group, or restoring.
@@ -27,24 +27,24 @@ impl Health {
     pub(super) fn new(program: Program) -> Self {
         let mut health = Self { program, causes: Default::default(), reporter: Reporter::default() };
         health.publish();
-        health.set(Part::Tasks, Some("has not joined its consumer group yet".into()));
+        health.set(Component::Tasks, Some("has not joined its consumer group yet".into()));
         health
     }
 
-    /// Serves the report as it is now.
+    /// Updates the report that `/report` serves.
     pub(super) fn publish(&mut self) {
-        if let Some(Ok(json)) = self.reporter.news(Timestamp::now()).map(serde_json::to_string) {
+        if let Some(Ok(json)) = self.reporter.changed_report(Timestamp::now()).map(serde_json::to_string) {
             self.program.set_report(json);
         }
     }
 
-    pub(super) fn set(&mut self, part: Part, cause: Option<String>) {
+    pub(super) fn set(&mut self, part: Component, cause: Option<String>) {
         let (name, known) = (NAMES[part as usize], &mut self.causes[part as usize]);
         if *known == cause {
             return;
         }
         match (&cause, part) {
-            (Some(cause), Part::Tasks) => tracing::info!("{cause}"),
+            (Some(cause), Component::Tasks) => tracing::info!("{cause}"),
             (Some(cause), _) => tracing::warn!("{cause}"),
             (None, _) => tracing::info!(part = name, "in order"),
         }

@@ -1,4 +1,4 @@
-//! Finds where reading goes on in each partition, and what Kafka has lost of it meanwhile. It blocks.
+//! Finds where to resume each partition, and which of its records Kafka has lost meanwhile. It blocks.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,14 +8,14 @@ use std::{
 use kafka::rdkafka::Offset;
 
 use super::{
-    fault::{Fault, OrPassing},
+    fault::{Fault, OrTransient},
     group::{Group, Partition},
     machine::Source,
     position::{Log, Loss, Position, WHOLE_LOG},
-    probe::{Found, Probe},
+    probe::{Probe, ProbeResult},
     report::UnreadableBatch,
     session::Clients,
-    topics::Inspector,
+    topics::MetadataClient,
 };
 
 #[derive(Default)]
@@ -24,31 +24,32 @@ pub(super) struct Located {
     pub(super) losses: Vec<(Partition, Loss)>,
     /// The offsets that can be read.
     pub(super) readable: BTreeMap<Partition, Range<i64>>,
-    /// Where to fetch from. It is below the position if the log may have been cut and written again. A partition
-    /// that is held has none.
+    /// The offsets to fetch from. One is below its position if the log may have been truncated and rewritten. A
+    /// partition that is blocked by an unreadable batch has none.
     pub(super) starts: BTreeMap<Partition, i64>,
-    /// Those that hold their partitions.
+    /// The batches that block their partitions.
     pub(super) unreadable: Vec<UnreadableBatch>,
     /// Whether an input partition is left out, as it has no leader.
     pub(super) is_partial: bool,
 }
 
-/// `known` has every partition of the assignment. With `damaged`, a batch at one of them could not be read.
+/// Validates the `known` positions, one for each assigned partition, against the logs. `damaged` means that a batch at
+/// one of them could not be read.
 pub(super) async fn locate(
-    Clients { group, inspector, .. }: &Clients,
+    Clients { group, metadata_client, .. }: &Clients,
     app_id: &str,
     mut known: BTreeMap<Partition, Option<Position>>,
     damaged: bool,
 ) -> Result<Located, Fault> {
     let (mut located, sources) = (Located::default(), BTreeSet::from_iter(known.keys().map(|(source, _)| *source)));
     for source in sources.iter().filter(|source| **source != Source::Repartition) {
-        for index in inspector.leaderless(group.topic(*source))? {
+        for index in metadata_client.leaderless(group.topic(*source))? {
             located.is_partial |= known.remove(&(*source, index)).is_some();
         }
     }
     let ids = group.topic_ids(&sources)?;
     let ask = |wanted: Vec<(Partition, Offset)>| {
-        let found = inspector.offsets(group.list(wanted.iter().copied()))?;
+        let found = metadata_client.offsets(group.list(wanted.iter().copied()))?;
         let of = |(partition, _): &(Partition, _)| Some((*partition, *found.get(&name(group, *partition))?));
         Ok::<_, Fault>(BTreeMap::from_iter(wanted.iter().filter_map(of)))
     };
@@ -62,7 +63,7 @@ pub(super) async fn locate(
         let first = || Position { unchecked_end: if is_upgrade { WHOLE_LOG } else { 0 }, ..Position::at(*start) };
         let mut position = position.unwrap_or_else(first);
         let is_skipping = position.skip_to.is_some();
-        located.losses.extend(position.fit(&log).into_iter().map(|loss| (partition, loss)));
+        located.losses.extend(position.clamp_to(&log).into_iter().map(|loss| (partition, loss)));
         if is_skipping {
             log.offsets.start = position.offset;
         }
@@ -72,33 +73,35 @@ pub(super) async fn locate(
 
     let times = located.positions.iter();
     let times = times.filter_map(|(partition, it)| Some((*partition, Offset::Offset(it.unread_time()? as i64))));
-    let (unread, mut probe) = (ask(times.collect())?, Probe::new(&inspector.connection, app_id));
+    let (unread, mut probe) = (ask(times.collect())?, Probe::new(&metadata_client.connection, app_id));
     for (&partition @ (source, index), position) in &mut located.positions {
         let (topic, readable) = (group.topic(source), located.readable.entry(partition).or_default());
         let (end, newer) = (readable.end, unread.get(&partition).map(|first| position.since.max(*first)));
         let mut start = position.offset;
-        match compare(&mut probe, inspector, (source, topic, index), position, readable).await? {
-            Last::Replaced(offset) => {
+        match compare(&mut probe, metadata_client, (source, topic, index), position, readable).await? {
+            LastRecord::Replaced(offset) => {
                 let earlier = newer.filter(|newer| *newer < offset).map(|newer| probe.read(topic, index, newer));
                 let met = match earlier.transpose()? {
-                    Some(Found::Record(record, time)) if record.offset < offset => position.meet(record.offset, time),
+                    Some(ProbeResult::Record(record, time)) if record.offset < offset => {
+                        position.detect_truncation(record.offset, time)
+                    }
                     _ => None,
                 };
-                let loss = met.unwrap_or_else(|| position.cut(offset));
+                let loss = met.unwrap_or_else(|| position.truncate(offset));
                 (start, readable.end) = (position.offset, loss.1.start);
                 located.losses.push((partition, loss));
             }
-            // The damage may be among what would be looked at again.
+            // Do not rewind: the unreadable batch may be among the records that would be read again.
             _ if damaged || source == Source::Repartition => {}
             // Only markers and aborted records came after it.
-            Last::Same(offset) => start = start.min(position.since.max(offset + 1)),
-            Last::Unknown => start = newer.map_or(start, |newer| start.min(newer)),
+            LastRecord::Same(offset) => start = start.min(position.since.max(offset + 1)),
+            LastRecord::Unknown => start = newer.map_or(start, |newer| start.min(newer)),
         }
 
         if position.held.take().is_some() || damaged {
-            // In the repartition topic, reading jumps over events that were passed over.
-            for offset in BTreeSet::from([position.offset, position.front()]).into_iter().filter(|it| *it < end) {
-                if let Found::Unreadable(defect) = probe.read(topic, index, offset)? {
+            // Check both offsets: in the repartition topic, reading jumps over deferred events.
+            for offset in BTreeSet::from([position.offset, position.read_offset()]).into_iter().filter(|it| *it < end) {
+                if let ProbeResult::Unreadable(defect) = probe.read(topic, index, offset)? {
                     let offsets = offset..probe.first_readable(topic, index, offset..end)?;
                     let (topic, group) = (topic.to_owned(), app_id.to_owned());
                     located.unreadable.push(UnreadableBatch { topic, partition: index, offsets, defect, group });
@@ -113,9 +116,9 @@ pub(super) async fn locate(
 }
 
 /// What has become of the last record that was read, with its offset.
-enum Last {
+enum LastRecord {
     Same(i64),
-    /// The log was cut at this offset or before, and has grown again.
+    /// The log was truncated at or before this offset, and has grown again.
     Replaced(i64),
     /// Retention or compaction may have removed it.
     Unknown,
@@ -123,20 +126,22 @@ enum Last {
 
 async fn compare(
     probe: &mut Probe<'_>,
-    inspector: &Inspector,
+    metadata_client: &MetadataClient,
     (source, topic, index): (Source, &str, i32),
     position: &Position,
     log: &Range<i64>,
-) -> Result<Last, Fault> {
-    let Some(last) = position.last.filter(|last| log.contains(&last.offset)) else { return Ok(Last::Unknown) };
+) -> Result<LastRecord, Fault> {
+    let Some(last) = position.last.filter(|last| log.contains(&last.offset)) else { return Ok(LastRecord::Unknown) };
     let is_replaced = match probe.read(topic, index, last.offset)? {
-        Found::Record(record, _) if record == last => return Ok(Last::Same(last.offset)),
-        Found::Record(record, _) if record.offset == last.offset => true,
-        // Unless it is compacted away, a marker or an aborted record has its offset.
-        Found::Record(..) | Found::End => source == Source::Repartition || inspector.is_uncompacted(topic).await?,
-        Found::OutOfRange | Found::Unreadable(_) => false,
+        ProbeResult::Record(record, _) if record == last => return Ok(LastRecord::Same(last.offset)),
+        ProbeResult::Record(record, _) if record.offset == last.offset => true,
+        // Unless compaction removed the record, a marker or an aborted record now has its offset.
+        ProbeResult::Record(..) | ProbeResult::End => {
+            source == Source::Repartition || metadata_client.is_uncompacted(topic).await?
+        }
+        ProbeResult::OutOfRange | ProbeResult::Unreadable(_) => false,
     };
-    Ok(if is_replaced { Last::Replaced(last.offset) } else { Last::Unknown })
+    Ok(if is_replaced { LastRecord::Replaced(last.offset) } else { LastRecord::Unknown })
 }
 
 fn name(group: &Group, (source, index): Partition) -> (String, i32) {

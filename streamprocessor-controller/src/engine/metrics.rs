@@ -10,7 +10,7 @@ use prometheus::{
 };
 use shared::api::gap::{Cause, Gap};
 
-use super::machine::Tally;
+use super::machine::BatchStats;
 
 fn counter(name: &str, help: &str) -> IntCounter {
     register_int_counter!(name, help).expect("a valid counter")
@@ -70,7 +70,7 @@ pub(super) static WAITING_BYTES: LazyLock<IntGauge> =
 pub(super) static STALLED_KEYS: LazyLock<IntGauge> =
     LazyLock::new(|| gauge("weir_stream_stalled_keys", "Keys whose call has failed or is taking long."));
 
-/// Shows the counters of rare events from the start, or Prometheus would miss their first rise.
+/// Registers the counters of rare events at startup, or Prometheus would miss their first increase.
 pub(super) fn register() {
     for counter in [&FORWARDED, &RETRIES, &RESETS, &RESTORED, &DUPLICATES, &UNBOUND] {
         LazyLock::force(counter);
@@ -80,15 +80,15 @@ pub(super) fn register() {
     }
 }
 
-/// Counts what a commit has made final.
-pub(super) fn count(tally: &Tally, gaps: &[Gap]) {
-    PROCESSED.inc_by(tally.processed);
-    FORWARDED.inc_by(tally.forwarded);
-    DUPLICATES.inc_by(tally.duplicates);
-    UNBOUND.inc_by(tally.unbound.0);
-    for (reason, (events, example)) in &tally.discarded {
+/// Adds a committed batch to the metrics.
+pub(super) fn count(stats: &BatchStats, gaps: &[Gap]) {
+    PROCESSED.inc_by(stats.processed);
+    FORWARDED.inc_by(stats.forwarded);
+    DUPLICATES.inc_by(stats.duplicates);
+    UNBOUND.inc_by(stats.unbound.0);
+    for (reason, (events, example)) in &stats.discarded {
         let (reason, counter) = (reason.name(), DISCARDED.with_label_values(&[reason.name(), "dead_lettered"]));
-        // Whenever the count has doubled, so that a flood of bad events does not become one of lines.
+        // Log only when the count has doubled, so that a flood of bad events does not flood the log.
         if (counter.get() + events).checked_ilog2() > counter.get().checked_ilog2() {
             tracing::warn!(reason, total = counter.get() + events, "dead-lettered events: {example}");
         }
@@ -101,7 +101,7 @@ pub(super) fn count(tally: &Tally, gaps: &[Gap]) {
     }
 }
 
-/// For a replica that has no partitions.
+/// Resets the gauges of a replica that has no partitions.
 pub(super) fn clear_gauges() {
     [&TASKS, &LAG, &WAITING_EVENTS, &WAITING_BYTES, &STALLED_KEYS, &REMEMBERED]
         .into_iter()

@@ -1,30 +1,31 @@
 //! The engine: joins events by key, calls the function, and commits what it returns, exactly once.
 //!
-//! `machine` decides and does no network I/O. `session` feeds it from `group`, takes its calls to `function` and its
-//! batches to `commit`. Whatever goes wrong with Kafka ends the session, and the next one starts from the changelog.
+//! `machine` decides and does no network I/O. `process_loop` feeds it records from `group`, and sends its calls to
+//! `function` and its batches to `commit`. Any Kafka failure ends the `session`, and the next one restores from the
+//! changelog.
 
 mod commit;
 mod fault;
 mod function;
 mod group;
 mod health;
-mod intake;
+mod input_reader;
 mod locate;
 mod machine;
+mod maintenance;
 mod metrics;
 mod pipeline;
 mod position;
 mod probe;
+mod process_loop;
 pub mod report;
 mod reporter;
 mod restore;
 mod retry;
 mod session;
 mod settings;
-mod shift;
 mod store;
 mod topics;
-mod upkeep;
 
 use anyhow::{Context, anyhow};
 use shared::process::{Program, Standalone};
@@ -33,10 +34,10 @@ pub use self::settings::Flags;
 use self::{
     fault::Fault,
     function::Function,
-    health::{Health, Part},
+    health::{Component, Health},
     session::Engine,
     settings::Settings,
-    store::{Scratch, Store},
+    store::{ScratchDb, Store},
 };
 use crate::wiring;
 
@@ -58,10 +59,11 @@ pub async fn start(program: Program, flags: Flags) -> anyhow::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let directory = settings.store_dir.display();
         let scratch =
-            Scratch::create(&settings.store_dir).with_context(|| format!("cannot make a store in {directory}"))?;
+            ScratchDb::create(&settings.store_dir).with_context(|| format!("cannot make a store in {directory}"))?;
         let function = Function::new(&settings.socket, settings.call_timeout);
         let store = Store::new(&scratch);
-        let engine = Engine { settings: &settings, function: &function, store, is_ahead: false, health, shutdown };
+        let engine =
+            Engine { settings: &settings, function: &function, store, has_uncommitted: false, health, shutdown };
         let result = runtime.block_on(run(engine));
         runtime.shutdown_background();
         scratch.abandon();
@@ -80,8 +82,8 @@ async fn run(mut engine: Engine<'_>) -> anyhow::Result<()> {
         match engine.session().await {
             Ok(()) => {}
             Err(Fault::Fatal(error)) => return Err(error),
-            Err(Fault::Passing(cause)) => engine.start_over(Part::Kafka, cause).await?,
-            Err(Fault::Denied(cause)) => engine.start_over(Part::Rights, cause).await?,
+            Err(Fault::Transient(cause)) => engine.reset(Component::Kafka, cause).await?,
+            Err(Fault::Denied(cause)) => engine.reset(Component::Rights, cause).await?,
         }
     }
     Ok(())

@@ -1,7 +1,7 @@
-//! Several calls in one write, with their answers in order. It spares both sides most of their system calls.
+//! HTTP pipelining: several calls in one write, answered in order. It saves both sides most of their system calls.
 //!
-//! hyper's client cannot pipeline. This is for the usual case only: what gets no plain answer here is called again
-//! by itself, through hyper, which tells whose fault it was.
+//! hyper's client cannot pipeline. This client handles only the common case: a call without a plain response is retried
+//! alone through hyper, which shows whether that call was the cause.
 
 use std::{
     io::{self, ErrorKind, Write},
@@ -23,13 +23,13 @@ use tokio::{
 
 use super::function::{BUNDLE_TYPE, Body, MAX_ANSWER_BYTES, SMALL_ANSWER_BYTES};
 
-/// As hyper takes.
+/// The same limit as hyper's.
 const MAX_HEADERS: usize = 100;
 const READ_BYTES: usize = 32 << 10;
-/// Of a head, and of the lines between chunks.
+/// The size limit of a response head, and of the lines between chunks.
 const MAX_FRAMING_BYTES: usize = 16 << 10;
 
-pub(super) struct Answer {
+pub(super) struct Response {
     pub(super) status: StatusCode,
     /// It is a CloudEvent in binary mode.
     pub(super) is_event: bool,
@@ -39,18 +39,19 @@ pub(super) struct Answer {
 pub(super) struct Pipeline(pub(super) UnixStream);
 
 impl Pipeline {
-    /// Whether the function has neither closed it nor sent anything unasked.
-    pub(super) fn is_quiet(&self) -> bool {
+    /// Whether the function has neither closed the connection nor sent unsolicited bytes.
+    pub(super) fn is_idle(&self) -> bool {
         self.0.try_read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 
-    /// Hands `on_answer` one for each bundle, unless it fails before. It tells whether it may be used again.
+    /// Sends `bundles`, and passes each response to `on_answer` until one fails. Returns whether the connection can be
+    /// reused.
     pub(super) async fn exchange(
         &mut self,
         bundles: impl ExactSizeIterator<Item = Vec<u8>>,
-        patience: Duration,
-        room: &Arc<Semaphore>,
-        mut on_answer: impl FnMut(Answer),
+        timeout: Duration,
+        budget: &Arc<Semaphore>,
+        mut on_answer: impl FnMut(Response),
     ) -> io::Result<bool> {
         let (count, mut requests) = (bundles.len(), Vec::with_capacity(bundles.len() * 512));
         for bundle in bundles {
@@ -63,14 +64,14 @@ impl Pipeline {
         }
         let (socket, mut writer) = self.0.split();
         let read = async {
-            let mut reader = Reader { socket, room, buffer: BytesMut::new(), deadline: Instant::now() };
+            let mut reader = Reader { socket, budget, buffer: BytesMut::new(), deadline: Instant::now() };
             for _ in 0..count {
-                reader.deadline = Instant::now() + patience;
+                reader.deadline = Instant::now() + timeout;
                 on_answer(reader.answer().await?);
             }
             Ok(reader.buffer.is_empty())
         };
-        // Both at once, as the function may wait for its first answers to be read.
+        // Write and read concurrently, as the function may block until its first responses are read.
         match select(pin!(writer.write_all(&requests)), pin!(read)).await {
             Either::Left((written, read)) => Ok(read.await? && written.is_ok()),
             Either::Right((read, _)) => read.map(|_| false),
@@ -78,12 +79,12 @@ impl Pipeline {
     }
 }
 
-/// With the bytes that it took.
+/// A parse result, with the number of bytes consumed.
 type Parsed<T> = io::Result<httparse::Status<(usize, T)>>;
 
 struct Reader<'a> {
     socket: ReadHalf<'a>,
-    room: &'a Arc<Semaphore>,
+    budget: &'a Arc<Semaphore>,
     buffer: BytesMut,
     deadline: Instant,
 }
@@ -91,38 +92,48 @@ struct Reader<'a> {
 struct Head {
     status: StatusCode,
     is_event: bool,
-    /// Without one, the body comes in chunks.
+    /// The content length, or `None` for a chunked body.
     length: Option<u64>,
 }
 
 impl Reader<'_> {
-    async fn answer(&mut self) -> io::Result<Answer> {
+    async fn answer(&mut self) -> io::Result<Response> {
         let Head { status, is_event, length } = self.parse(head).await?;
-        let mut room = None;
+        let mut reservation = None;
         if let Some(length) = length {
-            self.claim(&mut room, length)?;
-            return Ok(Answer { status, is_event, body: Body { bytes: self.take(length, 0).await?, _room: room } });
+            self.reserve(&mut reservation, length)?;
+            return Ok(Response {
+                status,
+                is_event,
+                body: Body { bytes: self.take(length, 0).await?, _reservation: reservation },
+            });
         }
         let mut body = BytesMut::new();
         loop {
-            let length = self.parse(|bytes| httparse::parse_chunk_size(bytes).map_err(|_| unusual("a bad chunk")));
+            let length = self.parse(|bytes| httparse::parse_chunk_size(bytes).map_err(|_| unsupported("a bad chunk")));
             let length = length.await?;
-            self.claim(&mut room, length.saturating_add(body.len() as u64))?;
+            self.reserve(&mut reservation, length.saturating_add(body.len() as u64))?;
             body.extend_from_slice(&self.take(length, body.len()).await?);
             if *self.take(2, 0).await? != *b"\r\n" {
-                return Err(unusual("a bad chunk, or trailers"));
+                return Err(unsupported("a bad chunk, or trailers"));
             }
             if length == 0 {
-                return Ok(Answer { status, is_event, body: Body { bytes: body.freeze(), _room: room } });
+                return Ok(Response {
+                    status,
+                    is_event,
+                    body: Body { bytes: body.freeze(), _reservation: reservation },
+                });
             }
         }
     }
 
-    /// Makes `held` enough for a body of `length`. It cannot wait, as the earlier answers keep their room till the last.
-    fn claim(&self, held: &mut Option<OwnedSemaphorePermit>, length: u64) -> io::Result<()> {
+    /// Grows `held` to cover a body of `length`. It must not wait, as earlier responses keep their reservations until
+    /// the last arrives.
+    fn reserve(&self, held: &mut Option<OwnedSemaphorePermit>, length: u64) -> io::Result<()> {
         if (SMALL_ANSWER_BYTES as u64 + 1..=MAX_ANSWER_BYTES as u64).contains(&length) {
             *held = None;
-            *held = Some(self.room.clone().try_acquire_many_owned(length as u32).map_err(|_| unusual("no room"))?);
+            *held =
+                Some(self.budget.clone().try_acquire_many_owned(length as u32).map_err(|_| unsupported("no room"))?);
         }
         Ok(())
     }
@@ -134,16 +145,16 @@ impl Reader<'_> {
                     self.buffer.advance(used);
                     return Ok(parsed);
                 }
-                _ if self.buffer.len() > MAX_FRAMING_BYTES => return Err(unusual("a very long head")),
+                _ if self.buffer.len() > MAX_FRAMING_BYTES => return Err(unsupported("a very long head")),
                 _ => self.fill().await?,
             }
         }
     }
 
-    /// The next `length` bytes of a body that has `before` already.
+    /// Reads the next `length` bytes of a body, of which `before` bytes are already read.
     async fn take(&mut self, length: u64, before: usize) -> io::Result<Bytes> {
         let length = usize::try_from(length).ok().filter(|length| *length <= MAX_ANSWER_BYTES - before);
-        let length = length.ok_or_else(|| unusual("too large a body"))?;
+        let length = length.ok_or_else(|| unsupported("too large a body"))?;
         while self.buffer.len() < length {
             self.fill().await?;
         }
@@ -170,16 +181,16 @@ fn head(bytes: &[u8]) -> Parsed<Head> {
     let (mut lengths, mut codings) = (all("content-length"), all("transfer-encoding"));
     let number = |digits| str::from_utf8(digits).ok()?.parse().ok();
     let length = match (status.as_u16(), [lengths.next(), codings.next(), lengths.chain(codings).next()]) {
-        (..200, _) => return Err(unusual("an interim status")),
+        (..200, _) => return Err(unsupported("an interim status")),
         (204 | 304, _) => Some(0),
-        (_, [Some(digits), None, None]) => Some(number(digits).ok_or_else(|| unusual("a bad length"))?),
+        (_, [Some(digits), None, None]) => Some(number(digits).ok_or_else(|| unsupported("a bad length"))?),
         (_, [None, Some(coding), None]) if coding.eq_ignore_ascii_case(b"chunked") => None,
-        _ => return Err(unusual("no one length")),
+        _ => return Err(unsupported("no one length")),
     };
     Ok(Complete((used, Head { status, is_event: all("ce-id").next().is_some(), length })))
 }
 
-fn unusual(what: &str) -> io::Error {
+fn unsupported(what: &str) -> io::Error {
     io::Error::other(format!("an answer has {what}"))
 }
 
@@ -200,9 +211,9 @@ mod tests {
             theirs.shutdown().await.unwrap();
         };
         let (bundles, mut pipeline) = (vec![b"{}".to_vec(); 3].into_iter(), Pipeline(ours));
-        let note = |it: Answer| got.push((it.status.as_u16(), it.is_event, it.body.bytes));
-        let room = Arc::new(Semaphore::new(1 << 20));
-        let (result, ()) = tokio::join!(pipeline.exchange(bundles, Duration::from_secs(600), &room, note), answer);
+        let collect = |it: Response| got.push((it.status.as_u16(), it.is_event, it.body.bytes));
+        let budget = Arc::new(Semaphore::new(1 << 20));
+        let (result, ()) = tokio::join!(pipeline.exchange(bundles, Duration::from_secs(600), &budget, collect), answer);
         (got, result)
     }
 

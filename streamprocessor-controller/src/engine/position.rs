@@ -1,7 +1,7 @@
-//! How far a partition has been read, and what tells whether its log is still the one that was read.
+//! A partition's read position, with what is needed to detect that its log was truncated or recreated.
 //!
-//! A commit has it twice: beside the group's offset, where the next owner finds it at once, and in the changelog,
-//! where it does not expire.
+//! Each commit writes it twice: as the metadata of the group's offset, where the next owner finds it at once, and to
+//! the changelog, where it does not expire.
 
 use std::ops::Range;
 
@@ -13,13 +13,13 @@ use super::{
     report::Defect,
 };
 
-/// As [`Position::unchecked_end`], all that the log has when it is next looked at.
+/// The value of [`Position::unchecked_end`] that stands for the log's end offset when that is next fetched.
 pub(super) const WHOLE_LOG: i64 = i64::MAX;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Position {
-    /// Every record below is taken, and none from here on.
+    /// The offset of the next record to consume.
     pub(super) offset: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) topic_id: Option<String>,
@@ -32,19 +32,19 @@ pub(super) struct Position {
     /// Records below this offset are not checked for duplicates. The user has asked for them to be read again, or
     /// they may be outputs of the first release, which did not mark them.
     pub(super) unchecked_end: i64,
-    /// The partition waits at a batch that cannot be read.
+    /// The defect of the unreadable batch that blocks the partition, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) held: Option<Defect>,
-    /// Where the user has set the offset of a partition that is held.
+    /// The offset that the user has set to skip that batch.
     #[serde(skip)]
     pub(super) skip_to: Option<i64>,
     pub(super) tasks: Task,
-    /// The last one, so that it is reported even if whoever found it ends at once.
+    /// The last gap, stored so that it is reported even if the replica that found it exits at once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) gap: Option<Gap>,
 }
 
-/// Tells a record from another that has come to have its offset.
+/// A record's offset and hash, to detect that another record has replaced it at that offset.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Fingerprint {
     pub(super) offset: i64,
@@ -73,18 +73,19 @@ impl Position {
         serde_json::to_string(self).unwrap_or_default()
     }
 
-    /// The one that was committed with `offset`. There is none if that was set by hand, or by an older engine.
+    /// Parses the position that was committed with `offset`. There is none if the offset was set by hand, or by an
+    /// older engine.
     pub(super) fn of_commit(offset: i64, metadata: &str) -> Option<Self> {
         Self::parse(metadata.as_bytes()).filter(|it| it.offset == offset)
     }
 
-    /// Decides between the group's offset with its metadata, and what the changelog has. Unless it `may_replay`, an
-    /// offset that has gone backwards does not count.
+    /// Chooses between the group's committed offset and the changelog's position. An offset that has gone backwards is
+    /// ignored unless `may_replay`.
     pub(super) fn choose(committed: Option<(i64, &str)>, logged: Option<Self>, may_replay: bool) -> Option<Self> {
         let Some((offset, metadata)) = committed else { return logged };
         Some(match (Self::of_commit(offset, metadata), logged) {
             (Some(noted), Some(logged))
-                if logged.offset > offset || logged.is_of_another(noted.topic_id.as_deref()) =>
+                if logged.offset > offset || logged.is_for_other_topic(noted.topic_id.as_deref()) =>
             {
                 logged
             }
@@ -101,10 +102,10 @@ impl Position {
         })
     }
 
-    /// Moves it into `log`, never back over a record that it has taken.
-    pub(super) fn fit(&mut self, log: &Log) -> Vec<Loss> {
+    /// Moves the position into `log`, never back over a consumed record, and returns what was lost.
+    pub(super) fn clamp_to(&mut self, log: &Log) -> Vec<Loss> {
         let (Range { start, end }, mut losses) = (log.offsets.clone(), Vec::new());
-        if self.is_of_another(log.topic_id.as_deref()) {
+        if self.is_for_other_topic(log.topic_id.as_deref()) {
             losses.push((Cause::Recreated, self.offset..self.offset));
             *self = Self::at(0);
         }
@@ -115,14 +116,14 @@ impl Position {
         }
         if self.offset < start {
             losses.push(self.skip(Cause::Deleted, start));
-        } else if self.front() > end {
-            losses.push(self.cut(end));
+        } else if self.read_offset() > end {
+            losses.push(self.truncate(end));
         }
         (self.since, self.unchecked_end) = (self.since.max(start), self.unchecked_end.min(end));
         losses
     }
 
-    pub(super) fn is_of_another(&self, topic_id: Option<&str>) -> bool {
+    pub(super) fn is_for_other_topic(&self, topic_id: Option<&str>) -> bool {
         self.topic_id.as_deref().zip(topic_id).is_some_and(|(known, present)| known != present)
     }
 
@@ -132,13 +133,13 @@ impl Position {
     }
 
     /// The offset that reading has reached.
-    pub(super) fn front(&self) -> i64 {
+    pub(super) fn read_offset(&self) -> i64 {
         self.last.map_or(self.offset, |last| self.offset.max(last.offset + 1))
     }
 
-    /// What was read from `end` on is no longer in the log.
-    pub(super) fn cut(&mut self, end: i64) -> Loss {
-        let lost = end..self.front();
+    /// Records that the log was truncated at `end`, and returns the lost range.
+    pub(super) fn truncate(&mut self, end: i64) -> Loss {
+        let lost = end..self.read_offset();
         self.last.take_if(|last| last.offset >= end);
         for offset in [&mut self.offset, &mut self.since, &mut self.unchecked_end] {
             *offset = end.min(*offset);
@@ -146,20 +147,20 @@ impl Position {
         (Cause::Truncated, lost)
     }
 
-    /// A record below [`Self::offset`] with at least this time cannot have been read: the log was cut, and has
-    /// grown again.
+    /// The earliest timestamp that no record read so far has reached. A record below [`Self::offset`] with this
+    /// timestamp or a later one shows that the log was truncated and has grown again.
     pub(super) fn unread_time(&self) -> Option<Millis> {
-        (self.newest > 0 && self.since < self.front()).then_some(self.newest + 1)
+        (self.newest > 0 && self.since < self.read_offset()).then_some(self.newest + 1)
     }
 
-    /// Goes back to a record that it has not read, although it is past its offset.
-    pub(super) fn meet(&mut self, offset: i64, time: Millis) -> Option<Loss> {
+    /// Rewinds to `offset` if the record there is below the position but was never read, and returns the lost range.
+    pub(super) fn detect_truncation(&mut self, offset: i64, time: Millis) -> Option<Loss> {
         let is_new = self.unread_time().is_some_and(|it| time >= it) || self.last.is_some_and(|it| offset > it.offset);
-        let is_unread = is_new && (self.since..self.front()).contains(&offset);
-        is_unread.then(|| self.cut(offset))
+        let is_unread = is_new && (self.since..self.read_offset()).contains(&offset);
+        is_unread.then(|| self.truncate(offset))
     }
 
-    pub(super) fn take(&mut self, record: Fingerprint, time: Millis) {
+    pub(super) fn advance(&mut self, record: Fingerprint, time: Millis) {
         (self.offset, self.newest) = (record.offset + 1, self.newest.max(time));
         self.last = self.last.filter(|last| last.offset > record.offset).or(Some(record));
     }
@@ -206,7 +207,7 @@ mod tests {
     fn only_a_commit_without_any_position_leaves_the_log_unchecked() {
         for (metadata, logged, expected) in [("", None, 20), ("", Some(5), 0), (&*read_to(5).text(), None, 0)] {
             let mut position = Position::choose(Some((5, metadata)), logged.map(read_to), false).unwrap();
-            position.fit(&Log { topic_id: None, offsets: 0..20 });
+            position.clamp_to(&Log { topic_id: None, offsets: 0..20 });
             assert_eq!(position.unchecked_end, expected, "{metadata:?}, {logged:?}");
         }
     }
@@ -221,15 +222,18 @@ mod tests {
         ] {
             let mut position =
                 Position::choose(Some((offset, "")), Some(Position { held, ..read_to(5) }), false).unwrap();
-            assert_eq!((position.fit(&Log { topic_id: None, offsets: 0..20 }), position.offset), (losses, expected));
+            assert_eq!(
+                (position.clamp_to(&Log { topic_id: None, offsets: 0..20 }), position.offset),
+                (losses, expected)
+            );
         }
     }
 
     #[test]
     fn a_cut_above_events_that_were_passed_over_is_named() {
         let mut position = read_to(0);
-        [9, 3].into_iter().for_each(|offset| position.take(Fingerprint { offset, hash: 1 }, 50));
-        assert_eq!(position.fit(&Log { topic_id: None, offsets: 0..7 }), [(Cause::Truncated, 7..10)]);
+        [9, 3].into_iter().for_each(|offset| position.advance(Fingerprint { offset, hash: 1 }, 50));
+        assert_eq!(position.clamp_to(&Log { topic_id: None, offsets: 0..7 }), [(Cause::Truncated, 7..10)]);
         assert_eq!((position.offset, position.last), (4, None));
     }
 
@@ -245,24 +249,27 @@ mod tests {
             (Some("new"), 2..3, 2, vec![(Recreated, 10..10), (Deleted, 0..2)]),
         ] {
             let (mut position, log) = (read_to(10), Log { topic_id: id.map(str::to_owned), offsets });
-            assert_eq!((position.fit(&log), position.offset), (losses, expected));
-            assert_eq!(position.fit(&log), []);
+            assert_eq!((position.clamp_to(&log), position.offset), (losses, expected));
+            assert_eq!(position.clamp_to(&log), []);
         }
     }
 
     #[test]
     fn a_log_that_has_grown_again_is_read_from_its_first_new_record() {
         let mut position = read_to(10);
-        assert_eq!([position.meet(7, 50), position.meet(10, 51)], [None, None]);
-        assert_eq!((position.meet(8, 51), position.offset), (Some((Cause::Truncated, 8..10)), 8));
+        assert_eq!([position.detect_truncation(7, 50), position.detect_truncation(10, 51)], [None, None]);
+        assert_eq!((position.detect_truncation(8, 51), position.offset), (Some((Cause::Truncated, 8..10)), 8));
         position.skip(Cause::Corrupt, 12);
-        assert_eq!(position.meet(9, 99), None, "what was skipped is not taken for a cut");
+        assert_eq!(position.detect_truncation(9, 99), None, "what was skipped is not taken for a cut");
     }
 
     #[test]
     fn a_record_where_a_marker_was_is_new_whatever_its_time() {
         let mut position = Position { last: Some(Fingerprint { offset: 8, hash: 1 }), ..read_to(10) };
-        assert_eq!([position.meet(8, 1), position.meet(9, 1)], [None, Some((Cause::Truncated, 9..10))]);
+        assert_eq!(
+            [position.detect_truncation(8, 1), position.detect_truncation(9, 1)],
+            [None, Some((Cause::Truncated, 9..10))]
+        );
     }
 
     #[test]

@@ -19,14 +19,14 @@ use kafka::{
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
-    fault::{Fault, OrPassing},
+    fault::{Fault, OrTransient},
     machine::Millis,
     position::Fingerprint,
     report::Defect,
     topics,
 };
 
-/// For one record.
+/// The timeout for reading one record.
 const TIMEOUT: Duration = Duration::from_secs(20);
 const PROPERTIES: [(&str, &str); 9] = [
     ("isolation.level", "read_committed"),
@@ -43,15 +43,15 @@ const PROPERTIES: [(&str, &str); 9] = [
 
 /// What a reader that starts at some offset gets first.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Found {
-    /// With its timestamp. It has a later offset if there is no committed record at the start.
+pub(super) enum ProbeResult {
+    /// A record and its timestamp. Its offset is later than the requested one if no committed record is there.
     Record(Fingerprint, Millis),
     End,
     OutOfRange,
     Unreadable(Defect),
 }
 
-/// What a consumer's error says about a batch.
+/// The batch defect that a consumer error stands for, if any.
 pub(super) fn defect(code: Code) -> Option<Defect> {
     match code {
         Code::BadCompression => Some(Defect::Compression),
@@ -69,7 +69,7 @@ pub(super) fn fingerprint(record: &BorrowedMessage) -> Fingerprint {
 pub(super) struct Probe<'a> {
     connection: &'a Connection,
     group_id: &'a str,
-    /// It is made for the first read.
+    /// Created on the first read.
     consumer: Option<BoundedDrop<BaseConsumer<Context>>>,
 }
 
@@ -78,7 +78,7 @@ impl<'a> Probe<'a> {
         Self { connection, group_id, consumer: None }
     }
 
-    pub(super) fn read(&mut self, topic: &str, partition: i32, offset: i64) -> Result<Found, Fault> {
+    pub(super) fn read(&mut self, topic: &str, partition: i32, offset: i64) -> Result<ProbeResult, Fault> {
         let consumer = match &mut self.consumer {
             Some(consumer) => consumer,
             none => {
@@ -93,15 +93,15 @@ impl<'a> Probe<'a> {
             let code = match consumer.poll(Duration::from_millis(100)) {
                 Some(Ok(record)) => {
                     let time = record.timestamp().to_millis().and_then(|time| time.try_into().ok());
-                    return Ok(Found::Record(fingerprint(&record), time.unwrap_or_default()));
+                    return Ok(ProbeResult::Record(fingerprint(&record), time.unwrap_or_default()));
                 }
-                Some(Err(KafkaError::PartitionEOF(_))) => return Ok(Found::End),
+                Some(Err(KafkaError::PartitionEOF(_))) => return Ok(ProbeResult::End),
                 Some(Err(error)) => error.rdkafka_error_code(),
                 None => None,
             };
             match (code, code.and_then(defect)) {
-                (_, Some(defect)) => return Ok(Found::Unreadable(defect)),
-                (Some(Code::AutoOffsetReset), _) => return Ok(Found::OutOfRange),
+                (_, Some(defect)) => return Ok(ProbeResult::Unreadable(defect)),
+                (Some(Code::AutoOffsetReset), _) => return Ok(ProbeResult::OutOfRange),
                 (Some(Code::TopicAuthorizationFailed), _) => return Err(Fault::unreadable([topic])),
                 _ => {}
             }
@@ -109,13 +109,14 @@ impl<'a> Probe<'a> {
         Err(consumer.context().trouble().unwrap_or_else(|| "no answer".into())).cannot(&action)
     }
 
-    /// The offset after the unreadable ones at the start of `log`. Steps double, then halve, as a batch can be long.
+    /// The first readable offset after the unreadable start of `log`. It is an exponential search, as a batch can be
+    /// long.
     pub(super) fn first_readable(&mut self, topic: &str, partition: i32, log: Range<i64>) -> Result<i64, Fault> {
         let (mut unreadable, mut readable, mut step) = (log.start, log.end, 1);
         while unreadable + 1 < readable {
             let next = unreadable + step.min((readable - unreadable) / 2);
             match self.read(topic, partition, next)? {
-                Found::Unreadable(_) => (unreadable, step) = (next, step * 2),
+                ProbeResult::Unreadable(_) => (unreadable, step) = (next, step * 2),
                 _ => readable = next,
             }
         }

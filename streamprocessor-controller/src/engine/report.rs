@@ -1,4 +1,4 @@
-//! What an engine has to tell the owner of its StreamProcessor, and the conditions that come of it.
+//! The report that an engine serves to the controller, and the StreamProcessor conditions derived from it.
 //!
 //! It goes into status, so it has no counts, and no part of it changes with every event.
 
@@ -11,17 +11,17 @@ use shared::api::{
     gap::{self, Gap},
 };
 
-/// No key is stuck, and no partition is held. It is a part of Ready.
+/// The condition that no key is stuck and no partition is blocked. It counts toward Ready.
 pub const KEYS_FLOWING: &str = "KeysFlowing";
-/// This and the following are present only while they are False, and are no part of Ready.
+/// This condition and the next two are present only while False, and do not count toward Ready.
 pub const NO_DEAD_LETTERS: &str = "NoDeadLetters";
 pub const ANSWERS_BOUND: &str = "AnswersBound";
 pub const WINDOW_COMPLETE: &str = "WindowComplete";
 
-/// The most members that are named.
+/// The most unbound members that a report names.
 pub(super) const MAX_UNBOUND: usize = 8;
 
-/// Of one replica.
+/// The report of one replica.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Report {
@@ -30,7 +30,7 @@ pub struct Report {
     /// Members of answers that no output or state is bound to.
     pub unbound: BTreeSet<String>,
     pub stuck: Option<StuckKey>,
-    /// That of the first partition which is held.
+    /// The unreadable batch of the first blocked partition.
     pub unreadable: Option<UnreadableBatch>,
     pub shortened: Option<ShortenedWindow>,
 }
@@ -46,7 +46,7 @@ pub struct DeadLetter {
     pub detail: String,
     /// The start of what the function said, if that is the cause.
     pub answer: String,
-    /// Where it is kept.
+    /// The dead-letter topic.
     pub topic: String,
 }
 
@@ -60,7 +60,7 @@ pub struct StuckKey {
     pub answer: String,
 }
 
-/// A batch that holds its partition, or several in a row.
+/// A record batch, or several in a row, that cannot be read and so blocks its partition.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UnreadableBatch {
     pub topic: String,
@@ -98,13 +98,13 @@ impl fmt::Display for UnreadableBatch {
     }
 }
 
-/// Events were forgotten before their window had passed, as there was no room for more.
+/// A deduplication window that lost events early, because the replica reached its limit of remembered events.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ShortenedWindow {
     pub stream: String,
-    /// What is left of it, rounded down.
+    /// The window's remaining length, rounded down.
     pub seconds: u32,
-    /// The bound.
+    /// The limit of remembered events.
     pub events: u32,
 }
 

@@ -4,17 +4,17 @@ use jiff::{SignedDuration, Timestamp, Unit};
 use shared::api::gap::Gap;
 
 use super::{
-    machine::{Millis, Rules, Tally},
+    machine::{BatchStats, Millis, Rules},
     report::{DeadLetter, MAX_UNBOUND, Report, ShortenedWindow, StuckKey, UnreadableBatch},
 };
 
 const MAX_GAPS: usize = 16;
 pub(super) const SHOWN_FOR: SignedDuration = SignedDuration::from_hours(24);
-/// In a flood of dead letters, the report changes no more often.
-const BETWEEN_LETTERS: SignedDuration = SignedDuration::from_mins(10);
-/// A window counts as whole again when it has not been shortened for so long.
+/// The least time between two dead letters in the report, so that a flood of them seldom changes it.
+const DEAD_LETTER_INTERVAL: SignedDuration = SignedDuration::from_mins(10);
+/// How long a window is reported after it was last shortened.
 const SHORTENED_FOR: SignedDuration = SignedDuration::from_hours(1);
-/// What is left of a window is rounded down to one of these seconds.
+/// The values, in seconds, that a window's remaining length is rounded down to.
 const STEPS: [u32; 11] = [0, 1, 10, 30, 60, 300, 900, 3600, 6 * 3600, 12 * 3600, 24 * 3600];
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub(super) struct Reporter {
 }
 
 impl Reporter {
-    pub(super) fn note_gap(&mut self, gap: Gap) {
+    pub(super) fn record_gap(&mut self, gap: Gap) {
         let gaps = &mut self.report.gaps;
         if !gaps.contains(&gap) {
             gaps.push(gap);
@@ -44,17 +44,17 @@ impl Reporter {
         self.report.unreadable = batch;
     }
 
-    pub(super) fn note_commit(&mut self, tally: Tally, rules: &Rules, now: Timestamp) {
+    pub(super) fn on_commit(&mut self, stats: BatchStats, rules: &Rules, now: Timestamp) {
         let report = &mut self.report;
-        let is_due = report.dead_letter.as_ref().is_none_or(|it| now.duration_since(it.time) >= BETWEEN_LETTERS);
-        if let Some(letter) = tally.dead_letter.filter(|_| is_due) {
+        let is_due = report.dead_letter.as_ref().is_none_or(|it| now.duration_since(it.time) >= DEAD_LETTER_INTERVAL);
+        if let Some(letter) = stats.dead_letter.filter(|_| is_due) {
             report.dead_letter = Some(DeadLetter { time: now.round(Unit::Second).unwrap_or(now), ..letter });
         }
-        if let (1.., names) = tally.unbound {
+        if let (1.., names) = stats.unbound {
             self.unbound_at = now;
             report.unbound.extend(names.into_iter().take(MAX_UNBOUND.saturating_sub(report.unbound.len())));
         }
-        if let Some((left, input)) = tally.shortened {
+        if let Some((left, input)) = stats.shortened {
             let seconds = STEPS.into_iter().rfind(|step| Millis::from(*step) * 1000 <= left).unwrap_or_default();
             let shown = report.shortened.as_ref().map_or(u32::MAX, |it| it.seconds);
             if seconds < shown || (seconds > shown && now.duration_since(self.shortened_at) > SHORTENED_FOR / 2) {
@@ -67,8 +67,8 @@ impl Reporter {
         }
     }
 
-    /// Forgets what is old, and returns the report if it has changed.
-    pub(super) fn news(&mut self, now: Timestamp) -> Option<&Report> {
+    /// Drops expired entries, and returns the report if it has changed since the last call.
+    pub(super) fn changed_report(&mut self, now: Timestamp) -> Option<&Report> {
         let report = &mut self.report;
         report.gaps.retain(|gap| now.duration_since(gap.time) < SHOWN_FOR);
         report.dead_letter.take_if(|letter| now.duration_since(letter.time) >= SHOWN_FOR);
@@ -90,16 +90,16 @@ mod tests {
         for second in 0..3600 {
             let text = || second.to_string();
             let (reason, stream, origin, detail, answer, topic) = (text(), text(), text(), text(), text(), text());
-            let tally = Tally {
+            let stats = BatchStats {
                 dead_letter: Some(DeadLetter { time: at(0), reason, stream, origin, detail, answer, topic }),
                 unbound: (1, [text()].into()),
                 shortened: Some((55_000 + second as Millis % 10 * 1000, 0)),
-                ..Tally::default()
+                ..BatchStats::default()
             };
-            reporter.note_commit(tally, &rules, at(second));
-            changes += usize::from(reporter.news(at(second)).is_some());
+            reporter.on_commit(stats, &rules, at(second));
+            changes += usize::from(reporter.changed_report(at(second)).is_some());
         }
         assert_eq!((changes, reporter.report.shortened.as_ref().unwrap().seconds), (MAX_UNBOUND + 5, 30));
-        assert_eq!(reporter.news(at(25 * 3600)), Some(&Report::default()));
+        assert_eq!(reporter.changed_report(at(25 * 3600)), Some(&Report::default()));
     }
 }

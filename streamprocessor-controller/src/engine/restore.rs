@@ -1,8 +1,8 @@
 //! Brings the local store up to what is committed in the changelog, and finds the positions in it.
 //!
-//! The group's offsets can go back to an older commit, so the changelog is asked for every position. The store has
-//! only those of the replica's own partitions: another replica may write a position to our task, and our next commit
-//! takes the copy past that record.
+//! The group's offsets can revert to an older commit, so every position is also read from the changelog. The store
+//! keeps only the positions of the replica's own partitions: another replica may write a position to our task's
+//! changelog, and our next commit moves the store's offset past that record.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,53 +21,53 @@ use kafka::{
 };
 
 use super::{
-    commit::Note,
-    fault::{Fault, OrPassing},
-    group::READING,
+    commit::CommitMetadata,
+    fault::{Fault, OrTransient},
+    group::FETCH_PROPERTIES,
     machine::{self, Layout, POSITION_PREFIX, Task},
     metrics,
     position::Position,
     probe,
     store::Store,
-    topics::{self, Inspector},
+    topics::{self, MetadataClient},
 };
 use crate::wiring::START_OVER;
 
 const RECORDS_PER_STEP: usize = 10_000;
-/// The client gets over a broker that is down by itself, unless it takes longer.
-const STANDSTILL: Duration = Duration::from_secs(60);
+/// How long a restore may make no progress. The client recovers from a shorter broker outage by itself.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct Restore<'a> {
     layout: &'a Layout,
     reader: Option<BaseConsumer<Context>>,
-    /// The replica's own.
+    /// The replica's own tasks.
     tasks: BTreeSet<Task>,
-    /// How far it is to each high watermark that is not reached yet. The reader waits for open transactions to end.
+    /// The offsets left to read up to each task's high watermark. The reader waits for open transactions to end.
     left: BTreeMap<Task, std::ops::Range<i64>>,
     moved: Instant,
-    /// Of the replica's partitions, by task and key.
+    /// The positions of the replica's partitions, by task and changelog key.
     pub(super) positions: BTreeMap<(Task, Vec<u8>), Option<Position>>,
 }
 
 impl<'a> Restore<'a> {
-    /// `notes` has each of the replica's tasks. The offsets that they came with must be stable, so that the last
-    /// owner can commit nothing more. `keys` are those of the wanted positions. A task is read whole if the store
-    /// lacks one of its positions. It blocks.
+    /// Starts a restore, and blocks. `commits` has the commit metadata of each of the replica's tasks. Their offsets
+    /// must be stable, so that the previous owner can commit nothing more. `keys` are the keys of the wanted positions.
+    /// A task's changelog is read from the start if the store lacks one of its positions.
     pub(super) fn begin(
-        inspector: &Inspector,
+        metadata_client: &MetadataClient,
         group_id: &str,
         layout: &'a Layout,
         store: &mut Store,
-        notes: &BTreeMap<Task, Option<Note>>,
+        commits: &BTreeMap<Task, Option<CommitMetadata>>,
         keys: BTreeSet<(Task, Vec<u8>)>,
     ) -> Result<Self, Fault> {
-        let (topic, tasks) = (&*layout.changelog.name, BTreeSet::from_iter(notes.keys().copied()));
+        let (topic, tasks) = (&*layout.changelog.name, BTreeSet::from_iter(commits.keys().copied()));
         store.retain(|task| tasks.contains(&task))?;
         let needed = BTreeSet::from_iter(keys.iter().map(|(task, _)| *task).chain(tasks.iter().copied()));
-        inspector.check_leaders(topic, |task| needed.contains(&task))?;
+        metadata_client.check_leaders(topic, |task| needed.contains(&task))?;
         let (mut left, mut positions) = (BTreeMap::new(), BTreeMap::from_iter(keys.into_iter().map(|key| (key, None))));
-        for ((_, task), end) in inspector.ends(needed.iter().map(|task| (topic, *task)))? {
-            notes.get(&task).copied().flatten().map_or(Ok(()), |note| check(note, end, layout))?;
+        for ((_, task), end) in metadata_client.high_watermarks(needed.iter().map(|task| (topic, *task)))? {
+            commits.get(&task).copied().flatten().map_or(Ok(()), |commit| check(commit, end, layout))?;
             if store.offset(task) > end {
                 store.retain(|other| other != task)?;
             }
@@ -79,8 +79,9 @@ impl<'a> Restore<'a> {
 
         let read = || {
             let own = [("group.id", group_id), ("enable.partition.eof", "true"), ("auto.offset.reset", "earliest")];
-            let connection = &inspector.connection;
-            let reader: BaseConsumer<_> = connection.client(READING.into_iter().chain(own), connection.context())?;
+            let connection = &metadata_client.connection;
+            let reader: BaseConsumer<_> =
+                connection.client(FETCH_PROPERTIES.into_iter().chain(own), connection.context())?;
             let starts = topics::list(left.iter().map(|(task, left)| (topic, *task, Offset::Offset(left.start))));
             reader.assign(&starts).map_err(|error| error.to_string()).map(|()| reader)
         };
@@ -88,7 +89,7 @@ impl<'a> Restore<'a> {
         Ok(Self { layout, reader, tasks, left, moved: Instant::now(), positions })
     }
 
-    /// Blocks for a moment, and tells whether the store is complete.
+    /// Restores some records, blocking briefly, and returns whether the store is complete.
     pub(super) fn step(&mut self, store: &mut Store) -> Result<bool, Fault> {
         let (Some(reader), topic) = (&self.reader, &*self.layout.changelog.name) else { return Ok(true) };
         for _ in 0..RECORDS_PER_STEP {
@@ -129,13 +130,13 @@ impl<'a> Restore<'a> {
             }
         }
         self.left.retain(|_, left| !left.is_empty());
-        match reader.context().trouble().filter(|_| self.moved.elapsed() > STANDSTILL) {
+        match reader.context().trouble().filter(|_| self.moved.elapsed() > STALL_TIMEOUT) {
             Some(cause) => Err(cause).cannot("read the changelog"),
             None => Ok(self.left.is_empty()),
         }
     }
 
-    /// Roughly how far it has to go, for people.
+    /// Roughly how many records are left, for the readiness message.
     pub(super) fn remaining(&self) -> i64 {
         self.left.values().map(|left| left.end - left.start).sum()
     }
@@ -167,9 +168,13 @@ fn load_positions(
     others.iter().try_for_each(|key| store.set(task, key, None))
 }
 
-fn check(note: Note, end: i64, layout: &Layout) -> anyhow::Result<()> {
-    check_tasks(note.tasks, layout)?;
-    ensure!(note.end <= end, "{} has lost state that the group's offsets rely on. {START_OVER}", layout.changelog.name);
+fn check(commit: CommitMetadata, end: i64, layout: &Layout) -> anyhow::Result<()> {
+    check_tasks(commit.tasks, layout)?;
+    ensure!(
+        commit.end <= end,
+        "{} has lost state that the group's offsets rely on. {START_OVER}",
+        layout.changelog.name
+    );
     Ok(())
 }
 
@@ -180,7 +185,8 @@ pub(super) fn check_tasks(before: Task, layout: &Layout) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// For a task whose position is nowhere, as an engine that kept none in the changelog can leave it.
+/// Fails if `task`, which has no position, has state or waiting events. An engine that wrote no positions to the
+/// changelog can leave it so.
 pub(super) fn check_unused(task: Task, store: &Store, layout: &Layout) -> anyhow::Result<()> {
     let problem =
         format!("{} holds state, but the group's offsets have expired or were deleted", layout.changelog.name);

@@ -1,4 +1,4 @@
-//! Tries again the batches that hold their partitions, without disturbing the work on the others.
+//! Retries the unreadable batches that block partitions, without disturbing the other partitions.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,9 +8,9 @@ use tokio::{
 };
 
 use super::{
-    probe::{Found, Probe},
+    probe::{Probe, ProbeResult},
     report::UnreadableBatch,
-    topics::Inspector,
+    topics::MetadataClient,
 };
 
 const INTERVAL: Duration = Duration::from_secs(10);
@@ -22,24 +22,27 @@ pub(super) struct BatchRetry {
 }
 
 impl BatchRetry {
-    /// There is none without a batch.
+    /// Returns `None` if there is no batch to retry.
     pub(super) fn new(batches: Vec<UnreadableBatch>) -> Option<Self> {
         (!batches.is_empty()).then(|| Self { batches: batches.into(), running: None, next: Instant::now() + INTERVAL })
     }
 
-    /// Never waits. It tells whether one of the batches has turned out to be readable, or gone.
-    pub(super) async fn tick(&mut self, inspector: &Arc<Inspector>) -> bool {
+    /// Returns whether one of the batches has become readable or is gone. It never blocks.
+    pub(super) async fn tick(&mut self, metadata_client: &Arc<MetadataClient>) -> bool {
         if let Some(ended) = self.running.take_if(|running| running.is_finished()) {
             self.next = Instant::now() + INTERVAL;
             return ended.await.unwrap_or_default();
         }
         if self.running.is_none() && Instant::now() >= self.next {
-            let (inspector, batches) = (inspector.clone(), self.batches.clone());
+            let (metadata_client, batches) = (metadata_client.clone(), self.batches.clone());
             self.running = Some(spawn_blocking(move || {
                 batches.iter().any(|it| {
-                    let found =
-                        Probe::new(&inspector.connection, &it.group).read(&it.topic, it.partition, it.offsets.start);
-                    found.is_ok_and(|found| !matches!(found, Found::Unreadable(_)))
+                    let found = Probe::new(&metadata_client.connection, &it.group).read(
+                        &it.topic,
+                        it.partition,
+                        it.offsets.start,
+                    );
+                    found.is_ok_and(|found| !matches!(found, ProbeResult::Unreadable(_)))
                 })
             }));
         }

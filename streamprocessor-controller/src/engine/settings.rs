@@ -1,4 +1,4 @@
-//! The engine's flags, and what they come to.
+//! The engine's flags, and the settings derived from them.
 
 use std::{fs, path::PathBuf, time::Duration};
 
@@ -97,7 +97,7 @@ impl Settings {
         });
         let windows = windows.collect();
 
-        // It outlives the container, whose successor can so abort at once the transaction that it left open.
+        // The replica id outlives the container, so that its successor can at once abort a transaction left open.
         let file = flags.store_dir.join("replica");
         let replica = fs::read_to_string(&file).ok().filter(|id| !id.is_empty());
         let replica = replica.unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));

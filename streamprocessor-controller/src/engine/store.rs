@@ -1,7 +1,7 @@
 //! The local copy of the changelog: for each task, an ordered map on disk behind a small cache.
 //!
-//! Kafka is the truth, and no process reads another's file. So all happens in one transaction that is never
-//! committed, which costs neither a sync nor a copy of a changed page.
+//! Kafka is the source of truth, and no process reads another's file. So everything happens in one redb transaction
+//! that is never committed, which avoids both fsync and copy-on-write.
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
@@ -17,19 +17,19 @@ use redb::{Database, ReadableTable, StorageBackend, Table, TableDefinition, Writ
 use super::machine::Task;
 
 const CACHE_BYTES: usize = 16 << 20;
-/// How long a copy can be brought up to date. After that, compaction may have removed a deletion that it lacks.
-pub(super) const SHELF_LIFE: Duration = Duration::from_secs(1800);
+/// How long a task's table can still be caught up. After that, compaction may have removed a tombstone that it lacks.
+pub(super) const MAX_STALENESS: Duration = Duration::from_secs(1800);
 const FAILED: &str = "the local store failed; its volume may be full";
 
 type Bytes = &'static [u8];
 
-/// The file.
-pub(super) struct Scratch {
+/// The database file, with its one open transaction.
+pub(super) struct ScratchDb {
     transaction: WriteTransaction,
     _database: Database,
 }
 
-impl Scratch {
+impl ScratchDb {
     pub(super) fn create(directory: &Path) -> Result<Self> {
         let file = File::options().read(true).write(true).create(true).truncate(true).open(directory.join("store"))?;
         Self::on(FileBackend::new(file))
@@ -46,7 +46,7 @@ impl Scratch {
     }
 }
 
-struct Copy<'a> {
+struct TaskTable<'a> {
     table: Table<'a, Bytes, Bytes>,
     /// It holds all of the changelog below this offset.
     offset: i64,
@@ -55,64 +55,65 @@ struct Copy<'a> {
 }
 
 pub(super) struct Store<'a> {
-    scratch: &'a Scratch,
-    copies: BTreeMap<Task, Copy<'a>>,
+    scratch: &'a ScratchDb,
+    tables: BTreeMap<Task, TaskTable<'a>>,
 }
 
 impl<'a> Store<'a> {
-    pub(super) fn new(scratch: &'a Scratch) -> Self {
-        Self { scratch, copies: BTreeMap::new() }
+    pub(super) fn new(scratch: &'a ScratchDb) -> Self {
+        Self { scratch, tables: BTreeMap::new() }
     }
 
-    fn copy(&mut self, task: Task) -> Result<&mut Copy<'a>> {
-        Ok(match self.copies.entry(task) {
+    fn task_table(&mut self, task: Task) -> Result<&mut TaskTable<'a>> {
+        Ok(match self.tables.entry(task) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
                 let table = self.scratch.transaction.open_table(TableDefinition::new(&task.to_string()));
-                new.insert(Copy { table: table.context(FAILED)?, offset: 0, confirmed: Instant::now() })
+                new.insert(TaskTable { table: table.context(FAILED)?, offset: 0, confirmed: Instant::now() })
             }
         })
     }
 
-    /// Keeps only the copies of `wanted` tasks that can still be brought up to date.
+    /// Keeps only the tables of `wanted` tasks that can still be caught up.
     pub(super) fn retain(&mut self, wanted: impl Fn(Task) -> bool) -> Result<()> {
-        for (_, copy) in
-            self.copies.extract_if(.., |task, copy| !wanted(*task) || copy.confirmed.elapsed() > SHELF_LIFE)
+        for (_, task_table) in self
+            .tables
+            .extract_if(.., |task, task_table| !wanted(*task) || task_table.confirmed.elapsed() > MAX_STALENESS)
         {
-            self.scratch.transaction.delete_table(copy.table).context(FAILED)?;
+            self.scratch.transaction.delete_table(task_table.table).context(FAILED)?;
         }
         Ok(())
     }
 
-    /// Where reading the changelog of `task` has to go on.
+    /// The changelog offset from which to restore `task`.
     pub(super) fn offset(&self, task: Task) -> i64 {
-        self.copies.get(&task).map_or(0, |copy| copy.offset)
+        self.tables.get(&task).map_or(0, |task_table| task_table.offset)
     }
 
-    /// Notes that the copy lacks nothing now, up to at least `offset`.
+    /// Records that the task's table is complete now, up to at least `offset`.
     pub(super) fn confirm(&mut self, task: Task, offset: i64) -> Result<()> {
-        let copy = self.copy(task)?;
-        (copy.offset, copy.confirmed) = (copy.offset.max(offset), Instant::now());
+        let task_table = self.task_table(task)?;
+        (task_table.offset, task_table.confirmed) = (task_table.offset.max(offset), Instant::now());
         Ok(())
     }
 
     pub(super) fn get<T>(&self, task: Task, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
-        let Some(copy) = self.copies.get(&task) else { return Ok(None) };
-        Ok(copy.table.get(key).context(FAILED)?.map(|value| read(value.value())))
+        let Some(task_table) = self.tables.get(&task) else { return Ok(None) };
+        Ok(task_table.table.get(key).context(FAILED)?.map(|value| read(value.value())))
     }
 
     /// The first entry at or after `from`, if its key begins with `prefix`.
     pub(super) fn first(&self, task: Task, prefix: &[u8], from: &[u8]) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
-        let Some(copy) = self.copies.get(&task) else { return Ok(None) };
-        let found = copy.table.range(from.max(prefix)..).context(FAILED)?.next().transpose().context(FAILED)?;
+        let Some(task_table) = self.tables.get(&task) else { return Ok(None) };
+        let found = task_table.table.range(from.max(prefix)..).context(FAILED)?.next().transpose().context(FAILED)?;
         let found = found.filter(|(key, _)| key.value().starts_with(prefix));
         Ok(found.map(|(key, value)| (key.value().to_vec(), value.value().to_vec())))
     }
 
     /// The last entry below `end`.
     pub(super) fn last(&self, task: Task, end: &[u8]) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
-        let Some(copy) = self.copies.get(&task) else { return Ok(None) };
-        let found = copy.table.range(..end).context(FAILED)?.next_back().transpose().context(FAILED)?;
+        let Some(task_table) = self.tables.get(&task) else { return Ok(None) };
+        let found = task_table.table.range(..end).context(FAILED)?.next_back().transpose().context(FAILED)?;
         Ok(found.map(|(key, value)| (key.value().to_vec(), value.value().to_vec())))
     }
 
@@ -124,8 +125,8 @@ impl<'a> Store<'a> {
         from: &[u8],
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let Some(copy) = self.copies.get(&task) else { return Ok(()) };
-        for entry in copy.table.range(from..).context(FAILED)? {
+        let Some(task_table) = self.tables.get(&task) else { return Ok(()) };
+        for entry in task_table.table.range(from..).context(FAILED)? {
             let (key, value) = entry.context(FAILED)?;
             if !key.value().starts_with(prefix) || visit(key.value(), value.value())?.is_break() {
                 break;
@@ -134,9 +135,9 @@ impl<'a> Store<'a> {
         Ok(())
     }
 
-    /// Without a value, the entry is removed.
+    /// Sets an entry, or removes it if `value` is `None`.
     pub(super) fn set(&mut self, task: Task, key: &[u8], value: Option<&[u8]>) -> Result<()> {
-        let table = &mut self.copy(task)?.table;
+        let table = &mut self.task_table(task)?.table;
         match value {
             Some(value) => table.insert(key, value).map(drop),
             None => table.remove(key).map(drop),
@@ -145,6 +146,6 @@ impl<'a> Store<'a> {
     }
 
     pub(super) fn remove_below(&mut self, task: Task, end: &[u8]) -> Result<()> {
-        self.copy(task)?.table.retain_in(..end, |_, _| false).context(FAILED)
+        self.task_table(task)?.table.retain_in(..end, |_, _| false).context(FAILED)
     }
 }

@@ -1,4 +1,4 @@
-//! What the engine asks Kafka about its topics, outside the group. Each call blocks.
+//! The engine's metadata and admin requests, made outside the group. Each call blocks.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -17,23 +17,24 @@ use kafka::{
 };
 
 use super::{
-    fault::{Fault, OrPassing},
-    machine::{Layout, Target, Task},
+    fault::{Fault, OrTransient},
+    machine::{Layout, TargetTopic, Task},
     settings::Settings,
-    store::SHELF_LIFE,
+    store::MAX_STALENESS,
 };
 use crate::wiring;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
-/// A new client may first meet a broker that is frozen. It gives that one up by itself, if it is kept long enough.
+/// Attempts per request. A new client may first connect to a frozen broker, and moves on by itself if it is kept long
+/// enough.
 const ATTEMPTS: usize = 4;
-/// Kafka's own, for a topic whose settings we may not read.
+/// Kafka's default `max.message.bytes`, assumed for a topic whose configs we may not read.
 const DEFAULT_MAX_BYTES: usize = 1_048_588;
 
 type TopicSettings = HashMap<String, String>;
 
-/// Repeats a request that has had no answer in time.
-pub(super) fn insist<T>(request: impl Fn() -> KafkaResult<T>) -> KafkaResult<T> {
+/// Runs `request`, and retries it after a timeout or a transport failure.
+pub(super) fn retry_on_timeout<T>(request: impl Fn() -> KafkaResult<T>) -> KafkaResult<T> {
     (1..ATTEMPTS).map(|_| request()).find(|answer| !is_unanswered(answer)).unwrap_or_else(request)
 }
 
@@ -45,12 +46,12 @@ fn is_unanswered<T>(answer: &KafkaResult<T>) -> bool {
     matches!(code, Some(Code::OperationTimedOut | Code::TimedOutQueue | Code::BrokerTransportFailure))
 }
 
-pub(super) struct Inspector {
+pub(super) struct MetadataClient {
     pub(super) connection: Connection,
     client: BaseConsumer<Context>,
 }
 
-impl Inspector {
+impl MetadataClient {
     pub(super) fn new(connection: Connection) -> Result<Self, Fault> {
         // It has to see where a partition really ends, past any open transaction.
         let properties = [("isolation.level", "read_uncommitted"), ("allow.auto.create.topics", "false")];
@@ -58,15 +59,16 @@ impl Inspector {
         Ok(Self { connection, client })
     }
 
-    /// Polling fetches a token if one is needed, and brings up the cause of a failure.
-    fn ask<T>(&self, question: impl Fn(&BaseConsumer<Context>) -> KafkaResult<T>) -> Result<T, Fault> {
+    /// Runs a request with retries. It also polls, which fetches a token if one is needed and reveals the cause of a
+    /// failure.
+    fn request<T>(&self, send: impl Fn(&BaseConsumer<Context>) -> KafkaResult<T>) -> Result<T, Fault> {
         let serve = || while self.client.poll(Duration::ZERO).is_some() {};
         serve();
         let explain = |error: &KafkaError| {
             serve();
             self.client.context().explain(error)
         };
-        insist(|| question(&self.client)).map_err(|error| explain(&error)).cannot("reach Kafka")
+        retry_on_timeout(|| send(&self.client)).map_err(|error| explain(&error)).cannot("reach Kafka")
     }
 
     pub(super) fn partitions(&self, topic: &str) -> Result<Task, Fault> {
@@ -78,13 +80,13 @@ impl Inspector {
     }
 
     fn leaders(&self, topic: &str) -> Result<BTreeMap<i32, i32>, Fault> {
-        let metadata = self.ask(|client| client.fetch_metadata(Some(topic), TIMEOUT))?;
+        let metadata = self.request(|client| client.fetch_metadata(Some(topic), TIMEOUT))?;
         match metadata.topics().first().map(|it| (it.error().map(Code::from), it.partitions())) {
             Some((None, all @ [_, ..])) => Ok(all.iter().map(|it| (it.id(), it.leader())).collect()),
             Some((Some(code), _)) if code != Code::UnknownTopicOrPartition => {
                 Err(code).cannot(&format!("use topic {topic}"))
             }
-            _ => Err(Fault::Passing(format!("topic {topic} does not exist"))),
+            _ => Err(Fault::Transient(format!("topic {topic} does not exist"))),
         }
     }
 
@@ -95,19 +97,21 @@ impl Inspector {
     }
 
     /// The high watermarks of `partitions`.
-    pub(super) fn ends<'a>(
+    pub(super) fn high_watermarks<'a>(
         &self,
         partitions: impl IntoIterator<Item = (&'a str, i32)>,
     ) -> Result<BTreeMap<(String, i32), i64>, Fault> {
         self.offsets(list(partitions.into_iter().map(|(topic, partition)| (topic, partition, Offset::End))))
     }
 
-    /// For each of `wanted` its start, its end, or the first offset from a time on. A time may have none.
+    /// Resolves each of `wanted` to its log's start, its end, or the first offset at or after a timestamp. A timestamp
+    /// may have no result.
     pub(super) fn offsets(&self, wanted: TopicPartitionList) -> Result<BTreeMap<(String, i32), i64>, Fault> {
         if wanted.count() == 0 {
             return Ok(BTreeMap::new());
         }
-        let (found, mut all) = (self.ask(|client| client.offsets_for_times(wanted.clone(), TIMEOUT))?, BTreeMap::new());
+        let (found, mut all) =
+            (self.request(|client| client.offsets_for_times(wanted.clone(), TIMEOUT))?, BTreeMap::new());
         for (it, wanted) in found.elements().iter().zip(wanted.elements()) {
             match (it.error(), it.offset(), wanted.offset()) {
                 (Ok(()), Offset::Offset(offset), _) => _ = all.insert((it.topic().to_owned(), it.partition()), offset),
@@ -118,8 +122,8 @@ impl Inspector {
         Ok(all)
     }
 
-    /// Looks at every topic, and refuses internal ones that could lose state.
-    pub(super) async fn survey(&self, settings: &Settings) -> Result<Layout, Fault> {
+    /// Describes every topic, and rejects internal topics whose configs could lose state.
+    pub(super) async fn describe_layout(&self, settings: &Settings) -> Result<Layout, Fault> {
         let bindings = &settings.rules.bindings;
         let internal = [wiring::changelog_topic, wiring::repartition_topic].map(|name| name(&settings.app_id));
         let [changelog, repartition] = &internal;
@@ -140,7 +144,7 @@ impl Inspector {
         let of = |topic: &String| all.get(topic).unwrap_or(&unknown);
         check_changelog(changelog, of(changelog))?;
         check_repartition(repartition, of(repartition))?;
-        let target = |topic: &String| Target {
+        let target = |topic: &String| TargetTopic {
             name: topic.as_str().into(),
             max_bytes: of(topic).get("max.message.bytes").and_then(|it| it.parse().ok()).unwrap_or(DEFAULT_MAX_BYTES),
             compacted: has_policy(of(topic), "compact"),
@@ -152,7 +156,7 @@ impl Inspector {
             // The controller compacts a state's Stream, so one that we may not describe is taken to be compacted.
             state: bindings.state.as_ref().map(|binding| {
                 let known = target(&binding.stream);
-                Target { compacted: known.compacted || of(&binding.stream).is_empty(), ..known }
+                TargetTopic { compacted: known.compacted || of(&binding.stream).is_empty(), ..known }
             }),
             dead_letters: target(&settings.dead_letter_stream),
             changelog: target(changelog),
@@ -166,13 +170,13 @@ impl Inspector {
         Ok(!settings.is_empty() && !has_policy(&settings, "compact"))
     }
 
-    /// There is none for MSK, as rdkafka's admin client never asks for a token.
+    /// A new admin client, or `None` for MSK, as rdkafka's admin client never fetches a token.
     fn admin(&self) -> Result<Option<AdminClient<Context>>, Fault> {
         let usable = self.connection.auth().mechanism() != Some(Mechanism::Msk);
         usable.then(|| self.connection.client([], self.connection.context())).transpose().cannot("make a Kafka client")
     }
 
-    /// A topic that we may not describe has no settings.
+    /// The configs of `topics`. They are empty for a topic that we may not describe.
     async fn settings(&self, topics: &[&String]) -> Result<HashMap<String, TopicSettings>, Fault> {
         let Some(admin) = self.admin()? else { return Ok(HashMap::new()) };
         let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
@@ -188,7 +192,7 @@ impl Inspector {
             let entries = described.cannot("read a topic's settings")?.into_iter().flatten().flat_map(|it| it.entries);
             all.insert((*topic).clone(), entries.filter_map(|entry| Some((entry.name, entry.value?))).collect());
         }
-        // Its end blocks for a tenth of a second.
+        // Dropping the client blocks for a tenth of a second.
         tokio::task::spawn_blocking(|| drop(admin));
         Ok(all)
     }
@@ -203,7 +207,7 @@ impl Inspector {
 }
 
 fn no_leader(topic: &str, partition: i32) -> Fault {
-    Fault::Passing(format!("partition {partition} of {topic} has no leader"))
+    Fault::Transient(format!("partition {partition} of {topic} has no leader"))
 }
 
 pub(super) fn list<'a>(offsets: impl IntoIterator<Item = (&'a str, i32, Offset)>) -> TopicPartitionList {
@@ -226,7 +230,7 @@ fn expires(settings: &TopicSettings) -> bool {
 
 fn check_changelog(topic: &str, settings: &TopicSettings) -> anyhow::Result<()> {
     ensure!(!expires(settings), "retention would erase the state in {topic}: set its cleanup.policy to compact");
-    let least = 2 * SHELF_LIFE.as_millis();
+    let least = 2 * MAX_STALENESS.as_millis();
     let kept = settings.get("delete.retention.ms").and_then(|millis| millis.parse().ok()).unwrap_or(least);
     ensure!(kept >= least, "a restore could miss deletions in {topic}: set its delete.retention.ms to {least} or more");
     Ok(())

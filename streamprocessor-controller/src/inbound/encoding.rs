@@ -10,12 +10,13 @@ use http::{
 };
 
 use super::{
-    Refusal,
-    room::{MAX_BODY_BYTES, Share},
+    Rejection,
+    budget::{MAX_BODY_BYTES, Reservation},
 };
 
-/// Any other coding is refused, because an event has no attribute that could tell its readers of one.
-pub(super) fn is_gzip(headers: &HeaderMap) -> Result<bool, Refusal> {
+/// Whether the body is in gzip. Any other coding is rejected, because an event has no attribute to record it for its
+/// readers.
+pub(super) fn is_gzip(headers: &HeaderMap) -> Result<bool, Rejection> {
     let values = headers.get_all(CONTENT_ENCODING).into_iter().chain(headers.get_all(TRANSFER_ENCODING));
     let is_any = |coding: &[u8], names: &[&str]| names.iter().any(|it| coding.eq_ignore_ascii_case(it.as_bytes()));
     let codings = values.flat_map(|value| value.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii);
@@ -27,20 +28,20 @@ pub(super) fn is_gzip(headers: &HeaderMap) -> Result<bool, Refusal> {
     }
 }
 
-/// It measures first, so that no decoded body takes memory before `share` covers it.
-pub(super) async fn gunzip(body: Bytes, share: &mut Share<'_>) -> Result<Bytes, Refusal> {
+/// Decompresses `body`. It measures the result first, so that no memory is used before `reservation` covers it.
+pub(super) async fn gunzip(body: Bytes, reservation: &mut Reservation<'_>) -> Result<Bytes, Rejection> {
     if body.is_empty() {
         return Ok(body);
     }
     let size = decode(&body, &mut io::sink())?;
-    share.cover(size).await?;
+    reservation.cover(size).await?;
     let mut decoded = Vec::with_capacity(size as usize);
     decode(&body, &mut decoded)?;
     Ok(decoded.into())
 }
 
-/// It stops one byte past the limit.
-fn decode(body: &[u8], to: &mut impl Write) -> Result<u64, Refusal> {
+/// Decompresses `body` into `to`, and stops one byte past the size limit.
+fn decode(body: &[u8], to: &mut impl Write) -> Result<u64, Rejection> {
     io::copy(&mut MultiGzDecoder::new(body).take(u64::from(MAX_BODY_BYTES) + 1), to)
         .map_err(|error| (StatusCode::BAD_REQUEST, format!("the body is not valid gzip: {error}")))
 }
@@ -50,7 +51,7 @@ mod tests {
     use axum::body::Body;
     use flate2::{Compression, write::GzEncoder};
 
-    use super::{super::room::Room, *};
+    use super::{super::budget::BodyBudget, *};
 
     fn gzip(data: &[u8]) -> Vec<u8> {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
@@ -76,7 +77,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_body_is_decoded_whole_and_within_the_limit() {
-        let (room, most) = (Room::new(), vec![7; MAX_BODY_BYTES as usize]);
+        let (budget, most) = (BodyBudget::new(), vec![7; MAX_BODY_BYTES as usize]);
         for (sent, expected) in [
             (Vec::new(), Ok(&b""[..])),
             ([gzip(b"a"), gzip(b"b")].concat(), Ok(b"ab")),
@@ -85,21 +86,21 @@ mod tests {
             (gzip(b"cut short")[..20].to_vec(), Err(400)),
             (b"{}".to_vec(), Err(400)),
         ] {
-            let (body, mut share) = room.read(Body::from(sent)).await.unwrap();
-            let decoded = gunzip(body, &mut share).await;
+            let (body, mut reservation) = budget.read(Body::from(sent)).await.unwrap();
+            let decoded = gunzip(body, &mut reservation).await;
             assert!(decoded.as_deref().map_err(|(code, _)| code.as_u16()) == expected);
         }
     }
 
     #[tokio::test(start_paused = true)]
-    async fn decoded_bodies_count_toward_the_room() {
-        let (room, sent, mut held) = (Room::new(), gzip(&vec![0; MAX_BODY_BYTES as usize]), Vec::new());
+    async fn decoded_bodies_count_toward_the_budget() {
+        let (budget, sent, mut held) = (BodyBudget::new(), gzip(&vec![0; MAX_BODY_BYTES as usize]), Vec::new());
         loop {
-            let (body, mut share) = room.read(Body::from(sent.clone())).await.unwrap();
-            if gunzip(body, &mut share).await.is_err() {
+            let (body, mut reservation) = budget.read(Body::from(sent.clone())).await.unwrap();
+            if gunzip(body, &mut reservation).await.is_err() {
                 break;
             }
-            held.push(share);
+            held.push(reservation);
             assert!(held.len() <= 16);
         }
     }

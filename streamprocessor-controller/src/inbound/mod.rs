@@ -1,10 +1,10 @@
 //! The server of an Inbound: it takes CloudEvents over HTTP, and answers once Kafka has them.
 
+mod budget;
 mod encoding;
 mod head;
 mod metrics;
 mod request;
-mod room;
 mod server;
 mod writer;
 
@@ -14,7 +14,7 @@ use anyhow::Context;
 use shared::process::{Program, Standalone};
 use tokio::net::TcpListener;
 
-use self::{request::Intake, writer::Writer};
+use self::{request::Handler, writer::Writer};
 use crate::wiring::variable;
 
 /// The names and the first port are upstream's.
@@ -24,8 +24,8 @@ pub(crate) const EVENT_PORT: u16 = 8080;
 pub(crate) const METRICS_PORT: u16 = 9090;
 pub(crate) const PERCENT_ENCODED_VARIABLE: &str = "WEIR_PERCENT_ENCODED";
 
-/// An answer other than 202, with its cause.
-type Refusal = (http::StatusCode, String);
+/// A response other than 202, with its cause.
+type Rejection = (http::StatusCode, String);
 
 /// This server, for [`shared::process::standalone`].
 pub const PROGRAM: Standalone = Standalone {
@@ -66,7 +66,7 @@ pub async fn start(program: Program, flags: Flags) -> anyhow::Result<()> {
     let writer = Writer::start(&program, flags.stream, flags.kafka_brokers, flags.kafka_secret_dir)?;
     let listener = TcpListener::bind((flags.listen_address, flags.port)).await;
     let listener = listener.with_context(|| format!("cannot listen on port {}", flags.port))?;
-    let routes = request::routes(Arc::new(Intake::new(writer, &flags.key, flags.percent_encoded)));
+    let routes = request::routes(Arc::new(Handler::new(writer, &flags.key, flags.percent_encoded)));
     program.spawn(server::serve(program.shutdown(), listener, routes));
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! From a request to records, and to its answer.
+//! The request handler: it turns a request into records, and their delivery into a response.
 
 use std::{fmt::Display, sync::Arc};
 
@@ -17,28 +17,29 @@ use http::{
 };
 
 use super::{
-    Refusal, encoding, metrics,
-    room::Room,
+    Rejection,
+    budget::BodyBudget,
+    encoding, metrics,
     writer::{Record, WriteError, Writer},
 };
 
-/// Of a key and its event. With the overhead of a batch, it is within a broker's default limit.
+/// The size limit of a key and its event. With a batch's overhead, it is within a broker's default limit.
 const MAX_RECORD_BYTES: usize = 1_000_000;
 
-pub(super) struct Intake {
+pub(super) struct Handler {
     writer: Arc<Writer>,
     key: String,
     percent_encoded: bool,
-    room: Room,
+    budget: BodyBudget,
 }
 
-pub(super) fn routes(intake: Arc<Intake>) -> Router {
-    Router::new().route("/", post(answer)).route("/{*path}", post(answer)).with_state(intake)
+pub(super) fn routes(handler: Arc<Handler>) -> Router {
+    Router::new().route("/", post(handle)).route("/{*path}", post(handle)).with_state(handler)
 }
 
-async fn answer(State(intake): State<Arc<Intake>>, headers: HeaderMap, body: Body) -> Response {
+async fn handle(State(handler): State<Arc<Handler>>, headers: HeaderMap, body: Body) -> Response {
     let _timer = metrics::DURATION.start_timer();
-    let response = match intake.take(&headers, body).await {
+    let response = match handler.ingest(&headers, body).await {
         Ok(()) => StatusCode::ACCEPTED.into_response(),
         Err((code @ StatusCode::SERVICE_UNAVAILABLE, cause)) => {
             (code, [(RETRY_AFTER, "1")], cause + "\n").into_response()
@@ -52,15 +53,15 @@ async fn answer(State(intake): State<Arc<Intake>>, headers: HeaderMap, body: Bod
     response
 }
 
-impl Intake {
+impl Handler {
     pub(super) fn new(writer: Arc<Writer>, key: &str, percent_encoded: bool) -> Self {
-        Self { writer, key: key.to_ascii_lowercase(), percent_encoded, room: Room::new() }
+        Self { writer, key: key.to_ascii_lowercase(), percent_encoded, budget: BodyBudget::new() }
     }
 
-    async fn take(&self, headers: &HeaderMap, body: Body) -> Result<(), Refusal> {
-        let (mut body, mut share) = self.room.read(body).await?;
+    async fn ingest(&self, headers: &HeaderMap, body: Body) -> Result<(), Rejection> {
+        let (mut body, mut reservation) = self.budget.read(body).await?;
         if encoding::is_gzip(headers)? {
-            body = encoding::gunzip(body, &mut share).await?;
+            body = encoding::gunzip(body, &mut reservation).await?;
         }
         let records = records(headers, &body, &self.key, self.percent_encoded)?;
         drop(body);
@@ -73,11 +74,12 @@ impl Intake {
     }
 }
 
-/// All or none, so that a refused batch leaves nothing in the Stream.
-fn records(headers: &HeaderMap, body: &Bytes, key: &str, percent_encoded: bool) -> Result<Vec<Record>, Refusal> {
+/// Converts a request into records. It is all or nothing, so that a rejected batch leaves nothing in the Stream.
+fn records(headers: &HeaderMap, body: &Bytes, key: &str, percent_encoded: bool) -> Result<Vec<Record>, Rejection> {
     let events = Event::all_from_http(headers, body, percent_encoded)
         .map_err(|problem| bad(format!("not a CloudEvent: {problem}")))?;
-    // A batch has no one trace, and a copy of the headers in each of its events would multiply their size.
+    // Only a single event gets the trace headers: a batch has no one trace, and copying them into each event would
+    // multiply their size.
     let is_single = events.len() == 1;
     let record = |(index, mut event): (usize, Event)| {
         let which = || if is_single { "the event".to_owned() } else { format!("event {index} of the batch") };
@@ -95,6 +97,6 @@ fn records(headers: &HeaderMap, body: &Bytes, key: &str, percent_encoded: bool) 
     events.into_iter().enumerate().map(record).collect()
 }
 
-fn bad(cause: impl Display) -> Refusal {
+fn bad(cause: impl Display) -> Rejection {
     (StatusCode::BAD_REQUEST, cause.to_string())
 }

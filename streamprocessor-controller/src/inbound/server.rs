@@ -14,7 +14,8 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::head::{self, MAX_HEAD_BYTES, MAX_HEADERS};
 
 const MAX_CONNECTIONS: usize = 1000;
-/// It also ends idle connections, so it is longer than the 90 s for which Go's client keeps them.
+/// The timeout for a request's head. It also closes idle connections, so it exceeds the 90 s for which Go's client
+/// keeps them.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(100);
 
 /// Accepts until shutdown. Requests that are under way then finish.
@@ -28,7 +29,7 @@ pub(super) async fn serve(shutdown: CancellationToken, mut listener: impl Listen
     loop {
         let accept = async { (slots.clone().acquire_owned().await, listener.accept().await.0) };
         let Some((slot, stream)) = shutdown.run_until_cancelled(accept).await else { break };
-        let stream = TokioIo::new(head::naming_limits(stream));
+        let stream = TokioIo::new(head::explain_431(stream));
         let connection = http.serve_connection(stream, TowerToHyperService::new(routes.clone()));
         let shutdown = shutdown.child_token();
         // Boxed for the reason that `Program::spawn` gives.
@@ -97,7 +98,7 @@ mod tests {
     }
 
     /// All that the server says until it closes the connection, if it does so within `seconds`.
-    async fn answer(connection: &mut DuplexStream, seconds: u64) -> Option<String> {
+    async fn response(connection: &mut DuplexStream, seconds: u64) -> Option<String> {
         let mut text = String::new();
         timeout(Duration::from_secs(seconds), connection.read_to_string(&mut text)).await.ok()?.unwrap();
         Some(text)
@@ -109,12 +110,12 @@ mod tests {
         for _ in 1..MAX_CONNECTIONS {
             idle.push(server.send("").await);
         }
-        assert!(answer(&mut server.send(REQUEST).await, 1).await.unwrap().starts_with("HTTP/1.1 200"));
+        assert!(response(&mut server.send(REQUEST).await, 1).await.unwrap().starts_with("HTTP/1.1 200"));
         idle.push(server.send("").await);
         let mut further = server.send(REQUEST).await;
-        assert_eq!(answer(&mut further, 60).await, None);
+        assert_eq!(response(&mut further, 60).await, None);
         idle.pop();
-        assert!(answer(&mut further, 1).await.unwrap().starts_with("HTTP/1.1 200"));
+        assert!(response(&mut further, 1).await.unwrap().starts_with("HTTP/1.1 200"));
     }
 
     #[tokio::test(start_paused = true)]
@@ -122,7 +123,7 @@ mod tests {
         let server = Server::start();
         for sent in ["", "POST / HTTP/1.1\r\nce-id: 1", "POST / HTTP/1.1\r\n\r\n"] {
             let started = Instant::now();
-            assert!(answer(&mut server.send(sent).await, 101).await.is_some(), "{sent:?}");
+            assert!(response(&mut server.send(sent).await, 101).await.is_some(), "{sent:?}");
             assert!(started.elapsed() >= HEAD_TIMEOUT, "{sent:?}");
         }
     }
@@ -138,9 +139,9 @@ mod tests {
         ] {
             let headers = String::from_iter((0..count).map(|n| format!("ce-a{n}: {}\r\n", "a".repeat(size))));
             let request = format!("POST / HTTP/1.1\r\nconnection: close\r\n{headers}\r\n");
-            let answer = answer(&mut server.send(&request).await, 1).await.unwrap();
-            assert!(answer.starts_with(status), "{answer}");
-            assert_eq!(answer.ends_with("at most 300 headers, of 65536 bytes in all\n"), status.ends_with("431"));
+            let response = response(&mut server.send(&request).await, 1).await.unwrap();
+            assert!(response.starts_with(status), "{response}");
+            assert_eq!(response.ends_with("at most 300 headers, of 65536 bytes in all\n"), status.ends_with("431"));
         }
     }
 
@@ -151,10 +152,10 @@ mod tests {
         let mut busy = server.send("POST / HTTP/1.1\r\ncontent-length: 4\r\n\r\nab").await;
         sleep(Duration::from_secs(1)).await;
         server.shutdown.cancel();
-        assert!(answer(&mut idle, 1).await.is_some());
+        assert!(response(&mut idle, 1).await.is_some());
         assert!(server.pipes.is_closed() && !server.task.is_finished());
         busy.write_all(b"cd").await.unwrap();
-        assert!(answer(&mut busy, 1).await.unwrap().ends_with("abcd"));
+        assert!(response(&mut busy, 1).await.unwrap().ends_with("abcd"));
         server.task.await.unwrap();
     }
 }

@@ -29,8 +29,8 @@ const PROPERTIES: [(&str, &str); 12] = [
     ("linger.ms", "1"),
     // Within the time that a server has to drain.
     ("message.timeout.ms", "15000"),
-    // A request to a frozen broker holds up its partitions, so it must end before they have a new leader, which takes
-    // the brokers nine seconds. A broker that only waits for its followers says so a little earlier.
+    // A request to a frozen broker blocks its partitions, so it must time out before they get a new leader, which takes
+    // nine seconds. A broker that is only waiting for its followers reports its own timeout a little earlier.
     ("socket.timeout.ms", "5000"),
     ("request.timeout.ms", "4000"),
     QUICK_CONNECT,
@@ -40,11 +40,12 @@ const PROPERTIES: [(&str, &str); 12] = [
     ("queue.buffering.max.kbytes", "32768"),
     ("allow.auto.create.topics", "false"),
 ];
-/// By this a KafkaSource, or any reader that follows CloudEvents' binding, knows the value for an event.
+/// The header by which a KafkaSource, or any reader of CloudEvents' Kafka binding, recognizes a structured event.
 const STRUCTURED: Header<'_, &str> = Header { key: "content-type", value: Some("application/cloudevents+json") };
 const CHECK_EVERY: Duration = Duration::from_secs(2);
-const ASK_TIMEOUT: Duration = Duration::from_secs(2);
-/// It outlasts a connection to a frozen broker, which must not take the server out of its Service.
+const METADATA_TIMEOUT: Duration = Duration::from_secs(2);
+/// The timeout of a readiness check. It outlasts a connection to a frozen broker, which must not make the server
+/// unready.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Record {
@@ -69,7 +70,7 @@ pub(super) struct Writer {
 
 struct Client {
     connection: Connection,
-    /// A `FutureProducer` keeps its own to itself.
+    /// A clone of the producer's context, which a `FutureProducer` does not expose.
     context: Context,
     producer: BoundedDrop<FutureProducer<Context>>,
 }
@@ -83,7 +84,7 @@ impl Client {
 }
 
 impl Writer {
-    /// `program` is ready while the topic can be reached.
+    /// Starts the producer, and a thread that keeps `program` ready while the topic can be reached.
     pub(super) fn start(
         program: &Program,
         topic: String,
@@ -126,12 +127,12 @@ impl Writer {
             |error| mounted.err().unwrap_or_else(|| format!("cannot reach Kafka: {}", client.context.explain(&error)));
         let started = Instant::now();
         let metadata = loop {
-            match client.producer.client().fetch_metadata(Some(&self.topic), ASK_TIMEOUT) {
+            match client.producer.client().fetch_metadata(Some(&self.topic), METADATA_TIMEOUT) {
                 Ok(metadata) => break metadata,
                 Err(error) if client.context.is_refused() || started.elapsed() > CHECK_TIMEOUT => {
                     return Err(unreachable(error));
                 }
-                Err(_) => std::thread::sleep(ASK_TIMEOUT / 10),
+                Err(_) => std::thread::sleep(METADATA_TIMEOUT / 10),
             }
         };
         let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());

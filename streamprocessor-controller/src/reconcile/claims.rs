@@ -6,12 +6,12 @@ use shared::{Key, Object, Pass, cache::Store};
 
 use crate::{
     api::{InboundSpec, ProcessorSpec, Scale},
-    broker::Rivalry,
+    broker::ClaimOrder,
     resources::names::{self, has_topic},
     settings::Settings,
 };
 
-/// Each topic that the Stream may want, whatever the admin's settings are.
+/// The index terms of a Stream: each topic that it may want, whatever the admin's settings are.
 pub(crate) fn stream_terms(stream: &Object) -> Vec<String> {
     let named = names::recorded_topic(stream).or_else(|| names::spec_topic(stream));
     let topics = named.map_or_else(|| vec![stream.key.name.clone(), names::prefixed_topic(stream)], |it| vec![it]);
@@ -58,7 +58,8 @@ pub(super) fn holds_state(pass: &Pass, processors: &Store, stream: &Object) -> b
     !processors.find(pass, &state_term(&stream.key)).is_empty()
 }
 
-/// A stateful processor that has begun to use `stream`, or one of which that is not known.
+/// The name of a processor that fixes the partition count of `stream`: a stateful one that has begun to use it, or one
+/// that the cache has omitted.
 pub(super) fn pinned_by(pass: &Pass, processors: &Store, stream: &Object) -> Option<String> {
     let users = processors.find(pass, &keyed_term(&stream.key)).into_iter().filter(|processor| has_topic(processor));
     users.chain(processors.omitted(pass, &stream.key.namespace)).next().map(|processor| processor.key.name.clone())
@@ -82,7 +83,7 @@ pub(super) fn has_foreign_users(
 }
 
 /// The other Streams that want `topic`, and may have it.
-pub(super) fn rival_streams(
+pub(super) fn competing_streams(
     pass: &Pass,
     streams: &Store,
     stream: &Object,
@@ -96,20 +97,25 @@ pub(super) fn rival_streams(
 }
 
 /// The processors of other namespaces that have `group`, or may yet get it.
-pub(super) fn rival_processors(pass: &Pass, processors: &Store, processor: &Object, group: &str) -> Vec<Arc<Object>> {
+pub(super) fn competing_processors(
+    pass: &Pass,
+    processors: &Store,
+    processor: &Object,
+    group: &str,
+) -> Vec<Arc<Object>> {
     let may_have = |other: &Object| names::recorded_group(other).unwrap_or_else(|| names::bare_group(other)) == group;
     let mut all = processors.find(pass, &name_term(processor));
     all.retain(|other| other.key != processor.key && !other.deleting && may_have(other));
     all
 }
 
-/// One that has the topic already comes first, then the oldest.
-pub(super) fn rivalry(object: &Object, rivals: &[Arc<Object>]) -> Rivalry {
-    let place = |it: &Object| (!has_topic(it), it.created, it.key.clone());
-    match rivals.iter().map(|rival| place(rival)).min() {
-        None => Rivalry::None,
-        Some(first) if first < place(object) => Rivalry::Behind,
-        Some(_) => Rivalry::Ahead,
+/// Ranks `object` among its `competitors`. One that already has the topic comes first, then the oldest.
+pub(super) fn claim_order(object: &Object, competitors: &[Arc<Object>]) -> ClaimOrder {
+    let rank = |it: &Object| (!has_topic(it), it.created, it.key.clone());
+    match competitors.iter().map(|competitor| rank(competitor)).min() {
+        None => ClaimOrder::None,
+        Some(first) if first < rank(object) => ClaimOrder::Later,
+        Some(_) => ClaimOrder::First,
     }
 }
 
@@ -131,9 +137,9 @@ mod tests {
             (stream("b", 2002, Some(1)), stream("a", 2001, None)),
             (stream("a", 2001, Some(1)), stream("b", 2001, Some(1))),
         ] {
-            assert_eq!(rivalry(&first, &[]), Rivalry::None);
-            assert_eq!(rivalry(&first, std::slice::from_ref(&second)), Rivalry::Ahead);
-            assert_eq!(rivalry(&second, &[first]), Rivalry::Behind);
+            assert_eq!(claim_order(&first, &[]), ClaimOrder::None);
+            assert_eq!(claim_order(&first, std::slice::from_ref(&second)), ClaimOrder::First);
+            assert_eq!(claim_order(&second, &[first]), ClaimOrder::Later);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One pass over an Inbound.
+//! The Inbound reconciler.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use shared::{
     reconcile::{Outcome, Reconciler},
 };
 
-use super::{Migrating, Workloads, apply, change, migration, ready_streams};
+use super::{MigrationNotes, Workloads, apply, change, migration, ready_streams};
 use crate::{
     api::{Address, InboundSpec, InboundStatus},
     resources::inbound,
@@ -24,7 +24,7 @@ pub(crate) struct InboundReconciler {
     pub(crate) streams: Store,
     pub(crate) servers: Workloads,
     pub(crate) services: Children,
-    pub(crate) migrating: Migrating,
+    pub(crate) migration_notes: MigrationNotes,
 }
 
 impl Reconciler for InboundReconciler {
@@ -46,10 +46,11 @@ impl Reconciler for InboundReconciler {
         let wanted = topic.map(|topic| inbound::deployment(inbound, &spec, topic, &self.settings));
         let servers = self.servers.run(pass, inbound, wanted).await;
 
-        // Senders start when they see the address, and would stop if it went with each outage. It must never lead to
-        // a stranger's Service.
+        // Senders start when they see the address, and would stop if each outage removed it. It must never point to a
+        // Service that another object owns.
         let had_address = Status::<InboundStatus>::of(inbound).fields.address.is_some();
-        self.migrating.note(pass, inbound, had_address && servers.change.is_some(), || migration::of_inbound(&spec));
+        self.migration_notes
+            .note(pass, inbound, had_address && servers.change.is_some(), || migration::of_inbound(&spec));
         let has_service =
             service.is_ok() || self.services.cached(pass, inbound, &inbound::service_name(inbound)).is_some();
         let is_addressable = has_service && (had_address || servers.scale.ready_replicas > 0);
@@ -63,7 +64,7 @@ impl Reconciler for InboundReconciler {
                 .chain(status::ignored_annotations(inbound))
                 .collect(),
             change: change("InboundReconciled", [service.ok().and_then(|it| it.describe("Service")), servers.change]),
-            provisional: servers.lags,
+            provisional: servers.is_pending,
         })
     }
 }

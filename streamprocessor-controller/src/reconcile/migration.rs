@@ -10,10 +10,11 @@ use crate::{
     wiring::default,
 };
 
-/// The UIDs of those objects, under `plan` only. A pass there changes what showed them to be such.
-pub(crate) struct Migrating(Option<Mutex<HashSet<String>>>);
+/// The UIDs of migrating objects, kept under `plan` only. They are remembered because the first pass overwrites the
+/// evidence.
+pub(crate) struct MigrationNotes(Option<Mutex<HashSet<String>>>);
 
-impl Migrating {
+impl MigrationNotes {
     pub(crate) fn new(cluster: &Cluster) -> Self {
         Self((cluster.preview().is_some() && !cluster.is_offline()).then(Mutex::default))
     }
@@ -32,7 +33,7 @@ pub(super) fn of_stream(spec: &StreamSpec) -> Vec<String> {
     Vec::from_iter(spec.deletion_policy.is_none().then(|| note.to_owned()))
 }
 
-/// `dead_letters` is its own topic for them.
+/// The notes for a processor. `dead_letters` is the name of its own dead-letter topic.
 pub(super) fn of_processor(spec: &ProcessorSpec, dead_letters: &str) -> Vec<String> {
     let kept =
         format!("events that it cannot process will be kept in topic {dead_letters}, which its login must write");

@@ -1,4 +1,4 @@
-//! The passes of the three kinds.
+//! The reconcilers of the three kinds.
 
 pub(crate) mod claims;
 mod inbound;
@@ -17,7 +17,7 @@ use shared::{
 };
 
 pub(crate) use self::{
-    inbound::InboundReconciler, migration::Migrating, processor::ProcessorReconciler, reports::Reports,
+    inbound::InboundReconciler, migration::MigrationNotes, processor::ProcessorReconciler, reports::Reports,
     stream::StreamReconciler, workloads::Workloads,
 };
 use crate::{api::StreamStatus, status};
@@ -33,7 +33,7 @@ fn ready_streams<'a>(
     status::ready_streams(&Vec::from_iter(names.into_iter().map(find)))
 }
 
-/// `reason` is for the API server's refusal.
+/// Applies one child. `reason` is the failure's reason if the API server rejects it.
 async fn apply(
     pass: &Pass,
     children: &Children,

@@ -1,4 +1,4 @@
-//! Asks our own container in a pod, on the port of its probes.
+//! HTTP requests to our own container in a pod, on its probe port.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -15,11 +15,11 @@ use tokio::net::TcpStream;
 
 use crate::resources::Workload;
 
-/// What a container says changes without any change to its pod.
-pub(super) const ASK_EVERY: Duration = Duration::from_secs(5);
-/// Short, because a NetworkPolicy may drop the request and other passes wait for their turn.
-const ASK_TIMEOUT: Duration = Duration::from_secs(1);
-const MAX_ANSWER_BYTES: usize = 32 * 1024;
+/// How often a container is polled. Its response can change without any change to its pod.
+pub(super) const POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// A short timeout, because a NetworkPolicy may drop the request while other reconciles wait.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_RESPONSE_BYTES: usize = 32 * 1024;
 
 pub(super) struct Container {
     address: SocketAddr,
@@ -44,7 +44,7 @@ struct ContainerStatus {
 }
 
 impl Container {
-    /// That of `workload` in `pod`, if it has an address. A node's own ports are never asked.
+    /// The container of `workload` in `pod`, if the pod has an IP. A node's own address is never used.
     pub(super) fn of(workload: &Workload, pod: &Object) -> Option<Self> {
         let status: PodStatus = pod.parse("status").ok()?;
         let is_ready = status.container_statuses.iter().find(|it| it.name == workload.container)?.ready;
@@ -54,16 +54,16 @@ impl Container {
 
     /// The body of the answer, if it comes in time and with the `expected` status.
     pub(super) async fn get(&self, path: &str, expected: StatusCode) -> Option<Bytes> {
-        let ask = async {
+        let fetch = async {
             let stream = TokioIo::new(TcpStream::connect(self.address).await.ok()?);
             let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.ok()?;
             let exchange = async move {
                 let request = Request::get(path).header(HOST, self.address.to_string()).body(Empty::<Bytes>::new());
-                let answer = sender.send_request(request.ok()?).await.ok().filter(|it| it.status() == expected)?;
-                Some(Limited::new(answer.into_body(), MAX_ANSWER_BYTES).collect().await.ok()?.to_bytes())
+                let response = sender.send_request(request.ok()?).await.ok().filter(|it| it.status() == expected)?;
+                Some(Limited::new(response.into_body(), MAX_RESPONSE_BYTES).collect().await.ok()?.to_bytes())
             };
             tokio::join!(exchange, connection).0
         };
-        tokio::time::timeout(ASK_TIMEOUT, ask).await.ok()?
+        tokio::time::timeout(REQUEST_TIMEOUT, fetch).await.ok()?
     }
 }

@@ -1,4 +1,4 @@
-//! One pass over a StreamProcessor.
+//! The StreamProcessor reconciler.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -10,10 +10,10 @@ use shared::{
     reconcile::{Outcome, Reconciler},
 };
 
-use super::{Migrating, Reports, Workloads, change, claims, migration, ready_streams};
+use super::{MigrationNotes, Reports, Workloads, change, claims, migration, ready_streams};
 use crate::{
     api::{PROCESSOR, ProcessorSpec, ProcessorStatus, StreamStatus},
-    broker::{Kept, Remains, Rivalry, Seen, Standing, Topics},
+    broker::{ClaimOrder, Cleanup, EnsuredTopic, RecordedTopic, TopicClaim, Topics},
     engine::report::KEYS_FLOWING,
     resources::{
         names::{self, ProcessorNames},
@@ -31,14 +31,14 @@ pub(crate) struct ProcessorReconciler {
     pub(crate) streams: Store,
     pub(crate) processors: Store,
     pub(crate) engines: Workloads,
-    /// A preview connects to no pod.
+    /// `None` in a preview, which connects to no pod.
     pub(crate) reports: Option<Arc<Reports>>,
-    pub(crate) migrating: Migrating,
+    pub(crate) migration_notes: MigrationNotes,
 }
 
 struct Streams {
     inputs: Vec<StreamStatus>,
-    /// By the name of each Stream.
+    /// The topic of each Stream, by the Stream's name.
     topics: BTreeMap<String, String>,
     state_retained: Option<Condition>,
 }
@@ -46,8 +46,8 @@ struct Streams {
 struct InternalTopics {
     group: String,
     partitions: u16,
-    /// Each with its name.
-    kept: Vec<(String, Kept)>,
+    /// Each topic, with its name.
+    ensured: Vec<(String, EnsuredTopic)>,
 }
 
 impl Reconciler for ProcessorReconciler {
@@ -75,21 +75,21 @@ impl Reconciler for ProcessorReconciler {
         let Status { conditions: previous, mut fields, .. } = Status::<ProcessorStatus>::of(processor);
         let is_migrating = fields.dead_letter_topic.is_none() && self.engines.cached(pass, processor).is_some();
         let notes = || migration::of_processor(&spec, &dead_letter_topic(&names::bare_group(processor)));
-        self.migrating.note(pass, processor, is_migrating, notes);
+        self.migration_notes.note(pass, processor, is_migrating, notes);
         let streams = self.resolve(pass, processor, &spec);
         let mut conditions = vec![Condition::of(STREAMS_READY, &streams)];
         let mut changes = Vec::new();
         let mut wanted = None;
         if let Ok(streams) = streams {
             conditions.extend(streams.state_retained);
-            match self.keep_topics(pass, processor, &spec, &fields, &streams.inputs).await {
+            match self.ensure_topics(pass, processor, &spec, &fields, &streams.inputs).await {
                 Err(failure) => conditions.push(Condition::failed(CONFIGURATION_READY, &failure)),
-                Ok(InternalTopics { group, partitions, kept }) => {
-                    let healths = || kept.iter().map(|(name, kept)| (name.as_str(), &kept.found.health));
+                Ok(InternalTopics { group, partitions, ensured }) => {
+                    let healths = || ensured.iter().map(|(name, ensured)| (name.as_str(), &ensured.found.health));
                     let available = healths().try_for_each(|(name, health)| health.available(name));
                     conditions.push(Condition::of(CONFIGURATION_READY, &available));
                     conditions.extend(status::replicated(healths()));
-                    changes.extend(kept.into_iter().map(|(_, kept)| kept.change));
+                    changes.extend(ensured.into_iter().map(|(_, ensured)| ensured.change));
                     fields.partitions = Some(partitions);
                     let names = ProcessorNames { group, topics: streams.topics };
                     fields.dead_letter_topic = Some(processor::dead_letter_topic(&spec, &names));
@@ -100,26 +100,27 @@ impl Reconciler for ProcessorReconciler {
         }
         let engines = self.engines.run(pass, processor, wanted).await;
         conditions.extend(engines.available);
-        let heard = self.reports.as_ref().map(|reports| reports.of(pass, processor)).unwrap_or_default();
-        conditions.extend(status::reported(heard, &previous, Timestamp::now()));
+        let report_state = self.reports.as_ref().map(|reports| reports.of(pass, processor)).unwrap_or_default();
+        conditions.extend(status::reported(report_state, &previous, Timestamp::now()));
         conditions.extend(self.topics.gaps(processor).into_iter().chain(status::ignored_annotations(processor)));
         Ok(Outcome {
             status: ProcessorStatus { scale: engines.scale, ..fields },
             conditions,
             change: change("StreamProcessorReconciled", changes.into_iter().chain([engines.change])),
-            provisional: engines.lags,
+            provisional: engines.is_pending,
         })
     }
 
     async fn finalize(&self, pass: &Pass, processor: &Arc<Object>) -> Result<(), Failure> {
         // An engine that still ran would commit offsets again, and might have the broker make the topics anew.
         self.engines.stop(pass, processor).await?;
-        // Without a recorded group it has never run, and an older namesake's state is not for it to delete.
+        // Without a recorded group it has never run, so it must not delete the state of an older processor of the same
+        // name.
         let group = names::recorded_group(processor).unwrap_or_else(|| names::namespaced_group(processor));
         let topics = topic::internal_names(&group).into_iter().rev();
-        let topics = topics.map(|name| (name.clone(), self.standing(pass, processor, &group, &name))).collect();
-        let remains = Remains { topics, group: Some(group) };
-        self.topics.remove(pass, &PROCESSOR, processor, remains).await
+        let topics = topics.map(|name| (name.clone(), self.topic_claim(pass, processor, &group, &name))).collect();
+        let cleanup = Cleanup { topics, group: Some(group) };
+        self.topics.remove(pass, &PROCESSOR, processor, cleanup).await
     }
 }
 
@@ -138,7 +139,8 @@ impl ProcessorReconciler {
         Ok(Streams { inputs: statuses, topics, state_retained })
     }
 
-    /// A new processor's group has its namespace. One that has run under its bare name keeps that, and so its state.
+    /// The processor's consumer group. A new one includes the namespace. One that has run under its bare name keeps
+    /// that, and so its state.
     async fn group(&self, pass: &Pass, processor: &Object) -> Result<String, Failure> {
         if let Some(group) = names::recorded_group(processor) {
             return Ok(group);
@@ -149,21 +151,21 @@ impl ProcessorReconciler {
             return Ok(namespaced);
         }
         let mark = topic::mark(&PROCESSOR, processor);
-        // The dead letters outlast a start without state, which keeps the offsets.
+        // Check the dead-letter topic too: it survives a restart without state, which keeps the offsets.
         let [changelog, _, dead_letters] = topic::internal_names(&bare);
         for name in [changelog, dead_letters] {
-            let Some(found) = self.topics.look(pass, &name).await? else { continue };
-            let standing = self.standing(pass, processor, &bare, &name);
+            let Some(found) = self.topics.lookup(pass, &name).await? else { continue };
+            let claim = self.topic_claim(pass, processor, &bare, &name);
             match found.mark() {
                 Some(found) => return Ok(if found == mark { bare } else { namespaced }),
-                None if standing.may_adopt && standing.rivalry == Rivalry::None => return Ok(bare),
+                None if claim.may_adopt && claim.order == ClaimOrder::None => return Ok(bare),
                 None => {}
             }
         }
         Ok(if running.as_ref() == Some(&bare) { bare } else { namespaced })
     }
 
-    async fn keep_topics(
+    async fn ensure_topics(
         &self,
         pass: &Pass,
         processor: &Object,
@@ -172,36 +174,39 @@ impl ProcessorReconciler {
         inputs: &[StreamStatus],
     ) -> Result<InternalTopics, Failure> {
         let group = self.group(pass, processor).await?;
-        let keep = async |topic: Topic, had: Option<u16>, holds_state: bool| {
-            let seen = had.map(|partitions| Seen { partitions, owned: true });
-            let standing = Standing {
+        let ensure = async |topic: Topic, had: Option<u16>, holds_state: bool| {
+            let recorded = had.map(|partitions| RecordedTopic { partitions, owned: true });
+            let claim = TopicClaim {
                 must_exist: holds_state && had.is_some(),
-                seen,
-                ..self.standing(pass, processor, &group, &topic.name)
+                recorded,
+                ..self.topic_claim(pass, processor, &group, &topic.name)
             };
-            let kept = self.topics.keep(pass, processor, &topic, &standing).await?;
-            Ok::<_, Failure>((topic.name, kept))
+            let ensured = self.topics.ensure(pass, processor, &topic, &claim).await?;
+            Ok::<_, Failure>((topic.name, ensured))
         };
         let had = previous.partitions;
         let [changelog, repartition, dead_letters] =
             topic::of_processor(processor, &group, had, inputs, &self.settings);
-        let changelog = keep(changelog, had, true).await?;
+        let changelog = ensure(changelog, had, true).await?;
         let partitions = changelog.1.found.partitions;
-        let repartition = keep(Topic { partitions: Count::Exactly(partitions), ..repartition }, had, true).await?;
-        let mut kept = vec![changelog, repartition];
+        let repartition = ensure(Topic { partitions: Count::Exactly(partitions), ..repartition }, had, true).await?;
+        let mut ensured = vec![changelog, repartition];
         if spec.dead_letter_stream.is_none() {
             let had = previous.dead_letter_topic.as_ref() == Some(&dead_letters.name);
             let had = had.then(|| dead_letters.partitions.value());
-            kept.push(keep(dead_letters, had, false).await?);
+            ensured.push(ensure(dead_letters, had, false).await?);
         }
-        Ok(InternalTopics { group, partitions, kept })
+        Ok(InternalTopics { group, partitions, ensured })
     }
 
-    fn standing(&self, pass: &Pass, processor: &Object, group: &str, topic: &str) -> Standing {
-        Standing {
-            rivalry: claims::rivalry(processor, &claims::rival_processors(pass, &self.processors, processor, group)),
+    fn topic_claim(&self, pass: &Pass, processor: &Object, group: &str, topic: &str) -> TopicClaim {
+        TopicClaim {
+            order: claims::claim_order(
+                processor,
+                &claims::competing_processors(pass, &self.processors, processor, group),
+            ),
             may_adopt: self.settings.may_adopt(&processor.key.namespace, topic),
-            ..Standing::default()
+            ..TopicClaim::default()
         }
     }
 }

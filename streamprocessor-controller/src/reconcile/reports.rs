@@ -1,4 +1,4 @@
-//! Fetches the engines' reports in a loop of its own, and wakes a StreamProcessor when one of them changes.
+//! Polls the engines' reports in its own queue, and requeues a StreamProcessor when one of them changes.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -10,22 +10,22 @@ use shared::{
     queue::{self, Notifier, RunsOn},
 };
 
-use super::pods::{ASK_EVERY, Container};
-use crate::{engine::report::Report, resources::ENGINE, status::Heard, wiring::REPORT_PATH};
+use super::pods::{Container, POLL_INTERVAL};
+use crate::{engine::report::Report, resources::ENGINE, status::ReportState, wiring::REPORT_PATH};
 
-/// A ready engine that misses fewer requests in a row is only busy.
-const MISSES: u8 = 4;
+/// How many requests in a row a ready engine must miss to count as unreachable rather than busy.
+const MAX_MISSES: u8 = 4;
 
 pub(crate) struct Reports {
     pods: Store,
-    /// By pod.
+    /// The latest report of each pod.
     latest: Mutex<HashMap<Key, Latest>>,
     changes: Notifier<Key>,
 }
 
 #[derive(Default)]
 struct Latest {
-    heard: Heard,
+    report_state: ReportState,
     misses: u8,
 }
 
@@ -41,7 +41,7 @@ impl Reports {
             let reports = own.clone();
             async move {
                 match pod {
-                    Some(pod) => reports.ask(&pass, &pod).await,
+                    Some(pod) => reports.poll(&pass, &pod).await,
                     None => _ = reports.latest.lock().remove(&key),
                 }
                 Ok(())
@@ -50,42 +50,45 @@ impl Reports {
         reports
     }
 
-    /// What each pod of `processor` last said, by its name.
-    pub(super) fn of(&self, pass: &Pass, processor: &Object) -> Vec<(String, Heard)> {
+    /// The latest report of each pod of `processor`, with the pod's name.
+    pub(super) fn of(&self, pass: &Pass, processor: &Object) -> Vec<(String, ReportState)> {
         let pods = self.pods.find(pass, &term(processor, &ENGINE.label_value(processor)));
-        let heard = |pod: &Arc<Object>| {
+        let report_state = |pod: &Arc<Object>| {
             self.changes.subscribe(pass, pod.key.clone());
-            (pod.key.name.clone(), self.latest.lock().get(&pod.key).map(|it| it.heard.clone()).unwrap_or_default())
+            (
+                pod.key.name.clone(),
+                self.latest.lock().get(&pod.key).map(|it| it.report_state.clone()).unwrap_or_default(),
+            )
         };
-        pods.iter().filter(|pod| ENGINE.runs(processor, pod)).map(heard).collect()
+        pods.iter().filter(|pod| ENGINE.runs(processor, pod)).map(report_state).collect()
     }
 
-    async fn ask(&self, pass: &Pass, pod: &Object) {
+    async fn poll(&self, pass: &Pass, pod: &Object) {
         let engine = Container::of(&ENGINE, pod);
         let mut report = None;
         if let Some(engine) = &engine {
-            pass.requeue_after(ASK_EVERY);
+            pass.requeue_after(POLL_INTERVAL);
             report = engine.get(REPORT_PATH, StatusCode::OK).await.and_then(|it| serde_json::from_slice(&it).ok());
         }
         let is_ready = engine.is_some_and(|engine| engine.is_ready) && !pod.deleting;
-        if self.latest.lock().entry(pod.key.clone()).or_default().take(report, is_ready) {
+        if self.latest.lock().entry(pod.key.clone()).or_default().update(report, is_ready) {
             self.changes.notify(&pod.key);
         }
     }
 }
 
 impl Latest {
-    /// Tells whether that changed what was heard.
-    fn take(&mut self, report: Option<Report>, is_ready: bool) -> bool {
+    /// Records the result of a poll, and returns whether the state changed.
+    fn update(&mut self, report: Option<Report>, is_ready: bool) -> bool {
         self.misses = if report.is_none() && is_ready { self.misses.saturating_add(1) } else { 0 };
-        let heard = match report {
-            Some(report) => Heard::Report(Box::new(report)),
-            None if self.misses >= MISSES => Heard::Silent,
+        let report_state = match report {
+            Some(report) => ReportState::Report(Box::new(report)),
+            None if self.misses >= MAX_MISSES => ReportState::Unreachable,
             // The Deployment's condition tells of an engine that is not running.
-            None if !is_ready => Heard::Report(Box::default()),
+            None if !is_ready => ReportState::Report(Box::default()),
             None => return false,
         };
-        std::mem::replace(&mut self.heard, heard) != self.heard
+        std::mem::replace(&mut self.report_state, report_state) != self.report_state
     }
 }
 
@@ -100,9 +103,9 @@ mod tests {
     #[test]
     fn only_a_new_report_or_a_lasting_silence_is_a_change() {
         let (mut latest, report) = (Latest::default(), Report { unbound: ["a".into()].into(), ..Report::default() });
-        assert!(latest.take(Some(report.clone()), true) && !latest.take(Some(report), true));
-        assert_eq!([(); 5].map(|()| latest.take(None, true)), [false, false, false, true, false]);
-        assert_eq!(latest.heard, Heard::Silent);
-        assert!(latest.take(None, false) && latest.heard == Heard::Report(Box::default()));
+        assert!(latest.update(Some(report.clone()), true) && !latest.update(Some(report), true));
+        assert_eq!([(); 5].map(|()| latest.update(None, true)), [false, false, false, true, false]);
+        assert_eq!(latest.report_state, ReportState::Unreachable);
+        assert!(latest.update(None, false) && latest.report_state == ReportState::Report(Box::default()));
     }
 }

@@ -1,4 +1,4 @@
-//! One pass over a Stream.
+//! The Stream reconciler.
 
 use std::sync::Arc;
 
@@ -10,10 +10,10 @@ use shared::{
     reconcile::{Outcome, Reconciler},
 };
 
-use super::{Migrating, change, claims, migration};
+use super::{MigrationNotes, change, claims, migration};
 use crate::{
     api::{STREAM, StreamSpec, StreamStatus},
-    broker::{CANNOT_CONNECT, CLAIMED, Kept, OTHER_TOPIC, Remains, Seen, Standing, Topics},
+    broker::{CANNOT_CONNECT, CLAIMED, Cleanup, EnsuredTopic, OTHER_TOPIC, RecordedTopic, TopicClaim, Topics},
     resources::{
         names,
         topic::{self, Topic},
@@ -28,7 +28,7 @@ pub(crate) struct StreamReconciler {
     pub(crate) streams: Store,
     pub(crate) processors: Store,
     pub(crate) inbounds: Store,
-    pub(crate) migrating: Migrating,
+    pub(crate) migration_notes: MigrationNotes,
 }
 
 impl Reconciler for StreamReconciler {
@@ -52,8 +52,8 @@ impl Reconciler for StreamReconciler {
         let previous = Status::<StreamStatus>::of(stream);
         let was_ready = previous.condition(READY).is_some_and(|ready| ready.status == ConditionStatus::True);
         let is_migrating = was_ready && previous.fields.max_message_bytes.is_none();
-        self.migrating.note(pass, stream, is_migrating, || migration::of_stream(&spec));
-        let mut outcome = self.keep_topic(pass, stream, &spec, previous.fields).await?;
+        self.migration_notes.note(pass, stream, is_migrating, || migration::of_stream(&spec));
+        let mut outcome = self.ensure_topic(pass, stream, &spec, previous.fields).await?;
         outcome.conditions.extend(self.topics.gaps(stream).into_iter().chain(status::ignored_annotations(stream)));
         Ok(outcome)
     }
@@ -63,14 +63,14 @@ impl Reconciler for StreamReconciler {
         if !is_topic_name(&name) || self.settings.check_topic(&stream.key.namespace, &name).is_err() {
             return Ok(());
         }
-        let standing = self.standing(pass, stream, &name);
-        let remains = Remains { topics: vec![(name, standing)], group: None };
-        self.topics.remove(pass, &STREAM, stream, remains).await
+        let claim = self.topic_claim(pass, stream, &name);
+        let cleanup = Cleanup { topics: vec![(name, claim)], group: None };
+        self.topics.remove(pass, &STREAM, stream, cleanup).await
     }
 }
 
 impl StreamReconciler {
-    async fn keep_topic(
+    async fn ensure_topic(
         &self,
         pass: &Pass,
         stream: &Object,
@@ -89,14 +89,16 @@ impl StreamReconciler {
             let message = format!("pods of another namespace use topic {}: {OTHER_TOPIC}", topic.name);
             return Ok(failed(&Failure::stalled(CLAIMED, message), &topic, previous));
         }
-        let standing = Standing {
+        let claim = TopicClaim {
             pinned_by: claims::pinned_by(pass, &self.processors, stream),
-            seen: previous.partitions.map(|partitions| Seen { partitions, owned: previous.owned == Some(true) }),
-            ..self.standing(pass, stream, &topic.name)
+            recorded: previous
+                .partitions
+                .map(|partitions| RecordedTopic { partitions, owned: previous.owned == Some(true) }),
+            ..self.topic_claim(pass, stream, &topic.name)
         };
 
-        let Kept { found, change: done } = match self.topics.keep(pass, stream, &topic, &standing).await {
-            Ok(kept) => kept,
+        let EnsuredTopic { found, change: done } = match self.topics.ensure(pass, stream, &topic, &claim).await {
+            Ok(ensured) => ensured,
             Err(failure) => return Ok(failed(&failure, &topic, previous)),
         };
         let owned = found.has_mark(&topic.mark);
@@ -125,9 +127,10 @@ impl StreamReconciler {
             let problem = format!("the Stream has topic {name}, which cannot change: use a new Stream");
             return Err(Failure::invalid("spec.topic", problem));
         }
-        // A Stream from before the admin's prefix, deleted and applied again, goes on where it stopped.
+        // A Stream that predates the admin's prefix gets its unprefixed topic back when it is deleted and applied
+        // again.
         if spec.topic.is_none() && !names::has_topic(stream) && name != *own_name && is_topic_name(own_name) {
-            let unprefixed = self.topics.look(pass, own_name).await?;
+            let unprefixed = self.topics.lookup(pass, own_name).await?;
             let (mark, may_adopt) =
                 (topic::mark(&STREAM, stream), self.settings.may_adopt(&stream.key.namespace, own_name));
             if unprefixed.is_some_and(|found| found.mark().map_or(may_adopt, |found| found == mark)) {
@@ -137,12 +140,12 @@ impl StreamReconciler {
         Ok(name)
     }
 
-    fn standing(&self, pass: &Pass, stream: &Object, topic: &str) -> Standing {
-        let rivals = claims::rival_streams(pass, &self.streams, stream, topic, &self.settings);
-        Standing {
-            rivalry: claims::rivalry(stream, &rivals),
+    fn topic_claim(&self, pass: &Pass, stream: &Object, topic: &str) -> TopicClaim {
+        let competitors = claims::competing_streams(pass, &self.streams, stream, topic, &self.settings);
+        TopicClaim {
+            order: claims::claim_order(stream, &competitors),
             may_adopt: self.settings.may_adopt(&stream.key.namespace, topic),
-            ..Standing::default()
+            ..TopicClaim::default()
         }
     }
 }

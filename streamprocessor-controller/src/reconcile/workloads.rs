@@ -1,4 +1,4 @@
-//! Keeps the Deployment of a StreamProcessor or an Inbound, and finds out why it is not available.
+//! Reconciles the Deployment of a StreamProcessor or an Inbound, and finds out why it is not available.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ use shared::{
 
 use super::{
     apply,
-    pods::{ASK_EVERY, Container},
+    pods::{Container, POLL_INTERVAL},
 };
 use crate::{
     api::Scale,
@@ -31,29 +31,29 @@ use crate::{
 pub(crate) struct Workloads {
     workload: &'static Workload,
     deployments: Children,
-    /// Asked only while a Deployment is not available, so that no pod is cached for this otherwise.
+    /// Queried only while a Deployment is not available, so that healthy pods are not cached for this.
     pods: Lookup,
-    /// A preview connects to no pod.
-    asks_pods: bool,
+    /// False in a preview, which connects to no pod.
+    polls_pods: bool,
 }
 
-/// What a pass did to a Deployment, and saw of it.
-pub(super) struct Running {
+/// The state of a Deployment after a pass, and what the pass changed.
+pub(super) struct DeploymentState {
     /// Absent if there is no Deployment, and none is wanted yet.
     pub(super) available: Option<Condition>,
     pub(super) scale: Scale,
     pub(super) change: Option<String>,
-    /// The Deployment has yet to report on its present spec.
-    pub(super) lags: bool,
+    /// Whether the Deployment's status is not yet for its current spec.
+    pub(super) is_pending: bool,
 }
 
 impl Workloads {
     pub(crate) fn new(cluster: &Cluster, workload: &'static Workload, deployments: Children) -> Self {
-        Self { workload, deployments, pods: Lookup::per_namespace(cluster), asks_pods: cluster.preview().is_none() }
+        Self { workload, deployments, pods: Lookup::per_namespace(cluster), polls_pods: cluster.preview().is_none() }
     }
 
     /// With nothing `wanted`, a Deployment that exists is left as it is, and still reported on.
-    pub(super) async fn run(&self, pass: &Pass, parent: &Object, wanted: Option<Value>) -> Running {
+    pub(super) async fn run(&self, pass: &Pass, parent: &Object, wanted: Option<Value>) -> DeploymentState {
         let applied = match wanted {
             Some(wanted) => apply(pass, &self.deployments, parent, wanted, DEPLOYMENT_FAILED).await.map(Some),
             None => Ok(None),
@@ -71,8 +71,8 @@ impl Workloads {
         let Counts { replicas, ready_replicas, .. } =
             deployment.and_then(|it| it.parse("status").ok()).unwrap_or_default();
         let selector = format!("{}={}", self.workload.label, self.workload.label_value(parent));
-        Running {
-            lags: available.as_ref().is_some_and(|condition| condition.status == ConditionStatus::Unknown),
+        DeploymentState {
+            is_pending: available.as_ref().is_some_and(|condition| condition.status == ConditionStatus::Unknown),
             available,
             scale: Scale { replicas, ready_replicas, selector },
             change: written.and_then(|written| written.describe("Deployment")),
@@ -96,7 +96,8 @@ impl Workloads {
         Ok(pods)
     }
 
-    /// What cannot pass by itself is a failure, and raises an Event. A start or a restore does not.
+    /// Why the pods are not available. A problem that will not resolve itself is a failure, and raises an Event. A
+    /// start or a restore is not.
     async fn cause(&self, pass: &Pass, parent: &Object) -> Result<Condition, Failure> {
         let mut pods = self.pods(pass, parent).await?;
         pods.retain(|pod| !pod.deleting);
@@ -107,15 +108,15 @@ impl Workloads {
         let unavailable =
             |reason, message: &str| Ok(Condition::new(AVAILABLE, ConditionStatus::False, reason, message));
         if let Some((pod, container)) = pods.iter().find_map(|pod| Some((&pod.key.name, self.unready(pod)?))) {
-            pass.requeue_after(ASK_EVERY);
-            if let Some(cause) = ask_readyz(&container).await {
+            pass.requeue_after(POLL_INTERVAL);
+            if let Some(cause) = get_readyz(&container).await {
                 return unavailable(
                     "ContainerNotReady",
                     &format!("pod {pod}, container {}: {cause}", self.workload.container),
                 );
             }
         }
-        // One wording for every step of a rollout, because each new one costs a write.
+        // One message for every step of a rollout, because each change costs a status write.
         unavailable(
             "PodsNotReady",
             "waiting for the pods; if it lasts, their Events may name a missing Secret or volume",
@@ -124,11 +125,11 @@ impl Workloads {
 
     /// Our own container in `pod`, if it is not ready.
     fn unready(&self, pod: &Object) -> Option<Container> {
-        Container::of(self.workload, pod).filter(|container| self.asks_pods && !container.is_ready)
+        Container::of(self.workload, pod).filter(|container| self.polls_pods && !container.is_ready)
     }
 }
 
-async fn ask_readyz(container: &Container) -> Option<String> {
+async fn get_readyz(container: &Container) -> Option<String> {
     let body = container.get("/readyz", StatusCode::SERVICE_UNAVAILABLE).await?;
     Some(str::from_utf8(&body).ok()?.strip_prefix("not ready: ")?.trim().to_owned())
 }

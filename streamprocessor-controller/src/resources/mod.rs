@@ -1,4 +1,4 @@
-//! A validated object and its resolved references in, the wanted children and topics out. Nothing here does I/O.
+//! Builds the desired children and topics from a validated object and its resolved references. It does no I/O.
 
 pub(crate) mod inbound;
 pub(crate) mod names;

@@ -47,7 +47,8 @@ pub(crate) fn topic(stream: &Object, settings: &Settings) -> String {
     })
 }
 
-/// The consumer group of a new processor. No Kubernetes name has an underscore, so it is no other's [`bare_group`].
+/// The consumer group of a new processor. No Kubernetes name has an underscore, so it cannot collide with a
+/// [`bare_group`].
 pub(crate) fn namespaced_group(processor: &Object) -> String {
     format!("{GROUP_PREFIX}{}_{}", processor.key.namespace, ENGINE.label_value(processor))
 }
@@ -65,7 +66,7 @@ pub(crate) fn recorded_group(processor: &Object) -> Option<String> {
 /// A processor's names in Kafka.
 pub(crate) struct ProcessorNames {
     pub(crate) group: String,
-    /// By the name of each Stream that it uses.
+    /// The topic of each Stream that it uses, by the Stream's name.
     pub(crate) topics: BTreeMap<String, String>,
 }
 

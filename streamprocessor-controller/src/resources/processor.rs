@@ -51,7 +51,7 @@ pub(crate) fn deployment(
     pod["containers"] = json!([engine(spec, names, settings, &credentials), function(spec)]);
     pod["volumes"] = json!([&scratch[..], &credentials.volumes, &spec.pod.volumes].concat());
     pod["imagePullSecrets"] = json!(pull_secrets(&spec.pod.image_pull_secrets, settings));
-    // The server copies each of these two into the other, so one that we did not own would undo a removal.
+    // The API server copies each of these two fields into the other, so we must own both or a removal would be undone.
     pod["serviceAccount"] = pod["serviceAccountName"].clone();
 
     let mut deployment = ENGINE.deployment(processor, spec.replicas, pod);
@@ -107,7 +107,7 @@ fn function(spec: &ProcessorSpec) -> Value {
         function["name"] = json!("function");
     }
     for (field, ours) in [("env", env(variable::SOCKET, default::SOCKET)), ("volumeMounts", socket_mount())] {
-        // In the place of the user's first, because a later variable may refer to it.
+        // Ours takes the position of the user's first entry of that name, because a later variable may refer to it.
         let mut list = spec.container_list(field).to_vec();
         let place = list.iter().position(|item| item["name"] == ours["name"]).unwrap_or(list.len());
         list.retain(|item| item["name"] != ours["name"]);

@@ -15,27 +15,27 @@ pub(crate) const CLEANUP_POLICY: &str = "cleanup.policy";
 pub(crate) const RETENTION_MS: &str = "retention.ms";
 pub(crate) const RETENTION_BYTES: &str = "retention.bytes";
 pub(crate) const MAX_MESSAGE_BYTES: &str = "max.message.bytes";
-/// What a dead letter may have beyond the record that it stands for.
+/// How much larger a dead letter may be than its original record.
 const DEAD_LETTER_HEADROOM: u32 = 1 << 20;
 
 pub(crate) type TopicSettings = BTreeMap<String, String>;
 
-/// A topic as an object wants it.
+/// A topic's desired state.
 #[derive(Clone, Debug)]
 pub(crate) struct Topic {
     pub(crate) name: String,
     pub(crate) mark: String,
     pub(crate) partitions: Count,
     pub(crate) replication: Replication,
-    /// What it must have, whoever owns it.
+    /// The configs that it must have, whoever owns it.
     pub(crate) required: TopicSettings,
-    /// What it gets if it is ours, and keeps afterwards.
+    /// The configs that are set only if we own it, and are never reverted.
     pub(crate) preferred: TopicSettings,
-    /// What was required, and now goes back to the broker's default.
+    /// The configs that are no longer required, and revert to the broker's default.
     pub(crate) released: Vec<String>,
     /// The least `max.message.bytes` that it must have. A greater one stays.
     pub(crate) least_message_bytes: Option<u32>,
-    /// Whether one that another made is of no use.
+    /// Whether it is a processor's internal topic, which cannot be used if another client created it.
     pub(crate) internal: bool,
 }
 
@@ -43,7 +43,7 @@ pub(crate) struct Topic {
 pub(crate) enum Count {
     Exactly(u16),
     /// For a new topic. One that exists may have any.
-    AtFirst(u16),
+    Initially(u16),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,12 +54,13 @@ pub(crate) enum Replication {
 }
 
 impl Replication {
-    /// A new topic is no less safe than the one with `least` replicas that it replaces, or whose events it holds.
+    /// The replication for a topic. A new one gets at least `least` replicas: those of the topic that it replaces, or
+    /// whose events it holds.
     fn new(required: Option<u16>, least: Option<u16>, settings: &Settings) -> Self {
         let least = least.unwrap_or(1);
         match (required, settings.replication_factor) {
             (Some(required), _) => Self::Given(Count::Exactly(required)),
-            (None, Some(admins)) => Self::Given(Count::AtFirst(admins.max(least))),
+            (None, Some(admins)) => Self::Given(Count::Initially(admins.max(least))),
             (None, None) => Self::DefaultOr(least),
         }
     }
@@ -72,7 +73,7 @@ impl Replication {
         }
     }
 
-    /// What is required, if `found` is something else.
+    /// The required replication factor, if `found` differs from it.
     pub(crate) fn unmet(self, found: u16) -> Option<u16> {
         match self {
             Self::Given(count) => count.unmet(found),
@@ -83,21 +84,21 @@ impl Replication {
 
 impl Count {
     fn new(required: Option<u16>, default: u16) -> Self {
-        required.map_or(Self::AtFirst(default), Self::Exactly)
+        required.map_or(Self::Initially(default), Self::Exactly)
     }
 
     pub(crate) fn value(self) -> u16 {
-        let (Self::Exactly(value) | Self::AtFirst(value)) = self;
+        let (Self::Exactly(value) | Self::Initially(value)) = self;
         value
     }
 
-    /// What is required, if `found` is something else.
+    /// The required count, if `found` differs from it.
     pub(crate) fn unmet(self, found: u16) -> Option<u16> {
         (matches!(self, Self::Exactly(_)) && self.value() != found).then(|| self.value())
     }
 }
 
-/// Holds no UID, so an object that is made again, as from a backup, has its topics back.
+/// The owner's mark for a topic. It has no UID, so a recreated object, as from a backup, gets its topics back.
 pub(crate) fn mark(kind: &Kind, owner: &Object) -> String {
     kafka::mark::of(&kind.name, &owner.key)
 }
@@ -106,7 +107,7 @@ fn settings_of(pairs: &[(&str, &str)]) -> TopicSettings {
     pairs.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect()
 }
 
-/// `holds_state` is whether some StreamProcessor names the Stream as its state.
+/// The desired topic of a Stream. `holds_state` is whether some StreamProcessor names the Stream as its state.
 pub(crate) fn of_stream(
     stream: &Object,
     name: String,
@@ -151,12 +152,14 @@ pub(crate) fn of_stream(
     })
 }
 
-/// The changelog, the repartition topic and the one for dead letters. The changelog comes first, and decides who has the name.
+/// The names of the changelog, repartition and dead-letter topics. The changelog comes first, and decides who owns the
+/// name.
 pub(crate) fn internal_names(group: &str) -> [String; 3] {
     [wiring::changelog_topic(group), wiring::repartition_topic(group), wiring::dead_letter_topic(group)]
 }
 
-/// `partitions` is the number that the processor has had, if it has had any. A new one follows its `inputs`.
+/// The desired internal topics of a processor. `partitions` is the count that it has had, if any. A new one follows its
+/// `inputs`.
 pub(crate) fn of_processor(
     processor: &Object,
     group: &str,
@@ -179,8 +182,8 @@ pub(crate) fn of_processor(
         internal: true,
     };
     let [changelog, repartition, dead_letters] = internal_names(group);
-    let mut dead_letters = Topic { partitions: Count::AtFirst(1), ..topic(dead_letters, &DEAD_LETTER_SETTINGS) };
-    // An input may still hold records from when its limit was higher, so this one never falls.
+    let mut dead_letters = Topic { partitions: Count::Initially(1), ..topic(dead_letters, &DEAD_LETTER_SETTINGS) };
+    // An input may still hold records from when its limit was higher, so this limit is never lowered.
     let usual = dead_letters.required.remove(MAX_MESSAGE_BYTES).and_then(|bytes| bytes.parse().ok());
     let largest = inputs.iter().filter_map(|input| input.max_message_bytes).max();
     let needed = largest.map(|bytes| bytes.saturating_add(DEAD_LETTER_HEADROOM).min(i32::MAX.cast_unsigned()));
@@ -240,8 +243,8 @@ mod tests {
         for (flags, of_input, expected) in [
             (&[][..], 1, Replication::DefaultOr(1)),
             (&[], 3, Replication::DefaultOr(3)),
-            (&["--replication-factor=2"], 1, Replication::Given(Count::AtFirst(2))),
-            (&["--replication-factor=2"], 3, Replication::Given(Count::AtFirst(3))),
+            (&["--replication-factor=2"], 1, Replication::Given(Count::Initially(2))),
+            (&["--replication-factor=2"], 3, Replication::Given(Count::Initially(3))),
         ] {
             let input =
                 StreamStatus { partitions: Some(4), replication_factor: Some(of_input), ..StreamStatus::default() };
@@ -261,7 +264,7 @@ mod tests {
         }
     }
 
-    /// Topics in Kafka hold these, so they must never change.
+    /// Marks are stored in topic configs, so they must never change.
     #[test]
     fn a_mark_is_a_valid_setting_that_depends_on_kind_namespace_and_name() {
         let other_namespace = object("a", json!({"metadata": {"namespace": "other"}}));

@@ -54,7 +54,7 @@ pub(super) struct Credentials {
 }
 
 impl Credentials {
-    /// An object that names the empty string does without the admin's default.
+    /// Uses the `named` Secret, or else the admin's default. An empty name means no Secret.
     pub(super) fn new(named: Option<&str>, settings: &Settings) -> Self {
         match named.unwrap_or(&settings.workload_secret) {
             "" => Self::default(),
@@ -67,13 +67,13 @@ impl Credentials {
     }
 }
 
-/// The object's `own`, then the admin's.
+/// The image pull Secrets: the object's `own`, then the admin's.
 pub(super) fn pull_secrets(own: &[Value], settings: &Settings) -> Vec<Value> {
     let admins = settings.workload_pull_secrets.iter().map(|name| json!({"name": name}));
     own.iter().cloned().chain(admins.filter(|secret| !own.contains(secret))).collect()
 }
 
-/// Meets the `restricted` Pod Security level, unless one of the `layers`, which are merged in order, says otherwise.
+/// A security context that meets the `restricted` Pod Security level, with `layers` merged over it in order.
 pub(super) fn security_context(layers: &[&Map<String, Value>]) -> Value {
     let mut context = json!({
         "allowPrivilegeEscalation": false,

@@ -9,30 +9,31 @@ use crate::{
 };
 
 const REPORTING: &str = "EnginesReporting";
-/// As long as an engine reports it, unless it restarts.
+/// How long a dead letter stays in status: as long as an engine that does not restart reports it.
 const DEAD_LETTER_SHOWN_FOR: SignedDuration = SignedDuration::from_hours(24);
 
-/// What is known of one engine.
+/// The state of one engine's report.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) enum Heard {
-    /// This controller has yet to ask.
+pub(crate) enum ReportState {
+    /// This controller has not polled the engine yet.
     #[default]
-    Nothing,
+    NotPolled,
     Report(Box<Report>),
-    /// It is ready, and does not answer.
-    Silent,
+    /// The engine is ready, but does not respond.
+    Unreachable,
 }
 
-/// `previous` holds until every engine is heard from, so that a new controller writes nothing.
-pub(crate) fn reported(engines: Vec<(String, Heard)>, previous: &[Condition], now: Timestamp) -> Vec<Condition> {
+/// The conditions from the engines' reports. `previous` is kept until every engine has been polled, so that a restarted
+/// controller writes nothing.
+pub(crate) fn reported(engines: Vec<(String, ReportState)>, previous: &[Condition], now: Timestamp) -> Vec<Condition> {
     let shown =
         |type_: &str| previous.iter().find(|it| it.type_ == type_ && it.status == ConditionStatus::False).cloned();
-    let (mut reports, mut silent) = (Vec::new(), None);
-    for (pod, heard) in engines {
-        match heard {
-            Heard::Report(report) => reports.push(*report),
-            Heard::Silent => silent = silent.or(Some(pod)),
-            Heard::Nothing => {
+    let (mut reports, mut unreachable) = (Vec::new(), None);
+    for (pod, report_state) in engines {
+        match report_state {
+            ReportState::Report(report) => reports.push(*report),
+            ReportState::Unreachable => unreachable = unreachable.or(Some(pod)),
+            ReportState::NotPolled => {
                 let others = [NO_DEAD_LETTERS, ANSWERS_BOUND, WINDOW_COMPLETE, REPORTING].into_iter().filter_map(shown);
                 return others.chain([shown(KEYS_FLOWING).unwrap_or_else(|| Condition::met(KEYS_FLOWING))]).collect();
             }
@@ -43,7 +44,7 @@ pub(crate) fn reported(engines: Vec<(String, Heard)>, previous: &[Condition], no
     let latest = conditions.extract_if(.., |it| it.type_ == NO_DEAD_LETTERS).collect::<Vec<_>>();
     let latest = shown(NO_DEAD_LETTERS).into_iter().chain(latest).max_by_key(time);
     conditions.extend(latest.filter(|it| time(it).is_some_and(|at| now.duration_since(at) < DEAD_LETTER_SHOWN_FOR)));
-    conditions.extend(silent.map(|pod| {
+    conditions.extend(unreachable.map(|pod| {
         let message = format!(
             "pod {pod} does not answer the controller on port {ENGINE_PORT}, so its gaps, dead letters and stuck keys \
              do not show here: see the NetworkPolicies of both"
@@ -76,17 +77,17 @@ mod tests {
         };
         let stuck = StuckKey { since: day(0), key: text(), cause: text(), answer: text() };
         let troubled = Report { dead_letter: Some(letter), stuck: Some(stuck), ..Report::default() };
-        let calm = || Heard::Report(Box::default());
+        let calm = || ReportState::Report(Box::default());
         let mut shown = Vec::new();
-        for (today, heard, expected) in [
-            (0, vec![Heard::Nothing], &[][..]),
-            (0, vec![calm(), Heard::Report(Box::new(troubled))], &[KEYS_FLOWING, NO_DEAD_LETTERS]),
-            (0, vec![calm(), Heard::Nothing], &[KEYS_FLOWING, NO_DEAD_LETTERS]),
-            (0, vec![calm(), Heard::Silent], &[REPORTING, NO_DEAD_LETTERS]),
+        for (today, report_state, expected) in [
+            (0, vec![ReportState::NotPolled], &[][..]),
+            (0, vec![calm(), ReportState::Report(Box::new(troubled))], &[KEYS_FLOWING, NO_DEAD_LETTERS]),
+            (0, vec![calm(), ReportState::NotPolled], &[KEYS_FLOWING, NO_DEAD_LETTERS]),
+            (0, vec![calm(), ReportState::Unreachable], &[REPORTING, NO_DEAD_LETTERS]),
             (0, vec![], &[NO_DEAD_LETTERS]),
             (1, vec![calm()], &[]),
         ] {
-            shown = reported(heard.into_iter().map(|it| ("pod".to_owned(), it)).collect(), &shown, day(today));
+            shown = reported(report_state.into_iter().map(|it| ("pod".to_owned(), it)).collect(), &shown, day(today));
             let mut unmet =
                 Vec::from_iter(shown.iter().filter(|it| it.status == ConditionStatus::False).map(|it| &it.type_));
             unmet.sort();

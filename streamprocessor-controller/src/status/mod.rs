@@ -10,10 +10,10 @@ use shared::{
     children::pod::Counts,
 };
 
-pub(crate) use self::engines::{Heard, reported};
+pub(crate) use self::engines::{ReportState, reported};
 use crate::{
     api::StreamStatus,
-    broker::{self, Health},
+    broker::{self, TopicHealth},
 };
 
 pub(crate) const CONFIGURATION_READY: &str = "ConfigurationReady";
@@ -28,7 +28,7 @@ const ANNOTATIONS_HONOURED: &str = "AnnotationsHonoured";
 
 pub(crate) const DEPLOYMENT_FAILED: &str = "DeploymentFailed";
 
-/// The statuses of the named Streams, if all are ready. The first that is missing comes before any other cause.
+/// The statuses of the named Streams, if all are ready. A missing Stream is reported before any other cause.
 pub(crate) fn ready_streams(named: &[(&str, Option<Arc<Object>>)]) -> Result<Vec<StreamStatus>, Failure> {
     let mut statuses = Vec::new();
     for (name, stream) in named {
@@ -54,7 +54,7 @@ pub(crate) fn ready_streams(named: &[(&str, Option<Arc<Object>>)]) -> Result<Vec
         .collect()
 }
 
-/// It does not count toward `Ready`, because the engine restores from its changelog.
+/// The `StateRetained` condition. It does not count toward `Ready`, because the engine restores from its changelog.
 pub(crate) fn state_retained(stream: &str, is_retained: bool) -> Condition {
     let remedy = "set compacted: true and no retention in its spec";
     let message = format!("Stream {stream} loses the state of keys that have not changed lately: {remedy}");
@@ -62,7 +62,7 @@ pub(crate) fn state_retained(stream: &str, is_retained: bool) -> Condition {
 }
 
 /// Present while one of `topics` has a single replica. It does not count toward `Ready`, because events do flow.
-pub(crate) fn replicated<'a>(topics: impl IntoIterator<Item = (&'a str, &'a Health)>) -> Option<Condition> {
+pub(crate) fn replicated<'a>(topics: impl IntoIterator<Item = (&'a str, &'a TopicHealth)>) -> Option<Condition> {
     broker::replicated(topics).err().map(|failure| Condition::failed(REPLICATED, &failure))
 }
 
@@ -83,7 +83,7 @@ pub(crate) fn ignored_annotations(object: &Object) -> Option<Condition> {
         .then(|| Condition::new(ANNOTATIONS_HONOURED, ConditionStatus::False, "AnnotationsIgnored", &message))
 }
 
-/// What the Deployment itself settles. Otherwise its pods have the cause.
+/// The availability that the Deployment's own status shows, or `None` if the cause must be found in its pods.
 pub(crate) fn availability(deployment: &Object) -> Option<Condition> {
     let (status, name) = (Status::<Counts>::of(deployment), &deployment.key.name);
     if !status.is_current(deployment) {
@@ -98,7 +98,7 @@ pub(crate) fn availability(deployment: &Object) -> Option<Condition> {
             _ => Condition::met(AVAILABLE),
         });
     }
-    // Only this one says why pods are refused, as by a quota or by Pod Security.
+    // Only this condition says why pods are refused, as by a quota or by Pod Security.
     let refusal = status.condition("ReplicaFailure").filter(|condition| condition.status == ConditionStatus::True)?;
     Some(Condition::failed(AVAILABLE, &Failure::stalled(DEPLOYMENT_FAILED, refusal.message.clone())))
 }

@@ -4,76 +4,78 @@ use anyhow::Result;
 
 use super::{
     Machine,
-    dead_letter::Letter,
+    config::{Blob, Key, Millis, Task},
+    dead_letter::DeadLetterRecord,
     event::Event,
     format::{Forwarded, Identity},
     incoming::{Incoming, OUTPUT},
-    lane::LaneId,
-    plan::{Blob, Key, Millis, Task},
+    key_queue::KeyQueueId,
     poison::{Poison, Reason},
 };
 
-/// Enough to keep every call busy, and little to store at a barrier.
+/// The lower limit of the backlog: enough to keep every call busy, and little to store at a barrier.
 const MIN_BACKLOG: usize = 256;
-/// With more, the function is the trouble and not some keys.
+/// Reading pauses at this many stalled keys, as the function itself is then the problem.
 const MAX_STALLED: usize = 2048;
 
 impl Machine<'_, '_> {
     /// Whether it wants more records.
-    pub(crate) fn is_hungry(&self) -> bool {
+    pub(crate) fn wants_input(&self) -> bool {
         self.backlog < MIN_BACKLOG.max(2 * self.rules.concurrency) as u64
             && self.stalled < MAX_STALLED
             && !self.is_full()
     }
 
-    /// Why records are left in Kafka for longer than a moment, if they are.
+    /// Why reading is paused for longer than a moment, if it is.
     pub(crate) fn limit_reached(&self) -> Option<String> {
         if self.stalled >= MAX_STALLED {
             return Some(format!("the function fails or hangs for {MAX_STALLED} keys or more, so reading is paused"));
         }
-        // All are named, as nothing moves any more once every input is full.
+        // Name every full input, as nothing moves once all are full.
         let inputs = self.rules.bindings.inputs.iter().enumerate();
         let full = Vec::from_iter(inputs.filter(|(input, _)| self.is_at_limit(*input)).map(|(_, it)| &*it.stream));
-        (!full.is_empty())
-            .then(|| format!("waiting events of {} are at their limit of {} bytes", full.join(" and "), self.share()))
+        (!full.is_empty()).then(|| {
+            format!("waiting events of {} are at their limit of {} bytes", full.join(" and "), self.input_limit())
+        })
     }
 
-    /// Each input has its own, so that one which runs ahead never pauses the one that it waits for.
-    fn share(&self) -> u64 {
+    /// One input's share of the waiting limit. It is per input, so that one that runs ahead never pauses the one it
+    /// waits for.
+    fn input_limit(&self) -> u64 {
         self.rules.max_waiting_bytes.div_ceil(self.layout.aligned.len() as u64)
     }
 
     fn is_at_limit(&self, input: usize) -> bool {
-        self.ledger.bytes_by_input[input] >= self.share()
+        self.storage.bytes_by_input[input] >= self.input_limit()
     }
 
-    /// Tells whether it took the record of an input. If not, there is no room, and its partition has to wait with it.
+    /// Offers a record of an input. Returns false if the input is at its limit, and the partition has to pause.
     pub(crate) fn offer(&mut self, input: usize, record: &Incoming, now: Millis) -> Result<bool> {
         let stream = &self.rules.bindings.inputs[input].stream;
         let (key, event, identity) = match self.read(input, record) {
             Ok(read) => read,
             Err(poison) => {
-                let letter = Letter::of_record(stream, record, poison.reason);
-                self.ledger.batch.discard(&self.layout.dead_letters, letter, &poison);
+                let letter = DeadLetterRecord::of_record(stream, record, poison.reason);
+                self.storage.batch.push_dead_letter(&self.layout.dead_letters, letter, &poison);
                 return Ok(true);
             }
         };
-        if self.is_home(input, record.partition, &key) {
-            return self.admit(LaneId { task: record.partition, key }, input, event, identity, now);
+        if self.is_local(input, record.partition, &key) {
+            return self.admit(KeyQueueId { task: record.partition, key }, input, event, identity, now);
         }
-        // Whatever our own room, as its partner may be waiting at its owner.
+        // Forward even if we are at our limit, as its partner may be waiting at the key's owner.
         let forwarded = Forwarded::Event { stream: stream.as_bytes(), event: &event };
-        self.ledger.batch.forward(self.layout, key, forwarded.encode(), identity);
+        self.storage.batch.forward(self.layout, key, forwarded.encode(), identity);
         Ok(true)
     }
 
-    /// There is no identity for an event that cannot be a duplicate, or may be one.
+    /// Parses a record into its key, event and identity. An event that is exempt from deduplication has no identity.
     fn read(&mut self, input: usize, record: &Incoming) -> Result<(Key, Blob, Option<Identity>), Poison> {
         let (binding, json) = (&self.rules.bindings.inputs[input], record.json()?);
         let event = Event::parse(&json).map_err(|it| Reason::NotAnEvent.because(format!("the value is {it}")))?;
         let key = event.key(binding.key.as_deref(), || record.key.map(Blob::from))?;
         let (sent, internal) = (event.for_function(), self.layout.internal());
-        if !internal.takes(&key, sent.len()) {
+        if !internal.fits(&key, sent.len()) {
             return Err(Reason::TooLarge.because(format!("the event is larger than topic {} takes", internal.name)));
         }
         let is_output = record.header(OUTPUT) == Some(binding.stream.as_bytes());
@@ -83,32 +85,33 @@ impl Machine<'_, '_> {
         Ok((key, sent, identity))
     }
 
-    /// It gives one answer for a partition and key however tasks are assigned, or an event could overtake another.
-    fn is_home(&self, input: usize, partition: Task, key: &Key) -> bool {
+    /// Whether the event is processed here rather than forwarded. The result must not depend on how tasks are assigned,
+    /// or events could be reordered.
+    fn is_local(&self, input: usize, partition: Task, key: &Key) -> bool {
         self.layout.aligned[input]
             && self.tasks.contains_key(&partition)
             && (!self.rules.is_keyed() || self.layout.owner(key) == partition)
     }
 
-    /// A duplicate is taken, and goes no further.
+    /// Queues an event, or returns false if its input is at its limit. A duplicate is accepted and dropped.
     pub(super) fn admit(
         &mut self,
-        id: LaneId,
+        id: KeyQueueId,
         input: usize,
         event: Blob,
         identity: Option<Identity>,
         now: Millis,
     ) -> Result<bool> {
         if identity.map_or(Ok(false), |identity| self.is_duplicate(id.task, input, identity))? {
-            self.ledger.batch.tally.duplicates += 1;
+            self.storage.batch.stats.duplicates += 1;
             return Ok(true);
         }
-        let mut lane = self.take(&id)?;
-        let admitted = !self.is_at_limit(input) || lane.awaits(input);
+        let mut key_queue = self.check_out(&id)?;
+        let admitted = !self.is_at_limit(input) || key_queue.awaits(input);
         if admitted {
-            self.enqueue(&id, &mut lane, input, event, now);
+            self.enqueue(&id, &mut key_queue, input, event, now);
             identity.map_or(Ok(()), |identity| self.remember(id.task, input, identity, now))?;
         }
-        self.put(id, lane).map(|()| admitted)
+        self.check_in(id, key_queue).map(|()| admitted)
     }
 }

@@ -4,15 +4,15 @@ use serde_json::value::RawValue;
 
 use super::{
     batch::Record,
+    config::{Blob, Key, Layout, Rules, TargetTopic, excerpt},
     event::{self, Event},
-    plan::{Blob, Key, Layout, Rules, Target, excerpt},
     poison::{Poison, Reason},
 };
 use crate::{engine::report::MAX_UNBOUND, wiring::Binding};
 
 #[derive(Default)]
 pub(super) struct Answer {
-    /// For the outputs.
+    /// The records for the outputs.
     pub(super) records: Vec<Record>,
     /// The key whose state changes, and its new state, if it has one.
     pub(super) state: Option<(Key, Option<Blob>)>,
@@ -27,7 +27,7 @@ impl Answer {
             return Ok(answer);
         }
         let bundle = event::members(body).map_err(|it| Reason::BadAnswer.because(format!("the answer is {it}")))?;
-        // Its attributes would pass for unknown parameters, and the event would be lost without a word.
+        // Reject a bare event: its attributes would look like unbound members, and it would be lost silently.
         if ["id", "source", "type"].iter().all(|name| bundle.get(*name).is_some_and(|value| event::is_string(value))) {
             return Err(Reason::BadAnswer.because("the answer is one event, not a bundle"));
         }
@@ -68,7 +68,7 @@ impl Answer {
 fn read_member<'a>(
     member: &'a RawValue,
     binding: &Binding,
-    target: &Target,
+    target: &TargetTopic,
     join_key: &Key,
 ) -> Result<(Event<'a>, Key), Poison> {
     let (json, name) = (member.get().as_bytes(), binding.parameter());
@@ -79,7 +79,7 @@ fn read_member<'a>(
     Ok((event, key))
 }
 
-fn check_size(binding: &Binding, target: &Target, key: &Key, bytes: usize) -> Result<(), Poison> {
+fn check_size(binding: &Binding, target: &TargetTopic, key: &Key, bytes: usize) -> Result<(), Poison> {
     let problem = || format!("the answer's {:?} is larger than topic {} takes", binding.parameter(), target.name);
-    if target.takes(key, bytes) { Ok(()) } else { Err(Reason::TooLarge.because(problem())) }
+    if target.fits(key, bytes) { Ok(()) } else { Err(Reason::TooLarge.because(problem())) }
 }

@@ -6,8 +6,8 @@ use std::{
 };
 
 use super::{
+    config::{Blob, Key, Layout, Millis, TargetTopic, Task},
     format::Identity,
-    plan::{Blob, Key, Layout, Millis, Target, Task},
     poison::Reason,
 };
 use crate::engine::report::DeadLetter;
@@ -17,25 +17,25 @@ pub(super) const RECORD_BYTES: usize = 200;
 
 pub(crate) struct Record {
     pub(crate) topic: Arc<str>,
-    /// Without one, the producer goes by the key.
+    /// `None` lets the producer partition by key.
     pub(crate) partition: Option<i32>,
     pub(crate) key: Key,
     pub(crate) value: Option<Blob>,
     pub(crate) headers: Headers,
 }
 
-/// The usual ones cost no allocation.
+/// A record's headers. The common cases need no allocation.
 pub(crate) enum Headers {
     None,
     /// Those of an event in structured mode that an engine has written.
     Output,
-    /// For the owner of a forwarded event's key, who looks for its original.
+    /// The identity of a forwarded event, by which its key's owner detects a duplicate.
     Identity(Identity),
     These(Vec<(String, Vec<u8>)>),
 }
 
 impl Record {
-    pub(super) fn new(target: &Target, key: Key, value: Option<Blob>) -> Self {
+    pub(super) fn new(target: &TargetTopic, key: Key, value: Option<Blob>) -> Self {
         // A compacted topic refuses a record without a key.
         let key = key.or_else(|| target.compacted.then(Blob::default));
         let headers = if value.is_some() { Headers::Output } else { Headers::None };
@@ -43,19 +43,19 @@ impl Record {
     }
 }
 
-/// It reaches the metrics with the commit, so that nothing is counted twice.
+/// A batch's counts. They reach the metrics only with its commit, so that nothing is counted twice.
 #[derive(Clone, Default)]
-pub(crate) struct Tally {
+pub(crate) struct BatchStats {
     pub(crate) processed: u64,
     pub(crate) forwarded: u64,
     pub(crate) duplicates: u64,
     /// By reason: how many, and what was wrong with the first.
     pub(crate) discarded: BTreeMap<Reason, (u64, String)>,
-    /// The last one. It has no time yet.
+    /// The last dead letter. Its time is not set yet.
     pub(crate) dead_letter: Option<DeadLetter>,
-    /// How many members of answers went nowhere, and the names of some.
+    /// How many members of answers were unbound, and the names of some.
     pub(crate) unbound: (u64, BTreeSet<String>),
-    /// The least that was left of a window that had to give way, and its input.
+    /// The shortest remaining length of a deduplication window that was shortened, and its input.
     pub(crate) shortened: Option<(Millis, usize)>,
 }
 
@@ -64,7 +64,7 @@ pub(crate) struct Batch {
     pub(crate) records: Vec<Record>,
     /// For the changelog, which needs only the last value of each key.
     pub(crate) changes: HashMap<(Task, Vec<u8>), Option<Blob>>,
-    pub(crate) tally: Tally,
+    pub(crate) stats: BatchStats,
     pub(super) bytes: usize,
 }
 
@@ -90,7 +90,7 @@ impl Batch {
     }
 
     pub(super) fn forward(&mut self, layout: &Layout, key: Key, value: Blob, identity: Option<Identity>) {
-        self.tally.forwarded += 1;
+        self.stats.forwarded += 1;
         let (partition, headers) = (Some(layout.owner(&key)), identity.map_or(Headers::None, Headers::Identity));
         self.push(Record { partition, headers, ..Record::new(&layout.repartition, key, Some(value)) });
     }

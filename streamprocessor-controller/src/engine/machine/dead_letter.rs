@@ -1,17 +1,17 @@
-//! Keeps what cannot be processed, whatever its size.
+//! Writes dead letters, split into parts if they are too large for their topic.
 
 use jiff::Timestamp;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
     batch::{Batch, Headers, Record},
+    config::{Blob, Key, TargetTopic, name_key},
     incoming::{CONTENT_TYPE, Incoming, OUTPUT, STRUCTURED},
-    plan::{Blob, Key, Target, name_key},
     poison::{Poison, Reason},
 };
 use crate::engine::report::DeadLetter;
 
-/// What a header takes in a record beside its name and value, at most.
+/// An upper bound on a header's overhead in a record, beside its name and value.
 const HEADER_BYTES: usize = 8;
 /// Kept free in a part for its key, and for the headers that only parts have.
 const PART_BYTES: usize = 160;
@@ -19,14 +19,14 @@ const MIN_PART: usize = 256;
 
 type Header = (String, Vec<u8>);
 
-/// What is given up.
-pub(super) struct Letter<'a> {
+/// A record or an event to be dead-lettered.
+pub(super) struct DeadLetterRecord<'a> {
     stream: &'a str,
     key: Key,
     value: Option<Blob>,
     headers: Vec<Header>,
-    /// Its partition and offset. An event that has been taken on has neither any more.
-    place: Option<(i32, i64)>,
+    /// Its partition and offset. They are no longer known for an event that was queued.
+    origin: Option<(i32, i64)>,
 }
 
 fn header(name: &str, value: impl AsRef<[u8]>) -> Header {
@@ -37,9 +37,9 @@ fn size(headers: &[Header]) -> usize {
     headers.iter().map(|(name, value)| HEADER_BYTES + name.len() + value.len()).sum()
 }
 
-impl<'a> Letter<'a> {
+impl<'a> DeadLetterRecord<'a> {
     pub(super) fn of_event(stream: &'a str, key: Key, event: Blob) -> Self {
-        Self { stream, key, value: Some(event), headers: vec![header(CONTENT_TYPE, STRUCTURED)], place: None }
+        Self { stream, key, value: Some(event), headers: vec![header(CONTENT_TYPE, STRUCTURED)], origin: None }
     }
 
     pub(super) fn of_record(stream: &'a str, record: &Incoming, reason: Reason) -> Self {
@@ -50,21 +50,21 @@ impl<'a> Letter<'a> {
         let kept = record.headers.iter().filter(|(name, _)| !is_replaced(name)).map(|(name, it)| header(name, it));
         let headers = kept.chain(is_structured.then(|| header(CONTENT_TYPE, STRUCTURED))).collect();
         let (key, value) = (record.key.map(Blob::from), record.value.map(Blob::from));
-        Self { stream, key, value, headers, place: Some((record.partition, record.offset)) }
+        Self { stream, key, value, headers, origin: Some((record.partition, record.offset)) }
     }
 
-    fn causes(&self, target: &Target, Poison { reason, detail, answer }: &Poison) -> Vec<Header> {
+    fn causes(&self, target: &TargetTopic, Poison { reason, detail, answer }: &Poison) -> Vec<Header> {
         let all = [("weir-stream", self.stream), ("weir-reason", reason.name()), ("weir-detail", detail)];
         let mut all = Vec::from(all.map(|(name, value)| header(name, value)));
         all.extend((!answer.is_empty()).then(|| header("weir-answer", answer)));
-        if let Some((partition, offset)) = self.place {
+        if let Some((partition, offset)) = self.origin {
             all.extend([header("weir-partition", partition.to_string()), header("weir-offset", offset.to_string())]);
         }
         all.push(header(OUTPUT, &*target.name));
         all
     }
 
-    /// Its key and headers as lines of text, an empty line, and its value.
+    /// The payload that is split into parts: the key and headers as lines of text, an empty line, and the value.
     fn whole(&self) -> Vec<u8> {
         let key = self.key.as_deref().map(|key| ("weir-key", key));
         let lines = key.into_iter().chain(self.headers.iter().map(|(name, value)| (&**name, &**value)));
@@ -76,14 +76,14 @@ impl<'a> Letter<'a> {
 
 impl Batch {
     /// Writes a dead letter, in parts if `target` does not take it whole, and counts it.
-    pub(super) fn discard(&mut self, target: &Target, letter: Letter, poison: &Poison) {
+    pub(super) fn push_dead_letter(&mut self, target: &TargetTopic, letter: DeadLetterRecord, poison: &Poison) {
         let (Poison { reason, detail, answer }, stream) = (poison, letter.stream);
-        self.tally.discarded.entry(*reason).or_insert_with(|| (0, format!("in {stream}, {detail}"))).0 += 1;
-        self.tally.dead_letter = Some(DeadLetter {
+        self.stats.discarded.entry(*reason).or_insert_with(|| (0, format!("in {stream}, {detail}"))).0 += 1;
+        self.stats.dead_letter = Some(DeadLetter {
             time: Timestamp::UNIX_EPOCH,
             reason: reason.name().to_owned(),
             stream: stream.to_owned(),
-            origin: match letter.place {
+            origin: match letter.origin {
                 Some((partition, offset)) => format!("partition {partition}, offset {offset}"),
                 None => name_key(&letter.key),
             },
@@ -94,12 +94,12 @@ impl Batch {
 
         let causes = letter.causes(target, poison);
         let bytes = letter.value.as_ref().map_or(0, |it| it.len()) + size(&letter.headers) + size(&causes);
-        if target.takes(&letter.key, bytes) {
+        if target.fits(&letter.key, bytes) {
             let headers = Headers::These([letter.headers, causes].concat());
             return self.push(Record { headers, ..Record::new(target, letter.key, letter.value) });
         }
         let whole = letter.whole();
-        let parts = whole.chunks(target.room().saturating_sub(size(&causes) + PART_BYTES).max(MIN_PART));
+        let parts = whole.chunks(target.capacity().saturating_sub(size(&causes) + PART_BYTES).max(MIN_PART));
         let (name, count) = (xxh3_128(&whole), parts.len());
         for (number, part) in (1..).zip(parts) {
             let headers = causes.iter().cloned().chain([header("weir-part", format!("{number}/{count}"))]).collect();

@@ -10,11 +10,11 @@ use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
-    plan::{Blob, Key},
+    config::{Blob, Key},
     poison::{Poison, Reason},
 };
 
-/// A key is part of every entry of the store that concerns it.
+/// The longest key. It is bounded because every store entry for a key contains it.
 pub(super) const MAX_KEY_BYTES: usize = 4096;
 
 /// A JSON string, copied only if it has escapes.
@@ -30,7 +30,8 @@ impl Borrow<str> for Text<'_> {
 
 pub(super) type Members<'a> = BTreeMap<Text<'a>, &'a RawValue>;
 
-/// The error completes "it is". The parser's own could quote a value.
+/// Parses the top level of a JSON object. The error reads on from "it is", and replaces the parser's, which could quote
+/// a value.
 pub(super) fn members(json: &[u8]) -> Result<Members<'_>, String> {
     let json = str::from_utf8(json).map_err(|_| "not JSON, which is UTF-8")?;
     serde_json::from_str(json).map_err(|error| match error.is_data() {
@@ -56,14 +57,14 @@ fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
-/// Whether an attribute tells how an event has travelled, and so may differ in a second attempt.
+/// Whether an attribute is transport metadata, which may differ when the sender retries.
 fn is_transport(name: &str) -> bool {
     matches!(name, "specversion" | "traceparent" | "tracestate" | "baggage" | "knativearrivaltime" | "knativebrokerttl")
         || name.starts_with("knativekafka")
         || name.starts_with("knativeerror")
 }
 
-/// A reader that follows CloudEvents refuses an event without a version, which functions need not give.
+/// Adds `specversion` if it is missing. Functions may omit it, but a conforming reader requires it.
 pub(super) fn with_version(event: &Event, json: &[u8]) -> Blob {
     match json.trim_ascii_start().strip_prefix(b"{").filter(|_| !event.members.contains_key("specversion")) {
         Some(members) => [br#"{"specversion":"1.0","#, members].concat().into(),
@@ -77,7 +78,7 @@ pub(super) struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
-    /// The error completes "it is".
+    /// Parses an event. The error reads on from "it is".
     pub(super) fn parse(json: &'a [u8]) -> Result<Self, String> {
         let members = members(json)?;
         let has = |name: &str| members.get(name).is_some_and(|value| is_string(value) && value.get() != r#""""#);
@@ -108,7 +109,7 @@ impl<'a> Event<'a> {
         }
     }
 
-    /// As functions must get it: upstream's library refuses a null, and an attribute that is not a string.
+    /// The event without nulls and with every attribute as a string, as upstream's function library requires.
     pub(super) fn for_function(&self) -> Blob {
         if self.members.iter().all(|(name, value)| is_plain(name, value)) {
             return self.json.into();
@@ -120,16 +121,17 @@ impl<'a> Event<'a> {
         format!("{{{}}}", Vec::from_iter(members).join(",")).as_bytes().into()
     }
 
-    /// Of its source, id and content, and of its key, as one event may be sent for several.
+    /// The digest for deduplication. It covers source, id and content, and the key, as one event may be sent for
+    /// several.
     ///
-    /// It is stored, so it must never change, and [`Self::for_function`] keeps it.
+    /// It is stored, so the algorithm must never change. [`Self::for_function`] does not alter it.
     pub(super) fn digest(&self, key: &Key, buffer: &mut Vec<u8>) -> u128 {
         buffer.clear();
         buffer.extend(key.as_ref().map_or(u16::MAX, |key| key.len() as u16).to_be_bytes());
         buffer.extend_from_slice(key.as_deref().unwrap_or_default());
         for (name, value) in self.members.iter().filter(|(name, value)| !is_null(value) && !is_transport(&name.0)) {
             let value = if is_plain(name, value) { Cow::from(value.get()) } else { quoted(value.get()).into() };
-            // UTF-8 has no such byte.
+            // 0xff is the separator, as it never occurs in UTF-8.
             [name.0.as_bytes(), &[0xff], value.as_bytes(), &[0xff]].iter().for_each(|it| buffer.extend_from_slice(it));
         }
         xxh3_128(buffer)

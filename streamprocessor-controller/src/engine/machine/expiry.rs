@@ -1,43 +1,45 @@
-//! Gives up events whose partners have not come in time.
+//! Dead-letters events whose join partners have not arrived in time.
 
 use anyhow::{Context, Result};
 
 use super::{
     Machine, after,
-    dead_letter::Letter,
-    format::{self, EXPIRY_PREFIX, Place},
-    lane::{LaneId, Waiting},
-    plan::{Millis, Task},
+    config::{Millis, Task},
+    dead_letter::DeadLetterRecord,
+    format::{self, EXPIRY_PREFIX, WaitingKey},
+    key_queue::{KeyQueueId, WaitingEvent},
     poison::Reason,
 };
 
-/// How many a task looks at in one tick.
-const STEP: usize = 200;
+/// The most events that a task checks in one tick.
+const CHECKS_PER_TICK: usize = 200;
 const MAX_GRACE: Millis = 30_000;
-/// A duplicate may be in a partition that another replica has yet to forward.
+/// How long window expiry is postponed. A duplicate may be in a partition that another replica has yet to forward.
 pub(super) const WINDOW_GRACE: Millis = 600_000;
 
 impl Machine<'_, '_> {
-    /// After a time without reading, partners and duplicates that came meanwhile get their chance first.
-    pub(crate) fn put_off_expiry(&mut self, now: Millis) {
+    /// Postpones expiry after a time without reading, so that partners and duplicates that arrived meanwhile are read
+    /// first.
+    pub(crate) fn postpone_expiry(&mut self, now: Millis) {
         self.expiry_from = now + self.rules.expiry().unwrap_or_default().min(MAX_GRACE);
-        self.forgetting_from = now + WINDOW_GRACE;
+        self.window_expiry_from = now + WINDOW_GRACE;
     }
 
     pub(super) fn expire(&mut self, now: Millis) -> Result<()> {
         let Some(timeout) = self.rules.expiry().filter(|_| now >= self.expiry_from) else { return Ok(()) };
         let end = format::expiry_key(now.saturating_sub(timeout), u64::MAX);
         for (task, mut from) in self.tasks.clone() {
-            for _ in 0..STEP {
+            for _ in 0..CHECKS_PER_TICK {
                 if self.is_full() {
                     break;
                 }
-                let Some((key, place)) = self.ledger.store.first(task, &EXPIRY_PREFIX, &from)?.filter(|it| it.0 <= end)
+                let Some((key, waiting_key)) =
+                    self.storage.store.first(task, &EXPIRY_PREFIX, &from)?.filter(|it| it.0 <= end)
                 else {
                     from.clear();
                     break;
                 };
-                self.expire_one(task, &place)?;
+                self.expire_one(task, &waiting_key)?;
                 from = after(key);
             }
             self.tasks.insert(task, from);
@@ -46,20 +48,20 @@ impl Machine<'_, '_> {
     }
 
     fn expire_one(&mut self, task: Task, stored_at: &[u8]) -> Result<()> {
-        let place = Place::decode(stored_at)?;
-        let id = LaneId { task, key: place.key.clone() };
-        let mut lane = self.take(&id)?;
+        let waiting_key = WaitingKey::decode(stored_at)?;
+        let id = KeyQueueId { task, key: waiting_key.key.clone() };
+        let mut key_queue = self.check_out(&id)?;
         // While the key has calls to make, the event may be part of one: it waits for the function, not a partner.
-        if let Some(input) = self.rules.input(place.stream).filter(|_| lane.calls() == 0) {
-            let waiting = self.ledger.store.get(task, stored_at, |value| Waiting::decode(&place, value))?;
+        if let Some(input) = self.rules.input(waiting_key.stream).filter(|_| key_queue.calls() == 0) {
+            let waiting = self.storage.store.get(task, stored_at, |value| WaitingEvent::decode(&waiting_key, value))?;
             let waiting = waiting.context("the store has lost an event")??;
-            self.ledger.remove_stored(&id, &mut lane, input, &waiting)?;
+            self.storage.remove_stored(&id, &mut key_queue, input, &waiting)?;
             let (stream, poison) =
                 (&self.rules.bindings.inputs[input].stream, Reason::Expired.because("no partner came in time"));
             self.withdraw(&id, input, &waiting.event)?;
-            let letter = Letter::of_event(stream, place.key, waiting.event);
-            self.ledger.batch.discard(&self.layout.dead_letters, letter, &poison);
+            let letter = DeadLetterRecord::of_event(stream, waiting_key.key, waiting.event);
+            self.storage.batch.push_dead_letter(&self.layout.dead_letters, letter, &poison);
         }
-        self.put(id, lane)
+        self.check_in(id, key_queue)
     }
 }

@@ -6,26 +6,27 @@ use std::{collections::BTreeMap, ops::Range};
 use anyhow::{Context, Result};
 
 use super::{
-    bookmarks::Bookmarks,
-    plan::{Blob, Key, Millis},
+    config::{Blob, Key, Millis},
+    repartition_offsets::RepartitionOffsets,
 };
 
 /// The first byte of a changelog key, and of a value in the repartition topic.
 pub(super) const VERSION: u8 = 1;
 const STATE: u8 = b's';
 const EVENT: u8 = b'e';
-/// The engine's own records. It passes over those that it does not know, so an older one can read what a newer adds.
+/// Marks the engine's own records. It skips those that it does not know, so an older engine can read a newer one's
+/// changelog.
 const BOOKKEEPING: u8 = b'b';
-/// In place of the version, for what is derived after each restore and never leaves the store.
+/// Replaces the version in keys that are derived after each restore and never leave the local store.
 const LOCAL: u8 = 0;
-/// In place of a length.
+/// The key length that stands for a null key.
 const NO_KEY: u16 = u16::MAX;
 
 pub(super) const WAITING_PREFIX: [u8; 2] = [VERSION, EVENT];
-pub(super) const BOOKMARKS_KEY: [u8; 2] = [VERSION, BOOKKEEPING];
+pub(super) const REPARTITION_OFFSETS_KEY: [u8; 2] = [VERSION, BOOKKEEPING];
 const WINDOW_PREFIX: [u8; 3] = [VERSION, BOOKKEEPING, b'd'];
 pub(crate) const POSITION_PREFIX: [u8; 3] = [VERSION, BOOKKEEPING, b'p'];
-/// Of what would count twice if the inputs were read again.
+/// The prefixes of state and waiting events, which would count twice if the inputs were read again.
 pub(crate) const CONTENT_PREFIXES: [[u8; 2]; 2] = [[VERSION, STATE], WAITING_PREFIX];
 pub(super) const EXPIRY_PREFIX: [u8; 2] = [LOCAL, b'x'];
 
@@ -49,16 +50,16 @@ pub(super) fn state_key(key: &Key) -> Vec<u8> {
     keyed([VERSION, STATE], key, &[])
 }
 
-/// The key of a waiting event. It names the Stream, so that inputs can be reordered.
-pub(super) struct Place<'a> {
+/// The store key of a waiting event. It names the Stream, so that inputs can be reordered.
+pub(super) struct WaitingKey<'a> {
     pub(super) key: Key,
     pub(super) stream: &'a [u8],
     /// Orders the events of one queue.
     pub(super) sequence: u64,
 }
 
-impl<'a> Place<'a> {
-    /// What all places in one queue begin with.
+impl<'a> WaitingKey<'a> {
+    /// The prefix of all keys in one input's queue.
     pub(super) fn prefix(key: &Key, stream: &[u8]) -> Vec<u8> {
         keyed(WAITING_PREFIX, key, &[&[stream.len() as u8], stream])
     }
@@ -90,34 +91,36 @@ pub(super) fn split_waiting_value(bytes: &[u8]) -> Result<(Millis, &[u8])> {
     Ok((Millis::from_be_bytes(*since), event))
 }
 
-/// There is none while no Stream is behind.
-pub(super) fn bookmarks_value(Bookmarks { front, behind, .. }: &Bookmarks) -> Option<Blob> {
+/// Encodes the offsets. It is `None`, a tombstone, while no Stream is behind.
+pub(super) fn repartition_offsets_value(
+    RepartitionOffsets { read_offset, behind, .. }: &RepartitionOffsets,
+) -> Option<Blob> {
     let entry = |(stream, from): (&Blob, &i64)| [&[stream.len() as u8], &**stream, &from.to_be_bytes()].concat();
-    (!behind.is_empty()).then(|| front.to_be_bytes().into_iter().chain(behind.iter().flat_map(entry)).collect())
+    (!behind.is_empty()).then(|| read_offset.to_be_bytes().into_iter().chain(behind.iter().flat_map(entry)).collect())
 }
 
-pub(super) fn read_bookmarks(bytes: &[u8]) -> Result<Bookmarks> {
+pub(super) fn read_repartition_offsets(bytes: &[u8]) -> Result<RepartitionOffsets> {
     let read = || {
-        let ((front, mut rest), mut behind) = (bytes.split_first_chunk()?, BTreeMap::new());
+        let ((read_offset, mut rest), mut behind) = (bytes.split_first_chunk()?, BTreeMap::new());
         while !rest.is_empty() {
             let (stream, after) = split_stream(rest)?;
             let (from, after) = after.split_first_chunk()?;
             behind.insert(stream.into(), i64::from_be_bytes(*from));
             rest = after;
         }
-        Some(Bookmarks::restored(i64::from_be_bytes(*front), behind))
+        Some(RepartitionOffsets::restored(i64::from_be_bytes(*read_offset), behind))
     };
     read().context("the changelog has a damaged value")
 }
 
-/// `stream` is empty for the repartition topic.
+/// The changelog key of a partition's position. `stream` is empty for the repartition topic.
 pub(crate) fn position_key(stream: &str, partition: i32) -> Vec<u8> {
     [&POSITION_PREFIX[..], &[stream.len() as u8], stream.as_bytes(), &partition.to_be_bytes()].concat()
 }
 
 pub(super) const IDENTITY_BYTES: usize = 24;
 
-/// What tells an event from all but its duplicates, and the time of its record.
+/// An event's digest, which only its duplicates share, and its record's timestamp.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Identity {
     pub(super) digest: u128,
@@ -125,9 +128,9 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    /// Of a record in the repartition topic.
+    /// The header that carries it in the repartition topic.
     pub(crate) const HEADER: &str = "weir-identity";
-    /// In place of a time: the event was given up.
+    /// The timestamp that marks an event as dead-lettered, and so no longer remembered.
     pub(super) const WITHDRAWN: Millis = 0;
 
     pub(crate) fn encode(self) -> [u8; IDENTITY_BYTES] {
@@ -143,7 +146,7 @@ impl Identity {
     }
 }
 
-/// Some events of a window.
+/// One changelog record of a deduplication window: a run of consecutive events.
 pub(super) struct WindowRecord<'a> {
     pub(super) numbers: Range<u64>,
     pub(super) written: Millis,
@@ -173,12 +176,12 @@ pub(super) fn read_window<'a>(key: &[u8], value: &'a [u8]) -> Result<WindowRecor
     read().context("the changelog has a damaged value")
 }
 
-/// Its value is how many events of each input the store has for `key`.
+/// The store key for the number of stored events that each input has for `key`.
 pub(super) fn counts_key(key: &Key) -> Vec<u8> {
     keyed([LOCAL, b'n'], key, &[])
 }
 
-/// Sorts by age. Its value is the event's [`Place`].
+/// A key of the expiry index, which sorts by age. Its value is the event's [`WaitingKey`].
 pub(super) fn expiry_key(since: Millis, sequence: u64) -> Vec<u8> {
     [&EXPIRY_PREFIX[..], &since.to_be_bytes(), &sequence.to_be_bytes()].concat()
 }
@@ -221,18 +224,21 @@ mod tests {
         for (key, stored) in
             [(key, &b"\x01e\0\x02k7\x02in\0\0\0\0\0\0\0\x09"[..]), (None, b"\x01e\xff\xff\x02in\0\0\0\0\0\0\0\x09")]
         {
-            assert_eq!(Place { key: key.clone(), stream: b"in", sequence: 9 }.encode(), stored);
-            let place = Place::decode(stored).unwrap();
-            assert_eq!((place.key, place.stream, place.sequence), (key, &b"in"[..], 9));
-            assert!((0..stored.len()).all(|length| Place::decode(&stored[..length]).is_err()));
+            assert_eq!(WaitingKey { key: key.clone(), stream: b"in", sequence: 9 }.encode(), stored);
+            let waiting_key = WaitingKey::decode(stored).unwrap();
+            assert_eq!((waiting_key.key, waiting_key.stream, waiting_key.sequence), (key, &b"in"[..], 9));
+            assert!((0..stored.len()).all(|length| WaitingKey::decode(&stored[..length]).is_err()));
         }
         assert_eq!(&*waiting_value(258, b"{}"), b"\0\0\0\0\0\0\x01\x02{}");
         assert_eq!(&*Forwarded::Event { stream: b"in", event: b"{}" }.encode(), b"\x01e\x02in{}");
         assert_eq!(&*Forwarded::State(b"{}").encode(), b"\x01s{}");
         let stored = b"\0\0\0\0\0\0\0\x09\x01a\0\0\0\0\0\0\0\x04\x02in\0\0\0\0\0\0\0\x02";
-        let bookmarks = read_bookmarks(stored).unwrap();
-        assert_eq!((BOOKMARKS_KEY, bookmarks.front, bookmarks.behind[&b"a"[..]]), (*b"\x01b", 9, 4));
-        assert_eq!(&*bookmarks_value(&bookmarks).unwrap(), stored);
+        let repartition_offsets = read_repartition_offsets(stored).unwrap();
+        assert_eq!(
+            (REPARTITION_OFFSETS_KEY, repartition_offsets.read_offset, repartition_offsets.behind[&b"a"[..]]),
+            (*b"\x01b", 9, 4)
+        );
+        assert_eq!(&*repartition_offsets_value(&repartition_offsets).unwrap(), stored);
         assert_eq!(position_key("in", 3), b"\x01bp\x02in\0\0\0\x03");
         let (key, identity) = (window_key(&window_prefix("in"), 9), Identity { digest: 5, time: 6 });
         let value = window_value(7, &[identity.encode()]);

@@ -6,92 +6,101 @@ use anyhow::{Result, ensure};
 
 use super::{
     Machine,
-    bookmarks::{Bookmarks, Refused},
+    config::{Blob, Millis, Task},
     event::MAX_KEY_BYTES,
-    format::{self, BOOKMARKS_KEY, Forwarded, Identity, Place},
+    format::{self, Forwarded, Identity, REPARTITION_OFFSETS_KEY, WaitingKey},
     incoming::Incoming,
-    lane::LaneId,
-    plan::{Blob, Millis, Task},
+    key_queue::KeyQueueId,
+    repartition_offsets::{DeferredEvent, RepartitionOffsets},
 };
 
 impl Machine<'_, '_> {
-    /// Never holds its partition up. If it returns an offset, reading has to go on there.
+    /// Consumes a record of the repartition topic, whose partitions are never paused. Returns an offset to seek to, if
+    /// any.
     pub(crate) fn receive(&mut self, record: &Incoming, now: Millis) -> Result<Option<i64>> {
         let Incoming { partition: task, offset, key, value, .. } = *record;
         ensure!(key.is_none_or(|key| key.len() <= MAX_KEY_BYTES), "the repartition topic has a foreign key");
-        if let Some(position) = self.bookmarks(task).missed(offset) {
+        if let Some(position) = self.repartition_offsets(task).rewind_to(offset) {
             return Ok(Some(position));
         }
-        let id = LaneId { task, key: key.map(Blob::from) };
+        let id = KeyQueueId { task, key: key.map(Blob::from) };
         match Forwarded::decode(value.unwrap_or_default())? {
-            Forwarded::State(state) if self.bookmarks(task).is_due(None, offset) => {
-                self.overtake(id, Some(state.into()))?;
+            Forwarded::State(state) if self.repartition_offsets(task).is_due(None, offset) => {
+                self.overwrite_state(id, Some(state.into()))?;
             }
-            Forwarded::Event { stream, event } if self.bookmarks(task).is_due(Some(stream), offset) => {
+            Forwarded::Event { stream, event } if self.repartition_offsets(task).is_due(Some(stream), offset) => {
                 let identity = record.header(Identity::HEADER).and_then(|it| it.try_into().ok()).map(Identity::decode);
-                let first = Refused { key: id.key, event: event.into(), identity };
+                let first = DeferredEvent { key: id.key, event: event.into(), identity };
                 if !self.take_forwarded(task, stream, &first, now)? {
-                    self.bookmarks(task).leave(stream, offset, first, now);
+                    self.repartition_offsets(task).defer(stream, offset, first, now);
                 }
             }
             _ => {}
         }
-        let bookmarks = self.bookmarks(task);
-        bookmarks.pass(offset);
-        Ok(Some(bookmarks.position()).filter(|position| *position != offset + 1))
+        let repartition_offsets = self.repartition_offsets(task);
+        repartition_offsets.advance(offset);
+        Ok(Some(repartition_offsets.position()).filter(|position| *position != offset + 1))
     }
 
-    /// Tries again the events that had no room. It returns the tasks whose reading has to go back, and where to.
-    pub(crate) fn retry_left(&mut self, now: Millis) -> Result<Vec<(Task, i64)>> {
-        let (mut all, mut moved) = (std::mem::take(&mut self.bookmarks), Vec::new());
-        for (task, bookmarks) in &mut all {
-            let before = bookmarks.position();
-            bookmarks.retry(now, |stream, first| self.take_forwarded(*task, stream, first, now))?;
-            moved.extend(Some((*task, bookmarks.position())).filter(|(_, position)| *position != before));
+    /// Retries the deferred events. Returns the tasks that have to seek back, with their offsets.
+    pub(crate) fn retry_deferred(&mut self, now: Millis) -> Result<Vec<(Task, i64)>> {
+        let (mut all, mut moved) = (std::mem::take(&mut self.repartition_offsets), Vec::new());
+        for (task, repartition_offsets) in &mut all {
+            let before = repartition_offsets.position();
+            repartition_offsets.retry(now, |stream, first| self.take_forwarded(*task, stream, first, now))?;
+            moved.extend(Some((*task, repartition_offsets.position())).filter(|(_, position)| *position != before));
         }
-        self.bookmarks = all;
+        self.repartition_offsets = all;
         Ok(moved)
     }
 
-    /// Tells it, before the first record, which offsets of a task's repartition partition can be read.
-    pub(crate) fn confine(&mut self, task: Task, log: &Range<i64>) {
-        self.bookmarks.get_mut(&task).into_iter().for_each(|bookmarks| bookmarks.confine(log));
+    /// Clamps a task's repartition offsets to the readable range `log`. Call it before the first record.
+    pub(crate) fn clamp_offsets(&mut self, task: Task, log: &Range<i64>) {
+        self.repartition_offsets
+            .get_mut(&task)
+            .into_iter()
+            .for_each(|repartition_offsets| repartition_offsets.clamp_offsets(log));
     }
 
     /// The offset to commit for a task's repartition partition, if it is known to have moved.
     pub(crate) fn forwarded_offset(&self, task: Task) -> Option<i64> {
-        self.bookmarks.get(&task).map(Bookmarks::oldest)
+        self.repartition_offsets.get(&task).map(RepartitionOffsets::oldest)
     }
 
-    /// The offset of the first event that is left in a task's repartition partition.
-    pub(crate) fn left_from(&self, task: Task) -> Option<i64> {
-        self.bookmarks.get(&task).filter(|it| !it.behind.is_empty()).map(Bookmarks::oldest)
+    /// The offset of the first deferred event in a task's repartition partition.
+    pub(crate) fn deferred_from(&self, task: Task) -> Option<i64> {
+        self.repartition_offsets.get(&task).filter(|it| !it.behind.is_empty()).map(RepartitionOffsets::oldest)
     }
 
-    fn take_forwarded(&mut self, task: Task, stream: &[u8], it: &Refused, now: Millis) -> Result<bool> {
-        let Refused { key, event, identity } = it;
+    fn take_forwarded(&mut self, task: Task, stream: &[u8], it: &DeferredEvent, now: Millis) -> Result<bool> {
+        let DeferredEvent { key, event, identity } = it;
         if let Some(input) = self.rules.input(stream) {
-            return self.admit(LaneId { task, key: key.clone() }, input, event.clone(), *identity, now);
+            return self.admit(KeyQueueId { task, key: key.clone() }, input, event.clone(), *identity, now);
         }
-        // During a rollout, another replica has other inputs. The event waits for an engine that has its own.
-        let place = Place { key: key.clone(), stream, sequence: self.sequence() };
-        self.ledger.write(task, place.encode(), Some(format::waiting_value(now, event))).map(|()| true)
+        // During a rollout, another replica may have other inputs. Store the event for an engine that has this one.
+        let waiting_key = WaitingKey { key: key.clone(), stream, sequence: self.sequence() };
+        self.storage.write(task, waiting_key.encode(), Some(format::waiting_value(now, event))).map(|()| true)
     }
 
-    fn bookmarks(&mut self, task: Task) -> &mut Bookmarks {
-        self.bookmarks.entry(task).or_default()
+    fn repartition_offsets(&mut self, task: Task) -> &mut RepartitionOffsets {
+        self.repartition_offsets.entry(task).or_default()
     }
 
-    pub(super) fn restore_bookmarks(&mut self, task: Task) -> Result<()> {
-        let stored = self.ledger.store.get(task, &BOOKMARKS_KEY, format::read_bookmarks)?.transpose()?;
-        self.bookmarks.extend(stored.map(|bookmarks| (task, bookmarks)));
+    pub(super) fn restore_repartition_offsets(&mut self, task: Task) -> Result<()> {
+        let stored =
+            self.storage.store.get(task, &REPARTITION_OFFSETS_KEY, format::read_repartition_offsets)?.transpose()?;
+        self.repartition_offsets.extend(stored.map(|repartition_offsets| (task, repartition_offsets)));
         Ok(())
     }
 
-    pub(super) fn store_bookmarks(&mut self) -> Result<()> {
-        for (task, bookmarks) in &mut self.bookmarks {
-            if std::mem::take(&mut bookmarks.unsaved) {
-                self.ledger.write(*task, BOOKMARKS_KEY.into(), format::bookmarks_value(bookmarks))?;
+    pub(super) fn flush_repartition_offsets(&mut self) -> Result<()> {
+        for (task, repartition_offsets) in &mut self.repartition_offsets {
+            if std::mem::take(&mut repartition_offsets.dirty) {
+                self.storage.write(
+                    *task,
+                    REPARTITION_OFFSETS_KEY.into(),
+                    format::repartition_offsets_value(repartition_offsets),
+                )?;
             }
         }
         Ok(())

@@ -5,14 +5,14 @@ use std::borrow::Cow;
 use bytes::Bytes;
 
 use super::{
-    plan::Millis,
+    config::Millis,
     poison::{Poison, Reason},
 };
 
 pub(crate) const CONTENT_TYPE: &str = "content-type";
 pub(crate) const STRUCTURED: &str = "application/cloudevents+json";
-/// Marks what an engine has written, and so is there exactly once. Its value is the topic, as a copy in another may
-/// well be a duplicate.
+/// The header that marks an engine's output, which is written exactly once. Its value is the topic, as a copy in
+/// another topic may be a duplicate.
 pub(crate) const OUTPUT: &str = "weir-output";
 
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub(crate) struct Incoming<'a> {
     pub(crate) key: Option<&'a [u8]>,
     pub(crate) value: Option<&'a [u8]>,
     pub(crate) headers: Vec<(&'a str, &'a [u8])>,
-    /// It counts even if it is a duplicate, as in a replay.
+    /// Whether it is exempt from deduplication, as in a replay.
     pub(crate) is_unchecked: bool,
 }
 
@@ -39,7 +39,7 @@ impl<'a> Incoming<'a> {
         self.header("ce_specversion").is_some() && !self.header(CONTENT_TYPE).is_some_and(names_a_format)
     }
 
-    /// What should be an event in JSON.
+    /// The record as a JSON event, converted from binary mode if necessary. A structured value is not validated.
     pub(super) fn json(&self) -> Result<Cow<'a, [u8]>, Poison> {
         if !self.is_binary() {
             return self.value.map(Cow::from).ok_or_else(|| Reason::Tombstone.because("the record has no value"));

@@ -1,13 +1,14 @@
-//! The engine's decisions, for one assignment: records and answers in, calls and batches out.
+//! The engine's state machine for one assignment: records and answers in, calls and batches out.
 //!
-//! It has no clock and touches nothing but the store. A [`Machine::barrier`] returns all that has followed from the
-//! records taken so far, and stores those that are unfinished. So that batch and those offsets can be committed at
-//! any moment, whatever calls are under way.
+//! It has no clock, and no I/O but the store. [`Machine::barrier`] returns all effects of the records consumed so far,
+//! and stores the unfinished events. That batch can therefore be committed with those offsets at any moment, even with
+//! calls in flight.
 
 mod admission;
 mod answer;
 mod batch;
-mod bookmarks;
+mod changelogged_store;
+mod config;
 mod dead_letter;
 mod duplicates;
 mod event;
@@ -15,10 +16,9 @@ mod expiry;
 mod format;
 mod forwarded;
 mod incoming;
-mod lane;
-mod ledger;
-mod plan;
+mod key_queue;
 mod poison;
+mod repartition_offsets;
 #[cfg(test)]
 pub(super) mod tests;
 mod window;
@@ -30,20 +30,20 @@ use jiff::Timestamp;
 
 use self::{
     answer::Answer,
-    bookmarks::Bookmarks,
-    dead_letter::Letter,
-    format::{Forwarded, Place},
-    lane::{Lane, Phase, Waiting},
-    ledger::Ledger,
-    plan::{Blob, name_key},
-    window::Window,
+    changelogged_store::ChangeloggedStore,
+    config::{Blob, name_key},
+    dead_letter::DeadLetterRecord,
+    format::{Forwarded, WaitingKey},
+    key_queue::{KeyQueue, Phase, WaitingEvent},
+    repartition_offsets::RepartitionOffsets,
+    window::DedupWindow,
 };
 pub(super) use self::{
-    batch::{Batch, Headers, Record, Tally},
+    batch::{Batch, BatchStats, Headers, Record},
+    config::{Layout, Millis, Rules, Source, TargetTopic, Task, excerpt},
     format::{CONTENT_PREFIXES, Identity, POSITION_PREFIX, is_changelog_key, position_key},
     incoming::{CONTENT_TYPE, Incoming, OUTPUT, STRUCTURED},
-    lane::LaneId,
-    plan::{Layout, Millis, Rules, Source, Target, Task, excerpt},
+    key_queue::KeyQueueId,
     poison::{Poison, Reason},
 };
 use super::{
@@ -51,17 +51,17 @@ use super::{
     store::Store,
 };
 
-/// One batch is gathered while another is written, so about twice this is in memory.
+/// The size limit of a batch. One fills while another is written, so about twice this is in memory.
 const MAX_BATCH_BYTES: usize = 6 << 20;
-/// A call that takes longer stalls its lane.
+/// A call that takes longer stalls its key.
 const SLOW_CALL: Millis = 5000;
-/// A key whose call has been failing for so long is stuck.
-const STUCK: Millis = 10_000;
-/// No call begins while the bundles of those under way have so much.
+/// How long a key's call must have been failing to be reported as stuck.
+const STUCK_AFTER: Millis = 10_000;
+/// The limit on the total size of the bundles in flight. No call starts above it.
 const MAX_CALLING_BYTES: usize = 32 << 20;
 
 pub(super) struct Call {
-    pub(super) lane: LaneId,
+    pub(super) queue_id: KeyQueueId,
     pub(super) bundle: Vec<u8>,
     pub(super) is_repeated: bool,
 }
@@ -76,30 +76,30 @@ pub(super) struct Load {
 pub(super) struct Machine<'a, 's> {
     rules: &'a Rules,
     layout: &'a Layout,
-    ledger: Ledger<'a, 's>,
-    /// Its tasks, each with how far the search for expired events has come.
+    storage: ChangeloggedStore<'a, 's>,
+    /// Its tasks, each with the cursor of its scan for expired events.
     tasks: BTreeMap<Task, Vec<u8>>,
-    bookmarks: BTreeMap<Task, Bookmarks>,
-    /// Those with a fresh event or a call to make. The rest are in the store.
-    lanes: HashMap<LaneId, Lane>,
-    ready: VecDeque<LaneId>,
-    /// The calls that lanes which are not stalled have events for.
+    repartition_offsets: BTreeMap<Task, RepartitionOffsets>,
+    /// The key queues with an unflushed event or a call to make. The rest are in the store.
+    key_queues: HashMap<KeyQueueId, KeyQueue>,
+    ready: VecDeque<KeyQueueId>,
+    /// How many calls can be made for keys that are not stalled.
     backlog: u64,
     stalled: usize,
     calling_bytes: usize,
     next_sequence: u64,
     expiry_from: Millis,
-    /// By task and input.
-    windows: BTreeMap<(Task, usize), Window>,
-    forgetting_from: Millis,
-    /// For digests.
+    /// The deduplication windows, by task and input.
+    windows: BTreeMap<(Task, usize), DedupWindow>,
+    window_expiry_from: Millis,
+    /// Scratch space for computing digests.
     buffer: Vec<u8>,
     /// `"parameter":` for each input, and last for the state.
     labels: Vec<String>,
 }
 
 impl<'a, 's> Machine<'a, 's> {
-    /// Takes up the waiting events of `tasks`, whose changelog the store must hold.
+    /// Loads the waiting events of `tasks`, whose changelog must already be restored to the store.
     pub(super) fn new(
         rules: &'a Rules,
         layout: &'a Layout,
@@ -111,10 +111,10 @@ impl<'a, 's> Machine<'a, 's> {
         let mut machine = Self {
             rules,
             layout,
-            ledger: Ledger::new(rules, store),
+            storage: ChangeloggedStore::new(rules, store),
             tasks: tasks.iter().map(|task| (*task, Vec::new())).collect(),
-            bookmarks: BTreeMap::new(),
-            lanes: HashMap::new(),
+            repartition_offsets: BTreeMap::new(),
+            key_queues: HashMap::new(),
             ready: VecDeque::new(),
             backlog: 0,
             stalled: 0,
@@ -122,42 +122,42 @@ impl<'a, 's> Machine<'a, 's> {
             calling_bytes: 0,
             expiry_from: 0,
             windows: BTreeMap::new(),
-            forgetting_from: 0,
+            window_expiry_from: 0,
             buffer: Vec::new(),
             labels: members.map(|binding| format!("{}:", serde_json::Value::from(binding.parameter()))).collect(),
         };
-        machine.put_off_expiry(now);
+        machine.postpone_expiry(now);
         for task in tasks {
             machine.adopt(task)?;
             machine.open_windows(task, now)?;
         }
-        // They may have been those of several replicas.
+        // The windows may come from several replicas, and together exceed the limit.
         machine.bound_windows()?;
         Ok(machine)
     }
 
     fn adopt(&mut self, task: Task) -> Result<()> {
-        self.ledger.store.remove_below(task, &[format::VERSION])?;
-        self.restore_bookmarks(task)?;
+        self.storage.store.remove_below(task, &[format::VERSION])?;
+        self.restore_repartition_offsets(task)?;
         let mut from = Vec::new();
-        while let Some((key, value)) = self.ledger.store.first(task, &format::WAITING_PREFIX, &from)? {
-            let place = Place::decode(&key)?;
-            let (waiting, stream) = (Waiting::decode(&place, &value)?, place.stream);
-            self.next_sequence = self.next_sequence.max(place.sequence + 1);
-            if self.rules.is_keyed() && self.layout.owner(&place.key) != task {
+        while let Some((key, value)) = self.storage.store.first(task, &format::WAITING_PREFIX, &from)? {
+            let waiting_key = WaitingKey::decode(&key)?;
+            let (waiting, stream) = (WaitingEvent::decode(&waiting_key, &value)?, waiting_key.stream);
+            self.next_sequence = self.next_sequence.max(waiting_key.sequence + 1);
+            if self.rules.is_keyed() && self.layout.owner(&waiting_key.key) != task {
                 // It was read before the processor had state or a second input.
-                self.ledger.batch.forward(
+                self.storage.batch.forward(
                     self.layout,
-                    place.key,
+                    waiting_key.key,
                     Forwarded::Event { stream, event: &waiting.event }.encode(),
                     None,
                 );
-                self.ledger.write(task, key.clone(), None)?;
+                self.storage.write(task, key.clone(), None)?;
             } else if let Some(input) = self.rules.input(stream) {
-                let id = LaneId { task, key: place.key };
-                let mut lane = self.take(&id)?;
-                self.ledger.adopt(&id, &mut lane, input, &waiting)?;
-                self.put(id, lane)?;
+                let id = KeyQueueId { task, key: waiting_key.key };
+                let mut key_queue = self.check_out(&id)?;
+                self.storage.adopt(&id, &mut key_queue, input, &waiting)?;
+                self.check_in(id, key_queue)?;
             }
             from = after(key);
         }
@@ -165,19 +165,20 @@ impl<'a, 's> Machine<'a, 's> {
     }
 
     pub(super) fn store(&mut self) -> &mut Store<'s> {
-        self.ledger.store
+        self.storage.store
     }
 
     pub(super) fn load(&self) -> Load {
-        let (events, bytes) = (self.ledger.events, self.ledger.bytes_by_input.iter().sum());
+        let (events, bytes) = (self.storage.events, self.storage.bytes_by_input.iter().sum());
         Load { events, bytes, stalled: self.stalled, remembered: self.remembered() }
     }
 
     /// The key that has been stuck longest.
     pub(super) fn stuck(&self, now: Millis) -> Option<StuckKey> {
-        let failing = self.lanes.iter().filter_map(|(id, lane)| Some((lane.first_failure.as_deref()?, &id.key)));
+        let failing =
+            self.key_queues.iter().filter_map(|(id, key_queue)| Some((key_queue.first_failure.as_deref()?, &id.key)));
         let ((since, poison), key) = failing.min_by_key(|((since, _), key)| (*since, *key))?;
-        (now >= since + STUCK).then(|| StuckKey {
+        (now >= since + STUCK_AFTER).then(|| StuckKey {
             since: Timestamp::from_second((since / 1000) as i64).unwrap_or_default(),
             key: name_key(key),
             cause: poison.detail.clone(),
@@ -185,152 +186,155 @@ impl<'a, 's> Machine<'a, 's> {
         })
     }
 
-    /// Whether a call may be finished. If not, its answer has to wait for the next barrier.
+    /// Whether the batch has space for an answer. If not, answers wait for the next barrier.
     pub(super) fn takes_answers(&self) -> bool {
-        self.ledger.batch.bytes < MAX_BATCH_BYTES
+        self.storage.batch.bytes < MAX_BATCH_BYTES
     }
 
     /// Whether the batch has anything to write.
     pub(super) fn has_changes(&self) -> bool {
-        self.ledger.batch.bytes > 0 || self.bookmarks.values().any(|it| it.unsaved)
+        self.storage.batch.bytes > 0 || self.repartition_offsets.values().any(|it| it.dirty)
     }
 
     /// Whether nothing more should be read before the next barrier.
     pub(super) fn is_full(&self) -> bool {
-        self.ledger.batch.bytes + self.ledger.fresh_bytes >= MAX_BATCH_BYTES
+        self.storage.batch.bytes + self.storage.unflushed_bytes >= MAX_BATCH_BYTES
     }
 
-    /// The oldest events of the lane that has been ready longest. [`Self::finish`] or [`Self::retry`] must follow.
+    /// Starts a call with the oldest events of the key that has been ready longest. [`Self::finish`] or [`Self::retry`]
+    /// must follow.
     pub(super) fn next_call(&mut self, now: Millis) -> Result<Option<Call>> {
-        let has_room = self.takes_answers() && self.calling_bytes < MAX_CALLING_BYTES;
-        let Some(id) = self.ready.pop_front_if(|_| has_room) else { return Ok(None) };
-        let mut lane = self.take(&id)?;
+        let has_capacity = self.takes_answers() && self.calling_bytes < MAX_CALLING_BYTES;
+        let Some(id) = self.ready.pop_front_if(|_| has_capacity) else { return Ok(None) };
+        let mut key_queue = self.check_out(&id)?;
         let mut bundle = Vec::with_capacity(512);
         let mut add = |index: usize, event: &[u8]| {
             let opening: &[u8] = if index == 0 { b"{" } else { b"," };
             [opening, self.labels[index].as_bytes(), event].iter().for_each(|part| bundle.extend_from_slice(part));
         };
-        for input in 0..lane.queues.len() {
-            add(input, &self.ledger.peek(&id, &lane, input)?);
+        for input in 0..key_queue.inputs.len() {
+            add(input, &self.storage.peek(&id, &key_queue, input)?);
         }
         if self.rules.bindings.state.is_some() {
-            self.ledger.store.get(id.task, &format::state_key(&id.key), |state| add(lane.queues.len(), state))?;
+            self.storage.store.get(id.task, &format::state_key(&id.key), |state| add(key_queue.inputs.len(), state))?;
         }
         bundle.push(b'}');
-        (lane.phase, lane.overtaken) = (Phase::Calling { since: now, bytes: bundle.len() }, false);
-        let is_repeated = lane.failures > 0;
-        self.put(id.clone(), lane)?;
-        Ok(Some(Call { lane: id, bundle, is_repeated }))
+        (key_queue.phase, key_queue.state_overwritten) = (Phase::Calling { since: now, bytes: bundle.len() }, false);
+        let is_repeated = key_queue.failures > 0;
+        self.check_in(id.clone(), key_queue)?;
+        Ok(Some(Call { queue_id: id, bundle, is_repeated }))
     }
 
-    /// Ends a call with the body of its answer, or with the function's refusal. Either uses up its events.
-    pub(super) fn finish(&mut self, id: LaneId, body: Result<&[u8], Poison>) -> Result<()> {
+    /// Completes a call with its answer's body, or with a permanent failure. Either consumes its events.
+    pub(super) fn finish(&mut self, id: KeyQueueId, body: Result<&[u8], Poison>) -> Result<()> {
         let answer = body.and_then(|body| {
             Answer::read(body, &id.key, self.rules, self.layout).map_err(|it| Poison { answer: excerpt(body), ..it })
         });
-        let mut lane = self.take(&id)?;
+        let mut key_queue = self.check_out(&id)?;
         for (input, binding) in self.rules.bindings.inputs.iter().enumerate() {
-            let event = self.ledger.pop(&id, &mut lane, input)?;
+            let event = self.storage.pop(&id, &mut key_queue, input)?;
             match &answer {
-                Ok(_) => self.ledger.batch.tally.processed += 1,
+                Ok(_) => self.storage.batch.stats.processed += 1,
                 Err(poison) => {
                     self.withdraw(&id, input, &event)?;
-                    let letter = Letter::of_event(&binding.stream, id.key.clone(), event);
-                    self.ledger.batch.discard(&self.layout.dead_letters, letter, poison);
+                    let letter = DeadLetterRecord::of_event(&binding.stream, id.key.clone(), event);
+                    self.storage.batch.push_dead_letter(&self.layout.dead_letters, letter, poison);
                 }
             }
         }
         let Answer { records, state, unbound } = answer.unwrap_or_default();
-        let (count, names) = &mut self.ledger.batch.tally.unbound;
+        let (count, names) = &mut self.storage.batch.stats.unbound;
         *count += unbound.0;
         names.extend(unbound.1.into_iter().take(MAX_UNBOUND.saturating_sub(names.len())));
-        records.into_iter().for_each(|record| self.ledger.batch.push(record));
+        records.into_iter().for_each(|record| self.storage.batch.push(record));
         match state {
             // The call did not see the other state, so it counts as the earlier of the two.
-            Some((key, _)) if key == id.key && lane.overtaken => {}
+            Some((key, _)) if key == id.key && key_queue.state_overwritten => {}
             Some((key, Some(state))) if key != id.key && self.layout.owner(&key) != id.task => {
-                self.ledger.batch.forward(self.layout, key, Forwarded::State(&state).encode(), None);
+                self.storage.batch.forward(self.layout, key, Forwarded::State(&state).encode(), None);
             }
-            Some((key, state)) if key != id.key => self.overtake(LaneId { task: id.task, key }, state)?,
+            Some((key, state)) if key != id.key => self.overwrite_state(KeyQueueId { task: id.task, key }, state)?,
             Some((_, state)) => self.set_state(&id, state)?,
             None => {}
         }
-        (lane.phase, lane.stalled, lane.failures, lane.attempts) = (Phase::Idle, false, 0, 0);
-        lane.first_failure = None;
-        self.put(id, lane)
+        (key_queue.phase, key_queue.stalled, key_queue.failures, key_queue.attempts) = (Phase::Idle, false, 0, 0);
+        key_queue.first_failure = None;
+        self.check_in(id, key_queue)
     }
 
-    /// Ends a call that reached the function and failed. Its events are given up after the last attempt.
-    pub(super) fn fail(&mut self, id: LaneId, cause: Poison, now: Millis) -> Result<()> {
-        if let Some(lane) = self.lanes.get_mut(&id) {
-            lane.attempts = lane.attempts.saturating_add(1);
-            if self.rules.max_attempts.is_some_and(|most| lane.attempts >= most) {
+    /// Completes a call that reached the function and failed. Its events are dead-lettered after the last attempt.
+    pub(super) fn fail(&mut self, id: KeyQueueId, cause: Poison, now: Millis) -> Result<()> {
+        if let Some(key_queue) = self.key_queues.get_mut(&id) {
+            key_queue.attempts = key_queue.attempts.saturating_add(1);
+            if self.rules.max_attempts.is_some_and(|most| key_queue.attempts >= most) {
                 return self.finish(id, Err(cause));
             }
-            lane.first_failure.get_or_insert_with(|| Box::new((now, cause)));
+            key_queue.first_failure.get_or_insert_with(|| Box::new((now, cause)));
         }
         self.retry(id, now)
     }
 
-    /// Ends a call that is to be made again after a while.
-    pub(super) fn retry(&mut self, id: LaneId, now: Millis) -> Result<()> {
-        let mut lane = self.take(&id)?;
-        lane.fail(now);
-        self.put(id, lane)
+    /// Schedules a call to be retried after a backoff.
+    pub(super) fn retry(&mut self, id: KeyQueueId, now: Millis) -> Result<()> {
+        let mut key_queue = self.check_out(&id)?;
+        key_queue.fail(now);
+        self.check_in(id, key_queue)
     }
 
-    /// Wakes lanes that have rested, stalls those that are slow, and expires events.
+    /// Wakes keys whose backoff has ended, marks slow calls as stalled, and expires events.
     pub(super) fn tick(&mut self, now: Millis) -> Result<()> {
-        let is_due = |lane: &Lane| match lane.phase {
-            Phase::Resting { until } => now >= until,
-            Phase::Calling { since, .. } => !lane.stalled && now >= since + SLOW_CALL,
+        let is_due = |key_queue: &KeyQueue| match key_queue.phase {
+            Phase::BackingOff { until } => now >= until,
+            Phase::Calling { since, .. } => !key_queue.stalled && now >= since + SLOW_CALL,
             Phase::Idle | Phase::Ready => false,
         };
-        for id in Vec::from_iter(self.lanes.iter().filter(|(_, lane)| is_due(lane)).map(|(id, _)| id.clone())) {
-            let mut lane = self.take(&id)?;
-            lane.stalled = true;
-            if let Phase::Resting { .. } = lane.phase {
-                lane.phase = Phase::Idle;
+        for id in
+            Vec::from_iter(self.key_queues.iter().filter(|(_, key_queue)| is_due(key_queue)).map(|(id, _)| id.clone()))
+        {
+            let mut key_queue = self.check_out(&id)?;
+            key_queue.stalled = true;
+            if let Phase::BackingOff { .. } = key_queue.phase {
+                key_queue.phase = Phase::Idle;
             }
-            self.put(id, lane)?;
+            self.check_in(id, key_queue)?;
         }
         self.expire(now)
     }
 
-    /// All that has followed from the records taken so far, with those that are unfinished as changes.
+    /// Takes the batch: all effects of the records consumed so far, with unfinished events as changelog writes.
     pub(super) fn barrier(&mut self, now: Millis) -> Result<Batch> {
-        for (id, lane) in &mut self.lanes {
-            self.ledger.store_fresh(id, lane)?;
+        for (id, key_queue) in &mut self.key_queues {
+            self.storage.flush(id, key_queue)?;
         }
-        for (id, lane) in self.lanes.extract_if(|_, lane| lane.phase == Phase::Idle) {
-            self.ledger.unload(&id, &lane)?;
+        for (id, key_queue) in self.key_queues.extract_if(|_, key_queue| key_queue.phase == Phase::Idle) {
+            self.storage.unload(&id, &key_queue)?;
         }
-        self.store_bookmarks()?;
-        self.store_windows(now)?;
-        Ok(std::mem::take(&mut self.ledger.batch))
+        self.flush_repartition_offsets()?;
+        self.flush_windows(now)?;
+        Ok(std::mem::take(&mut self.storage.batch))
     }
 
     /// Sets the state of a key from the call of another.
-    fn overtake(&mut self, id: LaneId, state: Option<Blob>) -> Result<()> {
-        if let Some(lane) = self.lanes.get_mut(&id) {
-            lane.overtaken = true;
+    fn overwrite_state(&mut self, id: KeyQueueId, state: Option<Blob>) -> Result<()> {
+        if let Some(key_queue) = self.key_queues.get_mut(&id) {
+            key_queue.state_overwritten = true;
         }
         self.set_state(&id, state)
     }
 
     /// Only a key's owner writes to the state's Stream, so the last record there is the state that calls get.
-    fn set_state(&mut self, id: &LaneId, state: Option<Blob>) -> Result<()> {
+    fn set_state(&mut self, id: &KeyQueueId, state: Option<Blob>) -> Result<()> {
         // During a rollout, forwarded state may come from a replica with another Stream.
-        let fits = |target: &&Target| target.takes(&id.key, state.as_ref().map_or(0, |state| state.len()));
+        let fits = |target: &&TargetTopic| target.fits(&id.key, state.as_ref().map_or(0, |state| state.len()));
         if let Some(target) = self.layout.state.as_ref().filter(fits) {
-            self.ledger.batch.push(Record::new(target, id.key.clone(), state.clone()));
+            self.storage.batch.push(Record::new(target, id.key.clone(), state.clone()));
         }
-        self.ledger.write(id.task, format::state_key(&id.key), state)
+        self.storage.write(id.task, format::state_key(&id.key), state)
     }
 
-    fn enqueue(&mut self, id: &LaneId, lane: &mut Lane, input: usize, event: Blob, now: Millis) {
-        let waiting = Waiting { sequence: self.sequence(), since: now, event };
-        self.ledger.push(id, lane, input, waiting);
+    fn enqueue(&mut self, id: &KeyQueueId, key_queue: &mut KeyQueue, input: usize, event: Blob, now: Millis) {
+        let waiting = WaitingEvent { sequence: self.sequence(), since: now, event };
+        self.storage.push(id, key_queue, input, waiting);
     }
 
     fn sequence(&mut self) -> u64 {
@@ -338,31 +342,32 @@ impl<'a, 's> Machine<'a, 's> {
         self.next_sequence - 1
     }
 
-    /// A lane is changed only between this and [`Self::put`], which keep the sums and the ready queue right.
-    fn take(&mut self, id: &LaneId) -> Result<Lane> {
-        let Some(lane) = self.lanes.remove(id) else { return self.ledger.load(id) };
-        self.calling_bytes -= lane.calling_bytes();
-        match lane.stalled {
+    /// Takes a key queue out to change it. [`Self::check_in`] must follow: the pair keeps the totals and the ready
+    /// queue right.
+    fn check_out(&mut self, id: &KeyQueueId) -> Result<KeyQueue> {
+        let Some(key_queue) = self.key_queues.remove(id) else { return self.storage.load(id) };
+        self.calling_bytes -= key_queue.calling_bytes();
+        match key_queue.stalled {
             true => self.stalled -= 1,
-            false => self.backlog -= lane.calls(),
+            false => self.backlog -= key_queue.calls(),
         }
-        Ok(lane)
+        Ok(key_queue)
     }
 
-    fn put(&mut self, id: LaneId, mut lane: Lane) -> Result<()> {
-        if lane.phase == Phase::Idle && lane.calls() > 0 {
-            lane.phase = Phase::Ready;
+    fn check_in(&mut self, id: KeyQueueId, mut key_queue: KeyQueue) -> Result<()> {
+        if key_queue.phase == Phase::Idle && key_queue.calls() > 0 {
+            key_queue.phase = Phase::Ready;
             self.ready.push_back(id.clone());
         }
-        if lane.phase == Phase::Idle && lane.queues.iter().all(|queue| queue.fresh.is_empty()) {
-            return self.ledger.unload(&id, &lane);
+        if key_queue.phase == Phase::Idle && key_queue.inputs.iter().all(|queue| queue.unflushed.is_empty()) {
+            return self.storage.unload(&id, &key_queue);
         }
-        match lane.stalled {
+        match key_queue.stalled {
             true => self.stalled += 1,
-            false => self.backlog += lane.calls(),
+            false => self.backlog += key_queue.calls(),
         }
-        self.calling_bytes += lane.calling_bytes();
-        self.lanes.insert(id, lane);
+        self.calling_bytes += key_queue.calling_bytes();
+        self.key_queues.insert(id, key_queue);
         Ok(())
     }
 }

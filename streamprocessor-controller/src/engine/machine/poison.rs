@@ -1,4 +1,4 @@
-//! Why an event is given up.
+//! Why an event is dead-lettered.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Reason {
@@ -6,9 +6,9 @@ pub(crate) enum Reason {
     NotAnEvent,
     MissingKey,
     TooLarge,
-    /// By the function.
+    /// The function rejected it.
     Rejected,
-    /// In every attempt.
+    /// Every attempt failed.
     Failed,
     BadAnswer,
     Expired,
@@ -36,7 +36,7 @@ impl Reason {
 #[derive(Debug)]
 pub(crate) struct Poison {
     pub(crate) reason: Reason,
-    /// It is logged, so it quotes no payload.
+    /// What was wrong. It is logged, so it quotes no payload.
     pub(crate) detail: String,
     /// The start of what the function said. It is not logged.
     pub(crate) answer: String,

@@ -8,9 +8,9 @@ mod simulation;
 use redb::backends::InMemoryBackend;
 use serde_json::{Value, json};
 
-use super::{Batch, Incoming, LaneId, Layout, Machine, Rules, Target};
+use super::{Batch, Incoming, KeyQueueId, Layout, Machine, Rules, TargetTopic};
 use crate::{
-    engine::store::{Scratch, Store},
+    engine::store::{ScratchDb, Store},
     wiring::Bindings,
 };
 
@@ -30,7 +30,7 @@ pub(crate) fn rules(inputs: &str, outputs: &str, state: &str) -> Rules {
 }
 
 fn layout(rules: &Rules, tasks: i32) -> Layout {
-    let target = |name: &str| Target { name: name.into(), max_bytes: 10_000, compacted: false };
+    let target = |name: &str| TargetTopic { name: name.into(), max_bytes: 10_000, compacted: false };
     Layout {
         tasks,
         aligned: vec![true; rules.bindings.inputs.len()],
@@ -42,8 +42,8 @@ fn layout(rules: &Rules, tasks: i32) -> Layout {
     }
 }
 
-pub(super) fn scratch() -> Scratch {
-    Scratch::on(InMemoryBackend::new()).unwrap()
+pub(super) fn scratch() -> ScratchDb {
+    ScratchDb::on(InMemoryBackend::new()).unwrap()
 }
 
 /// Runs `case` on the only task of a processor.
@@ -56,19 +56,19 @@ fn record<'a>(offset: i64, key: Option<&'a [u8]>, value: &'a [u8]) -> Incoming<'
     Incoming { offset, key, value: Some(value), ..Incoming::default() }
 }
 
-/// The record has the time `now` too.
+/// Offers an event in a record whose timestamp is `now`.
 fn offer(machine: &mut Machine, input: usize, key: &str, name: &str, now: u64) -> bool {
     let value = event(name, key).to_string();
     machine.offer(input, &Incoming { time: now, ..record(0, Some(key.as_bytes()), value.as_bytes()) }, now).unwrap()
 }
 
-fn call(machine: &mut Machine) -> (LaneId, Value) {
+fn call(machine: &mut Machine) -> (KeyQueueId, Value) {
     let call = machine.next_call(0).unwrap().expect("a call");
-    (call.lane, serde_json::from_slice(&call.bundle).unwrap())
+    (call.queue_id, serde_json::from_slice(&call.bundle).unwrap())
 }
 
-fn answer(machine: &mut Machine, lane: LaneId, body: Value) {
-    machine.finish(lane, Ok(body.to_string().as_bytes())).unwrap();
+fn answer(machine: &mut Machine, queue_id: KeyQueueId, body: Value) {
+    machine.finish(queue_id, Ok(body.to_string().as_bytes())).unwrap();
 }
 
 fn ids(batch: &Batch, topic: &str) -> Vec<String> {
@@ -76,7 +76,7 @@ fn ids(batch: &Batch, topic: &str) -> Vec<String> {
     values.map(|value| id(&serde_json::from_slice(value).unwrap()).to_owned()).collect()
 }
 
-/// With the attribute `k`, for bindings that have a key.
+/// An event with the attribute `k`, for bindings that have a key.
 fn event(id: &str, k: &str) -> Value {
     json!({"id": id, "source": "/s", "type": "t", "k": k})
 }

@@ -1,33 +1,33 @@
-//! The events that one task has taken from one input, to know their duplicates by.
+//! The deduplication window: the events that one task has recently consumed from one input.
 //!
-//! They are numbered, and stored in that order, many to a record. Memory has only an index of four bytes a slot. It
-//! may point to the wrong events, but it is the stored digest that decides.
+//! Events are numbered and stored in that order, many to a record. Memory holds only an index of four bytes a slot. The
+//! index can give false positives, so each hit is checked against the stored digest.
 
 use std::ops::{ControlFlow, Range};
 
 use anyhow::Result;
 
 use super::{
+    changelogged_store::ChangeloggedStore,
+    config::{Millis, Task},
     format::{self, IDENTITY_BYTES, Identity},
-    ledger::Ledger,
-    plan::{Millis, Task},
 };
 use crate::engine::store::Store;
 
 const EVENTS_PER_RECORD: usize = 512;
-/// The most records that one barrier removes, which is more than it adds.
-const SWEEP: usize = 512;
+/// The most records that one barrier removes. It is more than a barrier adds.
+const MAX_SWEPT_RECORDS: usize = 512;
 const MIN_SLOTS: usize = 256;
 
-pub(super) struct Window {
+pub(super) struct DedupWindow {
     task: Task,
-    /// What its keys in the store begin with.
+    /// The prefix of its keys in the store.
     prefix: Vec<u8>,
     pub(super) length: Millis,
     /// The numbers of the events that it remembers.
     numbers: Range<u64>,
-    /// The last of them, which came since the last barrier.
-    fresh: Vec<[u8; IDENTITY_BYTES]>,
+    /// The newest events, added since the last barrier.
+    unflushed: Vec<[u8; IDENTITY_BYTES]>,
     /// The latest time of a record, but never one in the future.
     newest: Millis,
     index: Index,
@@ -49,12 +49,12 @@ impl Index {
         Self { slots: vec![0; slots as usize], base: numbers.start, events_per_page: slots.div_ceil(1 << 16) }
     }
 
-    /// Whether the event with `number` would make searches long.
+    /// Whether inserting the event with `number` would exceed the load factor.
     fn is_full(&self, number: u64) -> bool {
         (number - self.base) * 20 >= self.slots.len() as u64 * 17
     }
 
-    /// Where a search for `digest` looks, and what it looks for.
+    /// The slots to probe for `digest`, and the tag to look for.
     fn probe(&self, digest: u128) -> (impl Iterator<Item = usize> + use<>, u32) {
         let start = (((digest >> 64) * self.slots.len() as u128) >> 64) as usize;
         ((start..self.slots.len()).chain(0..start), u32::from(digest as u16).max(1))
@@ -78,7 +78,7 @@ impl Index {
     }
 }
 
-impl Window {
+impl DedupWindow {
     pub(super) fn open(store: &Store, task: Task, stream: &str, length: Millis, now: Millis) -> Result<Self> {
         let prefix = format::window_prefix(stream);
         let (mut numbers, mut newest) = (0..0, 0);
@@ -88,7 +88,7 @@ impl Window {
             numbers = first.numbers.start..last.numbers.end;
             newest = last.events.iter().map(|it| Identity::decode(it).time).max().unwrap_or_default().min(now);
         }
-        Ok(Self { task, prefix, length, numbers, fresh: Vec::new(), newest, index: Index::default() })
+        Ok(Self { task, prefix, length, numbers, unflushed: Vec::new(), newest, index: Index::default() })
     }
 
     pub(super) fn len(&self) -> u64 {
@@ -96,13 +96,13 @@ impl Window {
     }
 
     /// Whether a record of `time` is the first for longer than the window.
-    pub(super) fn ends_silence(&self, time: Millis) -> bool {
+    pub(super) fn follows_idle_period(&self, time: Millis) -> bool {
         self.len() > 0 && time.saturating_sub(self.newest) > self.length
     }
 
     /// The time of the last event with `digest`, if that is remembered and not withdrawn.
     pub(super) fn find(&mut self, store: &Store, digest: u128) -> Result<Option<Millis>> {
-        self.make_room(store)?;
+        self.rebuild_full_index(store)?;
         let mut last = None;
         for page in self.index.pages(digest) {
             self.read(store, page, |number, it| {
@@ -113,17 +113,17 @@ impl Window {
     }
 
     pub(super) fn add(&mut self, store: &Store, identity: Identity, now: Millis) -> Result<()> {
-        self.make_room(store)?;
+        self.rebuild_full_index(store)?;
         self.index.insert(identity.digest, self.numbers.end);
-        self.fresh.push(identity.encode());
+        self.unflushed.push(identity.encode());
         self.numbers.end += 1;
         self.newest = self.newest.max(identity.time.min(now));
         Ok(())
     }
 
-    fn make_room(&mut self, store: &Store) -> Result<()> {
+    fn rebuild_full_index(&mut self, store: &Store) -> Result<()> {
         if self.index.is_full(self.numbers.end) {
-            // The old one goes first, so that there are never two.
+            // Free the old index first, so that two are never in memory.
             self.index = Index::default();
             let mut index = Index::new(&self.numbers);
             self.read(store, self.numbers.clone(), |number, it| index.insert(it.digest, number))?;
@@ -132,7 +132,7 @@ impl Window {
         Ok(())
     }
 
-    /// Visits those of `wanted` that are remembered.
+    /// Visits the remembered events whose numbers are in `wanted`.
     fn read(&self, store: &Store, wanted: Range<u64>, mut visit: impl FnMut(u64, Identity)) -> Result<()> {
         let wanted = wanted.start.max(self.numbers.start)..wanted.end;
         let mut visit_among = |numbers: Range<u64>, events: &[[u8; IDENTITY_BYTES]]| {
@@ -140,7 +140,7 @@ impl Window {
                 visit(number, Identity::decode(&events[(number - numbers.start) as usize]));
             }
         };
-        let stored_to = self.numbers.end - self.fresh.len() as u64;
+        let stored_to = self.numbers.end - self.unflushed.len() as u64;
         if wanted.start < stored_to.min(wanted.end) {
             store.scan(
                 self.task,
@@ -153,20 +153,20 @@ impl Window {
                 },
             )?;
         }
-        visit_among(stored_to..self.numbers.end, &self.fresh);
+        visit_among(stored_to..self.numbers.end, &self.unflushed);
         Ok(())
     }
 
-    pub(super) fn store_fresh(&mut self, ledger: &mut Ledger, now: Millis) -> Result<()> {
-        let mut end = self.numbers.end - self.fresh.len() as u64;
-        for events in std::mem::take(&mut self.fresh).chunks(EVENTS_PER_RECORD) {
+    pub(super) fn flush(&mut self, storage: &mut ChangeloggedStore, now: Millis) -> Result<()> {
+        let mut end = self.numbers.end - self.unflushed.len() as u64;
+        for events in std::mem::take(&mut self.unflushed).chunks(EVENTS_PER_RECORD) {
             end += events.len() as u64;
-            ledger.write(self.task, format::window_key(&self.prefix, end), Some(format::window_value(now, events)))?;
+            storage.write(self.task, format::window_key(&self.prefix, end), Some(format::window_value(now, events)))?;
         }
         Ok(())
     }
 
-    /// Forgets the `count` oldest events. If their time was not up, it tells how far back it reaches now.
+    /// Forgets the `count` oldest events. If they had not expired, returns how far back the window now reaches.
     pub(super) fn shorten(&mut self, store: &Store, count: u64) -> Result<Option<Millis>> {
         let (start, mut latest) = (self.numbers.start + count, Identity::WITHDRAWN);
         self.read(store, self.numbers.start..start, |_, it| latest = latest.max(it.time))?;
@@ -174,16 +174,16 @@ impl Window {
         Ok(Some(self.newest.saturating_sub(latest)).filter(|left| latest != Identity::WITHDRAWN && *left < self.length))
     }
 
-    /// Removes the records of forgotten events and, if they `may_expire`, of those whose time is up.
+    /// Removes the records of forgotten events and, if `may_expire`, of expired ones.
     ///
-    /// That is once the records' time is a window past the time at which they were read. Their own time would not do:
-    /// in a backlog, one partition may be days ahead of another.
-    pub(super) fn sweep(&mut self, ledger: &mut Ledger, may_expire: bool) -> Result<()> {
+    /// An event expires once the newest record timestamp is a window past the time at which the event was read. Its own
+    /// timestamp would not do: in a backlog, one partition may be days ahead of another.
+    pub(super) fn sweep(&mut self, storage: &mut ChangeloggedStore, may_expire: bool) -> Result<()> {
         let mut outdated = Vec::new();
-        ledger.store.scan(self.task, &self.prefix, &self.prefix, |key, value| {
+        storage.store.scan(self.task, &self.prefix, &self.prefix, |key, value| {
             let record = format::read_window(key, value)?;
             let has_expired = may_expire && record.written.saturating_add(self.length) < self.newest;
-            if outdated.len() == SWEEP || !(has_expired || record.numbers.end <= self.numbers.start) {
+            if outdated.len() == MAX_SWEPT_RECORDS || !(has_expired || record.numbers.end <= self.numbers.start) {
                 return Ok(ControlFlow::Break(()));
             }
             self.numbers.start = self.numbers.start.max(record.numbers.end);
@@ -193,7 +193,7 @@ impl Window {
         if self.index.slots.len() > MIN_SLOTS.max(3 * self.len() as usize) {
             self.index = Index::default();
         }
-        outdated.into_iter().try_for_each(|key| ledger.write(self.task, key, None))
+        outdated.into_iter().try_for_each(|key| storage.write(self.task, key, None))
     }
 }
 
@@ -204,26 +204,26 @@ mod tests {
     use super::*;
     use crate::engine::machine::tests::{rules, scratch};
 
-    /// Most digests agree in all that the index has of them.
+    /// Most digests here collide in the index.
     #[test]
     fn it_finds_what_a_map_finds_and_nothing_else() {
         for seed in 0..6 {
             let (rules, scratch, mut rng) = (rules("x", "", ""), scratch(), fastrand::Rng::with_seed(seed));
             let mut store = Store::new(&scratch);
-            let (mut ledger, mut model) = (Ledger::new(&rules, &mut store), HashMap::new());
-            let mut window = Window::open(ledger.store, 0, "x", 1, 0).unwrap();
+            let (mut storage, mut model) = (ChangeloggedStore::new(&rules, &mut store), HashMap::new());
+            let mut window = DedupWindow::open(storage.store, 0, "x", 1, 0).unwrap();
             for time in 1..2000 {
                 let digest = (u128::from(rng.u8(..)) << 120) | (u128::from(rng.u8(..4)) << 32);
                 let known = model.get(&digest).filter(|(number, _)| *number >= window.numbers.start);
-                assert_eq!(window.find(ledger.store, digest).unwrap(), known.map(|(_, time)| *time), "seed {seed}");
+                assert_eq!(window.find(storage.store, digest).unwrap(), known.map(|(_, time)| *time), "seed {seed}");
                 model.insert(digest, (window.numbers.end, time));
-                window.add(ledger.store, Identity { digest, time }, time).unwrap();
+                window.add(storage.store, Identity { digest, time }, time).unwrap();
                 if rng.u64(..5 + seed * 150) == 0 {
-                    window.store_fresh(&mut ledger, time).unwrap();
-                    window.shorten(ledger.store, window.len().saturating_sub(700)).unwrap();
-                    window.sweep(&mut ledger, false).unwrap();
+                    window.flush(&mut storage, time).unwrap();
+                    window.shorten(storage.store, window.len().saturating_sub(700)).unwrap();
+                    window.sweep(&mut storage, false).unwrap();
                     if rng.u8(..4) == 0 {
-                        window = Window::open(ledger.store, 0, "x", 1, time).unwrap();
+                        window = DedupWindow::open(storage.store, 0, "x", 1, time).unwrap();
                         assert!((time.min(700)..700 + EVENTS_PER_RECORD as u64).contains(&window.len()));
                     }
                 }

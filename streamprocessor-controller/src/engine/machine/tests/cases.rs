@@ -26,7 +26,7 @@ fn only_events_without_a_partner_expire() {
         machine.barrier(0).unwrap();
         machine.tick(1000).unwrap();
         assert_eq!(ids(&machine.barrier(0).unwrap(), "dead"), ["old"]);
-        machine.put_off_expiry(1000);
+        machine.postpone_expiry(1000);
         machine.tick(1999).unwrap();
         offer(machine, 1, "a", "late", 1999);
         assert_eq!([call(machine), call(machine)].map(|(_, bundle)| id(&bundle["x"]).to_owned()), ["x", "young"]);
@@ -41,8 +41,8 @@ fn an_input_at_its_limit_holds_up_neither_the_other_nor_a_partner() {
         assert_eq!(machine.limit_reached().unwrap(), "waiting events of x are at their limit of 500 bytes");
         assert!(offer(machine, 1, "awaited", "y", 0) && offer(machine, 0, "awaited", "x", 0));
         assert!(offer(machine, 1, "0", "y", 0));
-        for (lane, _) in [call(machine), call(machine)] {
-            answer(machine, lane, json!({}));
+        for (queue_id, _) in [call(machine), call(machine)] {
+            answer(machine, queue_id, json!({}));
         }
         assert_eq!(machine.limit_reached(), None);
     });
@@ -77,9 +77,9 @@ fn forwarded_events_at_the_limit_are_left_for_later_and_their_partners_are_read(
             while let Some(call) = machine.next_call(0).unwrap() {
                 let bundle: Value = serde_json::from_slice(&call.bundle).unwrap();
                 pairs.push(["x", "y"].map(|name| id(&bundle[name]).to_owned()));
-                answer(machine, call.lane, json!({}));
+                answer(machine, call.queue_id, json!({}));
             }
-            position = machine.retry_left(now + 999).unwrap().pop().map_or(position, |(_, offset)| offset);
+            position = machine.retry_deferred(now + 999).unwrap().pop().map_or(position, |(_, offset)| offset);
         }
         assert_eq!(pairs, Vec::from_iter((0..100).map(|n| [format!("x{n}"), format!("y{n}")])));
         assert!(reads <= 3 * log.len(), "more than once, and once for each input: {reads}");
@@ -95,7 +95,7 @@ fn a_full_input_still_forwards_and_what_was_left_outlasts_offsets_set_by_hand() 
     let mut machine = Machine::new(&rules, &layout, &mut store, vec![0], 0).unwrap();
     (0..3).for_each(|offset| assert_eq!(machine.receive(&record(offset, None, &event), 0).unwrap(), None));
     assert!(machine.limit_reached().is_some() && offer(&mut machine, 0, "a", "x", 0));
-    assert_eq!((machine.barrier(0).unwrap().tally.forwarded, machine.left_from(0)), (1, Some(1)));
+    assert_eq!((machine.barrier(0).unwrap().stats.forwarded, machine.deferred_from(0)), (1, Some(1)));
 
     let mut successor = Machine::new(&rules, &layout, &mut store, vec![0], 0).unwrap();
     assert_eq!(successor.receive(&record(3, None, &event), 0).unwrap(), Some(1));
@@ -104,23 +104,23 @@ fn a_full_input_still_forwards_and_what_was_left_outlasts_offsets_set_by_hand() 
 #[test]
 fn a_busy_key_stops_the_reading_and_a_stalled_one_does_not() {
     run(&rules("x", "", ""), |machine| {
-        while machine.is_hungry() {
+        while machine.wants_input() {
             offer(machine, 0, "a", "x", 0);
         }
         assert_eq!(machine.load().events, 256);
-        let (mut lane, mut now) = (call(machine).0, 5000);
+        let (mut queue_id, mut now) = (call(machine).0, 5000);
         machine.tick(now).unwrap();
-        assert!(machine.is_hungry());
+        assert!(machine.wants_input());
         for backoff in [100, 200, 400, 800, 1600, 3200, 6400, 10_000, 10_000] {
-            machine.retry(lane, now).unwrap();
+            machine.retry(queue_id, now).unwrap();
             now += backoff;
             machine.tick(now - 1).unwrap();
-            assert!(machine.next_call(now).unwrap().is_none() && machine.is_hungry());
+            assert!(machine.next_call(now).unwrap().is_none() && machine.wants_input());
             machine.tick(now).unwrap();
-            lane = call(machine).0;
+            queue_id = call(machine).0;
         }
-        answer(machine, lane, json!({}));
-        assert!(offer(machine, 0, "a", "x", 0) && !machine.is_hungry());
+        answer(machine, queue_id, json!({}));
+        assert!(offer(machine, 0, "a", "x", 0) && !machine.wants_input());
     });
 }
 
@@ -129,15 +129,15 @@ fn events_are_given_up_after_the_last_attempt_that_reached_the_function() {
     run(&Rules { max_attempts: Some(2), ..rules("x", "", "") }, |machine| {
         ["bad", "next"].into_iter().for_each(|name| _ = offer(machine, 0, "a", name, 0));
         for (expected, reached) in [("bad", true), ("bad", false), ("bad", true), ("next", true), ("next", false)] {
-            let (lane, bundle) = call(machine);
+            let (queue_id, bundle) = call(machine);
             assert_eq!(id(&bundle["x"]), expected);
-            if reached { machine.fail(lane, Reason::Failed.because("500"), 0) } else { machine.retry(lane, 0) }
+            if reached { machine.fail(queue_id, Reason::Failed.because("500"), 0) } else { machine.retry(queue_id, 0) }
                 .unwrap();
             machine.tick(60_000).unwrap();
         }
         let batch = machine.barrier(0).unwrap();
         assert_eq!(ids(&batch, "dead"), ["bad"]);
-        assert_eq!(Vec::from_iter(batch.tally.discarded.into_keys()), [Reason::Failed]);
+        assert_eq!(Vec::from_iter(batch.stats.discarded.into_keys()), [Reason::Failed]);
     });
 }
 
@@ -146,14 +146,15 @@ fn a_key_that_keeps_failing_is_named_with_its_first_answer() {
     run(&rules("x", "", ""), |machine| {
         offer(machine, 0, "a", "x", 0);
         for (now, is_stuck) in [(1000, false), (10_999, false), (30_000, true)] {
-            let (lane, cause) = (call(machine).0, Poison { answer: now.to_string(), ..Reason::Failed.because("500") });
-            machine.fail(lane, cause, now).unwrap();
+            let (queue_id, cause) =
+                (call(machine).0, Poison { answer: now.to_string(), ..Reason::Failed.because("500") });
+            machine.fail(queue_id, cause, now).unwrap();
             let named = machine.stuck(now).map(|it| (it.key, it.answer));
             assert_eq!(named, is_stuck.then(|| (r#"key "a""#.into(), "1000".into())));
             machine.tick(now + 10_000).unwrap();
         }
-        let lane = call(machine).0;
-        answer(machine, lane, json!({}));
+        let queue_id = call(machine).0;
+        answer(machine, queue_id, json!({}));
         assert_eq!(machine.stuck(60_000), None);
     });
 }
@@ -162,17 +163,17 @@ fn a_key_that_keeps_failing_is_named_with_its_first_answer() {
 fn members_that_go_nowhere_are_counted_and_named() {
     run(&rules("x", "out", "state"), |machine| {
         offer(machine, 0, "a", "x", 0);
-        let (lane, it) = (call(machine).0, event("e", "a"));
-        answer(machine, lane, json!({"x": it, "out": it, "state": it, "uot": it, "none": null}));
+        let (queue_id, it) = (call(machine).0, event("e", "a"));
+        answer(machine, queue_id, json!({"x": it, "out": it, "state": it, "uot": it, "none": null}));
         let batch = machine.barrier(0).unwrap();
-        assert_eq!(batch.tally.unbound, (1, ["uot".to_owned()].into()));
+        assert_eq!(batch.stats.unbound, (1, ["uot".to_owned()].into()));
         let mut written = batch.records.iter().map(|it| serde_json::from_slice::<Value>(it.value.as_ref().unwrap()));
         assert!(written.len() == 2 && written.all(|event| event.unwrap()["specversion"] == "1.0"));
     });
 }
 
 #[test]
-fn bookmarks_follow_a_repartition_partition_that_has_lost_records() {
+fn repartition_offsets_follow_a_partition_that_has_lost_records() {
     let (rules, scratch) = (Rules { max_waiting_bytes: 2, ..rules("x,y", "", "") }, scratch());
     let (layout, mut store) = (layout(&rules, 1), Store::new(&scratch));
     let event = Forwarded::Event { stream: b"x", event: b"{}" }.encode();
@@ -181,7 +182,7 @@ fn bookmarks_follow_a_repartition_partition_that_has_lost_records() {
     machine.barrier(0).unwrap();
     for (log, expected) in [(0..9, 1), (4..9, 4), (0..0, 0)] {
         let mut successor = Machine::new(&rules, &layout, &mut store, vec![0], 0).unwrap();
-        successor.confine(0, &log);
+        successor.clamp_offsets(0, &log);
         assert_eq!(successor.forwarded_offset(0), Some(expected));
     }
 }
@@ -198,11 +199,11 @@ fn a_bad_answer_has_no_effect_but_a_dead_letter() {
     ] {
         run(&rules("x", "out::k", "state"), |machine| {
             offer(machine, 0, "a", "input", 0);
-            let lane = call(machine).0;
-            answer(machine, lane, body);
+            let queue_id = call(machine).0;
+            answer(machine, queue_id, body);
             let batch = machine.barrier(0).unwrap();
             assert_eq!((ids(&batch, "dead"), batch.records.len(), batch.changes.len()), (vec!["input".into()], 1, 0));
-            assert_eq!(Vec::from_iter(batch.tally.discarded.into_keys()), [expected]);
+            assert_eq!(Vec::from_iter(batch.stats.discarded.into_keys()), [expected]);
         });
     }
 }

@@ -27,9 +27,9 @@ fn a_record_in_binary_mode_reaches_the_function_as_json() {
             let own = [("ce_subject", "Müller".as_bytes()), (CONTENT_TYPE, content_type.as_bytes())];
             let record = Incoming { value, headers: [&BINARY[..], &own].concat(), ..Incoming::default() };
             machine.offer(0, &record, 0).unwrap();
-            let (lane, bundle) = call(machine);
+            let (queue_id, bundle) = call(machine);
             assert_eq!((&bundle["x"][member], &bundle["x"]["datacontenttype"]), (&expected, &json!(content_type)));
-            assert_eq!(lane.key.as_deref(), Some("Müller".as_bytes()));
+            assert_eq!(queue_id.key.as_deref(), Some("Müller".as_bytes()));
         });
     }
 }
@@ -57,7 +57,7 @@ fn a_dead_letter_is_still_the_event_that_it_was() {
             let expected = [Some(reason), content_type, Some("7")].map(|it| it.map(str::as_bytes));
             assert_eq!(["weir-reason", CONTENT_TYPE, "weir-offset"].map(|name| header(letter, name)), expected);
             assert_eq!(header(letter, "ce_id"), record.header("ce_id"));
-            assert_eq!(batch.tally.dead_letter.unwrap().origin, "partition 0, offset 7");
+            assert_eq!(batch.stats.dead_letter.unwrap().origin, "partition 0, offset 7");
         });
     }
 }

@@ -68,13 +68,13 @@ fn neither_a_backlog_nor_a_wrong_clock_ends_a_window() {
         assert!(!counts(machine, 0, "old", HOUR + 1, now));
 
         // After two hours of downtime, it takes ten minutes more.
-        machine.put_off_expiry(now + 2 * HOUR);
+        machine.postpone_expiry(now + 2 * HOUR);
         assert!(counts(machine, 0, "new", now + 2 * HOUR, now + 2 * HOUR));
         machine.barrier(now + 2 * HOUR).unwrap();
         assert_eq!(machine.load().remembered, 4);
         let batch = machine.barrier(now + 3 * HOUR).unwrap();
         assert_eq!((machine.load().remembered, Vec::from_iter(batch.changes.into_values())), (1, vec![None; 3]));
-        assert_eq!(batch.tally.shortened, None);
+        assert_eq!(batch.stats.shortened, None);
     });
 }
 
@@ -85,7 +85,7 @@ fn the_bound_shortens_the_busiest_window_and_says_so() {
     let mut machine = Machine::new(&rules, &layout, &mut store, vec![0], 0).unwrap();
     assert!(counts(&mut machine, 1, "quiet", 1000, HOUR));
     (1..=200).for_each(|n| assert!(counts(&mut machine, 0, &n.to_string(), n * 1000, HOUR)));
-    assert_eq!(machine.barrier(HOUR).unwrap().tally.shortened, Some((99_000, 0)));
+    assert_eq!(machine.barrier(HOUR).unwrap().stats.shortened, Some((99_000, 0)));
 
     let mut successor = Machine::new(&rules, &layout, &mut store, vec![0], HOUR).unwrap();
     assert_eq!(successor.load().remembered, 100);
@@ -99,11 +99,11 @@ fn a_dead_letter_counts_when_it_is_sent_again() {
     run(&Rules { join_timeout: Some(10), ..within_an_hour("x,y") }, |machine| {
         let both = |machine: &mut Machine| [0, 1].map(|input| counts(machine, input, "e", 1, 1));
         assert_eq!(both(machine), [true; 2]);
-        let lane = call(machine).0;
-        machine.finish(lane, Err(Reason::Rejected.because("400"))).unwrap();
+        let queue_id = call(machine).0;
+        machine.finish(queue_id, Err(Reason::Rejected.because("400"))).unwrap();
         assert_eq!(both(machine), [true; 2]);
-        let lane = call(machine).0;
-        answer(machine, lane, json!({}));
+        let queue_id = call(machine).0;
+        answer(machine, queue_id, json!({}));
         assert_eq!(both(machine), [false; 2]);
 
         offer(machine, 0, "a", "alone", 1);

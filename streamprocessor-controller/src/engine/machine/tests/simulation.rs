@@ -10,8 +10,8 @@ use super::{event, id, layout, rules, scratch};
 use crate::engine::{
     machine::{
         Batch, Call, Headers, Identity, Incoming, Layout, Machine, Rules, Source, Task,
-        format::{BOOKMARKS_KEY, WAITING_PREFIX},
-        plan::{Blob, Key},
+        config::{Blob, Key},
+        format::{REPARTITION_OFFSETS_KEY, WAITING_PREFIX},
     },
     store::Store,
 };
@@ -25,7 +25,7 @@ type Offsets = BTreeMap<Partition, usize>;
 
 type Logged = (Key, Option<Blob>, Option<Identity>);
 
-/// What is committed.
+/// A model of what is committed in Kafka.
 #[derive(Default)]
 struct Kafka {
     logs: BTreeMap<Partition, Vec<Logged>>,
@@ -66,7 +66,7 @@ struct Replica<'a, 's> {
     machine: Machine<'a, 's>,
     offsets: Offsets,
     calls: Vec<Call>,
-    /// Calls go on while it is committed.
+    /// The batch that is being committed. Calls continue meanwhile.
     committing: Option<(Batch, Offsets)>,
 }
 
@@ -87,8 +87,8 @@ impl Replica<'_, '_> {
         true
     }
 
-    fn retry_left(&mut self, now: u64) {
-        let moved = self.machine.retry_left(now).unwrap();
+    fn retry_deferred(&mut self, now: u64) {
+        let moved = self.machine.retry_deferred(now).unwrap();
         self.offsets.extend(moved.into_iter().map(|(task, offset)| ((Source::Repartition, task), offset as usize)));
     }
 
@@ -102,16 +102,16 @@ impl Replica<'_, '_> {
 
     fn call(&mut self, now: u64) -> bool {
         let Some(call) = self.machine.next_call(now).unwrap() else { return false };
-        assert!(self.calls.iter().all(|other| other.lane != call.lane), "two calls for one key");
+        assert!(self.calls.iter().all(|other| other.queue_id != call.queue_id), "two calls for one key");
         self.calls.push(call);
         true
     }
 
     /// The result's id is the state's, followed by those of the inputs, so it tells the key's whole history.
-    fn answer(&mut self, Call { lane, bundle, .. }: Call) {
+    fn answer(&mut self, Call { queue_id, bundle, .. }: Call) {
         let bundle: Value = serde_json::from_slice(&bundle).unwrap();
         let result = event(&["state", "x", "y", "z"].map(|name| id(&bundle[name])).concat(), "");
-        self.machine.finish(lane, Ok(json!({"out": result, "state": result}).to_string().as_bytes())).unwrap();
+        self.machine.finish(queue_id, Ok(json!({"out": result, "state": result}).to_string().as_bytes())).unwrap();
     }
 
     fn advance_commit(&mut self, kafka: &mut Kafka) {
@@ -127,9 +127,9 @@ impl Replica<'_, '_> {
             0..4 => _ = rng.choice(self.offsets.keys()).copied().map(|partition| self.read(kafka, partition, now)),
             4..6 => _ = self.call(now),
             6..8 => _ = ended(&mut self.calls, rng).map(|call| self.answer(call)),
-            8 => _ = ended(&mut self.calls, rng).map(|call| self.machine.retry(call.lane, now).unwrap()),
+            8 => _ = ended(&mut self.calls, rng).map(|call| self.machine.retry(call.queue_id, now).unwrap()),
             9 => self.machine.tick(now).unwrap(),
-            10 => self.retry_left(now),
+            10 => self.retry_deferred(now),
             _ => self.advance_commit(kafka),
         }
     }
@@ -181,7 +181,10 @@ fn generation(rules: &Rules, layout: &Layout, kafka: &mut Kafka, rng: &mut Rng, 
     let stored = kafka.changelog.keys().filter(|(_, key)| key.starts_with(&WAITING_PREFIX)).count() as u64;
     assert_eq!(replicas.iter().map(|replica| replica.machine.load().events).sum::<u64>(), stored);
     for Replica { machine, .. } in &replicas {
-        assert_eq!((machine.backlog, machine.stalled, machine.ledger.fresh_bytes, machine.lanes.len()), (0, 0, 0, 0));
+        assert_eq!(
+            (machine.backlog, machine.stalled, machine.storage.unflushed_bytes, machine.key_queues.len()),
+            (0, 0, 0, 0)
+        );
         assert_eq!(machine.calling_bytes, 0);
         assert_eq!(machine.load().bytes == 0, machine.load().events == 0);
     }
@@ -223,7 +226,7 @@ fn simulate(seed: u64) {
         rules.max_waiting_bytes = if number < 4 && rng.bool() { rng.u64(1..1000) } else { 1 << 30 };
         generation(&rules, &layout, &mut kafka, &mut rng, number == 4);
     }
-    assert!(kafka.changelog.keys().all(|(_, key)| *key != BOOKMARKS_KEY), "seed {seed}");
+    assert!(kafka.changelog.keys().all(|(_, key)| *key != REPARTITION_OFFSETS_KEY), "seed {seed}");
 
     let mut unmatched = 0;
     for (key, queues) in sent {

@@ -1,21 +1,21 @@
-//! What the machine is told: the user's rules, and the topics as Kafka has them.
+//! The machine's configuration: the user's rules, and the layout of the topics.
 
 use std::sync::Arc;
 
 use crate::wiring::Bindings;
 
-/// A share of the keys, with the partition of that number in each internal topic.
+/// The number of a task, which owns a share of the keys and the partition of that number in each internal topic.
 pub(crate) type Task = i32;
 /// A time since the Unix epoch, or a duration.
 pub(crate) type Millis = u64;
 pub(crate) type Blob = Arc<[u8]>;
-/// Records without a key share one.
+/// A join key. All records without a key share `None`.
 pub(crate) type Key = Option<Blob>;
 
-/// What a record batch of one record needs beside its key and value, at most, with our framing and headers.
+/// An upper bound on the overhead of a record batch with one record, including our framing and headers.
 const OVERHEAD: usize = 512;
 
-/// Of a key or an answer, so much goes into status.
+/// How much of a key or an answer goes into status.
 const EXCERPT_BYTES: usize = 200;
 
 /// The start of `bytes`, on one line.
@@ -24,7 +24,7 @@ pub(crate) fn excerpt(bytes: &[u8]) -> String {
     text.trim().to_owned() + if bytes.len() > EXCERPT_BYTES { "…" } else { "" }
 }
 
-/// For status, and never for the log.
+/// Describes a key for status. It is user content, so it must never be logged.
 pub(super) fn name_key(key: &Key) -> String {
     key.as_ref().map_or("no key".to_owned(), |key| format!("key {:?}", excerpt(key)))
 }
@@ -41,7 +41,7 @@ pub(crate) struct Rules {
     pub(crate) max_waiting_bytes: u64,
     pub(crate) concurrency: usize,
     pub(crate) max_attempts: Option<u16>,
-    /// For each input whose duplicates are removed, how far from the original they may be.
+    /// The length of each input's deduplication window, or `None` if deduplication is off.
     pub(crate) windows: Vec<Option<Millis>>,
     pub(crate) remembered_events: u32,
 }
@@ -56,7 +56,7 @@ impl Rules {
         self.joins() || self.bindings.state.is_some()
     }
 
-    /// A lone input waits for no partner.
+    /// The join timeout, if it applies. A single input waits for no partner.
     pub(super) fn expiry(&self) -> Option<Millis> {
         self.join_timeout.filter(|_| self.joins())
     }
@@ -67,37 +67,38 @@ impl Rules {
 }
 
 /// A topic that the engine writes to.
-pub(crate) struct Target {
+pub(crate) struct TargetTopic {
     pub(crate) name: Arc<str>,
     pub(crate) max_bytes: usize,
     pub(crate) compacted: bool,
 }
 
-impl Target {
-    /// A record that the broker refuses would fail its transaction, and every repetition of it.
-    pub(super) fn takes(&self, key: &Key, value_bytes: usize) -> bool {
-        key.as_ref().map_or(0, |key| key.len()) + value_bytes <= self.room()
+impl TargetTopic {
+    /// Whether the topic accepts a record of this size. A rejected record would fail its transaction, and every retry
+    /// of it.
+    pub(super) fn fits(&self, key: &Key, value_bytes: usize) -> bool {
+        key.as_ref().map_or(0, |key| key.len()) + value_bytes <= self.capacity()
     }
 
-    /// For a record's key and value.
-    pub(super) fn room(&self) -> usize {
+    /// The most bytes for a record's key and value together.
+    pub(super) fn capacity(&self) -> usize {
         self.max_bytes.saturating_sub(OVERHEAD)
     }
 }
 
 pub(crate) struct Layout {
     pub(crate) tasks: Task,
-    /// For each input, whether it has a partition for each task, which the group then assigns along with it.
+    /// For each input, whether it is co-partitioned with the internal topics, and so assigned along with the tasks.
     pub(crate) aligned: Vec<bool>,
-    pub(crate) outputs: Vec<Target>,
-    pub(crate) state: Option<Target>,
-    pub(crate) dead_letters: Target,
-    pub(crate) changelog: Target,
-    pub(crate) repartition: Target,
+    pub(crate) outputs: Vec<TargetTopic>,
+    pub(crate) state: Option<TargetTopic>,
+    pub(crate) dead_letters: TargetTopic,
+    pub(crate) changelog: TargetTopic,
+    pub(crate) repartition: TargetTopic,
 }
 
 impl Layout {
-    pub(crate) fn targets(&self) -> impl Iterator<Item = &Target> {
+    pub(crate) fn targets(&self) -> impl Iterator<Item = &TargetTopic> {
         self.outputs.iter().chain(&self.state).chain([&self.dead_letters, &self.changelog, &self.repartition])
     }
 
@@ -107,7 +108,7 @@ impl Layout {
     }
 
     /// The smaller of the internal topics, either of which an event or a state may have to pass.
-    pub(super) fn internal(&self) -> &Target {
+    pub(super) fn internal(&self) -> &TargetTopic {
         std::cmp::min_by_key(&self.changelog, &self.repartition, |target| target.max_bytes)
     }
 }

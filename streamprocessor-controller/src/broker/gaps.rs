@@ -1,4 +1,4 @@
-//! Topics that were made again, from when a pass finds that out until their object's status says so.
+//! Remembers that a topic was recreated until its object's status reports it.
 
 use std::collections::HashMap;
 
@@ -12,14 +12,15 @@ use shared::{
     },
 };
 
-/// Nothing else removes those of an object that was deleted meanwhile.
+/// How long an entry is kept. Nothing else removes the entries of a deleted object.
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(1);
 
-/// By the object's UID. Once the topic is back, Kafka shows no sign of the loss, and a write of status may fail.
+/// Gaps by object UID. They are kept here because a recreated topic shows no sign of the loss, and a status write may
+/// fail.
 #[derive(Default)]
-pub(super) struct Losses(Mutex<HashMap<String, Vec<Gap>>>);
+pub(super) struct UnreportedGaps(Mutex<HashMap<String, Vec<Gap>>>);
 
-impl Losses {
+impl UnreportedGaps {
     pub(super) fn record(&self, owner: &Object, place: &str) {
         let is_known = self.unreported(owner).iter().any(|gap| gap.place == place);
         let mut all = self.0.lock();
@@ -50,7 +51,7 @@ mod tests {
 
     #[test]
     fn a_loss_is_held_once_until_status_shows_it() {
-        let (losses, stream) = (Losses::default(), object("s", json!({})));
+        let (losses, stream) = (UnreportedGaps::default(), object("s", json!({})));
         losses.record(&stream, "topic s");
         losses.record(&stream, "topic s");
         let gaps = losses.unreported(&stream);

@@ -1,4 +1,4 @@
-//! Takes records from the group to the machine, and knows the positions that the next commit stands for.
+//! Feeds records from the group's consumer to the machine, and tracks the positions for the next commit.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -13,11 +13,11 @@ use super::{
     probe::fingerprint,
 };
 
-/// So many records are read before answers get their turn.
+/// How many records are read before the loop handles answers again.
 const RECORDS_PER_TURN: usize = 256;
 
 /// A record that the machine could not take yet.
-struct Held {
+struct BufferedRecord {
     fingerprint: Fingerprint,
     time: Millis,
     key: Option<Vec<u8>>,
@@ -25,7 +25,7 @@ struct Held {
     headers: Vec<(String, Vec<u8>)>,
 }
 
-impl Held {
+impl BufferedRecord {
     fn new(record: Incoming, fingerprint: Fingerprint) -> Self {
         let (key, value) = (record.key.map(Vec::from), record.value.map(Vec::from));
         let headers = record.headers.iter().map(|(name, value)| ((*name).to_owned(), value.to_vec())).collect();
@@ -68,39 +68,41 @@ pub(super) enum Read {
     Interrupted(Interruption),
 }
 
-pub(super) struct Intake<'a> {
+pub(super) struct InputReader<'a> {
     group: &'a Group,
-    /// For the repartition topic their offsets hold only until the machine knows better.
+    /// The position of each partition. For the repartition topic, the machine's offset takes precedence once it has
+    /// one.
     pub(super) positions: BTreeMap<Partition, Position>,
-    /// Those that have changed since this was last cleared.
+    /// The partitions whose position has changed since this was last cleared.
     pub(super) moved: BTreeSet<Partition>,
-    /// Those that were found since this was last cleared.
+    /// The gaps found since this was last cleared.
     pub(super) gaps: Vec<Gap>,
-    /// These partitions are paused.
-    held: BTreeMap<Partition, VecDeque<Held>>,
-    /// As of [`Group::topic_id_changes`], the positions were those of the present topics.
+    /// The records that the machine could not take yet. Their partitions are paused.
+    buffered: BTreeMap<Partition, VecDeque<BufferedRecord>>,
+    /// The value of [`Group::topic_id_changes`] when the positions' topic ids were last checked.
     checked_ids: Option<usize>,
 }
 
-impl<'a> Intake<'a> {
-    /// The first commit has all `positions`, so that the changelog has them, and a lack of rights shows at once.
+impl<'a> InputReader<'a> {
+    /// Marks all `positions` as moved, so that the first commit writes them to the changelog and a missing ACL shows at
+    /// once.
     pub(super) fn new(group: &'a Group, positions: BTreeMap<Partition, Position>) -> Self {
         let moved = positions.keys().copied().collect();
-        Self { group, positions, moved, gaps: Vec::new(), held: BTreeMap::new(), checked_ids: None }
+        Self { group, positions, moved, gaps: Vec::new(), buffered: BTreeMap::new(), checked_ids: None }
     }
 
-    pub(super) fn note_loss(&mut self, partition @ (source, index): Partition, (cause, range): Loss) {
+    pub(super) fn record_loss(&mut self, partition @ (source, index): Partition, (cause, range): Loss) {
         let gap = kafka::gap(cause, self.group.topic(source), index, range);
         self.positions.entry(partition).and_modify(|position| position.gap = Some(gap.clone()));
         self.moved.insert(partition);
         self.gaps.push(gap);
     }
 
-    /// Keeps up the membership while no record is wanted.
-    pub(super) fn stand_by(&mut self, now: Millis) -> Result<Read, Fault> {
+    /// Polls to stay in the group while the machine wants no input.
+    pub(super) fn poll_idle(&mut self, now: Millis) -> Result<Read, Fault> {
         loop {
             match self.poll()? {
-                Ok((partition, record)) => self.hold(partition, incoming(&record, now), fingerprint(&record))?,
+                Ok((partition, record)) => self.buffer(partition, incoming(&record, now), fingerprint(&record))?,
                 Err(end) => return Ok(end),
             }
         }
@@ -108,7 +110,7 @@ impl<'a> Intake<'a> {
 
     pub(super) fn read(&mut self, machine: &mut Machine, now: Millis) -> Result<Read, Fault> {
         for _ in 0..RECORDS_PER_TURN {
-            if !machine.is_hungry() {
+            if !machine.wants_input() {
                 break;
             }
             let (partition, record) = match self.poll()? {
@@ -116,8 +118,10 @@ impl<'a> Intake<'a> {
                 Err(end) => return Ok(end),
             };
             let (mut record, fingerprint) = (incoming(&record, now), fingerprint(&record));
-            if self.held.contains_key(&partition) || !self.offer(machine, partition, &mut record, fingerprint, now)? {
-                self.hold(partition, record, fingerprint)?;
+            if self.buffered.contains_key(&partition)
+                || !self.offer(machine, partition, &mut record, fingerprint, now)?
+            {
+                self.buffer(partition, record, fingerprint)?;
             }
         }
         Ok(Read::Some)
@@ -128,24 +132,29 @@ impl<'a> Intake<'a> {
         let polled = self.group.poll()?;
         Ok(match polled {
             Polled::Interrupted(why) => Err(Read::Interrupted(why)),
-            Polled::Assigned(_) => return Err(Fault::Passing("got partitions before giving up the last ones".into())),
-            _ if self.has_outdated_topic() => Err(Read::Interrupted(Interruption::Displaced)),
+            Polled::Assigned(_) => {
+                return Err(Fault::Transient("got partitions before giving up the last ones".into()));
+            }
+            _ if self.has_outdated_topic() => Err(Read::Interrupted(Interruption::OffsetInvalid)),
             Polled::Record(partition, record) => Ok((partition, record)),
             Polled::Nothing => Err(Read::All),
         })
     }
 
-    /// The client would read a topic that was made again from the offsets of the old one.
+    /// Whether a topic was recreated. The client would read the new one from the offsets of the old one.
     fn has_outdated_topic(&mut self) -> bool {
         let changes = Some(self.group.topic_id_changes());
         std::mem::replace(&mut self.checked_ids, changes) != changes
-            && self.positions.iter().any(|((source, _), it)| it.is_of_another(self.group.topic_id(*source).as_deref()))
+            && self
+                .positions
+                .iter()
+                .any(|((source, _), it)| it.is_for_other_topic(self.group.topic_id(*source).as_deref()))
     }
 
-    /// Moves past the markers of transactions, which would look like a gap once retention has removed them.
-    pub(super) fn pass_markers(&mut self) {
+    /// Advances the positions past transaction markers, which would look like a gap once retention has removed them.
+    pub(super) fn skip_markers(&mut self) {
         for (partition, offset) in self.group.positions() {
-            let is_read = partition.0 != Source::Repartition && !self.held.contains_key(&partition);
+            let is_read = partition.0 != Source::Repartition && !self.buffered.contains_key(&partition);
             if let Some(position) = self.positions.get_mut(&partition).filter(|it| is_read && it.offset < offset) {
                 position.offset = offset;
                 self.moved.insert(partition);
@@ -153,23 +162,23 @@ impl<'a> Intake<'a> {
         }
     }
 
-    /// Offers again what had no room, and resumes the partitions that have no record held.
-    pub(super) fn offer_held(&mut self, machine: &mut Machine, now: Millis) -> Result<(), Fault> {
-        for partition in Vec::from_iter(self.held.keys().copied()) {
-            while let Some(held) = self.held.get_mut(&partition).and_then(VecDeque::pop_front) {
-                if !self.offer(machine, partition, &mut held.record(partition.1), held.fingerprint, now)? {
-                    self.held.entry(partition).or_default().push_front(held);
+    /// Offers the buffered records again, and resumes the partitions that have none left.
+    pub(super) fn offer_buffered(&mut self, machine: &mut Machine, now: Millis) -> Result<(), Fault> {
+        for partition in Vec::from_iter(self.buffered.keys().copied()) {
+            while let Some(buffered) = self.buffered.get_mut(&partition).and_then(VecDeque::pop_front) {
+                if !self.offer(machine, partition, &mut buffered.record(partition.1), buffered.fingerprint, now)? {
+                    self.buffered.entry(partition).or_default().push_front(buffered);
                     break;
                 }
             }
-            if self.held.get(&partition).is_some_and(VecDeque::is_empty) {
+            if self.buffered.get(&partition).is_some_and(VecDeque::is_empty) {
                 self.resume(partition)?;
             }
         }
-        machine.retry_left(now)?.into_iter().try_for_each(|(task, offset)| self.seek(task, offset))
+        machine.retry_deferred(now)?.into_iter().try_for_each(|(task, offset)| self.seek(task, offset))
     }
 
-    /// Tells whether the record is dealt with.
+    /// Offers a record to the machine. Returns false if it has to be buffered.
     fn offer(
         &mut self,
         machine: &mut Machine,
@@ -181,8 +190,8 @@ impl<'a> Intake<'a> {
         let Some(position) = self.positions.get_mut(&partition) else { return Ok(true) };
         match partition {
             (Source::Input(input), _) => {
-                if let Some(loss) = position.meet(record.offset, record.time) {
-                    self.note_loss(partition, loss);
+                if let Some(loss) = position.detect_truncation(record.offset, record.time) {
+                    self.record_loss(partition, loss);
                     return self.offer(machine, partition, record, fingerprint, now);
                 }
                 if record.offset < position.offset {
@@ -192,10 +201,10 @@ impl<'a> Intake<'a> {
                 if !machine.offer(input, record, now)? {
                     return Ok(false);
                 }
-                position.take(fingerprint, record.time);
+                position.advance(fingerprint, record.time);
             }
             (Source::Repartition, task) => {
-                position.take(fingerprint, record.time);
+                position.advance(fingerprint, record.time);
                 machine.receive(record, now)?.map_or(Ok(()), |offset| self.seek(task, offset))?;
             }
         }
@@ -210,12 +219,12 @@ impl<'a> Intake<'a> {
     }
 
     fn resume(&mut self, partition: Partition) -> Result<(), Fault> {
-        self.held.remove(&partition).map_or(Ok(()), |_| self.group.set_paused(partition, false))
+        self.buffered.remove(&partition).map_or(Ok(()), |_| self.group.set_paused(partition, false))
     }
 
-    fn hold(&mut self, partition: Partition, record: Incoming, fingerprint: Fingerprint) -> Result<(), Fault> {
-        self.held.entry(partition).or_default().push_back(Held::new(record, fingerprint));
-        // The client drops what it has prefetched, and later goes on after this record.
+    fn buffer(&mut self, partition: Partition, record: Incoming, fingerprint: Fingerprint) -> Result<(), Fault> {
+        self.buffered.entry(partition).or_default().push_back(BufferedRecord::new(record, fingerprint));
+        // On a pause, the client drops what it has prefetched, and later resumes after this record.
         self.group.set_paused(partition, true)
     }
 }

@@ -1,40 +1,40 @@
-//! One key's queues, and how far its next call has come.
+//! The waiting events of one key, and the state of its next call.
 
 use std::collections::VecDeque;
 
 use super::{
-    plan::{Blob, Key, Millis, Task},
+    config::{Blob, Key, Millis, Task},
     poison::Poison,
 };
 
 const FIRST_BACKOFF: Millis = 100;
 const MAX_BACKOFF: Millis = 10_000;
 
-/// Where tasks do not matter, one key can have a lane in several.
+/// Identifies a [`KeyQueue`]. In a processor without state or joins, one key can have a queue in several tasks.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct LaneId {
+pub(crate) struct KeyQueueId {
     pub(super) task: Task,
     pub(super) key: Key,
 }
 
-pub(super) struct Waiting {
+pub(super) struct WaitingEvent {
     pub(super) sequence: u64,
     pub(super) since: Millis,
     pub(super) event: Blob,
 }
 
-/// An event stays here until its call has an answer.
+/// One input's events for a key. An event stays here until its call is answered.
 #[derive(Default)]
-pub(super) struct Queue {
-    /// How many are in the store. They come before the fresh ones.
+pub(super) struct InputQueue {
+    /// How many are in the store. They come before the unflushed ones.
     pub(super) stored: u64,
     /// Those that were read since the last barrier. Most are finished before the next, and never stored.
-    pub(super) fresh: VecDeque<Waiting>,
+    pub(super) unflushed: VecDeque<WaitingEvent>,
 }
 
-impl Queue {
+impl InputQueue {
     pub(super) fn len(&self) -> u64 {
-        self.stored + self.fresh.len() as u64
+        self.stored + self.unflushed.len() as u64
     }
 }
 
@@ -45,51 +45,51 @@ pub(super) enum Phase {
     Ready,
     Calling {
         since: Millis,
-        /// Of its bundle.
+        /// The size of the call's bundle.
         bytes: usize,
     },
-    Resting {
+    BackingOff {
         until: Millis,
     },
 }
 
 #[derive(Default)]
-pub(super) struct Lane {
+pub(super) struct KeyQueue {
     /// One for each input.
-    pub(super) queues: Vec<Queue>,
+    pub(super) inputs: Vec<InputQueue>,
     pub(super) phase: Phase,
-    /// Its call has failed or is taking long, so the events behind it must not keep others from being read.
+    /// Whether its call has failed or is slow. Its events then leave the backlog, so that other keys are still read.
     pub(super) stalled: bool,
-    /// Another key's call has set this key's state while its own was under way.
-    pub(super) overtaken: bool,
-    /// The store has a record of its counts.
+    /// Whether another key's call has set this key's state while its own call was in flight.
+    pub(super) state_overwritten: bool,
+    /// Whether the store has an entry with its event counts.
     pub(super) counted: bool,
     pub(super) failures: u32,
-    /// Those of the failures in which the function was reached.
+    /// The number of failures in which the function was reached.
     pub(super) attempts: u16,
-    /// When the first of those was, and why.
+    /// The time and cause of the first such failure.
     pub(super) first_failure: Option<Box<(Millis, Poison)>>,
 }
 
-impl Lane {
-    /// How many calls its events make.
+impl KeyQueue {
+    /// How many calls can be made from its events.
     pub(super) fn calls(&self) -> u64 {
-        self.queues.iter().map(Queue::len).min().unwrap_or_default()
+        self.inputs.iter().map(InputQueue::len).min().unwrap_or_default()
     }
 
-    /// Of the bundle of its call, while that is under way.
+    /// The size of the bundle of its call in flight, or 0.
     pub(super) fn calling_bytes(&self) -> usize {
         if let Phase::Calling { bytes, .. } = self.phase { bytes } else { 0 }
     }
 
     /// Whether an event of `input` would find a partner.
     pub(super) fn awaits(&self, input: usize) -> bool {
-        self.queues.iter().any(|queue| queue.len() > self.queues[input].len())
+        self.inputs.iter().any(|queue| queue.len() > self.inputs[input].len())
     }
 
     pub(super) fn fail(&mut self, now: Millis) {
         let backoff = FIRST_BACKOFF.saturating_mul(2u64.saturating_pow(self.failures)).min(MAX_BACKOFF);
-        (self.phase, self.stalled) = (Phase::Resting { until: now + backoff }, true);
+        (self.phase, self.stalled) = (Phase::BackingOff { until: now + backoff }, true);
         self.failures = self.failures.saturating_add(1);
     }
 }

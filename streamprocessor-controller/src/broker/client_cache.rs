@@ -1,4 +1,4 @@
-//! When the controller keeps its shared admin client, and when it makes another.
+//! Caches the controller's shared admin client, and replaces it when it fails or gets old.
 
 use std::{
     sync::Arc,
@@ -10,25 +10,26 @@ use parking_lot::Mutex;
 
 use super::admin::Error;
 
-/// For so long one failure to connect answers every caller, or each Stream would wait for a timeout of its own.
+/// How long a connection failure is cached. Otherwise each Stream would wait for its own timeout.
 const RETRY_AFTER: Duration = Duration::from_secs(3);
-/// librdkafka keeps every topic that a client has asked about, deleted or not, so a client serves only so many calls.
+/// How many calls a client serves before it is replaced. librdkafka never frees the metadata of a topic that it has
+/// looked up, even a deleted one.
 const CALLS_PER_CLIENT: usize = 256;
 
-pub(super) struct Link<C>(Mutex<Option<(Connection, State<C>)>>);
+pub(super) struct AdminClientCache<C>(Mutex<Option<(Connection, State<C>)>>);
 
 enum State<C> {
     Up { client: Arc<C>, calls: usize },
     Down { since: Instant, cause: String },
 }
 
-impl<C> Link<C> {
+impl<C> AdminClientCache<C> {
     pub(super) fn new() -> Self {
         Self(Mutex::default())
     }
 
-    /// Tries once more with a new client, so that one lost connection does not show on any object. librdkafka
-    /// repeats a request for metadata by itself, but no admin request.
+    /// Runs `call`, and retries once with a new client, so that one lost connection does not show in any status.
+    /// librdkafka retries metadata requests itself, but not admin requests.
     pub(super) fn call<T>(
         &self,
         connection: &Connection,
@@ -40,15 +41,15 @@ impl<C> Link<C> {
             Err(Error::Unreachable(cause)) => tracing::warn!("connecting to Kafka anew: {cause}"),
             answered => return answered,
         }
-        // Nothing can poll an admin client for its errors, so they would pile up, and none would be told.
+        // Drop the failed client: an admin client cannot be polled, so its errors would pile up unreported.
         self.0.lock().take_if(|(_, state)| matches!(state, State::Up { client, .. } if Arc::ptr_eq(client, &failed)));
         drop(failed);
         call(&*self.client(connection, &connect)?)
     }
 
     fn client(&self, connection: &Connection, connect: impl Fn() -> Result<C, String>) -> Result<Arc<C>, Error> {
-        let mut link = self.0.lock();
-        match link.as_mut().filter(|(made_for, _)| made_for == connection) {
+        let mut cached = self.0.lock();
+        match cached.as_mut().filter(|(made_for, _)| made_for == connection) {
             Some((_, State::Up { client, calls })) if *calls < CALLS_PER_CLIENT => {
                 *calls += 1;
                 return Ok(client.clone());
@@ -63,7 +64,7 @@ impl<C> Link<C> {
             Ok(client) => State::Up { client, calls: 1 },
             Err(cause) => State::Down { since: Instant::now(), cause },
         };
-        *link = Some((connection.clone(), state));
+        *cached = Some((connection.clone(), state));
         client.map_err(Error::Unreachable)
     }
 }
@@ -74,16 +75,16 @@ mod tests {
 
     use super::*;
 
-    /// Its clients are numbered from 1, and each holds a share of `open`.
+    /// A cache of fake clients, numbered from 1. Each holds a clone of `open`.
     struct Numbered {
-        link: Link<(usize, Rc<()>)>,
+        client_cache: AdminClientCache<(usize, Rc<()>)>,
         made: Cell<usize>,
         open: Rc<()>,
     }
 
     impl Numbered {
         fn new() -> Self {
-            Self { link: Link::new(), made: Cell::new(0), open: Rc::new(()) }
+            Self { client_cache: AdminClientCache::new(), made: Cell::new(0), open: Rc::new(()) }
         }
 
         /// The client that answered. Those before `first_working` cannot reach Kafka.
@@ -96,7 +97,7 @@ mod tests {
                 true => Ok(*number),
                 false => Err(Error::Unreachable("away".into())),
             };
-            let answered = self.link.call(&Connection::mounted(servers, None).unwrap(), connect, answer).ok();
+            let answered = self.client_cache.call(&Connection::mounted(servers, None).unwrap(), connect, answer).ok();
             assert_eq!(Rc::strong_count(&self.open), 2, "one client stays open");
             answered
         }

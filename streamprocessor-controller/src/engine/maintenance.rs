@@ -1,5 +1,5 @@
-//! What a replica does beside its work: it checks that its partitions have leaders, measures its lag, and empties the
-//! repartition topic of what is committed.
+//! A replica's background jobs: it checks that its partitions have leaders, measures its lag, and purges committed
+//! records from the repartition topic.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -26,19 +26,19 @@ use super::{
 const CHECK_INTERVAL: Duration = Duration::from_secs(3);
 const PURGE_INTERVAL: Duration = Duration::from_secs(60);
 
-pub(super) struct Upkeep<'a> {
+pub(super) struct Maintenance<'a> {
     clients: &'a Clients,
-    /// The topics that the replica uses, with the partitions that it does if those are not all.
+    /// The topics that the replica uses, each with the partitions that it uses, or `None` for all.
     used: Arc<BTreeMap<String, Option<BTreeSet<i32>>>>,
     running: Option<JoinHandle<Result<(), Fault>>>,
     next_check: Instant,
     next_purge: Instant,
-    /// Offsets in the repartition topic.
+    /// Each task's committed offset in the repartition topic.
     committed: BTreeMap<Task, i64>,
 }
 
-impl<'a> Upkeep<'a> {
-    /// `restored` are the group's offsets. The last owner may not have purged up to them.
+impl<'a> Maintenance<'a> {
+    /// Starts from the `restored` positions, as the previous owner may not have purged up to them.
     pub(super) fn new(
         clients: &'a Clients,
         assigned: &[Partition],
@@ -55,24 +55,24 @@ impl<'a> Upkeep<'a> {
         Self { clients, used: Arc::new(used), running: None, next_check: now, next_purge: now, committed }
     }
 
-    pub(super) fn note_commit(&mut self, offsets: BTreeMap<Task, i64>) {
+    pub(super) fn on_commit(&mut self, offsets: BTreeMap<Task, i64>) {
         self.committed = offsets;
         self.committed.retain(|_, offset| *offset > 0);
     }
 
-    /// Never waits. When a check has ended, it returns what is wrong with Kafka, or nothing.
-    /// `left_from` tells where a task has passed over events, which count as lag.
+    /// Starts a check if one is due, and never blocks. Once a check has ended, returns `Some` with the Kafka problem
+    /// that it found, if any. `deferred_from` gives a task's first deferred offset, as deferred events count as lag.
     pub(super) async fn tick(
         &mut self,
         offsets: &BTreeMap<Partition, Position>,
-        left_from: impl Fn(Task) -> Option<i64>,
+        deferred_from: impl Fn(Task) -> Option<i64>,
     ) -> Option<Option<String>> {
         if let Some(ended) = self.running.take_if(|running| running.is_finished()) {
             self.next_check = Instant::now() + CHECK_INTERVAL;
-            return Some(if let Ok(Err(Fault::Passing(cause))) = ended.await { Some(cause) } else { None });
+            return Some(if let Ok(Err(Fault::Transient(cause))) = ended.await { Some(cause) } else { None });
         }
         if self.running.is_none() && Instant::now() >= self.next_check {
-            self.running = Some(self.start(offsets, left_from));
+            self.running = Some(self.start(offsets, deferred_from));
         }
         None
     }
@@ -80,18 +80,18 @@ impl<'a> Upkeep<'a> {
     fn start(
         &mut self,
         offsets: &BTreeMap<Partition, Position>,
-        left_from: impl Fn(Task) -> Option<i64>,
+        deferred_from: impl Fn(Task) -> Option<i64>,
     ) -> JoinHandle<Result<(), Fault>> {
-        let (group, inspector) = (&self.clients.group, Arc::clone(&self.clients.inspector));
+        let (group, metadata_client) = (&self.clients.group, Arc::clone(&self.clients.metadata_client));
         let repartition = group.topic(Source::Repartition).to_owned();
         let held = offsets.iter().filter(|(_, it)| it.held.is_some()).map(|(partition, it)| (*partition, it.offset));
         let positions =
             BTreeMap::from_iter(group.positions().into_iter().chain(held).map(|(partition @ (source, index), at)| {
                 let read = at.max(offsets.get(&partition).map_or(0, |it| it.offset));
-                let left = left_from(index).filter(|_| source == Source::Repartition);
+                let left = deferred_from(index).filter(|_| source == Source::Repartition);
                 ((group.topic(source).to_owned(), index), left.unwrap_or(read))
             }));
-        // Also when nothing has moved, which makes up for a purge that failed.
+        // Purge even if nothing has moved, which makes up for a purge that failed.
         let purge = (!self.committed.is_empty() && Instant::now() >= self.next_purge).then(|| {
             self.next_purge = Instant::now() + PURGE_INTERVAL;
             topics::list(self.committed.iter().map(|(task, offset)| (&*repartition, *task, Offset::Offset(*offset))))
@@ -99,11 +99,11 @@ impl<'a> Upkeep<'a> {
         let used = Arc::clone(&self.used);
         spawn_blocking(move || {
             for (topic, own) in &*used {
-                inspector.check_leaders(topic, |index| own.as_ref().is_none_or(|own| own.contains(&index)))?;
+                metadata_client.check_leaders(topic, |index| own.as_ref().is_none_or(|own| own.contains(&index)))?;
             }
-            let ends = inspector.ends(positions.keys().map(|(topic, index)| (&**topic, *index)))?;
+            let ends = metadata_client.high_watermarks(positions.keys().map(|(topic, index)| (&**topic, *index)))?;
             metrics::LAG.set(ends.iter().filter_map(|(it, end)| Some((end - positions.get(it)?).max(0))).sum());
-            if let Some(Err(Fault::Passing(cause))) = purge.map(|offsets| inspector.purge(&offsets)) {
+            if let Some(Err(Fault::Transient(cause))) = purge.map(|offsets| metadata_client.purge(&offsets)) {
                 tracing::warn!("{cause}");
             }
             Ok(())
