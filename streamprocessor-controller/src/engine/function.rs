@@ -22,20 +22,17 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use tokio::{
     net::UnixStream,
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::Semaphore,
     time::{Sleep, sleep, timeout},
 };
 
 use super::{
+    body::{BUNDLE_TYPE, Body, MAX_ANSWER_BYTES, SMALL_ANSWER_BYTES},
     machine::{Call, KeyQueueId, Poison, Reason, excerpt},
     metrics,
     pipeline::{Pipeline, Response},
 };
 
-pub(super) const BUNDLE_TYPE: &str = "application/cloudevents-bundle+json";
-pub(super) const MAX_ANSWER_BYTES: usize = 8 << 20;
-/// The largest answer that is read without a reservation from the budget, and the size of a connection's buffer.
-pub(super) const SMALL_ANSWER_BYTES: usize = 64 << 10;
 /// The memory budget for all larger answers that are not in a batch yet.
 const BUDGET_BYTES: usize = 3 * MAX_ANSWER_BYTES;
 /// The idle timeout of a connection. It is below the five seconds of Node.js and Uvicorn, as a request that races with
@@ -43,12 +40,6 @@ const BUDGET_BYTES: usize = 3 * MAX_ANSWER_BYTES;
 const MAX_IDLE: Duration = Duration::from_secs(4);
 
 type Sender = SendRequest<Full<Bytes>>;
-
-/// The body of an answer, with its reservation from the memory budget.
-pub(super) struct Body {
-    pub(super) bytes: Bytes,
-    pub(super) _reservation: Option<OwnedSemaphorePermit>,
-}
 
 pub(super) enum Outcome {
     Answered(Body),

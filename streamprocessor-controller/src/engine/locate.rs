@@ -8,13 +8,13 @@ use std::{
 use kafka::rdkafka::Offset;
 
 use super::{
+    context::Clients,
     fault::{Fault, OrTransient},
     group::{Group, Partition},
     machine::Source,
     position::{Log, Loss, Position, WHOLE_LOG},
     probe::{Probe, ProbeResult},
     report::UnreadableBatch,
-    session::Clients,
     topics::MetadataClient,
 };
 

@@ -14,12 +14,12 @@ use tokio::{
 };
 
 use super::{
+    context::Clients,
     fault::Fault,
     group::Partition,
     machine::{Layout, Source, Task},
     metrics,
     position::Position,
-    session::Clients,
     topics,
 };
 

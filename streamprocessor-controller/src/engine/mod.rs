@@ -4,7 +4,9 @@
 //! `function` and its batches to `commit`. Any Kafka failure ends the `session`, and the next one restores from the
 //! changelog.
 
+mod body;
 mod commit;
+mod context;
 mod fault;
 mod function;
 mod group;
@@ -32,10 +34,10 @@ use shared::process::{Program, Standalone};
 
 pub use self::settings::Flags;
 use self::{
+    context::Engine,
     fault::Fault,
     function::Function,
     health::{Component, Health},
-    session::Engine,
     settings::Settings,
     store::{ScratchDb, Store},
 };

@@ -21,7 +21,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::function::{BUNDLE_TYPE, Body, MAX_ANSWER_BYTES, SMALL_ANSWER_BYTES};
+use super::body::{BUNDLE_TYPE, Body, MAX_ANSWER_BYTES, SMALL_ANSWER_BYTES};
 
 /// The same limit as hyper's.
 const MAX_HEADERS: usize = 100;

@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     commit::Transaction,
+    context::{Clients, Engine},
     fault::{Fault, OrTransient},
     function::{Function, Outcome},
     group::{Assignment, Interruption},
@@ -30,7 +31,6 @@ use super::{
     position::Position,
     reporter::SHOWN_FOR,
     retry::BatchRetry,
-    session::{Clients, Engine},
     settings::Settings,
 };
 

@@ -10,22 +10,19 @@ use tokio::{
     task::spawn_blocking,
     time::{sleep, timeout},
 };
-use tokio_util::sync::CancellationToken;
 
 use super::{
     commit::{CommitMetadata, Committer},
+    context::{Clients, Engine},
     fault::{Fault, OrTransient},
-    function::Function,
     group::{Assignment, Group, Interruption, Partition, Polled},
-    health::{Component, Health},
+    health::Component,
     locate::locate,
     machine::{Layout, Source},
     metrics,
     position::Position,
     process_loop::ProcessLoop,
     restore::{self, Restore},
-    settings::Settings,
-    store::Store,
     topics::MetadataClient,
 };
 
@@ -37,23 +34,6 @@ const STABLE_OFFSETS_TIMEOUT: Duration = Duration::from_secs(60);
 const JOIN_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long to wait for a clean exit from the group. That speeds up the rebalance, but is not worth a long wait.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// The engine's state that outlives a session.
-pub(super) struct Engine<'a> {
-    pub(super) settings: &'a Settings,
-    pub(super) function: &'a Function,
-    pub(super) store: Store<'a>,
-    /// Whether the store may hold what is not committed.
-    pub(super) has_uncommitted: bool,
-    pub(super) health: Health,
-    pub(super) shutdown: CancellationToken,
-}
-
-pub(super) struct Clients {
-    pub(super) metadata_client: Arc<MetadataClient>,
-    pub(super) committer: Arc<Committer>,
-    pub(super) group: Group,
-}
 
 impl Engine<'_> {
     /// Prepares the next session after a failed one: reports the cause, drops uncommitted state, and backs off.

@@ -14,7 +14,8 @@ use std::{
 use anyhow::{Context, Result};
 use redb::{Database, ReadableTable, StorageBackend, Table, TableDefinition, WriteTransaction, backends::FileBackend};
 
-use super::machine::Task;
+/// The number of a task, which owns a share of the keys and the partition of that number in each internal topic.
+pub(crate) type Task = i32;
 
 const CACHE_BYTES: usize = 16 << 20;
 /// How long a task's table can still be caught up. After that, compaction may have removed a tombstone that it lacks.

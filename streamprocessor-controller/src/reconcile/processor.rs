@@ -16,8 +16,8 @@ use crate::{
     broker::{ClaimOrder, Cleanup, EnsuredTopic, RecordedTopic, TopicClaim, Topics},
     engine::report::KEYS_FLOWING,
     resources::{
-        names::{self, ProcessorNames},
-        processor,
+        names,
+        processor::{self, ProcessorNames},
         topic::{self, Count, Topic},
     },
     settings::Settings,

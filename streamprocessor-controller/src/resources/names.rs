@@ -1,7 +1,5 @@
 //! What objects are called in Kafka, which knows no namespaces.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 use shared::Object;
 
@@ -61,19 +59,6 @@ pub(crate) fn bare_group(processor: &Object) -> String {
 /// The consumer group that `processor` has, if it has got its topics.
 pub(crate) fn recorded_group(processor: &Object) -> Option<String> {
     recorded(processor).map(|status| status.consumer_group.unwrap_or_else(|| bare_group(processor)))
-}
-
-/// A processor's names in Kafka.
-pub(crate) struct ProcessorNames {
-    pub(crate) group: String,
-    /// The topic of each Stream that it uses, by the Stream's name.
-    pub(crate) topics: BTreeMap<String, String>,
-}
-
-impl ProcessorNames {
-    pub(crate) fn topic<'a>(&'a self, stream: &'a str) -> &'a str {
-        self.topics.get(stream).map_or(stream, String::as_str)
-    }
 }
 
 #[cfg(test)]

@@ -1,12 +1,11 @@
 //! The Deployment of a StreamProcessor: the engine beside the user's function.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value, json};
 use shared::Object;
 
-use super::{
-    names::ProcessorNames,
-    workload::{Credentials, Workload, env, pull_secrets, security_context},
-};
+use super::workload::{Credentials, Workload, env, pull_secrets, security_context};
 use crate::{
     api::{PROCESSOR, ProcessorSpec, SOCKET_DIR, SOCKET_VOLUME, STORE_VOLUME},
     settings::Settings,
@@ -24,6 +23,19 @@ pub(crate) static ENGINE: Workload = Workload {
     // So that the memory of large answers goes back to the system.
     tunables: ":glibc.malloc.mmap_threshold=2097152:glibc.malloc.trim_threshold=8388608",
 };
+
+/// A processor's names in Kafka.
+pub(crate) struct ProcessorNames {
+    pub(crate) group: String,
+    /// The topic of each Stream that it uses, by the Stream's name.
+    pub(crate) topics: BTreeMap<String, String>,
+}
+
+impl ProcessorNames {
+    pub(crate) fn topic<'a>(&'a self, stream: &'a str) -> &'a str {
+        self.topics.get(stream).map_or(stream, String::as_str)
+    }
+}
 
 pub(crate) fn dead_letter_topic(spec: &ProcessorSpec, names: &ProcessorNames) -> String {
     let named = spec.dead_letter_stream.as_ref().map(|stream| names.topic(stream).to_owned());

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     config::{Blob, Key, Layout, Millis, TargetTopic, Task},
-    format::Identity,
+    identity::Identity,
     poison::Reason,
 };
 use crate::engine::report::DeadLetter;

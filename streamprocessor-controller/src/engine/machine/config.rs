@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
+pub(crate) use crate::engine::store::Task;
 use crate::wiring::Bindings;
 
-/// The number of a task, which owns a share of the keys and the partition of that number in each internal topic.
-pub(crate) type Task = i32;
 /// A time since the Unix epoch, or a duration.
 pub(crate) type Millis = u64;
 pub(crate) type Blob = Arc<[u8]>;

@@ -7,7 +7,7 @@ use super::{
     config::{Millis, Task},
     event::Event,
     expiry::WINDOW_GRACE,
-    format::{IDENTITY_BYTES, Identity},
+    identity::{IDENTITY_BYTES, Identity},
     key_queue::KeyQueueId,
     window::DedupWindow,
 };

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 
 use super::{
     config::{Blob, Key, Millis},
+    identity::IDENTITY_BYTES,
     repartition_offsets::RepartitionOffsets,
 };
 
@@ -118,34 +119,6 @@ pub(crate) fn position_key(stream: &str, partition: i32) -> Vec<u8> {
     [&POSITION_PREFIX[..], &[stream.len() as u8], stream.as_bytes(), &partition.to_be_bytes()].concat()
 }
 
-pub(super) const IDENTITY_BYTES: usize = 24;
-
-/// An event's digest, which only its duplicates share, and its record's timestamp.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Identity {
-    pub(super) digest: u128,
-    pub(super) time: Millis,
-}
-
-impl Identity {
-    /// The header that carries it in the repartition topic.
-    pub(crate) const HEADER: &str = "weir-identity";
-    /// The timestamp that marks an event as dead-lettered, and so no longer remembered.
-    pub(super) const WITHDRAWN: Millis = 0;
-
-    pub(crate) fn encode(self) -> [u8; IDENTITY_BYTES] {
-        let mut bytes = [0; IDENTITY_BYTES];
-        bytes[..16].copy_from_slice(&self.digest.to_be_bytes());
-        bytes[16..].copy_from_slice(&self.time.to_be_bytes());
-        bytes
-    }
-
-    pub(super) fn decode(bytes: &[u8; IDENTITY_BYTES]) -> Self {
-        let ([digest @ .., _, _, _, _, _, _, _, _], time) = (bytes, bytes.last_chunk().unwrap_or(&[0; 8]));
-        Self { digest: u128::from_be_bytes(*digest), time: Millis::from_be_bytes(*time) }
-    }
-}
-
 /// One changelog record of a deduplication window: a run of consecutive events.
 pub(super) struct WindowRecord<'a> {
     pub(super) numbers: Range<u64>,
@@ -212,7 +185,7 @@ impl<'a> Forwarded<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::identity::Identity, *};
 
     /// Users' state is stored like this. A change needs a new version, beside this one.
     #[test]

@@ -15,6 +15,7 @@ mod event;
 mod expiry;
 mod format;
 mod forwarded;
+mod identity;
 mod incoming;
 mod key_queue;
 mod poison;
@@ -41,7 +42,8 @@ use self::{
 pub(super) use self::{
     batch::{Batch, BatchStats, Headers, Record},
     config::{Layout, Millis, Rules, Source, TargetTopic, Task, excerpt},
-    format::{CONTENT_PREFIXES, Identity, POSITION_PREFIX, is_changelog_key, position_key},
+    format::{CONTENT_PREFIXES, POSITION_PREFIX, is_changelog_key, position_key},
+    identity::Identity,
     incoming::{CONTENT_TYPE, Incoming, OUTPUT, STRUCTURED},
     key_queue::KeyQueueId,
     poison::{Poison, Reason},

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use super::{
     config::{Blob, Key, Millis},
-    format::Identity,
+    identity::Identity,
 };
 
 /// The delay before deferred events are retried. It exceeds `fetch.wait.max.ms`, as seeking back discards the fetch

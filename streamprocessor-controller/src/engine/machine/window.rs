@@ -10,7 +10,8 @@ use anyhow::Result;
 use super::{
     changelogged_store::ChangeloggedStore,
     config::{Millis, Task},
-    format::{self, IDENTITY_BYTES, Identity},
+    format,
+    identity::{IDENTITY_BYTES, Identity},
 };
 use crate::engine::store::Store;
 
