@@ -267,7 +267,7 @@ mod tests {
 
     #[test]
     fn only_the_owner_or_one_with_consent_and_no_rival_changes_or_deletes_a_topic() {
-        // The topic's mark, the rivalry and the consent; then what the object does, and whether it may delete.
+        // The topic's mark, the claim order and may_adopt; then what the object does, and whether it may delete.
         for (mark, order, may_adopt, expected, deletes) in [
             (OURS, None, false, "use", true),
             (OURS, Later, true, "use", false),
