@@ -23,7 +23,7 @@ pub(crate) enum Next {
     Stall,
     Retry,
     /// The pass worked from an outdated object or came too early, so what it found is not worth reporting.
-    Redo,
+    RetrySilently,
 }
 
 impl Failure {
@@ -42,7 +42,7 @@ impl Failure {
 
     /// An ordinary wait, such as a finalizer's for the children to go. It is tried again, and not reported.
     pub fn pending() -> Self {
-        Self { reason: "Pending", message: String::new(), next: Next::Redo, needs_edit: false }
+        Self { reason: "Pending", message: String::new(), next: Next::RetrySilently, needs_edit: false }
     }
 
     /// A field that the user has to correct.
@@ -88,7 +88,7 @@ impl Failure {
 
 impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
-        let next = if error.is_conflict() || error.is_not_leader() { Next::Redo } else { Next::Retry };
+        let next = if error.is_conflict() || error.is_not_leader() { Next::RetrySilently } else { Next::Retry };
         Self { reason: Self::INTERNAL, message: error.to_string(), next, needs_edit: false }
     }
 }

@@ -44,12 +44,12 @@ impl Connection {
         request: Request<Full<Bytes>>,
     ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Full<Bytes>>>>> {
         let response = self.sender.try_send_request(request);
-        async { self.io.until(pin!(response)).await }
+        async { self.io.drive(pin!(response)).await }
     }
 
     /// Runs `work`, which may wait only for the body of this connection's response.
     pub(crate) async fn read<T>(&mut self, work: impl Future<Output = T>) -> T {
-        self.io.until(pin!(work)).await
+        self.io.drive(pin!(work)).await
     }
 
     pub(crate) fn is_ready(&self) -> bool {
@@ -59,12 +59,12 @@ impl Connection {
     /// Writes what is left of the last request. Tells whether the connection can take another, which it cannot if
     /// more of the response is to come.
     pub(crate) async fn finish(&mut self) -> bool {
-        self.io.until(pin!(self.sender.ready())).await.is_ok()
+        self.io.drive(pin!(self.sender.ready())).await.is_ok()
     }
 }
 
 impl Io {
-    fn until<F: Future + Unpin>(&mut self, mut work: F) -> impl Future<Output = F::Output> {
+    fn drive<F: Future + Unpin>(&mut self, mut work: F) -> impl Future<Output = F::Output> {
         // One task drives many connections, so a budget for tasks would have most of them polled in vain.
         unconstrained(poll_fn(move |cx| {
             _ = self.0.poll_unpin(cx);
@@ -77,6 +77,6 @@ impl Io {
 impl Drop for Io {
     /// The sender has gone first, at which hyper ends TLS in good order.
     fn drop(&mut self) {
-        self.until(std::future::ready(())).now_or_never();
+        self.drive(std::future::ready(())).now_or_never();
     }
 }

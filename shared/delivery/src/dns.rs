@@ -49,10 +49,10 @@ impl Service<Name> for Resolver {
     }
 
     fn call(&mut self, name: Name) -> Self::Future {
-        let mut under_way = self.0.lock();
-        under_way.as_ref().and_then(WeakShared::upgrade).unwrap_or_else(|| {
+        let mut in_flight = self.0.lock();
+        in_flight.as_ref().and_then(WeakShared::upgrade).unwrap_or_else(|| {
             let lookup = look_up(name, self.1).boxed().shared();
-            *under_way = lookup.downgrade();
+            *in_flight = lookup.downgrade();
             lookup
         })
     }

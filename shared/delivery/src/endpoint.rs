@@ -235,7 +235,7 @@ impl Endpoint {
                 .flatten()
         };
         drop(body);
-        address.pool.give_back(pooled, deadline);
+        address.pool.release(pooled, deadline);
         let complete = length == Some(kept.len());
         let response = Response { status: head.status, headers: head.headers, body: kept.into(), complete };
         if accepted { Ok(response) } else { Err(fail(Cause::Refused(Box::new(response)))) }

@@ -26,11 +26,11 @@ pub struct Event {
     attributes: BTreeMap<Cow<'static, str>, String>,
     pub data: Bytes,
     /// How the data was written, if the event came as JSON. Some receivers understand only that form.
-    form: Option<Form>,
+    encoding: Option<DataEncoding>,
 }
 
 #[derive(Clone, Copy)]
-enum Form {
+enum DataEncoding {
     Json,
     Text,
     Base64,
@@ -154,23 +154,23 @@ impl Event {
             let value = text(value).or_else(scalar).ok_or_else(|| invalid(&name, "is no text, number or boolean"))?;
             event.set(name.to_ascii_lowercase(), value);
         }
-        let (form, data) = match (data, encoded) {
+        let (encoding, data) = match (data, encoded) {
             (Some(_), Some(_)) => return Err(invalid("data_base64", "cannot stand beside data")),
             (None, None) => return Ok(event),
             (None, Some(encoded)) => {
                 let data = text(encoded).and_then(|text| BASE64_STANDARD.decode(text).ok());
-                (Form::Base64, data.ok_or_else(|| invalid("data_base64", "is not Base64"))?)
+                (DataEncoding::Base64, data.ok_or_else(|| invalid("data_base64", "is not Base64"))?)
             }
             (Some(data), None) => {
                 // JSON is implied in this format, and has to be said in any other.
                 event.attributes.entry(Self::DATA_CONTENT_TYPE.into()).or_insert("application/json".into());
                 match text(data).filter(|_| !is_json(&event.media_type())) {
-                    Some(text) => (Form::Text, text.into_bytes()),
-                    None => (Form::Json, data.get().into()),
+                    Some(text) => (DataEncoding::Text, text.into_bytes()),
+                    None => (DataEncoding::Json, data.get().into()),
                 }
             }
         };
-        Ok(Self { data: data.into(), form: Some(form), ..event })
+        Ok(Self { data: data.into(), encoding: Some(encoding), ..event })
     }
 
     fn validated(self) -> Result<Self, InvalidEvent> {
@@ -215,7 +215,7 @@ impl Event {
     }
 
     /// A request in binary mode as one in structured mode, which has few headers.
-    pub(crate) fn restructured(binary: &Message) -> Option<Message> {
+    pub(crate) fn to_structured(binary: &Message) -> Option<Message> {
         let json = Self::read_http(&binary.headers, &binary.body, false).and_then(|event| event.to_json()).ok()?;
         let mut message = Message::new(json.into());
         message.set_content_type(STRUCTURED);
@@ -247,11 +247,11 @@ impl Event {
         if self.get("data").is_some() {
             return Err(InvalidEvent::Attribute("data".into(), "has the name of the event's data"));
         }
-        let data = self.form.or_else(|| (!self.data.is_empty()).then(|| self.usual_form())).map(|form| {
-            let readable = match form {
-                Form::Json => serde_json::from_slice(&self.data).ok().map(Data::Json),
-                Form::Text => str::from_utf8(&self.data).ok().map(Data::Text),
-                Form::Base64 => None,
+        let data = self.encoding.or_else(|| (!self.data.is_empty()).then(|| self.default_encoding())).map(|encoding| {
+            let readable = match encoding {
+                DataEncoding::Json => serde_json::from_slice(&self.data).ok().map(Data::Json),
+                DataEncoding::Text => str::from_utf8(&self.data).ok().map(Data::Text),
+                DataEncoding::Base64 => None,
             };
             readable.unwrap_or_else(|| Data::Base64(BASE64_STANDARD.encode(&self.data)))
         });
@@ -259,12 +259,12 @@ impl Event {
             .map_err(|error| InvalidEvent::json("JSON", &error))
     }
 
-    fn usual_form(&self) -> Form {
+    fn default_encoding(&self) -> DataEncoding {
         match self.media_type() {
             // The JSON format takes `null` for no data.
-            json if is_json(&json) && self.data.trim_ascii() != b"null" => Form::Json,
-            text if text.starts_with("text/") || text.ends_with("xml") => Form::Text,
-            _ => Form::Base64,
+            json if is_json(&json) && self.data.trim_ascii() != b"null" => DataEncoding::Json,
+            text if text.starts_with("text/") || text.ends_with("xml") => DataEncoding::Text,
+            _ => DataEncoding::Base64,
         }
     }
 

@@ -14,7 +14,7 @@ use crate::{Message, Response, message::attribute_name};
 /// How much of a refusal's body a dead letter carries.
 pub(crate) const ERROR_DATA_LIMIT: usize = 1024;
 /// How many characters of it a status shows.
-const SHOWN_ANSWER: usize = 200;
+const SHOWN_BODY_CHARS: usize = 200;
 /// No server in common use refuses headers of this size for their size.
 const SMALL_HEADERS: usize = 4096;
 
@@ -45,7 +45,7 @@ impl Failure {
     /// The cause with the start of the endpoint's answer. That may quote the event, so it is not for the log.
     pub fn with_answer(&self) -> String {
         let body = self.response().map(|response| String::from_utf8_lossy(&response.body)).unwrap_or_default();
-        match String::from_iter(body.trim().chars().take(SHOWN_ANSWER)) {
+        match String::from_iter(body.trim().chars().take(SHOWN_BODY_CHARS)) {
             start if start.is_empty() => self.to_string(),
             start => format!("{self}: {start:?}"),
         }

@@ -23,14 +23,14 @@ use shared::tenancy::Network;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tower_service::Service;
 
-use crate::{connection::Connection, dns::Resolver, failure::Cause, socket::Joining};
+use crate::{connection::Connection, dns::Resolver, failure::Cause, socket::CoalescingWriter};
 
 /// Below the five seconds of Node.js and Uvicorn: a request that crosses the server's close is lost.
 const MAX_IDLE: Duration = Duration::from_secs(4);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection ends when its peer's kernel has been silent for so long, as that of a deleted pod is. A slow sink's
 /// kernel answers the keepalive probes. Linux also ends one whose peer takes no byte of a request for so long.
-const DEAD_AFTER: Duration = Duration::from_secs(45);
+const TCP_USER_TIMEOUT: Duration = Duration::from_secs(45);
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -47,12 +47,12 @@ pub(crate) struct Pool {
 struct Idle {
     /// With the time since when, the longest idle first.
     connections: VecDeque<(Instant, Pooled)>,
-    is_swept: bool,
+    has_reaper: bool,
 }
 
 pub(crate) struct Pooled {
     pub(crate) connection: Connection,
-    retires: Instant,
+    expires: Instant,
 }
 
 impl Pool {
@@ -67,7 +67,7 @@ impl Pool {
         now: Instant,
     ) -> Result<(Response<Incoming>, Pooled), Cause> {
         loop {
-            let idle = self.take(now);
+            let idle = self.take_idle(now);
             let was_idle = idle.is_some();
             let mut pooled = match idle {
                 Some(pooled) => pooled,
@@ -85,30 +85,30 @@ impl Pool {
     }
 
     /// A server may answer before it has read the request, whose rest is then written until `deadline`.
-    pub(crate) fn give_back(self: &Arc<Self>, mut pooled: Pooled, deadline: Instant) {
+    pub(crate) fn release(self: &Arc<Self>, mut pooled: Pooled, deadline: Instant) {
         if pooled.connection.is_ready() {
-            return self.keep(pooled);
+            return self.put_idle(pooled);
         }
         let pool = self.clone();
         tokio::spawn(async move {
             if timeout_at(deadline, pooled.connection.finish()).await == Ok(true) {
-                pool.keep(pooled);
+                pool.put_idle(pooled);
             }
         });
     }
 
-    fn keep(self: &Arc<Self>, pooled: Pooled) {
+    fn put_idle(self: &Arc<Self>, pooled: Pooled) {
         let mut idle = self.idle.lock();
         idle.connections.push_back((Instant::now(), pooled));
-        if !mem::replace(&mut idle.is_swept, true) {
-            tokio::spawn(sweep(Arc::downgrade(self)));
+        if !mem::replace(&mut idle.has_reaper, true) {
+            tokio::spawn(reap_idle(Arc::downgrade(self)));
         }
     }
 
-    fn take(&self, now: Instant) -> Option<Pooled> {
+    fn take_idle(&self, now: Instant) -> Option<Pooled> {
         let mut idle = self.idle.lock();
         std::iter::from_fn(|| idle.connections.pop_back())
-            .find(|(since, pooled)| now < pooled.retires && now < *since + MAX_IDLE)
+            .find(|(since, pooled)| now < pooled.expires && now < *since + MAX_IDLE)
             .map(|(_, pooled)| pooled)
     }
 
@@ -116,8 +116,8 @@ impl Pool {
     fn close_idle(&self) -> bool {
         let mut idle = self.idle.lock();
         while idle.connections.pop_front_if(|(since, _)| since.elapsed() >= MAX_IDLE).is_some() {}
-        idle.is_swept = !idle.connections.is_empty();
-        idle.is_swept
+        idle.has_reaper = !idle.connections.is_empty();
+        idle.has_reaper
     }
 
     /// A handshake is large and rare. The box also keeps hyper's code in this crate, which is built for speed.
@@ -136,18 +136,18 @@ impl Pool {
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
         tcp.set_keepalive(Some(KEEPALIVE));
         tcp.set_keepalive_interval(Some(KEEPALIVE));
-        tcp.set_tcp_user_timeout(Some(DEAD_AFTER));
+        tcp.set_tcp_user_timeout(Some(TCP_USER_TIMEOUT));
         let origin = self.origin.clone();
         let connection = match self.tls.clone() {
             Some(tls) => Connection::open(HttpsConnector::from((tcp, tls)).call(origin).await?).await?,
-            None => Connection::open(Joining(tcp.call(origin).await?)).await?,
+            None => Connection::open(CoalescingWriter(tcp.call(origin).await?)).await?,
         };
-        Ok(Pooled { connection, retires: Instant::now() + self.max_age })
+        Ok(Pooled { connection, expires: Instant::now() + self.max_age })
     }
 }
 
 /// Ends with the last idle connection, so that a pool at rest costs no task.
-async fn sweep(pool: Weak<Pool>) {
+async fn reap_idle(pool: Weak<Pool>) {
     loop {
         sleep(MAX_IDLE / 2).await;
         if !pool.upgrade().is_some_and(|pool| pool.close_idle()) {

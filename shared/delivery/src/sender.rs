@@ -42,8 +42,8 @@ pub struct RetryingSender {
     stopped: CancellationToken,
 }
 
-enum GaveUp {
-    ForGood(Failure),
+enum SendError {
+    Final(Failure),
     Stopped(Failure),
 }
 
@@ -78,7 +78,7 @@ impl RetryingSender {
         as_event: impl FnOnce() -> Message,
         on_retry: impl Fn(&Failure),
     ) -> Outcome {
-        self.carry(copies(message), as_event, on_retry).await
+        self.deliver_with(copies(message), as_event, on_retry).await
     }
 
     /// As [`Self::deliver`], for an event that `again` can make anew. So no copy is kept for a retry that seldom comes.
@@ -89,10 +89,10 @@ impl RetryingSender {
         on_retry: impl Fn(&Failure),
     ) -> Outcome {
         let mut first = Some(event);
-        self.carry(|_| first.take().unwrap_or_else(&again), &again, on_retry).await
+        self.deliver_with(|_| first.take().unwrap_or_else(&again), &again, on_retry).await
     }
 
-    async fn carry(
+    async fn deliver_with(
         &self,
         attempt: impl FnMut(bool) -> Message,
         as_event: impl FnOnce() -> Message,
@@ -100,8 +100,8 @@ impl RetryingSender {
     ) -> Outcome {
         let sink = match self.send(attempt, |route| (&route.sink, route.response_limit), &on_retry).await {
             Ok(response) => return Outcome::Delivered(response),
-            Err(GaveUp::Stopped(failure)) => return Outcome::Interrupted(failure),
-            Err(GaveUp::ForGood(failure)) => failure,
+            Err(SendError::Stopped(failure)) => return Outcome::Interrupted(failure),
+            Err(SendError::Final(failure)) => failure,
         };
         // What few messages need is boxed, so that the others do not carry its size.
         Box::pin(self.dead_letter(sink, as_event, &on_retry)).await
@@ -121,15 +121,15 @@ impl RetryingSender {
         let send = |letter| self.send(copies(letter), |route| (route.dead_letter_endpoint(), 0), on_retry);
         let mut sent = send(letter.clone()).await;
         // The headers that were too much for the sink may be so for this one too. In the body, none is lost.
-        if matches!(&sent, Err(GaveUp::ForGood(failure)) if failure.may_refuse_size_of(&letter))
-            && let Some(structured) = Event::restructured(&letter)
+        if matches!(&sent, Err(SendError::Final(failure)) if failure.may_refuse_size_of(&letter))
+            && let Some(structured) = Event::to_structured(&letter)
         {
             sent = send(structured).await;
         }
         match sent {
             Ok(_) => Outcome::DeadLettered(sink),
-            Err(GaveUp::Stopped(failure)) => Outcome::Interrupted(failure),
-            Err(GaveUp::ForGood(failure)) => Outcome::Failed { sink, dead_letter_sink: Some(failure) },
+            Err(SendError::Stopped(failure)) => Outcome::Interrupted(failure),
+            Err(SendError::Final(failure)) => Outcome::Failed { sink, dead_letter_sink: Some(failure) },
         }
     }
 
@@ -137,32 +137,32 @@ impl RetryingSender {
     async fn send(
         &self,
         mut attempt: impl FnMut(bool) -> Message,
-        leg: fn(&Route) -> (&Endpoint, usize),
+        target: fn(&Route) -> (&Endpoint, usize),
         on_retry: &impl Fn(&Failure),
-    ) -> Result<Response, GaveUp> {
+    ) -> Result<Response, SendError> {
         let mut retries = 0;
         loop {
             let route = self.route();
-            let (endpoint, keep) = leg(&route);
+            let (endpoint, keep) = target(&route);
             let last = retries >= route.policy.retries;
             let failure = match endpoint.post(attempt(last), route.policy.timeout, keep).await {
                 Ok(response) => return Ok(response),
                 Err(failure) => failure,
             };
             if last || !failure.is_retryable() {
-                return Err(GaveUp::ForGood(failure));
+                return Err(SendError::Final(failure));
             }
             if self.stopped.is_cancelled() {
-                return Err(GaveUp::Stopped(failure));
+                return Err(SendError::Stopped(failure));
             }
             retries += 1;
             on_retry(&failure);
             let mut routes = self.route.subscribe();
-            let rerouted = async { routes.wait_for(|new| leg(new).0 != endpoint).await.is_ok() };
+            let rerouted = async { routes.wait_for(|new| target(new).0 != endpoint).await.is_ok() };
             tokio::select! {
                 () = sleep(route.policy.wait(retries, failure.retry_after())) => {}
                 _ = rerouted => {}
-                () = self.stopped.cancelled() => return Err(GaveUp::Stopped(failure)),
+                () = self.stopped.cancelled() => return Err(SendError::Stopped(failure)),
             }
         }
     }

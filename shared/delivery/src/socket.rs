@@ -12,22 +12,22 @@ use std::{
 use hyper::rt::{Read, ReadBufCursor, Write};
 use smallvec::SmallVec;
 
-const JOINED_BYTES: usize = 4096;
+const MAX_COALESCED_BYTES: usize = 4096;
 
-pub(crate) struct Joining<T>(pub(crate) T);
+pub(crate) struct CoalescingWriter<T>(pub(crate) T);
 
-impl<T: Read + Unpin> Read for Joining<T> {
+impl<T: Read + Unpin> Read for CoalescingWriter<T> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: ReadBufCursor) -> Poll<io::Result<()>> {
         Pin::new(&mut self.0).poll_read(cx, buffer)
     }
 }
 
-impl<T: Write + Unpin> Write for Joining<T> {
+impl<T: Write + Unpin> Write for CoalescingWriter<T> {
     fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context, parts: &[IoSlice]) -> Poll<io::Result<usize>> {
-        if parts.iter().map(|part| part.len()).sum::<usize>() > JOINED_BYTES {
+        if parts.iter().map(|part| part.len()).sum::<usize>() > MAX_COALESCED_BYTES {
             return Pin::new(&mut self.0).poll_write_vectored(cx, parts);
         }
-        let mut joined = SmallVec::<[u8; JOINED_BYTES]>::new();
+        let mut joined = SmallVec::<[u8; MAX_COALESCED_BYTES]>::new();
         parts.iter().for_each(|part| joined.extend_from_slice(part));
         self.poll_write(cx, &joined)
     }

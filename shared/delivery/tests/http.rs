@@ -31,7 +31,7 @@ use tokio::{
     time::timeout,
 };
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 const ACCEPTED: &str = "HTTP/1.1 202 Accepted\r\ncontent-length: 0\r\n\r\n";
 
 #[derive(Clone)]
@@ -122,7 +122,7 @@ async fn bare_sink() -> (tokio::net::TcpListener, Route) {
 
 /// Accepts a connection, and answers as soon as it has the head of a request.
 async fn answer_head(listener: &tokio::net::TcpListener, answer: &str) -> TcpStream {
-    let (mut stream, _) = timeout(PATIENCE, listener.accept()).await.unwrap().unwrap();
+    let (mut stream, _) = timeout(TIMEOUT, listener.accept()).await.unwrap().unwrap();
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") {
         head.push(stream.read_u8().await.unwrap());
@@ -135,7 +135,7 @@ async fn answer_head(listener: &tokio::net::TcpListener, answer: &str) -> TcpStr
 async fn deliver(sender: &RetryingSender) -> (Outcome, u32) {
     let (message, retries) = (event(), AtomicU32::new(0));
     let delivery = sender.deliver(message, event, |_| _ = retries.fetch_add(1, Ordering::Relaxed));
-    let outcome = timeout(PATIENCE, delivery).await.unwrap();
+    let outcome = timeout(TIMEOUT, delivery).await.unwrap();
     (outcome, retries.into_inner())
 }
 
@@ -212,7 +212,7 @@ async fn a_call_that_hangs_times_out_and_its_connection_is_closed() {
     let (text, retries) = failure(route).await;
     assert!(text.ends_with("did not answer within 200ms") && retries == 1, "{text}");
     let (mut connection, _) = listener.accept().await.unwrap();
-    timeout(PATIENCE, connection.read_to_end(&mut Vec::new())).await.unwrap().unwrap();
+    timeout(TIMEOUT, connection.read_to_end(&mut Vec::new())).await.unwrap().unwrap();
 }
 
 #[tokio::test]
@@ -293,8 +293,8 @@ async fn a_response_is_kept_up_to_the_limit() {
 async fn connections_are_shared_and_renewed() {
     let sink = Sink::new(|_| "an answer that nobody wants");
     let client = Client::default();
-    let couriers = ["a", "b"].map(|path| client.endpoint(&format!("{}/{path}", sink.url), None).unwrap());
-    for sender in couriers.map(|endpoint| RetryingSender::new(route(endpoint, 0))).iter().cycle().take(10) {
+    let endpoints = ["a", "b"].map(|path| client.endpoint(&format!("{}/{path}", sink.url), None).unwrap());
+    for sender in endpoints.map(|endpoint| RetryingSender::new(route(endpoint, 0))).iter().cycle().take(10) {
         delivered(sender).await;
     }
     assert_eq!(sink.connections(), 1);
@@ -304,7 +304,7 @@ async fn connections_are_shared_and_renewed() {
         RetryingSender::new(route(Client::new(Duration::from_millis(50)).endpoint(&sink.url, None).unwrap(), 0));
     let start = Instant::now();
     while sink.connections() < 3 {
-        assert!(start.elapsed() < PATIENCE, "a busy connection was never renewed");
+        assert!(start.elapsed() < TIMEOUT, "a busy connection was never renewed");
         delivered(&sender).await;
     }
 }
@@ -323,10 +323,10 @@ async fn a_server_that_closes_each_connection_costs_no_message() {
 async fn a_server_that_closes_an_idle_connection_costs_no_message() {
     let (listener, route) = bare_sink().await;
     let sender = RetryingSender::new(route);
-    for farewell in ["", "HTTP/1.1 408 Request Timeout\r\n\r\n", ""] {
+    for last_response in ["", "HTTP/1.1 408 Request Timeout\r\n\r\n", ""] {
         let (_, mut stream) = tokio::join!(delivered(&sender), answer_head(&listener, ACCEPTED));
         stream.read_exact(&mut vec![0; event().body.len()]).await.unwrap();
-        stream.write_all(farewell.as_bytes()).await.unwrap();
+        stream.write_all(last_response.as_bytes()).await.unwrap();
         drop(stream);
         // The runtime has heard of the close when it has heard of a later connection.
         let (later, accepted) = tokio::join!(TcpStream::connect(listener.local_addr().unwrap()), listener.accept());
@@ -341,7 +341,7 @@ async fn an_idle_connection_is_closed() {
     let sender = RetryingSender::new(route);
     for _ in 0..2 {
         let (_, mut stream) = tokio::join!(delivered(&sender), answer_head(&listener, ACCEPTED));
-        timeout(PATIENCE, stream.read_to_end(&mut Vec::new())).await.unwrap().unwrap();
+        timeout(TIMEOUT, stream.read_to_end(&mut Vec::new())).await.unwrap().unwrap();
     }
 }
 
@@ -360,7 +360,7 @@ async fn a_server_that_answers_before_it_reads_gets_the_whole_body() {
         let (outcome, mut stream) = tokio::join!(delivery, answer_head(&listener, answer));
         assert!(matches!(outcome, Outcome::Delivered(_)));
         let mut received = vec![0; body.len()];
-        timeout(PATIENCE, stream.read_exact(&mut received)).await.unwrap().expect(answer);
+        timeout(TIMEOUT, stream.read_exact(&mut received)).await.unwrap().expect(answer);
         assert!(received == body);
     }
 }
@@ -372,7 +372,7 @@ async fn a_waiting_retry_follows_a_new_route_or_a_stop() {
     nowhere.policy.backoff_delay = Duration::from_secs(3600);
     for stop in [false, true] {
         let (sender, waiting, message) = (RetryingSender::new(nowhere.clone()), Notify::new(), event());
-        let delivery = timeout(PATIENCE, sender.deliver(message, event, |_| waiting.notify_one()));
+        let delivery = timeout(TIMEOUT, sender.deliver(message, event, |_| waiting.notify_one()));
         let (outcome, ()) = tokio::join!(delivery, async {
             waiting.notified().await;
             if stop { sender.stop() } else { sender.set_route(route(sink.endpoint(), 1)) }

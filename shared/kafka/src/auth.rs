@@ -50,13 +50,13 @@ pub enum Mechanism {
 pub struct Auth {
     pub(crate) tls: bool,
     pub(crate) mechanism: Option<Mechanism>,
-    pub(crate) values: Values<String>,
+    pub(crate) values: Credentials<String>,
     origins: SecretKeys,
 }
 
 /// The parts of the credentials.
 #[derive(Clone, Default, PartialEq)]
-pub struct Values<T> {
+pub struct Credentials<T> {
     /// The SASL user.
     pub user: Option<T>,
     /// The SASL password.
@@ -71,15 +71,15 @@ pub struct Values<T> {
 }
 
 /// Where each part of the credentials was found.
-pub type SecretKeys = Values<SecretKey>;
+pub type SecretKeys = Credentials<SecretKey>;
 
 type Found = (SecretKey, String);
 
-impl<T> Values<T> {
-    fn map<U>(&self, f: impl Fn(&T) -> U) -> Values<U> {
+impl<T> Credentials<T> {
+    fn map<U>(&self, f: impl Fn(&T) -> U) -> Credentials<U> {
         let each = |value: &Option<T>| value.as_ref().map(&f);
         let Self { user, password, ca, cert, key, role } = self;
-        Values {
+        Credentials {
             user: each(user),
             password: each(password),
             ca: each(ca),
@@ -138,7 +138,7 @@ impl Auth {
         }
         let mut take = |field| found.remove(field);
         let mechanism = net.sasl.enable.then(|| Mechanism::parse(take("sasl.type"))).transpose()?;
-        let values = Values {
+        let values = Credentials {
             user: take("sasl.user"),
             password: take("sasl.password"),
             role: take("sasl.roleARN"),
@@ -168,7 +168,7 @@ impl Auth {
         };
         let mechanism = sasl.then(|| Mechanism::parse(first(&["sasl.mechanism", "saslType", "sasltype"])?));
         let identifies = tls && !is_true("user.skip")?;
-        let values = Values {
+        let values = Credentials {
             user: user.filter(|_| sasl),
             password: password.filter(|_| sasl),
             role: first(&["roleARN"])?,
@@ -183,7 +183,7 @@ impl Auth {
         tls: bool,
         mechanism: Option<Mechanism>,
         token_provider: Option<Found>,
-        mut found: Values<Found>,
+        mut found: Credentials<Found>,
     ) -> Result<Self, String> {
         if found.cert.is_some() != found.key.is_some() {
             return Err("a client certificate and its key go together: give both or neither".into());

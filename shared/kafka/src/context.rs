@@ -28,7 +28,7 @@ use shared::tenancy::LocalAddress;
 use crate::{guard, msk::Signer};
 
 /// librdkafka repeats an unchanged error only every 30 seconds.
-const REMEMBERED: Duration = Duration::from_secs(45);
+const ERROR_LIFETIME: Duration = Duration::from_secs(45);
 
 /// The property with which a consumer learns [`Context::topic_id`].
 ///
@@ -42,7 +42,7 @@ pub const TOPIC_IDS: (&str, &str) = ("debug", "metadata");
 #[derive(Clone)]
 pub struct Context<L = ()> {
     signer: Option<Signer>,
-    trouble: Arc<Mutex<Option<Trouble>>>,
+    last_error: Arc<Mutex<Option<LastError>>>,
     topic_ids: Arc<TopicIds>,
     listener: L,
 }
@@ -65,7 +65,7 @@ pub trait OnDelivery: Send + Sync {
     fn delivery(&self, result: &DeliveryResult<'_>, tag: usize);
 }
 
-struct Trouble {
+struct LastError {
     at: Instant,
     refused: bool,
     text: String,
@@ -73,12 +73,12 @@ struct Trouble {
 
 impl Context {
     pub(crate) fn new(signer: Option<Signer>) -> Self {
-        Self { signer, trouble: Arc::default(), topic_ids: Arc::default(), listener: () }
+        Self { signer, last_error: Arc::default(), topic_ids: Arc::default(), listener: () }
     }
 
     /// Adds an [`OnRebalance`] or an [`OnDelivery`].
     pub fn with<L>(self, listener: L) -> Context<L> {
-        Context { signer: self.signer, trouble: self.trouble, topic_ids: self.topic_ids, listener }
+        Context { signer: self.signer, last_error: self.last_error, topic_ids: self.topic_ids, listener }
     }
 }
 
@@ -114,7 +114,7 @@ impl<L> Context<L> {
 
     /// The last error that polling the client has brought up, if it is recent.
     pub fn trouble(&self) -> Option<String> {
-        self.trouble.lock().as_ref().filter(|t| t.at.elapsed() < REMEMBERED).map(|trouble| trouble.text.clone())
+        self.last_error.lock().as_ref().filter(|t| t.at.elapsed() < ERROR_LIFETIME).map(|last| last.text.clone())
     }
 
     /// The cause of a call's `error`, as far as it is known.
@@ -124,7 +124,7 @@ impl<L> Context<L> {
 
     /// Whether the last error is a failed TLS handshake or login, which waiting does not cure.
     pub fn is_refused(&self) -> bool {
-        self.trouble.lock().as_ref().is_some_and(|trouble| trouble.refused && trouble.at.elapsed() < REMEMBERED)
+        self.last_error.lock().as_ref().is_some_and(|last| last.refused && last.at.elapsed() < ERROR_LIFETIME)
     }
 }
 
@@ -149,7 +149,7 @@ impl<L: Send + Sync> ClientContext for Context<L> {
         // The timing at the end differs each time, and would cause a write of status each time.
         let text = reason.split(" (after ").next().unwrap_or(reason);
         let text = if is_local { format!("{text}; {LocalAddress}") } else { text.to_owned() };
-        *self.trouble.lock() = Some(Trouble { at: Instant::now(), refused, text });
+        *self.last_error.lock() = Some(LastError { at: Instant::now(), refused, text });
     }
 
     fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {

@@ -43,7 +43,7 @@ pub fn client<T: FromClientConfigAndContext<Context> + AnyClient + Send>(
 /// Asks about `topic` with short timeouts at first, so that a refused login shows at once.
 pub fn metadata(consumer: &BaseConsumer<Context>, topic: &str) -> Result<Metadata, String> {
     let started = Instant::now();
-    serve(consumer);
+    drain_events(consumer);
     loop {
         let error = match consumer.fetch_metadata(Some(topic), Duration::from_secs(1) + started.elapsed()) {
             Ok(metadata) => return Ok(metadata),
@@ -60,19 +60,19 @@ pub fn metadata(consumer: &BaseConsumer<Context>, topic: &str) -> Result<Metadat
 /// The id of a topic that [`metadata`] has asked about, for a consumer with [`crate::TOPIC_IDS`].
 pub fn topic_id(consumer: &BaseConsumer<Context>, topic: &str) -> Option<String> {
     consumer.context().topic_id(topic).or_else(|| {
-        serve(consumer);
+        drain_events(consumer);
         consumer.context().topic_id(topic)
     })
 }
 
 /// The cause of `error`, for a consumer that nothing else polls.
 pub fn explain(consumer: &BaseConsumer<Context>, error: &KafkaError) -> String {
-    serve(consumer);
+    drain_events(consumer);
     consumer.context().explain(error)
 }
 
 /// Polling brings up the cause of a failure, and fetches a token if one is needed.
-fn serve(consumer: &BaseConsumer<Context>) {
+fn drain_events(consumer: &BaseConsumer<Context>) {
     for _ in 0..MAX_EVENTS {
         if consumer.poll(Duration::from_millis(5)).is_none() {
             break;

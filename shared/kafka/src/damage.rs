@@ -29,7 +29,7 @@ pub fn is_damage(code: Code) -> bool {
 pub fn find(
     connection: &Connection,
     group_id: &str,
-    places: &[(&str, i32, i64)],
+    positions: &[(&str, i32, i64)],
 ) -> Result<Option<(usize, Range<i64>)>, String> {
     let properties = [
         ("group.id", group_id),
@@ -45,18 +45,18 @@ pub fn find(
     ];
     let consumer = control::client::<BaseConsumer<Context>>(connection, &properties)?;
     let deadline = Instant::now() + TIMEOUT;
-    for (index, &(topic, partition, start)) in places.iter().enumerate() {
+    for (index, &(topic, partition, start)) in positions.iter().enumerate() {
         let is_damaged = |offset| read(&consumer, (topic, partition, offset), deadline);
         if is_damaged(start)? {
             let end = consumer.fetch_watermarks(topic, partition, control::TIMEOUT).map_err(|it| it.to_string())?.1;
-            return Ok(Some((index, start..first_sound(start..end, is_damaged)?)));
+            return Ok(Some((index, start..first_intact(start..end, is_damaged)?)));
         }
     }
     Ok(None)
 }
 
-fn read(consumer: &BaseConsumer<Context>, place: (&str, i32, i64), deadline: Instant) -> Result<bool, String> {
-    let (topic, partition, offset) = place;
+fn read(consumer: &BaseConsumer<Context>, position: (&str, i32, i64), deadline: Instant) -> Result<bool, String> {
+    let (topic, partition, offset) = position;
     let mut list = TopicPartitionList::new();
     let assigned = list.add_partition_offset(topic, partition, Offset::Offset(offset));
     assigned.and_then(|()| consumer.assign(&list)).map_err(|error| error.to_string())?;
@@ -71,16 +71,16 @@ fn read(consumer: &BaseConsumer<Context>, place: (&str, i32, i64), deadline: Ins
 }
 
 /// The offset after the damaged ones at the start of `log`. Steps double, then halve, as a batch can be long.
-fn first_sound(log: Range<i64>, mut is_damaged: impl FnMut(i64) -> Result<bool, String>) -> Result<i64, String> {
-    let (mut damaged, mut sound, mut step) = (log.start, log.end, 1);
-    while damaged + 1 < sound {
-        let next = damaged + step.min((sound - damaged) / 2);
+fn first_intact(log: Range<i64>, mut is_damaged: impl FnMut(i64) -> Result<bool, String>) -> Result<i64, String> {
+    let (mut damaged, mut intact, mut step) = (log.start, log.end, 1);
+    while damaged + 1 < intact {
+        let next = damaged + step.min((intact - damaged) / 2);
         match is_damaged(next)? {
             true => (damaged, step) = (next, step * 2),
-            false => sound = next,
+            false => intact = next,
         }
     }
-    Ok(sound)
+    Ok(intact)
 }
 
 #[cfg(test)]
@@ -89,13 +89,13 @@ mod tests {
 
     #[test]
     fn the_end_of_the_damage_is_found_in_few_reads() {
-        for (sound, end) in [(8, 8), (8, 9), (9, 100), (5_000, 5_000), (5_000, 1 << 40)] {
+        for (intact, end) in [(8, 8), (8, 9), (9, 100), (5_000, 5_000), (5_000, 1 << 40)] {
             let mut reads = 0;
             let is_damaged = |offset| {
                 reads += 1;
-                Ok(offset < sound)
+                Ok(offset < intact)
             };
-            assert_eq!(first_sound(7..end, is_damaged), Ok(sound));
+            assert_eq!(first_intact(7..end, is_damaged), Ok(intact));
             assert!(reads <= 30, "{reads}");
         }
     }

@@ -6,7 +6,7 @@
 #![warn(missing_docs)]
 
 mod auth;
-mod closing;
+mod bounded_drop;
 mod connection;
 mod connector;
 mod context;
@@ -20,7 +20,7 @@ mod net;
 mod topics;
 
 pub use auth::{Auth, AuthSource, Mechanism, SecretKeys};
-pub use closing::BoundedDrop;
+pub use bounded_drop::BoundedDrop;
 pub use connection::{Connection, parse_servers};
 pub use connector::{BrokerFlags, Connector};
 pub use context::{Context, OnDelivery, OnRebalance, TOPIC_IDS};

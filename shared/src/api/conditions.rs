@@ -56,7 +56,7 @@ pub struct Condition {
 impl Condition {
     /// A condition that only reports: whatever its status, it causes no retry and no Event.
     pub fn new(type_: &str, status: ConditionStatus, reason: &str, message: &str) -> Self {
-        let (type_, reason, message) = (type_.to_owned(), reason.to_owned(), capped(message));
+        let (type_, reason, message) = (type_.to_owned(), reason.to_owned(), truncated(message));
         Self { type_, status, reason, message, ..Self::default() }
     }
 
@@ -92,7 +92,7 @@ impl Condition {
 }
 
 /// Cuts the middle out of a long text, because a refusal names the field first and the cause last.
-pub(crate) fn capped(message: &str) -> String {
+pub(crate) fn truncated(message: &str) -> String {
     if message.len() <= MAX_MESSAGE_BYTES {
         return message.to_owned();
     }
@@ -232,7 +232,7 @@ mod tests {
 
     #[test]
     fn a_long_message_keeps_both_ends() {
-        let message = capped(&format!("field: {} is immutable", "é".repeat(5000)));
+        let message = truncated(&format!("field: {} is immutable", "é".repeat(5000)));
         assert!(message.len() <= MAX_MESSAGE_BYTES);
         assert!(message.starts_with("field: é") && message.ends_with("é is immutable"));
     }

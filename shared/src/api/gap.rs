@@ -108,7 +108,7 @@ pub(crate) fn merge(found: &mut Vec<Condition>, previous: &[Condition], now: Tim
     all.retain(|entry| time(entry).is_some_and(|time| now.duration_since(time) < SHOWN_FOR));
     found.retain(|condition| condition.type_ != NO_GAPS);
     found.extend(of_entries(all));
-    of_entries(&entries(found) - &known).map(|news| news.message)
+    of_entries(&entries(found) - &known).map(|new| new.message)
 }
 
 fn entries(conditions: &[Condition]) -> BTreeSet<String> {
@@ -153,7 +153,7 @@ mod tests {
     fn an_entry_is_news_once_and_stays_for_a_week() {
         let (first, second) = (gap(0, 1..3), gap(2, 7..9));
         let mut shown = Vec::new();
-        for (today, found, expected, news) in [
+        for (today, found, expected, new) in [
             (0, vec![first.clone()], vec![&first], Some(&first)),
             (1, vec![], vec![&first], None),
             (2, vec![first.clone(), second.clone()], vec![&second, &first], Some(&second)),
@@ -161,7 +161,7 @@ mod tests {
             (9, vec![], vec![], None),
         ] {
             let mut conditions = Vec::from_iter(condition(&found));
-            assert_eq!(merge(&mut conditions, &shown, day(today)), news.map(Gap::to_string), "day {today}");
+            assert_eq!(merge(&mut conditions, &shown, day(today)), new.map(Gap::to_string), "day {today}");
             let expected = Vec::from_iter(expected.into_iter().map(Gap::to_string)).join(SEPARATOR);
             assert_eq!(String::from_iter(conditions.iter().map(|it| &*it.message)), expected, "day {today}");
             shown = conditions;

@@ -3,8 +3,8 @@
 //! A [`Store`] holds every object in a scope: our own kinds and their children. A [`Lookup`] holds only
 //! what some pass has asked for: sinks, subjects and Secrets.
 
-mod answers;
-mod feed;
+mod queries;
+mod watcher;
 mod lookup;
 mod quota;
 mod store;

@@ -68,36 +68,36 @@ impl Drop for Charge {
 }
 
 /// The objects of a list as they arrive. Of a namespace that passes the limit, the oldest keep their content.
-pub(super) struct Listed {
+pub(super) struct BoundedList {
     limit: usize,
     objects: Vec<Object>,
-    whole: HashMap<String, Whole>,
+    usage: HashMap<String, NamespaceUsage>,
 }
 
 #[derive(Default)]
-struct Whole {
+struct NamespaceUsage {
     bytes: usize,
     /// The time of creation, and the place in the list.
     newest: BinaryHeap<(Option<Timestamp>, usize)>,
 }
 
-impl Listed {
+impl BoundedList {
     pub(super) fn new(limit: usize) -> Self {
-        Self { limit, objects: Vec::new(), whole: HashMap::new() }
+        Self { limit, objects: Vec::new(), usage: HashMap::new() }
     }
 
     pub(super) fn push(&mut self, object: Object) {
         if object.key.namespace.is_empty() {
             return self.objects.push(object);
         }
-        let whole = self.whole.entry(object.key.namespace.clone()).or_default();
-        whole.bytes += object.bytes();
-        whole.newest.push((object.created, self.objects.len()));
+        let usage = self.usage.entry(object.key.namespace.clone()).or_default();
+        usage.bytes += object.bytes();
+        usage.newest.push((object.created, self.objects.len()));
         self.objects.push(object);
-        while whole.bytes > self.limit
-            && let Some((_, index)) = whole.newest.pop()
+        while usage.bytes > self.limit
+            && let Some((_, index)) = usage.newest.pop()
         {
-            whole.bytes -= self.objects[index].bytes();
+            usage.bytes -= self.objects[index].bytes();
             self.objects[index].omit();
         }
     }
@@ -144,7 +144,7 @@ mod tests {
 
     #[test]
     fn a_list_keeps_the_oldest_of_each_namespace() {
-        let mut listed = Listed::new(100 * KIB);
+        let mut listed = BoundedList::new(100 * KIB);
         for (namespace, year) in [("a", 2003), ("a", 2004), ("b", 2009), ("a", 2001)] {
             listed.push(object(namespace, year, 40));
         }

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     REPORT_ANNOTATION, Scope,
-    feed::{self, Consumer, Feed},
+    watcher::{self, WatchHandler, Watcher},
     quota::Quota,
 };
 use crate::{ApiError, Cluster, Key, Kind, Object, Pass, children::owner, queue::Notifier};
@@ -27,7 +27,7 @@ pub struct Store {
     kind: Kind,
     scope: Arc<Scope>,
     inner: Arc<Inner>,
-    feeds: Arc<[Feed]>,
+    watchers: Arc<[Watcher]>,
     _readmission: Arc<AbortOnDropHandle<()>>,
 }
 
@@ -45,14 +45,14 @@ impl Change<'_> {
         struct Observed {
             observed_generation: i64,
         }
-        fn asked(object: &Object) -> impl Iterator<Item = (&String, &String)> {
+        fn user_annotations(object: &Object) -> impl Iterator<Item = (&String, &String)> {
             object.annotations.iter().filter(|(name, _)| *name != REPORT_ANNOTATION)
         }
         let Some(new) = self.new.filter(|new| !new.deleting) else { return false };
         match self.old.filter(|old| old.uid == new.uid) {
             Some(old) => {
-                !old.is_rewritten()
-                    && ((old.generation, &old.labels) != (new.generation, &new.labels) || asked(old).ne(asked(new)))
+                !old.has_own_write()
+                    && ((old.generation, &old.labels) != (new.generation, &new.labels) || user_annotations(old).ne(user_annotations(new)))
             }
             // A new object has the CRD's default of -1.
             None => new.parse("status").is_ok_and(|it: Observed| (0..new.generation).contains(&it.observed_generation)),
@@ -61,10 +61,10 @@ impl Change<'_> {
 }
 
 type Listener = Box<dyn Fn(&Change<'_>) + Send>;
-type Need = Box<dyn Fn(&Key, Instant) + Send>;
+type PriorityListener = Box<dyn Fn(&Key, Instant) + Send>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Topic {
+enum Dependency {
     Object(Key),
     Namespace(String),
     Term(String),
@@ -73,7 +73,7 @@ enum Topic {
 struct Inner {
     state: Mutex<State>,
     terms: fn(&Object) -> Vec<String>,
-    notifier: Notifier<Topic>,
+    notifier: Notifier<Dependency>,
     quota: Arc<Quota>,
     has_omitted: Arc<Notify>,
 }
@@ -87,7 +87,7 @@ struct State {
     /// How far each watch has come, by its namespace, which is empty for all.
     revisions: BTreeMap<String, u64>,
     listeners: Vec<Listener>,
-    needs: Vec<Need>,
+    priority_listeners: Vec<PriorityListener>,
 }
 
 impl Store {
@@ -99,11 +99,11 @@ impl Store {
     /// As [`Self::start`], with the terms under which [`Self::find`] finds an object.
     pub fn start_indexed(cluster: &Cluster, kind: Kind, scope: Scope, terms: fn(&Object) -> Vec<String>) -> Self {
         let inner = Arc::new(Inner::new(terms, cluster.namespace_cache_bytes));
-        let start = |scope| Feed::start(cluster.clone(), kind.clone(), scope, Arc::downgrade(&inner));
-        let feeds = scope.clone().split(cluster.namespaces()).into_iter().map(start).collect();
+        let start = |scope| Watcher::start(cluster.clone(), kind.clone(), scope, Arc::downgrade(&inner));
+        let watchers = scope.clone().split(cluster.namespaces()).into_iter().map(start).collect();
         let readmission = readmit(cluster.clone(), kind.clone(), scope.clone(), Arc::downgrade(&inner));
         let _readmission = Arc::new(AbortOnDropHandle::new(tokio::spawn(readmission)));
-        Self { kind, scope: Arc::new(scope), inner, feeds, _readmission }
+        Self { kind, scope: Arc::new(scope), inner, watchers, _readmission }
     }
 
     /// The kind that it holds.
@@ -113,20 +113,20 @@ impl Store {
 
     /// Waits, through any errors, until the objects are loaded.
     pub async fn synced(&self) {
-        feed::up(&self.feeds).await;
+        watcher::wait_until_healthy(&self.watchers).await;
     }
 
     /// Waits for the first attempt to load the objects, and fails while the watch is down.
     pub async fn health(&self) -> Result<(), ApiError> {
-        feed::health(&self.feeds).await
+        watcher::health(&self.watchers).await
     }
 
     /// One object. If `pass` serves an edit, then so do the next passes over that object.
     pub fn get(&self, pass: &Pass, key: &Key) -> Option<Arc<Object>> {
         if let Some(edited) = pass.edited() {
-            self.inner.state.lock().needs.iter().for_each(|need| need(key, edited));
+            self.inner.state.lock().priority_listeners.iter().for_each(|listener| listener(key, edited));
         }
-        self.inner.notifier.subscribe(pass, Topic::Object(key.clone()));
+        self.inner.notifier.subscribe(pass, Dependency::Object(key.clone()));
         self.peek(key)
     }
 
@@ -137,7 +137,7 @@ impl Store {
 
     /// The objects of a namespace, by name.
     pub fn list(&self, pass: &Pass, namespace: &str) -> Vec<Arc<Object>> {
-        self.inner.notifier.subscribe(pass, Topic::Namespace(namespace.to_owned()));
+        self.inner.notifier.subscribe(pass, Dependency::Namespace(namespace.to_owned()));
         self.peek_list(namespace)
     }
 
@@ -150,7 +150,7 @@ impl Store {
 
     /// The objects indexed under `term`, by key. Each is also indexed under the UID of its controller.
     pub fn find(&self, pass: &Pass, term: &str) -> Vec<Arc<Object>> {
-        self.inner.notifier.subscribe(pass, Topic::Term(term.to_owned()));
+        self.inner.notifier.subscribe(pass, Dependency::Term(term.to_owned()));
         self.inner.find(term)
     }
 
@@ -179,8 +179,8 @@ impl Store {
     }
 
     /// Calls `listener` with each key that a pass gets for an edit, and its time. It must not read this store.
-    pub(crate) fn on_need(&self, listener: impl Fn(&Key, Instant) + Send + 'static) {
-        self.inner.state.lock().needs.push(Box::new(listener));
+    pub(crate) fn on_priority_read(&self, listener: impl Fn(&Key, Instant) + Send + 'static) {
+        self.inner.state.lock().priority_listeners.push(Box::new(listener));
     }
 }
 
@@ -205,11 +205,11 @@ async fn readmit(cluster: Cluster, kind: Kind, scope: Scope, inner: Weak<Inner>)
         let omitted = inner.state.lock().omitted.clone();
         for key in &omitted {
             let fits = inner.state.lock().objects.get(key).is_some_and(|held| inner.quota.has_room_for(held));
-            if fits && let Ok(Some(whole)) = read(&cluster, &kind, &scope, key).await {
+            if fits && let Ok(Some(full)) = read(&cluster, &kind, &scope, key).await {
                 let mut state = inner.state.lock();
                 // Any other version comes by the watch.
-                if state.same_version(&whole).is_some() {
-                    inner.put(&mut state, key, Some(whole));
+                if state.same_version(&full).is_some() {
+                    inner.put(&mut state, key, Some(full));
                 }
             }
         }
@@ -282,10 +282,10 @@ impl Inner {
         state.index.extend(new_terms.iter().map(|term| (term.clone(), key.clone())));
 
         state.listeners.iter().for_each(|listener| listener(&Change { key, old, new }));
-        self.notifier.notify(&Topic::Object(key.clone()));
-        self.notifier.notify(&Topic::Namespace(key.namespace.clone()));
+        self.notifier.notify(&Dependency::Object(key.clone()));
+        self.notifier.notify(&Dependency::Namespace(key.namespace.clone()));
         for term in old_terms.into_iter().chain(new_terms) {
-            self.notifier.notify(&Topic::Term(term));
+            self.notifier.notify(&Dependency::Term(term));
         }
     }
 }
@@ -306,8 +306,8 @@ impl State {
     }
 }
 
-impl Consumer for Inner {
-    const LISTS: bool = true;
+impl WatchHandler for Inner {
+    const NEEDS_LIST: bool = true;
 
     fn restart(&self, namespace: &str, objects: Vec<Object>, revision: u64) {
         let mut state = self.state.lock();
@@ -368,7 +368,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn our_own_write_is_no_edit_whether_its_answer_or_the_watch_comes_first() {
+    async fn our_own_write_is_no_edit_whether_its_response_or_the_watch_comes_first() {
         let inner = inner();
         let edits = edits_of(&inner);
         let read = inner.remember(object("a", 1, "red"));
@@ -377,9 +377,9 @@ mod tests {
             inner.changed(object("a", 2, "green"), true);
             Ok::<_, ()>(object("a", 2, "green"))
         };
-        let read = inner.remember(read.rewrite(overtaken).await.unwrap());
-        let read = inner.remember(read.rewrite(async { Ok::<_, ()>(object("a", 3, "blue")) }).await.unwrap());
-        read.rewrite(async { Err("refused") }).await.unwrap_err();
+        let read = inner.remember(read.track_own_write(overtaken).await.unwrap());
+        let read = inner.remember(read.track_own_write(async { Ok::<_, ()>(object("a", 3, "blue")) }).await.unwrap());
+        read.track_own_write(async { Err("refused") }).await.unwrap_err();
         inner.changed(object("a", 4, "red"), true);
         inner.changed(object("a", 5, "red"), true);
         assert_eq!(*edits.lock(), [false, false, false, true, false]);
@@ -414,17 +414,17 @@ mod tests {
     #[tokio::test]
     async fn a_pass_that_serves_an_edit_says_what_it_needs_even_if_that_is_yet_to_be_made() {
         let (inner, _readmission) = (Arc::new(inner()), Arc::new(AbortOnDropHandle::new(tokio::spawn(async {}))));
-        let store = Store { kind: Kind::SERVICE, scope: Arc::default(), inner, feeds: Arc::new([]), _readmission };
-        let (needs, edited) = (Arc::new(Mutex::new(Vec::new())), Instant::now());
-        let log = needs.clone();
-        store.on_need(move |key, edited| log.lock().push((key.name.clone(), edited)));
-        store.get(&Pass::serving(None), &Key::new("", "unhurried"));
-        store.get(&Pass::serving(Some(edited)), &Key::new("", "child"));
-        assert_eq!(*needs.lock(), [("child".to_owned(), edited)]);
+        let store = Store { kind: Kind::SERVICE, scope: Arc::default(), inner, watchers: Arc::new([]), _readmission };
+        let (priority_listeners, edited) = (Arc::new(Mutex::new(Vec::new())), Instant::now());
+        let log = priority_listeners.clone();
+        store.on_priority_read(move |key, edited| log.lock().push((key.name.clone(), edited)));
+        store.get(&Pass::for_edit(None), &Key::new("", "unhurried"));
+        store.get(&Pass::for_edit(Some(edited)), &Key::new("", "child"));
+        assert_eq!(*priority_listeners.lock(), [("child".to_owned(), edited)]);
     }
 
     #[test]
-    fn a_late_answer_does_not_revive_a_deleted_object() {
+    fn a_late_response_does_not_revive_a_deleted_object() {
         let inner = inner();
         inner.changed(object("a", 5, "red"), true);
         inner.changed(object("a", 6, "red"), false);

@@ -19,7 +19,7 @@ use crate::{ApiError, Cluster, Failure, Key, Object, Pass, cache::Store};
 pub(crate) const INTENT: &str = "weir.dev/intent";
 
 /// The field manager of a child that is created outright, whose fields the first apply takes over.
-const CREATOR: &str = "weir-create";
+const CREATE_MANAGER: &str = "weir-create";
 
 /// Whether we have ever applied `child`, as opposed to only the controller that we replace.
 pub fn is_adopted(child: &Object) -> bool {
@@ -89,7 +89,7 @@ impl Children {
     pub async fn live(&self, pass: &Pass, parent: &Object, name: &str) -> Result<Option<Arc<Object>>, Failure> {
         let (kind, key) = (self.store.kind(), Key::new(&parent.key.namespace, name));
         let found = match self.store.get(pass, &key) {
-            Some(cached) => cached.check_whole().map(|()| Some(cached))?,
+            Some(cached) => cached.check_not_omitted().map(|()| Some(cached))?,
             // A stranger has none of our labels, so only the server can say that the name is free.
             None => self.cluster.get(kind, &key).await?.map(Arc::new),
         };
@@ -150,7 +150,7 @@ impl Children {
             match self.create(&key, &wanted).await {
                 Ok(created) => return Ok(Applied { object: self.store.remember(created), write: Write::Created }),
                 Err(error) if error.is_conflict() => {}
-                Err(error) => return Err(refusal(error)),
+                Err(error) => return Err(write_failure(error)),
             }
         }
         let live = self.live(pass, parent, name).await?;
@@ -178,7 +178,7 @@ impl Children {
     }
 
     async fn create(&self, key: &Key, wanted: &Value) -> Result<Object, ApiError> {
-        self.cluster.as_manager(CREATOR).create_strictly(self.store.kind(), &key.namespace, wanted).await
+        self.cluster.as_manager(CREATE_MANAGER).create_strictly(self.store.kind(), &key.namespace, wanted).await
     }
 
     async fn write(&self, wanted: Value, live: Option<&Object>) -> Result<Arc<Object>, Failure> {
@@ -187,7 +187,7 @@ impl Children {
         let key = Key::new(text("namespace"), text("name"));
         let apply = Box::pin(self.cluster.apply(kind, &key, &wanted));
         let applied = match live {
-            Some(live) => live.rewrite(apply).await,
+            Some(live) => live.track_own_write(apply).await,
             None => apply.await,
         };
         let written = match applied {
@@ -200,25 +200,25 @@ impl Children {
             },
             applied => applied,
         };
-        Ok(self.store.remember(written.map_err(refusal)?))
+        Ok(self.store.remember(written.map_err(write_failure)?))
     }
 
     async fn take_over(&self, live: Arc<Object>) -> Result<Arc<Object>, Failure> {
         let predecessors = if is_adopted(&live) { &[] } else { self.predecessors };
-        let managers = [predecessors, &[overwrite::MANAGER, CREATOR]].concat();
+        let managers = [predecessors, &[overwrite::MANAGER, CREATE_MANAGER]].concat();
         if !live.managers.iter().any(|manager| managers.contains(&manager.as_str())) {
             return Ok(live);
         }
         let kind = self.store.kind();
         let whole: Value = self.cluster.get_as(kind, &live.key).await?.unwrap_or_default();
         let entries = whole["metadata"]["managedFields"].as_array().map(Vec::as_slice).unwrap_or_default();
-        let folded = takeover::fold(entries, &managers, &kind.api_version);
-        Ok(self.store.remember(self.cluster.set(kind, &live, &[("/metadata/managedFields", json!(folded))]).await?))
+        let merged = takeover::merge_managers(entries, &managers, &kind.api_version);
+        Ok(self.store.remember(self.cluster.set(kind, &live, &[("/metadata/managedFields", json!(merged))]).await?))
     }
 }
 
 /// A child is built from its parent's spec, so one that is invalid stays so until that is edited.
-fn refusal(error: ApiError) -> Failure {
+fn write_failure(error: ApiError) -> Failure {
     // An apply reports an unknown field as an error of the server.
     let is_invalid = matches!(error.code(), Some(400 | 422)) || error.to_string().contains("not declared in schema");
     if is_invalid { Failure::from(error).needing_edit() } else { error.into() }

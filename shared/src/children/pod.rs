@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{Object, api::conditions::Condition};
 
 /// A container without a readiness probe that keeps crashing is ready for a moment after each start.
-const SETTLES_IN: Duration = Duration::from_secs(30);
+const STABLE_AFTER: Duration = Duration::from_secs(30);
 
 /// The pods that the spec of a Deployment or a StatefulSet wants, or that its status has.
 #[derive(Default, Deserialize)]
@@ -114,7 +114,7 @@ fn container_trouble(pod: &str, container: &Container, now: Timestamp) -> Option
     }
     let exit = state.terminated.as_ref().or(last_state.terminated.as_ref())?;
     let passes_in = match state.running.as_ref().and_then(|running| running.started_at) {
-        Some(started) => Some(SETTLES_IN.checked_sub(now.duration_since(started).try_into().unwrap_or_default())?),
+        Some(started) => Some(STABLE_AFTER.checked_sub(now.duration_since(started).try_into().unwrap_or_default())?),
         None => None,
     };
     let last_words = if exit.message.is_empty() { String::new() } else { format!(": {}", exit.message.trim()) };

@@ -13,7 +13,7 @@ use super::{ApiError, Cluster};
 use crate::{Kind, api::names, preview::Preview};
 
 /// Many objects may wait for one missing kind: they share an answer for this long.
-const ASK_AGAIN_AFTER: Duration = Duration::from_secs(1);
+const REFETCH_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Discovery {
@@ -21,12 +21,12 @@ pub(super) struct Discovery {
     versions: Mutex<HashMap<String, Slot>>,
 }
 
-type Slot = Arc<tokio::sync::Mutex<Served>>;
+type Slot = Arc<tokio::sync::Mutex<CachedResources>>;
 
 #[derive(Default)]
-struct Served {
+struct CachedResources {
     resources: Vec<Resource>,
-    asked: Option<Instant>,
+    fetched: Option<Instant>,
 }
 
 #[derive(Deserialize)]
@@ -46,16 +46,16 @@ impl Discovery {
         let mut versions = self.versions.lock();
         if !versions.contains_key(api_version) {
             // Users can name any number of versions that do not exist.
-            let is_useful = |served: &Served| !served.resources.is_empty() || !served.is_due();
+            let is_useful = |served: &CachedResources| !served.resources.is_empty() || !served.is_stale();
             versions.retain(|_, slot| Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|it| is_useful(&it)));
         }
         versions.entry(api_version.to_owned()).or_default().clone()
     }
 }
 
-impl Served {
-    fn is_due(&self) -> bool {
-        self.asked.is_none_or(|at| at.elapsed() > ASK_AGAIN_AFTER)
+impl CachedResources {
+    fn is_stale(&self) -> bool {
+        self.fetched.is_none_or(|at| at.elapsed() > REFETCH_AFTER)
     }
 
     fn plural(&self, kind: &str) -> Option<&str> {
@@ -79,14 +79,14 @@ impl Cluster {
         }
         let slot = self.discovery.slot(api_version);
         let mut served = slot.lock().await;
-        if served.plural(kind).is_none() && served.is_due() {
-            let request = http::Request::get(super::root(api_version)).body(Vec::new()).map_err(ApiError::no_answer)?;
+        if served.plural(kind).is_none() && served.is_stale() {
+            let request = http::Request::get(super::api_root(api_version)).body(Vec::new()).map_err(ApiError::no_response)?;
             served.resources = match self.send("get", "discovery", request).await {
-                Ok(answer) => super::parsed::<ResourceList>(&answer)?.resources,
+                Ok(response) => super::parsed::<ResourceList>(&response)?.resources,
                 Err(error) if error.is_not_found() => Vec::new(),
                 Err(error) => return Err(error),
             };
-            served.asked = Some(Instant::now());
+            served.fetched = Some(Instant::now());
         }
         let plural = served.plural(kind).ok_or_else(missing)?.to_owned();
         Ok(Kind { api_version: api_version.to_owned().into(), name: kind.to_owned().into(), plural: plural.into() })

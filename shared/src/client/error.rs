@@ -13,7 +13,7 @@ pub struct ApiError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Cause {
     Refused(u16),
-    NoAnswer,
+    NoResponse,
     NotLeader,
 }
 
@@ -37,7 +37,7 @@ impl ApiError {
     pub fn code(&self) -> Option<u16> {
         match self.cause {
             Cause::Refused(code) => Some(code),
-            Cause::NoAnswer | Cause::NotLeader => None,
+            Cause::NoResponse | Cause::NotLeader => None,
         }
     }
 
@@ -49,8 +49,8 @@ impl ApiError {
         Self { cause: Cause::Refused(code), message: message.into() }
     }
 
-    pub(crate) fn no_answer(cause: impl Display) -> Self {
-        Self { cause: Cause::NoAnswer, message: format!("no usable answer from the API server: {cause}") }
+    pub(crate) fn no_response(cause: impl Display) -> Self {
+        Self { cause: Cause::NoResponse, message: format!("no usable answer from the API server: {cause}") }
     }
 
     pub(super) fn not_leader() -> Self {
@@ -62,13 +62,13 @@ impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::refused(status.code, status.message),
-            other => Self::no_answer(crate::causes(&other)),
+            other => Self::no_response(crate::causes(&other)),
         }
     }
 }
 
 impl From<kube::core::request::Error> for ApiError {
     fn from(error: kube::core::request::Error) -> Self {
-        Self::no_answer(error)
+        Self::no_response(error)
     }
 }

@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Cluster, Key, Kind, Object, api::conditions::capped, process::metrics};
+use crate::{Cluster, Key, Kind, Object, api::conditions::truncated, process::metrics};
 
 const EVENT: Kind = Kind::new("v1", "Event", "events");
 /// In a burst, passes outrun the one publisher, so there is room for an Event on each object of a large cluster.
@@ -41,7 +41,7 @@ struct Event {
 }
 
 /// The Events that wait to be published.
-struct Backlog {
+struct EventQueue {
     normal: mpsc::Receiver<Box<Event>>,
     warnings: mpsc::Receiver<Box<Event>>,
 }
@@ -57,21 +57,21 @@ impl Events {
         for cause in ["queue_full", "request_failed"] {
             metrics::EVENTS_DROPPED.with_label_values(&[cause]).reset();
         }
-        let (events, mut backlog) = Self::with_backlog();
+        let (events, mut queue) = Self::with_queue();
         let publisher = async move {
-            while let Some(event) = backlog.next(&stop).await {
+            while let Some(event) = queue.next(&stop).await {
                 event.publish(&cluster, component, &instance).await;
             }
         };
         (events, publisher)
     }
 
-    fn with_backlog() -> (Self, Backlog) {
+    fn with_queue() -> (Self, EventQueue) {
         let (normal, waiting_normal) = mpsc::channel(QUEUE_LENGTH);
         let (warnings, waiting_warnings) = mpsc::channel(QUEUE_LENGTH);
         (
             Self { normal, warnings, limit: Arc::default() },
-            Backlog { normal: waiting_normal, warnings: waiting_warnings },
+            EventQueue { normal: waiting_normal, warnings: waiting_warnings },
         )
     }
 
@@ -90,7 +90,7 @@ impl Events {
     }
 }
 
-impl Backlog {
+impl EventQueue {
     async fn next(&mut self, stop: &CancellationToken) -> Option<Box<Event>> {
         tokio::select! {
             biased;
@@ -104,7 +104,7 @@ impl Backlog {
 impl Event {
     fn new(kind: &Kind, object: &Object, type_: &'static str, reason: &'static str, message: &str) -> Self {
         let (kind, key, uid) = (kind.clone(), object.key.clone(), object.uid.clone());
-        Self { kind, key, uid, type_, reason, message: capped(message), at: Timestamp::now() }
+        Self { kind, key, uid, type_, reason, message: truncated(message), at: Timestamp::now() }
     }
 
     fn enqueue(self, queue: &mpsc::Sender<Box<Self>>) {
@@ -160,14 +160,14 @@ mod tests {
 
     #[tokio::test]
     async fn a_burst_is_kept_up_to_a_limit_and_a_warning_overtakes_it() {
-        let (events, mut backlog) = Events::with_backlog();
+        let (events, mut queue) = Events::with_queue();
         let object = serde_json::from_str(r#"{"metadata": {}}"#).unwrap();
         (0..QUEUE_LENGTH + 1).for_each(|_| events.normal(&Kind::POD, &object, "Created", ""));
         events.warning(&Kind::POD, &object, "Failed", "");
 
         let (stop, mut reasons) = (CancellationToken::new(), Vec::new());
         stop.cancel();
-        while let Some(event) = backlog.next(&stop).await {
+        while let Some(event) = queue.next(&stop).await {
             reasons.push(event.reason);
         }
         assert_eq!((reasons[0], reasons.len()), ("Failed", 1 + QUEUE_LENGTH));

@@ -13,20 +13,20 @@ use tokio_util::sync::CancellationToken;
 use crate::{ApiError, Cluster, Key, Kind, Object, process::metrics};
 
 /// How often a candidate looks, and so the longest that a released Lease stays free.
-const POLL: Duration = Duration::from_millis(500);
+const RETRY_PERIOD: Duration = Duration::from_millis(500);
 /// It fits in the time that the charts leave a pod after its drain.
-const RELEASE_TIME: Duration = Duration::from_secs(5);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Until when this replica may start a write.
 #[derive(Clone, Default)]
 pub(crate) struct Leadership {
-    /// The end of this replica's term, if it has one. Each [`Duty`] is a receiver.
+    /// The end of this replica's term, if it has one. Each [`LeaderGuard`] is a receiver.
     term: watch::Sender<Option<Instant>>,
     /// When writes must stop even on the leader, if ever.
     limit: watch::Sender<Option<Instant>>,
 }
 
-fn is_ahead(deadline: Instant) -> bool {
+fn is_in_future(deadline: Instant) -> bool {
     Instant::now() < deadline
 }
 
@@ -41,29 +41,29 @@ impl Leadership {
     }
 
     /// Waits until no limit forbids writes.
-    pub(crate) async fn unlimited(&self) {
-        _ = self.limit.subscribe().wait_for(|until| until.is_none_or(is_ahead)).await;
+    pub(crate) async fn writes_allowed(&self) {
+        _ = self.limit.subscribe().wait_for(|until| until.is_none_or(is_in_future)).await;
     }
 
     /// Asks the clock, not a flag, so it is already false when a frozen process resumes.
     pub(crate) fn is_held(&self) -> bool {
-        self.has_lease() && self.limit.borrow().is_none_or(is_ahead)
+        self.has_lease() && self.limit.borrow().is_none_or(is_in_future)
     }
 
     fn has_lease(&self) -> bool {
-        self.term.borrow().is_some_and(is_ahead)
+        self.term.borrow().is_some_and(is_in_future)
     }
 
     /// Waits until this replica leads.
-    pub(crate) async fn duty(&self) -> Duty {
+    pub(crate) async fn guard(&self) -> LeaderGuard {
         let mut term = self.term.subscribe();
-        _ = term.wait_for(|until| until.is_some_and(is_ahead)).await;
-        Duty { _term: term }
+        _ = term.wait_for(|until| until.is_some_and(is_in_future)).await;
+        LeaderGuard { _term: term }
     }
 }
 
 /// Stands for a piece of the leader's work. A replica that shuts down keeps the Lease until the last is dropped.
-pub(crate) struct Duty {
+pub(crate) struct LeaderGuard {
     _term: watch::Receiver<Option<Instant>>,
 }
 
@@ -91,18 +91,18 @@ impl Election {
     /// Campaigns and renews until `shutdown`, and hands the Lease back once the leader's own work has ended, or at the
     /// latest once the process has `drained`. A data path may take much longer, and needs no Lease.
     pub(crate) async fn run(mut self, shutdown: CancellationToken, drained: CancellationToken) {
-        let duties = self.leadership.term.clone();
-        let off_duty = async {
+        let guards = self.leadership.term.clone();
+        let work_ended = async {
             shutdown.cancelled().await;
-            duties.closed().await;
+            guards.closed().await;
         };
         tokio::select! {
             () = self.campaign() => {}
-            _ = drained.run_until_cancelled(off_duty) => {}
+            _ = drained.run_until_cancelled(work_ended) => {}
         }
         self.leadership.term.send_replace(None);
         metrics::LEADER.set(0);
-        match tokio::time::timeout(RELEASE_TIME, self.release()).await {
+        match tokio::time::timeout(RELEASE_TIMEOUT, self.release()).await {
             Ok(Ok(())) => {}
             _ => tracing::warn!("cannot release the Lease: the next leader waits for it to expire"),
         }
@@ -113,7 +113,7 @@ impl Election {
         loop {
             // A third of the Lease, so that one lost request leaves time for another.
             let attempt = tokio::time::timeout(self.duration / 3, self.attempt()).await;
-            let error = attempt.unwrap_or_else(|elapsed| Err(ApiError::no_answer(elapsed))).err();
+            let error = attempt.unwrap_or_else(|elapsed| Err(ApiError::no_response(elapsed))).err();
             let error = error.filter(|error| !error.is_conflict());
             if let (Some(error), false) = (&error, failing) {
                 tracing::warn!(lease = %self.key, %error, "cannot reach the Lease; retrying");
@@ -125,7 +125,7 @@ impl Election {
             }
             metrics::LEADER.set(leading.into());
             let renews = self.leadership.has_lease() && !failing;
-            tokio::time::sleep(if renews { self.duration / 5 } else { POLL }).await;
+            tokio::time::sleep(if renews { self.duration / 5 } else { RETRY_PERIOD }).await;
         }
     }
 
@@ -178,9 +178,9 @@ fn claim(current: LeaseSpec, unchanged_for: Duration, identity: &str, duration: 
     let now = Some(MicroTime(jiff::Timestamp::now()));
     let holder = current.holder_identity.as_deref().unwrap_or_default();
     let ours = holder == identity;
-    let promised = Duration::from_secs(current.lease_duration_seconds.unwrap_or(0).unsigned_abs().into());
+    let lease_duration = Duration::from_secs(current.lease_duration_seconds.unwrap_or(0).unsigned_abs().into());
     // The last renewal is seen up to one look late, and so is the expiry. The holder stops writing well before either.
-    let expired = unchanged_for >= promised - (2 * POLL).min(promised / 6);
+    let expired = unchanged_for >= lease_duration - (2 * RETRY_PERIOD).min(lease_duration / 6);
     (ours || holder.is_empty() || expired).then(|| LeaseSpec {
         holder_identity: Some(identity.to_owned()),
         lease_duration_seconds: duration.as_secs().try_into().ok(),

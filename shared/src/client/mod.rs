@@ -39,7 +39,7 @@ pub struct Cluster {
     guard: Option<Leadership>,
     manager: &'static str,
     discovery: Arc<discovery::Discovery>,
-    pauses: Arc<retry_after::Pauses>,
+    throttle: Arc<retry_after::Throttle>,
     preview: Option<Arc<Preview>>,
     namespaces: Arc<[String]>,
     /// What one namespace may take in one cache.
@@ -59,7 +59,7 @@ impl Cluster {
             guard: Some(leadership),
             manager: FIELD_MANAGER,
             discovery: Arc::default(),
-            pauses: Arc::default(),
+            throttle: Arc::default(),
             preview: None,
             namespaces: Arc::default(),
             namespace_cache_bytes: usize::MAX,
@@ -67,7 +67,7 @@ impl Cluster {
     }
 
     /// A client whose caches hold only the objects of `namespaces`, or all if there are none.
-    pub(crate) fn serving(self, namespaces: &[String]) -> Self {
+    pub(crate) fn with_namespaces(self, namespaces: &[String]) -> Self {
         Self { namespaces: namespaces.into(), ..self }
     }
 
@@ -83,7 +83,7 @@ impl Cluster {
                 .is_ok_and(|live| live.is_none_or(|live| live.deleting))
     }
 
-    pub(crate) fn previewed(client: kube::Client, preview: Arc<Preview>) -> Self {
+    pub(crate) fn for_preview(client: kube::Client, preview: Arc<Preview>) -> Self {
         Self { preview: Some(preview), ..Self::new(client, Leadership::default()).unguarded() }
     }
 
@@ -116,7 +116,7 @@ impl Cluster {
         let request = collection(kind, &key.namespace)?.get(segment(&key.name)?, &GetParams::default())?;
         match self.send("get", &kind.plural, request).await {
             Err(error) if error.is_not_found() => Ok(None),
-            answer => parsed(&answer?).map(Some),
+            response => parsed(&response?).map(Some),
         }
     }
 
@@ -137,15 +137,15 @@ impl Cluster {
         };
         let request = collection(kind, &scope.namespace)?.list(&params)?;
         let read = async {
-            let body = self.open(&kind.plural, request).await?;
-            let most = if limit > 1 { MAX_PAGE_BYTES } else { usize::MAX };
-            match axum::body::to_bytes(axum::body::Body::new(body), most).await.map_err(axum::Error::into_inner) {
-                Ok(body) => serde_json::from_slice(&body).map(Some).map_err(ApiError::no_answer),
+            let body = self.send_raw(&kind.plural, request).await?;
+            let max_bytes = if limit > 1 { MAX_PAGE_BYTES } else { usize::MAX };
+            match axum::body::to_bytes(axum::body::Body::new(body), max_bytes).await.map_err(axum::Error::into_inner) {
+                Ok(body) => serde_json::from_slice(&body).map(Some).map_err(ApiError::no_response),
                 Err(error) if error.is::<LengthLimitError>() => Ok(None),
-                Err(error) => Err(ApiError::no_answer(error)),
+                Err(error) => Err(ApiError::no_response(error)),
             }
         };
-        self.pauses.wait(&kind.plural).await?;
+        self.throttle.wait(&kind.plural).await?;
         measured("list", &kind.plural, read).await
     }
 
@@ -163,8 +163,8 @@ impl Cluster {
             ..WatchParams::default()
         };
         let request = collection(kind, &scope.namespace)?.watch(&params, version)?;
-        self.pauses.wait(&kind.plural).await?;
-        let body = measured("watch", &kind.plural, self.open(&kind.plural, request)).await?;
+        self.throttle.wait(&kind.plural).await?;
+        let body = measured("watch", &kind.plural, self.send_raw(&kind.plural, request)).await?;
         let lines =
             axum::body::Body::new(body).into_data_stream().map_err(std::io::Error::other).into_async_read().lines();
         // A connection that breaks only ends the watch. The next one tells whether the server is there.
@@ -194,7 +194,7 @@ impl Cluster {
         let mut request = collection(kind, namespace)?.create(&self.post_params(), object.to_string().into_bytes())?;
         // kube has no setting for this. The field manager has begun the query.
         *request.uri_mut() =
-            format!("{}&fieldValidation=Strict", request.uri()).parse().map_err(ApiError::no_answer)?;
+            format!("{}&fieldValidation=Strict", request.uri()).parse().map_err(ApiError::no_response)?;
         self.write("create", kind, request).await
     }
 
@@ -220,12 +220,12 @@ impl Cluster {
 
     /// Sends a JSON patch, which fails with a conflict unless the object is still exactly `read`.
     pub async fn patch(&self, kind: &Kind, read: &Object, patch: json_patch::Patch) -> Result<Object, ApiError> {
-        read.rewrite(self.patch_at(kind, read, None, patch)).await
+        read.track_own_write(self.patch_at(kind, read, None, patch)).await
     }
 
     /// Replaces the values at these JSON pointers, under the same condition as [`Self::patch`].
     pub async fn set(&self, kind: &Kind, read: &Object, values: &[(&str, Value)]) -> Result<Object, ApiError> {
-        self.patch(kind, read, additions(values)?).await
+        self.patch(kind, read, add_operations(values)?).await
     }
 
     /// Sets one annotation, under the same condition as [`Self::patch`].
@@ -235,16 +235,16 @@ impl Cluster {
         let params = self.patch_params();
         let name = segment(&read.key.name)?;
         let request = collection(kind, &read.key.namespace)?.patch(name, &params, &Patch::Merge(patch))?;
-        read.rewrite(self.write("patch", kind, request)).await
+        read.track_own_write(self.write("patch", kind, request)).await
     }
 
     pub(crate) async fn set_status(&self, kind: &Kind, read: &Object, status: Value) -> Result<Object, ApiError> {
-        self.patch_at(kind, read, Some("status"), additions(&[("/status", status)])?).await
+        self.patch_at(kind, read, Some("status"), add_operations(&[("/status", status)])?).await
     }
 
     /// It changes nothing that an edit does, so an edit that beats it must still show as one.
     pub(crate) async fn set_finalizers(&self, kind: &Kind, read: &Object, all: &[&str]) -> Result<Object, ApiError> {
-        self.patch_at(kind, read, None, additions(&[("/metadata/finalizers", json!(all))])?).await
+        self.patch_at(kind, read, None, add_operations(&[("/metadata/finalizers", json!(all))])?).await
     }
 
     async fn patch_at(
@@ -254,7 +254,7 @@ impl Cluster {
         subresource: Option<&str>,
         mut patch: json_patch::Patch,
     ) -> Result<Object, ApiError> {
-        patch.0.extend(additions(&[("/metadata/resourceVersion", json!(read.resource_version))])?.0);
+        patch.0.extend(add_operations(&[("/metadata/resourceVersion", json!(read.resource_version))])?.0);
         let params = self.patch_params();
         let (collection, name) = (collection(kind, &read.key.namespace)?, segment(&read.key.name)?);
         let request = match subresource {
@@ -293,17 +293,17 @@ impl Cluster {
     }
 
     async fn send(&self, verb: &str, resource: &str, request: http::Request<Vec<u8>>) -> Result<String, ApiError> {
-        self.pauses.wait(resource).await?;
+        self.throttle.wait(resource).await?;
         // After the wait, in which the Lease may have run out.
         if request.method() != http::Method::GET {
             self.check_lease()?;
         }
-        measured(verb, resource, async { text(self.open(resource, request).await?).await }).await
+        measured(verb, resource, async { text(self.send_raw(resource, request).await?).await }).await
     }
 
     /// The body of a successful answer. kube's own methods drop a refusal's headers, and log what they cannot parse,
     /// which may be a Secret.
-    async fn open(&self, resource: &str, request: http::Request<Vec<u8>>) -> Result<Body, ApiError> {
+    async fn send_raw(&self, resource: &str, request: http::Request<Vec<u8>>) -> Result<Body, ApiError> {
         let (head, body) = self.client.send(request.map(Body::from)).await?.into_parts();
         if head.status.is_success() {
             return Ok(body);
@@ -311,17 +311,17 @@ impl Cluster {
         let text = text(body).await?;
         let message = serde_json::from_str(&text).map_or_else(|_| text.trim().to_owned(), |it: Status| it.message);
         let refusal = ApiError::refused(head.status.as_u16(), message);
-        self.pauses.observe(resource, &head.headers, &refusal);
+        self.throttle.observe(resource, &head.headers, &refusal);
         Err(refusal)
     }
 }
 
 async fn text(body: Body) -> Result<String, ApiError> {
-    String::from_utf8(body.collect_bytes().await?.into()).map_err(ApiError::no_answer)
+    String::from_utf8(body.collect_bytes().await?.into()).map_err(ApiError::no_response)
 }
 
-fn parsed<T: DeserializeOwned>(answer: &str) -> Result<T, ApiError> {
-    serde_json::from_str(answer).map_err(ApiError::no_answer)
+fn parsed<T: DeserializeOwned>(response: &str) -> Result<T, ApiError> {
+    serde_json::from_str(response).map_err(ApiError::no_response)
 }
 
 async fn measured<T>(
@@ -331,7 +331,7 @@ async fn measured<T>(
 ) -> Result<T, ApiError> {
     let timer = metrics::API_DURATION.with_label_values(&[verb]).start_timer();
     let result = tokio::time::timeout(REQUEST_TIMEOUT, Box::pin(call)).await;
-    let result = result.unwrap_or_else(|elapsed| Err(ApiError::no_answer(elapsed)));
+    let result = result.unwrap_or_else(|elapsed| Err(ApiError::no_response(elapsed)));
     timer.observe_duration();
     let code = match &result {
         Ok(_) => "2xx".to_owned(),
@@ -341,17 +341,17 @@ async fn measured<T>(
     result
 }
 
-fn additions(values: &[(&str, Value)]) -> Result<json_patch::Patch, ApiError> {
+fn add_operations(values: &[(&str, Value)]) -> Result<json_patch::Patch, ApiError> {
     let operations = values.iter().map(|(path, value)| json!({"op": "add", "path": path, "value": value}));
-    serde_json::from_value(operations.collect()).map_err(ApiError::no_answer)
+    serde_json::from_value(operations.collect()).map_err(ApiError::no_response)
 }
 
-fn root(api_version: &str) -> String {
+fn api_root(api_version: &str) -> String {
     if api_version.contains('/') { format!("/apis/{api_version}") } else { format!("/api/{api_version}") }
 }
 
 fn collection(kind: &Kind, namespace: &str) -> Result<Request, ApiError> {
-    let root = root(&kind.api_version);
+    let api_root = api_root(&kind.api_version);
     Ok(Request::new(match namespace {
         "" => format!("{root}/{}", kind.plural),
         namespace => format!("{root}/namespaces/{}/{}", segment(namespace)?, kind.plural),

@@ -123,14 +123,14 @@ pub struct Object {
     /// The field managers that wrote to the object itself, not to a subresource.
     pub(crate) managers: Vec<String>,
     fields: Vec<(String, Box<RawValue>)>,
-    rewritten: Arc<AtomicBool>,
+    own_write: Arc<AtomicBool>,
     content: Content,
 }
 
 #[derive(Clone, Default)]
 enum Content {
     #[default]
-    Whole,
+    Full,
     /// In a cache.
     Charged(Arc<Charge>),
     /// Its namespace had no room in the cache for this many bytes.
@@ -142,9 +142,9 @@ impl Object {
     ///
     /// The failure has the reason `InvalidSpec` and names the path that does not fit.
     pub fn parse<T: DeserializeOwned>(&self, field: &str) -> Result<T, Failure> {
-        self.check_whole()?;
+        self.check_not_omitted()?;
         let mut json = serde_json::Deserializer::from_str(self.text(field).unwrap_or("{}"));
-        serde_path_to_error::deserialize(&mut json).map_err(|error| misfit(field, &error))
+        serde_path_to_error::deserialize(&mut json).map_err(|error| parse_failure(field, &error))
     }
 
     /// The JSON text of a top-level field. The API server sorts keys, so equal values have equal text.
@@ -165,7 +165,7 @@ impl Object {
 
     /// Everything that a writer can set, as a tree to compare with.
     pub(crate) fn to_value(&self) -> Result<Value, Failure> {
-        self.check_whole()?;
+        self.check_not_omitted()?;
         let mut value = json!({"metadata": {
             "name": self.key.name,
             "namespace": self.key.namespace,
@@ -181,7 +181,7 @@ impl Object {
     }
 
     /// Fails if it [is omitted](Self::is_omitted), as its namespace has used up its share of the cache.
-    pub(crate) fn check_whole(&self) -> Result<(), Failure> {
+    pub(crate) fn check_not_omitted(&self) -> Result<(), Failure> {
         if !self.is_omitted() {
             return Ok(());
         }
@@ -237,17 +237,17 @@ impl Object {
     }
 
     /// Awaits a write of ours that is conditional on this version. The watch may bring the result before it ends.
-    pub(crate) async fn rewrite<E>(&self, write: impl Future<Output = Result<Self, E>>) -> Result<Self, E> {
-        self.rewritten.store(true, Ordering::Relaxed);
+    pub(crate) async fn track_own_write<E>(&self, write: impl Future<Output = Result<Self, E>>) -> Result<Self, E> {
+        self.own_write.store(true, Ordering::Relaxed);
         let written = write.await;
         let replaced = written.as_ref().is_ok_and(|new| new.resource_version != self.resource_version);
-        self.rewritten.store(replaced, Ordering::Relaxed);
+        self.own_write.store(replaced, Ordering::Relaxed);
         written
     }
 
     /// Whether the next version is of our own making.
-    pub(crate) fn is_rewritten(&self) -> bool {
-        self.rewritten.load(Ordering::Relaxed)
+    pub(crate) fn has_own_write(&self) -> bool {
+        self.own_write.load(Ordering::Relaxed)
     }
 
     pub(crate) fn same_apart_from_status(&self, other: &Self) -> bool {
@@ -262,7 +262,7 @@ impl Object {
     }
 }
 
-fn misfit(field: &str, error: &serde_path_to_error::Error<serde_json::Error>) -> Failure {
+fn parse_failure(field: &str, error: &serde_path_to_error::Error<serde_json::Error>) -> Failure {
     let path = error.path().to_string();
     let path = if path == "." { field.to_owned() } else { format!("{field}.{path}") };
     // A position in our copy of the text means nothing to the user.
@@ -322,8 +322,8 @@ impl<'de> Deserialize<'de> for Object {
             finalizers: metadata.finalizers,
             managers: managers.map(|entry| entry.manager).collect(),
             fields: fields.into_iter().collect(),
-            rewritten: Arc::default(),
-            content: Content::Whole,
+            own_write: Arc::default(),
+            content: Content::Full,
         })
     }
 }

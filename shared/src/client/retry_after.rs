@@ -16,9 +16,9 @@ const MAX_PAUSE: Duration = Duration::from_secs(300);
 /// By resource, because the server also asks this for a single kind whose cache is not ready. That must hold up
 /// neither the other kinds nor the Lease.
 #[derive(Default)]
-pub(super) struct Pauses(Mutex<HashMap<String, (Instant, ApiError)>>);
+pub(super) struct Throttle(Mutex<HashMap<String, (Instant, ApiError)>>);
 
-impl Pauses {
+impl Throttle {
     /// Takes note of a `refusal` that came with these `headers`.
     pub(super) fn observe(&self, resource: &str, headers: &HeaderMap, refusal: &ApiError) {
         let Some(seconds) = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok()) else {
@@ -59,15 +59,15 @@ mod tests {
             (&["18446744073709551615"], 0, false),
             (&["soon"], 0, true),
         ] {
-            let (pauses, start) = (Pauses::default(), Instant::now());
+            let (throttle, start) = (Throttle::default(), Instant::now());
             for header in headers {
                 let headers = HeaderMap::from_iter([(RETRY_AFTER, header.parse().unwrap())]);
-                pauses.observe("pods", &headers, &ApiError::refused(429, "busy"));
+                throttle.observe("pods", &headers, &ApiError::refused(429, "busy"));
             }
-            assert!(pauses.wait("leases").await.is_ok() && start.elapsed().is_zero());
-            assert_eq!((pauses.wait("pods").await.is_ok(), start.elapsed().as_secs()), (sent, waited), "{headers:?}");
+            assert!(throttle.wait("leases").await.is_ok() && start.elapsed().is_zero());
+            assert_eq!((throttle.wait("pods").await.is_ok(), start.elapsed().as_secs()), (sent, waited), "{headers:?}");
             tokio::time::advance(MAX_PAUSE).await;
-            assert!(pauses.wait("pods").await.is_ok());
+            assert!(throttle.wait("pods").await.is_ok());
         }
     }
 }

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::{
     Preview,
-    address::Resource,
-    outline::{Level, say},
+    request_info::Resource,
+    output::{Severity, print_diagnostic},
     schema,
-    store::{Id, Store},
+    storage::{Id, Storage},
 };
 use crate::{Key, Kind, api::names};
 
@@ -40,7 +40,7 @@ impl<'a> Input<'a> {
     }
 
     /// Stores `object`, or returns what is wrong with it.
-    pub(super) fn admit(&mut self, store: &mut Store, file: &str, index: usize, mut object: Value) -> Vec<String> {
+    pub(super) fn admit(&mut self, storage: &mut Storage, file: &str, index: usize, mut object: Value) -> Vec<String> {
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());
         let name = text("/metadata/name").map(str::to_owned).or_else(|| {
             // Five characters, as the API server adds.
@@ -51,12 +51,12 @@ impl<'a> Input<'a> {
             Ok(kind) => kind,
             Err(problem) => return vec![problem],
         };
-        let namesake = self.crds.iter().find(|crd| crd["spec"]["names"]["kind"] == *kind.name);
-        let crd = namesake.filter(|crd| crd["spec"]["group"] == kind.group());
-        if let (Some(namesake), None) = (namesake, crd) {
-            let group = &namesake["spec"]["group"];
-            say(
-                Level::Warning,
+        let same_kind_name = self.crds.iter().find(|crd| crd["spec"]["names"]["kind"] == *kind.name);
+        let crd = same_kind_name.filter(|crd| crd["spec"]["group"] == kind.group());
+        if let (Some(same_kind_name), None) = (same_kind_name, crd) {
+            let group = &same_kind_name["spec"]["group"];
+            print_diagnostic(
+                Severity::Warning,
                 &format!("{file}: object {number}: is not checked: our {} is in group {group}", kind.name),
             );
         }
@@ -85,8 +85,8 @@ impl<'a> Input<'a> {
         }
         if problems.is_empty() {
             json_patch::merge(&mut object, &json!({"metadata": {"namespace": id.key.namespace, "name": id.key.name}}));
-            store.kinds.insert(id.resource.clone(), kind.name.to_string());
-            problems.extend(store.given(&id, object).err().map(|error| format!("metadata: {error}")));
+            storage.kinds.insert(id.resource.clone(), kind.name.to_string());
+            problems.extend(storage.insert_manifest(&id, object).err().map(|error| format!("metadata: {error}")));
             self.files.insert(id.clone(), file.to_owned());
         }
         problems.iter().map(|problem| format!("{} {}: {problem}", kind.name, id.key)).collect()

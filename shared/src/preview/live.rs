@@ -9,13 +9,13 @@ use crate::ApiError;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-pub(super) struct Live {
+pub(super) struct LiveCluster {
     /// Apart from the controller's, whose clock does not keep real time.
     runtime: &'static Runtime,
     client: kube::Client,
 }
 
-impl Live {
+impl LiveCluster {
     /// Also returns the namespace of the account.
     pub(super) fn connect() -> anyhow::Result<(Self, String)> {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
@@ -29,11 +29,11 @@ impl Live {
     }
 
     pub(super) async fn get(&self, uri: &str) -> Result<String, ApiError> {
-        let request = http::Request::get(uri).body(Vec::new()).map_err(ApiError::no_answer)?;
+        let request = http::Request::get(uri).body(Vec::new()).map_err(ApiError::no_response)?;
         let (runtime, client) = (self.runtime, self.client.clone());
         let read = async move { tokio::time::timeout(TIMEOUT, client.request_text(request)).await };
         // The controller's clock stands still while a blocking task runs.
-        let answer = tokio::task::spawn_blocking(move || runtime.block_on(read)).await;
-        Ok(answer.map_err(ApiError::no_answer)?.map_err(ApiError::no_answer)??)
+        let response = tokio::task::spawn_blocking(move || runtime.block_on(read)).await;
+        Ok(response.map_err(ApiError::no_response)?.map_err(ApiError::no_response)??)
     }
 }

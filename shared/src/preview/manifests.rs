@@ -53,7 +53,7 @@ fn parse(mut bytes: &[u8]) -> Result<Vec<Value>, String> {
         })?;
         // The parser's budget starts anew with each document.
         measure(&document, &mut nodes, &mut text);
-        unlist(document, &mut objects);
+        flatten_lists(document, &mut objects);
         if nodes > MAX_NODES || text > MAX_BYTES || objects.len() > MAX_OBJECTS {
             return Err(limits());
         }
@@ -81,7 +81,7 @@ fn measure(value: &Value, nodes: &mut usize, text: &mut usize) {
     }
 }
 
-fn unlist(mut document: Value, objects: &mut Vec<Value>) {
+fn flatten_lists(mut document: Value, objects: &mut Vec<Value>) {
     let item_kind = document["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
     let has_items = document.get("items").is_some_and(|items| items.is_array() || items.is_null());
     let Some(kind) = item_kind.filter(|_| has_items) else {
@@ -93,7 +93,7 @@ fn unlist(mut document: Value, objects: &mut Vec<Value>) {
             fields.entry("apiVersion").or_insert_with(|| document["apiVersion"].clone());
             fields.entry("kind").or_insert_with(|| kind.clone().into());
         }
-        unlist(item, objects);
+        flatten_lists(item, objects);
     }
 }
 

@@ -4,16 +4,16 @@
 //! in a `store`, which is filled from files or by reading a cluster. So a preview has no logic of its own that could
 //! drift from the reconcilers'. Brokers are outside the copy: whatever would reach one asks [`crate::Cluster::preview`].
 
-mod address;
+mod request_info;
 mod input;
 mod live;
 mod manifests;
-mod outline;
+mod output;
 mod plan;
 mod render;
 mod schema;
 mod server;
-mod store;
+mod storage;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
@@ -22,14 +22,14 @@ use futures::future::LocalBoxFuture;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use self::{live::Live, server::Server};
+use self::{live::LiveCluster, server::Server};
 use crate::{
     Cluster, Failure, Kind, Object, Pass,
     api::conditions::{Condition, ConditionStatus, READY},
 };
 
 /// On the preview's own clock, which jumps ahead whenever no task has work. Longer than a status is held back.
-const QUIET: Duration = Duration::from_secs(12);
+const QUIET_PERIOD: Duration = Duration::from_secs(12);
 const MAX_ROUNDS: usize = 8;
 
 #[derive(clap::Subcommand)]
@@ -56,7 +56,7 @@ pub(crate) type Start<'a> = Box<dyn FnOnce(Cluster, String) -> LocalBoxFuture<'a
 pub struct Preview {
     offline: bool,
     findings: Mutex<BTreeMap<String, Finding>>,
-    missing_references: Mutex<Vec<&'static str>>,
+    tolerated_reasons: Mutex<Vec<&'static str>>,
 }
 
 /// About one object, by its UID.
@@ -79,7 +79,7 @@ impl Preview {
 
     /// Names the reasons of failures that only mean that something is not in the files. `render` lets them pass.
     pub fn tolerate(&self, reasons: &[&'static str]) {
-        self.missing_references.lock().extend(reasons);
+        self.tolerated_reasons.lock().extend(reasons);
     }
 
     /// Records a change that the controller would make in a broker, such as "create topic a".
@@ -117,12 +117,12 @@ impl Preview {
         finding.failures.clear();
         finding.notes = pass.notes();
         for condition in found {
-            let decides = condition.type_ == READY || required.contains(&condition.type_.as_str());
+            let affects_ready = condition.type_ == READY || required.contains(&condition.type_.as_str());
             match condition.failure() {
-                Some(failure) if failure.next == crate::failure::Next::Redo => {}
-                Some(failure) => finding.failures.push((failure, decides)),
+                Some(failure) if failure.next == crate::failure::Next::RetrySilently => {}
+                Some(failure) => finding.failures.push((failure, affects_ready)),
                 // Such a condition says what has no effect.
-                None if condition.status == ConditionStatus::False && !decides => {
+                None if condition.status == ConditionStatus::False && !affects_ready => {
                     finding.notes.push(condition.message.clone())
                 }
                 None => {}
@@ -143,7 +143,7 @@ pub(crate) fn run(command: Command, crds: &[Value], start: Start<'_>) -> anyhow:
     match command {
         Command::Render { files, namespace } => render::run(&files, namespace, crds, start),
         Command::Plan => {
-            let (live, namespace) = Live::connect()?;
+            let (live, namespace) = LiveCluster::connect()?;
             let server = Server::new(crds, Some(live));
             let settled = settle(&server, namespace, start);
             plan::print(&server, settled)
@@ -157,13 +157,13 @@ fn settle(server: &Arc<Server>, namespace: String, start: Start<'_>) -> anyhow::
     // Without an I/O driver, no asynchronous client can open a connection.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
     runtime.block_on(async {
-        let cluster = Cluster::previewed(server.client(), preview.clone());
-        let started = tokio::time::timeout(QUIET, start(cluster, namespace)).await;
+        let cluster = Cluster::for_preview(server.client(), preview.clone());
+        let started = tokio::time::timeout(QUIET_PERIOD, start(cluster, namespace)).await;
         started.ok().context("the controller cannot start without what it failed to read")??;
         for _ in 0..MAX_ROUNDS {
-            let before = server.store().version();
-            tokio::time::sleep(QUIET).await;
-            if server.store().version() == before && server.store().is_settled() {
+            let before = server.storage().version();
+            tokio::time::sleep(QUIET_PERIOD).await;
+            if server.storage().version() == before && server.storage().is_settled() {
                 return Ok(preview);
             }
         }

@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::{
     Finding, Preview,
-    outline::{self, Item, Level, one_line, say},
+    output::{self, Item, Severity, one_line, print_diagnostic},
     server::Server,
-    store::Stored,
+    storage::Stored,
 };
 use crate::children::{INTENT, diff};
 
@@ -27,25 +27,25 @@ struct Totals {
 
 /// Returns the exit code.
 pub(super) fn print(server: &Server, settled: anyhow::Result<Arc<Preview>>) -> anyhow::Result<u8> {
-    let unread = server.unread();
-    unread.iter().for_each(|cause| say(Level::Error, cause));
-    let (preview, store, mut totals) = (settled?, server.store(), Totals::default());
+    let read_errors = server.read_errors();
+    read_errors.iter().for_each(|cause| print_diagnostic(Severity::Error, cause));
+    let (preview, storage, mut totals) = (settled?, server.storage(), Totals::default());
     let (findings, mut out) = (preview.findings.lock(), std::io::stdout().lock());
-    for family in outline::families(&store) {
+    for tree in output::ownership_trees(&storage) {
         let mut lines = Vec::new();
-        for item in &family {
+        for item in &tree {
             totals.describe_write(item, &mut lines)?;
             if let Some(finding) = findings.get(&item.object.uid) {
                 totals.describe_finding(item, finding, &mut lines);
             }
         }
-        if let Some(root) = family.first().filter(|_| !lines.is_empty()) {
+        if let Some(root) = tree.first().filter(|_| !lines.is_empty()) {
             writeln!(out, "{}", root.title)?;
             lines.iter().try_for_each(|line| writeln!(out, "  {}", one_line(line)))?;
             writeln!(out)?;
         }
     }
-    anyhow::ensure!(unread.is_empty(), "the plan is incomplete, because the cluster could not be read in full");
+    anyhow::ensure!(read_errors.is_empty(), "the plan is incomplete, because the cluster could not be read in full");
     let Totals { created, updated, deleted, restarted, in_brokers, broken } = totals;
     if created + updated + deleted + in_brokers + broken == 0 {
         writeln!(out, "No changes.")?;
@@ -60,7 +60,7 @@ impl Totals {
     fn describe_write(&mut self, item: &Item<'_>, lines: &mut Vec<String>) -> anyhow::Result<()> {
         let title = &item.title;
         let pods = |of: &Stored, fate| of.value().map(|object| if has_pods(&object) { fate } else { "" });
-        match (&item.entry.found, &item.entry.current) {
+        match (&item.entry.original, &item.entry.current) {
             (None, Some(new)) if !new.object.deleting => {
                 self.created += 1;
                 lines.push(format!("+ create {title}{}", pods(new, ": pods start")?));
@@ -96,9 +96,9 @@ impl Totals {
         self.in_brokers += finding.actions.len();
         lines.extend(finding.actions.iter().map(|action| format!("> {action}")));
         let breaks = finding.was_ready == Some(true) && !item.object.deleting;
-        self.broken += usize::from(breaks && finding.failures.iter().any(|(_, decides)| *decides));
-        for (failure, decides) in &finding.failures {
-            let state = match (decides, breaks) {
+        self.broken += usize::from(breaks && finding.failures.iter().any(|(_, affects_ready)| *affects_ready));
+        for (failure, affects_ready) in &finding.failures {
+            let state = match (affects_ready, breaks) {
                 (true, true) => " STOPS BEING READY",
                 (true, false) => " is not ready",
                 (false, _) => "",

@@ -9,7 +9,7 @@ use super::{
     Preview, Start,
     input::Input,
     manifests,
-    outline::{self, Item, Level, say},
+    output::{self, Item, Severity, print_diagnostic},
     schema,
     server::Server,
 };
@@ -27,37 +27,37 @@ pub(super) fn run(paths: &[PathBuf], namespace: String, crds: &[Value], start: S
         let problems = match manifests::read(path) {
             Ok(objects) => {
                 let objects = objects.into_iter().enumerate();
-                objects.flat_map(|(index, object)| input.admit(&mut server.store(), &file, index, object)).collect()
+                objects.flat_map(|(index, object)| input.admit(&mut server.storage(), &file, index, object)).collect()
             }
             Err(problem) => vec![problem],
         };
         valid &= problems.is_empty();
-        problems.iter().for_each(|problem| say(Level::Error, &format!("{file}: {problem}")));
+        problems.iter().for_each(|problem| print_diagnostic(Severity::Error, &format!("{file}: {problem}")));
     }
     if valid && !input.has_own_objects() {
-        say(Level::Warning, "the files hold no object of this controller's kinds");
+        print_diagnostic(Severity::Warning, "the files hold no object of this controller's kinds");
     }
 
     let preview = super::settle(&server, namespace.clone(), start)?;
-    let (store, mut documents) = (server.store(), String::new());
+    let (storage, mut documents) = (server.storage(), String::new());
     let pod_schema = crate::api::crd::schema::<PodTemplateSpec>();
-    for family in outline::families(&store) {
-        let Some(root) = family.first() else { continue };
+    for tree in output::ownership_trees(&storage) {
+        let Some(root) = tree.first() else { continue };
         let file = input.file_of(root.id).map(|file| format!("{file}: ")).unwrap_or_default();
-        let mut said = Vec::new();
-        for item in &family {
+        let mut printed = Vec::new();
+        for item in &tree {
             let child = if item.id == root.id { String::new() } else { format!("{}: ", item.title) };
-            let mut product = product(item, crds)?;
-            let mut remarks = remarks(&preview, item);
-            remarks.extend(product.iter_mut().flat_map(|object| check_pods(&pod_schema, object)));
-            for remark @ (level, text) in &remarks {
-                valid &= *level != Level::Error;
-                if !said.contains(remark) {
-                    say(*level, &format!("{file}{}: {child}{text}", root.title));
-                    said.push(remark.clone());
+            let mut rendered = rendered(item, crds)?;
+            let mut diagnostics = diagnostics(&preview, item);
+            diagnostics.extend(rendered.iter_mut().flat_map(|object| check_pods(&pod_schema, object)));
+            for diagnostic @ (level, text) in &diagnostics {
+                valid &= *level != Severity::Error;
+                if !printed.contains(diagnostic) {
+                    print_diagnostic(*level, &format!("{file}{}: {child}{text}", root.title));
+                    printed.push(diagnostic.clone());
                 }
             }
-            if let Some(object) = product {
+            if let Some(object) = rendered {
                 documents += &format!("---\n{}", serde_saphyr::to_string(&object)?);
             }
         }
@@ -69,18 +69,18 @@ pub(super) fn run(paths: &[PathBuf], namespace: String, crds: &[Value], start: S
     Ok((!valid).into())
 }
 
-fn remarks(preview: &Preview, item: &Item<'_>) -> Vec<(Level, String)> {
-    let (findings, tolerated) = (preview.findings.lock(), preview.missing_references.lock());
+fn diagnostics(preview: &Preview, item: &Item<'_>) -> Vec<(Severity, String)> {
+    let (findings, tolerated) = (preview.findings.lock(), preview.tolerated_reasons.lock());
     let Some(finding) = findings.get(&item.object.uid) else { return Vec::new() };
     let failures = finding.failures.iter().map(|(failure, _)| match tolerated.contains(&failure.reason) {
-        true => (Level::Warning, format!("going by the files alone, {}", failure.message)),
-        false => (Level::Error, failure.message.clone()),
+        true => (Severity::Warning, format!("going by the files alone, {}", failure.message)),
+        false => (Severity::Error, failure.message.clone()),
     });
-    failures.chain(finding.notes.iter().map(|note| (Level::Note, note.clone()))).collect()
+    failures.chain(finding.notes.iter().map(|note| (Severity::Note, note.clone()))).collect()
 }
 
 /// The CRDs let pod templates through, and the API server checks them in the child.
-fn check_pods(schema: &Value, object: &mut Value) -> Vec<(Level, String)> {
+fn check_pods(schema: &Value, object: &mut Value) -> Vec<(Severity, String)> {
     let mut problems = Vec::new();
     if let Some(template) = object.pointer_mut("/spec/template").filter(|it| it["spec"]["containers"].is_array()) {
         schema::admit(schema, template, "spec.template", &mut problems);
@@ -88,14 +88,14 @@ fn check_pods(schema: &Value, object: &mut Value) -> Vec<(Level, String)> {
     // A newer cluster may know the field.
     problems
         .into_iter()
-        .map(|it| (if it.ends_with(schema::UNKNOWN) { Level::Warning } else { Level::Error }, it))
+        .map(|it| (if it.ends_with(schema::UNKNOWN) { Severity::Warning } else { Severity::Error }, it))
         .collect()
 }
 
 /// The object to print: one that the controller made, or one of another's kinds that it changed.
-fn product(item: &Item<'_>, crds: &[Value]) -> anyhow::Result<Option<Value>> {
+fn rendered(item: &Item<'_>, crds: &[Value]) -> anyhow::Result<Option<Value>> {
     let Some(current) = item.entry.current.as_ref().filter(|current| !current.object.deleting) else { return Ok(None) };
-    if let Some(given) = &item.entry.found {
+    if let Some(given) = &item.entry.original {
         let name = format!("{}.{}", item.id.resource.plural, item.id.resource.group);
         if crds.iter().any(|crd| crd["metadata"]["name"] == name)
             || diff::changes(&given.object.to_value()?, &current.object.to_value()?).is_empty()

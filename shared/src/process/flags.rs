@@ -17,7 +17,7 @@ pub(super) struct CommandLine<Own: clap::Args> {
     #[command(flatten)]
     pub(super) common: Common,
     #[command(flatten)]
-    pub(super) member: Member,
+    pub(super) cluster: ClusterFlags,
     #[command(flatten)]
     pub(super) own: Own,
 }
@@ -56,7 +56,7 @@ pub(super) struct Common {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Member {
+pub(super) struct ClusterFlags {
     /// The namespace of the Lease and of the controller's own settings [default: that of the account]
     #[arg(long, env = "SYSTEM_NAMESPACE")]
     pub(super) system_namespace: Option<String>,

@@ -20,8 +20,8 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::program::{Program, Standalone, standalone};
 use self::{
-    flags::{Command, CommandLine, Common, Member},
-    program::Life,
+    flags::{Command, CommandLine, Common, ClusterFlags},
+    program::Lifecycle,
 };
 use crate::{
     Cluster, Key,
@@ -29,12 +29,12 @@ use crate::{
         events::Events,
         leader::{Election, Leadership},
     },
-    queue::Lull,
+    queue::BacklogPause,
 };
 
 /// Closes idle connections to the API server, each of which could be dead and cost a request its whole timeout.
 /// No watch is silent for this long.
-const MAX_SILENCE: Duration = Duration::from_secs(55);
+const READ_TIMEOUT: Duration = Duration::from_secs(55);
 
 /// Describes a controller to [`main`].
 pub struct Controller {
@@ -56,7 +56,7 @@ struct Inner {
     namespace: String,
     pod_name: String,
     leadership: Leadership,
-    lull: Arc<Lull>,
+    backlog_pause: Arc<BacklogPause>,
     program: Program,
 }
 
@@ -115,8 +115,8 @@ impl Process {
         tokio::spawn(self.shutdown().run_until_cancelled_owned(task));
     }
 
-    pub(crate) fn lull(&self) -> &Arc<Lull> {
-        &self.0.lull
+    pub(crate) fn backlog_pause(&self) -> &Arc<BacklogPause> {
+        &self.0.backlog_pause
     }
 
     pub(crate) fn leadership(&self) -> &Leadership {
@@ -129,7 +129,7 @@ pub fn main<Flags: clap::Args>(
     controller: &Controller,
     start: impl AsyncFnOnce(Process, Flags) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    shell(controller, None, start)
+    run_main(controller, None, start)
 }
 
 /// As [`main`], for a further binary `name` of the controller's crate, whose replicas all work and elect no leader.
@@ -138,10 +138,10 @@ pub fn worker<Flags: clap::Args>(
     name: &'static str,
     start: impl AsyncFnOnce(Process, Flags) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    shell(controller, Some(name), start)
+    run_main(controller, Some(name), start)
 }
 
-fn shell<Flags: clap::Args>(
+fn run_main<Flags: clap::Args>(
     controller: &Controller,
     worker: Option<&'static str>,
     start: impl AsyncFnOnce(Process, Flags) -> anyhow::Result<()>,
@@ -152,34 +152,34 @@ fn shell<Flags: clap::Args>(
     // So that a flag may also follow the sub-command.
     let matches = matches.mut_args(|flag| if flag.is_required_set() { flag } else { flag.global(true) });
     let matches = matches.mut_subcommands(|command| command.hide(!elects));
-    let CommandLine { command, common, member, own } = CommandLine::<Flags>::from_arg_matches(&matches.get_matches())?;
+    let CommandLine { command, common, cluster, own } = CommandLine::<Flags>::from_arg_matches(&matches.get_matches())?;
     if let Some(Command::Crds) = command {
         return Ok(std::io::stdout().write_all(crate::api::crd::to_yaml(&(controller.crds)())?.as_bytes())?);
     }
     if let Some(Command::Preview(command)) = command {
         anyhow::ensure!(elects, "only {} has this sub-command", controller.name);
-        preview::run(controller, command, &common, member, Box::new(|process| Box::pin(start(process, own))));
+        preview::run(controller, command, &common, cluster, Box::new(|process| Box::pin(start(process, own))));
     }
-    let whole = run(name, elects, &common, member, async |process| start(process, own).await);
-    program::block_on(controller.name, &common, whole)
+    let main_future = run(name, elects, &common, cluster, async |process| start(process, own).await);
+    program::block_on(controller.name, &common, main_future)
 }
 
 async fn run(
     name: &'static str,
     elects: bool,
     common: &Common,
-    flags: Member,
+    flags: ClusterFlags,
     start: impl AsyncFnOnce(Process) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let life = Life::begin(common).await?;
+    let lifecycle = Lifecycle::begin(common).await?;
     let mut config = kube::Config::infer().await.context("found no cluster: set KUBECONFIG, or run in a pod")?;
     // Our loops retry. The client's own retries could send a write long after the Lease has run out.
     config.default_retry = false;
-    config.read_timeout = Some(MAX_SILENCE);
+    config.read_timeout = Some(READ_TIMEOUT);
     config.reset_reader_on_write = true;
     let namespace = flags.system_namespace.unwrap_or_else(|| config.default_namespace.clone());
     let leadership = Leadership::default();
-    let mut cluster = Cluster::new(config.try_into()?, leadership.clone()).serving(&flags.namespaces.0);
+    let mut cluster = Cluster::new(config.try_into()?, leadership.clone()).with_namespaces(&flags.namespaces.0);
     cluster.namespace_cache_bytes = usize::from(flags.namespace_cache_mib) << 20;
     let cluster = if elects { cluster } else { cluster.unguarded() };
 
@@ -191,13 +191,13 @@ async fn run(
     let identity = format!("{}_{:08x}", flags.pod_name, fastrand::u32(..));
     let election =
         Election::new(&cluster, lease, identity, Duration::from_secs(flags.lease_seconds), leadership.clone());
-    let election = elects.then(|| election.run(life.program().shutdown(), drained.clone()));
+    let election = elects.then(|| election.run(lifecycle.program().shutdown(), drained.clone()));
     let election = tokio::spawn(OptionFuture::from(election));
 
-    let (pod_name, program) = (flags.pod_name, life.program());
+    let (pod_name, program) = (flags.pod_name, lifecycle.program());
     let process =
-        Process(Arc::new(Inner { cluster, events, namespace, pod_name, leadership, program, lull: Arc::default() }));
-    let result = life.run(start(process.clone())).await;
+        Process(Arc::new(Inner { cluster, events, namespace, pod_name, leadership, program, backlog_pause: Arc::default() }));
+    let result = lifecycle.run(start(process.clone())).await;
     drained.cancel();
     _ = tokio::join!(election, tokio::time::timeout(Duration::from_secs(2), publisher));
     result

@@ -7,7 +7,7 @@ use tracing::Level;
 
 use super::{
     Controller, Inner, Process, Program,
-    flags::{Common, Member},
+    flags::{Common, ClusterFlags},
     logs, program,
 };
 use crate::{
@@ -23,17 +23,17 @@ pub(super) fn run(
     controller: &Controller,
     command: preview::Command,
     common: &Common,
-    flags: Member,
+    flags: ClusterFlags,
     start: Start<'_>,
 ) -> ! {
     // The usual lines would speak of writes as if they had been made.
     if common.log_level >= Level::DEBUG {
         logs::init(controller.name, common.log_level, common.log_format);
     }
-    program::choose_cryptography();
+    program::install_crypto_provider();
     let name = controller.name;
     let start: preview::Start<'_> = Box::new(move |cluster: Cluster, namespace| {
-        let cluster = if cluster.is_offline() { cluster } else { cluster.serving(&flags.namespaces.0) };
+        let cluster = if cluster.is_offline() { cluster } else { cluster.with_namespaces(&flags.namespaces.0) };
         let (events, _unpublished) = Events::new(cluster.clone(), name, String::new(), Default::default());
         start(Process(Arc::new(Inner {
             cluster,
@@ -41,8 +41,8 @@ pub(super) fn run(
             namespace: flags.system_namespace.unwrap_or(namespace),
             pod_name: flags.pod_name,
             leadership: Leadership::uncontested(),
-            program: Program::unwatched(),
-            lull: Arc::default(),
+            program: Program::for_preview(),
+            backlog_pause: Arc::default(),
         })))
     });
     let code = preview::run(command, &(controller.crds)(), start).unwrap_or_else(|error| {

@@ -19,7 +19,7 @@ impl Readiness {
         };
     }
 
-    fn answer(&self) -> (StatusCode, String) {
+    fn response(&self) -> (StatusCode, String) {
         match Vec::from_iter(self.0.lock().values().map(String::as_str)).as_slice() {
             [] => (StatusCode::OK, "ok\n".to_owned()),
             waiting => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {}\n", waiting.join(", "))),
@@ -36,7 +36,7 @@ impl Report {
         *self.0.lock() = Some(json);
     }
 
-    fn answer(&self) -> Result<impl IntoResponse + use<>, StatusCode> {
+    fn response(&self) -> Result<impl IntoResponse + use<>, StatusCode> {
         Ok(([(CONTENT_TYPE, "application/json")], self.0.lock().clone().ok_or(StatusCode::NOT_FOUND)?))
     }
 }
@@ -46,8 +46,8 @@ pub(super) fn routes(readiness: Readiness, report: Report) -> Router {
         .route("/metrics", get(metrics))
         // A restart does not help against an absent API server or broker, so only a stuck runtime fails this.
         .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(async move || readiness.answer()))
-        .route("/report", get(async move || report.answer()))
+        .route("/readyz", get(async move || readiness.response()))
+        .route("/report", get(async move || report.response()))
 }
 
 async fn metrics() -> Result<impl IntoResponse, StatusCode> {

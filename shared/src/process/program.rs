@@ -46,7 +46,7 @@ struct Inner {
 
 impl Program {
     /// For a preview, which nobody probes or signals.
-    pub(super) fn unwatched() -> Self {
+    pub(super) fn for_preview() -> Self {
         Self::new(Duration::ZERO, Readiness::default(), mpsc::channel(1).0)
     }
 
@@ -97,20 +97,20 @@ pub fn standalone<Flags: clap::Args>(
     let command = command.mut_arg("metrics_addr", |flag| flag.default_value(program.metrics_addr));
     let matches = command.try_get_matches().unwrap_or_else(|error| {
         if error.use_stderr() {
-            leave_last_words(&error.to_string());
+            write_termination_message(&error.to_string());
         }
         error.exit()
     });
     let StandaloneCommandLine { common, own } = StandaloneCommandLine::<Flags>::from_arg_matches(&matches)?;
-    let whole = async {
-        let life = Life::begin(&common).await?;
-        let started = start(life.program(), own);
-        life.run(started).await
+    let main_future = async {
+        let lifecycle = Lifecycle::begin(&common).await?;
+        let started = start(lifecycle.program(), own);
+        lifecycle.run(started).await
     };
-    block_on(program.package, &common, whole).inspect_err(|error| leave_last_words(&format!("{error:#}")))
+    block_on(program.package, &common, main_future).inspect_err(|error| write_termination_message(&format!("{error:#}")))
 }
 
-fn leave_last_words(text: &str) {
+fn write_termination_message(text: &str) {
     // Outside a pod there is no such file, and none is made.
     _ = File::options()
         .write(true)
@@ -120,7 +120,7 @@ fn leave_last_words(text: &str) {
 }
 
 /// A dependency may build in a second provider, and then rustls will not choose.
-pub(super) fn choose_cryptography() {
+pub(super) fn install_crypto_provider() {
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, which we accept")]
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
@@ -128,28 +128,28 @@ pub(super) fn choose_cryptography() {
 pub(super) fn block_on(
     package: &str,
     flags: &Common,
-    whole: impl Future<Output = anyhow::Result<()>>,
+    main_future: impl Future<Output = anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
-    choose_cryptography();
+    install_crypto_provider();
     logs::init(package, flags.log_level, flags.log_format);
     // One thread: handing each message between threads costs more than it gains, and replicas add cores. It also makes
     // the NATS client and its buffers take turns, which bounds what piles up between them.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(whole);
+    let result = runtime.block_on(main_future);
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     result
 }
 
 /// From the first probe to the end of draining.
-pub(super) struct Life {
+pub(super) struct Lifecycle {
     program: Program,
     terminate: Signal,
     interrupt: Signal,
     failure: mpsc::Receiver<anyhow::Error>,
 }
 
-impl Life {
+impl Lifecycle {
     pub(super) async fn begin(flags: &Common) -> anyhow::Result<Self> {
         let (terminate, interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let readiness = Readiness::default();

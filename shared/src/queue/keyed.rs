@@ -9,9 +9,9 @@ use tokio::{sync::Notify, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Lane, Pass,
-    line::{Line, Ticket},
-    pass::Turn,
+    WorkerPool, Pass,
+    priority::{PriorityQueue, Sequence},
+    pass::Scheduling,
 };
 use crate::{Key, process::metrics};
 
@@ -25,84 +25,84 @@ pub(crate) fn backoff() -> ExponentialBackoff {
         .build()
 }
 
-pub(super) struct Queue {
+pub(super) struct WorkQueue {
     state: Mutex<State>,
-    filled: Notify,
+    key_available: Notify,
     depth: IntGauge,
 }
 
 #[derive(Default)]
 struct State {
-    line: Line,
+    waiting: PriorityQueue,
     entries: HashMap<Key, Entry>,
 }
 
 #[derive(Default)]
 struct Entry {
     /// In the line, or due to return there when the running pass ends.
-    wanted: bool,
-    ticket: Option<Ticket>,
+    dirty: bool,
+    sequence: Option<Sequence>,
     running: bool,
     backoff: Option<Box<ExponentialBackoff>>,
     timer: Option<AbortOnDropHandle<()>>,
     subscriptions: Option<Pass>,
 }
 
-impl Queue {
+impl WorkQueue {
     pub(super) fn new(name: &str) -> Arc<Self> {
         let depth = metrics::QUEUE_DEPTH.with_label_values(&[name]);
-        Arc::new(Self { state: Mutex::default(), filled: Notify::new(), depth })
+        Arc::new(Self { state: Mutex::default(), key_available: Notify::new(), depth })
     }
 
     pub(super) fn add(&self, key: &Key) {
         let mut state = self.state.lock();
         let entry = state.entries.entry(key.clone()).or_default();
-        if !std::mem::replace(&mut entry.wanted, true) && !entry.running {
+        if !std::mem::replace(&mut entry.dirty, true) && !entry.running {
             self.push(&mut state, key);
         }
     }
 
     /// Lets the next passes of `key` go ahead, for the sake of an edit of this time. It causes none.
-    pub(super) fn favour(&self, key: &Key, edited: Instant) {
+    pub(super) fn prioritize(&self, key: &Key, edited: Instant) {
         let mut state = self.state.lock();
-        let ticket = state.entries.get(key).and_then(|entry| entry.ticket);
-        state.line.favour(key, ticket, edited);
-        self.filled.notify_waiters();
+        let sequence = state.entries.get(key).and_then(|entry| entry.sequence);
+        state.waiting.prioritize(key, sequence, edited);
+        self.key_available.notify_waiters();
     }
 
     pub(super) fn has_backlog(&self) -> bool {
-        self.state.lock().line.has_backlog()
+        self.state.lock().waiting.has_backlog()
     }
 
     fn push(&self, state: &mut State, key: &Key) {
         let Some(entry) = state.entries.get_mut(key) else { return };
-        entry.ticket = Some(state.line.join(key));
+        entry.sequence = Some(state.waiting.push(key));
         self.depth.inc();
-        self.filled.notify_waiters();
+        self.key_available.notify_waiters();
     }
 
     /// Waits for the next key of `lane`. The caller hands each pass back to [`Self::finish`].
-    pub(super) async fn next(self: &Arc<Self>, lane: Lane) -> (Key, Pass) {
+    pub(super) async fn next(self: &Arc<Self>, pool: WorkerPool) -> (Key, Pass) {
         loop {
             // Before the look, so that a key that comes just after it is not missed.
-            let filled = self.filled.notified();
-            if let Some((key, edited)) = self.pop(lane) {
+            let key_available = self.key_available.notified();
+            if let Some((key, edited)) = self.pop(pool) {
                 let (queue, woken) = (Arc::downgrade(self), key.clone());
                 let wake = move || queue.upgrade().iter().for_each(|queue| queue.add(&woken));
-                return (key, Pass::new(Turn { edited, amid_backlog: self.has_backlog() }, wake));
+                return (key, Pass::new(Scheduling { edited, has_backlog: self.has_backlog() }, wake));
             }
-            filled.await;
+            key_available.await;
         }
     }
 
-    fn pop(&self, lane: Lane) -> Option<(Key, Option<Instant>)> {
+    fn pop(&self, pool: WorkerPool) -> Option<(Key, Option<Instant>)> {
         let mut state = self.state.lock();
-        let (key, edited) = state.line.leave(lane)?;
+        let (key, edited) = state.waiting.pop(pool)?;
         self.depth.dec();
         let entry = state.entries.get_mut(&key)?;
         entry.running = true;
-        entry.wanted = false;
-        entry.ticket = None;
+        entry.dirty = false;
+        entry.sequence = None;
         entry.timer = None;
         Some((key, edited))
     }
@@ -112,16 +112,16 @@ impl Queue {
         let Some(entry) = state.entries.get_mut(key) else { return };
         entry.running = false;
         // A retry sets the time by itself, or a pass that always asks to run again soon would never back off.
-        let again = if retry {
+        let requeue_at = if retry {
             entry.backoff.get_or_insert_with(|| Box::new(backoff())).next().map(|delay| Instant::now() + delay)
         } else {
             entry.backoff = None;
-            pass.again()
+            pass.requeue_at()
         };
-        entry.timer = again.map(|at| self.add_at(at, key.clone()));
+        entry.timer = requeue_at.map(|at| self.add_at(at, key.clone()));
         let forget = pass.holds_nothing() && entry.timer.is_none();
         let previous = entry.subscriptions.replace(pass);
-        if entry.wanted {
+        if entry.dirty {
             self.push(&mut state, key);
         } else if forget {
             state.entries.remove(key);
@@ -148,53 +148,53 @@ mod tests {
 
     #[tokio::test]
     async fn a_key_added_while_it_runs_runs_once_more_afterwards() {
-        let (queue, a, b) = (Queue::new("once"), Key::new("", "a"), Key::new("", "b"));
+        let (queue, a, b) = (WorkQueue::new("once"), Key::new("", "a"), Key::new("", "b"));
         [&a, &b, &a].into_iter().for_each(|key| queue.add(key));
-        let (first, pass) = queue.next(Lane::Common).await;
+        let (first, pass) = queue.next(WorkerPool::General).await;
         queue.add(&a);
         queue.add(&a);
-        assert_eq!((&first, &queue.next(Lane::Common).await.0), (&a, &b));
-        assert!(queue.next(Lane::Common).now_or_never().is_none());
+        assert_eq!((&first, &queue.next(WorkerPool::General).await.0), (&a, &b));
+        assert!(queue.next(WorkerPool::General).now_or_never().is_none());
 
         queue.finish(&a, pass, false);
-        let (again, pass) = queue.next(Lane::Common).await;
-        assert_eq!((&again, pass.is_backlogged()), (&a, false));
+        let (second, pass) = queue.next(WorkerPool::General).await;
+        assert_eq!((&second, pass.is_backlogged()), (&a, false));
         queue.finish(&a, pass, false);
-        assert!(queue.next(Lane::Common).now_or_never().is_none());
+        assert!(queue.next(WorkerPool::General).now_or_never().is_none());
         assert!(!queue.state.lock().entries.contains_key(&a));
     }
 
     #[tokio::test]
     async fn an_edit_of_a_key_that_waits_or_runs_passes_thousands() {
-        let (queue, edited) = (Queue::new("edit"), Instant::now());
+        let (queue, edited) = (WorkQueue::new("edit"), Instant::now());
         (0..5000).for_each(|number| queue.add(&Key::new("", number.to_string())));
-        let (running, pass) = queue.next(Lane::Common).await;
+        let (running, pass) = queue.next(WorkerPool::General).await;
         assert_eq!((pass.edited(), pass.is_backlogged()), (None, true));
 
-        let mut next_edit = Box::pin(queue.next(Lane::Edits));
+        let mut next_edit = Box::pin(queue.next(WorkerPool::Edits));
         assert!(next_edit.as_mut().now_or_never().is_none());
-        queue.favour(&Key::new("", "4999"), edited);
+        queue.prioritize(&Key::new("", "4999"), edited);
         let (key, served) = next_edit.await;
         assert_eq!((&*key.name, served.edited(), served.is_backlogged()), ("4999", Some(edited), false));
 
-        queue.favour(&running, edited);
+        queue.prioritize(&running, edited);
         queue.add(&running);
-        assert!(queue.next(Lane::Edits).now_or_never().is_none());
+        assert!(queue.next(WorkerPool::Edits).now_or_never().is_none());
         queue.finish(&running, pass, false);
-        assert_eq!(queue.next(Lane::Edits).await.0, running);
+        assert_eq!(queue.next(WorkerPool::Edits).await.0, running);
     }
 
     #[tokio::test(start_paused = true)]
     async fn failures_back_off_up_to_a_cap_and_success_resets_the_delay() {
-        let (queue, key) = (Queue::new("backoff"), Key::default());
+        let (queue, key) = (WorkQueue::new("backoff"), Key::default());
         queue.add(&key);
-        let mut pass = queue.next(Lane::Common).await.1;
+        let mut pass = queue.next(WorkerPool::General).await.1;
         let mut delays = Vec::new();
         for retry in [true; 12].into_iter().chain([false, true]) {
             let start = Instant::now();
             pass.requeue_after(Duration::ZERO);
             queue.finish(&key, pass, retry);
-            pass = queue.next(Lane::Common).await.1;
+            pass = queue.next(WorkerPool::General).await.1;
             delays.push(start.elapsed().as_millis());
         }
         for (attempt, range) in [(0, 100..=201), (4, 1600..=3201), (11, 30_000..=60_001), (13, 100..=201)] {

@@ -1,9 +1,9 @@
 //! The keyed work loop: bounded concurrency, a deadline and backoff for each key, and no shared fate.
 
 mod keyed;
-mod lane;
-mod line;
-mod lull;
+mod worker_pool;
+mod priority;
+mod backlog_pause;
 mod pass;
 mod runner;
 
@@ -13,8 +13,8 @@ use futures::FutureExt;
 use tokio::time::Instant;
 
 pub use self::pass::{Notifier, Pass};
-pub(crate) use self::{keyed::backoff, lull::Lull};
-use self::{lane::Lane, runner::Handler};
+pub(crate) use self::{keyed::backoff, backlog_pause::BacklogPause};
+use self::{worker_pool::WorkerPool, runner::Handler};
 use crate::{
     Failure, Key, Object, Process,
     cache::{Change, Store},
@@ -51,20 +51,20 @@ pub fn for_each<F>(
         let object = objects.peek(&key);
         logged(handler(pass, key, object)).boxed()
     };
-    follow(process, name, runs_on, store, Box::new(|_| true), Box::new(handler));
+    run_on_changes(process, name, runs_on, store, Box::new(|_| true), Box::new(handler));
 }
 
 /// Runs `handler` for the key of each change in `store` that `matters`. Edits, and what they need, go ahead.
-pub(crate) fn follow(process: &Process, name: &str, runs_on: RunsOn, store: &Store, matters: Filter, handler: Handler) {
-    let queue = runner::start(process, name, runs_on, &[Lane::Common, Lane::Edits], handler);
-    let (needed, lull) = (queue.clone(), process.lull().clone());
-    store.on_need(move |key, edited| needed.favour(key, edited));
+pub(crate) fn run_on_changes(process: &Process, name: &str, runs_on: RunsOn, store: &Store, filter: Filter, handler: Handler) {
+    let queue = runner::start(process, name, runs_on, &[WorkerPool::General, WorkerPool::Edits], handler);
+    let (for_reads, backlog_pause) = (queue.clone(), process.backlog_pause().clone());
+    store.on_priority_read(move |key, edited| for_reads.prioritize(key, edited));
     store.on_change(move |change| {
         if change.is_edit() {
-            queue.favour(change.key, Instant::now());
-            lull.begin();
+            queue.prioritize(change.key, Instant::now());
+            backlog_pause.begin();
         }
-        if matters(change) {
+        if filter(change) {
             queue.add(change.key);
         }
     });
@@ -79,22 +79,22 @@ where
     F: Future<Output = Result<(), Failure>> + Send + 'static,
 {
     let handler = move |pass, _| logged(handler(pass)).boxed();
-    runner::start(process, name, runs_on, &[Lane::Single], Box::new(handler)).add(&Key::default());
+    runner::start(process, name, runs_on, &[WorkerPool::Singleton], Box::new(handler)).add(&Key::default());
 }
 
 async fn logged(pass: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
     pass.await.inspect_err(|failure| match failure.next {
         Next::Stall | Next::Retry => tracing::warn!(reason = failure.reason, "{}", failure.message),
-        Next::Redo => {}
+        Next::RetrySilently => {}
     })
 }
 
 /// Turns a panic or a missed deadline into a failure of this one object.
-pub(crate) async fn contained<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    bounded(DEADLINE, work).await
+pub(crate) async fn isolated<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    isolated_within(DEADLINE, work).await
 }
 
-async fn bounded<T>(deadline: Duration, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+async fn isolated_within<T>(deadline: Duration, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     match tokio::time::timeout(deadline, AssertUnwindSafe(Box::pin(work)).catch_unwind()).await {
         Ok(Ok(result)) => result,
         Ok(Err(_)) => Err(Failure::retry(Failure::INTERNAL, "the controller hit a bug: its log has the details")),
@@ -108,9 +108,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_hang_or_a_panic_becomes_a_failure_to_retry() {
-        let hung = contained::<()>(std::future::pending()).await.unwrap_err();
+        let hung = isolated::<()>(std::future::pending()).await.unwrap_err();
         assert_eq!((hung.reason, hung.next), ("DeadlineExceeded", Next::Retry));
-        let panicked = contained::<()>(async { panic!("a bug") }).await.unwrap_err();
+        let panicked = isolated::<()>(async { panic!("a bug") }).await.unwrap_err();
         assert_eq!((panicked.reason, panicked.next), ("InternalError", Next::Retry));
     }
 }

@@ -22,28 +22,28 @@ pub struct Pass(Arc<Inner>);
 
 /// How a key came to run.
 #[derive(Default)]
-pub(super) struct Turn {
+pub(super) struct Scheduling {
     pub(super) edited: Option<Instant>,
-    pub(super) amid_backlog: bool,
+    pub(super) has_backlog: bool,
 }
 
 struct Inner {
     wake: Arc<Wake>,
-    turn: Turn,
+    scheduling: Scheduling,
     held: Mutex<Vec<Box<dyn Any + Send>>>,
-    again: Mutex<Option<Instant>>,
+    requeue_at: Mutex<Option<Instant>>,
     notes: Mutex<Vec<String>>,
 }
 
 impl Pass {
-    pub(super) fn new(turn: Turn, wake: impl Fn() + Send + Sync + 'static) -> Self {
-        let (held, again, notes) = Default::default();
-        Self(Arc::new(Inner { wake: Arc::new(wake), turn, held, again, notes }))
+    pub(super) fn new(scheduling: Scheduling, wake: impl Fn() + Send + Sync + 'static) -> Self {
+        let (held, requeue_at, notes) = Default::default();
+        Self(Arc::new(Inner { wake: Arc::new(wake), scheduling, held, requeue_at, notes }))
     }
 
     #[cfg(test)]
-    pub(crate) fn serving(edited: Option<Instant>) -> Self {
-        Self::new(Turn { edited, amid_backlog: false }, || {})
+    pub(crate) fn for_edit(edited: Option<Instant>) -> Self {
+        Self::new(Scheduling { edited, has_backlog: false }, || {})
     }
 
     /// Repeats `attempt`, each time something that it read changes, until it gives a value.
@@ -51,7 +51,7 @@ impl Pass {
         loop {
             let changed = Arc::new(tokio::sync::Notify::new());
             let waker = changed.clone();
-            let pass = Self::new(Turn::default(), move || waker.notify_one());
+            let pass = Self::new(Scheduling::default(), move || waker.notify_one());
             if let Some(value) = attempt(&pass) {
                 return value;
             }
@@ -63,13 +63,13 @@ impl Pass {
     pub fn requeue_after(&self, delay: Duration) {
         // A preview's clock moves only while every task sleeps, so a pass that waits for it must sleep too.
         let Some(at) = Instant::now().checked_add(delay.max(Duration::from_millis(1))) else { return };
-        let mut again = self.0.again.lock();
-        *again = Some(again.map_or(at, |earlier| earlier.min(at)));
+        let mut requeue_at = self.0.requeue_at.lock();
+        *requeue_at = Some(requeue_at.map_or(at, |earlier| earlier.min(at)));
     }
 
     /// Whether a backlog waits behind this pass, which serves no edit. A write that can wait then should.
     pub fn is_backlogged(&self) -> bool {
-        self.0.turn.amid_backlog && self.0.turn.edited.is_none()
+        self.0.scheduling.has_backlog && self.0.scheduling.edited.is_none()
     }
 
     /// Tells the user of `render` or `plan` something about this pass's object. Call it only under one of them.
@@ -83,11 +83,11 @@ impl Pass {
 
     /// When the edit came that this pass serves, if it serves one.
     pub(crate) fn edited(&self) -> Option<Instant> {
-        self.0.turn.edited
+        self.0.scheduling.edited
     }
 
-    pub(super) fn again(&self) -> Option<Instant> {
-        *self.0.again.lock()
+    pub(super) fn requeue_at(&self) -> Option<Instant> {
+        *self.0.requeue_at.lock()
     }
 
     /// Keeps `value` alive for as long as the subscriptions.
@@ -158,7 +158,7 @@ mod tests {
     fn a_pass_is_woken_for_its_own_topics_and_leaves_nothing_behind() {
         let (notifier, wakes) = (Notifier::default(), Arc::new(AtomicUsize::new(0)));
         let counter = wakes.clone();
-        let pass = Pass::new(Turn::default(), move || _ = counter.fetch_add(1, Ordering::Relaxed));
+        let pass = Pass::new(Scheduling::default(), move || _ = counter.fetch_add(1, Ordering::Relaxed));
         notifier.subscribe(&pass, "a");
         notifier.subscribe(&pass, "a");
         notifier.notify(&"a");

@@ -6,8 +6,8 @@ use futures::future::BoxFuture;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tracing::Instrument;
 
-use super::{DEADLINE, Lane, Pass, RunsOn, bounded, keyed::Queue};
-use crate::{Failure, Key, Process, client::leader::Duty, failure::Next, process::metrics};
+use super::{DEADLINE, WorkerPool, Pass, RunsOn, isolated_within, keyed::WorkQueue};
+use crate::{Failure, Key, Process, client::leader::LeaderGuard, failure::Next, process::metrics};
 
 /// Boxed, so that all loops of a program share one copy of this module's code.
 pub(crate) type Handler = Box<dyn Fn(Pass, Key) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
@@ -16,56 +16,56 @@ struct Runner {
     process: Process,
     name: String,
     runs_on: RunsOn,
-    queue: Arc<Queue>,
+    queue: Arc<WorkQueue>,
     handler: Handler,
 }
 
 /// What a pass occupies.
-struct Slot {
-    lane: Lane,
+struct Worker {
+    pool: WorkerPool,
     permit: OwnedSemaphorePermit,
-    duty: Option<Duty>,
+    leader_guard: Option<LeaderGuard>,
 }
 
 /// Runs `handler` for each key that is added to the returned queue, until shutdown.
-pub(super) fn start(process: &Process, name: &str, runs_on: RunsOn, lanes: &[Lane], handler: Handler) -> Arc<Queue> {
-    let queue = Queue::new(name);
+pub(super) fn start(process: &Process, name: &str, runs_on: RunsOn, pools: &[WorkerPool], handler: Handler) -> Arc<WorkQueue> {
+    let queue = WorkQueue::new(name);
     let runner = Arc::new(Runner { process: process.clone(), name: name.to_owned(), runs_on, queue, handler });
-    for &lane in lanes {
-        process.spawn_until_shutdown(runner.clone().serve(lane));
+    for &pool in pools {
+        process.spawn_until_shutdown(runner.clone().serve(pool));
     }
     runner.queue.clone()
 }
 
 impl Runner {
-    async fn serve(self: Arc<Self>, lane: Lane) {
-        let permits = Arc::new(Semaphore::new(lane.slots()));
+    async fn serve(self: Arc<Self>, pool: WorkerPool) {
+        let permits = Arc::new(Semaphore::new(pool.size()));
         let leadership = (self.runs_on == RunsOn::Leader).then(|| self.process.leadership());
         while let Ok(permit) = permits.clone().acquire_owned().await {
             if let Some(leadership) = leadership {
-                leadership.unlimited().await;
+                leadership.writes_allowed().await;
             }
-            if lane == Lane::Common && self.queue.has_backlog() {
-                self.process.lull().over().await;
+            if pool == WorkerPool::General && self.queue.has_backlog() {
+                self.process.backlog_pause().wait().await;
             }
-            let (key, pass) = self.queue.next(lane).await;
-            let duty = match leadership {
-                Some(leadership) => Some(leadership.duty().await),
+            let (key, pass) = self.queue.next(pool).await;
+            let leader_guard = match leadership {
+                Some(leadership) => Some(leadership.guard().await),
                 None => None,
             };
             let span = tracing::info_span!("pass", queue = %self.name, object = %key);
-            self.process.spawn(self.clone().run(key, pass, Slot { lane, permit, duty }).instrument(span));
+            self.process.spawn(self.clone().run(key, pass, Worker { pool, permit, leader_guard }).instrument(span));
         }
     }
 
-    async fn run(self: Arc<Self>, key: Key, pass: Pass, slot: Slot) {
-        let (retry, rest) = slot.lane.run(self.measured(&key, &pass)).await;
+    async fn run(self: Arc<Self>, key: Key, pass: Pass, worker: Worker) {
+        let (retry, cooldown) = worker.pool.run(self.measured(&key, &pass)).await;
         self.queue.finish(&key, pass, retry);
-        drop(slot.duty);
-        if let Some(rest) = rest {
-            tokio::time::sleep(rest).await;
+        drop(worker.leader_guard);
+        if let Some(cooldown) = cooldown {
+            tokio::time::sleep(cooldown).await;
         }
-        drop(slot.permit);
+        drop(worker.permit);
     }
 
     /// Runs one pass, and tells whether it is to be retried.
@@ -75,11 +75,11 @@ impl Runner {
         // The handler is called within the future, because it may panic before it returns one.
         let work = async { (self.handler)(pass.clone(), key.clone()).await };
         // Twice the deadline: `reconcile` needs time of its own to report a missed one.
-        let result = bounded(DEADLINE * 2, work).await;
+        let result = isolated_within(DEADLINE * 2, work).await;
         timer.observe_duration();
         metrics::RECONCILES.with_label_values(&[queue]).inc();
         let Err(failure) = result else { return false };
-        if failure.next != Next::Redo {
+        if failure.next != Next::RetrySilently {
             metrics::RECONCILE_ERRORS.with_label_values(&[queue, failure.reason]).inc();
         }
         failure.next != Next::Stall

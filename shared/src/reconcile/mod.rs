@@ -1,6 +1,6 @@
 //! The life cycle of a custom resource: finalizer, reconciliation, and one exit for status and Events.
 
-mod census;
+mod ready_gauge;
 mod finalizer_timeout;
 mod report;
 
@@ -87,16 +87,16 @@ pub fn start<R: Reconciler>(process: &Process, store: &Store, reconciler: R) {
         store: store.clone(),
         reporter,
         reconciler,
-        one_omitted: Default::default(),
+        omitted_lock: Default::default(),
     });
     // A failure whose wording varies would otherwise rerun itself past any backoff.
-    let matters = move |change: &Change<'_>| !own_write(change);
+    let filter = move |change: &Change<'_>| !own_write(change);
     let handler = move |pass, key| {
         let driver = driver.clone();
         async move { driver.run(&pass, &key).await }.boxed()
     };
-    queue::follow(process, &store.kind().name, RunsOn::Leader, store, Box::new(matters), Box::new(handler));
-    census::keep(store, census::readiness::<R>);
+    queue::run_on_changes(process, &store.kind().name, RunsOn::Leader, store, Box::new(filter), Box::new(handler));
+    ready_gauge::track(store, ready_gauge::readiness::<R>);
 }
 
 struct Driver<R> {
@@ -105,17 +105,17 @@ struct Driver<R> {
     reporter: Reporter,
     reconciler: R,
     /// Held while an object that the store has no room for is in memory.
-    one_omitted: tokio::sync::Mutex<()>,
+    omitted_lock: tokio::sync::Mutex<()>,
 }
 
 impl<R: Reconciler> Driver<R> {
     async fn run(&self, pass: &Pass, key: &Key) -> Result<(), Failure> {
         let mut object = self.store.peek(key);
-        let (whole, mut _turn) = (object.as_ref().map_or(Ok(()), |object| object.check_whole()), None);
+        let (fits_cache, mut _omitted_guard) = (object.as_ref().map_or(Ok(()), |object| object.check_not_omitted()), None);
         // Its status must keep its fields, and its deletion must end.
-        if whole.is_err() {
+        if fits_cache.is_err() {
             // To wait here would take the workers from the other namespaces.
-            _turn = Some(self.one_omitted.try_lock().map_err(|_| Failure::pending())?);
+            _omitted_guard = Some(self.omitted_lock.try_lock().map_err(|_| Failure::pending())?);
             object = self.store.read(&self.cluster, key).await?.map(Arc::new);
         }
         let Some(mut object) = object.filter(|object| self.reconciler.manages(object)) else {
@@ -123,17 +123,17 @@ impl<R: Reconciler> Driver<R> {
             return Ok(());
         };
         let result = if object.deleting {
-            match queue::contained(self.finalize(pass, &object)).await {
+            match queue::isolated(self.finalize(pass, &object)).await {
                 Ok(()) => return Ok(()),
                 Err(failure) => Err(failure),
             }
-        } else if let Err(failure) = whole {
+        } else if let Err(failure) = fits_cache {
             Err(failure)
         } else {
             match self.with_finalizer(&object).await {
                 Ok(guarded) => {
                     object = guarded;
-                    queue::contained(async { self.reconciler.reconcile(pass, &object, object.parse("spec")?).await })
+                    queue::isolated(async { self.reconciler.reconcile(pass, &object, object.parse("spec")?).await })
                         .await
                 }
                 Err(failure) => Err(failure),

@@ -20,21 +20,21 @@ use crate::{
 };
 
 /// How long a provisional status waits to be outdated. Meanwhile `observedGeneration` shows the lag.
-const HOLD: Duration = Duration::from_secs(10);
+const PROVISIONAL_DELAY: Duration = Duration::from_secs(10);
 
 /// Makes the status to store, given its conditions. It hides the type of the other fields.
-type Assemble = Box<dyn FnOnce(Vec<Condition>) -> Value + Send>;
+type BuildStatus = Box<dyn FnOnce(Vec<Condition>) -> Value + Send>;
 
 pub(super) struct Reporter {
     process: Process,
     store: Store,
-    held_since: Mutex<HashMap<Key, Instant>>,
+    deferred_since: Mutex<HashMap<Key, Instant>>,
     in_flight: Arc<Mutex<HashMap<Key, Value>>>,
 }
 
 impl Reporter {
     pub(super) fn new(process: &Process, store: &Store) -> Self {
-        Self { process: process.clone(), store: store.clone(), held_since: Mutex::default(), in_flight: Arc::default() }
+        Self { process: process.clone(), store: store.clone(), deferred_since: Mutex::default(), in_flight: Arc::default() }
     }
 
     /// Recognises the change that our own status write causes.
@@ -48,7 +48,7 @@ impl Reporter {
     }
 
     pub(super) fn forget(&self, key: &Key) {
-        self.held_since.lock().remove(key);
+        self.deferred_since.lock().remove(key);
     }
 
     pub(super) async fn report<R: Reconciler>(
@@ -64,7 +64,7 @@ impl Reporter {
             ..Outcome::default()
         });
         let observed_generation = Some(object.generation);
-        let status: Assemble =
+        let status: BuildStatus =
             Box::new(move |conditions| R::stored_status(Status { observed_generation, conditions, fields }));
         self.publish(pass, object, R::CONDITIONS, &previous, Outcome { status, conditions, change, provisional }).await
     }
@@ -75,7 +75,7 @@ impl Reporter {
         object: &Object,
         required: &[&str],
         previous: &[Condition],
-        mut outcome: Outcome<Assemble>,
+        mut outcome: Outcome<BuildStatus>,
     ) -> Result<(), Failure> {
         if let Some(preview) = self.process.cluster().preview() {
             preview.observe(pass, object, required, previous, &outcome.conditions);
@@ -85,18 +85,18 @@ impl Reporter {
             self.process.events().normal(self.store.kind(), object, reason, message);
         }
         let failure = outcome.conditions.iter().filter_map(Condition::failure).max_by_key(|failure| failure.next);
-        let outdated = failure.as_ref().is_some_and(|failure| failure.next == Next::Redo);
-        if !outdated && !self.holds_back(pass, &object.key, outcome.provisional && failure.is_none()) {
+        let outdated = failure.as_ref().is_some_and(|failure| failure.next == Next::RetrySilently);
+        if !outdated && !self.defers(pass, &object.key, outcome.provisional && failure.is_none()) {
             let now = Timestamp::now();
             let now = now.round(Unit::Second).unwrap_or(now);
             let new_gaps = gap::merge(&mut outcome.conditions, previous, now);
             let conditions = conditions::summarise(required, outcome.conditions, previous, now);
-            let news = new_failure(&conditions, previous);
+            let to_announce = new_failure(&conditions, previous);
             self.write(object, (outcome.status)(conditions)).await?;
             if let Some(gaps) = new_gaps {
                 self.process.events().warning(self.store.kind(), object, gap::EVENTS_LOST, &gaps);
             }
-            if let Some(failure) = news {
+            if let Some(failure) = to_announce {
                 tracing::warn!(reason = failure.reason, "not ready: the object's status has the details");
                 self.process.events().warning(self.store.kind(), object, failure.reason, &failure.message);
             }
@@ -104,13 +104,13 @@ impl Reporter {
         failure.map_or(Ok(()), Err)
     }
 
-    fn holds_back(&self, pass: &Pass, key: &Key, provisional: bool) -> bool {
+    fn defers(&self, pass: &Pass, key: &Key, provisional: bool) -> bool {
         if !provisional {
             self.forget(key);
             return false;
         }
-        let since = *self.held_since.lock().entry(key.clone()).or_insert_with(Instant::now);
-        HOLD.checked_sub(since.elapsed()).inspect(|left| pass.requeue_after(*left)).is_some()
+        let since = *self.deferred_since.lock().entry(key.clone()).or_insert_with(Instant::now);
+        PROVISIONAL_DELAY.checked_sub(since.elapsed()).inspect(|left| pass.requeue_after(*left)).is_some()
     }
 
     async fn write(&self, object: &Object, status: Value) -> Result<(), Failure> {

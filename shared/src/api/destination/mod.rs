@@ -66,7 +66,7 @@ pub struct Address {
 }
 
 /// Templates render an unset value as an empty string, which means the same as none.
-fn filled(text: Option<&String>) -> Option<&str> {
+fn non_blank(text: Option<&String>) -> Option<&str> {
     text.map(String::as_str).filter(|text| !text.trim().is_empty())
 }
 
@@ -88,7 +88,7 @@ impl Destination {
                 }
             }
         }
-        if filled(self.ca_certs.as_ref()).is_some_and(|pem| certificates::valid(pem).next().is_none()) {
+        if non_blank(self.ca_certs.as_ref()).is_some_and(|pem| certificates::valid(pem).next().is_none()) {
             return invalid(".CACerts", "holds no PEM-encoded X.509 certificate");
         }
         Ok(())
@@ -104,7 +104,7 @@ impl Destination {
 
     /// Trimmed, because a YAML block leaves a line break at the end.
     fn uri(&self) -> Option<&str> {
-        filled(self.uri.as_ref()).map(str::trim)
+        non_blank(self.uri.as_ref()).map(str::trim)
     }
 
     /// Applies this destination's own settings to the address of its reference, if it has one.
@@ -116,7 +116,7 @@ impl Destination {
         };
         let base = base.unwrap_or_default();
         let either = |own: &Option<String>, other: &Option<String>| {
-            filled(own.as_ref()).or(filled(other.as_ref())).map(str::to_owned)
+            non_blank(own.as_ref()).or(non_blank(other.as_ref())).map(str::to_owned)
         };
         Ok(Address {
             url,
@@ -144,7 +144,7 @@ impl Reference {
     }
 
     fn namespace_or<'a>(&'a self, default: &'a str) -> &'a str {
-        filled(self.namespace.as_ref()).unwrap_or(default)
+        non_blank(self.namespace.as_ref()).unwrap_or(default)
     }
 }
 

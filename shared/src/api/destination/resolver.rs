@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Address, Destination, Reference, SinkFlags, filled, policy::Policy, uri, without_user_info};
+use super::{Address, Destination, Reference, SinkFlags, non_blank, policy::Policy, uri, without_user_info};
 use crate::{ApiError, Cluster, Failure, Key, Kind, Pass, cache::Lookup};
 
 const NO_ADDRESSABLE: &str = "NoAddressable";
@@ -143,7 +143,7 @@ impl Resolver {
             if is_absent {
                 pass.note(format!("sink Service {key} is not in the files"));
             }
-            let scheme = if filled(destination.ca_certs.as_ref()).is_some() { "https" } else { "http" };
+            let scheme = if non_blank(destination.ca_certs.as_ref()).is_some() { "https" } else { "http" };
             return Ok(Address { url: format!("{scheme}://{}", self.service_host(&key)), ..Address::default() });
         }
         let Addressable { address, addresses } =

@@ -14,11 +14,11 @@ const PERIOD: Duration = Duration::from_secs(5);
 
 /// One for all loops of a process, as they share its thread and its API server.
 #[derive(Default)]
-pub(crate) struct Lull {
+pub(crate) struct BacklogPause {
     began: Mutex<Option<Instant>>,
 }
 
-impl Lull {
+impl BacklogPause {
     pub(super) fn begin(&self) {
         let mut began = self.began.lock();
         if began.is_none_or(|began| began.elapsed() >= PERIOD) {
@@ -26,7 +26,7 @@ impl Lull {
         }
     }
 
-    pub(super) async fn over(&self) {
+    pub(super) async fn wait(&self) {
         let began = *self.began.lock();
         if let Some(began) = began.filter(|began| began.elapsed() < LENGTH) {
             tokio::time::sleep_until(began + LENGTH).await;
@@ -40,11 +40,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn edits_without_end_halt_a_backlog_for_a_fifth_of_the_time() {
-        let (lull, start, mut halted) = (Lull::default(), Instant::now(), Duration::ZERO);
+        let (backlog_pause, start, mut halted) = (BacklogPause::default(), Instant::now(), Duration::ZERO);
         while start.elapsed() < 5 * PERIOD {
             let edited = Instant::now();
-            lull.begin();
-            lull.over().await;
+            backlog_pause.begin();
+            backlog_pause.wait().await;
             halted += edited.elapsed();
             tokio::time::sleep(LENGTH / 5).await;
         }

@@ -6,7 +6,7 @@ use md5::{Digest, Md5};
 use serde_json::{Value, json, value::RawValue};
 use tokio::sync::watch;
 
-use super::address::{Address, Resource};
+use super::request_info::{RequestInfo, Resource};
 use crate::{ApiError, Key, Object, children::diff};
 
 /// Above every version of a real cluster, so that caches take our writes for newer.
@@ -42,7 +42,7 @@ impl Stored {
 
 #[derive(Default)]
 pub(super) struct Entry {
-    pub(super) found: Option<Arc<Stored>>,
+    pub(super) original: Option<Arc<Stored>>,
     pub(super) current: Option<Arc<Stored>>,
     /// Takes back the last apply, which spares us keeping `managedFields` current.
     undo: json_patch::Patch,
@@ -56,7 +56,7 @@ pub(super) struct Change {
 }
 
 #[derive(Default)]
-pub(super) struct Store {
+pub(super) struct Storage {
     pub(super) entries: BTreeMap<Id, Entry>,
     /// The name of each resource's kind, as far as it is known.
     pub(super) kinds: BTreeMap<Resource, String>,
@@ -68,7 +68,7 @@ pub(super) fn invalid(problem: impl std::fmt::Display) -> ApiError {
     ApiError::refused(422, problem.to_string())
 }
 
-impl Store {
+impl Storage {
     pub(super) fn version(&self) -> u64 {
         FIRST_VERSION + self.log.len() as u64
     }
@@ -88,20 +88,20 @@ impl Store {
     }
 
     /// Takes in an object of the cluster. The first version that is seen stays.
-    pub(super) fn found(&mut self, resource: &Resource, text: Box<RawValue>) -> Result<(), ApiError> {
+    pub(super) fn insert_existing(&mut self, resource: &Resource, text: Box<RawValue>) -> Result<(), ApiError> {
         let stored = Stored::new(text)?;
-        let entry = || Entry { found: Some(stored.clone()), current: Some(stored.clone()), ..Entry::default() };
+        let entry = || Entry { original: Some(stored.clone()), current: Some(stored.clone()), ..Entry::default() };
         self.entries.entry(Id { resource: resource.clone(), key: stored.object.key.clone() }).or_insert_with(entry);
         Ok(())
     }
 
     /// Takes in an object of a file.
-    pub(super) fn given(&mut self, id: &Id, mut object: Value) -> Result<(), ApiError> {
+    pub(super) fn insert_manifest(&mut self, id: &Id, mut object: Value) -> Result<(), ApiError> {
         let metadata = object["metadata"].as_object_mut().ok_or_else(|| invalid("metadata: is required"))?;
         metadata.entry("uid").or_insert_with(|| uid(id).into());
         metadata.entry("generation").or_insert(1.into());
         metadata.insert("resourceVersion".into(), "1".into());
-        self.found(&id.resource, serde_json::value::to_raw_value(&object).map_err(invalid)?)
+        self.insert_existing(&id.resource, serde_json::value::to_raw_value(&object).map_err(invalid)?)
     }
 
     pub(super) fn get(&self, id: &Id) -> Result<Arc<Stored>, ApiError> {
@@ -109,14 +109,14 @@ impl Store {
         current.ok_or_else(|| ApiError::refused(404, format!("{} {} not found", id.resource.plural, id.key)))
     }
 
-    pub(super) fn list(&self, address: &Address) -> Vec<Arc<Stored>> {
-        let Address { resource, key, .. } = address;
+    pub(super) fn list(&self, info: &RequestInfo) -> Vec<Arc<Stored>> {
+        let RequestInfo { resource, key, .. } = info;
         let within = |found: &Key| {
             key.namespace.is_empty() || (found.namespace == key.namespace && (key.name.is_empty() || found == key))
         };
         let entries = self.entries.range(Id { resource: resource.clone(), key: key.clone() }..);
         let entries = entries.take_while(|(id, _)| id.resource == *resource && within(&id.key));
-        entries.filter_map(|(_, entry)| entry.current.clone()).filter(|it| address.covers(&it.object)).collect()
+        entries.filter_map(|(_, entry)| entry.current.clone()).filter(|it| info.covers(&it.object)).collect()
     }
 
     pub(super) fn create(&mut self, id: &Id, mut object: Value) -> Result<Arc<Stored>, ApiError> {
@@ -162,7 +162,7 @@ impl Store {
         if after == before {
             return Ok(old);
         }
-        let is_new = self.entries.get(id).is_some_and(|entry| entry.found.is_none()) && before["spec"].is_null();
+        let is_new = self.entries.get(id).is_some_and(|entry| entry.original.is_none()) && before["spec"].is_null();
         if after["spec"] != before["spec"] && !is_new {
             after["metadata"]["generation"] = json!(old.object.generation + 1);
         }
@@ -192,13 +192,13 @@ impl Store {
         self.log.push(Change { resource: id.resource.clone(), old, new });
         self.changed.send_replace(());
         if !stays {
-            self.collect(&stored.object.uid);
+            self.collect_garbage(&stored.object.uid);
         }
         Ok(stored)
     }
 
     /// Deletes what `owner` alone owned, as the garbage collector does.
-    fn collect(&mut self, owner: &str) {
+    fn collect_garbage(&mut self, owner: &str) {
         let is_orphan = |it: &Arc<Stored>| matches!(it.object.owners.as_slice(), [only] if only.uid == owner);
         let orphans = self.entries.iter().filter(|(_, entry)| entry.current.as_ref().is_some_and(is_orphan));
         for id in Vec::from_iter(orphans.map(|(id, _)| id.clone())) {

@@ -9,8 +9,8 @@ fn object(name: &str, revision: u64, labels: &[(&str, &str)]) -> Object {
     serde_json::from_str(&json!({"metadata": metadata}).to_string()).unwrap()
 }
 
-fn selecting(expressions: impl IntoIterator<Item = Expression>) -> Question {
-    Question::Labels { namespace: "ns".to_owned(), selector: expressions.into_iter().collect() }
+fn selecting(expressions: impl IntoIterator<Item = Expression>) -> Query {
+    Query::Labels { namespace: "ns".to_owned(), selector: expressions.into_iter().collect() }
 }
 
 fn equal(key: &str, value: &str) -> Expression {
@@ -23,21 +23,21 @@ fn versions(objects: &[Arc<Object>]) -> Vec<String> {
 
 #[test]
 fn the_newer_of_the_watch_and_the_read_wins() {
-    let answers = Arc::new(Answers::new(Quota::new(usize::MAX)));
-    let answer = answers.to(selecting([equal("a", "b")]));
+    let queries = Arc::new(QueryCache::new(Quota::new(usize::MAX)));
+    let result = queries.get_or_insert(selecting([equal("a", "b")]));
     let matching = |name, revision| object(name, revision, &[("a", "b")]);
-    answer.begin_read();
-    answers.changed(matching("recreated", 2), false);
-    answers.changed(matching("deleted", 7), false);
-    answers.changed(matching("edited", 8), true);
-    answers.changed(object("relabelled", 9, &[]), true);
+    result.begin_read();
+    queries.changed(matching("recreated", 2), false);
+    queries.changed(matching("deleted", 7), false);
+    queries.changed(matching("edited", 8), true);
+    queries.changed(object("relabelled", 9, &[]), true);
     let read = vec![matching("deleted", 4), matching("edited", 5), matching("recreated", 6), matching("relabelled", 3)];
-    assert_eq!(versions(&answer.end_read(read)), ["edited@8", "recreated@6"]);
-    assert_eq!(answer.content.lock().objects.len(), 2);
+    assert_eq!(versions(&result.end_read(read)), ["edited@8", "recreated@6"]);
+    assert_eq!(result.content.lock().objects.len(), 2);
 }
 
 #[test]
-fn objects_that_answer_no_question_are_not_kept_and_wake_nobody() {
+fn objects_that_match_no_query_are_not_kept_and_wake_nobody() {
     for phase in [Phase::Unread, Phase::Complete] {
         let mut content = Content { phase, ..Content::default() };
         assert!(!content.put(&Arc::new(object("other", 1, &[])), false));
@@ -47,34 +47,34 @@ fn objects_that_answer_no_question_are_not_kept_and_wake_nobody() {
 
 #[test]
 fn a_read_across_a_gap_in_the_watch_is_used_but_not_kept() {
-    let answers = Arc::new(Answers::new(Quota::new(usize::MAX)));
-    let answer = answers.to(selecting([]));
-    answer.begin_read();
-    answers.restart("", Vec::new(), 5);
-    assert_eq!(answer.end_read(vec![object("a", 1, &[])]).len(), 1);
-    assert!(answer.known().is_none());
+    let queries = Arc::new(QueryCache::new(Quota::new(usize::MAX)));
+    let result = queries.get_or_insert(selecting([]));
+    result.begin_read();
+    queries.restart("", Vec::new(), 5);
+    assert_eq!(result.end_read(vec![object("a", 1, &[])]).len(), 1);
+    assert!(result.cached().is_none());
 }
 
 #[test]
 fn a_change_meets_few_of_a_thousand_selectors_that_share_a_label() {
-    let answers = Arc::new(Answers::new(Quota::new(usize::MAX)));
-    let ask = |number: u32| answers.to(selecting([equal("by", "us"), equal("name", &number.to_string())]));
+    let queries = Arc::new(QueryCache::new(Quota::new(usize::MAX)));
+    let ask = |number: u32| queries.get_or_insert(selecting([equal("by", "us"), equal("name", &number.to_string())]));
     let held = Vec::from_iter((0..1000).map(ask));
-    for answer in &held {
-        answer.begin_read();
-        answer.end_read(Vec::new());
+    for result in &held {
+        result.begin_read();
+        result.end_read(Vec::new());
     }
-    let met = |labels: &[(&str, &str)]| answers.0.lock().index.concerned_by(&object("a", 1, labels)).len();
+    let met = |labels: &[(&str, &str)]| queries.0.lock().index.candidates_for(&object("a", 1, labels)).len();
     assert_eq!(met(&[("by", "us"), ("name", "500")]), 2);
     assert_eq!(met(&[("by", "others")]), 0);
 }
 
 #[test]
-fn answers_follow_any_changes_and_leave_nothing_behind() {
-    let questions = || {
+fn results_follow_any_changes_and_leave_nothing_behind() {
+    let all_queries = || {
         let set = || ["x", "y"].map(str::to_owned).into();
         [
-            Question::Name(Key::new("ns", "0")),
+            Query::Name(Key::new("ns", "0")),
             selecting([]),
             selecting([equal("a", "x")]),
             selecting([equal("a", "x"), equal("b", "y")]),
@@ -83,8 +83,8 @@ fn answers_follow_any_changes_and_leave_nothing_behind() {
             selecting([Expression::Exists("b".into())]),
         ]
     };
-    let (answers, mut random) = (Arc::new(Answers::new(Quota::new(usize::MAX))), fastrand::Rng::with_seed(1));
-    let held = questions().map(|question| answers.to(question));
+    let (queries, mut random) = (Arc::new(QueryCache::new(Quota::new(usize::MAX))), fastrand::Rng::with_seed(1));
+    let held = all_queries().map(|query| queries.get_or_insert(query));
     let mut cluster = BTreeMap::<String, Object>::new();
     let mut reads = held.each_ref().map(|_| None);
     for revision in 1..3000 {
@@ -95,26 +95,26 @@ fn answers_follow_any_changes_and_leave_nothing_behind() {
         cluster.remove(&name);
         cluster.extend(exists.then(|| (name, changed.clone())));
         match random.u8(..20) {
-            0 => answers.restart("", Vec::new(), revision),
-            _ => answers.changed(changed, exists),
+            0 => queries.restart("", Vec::new(), revision),
+            _ => queries.changed(changed, exists),
         }
-        for (answer, read) in held.iter().zip(&mut reads) {
-            let is_meant = |object: &&Object| match &answer.question {
-                Question::Name(key) => *key == object.key,
-                labels => labels.admits(object),
+        for (result, read) in held.iter().zip(&mut reads) {
+            let is_meant = |object: &&Object| match &result.query {
+                Query::Name(key) => *key == object.key,
+                labels => labels.matches(object),
             };
-            let truth = Vec::from_iter(cluster.values().filter(is_meant).cloned());
-            if let Some(known) = answer.known() {
-                assert_eq!(versions(&known), versions(&Vec::from_iter(truth.into_iter().map(Arc::new))));
+            let expected = Vec::from_iter(cluster.values().filter(is_meant).cloned());
+            if let Some(cached) = result.cached() {
+                assert_eq!(versions(&cached), versions(&Vec::from_iter(expected.into_iter().map(Arc::new))));
             } else if read.is_none() {
-                answer.begin_read();
-                *read = Some(truth);
+                result.begin_read();
+                *read = Some(expected);
             } else if let Some(outdated) = read.take_if(|_| random.bool()) {
-                answer.end_read(outdated);
+                result.end_read(outdated);
             }
         }
     }
     drop(held);
-    let state = answers.0.lock();
+    let state = queries.0.lock();
     assert!(state.index.is_empty() && state.by_name.is_empty() && state.by_selector.is_empty());
 }

@@ -54,12 +54,12 @@ impl Term {
 
 pub(super) struct Index<T> {
     /// By term, then by the item's address, which is unique for as long as the map points to it.
-    filed: BTreeMap<(Term, usize), Weak<T>>,
+    entries: BTreeMap<(Term, usize), Weak<T>>,
 }
 
 impl<T> Default for Index<T> {
     fn default() -> Self {
-        Self { filed: BTreeMap::new() }
+        Self { entries: BTreeMap::new() }
     }
 }
 
@@ -70,20 +70,20 @@ impl<T> Index<T> {
     /// label such as `created-by`, and to differ in another.
     pub(super) fn terms_for(&self, namespace: &str, selector: &Selector) -> Vec<Term> {
         let choices = selector.clone().into_iter().filter_map(|expression| Term::required_by(namespace, expression));
-        let emptiest = choices.min_by_key(|terms| terms.iter().flat_map(|term| self.under(term.clone())).count());
-        emptiest.unwrap_or_else(|| vec![Term::namespace(namespace)])
+        let rarest = choices.min_by_key(|terms| terms.iter().flat_map(|term| self.under(term.clone())).count());
+        rarest.unwrap_or_else(|| vec![Term::namespace(namespace)])
     }
 
     pub(super) fn insert(&mut self, term: Term, item: &Arc<T>) {
-        self.filed.insert((term, Arc::as_ptr(item).addr()), Arc::downgrade(item));
+        self.entries.insert((term, Arc::as_ptr(item).addr()), Arc::downgrade(item));
     }
 
     pub(super) fn remove(&mut self, term: Term, item: &T) {
-        self.filed.remove(&(term, std::ptr::from_ref(item).addr()));
+        self.entries.remove(&(term, std::ptr::from_ref(item).addr()));
     }
 
     /// The items that are filed under any term of `object`, each once.
-    pub(super) fn concerned_by(&self, object: &Object) -> Vec<Arc<T>> {
+    pub(super) fn candidates_for(&self, object: &Object) -> Vec<Arc<T>> {
         if self.is_empty() {
             return Vec::new();
         }
@@ -95,10 +95,10 @@ impl<T> Index<T> {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.filed.is_empty()
+        self.entries.is_empty()
     }
 
     fn under(&self, term: Term) -> impl Iterator<Item = &Weak<T>> {
-        self.filed.range((term.clone(), 0)..=(term, usize::MAX)).map(|(_, item)| item)
+        self.entries.range((term.clone(), 0)..=(term, usize::MAX)).map(|(_, item)| item)
     }
 }

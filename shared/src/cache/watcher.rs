@@ -11,7 +11,7 @@ use prometheus::IntGauge;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Scope, quota::Listed};
+use super::{Scope, quota::BoundedList};
 use crate::{ApiError, Cluster, Kind, Object, process::metrics, queue::backoff};
 
 /// Small, because a page is in memory twice while it is parsed.
@@ -26,9 +26,9 @@ const GRACE: Duration = Duration::from_secs(10);
 const MAX_DELAY: Duration = Duration::from_secs(5);
 
 /// The cache that a feed fills.
-pub(super) trait Consumer: Send + Sync + 'static {
+pub(super) trait WatchHandler: Send + Sync + 'static {
     /// Whether [`Self::restart`] needs the objects that exist.
-    const LISTS: bool;
+    const NEEDS_LIST: bool;
 
     /// Changes may have been missed. The feed of `namespace`, empty for all, goes on from `revision`.
     fn restart(&self, namespace: &str, objects: Vec<Object>, revision: u64);
@@ -40,48 +40,48 @@ pub(super) trait Consumer: Send + Sync + 'static {
 type Health = Option<Result<(), ApiError>>;
 
 /// Stops its watch when dropped.
-pub(super) struct Feed {
+pub(super) struct Watcher {
     health: watch::Receiver<Health>,
     /// Whether its cache is of no use without it, whatever other feeds bring.
     essential: bool,
     _task: AbortOnDropHandle<()>,
 }
 
-impl Feed {
-    pub(super) fn start<C: Consumer>(cluster: Cluster, kind: Kind, scope: Scope, consumer: Weak<C>) -> Self {
+impl Watcher {
+    pub(super) fn start<C: WatchHandler>(cluster: Cluster, kind: Kind, scope: Scope, handler: Weak<C>) -> Self {
         let (sender, health) = watch::channel(None);
         let failing = metrics::WATCHES_FAILING.with_label_values(&[&kind.plural]);
         let essential = scope.also_in.as_ref() == Some(&scope.namespace);
-        let task = Task { cluster, kind, scope, consumer, health: sender, failing, version: None };
+        let task = Task { cluster, kind, scope, handler, health: sender, failing, version: None };
         Self { health, essential, _task: AbortOnDropHandle::new(tokio::spawn(task.run())) }
     }
 
     /// Whether the watch is up, once its first attempt has ended.
     pub(super) async fn health(&self) -> Result<(), ApiError> {
         let mut health = self.health.clone();
-        let settled = health.wait_for(Option::is_some).await.map_err(ApiError::no_answer)?;
+        let settled = health.wait_for(Option::is_some).await.map_err(ApiError::no_response)?;
         settled.clone().unwrap_or(Ok(()))
     }
 }
 
 /// Whether the feeds of one cache are up, once their first attempts have ended.
-pub(super) async fn health(feeds: &[Feed]) -> Result<(), ApiError> {
+pub(super) async fn health(watchers: &[Watcher]) -> Result<(), ApiError> {
     let mut healths = Vec::new();
-    for feed in feeds {
-        match feed.health().await {
-            Err(error) if feed.essential => return Err(error),
+    for watcher in watchers {
+        match watcher.health().await {
+            Err(error) if watcher.essential => return Err(error),
             health => healths.push(health),
         }
     }
-    overall(healths)
+    combined_health(healths)
 }
 
 /// Waits until [`health`] is good.
-pub(super) async fn up(feeds: &[Feed]) {
+pub(super) async fn wait_until_healthy(watchers: &[Watcher]) {
     loop {
-        let mut changes: Vec<_> = feeds.iter().map(|feed| feed.health.clone()).collect();
+        let mut changes: Vec<_> = watchers.iter().map(|watcher| watcher.health.clone()).collect();
         changes.iter_mut().for_each(watch::Receiver::mark_unchanged);
-        if health(feeds).await.is_ok() {
+        if health(watchers).await.is_ok() {
             return;
         }
         if select_all(changes.iter_mut().map(|health| Box::pin(health.changed()))).await.0.is_err() {
@@ -91,13 +91,13 @@ pub(super) async fn up(feeds: &[Feed]) {
 }
 
 /// A namespace in which we have lost our permissions must not hold up the others.
-fn overall(healths: Vec<Result<(), ApiError>>) -> Result<(), ApiError> {
+fn combined_health(healths: Vec<Result<(), ApiError>>) -> Result<(), ApiError> {
     let any_up = healths.iter().any(Result::is_ok);
     healths.into_iter().filter_map(Result::err).find(|error| !(any_up && error.is_forbidden())).map_or(Ok(()), Err)
 }
 
 pub(super) async fn list(cluster: &Cluster, kind: &Kind, scope: &Scope) -> Result<(Vec<Object>, String), ApiError> {
-    let (mut objects, mut next, mut size) = (Listed::new(cluster.namespace_cache_bytes), None, PAGE_SIZE);
+    let (mut objects, mut next, mut size) = (BoundedList::new(cluster.namespace_cache_bytes), None, PAGE_SIZE);
     loop {
         let Some(page) = cluster.page(kind, scope, size, next.clone()).await? else {
             size = size.div_ceil(8);
@@ -119,20 +119,20 @@ struct Task<C> {
     cluster: Cluster,
     kind: Kind,
     scope: Scope,
-    consumer: Weak<C>,
+    handler: Weak<C>,
     health: watch::Sender<Health>,
     failing: IntGauge,
     version: Option<String>,
 }
 
-impl<C: Consumer> Task<C> {
+impl<C: WatchHandler> Task<C> {
     async fn run(mut self) {
         let mut delays = backoff();
         loop {
             let started = Instant::now();
-            let followed = self.follow().await;
-            let ended_well = followed.is_ok();
-            if let Err(error) = followed {
+            let outcome = self.watch_once().await;
+            let ended_well = outcome.is_ok();
+            if let Err(error) = outcome {
                 // 410: our version is too old. 504: it is too new, as after a restore of etcd.
                 if matches!(error.code(), Some(404 | 410 | 504)) {
                     self.version = None;
@@ -140,8 +140,8 @@ impl<C: Consumer> Task<C> {
                 // What we hold of such a namespace is going, and finalizers may be waiting to see that.
                 if error.is_forbidden() && self.cluster.has_lost(&self.scope.namespace).await {
                     self.version = None;
-                    if let Some(consumer) = self.consumer.upgrade() {
-                        consumer.restart(&self.scope.namespace, Vec::new(), 0);
+                    if let Some(handler) = self.handler.upgrade() {
+                        handler.restart(&self.scope.namespace, Vec::new(), 0);
                     }
                 }
                 if error.code() != Some(410) {
@@ -159,7 +159,7 @@ impl<C: Consumer> Task<C> {
         }
     }
 
-    async fn follow(&mut self) -> Result<(), ApiError> {
+    async fn watch_once(&mut self) -> Result<(), ApiError> {
         let version = match self.version.clone() {
             Some(version) => version,
             None => self.restart().await?,
@@ -173,7 +173,7 @@ impl<C: Consumer> Task<C> {
                 Ok(event) => event?,
                 // A preview has no connection to lose, and its clock leaps.
                 Err(_) if self.cluster.preview().is_some() => continue,
-                Err(_) => return Err(ApiError::no_answer("the watch has gone silent")),
+                Err(_) => return Err(ApiError::no_response("the watch has gone silent")),
             };
             let Some(event) = event else { return Ok(()) };
             let (object, exists) = match event {
@@ -186,14 +186,14 @@ impl<C: Consumer> Task<C> {
                 WatchEvent::Error(status) => return Err(ApiError::refused(status.code, status.message)),
             };
             self.version = Some(object.resource_version.clone());
-            if let Some(consumer) = self.consumer.upgrade() {
-                consumer.changed(self.scope.reduce(object), exists);
+            if let Some(handler) = self.handler.upgrade() {
+                handler.changed(self.scope.reduce(object), exists);
             }
         }
     }
 
     async fn restart(&mut self) -> Result<String, ApiError> {
-        let (objects, version) = if C::LISTS {
+        let (objects, version) = if C::NEEDS_LIST {
             list(&self.cluster, &self.kind, &self.scope).await?
         } else {
             let page = self.cluster.page(&self.kind, &self.scope, 1, None).await?;
@@ -201,11 +201,11 @@ impl<C: Consumer> Task<C> {
         };
         self.version = Some(version.clone());
         // Before the consumer wakes its readers, who would otherwise still see the last error.
-        if !C::LISTS {
+        if !C::NEEDS_LIST {
             self.report(Ok(()));
         }
-        if let Some(consumer) = self.consumer.upgrade() {
-            consumer.restart(&self.scope.namespace, objects, version.parse().unwrap_or(0));
+        if let Some(handler) = self.handler.upgrade() {
+            handler.restart(&self.scope.namespace, objects, version.parse().unwrap_or(0));
         }
         Ok(version)
     }
@@ -250,7 +250,7 @@ mod tests {
             [(&[200][..], None), (&[403, 200], None), (&[403, 403], Some(403)), (&[200, 403, 500], Some(500))]
         {
             let health = |code: &u16| if *code == 200 { Ok(()) } else { Err(ApiError::refused(*code, "")) };
-            assert_eq!(overall(codes.iter().map(health).collect()).err().and_then(|error| error.code()), failure);
+            assert_eq!(combined_health(codes.iter().map(health).collect()).err().and_then(|error| error.code()), failure);
         }
     }
 }

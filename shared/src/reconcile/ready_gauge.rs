@@ -8,7 +8,7 @@ use crate::{
     process::metrics,
 };
 
-pub(super) fn keep(store: &Store, readiness: fn(&Object) -> ConditionStatus) {
+pub(super) fn track(store: &Store, readiness: fn(&Object) -> ConditionStatus) {
     let gauge = |ready| metrics::OBJECTS.with_label_values(&[&*store.kind().name, ready]);
     let (ready, not_ready, unknown) = (gauge("True"), gauge("False"), gauge("Unknown"));
     store.on_change(move |change| {

@@ -5,27 +5,27 @@ use std::{future::poll_fn, pin::pin, time::Duration};
 use tokio::time::Instant;
 
 /// A singleton rests this many times as long as it has computed.
-const REST_FACTOR: u32 = 20;
+const COOLDOWN_FACTOR: u32 = 20;
 /// Well within the second in which an edit is to be served.
-const LONGEST_REST: Duration = Duration::from_millis(250);
+const MAX_COOLDOWN: Duration = Duration::from_millis(250);
 
 /// A set of slots that takes keys from a queue.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Lane {
+pub(super) enum WorkerPool {
     /// For any key, first come first served.
-    Common,
+    General,
     /// For the keys that serve an edit, the latest first. So an edit waits for no backlog, not even one of edits.
     Edits,
     /// For the one key of a singleton.
-    Single,
+    Singleton,
 }
 
-impl Lane {
-    pub(super) fn slots(self) -> usize {
+impl WorkerPool {
+    pub(super) fn size(self) -> usize {
         match self {
-            Self::Common => 16,
+            Self::General => 16,
             Self::Edits => 8,
-            Self::Single => 1,
+            Self::Singleton => 1,
         }
     }
 
@@ -38,7 +38,7 @@ impl Lane {
             poll
         });
         let output = timed.await;
-        (output, (self == Self::Single && !busy.is_zero()).then(|| LONGEST_REST.min(busy * REST_FACTOR)))
+        (output, (self == Self::Singleton && !busy.is_zero()).then(|| MAX_COOLDOWN.min(busy * COOLDOWN_FACTOR)))
     }
 }
 
@@ -47,19 +47,19 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn only_a_singleton_rests_and_only_for_what_it_computed() {
-        for (lane, computing, rest) in [
-            (Lane::Single, 0, None),
-            (Lane::Single, 2, Some(40)),
-            (Lane::Single, 500, Some(250)),
-            (Lane::Common, 2, None),
+    async fn only_a_singleton_cools_down_and_only_for_what_it_computed() {
+        for (pool, computing, cooldown) in [
+            (WorkerPool::Singleton, 0, None),
+            (WorkerPool::Singleton, 2, Some(40)),
+            (WorkerPool::Singleton, 500, Some(250)),
+            (WorkerPool::General, 2, None),
         ] {
             let pass = async {
                 tokio::time::sleep(Duration::from_secs(60)).await;
                 // Moves the clock within one poll, as computing does.
                 tokio::time::advance(Duration::from_millis(computing)).await;
             };
-            assert_eq!(lane.run(pass).await.1, rest.map(Duration::from_millis));
+            assert_eq!(pool.run(pass).await.1, cooldown.map(Duration::from_millis));
         }
     }
 }

@@ -25,7 +25,7 @@ impl Resource {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Address {
+pub(super) struct RequestInfo {
     pub(super) api_version: String,
     /// Its plural is empty for discovery.
     pub(super) resource: Resource,
@@ -37,7 +37,7 @@ pub(super) struct Address {
     labels: Selector,
 }
 
-impl Address {
+impl RequestInfo {
     pub(super) fn parse(uri: &http::Uri) -> Option<Self> {
         let segments: Vec<_> = uri.path().split('/').skip(1).collect();
         let (api_version, rest) = match segments.as_slice() {
@@ -127,7 +127,7 @@ mod tests {
             ("/api/v1/namespaces/a/secrets?&fieldSelector=metadata.name%3Db", "|secrets|a|b|"),
             ("/apis/apps/v1/namespaces/a/deployments/b/status?", "apps|deployments|a|b|status"),
         ] {
-            let Address { resource, key, subresource, .. } = Address::parse(&uri.parse().unwrap()).unwrap();
+            let RequestInfo { resource, key, subresource, .. } = RequestInfo::parse(&uri.parse().unwrap()).unwrap();
             assert_eq!([resource.group, resource.plural, key.namespace, key.name, subresource].join("|"), expected);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::store::{Entry, Id, Store};
+use super::storage::{Entry, Id, Storage};
 use crate::{Object, children::owner};
 
 /// An object of the store, at the end of a preview.
@@ -16,10 +16,10 @@ pub(super) struct Item<'a> {
 }
 
 /// Each family begins with an object that nothing in the store controls. Its descendants follow, nearest first.
-pub(super) fn families(store: &Store) -> Vec<Vec<Item<'_>>> {
-    let items = store.entries.iter().filter_map(|(id, entry)| {
-        let object = &entry.current.as_ref().or(entry.found.as_ref())?.object;
-        let kind = store.kinds.get(&id.resource).unwrap_or(&id.resource.plural);
+pub(super) fn ownership_trees(storage: &Storage) -> Vec<Vec<Item<'_>>> {
+    let items = storage.entries.iter().filter_map(|(id, entry)| {
+        let object = &entry.current.as_ref().or(entry.original.as_ref())?.object;
+        let kind = storage.kinds.get(&id.resource).unwrap_or(&id.resource.plural);
         Some(Item { id, entry, object, title: format!("{kind} {}", id.key) })
     });
     let items = Vec::from_iter(items);
@@ -33,9 +33,9 @@ pub(super) fn families(store: &Store) -> Vec<Vec<Item<'_>>> {
     let places = Vec::from_iter(items.iter().map(place));
     let mut placed = Vec::from_iter(places.into_iter().zip(items));
     placed.sort_by_key(|((_, depth), _)| *depth);
-    let mut families = BTreeMap::<_, Vec<_>>::new();
-    placed.into_iter().for_each(|((root, _), item)| families.entry(root).or_default().push(item));
-    families.into_values().collect()
+    let mut ownership_trees = BTreeMap::<_, Vec<_>>::new();
+    placed.into_iter().for_each(|((root, _), item)| ownership_trees.entry(root).or_default().push(item));
+    ownership_trees.into_values().collect()
 }
 
 /// Users' text must not move the cursor, or pass for a line of ours.
@@ -45,18 +45,18 @@ pub(super) fn one_line(text: &str) -> String {
 
 /// How much a remark weighs. Only an error fails a `render`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Level {
+pub(super) enum Severity {
     Error,
     Warning,
     Note,
 }
 
 /// Writes a remark to standard error.
-pub(super) fn say(level: Level, text: &str) {
+pub(super) fn print_diagnostic(level: Severity, text: &str) {
     let level = match level {
-        Level::Error => "error",
-        Level::Warning => "warning",
-        Level::Note => "note",
+        Severity::Error => "error",
+        Severity::Warning => "warning",
+        Severity::Note => "note",
     };
     eprintln!("{level}: {}", one_line(text));
 }

@@ -1,0 +1,123 @@
+//! The keys that wait, in the order of their arrival and in that of the edits that they serve.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::WorkerPool;
+use crate::Key;
+
+/// How long the passes of a key count as serving an edit. It takes several, and may span a change of leader.
+const PRIORITY_LIFETIME: Duration = Duration::from_secs(60);
+
+/// More keys than this are a backlog: some rounds of all slots.
+const BACKLOG_THRESHOLD: usize = 64;
+
+/// A place in the line. Lower ones came earlier.
+pub(super) type Sequence = u64;
+
+#[derive(Default)]
+pub(super) struct PriorityQueue {
+    waiting: BTreeMap<Sequence, (Key, Option<Instant>)>,
+    /// Those of `waiting` that serve an edit.
+    by_edit: BTreeSet<(Instant, Sequence)>,
+    /// The latest edit that each key serves, also while it does not wait or has no object yet.
+    edits: HashMap<Key, Instant>,
+    swept: Option<Instant>,
+    last_sequence: Sequence,
+}
+
+impl PriorityQueue {
+    pub(super) fn push(&mut self, key: &Key) -> Sequence {
+        let edited = self.edits.get(key).copied().filter(is_recent);
+        self.last_sequence += 1;
+        self.waiting.insert(self.last_sequence, (key.clone(), edited));
+        self.by_edit.extend(edited.map(|edited| (edited, self.last_sequence)));
+        self.last_sequence
+    }
+
+    /// Has `key`, which holds `ticket` if it waits, serve an edit of this time.
+    pub(super) fn prioritize(&mut self, key: &Key, sequence: Option<Sequence>, edited: Instant) {
+        if !self.swept.as_ref().is_some_and(is_recent) {
+            self.edits.retain(|_, edited| is_recent(edited));
+            self.edits.shrink_to_fit();
+            self.swept = Some(Instant::now());
+        }
+        let latest = self.edits.entry(key.clone()).or_insert(edited);
+        *latest = edited.max(*latest);
+        if let Some(sequence) = sequence
+            && let Some((_, served)) = self.waiting.get_mut(&sequence)
+        {
+            if let Some(earlier) = served.replace(*latest) {
+                self.by_edit.remove(&(earlier, sequence));
+            }
+            self.by_edit.insert((*latest, sequence));
+        }
+    }
+
+    pub(super) fn has_backlog(&self) -> bool {
+        self.waiting.len() > BACKLOG_THRESHOLD
+    }
+
+    /// The key whose turn it is, and the time of the edit that it serves.
+    pub(super) fn pop(&mut self, pool: WorkerPool) -> Option<(Key, Option<Instant>)> {
+        let sequence = match pool {
+            WorkerPool::Edits => self.by_edit.last()?.1,
+            WorkerPool::General | WorkerPool::Singleton => *self.waiting.first_key_value()?.0,
+        };
+        let (key, edited) = self.waiting.remove(&sequence)?;
+        if let Some(edited) = edited {
+            self.by_edit.remove(&(edited, sequence));
+        }
+        Some((key, edited))
+    }
+}
+
+fn is_recent(at: &Instant) -> bool {
+    at.elapsed() < PRIORITY_LIFETIME
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(number: u64) -> Key {
+        Key::new("", number.to_string())
+    }
+
+    fn pop_many(queue: &mut PriorityQueue, pool: WorkerPool, count: usize) -> Vec<u64> {
+        std::iter::from_fn(|| queue.pop(pool)).take(count).map(|(key, _)| key.name.parse().unwrap()).collect()
+    }
+
+    #[test]
+    fn one_pool_takes_the_latest_edit_and_the_other_the_longest_wait() {
+        let (mut queue, start) = (PriorityQueue::default(), Instant::now());
+        let sequences = Vec::from_iter((0..5000).map(|number| queue.push(&key(number))));
+        for (order, number) in (1000..4000).chain([2000]).enumerate() {
+            queue.prioritize(&key(number), Some(sequences[number as usize]), start + Duration::from_micros(order as u64));
+        }
+        assert_eq!(pop_many(&mut queue, WorkerPool::Edits, 3), [2000, 3999, 3998]);
+        assert_eq!(
+            pop_many(&mut queue, WorkerPool::General, usize::MAX),
+            Vec::from_iter((0..2000).chain(2001..3998).chain(4000..5000))
+        );
+        assert!(queue.by_edit.is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn priority_lasts_for_several_passes_and_is_then_forgotten() {
+        let mut queue = PriorityQueue::default();
+        queue.prioritize(&key(9), None, Instant::now());
+        for (after, expected) in [(PRIORITY_LIFETIME / 4, &[9][..]), (PRIORITY_LIFETIME / 4, &[9]), (PRIORITY_LIFETIME, &[])] {
+            tokio::time::advance(after).await;
+            queue.push(&key(1));
+            queue.push(&key(9));
+            assert_eq!(pop_many(&mut queue, WorkerPool::Edits, 2), expected);
+        }
+        queue.prioritize(&key(1), None, Instant::now());
+        assert_eq!(Vec::from_iter(queue.edits.keys()), [&key(1)]);
+    }
+}
