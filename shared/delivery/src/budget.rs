@@ -109,7 +109,10 @@ mod tests {
         let budget = MemoryBudget::new(1000 * KIB);
         let mut stalled: Vec<_> = (0..4).map(|_| Reservation::new(budget.clone())).collect();
         for _ in 0..1000 {
-            stalled.iter_mut().filter(|reservation| reservation.fits(KIB)).for_each(|reservation| reservation.take(KIB));
+            stalled
+                .iter_mut()
+                .filter(|reservation| reservation.fits(KIB))
+                .for_each(|reservation| reservation.take(KIB));
         }
         assert!((790..=800).contains(&(budget.used() / KIB)), "{}", budget.used());
         assert!(Reservation::new(budget).room() >= 100 * KIB);

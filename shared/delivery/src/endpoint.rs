@@ -8,7 +8,7 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri, header};
+use http::{HeaderValue, Method, Request, Uri, header};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
@@ -22,7 +22,7 @@ use tokio::time::{Instant, timeout_at};
 use url::{Host, Position, Url};
 
 use crate::{
-    Failure, Message,
+    Failure, Message, Response,
     failure::{Cause, ERROR_DATA_LIMIT},
     pool::Pool,
 };
@@ -178,16 +178,6 @@ impl PartialEq for Address {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.pool, &other.pool) && self.path == other.path && self.authorization == other.authorization
     }
-}
-
-/// An endpoint's answer.
-pub struct Response {
-    pub status: StatusCode,
-    pub headers: HeaderMap,
-    /// As much of the body as was asked for.
-    pub body: Bytes,
-    /// Whether `body` is all of it: not so if it was too long, too slow or broke off.
-    pub complete: bool,
 }
 
 impl Endpoint {

@@ -14,15 +14,17 @@ mod failure;
 mod message;
 mod policy;
 mod pool;
+mod response;
 mod sender;
 mod socket;
 mod spec;
 
 pub use budget::{MemoryBudget, Reservation};
-pub use endpoint::{Client, Endpoint, InvalidEndpoint, Response};
+pub use endpoint::{Client, Endpoint, InvalidEndpoint};
 pub use event::{Event, InvalidEvent};
 pub use failure::Failure;
 pub use message::Message;
 pub use policy::{BackoffPolicy, Policy, parse_duration};
+pub use response::Response;
 pub use sender::{Outcome, RetryingSender, Route};
 pub use spec::DeliverySpec;

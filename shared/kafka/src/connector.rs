@@ -9,8 +9,8 @@ use shared::{
 
 use crate::{
     Auth, AuthSource, Connection, Mechanism, TopicPattern,
-    connection::{host, parse_servers},
     msk::Signer,
+    servers::{host, parse_servers},
 };
 
 const AUTH_SECRET: &str = "AuthSecret";

@@ -17,15 +17,17 @@ mod headers;
 pub mod mark;
 mod msk;
 mod net;
+mod servers;
 mod topics;
 
 pub use auth::{Auth, AuthSource, Mechanism, SecretKeys};
 pub use bounded_drop::BoundedDrop;
-pub use connection::{Connection, parse_servers};
+pub use connection::Connection;
 pub use connector::{BrokerFlags, Connector};
 pub use context::{Context, OnDelivery, OnRebalance, TOPIC_IDS};
 pub use guard::AnyClient;
 pub use headers::headers;
 pub use net::{Net, SecretKey};
 pub use rdkafka;
+pub use servers::parse_servers;
 pub use topics::{MAX_TOPIC_NAME, TopicPattern, gap, is_topic_name};

@@ -2,7 +2,7 @@
 
 use rdkafka::client::OAuthToken;
 
-use crate::connection::host;
+use crate::servers::host;
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Signer {

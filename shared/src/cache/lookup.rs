@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 
 use super::{
     Scope,
-    queries::{QueryResult, QueryCache, Query},
-    watcher::{self, Watcher},
+    queries::{Query, QueryCache, QueryResult},
     quota::Quota,
+    watcher::{self, Watcher},
 };
 use crate::{ApiError, Cluster, Key, Kind, Object, Pass, api::selector::Selector};
 
@@ -146,7 +146,12 @@ impl Lookup {
         Ok(objects)
     }
 
-    async fn read(&self, watcher: &Watcher, kind: &Kind, result: &Arc<QueryResult>) -> Result<Vec<Arc<Object>>, ApiError> {
+    async fn read(
+        &self,
+        watcher: &Watcher,
+        kind: &Kind,
+        result: &Arc<QueryResult>,
+    ) -> Result<Vec<Arc<Object>>, ApiError> {
         // The watch must be running first, or a change just after the read would be lost.
         watcher.health().await?;
         let scope = Scope::default().in_namespace(result.query.namespace());

@@ -3,11 +3,11 @@
 //! A [`Store`] holds every object in a scope: our own kinds and their children. A [`Lookup`] holds only
 //! what some pass has asked for: sinks, subjects and Secrets.
 
-mod queries;
-mod watcher;
 mod lookup;
+mod queries;
 mod quota;
 mod store;
+mod watcher;
 
 use std::collections::BTreeSet;
 

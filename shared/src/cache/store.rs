@@ -13,8 +13,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     REPORT_ANNOTATION, Scope,
-    watcher::{self, WatchHandler, Watcher},
     quota::Quota,
+    watcher::{self, WatchHandler, Watcher},
 };
 use crate::{ApiError, Cluster, Key, Kind, Object, Pass, children::owner, queue::Notifier};
 
@@ -52,7 +52,8 @@ impl Change<'_> {
         match self.old.filter(|old| old.uid == new.uid) {
             Some(old) => {
                 !old.has_own_write()
-                    && ((old.generation, &old.labels) != (new.generation, &new.labels) || user_annotations(old).ne(user_annotations(new)))
+                    && ((old.generation, &old.labels) != (new.generation, &new.labels)
+                        || user_annotations(old).ne(user_annotations(new)))
             }
             // A new object has the CRD's default of -1.
             None => new.parse("status").is_ok_and(|it: Observed| (0..new.generation).contains(&it.observed_generation)),

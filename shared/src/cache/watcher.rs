@@ -250,7 +250,10 @@ mod tests {
             [(&[200][..], None), (&[403, 200], None), (&[403, 403], Some(403)), (&[200, 403, 500], Some(500))]
         {
             let health = |code: &u16| if *code == 200 { Ok(()) } else { Err(ApiError::refused(*code, "")) };
-            assert_eq!(combined_health(codes.iter().map(health).collect()).err().and_then(|error| error.code()), failure);
+            assert_eq!(
+                combined_health(codes.iter().map(health).collect()).err().and_then(|error| error.code()),
+                failure
+            );
         }
     }
 }

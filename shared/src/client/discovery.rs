@@ -80,7 +80,8 @@ impl Cluster {
         let slot = self.discovery.slot(api_version);
         let mut served = slot.lock().await;
         if served.plural(kind).is_none() && served.is_stale() {
-            let request = http::Request::get(super::api_root(api_version)).body(Vec::new()).map_err(ApiError::no_response)?;
+            let request =
+                http::Request::get(super::api_root(api_version)).body(Vec::new()).map_err(ApiError::no_response)?;
             served.resources = match self.send("get", "discovery", request).await {
                 Ok(response) => super::parsed::<ResourceList>(&response)?.resources,
                 Err(error) if error.is_not_found() => Vec::new(),

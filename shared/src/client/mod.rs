@@ -1,6 +1,7 @@
 //! The one way to the API server: every request is timed out and counted, and every write is guarded.
 
 mod discovery;
+pub(crate) mod election;
 mod error;
 pub mod events;
 pub(crate) mod leader;

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::{
     Preview,
-    request_info::Resource,
     output::{Severity, print_diagnostic},
+    request_info::Resource,
     schema,
     storage::{Id, Storage},
 };

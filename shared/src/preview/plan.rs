@@ -5,7 +5,7 @@ use std::{io::Write, sync::Arc};
 use serde_json::Value;
 
 use super::{
-    Finding, Preview,
+    findings::{Finding, Preview},
     output::{self, Item, Severity, one_line, print_diagnostic},
     server::Server,
     storage::Stored,

@@ -6,12 +6,13 @@ use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde_json::{Value, json};
 
 use super::{
-    Preview, Start,
+    Preview,
     input::Input,
     manifests,
     output::{self, Item, Severity, print_diagnostic},
     schema,
     server::Server,
+    settle::{Start, settle},
 };
 use crate::children::{INTENT, diff};
 
@@ -38,7 +39,7 @@ pub(super) fn run(paths: &[PathBuf], namespace: String, crds: &[Value], start: S
         print_diagnostic(Severity::Warning, "the files hold no object of this controller's kinds");
     }
 
-    let preview = super::settle(&server, namespace.clone(), start)?;
+    let preview = settle(&server, namespace.clone(), start)?;
     let (storage, mut documents) = (server.storage(), String::new());
     let pod_schema = crate::api::crd::schema::<PodTemplateSpec>();
     for tree in output::ownership_trees(&storage) {

@@ -21,8 +21,8 @@ use serde_json::{Value, json, value::RawValue};
 use tokio::sync::OnceCell;
 
 use super::{
-    request_info::{RequestInfo, Resource},
     live::LiveCluster,
+    request_info::{RequestInfo, Resource},
     storage::{Change, Id, Storage, Stored, invalid},
 };
 use crate::{ApiError, Key, Kind};
@@ -55,8 +55,16 @@ impl Server {
             storage.kinds.insert(resource, text("/spec/names/kind"));
         }
         let own = storage.kinds.keys().cloned().collect();
-        storage.kinds.extend([Kind::CONFIG_MAP, Kind::SECRET].map(|kind| (Resource::of(&kind), kind.name.into_owned())));
-        Arc::new(Self { storage: Mutex::new(storage), live, own, reads: Mutex::default(), read_errors: Mutex::default() })
+        storage
+            .kinds
+            .extend([Kind::CONFIG_MAP, Kind::SECRET].map(|kind| (Resource::of(&kind), kind.name.into_owned())));
+        Arc::new(Self {
+            storage: Mutex::new(storage),
+            live,
+            own,
+            reads: Mutex::default(),
+            read_errors: Mutex::default(),
+        })
     }
 
     pub(super) fn is_offline(&self) -> bool {

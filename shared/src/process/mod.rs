@@ -4,6 +4,7 @@
 
 pub(crate) mod causes;
 mod flags;
+mod handle;
 mod logs;
 pub(crate) mod metrics;
 mod preview;
@@ -15,114 +16,25 @@ use std::{io::Write, sync::Arc, time::Duration};
 use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches};
 use futures::future::OptionFuture;
-use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-pub use self::program::{Program, Standalone, standalone};
 use self::{
-    flags::{Command, CommandLine, Common, ClusterFlags},
+    flags::{ClusterFlags, Command, CommandLine, Common},
+    handle::Inner,
     program::Lifecycle,
+};
+pub use self::{
+    handle::{Controller, Process},
+    program::{Program, Standalone, standalone},
 };
 use crate::{
     Cluster, Key,
-    client::{
-        events::Events,
-        leader::{Election, Leadership},
-    },
-    queue::BacklogPause,
+    client::{election::Election, events::Events, leader::Leadership},
 };
 
 /// Closes idle connections to the API server, each of which could be dead and cost a request its whole timeout.
 /// No watch is silent for this long.
 const READ_TIMEOUT: Duration = Duration::from_secs(55);
-
-/// Describes a controller to [`main`].
-pub struct Controller {
-    /// The name of the crate and its binary.
-    pub name: &'static str,
-    /// One line for `--help`.
-    pub about: &'static str,
-    /// Its CustomResourceDefinitions, from [`crate::api::crd::definition`].
-    pub crds: fn() -> Vec<Value>,
-}
-
-/// A handle to the running process.
-#[derive(Clone)]
-pub struct Process(Arc<Inner>);
-
-struct Inner {
-    cluster: Cluster,
-    events: Events,
-    namespace: String,
-    pod_name: String,
-    leadership: Leadership,
-    backlog_pause: Arc<BacklogPause>,
-    program: Program,
-}
-
-impl Process {
-    /// The API server.
-    pub fn cluster(&self) -> &Cluster {
-        &self.0.cluster
-    }
-
-    /// Forbids writes from `until` on, even while this replica leads. `None` lifts that.
-    pub fn limit_writes(&self, until: Option<tokio::time::Instant>) {
-        self.0.leadership.limit(until);
-    }
-
-    /// Publishes Events.
-    pub fn events(&self) -> &Events {
-        &self.0.events
-    }
-
-    /// The namespace that the controller is installed in.
-    pub fn namespace(&self) -> &str {
-        &self.0.namespace
-    }
-
-    /// The name of this replica.
-    pub fn pod_name(&self) -> &str {
-        &self.0.pod_name
-    }
-
-    /// Whether this replica holds the Lease now. Ask just before a write that does not go through [`Cluster`].
-    pub fn is_leader(&self) -> bool {
-        self.0.leadership.is_held()
-    }
-
-    /// `/readyz` fails, and names `part`, while any part is not ready.
-    pub fn set_ready(&self, part: &'static str, ready: bool) {
-        self.0.program.set_trouble(part, (!ready).then_some(part));
-    }
-
-    /// Cancelled on SIGTERM or SIGINT.
-    pub fn shutdown(&self) -> CancellationToken {
-        self.0.program.shutdown()
-    }
-
-    /// How long shutdown waits for the tasks of [`Self::spawn`].
-    pub fn drain_time(&self) -> Duration {
-        self.0.program.drain_time()
-    }
-
-    /// Starts a task that shutdown waits for, up to `--drain-seconds`.
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.0.program.spawn(task);
-    }
-
-    pub(crate) fn spawn_until_shutdown(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.shutdown().run_until_cancelled_owned(task));
-    }
-
-    pub(crate) fn backlog_pause(&self) -> &Arc<BacklogPause> {
-        &self.0.backlog_pause
-    }
-
-    pub(crate) fn leadership(&self) -> &Leadership {
-        &self.0.leadership
-    }
-}
 
 /// The whole of a controller's `main`. `start` sets the work going, and the process is ready once it returns.
 pub fn main<Flags: clap::Args>(
@@ -195,8 +107,15 @@ async fn run(
     let election = tokio::spawn(OptionFuture::from(election));
 
     let (pod_name, program) = (flags.pod_name, lifecycle.program());
-    let process =
-        Process(Arc::new(Inner { cluster, events, namespace, pod_name, leadership, program, backlog_pause: Arc::default() }));
+    let process = Process(Arc::new(Inner {
+        cluster,
+        events,
+        namespace,
+        pod_name,
+        leadership,
+        program,
+        backlog_pause: Arc::default(),
+    }));
     let result = lifecycle.run(start(process.clone())).await;
     drained.cancel();
     _ = tokio::join!(election, tokio::time::timeout(Duration::from_secs(2), publisher));

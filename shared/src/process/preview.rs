@@ -6,9 +6,10 @@ use futures::future::LocalBoxFuture;
 use tracing::Level;
 
 use super::{
-    Controller, Inner, Process, Program,
-    flags::{Common, ClusterFlags},
-    logs, program,
+    flags::{ClusterFlags, Common},
+    handle::{Controller, Inner, Process},
+    logs,
+    program::{self, Program},
 };
 use crate::{
     Cluster,

@@ -107,7 +107,8 @@ pub fn standalone<Flags: clap::Args>(
         let started = start(lifecycle.program(), own);
         lifecycle.run(started).await
     };
-    block_on(program.package, &common, main_future).inspect_err(|error| write_termination_message(&format!("{error:#}")))
+    block_on(program.package, &common, main_future)
+        .inspect_err(|error| write_termination_message(&format!("{error:#}")))
 }
 
 fn write_termination_message(text: &str) {

@@ -9,9 +9,9 @@ use tokio::{sync::Notify, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    WorkerPool, Pass,
-    priority::{PriorityQueue, Sequence},
+    Pass, WorkerPool,
     pass::Scheduling,
+    priority::{PriorityQueue, Sequence},
 };
 use crate::{Key, process::metrics};
 

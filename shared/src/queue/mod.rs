@@ -1,38 +1,31 @@
 //! The keyed work loop: bounded concurrency, a deadline and backoff for each key, and no shared fate.
 
-mod keyed;
-mod worker_pool;
-mod priority;
 mod backlog_pause;
+mod isolation;
+mod keyed;
 mod pass;
+mod priority;
 mod runner;
+mod worker_pool;
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures::FutureExt;
 use tokio::time::Instant;
 
-pub use self::pass::{Notifier, Pass};
-pub(crate) use self::{keyed::backoff, backlog_pause::BacklogPause};
-use self::{worker_pool::WorkerPool, runner::Handler};
+pub(crate) use self::{backlog_pause::BacklogPause, isolation::isolated, keyed::backoff};
+pub use self::{
+    pass::{Notifier, Pass},
+    runner::RunsOn,
+};
+use self::{runner::Handler, worker_pool::WorkerPool};
 use crate::{
     Failure, Key, Object, Process,
     cache::{Change, Store},
     failure::Next,
 };
 
-const DEADLINE: Duration = Duration::from_secs(60);
-
 type Filter = Box<dyn Fn(&Change<'_>) -> bool + Send>;
-
-/// Which replicas run a loop.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum RunsOn {
-    /// Others collect the keys, and run them if they come to lead.
-    Leader,
-    /// For data paths and other state in memory.
-    EveryReplica,
-}
 
 /// Runs `handler` for each object of `store`, again when it changes, and with `None` once it is gone.
 ///
@@ -55,7 +48,14 @@ pub fn for_each<F>(
 }
 
 /// Runs `handler` for the key of each change in `store` that `matters`. Edits, and what they need, go ahead.
-pub(crate) fn run_on_changes(process: &Process, name: &str, runs_on: RunsOn, store: &Store, filter: Filter, handler: Handler) {
+pub(crate) fn run_on_changes(
+    process: &Process,
+    name: &str,
+    runs_on: RunsOn,
+    store: &Store,
+    filter: Filter,
+    handler: Handler,
+) {
     let queue = runner::start(process, name, runs_on, &[WorkerPool::General, WorkerPool::Edits], handler);
     let (for_reads, backlog_pause) = (queue.clone(), process.backlog_pause().clone());
     store.on_priority_read(move |key, edited| for_reads.prioritize(key, edited));
@@ -87,30 +87,4 @@ async fn logged(pass: impl Future<Output = Result<(), Failure>>) -> Result<(), F
         Next::Stall | Next::Retry => tracing::warn!(reason = failure.reason, "{}", failure.message),
         Next::RetrySilently => {}
     })
-}
-
-/// Turns a panic or a missed deadline into a failure of this one object.
-pub(crate) async fn isolated<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    isolated_within(DEADLINE, work).await
-}
-
-async fn isolated_within<T>(deadline: Duration, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    match tokio::time::timeout(deadline, AssertUnwindSafe(Box::pin(work)).catch_unwind()).await {
-        Ok(Ok(result)) => result,
-        Ok(Err(_)) => Err(Failure::retry(Failure::INTERNAL, "the controller hit a bug: its log has the details")),
-        Err(_) => Err(Failure::retry("DeadlineExceeded", format!("the work did not finish within {deadline:?}"))),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn a_hang_or_a_panic_becomes_a_failure_to_retry() {
-        let hung = isolated::<()>(std::future::pending()).await.unwrap_err();
-        assert_eq!((hung.reason, hung.next), ("DeadlineExceeded", Next::Retry));
-        let panicked = isolated::<()>(async { panic!("a bug") }).await.unwrap_err();
-        assert_eq!((panicked.reason, panicked.next), ("InternalError", Next::Retry));
-    }
 }

@@ -97,7 +97,11 @@ mod tests {
         let (mut queue, start) = (PriorityQueue::default(), Instant::now());
         let sequences = Vec::from_iter((0..5000).map(|number| queue.push(&key(number))));
         for (order, number) in (1000..4000).chain([2000]).enumerate() {
-            queue.prioritize(&key(number), Some(sequences[number as usize]), start + Duration::from_micros(order as u64));
+            queue.prioritize(
+                &key(number),
+                Some(sequences[number as usize]),
+                start + Duration::from_micros(order as u64),
+            );
         }
         assert_eq!(pop_many(&mut queue, WorkerPool::Edits, 3), [2000, 3999, 3998]);
         assert_eq!(
@@ -111,7 +115,9 @@ mod tests {
     async fn priority_lasts_for_several_passes_and_is_then_forgotten() {
         let mut queue = PriorityQueue::default();
         queue.prioritize(&key(9), None, Instant::now());
-        for (after, expected) in [(PRIORITY_LIFETIME / 4, &[9][..]), (PRIORITY_LIFETIME / 4, &[9]), (PRIORITY_LIFETIME, &[])] {
+        for (after, expected) in
+            [(PRIORITY_LIFETIME / 4, &[9][..]), (PRIORITY_LIFETIME / 4, &[9]), (PRIORITY_LIFETIME, &[])]
+        {
             tokio::time::advance(after).await;
             queue.push(&key(1));
             queue.push(&key(9));

@@ -6,11 +6,24 @@ use futures::future::BoxFuture;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tracing::Instrument;
 
-use super::{DEADLINE, WorkerPool, Pass, RunsOn, isolated_within, keyed::WorkQueue};
+use super::{
+    Pass, WorkerPool,
+    isolation::{DEADLINE, isolated_within},
+    keyed::WorkQueue,
+};
 use crate::{Failure, Key, Process, client::leader::LeaderGuard, failure::Next, process::metrics};
 
 /// Boxed, so that all loops of a program share one copy of this module's code.
 pub(crate) type Handler = Box<dyn Fn(Pass, Key) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
+
+/// Which replicas run a loop.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RunsOn {
+    /// Others collect the keys, and run them if they come to lead.
+    Leader,
+    /// For data paths and other state in memory.
+    EveryReplica,
+}
 
 struct Runner {
     process: Process,
@@ -28,7 +41,13 @@ struct Worker {
 }
 
 /// Runs `handler` for each key that is added to the returned queue, until shutdown.
-pub(super) fn start(process: &Process, name: &str, runs_on: RunsOn, pools: &[WorkerPool], handler: Handler) -> Arc<WorkQueue> {
+pub(super) fn start(
+    process: &Process,
+    name: &str,
+    runs_on: RunsOn,
+    pools: &[WorkerPool],
+    handler: Handler,
+) -> Arc<WorkQueue> {
     let queue = WorkQueue::new(name);
     let runner = Arc::new(Runner { process: process.clone(), name: name.to_owned(), runs_on, queue, handler });
     for &pool in pools {

@@ -34,7 +34,12 @@ pub(super) struct Reporter {
 
 impl Reporter {
     pub(super) fn new(process: &Process, store: &Store) -> Self {
-        Self { process: process.clone(), store: store.clone(), deferred_since: Mutex::default(), in_flight: Arc::default() }
+        Self {
+            process: process.clone(),
+            store: store.clone(),
+            deferred_since: Mutex::default(),
+            in_flight: Arc::default(),
+        }
     }
 
     /// Recognises the change that our own status write causes.

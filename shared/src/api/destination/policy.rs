@@ -2,6 +2,8 @@
 
 use crate::{Failure, Key, api::names, tenancy::HostList};
 
+pub(super) const NOT_ALLOWED: &str = "SinkNotAllowed";
+
 /// Flags of every controller that resolves sinks.
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
@@ -24,7 +26,7 @@ pub(super) struct Policy {
 }
 
 fn refused(message: String) -> Result<(), Failure> {
-    Err(Failure::stalled(super::Resolver::NOT_ALLOWED, message).needing_edit())
+    Err(Failure::stalled(NOT_ALLOWED, message).needing_edit())
 }
 
 impl Policy {

@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Address, Destination, Reference, SinkFlags, non_blank, policy::Policy, uri, without_user_info};
+use super::{
+    Address, Destination, Reference, SinkFlags, non_blank,
+    policy::{self, Policy},
+    uri, without_user_info,
+};
 use crate::{ApiError, Cluster, Failure, Key, Kind, Pass, cache::Lookup};
 
 const NO_ADDRESSABLE: &str = "NoAddressable";
@@ -37,7 +41,7 @@ struct Addressable {
 
 impl Resolver {
     /// The reason of a failure that is due to the admin's policy.
-    pub const NOT_ALLOWED: &str = "SinkNotAllowed";
+    pub const NOT_ALLOWED: &str = policy::NOT_ALLOWED;
 
     /// Reads sinks through `lookup`.
     pub fn new(cluster: &Cluster, lookup: &Lookup, flags: SinkFlags) -> Self {

@@ -10,7 +10,7 @@ use std::{
 use parking_lot::{Mutex, MutexGuard};
 
 use self::index::{Index, Term};
-use super::{watcher::WatchHandler, quota::Quota};
+use super::{quota::Quota, watcher::WatchHandler};
 use crate::{
     Key, Object,
     api::selector::{Selector, SelectorExt},
