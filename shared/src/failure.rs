@@ -1,4 +1,4 @@
-//! Why a pass fell short, and what happens next.
+//! Why a pass failed, and whether it is retried.
 
 use std::fmt::Display;
 
@@ -16,13 +16,13 @@ pub struct Failure {
     pub(crate) needs_edit: bool,
 }
 
-/// Ordered so that, of several failures in one pass, the greatest decides.
+/// What the queue does after a failure. Of several failures in one pass, the greatest decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Next {
-    /// Only a change to something that the pass read can help, and that wakes it.
+    /// No retry: only a change to something that the pass read can help, and that wakes it.
     Stall,
     Retry,
-    /// The pass worked from an outdated object or came too early, so what it found is not worth reporting.
+    /// A retry without a report, as the pass worked from an outdated object or came too early.
     RetrySilently,
 }
 
@@ -30,12 +30,12 @@ impl Failure {
     /// The reason of a failed request, and of anything else that has no better one.
     pub const INTERNAL: &str = "InternalError";
 
-    /// Lasts until the object, or something that the pass read, changes.
+    /// A failure that is not retried until the object, or something that the pass read, changes.
     pub fn stalled(reason: &'static str, message: impl Into<String>) -> Self {
         Self { reason, message: message.into(), next: Next::Stall, needs_edit: false }
     }
 
-    /// Is tried again with backoff, because no watch will tell when it has passed.
+    /// A failure that is retried with backoff, because no watch will tell when its cause is gone.
     pub fn retry(reason: &'static str, message: impl Into<String>) -> Self {
         Self { reason, message: message.into(), next: Next::Retry, needs_edit: false }
     }
@@ -62,7 +62,7 @@ impl Failure {
         self.needs_edit
     }
 
-    /// Whether it may pass by itself, so that what worked before is worth keeping.
+    /// Whether it may end without any change, so that what worked before is worth keeping.
     pub fn is_transient(&self) -> bool {
         self.next != Next::Stall
     }

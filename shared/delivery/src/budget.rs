@@ -5,10 +5,10 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-/// What a share may hold however full the buffer is.
+/// The bytes that a reservation may always hold, however full the budget is.
 const MIN_ALLOWANCE: usize = 64 * 1024;
 
-/// One limit for the process, in bytes.
+/// The process-wide limit on the bytes of buffered messages. It only counts, and holds no data.
 pub struct MemoryBudget {
     limit: usize,
     used: AtomicUsize,
@@ -24,10 +24,9 @@ impl MemoryBudget {
     }
 }
 
-/// A source's part of the buffer, which may grow until it is as large as what is still free.
+/// One source's part of a [`MemoryBudget`]. It may grow until it is as large as what is still free.
 ///
-/// So one stalled source takes half of the buffer. Those that stall one after another each halve what is left,
-/// which is why there is a floor.
+/// So one stalled source takes half of the budget. Each further one halves what is left, hence [`MIN_ALLOWANCE`].
 pub struct Reservation {
     budget: Arc<MemoryBudget>,
     used: usize,
@@ -42,7 +41,7 @@ impl Reservation {
         self.used
     }
 
-    /// How much it may hold in all, while the other shares stay as they are.
+    /// The most that it may hold, while the other reservations stay as they are.
     pub fn allowance(&self) -> usize {
         let others = self.budget.used().saturating_sub(self.used);
         (self.budget.limit.saturating_sub(others) / 2).max(MIN_ALLOWANCE)
@@ -52,7 +51,7 @@ impl Reservation {
         self.allowance().saturating_sub(self.used)
     }
 
-    /// A share that holds nothing has room for a message of any size.
+    /// Whether `cost` more bytes fit. An empty reservation takes a message of any size.
     pub fn fits(&self, cost: usize) -> bool {
         self.used == 0 || cost <= self.room()
     }

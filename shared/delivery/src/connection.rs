@@ -1,4 +1,5 @@
-//! One HTTP/1.1 connection. Whoever waits for it does its I/O, which costs less than a task of its own.
+//! One HTTP/1.1 connection. The task that awaits a response also drives the I/O, which is cheaper than a task per
+//! connection.
 
 use std::{
     future::poll_fn,
@@ -23,7 +24,7 @@ use tokio::task::unconstrained;
 /// Bounds the head of a response, and the buffer of each connection.
 const MAX_BUFFER: usize = 64 * 1024;
 
-/// Dropping it closes it.
+/// An open connection, which is closed on drop.
 pub(crate) struct Connection {
     sender: SendRequest<Full<Bytes>>,
     io: Io,
@@ -38,7 +39,8 @@ impl Connection {
         Ok(Self { sender, io: Io(io.map(drop).fuse().boxed()) })
     }
 
-    /// The error holds the request if none of it was written, as when the server has closed an idle connection.
+    /// Sends `request`. The error returns it if none of it was written, as when the server has closed an idle
+    /// connection.
     pub(crate) fn send(
         &mut self,
         request: Request<Full<Bytes>>,
@@ -65,17 +67,17 @@ impl Connection {
 
 impl Io {
     fn drive<F: Future + Unpin>(&mut self, mut work: F) -> impl Future<Output = F::Output> {
-        // One task drives many connections, so a budget for tasks would have most of them polled in vain.
+        // One task drives many connections. Under Tokio's cooperative budget most of them would be polled in vain.
         unconstrained(poll_fn(move |cx| {
             _ = self.0.poll_unpin(cx);
-            // Only the line above can bring it further, so it need not wake anyone.
+            // `work` makes progress only when the connection is polled above, so it needs no waker.
             work.poll_unpin(&mut Context::from_waker(Waker::noop()))
         }))
     }
 }
 
 impl Drop for Io {
-    /// The sender has gone first, at which hyper ends TLS in good order.
+    /// Polls once more. The sender was dropped first, so hyper now shuts TLS down cleanly.
     fn drop(&mut self) {
         self.drive(std::future::ready(())).now_or_never();
     }

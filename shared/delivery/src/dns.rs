@@ -23,7 +23,8 @@ use tower_service::Service;
 type Addresses = vec::IntoIter<SocketAddr>;
 type Lookup = BoxFuture<'static, Result<Addresses, Arc<io::Error>>>;
 
-/// It must always be asked for the same name, and gives only addresses that its network allows.
+/// The DNS resolver of one origin. It must always be given the same name, and returns only addresses that its
+/// [`Network`] allows.
 #[derive(Clone, Default)]
 pub(crate) struct Resolver(Arc<Mutex<Option<WeakShared<Lookup>>>>, Network);
 

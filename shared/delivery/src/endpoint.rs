@@ -27,7 +27,7 @@ use crate::{
     pool::Pool,
 };
 
-/// A body that nobody wants is read only to save the connection, which is worth no more than this.
+/// Limits on draining an unwanted response body. It is read only so that the connection can be reused.
 const DISCARD_BYTES: usize = 64 * 1024;
 const DISCARD_TIME: Duration = Duration::from_millis(250);
 
@@ -116,7 +116,7 @@ impl Client {
             (_, None, None) => Some(trust(None).map(|system| self.system_trust.get_or_init(|| system).clone())?),
         };
         let pool = Arc::new(Pool::new(key.origin.clone(), tls, self.connection_age, self.network));
-        // Those that are gone make room before the map would grow.
+        // Remove dropped pools before the map would grow.
         if pools.len() == pools.capacity() {
             pools.retain(|_, pool| pool.strong_count() > 0);
         }
@@ -190,7 +190,7 @@ impl Endpoint {
         self.address.is_some()
     }
 
-    /// Sends `token` with every request to this endpoint, and so never to a route's other one.
+    /// Sends `token` with every request to this endpoint. The route's other endpoint never gets it.
     pub fn with_bearer_token(mut self, token: &str) -> Self {
         if let Some(address) = &mut self.address {
             address.authorization = secret_header(format!("Bearer {}", token.trim()));
@@ -198,7 +198,7 @@ impl Endpoint {
         self
     }
 
-    /// One attempt. Any 2xx is success, whatever becomes of the body, of which `keep` bytes are kept.
+    /// Makes one attempt, and keeps `keep` bytes of the response body. Any 2xx is success, even if the body then fails.
     pub(crate) async fn post(&self, message: Message, timeout: Duration, keep: usize) -> Result<Response, Failure> {
         let fail = |cause| Failure { endpoint: self.name.clone(), cause };
         let address = self.address.as_ref().ok_or_else(|| fail(Cause::Unavailable))?;
@@ -218,7 +218,7 @@ impl Endpoint {
             Some(0)
         } else {
             let deadline = if wanted { deadline } else { deadline.min(Instant::now() + DISCARD_TIME) };
-            // Boxed, as many answers have no body.
+            // Boxed, as many responses have no body.
             Box::pin(timeout_at(deadline, pooled.connection.read(read(&mut body, &mut kept, keep))))
                 .await
                 .ok()

@@ -20,7 +20,7 @@ use crate::{
 const BATCH: &str = "application/cloudevents-batch+json";
 const NOT_UTF8: &str = "is not UTF-8: send it in UTF-8, or send the event in structured mode";
 
-/// Attributes as text, and data as bytes.
+/// A CloudEvent: its attributes as text, and its data as bytes.
 #[derive(Clone, Default)]
 pub struct Event {
     attributes: BTreeMap<Cow<'static, str>, String>,
@@ -162,7 +162,7 @@ impl Event {
                 (DataEncoding::Base64, data.ok_or_else(|| invalid("data_base64", "is not Base64"))?)
             }
             (Some(data), None) => {
-                // JSON is implied in this format, and has to be said in any other.
+                // The JSON format implies this content type. Any other format has to state it.
                 event.attributes.entry(Self::DATA_CONTENT_TYPE.into()).or_insert("application/json".into());
                 match text(data).filter(|_| !is_json(&event.media_type())) {
                     Some(text) => (DataEncoding::Text, text.into_bytes()),
@@ -214,7 +214,7 @@ impl Event {
         message
     }
 
-    /// A request in binary mode as one in structured mode, which has few headers.
+    /// Converts a binary-mode request to structured mode, which has few headers.
     pub(crate) fn to_structured(binary: &Message) -> Option<Message> {
         let json = Self::read_http(&binary.headers, &binary.body, false).and_then(|event| event.to_json()).ok()?;
         let mut message = Message::new(json.into());

@@ -11,11 +11,11 @@ use http::{StatusCode, header::RETRY_AFTER};
 
 use crate::{Message, Response, message::attribute_name};
 
-/// How much of a refusal's body a dead letter carries.
+/// How many bytes of an error response's body a dead letter carries.
 pub(crate) const ERROR_DATA_LIMIT: usize = 1024;
-/// How many characters of it a status shows.
+/// How many characters of that body a status shows.
 const SHOWN_BODY_CHARS: usize = 200;
-/// No server in common use refuses headers of this size for their size.
+/// Headers up to this size are within the limits of every common server.
 const SMALL_HEADERS: usize = 4096;
 
 /// A failed attempt. Its text names the endpoint and the cause, and holds no payload or credential.
@@ -34,7 +34,7 @@ pub(crate) enum Cause {
 }
 
 impl Failure {
-    /// The endpoint's answer, if it gave one, with the first 1,024 bytes of its body.
+    /// The endpoint's response, if it gave one, with the first 1,024 bytes of its body.
     pub fn response(&self) -> Option<&Response> {
         match &self.cause {
             Cause::Refused(response) => Some(response),
@@ -42,7 +42,7 @@ impl Failure {
         }
     }
 
-    /// The cause with the start of the endpoint's answer. That may quote the event, so it is not for the log.
+    /// The cause, with the start of the response body. That may quote the event, so it must not be logged.
     pub fn with_answer(&self) -> String {
         let body = self.response().map(|response| String::from_utf8_lossy(&response.body)).unwrap_or_default();
         match String::from_iter(body.trim().chars().take(SHOWN_BODY_CHARS)) {
@@ -106,7 +106,8 @@ impl Failure {
     }
 }
 
-/// A sink may add to the event that it refused, but not rewrite it.
+/// Whether `name` is an extension attribute. A sink may add those to an event that it refused, but not rewrite core
+/// ones.
 fn is_extension(name: &str) -> bool {
     let core = ["", "specversion", "id", "source", "type", "subject", "time", "data", "datacontenttype", "dataschema"];
     !core.contains(&name)

@@ -1,8 +1,8 @@
 //! HTTP delivery for the controllers that have a data path, with Knative's rules for retries and dead letters.
 //!
 //! A [`Client`] turns addresses into [`Endpoint`]s. A [`Route`] joins a sink, an optional dead-letter sink and a
-//! [`Policy`]. A [`RetryingSender`] takes [`Message`]s along the current route and says what became of each. Nothing here
-//! queues: how many messages are under way, and what a failure means for the broker, is the caller's business.
+//! [`Policy`]. A [`RetryingSender`] sends [`Message`]s along the current route and returns an [`Outcome`] for each.
+//! Nothing here queues: the caller decides how many messages are in flight, and what a failure means for the broker.
 //! Its [`Reservation`] of a [`MemoryBudget`] tells it how much it may hold.
 
 mod budget;

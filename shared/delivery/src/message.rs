@@ -16,9 +16,9 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 /// The header that lists the attributes whose values are percent-encoded, so that an Inbound can restore them.
 const ESCAPED_ATTRIBUTES: HeaderName = HeaderName::from_static("weir-escaped");
 
-/// A publisher chooses the headers of a message. This keeps it from overflowing the map, which would panic.
+/// The most headers of a message. A publisher chooses them, and a `HeaderMap` that overflows panics.
 const MAX_HEADERS: usize = 1024;
-/// Those of a usual event and of its request, so that the map need not grow on the way.
+/// The initial capacity: enough for a usual event and its request, so that the map need not grow.
 const USUAL_HEADERS: usize = 24;
 
 /// The headers and body of a POST request.
@@ -120,9 +120,9 @@ impl Message {
     }
 }
 
-/// A header holds no control character, and loses the spaces at its ends.
+/// Whether a header can carry `value` unchanged. It holds no control character, and loses the spaces at its ends.
 fn fits_a_header(value: &[u8]) -> bool {
-    // Unlike a search, this looks at many bytes at a time.
+    // Unlike `any`, a fold has no early exit and so checks many bytes at a time.
     let has_control = value.iter().fold(false, |found, byte| found | byte.is_ascii_control());
     !has_control && !value.starts_with(b" ") && !value.ends_with(b" ")
 }
@@ -132,7 +132,7 @@ pub(crate) fn escaped_attributes(headers: &HeaderMap) -> impl Iterator<Item = &s
     headers.get(ESCAPED_ATTRIBUTES).and_then(|list| list.to_str().ok()).into_iter().flat_map(|list| list.split(','))
 }
 
-/// The names that nearly every event has cost no allocation.
+/// The `ce-` header for an attribute. The common names need no allocation.
 fn attribute_header(name: &str) -> Option<HeaderName> {
     Some(match name {
         "specversion" => const { HeaderName::from_static("ce-specversion") },

@@ -6,7 +6,7 @@ use jiff::{Span, SpanRelativeTo};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Backoff stops growing here. Knative's default for a KafkaSource peaks at half of it.
+/// The cap on backoff. Knative's default for a KafkaSource peaks at half of it.
 const MAX_BACKOFF: Duration = Duration::from_secs(600);
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 

@@ -1,7 +1,7 @@
 //! The HTTP/1.1 connections to one origin.
 //!
-//! hyper's own pool keeps a busy connection for ever. A Service balances connections, not requests, so new pods
-//! would never get traffic: here every connection retires at a set age.
+//! hyper's own pool keeps a busy connection for ever. A Service balances connections, not requests, so new pods would
+//! never get traffic. Here every connection expires at a set age.
 
 use std::{
     collections::VecDeque,
@@ -25,11 +25,12 @@ use tower_service::Service;
 
 use crate::{connection::Connection, dns::Resolver, failure::Cause, socket::CoalescingWriter};
 
-/// Below the five seconds of Node.js and Uvicorn: a request that crosses the server's close is lost.
+/// The idle timeout. It is below the five seconds of Node.js and Uvicorn, as a request that races with the server's
+/// close is lost.
 const MAX_IDLE: Duration = Duration::from_secs(4);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A connection ends when its peer's kernel has been silent for so long, as that of a deleted pod is. A slow sink's
-/// kernel answers the keepalive probes. Linux also ends one whose peer takes no byte of a request for so long.
+/// Ends a connection whose peer acknowledges nothing for this long, as a deleted pod does. A slow sink's kernel still
+/// answers the keepalive probes. Linux also ends one whose peer reads no byte of a request for this long.
 const TCP_USER_TIMEOUT: Duration = Duration::from_secs(45);
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
@@ -45,7 +46,7 @@ pub(crate) struct Pool {
 
 #[derive(Default)]
 struct Idle {
-    /// With the time since when, the longest idle first.
+    /// Each with the time at which it became idle, oldest first.
     connections: VecDeque<(Instant, Pooled)>,
     has_reaper: bool,
 }
@@ -60,7 +61,7 @@ impl Pool {
         Self { origin, tls, resolver: Resolver::new(network), max_age, idle: Mutex::default() }
     }
 
-    /// Sends the request at most once. The connection may be given back when the body has been dropped.
+    /// Sends the request at most once. Drop the response body before the connection is released.
     pub(crate) async fn send(
         self: &Arc<Self>,
         mut request: Request<Full<Bytes>>,
@@ -84,7 +85,8 @@ impl Pool {
         }
     }
 
-    /// A server may answer before it has read the request, whose rest is then written until `deadline`.
+    /// Returns a connection to the pool. If the server responded before it read the whole request, the rest is written
+    /// first, until `deadline`.
     pub(crate) fn release(self: &Arc<Self>, mut pooled: Pooled, deadline: Instant) {
         if pooled.connection.is_ready() {
             return self.put_idle(pooled);
@@ -112,7 +114,7 @@ impl Pool {
             .map(|(_, pooled)| pooled)
     }
 
-    /// Tells whether any are left to sweep.
+    /// Closes the connections that have been idle too long. Returns whether any idle ones remain.
     fn close_idle(&self) -> bool {
         let mut idle = self.idle.lock();
         while idle.connections.pop_front_if(|(since, _)| since.elapsed() >= MAX_IDLE).is_some() {}
@@ -120,7 +122,8 @@ impl Pool {
         idle.has_reaper
     }
 
-    /// A handshake is large and rare. The box also keeps hyper's code in this crate, which is built for speed.
+    /// Connects in a boxed future, as a handshake's state is large and seldom needed. The box also keeps hyper's code
+    /// in this crate.
     #[inline(never)]
     fn boxed_connect(self: Arc<Self>) -> BoxFuture<'static, Result<Pooled, Error>> {
         // The limit covers the name lookup and the TLS handshake too.
@@ -146,7 +149,7 @@ impl Pool {
     }
 }
 
-/// Ends with the last idle connection, so that a pool at rest costs no task.
+/// Closes idle connections periodically. It ends with the last of them, so an unused pool costs no task.
 async fn reap_idle(pool: Weak<Pool>) {
     loop {
         sleep(MAX_IDLE / 2).await;
@@ -156,7 +159,7 @@ async fn reap_idle(pool: Weak<Pool>) {
     }
 }
 
-/// The telling part of a transport error is at the end of its chain.
+/// The whole chain of a transport error, whose last source is the informative one.
 fn describe(error: &dyn std::error::Error) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 
-/// An endpoint's answer.
+/// An endpoint's HTTP response.
 pub struct Response {
     pub status: StatusCode,
     pub headers: HeaderMap,

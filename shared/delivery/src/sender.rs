@@ -14,10 +14,10 @@ use crate::{Endpoint, Event, Failure, Message, Policy, Response};
 #[derive(Clone, PartialEq)]
 pub struct Route {
     pub sink: Endpoint,
-    /// Takes what the sink did not, under the same policy.
+    /// Receives the messages that the sink did not accept, under the same policy.
     pub dead_letter_sink: Option<Endpoint>,
     pub policy: Policy,
-    /// How many bytes to keep of the body of the sink's answer. With zero, nobody waits for the body.
+    /// How many bytes of the sink's response body to keep. With zero, the body is not awaited.
     pub response_limit: usize,
 }
 
@@ -25,7 +25,7 @@ pub struct Route {
 pub enum Outcome {
     /// The sink accepted it.
     Delivered(Response),
-    /// The sink did not, and the dead-letter sink did.
+    /// The sink failed, and the dead-letter sink accepted it.
     DeadLettered(Failure),
     /// Nobody accepted it.
     Failed { sink: Failure, dead_letter_sink: Option<Failure> },
@@ -56,7 +56,7 @@ impl RetryingSender {
         self.route.borrow().clone()
     }
 
-    /// Changes the route. Messages that wait for a retry make it at once if its endpoint has changed.
+    /// Changes the route. A message that waits for a retry is retried at once if its endpoint has changed.
     pub fn set_route(&self, route: Route) {
         if *self.route() != route {
             self.route.send_replace(Arc::new(route));
@@ -81,7 +81,8 @@ impl RetryingSender {
         self.deliver_with(copies(message), as_event, on_retry).await
     }
 
-    /// As [`Self::deliver`], for an event that `again` can make anew. So no copy is kept for a retry that seldom comes.
+    /// As [`Self::deliver`], for an event that `again` can rebuild. That saves keeping a copy for retries, which are
+    /// rare.
     pub async fn deliver_event(
         &self,
         event: Message,
@@ -103,7 +104,7 @@ impl RetryingSender {
             Err(SendError::Stopped(failure)) => return Outcome::Interrupted(failure),
             Err(SendError::Final(failure)) => failure,
         };
-        // What few messages need is boxed, so that the others do not carry its size.
+        // Boxed, so that the rare dead-letter path does not enlarge every delivery's future.
         Box::pin(self.dead_letter(sink, as_event, &on_retry)).await
     }
 
@@ -120,7 +121,7 @@ impl RetryingSender {
         let letter = sink.annotate(as_event());
         let send = |letter| self.send(copies(letter), |route| (route.dead_letter_endpoint(), 0), on_retry);
         let mut sent = send(letter.clone()).await;
-        // The headers that were too much for the sink may be so for this one too. In the body, none is lost.
+        // Headers that were too large for the sink may be so here too. Structured mode moves them all into the body.
         if matches!(&sent, Err(SendError::Final(failure)) if failure.may_refuse_size_of(&letter))
             && let Some(structured) = Event::to_structured(&letter)
         {
@@ -133,7 +134,8 @@ impl RetryingSender {
         }
     }
 
-    /// `attempt` gives the message for each attempt, and is told whether that is the last.
+    /// Posts to one endpoint, with retries. `attempt` builds each attempt's message, and is told whether it is the
+    /// last.
     async fn send(
         &self,
         mut attempt: impl FnMut(bool) -> Message,

@@ -1,7 +1,7 @@
-//! A plain connection that sends a small request in one piece.
+//! Coalesces the head and body of a small plain-text request into one write.
 //!
-//! hyper hands over the head and the body apart, and `writev` takes a longer way through the kernel than `send`.
-//! hyper's own option to join them would keep a copy of the largest body with each connection.
+//! hyper writes them as separate slices, and `writev` is slower in the kernel than `send`. hyper's own option to join
+//! them would keep a copy of the largest body with each connection.
 
 use std::{
     io::{self, IoSlice},

@@ -113,7 +113,7 @@ fn event() -> Message {
     message
 }
 
-/// A server that the test itself speaks for.
+/// A raw listener, on which the test writes the responses itself.
 async fn bare_sink() -> (tokio::net::TcpListener, Route) {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let route = route(endpoint(&format!("http://{}", listener.local_addr().unwrap())), 0);
@@ -328,7 +328,7 @@ async fn a_server_that_closes_an_idle_connection_costs_no_message() {
         stream.read_exact(&mut vec![0; event().body.len()]).await.unwrap();
         stream.write_all(last_response.as_bytes()).await.unwrap();
         drop(stream);
-        // The runtime has heard of the close when it has heard of a later connection.
+        // Once the runtime has seen a later connection close, it has seen this close too.
         let (later, accepted) = tokio::join!(TcpStream::connect(listener.local_addr().unwrap()), listener.accept());
         drop(accepted.unwrap());
         later.unwrap().read_to_end(&mut Vec::new()).await.unwrap();

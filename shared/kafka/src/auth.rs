@@ -119,12 +119,12 @@ impl Auth {
         self.mechanism
     }
 
-    /// For handing the credentials to another program without copying them.
+    /// The Secret key of each credential, for passing them to another program by reference.
     pub fn secret_keys(&self) -> &SecretKeys {
         &self.origins
     }
 
-    /// `secrets` holds those that exist, by name.
+    /// Reads the credentials that `net` refers to. `secrets` holds the Secrets that exist, by name.
     pub(crate) fn from_net(net: &Net, secrets: &BTreeMap<String, SecretData>) -> Result<Self, String> {
         let mut found = BTreeMap::new();
         for (field, origin) in net.references() {
@@ -210,7 +210,7 @@ impl Auth {
     }
 }
 
-/// An empty value counts as none.
+/// Reads one key of a Secret as text. An empty value counts as absent.
 fn read(data: &SecretData, origin: &SecretKey) -> Result<Option<Found>, String> {
     let Some(bytes) = data.get(&origin.key).filter(|bytes| !bytes.is_empty()) else { return Ok(None) };
     let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));

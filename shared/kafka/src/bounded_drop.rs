@@ -2,7 +2,7 @@
 
 use std::{ops::Deref, sync::mpsc, thread, time::Duration};
 
-/// A client that is in order closes within a few hundred milliseconds.
+/// How long a drop blocks. A healthy client closes within a few hundred milliseconds.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A client whose drop blocks only briefly, and then goes on in the background.

@@ -12,7 +12,7 @@ use shared::tenancy::{Network, SecretData};
 
 use crate::{AnyClient, Auth, Context, Mechanism, TOPIC_IDS, guard, msk::Signer, parse_servers};
 
-/// All that it takes to reach one cluster.
+/// The servers and credentials of one Kafka cluster.
 #[derive(Clone, PartialEq)]
 pub struct Connection {
     pub(crate) servers: Vec<String>,
@@ -35,8 +35,8 @@ fn read_mounted(directory: &Path) -> io::Result<SecretData> {
 }
 
 impl Connection {
-    /// For a process with credentials of its own: comma-separated `servers`, and where its Secret is mounted, if it
-    /// has one. The Secret has the keys of [`crate::AuthSource::Secret`].
+    /// The connection of a process with credentials of its own. `servers` is comma-separated, and `secret` is where its
+    /// Secret is mounted, if it has one. The Secret has the keys of [`crate::AuthSource::Secret`].
     pub fn mounted(servers: &str, secret: Option<&Path>) -> Result<Self, String> {
         let servers = parse_servers(servers, "the brokers").map_err(|failure| failure.message)?;
         let read = |directory: &Path| {
@@ -60,12 +60,12 @@ impl Connection {
         &self.auth
     }
 
-    /// Whether the broker can tell whoever named this connection from other tenants.
+    /// Whether the credentials are the tenant's own, so that the broker can tell it from other tenants.
     pub fn has_own_login(&self) -> bool {
         self.has_own_login
     }
 
-    /// What a client of this connection needs as its context.
+    /// A new `rdkafka` context for a client of this connection.
     pub fn context(&self) -> Context {
         Context::new(self.signer.clone())
     }
@@ -81,7 +81,8 @@ impl Connection {
         config.set_log_level(RDKafkaLogLevel::Critical);
         config.set("client.id", "weir").set("socket.keepalive.enable", "true").set("enable.metrics.push", "false");
         config.set("reconnect.backoff.max.ms", "2000").set("check.crcs", "true");
-        // A broker that is frozen or gone leaves its connections open. These end them, so that another is asked.
+        // A broker that is frozen or gone leaves its connections open. These timeouts end them, so that another is
+        // tried.
         config.set("socket.timeout.ms", "30000").set("socket.connection.setup.timeout.ms", "10000");
         for (name, value) in properties {
             if (name, value) == TOPIC_IDS {

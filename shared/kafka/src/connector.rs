@@ -50,12 +50,12 @@ impl Connector {
     /// The reason of a failure that is due to the admin's rules for topics.
     pub const TOPIC_NOT_ALLOWED: &str = "TopicNotAllowed";
 
-    /// For the servers and Secrets that tenants name.
+    /// A connector for the servers and Secrets that tenants name, which applies the admin's limits.
     pub fn new(secrets: Secrets, flags: BrokerFlags, network: Network) -> Self {
         Self { secrets, flags, network }
     }
 
-    /// For the servers and the Secret that the admin names.
+    /// A connector without limits, for the servers and the Secret that the admin names.
     pub fn for_admin(cluster: &Cluster) -> Self {
         Self::new(Secrets::by_name(cluster), BrokerFlags::default(), Network::default())
     }
@@ -158,7 +158,8 @@ impl BrokerFlags {
         }
     }
 
-    /// A tenant who cannot read a shared Secret must not get its password by naming a server of their own.
+    /// Checks that a shared Secret may be sent to `servers`. Otherwise a tenant who cannot read it could get its
+    /// password by naming a server of their own.
     fn check_shared(&self, key: &Key, data: &SecretData, servers: &[String]) -> Result<(), Failure> {
         let refused = |problem: String| Err(Failure::stalled(BROKER_NOT_ALLOWED, format!("Secret {key} {problem}")));
         let Some(listed) = data.get(SERVERS_KEY) else {

@@ -27,18 +27,18 @@ use shared::tenancy::LocalAddress;
 
 use crate::{guard, msk::Signer};
 
-/// librdkafka repeats an unchanged error only every 30 seconds.
+/// How long the last error counts as current. librdkafka repeats an unchanged one only every 30 seconds.
 const ERROR_LIFETIME: Duration = Duration::from_secs(45);
 
 /// The property with which a consumer learns [`Context::topic_id`].
 ///
-/// `rdkafka` has no call for a topic's id, and librdkafka reads on at the old offsets when the id changes. It does
-/// log the change, in the queue of the records and ahead of them. Nothing else of this log is kept.
+/// `rdkafka` has no call for a topic's id, and librdkafka keeps reading at the old offsets when the id changes. It does
+/// log the change, on the same queue as the records and ahead of them. The rest of this log is dropped.
 pub const TOPIC_IDS: (&str, &str) = ("debug", "metadata");
 
-/// Keeps the cause of a client's trouble, because a failed call itself says only that it timed out.
+/// The `rdkafka` context of every client. It keeps the last error, because a failed call says only that it timed out.
 ///
-/// Its clones know the same trouble.
+/// Clones share that error.
 #[derive(Clone)]
 pub struct Context<L = ()> {
     signer: Option<Signer>,
@@ -53,15 +53,16 @@ struct TopicIds {
     changes: AtomicUsize,
 }
 
-/// A listener that answers the rebalances of a consumer's group.
+/// A listener for the rebalances of a consumer's group.
 pub trait OnRebalance: Send + Sync + Sized {
-    /// The consumer waits until it has been told to take on `partitions` or, without `assigns`, to give them up.
+    /// Handles an assignment of `partitions` or, if `assigns` is false, a revocation. The consumer waits until it is
+    /// told to assign or unassign them.
     fn rebalance(&self, consumer: &BaseConsumer<Context<Self>>, assigns: bool, partitions: &TopicPartitionList);
 }
 
-/// A listener that hears what became of each of a producer's records.
+/// A listener for a producer's delivery reports.
 pub trait OnDelivery: Send + Sync {
-    /// `tag` is what the record was sent with.
+    /// Handles one report. `tag` is the opaque value that the record was sent with.
     fn delivery(&self, result: &DeliveryResult<'_>, tag: usize);
 }
 
@@ -83,7 +84,7 @@ impl Context {
 }
 
 impl<L> Context<L> {
-    /// What was added [`Context::with`].
+    /// The listener that [`Context::with`] added.
     pub fn listener(&self) -> &L {
         &self.listener
     }

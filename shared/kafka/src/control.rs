@@ -1,4 +1,4 @@
-//! What the controllers have in common in their own calls to Kafka. Each call blocks, up to a deadline.
+//! The Kafka calls that the controllers share. Each blocks, up to a deadline.
 
 use std::{
     thread,
@@ -15,19 +15,19 @@ use rdkafka::{
 
 use crate::{AnyClient, BoundedDrop, Connection, Context};
 
-/// For one request.
+/// The timeout of one request.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 const PROPERTIES: [(&str, &str); 2] = [("socket.timeout.ms", "10000"), ("allow.auto.create.topics", "false")];
 const MAX_EVENTS: usize = 100;
 
-/// Why a consumer group is still there.
+/// Why a consumer group was not deleted.
 #[derive(Debug, PartialEq)]
 pub enum NotDeleted {
     /// Kafka deletes only an empty group.
     HasMembers,
     /// No answer came from its coordinator.
     Unreachable(String),
-    /// Kafka's answer.
+    /// Kafka returned this error.
     Refused(String),
 }
 
@@ -40,7 +40,7 @@ pub fn client<T: FromClientConfigAndContext<Context> + AnyClient + Send>(
     connection.client::<_, T>(properties, connection.context()).map(BoundedDrop::from)
 }
 
-/// Asks about `topic` with short timeouts at first, so that a refused login shows at once.
+/// Fetches the metadata of `topic`, with short timeouts at first so that a refused login shows at once.
 pub fn metadata(consumer: &BaseConsumer<Context>, topic: &str) -> Result<Metadata, String> {
     let started = Instant::now();
     drain_events(consumer);
@@ -71,7 +71,7 @@ pub fn explain(consumer: &BaseConsumer<Context>, error: &KafkaError) -> String {
     consumer.context().explain(error)
 }
 
-/// Polling brings up the cause of a failure, and fetches a token if one is needed.
+/// Polls the consumer's pending events, which delivers errors to the context and refreshes the OAuth token if needed.
 fn drain_events(consumer: &BaseConsumer<Context>) {
     for _ in 0..MAX_EVENTS {
         if consumer.poll(Duration::from_millis(5)).is_none() {
@@ -94,7 +94,7 @@ pub fn delete_group(connection: &Connection, group: &str) -> Result<(), NotDelet
     }
 }
 
-/// The client's own failures come as the group's result too.
+/// Classifies a group's error code, which may also be a failure of the client itself.
 fn deletion_result(code: Code) -> Result<(), NotDeleted> {
     match code {
         Code::GroupIdNotFound => Ok(()),

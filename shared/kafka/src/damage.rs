@@ -16,7 +16,7 @@ use rdkafka::{
 
 use crate::{Connection, Context, control};
 
-/// For the whole search.
+/// The timeout of the whole search.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Whether a consumer's error stands for a damaged batch. The byte for a batch's version is outside its checksum.
@@ -24,8 +24,8 @@ pub fn is_damage(code: Code) -> bool {
     matches!(code, Code::BadMessage | Code::NotImplemented)
 }
 
-/// Reads at each of `places`, a topic, partition and offset, until one is damaged. Returns its index and the damaged
-/// offsets. It blocks. It does not join the group, which it only needs the right to describe.
+/// Reads at each of `positions`, a topic, partition and offset, until one is damaged. Returns its index and the damaged
+/// offsets. It blocks. It does not join the group, and needs only the right to describe it.
 pub fn find(
     connection: &Connection,
     group_id: &str,
@@ -70,7 +70,7 @@ fn read(consumer: &BaseConsumer<Context>, position: (&str, i32, i64), deadline: 
     Err(consumer.context().trouble().unwrap_or_else(|| format!("cannot read partition {partition} of {topic}")))
 }
 
-/// The offset after the damaged ones at the start of `log`. Steps double, then halve, as a batch can be long.
+/// The first intact offset after the damaged ones at the start of `log`. An exponential search, as a batch can be long.
 fn first_intact(log: Range<i64>, mut is_damaged: impl FnMut(i64) -> Result<bool, String>) -> Result<i64, String> {
     let (mut damaged, mut intact, mut step) = (log.start, log.end, 1);
     while damaged + 1 < intact {

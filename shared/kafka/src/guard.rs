@@ -1,4 +1,4 @@
-//! Has a client refuse local addresses at each connection.
+//! Makes a client refuse loopback and link-local addresses each time it connects.
 //!
 //! A check of the bootstrap servers would not do: a name can come to resolve to another address, and a broker names
 //! further ones. librdkafka has a callback for this, and `rdkafka` no safe way to set it.
@@ -26,10 +26,10 @@ pub(crate) const REFUSAL: &str = "Permission denied";
 
 /// A consumer, producer or admin client.
 pub trait AnyClient {
-    /// What it calls back.
+    /// Its `rdkafka` context.
     type Context: ClientContext;
 
-    /// What all kinds of client have in common.
+    /// The underlying `rdkafka` client.
     fn common(&self) -> &Client<Self::Context>;
 }
 
@@ -54,7 +54,7 @@ any_client! {
     FutureProducer<ClientContext> has rdkafka::producer::future_producer::FutureProducerContext<C>: client;
 }
 
-/// Gives a new `client` that was made without bootstrap servers its callback, and only then its `servers`.
+/// Installs the connect callback on a new `client` that has no bootstrap servers yet, and only then adds `servers`.
 pub(crate) fn start(client: &impl AnyClient, servers: &str) -> Result<(), String> {
     let (servers, client) = (CString::new(servers).map_err(|error| error.to_string())?, client.common().native_ptr());
     // SAFETY: `client` is alive, and owns its configuration. Only a broker's thread reads the callback, and there is

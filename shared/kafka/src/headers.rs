@@ -13,7 +13,8 @@ thread_local! {
 
 /// The headers that have a value and a name in UTF-8, in order.
 pub fn headers<'a>(message: &'a BorrowedMessage<'_>) -> impl Iterator<Item = (&'a str, &'a [u8])> {
-    // `rdkafka` panics on any other name and has no safe way round. Reported, that would let a producer flood the log.
+    // `rdkafka` panics on any other name and has no safe alternative. The panic is silenced, or a producer could flood
+    // the log.
     static QUIET: Once = Once::new();
     QUIET.call_once(|| {
         let report = panic::take_hook();

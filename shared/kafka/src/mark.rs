@@ -1,7 +1,8 @@
-//! The mark by which a topic names the object that owns it.
+//! The ownership mark, which records on a topic the object that owns it.
 //!
-//! A topic has no labels, so the mark is one of its settings: written with the topic, it outlasts any crash and the
-//! object itself. The setting limits the age of a record, and each mark is millions of years, as the default is.
+//! A topic has no labels, so the mark is a topic config. It is written when the topic is created, and so outlasts any
+//! crash and the object itself. The config limits the age of a record, but every mark amounts to millions of years, as
+//! the default does.
 
 use md5::{Digest, Md5};
 use shared::Key;

@@ -11,7 +11,8 @@ pub(crate) struct Signer {
 }
 
 impl Signer {
-    /// A token opens every cluster that the identity may use, so it goes to MSK's own hosts alone.
+    /// Fails unless all `servers` are MSK's own hosts, because a token is valid for every cluster that the identity may
+    /// use.
     pub(crate) fn new(servers: &[String], role: Option<&str>) -> Result<Self, String> {
         let regions: Option<Vec<_>> = servers.iter().map(|server| host(server).and_then(region)).collect();
         let Some([region, ..]) = regions.as_deref() else {
@@ -23,7 +24,8 @@ impl Signer {
         Ok(Self { region: (*region).to_owned(), role: role.map(|role| role.trim().to_owned()) })
     }
 
-    /// Blocks, because librdkafka asks from within a poll. That may be on a runtime's thread, hence one of its own.
+    /// Signs a token. It blocks, as librdkafka calls it within a poll. That may be on a runtime's thread, so it uses
+    /// its own.
     #[cfg(feature = "msk")]
     pub(crate) fn token(&self) -> Result<OAuthToken, String> {
         use aws_msk_iam_sasl_signer::{generate_auth_token, generate_auth_token_from_role};

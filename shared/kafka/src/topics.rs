@@ -10,7 +10,7 @@ use shared::{
 /// The longest name that Kafka accepts for a topic.
 pub const MAX_TOPIC_NAME: usize = 249;
 
-/// Kafka's own rule. It also keeps out `^`, which librdkafka would take for a pattern.
+/// Whether Kafka accepts `name` for a topic. That also excludes `^`, which librdkafka would take for a pattern.
 pub fn is_topic_name(name: &str) -> bool {
     !matches!(name, "" | "." | "..") && name.len() <= MAX_TOPIC_NAME && name.bytes().all(is_legal)
 }

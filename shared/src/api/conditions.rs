@@ -9,12 +9,13 @@ use crate::{Failure, Object, failure::Next};
 /// The condition that sums up the others.
 pub const READY: &str = "Ready";
 
-/// Present, and True, while an object cannot become ready without an edit. Flux then stops waiting for it.
+/// The condition that is present, and True, while an object cannot become ready without an edit. Flux then stops
+/// waiting for it.
 pub const STALLED: &str = "Stalled";
-/// For an object that is ready while its last edit still rolls out. Helm and Flux wait while it is True.
+/// The condition of an object that is ready while its last edit still rolls out. Helm and Flux wait while it is True.
 pub const RECONCILING: &str = "Reconciling";
 
-/// An API server's refusal can quote a whole object.
+/// The cap on a message, as an API server's error can quote a whole object.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 1000;
 
 /// Whether a condition holds.
@@ -60,12 +61,12 @@ impl Condition {
         Self { type_, status, reason, message, ..Self::default() }
     }
 
-    /// True, with nothing more to say.
+    /// A True condition without a reason or message.
     pub fn met(type_: &str) -> Self {
         Self::new(type_, ConditionStatus::True, "", "")
     }
 
-    /// False. The failure decides about a retry, is counted, and raises an Event when it is new.
+    /// A False condition. The failure decides about a retry, is counted, and raises an Event when it is new.
     pub fn failed(type_: &str, failure: &Failure) -> Self {
         let condition = Self::new(type_, ConditionStatus::False, failure.reason, &failure.message);
         Self { failure: Some((failure.reason, failure.next)), needs_edit: failure.needs_edit, ..condition }
@@ -144,7 +145,7 @@ impl<Fields> Status<Fields> {
     }
 }
 
-/// Completes what a pass found into the list to store, sorted by type.
+/// Builds the conditions to store, sorted by type, from those that a pass `found`.
 ///
 /// Each of the `required` types that was not found is Unknown, so a new generation inherits nothing.
 /// Unless it was found too, `Ready` repeats the first False of them, else the first Unknown.

@@ -1,7 +1,8 @@
 //! Gaps: events that a broker no longer has, or has damaged, and that a data path therefore could not deliver.
 //!
-//! They show in the condition `NoGaps`, which is no part of `Ready`. Its message is the record: one entry for each
-//! gap, the latest first. So it needs no field that an upstream CRD would erase, and outlasts whoever found the gap.
+//! They show in the condition `NoGaps`, which does not affect `Ready`. Its message stores them: one entry per gap, the
+//! latest first. So no status field is needed, which an upstream CRD would prune, and the record outlasts the pod that
+//! found the gap.
 
 use std::{collections::BTreeSet, fmt, ops::Range};
 
@@ -29,7 +30,7 @@ pub enum Cause {
     Truncated,
     /// A checksum did not match.
     Corrupt,
-    /// An edit of the object passed over them.
+    /// An edit of the object skipped the events.
     Skipped,
 }
 

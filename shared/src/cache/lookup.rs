@@ -1,7 +1,7 @@
 //! A cache of only those objects that some pass asks for.
 //!
-//! One watch for each kind in use streams the changes by, and those that answer no question are dropped.
-//! A new question costs one read. Its answer, and the watch, end with the last pass that asked.
+//! Each kind in use has one watch, whose events are dropped unless they match a query. A new query costs one read. Its
+//! result, and the watch, end with the last pass that used them.
 
 use std::{
     collections::HashMap,
@@ -20,7 +20,7 @@ use crate::{ApiError, Cluster, Key, Kind, Object, Pass, api::selector::Selector}
 
 /// Finds objects of any kind by name or by selector.
 ///
-/// Answers that it already holds are still given while the API server is away.
+/// Cached results are still served while the API server is unreachable.
 #[derive(Clone)]
 pub struct Lookup {
     cluster: Cluster,
@@ -90,7 +90,7 @@ impl Lookup {
         active_watch.watcher.health().await
     }
 
-    /// Takes in what a write returned, so that the next pass need not wait for the watch.
+    /// Caches the response of a write, so that the next pass need not wait for the watch.
     pub fn remember(&self, kind: &Kind, written: Object) {
         let active_watch = self.watches.lock().get(&self.watch_key(kind, &written.key)).and_then(Weak::upgrade);
         if let Some(active_watch) = active_watch {
@@ -138,7 +138,7 @@ impl Lookup {
                 objects => objects?,
             },
         };
-        // The retry reads anew, and there may be room by then.
+        // The retry reads again, and the namespace's quota may have room by then.
         if let Err(omitted) = objects.iter().try_for_each(|object| object.check_not_omitted()) {
             result.invalidate();
             return Err(ApiError::refused(413, format!("{} {}", kind.name, omitted.message)));

@@ -17,7 +17,7 @@ pub use self::{lookup::Lookup, store::Store};
 pub(crate) use self::{quota::Charge, store::Change};
 use crate::Object;
 
-/// Where a pod of ours reports on an object. A change of it is no edit, and waits its turn.
+/// The annotation in which our pods report on an object. A change of it is no edit, and gets no priority.
 pub const REPORT_ANNOTATION: &str = "weir.dev/report";
 
 /// Which objects of a kind to watch. The default is all, in every namespace that this process serves.
@@ -56,7 +56,7 @@ impl Scope {
         Self { name: Some(name.to_owned()), ..self }
     }
 
-    /// For large objects: a store holds only their metadata and their `summary`.
+    /// Makes a store hold only the metadata and the `summary` of each object, for kinds that are large.
     pub fn summarised(self, summary: fn(&Object) -> Value) -> Self {
         Self { summary: Some(summary), ..self }
     }
@@ -69,7 +69,7 @@ impl Scope {
         object
     }
 
-    /// A scope for each watch that it takes, since one watch covers either one namespace or all.
+    /// Splits it into one scope per watch, since a watch covers either one namespace or all.
     fn split(self, served: &[String]) -> Vec<Self> {
         if served.is_empty() || !self.namespace.is_empty() || self.name.is_some() {
             return vec![self];

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::Object;
 
-/// The bytes that each namespace may have, and has, in one cache.
+/// The per-namespace byte limit of one cache, and each namespace's usage.
 pub(super) struct Quota {
     limit: usize,
     used: Mutex<HashMap<String, usize>>,
@@ -28,7 +28,7 @@ impl Quota {
         Arc::new(Self { limit, used: Mutex::default() })
     }
 
-    /// Charges `object`, or omits its content. `replaced` is its version that the cache holds now.
+    /// Charges `object` to its namespace, or omits its content if it does not fit. `replaced` is its cached version.
     pub(super) fn admit(self: &Arc<Self>, object: &mut Object, replaced: Option<&Object>) {
         // Objects without a namespace are the admin's.
         if object.key.namespace.is_empty() || object.is_omitted() {
@@ -37,7 +37,8 @@ impl Quota {
         let (bytes, freed) = (object.bytes(), replaced.and_then(Object::charge).map(|charge| charge.bytes));
         let mut all = self.used.lock();
         let used = all.get(&object.key.namespace).copied().unwrap_or(0);
-        // Room to grow, so that a new status does not cost an object its place in a namespace that is full.
+        // An update may exceed the limit by a quarter, so that a new status does not evict an object from a full
+        // namespace.
         let limit = if freed.is_some() { self.limit.saturating_add(self.limit / 4) } else { self.limit };
         let fits = used.saturating_sub(freed.unwrap_or(0)) + bytes <= limit;
         if fits {
@@ -67,7 +68,7 @@ impl Drop for Charge {
     }
 }
 
-/// The objects of a list as they arrive. Of a namespace that passes the limit, the oldest keep their content.
+/// Collects the objects of a list within the quota. In a namespace that exceeds it, the oldest keep their content.
 pub(super) struct BoundedList {
     limit: usize,
     objects: Vec<Object>,
@@ -77,7 +78,7 @@ pub(super) struct BoundedList {
 #[derive(Default)]
 struct NamespaceUsage {
     bytes: usize,
-    /// The time of creation, and the place in the list.
+    /// A max-heap of the creation time and list index of each object that has its content.
     newest: BinaryHeap<(Option<Timestamp>, usize)>,
 }
 

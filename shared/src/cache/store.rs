@@ -18,7 +18,8 @@ use super::{
 };
 use crate::{ApiError, Cluster, Key, Kind, Object, Pass, children::owner, queue::Notifier};
 
-/// Passes hold an object that has gone a little longer, and with it its share of the [`Quota`].
+/// How often omitted objects are tried again. Passes hold a deleted object, and its part of the [`Quota`], a little
+/// longer.
 const READMIT_EVERY: Duration = Duration::from_secs(3);
 
 /// Every object of one kind in a [`Scope`]. Wait for [`Self::synced`] before the first read.
@@ -38,7 +39,8 @@ pub(crate) struct Change<'a> {
 }
 
 impl Change<'_> {
-    /// Whether somebody else has changed what the object asks for, be it before we first saw the object.
+    /// Whether this is an edit: somebody else changed the spec, labels or annotations, perhaps before we first saw the
+    /// object.
     pub(crate) fn is_edit(&self) -> bool {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -62,6 +64,7 @@ impl Change<'_> {
 }
 
 type Listener = Box<dyn Fn(&Change<'_>) + Send>;
+/// See [`Store::on_priority_read`].
 type PriorityListener = Box<dyn Fn(&Key, Instant) + Send>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -85,7 +88,7 @@ struct State {
     index: BTreeSet<(String, Key)>,
     /// Those of `objects` that lack their content.
     omitted: BTreeSet<Key>,
-    /// How far each watch has come, by its namespace, which is empty for all.
+    /// The last resource version of each watch, by its namespace, which is empty for all.
     revisions: BTreeMap<String, u64>,
     listeners: Vec<Listener>,
     priority_listeners: Vec<PriorityListener>,
@@ -122,7 +125,7 @@ impl Store {
         watcher::health(&self.watchers).await
     }
 
-    /// One object. If `pass` serves an edit, then so do the next passes over that object.
+    /// One object. If `pass` has priority because of an edit, the next passes of that object inherit it.
     pub fn get(&self, pass: &Pass, key: &Key) -> Option<Arc<Object>> {
         if let Some(edited) = pass.edited() {
             self.inner.state.lock().priority_listeners.iter().for_each(|listener| listener(key, edited));
@@ -160,7 +163,7 @@ impl Store {
         self.find(pass, &omitted_term(namespace))
     }
 
-    /// Takes in what a write returned, so that the next pass need not wait for the watch.
+    /// Caches the response of a write, so that the next pass need not wait for the watch.
     pub fn remember(&self, written: Object) -> Arc<Object> {
         self.inner.remember(self.scope.reduce(written))
     }
@@ -179,7 +182,8 @@ impl Store {
         state.listeners.push(Box::new(listener));
     }
 
-    /// Calls `listener` with each key that a pass gets for an edit, and its time. It must not read this store.
+    /// Calls `listener` with each key that a prioritized pass gets, and the time of its edit. It must not read this
+    /// store.
     pub(crate) fn on_priority_read(&self, listener: impl Fn(&Key, Instant) + Send + 'static) {
         self.inner.state.lock().priority_listeners.push(Box::new(listener));
     }
@@ -189,7 +193,7 @@ fn omitted_term(namespace: &str) -> String {
     format!("omitted in {namespace}")
 }
 
-/// A list, because an account that may watch a kind need not be allowed to get it.
+/// Reads one object from the server. It lists, because an account that may watch a kind need not be allowed to get it.
 async fn read(cluster: &Cluster, kind: &Kind, scope: &Scope, key: &Key) -> Result<Option<Object>, ApiError> {
     let scope = scope.clone().in_namespace(&key.namespace).named(&key.name);
     let page = cluster.page(kind, &scope, 1, None).await?;
@@ -252,7 +256,7 @@ impl Inner {
     fn put(&self, state: &mut State, key: &Key, mut new: Option<Object>) {
         if let Some(new) = &mut new {
             let same = state.same_version(new);
-            // The copy that passes hold must stay, because it knows whether they have rewritten it.
+            // Keep the copy that passes hold, because it records whether one of them has written the next version.
             if same.as_ref().is_some_and(|held| !held.is_omitted()) {
                 return;
             }
@@ -292,7 +296,7 @@ impl Inner {
 }
 
 impl State {
-    /// How far the watch that covers `key` has come.
+    /// The last resource version of the watch that covers `key`.
     fn revision(&mut self, key: &Key) -> &mut u64 {
         let namespace = if self.revisions.contains_key(&key.namespace) { &key.namespace } else { "" };
         self.revisions.entry(namespace.to_owned()).or_default()

@@ -14,35 +14,37 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Scope, quota::BoundedList};
 use crate::{ApiError, Cluster, Kind, Object, process::metrics, queue::backoff};
 
-/// Small, because a page is in memory twice while it is parsed.
+/// Objects per list page. It is small, because a page is in memory twice while it is parsed.
 const PAGE_SIZE: u32 = 250;
 const SMALL_BYTES: usize = 16 << 10;
-/// When the server is to end a watch. That end is its only timely sign of life: bookmarks come once a minute at best.
-/// The next watch goes on from the same version, so it costs one request however many objects there are.
+/// The server-side timeout of a watch. Its end is the only timely sign that the connection is alive: bookmarks come
+/// once a minute at best. The next watch resumes from the same version, so it costs one request however many objects
+/// there are.
 const WATCH_SECONDS: RangeInclusive<u32> = 30..=40;
 /// A watch that is silent for this long past its end has lost its connection unnoticed.
 const GRACE: Duration = Duration::from_secs(10);
-/// A cache that is down is stale, so it is retried sooner than an object.
+/// The cap on a watch's backoff. It is lower than an object's, because a cache is stale while its watch is down.
 const MAX_DELAY: Duration = Duration::from_secs(5);
 
-/// The cache that a feed fills.
+/// Receives the events of a [`Watcher`]. Each cache implements it.
 pub(super) trait WatchHandler: Send + Sync + 'static {
     /// Whether [`Self::restart`] needs the objects that exist.
     const NEEDS_LIST: bool;
 
-    /// Changes may have been missed. The feed of `namespace`, empty for all, goes on from `revision`.
+    /// Resets the cache, as changes may have been missed. The watch of `namespace`, empty for all, resumes from
+    /// `revision`.
     fn restart(&self, namespace: &str, objects: Vec<Object>, revision: u64);
 
     fn changed(&self, object: Object, exists: bool);
 }
 
-/// `None` until the first attempt has ended.
+/// The state of a watch. `None` until the first attempt has ended.
 type Health = Option<Result<(), ApiError>>;
 
-/// Stops its watch when dropped.
+/// A running watch, which stops when this is dropped.
 pub(super) struct Watcher {
     health: watch::Receiver<Health>,
-    /// Whether its cache is of no use without it, whatever other feeds bring.
+    /// Whether the cache is unhealthy without this watch, even if its others are up.
     essential: bool,
     _task: AbortOnDropHandle<()>,
 }
@@ -64,7 +66,7 @@ impl Watcher {
     }
 }
 
-/// Whether the feeds of one cache are up, once their first attempts have ended.
+/// Whether the watchers of one cache are up, once their first attempts have ended.
 pub(super) async fn health(watchers: &[Watcher]) -> Result<(), ApiError> {
     let mut healths = Vec::new();
     for watcher in watchers {
@@ -90,7 +92,8 @@ pub(super) async fn wait_until_healthy(watchers: &[Watcher]) {
     }
 }
 
-/// A namespace in which we have lost our permissions must not hold up the others.
+/// Combines the health of several watches. A namespace in which we have lost our permissions must not hold up the
+/// others.
 fn combined_health(healths: Vec<Result<(), ApiError>>) -> Result<(), ApiError> {
     let any_up = healths.iter().any(Result::is_ok);
     healths.into_iter().filter_map(Result::err).find(|error| !(any_up && error.is_forbidden())).map_or(Ok(()), Err)
@@ -137,7 +140,7 @@ impl<C: WatchHandler> Task<C> {
                 if matches!(error.code(), Some(404 | 410 | 504)) {
                     self.version = None;
                 }
-                // What we hold of such a namespace is going, and finalizers may be waiting to see that.
+                // The objects of a deleted namespace are going too, and finalizers may be waiting to see that.
                 if error.is_forbidden() && self.cluster.has_lost(&self.scope.namespace).await {
                     self.version = None;
                     if let Some(handler) = self.handler.upgrade() {
@@ -171,7 +174,7 @@ impl<C: WatchHandler> Task<C> {
         loop {
             let event = match tokio::time::timeout_at(end.max(Instant::now()) + GRACE, events.try_next()).await {
                 Ok(event) => event?,
-                // A preview has no connection to lose, and its clock leaps.
+                // A preview has no connection to lose, and its clock jumps ahead.
                 Err(_) if self.cluster.preview().is_some() => continue,
                 Err(_) => return Err(ApiError::no_response("the watch has gone silent")),
             };
@@ -200,7 +203,7 @@ impl<C: WatchHandler> Task<C> {
             (Vec::new(), page.and_then(|page| page.metadata.resource_version).unwrap_or_default())
         };
         self.version = Some(version.clone());
-        // Before the consumer wakes its readers, who would otherwise still see the last error.
+        // Report before the handler wakes its readers, who would otherwise still see the last error.
         if !C::NEEDS_LIST {
             self.report(Ok(()));
         }

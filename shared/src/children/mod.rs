@@ -15,10 +15,10 @@ use serde_json::{Value, json};
 pub use self::repairs::Repairs;
 use crate::{ApiError, Cluster, Failure, Key, Object, Pass, cache::Store};
 
-/// A digest of what we last applied. A removal changes it, though the child still holds all that is wanted.
+/// The annotation with a digest of what we last applied. It reveals a removed field, which [`diff::drift`] cannot see.
 pub(crate) const INTENT: &str = "weir.dev/intent";
 
-/// The field manager of a child that is created outright, whose fields the first apply takes over.
+/// The field manager of a child that is made with a plain create. The first apply takes its fields over.
 const CREATE_MANAGER: &str = "weir-create";
 
 /// Whether we have ever applied `child`, as opposed to only the controller that we replace.
@@ -28,7 +28,7 @@ pub fn is_adopted(child: &Object) -> bool {
 
 /// The children of one kind. The store's scope must cover what [`Self::apply`] writes.
 ///
-/// It counts their repairs, so it has to outlast a pass.
+/// It counts repairs across passes, so keep one for the life of the controller.
 #[derive(Clone)]
 pub struct Children {
     cluster: Cluster,
@@ -75,7 +75,7 @@ impl Children {
         Self { cluster: cluster.clone(), store, predecessors, repairs: Repairs::default() }
     }
 
-    /// As [`Store::health`], for children whose kind may be closed to us.
+    /// As [`Store::health`], for a kind that we may not be allowed to watch.
     pub async fn health(&self) -> Result<(), ApiError> {
         self.store.health().await
     }
@@ -90,7 +90,8 @@ impl Children {
         let (kind, key) = (self.store.kind(), Key::new(&parent.key.namespace, name));
         let found = match self.store.get(pass, &key) {
             Some(cached) => cached.check_not_omitted().map(|()| Some(cached))?,
-            // A stranger has none of our labels, so only the server can say that the name is free.
+            // Somebody else's object lacks our labels and is not cached, so only the server can say that the name is
+            // free.
             None => self.cluster.get(kind, &key).await?.map(Arc::new),
         };
         match found {
@@ -133,10 +134,10 @@ impl Children {
         Ok(Applied { object, write: if paths.is_empty() { Write::None } else { Write::Updated(paths) } })
     }
 
-    /// [`Self::live`] and [`Self::apply`] in one, for children that come in numbers and seldom change.
+    /// [`Self::live`] and [`Self::apply`] in one, for children that are numerous and seldom change.
     ///
-    /// A new child is created outright, which saves the server a read and a merge. Its first change then costs two
-    /// more requests.
+    /// A new child is made with a plain create, which saves the server a read and a merge. Its first change then costs
+    /// two more requests.
     pub async fn create_or_apply(
         &self,
         pass: &Pass,
@@ -217,7 +218,8 @@ impl Children {
     }
 }
 
-/// A child is built from its parent's spec, so one that is invalid stays so until that is edited.
+/// The failure for a write that failed. A child is built from its parent's spec, so an invalid one needs an edit of
+/// that.
 fn write_failure(error: ApiError) -> Failure {
     // An apply reports an unknown field as an error of the server.
     let is_invalid = matches!(error.code(), Some(400 | 422)) || error.to_string().contains("not declared in schema");

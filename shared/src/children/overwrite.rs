@@ -1,18 +1,18 @@
-//! For a pod template that server-side apply cannot take.
+//! The fallback for a pod template that server-side apply refuses.
 //!
-//! Kubernetes allows a list to repeat a key, as with two names for one port, but apply refuses it. Such a
-//! child is written the old way, with its template as a whole.
+//! Kubernetes allows a list to repeat a key, as with two names for one port, but apply refuses it. Such a child is
+//! written with a JSON patch that replaces its whole template.
 
 use serde_json::Value;
 
 use crate::ApiError;
 
-/// Apart from our usual one, so that its fields can be taken over when apply works again.
+/// The field manager of these writes. It is separate, so that its fields can be taken over when apply works again.
 pub(super) const MANAGER: &str = "weir-overwrite";
 
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
-/// Not if there is an unknown field too, which only apply would report.
+/// Whether an apply failed on a repeated key. False if there is an unknown field too, which only apply would report.
 pub(super) fn is_needed(refusal: &ApiError) -> bool {
     let message = refusal.to_string();
     message.contains("duplicate entries for key") && !message.contains("not declared in schema")

@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use crate::{Object, api::conditions::Condition};
 
-/// A container without a readiness probe that keeps crashing is ready for a moment after each start.
+/// How long a restarted container must run to count as recovered. Without a readiness probe, one that keeps crashing is
+/// ready for a moment after each start.
 const STABLE_AFTER: Duration = Duration::from_secs(30);
 
 /// The pods that the spec of a Deployment or a StatefulSet wants, or that its status has.
@@ -25,13 +26,13 @@ pub struct Counts {
     pub available_replicas: i32,
 }
 
-/// A cause, for a condition.
+/// Why a pod does not run, worded for a condition.
 pub struct Trouble {
     /// `Unschedulable`, `ImagePullFailed`, `ContainerCannotStart` or `ContainerCrashing`.
     pub reason: &'static str,
     /// Names the pod, and the container.
     pub message: String,
-    /// When time alone will end it.
+    /// The time after which it no longer counts, if the container keeps running.
     pub passes_in: Option<Duration>,
 }
 
@@ -69,7 +70,7 @@ struct Detail {
     started_at: Option<Timestamp>,
 }
 
-/// `env:` with nothing after it means the same as no `env`.
+/// Removes null fields at every depth: `env:` with no value means the same as no `env`.
 pub fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {
@@ -93,7 +94,7 @@ pub fn trouble(pod: &Object, now: Timestamp) -> Option<Trouble> {
         let message = format!("pod {name}: {}", condition.message);
         return Some(Trouble { reason: "Unschedulable", message, passes_in: None });
     }
-    // Only an init container may end well: the Java instance exits with 0 when its function fails.
+    // Exit code 0 is a success only for an init container: the Java instance exits with 0 when its function fails.
     let is_done = |init: &&Container| init.state.terminated.as_ref().is_some_and(|exit| exit.exit_code == 0);
     let unfinished = status.init_container_statuses.iter().filter(|init| !is_done(init));
     unfinished.chain(&status.container_statuses).find_map(|container| container_trouble(name, container, now))

@@ -1,4 +1,4 @@
-//! Ends a tug of war with another writer.
+//! Rate-limits repairs, so that we do not fight endlessly with another writer.
 
 use std::{
     collections::HashMap,

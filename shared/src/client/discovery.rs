@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::{ApiError, Cluster};
 use crate::{Kind, api::names, preview::Preview};
 
-/// Many objects may wait for one missing kind: they share an answer for this long.
+/// How long a discovery response that lacks a kind is reused, since many objects may wait for the same kind.
 const REFETCH_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Default)]

@@ -13,9 +13,9 @@ use tokio_util::sync::CancellationToken;
 use super::leader::Leadership;
 use crate::{ApiError, Cluster, Key, Kind, Object, process::metrics};
 
-/// How often a candidate looks, and so the longest that a released Lease stays free.
+/// How often a candidate reads the Lease, and so the longest that a released one stays free.
 const RETRY_PERIOD: Duration = Duration::from_millis(500);
-/// It fits in the time that the charts leave a pod after its drain.
+/// The timeout for releasing the Lease. It fits in the grace period that the charts leave a pod after its drain.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Election {
@@ -130,7 +130,7 @@ fn claim(current: LeaseSpec, unchanged_for: Duration, identity: &str, duration: 
     let holder = current.holder_identity.as_deref().unwrap_or_default();
     let ours = holder == identity;
     let lease_duration = Duration::from_secs(current.lease_duration_seconds.unwrap_or(0).unsigned_abs().into());
-    // The last renewal is seen up to one look late, and so is the expiry. The holder stops writing well before either.
+    // The last renewal is seen up to one poll late, and so is the expiry. The holder stops writing well before either.
     let expired = unchanged_for >= lease_duration - (2 * RETRY_PERIOD).min(lease_duration / 6);
     (ours || holder.is_empty() || expired).then(|| LeaseSpec {
         holder_identity: Some(identity.to_owned()),

@@ -16,8 +16,8 @@ use tokio_util::sync::CancellationToken;
 use crate::{Cluster, Key, Kind, Object, api::conditions::truncated, process::metrics};
 
 const EVENT: Kind = Kind::new("v1", "Event", "events");
-/// In a burst, passes outrun the one publisher, so there is room for an Event on each object of a large cluster.
-/// Only those that wait take memory.
+/// The capacity of each queue: an Event for every object of a large cluster, as in a burst passes outrun the one
+/// publisher. Only queued Events take memory.
 const QUEUE_LENGTH: usize = 16_384;
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -25,7 +25,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub struct Events {
     normal: mpsc::Sender<Box<Event>>,
-    /// They go first, so that a burst of Normal Events neither delays nor displaces them.
+    /// Warnings have their own queue and go first, so that a burst of Normal Events neither delays nor displaces them.
     warnings: mpsc::Sender<Box<Event>>,
     limit: Arc<Mutex<RateLimit>>,
 }
@@ -47,7 +47,8 @@ struct EventQueue {
 }
 
 impl Events {
-    /// Also returns the task that publishes. Once `stop` is cancelled, it ends when none is left.
+    /// Returns the handle and the task that publishes. Once `stop` is cancelled, the task ends when the queues are
+    /// empty.
     pub(crate) fn new(
         cluster: Cluster,
         component: &'static str,
@@ -75,12 +76,13 @@ impl Events {
         )
     }
 
-    /// Marks a change that the controller made.
+    /// Publishes a Normal Event for a change that the controller made.
     pub fn normal(&self, kind: &Kind, object: &Object, reason: &'static str, message: &str) {
         Event::new(kind, object, "Normal", reason, message).enqueue(&self.normal);
     }
 
-    /// Reports a problem, at most once a minute for each object and reason. Tells whether it was that once.
+    /// Publishes a Warning, at most once a minute for each object and reason. Returns whether this one passed that
+    /// limit.
     pub fn warning(&self, kind: &Kind, object: &Object, reason: &'static str, message: &str) -> bool {
         let allowed = self.limit.lock().allow(&object.uid, reason, Instant::now());
         if allowed {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::{sync::watch, time::Instant};
 
-/// Until when this replica may start a write.
+/// The deadlines until which this replica may start a write.
 #[derive(Clone, Default)]
 pub(crate) struct Leadership {
     /// The end of this replica's term, if it has one. Each [`LeaderGuard`] is a receiver.
@@ -18,7 +18,7 @@ fn is_in_future(deadline: Instant) -> bool {
 }
 
 impl Leadership {
-    /// For a preview, which runs the leader's work and has no rival.
+    /// Leadership without an election, for a preview.
     pub(crate) fn uncontested() -> Self {
         Self { term: watch::Sender::new(Some(Instant::now() + Duration::from_secs(24 * 3600))), ..Self::default() }
     }
@@ -32,7 +32,8 @@ impl Leadership {
         _ = self.limit.subscribe().wait_for(|until| until.is_none_or(is_in_future)).await;
     }
 
-    /// Asks the clock, not a flag, so it is already false when a frozen process resumes.
+    /// Whether this replica may write now. It reads the clock, not a flag, so it is already false when a frozen process
+    /// resumes.
     pub(crate) fn is_held(&self) -> bool {
         self.has_lease() && self.limit.borrow().is_none_or(is_in_future)
     }
@@ -49,7 +50,7 @@ impl Leadership {
     }
 }
 
-/// Stands for a piece of the leader's work. A replica that shuts down keeps the Lease until the last is dropped.
+/// Held during a piece of the leader's work. A replica that shuts down keeps the Lease until the last is dropped.
 pub(crate) struct LeaderGuard {
     _term: watch::Receiver<Option<Instant>>,
 }

@@ -1,4 +1,4 @@
-//! The one way to the API server: every request is timed out and counted, and every write is guarded.
+//! The API server client: every request has a timeout and is counted, and every write checks the Lease.
 
 mod discovery;
 pub(crate) mod election;
@@ -27,10 +27,10 @@ use crate::{Key, Kind, Object, cache::Scope, client::leader::Leadership, preview
 
 pub(crate) const FIELD_MANAGER: &str = "weir";
 
-/// Longer than a webhook's usual 10 s, so that the server's own explanation arrives first.
+/// The timeout of a request. It exceeds a webhook's usual 10 s, so that the server's own explanation arrives first.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// An object may have a mebibyte and more, so a page is bounded in bytes too.
+/// The byte limit of a list page, since one object may have a mebibyte and more.
 const MAX_PAGE_BYTES: usize = 8 << 20;
 
 /// A client whose writes fail, unsent, unless this replica leads.
@@ -43,7 +43,7 @@ pub struct Cluster {
     throttle: Arc<retry_after::Throttle>,
     preview: Option<Arc<Preview>>,
     namespaces: Arc<[String]>,
-    /// What one namespace may take in one cache.
+    /// The quota of one namespace in one cache.
     pub(crate) namespace_cache_bytes: usize,
 }
 
@@ -98,7 +98,8 @@ impl Cluster {
         self.preview().is_some_and(|preview| preview.is_offline())
     }
 
-    /// For Leases, for Events, which every replica writes, and for a process that elects no leader.
+    /// A client whose writes skip the Lease check: for the Lease itself, for Events, which every replica writes, and
+    /// for a process that elects no leader.
     pub fn unguarded(&self) -> Self {
         Self { guard: None, ..self.clone() }
     }
@@ -121,7 +122,7 @@ impl Cluster {
         }
     }
 
-    /// `None` if a page of several objects would have more than [`MAX_PAGE_BYTES`].
+    /// Lists one page. `None` if a page of several objects would exceed [`MAX_PAGE_BYTES`].
     pub(crate) async fn page(
         &self,
         kind: &Kind,
@@ -193,7 +194,7 @@ impl Cluster {
         object: &Value,
     ) -> Result<Object, ApiError> {
         let mut request = collection(kind, namespace)?.create(&self.post_params(), object.to_string().into_bytes())?;
-        // kube has no setting for this. The field manager has begun the query.
+        // kube has no setting for this. The URI already has a query, for the field manager.
         *request.uri_mut() =
             format!("{}&fieldValidation=Strict", request.uri()).parse().map_err(ApiError::no_response)?;
         self.write("create", kind, request).await
@@ -243,7 +244,8 @@ impl Cluster {
         self.patch_at(kind, read, Some("status"), add_operations(&[("/status", status)])?).await
     }
 
-    /// It changes nothing that an edit does, so an edit that beats it must still show as one.
+    /// Replaces the finalizers. It skips [`Object::track_own_write`]: finalizers never count as an edit, and a real
+    /// edit that races with this write must still be seen as one.
     pub(crate) async fn set_finalizers(&self, kind: &Kind, read: &Object, all: &[&str]) -> Result<Object, ApiError> {
         self.patch_at(kind, read, None, add_operations(&[("/metadata/finalizers", json!(all))])?).await
     }
@@ -302,8 +304,8 @@ impl Cluster {
         measured(verb, resource, async { text(self.send_raw(resource, request).await?).await }).await
     }
 
-    /// The body of a successful answer. kube's own methods drop a refusal's headers, and log what they cannot parse,
-    /// which may be a Secret.
+    /// Sends a request and returns the body of a successful response. kube's own methods drop an error's headers, and
+    /// log what they cannot parse, which may be a Secret.
     async fn send_raw(&self, resource: &str, request: http::Request<Vec<u8>>) -> Result<Body, ApiError> {
         let (head, body) = self.client.send(request.map(Body::from)).await?.into_parts();
         if head.status.is_success() {
@@ -352,14 +354,14 @@ fn api_root(api_version: &str) -> String {
 }
 
 fn collection(kind: &Kind, namespace: &str) -> Result<Request, ApiError> {
-    let api_root = api_root(&kind.api_version);
+    let root = api_root(&kind.api_version);
     Ok(Request::new(match namespace {
         "" => format!("{root}/{}", kind.plural),
         namespace => format!("{root}/namespaces/{}/{}", segment(namespace)?, kind.plural),
     }))
 }
 
-/// Users choose the names that we look up, so a name must not be able to leave its place in the path.
+/// Checks that `name` is safe as one path segment, since users choose the names that we look up.
 fn segment(name: &str) -> Result<&str, ApiError> {
     let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte));
     if plain && !matches!(name, "" | "." | "..") {

@@ -21,7 +21,7 @@ use serde_json::{
 
 use crate::{Failure, cache::Charge};
 
-/// What an [`Object`] takes beside its text, and what each entry of a list or map in it does. Both are estimates.
+/// Estimates of the memory of an [`Object`] beside its text, and of each entry of a list or map in it.
 const OBJECT_BYTES: usize = 512;
 const ENTRY_BYTES: usize = 64;
 
@@ -131,9 +131,9 @@ pub struct Object {
 enum Content {
     #[default]
     Full,
-    /// In a cache.
+    /// Full, and charged to a cache's quota.
     Charged(Arc<Charge>),
-    /// Its namespace had no room in the cache for this many bytes.
+    /// Dropped, because its namespace's quota had no room for this many bytes.
     Omitted(usize),
 }
 
@@ -180,7 +180,7 @@ impl Object {
         Ok(value)
     }
 
-    /// Fails if it [is omitted](Self::is_omitted), as its namespace has used up its share of the cache.
+    /// Fails if it [is omitted](Self::is_omitted), as its namespace has used up its quota in the cache.
     pub(crate) fn check_not_omitted(&self) -> Result<(), Failure> {
         if !self.is_omitted() {
             return Ok(());
@@ -231,12 +231,14 @@ impl Object {
         self.content = Content::Charged(Arc::new(charge));
     }
 
-    /// Orders the versions of one kind. It is 0 where the server's versions are not numbers.
+    /// The resource version as a number, which orders the versions of one kind. It is 0 if the server's are not
+    /// numbers.
     pub(crate) fn revision(&self) -> u64 {
         self.resource_version.parse().unwrap_or(0)
     }
 
-    /// Awaits a write of ours that is conditional on this version. The watch may bring the result before it ends.
+    /// Awaits a write that is conditional on this version, and marks the next version as ours. The mark is set first,
+    /// as the watch may deliver that version before the response.
     pub(crate) async fn track_own_write<E>(&self, write: impl Future<Output = Result<Self, E>>) -> Result<Self, E> {
         self.own_write.store(true, Ordering::Relaxed);
         let written = write.await;
@@ -245,7 +247,7 @@ impl Object {
         written
     }
 
-    /// Whether the next version is of our own making.
+    /// Whether the next version comes from our own write.
     pub(crate) fn has_own_write(&self) -> bool {
         self.own_write.load(Ordering::Relaxed)
     }

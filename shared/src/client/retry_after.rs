@@ -8,13 +8,13 @@ use tokio::time::Instant;
 
 use super::ApiError;
 
-/// A request that would have to wait longer fails unsent, so that its pass can report why.
+/// The longest that a request waits. Beyond that it fails unsent, so that its pass can report why.
 const MAX_WAIT: Duration = Duration::from_secs(15);
-/// So that one absurd answer cannot stop a controller for good.
+/// The cap on `Retry-After`, so that one absurd value cannot stop a controller for good.
 const MAX_PAUSE: Duration = Duration::from_secs(300);
 
-/// By resource, because the server also asks this for a single kind whose cache is not ready. That must hold up
-/// neither the other kinds nor the Lease.
+/// The end of each `Retry-After`, by resource. The server also sends one for a single kind whose cache is not ready,
+/// which must hold up neither the other kinds nor the Lease.
 #[derive(Default)]
 pub(super) struct Throttle(Mutex<HashMap<String, (Instant, ApiError)>>);
 

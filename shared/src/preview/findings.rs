@@ -9,7 +9,7 @@ use crate::{
     api::conditions::{Condition, ConditionStatus, READY},
 };
 
-/// A running `render` or `plan`, which collects what the passes have to say.
+/// A running `render` or `plan`, which collects the passes' failures, notes and broker actions.
 #[derive(Default)]
 pub struct Preview {
     pub(super) offline: bool,
@@ -17,12 +17,12 @@ pub struct Preview {
     pub(super) tolerated_reasons: Mutex<Vec<&'static str>>,
 }
 
-/// About one object, by its UID.
+/// What the passes reported about one object. It is stored by the object's UID.
 #[derive(Default)]
 pub(super) struct Finding {
-    /// As the object was before the preview.
+    /// Whether the object was ready before the preview.
     pub(super) was_ready: Option<bool>,
-    /// Those of its last pass, each with whether it keeps the object from being ready.
+    /// The failures of its last pass, each with whether it keeps the object from being ready.
     pub(super) failures: Vec<(Failure, bool)>,
     pub(super) notes: Vec<String>,
     /// Changes outside the cluster.
@@ -58,7 +58,7 @@ impl Preview {
         }
     }
 
-    /// Takes in the conditions that a pass `found`, of which `Ready` sums up the `required`.
+    /// Records the conditions that a pass `found`, of which `Ready` sums up the `required`.
     pub(crate) fn observe(
         &self,
         pass: &Pass,
@@ -79,7 +79,7 @@ impl Preview {
             match condition.failure() {
                 Some(failure) if failure.next == crate::failure::Next::RetrySilently => {}
                 Some(failure) => finding.failures.push((failure, affects_ready)),
-                // Such a condition says what has no effect.
+                // A False condition outside `Ready` names settings that have no effect.
                 None if condition.status == ConditionStatus::False && !affects_ready => {
                     finding.notes.push(condition.message.clone())
                 }

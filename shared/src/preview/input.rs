@@ -1,4 +1,4 @@
-//! Admits the objects of files to the store, as the API server would.
+//! Validates the objects of files and stores them, as the API server would.
 
 use std::collections::HashMap;
 
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{Key, Kind, api::names};
 
-/// What etcd stores by default.
+/// etcd's default limit on the size of an object.
 const MAX_OBJECT_BYTES: usize = 3 << 19;
 
 pub(super) struct Input<'a> {
@@ -98,7 +98,7 @@ fn kind_of(api_version: Option<&str>, kind: Option<&str>, number: usize) -> Resu
     let (Some(api_version), Some(kind)) = (api_version, kind) else {
         return Err(format!("object {number}: is no manifest: it needs apiVersion and kind"));
     };
-    // Otherwise a slip in either would make the object another controller's, and so exempt from every check.
+    // Otherwise a typo in either would make the object another controller's, and so exempt from every check.
     if !names::is_api_version(api_version) {
         return Err(format!("object {number}: apiVersion: {api_version:?} is no group and version"));
     }

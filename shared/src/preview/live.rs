@@ -10,13 +10,13 @@ use crate::ApiError;
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) struct LiveCluster {
-    /// Apart from the controller's, whose clock does not keep real time.
+    /// A runtime of its own, because the controller's has a simulated clock.
     runtime: &'static Runtime,
     client: kube::Client,
 }
 
 impl LiveCluster {
-    /// Also returns the namespace of the account.
+    /// Connects, and also returns the account's namespace.
     pub(super) fn connect() -> anyhow::Result<(Self, String)> {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         // The last handle may go in an asynchronous task, where a runtime must not be dropped.

@@ -1,8 +1,8 @@
-//! `render` and `plan`: what the controller would do, found by letting it do it to a copy.
+//! `render` and `plan`: dry runs of the real controller against an in-memory copy of the cluster.
 //!
-//! The controller starts as it always does, but its API server is `server`, in this process. That keeps every write
-//! in a `store`, which is filled from files or by reading a cluster. So a preview has no logic of its own that could
-//! drift from the reconcilers'. Brokers are outside the copy: whatever would reach one asks [`crate::Cluster::preview`].
+//! The controller starts as it always does, but its API server is `server`, in this process. That keeps every write in
+//! `storage`, which is filled from files or by reading a cluster. So a preview has no logic of its own that could drift
+//! from the reconcilers'. Brokers are not copied: code that would reach one checks [`crate::Cluster::preview`].
 
 mod findings;
 mod input;
@@ -41,7 +41,7 @@ pub(crate) enum Command {
     Plan,
 }
 
-/// Returns the exit code. An error is one of 2.
+/// Runs a sub-command and returns its exit code. On an error the caller exits with 2.
 pub(crate) fn run(command: Command, crds: &[Value], start: Start<'_>) -> anyhow::Result<u8> {
     match command {
         Command::Render { files, namespace } => render::run(&files, namespace, crds, start),

@@ -1,11 +1,11 @@
-//! Sorts a preview's results under the objects that users wrote, and words its lines.
+//! Groups a preview's results by owner, and prints diagnostics.
 
 use std::collections::{BTreeMap, HashMap};
 
 use super::storage::{Entry, Id, Storage};
 use crate::{Object, children::owner};
 
-/// An object of the store, at the end of a preview.
+/// An object of the storage, at the end of a preview.
 pub(super) struct Item<'a> {
     pub(super) id: &'a Id,
     pub(super) entry: &'a Entry,
@@ -15,7 +15,8 @@ pub(super) struct Item<'a> {
     pub(super) title: String,
 }
 
-/// Each family begins with an object that nothing in the store controls. Its descendants follow, nearest first.
+/// Groups the objects by ownership. Each tree begins with an object that has no stored controller, and its descendants
+/// follow, nearest first.
 pub(super) fn ownership_trees(storage: &Storage) -> Vec<Vec<Item<'_>>> {
     let items = storage.entries.iter().filter_map(|(id, entry)| {
         let object = &entry.current.as_ref().or(entry.original.as_ref())?.object;
@@ -38,12 +39,12 @@ pub(super) fn ownership_trees(storage: &Storage) -> Vec<Vec<Item<'_>>> {
     ownership_trees.into_values().collect()
 }
 
-/// Users' text must not move the cursor, or pass for a line of ours.
+/// Escapes control characters, so that users' text cannot move the cursor or pass for a line of ours.
 pub(super) fn one_line(text: &str) -> String {
     text.chars().map(|it| if it.is_control() { it.escape_default().to_string() } else { it.to_string() }).collect()
 }
 
-/// How much a remark weighs. Only an error fails a `render`.
+/// The severity of a diagnostic. Only an error fails a `render`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Severity {
     Error,
@@ -51,7 +52,7 @@ pub(super) enum Severity {
     Note,
 }
 
-/// Writes a remark to standard error.
+/// Writes a diagnostic to standard error.
 pub(super) fn print_diagnostic(level: Severity, text: &str) {
     let level = match level {
         Severity::Error => "error",

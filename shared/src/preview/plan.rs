@@ -1,4 +1,4 @@
-//! Prints how the store differs from the cluster.
+//! Prints how the preview's storage differs from the cluster.
 
 use std::{io::Write, sync::Arc};
 
@@ -25,7 +25,7 @@ struct Totals {
     broken: usize,
 }
 
-/// Returns the exit code.
+/// Prints the plan, and returns the exit code.
 pub(super) fn print(server: &Server, settled: anyhow::Result<Arc<Preview>>) -> anyhow::Result<u8> {
     let read_errors = server.read_errors();
     read_errors.iter().for_each(|cause| print_diagnostic(Severity::Error, cause));

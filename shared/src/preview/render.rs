@@ -18,7 +18,7 @@ use crate::children::{INTENT, diff};
 
 const REDACTED: &str = "(redacted)";
 
-/// Returns the exit code.
+/// Renders the files, and returns the exit code.
 pub(super) fn run(paths: &[PathBuf], namespace: String, crds: &[Value], start: Start<'_>) -> anyhow::Result<u8> {
     let server = Server::new(crds, None);
     let mut input = Input::new(crds, &namespace);
@@ -63,7 +63,7 @@ pub(super) fn run(paths: &[PathBuf], namespace: String, crds: &[Value], start: S
             }
         }
     }
-    // Half of the objects would look like a deletion of the others to whatever compares the output.
+    // Print all or nothing: to a tool that compares the output, missing objects would look deleted.
     if valid {
         std::io::stdout().write_all(documents.as_bytes())?;
     }
@@ -80,7 +80,7 @@ fn diagnostics(preview: &Preview, item: &Item<'_>) -> Vec<(Severity, String)> {
     failures.chain(finding.notes.iter().map(|note| (Severity::Note, note.clone()))).collect()
 }
 
-/// The CRDs let pod templates through, and the API server checks them in the child.
+/// Validates a child's pod template, as the API server would. The CRDs do not check pod templates.
 fn check_pods(schema: &Value, object: &mut Value) -> Vec<(Severity, String)> {
     let mut problems = Vec::new();
     if let Some(template) = object.pointer_mut("/spec/template").filter(|it| it["spec"]["containers"].is_array()) {

@@ -1,4 +1,4 @@
-//! Holds an object against its CRD's schema, as the API server does when kubectl applies it.
+//! Validates an object against its CRD's schema, as the API server does when kubectl applies it.
 //!
 //! Patterns and CEL rules are left to the reconcilers, which validate again.
 
@@ -13,7 +13,7 @@ pub(super) fn admit(schema: &Value, value: &mut Value, path: &str, problems: &mu
     }
     let below = |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
     match value {
-        // `3.0` is a count too.
+        // `3.0` is an integer too.
         Value::Number(number) if number.is_f64() && schema["type"] == "integer" => {
             *number = (number.as_f64().unwrap_or_default() as i64).into();
         }

@@ -1,4 +1,4 @@
-//! As much of an API server as a controller uses, over the store.
+//! An in-process API server over the storage, with only the calls that a controller makes.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -34,7 +34,7 @@ pub(super) struct Server {
     live: Option<LiveCluster>,
     /// The controller's kinds. Its chart would install them, so a cluster without them has no such objects.
     own: BTreeSet<Resource>,
-    /// By URI. Each is sent once, so that retries cost the cluster nothing.
+    /// The reads of the real cluster, by URI. Each is sent once, so that retries cost the cluster nothing.
     reads: Mutex<HashMap<String, Read>>,
     read_errors: Mutex<BTreeSet<String>>,
 }
@@ -133,12 +133,12 @@ impl Server {
         Ok(format!(r#"{{"metadata":{{"resourceVersion":"{version}"}},"items":[{items}]}}"#).into_response())
     }
 
-    /// Loads what `uri` names into the store, or returns the answer to discovery.
+    /// Loads what `uri` names into the storage. For discovery, it returns the response instead.
     async fn read(&self, uri: &str, info: &RequestInfo) -> Result<String, ApiError> {
         let Some(live) = &self.live else { return Ok(String::new()) };
         let read = self.reads.lock().entry(uri.to_owned()).or_default().clone();
         let result = read.get_or_init(|| self.load(live, uri, info)).await.clone();
-        // A user may name anything, and the controller would be told the same.
+        // A 400 or 404 leaves the plan complete: a user may name anything, and the real controller would get the same.
         result.inspect_err(|error| {
             if !matches!(error.code(), Some(400 | 404)) {
                 self.read_errors.lock().insert(error.to_string());
@@ -237,7 +237,7 @@ fn event(info: &RequestInfo, change: &Change) -> Option<String> {
     Some(format!("{{\"type\":\"{type_}\",\"object\":{}}}\n", object.text.get()))
 }
 
-/// It has the claims that a controller reads, and no signature.
+/// A fake TokenRequest response. The token has the claims that a controller reads, and no signature.
 fn token(account: &Stored, request: &Value) -> Value {
     let expires = jiff::Timestamp::now().as_second() + request["expirationSeconds"].as_i64().unwrap_or_default();
     let issued_to = json!({"serviceaccount": {"uid": account.object.uid}});

@@ -8,7 +8,8 @@ use futures::future::LocalBoxFuture;
 use super::{Preview, server::Server};
 use crate::Cluster;
 
-/// On the preview's own clock, which jumps ahead whenever no task has work. Longer than a status is held back.
+/// How long without a write counts as settled, on the preview's clock, which jumps ahead whenever no task has work. It
+/// is longer than the delay of a provisional status.
 const QUIET_PERIOD: Duration = Duration::from_secs(12);
 const MAX_ROUNDS: usize = 8;
 

@@ -9,9 +9,9 @@ use tokio::sync::watch;
 use super::request_info::{RequestInfo, Resource};
 use crate::{ApiError, Key, Object, children::diff};
 
-/// Above every version of a real cluster, so that caches take our writes for newer.
+/// The first resource version. It is above any of a real cluster, so that caches take our writes for newer.
 const FIRST_VERSION: u64 = 1 << 62;
-/// Passes that wake each other for ever would keep the clock from moving.
+/// The most writes to one object. Passes that wake each other for ever would keep the clock from moving.
 const MAX_WRITES: u32 = 1000;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,7 +44,7 @@ impl Stored {
 pub(super) struct Entry {
     pub(super) original: Option<Arc<Stored>>,
     pub(super) current: Option<Arc<Stored>>,
-    /// Takes back the last apply, which spares us keeping `managedFields` current.
+    /// The patch that reverts the last apply, which spares us keeping `managedFields` current.
     undo: json_patch::Patch,
     writes: u32,
 }
@@ -87,7 +87,7 @@ impl Storage {
         self.changed.subscribe()
     }
 
-    /// Takes in an object of the cluster. The first version that is seen stays.
+    /// Stores an object that was read from the cluster. The first version that is seen stays.
     pub(super) fn insert_existing(&mut self, resource: &Resource, text: Box<RawValue>) -> Result<(), ApiError> {
         let stored = Stored::new(text)?;
         let entry = || Entry { original: Some(stored.clone()), current: Some(stored.clone()), ..Entry::default() };
@@ -95,7 +95,7 @@ impl Storage {
         Ok(())
     }
 
-    /// Takes in an object of a file.
+    /// Stores an object from a file.
     pub(super) fn insert_manifest(&mut self, id: &Id, mut object: Value) -> Result<(), ApiError> {
         let metadata = object["metadata"].as_object_mut().ok_or_else(|| invalid("metadata: is required"))?;
         metadata.entry("uid").or_insert_with(|| uid(id).into());
@@ -207,7 +207,7 @@ impl Storage {
     }
 }
 
-/// The same in every run, so that the output is.
+/// A UID derived from the object's name, so that every run gives the same output.
 fn uid(Id { resource, key }: &Id) -> String {
     let hex = format!("{:x}", Md5::digest(format!("{}.{}/{key}", resource.plural, resource.group)));
     [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")

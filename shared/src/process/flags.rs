@@ -6,7 +6,7 @@ use tracing::Level;
 
 use crate::{api::names, tenancy};
 
-/// Each takes a connection to the API server for every kind that is watched.
+/// The cap on `--namespaces`. Each takes a connection to the API server for every kind that is watched.
 const MAX_NAMESPACES: usize = 100;
 
 #[derive(clap::Parser)]

@@ -1,4 +1,4 @@
-//! What surrounds a controller: flags, logs, probes, leader election and graceful shutdown.
+//! A controller's `main`: flags, logs, probes, leader election and graceful shutdown.
 //!
 //! `/metrics` serves the default registry of the `prometheus` crate, where a controller may add its own.
 

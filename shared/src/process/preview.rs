@@ -27,7 +27,7 @@ pub(super) fn run(
     flags: ClusterFlags,
     start: Start<'_>,
 ) -> ! {
-    // The usual lines would speak of writes as if they had been made.
+    // The usual log lines would describe writes as if they had been made.
     if common.log_level >= Level::DEBUG {
         logs::init(controller.name, common.log_level, common.log_format);
     }

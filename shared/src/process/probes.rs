@@ -27,7 +27,7 @@ impl Readiness {
     }
 }
 
-/// What the process has to tell its controller, as JSON text.
+/// The JSON text that `/report` serves to the process's controller.
 #[derive(Clone, Default)]
 pub(super) struct Report(Arc<Mutex<Option<String>>>);
 

@@ -45,7 +45,7 @@ struct Inner {
 }
 
 impl Program {
-    /// For a preview, which nobody probes or signals.
+    /// A program without probes or signals, for a preview.
     pub(super) fn for_preview() -> Self {
         Self::new(Duration::ZERO, Readiness::default(), mpsc::channel(1).0)
     }
@@ -77,7 +77,7 @@ impl Program {
 
     /// Starts a task that shutdown waits for, up to `--drain-seconds`.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        // Tokio aligns its tasks, and glibc leaves the room of aligned blocks unused once they are freed.
+        // Boxed, because Tokio aligns its tasks, and glibc does not reuse the memory of freed aligned blocks.
         self.0.tasks.spawn(Box::pin(task));
     }
 
@@ -120,7 +120,7 @@ fn write_termination_message(text: &str) {
         .and_then(|mut it| it.write_all(text.as_bytes()));
 }
 
-/// A dependency may build in a second provider, and then rustls will not choose.
+/// Installs ring as rustls's provider. A dependency may build in a second one, and then rustls picks neither.
 pub(super) fn install_crypto_provider() {
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, which we accept")]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -142,7 +142,7 @@ pub(super) fn block_on(
     result
 }
 
-/// From the first probe to the end of draining.
+/// The lifecycle of a process: it serves the probes, waits for a signal, and drains.
 pub(super) struct Lifecycle {
     program: Program,
     terminate: Signal,

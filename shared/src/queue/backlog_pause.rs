@@ -1,18 +1,18 @@
-//! A short halt of all backlogs after an edit.
+//! A short pause of all backlogs after an edit.
 //!
-//! Slots of their own let an edit's passes start, but each of their requests would still wait behind the backlog's.
+//! An edit's passes have their own workers, but their API requests would still wait behind the backlog's.
 
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// The time within which an edit is to be served.
+/// The length of a pause: the time within which an edit is to be served.
 const LENGTH: Duration = Duration::from_secs(1);
-/// So that a stream of edits takes no more than a fifth of a backlog's time.
+/// The least time between the starts of two pauses, so that edits take at most a fifth of a backlog's time.
 const PERIOD: Duration = Duration::from_secs(5);
 
-/// One for all loops of a process, as they share its thread and its API server.
+/// The pause. All queues of a process share one, as they share its thread and its API server.
 #[derive(Default)]
 pub(crate) struct BacklogPause {
     began: Mutex<Option<Instant>>,

@@ -1,4 +1,4 @@
-//! Decides when a key runs: in its turn, never twice at once, with backoff per key.
+//! The work queue: it deduplicates keys, never runs one twice at once, and backs off per key.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{Key, process::metrics};
 
-/// Doubles from 100 ms to 30 s. Jitter adds up to as much again.
+/// The retry backoff, which doubles from 100 ms to 30 s. Jitter adds up to as much again.
 pub(crate) fn backoff() -> ExponentialBackoff {
     ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(100))
@@ -39,7 +39,7 @@ struct State {
 
 #[derive(Default)]
 struct Entry {
-    /// In the line, or due to return there when the running pass ends.
+    /// Whether the key is queued, or is to be queued again when its running pass ends.
     dirty: bool,
     sequence: Option<Sequence>,
     running: bool,
@@ -62,7 +62,7 @@ impl WorkQueue {
         }
     }
 
-    /// Lets the next passes of `key` go ahead, for the sake of an edit of this time. It causes none.
+    /// Gives the next passes of `key` priority, for an edit at `edited`. It does not queue the key.
     pub(super) fn prioritize(&self, key: &Key, edited: Instant) {
         let mut state = self.state.lock();
         let sequence = state.entries.get(key).and_then(|entry| entry.sequence);
@@ -81,10 +81,10 @@ impl WorkQueue {
         self.key_available.notify_waiters();
     }
 
-    /// Waits for the next key of `lane`. The caller hands each pass back to [`Self::finish`].
+    /// Waits for the next key for `pool`. The caller hands each pass back to [`Self::finish`].
     pub(super) async fn next(self: &Arc<Self>, pool: WorkerPool) -> (Key, Pass) {
         loop {
-            // Before the look, so that a key that comes just after it is not missed.
+            // Register before the pop, so that a key that is added just after it is not missed.
             let key_available = self.key_available.notified();
             if let Some((key, edited)) = self.pop(pool) {
                 let (queue, woken) = (Arc::downgrade(self), key.clone());
@@ -111,7 +111,7 @@ impl WorkQueue {
         let mut state = self.state.lock();
         let Some(entry) = state.entries.get_mut(key) else { return };
         entry.running = false;
-        // A retry sets the time by itself, or a pass that always asks to run again soon would never back off.
+        // Backoff overrides `requeue_after`, or a pass that always asks to run again soon would never back off.
         let requeue_at = if retry {
             entry.backoff.get_or_insert_with(|| Box::new(backoff())).next().map(|delay| Instant::now() + delay)
         } else {

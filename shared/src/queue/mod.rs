@@ -1,4 +1,4 @@
-//! The keyed work loop: bounded concurrency, a deadline and backoff for each key, and no shared fate.
+//! Work queues with bounded concurrency, and a deadline and backoff for each key. One key's failure affects no other.
 
 mod backlog_pause;
 mod isolation;
@@ -47,7 +47,8 @@ pub fn for_each<F>(
     run_on_changes(process, name, runs_on, store, Box::new(|_| true), Box::new(handler));
 }
 
-/// Runs `handler` for the key of each change in `store` that `matters`. Edits, and what they need, go ahead.
+/// Runs `handler` for the key of each change in `store` that passes `filter`. Edited objects, and those that their
+/// passes get from `store`, have priority.
 pub(crate) fn run_on_changes(
     process: &Process,
     name: &str,
@@ -72,8 +73,8 @@ pub(crate) fn run_on_changes(
 
 /// Runs `handler` now, and again whenever something that it read changes.
 ///
-/// It may read all objects of a kind: after each pass it rests in proportion, so that the more there are, the more
-/// changes share the next pass.
+/// It may read all objects of a kind. Each pass is followed by a cooldown in proportion to its work, so the more
+/// objects there are, the more changes are batched into the next pass.
 pub fn singleton<F>(process: &Process, name: &str, runs_on: RunsOn, handler: impl Fn(Pass) -> F + Send + Sync + 'static)
 where
     F: Future<Output = Result<(), Failure>> + Send + 'static,

@@ -1,4 +1,4 @@
-//! One run for one key, and the subscriptions that bring about the next.
+//! One run of a handler for one key, and the subscriptions that trigger the next.
 
 use std::{
     any::Any,
@@ -20,7 +20,7 @@ type Wake = dyn Fn() + Send + Sync;
 #[derive(Clone)]
 pub struct Pass(Arc<Inner>);
 
-/// How a key came to run.
+/// The queue's state when a pass began: the time of the edit that gave it priority, and whether there was a backlog.
 #[derive(Default)]
 pub(super) struct Scheduling {
     pub(super) edited: Option<Instant>,
@@ -67,7 +67,8 @@ impl Pass {
         *requeue_at = Some(requeue_at.map_or(at, |earlier| earlier.min(at)));
     }
 
-    /// Whether a backlog waits behind this pass, which serves no edit. A write that can wait then should.
+    /// Whether the queue has a backlog and this pass has no priority. If so, it should defer writes that are not
+    /// urgent.
     pub fn is_backlogged(&self) -> bool {
         self.0.scheduling.has_backlog && self.0.scheduling.edited.is_none()
     }
@@ -81,7 +82,7 @@ impl Pass {
         self.0.notes.lock().clone()
     }
 
-    /// When the edit came that this pass serves, if it serves one.
+    /// The time of the edit that gave this pass priority, if any.
     pub(crate) fn edited(&self) -> Option<Instant> {
         self.0.scheduling.edited
     }

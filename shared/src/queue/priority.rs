@@ -1,4 +1,4 @@
-//! The keys that wait, in the order of their arrival and in that of the edits that they serve.
+//! The waiting keys, ordered both by arrival and by the time of the edit that gave them priority.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -10,21 +10,21 @@ use tokio::time::Instant;
 use super::WorkerPool;
 use crate::Key;
 
-/// How long the passes of a key count as serving an edit. It takes several, and may span a change of leader.
+/// How long a key keeps its priority after an edit. An edit takes several passes, and may span a change of leader.
 const PRIORITY_LIFETIME: Duration = Duration::from_secs(60);
 
-/// More keys than this are a backlog: some rounds of all slots.
+/// More waiting keys than this are a backlog: several rounds of all workers.
 const BACKLOG_THRESHOLD: usize = 64;
 
-/// A place in the line. Lower ones came earlier.
+/// A key's arrival number. Lower ones came earlier.
 pub(super) type Sequence = u64;
 
 #[derive(Default)]
 pub(super) struct PriorityQueue {
     waiting: BTreeMap<Sequence, (Key, Option<Instant>)>,
-    /// Those of `waiting` that serve an edit.
+    /// Those of `waiting` that have priority.
     by_edit: BTreeSet<(Instant, Sequence)>,
-    /// The latest edit that each key serves, also while it does not wait or has no object yet.
+    /// The latest edit of each prioritized key, even one that is not queued or has no object yet.
     edits: HashMap<Key, Instant>,
     swept: Option<Instant>,
     last_sequence: Sequence,
@@ -39,7 +39,7 @@ impl PriorityQueue {
         self.last_sequence
     }
 
-    /// Has `key`, which holds `ticket` if it waits, serve an edit of this time.
+    /// Gives `key` priority for an edit at `edited`. `sequence` is its arrival number, if it is queued.
     pub(super) fn prioritize(&mut self, key: &Key, sequence: Option<Sequence>, edited: Instant) {
         if !self.swept.as_ref().is_some_and(is_recent) {
             self.edits.retain(|_, edited| is_recent(edited));
@@ -62,7 +62,7 @@ impl PriorityQueue {
         self.waiting.len() > BACKLOG_THRESHOLD
     }
 
-    /// The key whose turn it is, and the time of the edit that it serves.
+    /// Removes the next key for `pool`. Returns it with the time of its edit, if it has priority.
     pub(super) fn pop(&mut self, pool: WorkerPool) -> Option<(Key, Option<Instant>)> {
         let sequence = match pool {
             WorkerPool::Edits => self.by_edit.last()?.1,

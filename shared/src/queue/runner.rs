@@ -13,15 +13,15 @@ use super::{
 };
 use crate::{Failure, Key, Process, client::leader::LeaderGuard, failure::Next, process::metrics};
 
-/// Boxed, so that all loops of a program share one copy of this module's code.
+/// Runs one pass. It is boxed, so that all queues of a program share one copy of this module's code.
 pub(crate) type Handler = Box<dyn Fn(Pass, Key) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
 
 /// Which replicas run a loop.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RunsOn {
-    /// Others collect the keys, and run them if they come to lead.
+    /// Only the leader. The others queue the keys, and run them if they become leader.
     Leader,
-    /// For data paths and other state in memory.
+    /// Every replica, for data paths and other state in memory.
     EveryReplica,
 }
 
@@ -33,7 +33,7 @@ struct Runner {
     handler: Handler,
 }
 
-/// What a pass occupies.
+/// What a running pass holds: a place in its pool and, on the leader, the Lease.
 struct Worker {
     pool: WorkerPool,
     permit: OwnedSemaphorePermit,

@@ -4,19 +4,19 @@ use std::{future::poll_fn, pin::pin, time::Duration};
 
 use tokio::time::Instant;
 
-/// A singleton rests this many times as long as it has computed.
+/// A singleton's cooldown after a pass, as a multiple of the time that the pass spent computing.
 const COOLDOWN_FACTOR: u32 = 20;
-/// Well within the second in which an edit is to be served.
+/// The cap on the cooldown, well within the second in which an edit is to be served.
 const MAX_COOLDOWN: Duration = Duration::from_millis(250);
 
-/// A set of slots that takes keys from a queue.
+/// A fixed number of workers that take keys from a queue.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum WorkerPool {
-    /// For any key, first come first served.
+    /// Takes any key, first in, first out.
     General,
-    /// For the keys that serve an edit, the latest first. So an edit waits for no backlog, not even one of edits.
+    /// Takes only prioritized keys, the latest edit first. So an edit waits for no backlog, not even one of edits.
     Edits,
-    /// For the one key of a singleton.
+    /// Takes the one key of a singleton.
     Singleton,
 }
 
@@ -29,7 +29,7 @@ impl WorkerPool {
         }
     }
 
-    /// Runs a pass, and also tells how long its slot is to stay empty. The time that it waited does not count.
+    /// Runs a pass, and also returns its worker's cooldown. Only time spent computing counts, not time spent waiting.
     pub(super) async fn run<T>(self, pass: impl Future<Output = T>) -> (T, Option<Duration>) {
         let (mut pass, mut busy) = (pin!(pass), Duration::ZERO);
         let timed = poll_fn(|context| {

@@ -21,7 +21,7 @@ impl FinalizerTimeout {
         Self { limit, since: Mutex::default() }
     }
 
-    /// Whether the time of `object` is not yet up. The first call starts it, and `pass` reruns when it ends.
+    /// Whether the timeout of `object` has yet to expire. The first call starts it, and `pass` reruns when it expires.
     pub fn is_running(&self, pass: &Pass, object: &Object) -> bool {
         let since = *self.since.lock().entry(object.uid.clone()).or_insert_with(Instant::now);
         self.limit.checked_sub(since.elapsed()).inspect(|left| pass.requeue_after(*left)).is_some()

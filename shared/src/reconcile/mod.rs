@@ -31,7 +31,7 @@ pub fn start<R: Reconciler>(process: &Process, store: &Store, reconciler: R) {
         reconciler,
         omitted_lock: Default::default(),
     });
-    // A failure whose wording varies would otherwise rerun itself past any backoff.
+    // Ignore our own status writes, or a failure whose message varies would requeue itself and never back off.
     let filter = move |change: &Change<'_>| !own_write(change);
     let handler = move |pass, key| {
         let driver = driver.clone();
@@ -46,7 +46,7 @@ struct Driver<R> {
     store: Store,
     reporter: Reporter,
     reconciler: R,
-    /// Held while an object that the store has no room for is in memory.
+    /// Held while an omitted object is loaded in full, so that only one at a time exceeds the quota.
     omitted_lock: tokio::sync::Mutex<()>,
 }
 
@@ -55,9 +55,9 @@ impl<R: Reconciler> Driver<R> {
         let mut object = self.store.peek(key);
         let (fits_cache, mut _omitted_guard) =
             (object.as_ref().map_or(Ok(()), |object| object.check_not_omitted()), None);
-        // Its status must keep its fields, and its deletion must end.
+        // Load an omitted object in full: its status must keep its fields, and its deletion must complete.
         if fits_cache.is_err() {
-            // To wait here would take the workers from the other namespaces.
+            // Waiting for the lock would tie up workers that other namespaces need.
             _omitted_guard = Some(self.omitted_lock.try_lock().map_err(|_| Failure::pending())?);
             object = self.store.read(&self.cluster, key).await?.map(Arc::new);
         }

@@ -10,14 +10,14 @@ use crate::{
     api::conditions::{Condition, Status},
 };
 
-/// What is particular to one kind. It runs on the leader.
+/// The reconciliation logic of one kind. It runs on the leader.
 pub trait Reconciler: Send + Sync + 'static {
     /// A spec that does not parse is reported on its object, and [`Self::reconcile`] is not called.
     type Spec: DeserializeOwned + Send;
     /// The fields of the status besides `observedGeneration` and `conditions`.
     type Status: Serialize + DeserializeOwned + Default + Send;
 
-    /// The conditions that `Ready` sums up, the most telling first.
+    /// The conditions that `Ready` sums up, the most important first.
     const CONDITIONS: &'static [&'static str];
     /// Added before the first reconciliation, and removed after [`Self::finalize`].
     const FINALIZER: Option<&'static str> = None;
@@ -65,6 +65,7 @@ pub struct Outcome<Status> {
     pub conditions: Vec<Condition>,
     /// The reason and message of a Normal Event, if the pass changed something.
     pub change: Option<(&'static str, String)>,
-    /// Something that the pass waits for is about to outdate this status, so it is held back a few seconds.
+    /// Whether this status is about to be outdated by something that the pass waits for. Its write is then deferred a
+    /// few seconds.
     pub provisional: bool,
 }

@@ -19,7 +19,7 @@ use crate::{
     failure::Next,
 };
 
-/// How long a provisional status waits to be outdated. Meanwhile `observedGeneration` shows the lag.
+/// How long the write of a provisional status is deferred. Meanwhile `observedGeneration` shows the lag.
 const PROVISIONAL_DELAY: Duration = Duration::from_secs(10);
 
 /// Makes the status to store, given its conditions. It hides the type of the other fields.

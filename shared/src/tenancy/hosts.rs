@@ -31,7 +31,7 @@ impl HostList {
         self.is_empty() || self.0.iter().any(matches)
     }
 
-    /// The message for a `host` that is not allowed. `value` is the chart's value that holds the list.
+    /// Fails, with a message, if `host` is not allowed. `value` is the chart's value that holds the list.
     pub fn check(&self, host: &str, value: &str) -> Result<(), String> {
         match self.allows(host) {
             true => Ok(()),

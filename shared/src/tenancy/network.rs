@@ -1,4 +1,4 @@
-//! Keeps tenants from borrowing a pod's place in the network: its own ports, and its node's metadata service.
+//! Keeps tenants from making our pods connect to local addresses: a pod's own ports, and its node's metadata service.
 
 use std::net::{IpAddr, Ipv6Addr};
 
@@ -26,7 +26,8 @@ pub struct Network {
 pub struct LocalAddress;
 
 impl NetworkFlags {
-    /// For what tenants name. Outside a pod the loopback interface is the developer's own.
+    /// The network for addresses that tenants name. Outside a pod it has no limit, as the loopback interface is the
+    /// developer's own.
     pub fn for_tenants(self) -> Network {
         let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
         Network { refuses_local: in_pod && !self.allow_local_destinations }
@@ -37,7 +38,7 @@ impl Network {
     /// What tenants get in a pod by default.
     pub const NOT_LOCAL: Self = Self { refuses_local: true };
 
-    /// Call it with the resolved address, for each connection: a name can come to resolve to another.
+    /// Checks a resolved address. Call it for each connection, since a name can come to resolve to another address.
     pub fn check(self, address: IpAddr) -> Result<(), LocalAddress> {
         let is_local = match address.to_canonical() {
             // Linux takes a connection to 0.0.0.0 or :: for one to itself.

@@ -55,12 +55,14 @@ impl<P: Pattern> Rules<P> {
 
     /// The patterns that limit an object of `namespace` which has no login of its own, or `None` for no limit.
     ///
-    /// Without rules there is none on a broker that anybody can use, but the admin's login then serves nobody.
+    /// With no rules at all, there is no limit on a broker that anybody can use, but no object may use the admin's
+    /// login.
     pub fn limit(&self, namespace: &str, uses_admins_login: bool) -> Option<Vec<String>> {
         (uses_admins_login || !self.is_empty()).then(|| self.patterns(namespace))
     }
 
-    /// The message for a `name` outside the [`Self::limit`]. `value` is the chart's value that holds the rules.
+    /// Fails, with a message, for a `name` outside the [`Self::limit`]. `value` is the chart's value that holds the
+    /// rules.
     pub fn check(&self, namespace: &str, name: &str, uses_admins_login: bool, value: &str) -> Result<(), String> {
         self.limit(namespace, uses_admins_login).map_or(Ok(()), |allowed| check_name::<P>(&allowed, name, value))
     }

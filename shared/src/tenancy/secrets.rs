@@ -9,7 +9,7 @@ use crate::{Cluster, Failure, Key, Kind, Pass, cache::Lookup};
 /// The values of one Secret, by key.
 pub type SecretData = BTreeMap<String, Vec<u8>>;
 
-/// It watches only where Secrets are in use, and keeps only those.
+/// A cache of Secrets. It watches only where Secrets are in use, and keeps only those.
 #[derive(Clone)]
 pub struct Secrets {
     lookup: Lookup,
@@ -30,7 +30,7 @@ impl Secrets {
         Self { lookup: Lookup::per_namespace(cluster), value: None }
     }
 
-    /// Has a refusal name the chart's `value` that grants the right.
+    /// Makes the message for a forbidden read name the chart's `value` that grants the permission.
     pub fn granted_by(self, value: &'static str) -> Self {
         Self { value: Some(value), ..self }
     }

@@ -65,7 +65,7 @@ pub struct Address {
     pub audience: Option<String>,
 }
 
-/// Templates render an unset value as an empty string, which means the same as none.
+/// `text`, unless it is blank. Templates render an unset value as an empty string.
 fn non_blank(text: Option<&String>) -> Option<&str> {
     text.map(String::as_str).filter(|text| !text.trim().is_empty())
 }
@@ -102,7 +102,7 @@ impl Destination {
         self
     }
 
-    /// Trimmed, because a YAML block leaves a line break at the end.
+    /// The URI, trimmed because a YAML block leaves a line break at the end.
     fn uri(&self) -> Option<&str> {
         non_blank(self.uri.as_ref()).map(str::trim)
     }

@@ -1,4 +1,4 @@
-//! Looks up the address of a destination, and follows it.
+//! Resolves a destination to its address, and reruns the pass when that changes.
 
 use std::sync::Arc;
 
@@ -48,12 +48,13 @@ impl Resolver {
         Self { cluster: cluster.clone(), lookup: lookup.clone(), policy: Arc::new(Policy::new(flags)), caller: None }
     }
 
-    /// For sinks that our own pods call from `namespace`, which is where a host of one word then leads.
+    /// A resolver for sinks that our own pods call from `namespace`. A single-label host is a Service of that
+    /// namespace.
     pub fn calling_from(self, namespace: &str) -> Self {
         Self { caller: Some(namespace.into()), ..self }
     }
 
-    /// The DNS name of a Service that an object of its namespace has called, if the admin's limits allow that.
+    /// The DNS name of a Service that an object in its own namespace refers to, if the admin's limits allow it.
     pub async fn allowed_service_host(&self, pass: &Pass, service: &Key) -> Result<String, Failure> {
         let host = self.service_host(service);
         self.check_chosen_host(pass, &service.namespace, host.clone()).await.map(|()| host)
@@ -88,7 +89,8 @@ impl Resolver {
         Ok(address)
     }
 
-    /// For a host that a tenant chose. It may be a Service's name in disguise, and that Service another host's.
+    /// Checks a host that a tenant chose. It may be a Service's DNS name, and that Service an ExternalName for another
+    /// host.
     async fn check_chosen_host(&self, pass: &Pass, own: &str, mut host: String) -> Result<(), Failure> {
         if !self.policy.has_limits() {
             return Ok(());
@@ -109,7 +111,7 @@ impl Resolver {
             let Some(service) = service else { return self.policy.check_host(&host) };
             self.policy.check_namespace(own, &name.key.namespace)?;
             match service.parse::<ServiceSpec>("spec")?.external_name {
-                // The cluster's DNS takes the target as a whole name.
+                // The cluster's DNS treats the target as fully qualified.
                 Some(target) if !target.is_empty() => host = format!("{}.", target.trim_end_matches('.')),
                 _ => return self.policy.check_host(&host),
             }

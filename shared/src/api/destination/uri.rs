@@ -1,10 +1,11 @@
-//! Checks and joins URIs while keeping their spelling: a slash more or a port less would restart pods.
+//! Checks and joins URIs without normalising them: an added slash or a dropped port would restart pods.
 //!
 //! No message quotes a URI, which may hold a password.
 
 use url::{ParseError, Position, Url};
 
-/// `url` drops or reinterprets these silently, and the receiver's parser may see another host than ours.
+/// Refuses control characters and backslashes. `url` drops or reinterprets them silently, so the receiver's parser may
+/// see another host than ours.
 fn check_characters(text: &str) -> Result<(), String> {
     match text.chars().any(|c| c.is_control() || c == '\\') {
         true => Err("holds a control character or a backslash".to_owned()),

@@ -19,7 +19,7 @@ pub const FEATURES: &str = "config-features";
 /// The label of ConfigMaps that hold certificates to trust.
 pub const TRUST_BUNDLE_LABEL: (&str, &str) = ("networking.knative.dev/trust-bundle", "true");
 
-/// What is left of a name beside an MD5 digest in hex.
+/// The characters of a label that remain beside an MD5 digest in hex.
 const ROOM: usize = MAX_LABEL - 32;
 
 /// Whether a ConfigMap of feature flags turns `flag` on.

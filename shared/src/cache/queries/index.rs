@@ -1,4 +1,4 @@
-//! Finds the selections that a change may concern, so that it need not be tested against all.
+//! An inverted index of selector queries, so that a change is tested only against those that it may affect.
 
 use std::{
     collections::BTreeMap,
@@ -10,7 +10,7 @@ use crate::{
     api::selector::{Expression, Selector},
 };
 
-/// Something that an object can have. It is one string, because the index holds many.
+/// An index key: a namespace, a name, a label key or a label. It is one string, because the index holds many.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Term(String);
 
@@ -31,7 +31,7 @@ impl Term {
         Self(format!("{namespace} {key}={value}"))
     }
 
-    /// An object that meets `expression` has one of these. `None` if it need have nothing at all.
+    /// Terms of which every object that meets `expression` has one. `None` for a negative expression.
     fn required_by(namespace: &str, expression: Expression) -> Option<Vec<Self>> {
         match expression {
             Expression::Equal(key, value) => Some(vec![Self::label(namespace, &key, &value)]),
@@ -66,8 +66,8 @@ impl<T> Default for Index<T> {
 impl<T> Index<T> {
     /// Terms of which every match of `selector` has one.
     ///
-    /// They are those of the expression that the fewest items are filed under, because selectors tend to share a
-    /// label such as `created-by`, and to differ in another.
+    /// They come from the expression with the fewest index entries, because selectors tend to share a label such as
+    /// `created-by`, and to differ in another.
     pub(super) fn terms_for(&self, namespace: &str, selector: &Selector) -> Vec<Term> {
         let choices = selector.clone().into_iter().filter_map(|expression| Term::required_by(namespace, expression));
         let rarest = choices.min_by_key(|terms| terms.iter().flat_map(|term| self.under(term.clone())).count());
@@ -82,13 +82,14 @@ impl<T> Index<T> {
         self.entries.remove(&(term, std::ptr::from_ref(item).addr()));
     }
 
-    /// The items that are filed under any term of `object`, each once.
+    /// The items that are indexed under any term of `object`, each once.
     pub(super) fn candidates_for(&self, object: &Object) -> Vec<Arc<T>> {
         if self.is_empty() {
             return Vec::new();
         }
         let mut items = Vec::from_iter(Term::all_of(object).flat_map(|term| self.under(term)));
-        // Before the upgrade: to drop a handle here could drop its item, which then wants to leave this index.
+        // Deduplicate before the upgrade. Dropping an `Arc` here could drop its item, which then locks this index to
+        // leave it.
         items.sort_unstable_by_key(|item| item.as_ptr());
         items.dedup_by_key(|item| item.as_ptr());
         items.into_iter().filter_map(Weak::upgrade).collect()

@@ -1,4 +1,4 @@
-//! The questions that passes have asked about one kind, and their answers, which a watch keeps current.
+//! The queries that passes have made for one kind, and their results, which a watch keeps current.
 
 mod index;
 
@@ -17,14 +17,16 @@ use crate::{
     queue::Notifier,
 };
 
+/// A read of one object by name, or of those that match a label selector.
 pub(super) enum Query {
     Name(Key),
     Labels { namespace: String, selector: Selector },
 }
 
+/// The results of the live queries for one watch.
 pub(super) struct QueryCache(Mutex<State>, Arc<Quota>);
 
-/// Its lock is taken before that of a [`Content`]. Dropping the last handle to an answer takes it too.
+/// The live queries. Its lock is taken before that of a [`Content`]. Dropping the last handle to a result takes it too.
 #[derive(Default)]
 struct State {
     by_name: HashMap<Key, Weak<QueryResult>>,
@@ -32,18 +34,18 @@ struct State {
     by_selector: HashMap<(String, String), Weak<QueryResult>>,
     /// Those of `by_selector`, each under its [`QueryResult::terms`].
     index: Index<QueryResult>,
-    /// How far the watch has come.
+    /// The last resource version that the watch has seen.
     revision: u64,
 }
 
-/// It is kept current until its last handle is dropped.
+/// The objects that match one query. It is kept current until its last handle is dropped.
 pub(super) struct QueryResult {
     pub(super) query: Query,
     /// Lets many passes share one read.
     pub(super) reading: tokio::sync::Mutex<()>,
     pub(super) notifier: Notifier<()>,
     cache: Arc<QueryCache>,
-    /// For a selector: an object has one of these when it comes to match.
+    /// For a selector: the index terms of which every matching object has one.
     entry_terms: Vec<Term>,
     content: Mutex<Content>,
 }
@@ -57,7 +59,7 @@ struct Content {
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Phase {
-    /// At first, after a read that failed, and after a gap in the watch. The next read will see all changes.
+    /// The initial phase, also after a failed read or a gap in the watch. The next read will see all changes.
     #[default]
     Unread,
     Reading,
@@ -84,7 +86,7 @@ impl QueryCache {
         Self(Mutex::default(), quota)
     }
 
-    /// The one answer to `question`, which is new and unread unless somebody still holds it.
+    /// The shared result of `query`. It is new and unread unless somebody still holds it.
     pub(super) fn get_or_insert(self: &Arc<Self>, query: Query) -> Arc<QueryResult> {
         let State { by_name, by_selector, index, .. } = &mut *self.0.lock();
         let slot = match &query {
@@ -113,7 +115,7 @@ impl QueryCache {
         result
     }
 
-    /// Takes in what a write returned, unless the watch is past it.
+    /// Caches the response of a write, unless the watch is already past it.
     pub(super) fn remember(&self, written: Object) {
         let state = self.0.lock();
         if written.revision() > state.revision {
@@ -122,7 +124,8 @@ impl QueryCache {
     }
 }
 
-/// Updates the answers under the lock, so that a remembered write and the watch cannot overtake each other.
+/// Applies a change to the results that it affects. It holds the lock, so that a remembered write and the watch cannot
+/// overtake each other.
 fn apply_change(mut state: MutexGuard<'_, State>, quota: &Arc<Quota>, mut object: Object, exists: bool) {
     let mut results = state.index.candidates_for(&object);
     results.extend(state.by_name.get(&object.key).and_then(Weak::upgrade));
@@ -134,7 +137,7 @@ fn apply_change(mut state: MutexGuard<'_, State>, quota: &Arc<Quota>, mut object
     for result in &results {
         result.apply_change(&mut state.index, &object, exists);
     }
-    // Before the handles go.
+    // Unlock before the results are dropped, since that takes the lock too.
     drop(state);
 }
 
@@ -166,12 +169,12 @@ impl QueryResult {
         (content.phase == Phase::Complete).then(|| content.present())
     }
 
-    /// From now on, notes the changes that a read may miss.
+    /// Starts to record the changes that a read may miss.
     pub(super) fn begin_read(self: &Arc<Self>) {
         self.reindex(|content| *content = Content { phase: Phase::Reading, ..Content::default() });
     }
 
-    /// The objects, by name, going by what was `read` and what has changed since [`Self::begin_read`].
+    /// Merges what was `read` with the changes since [`Self::begin_read`]. Returns the objects, by name.
     pub(super) fn end_read(self: &Arc<Self>, mut read: Vec<Object>) -> Vec<Arc<Object>> {
         read.iter_mut().for_each(|object| self.cache.1.admit(object, None));
         self.reindex(|content| content.complete_with(read))
@@ -181,7 +184,7 @@ impl QueryResult {
         self.reindex(|content| *content = Content::default());
     }
 
-    /// Every object whose change matters to a selector's answer has one of these.
+    /// The terms under which a selector's result is indexed. Every object whose change can affect it has one of them.
     fn terms(&self, content: &Content) -> Vec<Term> {
         let Query::Labels { namespace, .. } = &self.query else { return Vec::new() };
         let mut terms = self.entry_terms.clone();
@@ -222,7 +225,7 @@ impl Drop for QueryResult {
     fn drop(&mut self) {
         let mut state = self.cache.0.lock();
         self.terms(&self.content.lock()).into_iter().for_each(|term| state.index.remove(term, self));
-        // The same question may have been asked anew in the meantime.
+        // The same query may have been made again in the meantime.
         let has_ended = |result: &Weak<Self>| result.strong_count() == 0;
         match &self.query {
             Query::Name(key) => {
@@ -241,7 +244,7 @@ impl Drop for QueryResult {
 }
 
 impl Content {
-    /// Tells whether the answer may have changed.
+    /// Stores or removes `object`. Returns whether the result may have changed.
     fn put(&mut self, object: &Arc<Object>, belongs: bool) -> bool {
         let (name, revision) = (&object.key.name, object.revision());
         if self.objects.get(name).is_some_and(|(held, _)| revision != 0 && *held >= revision) {

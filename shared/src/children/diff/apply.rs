@@ -83,7 +83,7 @@ fn merge_fields(path: &Path<'_>, fields: &mut Map<String, Value>, wanted: &Value
         }
         let before = field.clone();
         merge(&path, field, &Value::Null, &owners);
-        // Defaults go with the object that held them, but not with one that every such object has.
+        // Defaults are removed with the object that held them, except under `metadata` and `spec`, which always exist.
         let is_used_up = field.as_array().map_or(owners.is_only_ours(), Vec::is_empty);
         matches!(name.as_str(), "metadata" | "spec") || !is_used_up || (*field == before && !owners.is_only_ours())
     });

@@ -37,7 +37,7 @@ enum Path<'a> {
 }
 
 impl Path<'_> {
-    /// Only here does `1000m` equal `1`: in an environment variable it does not.
+    /// Whether the field is a quantity. Only there does `1000m` equal `1`: in an environment variable it does not.
     fn is_quantity(&self) -> bool {
         matches!(
             self,
@@ -63,7 +63,7 @@ impl std::fmt::Display for Path<'_> {
     }
 }
 
-/// The API server does not store most zero values.
+/// Whether `value` is a Go zero value, most of which the API server does not store.
 fn is_zero(value: &Value) -> bool {
     match value {
         Value::Null | Value::Bool(false) => true,
@@ -74,7 +74,7 @@ fn is_zero(value: &Value) -> bool {
     }
 }
 
-/// Where `false` or 0 is stored, and its absence means something else.
+/// Whether the field stores `false` or 0, because its absence means something else.
 fn keeps_zero(path: &Path<'_>) -> bool {
     const FIELDS: [&str; 10] = [
         "allowPrivilegeEscalation",
@@ -123,7 +123,8 @@ fn is_probe_setting(path: &Path<'_>) -> bool {
     matches!(path, Path::Field(Path::Field(_, probe), name) if probe.ends_with("Probe") && *name != "initialDelaySeconds")
 }
 
-/// The wanted items must appear in order. Others may stand between them, as an injected sidecar does.
+/// Finds drift in a list. The wanted items must appear in order, but others, such as an injected sidecar, may stand
+/// between them.
 fn drift_in_list(path: &Path<'_>, wanted: &[Value], mut live: &[Value], differs: &mut dyn FnMut(&Path<'_>)) {
     for (index, item) in wanted.iter().enumerate() {
         let path = Path::Item(path, index);
