@@ -1,4 +1,5 @@
-//! One HTTP/1.1 connection. Whoever waits for it does its I/O, which costs less than a task of its own.
+//! One HTTP/1.1 connection. The task that awaits a response also drives the I/O, which is cheaper than a task per
+//! connection.
 
 use std::{
     future::poll_fn,
@@ -23,7 +24,7 @@ use tokio::task::unconstrained;
 /// Bounds the head of a response, and the buffer of each connection.
 const MAX_BUFFER: usize = 64 * 1024;
 
-/// Dropping it closes it.
+/// An open connection, which is closed on drop.
 pub(crate) struct Connection {
     sender: SendRequest<Full<Bytes>>,
     io: Io,
@@ -38,18 +39,19 @@ impl Connection {
         Ok(Self { sender, io: Io(io.map(drop).fuse().boxed()) })
     }
 
-    /// The error holds the request if none of it was written, as when the server has closed an idle connection.
+    /// Sends `request`. The error returns it if none of it was written, as when the server has closed an idle
+    /// connection.
     pub(crate) fn send(
         &mut self,
         request: Request<Full<Bytes>>,
     ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Full<Bytes>>>>> {
         let response = self.sender.try_send_request(request);
-        async { self.io.until(pin!(response)).await }
+        async { self.io.drive(pin!(response)).await }
     }
 
     /// Runs `work`, which may wait only for the body of this connection's response.
     pub(crate) async fn read<T>(&mut self, work: impl Future<Output = T>) -> T {
-        self.io.until(pin!(work)).await
+        self.io.drive(pin!(work)).await
     }
 
     pub(crate) fn is_ready(&self) -> bool {
@@ -59,24 +61,24 @@ impl Connection {
     /// Writes what is left of the last request. Tells whether the connection can take another, which it cannot if
     /// more of the response is to come.
     pub(crate) async fn finish(&mut self) -> bool {
-        self.io.until(pin!(self.sender.ready())).await.is_ok()
+        self.io.drive(pin!(self.sender.ready())).await.is_ok()
     }
 }
 
 impl Io {
-    fn until<F: Future + Unpin>(&mut self, mut work: F) -> impl Future<Output = F::Output> {
-        // One task drives many connections, so a budget for tasks would have most of them polled in vain.
+    fn drive<F: Future + Unpin>(&mut self, mut work: F) -> impl Future<Output = F::Output> {
+        // One task drives many connections. Under Tokio's cooperative budget most of them would be polled in vain.
         unconstrained(poll_fn(move |cx| {
             _ = self.0.poll_unpin(cx);
-            // Only the line above can bring it further, so it need not wake anyone.
+            // `work` makes progress only when the connection is polled above, so it needs no waker.
             work.poll_unpin(&mut Context::from_waker(Waker::noop()))
         }))
     }
 }
 
 impl Drop for Io {
-    /// The sender has gone first, at which hyper ends TLS in good order.
+    /// Polls once more. The sender was dropped first, so hyper now shuts TLS down cleanly.
     fn drop(&mut self) {
-        self.until(std::future::ready(())).now_or_never();
+        self.drive(std::future::ready(())).now_or_never();
     }
 }

@@ -23,7 +23,8 @@ use tower_service::Service;
 type Addresses = vec::IntoIter<SocketAddr>;
 type Lookup = BoxFuture<'static, Result<Addresses, Arc<io::Error>>>;
 
-/// It must always be asked for the same name, and gives only addresses that its network allows.
+/// The DNS resolver of one origin. It must always be given the same name, and returns only addresses that its
+/// [`Network`] allows.
 #[derive(Clone, Default)]
 pub(crate) struct Resolver(Arc<Mutex<Option<WeakShared<Lookup>>>>, Network);
 
@@ -49,10 +50,10 @@ impl Service<Name> for Resolver {
     }
 
     fn call(&mut self, name: Name) -> Self::Future {
-        let mut under_way = self.0.lock();
-        under_way.as_ref().and_then(WeakShared::upgrade).unwrap_or_else(|| {
+        let mut in_flight = self.0.lock();
+        in_flight.as_ref().and_then(WeakShared::upgrade).unwrap_or_else(|| {
             let lookup = look_up(name, self.1).boxed().shared();
-            *under_way = lookup.downgrade();
+            *in_flight = lookup.downgrade();
             lookup
         })
     }

@@ -1,7 +1,7 @@
 //! The HTTP/1.1 connections to one origin.
 //!
-//! hyper's own pool keeps a busy connection for ever. A Service balances connections, not requests, so new pods
-//! would never get traffic: here every connection retires at a set age.
+//! hyper's own pool keeps a busy connection for ever. A Service balances connections, not requests, so new pods would
+//! never get traffic. Here every connection expires at a set age.
 
 use std::{
     collections::VecDeque,
@@ -23,14 +23,15 @@ use shared::tenancy::Network;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tower_service::Service;
 
-use crate::{connection::Connection, dns::Resolver, failure::Cause, socket::Joining};
+use crate::{connection::Connection, dns::Resolver, failure::Cause, socket::CoalescingWriter};
 
-/// Below the five seconds of Node.js and Uvicorn: a request that crosses the server's close is lost.
+/// The idle timeout. It is below the five seconds of Node.js and Uvicorn, as a request that races with the server's
+/// close is lost.
 const MAX_IDLE: Duration = Duration::from_secs(4);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A connection ends when its peer's kernel has been silent for so long, as that of a deleted pod is. A slow sink's
-/// kernel answers the keepalive probes. Linux also ends one whose peer takes no byte of a request for so long.
-const DEAD_AFTER: Duration = Duration::from_secs(45);
+/// Ends a connection whose peer acknowledges nothing for this long, as a deleted pod does. A slow sink's kernel still
+/// answers the keepalive probes. Linux also ends one whose peer reads no byte of a request for this long.
+const TCP_USER_TIMEOUT: Duration = Duration::from_secs(45);
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -45,14 +46,14 @@ pub(crate) struct Pool {
 
 #[derive(Default)]
 struct Idle {
-    /// With the time since when, the longest idle first.
+    /// Each with the time at which it became idle, oldest first.
     connections: VecDeque<(Instant, Pooled)>,
-    is_swept: bool,
+    has_reaper: bool,
 }
 
 pub(crate) struct Pooled {
     pub(crate) connection: Connection,
-    retires: Instant,
+    expires: Instant,
 }
 
 impl Pool {
@@ -60,14 +61,14 @@ impl Pool {
         Self { origin, tls, resolver: Resolver::new(network), max_age, idle: Mutex::default() }
     }
 
-    /// Sends the request at most once. The connection may be given back when the body has been dropped.
+    /// Sends the request at most once. Drop the response body before the connection is released.
     pub(crate) async fn send(
         self: &Arc<Self>,
         mut request: Request<Full<Bytes>>,
         now: Instant,
     ) -> Result<(Response<Incoming>, Pooled), Cause> {
         loop {
-            let idle = self.take(now);
+            let idle = self.take_idle(now);
             let was_idle = idle.is_some();
             let mut pooled = match idle {
                 Some(pooled) => pooled,
@@ -84,43 +85,45 @@ impl Pool {
         }
     }
 
-    /// A server may answer before it has read the request, whose rest is then written until `deadline`.
-    pub(crate) fn give_back(self: &Arc<Self>, mut pooled: Pooled, deadline: Instant) {
+    /// Returns a connection to the pool. If the server responded before it read the whole request, the rest is written
+    /// first, until `deadline`.
+    pub(crate) fn release(self: &Arc<Self>, mut pooled: Pooled, deadline: Instant) {
         if pooled.connection.is_ready() {
-            return self.keep(pooled);
+            return self.put_idle(pooled);
         }
         let pool = self.clone();
         tokio::spawn(async move {
             if timeout_at(deadline, pooled.connection.finish()).await == Ok(true) {
-                pool.keep(pooled);
+                pool.put_idle(pooled);
             }
         });
     }
 
-    fn keep(self: &Arc<Self>, pooled: Pooled) {
+    fn put_idle(self: &Arc<Self>, pooled: Pooled) {
         let mut idle = self.idle.lock();
         idle.connections.push_back((Instant::now(), pooled));
-        if !mem::replace(&mut idle.is_swept, true) {
-            tokio::spawn(sweep(Arc::downgrade(self)));
+        if !mem::replace(&mut idle.has_reaper, true) {
+            tokio::spawn(reap_idle(Arc::downgrade(self)));
         }
     }
 
-    fn take(&self, now: Instant) -> Option<Pooled> {
+    fn take_idle(&self, now: Instant) -> Option<Pooled> {
         let mut idle = self.idle.lock();
         std::iter::from_fn(|| idle.connections.pop_back())
-            .find(|(since, pooled)| now < pooled.retires && now < *since + MAX_IDLE)
+            .find(|(since, pooled)| now < pooled.expires && now < *since + MAX_IDLE)
             .map(|(_, pooled)| pooled)
     }
 
-    /// Tells whether any are left to sweep.
+    /// Closes the connections that have been idle too long. Returns whether any idle ones remain.
     fn close_idle(&self) -> bool {
         let mut idle = self.idle.lock();
         while idle.connections.pop_front_if(|(since, _)| since.elapsed() >= MAX_IDLE).is_some() {}
-        idle.is_swept = !idle.connections.is_empty();
-        idle.is_swept
+        idle.has_reaper = !idle.connections.is_empty();
+        idle.has_reaper
     }
 
-    /// A handshake is large and rare. The box also keeps hyper's code in this crate, which is built for speed.
+    /// Connects in a boxed future, as a handshake's state is large and seldom needed. The box also keeps hyper's code
+    /// in this crate.
     #[inline(never)]
     fn boxed_connect(self: Arc<Self>) -> BoxFuture<'static, Result<Pooled, Error>> {
         // The limit covers the name lookup and the TLS handshake too.
@@ -136,18 +139,18 @@ impl Pool {
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
         tcp.set_keepalive(Some(KEEPALIVE));
         tcp.set_keepalive_interval(Some(KEEPALIVE));
-        tcp.set_tcp_user_timeout(Some(DEAD_AFTER));
+        tcp.set_tcp_user_timeout(Some(TCP_USER_TIMEOUT));
         let origin = self.origin.clone();
         let connection = match self.tls.clone() {
             Some(tls) => Connection::open(HttpsConnector::from((tcp, tls)).call(origin).await?).await?,
-            None => Connection::open(Joining(tcp.call(origin).await?)).await?,
+            None => Connection::open(CoalescingWriter(tcp.call(origin).await?)).await?,
         };
-        Ok(Pooled { connection, retires: Instant::now() + self.max_age })
+        Ok(Pooled { connection, expires: Instant::now() + self.max_age })
     }
 }
 
-/// Ends with the last idle connection, so that a pool at rest costs no task.
-async fn sweep(pool: Weak<Pool>) {
+/// Closes idle connections periodically. It ends with the last of them, so an unused pool costs no task.
+async fn reap_idle(pool: Weak<Pool>) {
     loop {
         sleep(MAX_IDLE / 2).await;
         if !pool.upgrade().is_some_and(|pool| pool.close_idle()) {
@@ -156,7 +159,7 @@ async fn sweep(pool: Weak<Pool>) {
     }
 }
 
-/// The telling part of a transport error is at the end of its chain.
+/// The whole chain of a transport error, whose last source is the informative one.
 fn describe(error: &dyn std::error::Error) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")

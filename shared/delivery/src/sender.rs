@@ -14,10 +14,10 @@ use crate::{Endpoint, Event, Failure, Message, Policy, Response};
 #[derive(Clone, PartialEq)]
 pub struct Route {
     pub sink: Endpoint,
-    /// Takes what the sink did not, under the same policy.
+    /// Receives the messages that the sink did not accept, under the same policy.
     pub dead_letter_sink: Option<Endpoint>,
     pub policy: Policy,
-    /// How many bytes to keep of the body of the sink's answer. With zero, nobody waits for the body.
+    /// How many bytes of the sink's response body to keep. With zero, the body is not awaited.
     pub response_limit: usize,
 }
 
@@ -25,7 +25,7 @@ pub struct Route {
 pub enum Outcome {
     /// The sink accepted it.
     Delivered(Response),
-    /// The sink did not, and the dead-letter sink did.
+    /// The sink failed, and the dead-letter sink accepted it.
     DeadLettered(Failure),
     /// Nobody accepted it.
     Failed { sink: Failure, dead_letter_sink: Option<Failure> },
@@ -42,8 +42,8 @@ pub struct RetryingSender {
     stopped: CancellationToken,
 }
 
-enum GaveUp {
-    ForGood(Failure),
+enum SendError {
+    Final(Failure),
     Stopped(Failure),
 }
 
@@ -56,7 +56,7 @@ impl RetryingSender {
         self.route.borrow().clone()
     }
 
-    /// Changes the route. Messages that wait for a retry make it at once if its endpoint has changed.
+    /// Changes the route. A message that waits for a retry is retried at once if its endpoint has changed.
     pub fn set_route(&self, route: Route) {
         if *self.route() != route {
             self.route.send_replace(Arc::new(route));
@@ -78,10 +78,11 @@ impl RetryingSender {
         as_event: impl FnOnce() -> Message,
         on_retry: impl Fn(&Failure),
     ) -> Outcome {
-        self.carry(copies(message), as_event, on_retry).await
+        self.deliver_with(copies(message), as_event, on_retry).await
     }
 
-    /// As [`Self::deliver`], for an event that `again` can make anew. So no copy is kept for a retry that seldom comes.
+    /// As [`Self::deliver`], for an event that `again` can rebuild. That saves keeping a copy for retries, which are
+    /// rare.
     pub async fn deliver_event(
         &self,
         event: Message,
@@ -89,10 +90,10 @@ impl RetryingSender {
         on_retry: impl Fn(&Failure),
     ) -> Outcome {
         let mut first = Some(event);
-        self.carry(|_| first.take().unwrap_or_else(&again), &again, on_retry).await
+        self.deliver_with(|_| first.take().unwrap_or_else(&again), &again, on_retry).await
     }
 
-    async fn carry(
+    async fn deliver_with(
         &self,
         attempt: impl FnMut(bool) -> Message,
         as_event: impl FnOnce() -> Message,
@@ -100,10 +101,10 @@ impl RetryingSender {
     ) -> Outcome {
         let sink = match self.send(attempt, |route| (&route.sink, route.response_limit), &on_retry).await {
             Ok(response) => return Outcome::Delivered(response),
-            Err(GaveUp::Stopped(failure)) => return Outcome::Interrupted(failure),
-            Err(GaveUp::ForGood(failure)) => failure,
+            Err(SendError::Stopped(failure)) => return Outcome::Interrupted(failure),
+            Err(SendError::Final(failure)) => failure,
         };
-        // What few messages need is boxed, so that the others do not carry its size.
+        // Boxed, so that the rare dead-letter path does not enlarge every delivery's future.
         Box::pin(self.dead_letter(sink, as_event, &on_retry)).await
     }
 
@@ -120,49 +121,50 @@ impl RetryingSender {
         let letter = sink.annotate(as_event());
         let send = |letter| self.send(copies(letter), |route| (route.dead_letter_endpoint(), 0), on_retry);
         let mut sent = send(letter.clone()).await;
-        // The headers that were too much for the sink may be so for this one too. In the body, none is lost.
-        if matches!(&sent, Err(GaveUp::ForGood(failure)) if failure.may_refuse_size_of(&letter))
-            && let Some(structured) = Event::restructured(&letter)
+        // Headers that were too large for the sink may be so here too. Structured mode moves them all into the body.
+        if matches!(&sent, Err(SendError::Final(failure)) if failure.may_refuse_size_of(&letter))
+            && let Some(structured) = Event::to_structured(&letter)
         {
             sent = send(structured).await;
         }
         match sent {
             Ok(_) => Outcome::DeadLettered(sink),
-            Err(GaveUp::Stopped(failure)) => Outcome::Interrupted(failure),
-            Err(GaveUp::ForGood(failure)) => Outcome::Failed { sink, dead_letter_sink: Some(failure) },
+            Err(SendError::Stopped(failure)) => Outcome::Interrupted(failure),
+            Err(SendError::Final(failure)) => Outcome::Failed { sink, dead_letter_sink: Some(failure) },
         }
     }
 
-    /// `attempt` gives the message for each attempt, and is told whether that is the last.
+    /// Posts to one endpoint, with retries. `attempt` builds each attempt's message, and is told whether it is the
+    /// last.
     async fn send(
         &self,
         mut attempt: impl FnMut(bool) -> Message,
-        leg: fn(&Route) -> (&Endpoint, usize),
+        target: fn(&Route) -> (&Endpoint, usize),
         on_retry: &impl Fn(&Failure),
-    ) -> Result<Response, GaveUp> {
+    ) -> Result<Response, SendError> {
         let mut retries = 0;
         loop {
             let route = self.route();
-            let (endpoint, keep) = leg(&route);
+            let (endpoint, keep) = target(&route);
             let last = retries >= route.policy.retries;
             let failure = match endpoint.post(attempt(last), route.policy.timeout, keep).await {
                 Ok(response) => return Ok(response),
                 Err(failure) => failure,
             };
             if last || !failure.is_retryable() {
-                return Err(GaveUp::ForGood(failure));
+                return Err(SendError::Final(failure));
             }
             if self.stopped.is_cancelled() {
-                return Err(GaveUp::Stopped(failure));
+                return Err(SendError::Stopped(failure));
             }
             retries += 1;
             on_retry(&failure);
             let mut routes = self.route.subscribe();
-            let rerouted = async { routes.wait_for(|new| leg(new).0 != endpoint).await.is_ok() };
+            let rerouted = async { routes.wait_for(|new| target(new).0 != endpoint).await.is_ok() };
             tokio::select! {
                 () = sleep(route.policy.wait(retries, failure.retry_after())) => {}
                 _ = rerouted => {}
-                () = self.stopped.cancelled() => return Err(GaveUp::Stopped(failure)),
+                () = self.stopped.cancelled() => return Err(SendError::Stopped(failure)),
             }
         }
     }

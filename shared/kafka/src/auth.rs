@@ -50,13 +50,13 @@ pub enum Mechanism {
 pub struct Auth {
     pub(crate) tls: bool,
     pub(crate) mechanism: Option<Mechanism>,
-    pub(crate) values: Values<String>,
+    pub(crate) values: Credentials<String>,
     origins: SecretKeys,
 }
 
 /// The parts of the credentials.
 #[derive(Clone, Default, PartialEq)]
-pub struct Values<T> {
+pub struct Credentials<T> {
     /// The SASL user.
     pub user: Option<T>,
     /// The SASL password.
@@ -71,15 +71,15 @@ pub struct Values<T> {
 }
 
 /// Where each part of the credentials was found.
-pub type SecretKeys = Values<SecretKey>;
+pub type SecretKeys = Credentials<SecretKey>;
 
 type Found = (SecretKey, String);
 
-impl<T> Values<T> {
-    fn map<U>(&self, f: impl Fn(&T) -> U) -> Values<U> {
+impl<T> Credentials<T> {
+    fn map<U>(&self, f: impl Fn(&T) -> U) -> Credentials<U> {
         let each = |value: &Option<T>| value.as_ref().map(&f);
         let Self { user, password, ca, cert, key, role } = self;
-        Values {
+        Credentials {
             user: each(user),
             password: each(password),
             ca: each(ca),
@@ -119,12 +119,12 @@ impl Auth {
         self.mechanism
     }
 
-    /// For handing the credentials to another program without copying them.
+    /// The Secret key of each credential, for passing them to another program by reference.
     pub fn secret_keys(&self) -> &SecretKeys {
         &self.origins
     }
 
-    /// `secrets` holds those that exist, by name.
+    /// Reads the credentials that `net` refers to. `secrets` holds the Secrets that exist, by name.
     pub(crate) fn from_net(net: &Net, secrets: &BTreeMap<String, SecretData>) -> Result<Self, String> {
         let mut found = BTreeMap::new();
         for (field, origin) in net.references() {
@@ -138,7 +138,7 @@ impl Auth {
         }
         let mut take = |field| found.remove(field);
         let mechanism = net.sasl.enable.then(|| Mechanism::parse(take("sasl.type"))).transpose()?;
-        let values = Values {
+        let values = Credentials {
             user: take("sasl.user"),
             password: take("sasl.password"),
             role: take("sasl.roleARN"),
@@ -168,7 +168,7 @@ impl Auth {
         };
         let mechanism = sasl.then(|| Mechanism::parse(first(&["sasl.mechanism", "saslType", "sasltype"])?));
         let identifies = tls && !is_true("user.skip")?;
-        let values = Values {
+        let values = Credentials {
             user: user.filter(|_| sasl),
             password: password.filter(|_| sasl),
             role: first(&["roleARN"])?,
@@ -183,7 +183,7 @@ impl Auth {
         tls: bool,
         mechanism: Option<Mechanism>,
         token_provider: Option<Found>,
-        mut found: Values<Found>,
+        mut found: Credentials<Found>,
     ) -> Result<Self, String> {
         if found.cert.is_some() != found.key.is_some() {
             return Err("a client certificate and its key go together: give both or neither".into());
@@ -210,7 +210,7 @@ impl Auth {
     }
 }
 
-/// An empty value counts as none.
+/// Reads one key of a Secret as text. An empty value counts as absent.
 fn read(data: &SecretData, origin: &SecretKey) -> Result<Option<Found>, String> {
     let Some(bytes) = data.get(&origin.key).filter(|bytes| !bytes.is_empty()) else { return Ok(None) };
     let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));

@@ -8,16 +8,11 @@ use rdkafka::{
     config::{FromClientConfigAndContext, RDKafkaLogLevel},
     error::KafkaError,
 };
-use shared::{
-    Failure,
-    tenancy::{Network, SecretData},
-};
+use shared::tenancy::{Network, SecretData};
 
-use crate::{AnyClient, Auth, Context, Mechanism, TOPIC_IDS, guard, msk::Signer};
+use crate::{AnyClient, Auth, Context, Mechanism, TOPIC_IDS, guard, msk::Signer, parse_servers};
 
-const MAX_SERVERS: usize = 100;
-
-/// All that it takes to reach one cluster.
+/// The servers and credentials of one Kafka cluster.
 #[derive(Clone, PartialEq)]
 pub struct Connection {
     pub(crate) servers: Vec<String>,
@@ -25,34 +20,6 @@ pub struct Connection {
     pub(crate) signer: Option<Signer>,
     pub(crate) network: Network,
     pub(crate) has_own_login: bool,
-}
-
-/// Splits the comma-separated list at `path` into entries of the form `host` or `host:port`.
-pub fn parse_servers(list: &str, path: &str) -> Result<Vec<String>, Failure> {
-    let mut servers = Vec::new();
-    for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
-        // Java's client ignores a listener's name in front. librdkafka would take it for the protocol.
-        let server = entry.split_once("://").map_or(entry, |(_, server)| server);
-        if host(server).is_none() {
-            return Err(Failure::invalid(path, format!("{entry:?} is not of the form host:port")));
-        }
-        servers.push(server.to_owned());
-    }
-    match servers.len() {
-        1..=MAX_SERVERS => Ok(servers),
-        _ => Err(Failure::invalid(path, format!("needs 1 to {MAX_SERVERS} servers"))),
-    }
-}
-
-pub(crate) fn host(server: &str) -> Option<&str> {
-    let (host, port) = server.rsplit_once(':').filter(|_| !server.ends_with(']')).unwrap_or((server, "9092"));
-    let valid = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-        Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
-        None => {
-            (1..=253).contains(&host.len()) && host.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
-        }
-    };
-    (valid && port.parse::<u16>().is_ok_and(|port| port > 0)).then_some(host)
 }
 
 /// The keys of a mounted Secret. The kubelet's own entries there are directories.
@@ -68,8 +35,8 @@ fn read_mounted(directory: &Path) -> io::Result<SecretData> {
 }
 
 impl Connection {
-    /// For a process with credentials of its own: comma-separated `servers`, and where its Secret is mounted, if it
-    /// has one. The Secret has the keys of [`crate::AuthSource::Secret`].
+    /// The connection of a process with credentials of its own. `servers` is comma-separated, and `secret` is where its
+    /// Secret is mounted, if it has one. The Secret has the keys of [`crate::AuthSource::Secret`].
     pub fn mounted(servers: &str, secret: Option<&Path>) -> Result<Self, String> {
         let servers = parse_servers(servers, "the brokers").map_err(|failure| failure.message)?;
         let read = |directory: &Path| {
@@ -93,12 +60,12 @@ impl Connection {
         &self.auth
     }
 
-    /// Whether the broker can tell whoever named this connection from other tenants.
+    /// Whether the credentials are the tenant's own, so that the broker can tell it from other tenants.
     pub fn has_own_login(&self) -> bool {
         self.has_own_login
     }
 
-    /// What a client of this connection needs as its context.
+    /// A new `rdkafka` context for a client of this connection.
     pub fn context(&self) -> Context {
         Context::new(self.signer.clone())
     }
@@ -114,7 +81,8 @@ impl Connection {
         config.set_log_level(RDKafkaLogLevel::Critical);
         config.set("client.id", "weir").set("socket.keepalive.enable", "true").set("enable.metrics.push", "false");
         config.set("reconnect.backoff.max.ms", "2000").set("check.crcs", "true");
-        // A broker that is frozen or gone leaves its connections open. These end them, so that another is asked.
+        // A broker that is frozen or gone leaves its connections open. These timeouts end them, so that another is
+        // tried.
         config.set("socket.timeout.ms", "30000").set("socket.connection.setup.timeout.ms", "10000");
         for (name, value) in properties {
             if (name, value) == TOPIC_IDS {
@@ -180,23 +148,5 @@ mod tests {
         assert_eq!(mechanism(Some(secret.path())), Ok(Some(Mechanism::Plain)));
         assert_eq!(mechanism(None), Ok(None));
         assert!(mechanism(Some(&secret.path().join("absent"))).unwrap_err().starts_with("cannot read the Secret"));
-    }
-
-    #[test]
-    fn servers_are_hosts_with_ports() {
-        for (list, expected) in [
-            ("a.b:9092, c:1,", Some("a.b:9092 c:1")),
-            ("SASL_SSL://a:9093", Some("a:9093")),
-            ("[::1]:9092,[::1],a", Some("[::1]:9092 [::1] a")),
-            ("", None),
-            (":9092", None),
-            ("a:0", None),
-            ("a:port", None),
-            ("a:1 b:2", None),
-            ("a/b:1", None),
-            (&"a:1,".repeat(101), None),
-        ] {
-            assert_eq!(parse_servers(list, "p").ok().map(|servers| servers.join(" ")).as_deref(), expected, "{list}");
-        }
     }
 }

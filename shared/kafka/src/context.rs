@@ -27,22 +27,22 @@ use shared::tenancy::LocalAddress;
 
 use crate::{guard, msk::Signer};
 
-/// librdkafka repeats an unchanged error only every 30 seconds.
-const REMEMBERED: Duration = Duration::from_secs(45);
+/// How long the last error counts as current. librdkafka repeats an unchanged one only every 30 seconds.
+const ERROR_LIFETIME: Duration = Duration::from_secs(45);
 
 /// The property with which a consumer learns [`Context::topic_id`].
 ///
-/// `rdkafka` has no call for a topic's id, and librdkafka reads on at the old offsets when the id changes. It does
-/// log the change, in the queue of the records and ahead of them. Nothing else of this log is kept.
+/// `rdkafka` has no call for a topic's id, and librdkafka keeps reading at the old offsets when the id changes. It does
+/// log the change, on the same queue as the records and ahead of them. The rest of this log is dropped.
 pub const TOPIC_IDS: (&str, &str) = ("debug", "metadata");
 
-/// Keeps the cause of a client's trouble, because a failed call itself says only that it timed out.
+/// The `rdkafka` context of every client. It keeps the last error, because a failed call says only that it timed out.
 ///
-/// Its clones know the same trouble.
+/// Clones share that error.
 #[derive(Clone)]
 pub struct Context<L = ()> {
     signer: Option<Signer>,
-    trouble: Arc<Mutex<Option<Trouble>>>,
+    last_error: Arc<Mutex<Option<LastError>>>,
     topic_ids: Arc<TopicIds>,
     listener: L,
 }
@@ -53,19 +53,20 @@ struct TopicIds {
     changes: AtomicUsize,
 }
 
-/// A listener that answers the rebalances of a consumer's group.
+/// A listener for the rebalances of a consumer's group.
 pub trait OnRebalance: Send + Sync + Sized {
-    /// The consumer waits until it has been told to take on `partitions` or, without `assigns`, to give them up.
+    /// Handles an assignment of `partitions` or, if `assigns` is false, a revocation. The consumer waits until it is
+    /// told to assign or unassign them.
     fn rebalance(&self, consumer: &BaseConsumer<Context<Self>>, assigns: bool, partitions: &TopicPartitionList);
 }
 
-/// A listener that hears what became of each of a producer's records.
+/// A listener for a producer's delivery reports.
 pub trait OnDelivery: Send + Sync {
-    /// `tag` is what the record was sent with.
+    /// Handles one report. `tag` is the opaque value that the record was sent with.
     fn delivery(&self, result: &DeliveryResult<'_>, tag: usize);
 }
 
-struct Trouble {
+struct LastError {
     at: Instant,
     refused: bool,
     text: String,
@@ -73,17 +74,17 @@ struct Trouble {
 
 impl Context {
     pub(crate) fn new(signer: Option<Signer>) -> Self {
-        Self { signer, trouble: Arc::default(), topic_ids: Arc::default(), listener: () }
+        Self { signer, last_error: Arc::default(), topic_ids: Arc::default(), listener: () }
     }
 
     /// Adds an [`OnRebalance`] or an [`OnDelivery`].
     pub fn with<L>(self, listener: L) -> Context<L> {
-        Context { signer: self.signer, trouble: self.trouble, topic_ids: self.topic_ids, listener }
+        Context { signer: self.signer, last_error: self.last_error, topic_ids: self.topic_ids, listener }
     }
 }
 
 impl<L> Context<L> {
-    /// What was added [`Context::with`].
+    /// The listener that [`Context::with`] added.
     pub fn listener(&self) -> &L {
         &self.listener
     }
@@ -114,7 +115,7 @@ impl<L> Context<L> {
 
     /// The last error that polling the client has brought up, if it is recent.
     pub fn trouble(&self) -> Option<String> {
-        self.trouble.lock().as_ref().filter(|t| t.at.elapsed() < REMEMBERED).map(|trouble| trouble.text.clone())
+        self.last_error.lock().as_ref().filter(|t| t.at.elapsed() < ERROR_LIFETIME).map(|last| last.text.clone())
     }
 
     /// The cause of a call's `error`, as far as it is known.
@@ -124,7 +125,7 @@ impl<L> Context<L> {
 
     /// Whether the last error is a failed TLS handshake or login, which waiting does not cure.
     pub fn is_refused(&self) -> bool {
-        self.trouble.lock().as_ref().is_some_and(|trouble| trouble.refused && trouble.at.elapsed() < REMEMBERED)
+        self.last_error.lock().as_ref().is_some_and(|last| last.refused && last.at.elapsed() < ERROR_LIFETIME)
     }
 }
 
@@ -149,7 +150,7 @@ impl<L: Send + Sync> ClientContext for Context<L> {
         // The timing at the end differs each time, and would cause a write of status each time.
         let text = reason.split(" (after ").next().unwrap_or(reason);
         let text = if is_local { format!("{text}; {LocalAddress}") } else { text.to_owned() };
-        *self.trouble.lock() = Some(Trouble { at: Instant::now(), refused, text });
+        *self.last_error.lock() = Some(LastError { at: Instant::now(), refused, text });
     }
 
     fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {

@@ -9,12 +9,13 @@ use crate::{Failure, Object, failure::Next};
 /// The condition that sums up the others.
 pub const READY: &str = "Ready";
 
-/// Present, and True, while an object cannot become ready without an edit. Flux then stops waiting for it.
+/// The condition that is present, and True, while an object cannot become ready without an edit. Flux then stops
+/// waiting for it.
 pub const STALLED: &str = "Stalled";
-/// For an object that is ready while its last edit still rolls out. Helm and Flux wait while it is True.
+/// The condition of an object that is ready while its last edit still rolls out. Helm and Flux wait while it is True.
 pub const RECONCILING: &str = "Reconciling";
 
-/// An API server's refusal can quote a whole object.
+/// The cap on a message, as an API server's error can quote a whole object.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 1000;
 
 /// Whether a condition holds.
@@ -56,16 +57,16 @@ pub struct Condition {
 impl Condition {
     /// A condition that only reports: whatever its status, it causes no retry and no Event.
     pub fn new(type_: &str, status: ConditionStatus, reason: &str, message: &str) -> Self {
-        let (type_, reason, message) = (type_.to_owned(), reason.to_owned(), capped(message));
+        let (type_, reason, message) = (type_.to_owned(), reason.to_owned(), truncated(message));
         Self { type_, status, reason, message, ..Self::default() }
     }
 
-    /// True, with nothing more to say.
+    /// A True condition without a reason or message.
     pub fn met(type_: &str) -> Self {
         Self::new(type_, ConditionStatus::True, "", "")
     }
 
-    /// False. The failure decides about a retry, is counted, and raises an Event when it is new.
+    /// A False condition. The failure decides about a retry, is counted, and raises an Event when it is new.
     pub fn failed(type_: &str, failure: &Failure) -> Self {
         let condition = Self::new(type_, ConditionStatus::False, failure.reason, &failure.message);
         Self { failure: Some((failure.reason, failure.next)), needs_edit: failure.needs_edit, ..condition }
@@ -92,7 +93,7 @@ impl Condition {
 }
 
 /// Cuts the middle out of a long text, because a refusal names the field first and the cause last.
-pub(crate) fn capped(message: &str) -> String {
+pub(crate) fn truncated(message: &str) -> String {
     if message.len() <= MAX_MESSAGE_BYTES {
         return message.to_owned();
     }
@@ -144,7 +145,7 @@ impl<Fields> Status<Fields> {
     }
 }
 
-/// Completes what a pass found into the list to store, sorted by type.
+/// Builds the conditions to store, sorted by type, from those that a pass `found`.
 ///
 /// Each of the `required` types that was not found is Unknown, so a new generation inherits nothing.
 /// Unless it was found too, `Ready` repeats the first False of them, else the first Unknown.
@@ -232,7 +233,7 @@ mod tests {
 
     #[test]
     fn a_long_message_keeps_both_ends() {
-        let message = capped(&format!("field: {} is immutable", "é".repeat(5000)));
+        let message = truncated(&format!("field: {} is immutable", "é".repeat(5000)));
         assert!(message.len() <= MAX_MESSAGE_BYTES);
         assert!(message.starts_with("field: é") && message.ends_with("é is immutable"));
     }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::Object;
 
-/// The bytes that each namespace may have, and has, in one cache.
+/// The per-namespace byte limit of one cache, and each namespace's usage.
 pub(super) struct Quota {
     limit: usize,
     used: Mutex<HashMap<String, usize>>,
@@ -28,7 +28,7 @@ impl Quota {
         Arc::new(Self { limit, used: Mutex::default() })
     }
 
-    /// Charges `object`, or omits its content. `replaced` is its version that the cache holds now.
+    /// Charges `object` to its namespace, or omits its content if it does not fit. `replaced` is its cached version.
     pub(super) fn admit(self: &Arc<Self>, object: &mut Object, replaced: Option<&Object>) {
         // Objects without a namespace are the admin's.
         if object.key.namespace.is_empty() || object.is_omitted() {
@@ -37,7 +37,8 @@ impl Quota {
         let (bytes, freed) = (object.bytes(), replaced.and_then(Object::charge).map(|charge| charge.bytes));
         let mut all = self.used.lock();
         let used = all.get(&object.key.namespace).copied().unwrap_or(0);
-        // Room to grow, so that a new status does not cost an object its place in a namespace that is full.
+        // An update may exceed the limit by a quarter, so that a new status does not evict an object from a full
+        // namespace.
         let limit = if freed.is_some() { self.limit.saturating_add(self.limit / 4) } else { self.limit };
         let fits = used.saturating_sub(freed.unwrap_or(0)) + bytes <= limit;
         if fits {
@@ -67,37 +68,37 @@ impl Drop for Charge {
     }
 }
 
-/// The objects of a list as they arrive. Of a namespace that passes the limit, the oldest keep their content.
-pub(super) struct Listed {
+/// Collects the objects of a list within the quota. In a namespace that exceeds it, the oldest keep their content.
+pub(super) struct BoundedList {
     limit: usize,
     objects: Vec<Object>,
-    whole: HashMap<String, Whole>,
+    usage: HashMap<String, NamespaceUsage>,
 }
 
 #[derive(Default)]
-struct Whole {
+struct NamespaceUsage {
     bytes: usize,
-    /// The time of creation, and the place in the list.
+    /// A max-heap of the creation time and list index of each object that has its content.
     newest: BinaryHeap<(Option<Timestamp>, usize)>,
 }
 
-impl Listed {
+impl BoundedList {
     pub(super) fn new(limit: usize) -> Self {
-        Self { limit, objects: Vec::new(), whole: HashMap::new() }
+        Self { limit, objects: Vec::new(), usage: HashMap::new() }
     }
 
     pub(super) fn push(&mut self, object: Object) {
         if object.key.namespace.is_empty() {
             return self.objects.push(object);
         }
-        let whole = self.whole.entry(object.key.namespace.clone()).or_default();
-        whole.bytes += object.bytes();
-        whole.newest.push((object.created, self.objects.len()));
+        let usage = self.usage.entry(object.key.namespace.clone()).or_default();
+        usage.bytes += object.bytes();
+        usage.newest.push((object.created, self.objects.len()));
         self.objects.push(object);
-        while whole.bytes > self.limit
-            && let Some((_, index)) = whole.newest.pop()
+        while usage.bytes > self.limit
+            && let Some((_, index)) = usage.newest.pop()
         {
-            whole.bytes -= self.objects[index].bytes();
+            usage.bytes -= self.objects[index].bytes();
             self.objects[index].omit();
         }
     }
@@ -144,7 +145,7 @@ mod tests {
 
     #[test]
     fn a_list_keeps_the_oldest_of_each_namespace() {
-        let mut listed = Listed::new(100 * KIB);
+        let mut listed = BoundedList::new(100 * KIB);
         for (namespace, year) in [("a", 2003), ("a", 2004), ("b", 2009), ("a", 2001)] {
             listed.push(object(namespace, year, 40));
         }

@@ -13,12 +13,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     REPORT_ANNOTATION, Scope,
-    feed::{self, Consumer, Feed},
     quota::Quota,
+    watcher::{self, WatchHandler, Watcher},
 };
 use crate::{ApiError, Cluster, Key, Kind, Object, Pass, children::owner, queue::Notifier};
 
-/// Passes hold an object that has gone a little longer, and with it its share of the [`Quota`].
+/// How often omitted objects are tried again. Passes hold a deleted object, and its part of the [`Quota`], a little
+/// longer.
 const READMIT_EVERY: Duration = Duration::from_secs(3);
 
 /// Every object of one kind in a [`Scope`]. Wait for [`Self::synced`] before the first read.
@@ -27,7 +28,7 @@ pub struct Store {
     kind: Kind,
     scope: Arc<Scope>,
     inner: Arc<Inner>,
-    feeds: Arc<[Feed]>,
+    watchers: Arc<[Watcher]>,
     _readmission: Arc<AbortOnDropHandle<()>>,
 }
 
@@ -38,21 +39,23 @@ pub(crate) struct Change<'a> {
 }
 
 impl Change<'_> {
-    /// Whether somebody else has changed what the object asks for, be it before we first saw the object.
+    /// Whether this is an edit: somebody else changed the spec, labels or annotations, perhaps before we first saw the
+    /// object.
     pub(crate) fn is_edit(&self) -> bool {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Observed {
             observed_generation: i64,
         }
-        fn asked(object: &Object) -> impl Iterator<Item = (&String, &String)> {
+        fn user_annotations(object: &Object) -> impl Iterator<Item = (&String, &String)> {
             object.annotations.iter().filter(|(name, _)| *name != REPORT_ANNOTATION)
         }
         let Some(new) = self.new.filter(|new| !new.deleting) else { return false };
         match self.old.filter(|old| old.uid == new.uid) {
             Some(old) => {
-                !old.is_rewritten()
-                    && ((old.generation, &old.labels) != (new.generation, &new.labels) || asked(old).ne(asked(new)))
+                !old.has_own_write()
+                    && ((old.generation, &old.labels) != (new.generation, &new.labels)
+                        || user_annotations(old).ne(user_annotations(new)))
             }
             // A new object has the CRD's default of -1.
             None => new.parse("status").is_ok_and(|it: Observed| (0..new.generation).contains(&it.observed_generation)),
@@ -61,10 +64,11 @@ impl Change<'_> {
 }
 
 type Listener = Box<dyn Fn(&Change<'_>) + Send>;
-type Need = Box<dyn Fn(&Key, Instant) + Send>;
+/// See [`Store::on_priority_read`].
+type PriorityListener = Box<dyn Fn(&Key, Instant) + Send>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Topic {
+enum Dependency {
     Object(Key),
     Namespace(String),
     Term(String),
@@ -73,7 +77,7 @@ enum Topic {
 struct Inner {
     state: Mutex<State>,
     terms: fn(&Object) -> Vec<String>,
-    notifier: Notifier<Topic>,
+    notifier: Notifier<Dependency>,
     quota: Arc<Quota>,
     has_omitted: Arc<Notify>,
 }
@@ -84,10 +88,10 @@ struct State {
     index: BTreeSet<(String, Key)>,
     /// Those of `objects` that lack their content.
     omitted: BTreeSet<Key>,
-    /// How far each watch has come, by its namespace, which is empty for all.
+    /// The last resource version of each watch, by its namespace, which is empty for all.
     revisions: BTreeMap<String, u64>,
     listeners: Vec<Listener>,
-    needs: Vec<Need>,
+    priority_listeners: Vec<PriorityListener>,
 }
 
 impl Store {
@@ -99,11 +103,11 @@ impl Store {
     /// As [`Self::start`], with the terms under which [`Self::find`] finds an object.
     pub fn start_indexed(cluster: &Cluster, kind: Kind, scope: Scope, terms: fn(&Object) -> Vec<String>) -> Self {
         let inner = Arc::new(Inner::new(terms, cluster.namespace_cache_bytes));
-        let start = |scope| Feed::start(cluster.clone(), kind.clone(), scope, Arc::downgrade(&inner));
-        let feeds = scope.clone().split(cluster.namespaces()).into_iter().map(start).collect();
+        let start = |scope| Watcher::start(cluster.clone(), kind.clone(), scope, Arc::downgrade(&inner));
+        let watchers = scope.clone().split(cluster.namespaces()).into_iter().map(start).collect();
         let readmission = readmit(cluster.clone(), kind.clone(), scope.clone(), Arc::downgrade(&inner));
         let _readmission = Arc::new(AbortOnDropHandle::new(tokio::spawn(readmission)));
-        Self { kind, scope: Arc::new(scope), inner, feeds, _readmission }
+        Self { kind, scope: Arc::new(scope), inner, watchers, _readmission }
     }
 
     /// The kind that it holds.
@@ -113,20 +117,20 @@ impl Store {
 
     /// Waits, through any errors, until the objects are loaded.
     pub async fn synced(&self) {
-        feed::up(&self.feeds).await;
+        watcher::wait_until_healthy(&self.watchers).await;
     }
 
     /// Waits for the first attempt to load the objects, and fails while the watch is down.
     pub async fn health(&self) -> Result<(), ApiError> {
-        feed::health(&self.feeds).await
+        watcher::health(&self.watchers).await
     }
 
-    /// One object. If `pass` serves an edit, then so do the next passes over that object.
+    /// One object. If `pass` has priority because of an edit, the next passes of that object inherit it.
     pub fn get(&self, pass: &Pass, key: &Key) -> Option<Arc<Object>> {
         if let Some(edited) = pass.edited() {
-            self.inner.state.lock().needs.iter().for_each(|need| need(key, edited));
+            self.inner.state.lock().priority_listeners.iter().for_each(|listener| listener(key, edited));
         }
-        self.inner.notifier.subscribe(pass, Topic::Object(key.clone()));
+        self.inner.notifier.subscribe(pass, Dependency::Object(key.clone()));
         self.peek(key)
     }
 
@@ -137,7 +141,7 @@ impl Store {
 
     /// The objects of a namespace, by name.
     pub fn list(&self, pass: &Pass, namespace: &str) -> Vec<Arc<Object>> {
-        self.inner.notifier.subscribe(pass, Topic::Namespace(namespace.to_owned()));
+        self.inner.notifier.subscribe(pass, Dependency::Namespace(namespace.to_owned()));
         self.peek_list(namespace)
     }
 
@@ -150,7 +154,7 @@ impl Store {
 
     /// The objects indexed under `term`, by key. Each is also indexed under the UID of its controller.
     pub fn find(&self, pass: &Pass, term: &str) -> Vec<Arc<Object>> {
-        self.inner.notifier.subscribe(pass, Topic::Term(term.to_owned()));
+        self.inner.notifier.subscribe(pass, Dependency::Term(term.to_owned()));
         self.inner.find(term)
     }
 
@@ -159,7 +163,7 @@ impl Store {
         self.find(pass, &omitted_term(namespace))
     }
 
-    /// Takes in what a write returned, so that the next pass need not wait for the watch.
+    /// Caches the response of a write, so that the next pass need not wait for the watch.
     pub fn remember(&self, written: Object) -> Arc<Object> {
         self.inner.remember(self.scope.reduce(written))
     }
@@ -178,9 +182,10 @@ impl Store {
         state.listeners.push(Box::new(listener));
     }
 
-    /// Calls `listener` with each key that a pass gets for an edit, and its time. It must not read this store.
-    pub(crate) fn on_need(&self, listener: impl Fn(&Key, Instant) + Send + 'static) {
-        self.inner.state.lock().needs.push(Box::new(listener));
+    /// Calls `listener` with each key that a prioritized pass gets, and the time of its edit. It must not read this
+    /// store.
+    pub(crate) fn on_priority_read(&self, listener: impl Fn(&Key, Instant) + Send + 'static) {
+        self.inner.state.lock().priority_listeners.push(Box::new(listener));
     }
 }
 
@@ -188,7 +193,7 @@ fn omitted_term(namespace: &str) -> String {
     format!("omitted in {namespace}")
 }
 
-/// A list, because an account that may watch a kind need not be allowed to get it.
+/// Reads one object from the server. It lists, because an account that may watch a kind need not be allowed to get it.
 async fn read(cluster: &Cluster, kind: &Kind, scope: &Scope, key: &Key) -> Result<Option<Object>, ApiError> {
     let scope = scope.clone().in_namespace(&key.namespace).named(&key.name);
     let page = cluster.page(kind, &scope, 1, None).await?;
@@ -205,11 +210,11 @@ async fn readmit(cluster: Cluster, kind: Kind, scope: Scope, inner: Weak<Inner>)
         let omitted = inner.state.lock().omitted.clone();
         for key in &omitted {
             let fits = inner.state.lock().objects.get(key).is_some_and(|held| inner.quota.has_room_for(held));
-            if fits && let Ok(Some(whole)) = read(&cluster, &kind, &scope, key).await {
+            if fits && let Ok(Some(full)) = read(&cluster, &kind, &scope, key).await {
                 let mut state = inner.state.lock();
                 // Any other version comes by the watch.
-                if state.same_version(&whole).is_some() {
-                    inner.put(&mut state, key, Some(whole));
+                if state.same_version(&full).is_some() {
+                    inner.put(&mut state, key, Some(full));
                 }
             }
         }
@@ -251,7 +256,7 @@ impl Inner {
     fn put(&self, state: &mut State, key: &Key, mut new: Option<Object>) {
         if let Some(new) = &mut new {
             let same = state.same_version(new);
-            // The copy that passes hold must stay, because it knows whether they have rewritten it.
+            // Keep the copy that passes hold, because it records whether one of them has written the next version.
             if same.as_ref().is_some_and(|held| !held.is_omitted()) {
                 return;
             }
@@ -282,16 +287,16 @@ impl Inner {
         state.index.extend(new_terms.iter().map(|term| (term.clone(), key.clone())));
 
         state.listeners.iter().for_each(|listener| listener(&Change { key, old, new }));
-        self.notifier.notify(&Topic::Object(key.clone()));
-        self.notifier.notify(&Topic::Namespace(key.namespace.clone()));
+        self.notifier.notify(&Dependency::Object(key.clone()));
+        self.notifier.notify(&Dependency::Namespace(key.namespace.clone()));
         for term in old_terms.into_iter().chain(new_terms) {
-            self.notifier.notify(&Topic::Term(term));
+            self.notifier.notify(&Dependency::Term(term));
         }
     }
 }
 
 impl State {
-    /// How far the watch that covers `key` has come.
+    /// The last resource version of the watch that covers `key`.
     fn revision(&mut self, key: &Key) -> &mut u64 {
         let namespace = if self.revisions.contains_key(&key.namespace) { &key.namespace } else { "" };
         self.revisions.entry(namespace.to_owned()).or_default()
@@ -306,8 +311,8 @@ impl State {
     }
 }
 
-impl Consumer for Inner {
-    const LISTS: bool = true;
+impl WatchHandler for Inner {
+    const NEEDS_LIST: bool = true;
 
     fn restart(&self, namespace: &str, objects: Vec<Object>, revision: u64) {
         let mut state = self.state.lock();
@@ -368,7 +373,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn our_own_write_is_no_edit_whether_its_answer_or_the_watch_comes_first() {
+    async fn our_own_write_is_no_edit_whether_its_response_or_the_watch_comes_first() {
         let inner = inner();
         let edits = edits_of(&inner);
         let read = inner.remember(object("a", 1, "red"));
@@ -377,9 +382,9 @@ mod tests {
             inner.changed(object("a", 2, "green"), true);
             Ok::<_, ()>(object("a", 2, "green"))
         };
-        let read = inner.remember(read.rewrite(overtaken).await.unwrap());
-        let read = inner.remember(read.rewrite(async { Ok::<_, ()>(object("a", 3, "blue")) }).await.unwrap());
-        read.rewrite(async { Err("refused") }).await.unwrap_err();
+        let read = inner.remember(read.track_own_write(overtaken).await.unwrap());
+        let read = inner.remember(read.track_own_write(async { Ok::<_, ()>(object("a", 3, "blue")) }).await.unwrap());
+        read.track_own_write(async { Err("refused") }).await.unwrap_err();
         inner.changed(object("a", 4, "red"), true);
         inner.changed(object("a", 5, "red"), true);
         assert_eq!(*edits.lock(), [false, false, false, true, false]);
@@ -414,17 +419,17 @@ mod tests {
     #[tokio::test]
     async fn a_pass_that_serves_an_edit_says_what_it_needs_even_if_that_is_yet_to_be_made() {
         let (inner, _readmission) = (Arc::new(inner()), Arc::new(AbortOnDropHandle::new(tokio::spawn(async {}))));
-        let store = Store { kind: Kind::SERVICE, scope: Arc::default(), inner, feeds: Arc::new([]), _readmission };
-        let (needs, edited) = (Arc::new(Mutex::new(Vec::new())), Instant::now());
-        let log = needs.clone();
-        store.on_need(move |key, edited| log.lock().push((key.name.clone(), edited)));
-        store.get(&Pass::serving(None), &Key::new("", "unhurried"));
-        store.get(&Pass::serving(Some(edited)), &Key::new("", "child"));
-        assert_eq!(*needs.lock(), [("child".to_owned(), edited)]);
+        let store = Store { kind: Kind::SERVICE, scope: Arc::default(), inner, watchers: Arc::new([]), _readmission };
+        let (priority_listeners, edited) = (Arc::new(Mutex::new(Vec::new())), Instant::now());
+        let log = priority_listeners.clone();
+        store.on_priority_read(move |key, edited| log.lock().push((key.name.clone(), edited)));
+        store.get(&Pass::for_edit(None), &Key::new("", "unhurried"));
+        store.get(&Pass::for_edit(Some(edited)), &Key::new("", "child"));
+        assert_eq!(*priority_listeners.lock(), [("child".to_owned(), edited)]);
     }
 
     #[test]
-    fn a_late_answer_does_not_revive_a_deleted_object() {
+    fn a_late_response_does_not_revive_a_deleted_object() {
         let inner = inner();
         inner.changed(object("a", 5, "red"), true);
         inner.changed(object("a", 6, "red"), false);

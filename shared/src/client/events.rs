@@ -13,11 +13,11 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Cluster, Key, Kind, Object, api::conditions::capped, process::metrics};
+use crate::{Cluster, Key, Kind, Object, api::conditions::truncated, process::metrics};
 
 const EVENT: Kind = Kind::new("v1", "Event", "events");
-/// In a burst, passes outrun the one publisher, so there is room for an Event on each object of a large cluster.
-/// Only those that wait take memory.
+/// The capacity of each queue: an Event for every object of a large cluster, as in a burst passes outrun the one
+/// publisher. Only queued Events take memory.
 const QUEUE_LENGTH: usize = 16_384;
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -25,7 +25,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub struct Events {
     normal: mpsc::Sender<Box<Event>>,
-    /// They go first, so that a burst of Normal Events neither delays nor displaces them.
+    /// Warnings have their own queue and go first, so that a burst of Normal Events neither delays nor displaces them.
     warnings: mpsc::Sender<Box<Event>>,
     limit: Arc<Mutex<RateLimit>>,
 }
@@ -41,13 +41,14 @@ struct Event {
 }
 
 /// The Events that wait to be published.
-struct Backlog {
+struct EventQueue {
     normal: mpsc::Receiver<Box<Event>>,
     warnings: mpsc::Receiver<Box<Event>>,
 }
 
 impl Events {
-    /// Also returns the task that publishes. Once `stop` is cancelled, it ends when none is left.
+    /// Returns the handle and the task that publishes. Once `stop` is cancelled, the task ends when the queues are
+    /// empty.
     pub(crate) fn new(
         cluster: Cluster,
         component: &'static str,
@@ -57,30 +58,31 @@ impl Events {
         for cause in ["queue_full", "request_failed"] {
             metrics::EVENTS_DROPPED.with_label_values(&[cause]).reset();
         }
-        let (events, mut backlog) = Self::with_backlog();
+        let (events, mut queue) = Self::with_queue();
         let publisher = async move {
-            while let Some(event) = backlog.next(&stop).await {
+            while let Some(event) = queue.next(&stop).await {
                 event.publish(&cluster, component, &instance).await;
             }
         };
         (events, publisher)
     }
 
-    fn with_backlog() -> (Self, Backlog) {
+    fn with_queue() -> (Self, EventQueue) {
         let (normal, waiting_normal) = mpsc::channel(QUEUE_LENGTH);
         let (warnings, waiting_warnings) = mpsc::channel(QUEUE_LENGTH);
         (
             Self { normal, warnings, limit: Arc::default() },
-            Backlog { normal: waiting_normal, warnings: waiting_warnings },
+            EventQueue { normal: waiting_normal, warnings: waiting_warnings },
         )
     }
 
-    /// Marks a change that the controller made.
+    /// Publishes a Normal Event for a change that the controller made.
     pub fn normal(&self, kind: &Kind, object: &Object, reason: &'static str, message: &str) {
         Event::new(kind, object, "Normal", reason, message).enqueue(&self.normal);
     }
 
-    /// Reports a problem, at most once a minute for each object and reason. Tells whether it was that once.
+    /// Publishes a Warning, at most once a minute for each object and reason. Returns whether this one passed that
+    /// limit.
     pub fn warning(&self, kind: &Kind, object: &Object, reason: &'static str, message: &str) -> bool {
         let allowed = self.limit.lock().allow(&object.uid, reason, Instant::now());
         if allowed {
@@ -90,7 +92,7 @@ impl Events {
     }
 }
 
-impl Backlog {
+impl EventQueue {
     async fn next(&mut self, stop: &CancellationToken) -> Option<Box<Event>> {
         tokio::select! {
             biased;
@@ -104,7 +106,7 @@ impl Backlog {
 impl Event {
     fn new(kind: &Kind, object: &Object, type_: &'static str, reason: &'static str, message: &str) -> Self {
         let (kind, key, uid) = (kind.clone(), object.key.clone(), object.uid.clone());
-        Self { kind, key, uid, type_, reason, message: capped(message), at: Timestamp::now() }
+        Self { kind, key, uid, type_, reason, message: truncated(message), at: Timestamp::now() }
     }
 
     fn enqueue(self, queue: &mpsc::Sender<Box<Self>>) {
@@ -160,14 +162,14 @@ mod tests {
 
     #[tokio::test]
     async fn a_burst_is_kept_up_to_a_limit_and_a_warning_overtakes_it() {
-        let (events, mut backlog) = Events::with_backlog();
+        let (events, mut queue) = Events::with_queue();
         let object = serde_json::from_str(r#"{"metadata": {}}"#).unwrap();
         (0..QUEUE_LENGTH + 1).for_each(|_| events.normal(&Kind::POD, &object, "Created", ""));
         events.warning(&Kind::POD, &object, "Failed", "");
 
         let (stop, mut reasons) = (CancellationToken::new(), Vec::new());
         stop.cancel();
-        while let Some(event) = backlog.next(&stop).await {
+        while let Some(event) = queue.next(&stop).await {
             reasons.push(event.reason);
         }
         assert_eq!((reasons[0], reasons.len()), ("Failed", 1 + QUEUE_LENGTH));

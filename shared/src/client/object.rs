@@ -21,7 +21,7 @@ use serde_json::{
 
 use crate::{Failure, cache::Charge};
 
-/// What an [`Object`] takes beside its text, and what each entry of a list or map in it does. Both are estimates.
+/// Estimates of the memory of an [`Object`] beside its text, and of each entry of a list or map in it.
 const OBJECT_BYTES: usize = 512;
 const ENTRY_BYTES: usize = 64;
 
@@ -123,17 +123,17 @@ pub struct Object {
     /// The field managers that wrote to the object itself, not to a subresource.
     pub(crate) managers: Vec<String>,
     fields: Vec<(String, Box<RawValue>)>,
-    rewritten: Arc<AtomicBool>,
+    own_write: Arc<AtomicBool>,
     content: Content,
 }
 
 #[derive(Clone, Default)]
 enum Content {
     #[default]
-    Whole,
-    /// In a cache.
+    Full,
+    /// Full, and charged to a cache's quota.
     Charged(Arc<Charge>),
-    /// Its namespace had no room in the cache for this many bytes.
+    /// Dropped, because its namespace's quota had no room for this many bytes.
     Omitted(usize),
 }
 
@@ -142,9 +142,9 @@ impl Object {
     ///
     /// The failure has the reason `InvalidSpec` and names the path that does not fit.
     pub fn parse<T: DeserializeOwned>(&self, field: &str) -> Result<T, Failure> {
-        self.check_whole()?;
+        self.check_not_omitted()?;
         let mut json = serde_json::Deserializer::from_str(self.text(field).unwrap_or("{}"));
-        serde_path_to_error::deserialize(&mut json).map_err(|error| misfit(field, &error))
+        serde_path_to_error::deserialize(&mut json).map_err(|error| parse_failure(field, &error))
     }
 
     /// The JSON text of a top-level field. The API server sorts keys, so equal values have equal text.
@@ -165,7 +165,7 @@ impl Object {
 
     /// Everything that a writer can set, as a tree to compare with.
     pub(crate) fn to_value(&self) -> Result<Value, Failure> {
-        self.check_whole()?;
+        self.check_not_omitted()?;
         let mut value = json!({"metadata": {
             "name": self.key.name,
             "namespace": self.key.namespace,
@@ -180,8 +180,8 @@ impl Object {
         Ok(value)
     }
 
-    /// Fails if it [is omitted](Self::is_omitted), as its namespace has used up its share of the cache.
-    pub(crate) fn check_whole(&self) -> Result<(), Failure> {
+    /// Fails if it [is omitted](Self::is_omitted), as its namespace has used up its quota in the cache.
+    pub(crate) fn check_not_omitted(&self) -> Result<(), Failure> {
         if !self.is_omitted() {
             return Ok(());
         }
@@ -231,23 +231,25 @@ impl Object {
         self.content = Content::Charged(Arc::new(charge));
     }
 
-    /// Orders the versions of one kind. It is 0 where the server's versions are not numbers.
+    /// The resource version as a number, which orders the versions of one kind. It is 0 if the server's are not
+    /// numbers.
     pub(crate) fn revision(&self) -> u64 {
         self.resource_version.parse().unwrap_or(0)
     }
 
-    /// Awaits a write of ours that is conditional on this version. The watch may bring the result before it ends.
-    pub(crate) async fn rewrite<E>(&self, write: impl Future<Output = Result<Self, E>>) -> Result<Self, E> {
-        self.rewritten.store(true, Ordering::Relaxed);
+    /// Awaits a write that is conditional on this version, and marks the next version as ours. The mark is set first,
+    /// as the watch may deliver that version before the response.
+    pub(crate) async fn track_own_write<E>(&self, write: impl Future<Output = Result<Self, E>>) -> Result<Self, E> {
+        self.own_write.store(true, Ordering::Relaxed);
         let written = write.await;
         let replaced = written.as_ref().is_ok_and(|new| new.resource_version != self.resource_version);
-        self.rewritten.store(replaced, Ordering::Relaxed);
+        self.own_write.store(replaced, Ordering::Relaxed);
         written
     }
 
-    /// Whether the next version is of our own making.
-    pub(crate) fn is_rewritten(&self) -> bool {
-        self.rewritten.load(Ordering::Relaxed)
+    /// Whether the next version comes from our own write.
+    pub(crate) fn has_own_write(&self) -> bool {
+        self.own_write.load(Ordering::Relaxed)
     }
 
     pub(crate) fn same_apart_from_status(&self, other: &Self) -> bool {
@@ -262,7 +264,7 @@ impl Object {
     }
 }
 
-fn misfit(field: &str, error: &serde_path_to_error::Error<serde_json::Error>) -> Failure {
+fn parse_failure(field: &str, error: &serde_path_to_error::Error<serde_json::Error>) -> Failure {
     let path = error.path().to_string();
     let path = if path == "." { field.to_owned() } else { format!("{field}.{path}") };
     // A position in our copy of the text means nothing to the user.
@@ -322,8 +324,8 @@ impl<'de> Deserialize<'de> for Object {
             finalizers: metadata.finalizers,
             managers: managers.map(|entry| entry.manager).collect(),
             fields: fields.into_iter().collect(),
-            rewritten: Arc::default(),
-            content: Content::Whole,
+            own_write: Arc::default(),
+            content: Content::Full,
         })
     }
 }

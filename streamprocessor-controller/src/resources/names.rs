@@ -1,7 +1,5 @@
 //! What objects are called in Kafka, which knows no namespaces.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 use shared::Object;
 
@@ -47,7 +45,8 @@ pub(crate) fn topic(stream: &Object, settings: &Settings) -> String {
     })
 }
 
-/// The consumer group of a new processor. No Kubernetes name has an underscore, so it is no other's [`bare_group`].
+/// The consumer group of a new processor. No Kubernetes name has an underscore, so it cannot collide with a
+/// [`bare_group`].
 pub(crate) fn namespaced_group(processor: &Object) -> String {
     format!("{GROUP_PREFIX}{}_{}", processor.key.namespace, ENGINE.label_value(processor))
 }
@@ -60,19 +59,6 @@ pub(crate) fn bare_group(processor: &Object) -> String {
 /// The consumer group that `processor` has, if it has got its topics.
 pub(crate) fn recorded_group(processor: &Object) -> Option<String> {
     recorded(processor).map(|status| status.consumer_group.unwrap_or_else(|| bare_group(processor)))
-}
-
-/// A processor's names in Kafka.
-pub(crate) struct ProcessorNames {
-    pub(crate) group: String,
-    /// By the name of each Stream that it uses.
-    pub(crate) topics: BTreeMap<String, String>,
-}
-
-impl ProcessorNames {
-    pub(crate) fn topic<'a>(&'a self, stream: &'a str) -> &'a str {
-        self.topics.get(stream).map_or(stream, String::as_str)
-    }
 }
 
 #[cfg(test)]

@@ -1,12 +1,11 @@
 //! The Deployment of a StreamProcessor: the engine beside the user's function.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value, json};
 use shared::Object;
 
-use super::{
-    names::ProcessorNames,
-    workload::{Credentials, Workload, env, pull_secrets, security_context},
-};
+use super::workload::{Credentials, Workload, env, pull_secrets, security_context};
 use crate::{
     api::{PROCESSOR, ProcessorSpec, SOCKET_DIR, SOCKET_VOLUME, STORE_VOLUME},
     settings::Settings,
@@ -24,6 +23,19 @@ pub(crate) static ENGINE: Workload = Workload {
     // So that the memory of large answers goes back to the system.
     tunables: ":glibc.malloc.mmap_threshold=2097152:glibc.malloc.trim_threshold=8388608",
 };
+
+/// A processor's names in Kafka.
+pub(crate) struct ProcessorNames {
+    pub(crate) group: String,
+    /// The topic of each Stream that it uses, by the Stream's name.
+    pub(crate) topics: BTreeMap<String, String>,
+}
+
+impl ProcessorNames {
+    pub(crate) fn topic<'a>(&'a self, stream: &'a str) -> &'a str {
+        self.topics.get(stream).map_or(stream, String::as_str)
+    }
+}
 
 pub(crate) fn dead_letter_topic(spec: &ProcessorSpec, names: &ProcessorNames) -> String {
     let named = spec.dead_letter_stream.as_ref().map(|stream| names.topic(stream).to_owned());
@@ -51,7 +63,7 @@ pub(crate) fn deployment(
     pod["containers"] = json!([engine(spec, names, settings, &credentials), function(spec)]);
     pod["volumes"] = json!([&scratch[..], &credentials.volumes, &spec.pod.volumes].concat());
     pod["imagePullSecrets"] = json!(pull_secrets(&spec.pod.image_pull_secrets, settings));
-    // The server copies each of these two into the other, so one that we did not own would undo a removal.
+    // The API server copies each of these two fields into the other, so we must own both or a removal would be undone.
     pod["serviceAccount"] = pod["serviceAccountName"].clone();
 
     let mut deployment = ENGINE.deployment(processor, spec.replicas, pod);
@@ -107,7 +119,7 @@ fn function(spec: &ProcessorSpec) -> Value {
         function["name"] = json!("function");
     }
     for (field, ours) in [("env", env(variable::SOCKET, default::SOCKET)), ("volumeMounts", socket_mount())] {
-        // In the place of the user's first, because a later variable may refer to it.
+        // Ours takes the position of the user's first entry of that name, because a later variable may refer to it.
         let mut list = spec.container_list(field).to_vec();
         let place = list.iter().position(|item| item["name"] == ours["name"]).unwrap_or(list.len());
         list.retain(|item| item["name"] != ours["name"]);

@@ -1,10 +1,14 @@
-//! Looks up the address of a destination, and follows it.
+//! Resolves a destination to its address, and reruns the pass when that changes.
 
 use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Address, Destination, Reference, SinkFlags, filled, policy::Policy, uri, without_user_info};
+use super::{
+    Address, Destination, Reference, SinkFlags, non_blank,
+    policy::{self, Policy},
+    uri, without_user_info,
+};
 use crate::{ApiError, Cluster, Failure, Key, Kind, Pass, cache::Lookup};
 
 const NO_ADDRESSABLE: &str = "NoAddressable";
@@ -37,19 +41,20 @@ struct Addressable {
 
 impl Resolver {
     /// The reason of a failure that is due to the admin's policy.
-    pub const NOT_ALLOWED: &str = "SinkNotAllowed";
+    pub const NOT_ALLOWED: &str = policy::NOT_ALLOWED;
 
     /// Reads sinks through `lookup`.
     pub fn new(cluster: &Cluster, lookup: &Lookup, flags: SinkFlags) -> Self {
         Self { cluster: cluster.clone(), lookup: lookup.clone(), policy: Arc::new(Policy::new(flags)), caller: None }
     }
 
-    /// For sinks that our own pods call from `namespace`, which is where a host of one word then leads.
+    /// A resolver for sinks that our own pods call from `namespace`. A single-label host is a Service of that
+    /// namespace.
     pub fn calling_from(self, namespace: &str) -> Self {
         Self { caller: Some(namespace.into()), ..self }
     }
 
-    /// The DNS name of a Service that an object of its namespace has called, if the admin's limits allow that.
+    /// The DNS name of a Service that an object in its own namespace refers to, if the admin's limits allow it.
     pub async fn allowed_service_host(&self, pass: &Pass, service: &Key) -> Result<String, Failure> {
         let host = self.service_host(service);
         self.check_chosen_host(pass, &service.namespace, host.clone()).await.map(|()| host)
@@ -84,7 +89,8 @@ impl Resolver {
         Ok(address)
     }
 
-    /// For a host that a tenant chose. It may be a Service's name in disguise, and that Service another host's.
+    /// Checks a host that a tenant chose. It may be a Service's DNS name, and that Service an ExternalName for another
+    /// host.
     async fn check_chosen_host(&self, pass: &Pass, own: &str, mut host: String) -> Result<(), Failure> {
         if !self.policy.has_limits() {
             return Ok(());
@@ -105,7 +111,7 @@ impl Resolver {
             let Some(service) = service else { return self.policy.check_host(&host) };
             self.policy.check_namespace(own, &name.key.namespace)?;
             match service.parse::<ServiceSpec>("spec")?.external_name {
-                // The cluster's DNS takes the target as a whole name.
+                // The cluster's DNS treats the target as fully qualified.
                 Some(target) if !target.is_empty() => host = format!("{}.", target.trim_end_matches('.')),
                 _ => return self.policy.check_host(&host),
             }
@@ -143,7 +149,7 @@ impl Resolver {
             if is_absent {
                 pass.note(format!("sink Service {key} is not in the files"));
             }
-            let scheme = if filled(destination.ca_certs.as_ref()).is_some() { "https" } else { "http" };
+            let scheme = if non_blank(destination.ca_certs.as_ref()).is_some() { "https" } else { "http" };
             return Ok(Address { url: format!("{scheme}://{}", self.service_host(&key)), ..Address::default() });
         }
         let Addressable { address, addresses } =
