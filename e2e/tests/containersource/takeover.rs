@@ -6,7 +6,7 @@ use crate::fixture::*;
 
 #[tokio::test]
 async fn knatives_objects_are_adopted_without_a_restart() {
-    let (release, ns) = own_cluster(json!({"replicas": 0, "rbac": {"oidc": true, "trustBundles": true}})).await;
+    let (release, ns) = own_cluster(json!({"replicas": 0})).await;
     let own = json!({"name": "OWN", "value": "1"});
     let injected = [json!({"name": "K_SINK", "value": SINK}), json!({"name": "K_CE_OVERRIDES"})];
     let container = json!({"env": [own], "readinessProbe": {"tcpSocket": {"port": 1}}});
@@ -64,7 +64,8 @@ async fn knatives_objects_are_adopted_without_a_restart() {
 
 #[tokio::test]
 async fn knatives_bundles_and_tokens_stay_until_the_controller_is_told_where_their_settings_are() {
-    let (release, ns) = own_cluster(json!({"replicas": 0, "rbac": {"oidc": true, "trustBundles": true}})).await;
+    let rbac = json!({"oidc": true, "trustBundles": true});
+    let (release, ns) = own_cluster(json!({"replicas": 0, "rbac": rbac})).await;
     let knative = ns.cluster().namespace_named("knative-eventing").await;
     let core = |kind: &str, metadata: Value, data: Value| json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, "data": data});
     let labels = json!({"networking.knative.dev/trust-bundle": "true"});
@@ -89,13 +90,13 @@ async fn knatives_bundles_and_tokens_stay_until_the_controller_is_told_where_the
     ns.create_as("controller", &core("ConfigMap", copy, json!({"k": "old"}))).await;
     ns.apply_json(&workload("Deployment", "w", "a")).await;
 
-    release.upgrade(json!({"replicas": 1})).await;
+    release.upgrade(json!({"replicas": 1, "rbac": rbac})).await;
     ns.wait_for(BINDING, "b", |binding| binding.condition("Ready")["message"].text().contains("knativeNamespace"))
         .await;
     let before = ns.wait_for("deployment", "w", |deployment| pod_spec(deployment)["volumes"].items().len() == 2).await;
     assert_eq!(ns.get("secret", "b-oidc-token").await["data"]["token"], "b2xk");
 
-    release.upgrade(json!({"replicas": 1, "knativeNamespace": knative.name()})).await;
+    release.upgrade(json!({"replicas": 1, "rbac": rbac, "knativeNamespace": knative.name()})).await;
     ns.wait_ready(BINDING, "b").await;
     let copy = ns.get("configmap", "cakne-bundle").await;
     assert!(copy["data"]["k"] == "new" && copy["metadata"]["ownerReferences"].items().contains(&neighbour), "{copy}");

@@ -122,9 +122,7 @@ impl Pool {
         idle.has_reaper
     }
 
-    /// Connects in a boxed future, as a handshake's state is large and seldom needed. The box also keeps hyper's code
-    /// in this crate.
-    #[inline(never)]
+    /// Connects in a boxed future, as a handshake's state is large and seldom needed.
     fn boxed_connect(self: Arc<Self>) -> BoxFuture<'static, Result<Pooled, Error>> {
         // The limit covers the name lookup and the TLS handshake too.
         Box::pin(

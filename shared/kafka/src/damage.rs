@@ -19,6 +19,20 @@ use crate::{Connection, Context, control};
 /// The timeout of the whole search.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
+/// Of a consumer that reads single records, outside its group.
+pub const PROBE_PROPERTIES: [(&str, &str); 9] = [
+    ("isolation.level", "read_committed"),
+    ("enable.auto.commit", "false"),
+    ("enable.partition.eof", "true"),
+    ("auto.offset.reset", "error"),
+    // One batch at a time, and no wait for the last fetch.
+    ("max.partition.fetch.bytes", "1"),
+    ("queued.min.messages", "1"),
+    ("fetch.queue.backoff.ms", "10"),
+    ("fetch.error.backoff.ms", "10"),
+    ("fetch.wait.max.ms", "10"),
+];
+
 /// Whether a consumer's error stands for a damaged batch. The byte for a batch's version is outside its checksum.
 pub fn is_damage(code: Code) -> bool {
     matches!(code, Code::BadMessage | Code::NotImplemented)
@@ -31,18 +45,7 @@ pub fn find(
     group_id: &str,
     positions: &[(&str, i32, i64)],
 ) -> Result<Option<(usize, Range<i64>)>, String> {
-    let properties = [
-        ("group.id", group_id),
-        ("enable.auto.commit", "false"),
-        ("enable.partition.eof", "true"),
-        ("auto.offset.reset", "error"),
-        // One batch at a time, and no wait for the last fetch.
-        ("max.partition.fetch.bytes", "1"),
-        ("queued.min.messages", "1"),
-        ("fetch.queue.backoff.ms", "10"),
-        ("fetch.error.backoff.ms", "10"),
-        ("fetch.wait.max.ms", "10"),
-    ];
+    let properties = Vec::from_iter(PROBE_PROPERTIES.into_iter().chain([("group.id", group_id)]));
     let consumer = control::client::<BaseConsumer<Context>>(connection, &properties)?;
     let deadline = Instant::now() + TIMEOUT;
     for (index, &(topic, partition, start)) in positions.iter().enumerate() {
@@ -71,7 +74,7 @@ fn read(consumer: &BaseConsumer<Context>, position: (&str, i32, i64), deadline: 
 }
 
 /// The first intact offset after the damaged ones at the start of `log`. An exponential search, as a batch can be long.
-fn first_intact(log: Range<i64>, mut is_damaged: impl FnMut(i64) -> Result<bool, String>) -> Result<i64, String> {
+pub fn first_intact<E>(log: Range<i64>, mut is_damaged: impl FnMut(i64) -> Result<bool, E>) -> Result<i64, E> {
     let (mut damaged, mut intact, mut step) = (log.start, log.end, 1);
     while damaged + 1 < intact {
         let next = damaged + step.min((intact - damaged) / 2);
@@ -93,7 +96,7 @@ mod tests {
             let mut reads = 0;
             let is_damaged = |offset| {
                 reads += 1;
-                Ok(offset < intact)
+                Ok::<_, ()>(offset < intact)
             };
             assert_eq!(first_intact(7..end, is_damaged), Ok(intact));
             assert!(reads <= 30, "{reads}");

@@ -19,7 +19,6 @@ use crate::{
 
 type Start<'a> = Box<dyn FnOnce(Process) -> LocalBoxFuture<'a, anyhow::Result<()>> + 'a>;
 
-#[cold]
 pub(super) fn run(
     controller: &Controller,
     command: preview::Command,

@@ -8,7 +8,7 @@ use std::{
 };
 
 use kafka::{
-    BoundedDrop, Connection, Context, control,
+    BoundedDrop, Connection, Context, control, damage,
     rdkafka::{
         Message, Offset,
         consumer::{BaseConsumer, Consumer},
@@ -28,18 +28,6 @@ use super::{
 
 /// The timeout for reading one record.
 const TIMEOUT: Duration = Duration::from_secs(20);
-const PROPERTIES: [(&str, &str); 9] = [
-    ("isolation.level", "read_committed"),
-    ("enable.auto.commit", "false"),
-    ("enable.partition.eof", "true"),
-    ("auto.offset.reset", "error"),
-    // One batch at a time, and no wait for the last fetch.
-    ("max.partition.fetch.bytes", "1"),
-    ("queued.min.messages", "1"),
-    ("fetch.queue.backoff.ms", "10"),
-    ("fetch.error.backoff.ms", "10"),
-    ("fetch.wait.max.ms", "10"),
-];
 
 /// What a reader that starts at some offset gets first.
 #[derive(Clone, Copy, PartialEq)]
@@ -55,7 +43,7 @@ pub(super) enum ProbeResult {
 pub(super) fn defect(code: Code) -> Option<Defect> {
     match code {
         Code::BadCompression => Some(Defect::Compression),
-        _ => kafka::damage::is_damage(code).then_some(Defect::Checksum),
+        _ => damage::is_damage(code).then_some(Defect::Checksum),
     }
 }
 
@@ -82,7 +70,8 @@ impl<'a> Probe<'a> {
         let consumer = match &mut self.consumer {
             Some(consumer) => consumer,
             none => {
-                let properties = Vec::from_iter(PROPERTIES.into_iter().chain([("group.id", self.group_id)]));
+                let properties =
+                    Vec::from_iter(damage::PROBE_PROPERTIES.into_iter().chain([("group.id", self.group_id)]));
                 none.insert(control::client(self.connection, &properties).cannot("make a Kafka client")?)
             }
         };
@@ -109,17 +98,10 @@ impl<'a> Probe<'a> {
         Err(consumer.context().trouble().unwrap_or_else(|| "no answer".into())).cannot(&action)
     }
 
-    /// The first readable offset after the unreadable start of `log`. It is an exponential search, as a batch can be
-    /// long.
+    /// The first readable offset after the unreadable start of `log`.
     pub(super) fn first_readable(&mut self, topic: &str, partition: i32, log: Range<i64>) -> Result<i64, Fault> {
-        let (mut unreadable, mut readable, mut step) = (log.start, log.end, 1);
-        while unreadable + 1 < readable {
-            let next = unreadable + step.min((readable - unreadable) / 2);
-            match self.read(topic, partition, next)? {
-                ProbeResult::Unreadable(_) => (unreadable, step) = (next, step * 2),
-                _ => readable = next,
-            }
-        }
-        Ok(readable)
+        damage::first_intact(log, |offset| {
+            Ok(matches!(self.read(topic, partition, offset)?, ProbeResult::Unreadable(_)))
+        })
     }
 }
