@@ -1,5 +1,6 @@
 # Orders go from the JetStream stream ORDERS through an Inbound to a running total for each customer, and the totals to
-# the Service `ledger`. Everything else is the default. It needs examples/kafka-broker.yaml and examples/nats-server.yaml.
+# the Service `ledger`. Everything else is the default. It needs examples/kafka-broker.yaml and examples/nats-server.yaml,
+# a stream ORDERS that stores shop.orders.*, and that Service. `make demo ONLY=orders` makes those, and places orders.
 apiVersion: kubeless.io/v1beta1
 kind: NATSTrigger
 metadata: {name: orders}

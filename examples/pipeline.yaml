@@ -35,7 +35,6 @@ metadata: {name: totals}
 spec:
   input: [{name: sales}]
   state: {name: sales-totals, parameterName: total}
-  deletionPolicy: Delete
   container: {image: weir.invalid/example-total:0.1.0}
 ---
 apiVersion: streaming.knative.dev/v1alpha1

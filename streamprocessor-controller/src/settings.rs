@@ -52,7 +52,9 @@ impl Settings {
     /// Fails unless a Stream of `namespace` may have `topic`.
     pub(crate) fn check_topic(&self, namespace: &str, topic: &str) -> Result<(), Failure> {
         let checked = self.allowed_topics.check(namespace, topic, !self.kafka_secret.is_empty(), "topics.allowed");
-        checked.map_err(|refusal| Failure::stalled("TopicNotAllowed", refusal).needing_edit())
+        let or =
+            "A new Stream can also get another topic, from spec.topic or the chart's value topics.prefixByNamespace";
+        checked.map_err(|refusal| Failure::stalled("TopicNotAllowed", format!("{refusal}. {or}")).needing_edit())
     }
 
     pub(crate) fn may_adopt(&self, namespace: &str, topic: &str) -> bool {

@@ -21,12 +21,13 @@ Refuses to install a broker login that serves no namespace. Takes a dict:
   value  the name of the value with the lists by namespace
   rules  its content
   all    the pattern that stands for every topic or subject
+  with   optional, further flags that names by namespace need
 */}}
 {{- define "weir.requireRules" }}
 {{- if and .login (not .rules) }}
-{{- $own := printf "--set-json '%s={\"*\":[\"{namespace}.%s\"]}'" .value .all }}
+{{- $own := printf "--set-json '%s={\"*\":[\"{namespace}.%s\"]}'%s" .value .all (.with | default "") }}
 {{- $all := printf "--set-json '%s={\"*\":[\"%s\"]}'" .value .all }}
-{{- fail (printf "%s gives a login that serves no namespace until %s says which.\nFor each namespace the names that start with its own, add\n  %s\nFor every namespace all that the login can reach, add\n  %s" .login .value $own $all) }}
+{{- fail (printf "%s gives a login that serves no namespace until %s says which.\nFor each namespace the names that start with its own, and no others that are in use today, add\n  %s\nFor every namespace all that the login can reach, add\n  %s" .login .value $own $all) }}
 {{- end }}
 {{- end }}
 
@@ -106,7 +107,7 @@ Each name has a validation of its own, because one may ask the authorizer only t
 {{- $variables = append $variables (dict "name" (printf "secret%d" $index) "expression" (printf "string(%s)" (replace "@" "object" $secret))) }}
 {{- $may := printf "authorizer.group('').resource('secrets').namespace(request.namespace).name(%s)" $name }}
 {{- $expression := printf "variables.unchanged || %s == '' || %s.check('get').allowed() || %s.check('list').allowed()" $name $may $may }}
-{{- $message := printf "'only a user who may read Secret ' + %s + ' can name it, or change where it is sent and what is read with it'" $name }}
+{{- $message := printf "'only a user who may read Secret ' + %s + ' can name it, or change where it is sent and what is read with it: ask for the right to get it'" $name }}
 {{- $validations = append $validations (dict "expression" $expression "messageExpression" $message) }}
 {{- end }}
 {{- $rules := printf "- {apiGroups: [%s], apiVersions: [\"*\"], resources: [%s], operations: [CREATE, UPDATE]}" .group .resource }}

@@ -45,7 +45,7 @@
 {{- end }}
 
 {{- $login := and .Values.kafka.secretName "kafka.secretName" }}
-{{- include "weir.requireRules" (dict "login" $login "value" "topics.allowed" "rules" .Values.topics.allowed "all" "*") }}
+{{- include "weir.requireRules" (dict "login" $login "value" "topics.allowed" "rules" .Values.topics.allowed "all" "*" "with" " --set topics.prefixByNamespace=true") }}
 {{- include "weir.crds" . }}
 {{ include "weir.deployment" (dict "root" . "env" (include "streamprocessor.env" .)) }}
 {{ include "weir.metrics" . }}

@@ -173,9 +173,13 @@ fn may_read<'a>(pass: &Pass, owners: &[Store; 2], namespace: &str, topic: &'a st
 }
 
 fn refusal(topic: &str, namespace: &str) -> Failure {
-    let message = format!(
-        "topic {topic} belongs to a Stream or StreamProcessor of another namespace: have its owner add {namespace} to \
-         the Stream's spec.readers, or the admin add it to the chart's value kafka.sharedTopics"
-    );
+    let admins = "the admin add it to the chart's value kafka.sharedTopics";
+    let message = match topic.starts_with(PROCESSOR_PREFIX) {
+        true => format!("topic {topic} belongs to a StreamProcessor of another namespace: have {admins}"),
+        false => format!(
+            "topic {topic} belongs to a Stream of another namespace. For a Stream of your own, name the topic in its \
+             status.topic. To read the other's, have its owner add {namespace} to its spec.readers, or {admins}"
+        ),
+    };
     Failure::stalled(Connector::TOPIC_NOT_ALLOWED, message)
 }

@@ -217,7 +217,8 @@ async fn a_batch_source_runs_and_its_topic_goes_with_it_only_if_asked() {
     wait_subscribed(pulsar, "batch-intermediate", "BatchSourceExecutor-public/default/batch").await;
     pulsar.namespace().remove("source", "batch").await;
     pulsar.namespace().wait_gone("pod", "batch-source-0").await;
-    wait_subscribed(pulsar, "batch-intermediate", "BatchSourceExecutor-public/default/batch").await;
+    let kept = pulsar.subscriptions("batch-intermediate").await;
+    assert!(kept["BatchSourceExecutor-public/default/batch"].is_object(), "{kept}");
 
     let cleaned_up = merged(batch, json!({"spec": {"replicas": 0, "cleanupSubscription": true}}));
     pulsar.namespace().apply_json(&cleaned_up).await;

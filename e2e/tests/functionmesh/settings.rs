@@ -57,5 +57,5 @@ async fn the_admins_settings_reach_the_pods_and_a_restart_writes_nothing() {
     assert_eq!(paused["status"]["pendingChange"], "spec.template.spec.securityContext.runAsNonRoot");
     ns.apply_json(&object("Function", "here", idle(json!({})))).await;
     wait_applied(&ns, "function", "here").await;
-    assert!(default.get("function", "elsewhere").await["status"].is_null());
+    assert_eq!(default.get("function", "elsewhere").await["status"], json!({"observedGeneration": -1}));
 }

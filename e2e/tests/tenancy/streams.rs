@@ -58,7 +58,7 @@ async fn teams_share_names_but_no_events_unless_the_owner_says_so() {
         sink.wait_for(has_sum(sum)).await;
     }
 
-    let is_refused = |it: &Value| it.condition("Ready")["message"].text().contains("spec.readers");
+    let is_refused = |it: &Value| it.condition("Ready")["message"].text().contains("of another namespace");
     for (name, topic) in [("changelog", &*format!("{shops_group}__changelog")), ("foreign", "totals")] {
         blog.apply(&source(name, &server, topic, json!({}))).await;
         blog.ns.wait_for(SOURCE, name, is_refused).await;

@@ -14,7 +14,7 @@ use crate::{
 pub(crate) const CLAIMED: &str = "TopicClaimed";
 /// The remedy for a Stream whose topic is [`CLAIMED`].
 pub(crate) const OTHER_TOPIC: &str =
-    "name another in spec.topic, or have the admin set the chart's value topics.prefixByNamespace";
+    "choose another topic with spec.topic, or have the admin set the chart's value topics.prefixByNamespace";
 pub(super) const NOT_OWNED: &str = "TopicNotOwned";
 pub(super) const MISMATCH: &str = "TopicMismatch";
 pub(super) const STATE_LOST: &str = "StateLost";
@@ -145,7 +145,7 @@ pub(super) fn next_step(
         (Some(mark), _) if mark == topic.mark => change(topic, found, claim),
         (_, ClaimOrder::None) if claim.may_adopt => change(topic, found, claim),
         (Some(_), ClaimOrder::None) => {
-            let message = format!("topic {name} was made for another object: {remedy}, or {consent}");
+            let message = format!("topic {name} was made for another object, and may still hold its events: {remedy}");
             Err(Failure::retry(CLAIMED, message))
         }
         (Some(_), _) | (None, ClaimOrder::Later) => claimed(),

@@ -86,7 +86,10 @@ impl StreamReconciler {
         };
         let topic = topic::of_stream(stream, name, spec, &previous, holds_state, &self.settings)?;
         if claims::has_foreign_users(pass, &self.streams, [&self.processors, &self.inbounds], stream, &topic.name) {
-            let message = format!("pods of another namespace use topic {}: {OTHER_TOPIC}", topic.name);
+            let message = format!(
+                "another Stream has had topic {}, and pods of another namespace still use it: {OTHER_TOPIC}",
+                topic.name
+            );
             return Ok(failed(&Failure::stalled(CLAIMED, message), &topic, previous));
         }
         let claim = TopicClaim {

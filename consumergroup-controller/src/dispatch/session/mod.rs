@@ -499,7 +499,10 @@ impl Session<'_> {
         let (topic, partition) = (&self.client.topics[id.0], id.1);
         let remedy = match self.backlog.is_finished_before(&id, offsets.start) {
             true => {
-                format!("to pass over that, set {REPLAY_TO}={topic}:{partition}={} and a new {REPLAY_ID}", offsets.end)
+                let next = format!("{REPLAY_TO}={topic}:{partition}={}", offsets.end);
+                format!(
+                    "it goes on when that is repaired; to skip it instead, annotate with {next} and a new {REPLAY_ID}"
+                )
             }
             false => "a replay past it would also skip earlier records, which are still being tried".to_owned(),
         };
