@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use async_nats::jetstream::{self, stream};
 use e2e::{Chart, Json, Reply, Value, json, workspace};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::{
     Fleet, Site, Tenant,
@@ -13,7 +15,7 @@ use crate::{
 /// Labels that come from the scrape, or from a histogram.
 const NOT_THE_METRICS_OWN: [&str; 6] = ["__name__", "job", "instance", "namespace", "pod", "le"];
 
-/// Some series exist only after a fault: of each controller a failed pass, a failed watch, a dropped message.
+/// Some series exist only after a fault: of each controller a failed pass, a failed watch, a dropped message, a gap.
 const FAULTS: &str = "
 apiVersion: sources.knative.dev/v1
 kind: SinkBinding
@@ -26,6 +28,11 @@ apiVersion: kubeless.io/v1beta1
 kind: NATSTrigger
 metadata: {name: faulty, labels: {faulty: 'true'}}
 spec: {topic: faulty, functionSelector: {}, sink: {ref: {apiVersion: v1, kind: Service, name: refusing}}}
+---
+apiVersion: kubeless.io/v1beta1
+kind: NATSTrigger
+metadata: {name: overtaken, labels: {faulty: 'true'}}
+spec: {topic: short, paused: true, jetStream: {stream: short}, sink: {uri: 'http://refusing.shop.svc'}}
 ---
 apiVersion: kubeless.io/v1beta1
 kind: NATSTrigger
@@ -60,12 +67,15 @@ pub(crate) async fn dashboards_alerts_and_the_manual_fit_the_real_metrics(site: 
     let prometheus = Prometheus::start(&ns, &groups).await;
     let refusing = shop.ns.sink("refusing").await;
     refusing.reply(Reply::status(400));
+    let short = stream::Config { name: "short".into(), max_messages: 1, ..Default::default() };
+    jetstream::new(shop.nats.clone()).create_stream(short).await.unwrap();
     shop.ns.apply(FAULTS).await;
     shop.post("refused", json!({"amount": "none"})).await;
     pod_monitors_fit_the_pods(shop).await;
 
     let all_fit = async || {
-        shop.nats.publish("faulty", "".into()).await.unwrap();
+        shop.nats.publish("short", "".into()).await.unwrap();
+        publish_malformed(site).await;
         shop.is_served_by(|_| true).await;
         for member in &fleet.0 {
             every_panel_shows_something(&prometheus, member).await?;
@@ -77,6 +87,16 @@ pub(crate) async fn dashboards_alerts_and_the_manual_fit_the_real_metrics(site: 
 
     shop.ns.kubectl(&["delete", FAULTY_KINDS, "--selector=faulty"]).await;
     ns.delete("pod", "prometheus").await;
+}
+
+/// No client library sends a header without a colon.
+async fn publish_malformed(site: &Site) {
+    let ns = site.namespace("nats-io").await;
+    let mut raw = ns.cluster().connect(ns.service_address("nats", 4222).await).await.unwrap();
+    let message = "CONNECT {\"headers\":true}\r\nHPUB faulty 15 15\r\nNATS/1.0\r\nx\r\n\r\n\r\nPING\r\n";
+    raw.write_all(message.as_bytes()).await.unwrap();
+    let mut lines = BufReader::new(raw).lines();
+    while lines.next_line().await.unwrap().unwrap() != "PONG" {}
 }
 
 /// No Prometheus Operator runs here to read them.

@@ -23,12 +23,15 @@ async fn a_stream_that_comes_back_shorter_goes_on_at_the_time_of_its_position() 
     let bound = json!({"stream": stream, "consumer": "theirs"});
     t.ready_trigger("bound", json!({"topic": ">", "paused": true, "sink": to(&sink), "jetStream": bound})).await;
     t.wait_saved_without_gap(40).await;
+    // Until the leader has looked, the restored durable would repeat what its server had not yet saved.
+    t.edit("t", json!({"paused": true})).await;
     nats.restore(JETSTREAM).await;
     for name in ["t", "bound"] {
         let gap = "got shorter: 31 to 40";
         t.wait_for(TRIGGER, name, |it| it.condition("NoGaps")["message"].text().contains(gap)).await;
     }
     t.client = nats.client().await;
+    t.edit("t", json!({"paused": false})).await;
     t.store("t", 30..35).await;
     t.wait_all(&sink, 0..35).await;
     assert_eq!(sorted(numbers(&sink)), Vec::from_iter(0..35));

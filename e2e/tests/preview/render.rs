@@ -121,7 +121,7 @@ async fn an_error_names_the_file_the_object_and_the_field() {
     let mesh = workspace::read("examples/functionmesh.yaml").replace("{topics: [loud]}", "{}");
     render(MESHES, &mesh).await.expect(1, &["standard input: FunctionMesh default/shout: ", "python", "input"]);
     let flags = ["-f", "examples/kafkasource.yaml", "--allowed-broker-hosts", "other.example"];
-    render_with(GROUPS, &flags, "").await.expect(1, &["KafkaSource default/payments: ", "allowed broker hosts"]);
+    render_with(GROUPS, &flags, "").await.expect(1, &["KafkaSource default/payments: ", "kafka.allowedHosts"]);
 }
 
 #[tokio::test]
