@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// What a shard may ask for without a namespace. Discovery has no resource.
-const CLUSTER_SCOPED: [&str; 3] = ["", "nodes", "mutatingwebhookconfigurations"];
+const CLUSTER_SCOPED: [&str; 4] = ["customresourcedefinitions", "", "nodes", "mutatingwebhookconfigurations"];
 
 /// `first` serves `shop` alone. Returns the second shard, which serves `blog` and `spare`.
 pub(crate) async fn two_shards_touch_only_their_own(site: &Site, first: &Fleet, shop: &Tenant) -> Fleet {
@@ -59,7 +59,9 @@ fn stays_within(audit: &Audit, shard: &Fleet, served: &[&str]) {
         for request in &made {
             let namespace = request.namespace.as_str();
             let knatives_lease = (namespace, &*request.resource) == ("knative-eventing", "leases");
-            let allowed = served.contains(&namespace) || namespace == own || knatives_lease && !request.is_write();
+            let clusters_uid = (namespace, &*request.resource) == ("kube-system", "namespaces");
+            let is_open = (knatives_lease || clusters_uid) && !request.is_write();
+            let allowed = served.contains(&namespace) || namespace == own || is_open;
             assert!(allowed || namespace.is_empty() && CLUSTER_SCOPED.contains(&&*request.resource), "{request:?}");
         }
         assert!(made.iter().any(|request| request.is_write() && request.namespace == served[0]), "{}", member.name);
