@@ -243,11 +243,13 @@ impl Dispatcher for Weir {
 
     async fn start(&self, groups: &[Ordering], sink: &str) {
         for (index, ordering) in groups.iter().enumerate() {
+            // A generated group would go on where the last round stopped.
+            let group = format!("bench-{:x}", fastrand::u64(..));
             let source = json!({
                 "apiVersion": "sources.knative.dev/v1", "kind": "KafkaSource", "metadata": {"name": format!("s{index}")},
                 "spec": {
                     "bootstrapServers": [self.server], "topics": [TOPIC], "initialOffset": "earliest",
-                    "ordering": ordering.name(), "sink": {"uri": sink},
+                    "ordering": ordering.name(), "sink": {"uri": sink}, "consumerGroup": group,
                 },
             });
             self.namespace.apply_json(&source).await;
