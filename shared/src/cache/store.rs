@@ -86,8 +86,6 @@ struct Inner {
 struct State {
     objects: BTreeMap<Key, Arc<Object>>,
     index: BTreeSet<(String, Key)>,
-    /// Those of `objects` that lack their content.
-    omitted: BTreeSet<Key>,
     /// The last resource version of each watch, by its namespace, which is empty for all.
     revisions: BTreeMap<String, u64>,
     listeners: Vec<Listener>,
@@ -207,7 +205,7 @@ async fn readmit(cluster: Cluster, kind: Kind, scope: Scope, inner: Weak<Inner>)
         has_omitted.notified().await;
         tokio::time::sleep(READMIT_EVERY).await;
         let Some(inner) = inner.upgrade() else { return };
-        let omitted = inner.state.lock().omitted.clone();
+        let omitted = inner.state.lock().omitted();
         for key in &omitted {
             let fits = inner.state.lock().objects.get(key).is_some_and(|held| inner.quota.has_room_for(held));
             if fits && let Ok(Some(full)) = read(&cluster, &kind, &scope, key).await {
@@ -266,10 +264,7 @@ impl Inner {
             }
         }
         if new.as_ref().is_some_and(Object::is_omitted) {
-            state.omitted.insert(key.clone());
             self.has_omitted.notify_one();
-        } else {
-            state.omitted.remove(key);
         }
         let new = new.map(Arc::new);
         let old = match &new {
@@ -296,6 +291,14 @@ impl Inner {
 }
 
 impl State {
+    /// The keys of the omitted objects of all namespaces.
+    fn omitted(&self) -> Vec<Key> {
+        let prefix = omitted_term("");
+        let from_prefix = self.index.range((prefix.clone(), Key::default())..);
+        let keys = from_prefix.take_while(|(term, _)| term.starts_with(&prefix)).map(|(_, key)| key);
+        keys.filter(|key| self.objects.get(key).is_some_and(|object| object.is_omitted())).cloned().collect()
+    }
+
     /// The last resource version of the watch that covers `key`.
     fn revision(&mut self, key: &Key) -> &mut u64 {
         let namespace = if self.revisions.contains_key(&key.namespace) { &key.namespace } else { "" };
