@@ -9,7 +9,6 @@ use shared::{Cluster, Key, Kind, Object};
 use crate::settings::ScopeFlags;
 
 pub(crate) const FUNCTION: Kind = Kind::new("kubeless.io/v1beta1", "Function", "functions");
-const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 180;
 /// Lets the runtime report its own timeout before we give up.
@@ -43,7 +42,7 @@ pub(crate) async fn watched_namespace(cluster: &Cluster, flags: &ScopeFlags) -> 
     if !cluster.namespaces().is_empty() {
         return String::new();
     }
-    let crd = read(cluster, &CRD, &Key::new("", "functions.kubeless.io")).await;
+    let crd = read(cluster, &Kind::CRD, &Key::new("", "functions.kubeless.io")).await;
     let setting = |flag, annotation: &str, default: &str| {
         let annotated = crd.as_ref().and_then(|crd| crd.annotations.get(annotation).cloned());
         given(flag).or(given(&annotated)).unwrap_or_else(|| default.to_owned())

@@ -50,9 +50,6 @@ pub mod default {
     pub const REMEMBERED_EVENTS: u32 = 4_000_000;
 }
 
-/// Starts the name of each processor's consumer group.
-pub(crate) const GROUP_PREFIX: &str = "stream-processor-";
-
 pub const MAX_REMEMBERED_EVENTS: u32 = 100_000_000;
 pub const MAX_CONCURRENCY: u16 = 1024;
 /// The most inputs, and the most outputs.

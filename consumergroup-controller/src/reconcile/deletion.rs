@@ -8,7 +8,7 @@ use shared::{
     reconcile::FinalizerTimeout,
 };
 
-use super::{Connections, owned_topics::PROCESSOR_PREFIX};
+use super::Connections;
 use crate::{
     api::{self, ConsumerStatus, GROUP, Group, GroupSpec, SOURCE, SavedOffsets},
     broker::{Error, Jobs, Request, Task},
@@ -34,7 +34,8 @@ pub(crate) fn group_id_term(group_id: &str) -> String {
 /// Whether the id has the form of another namespace's or a StreamProcessor's. This works also when the real owner is
 /// deleted.
 fn is_foreign_id(group: &Object, id: &str) -> bool {
-    id.starts_with(PROCESSOR_PREFIX) || api::namespace_of_generated(id).is_some_and(|of| of != group.key.namespace)
+    id.starts_with(kafka::streaming::GROUP_PREFIX)
+        || api::namespace_of_generated(id).is_some_and(|of| of != group.key.namespace)
 }
 
 /// Whether the deletion policy is `delete`. An invalid one counts as `keep`.

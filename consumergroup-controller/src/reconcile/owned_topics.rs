@@ -5,7 +5,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use kafka::{Connection, Connector, Mechanism, TopicPattern, mark};
+use kafka::{
+    Connection, Connector, Mechanism, TopicPattern, mark,
+    streaming::{GROUP_PREFIX, PROCESSOR, STREAM},
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use shared::{
@@ -20,14 +23,6 @@ use crate::{
     broker::{Error, Jobs, Request, Task},
     status::CONTRACT,
 };
-
-/// The prefix of a processor's Kafka group and of its internal topics.
-pub(super) const PROCESSOR_PREFIX: &str = "stream-processor-";
-
-const STREAMING: &str = "streaming.knative.dev/v1alpha1";
-const STREAM: Kind = Kind::new(STREAMING, "Stream", "streams");
-const PROCESSOR: Kind = Kind::new(STREAMING, "StreamProcessor", "streamprocessors");
-const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 
 pub(crate) struct OwnedTopics {
     cluster: Cluster,
@@ -72,7 +67,7 @@ impl OwnedTopics {
         let (mut must_describe, mut versions) = (Vec::new(), Vec::new());
         for topic in &topics {
             let naming = streams.find(pass, &topic_term(topic));
-            if topic.starts_with(PROCESSOR_PREFIX) || naming.iter().any(|it| !allows_reader(it, namespace)) {
+            if topic.starts_with(GROUP_PREFIX) || naming.iter().any(|it| !allows_reader(it, namespace)) {
                 must_describe.push(topic.clone());
             }
             // A Stream that turns ready may have made or adopted the topic.
@@ -111,7 +106,7 @@ impl OwnedTopics {
     }
 
     async fn owners(&self, pass: &Pass) -> Result<Option<&[Store; 2]>, Failure> {
-        if self.crds.get(pass, &CRD, &Key::new("", "streams.streaming.knative.dev")).await?.is_none() {
+        if self.crds.get(pass, &Kind::CRD, &Key::new("", "streams.streaming.knative.dev")).await?.is_none() {
             return Ok(None);
         }
         let owners = self.owners.get_or_init(|| {
@@ -161,8 +156,7 @@ fn allows_reader(owner: &Object, namespace: &str) -> bool {
 fn may_read<'a>(pass: &Pass, owners: &[Store; 2], namespace: &str, topic: &'a str, found: &str) -> bool {
     // The namespace's own Stream or processor may be deleted, and its topic kept.
     let after_namespace = |name: &'a str| name.strip_prefix(namespace)?.get(1..);
-    let processor =
-        topic.strip_prefix(PROCESSOR_PREFIX).and_then(|rest| rest.rsplit_once("__")).map(|(group, _)| group);
+    let processor = topic.strip_prefix(GROUP_PREFIX).and_then(|rest| rest.rsplit_once("__")).map(|(group, _)| group);
     let (kind, name) = processor.map_or((STREAM, topic), |group| (PROCESSOR, group));
     let allows = |owner: &Arc<Object>| allows_reader(owner, namespace);
     [Some(name), after_namespace(name)]
@@ -174,7 +168,7 @@ fn may_read<'a>(pass: &Pass, owners: &[Store; 2], namespace: &str, topic: &'a st
 
 fn refusal(topic: &str, namespace: &str) -> Failure {
     let admins = "the admin add it to the chart's value kafka.sharedTopics";
-    let message = match topic.starts_with(PROCESSOR_PREFIX) {
+    let message = match topic.starts_with(GROUP_PREFIX) {
         true => format!("topic {topic} belongs to a StreamProcessor of another namespace: have {admins}"),
         false => format!(
             "topic {topic} belongs to a Stream of another namespace. For a Stream of your own, name the topic in its \

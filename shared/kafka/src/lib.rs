@@ -18,6 +18,7 @@ pub mod mark;
 mod msk;
 mod net;
 mod servers;
+pub mod streaming;
 mod topics;
 
 pub use auth::{Auth, AuthSource, Mechanism, SecretKeys};

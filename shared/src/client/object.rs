@@ -39,6 +39,8 @@ pub struct Kind {
 impl Kind {
     /// Core `v1` ConfigMaps.
     pub const CONFIG_MAP: Self = Self::new("v1", "ConfigMap", "configmaps");
+    /// `apiextensions.k8s.io/v1` CustomResourceDefinitions.
+    pub const CRD: Self = Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
     /// `apps/v1` Deployments.
     pub const DEPLOYMENT: Self = Self::new("apps/v1", "Deployment", "deployments");
     /// `batch/v1` Jobs.

@@ -5,16 +5,15 @@ mod inbound;
 mod processor;
 mod stream;
 
+use kafka::streaming::VERSION;
+pub(crate) use kafka::streaming::{PROCESSOR, STREAM};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use shared::{Failure, Kind, api::names};
 
 pub(crate) use self::{crds::crds, inbound::*, processor::*, stream::*};
 
-pub(crate) const STREAM: Kind = Kind::new(VERSION, "Stream", "streams");
-pub(crate) const PROCESSOR: Kind = Kind::new(VERSION, "StreamProcessor", "streamprocessors");
 pub(crate) const INBOUND: Kind = Kind::new(VERSION, "Inbound", "inbounds");
-const VERSION: &str = "streaming.knative.dev/v1alpha1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 pub(crate) enum DeletionPolicy {

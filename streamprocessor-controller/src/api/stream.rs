@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use kafka::{MAX_TOPIC_NAME, is_topic_name};
+use kafka::{MAX_TOPIC_NAME, is_topic_name, streaming::GROUP_PREFIX};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use shared::{Failure, api::names};
 
 use super::{DeletionPolicy, duration_at};
-use crate::wiring::GROUP_PREFIX;
 
 pub(crate) const MAX_PARTITIONS: u16 = 1000;
 

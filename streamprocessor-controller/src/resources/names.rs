@@ -1,10 +1,11 @@
 //! What objects are called in Kafka, which knows no namespaces.
 
+use kafka::streaming::GROUP_PREFIX;
 use serde::Deserialize;
 use shared::Object;
 
 use super::ENGINE;
-use crate::{api::StreamSpec, settings::Settings, wiring::GROUP_PREFIX};
+use crate::{api::StreamSpec, settings::Settings};
 
 /// What the status of a Stream or a processor says of its topics. Stored format 1 has only the partitions.
 #[derive(Default, Deserialize)]

@@ -61,7 +61,7 @@ impl Resolver {
     }
 
     /// The DNS name of a Service.
-    pub fn service_host(&self, service: &Key) -> String {
+    fn service_host(&self, service: &Key) -> String {
         format!("{}.{}.svc.{}", service.name, service.namespace, self.policy.cluster_domain)
     }
 
