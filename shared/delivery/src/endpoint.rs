@@ -8,7 +8,7 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use http::{HeaderValue, Method, Request, Uri, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
@@ -22,8 +22,9 @@ use tokio::time::{Instant, timeout_at};
 use url::{Host, Position, Url};
 
 use crate::{
-    Failure, Message, Response,
+    Failure, Message, Response, SinkLogin,
     failure::{Cause, ERROR_DATA_LIMIT},
+    login::Identity,
     pool::Pool,
 };
 
@@ -31,7 +32,7 @@ use crate::{
 const DISCARD_BYTES: usize = 64 * 1024;
 const DISCARD_TIME: Duration = Duration::from_millis(250);
 
-/// Makes [`Endpoint`]s. Those with the same origin and trust share their connections.
+/// Makes [`Endpoint`]s. Those with the same origin, trust and client certificate share their connections.
 pub struct Client {
     connection_age: Duration,
     network: Network,
@@ -43,6 +44,7 @@ pub struct Client {
 struct PoolKey {
     origin: Uri,
     ca_certs: Option<String>,
+    identity: Option<Arc<Identity>>,
 }
 
 /// Why an address cannot be used. The text does not repeat the address, which may hold a password.
@@ -54,6 +56,8 @@ pub enum InvalidEndpoint {
     Scheme,
     #[error("CACerts is not usable: {0}")]
     Certificates(String),
+    #[error("the client certificate is not usable: {0}")]
+    Identity(&'static str),
     #[error(transparent)]
     Local(#[from] LocalAddress),
 }
@@ -78,6 +82,16 @@ impl Client {
     /// HTTPS trusts the system's authorities and those in `ca_certs` (PEM). A user and password in the URL are sent
     /// as basic authentication.
     pub fn endpoint(&self, url: &str, ca_certs: Option<&str>) -> Result<Endpoint, InvalidEndpoint> {
+        self.endpoint_with_login(url, ca_certs, &SinkLogin::default())
+    }
+
+    /// As [`Self::endpoint`], with the headers, client certificate and further authorities of `login`.
+    pub fn endpoint_with_login(
+        &self,
+        url: &str,
+        ca_certs: Option<&str>,
+        login: &SinkLogin,
+    ) -> Result<Endpoint, InvalidEndpoint> {
         fn invalid(error: impl ToString) -> InvalidEndpoint {
             InvalidEndpoint::Url(error.to_string())
         }
@@ -94,12 +108,19 @@ impl Client {
         let host = &url[Position::BeforeHost..Position::AfterPort];
         let path = &url[Position::BeforePath..Position::AfterQuery];
         let origin = format!("{}://{host}", url.scheme());
-        let ca_certs = ca_certs.filter(|pem| !pem.trim().is_empty()).map(str::to_owned);
+        if login.identity.is_some() && url.scheme() == "http" {
+            return Err(InvalidEndpoint::Identity("the address does not start with https://"));
+        }
+        let ca_certs = [ca_certs, login.ca_certs.as_deref()].map(|pem| pem.filter(|pem| !pem.trim().is_empty()));
+        let ca_certs = ca_certs.into_iter().flatten().map(str::to_owned).reduce(|first, second| first + "\n" + &second);
+        let mut credentials = HeaderMap::from_iter(basic_authorization(&url).map(|it| (header::AUTHORIZATION, it)));
+        credentials.extend(login.headers.clone());
+        let key = PoolKey { origin: origin.parse().map_err(invalid)?, ca_certs, identity: login.identity.clone() };
         let address = Address {
-            pool: self.pool(PoolKey { origin: origin.parse().map_err(invalid)?, ca_certs })?,
+            pool: self.pool(key)?,
             host: HeaderValue::from_str(host).map_err(invalid)?,
             path: path.parse().map_err(invalid)?,
-            authorization: basic_authorization(&url),
+            credentials: credentials.iter().map(|(name, value)| (name.clone(), value.clone())).collect(),
         };
         Ok(Endpoint { name: format!("{origin}{path}").into(), address: Some(address) })
     }
@@ -109,11 +130,11 @@ impl Client {
         if let Some(pool) = pools.get(&key).and_then(Weak::upgrade) {
             return Ok(pool);
         }
-        let tls = match (key.origin.scheme_str(), &key.ca_certs, self.system_trust.get()) {
-            (Some("http"), ..) => None,
-            (_, Some(pem), _) => Some(trust(Some(pem))?),
-            (_, None, Some(system)) => Some(system.clone()),
-            (_, None, None) => Some(trust(None).map(|system| self.system_trust.get_or_init(|| system).clone())?),
+        let tls = match (key.origin.scheme_str(), self.system_trust.get()) {
+            (Some("http"), _) => None,
+            _ if key.ca_certs.is_some() || key.identity.is_some() => Some(tls_config(&key)?),
+            (_, Some(system)) => Some(system.clone()),
+            (_, None) => Some(tls_config(&key).map(|system| self.system_trust.get_or_init(|| system).clone())?),
         };
         let pool = Arc::new(Pool::new(key.origin.clone(), tls, self.connection_age, self.network));
         // Remove dropped pools before the map would grow.
@@ -126,7 +147,7 @@ impl Client {
 }
 
 #[expect(deprecated, reason = "rustls wants a post-quantum provider, and ring, which kube brings, is none")]
-fn trust(ca_certs: Option<&str>) -> Result<Arc<ClientConfig>, InvalidEndpoint> {
+fn tls_config(PoolKey { ca_certs, identity, .. }: &PoolKey) -> Result<Arc<ClientConfig>, InvalidEndpoint> {
     fn invalid(error: impl ToString) -> InvalidEndpoint {
         InvalidEndpoint::Certificates(error.to_string())
     }
@@ -140,7 +161,11 @@ fn trust(ca_certs: Option<&str>) -> Result<Arc<ClientConfig>, InvalidEndpoint> {
         }
     }
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    Ok(Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth()))
+    let config = ClientConfig::builder().with_root_certificates(roots);
+    let Some(identity) = identity else { return Ok(Arc::new(config.with_no_client_auth())) };
+    let (chain, key) = identity.parse().map_err(InvalidEndpoint::Identity)?;
+    let mismatch = InvalidEndpoint::Identity("tls.key is not the key of tls.crt, or of a kind that is not supported");
+    config.with_client_auth_cert(chain, key).map(Arc::new).map_err(|_| mismatch)
 }
 
 fn basic_authorization(url: &Url) -> Option<HeaderValue> {
@@ -171,12 +196,12 @@ struct Address {
     pool: Arc<Pool>,
     host: HeaderValue,
     path: Uri,
-    authorization: Option<HeaderValue>,
+    credentials: Vec<(HeaderName, HeaderValue)>,
 }
 
 impl PartialEq for Address {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.pool, &other.pool) && self.path == other.path && self.authorization == other.authorization
+        Arc::ptr_eq(&self.pool, &other.pool) && self.path == other.path && self.credentials == other.credentials
     }
 }
 
@@ -193,9 +218,21 @@ impl Endpoint {
     /// Sends `token` with every request to this endpoint. The route's other endpoint never gets it.
     pub fn with_bearer_token(mut self, token: &str) -> Self {
         if let Some(address) = &mut self.address {
-            address.authorization = secret_header(format!("Bearer {}", token.trim()));
+            address.credentials.retain(|(name, _)| name != header::AUTHORIZATION);
+            let bearer = secret_header(format!("Bearer {}", token.trim()));
+            address.credentials.extend(bearer.map(|bearer| (header::AUTHORIZATION, bearer)));
         }
         self
+    }
+
+    pub(crate) fn unreadable_answer(&self, problem: &'static str) -> Failure {
+        Failure { endpoint: self.name.clone(), cause: Cause::UnreadableAnswer(problem) }
+    }
+
+    /// The failure of an event that the answer to its batch names.
+    pub(crate) fn failed_item(&self, status: StatusCode) -> Failure {
+        let response = Response { status, headers: HeaderMap::new(), body: Bytes::new(), complete: true };
+        Failure { endpoint: self.name.clone(), cause: Cause::Refused(Arc::new(response)) }
     }
 
     /// Makes one attempt, and keeps `keep` bytes of the response body. Any 2xx is success, even if the body then fails.
@@ -228,7 +265,7 @@ impl Endpoint {
         address.pool.release(pooled, deadline);
         let complete = length == Some(kept.len());
         let response = Response { status: head.status, headers: head.headers, body: kept.into(), complete };
-        if accepted { Ok(response) } else { Err(fail(Cause::Refused(Box::new(response)))) }
+        if accepted { Ok(response) } else { Err(fail(Cause::Refused(Arc::new(response)))) }
     }
 }
 
@@ -243,8 +280,8 @@ impl Address {
         headers.insert(header::HOST, self.host.clone());
         // hyper leaves the length of an empty body out, which some servers answer with 411.
         headers.insert(header::CONTENT_LENGTH, length.into());
-        if let Some(authorization) = &self.authorization {
-            headers.insert(header::AUTHORIZATION, authorization.clone());
+        for (name, value) in &self.credentials {
+            headers.insert(name, value.clone());
         }
         request
     }

@@ -14,10 +14,9 @@ use serde_json::value::RawValue;
 
 use crate::{
     Message,
-    message::{STRUCTURED, escaped_attributes, has_media_type, header, is_traceparent, media_type},
+    message::{BATCH, STRUCTURED, escaped_attributes, has_media_type, header, is_traceparent, media_type},
 };
 
-const BATCH: &str = "application/cloudevents-batch+json";
 const NOT_UTF8: &str = "is not UTF-8: send it in UTF-8, or send the event in structured mode";
 
 /// A CloudEvent: its attributes as text, and its data as bytes.
@@ -224,6 +223,12 @@ impl Event {
 
     /// The event in the JSON format of CloudEvents 1.0. Data that came in that format keeps its form.
     pub fn to_json(&self) -> Result<Vec<u8>, InvalidEvent> {
+        let mut json = Vec::with_capacity(self.data.len() + 256);
+        self.write_json(&mut json).map(|()| json)
+    }
+
+    /// Appends [`Self::to_json`] to `json`.
+    pub fn write_json(&self, json: &mut Vec<u8>) -> Result<(), InvalidEvent> {
         #[derive(Serialize)]
         enum Data<'a> {
             #[serde(rename = "data")]
@@ -255,7 +260,7 @@ impl Event {
             };
             readable.unwrap_or_else(|| Data::Base64(BASE64_STANDARD.encode(&self.data)))
         });
-        serde_json::to_vec(&Structured { attributes: &self.attributes, data })
+        serde_json::to_writer(json, &Structured { attributes: &self.attributes, data })
             .map_err(|error| InvalidEvent::json("JSON", &error))
     }
 

@@ -9,7 +9,11 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{StatusCode, header::RETRY_AFTER};
 
-use crate::{Message, Response, message::attribute_name};
+use crate::{
+    Message, Response,
+    message::attribute_name,
+    scheduler::{Attempt, Fault},
+};
 
 /// How many bytes of an error response's body a dead letter carries.
 pub(crate) const ERROR_DATA_LIMIT: usize = 1024;
@@ -19,13 +23,17 @@ const SHOWN_BODY_CHARS: usize = 200;
 const SMALL_HEADERS: usize = 4096;
 
 /// A failed attempt. Its text names the endpoint and the cause, and holds no payload or credential.
+#[derive(Clone)]
 pub struct Failure {
     pub(crate) endpoint: Arc<str>,
     pub(crate) cause: Cause,
 }
 
+#[derive(Clone)]
 pub(crate) enum Cause {
-    Refused(Box<Response>),
+    Refused(Arc<Response>),
+    /// The answer to a batch does not say which events were accepted.
+    UnreadableAnswer(&'static str),
     TimedOut(Duration),
     /// None of the request was written.
     Unsent(String),
@@ -34,6 +42,11 @@ pub(crate) enum Cause {
 }
 
 impl Failure {
+    /// A failure that is no endpoint's, with `text` as its whole description.
+    pub fn other(text: &str) -> Self {
+        Self { endpoint: text.into(), cause: Cause::Unavailable }
+    }
+
     /// The endpoint's response, if it gave one, with the first 1,024 bytes of its body.
     pub fn response(&self) -> Option<&Response> {
         match &self.cause {
@@ -56,7 +69,7 @@ impl Failure {
         match &self.cause {
             Cause::Unavailable | Cause::Unsent(_) => true,
             Cause::Refused(response) => matches!(response.status.as_u16(), 429 | 503),
-            Cause::TimedOut(_) | Cause::Transport(_) => false,
+            Cause::TimedOut(_) | Cause::Transport(_) | Cause::UnreadableAnswer(_) => false,
         }
     }
 
@@ -69,6 +82,31 @@ impl Failure {
 
     pub(crate) fn is_retryable(&self) -> bool {
         self.response().is_none_or(|response| matches!(response.status.as_u16(), 404 | 408 | 409 | 429 | 500..))
+    }
+
+    /// What the scheduler needs to know of it.
+    pub(crate) fn attempt(&self) -> Attempt {
+        let fault = match &self.cause {
+            Cause::Unavailable | Cause::Unsent(_) => Fault::Unreached,
+            Cause::TimedOut(_) => Fault::TimedOut,
+            Cause::Transport(_) | Cause::UnreadableAnswer(_) => Fault::Unclear { is_retryable: true },
+            Cause::Refused(response) => match response.status.as_u16() {
+                429 | 503 => Fault::Overloaded,
+                // A wrong address, login or format gets these for every event.
+                ..=399 | 401..=405 | 407..=410 | 415 | 421 | 426 | 500.. => {
+                    Fault::Unclear { is_retryable: self.is_retryable() }
+                }
+                _ => Fault::Rejected,
+            },
+        };
+        Attempt { fault, retry_after: self.retry_after() }
+    }
+
+    /// Whether the two differ at most in their responses' headers and bodies.
+    pub(crate) fn has_cause_of(&self, other: &Self) -> bool {
+        let status = |failure: &Self| failure.response().map(|response| response.status);
+        let kind = |failure: &Self| std::mem::discriminant(&failure.cause);
+        (&self.endpoint, kind(self), status(self)) == (&other.endpoint, kind(other), status(other))
     }
 
     /// The wait that a 429 or 503 has asked for.
@@ -119,6 +157,7 @@ impl fmt::Display for Failure {
         let endpoint = self.endpoint.split('?').next().unwrap_or_default();
         match &self.cause {
             Cause::Refused(response) => write!(f, "{endpoint} answered {}", response.status),
+            Cause::UnreadableAnswer(problem) => write!(f, "the answer of {endpoint} to a batch {problem}"),
             Cause::TimedOut(timeout) => write!(f, "{endpoint} did not answer within {timeout:?}"),
             Cause::Unsent(error) | Cause::Transport(error) => write!(f, "{endpoint} could not be reached: {error}"),
             Cause::Unavailable => f.write_str(&self.endpoint),

@@ -10,6 +10,9 @@ use serde_json::value::{RawValue, to_raw_value};
 /// The content type of an event whose attributes are in its body.
 pub(crate) const STRUCTURED: &str = "application/cloudevents+json";
 
+/// The content type of an array of such events.
+pub(crate) const BATCH: &str = "application/cloudevents-batch+json";
+
 /// What the HTTP binding escapes in an attribute, besides everything outside ASCII.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 

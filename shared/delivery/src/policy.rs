@@ -56,6 +56,11 @@ impl Policy {
     }
 }
 
+/// Lengthens a wait by up to a quarter, so that events that failed together do not return together.
+pub(crate) fn jittered(wait: Duration, random: &mut fastrand::Rng) -> Duration {
+    wait.mul_f64(1.0 + random.f64() / 4.0)
+}
+
 /// Reads an ISO 8601 duration of at most a year. Months and years have no fixed length, and are refused.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let span: Option<Span> = jiff::fmt::temporal::SpanParser::new().parse_span(text).ok();

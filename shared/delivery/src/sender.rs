@@ -8,7 +8,7 @@ use std::{
 use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Endpoint, Event, Failure, Message, Policy, Response};
+use crate::{Endpoint, Event, Failure, Message, Policy, Response, policy::jittered};
 
 /// Where a message goes, and under which rules.
 #[derive(Clone, PartialEq)]
@@ -162,7 +162,7 @@ impl RetryingSender {
             let mut routes = self.route.subscribe();
             let rerouted = async { routes.wait_for(|new| target(new).0 != endpoint).await.is_ok() };
             tokio::select! {
-                () = sleep(route.policy.wait(retries, failure.retry_after())) => {}
+                () = sleep(jittered(route.policy.wait(retries, failure.retry_after()), &mut fastrand::Rng::new())) => {}
                 _ = rerouted => {}
                 () = self.stopped.cancelled() => return Err(SendError::Stopped(failure)),
             }

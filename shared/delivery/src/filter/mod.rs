@@ -1,14 +1,20 @@
 //! The filters of the CloudEvents Subscriptions API.
 
+mod cesql;
+
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Event, cesql::Expression};
-use crate::api::Strings;
+use self::cesql::Expression;
+use crate::Event;
+
+type Strings = BTreeMap<String, String>;
 
 /// Predicates that an event must all satisfy. The default passes every event.
 #[derive(Default)]
-pub(crate) struct Filter(Vec<Predicate>);
+pub struct Filter(Vec<Predicate>);
 
 enum Predicate {
     Attribute { name: String, value: String, matches: fn(&str, &str) -> bool },
@@ -31,18 +37,29 @@ struct Spec {
 
 impl Filter {
     /// The older form, in which an empty value matches all.
-    pub(crate) fn attributes(exact: &Strings) -> Self {
+    pub fn attributes(exact: &Strings) -> Self {
         let mut exact = exact.clone();
         exact.retain(|_, value| !value.is_empty());
         Self(compare(&exact, |a, b| a == b).collect())
     }
 
-    pub(crate) fn all(list: &[Value]) -> Result<Self, String> {
+    pub fn all(list: &[Value]) -> Result<Self, String> {
         let all = list.iter().map(Spec::deserialize).collect::<Result<_, _>>().map_err(|error| error.to_string())?;
         Self::compile(&Spec { all, ..Spec::default() })
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    /// An expression of CloudEvents SQL.
+    pub fn cesql(expression: &str) -> Result<Self, String> {
+        Ok(Self(vec![Predicate::Sql(Expression::parse(expression)?)]))
+    }
+
+    /// A filter that passes what both pass.
+    pub fn and(mut self, other: Self) -> Self {
+        self.0.extend(other.0);
+        self
+    }
+
+    pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
@@ -66,7 +83,7 @@ impl Filter {
         Ok(Self(predicates))
     }
 
-    pub(crate) fn passes(&self, event: &Event) -> bool {
+    pub fn passes(&self, event: &Event) -> bool {
         self.0.iter().all(|predicate| match predicate {
             Predicate::Attribute { name, value, matches } => event.get(name).is_some_and(|found| matches(found, value)),
             Predicate::Any(filters) => filters.iter().any(|filter| filter.passes(event)),
@@ -85,11 +102,17 @@ fn compare(values: &Strings, matches: fn(&str, &str) -> bool) -> impl Iterator<I
 }
 
 #[cfg(test)]
+fn with_attributes(attributes: &[(&'static str, &str)]) -> Event {
+    let mut event = Event::default();
+    attributes.iter().for_each(|(name, value)| event.set(*name, *value));
+    event
+}
+
+#[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::event::with_attributes;
 
     #[test]
     fn each_dialect_selects() {

@@ -4,7 +4,7 @@ mod parse;
 
 use std::borrow::Cow;
 
-use super::Event;
+use crate::Event;
 
 pub(super) enum Expression {
     Literal(Value<'static>),
@@ -195,7 +195,7 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::event::with_attributes;
+    use crate::filter::with_attributes;
 
     #[test]
     fn expressions_hold_as_the_specification_says() {

@@ -20,7 +20,7 @@ enum Token {
 struct Parser(Peekable<IntoIter<Token>>);
 
 impl Expression {
-    pub(in crate::event) fn parse(text: &str) -> Result<Self, String> {
+    pub(in crate::filter) fn parse(text: &str) -> Result<Self, String> {
         let mut parser = Parser(tokens(text)?.into_iter().peekable());
         let expression = parser.binary(0)?;
         if parser.0.peek().is_some() { Err(parser.expected("an operator")) } else { Ok(expression) }
