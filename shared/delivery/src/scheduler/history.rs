@@ -4,7 +4,9 @@ use super::breaker::{Breaker, CallNumber};
 
 /// An event's refusals count against it once a good event's chance of as many is below this.
 const IMPLAUSIBLE: f64 = 1e-10;
-/// Below this chance, they are no sign that the sink is full.
+/// Below this chance, they say nothing of how a good event fares.
+const RARE: f64 = 1e-3;
+/// Below this one, they are no sign that the sink is full.
 const UNUSUAL: f64 = 0.1;
 
 /// The running totals of a sink's successes, and of its answers 429 and 503.
@@ -77,13 +79,13 @@ impl History {
         self.is_suspect |= self.recoveries != breaker.recoveries;
     }
 
-    /// Records an answer 429 or 503 in `tally`, unless the event is singled out.
+    /// Records an answer 429 or 503 in `tally`, and what it says of this event.
     pub(super) fn on_refusal(&mut self, tally: &mut Tally) {
         if let Some(before) = self.tally {
             let refusals = (tally.refusals - before.refusals + 1) as f64;
             self.chance *= refusals / (refusals + (tally.successes - before.successes) as f64);
         }
-        tally.refusals += u64::from(!self.is_singled_out());
+        tally.refusals += u64::from(self.chance >= RARE);
         self.tally = Some(*tally);
     }
 

@@ -212,7 +212,7 @@ impl<T> Scheduler<T> {
         // The key of the last event that was taken, and the position of the next in its queue.
         let (mut key, mut position) = (None, 0);
         while batch.len() < most {
-            let follower = self.events.nth(key, position).filter(|id| self.events[*id].ending.is_none());
+            let follower = self.events.nth(key, position).filter(|id| self.events[*id].can_follow());
             let Some(id) = follower.or_else(|| self.events.ready().next()) else { break };
             (key, position) = (self.events.key(id), if follower.is_some() { position + 1 } else { 1 });
             most = self.events[id].history.as_ref().map_or(most, |history| history.max_batch.min(most));
@@ -437,6 +437,11 @@ impl<T> Scheduler<T> {
 }
 
 impl<T> Event<T> {
+    /// Whether it may go in one batch with the event before it.
+    fn can_follow(&self) -> bool {
+        self.phase == Phase::Queued && self.ending.is_none()
+    }
+
     /// Whether the caller is working on it, and will hand it back.
     fn is_under_way(&self) -> bool {
         matches!(self.phase, Phase::InFlight | Phase::Decided)

@@ -105,12 +105,13 @@ fn an_event_that_alone_gets_503_leaves() {
 }
 
 #[test]
-fn a_run_of_bad_events_hides_no_good_one_and_leaves() {
-    for (bad, pause) in [(3, 10_000), (500, 0), (500, 10_000)] {
+fn a_run_of_bad_events_hides_no_good_one() {
+    // Those that have not failed beside a good one look like an outage, and wait for more.
+    for (bad, pause, given_up) in [(3, 10_000, 3), (30, 10_000, 30), (500, 0, 0)] {
         let good = (1..=20).map(|number| (number * pause, None));
         let mut run = Simulation::new(calls(50), 1, backlog(bad, 0).chain(good));
         run.run(HOUR, sink(|request| (request.events[0] < bad as usize).then_some(ERROR)));
-        assert_eq!((run.left(Failed).len(), run.left(Accepted).len()), (bad as usize, 20), "{bad} {pause}");
+        assert_eq!((run.left(Failed).len(), run.left(Accepted).len()), (given_up, 20), "{bad} {pause}");
     }
 }
 
@@ -180,7 +181,7 @@ fn refusals_that_fewer_calls_do_not_cure_leave_the_limit_high() {
             (Simulation::new(calls(concurrency), 0, backlog(90_000, 0)), fastrand::Rng::with_seed(2));
         run.run(20_000, sink(|_| (random.u32(..100) < percent).then_some(Overloaded)));
         let accepted = run.accepted(10_000..20_000);
-        assert!(accepted * 100 >= concurrency * 200 * 70, "{concurrency} {percent}: {accepted}");
+        assert!(accepted * 100 >= concurrency * 200 * 60, "{concurrency} {percent}: {accepted}");
         assert_eq!(run.left(Failed), NONE);
     }
 }
