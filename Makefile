@@ -1,7 +1,6 @@
 # Every cargo command covers the whole workspace, so that all see the same features and nothing is compiled twice.
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 E2E := $(TARGET)/debug/e2e
-CONTROLLERS := $(patsubst %/Cargo.toml,%,$(wildcard *-controller/Cargo.toml))
 CHARTS := $(patsubst %/Chart.yaml,%,$(wildcard charts/*-controller/Chart.yaml))
 BENCH := $(TARGET)/release/e2e bench $(ONLY) $(if $(SIZE),--size $(SIZE)) $(if $(KNATIVE),--knative "$(KNATIVE)") \
 	$(if $(KNATIVE_DISPATCHER),--knative-dispatcher "$(KNATIVE_DISPATCHER)") $(if $(FUNCTION_MESH),--function-mesh "$(FUNCTION_MESH)")
@@ -50,11 +49,8 @@ images: prerequisites ## Build each program's image as an OCI archive [CA_BUNDLE
 package: build ## Build each chart's archive
 	@$(E2E) package $(TARGET)/charts
 
-crds: build ## Regenerate each chart's CRDs from the Rust types
-	@set -e; for crate in $(CONTROLLERS); do \
-		file=charts/$$crate/files/crds.yaml; echo $$file; mkdir -p charts/$$crate/files; \
-		$(TARGET)/debug/$$crate crds > $(TARGET)/crds.yaml; mv $(TARGET)/crds.yaml $$file; \
-	done
+crds: build ## Regenerate each chart's CRDs, values.yaml and schema, and the Dockerfile's stages
+	@$(E2E) generate
 
 # With --examples cargo picks the features that it picks for tests, so `cargo test` reuses this build.
 build: prerequisites ## Build the programs that the cluster runs

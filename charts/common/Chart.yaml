@@ -1,5 +1,5 @@
 apiVersion: v2
 name: common
-description: The templates that the charts of all Weir controllers share
+description: The templates and values that the charts of all Weir controllers share
 type: library
 version: 0.1.0

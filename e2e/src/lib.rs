@@ -11,6 +11,7 @@ pub mod bench;
 mod credentials;
 pub mod demo;
 mod folder;
+pub mod generate;
 mod harness;
 pub mod host;
 mod json;

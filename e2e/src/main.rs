@@ -36,6 +36,8 @@ enum Command {
     Package {
         directory: PathBuf,
     },
+    /// Write the charts' CRDs, values and schemas, and the Dockerfile's stages
+    Generate,
     /// Fetch every server that is not in the download cache yet
     Fetch,
     /// Run a pinned tool
@@ -122,6 +124,7 @@ async fn run(command: Command) -> Result<()> {
             .into_iter()
             .flatten()
             .try_for_each(tools::Tool::fetch),
+        Command::Generate => e2e::generate::run(),
         Command::Images { ca_bundle, directory } => e2e::ship::images(&ca_bundle, &directory).map(list),
         Command::Package { directory } => e2e::ship::charts(&directory).map(list),
         Command::Tool { tool, arguments } => {

@@ -27,6 +27,7 @@
 {{- if $values.enabled }}
 {{- $alerts := (include "weir.monitoring" . | fromJson).alerts }}
 {{- $unknown := $values.without | default list }}
+---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 {{ include "weir.metadata" (dict "root" . "extra" $values) }}
@@ -99,6 +100,7 @@ sum by ({{ .by }}) (increase({{ .counter }}[10m]) > 0 or ({{ .counter }} > 0 unl
 }}
 {{- /* The label is the one that Grafana's sidecar looks for. */}}
 {{- $labels := merge (dict) ($values.labels | default dict) (dict "grafana_dashboard" "1") }}
+---
 apiVersion: v1
 kind: ConfigMap
 {{ include "weir.metadata" (dict "root" . "suffix" "-dashboard" "extra" (dict "labels" $labels "annotations" $values.annotations)) }}

@@ -21,6 +21,4 @@
 
 {{- $login := and .Values.kafka.sharedSecretNamespaces "kafka.sharedSecretNamespaces" }}
 {{- include "weir.requireRules" (dict "login" $login "value" "kafka.allowedTopics" "rules" .Values.kafka.allowedTopics "all" "*") }}
-{{- include "weir.crds" . }}
-{{ include "weir.deployment" (dict "root" . "env" (include "consumergroup.env" .)) }}
-{{ include "weir.metrics" . }}
+{{- include "weir.controller" (dict "root" . "env" (include "consumergroup.env" .)) }}

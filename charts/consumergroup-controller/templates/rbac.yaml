@@ -41,7 +41,6 @@
 {{- end }}
 {{- end }}
 
-{{- include "weir.serviceAccount" . }}
 {{ include "weir.clusterRole" (dict "root" . "rules" (include "consumergroup.clusterRules" .) "clusterScoped" (include "consumergroup.clusterScopedRules" .)) }}
 {{- $kinds := dict "sources.knative.dev" (list "kafkasources") "internal.kafka.eventing.knative.dev" (list "consumergroups" "consumers") }}
 {{ include "weir.finalizerRole" (dict "root" . "kinds" $kinds) }}

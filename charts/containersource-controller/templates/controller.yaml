@@ -9,6 +9,4 @@
 {{- include "weir.sinkEnv" . }}
 {{- end }}
 
-{{- include "weir.crds" . }}
-{{ include "weir.deployment" (dict "root" . "env" (include "containersource.env" .) "webhook" true) }}
-{{ include "weir.metrics" . }}
+{{- include "weir.controller" (dict "root" . "env" (include "containersource.env" .) "webhook" true) }}

@@ -40,7 +40,6 @@
 - {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "weir.name" . }}-webhook], verbs: [list, watch, patch]}
 {{- end }}
 
-{{- include "weir.serviceAccount" . }}
 {{- $clusterScoped := include "containersource.clusterScopedRules" . }}
 {{ include "weir.clusterRole" (dict "root" . "rules" (include "containersource.clusterRules" .) "clusterScoped" $clusterScoped) }}
 {{ include "weir.finalizerRole" (dict "root" . "kinds" (dict "sources.knative.dev" (list "sinkbindings"))) }}

@@ -14,6 +14,4 @@
 {{- if and .Values.namespaces .Values.watchedNamespace }}
 {{- fail "set either namespaces or watchedNamespace" }}
 {{- end }}
-{{- include "weir.crds" . }}
-{{ include "weir.deployment" (dict "root" . "env" (include "functionmesh.env" .)) }}
-{{ include "weir.metrics" . }}
+{{- include "weir.controller" (dict "root" . "env" (include "functionmesh.env" .)) }}

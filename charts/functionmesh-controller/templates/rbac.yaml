@@ -19,7 +19,6 @@
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, delete]}
 {{- end }}
 
-{{- include "weir.serviceAccount" . }}
 {{ include "weir.clusterRole" (dict "root" . "rules" (include "functionmesh.clusterRules" .)) }}
 {{ include "weir.finalizerRole" (dict "root" . "kinds" (dict "compute.functionmesh.io" (list "functions" "sources" "sinks"))) }}
 {{- if and .Values.globalBackendConfig .Values.globalBackendConfigNamespace }}

@@ -26,6 +26,4 @@
 {{- end }}
 {{- $login := or (and .Values.nats.existingSecret "nats.existingSecret") (and (contains "@" .Values.nats.url) "nats.url") }}
 {{- include "weir.requireRules" (dict "login" $login "value" "nats.allowedSubjects" "rules" .Values.nats.allowedSubjects "all" ">") }}
-{{- include "weir.crds" . }}
-{{ include "weir.deployment" (dict "root" . "env" (include "nats.env" .)) }}
-{{ include "weir.metrics" . }}
+{{- include "weir.controller" (dict "root" . "env" (include "nats.env" .)) }}

@@ -15,7 +15,6 @@
 {{- end }}
 {{- end }}
 
-{{- include "weir.serviceAccount" . }}
 {{ include "weir.clusterRole" (dict "root" . "rules" (include "nats.clusterRules" .)) }}
 {{ include "weir.finalizerRole" (dict "root" . "kinds" (dict "kubeless.io" (list "natstriggers"))) }}
 {{ include "weir.sinkRole" . }}

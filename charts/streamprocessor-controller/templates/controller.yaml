@@ -46,6 +46,4 @@
 
 {{- $login := and .Values.kafka.secretName "kafka.secretName" }}
 {{- include "weir.requireRules" (dict "login" $login "value" "topics.allowed" "rules" .Values.topics.allowed "all" "*" "with" " --set topics.prefixByNamespace=true") }}
-{{- include "weir.crds" . }}
-{{ include "weir.deployment" (dict "root" . "env" (include "streamprocessor.env" .)) }}
-{{ include "weir.metrics" . }}
+{{- include "weir.controller" (dict "root" . "env" (include "streamprocessor.env" .)) }}

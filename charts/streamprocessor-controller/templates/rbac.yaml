@@ -12,7 +12,6 @@
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 {{- end }}
 
-{{- include "weir.serviceAccount" . }}
 {{ include "weir.clusterRole" (dict "root" . "rules" (include "streamprocessor.clusterRules" .)) }}
 {{ include "weir.finalizerRole" (dict "root" . "kinds" (dict "streaming.knative.dev" (list "streams" "streamprocessors"))) }}
 {{ include "weir.loginRole" (dict "root" . "secret" .Values.kafka.secretName) }}

@@ -34,42 +34,9 @@ fn with_older_crds(chart: &str) -> tempfile::TempDir {
 }
 
 #[test]
-fn the_crds_are_those_of_the_rust_types() {
-    for chart in workspace::charts() {
-        let generated = Command::new(workspace::program(&chart)).arg("crds").output().unwrap().stdout;
-        let stored = workspace::read(&format!("charts/{chart}/files/crds.yaml"));
-        assert!(generated == stored.as_bytes(), "the CRDs of {chart} are stale: run `make crds`");
-    }
-}
-
-/// Helm reads neither a schema nor defaults for a chart from a library, so each chart has a copy.
-#[test]
-fn the_common_values_are_the_same_in_every_chart() {
-    let read = |chart: &str, file: &str| -> Value {
-        serde_saphyr::from_str(&workspace::read(&format!("charts/{chart}/{file}"))).unwrap()
-    };
-    let page = workspace::read("docs/operations.md");
-    let is_common = |name: &String| {
-        page.contains(&format!("\n| `{name}`"))
-            || page.contains(&format!(", `{name}`"))
-            || page.contains(&format!("\n| `{name}."))
-    };
-    let charts = workspace::charts();
-    let (model, defaults) = (read(&charts[0], "values.schema.json"), read(&charts[0], "values.yaml"));
-    let common: Vec<_> = model["properties"].as_object().unwrap().keys().filter(|name| is_common(name)).collect();
-    assert!(common.len() > 20, "{common:?}");
-    for chart in &charts[1..] {
-        let (schema, values) = (read(chart, "values.schema.json"), read(chart, "values.yaml"));
-        assert_eq!(schema["definitions"], model["definitions"], "{chart}");
-        // Not every controller has sinks, or calls them itself.
-        let is_optional = |name: &str| ["sinks", "allowLocalDestinations"].contains(&name);
-        for name in common.iter().filter(|name| !is_optional(name) || !values[name].is_null()) {
-            assert_eq!(schema["properties"][name], model["properties"][name], "{chart}: {name}");
-            assert!(
-                values[name] == defaults[name] || ["image", "resources"].contains(&name.as_str()),
-                "{chart}: {name}"
-            );
-        }
+fn the_generated_files_are_current() {
+    for (file, text) in e2e::generate::files().unwrap() {
+        assert!(workspace::read(&file) == text, "{file} is stale: edit its source, and run `make crds`");
     }
 }
 
@@ -111,6 +78,7 @@ async fn rendering_is_repeatable_and_leaves_user_ids_and_replicas_to_the_cluster
         let without = chart.template("x", "ns", json!({"crds": {"install": false}})).await;
         assert_eq!(of_kind(&without, "CustomResourceDefinition").count(), 0);
         assert!(chart.try_template("x", "ns", json!({"replcas": 2})).await.unwrap_err().contains("replcas"));
+        assert!(chart.try_template("x", "ns", json!({"log": {"levle": "info"}})).await.unwrap_err().contains("levle"));
     }
 }
 

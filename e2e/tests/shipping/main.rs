@@ -125,7 +125,12 @@ fn are_as_the_dockerfile_says(archives: &[PathBuf]) {
     let (dockerfile, registry) = (workspace::read("Dockerfile"), Registry::start().unwrap());
     let stage = |name: &str| {
         let start = dockerfile.split("\nFROM ").find(|stage| stage.lines().next().unwrap().ends_with(name));
-        Vec::from_iter(start.into_iter().flat_map(|stage| stage.lines().skip(1)).filter(|line| !line.is_empty()))
+        Vec::from_iter(
+            start
+                .into_iter()
+                .flat_map(|stage| stage.lines().skip(1))
+                .filter(|line| line.starts_with(char::is_uppercase)),
+        )
     };
     for archive in archives {
         let program = archive.file_stem().unwrap().to_str().unwrap();

@@ -1,0 +1,9 @@
+{{/* The objects that every chart has, apart from the rights that its controller needs. Takes what weir.deployment takes. */}}
+{{- define "weir.controller" }}
+{{- include "weir.crds" .root }}
+{{ include "weir.serviceAccount" .root }}
+{{ include "weir.deployment" . }}
+{{ include "weir.metrics" .root }}
+{{ include "weir.alerts" .root }}
+{{ include "weir.dashboard" .root }}
+{{- end }}
