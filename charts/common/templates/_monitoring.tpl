@@ -23,7 +23,7 @@
 {{- end }}
 
 {{- define "weir.alerts" }}
-{{- $values := .Values.prometheusRule | default dict }}
+{{- $values := .Values.prometheusRule }}
 {{- if $values.enabled }}
 {{- $alerts := (include "weir.monitoring" . | fromJson).alerts }}
 {{- $unknown := $values.without | default list }}
@@ -65,7 +65,7 @@ sum by ({{ .by }}) (increase({{ .counter }}[10m]) > 0 or ({{ .counter }} > 0 unl
 {{- end }}
 
 {{- define "weir.dashboard" }}
-{{- $values := .Values.dashboard | default dict }}
+{{- $values := .Values.dashboard }}
 {{- if $values.enabled }}
 {{- $source := dict "type" "prometheus" "uid" "${datasource}" }}
 {{- $panels := list }}

@@ -1,7 +1,7 @@
 {{/* What a release needs when the value `namespaces` limits it. Without that value, most of these render nothing. */}}
 
 {{- define "weir.namespacesEnv" -}}
-- {name: WEIR_NAMESPACE_CACHE_MIB, value: {{ .Values.namespaceCacheMiB | default 16 | quote }}}
+- {name: WEIR_NAMESPACE_CACHE_MIB, value: {{ .Values.namespaceCacheMiB | required "namespaceCacheMiB is not set: upgrade with --reset-then-reuse-values" | quote }}}
 {{- with .Values.namespaces }}
 - {name: WEIR_NAMESPACES, value: {{ join "," . | quote }}}
 {{- end }}

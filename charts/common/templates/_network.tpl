@@ -1,6 +1,6 @@
 {{/* The optional NetworkPolicy of the release's pods. Takes `root`, and optionally `webhook`. */}}
 {{- define "weir.networkPolicy" }}
-{{- $policy := .root.Values.networkPolicy | default dict }}
+{{- $policy := .root.Values.networkPolicy }}
 {{- if $policy.enabled }}
 ---
 apiVersion: networking.k8s.io/v1

@@ -41,7 +41,7 @@ Refuses to install a broker login that serves no namespace. Takes a dict:
 
 {{/* For a program that connects to what tenants name. */}}
 {{- define "weir.networkEnv" -}}
-- {name: WEIR_ALLOW_LOCAL_DESTINATIONS, value: {{ .Values.allowLocalDestinations | default false | quote }}}
+- {name: WEIR_ALLOW_LOCAL_DESTINATIONS, value: {{ quote .Values.allowLocalDestinations }}}
 {{- end }}
 
 {{/*

@@ -80,7 +80,7 @@ spec:
             - {name: WEIR_DRAIN_SECONDS, value: {{ quote $values.drainSeconds }}}
             - {name: WEIR_LOG_LEVEL, value: {{ $values.log.level }}}
             - {name: WEIR_LOG_FORMAT, value: {{ $values.log.format }}}
-            - {name: WEIR_BUFFER_MIB, value: {{ $values.bufferMiB | default 64 | quote }}}
+            - {name: WEIR_BUFFER_MIB, value: {{ quote $values.bufferMiB }}}
             # glibc would give each thread of each Kafka client a heap, and merge its fast bins anew for each
             # request's large block. Its cache for each thread stays small: a larger one goes on filling as groups come and go.
             - {name: MALLOC_ARENA_MAX, value: "2"}

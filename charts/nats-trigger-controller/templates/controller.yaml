@@ -5,7 +5,7 @@
   "WEIR_ALLOWED_SUBJECTS" (include "weir.allowedByNamespace" .Values.nats.allowedSubjects)
   "WEIR_ALLOWED_NATS_HOSTS" (join "," .Values.nats.allowedHosts)
   "WEIR_BUFFER_MIB" .Values.bufferMiB
-  "WEIR_SUBSCRIPTIONS_PER_NAMESPACE" (.Values.subscriptionsPerNamespace | default 1500)
+  "WEIR_SUBSCRIPTIONS_PER_NAMESPACE" .Values.subscriptionsPerNamespace
   "WEIR_WATCH_NAMESPACE" .Values.watchNamespace
   "KUBELESS_NAMESPACE" .Values.kubeless.namespace
   "KUBELESS_CONFIG" .Values.kubeless.configMap

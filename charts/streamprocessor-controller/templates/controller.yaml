@@ -31,7 +31,7 @@
 - {name: WEIR_TOPIC_CHECK_SECONDS, value: {{ quote .Values.topics.checkSeconds }}}
 - {name: WEIR_ALLOWED_TOPICS, value: {{ include "weir.allowedByNamespace" .Values.topics.allowed | quote }}}
 - {name: WEIR_ADOPTED_TOPICS, value: {{ include "weir.allowedByNamespace" .Values.topics.adopted | quote }}}
-- {name: WEIR_PREFIX_TOPICS_BY_NAMESPACE, value: {{ .Values.topics.prefixByNamespace | default false | quote }}}
+- {name: WEIR_PREFIX_TOPICS_BY_NAMESPACE, value: {{ quote .Values.topics.prefixByNamespace }}}
 - {name: WEIR_ENGINE_CONTAINER, value: {{ include "streamprocessor.container" (dict "root" . "own" $engine) }}}
 - {name: WEIR_INBOUND_CONTAINER, value: {{ include "streamprocessor.container" (dict "root" . "own" .Values.inbound) }}}
 {{- with .Values.workloadImagePullSecrets }}

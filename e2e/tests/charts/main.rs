@@ -40,26 +40,6 @@ fn the_generated_files_are_current() {
     }
 }
 
-/// `helm upgrade --reuse-values` takes the defaults of the chart that was installed before.
-#[tokio::test]
-async fn values_that_an_earlier_release_lacks_need_no_default() {
-    let everywhere = json!({
-        "namespaces": null, "namespaceCacheMiB": null, "networkPolicy": null, "prometheusRule": null, "dashboard": null,
-    });
-    for name in workspace::charts() {
-        let own = match name.as_str() {
-            "consumergroup-controller" => json!({"allowLocalDestinations": null, "kafka": {"sharedTopics": null}}),
-            "containersource-controller" => json!({"rbac": {"trustBundles": null}}),
-            "nats-trigger-controller" => json!({"allowLocalDestinations": null, "subscriptionsPerNamespace": null}),
-            "streamprocessor-controller" => json!({"topics": {"prefixByNamespace": null}}),
-            _ => json!({}),
-        };
-        let (chart, mut absent) = (Chart::named(&name), everywhere.clone());
-        absent.as_object_mut().unwrap().extend(own.as_object().unwrap().clone());
-        assert_eq!(chart.template("x", "ns", absent).await, chart.template("x", "ns", json!({})).await);
-    }
-}
-
 #[tokio::test]
 async fn rendering_is_repeatable_and_leaves_user_ids_and_replicas_to_the_cluster() {
     for name in workspace::charts() {
