@@ -24,9 +24,10 @@ test: build ## Run the tests [SUITE=<name in e2e/tests>] [TEST=<filter>] [REUSE=
 	@$(E2E) fetch
 	WEIR_REUSE_CLUSTER=$(REUSE) cargo test --workspace --no-fail-fast $(if $(SUITE),--test $(SUITE)) $(TEST)
 
+# Clippy runs once, with the feature msk. `build` has compiled the code without it.
 lint: build ## Check formatting, Rust, Python, Go, Java, licences, shell scripts and charts
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets -- --deny warnings
+	cargo clippy --workspace --all-targets --all-features -- --deny warnings
 	$(E2E) tool cargo-deny --locked check licenses sources
 	$(E2E) tool ruff format --no-cache --check --line-length 120 examples e2e/sdks
 	$(E2E) tool ruff check --no-cache --target-version py312 examples e2e/sdks
