@@ -8,6 +8,7 @@
 
 mod api;
 pub mod bench;
+pub mod controllers;
 mod credentials;
 pub mod demo;
 mod folder;

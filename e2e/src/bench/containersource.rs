@@ -12,9 +12,13 @@ use super::{
     peers::knative,
     watch::all_hold,
 };
-use crate::{Cluster, Json, Namespace, manifest::controlled_by};
+use crate::{
+    Cluster, Json, Namespace,
+    controllers::{CONTAINER_SOURCE, containersource::source},
+    manifest::controlled_by,
+};
 
-const CHART: &str = "containersource-controller";
+const CHART: &str = CONTAINER_SOURCE.chart;
 const SOURCES: usize = 500;
 
 pub(super) async fn run(cluster: &Cluster, report: &mut Report, args: &Args) {
@@ -100,16 +104,6 @@ pub(super) async fn namespace_with_sink(cluster: &Cluster) -> Namespace {
 
 fn sink_url(ns: &Namespace) -> String {
     format!("http://sink.{}.svc.cluster.local", ns.name())
-}
-
-pub(super) fn source(name: &str) -> Value {
-    json!({
-        "apiVersion": "sources.knative.dev/v1", "kind": "ContainerSource", "metadata": {"name": name},
-        "spec": {
-            "sink": {"ref": {"apiVersion": "v1", "kind": "Service", "name": "sink"}},
-            "template": {"spec": {"containers": [{"name": "main", "image": "weir.invalid/heartbeat", "args": ["--period=1"]}]}},
-        },
-    })
 }
 
 /// Runs `make` for every name, and measures until watches have shown the sink everywhere.

@@ -9,23 +9,22 @@ use serde_json::{Value, json};
 use super::{
     Args, Report,
     convergence::{self, Controller, Cost, create, install_crds, needless_writes, second_cluster, set_status},
-    mib, namespace, object,
+    mib, namespace,
     peers::function_mesh,
     watch::all_hold,
 };
-use crate::{Cluster, Json, Namespace, manifest::controlled_by};
+use crate::{
+    Cluster, Json, Namespace,
+    controllers::{
+        FUNCTION_MESH,
+        functionmesh::{ENTRIES, is_complete, mesh},
+    },
+    manifest::controlled_by,
+};
 
-const CHART: &str = "functionmesh-controller";
+const CHART: &str = FUNCTION_MESH.chart;
 const GROUP: &str = "compute.functionmesh.io";
 const MESHES: usize = 100;
-/// Each with its kind and its list in a mesh.
-const ENTRIES: [(&str, &str, &str); 5] = [
-    ("read", "Source", "sources"),
-    ("parse", "Function", "functions"),
-    ("enrich", "Function", "functions"),
-    ("route", "Function", "functions"),
-    ("write", "Sink", "sinks"),
-];
 
 pub(super) async fn run(cluster: &Cluster, report: &mut Report, args: &Args) {
     let count = args.size(MESHES);
@@ -98,31 +97,6 @@ async fn plain_client(made: &Namespace, count: usize) -> Duration {
         set_status(&ns, &mesh, original["status"].clone()).await;
     })
     .await
-}
-
-pub(super) fn mesh(name: &str) -> Value {
-    let mut spec = json!({"sources": [], "functions": [], "sinks": []});
-    for (at, (entry, kind, list)) in ENTRIES.into_iter().enumerate() {
-        let mut entry = json!({
-            "name": entry, "className": "example.Main", "image": "example", "java": {"jar": "/pulsar/example.jar"},
-            "pulsar": {"pulsarConfig": "pulsar"}, "replicas": 1,
-            "resources": {"requests": {"cpu": "100m", "memory": "1G"}, "limits": {"cpu": "200m", "memory": "1100M"}},
-        });
-        if kind != "Source" {
-            entry["input"] = json!({"topics": [format!("{name}-{at}")]});
-        }
-        if kind != "Sink" {
-            entry["output"] = json!({"topic": format!("{name}-{}", at + 1)});
-            // The default, like `replicas`. With both, the Function Mesh operator needs no webhook.
-            entry["forwardSourceMessageProperty"] = json!(true);
-        }
-        spec[list].as_array_mut().unwrap().push(entry);
-    }
-    object(&format!("{GROUP}/v1alpha1"), "FunctionMesh", name, spec)
-}
-
-pub(super) fn is_complete(mesh: &Value) -> bool {
-    mesh["status"]["condition"]["status"] == "True"
 }
 
 /// Runs `make` for every name, and measures until a watch has shown `MeshReady` on every mesh.

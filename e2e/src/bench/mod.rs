@@ -21,7 +21,12 @@ use futures::future::LocalBoxFuture;
 use serde_json::{Value, json};
 
 use self::report::{Report, Spread};
-use crate::{Cluster, Namespace, Pod, Workloads, manifest::object};
+use crate::{
+    Cluster, Namespace, Pod, Workloads,
+    controllers::{CONSUMER_GROUP, CONTAINER_SOURCE, FUNCTION_MESH, NATS_TRIGGER},
+    manifest::object,
+    workspace,
+};
 
 /// As many requests at a time as each of a controller's loops makes.
 const CONCURRENCY: usize = 16;
@@ -54,6 +59,9 @@ struct Benchmark {
     workloads: Workloads,
     run: for<'a> fn(&'a Cluster, &'a mut Report, &'a Args) -> LocalBoxFuture<'a, ()>,
 }
+
+/// `*` stands for the programs of every controller.
+const ALL_PROGRAMS: &[&str] = &["*", "example-total"];
 
 const BENCHMARKS: &[Benchmark] = &[
     Benchmark {
@@ -102,35 +110,35 @@ const BENCHMARKS: &[Benchmark] = &[
         name: "growth-sources",
         programs: &["containersource-controller"],
         workloads: Workloads::SystemOnly,
-        run: |cluster, report, args| Box::pin(growth::tenfold::run(&growth::SOURCES, cluster, report, args)),
+        run: |cluster, report, args| Box::pin(growth::tenfold::run(&CONTAINER_SOURCE, cluster, report, args)),
     },
     Benchmark {
         name: "growth-triggers",
         programs: &["nats-trigger-controller"],
         workloads: Workloads::SystemOnly,
-        run: |cluster, report, args| Box::pin(growth::tenfold::run(&growth::TRIGGERS, cluster, report, args)),
+        run: |cluster, report, args| Box::pin(growth::tenfold::run(&NATS_TRIGGER, cluster, report, args)),
     },
     Benchmark {
         name: "growth-groups",
         programs: &["consumergroup-controller"],
         workloads: Workloads::SystemOnly,
-        run: |cluster, report, args| Box::pin(growth::tenfold::run(&growth::GROUPS, cluster, report, args)),
+        run: |cluster, report, args| Box::pin(growth::tenfold::run(&CONSUMER_GROUP, cluster, report, args)),
     },
     Benchmark {
         name: "growth-meshes",
         programs: &["functionmesh-controller"],
         workloads: Workloads::SystemOnly,
-        run: |cluster, report, args| Box::pin(growth::tenfold::run(&growth::MESHES, cluster, report, args)),
+        run: |cluster, report, args| Box::pin(growth::tenfold::run(&FUNCTION_MESH, cluster, report, args)),
     },
     Benchmark {
         name: "growth-unrelated",
-        programs: growth::PROGRAMS,
+        programs: ALL_PROGRAMS,
         workloads: Workloads::SystemOnly,
         run: |cluster, report, args| Box::pin(growth::unrelated::run(cluster, report, args)),
     },
     Benchmark {
         name: "growth-soak",
-        programs: growth::PROGRAMS,
+        programs: ALL_PROGRAMS,
         workloads: Workloads::SystemOnly,
         run: |cluster, report, args| Box::pin(growth::soak::run(cluster, report, args)),
     },
@@ -140,7 +148,11 @@ pub async fn run(args: Args) -> Result<()> {
     let chosen: Vec<_> = BENCHMARKS.iter().filter(|it| args.only.as_ref().is_none_or(|only| only == it.name)).collect();
     ensure!(!chosen.is_empty(), "ONLY must be one of {:?}", Vec::from_iter(BENCHMARKS.iter().map(|it| it.name)));
     if args.programs {
-        BTreeSet::from_iter(chosen.iter().flat_map(|it| it.programs)).iter().for_each(|name| println!("{name}"));
+        let mut programs = BTreeSet::from_iter(chosen.iter().flat_map(|it| it.programs).map(ToString::to_string));
+        if programs.remove("*") {
+            programs.extend(workspace::programs());
+        }
+        programs.iter().for_each(|name| println!("{name}"));
         return Ok(());
     }
     ensure!(!cfg!(debug_assertions), "benchmarks need release builds: run `make bench`");

@@ -3,7 +3,7 @@
 use super::{apply, kubectl};
 use crate::{Namespace, Pulsar};
 
-pub(super) async fn show(namespace: &Namespace) {
+pub(crate) async fn show(namespace: &Namespace) {
     println!("\n$ kubectl apply -f examples/functionmesh-pulsar.yaml");
     let pulsar = Pulsar::start(namespace).await;
     apply(namespace, "examples/functionmesh.yaml").await;

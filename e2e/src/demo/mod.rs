@@ -1,12 +1,9 @@
 //! `make demo`: each controller at work, one step after another on one cluster.
 
-mod consumergroup;
-mod containersource;
-mod functionmesh;
-mod nats_trigger;
+pub(crate) mod functionmesh;
 mod orders;
 mod pipeline;
-mod streamprocessor;
+pub(crate) mod streamprocessor;
 
 use std::time::Duration;
 
@@ -14,34 +11,33 @@ use anyhow::{Result, ensure};
 use futures::future::LocalBoxFuture;
 use serde_json::json;
 
-use crate::{Cluster, Kafka, Namespace, Workloads, tools, workspace};
+use crate::{
+    Cluster, Kafka, Namespace, Workloads,
+    controllers::{self, Broker},
+    tools, workspace,
+};
 
 /// A JVM is slow to start on a small machine.
 const PATIENCE: Duration = Duration::from_secs(180);
 
-type Step = fn(&Namespace) -> LocalBoxFuture<'_, ()>;
+/// A part of the demo, which runs in a namespace of its own.
+pub type Step = fn(&Namespace) -> LocalBoxFuture<'_, ()>;
 
-/// A step runs in a namespace of its own, once the chart of its name, if there is one, is installed.
-const STEPS: &[(&str, Step)] = &[
-    ("containersource-controller", |namespace| Box::pin(containersource::show(namespace))),
-    ("nats-trigger-controller", |namespace| Box::pin(nats_trigger::show(namespace))),
-    ("consumergroup-controller", |namespace| Box::pin(consumergroup::show(namespace))),
-    ("functionmesh-controller", |namespace| Box::pin(functionmesh::show(namespace))),
-    ("streamprocessor-controller", |namespace| Box::pin(streamprocessor::show(namespace))),
-    ("pipeline", |namespace| Box::pin(pipeline::show(namespace))),
-    ("orders", |namespace| Box::pin(orders::show(namespace))),
-];
+/// These follow the controllers' own steps, and install what they need.
+const COMBINED: [(&str, Step); 2] =
+    [("pipeline", |ns| Box::pin(pipeline::show(ns))), ("orders", |ns| Box::pin(orders::show(ns)))];
 
 pub async fn run(only: Option<&str>) -> Result<()> {
-    let steps: Vec<_> = STEPS.iter().filter(|(name, _)| only.is_none_or(|only| only == *name)).collect();
-    ensure!(!steps.is_empty(), "ONLY must be one of {:?}", Vec::from_iter(STEPS.iter().map(|(name, _)| name)));
+    let all = Vec::from_iter(controllers::ALL.iter().filter_map(|it| Some((it.chart, it.demo?))).chain(COMBINED));
+    let steps: Vec<_> = all.iter().filter(|(name, _)| only.is_none_or(|only| only == *name)).collect();
+    ensure!(!steps.is_empty(), "ONLY must be one of {:?}", Vec::from_iter(all.iter().map(|(name, _)| name)));
 
     heading("Starting etcd, the API server, the controller manager and the scheduler");
     let cluster = Cluster::try_start(Workloads::All).await?;
     for (name, step) in steps {
         heading(name);
-        if workspace::charts().iter().any(|chart| chart == name) {
-            install(&cluster, name).await;
+        if name.ends_with("-controller") {
+            install(&cluster, &[name]).await;
         }
         step(&cluster.namespace().await).await;
     }
@@ -49,14 +45,30 @@ pub async fn run(only: Option<&str>) -> Result<()> {
     Ok(())
 }
 
-/// Does nothing more for a chart that an earlier step has installed.
-async fn install(cluster: &Cluster, chart: &str) {
-    println!(
-        "\n$ helm upgrade --install {chart} charts/{chart} --namespace {} --create-namespace",
-        Cluster::SYSTEM_NAMESPACE
-    );
-    let release = cluster.shared_release(chart, json!({})).await;
-    kubectl(release.namespace(), &["get", "pods", "--namespace", Cluster::SYSTEM_NAMESPACE]).await;
+/// Installs charts, and starts their brokers at the default addresses. What an earlier step has started stays.
+async fn install(cluster: &Cluster, charts: &[&str]) {
+    let system = Cluster::SYSTEM_NAMESPACE;
+    for chart in charts {
+        println!("\n$ helm upgrade --install {chart} charts/{chart} --namespace {system} --create-namespace");
+        let release = cluster.shared_release(chart, json!({})).await;
+        kubectl(release.namespace(), &["get", "pods", "--namespace", system]).await;
+    }
+    let needs = |broker| charts.iter().any(|chart| controllers::named(chart).brokers.contains(&broker));
+    if needs(Broker::Kafka) {
+        start_kafka(cluster).await;
+    }
+    if needs(Broker::Nats) {
+        start_nats(cluster).await;
+    }
+}
+
+/// Applies an example, waits for its object `name` of the first of `kinds`, and shows the first events of `display`.
+pub(crate) async fn example(namespace: &Namespace, file: &str, name: &str, kinds: &str, display: &str) {
+    apply(namespace, file).await;
+    namespace.within(PATIENCE).wait_ready(kinds.split(',').next().unwrap_or(kinds), name).await;
+    namespace.wait_rollout(display).await;
+    kubectl(namespace, &["get", kinds]).await;
+    follow(namespace, display, 3).await;
 }
 
 async fn start_kafka(cluster: &Cluster) {

@@ -1,6 +1,6 @@
 //! Totals stay exact while every part of a pipeline fails.
 
-use super::{install, start_kafka, start_nats};
+use super::install;
 use crate::{
     Namespace,
     orders::{self, Brokers, CHARTS, MANIFEST},
@@ -8,11 +8,7 @@ use crate::{
 };
 
 pub(super) async fn show(namespace: &Namespace) {
-    for chart in CHARTS {
-        install(namespace.cluster(), chart).await;
-    }
-    start_kafka(namespace.cluster()).await;
-    start_nats(namespace.cluster()).await;
+    install(namespace.cluster(), &CHARTS).await;
     println!("\n$ cat {MANIFEST}\n{}\n$ kubectl apply -f {MANIFEST}\n", workspace::read(MANIFEST));
     orders::run(namespace, Brokers::Single).await;
 }

@@ -1,20 +1,19 @@
 //! Four controllers in a row: a ContainerSource and a NATSTrigger feed an Inbound, a StreamProcessor keeps totals,
 //! and a KafkaSource delivers them.
 
-use super::{PATIENCE, apply, install, kubectl, start_kafka, start_nats};
-use crate::{Namespace, orders::Total};
+use super::{PATIENCE, apply, install, kubectl};
+use crate::{
+    Namespace,
+    controllers::{CONSUMER_GROUP, CONTAINER_SOURCE, NATS_TRIGGER, STREAM_PROCESSOR},
+    orders::Total,
+};
 
-const CHARTS: [&str; 4] =
-    ["containersource-controller", "nats-trigger-controller", "streamprocessor-controller", "consumergroup-controller"];
+const CHARTS: [&str; 4] = [CONTAINER_SOURCE.chart, NATS_TRIGGER.chart, STREAM_PROCESSOR.chart, CONSUMER_GROUP.chart];
 /// Of each source, which sends the amounts 1, 2, 3 and so on.
 const EVENTS: i64 = 10;
 
 pub(super) async fn show(namespace: &Namespace) {
-    for chart in CHARTS {
-        install(namespace.cluster(), chart).await;
-    }
-    start_kafka(namespace.cluster()).await;
-    start_nats(namespace.cluster()).await;
+    install(namespace.cluster(), &CHARTS).await;
     let namespace = &namespace.within(PATIENCE);
     apply(namespace, "examples/pipeline.yaml").await;
     for (kind, name) in

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{PATIENCE, apply, kubectl, start_kafka};
+use super::{PATIENCE, apply, kubectl};
 use crate::{Namespace, orders::Total, tools};
 
 /// The Inbound, the customer and the amount.
@@ -17,9 +17,8 @@ const EVENTS: [(&str, &str, i64); 6] = [
 /// A customer's balance after each of their payments.
 const BALANCES: [(&str, i64); 3] = [("ann", -5), ("ann", 2), ("bob", 0)];
 
-pub(super) async fn show(namespace: &Namespace) {
+pub(crate) async fn show(namespace: &Namespace) {
     tools::PYTHON.fetch().unwrap_or_else(|error| panic!("{error:#}"));
-    start_kafka(namespace.cluster()).await;
     let namespace = &namespace.within(PATIENCE);
     kubectl(namespace, &["create", "configmap", "join", "--from-file", "examples/functions/join.py"]).await;
     apply(namespace, "examples/streamprocessor.yaml").await;

@@ -9,7 +9,11 @@ mod waiting;
 
 use std::process::Command;
 
-use e2e::{Chart, Cluster, Json, Release, Value, json, workspace};
+use e2e::{
+    Chart, Cluster, Json, Release, Value,
+    controllers::{self, Variables},
+    json, workspace,
+};
 
 /// The most that client-side `kubectl apply` can keep of an object.
 const ANNOTATION_LIMIT: usize = 256 * 1024;
@@ -37,6 +41,17 @@ fn with_older_crds(chart: &str) -> tempfile::TempDir {
 fn the_generated_files_are_current() {
     for (file, text) in e2e::generate::files().unwrap() {
         assert!(workspace::read(&file) == text, "{file} is stale: edit its source, and run `make crds`");
+    }
+}
+
+#[test]
+fn each_chart_has_a_descriptor_with_objects() {
+    let variables = Variables::default().named("x");
+    for descriptor in workspace::charts().iter().map(|chart| controllers::named(chart)) {
+        assert!(descriptor.values(&variables).is_object() && !descriptor.workload_kinds().is_empty());
+        for objects in [descriptor.sample, descriptor.faulty].map(|yaml| variables.expand(yaml)) {
+            assert!(!objects.is_empty() && objects.iter().all(|it| !it.name().is_empty()), "{}", descriptor.chart);
+        }
     }
 }
 

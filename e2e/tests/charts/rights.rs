@@ -48,7 +48,7 @@ fn documented(accounts: &BTreeSet<&str>) -> Rights {
         let is_meant = |account: &&&str| match who {
             "Each" => true,
             "Each controller" => account.ends_with("-controller"),
-            _ => **account == who,
+            _ => who.split(", ").any(|named| named == **account),
         };
         for account in accounts.iter().filter(is_meant) {
             for resource in resources.split(", ") {

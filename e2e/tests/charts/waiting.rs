@@ -6,8 +6,8 @@ use e2e::{Chart, Cluster, Json, Namespace, Release, Value, json, manifest::objec
 
 use crate::of_kind;
 
-const SOURCES: &str = "containersource-controller";
-const MESHES: &str = "functionmesh-controller";
+const SOURCES: &str = e2e::controllers::CONTAINER_SOURCE.chart;
+const MESHES: &str = e2e::controllers::FUNCTION_MESH.chart;
 /// For a wait that is to fail.
 const BRIEF: Duration = Duration::from_secs(4);
 const PATIENT: Duration = Duration::from_secs(120);

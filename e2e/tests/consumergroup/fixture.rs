@@ -18,7 +18,7 @@ pub(crate) use e2e::{
 use kafka::rdkafka::producer::FutureProducer;
 use tokio::{sync::OnceCell, task::JoinHandle};
 
-pub(crate) const CHART: &str = "consumergroup-controller";
+pub(crate) const CHART: &str = e2e::controllers::CONSUMER_GROUP.chart;
 pub(crate) const SOURCE: &str = "kafkasource";
 pub(crate) const GROUP: &str = "consumergroup";
 pub(crate) const INTERNAL: &str = "internal.kafka.eventing.knative.dev/v1alpha1";

@@ -6,7 +6,7 @@ use e2e::{
     manifest::{object, open_crd},
 };
 
-pub(crate) const CHART: &str = "containersource-controller";
+pub(crate) const CHART: &str = e2e::controllers::CONTAINER_SOURCE.chart;
 pub(crate) const SOURCE: &str = "containersource";
 pub(crate) const BINDING: &str = "sinkbinding";
 pub(crate) const SINK: &str = "http://sink.example";

@@ -11,7 +11,7 @@ use crate::rig::{Rig, each};
 async fn a_missing_crd_is_reported_and_waited_for() {
     each(0, async |trial| {
         let (controller, system) = (trial.controller, &trial.controller.system);
-        let crd = system.get("customresourcedefinition", controller.subject.crd).await;
+        let crd = system.get("customresourcedefinition", controller.descriptor.crd).await;
         system.remove("customresourcedefinition", crd.name()).await;
 
         controller.set_replicas(1).await;
@@ -76,7 +76,7 @@ async fn watches_of_children_lag() {
         trial.write("b").await;
         trial.settle().await;
         let (controller, leader) = (trial.controller, trial.controller.leader().await.1);
-        let crd = controller.subject.crd;
+        let crd = controller.descriptor.crd;
         controller.relay.lag_watches(move |resource| !crd.starts_with(resource));
         trial.delete("b").await;
         for name in ["a", "c", "a", "c"] {
@@ -105,7 +105,7 @@ async fn watches_expire_with_changes_unseen() {
         let audit = trial.ns.cluster().audit();
         trial.controller.relay.expire_watches().await;
         trial.settle().await;
-        let (crd, reads) = (trial.controller.subject.crd, audit.reads(&trial.controller.user()));
+        let (crd, reads) = (trial.controller.descriptor.crd, audit.reads(&trial.controller.user()));
         assert!(
             reads.iter().any(|read| read.verb == "list" && crd.starts_with(&read.resource)),
             "no new list of {crd}"
@@ -118,7 +118,7 @@ async fn watches_expire_with_changes_unseen() {
 async fn connections_go_silent() {
     each(1, async |trial| {
         let (controller, leader) = (trial.controller, trial.controller.leader().await.1);
-        let resource = [("resource", controller.subject.crd.split('.').next().unwrap())];
+        let resource = [("resource", controller.descriptor.crd.split('.').next().unwrap())];
         let before = e2e::metric(&leader.metrics().await, "weir_watch_errors_total", &resource).unwrap_or_default();
         controller.relay.silence();
         let silenced = Instant::now();
@@ -135,7 +135,7 @@ async fn connections_go_silent() {
 async fn retry_after_is_honoured() {
     each(1, async |trial| {
         let controller = trial.controller;
-        let mut refusals = controller.relay.throttle(controller.subject.crd.split('.').next().unwrap(), 5);
+        let mut refusals = controller.relay.throttle(controller.descriptor.crd.split('.').next().unwrap(), 5);
         controller.relay.disconnect();
         let first = refusals.recv().await.unwrap();
         // Other requests for the kind may have been under way.

@@ -2,20 +2,17 @@
 
 use std::time::Duration;
 
-use e2e::{Cluster, Json, Kafka, Namespace, Nats, Sink, Value, json};
+use e2e::{
+    Cluster, Json, Kafka, Listener, Namespace, Nats, Sink, Value,
+    controllers::{DURABLES, GROUPS, TOPICS, Variables},
+    json,
+};
 use kafka::rdkafka::{
     admin::{AdminClient, AdminOptions},
     client::DefaultClientContext,
     consumer::{BaseConsumer, Consumer},
 };
 use tokio::task::spawn_blocking;
-
-/// JetStream's consumers, as a kind of an inventory.
-pub(crate) const DURABLES: &str = "durables";
-/// Kafka's groups that belong to KafkaSources.
-pub(crate) const GROUPS: &str = "Kafka groups";
-/// Kafka's topics that belong to Streams and StreamProcessors.
-pub(crate) const TOPICS: &str = "Kafka topics";
 
 pub(crate) struct Brokers {
     pub(crate) kafka: Kafka,
@@ -26,7 +23,7 @@ pub(crate) struct Brokers {
 
 impl Brokers {
     /// A topic in Kafka, and a stream in NATS with the subjects below that name.
-    pub(crate) const INPUT: &str = "input";
+    const INPUT: &str = "input";
 
     pub(crate) async fn start(cluster: &Cluster) -> Self {
         let namespace = cluster.namespace_named("brokers").await;
@@ -39,8 +36,10 @@ impl Brokers {
         brokers
     }
 
-    pub(crate) fn sink(&self) -> Value {
-        json!({"ref": {"apiVersion": "v1", "kind": "Service", "namespace": self.namespace.name(), "name": "sink"}})
+    pub(crate) fn variables(&self) -> Variables {
+        let sink = json!({"apiVersion": "v1", "kind": "Service", "namespace": self.namespace.name(), "name": "sink"});
+        let (kafka, nats) = (self.kafka.server(Listener::Plain), self.nats.url());
+        Variables { kafka, nats, sink: json!({"ref": sink}), ..Variables::default() }
     }
 
     /// What a broker has of `kind`, in the shape of objects. Nothing if it is a kind of the cluster.

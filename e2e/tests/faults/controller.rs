@@ -1,33 +1,33 @@
 //! An installed controller, which reaches the API server through a relay.
 
-use e2e::{Chart, Cluster, Json, Namespace, Pod, Relay, Release, Signal, Value, json};
+use e2e::{Chart, Cluster, Json, Namespace, Pod, Relay, Release, Signal, Value, controllers::Descriptor, json, merged};
 
 use crate::{
     brokers::Brokers,
     rig::{PATIENCE, PLANNER},
-    subjects::Subject,
 };
 
 pub(crate) struct Controller {
-    pub(crate) subject: &'static Subject,
+    pub(crate) descriptor: &'static Descriptor,
     pub(crate) relay: Relay,
     pub(crate) system: Namespace,
 }
 
 impl Controller {
-    pub(crate) async fn install(cluster: &Cluster, brokers: &Brokers, subject: &'static Subject) -> Self {
-        let relay = Relay::start(cluster, subject.chart).await;
+    pub(crate) async fn install(cluster: &Cluster, brokers: &Brokers, descriptor: &'static Descriptor) -> Self {
+        let relay = Relay::start(cluster, descriptor.chart).await;
         let system = cluster.namespace_named(Cluster::SYSTEM_NAMESPACE).await.within(PATIENCE);
-        let mut values = (subject.values)(brokers);
+        let variables = brokers.variables();
+        let mut values = merged(descriptor.values(&variables), variables.expand(descriptor.fault_values).remove(0));
         values["extraEnv"] = relay.env();
         values["podAnnotations"] = json!({Pod::NO_BACKOFF: "true"});
-        Release::new(Chart::named(subject.chart), system.clone(), subject.chart).upgrade(values).await;
-        Self { subject, relay, system }
+        Release::new(Chart::named(descriptor.chart), system.clone(), descriptor.chart).upgrade(values).await;
+        Self { descriptor, relay, system }
     }
 
     /// Of the release, its Deployment, its account and its Lease.
     pub(crate) fn name(&self) -> &'static str {
-        self.subject.chart
+        self.descriptor.chart
     }
 
     pub(crate) fn user(&self) -> String {

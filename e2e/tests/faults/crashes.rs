@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use e2e::{HeldWrite, HeldWrites};
+use e2e::{
+    HeldWrite, HeldWrites,
+    controllers::{DURABLES, GROUPS, TOPICS},
+};
 use http::Method;
 
 use crate::{
-    brokers::{DURABLES, GROUPS, TOPICS},
     controller::Controller,
     rig::{PATIENCE, each},
 };
@@ -40,7 +42,8 @@ async fn a_crash_at_each_write_loses_nothing() {
 /// A write lands, but the controller dies without the answer; from then on that write passes. A controller that may
 /// have changed a broker just before the write first dies once with the write lost.
 async fn crash_at_each(controller: &Controller, writes: &mut HeldWrites, finished: impl Future) -> usize {
-    let losses = controller.subject.inventory.iter().any(|(kind, _)| [DURABLES, GROUPS, TOPICS].contains(kind)).into();
+    let losses =
+        controller.descriptor.inventory.iter().any(|(kind, _)| [DURABLES, GROUPS, TOPICS].contains(kind)).into();
     let (mut crashes, mut finished) = (BTreeMap::<String, usize>::new(), std::pin::pin!(finished));
     loop {
         let mut write = tokio::select! {

@@ -2,14 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use e2e::{Json, Signal, Value, json};
+use e2e::{
+    Json, Signal, Value,
+    controllers::{GROUPS, TOPICS},
+    json,
+};
 use futures::{TryStreamExt, future::join_all};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{Api, WatchEvent, WatchParams};
 
 use crate::{
-    brokers::{GROUPS, TOPICS},
     controller::{Controller, holder},
     rig::{PATIENCE, Rig, each},
     trial::Trial,
@@ -59,7 +62,7 @@ async fn no_write_of_a_frozen_leader_lasts() {
         let telling = async {
             loop {
                 let write = writes.next().await;
-                if write.request.uri().path().contains(controller.subject.telling_write) {
+                if write.request.uri().path().contains(controller.descriptor.telling_write) {
                     return write;
                 }
                 write.release();
@@ -91,7 +94,8 @@ async fn a_deposed_leaders_queued_work_does_not_reach_kafka() {
 
 async fn depose_while_kafka_is_frozen(rig: &Rig) {
     let mut trials = rig.trials(1).await;
-    trials.retain(|trial| trial.controller.subject.inventory.iter().any(|(kind, _)| [GROUPS, TOPICS].contains(kind)));
+    trials
+        .retain(|trial| trial.controller.descriptor.inventory.iter().any(|(kind, _)| [GROUPS, TOPICS].contains(kind)));
     let give_lease = async |trial: &Trial<'_>, holder: &str| {
         let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": 3600});
         trial.controller.system.patch("lease", trial.controller.name(), json!({"spec": spec})).await;

@@ -1,5 +1,5 @@
 //! Every fault, for every controller. The tests take turns on one cluster, and in each the controllers run side by
-//! side. `subjects` describes the controllers, and `trial` says what must hold after any fault.
+//! side. `e2e::controllers` describes the controllers, and `trial` says what must hold after any fault.
 
 // A panic is how a test fails.
 #![allow(clippy::panic, clippy::unwrap_used)]
@@ -12,5 +12,4 @@ mod leaders;
 mod objects;
 mod random;
 mod rig;
-mod subjects;
 mod trial;

@@ -12,7 +12,7 @@ async fn a_seeded_run_of_edits_deletions_and_kills_ends_clean() {
     let seed = env::var("WEIR_FAULT_SEED").map_or(1, |seed| seed.parse().unwrap());
     each(2, async |trial| {
         let (mut random, controller) = (fastrand::Rng::with_seed(seed), trial.controller);
-        let (relay, crd) = (&controller.relay, controller.subject.crd);
+        let (relay, crd) = (&controller.relay, controller.descriptor.crd);
         for _ in 0..STEPS {
             let name = random.choice(NAMES).unwrap();
             match random.u8(..14) {

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use e2e::Cluster;
+use e2e::{Cluster, controllers::ALL};
 use futures::future::join_all;
 use tokio::sync::Mutex;
 
-use crate::{brokers::Brokers, controller::Controller, subjects::SUBJECTS, trial::Trial};
+use crate::{brokers::Brokers, controller::Controller, trial::Trial};
 
 /// Longer than a controller's longest backoff, with room for a busy machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(150);
@@ -39,7 +39,7 @@ impl Rig {
         system.kubectl(&["create", "serviceaccount", PLANNER]).await;
         system.kubectl(&["create", "clusterrolebinding", PLANNER, "--clusterrole=cluster-admin", &account]).await;
         let brokers = Brokers::start(&cluster).await;
-        let controllers = join_all(SUBJECTS.iter().map(|it| Controller::install(&cluster, &brokers, it))).await;
+        let controllers = join_all(ALL.iter().map(|it| Controller::install(&cluster, &brokers, it))).await;
         Self { cluster, brokers, controllers }
     }
 

@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use e2e::{Json, Namespace, Value, json};
+use e2e::{
+    Json, Namespace, Value,
+    controllers::{Variables, resource},
+    json,
+};
 
 use crate::{
     controller::Controller,
@@ -28,11 +32,8 @@ impl<'a> Trial<'a> {
 
     /// The objects of a sample, with their kinds as a namespace's methods take them.
     pub(crate) fn sample(&self, name: &str, mark: &str) -> Vec<(String, Value)> {
-        let named = |object: Value| {
-            let kind = format!("{}.{}", object["kind"].text(), object["apiVersion"].text().split('/').next().unwrap());
-            (kind, serde_json::from_str(&object.to_string().replace("$NAME", name)).unwrap())
-        };
-        (self.controller.subject.sample)(&self.rig.brokers, mark).into_iter().map(named).collect()
+        let variables = Variables { mark: mark.into(), ..self.rig.brokers.variables().named(name) };
+        variables.expand(self.controller.descriptor.sample).into_iter().map(|it| (resource(&it), it)).collect()
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {
@@ -64,7 +65,7 @@ impl<'a> Trial<'a> {
     /// Deletes one of the children that are in the cluster, if there are any.
     pub(crate) async fn delete_child(&self, choice: usize) {
         let mut children = Vec::new();
-        for (kind, _) in self.controller.subject.inventory {
+        for (kind, _) in self.controller.descriptor.inventory {
             let owned = self.list(kind).await.into_iter().filter(|it| it["metadata"]["ownerReferences"].is_array());
             children.extend(owned.map(|child| (kind, child)));
         }
@@ -106,14 +107,14 @@ impl<'a> Trial<'a> {
                 }
             }
         }
-        let (subject, mut all) = (self.controller.subject, Vec::new());
-        for (kind, each) in subject.inventory {
+        let (descriptor, mut all) = (self.controller.descriptor, Vec::new());
+        for (kind, each) in descriptor.inventory {
             let objects = self.list(kind).await;
             if objects.len() != each * self.wanted.len() {
                 let found = Value::from_iter(objects.iter().map(|it| json!([it.name(), it["status"]])));
                 return Err(format!("for the samples {:?}, the {kind} are {found}", self.wanted));
             }
-            if subject.marked.contains(kind) {
+            if descriptor.marked.contains(kind) {
                 let specs = String::from_iter(objects.iter().map(|object| object["spec"].to_string()));
                 let found = BTreeSet::from_iter((1..=self.edits).map(mark).filter(|mark| specs.contains(mark)));
                 if found != self.wanted.values().cloned().collect() {

@@ -3,7 +3,7 @@
 pub(crate) use e2e::merged;
 use e2e::{ApiRequest, Cluster, Json, Namespace, Value, json, manifest};
 
-pub(crate) const CHART: &str = "functionmesh-controller";
+pub(crate) const CHART: &str = e2e::controllers::FUNCTION_MESH.chart;
 pub(crate) const API_VERSION: &str = "compute.functionmesh.io/v1alpha1";
 pub(crate) const MESH: &str = "functionmesh";
 pub(crate) const FINALIZER: &str = "cleanup.subscription.finalizer";

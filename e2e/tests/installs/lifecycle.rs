@@ -23,7 +23,7 @@ pub(crate) async fn uninstalling_one_disturbs_no_other(fleet: &Fleet, shop: &Ten
         let pods = member.release.pods().await;
         member.release.uninstall().await;
         member.release.namespace().wait_gone("pod", pods[0].name()).await;
-        shop.is_served_by(|chart| fleet.0[index + 1..].iter().any(|left| left.chart == chart)).await;
+        shop.is_served_by(|chart| fleet.0[index + 1..].iter().any(|left| left.descriptor.chart == chart)).await;
     }
     assert_eq!(shop.identities().await, before);
 }

@@ -3,65 +3,29 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use async_nats::jetstream::{self, stream};
-use e2e::{Chart, Json, Reply, Value, json, workspace};
+use e2e::{
+    Chart, Json, Reply, Value,
+    controllers::{self, STREAM_PROCESSOR, resource},
+    json, workspace,
+};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::{
     Fleet, Site, Tenant,
     prometheus::Prometheus,
-    site::{Member, STREAMS},
+    site::{Member, variables},
 };
 
 /// Labels that come from the scrape, or from a histogram.
 const NOT_THE_METRICS_OWN: [&str; 6] = ["__name__", "job", "instance", "namespace", "pod", "le"];
 
-/// Some series exist only after a fault: of each controller a failed pass, a failed watch, a dropped message, a gap.
-const FAULTS: &str = "
-apiVersion: sources.knative.dev/v1
-kind: SinkBinding
-metadata: {name: faulty, labels: {faulty: 'true'}}
-spec:
-  sink: {uri: 'http://refusing.shop.svc'}
-  subject: {apiVersion: apps/v1, kind: Deployment, name: absent}
----
-apiVersion: kubeless.io/v1beta1
-kind: NATSTrigger
-metadata: {name: faulty, labels: {faulty: 'true'}}
-spec: {topic: faulty, functionSelector: {}, sink: {ref: {apiVersion: v1, kind: Service, name: refusing}}}
----
-apiVersion: kubeless.io/v1beta1
-kind: NATSTrigger
-metadata: {name: overtaken, labels: {faulty: 'true'}}
-spec: {topic: short, paused: true, jetStream: {stream: short}, sink: {uri: 'http://refusing.shop.svc'}}
----
-apiVersion: kubeless.io/v1beta1
-kind: NATSTrigger
-metadata: {name: no-secret, labels: {faulty: 'true'}}
-spec: {topic: none, functionSelector: {}, connection: {secretRef: {name: absent}}}
----
-apiVersion: sources.knative.dev/v1
-kind: KafkaSource
-metadata: {name: faulty, labels: {faulty: 'true'}, annotations: {weir.dev/paused: perhaps}}
-spec: {bootstrapServers: ['kafka.nats-io.svc:9092'], topics: [shop-records], sink: {uri: 'http://refusing.shop.svc'}}
----
-apiVersion: streaming.knative.dev/v1alpha1
-kind: Stream
-metadata: {name: faulty, labels: {faulty: 'true'}}
-spec: {retention: soon}
----
-apiVersion: compute.functionmesh.io/v1alpha1
-kind: Sink
-metadata: {name: faulty, labels: {faulty: 'true'}}
-spec: {image: idle, className: Main, java: {jar: /a.jar}, input: {topics: [a/b]}, pulsar: {pulsarConfig: pulsar}}
-";
-const FAULTY_KINDS: &str = "sinkbindings,natstriggers,kafkasources,streams,sinks.compute.functionmesh.io";
-
 pub(crate) async fn dashboards_alerts_and_the_manual_fit_the_real_metrics(site: &Site, fleet: &Fleet, shop: &Tenant) {
     let (ns, mut groups) = (site.namespace("monitoring").await, Vec::new());
     for member in &fleet.0 {
         let values = json!({"crds": {"install": false}, "prometheusRule": {"enabled": true}});
-        let objects =
-            Chart::named(&member.chart).template(&member.name, member.release.namespace().name(), values).await;
+        let objects = Chart::named(member.descriptor.chart)
+            .template(&member.name, member.release.namespace().name(), values)
+            .await;
         groups.push(objects.iter().find(|it| it["kind"] == "PrometheusRule").unwrap()["spec"]["groups"][0].clone());
     }
     let prometheus = Prometheus::start(&ns, &groups).await;
@@ -69,7 +33,11 @@ pub(crate) async fn dashboards_alerts_and_the_manual_fit_the_real_metrics(site: 
     refusing.reply(Reply::status(400));
     let short = stream::Config { name: "short".into(), max_messages: 1, ..Default::default() };
     jetstream::new(shop.nats.clone()).create_stream(short).await.unwrap();
-    shop.ns.apply(FAULTS).await;
+    // Some series exist only after a fault.
+    let faulty = Vec::from_iter(controllers::ALL.iter().flat_map(|it| variables(shop.ns.name()).expand(it.faulty)));
+    for object in &faulty {
+        shop.ns.apply_json(object).await;
+    }
     shop.post("refused", json!({"amount": "none"})).await;
     pod_monitors_fit_the_pods(shop).await;
 
@@ -85,7 +53,9 @@ pub(crate) async fn dashboards_alerts_and_the_manual_fit_the_real_metrics(site: 
     };
     ns.eventually("the metrics", all_fit).await;
 
-    shop.ns.kubectl(&["delete", FAULTY_KINDS, "--selector=faulty"]).await;
+    for object in &faulty {
+        shop.ns.remove(&resource(object), object.name()).await;
+    }
     ns.delete("pod", "prometheus").await;
 }
 
@@ -102,7 +72,7 @@ async fn publish_malformed(site: &Site) {
 /// No Prometheus Operator runs here to read them.
 async fn pod_monitors_fit_the_pods(shop: &Tenant) {
     let values = json!({"crds": {"install": false}, "serviceMonitor": {"enabled": true}});
-    let mut monitors = Chart::named(STREAMS).template("x", "ns", values).await;
+    let mut monitors = Chart::named(STREAM_PROCESSOR.chart).template("x", "ns", values).await;
     monitors.retain(|object| object["kind"] == "PodMonitor");
     assert_eq!(monitors.len(), 2);
     for spec in monitors.iter().map(|monitor| &monitor["spec"]) {

@@ -1,12 +1,15 @@
 //! Two releases of each chart, for different namespaces.
 
-use e2e::{ApiRequest, Audit, Chart, Json, Namespace, Release, json, metric, workspace};
+use e2e::{
+    ApiRequest, Audit, Chart, Json, Namespace, Release,
+    controllers::{self, CONSUMER_GROUP, CONTAINER_SOURCE, NATS_TRIGGER},
+    json, metric,
+};
 
 use crate::{
     Fleet, Site, Tenant,
     permissions::may,
-    site::{CONTAINER_SOURCE, KAFKA, NATS},
-    tenant::{KINDS, manifests},
+    tenant::{apply_workloads, kinds},
 };
 
 /// What a shard may ask for without a namespace. Discovery has no resource.
@@ -16,15 +19,16 @@ const CLUSTER_SCOPED: [&str; 4] = ["customresourcedefinitions", "", "nodes", "mu
 pub(crate) async fn two_shards_touch_only_their_own(site: &Site, first: &Fleet, shop: &Tenant) -> Fleet {
     let audit = shop.ns.cluster().audit();
     let unserved = site.namespace("unserved").await;
-    unserved.apply(&manifests(site, "unserved")).await;
+    apply_workloads(&unserved).await;
     let mut second = Fleet::default();
-    for chart in workspace::charts() {
+    for descriptor in controllers::ALL {
         // Each in a namespace of its own, except that two pools of dispatchers share one.
-        let (namespace, values) = match chart.as_str() {
-            KAFKA => (first.get(KAFKA).release.namespace().clone(), json!({"poolPrefix": "second"})),
-            _ => (site.namespace(&chart).await, json!({})),
+        let (namespace, values) = if descriptor.chart == CONSUMER_GROUP.chart {
+            (first.get(descriptor).release.namespace().clone(), json!({"poolPrefix": "second"}))
+        } else {
+            (site.namespace(descriptor.chart).await, json!({}))
         };
-        second.add(&chart, &namespace, "b", values);
+        second.add(descriptor, &namespace, "b", values);
     }
     tokio::join!(site.namespace("blog"), site.namespace("spare"));
     second.upgrade(json!({"crds": {"install": false}, "namespaces": ["blog", "spare"]})).await;
@@ -36,7 +40,7 @@ pub(crate) async fn two_shards_touch_only_their_own(site: &Site, first: &Fleet, 
         assert_eq!(consumer["spec"]["podBind"]["podName"], format!("{pool}-source-dispatcher-0"));
     }
     webhooks_see_only_their_namespaces(first, &second, &blog.ns, &unserved).await;
-    for (_, kind) in KINDS {
+    for kind in &kinds(|_| true) {
         let object = unserved.get(kind, "unserved").await;
         let unseen = object["status"] == json!({"observedGeneration": -1});
         assert!(unseen && object["metadata"]["finalizers"].is_null(), "{object}");
@@ -45,9 +49,12 @@ pub(crate) async fn two_shards_touch_only_their_own(site: &Site, first: &Fleet, 
     stays_within(&audit, &second, &["blog", "spare"]);
     others_are_closed_to(&second, shop).await;
 
-    let third = Release::new(Chart::named(NATS), unserved, "c");
+    let third = Release::new(Chart::named(NATS_TRIGGER.chart), unserved, "c");
     let refusal = third.try_upgrade(json!({"crds": {"install": false}, "namespaces": ["blog"]})).await.unwrap_err();
-    assert!(refusal.contains(&format!("weir:{NATS}")) && refusal.contains(&second.get(NATS).name), "{refusal}");
+    assert!(
+        refusal.contains(&format!("weir:{}", NATS_TRIGGER.chart)) && refusal.contains(&second.get(&NATS_TRIGGER).name),
+        "{refusal}"
+    );
     second
 }
 
@@ -76,7 +83,7 @@ async fn others_are_closed_to(shard: &Fleet, shop: &Tenant) {
             }
         }
         // RBAC allows some of these, for the sake of finalizers, and an admission policy refuses them.
-        for (_, kind) in KINDS.iter().filter(|(chart, _)| *chart == member.chart) {
+        for kind in &member.descriptor.workload_kinds() {
             let user = &member.users()[0];
             let edit = ["annotate", kind, "shop", "a=b", "--as", user, "--dry-run=server"];
             let refusal = shop.ns.try_kubectl(&edit).await.unwrap_err();
@@ -87,7 +94,7 @@ async fn others_are_closed_to(shard: &Fleet, shop: &Tenant) {
 
 async fn webhooks_see_only_their_namespaces(first: &Fleet, second: &Fleet, blog: &Namespace, unserved: &Namespace) {
     let reviews = async |shard: &Fleet| {
-        let page = shard.get(CONTAINER_SOURCE).release.pods().await[0].metrics().await;
+        let page = shard.get(&CONTAINER_SOURCE).release.pods().await[0].metrics().await;
         metric(&page, "weir_admission_requests_total", &[("path", "/sinkbindings")])
     };
     let job = |name: String| {

@@ -2,15 +2,12 @@
 
 use std::time::Duration;
 
-use e2e::{Chart, Cluster, Json, Kafka, Namespace, Nats, Release, Value, json, workspace};
+use e2e::{
+    Chart, Cluster, Json, Kafka, Namespace, Nats, Release, Value,
+    controllers::{self, Descriptor, Variables, service_ref},
+    json, merged,
+};
 use futures::future::join_all;
-
-pub(crate) const CONTAINER_SOURCE: &str = "containersource-controller";
-pub(crate) const NATS: &str = "nats-trigger-controller";
-pub(crate) const KAFKA: &str = "consumergroup-controller";
-pub(crate) const DISPATCHER: &str = "consumergroup-dispatcher";
-pub(crate) const STREAMS: &str = "streamprocessor-controller";
-pub(crate) const MESH: &str = "functionmesh-controller";
 
 /// Every chart rolls out at once here.
 const DEADLINE: Duration = Duration::from_secs(180);
@@ -28,13 +25,9 @@ impl Site {
         let (brokers, system) =
             (namespace(&cluster, "nats-io").await, namespace(&cluster, Cluster::SYSTEM_NAMESPACE).await);
         let mut fleet = Fleet::default();
-        for chart in workspace::charts() {
-            fleet.add(
-                &chart,
-                &system,
-                "a",
-                json!({"networkPolicy": {"enabled": true}, "dashboard": {"enabled": true}}),
-            );
+        let values = json!({"networkPolicy": {"enabled": true}, "dashboard": {"enabled": true}});
+        for descriptor in controllers::ALL {
+            fleet.add(descriptor, &system, "a", values.clone());
         }
         let nats = brokers.nats("nats", Nats::JETSTREAM);
         let (nats, kafka, ()) = tokio::join!(nats, Kafka::start(&brokers), fleet.upgrade(json!({})));
@@ -43,6 +36,17 @@ impl Site {
 
     pub(crate) async fn namespace(&self, name: &str) -> Namespace {
         namespace(&self.cluster, name).await
+    }
+}
+
+/// For the tenant `name`. The brokers' addresses are known before they run.
+pub(crate) fn variables(name: &str) -> Variables {
+    Variables {
+        name: name.into(),
+        mark: "mark".into(),
+        kafka: "kafka.nats-io.svc.cluster.local:9092".into(),
+        nats: "nats://nats.nats-io.svc.cluster.local:4222".into(),
+        sink: service_ref("beats"),
     }
 }
 
@@ -55,7 +59,7 @@ async fn namespace(cluster: &Cluster, name: &str) -> Namespace {
 pub(crate) struct Fleet(pub(crate) Vec<Member>);
 
 pub(crate) struct Member {
-    pub(crate) chart: String,
+    pub(crate) descriptor: &'static Descriptor,
     pub(crate) name: String,
     pub(crate) release: Release,
     values: Value,
@@ -64,8 +68,8 @@ pub(crate) struct Member {
 impl Member {
     /// The names of its service accounts, which are also those of its workloads' metrics Services.
     pub(crate) fn accounts(&self) -> Vec<String> {
-        let dispatcher = (self.chart == KAFKA).then(|| self.name.replace(KAFKA, DISPATCHER));
-        [self.name.clone()].into_iter().chain(dispatcher).collect()
+        let workers = self.descriptor.workers.iter().map(|worker| self.name.replace(self.descriptor.chart, worker));
+        [self.name.clone()].into_iter().chain(workers).collect()
     }
 
     pub(crate) fn users(&self) -> Vec<String> {
@@ -74,17 +78,14 @@ impl Member {
 }
 
 impl Fleet {
-    pub(crate) fn add(&mut self, chart: &str, namespace: &Namespace, prefix: &str, mut values: Value) {
-        if chart == STREAMS {
-            values["kafka"] = json!({"brokers": ["kafka.nats-io.svc.cluster.local:9092"]});
-        }
-        let name = format!("{prefix}-{chart}");
-        let release = Release::new(Chart::named(chart), namespace.clone(), &name);
-        self.0.push(Member { chart: chart.into(), name, release, values });
+    pub(crate) fn add(&mut self, descriptor: &'static Descriptor, namespace: &Namespace, prefix: &str, values: Value) {
+        let name = format!("{prefix}-{}", descriptor.chart);
+        let release = Release::new(Chart::named(descriptor.chart), namespace.clone(), &name);
+        self.0.push(Member { descriptor, name, release, values: merged(descriptor.values(&variables("")), values) });
     }
 
-    pub(crate) fn get(&self, chart: &str) -> &Member {
-        self.0.iter().find(|member| member.chart == chart).unwrap()
+    pub(crate) fn get(&self, descriptor: &Descriptor) -> &Member {
+        self.0.iter().find(|member| member.descriptor.chart == descriptor.chart).unwrap()
     }
 
     /// Installs or upgrades each release, with `more` beside its own values.

@@ -3,108 +3,25 @@
 use std::{cell::Cell, collections::BTreeSet, time::Duration};
 
 use async_nats::jetstream;
-use e2e::{Json, Kafka, Listener, Namespace, Sink, Value, json, metric};
+use e2e::{
+    Json, Kafka, Namespace, Sink, Value,
+    controllers::{self, CONSUMER_GROUP, NATS_TRIGGER, is_ready},
+    json, metric,
+};
 use http::Request;
 use kafka::rdkafka::producer::FutureProducer;
 
-use crate::site::{CONTAINER_SOURCE, KAFKA, MESH, NATS, STREAMS, Site};
+use crate::site::{Site, variables};
 
-/// The objects of [`manifests`], each named as its namespace, with the chart that serves them.
-pub(crate) const KINDS: &[(&str, &str)] = &[
-    (CONTAINER_SOURCE, "containersource"),
-    (CONTAINER_SOURCE, "sinkbinding"),
-    (NATS, "natstrigger"),
-    (KAFKA, "kafkasource"),
-    (STREAMS, "stream"),
-    (STREAMS, "streamprocessor"),
-    (STREAMS, "inbound"),
-    (MESH, "function.compute.functionmesh.io"),
-];
+/// The workloads' kinds that these charts serve. Each has an object that is named as its namespace.
+pub(crate) fn kinds(charts: impl Fn(&str) -> bool) -> Vec<String> {
+    controllers::ALL.iter().filter(|it| charts(it.chart)).flat_map(|it| it.workload_kinds()).collect()
+}
 
-/// The Function runs a program that only waits: the suite `functionmesh` has a Pulsar to deliver to it.
-pub(crate) fn manifests(site: &Site, namespace: &str) -> String {
-    let kafka = site.kafka.server(Listener::Plain);
-    format!(
-        r#"
-apiVersion: sources.knative.dev/v1
-kind: ContainerSource
-metadata: {{name: {namespace}}}
-spec:
-  sink: {{ref: {{apiVersion: v1, kind: Service, name: beats}}}}
-  template: {{spec: {{containers: [{{name: main, image: weir.invalid/heartbeat}}]}}}}
----
-apiVersion: sources.knative.dev/v1
-kind: SinkBinding
-metadata: {{name: {namespace}}}
-spec:
-  sink: {{ref: {{apiVersion: v1, kind: Service, name: beats}}}}
-  subject: {{apiVersion: batch/v1, kind: Job, selector: {{matchLabels: {{bound: "true"}}}}}}
----
-apiVersion: kubeless.io/v1beta1
-kind: NATSTrigger
-metadata: {{name: {namespace}}}
-spec:
-  topic: {namespace}
-  jetStream: {{stream: {namespace}}}
-  sink: {{ref: {{apiVersion: v1, kind: Service, name: messages}}}}
----
-apiVersion: sources.knative.dev/v1
-kind: KafkaSource
-metadata: {{name: {namespace}}}
-spec:
-  bootstrapServers: ["{kafka}"]
-  topics: [{namespace}-records]
-  sink: {{ref: {{apiVersion: v1, kind: Service, name: records}}}}
----
-apiVersion: streaming.knative.dev/v1alpha1
-kind: Stream
-metadata: {{name: {namespace}}}
-spec: {{partitions: 1, deletionPolicy: Delete}}
----
-apiVersion: streaming.knative.dev/v1alpha1
-kind: Stream
-metadata: {{name: {namespace}-totals}}
-spec: {{partitions: 1}}
----
-apiVersion: streaming.knative.dev/v1alpha1
-kind: StreamProcessor
-metadata: {{name: {namespace}}}
-spec:
-  container: {{name: main, image: weir.invalid/example-total}}
-  input: [{{name: {namespace}}}]
-  state: {{name: {namespace}-totals, parameterName: total}}
-  deletionPolicy: Delete
----
-apiVersion: streaming.knative.dev/v1alpha1
-kind: Inbound
-metadata: {{name: {namespace}}}
-spec: {{streamName: {namespace}}}
----
-apiVersion: v1
-kind: ConfigMap
-metadata: {{name: pulsar}}
-data: {{brokerServiceURL: "pulsar://pulsar"}}
----
-apiVersion: compute.functionmesh.io/v1alpha1
-kind: Function
-metadata: {{name: {namespace}}}
-spec:
-  image: busybox
-  golang: {{go: /code/f}}
-  input: {{topics: [in]}}
-  cleanupSubscription: true
-  pulsar: {{pulsarConfig: pulsar}}
-  resources: {{requests: {{memory: 1M}}}}
-  volumeMounts: [{{name: code, mountPath: /code}}]
-  pod:
-    volumes: [{{name: code, emptyDir: {{}}}}]
-    initContainers:
-      - name: code
-        image: busybox
-        args: [-c, "printf '%s\\n' '#!/bin/sh' 'trap exit TERM; sleep 9999 & wait' > /code/f"]
-        volumeMounts: [{{name: code, mountPath: /code}}]
-"#
-    )
+pub(crate) async fn apply_workloads(ns: &Namespace) {
+    for object in controllers::ALL.iter().flat_map(|it| it.workload(&variables(ns.name()))) {
+        ns.apply_json(&object).await;
+    }
 }
 
 pub(crate) struct Tenant {
@@ -122,9 +39,10 @@ impl Tenant {
         let (ns, nats) = (site.namespace(name).await, site.nats.client().await);
         jetstream(&nats).create_stream(name).await.unwrap();
         site.kafka.create_topic(&format!("{name}-records"), 1).await;
-        let sinks = vec![(NATS, ns.sink("messages").await), (KAFKA, ns.sink("records").await)];
+        let sinks =
+            vec![(NATS_TRIGGER.chart, ns.sink("messages").await), (CONSUMER_GROUP.chart, ns.sink("records").await)];
         let (producer, beats) = (site.kafka.client(&[]), ns.sink("beats").await);
-        ns.apply(&manifests(site, name)).await;
+        apply_workloads(&ns).await;
         let tenant = Self { ns, nats, producer, beats, sinks, sent: Cell::new(0) };
         tenant.is_served_by(|_| true).await;
         tenant
@@ -132,7 +50,7 @@ impl Tenant {
 
     /// Waits until these charts' controllers have reconciled anew, and have delivered all that was sent and one more.
     pub(crate) async fn is_served_by(&self, charts: impl Fn(&str) -> bool) {
-        for (_, kind) in KINDS.iter().filter(|(chart, _)| charts(chart)) {
+        for kind in &kinds(&charts) {
             self.ns.wait_for(kind, self.ns.name(), is_ready).await;
             self.ns.patch_status(kind, self.ns.name(), json!({"observedGeneration": 0})).await;
             self.ns.wait_for(kind, self.ns.name(), is_ready).await;
@@ -195,7 +113,7 @@ impl Tenant {
     pub(crate) async fn identities(&self) -> Vec<Value> {
         let mut objects = self.ns.list("pods", "").await;
         assert!(objects.len() >= 4 && objects.iter().all(|pod| pod["status"]["phase"] == "Running"), "{objects:?}");
-        for (_, kind) in KINDS {
+        for kind in &kinds(|_| true) {
             objects.push(self.ns.get(kind, self.ns.name()).await);
         }
         let restarts = |pod: &Value| pod["status"]["containerStatuses"][0]["restartCount"].clone();
@@ -205,10 +123,4 @@ impl Tenant {
 
 fn jetstream(client: &async_nats::Client) -> jetstream::Context {
     jetstream::ContextBuilder::new().timeout(Duration::from_secs(60)).build(client.clone())
-}
-
-/// A Function's conditions are a map.
-fn is_ready(object: &Value) -> bool {
-    let ready = object["status"]["conditions"].get("Ready").unwrap_or_else(|| object.condition("Ready"));
-    object.is_current() && ready["status"] == "True"
 }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use e2e::{Cluster, Json, Namespace, Nats, Pod, Release, Sink, Value, json, manifest::object, metric};
 use tokio::sync::OnceCell;
 
-pub(crate) const CHART: &str = "nats-trigger-controller";
+pub(crate) const CHART: &str = e2e::controllers::NATS_TRIGGER.chart;
 pub(crate) const TRIGGER: &str = "natstrigger";
 pub(crate) const PASSWORD: &str = "the-controllers-password";
 pub(crate) const JETSTREAM: &str = Nats::JETSTREAM;

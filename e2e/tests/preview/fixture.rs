@@ -7,11 +7,11 @@ use e2e::{Audit, Cluster, Json, Namespace, Value, json, manifest::object, worksp
 use tempfile::NamedTempFile;
 use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
-pub(crate) const SOURCES: &str = "containersource-controller";
-pub(crate) const TRIGGERS: &str = "nats-trigger-controller";
-pub(crate) const GROUPS: &str = "consumergroup-controller";
-pub(crate) const STREAMS: &str = "streamprocessor-controller";
-pub(crate) const MESHES: &str = "functionmesh-controller";
+pub(crate) const SOURCES: &str = e2e::controllers::CONTAINER_SOURCE.chart;
+pub(crate) const TRIGGERS: &str = e2e::controllers::NATS_TRIGGER.chart;
+pub(crate) const GROUPS: &str = e2e::controllers::CONSUMER_GROUP.chart;
+pub(crate) const STREAMS: &str = e2e::controllers::STREAM_PROCESSOR.chart;
+pub(crate) const MESHES: &str = e2e::controllers::FUNCTION_MESH.chart;
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Ran {

@@ -11,66 +11,23 @@ use std::{
 };
 
 use e2e::{
-    Certificate, Chart, Cluster, Json, Kafka, Listener, Namespace, Nats, Release, Value, json,
+    Certificate, Chart, Cluster, Json, Kafka, Listener, Namespace, Nats, Release, Value,
+    controllers::{self, STREAM_PROCESSOR, Variables, is_ready, service_ref},
+    json, merged,
     ship::{self, Registry},
     tools::CRANE,
     workspace,
 };
 use futures::future::join_all;
 
-/// No manifest names an authority, so the brokers are trusted only through the images' bundle.
-const MANIFESTS: &str = "
-apiVersion: sources.knative.dev/v1
-kind: ContainerSource
-metadata: {name: shipped}
-spec:
-  sink: {ref: {apiVersion: v1, kind: Service, name: sink}}
-  template: {spec: {containers: [{name: main, image: weir.invalid/heartbeat}]}}
----
-apiVersion: kubeless.io/v1beta1
-kind: NATSTrigger
-metadata: {name: shipped}
-spec:
-  topic: shipped
-  sink: {ref: {apiVersion: v1, kind: Service, name: sink}}
----
-apiVersion: sources.knative.dev/v1
-kind: KafkaSource
-metadata: {name: shipped}
-spec:
-  bootstrapServers: ['$KAFKA']
-  net: {tls: {enable: true}}
-  topics: [shipped]
-  initialOffset: earliest
-  sink: {ref: {apiVersion: v1, kind: Service, name: sink}}
----
-apiVersion: streaming.knative.dev/v1alpha1
-kind: Stream
-metadata: {name: orders}
----
-apiVersion: streaming.knative.dev/v1alpha1
-kind: Inbound
-metadata: {name: shipped}
-spec: {streamName: orders}
----
-apiVersion: streaming.knative.dev/v1alpha1
-kind: StreamProcessor
-metadata: {name: shipped}
-spec:
-  container: {image: weir.invalid/example-total}
-  input: [{name: orders}]
----
-apiVersion: compute.functionmesh.io/v1alpha1
-kind: FunctionMesh
-metadata: {name: shipped}
-spec: {}
-";
-
 #[tokio::test]
 async fn the_archives_install_and_each_program_works_from_its_image_alone() {
     let cluster = Cluster::start().await;
     let ns = cluster.namespace().await.within(std::time::Duration::from_secs(180));
-    let (kafka, (nats_url, nats_ca), sink) = tokio::join!(Kafka::start(&ns), nats_with_tls(&ns), ns.sink("sink"));
+    let (kafka, (nats, nats_ca)) = tokio::join!(Kafka::start(&ns), nats_with_tls(&ns));
+    let (beats, records, _messages) = tokio::join!(ns.sink("beats"), ns.sink("records"), ns.sink("messages"));
+    let (name, mark) = (ns.name().into(), "mark".into());
+    let variables = Variables { name, mark, kafka: kafka.server(Listener::Tls), nats, sink: service_ref("beats") };
     let out = tempfile::tempdir().unwrap();
     let bundle = out.path().join("bundle.pem");
     fs::write(&bundle, kafka.ca() + &nats_ca).unwrap();
@@ -84,30 +41,40 @@ async fn the_archives_install_and_each_program_works_from_its_image_alone() {
         namespace.apply("{apiVersion: v1, kind: Secret, metadata: {name: tls}, stringData: {protocol: SSL}}").await;
     }
     join_all(charts.map(async |(name, archive)| {
-        let values = match name.as_str() {
-            "nats-trigger-controller" => json!({"nats": {"url": nats_url}}),
-            "streamprocessor-controller" => {
-                let brokers = [kafka.server(Listener::Tls)];
-                let kafka = json!({"brokers": brokers, "secretName": "tls", "workloadSecretName": "tls"});
-                json!({"kafka": kafka, "topics": {"allowed": {"*": ["*"]}}})
-            }
-            _ => json!({}),
-        };
+        let mut values = controllers::named(&name).values(&variables);
+        if name == STREAM_PROCESSOR.chart {
+            let logins = json!({"secretName": "tls", "workloadSecretName": "tls"});
+            values = merged(values, json!({"kafka": logins, "topics": {"allowed": {"*": ["*"]}}}));
+        }
         Release::new(Chart::named(archive.to_str().unwrap()), system.clone(), &name).upgrade(values).await;
     }))
     .await;
 
-    kafka.create_topic("shipped", 1).await;
-    Kafka::produce(&kafka.client(&[]), "shipped", [(0, "from Kafka")]).await;
-    ns.apply(&MANIFESTS.replace("$KAFKA", &kafka.server(Listener::Tls))).await;
-    for kind in ["containersource", "natstrigger", "kafkasource", "inbound", "streamprocessor", "functionmesh"] {
-        ns.wait_ready(kind, "shipped").await;
+    let topic = format!("{}-records", ns.name());
+    kafka.create_topic(&topic, 1).await;
+    for object in controllers::ALL.iter().flat_map(|it| it.workload(&variables)) {
+        ns.apply_json(&over_tls(object)).await;
     }
-    sink.wait_for(|request| request.header("ce-type") == "dev.weir.heartbeat").await;
-    sink.wait_for(|request| request.body == "from Kafka").await;
+    for kind in controllers::ALL.iter().flat_map(|it| it.workload_kinds()) {
+        ns.wait_for(&kind, ns.name(), is_ready).await;
+    }
+    Kafka::produce(&kafka.client(&[]), &topic, [(0, "from Kafka")]).await;
+    beats.wait_for(|request| request.header("ce-type") == "dev.weir.heartbeat").await;
+    records.wait_for(|request| request.body == "from Kafka").await;
 
     let isolated = [isolated_programs(&system).await, isolated_programs(&ns).await];
     assert_eq!(Vec::from_iter(BTreeSet::from_iter(isolated.concat())), workspace::programs());
+}
+
+/// No object names an authority, so the brokers are trusted only through the images' bundle.
+fn over_tls(object: Value) -> Value {
+    let change = match object["kind"].text() {
+        "KafkaSource" => json!({"spec": {"net": {"tls": {"enable": true}}}}),
+        // The test has no client that this server admits, to create a stream with.
+        "NATSTrigger" => json!({"spec": {"jetStream": null}}),
+        _ => json!({}),
+    };
+    merged(object, change)
 }
 
 /// Returns the server's URL and its authority.

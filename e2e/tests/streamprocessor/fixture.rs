@@ -19,7 +19,7 @@ use kafka::rdkafka::{
 };
 use tokio::{sync::OnceCell, task::spawn_blocking};
 
-pub(crate) const CHART: &str = "streamprocessor-controller";
+pub(crate) const CHART: &str = e2e::controllers::STREAM_PROCESSOR.chart;
 pub(crate) const PROCESSOR: &str = "streamprocessor";
 pub(crate) const MARK: &str = "message.timestamp.before.max.ms";
 pub(crate) const STRUCTURED: (&str, &str) = ("content-type", "application/cloudevents+json");

@@ -8,7 +8,7 @@ use e2e::{
 
 use crate::fixture::*;
 
-const CHART: &str = "containersource-controller";
+const CHART: &str = e2e::controllers::CONTAINER_SOURCE.chart;
 
 /// Posts a review to each path, and prints each answer's status and patch.
 const ASK: &str = r#"

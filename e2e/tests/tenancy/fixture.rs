@@ -5,7 +5,7 @@ use std::{fs, time::Duration};
 use e2e::{Cluster, Kafka, Listener, Namespace, Release, Value, json, manifest::object, merged};
 use tokio::sync::OnceCell;
 
-pub(crate) const KAFKA_CHART: &str = "consumergroup-controller";
+pub(crate) const KAFKA_CHART: &str = e2e::controllers::CONSUMER_GROUP.chart;
 pub(crate) const SOURCE: &str = "kafkasource";
 
 const GROUPS: [&str; 4] =

@@ -2,29 +2,22 @@
 
 mod site;
 pub(super) mod soak;
-mod subjects;
 pub(super) mod tenfold;
 pub(super) mod unrelated;
 
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
-pub(super) use self::subjects::{GROUPS, MESHES, SOURCES, TRIGGERS};
 use super::{CONCURRENCY, convergence::create, object};
-use crate::Namespace;
+use crate::{
+    Namespace,
+    controllers::{CONSUMER_GROUP, CONTAINER_SOURCE, Descriptor, FUNCTION_MESH, Growth, NATS_TRIGGER},
+};
 
-/// What a benchmark of all five controllers may run.
-pub(super) const PROGRAMS: &[&str] = &[
-    "consumergroup-controller",
-    "consumergroup-dispatcher",
-    "containersource-controller",
-    "example-total",
-    "functionmesh-controller",
-    "nats-trigger-controller",
-    "streamprocessor-controller",
-    "streamprocessor-engine",
-    "streamprocessor-inbound",
-];
+/// Sources, triggers, groups and meshes.
+fn numerous_kinds() -> [Growth; 4] {
+    [&CONTAINER_SOURCE, &NATS_TRIGGER, &CONSUMER_GROUP, &FUNCTION_MESH].map(Descriptor::growth)
+}
 
 async fn create_all(ns: &Namespace, objects: impl Iterator<Item = Value>) {
     stream::iter(objects).for_each_concurrent(CONCURRENCY, async |object| _ = create(ns, &object).await).await;

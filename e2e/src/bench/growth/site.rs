@@ -1,4 +1,4 @@
-//! All five controllers, with their brokers. Only the pods of the system namespace run.
+//! All controllers, with their brokers. Only the pods of the system namespace run.
 
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     Cluster, Kafka, Listener, Namespace, Nats, Pod, Release,
     bench::{containersource::namespace_with_sink, streaming},
+    controllers::{self, Variables},
 };
 
 pub(super) struct Site {
@@ -31,21 +32,12 @@ impl Site {
         let ns = namespace_with_sink(cluster).await;
         let system = cluster.namespace_named(Cluster::SYSTEM_NAMESPACE).await.within(Duration::from_secs(300));
         let (kafka, nats) = tokio::join!(Kafka::start(&system), system.nats("nats", ""));
-        let charts = [
-            ("containersource", json!({})),
-            ("nats-trigger", json!({"nats": {"url": nats.url()}})),
-            ("consumergroup", json!({})),
-            (
-                "streamprocessor",
-                json!({"kafka": {"brokers": [kafka.server(Listener::Plain)]}, "topics": {"partitions": 1}}),
-            ),
-            ("functionmesh", json!({})),
-        ];
-        let install = async |(name, values)| {
-            let release = cluster.shared_release(&format!("{name}-controller"), values).await;
-            Controller { name, pod: release.pods().await.remove(0), release }
-        };
-        Self { controllers: join_all(charts.map(install)).await, system, ns, kafka, nats }
+        let variables = Variables { kafka: kafka.server(Listener::Plain), nats: nats.url(), ..Variables::default() };
+        let installs = controllers::ALL.iter().map(async |it| {
+            let release = cluster.shared_release(it.chart, it.values(&variables)).await;
+            Controller { name: it.chart.trim_end_matches("-controller"), pod: release.pods().await.remove(0), release }
+        });
+        Self { controllers: join_all(installs).await, system, ns, kafka, nats }
     }
 }
 

@@ -10,9 +10,8 @@ use serde_json::{Value, json};
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::{
-    create,
+    create, numerous_kinds,
     site::{Site, flow},
-    subjects::{GROUPS, MESHES, SOURCES, TRIGGERS},
 };
 use crate::{
     Cluster, Json, Listener, Pod,
@@ -144,7 +143,7 @@ async fn turn_over(site: &Site, sink: SocketAddr, round: usize) {
 /// Each with its edit. The trigger and the KafkaSource deliver the pipeline's input and output to `sink`.
 fn passing(site: &Site, sink: SocketAddr, name: &str) -> [(Value, Value); 7] {
     let [source, mut trigger, mut group, mut mesh] =
-        [SOURCES, TRIGGERS, GROUPS, MESHES].map(|it| ((it.object)(name), (it.edit)("edited")));
+        numerous_kinds().map(|it| ((it.object)(name), (it.edit)("edited")));
     let sink = json!({"uri": format!("http://{sink}")});
     trigger.0["spec"] = json!({"topic": SUBJECT, "sink": sink});
     group.0["spec"] =

@@ -6,17 +6,15 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use kube::api::GroupVersionKind;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::{
-    create, create_all,
-    subjects::{Kind, Subject},
-};
+use super::{create, create_all};
 use crate::{
     Cluster, Json, Namespace, Pod, Signal, Usage, Workloads,
     bench::{Args, Report, containersource::namespace_with_sink, mib, watch::all_hold},
-    metric,
+    controllers::{Broker, Descriptor, Growth, Kind, Variables},
+    merged, metric,
 };
 
 /// Ten times the cost, and a fifth for noise.
@@ -27,8 +25,8 @@ const HELD_BACK: Duration = Duration::from_secs(11);
 /// Converges before the burst, so that what is loaded on first use counts as idle.
 const FIRST: &str = "first";
 
-struct Site<'a> {
-    subject: &'a Subject,
+struct Site {
+    subject: Growth,
     count: usize,
     system: Namespace,
     ns: Namespace,
@@ -47,12 +45,12 @@ struct Burst {
     page: String,
 }
 
-pub(in crate::bench) async fn run(subject: &Subject, cluster: &Cluster, report: &mut Report, args: &Args) {
-    let (usual, plural) = (args.size(subject.usual), subject.plural);
-    let site = Site::start(subject, cluster, 10 * usual).await;
+pub(in crate::bench) async fn run(descriptor: &Descriptor, cluster: &Cluster, report: &mut Report, args: &Args) {
+    let (usual, plural) = (args.size(descriptor.growth().usual), descriptor.growth().plural);
+    let site = Site::start(descriptor, cluster, 10 * usual).await;
     let small = {
         let cluster = Cluster::try_start(Workloads::SystemOnly).await.expect("a second cluster starts");
-        Site::start(subject, &cluster, usual).await.burst(&[]).await
+        Site::start(descriptor, &cluster, usual).await.burst(&[]).await
     };
     let large = site.burst(&[FIRST, &name(site.count - 1)]).await;
 
@@ -81,11 +79,11 @@ pub(in crate::bench) async fn run(subject: &Subject, cluster: &Cluster, report: 
     report.figure("objects still queued when it was served", waiting, "");
 }
 
-impl<'a> Site<'a> {
-    async fn start(subject: &'a Subject, cluster: &Cluster, count: usize) -> Self {
+impl Site {
+    async fn start(descriptor: &Descriptor, cluster: &Cluster, count: usize) -> Self {
         let ns = namespace_with_sink(cluster).await;
         let system = cluster.namespace_named(Cluster::SYSTEM_NAMESPACE).await.within(DEADLINE / 3);
-        let controller = (subject.install)(&system, count + 1).await.pods().await.remove(0);
+        let (subject, controller) = (descriptor.growth(), install(descriptor, &system, count + 1).await);
         cluster.stop_controller_manager().await;
         create(&ns, &(subject.object)(FIRST)).await;
         ns.wait_for(&subject.resource(), FIRST, subject.converged).await;
@@ -166,6 +164,25 @@ impl<'a> Site<'a> {
         };
         self.system.eventually("the controller to come to rest", at_rest).await
     }
+}
+
+/// Installs the controller for `count` objects, and returns its pod. No dispatcher runs, so none needs Kafka.
+async fn install(descriptor: &Descriptor, system: &Namespace, count: usize) -> Pod {
+    let mut variables = Variables::default();
+    if descriptor.brokers.contains(&Broker::Nats) {
+        variables.nats = system.nats("nats", "").await.url();
+    }
+    let mut values = merged(descriptor.values(&variables), (descriptor.growth().values)(count));
+    // All the objects are in one namespace.
+    values["namespaceCacheMiB"] = json!(256);
+    let dispatchers = values["scheduler"]["minDispatchers"].as_u64().unwrap_or_default() as usize;
+    let release = system.cluster().shared_release(descriptor.chart, values).await;
+    let placed = async || {
+        let pool = system.list("pods", "weir.dev/pool").await;
+        pool.iter().filter(|pod| pod["spec"]["nodeName"].is_string()).count() == dispatchers
+    };
+    system.wait_until("the dispatchers' nodes", placed).await;
+    release.pods().await.remove(0)
 }
 
 /// Padded, so that a list has the objects in the order of their creation.

@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{
-    create, create_all, object,
+    create, create_all, numerous_kinds, object,
     site::{Site, flow},
-    subjects::{GROUPS, MESHES, SOURCES, TRIGGERS},
 };
 use crate::{
     Cluster, Listener, Usage,
     bench::{Args, Report, mib},
+    controllers::{CONTAINER_SOURCE, FUNCTION_MESH},
 };
 
 /// Of each kind.
@@ -69,7 +69,7 @@ async fn put_to_work(site: &Site) {
     kafka.create_topic(name, 1).await;
     let data = json!({"url": nats.url(), "ca": kafka.ca()});
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data});
-    let [source, mut trigger, mut group, mesh] = [SOURCES, TRIGGERS, GROUPS, MESHES].map(|it| (it.object)(name));
+    let [source, mut trigger, mut group, mesh] = numerous_kinds().map(|it| (it.object)(name));
     trigger["spec"]["connection"] = json!({"secretRef": {"name": name}});
     group["spec"]["bootstrapServers"] = json!([kafka.server(Listener::Tls)]);
     group["spec"]["net"] = json!({"tls": {"enable": true, "caCert": {"secretKeyRef": {"name": name, "key": "ca"}}}});
@@ -83,7 +83,7 @@ async fn put_to_work(site: &Site) {
     for kind in ["sinkbinding", "natstrigger", "kafkasource", "stream"] {
         ns.wait_ready(kind, name).await;
     }
-    for subject in [SOURCES, MESHES] {
+    for subject in [CONTAINER_SOURCE.growth(), FUNCTION_MESH.growth()] {
         ns.wait_for(&subject.resource(), name, subject.converged).await;
     }
     for (name, resource) in UNFILTERED {
