@@ -9,7 +9,7 @@ use crate::ApiError;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-pub(super) struct LiveCluster {
+pub(crate) struct LiveCluster {
     /// A runtime of its own, because the controller's has a simulated clock.
     runtime: &'static Runtime,
     client: kube::Client,

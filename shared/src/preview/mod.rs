@@ -11,11 +11,11 @@ mod manifests;
 mod output;
 mod plan;
 mod render;
-mod request_info;
-mod schema;
-mod server;
+pub(crate) mod request_info;
+pub(crate) mod schema;
+pub(crate) mod server;
 mod settle;
-mod storage;
+pub(crate) mod storage;
 
 use std::path::PathBuf;
 

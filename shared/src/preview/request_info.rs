@@ -9,36 +9,36 @@ use crate::{
 
 /// A kind of object, in any version.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Resource {
-    pub(super) group: String,
-    pub(super) plural: String,
+pub(crate) struct Resource {
+    pub(crate) group: String,
+    pub(crate) plural: String,
 }
 
 impl Resource {
-    pub(super) fn of(kind: &Kind) -> Self {
+    pub(crate) fn of(kind: &Kind) -> Self {
         Self { group: kind.group().to_owned(), plural: kind.plural.to_string() }
     }
 
-    pub(super) fn is_secret(&self) -> bool {
+    pub(crate) fn is_secret(&self) -> bool {
         *self == Self::of(&Kind::SECRET)
     }
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct RequestInfo {
-    pub(super) api_version: String,
+pub(crate) struct RequestInfo {
+    pub(crate) api_version: String,
     /// Its plural is empty for discovery.
-    pub(super) resource: Resource,
+    pub(crate) resource: Resource,
     /// An empty part stands for all.
-    pub(super) key: Key,
-    pub(super) is_collection: bool,
-    pub(super) subresource: String,
-    pub(super) query: HashMap<String, String>,
+    pub(crate) key: Key,
+    pub(crate) is_collection: bool,
+    pub(crate) subresource: String,
+    pub(crate) query: HashMap<String, String>,
     labels: Selector,
 }
 
 impl RequestInfo {
-    pub(super) fn parse(uri: &http::Uri) -> Option<Self> {
+    pub(crate) fn parse(uri: &http::Uri) -> Option<Self> {
         let segments: Vec<_> = uri.path().split('/').skip(1).collect();
         let (api_version, rest) = match segments.as_slice() {
             ["api", version, rest @ ..] => ((*version).to_owned(), rest),
@@ -64,7 +64,7 @@ impl RequestInfo {
         })
     }
 
-    pub(super) fn covers(&self, object: &Object) -> bool {
+    pub(crate) fn covers(&self, object: &Object) -> bool {
         let fits = |wanted: &str, found: &str| wanted.is_empty() || wanted == found;
         fits(&self.key.namespace, &object.key.namespace)
             && fits(&self.key.name, &object.key.name)

@@ -7,7 +7,7 @@ use serde_json::Value;
 pub(super) const UNKNOWN: &str = "unknown field";
 
 /// Drops nulls, adds defaults, and lists what is wrong at or below `path`.
-pub(super) fn admit(schema: &Value, value: &mut Value, path: &str, problems: &mut Vec<String>) {
+pub(crate) fn admit(schema: &Value, value: &mut Value, path: &str, problems: &mut Vec<String>) {
     if let Some(problem) = problem(schema, value) {
         return problems.push(format!("{path}: {problem}"));
     }

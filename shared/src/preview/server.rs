@@ -29,7 +29,7 @@ use crate::{ApiError, Key, Kind};
 
 type Read = Arc<OnceCell<Result<String, ApiError>>>;
 
-pub(super) struct Server {
+pub(crate) struct Server {
     storage: Mutex<Storage>,
     live: Option<LiveCluster>,
     /// The controller's kinds. Its chart would install them, so a cluster without them has no such objects.
@@ -47,7 +47,7 @@ struct Page {
 }
 
 impl Server {
-    pub(super) fn new(crds: &[Value], live: Option<LiveCluster>) -> Arc<Self> {
+    pub(crate) fn new(crds: &[Value], live: Option<LiveCluster>) -> Arc<Self> {
         let mut storage = Storage::default();
         for crd in crds {
             let text = |pointer| crd.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
@@ -71,7 +71,7 @@ impl Server {
         self.live.is_none()
     }
 
-    pub(super) fn storage(&self) -> MutexGuard<'_, Storage> {
+    pub(crate) fn storage(&self) -> MutexGuard<'_, Storage> {
         self.storage.lock()
     }
 
@@ -80,7 +80,7 @@ impl Server {
         self.read_errors.lock().clone()
     }
 
-    pub(super) fn client(self: &Arc<Self>) -> kube::Client {
+    pub(crate) fn client(self: &Arc<Self>) -> kube::Client {
         let this = self.clone();
         let handle = move |request| async move {
             this.handle(request).await.unwrap_or_else(|error| {
@@ -229,12 +229,12 @@ fn encoded(text: &str) -> String {
 }
 
 fn event(info: &RequestInfo, change: &Change) -> Option<String> {
-    let covered = |version: &&Arc<Stored>| change.resource == info.resource && info.covers(&version.object);
-    let (type_, object) = match change.new.as_ref().filter(covered) {
-        Some(new) => ("MODIFIED", new),
-        None => ("DELETED", change.old.as_ref().filter(covered).map(|old| change.new.as_ref().unwrap_or(old))?),
+    let covered = |version: &Stored| change.resource == info.resource && info.covers(&version.object);
+    let type_ = match change.stays && covered(&change.new) {
+        true => "MODIFIED",
+        false => change.old.as_deref().is_some_and(covered).then_some("DELETED")?,
     };
-    Some(format!("{{\"type\":\"{type_}\",\"object\":{}}}\n", object.text.get()))
+    Some(format!("{{\"type\":\"{type_}\",\"object\":{}}}\n", change.new.text.get()))
 }
 
 /// A fake TokenRequest response. The token has the claims that a controller reads, and no signature.

@@ -15,15 +15,15 @@ const FIRST_VERSION: u64 = 1 << 62;
 const MAX_WRITES: u32 = 1000;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Id {
-    pub(super) resource: Resource,
-    pub(super) key: Key,
+pub(crate) struct Id {
+    pub(crate) resource: Resource,
+    pub(crate) key: Key,
 }
 
 /// One version of an object.
-pub(super) struct Stored {
-    pub(super) object: Object,
-    pub(super) text: Box<RawValue>,
+pub(crate) struct Stored {
+    pub(crate) object: Object,
+    pub(crate) text: Box<RawValue>,
 }
 
 impl Stored {
@@ -35,60 +35,62 @@ impl Stored {
         Self::new(serde_json::value::to_raw_value(value).map_err(invalid)?)
     }
 
-    pub(super) fn value(&self) -> Result<Value, ApiError> {
+    pub(crate) fn value(&self) -> Result<Value, ApiError> {
         serde_json::from_str(self.text.get()).map_err(invalid)
     }
 }
 
 #[derive(Default)]
-pub(super) struct Entry {
-    pub(super) original: Option<Arc<Stored>>,
-    pub(super) current: Option<Arc<Stored>>,
+pub(crate) struct Entry {
+    pub(crate) original: Option<Arc<Stored>>,
+    pub(crate) current: Option<Arc<Stored>>,
     /// The patch that reverts the last apply, which spares us keeping `managedFields` current.
     undo: json_patch::Patch,
     writes: u32,
 }
 
-pub(super) struct Change {
-    pub(super) resource: Resource,
-    pub(super) old: Option<Arc<Stored>>,
-    pub(super) new: Option<Arc<Stored>>,
+pub(crate) struct Change {
+    pub(crate) resource: Resource,
+    pub(crate) old: Option<Arc<Stored>>,
+    /// A removed object has a new version too, or a cache would take its removal for outdated.
+    pub(crate) new: Arc<Stored>,
+    pub(crate) stays: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Storage {
-    pub(super) entries: BTreeMap<Id, Entry>,
+pub(crate) struct Storage {
+    pub(crate) entries: BTreeMap<Id, Entry>,
     /// The name of each resource's kind, as far as it is known.
-    pub(super) kinds: BTreeMap<Resource, String>,
+    pub(crate) kinds: BTreeMap<Resource, String>,
     log: Vec<Change>,
     changed: watch::Sender<()>,
 }
 
-pub(super) fn invalid(problem: impl std::fmt::Display) -> ApiError {
+pub(crate) fn invalid(problem: impl std::fmt::Display) -> ApiError {
     ApiError::refused(422, problem.to_string())
 }
 
 impl Storage {
-    pub(super) fn version(&self) -> u64 {
+    pub(crate) fn version(&self) -> u64 {
         FIRST_VERSION + self.log.len() as u64
     }
 
-    pub(super) fn is_settled(&self) -> bool {
+    pub(crate) fn is_settled(&self) -> bool {
         self.entries.values().all(|entry| entry.writes <= MAX_WRITES)
     }
 
     /// The changes that followed `version`.
-    pub(super) fn since(&self, version: u64) -> &[Change] {
+    pub(crate) fn since(&self, version: u64) -> &[Change] {
         let start = usize::try_from(version.saturating_sub(FIRST_VERSION)).unwrap_or(usize::MAX);
         self.log.get(start..).unwrap_or_default()
     }
 
-    pub(super) fn subscribe(&self) -> watch::Receiver<()> {
+    pub(crate) fn subscribe(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }
 
     /// Stores an object that was read from the cluster. The first version that is seen stays.
-    pub(super) fn insert_existing(&mut self, resource: &Resource, text: Box<RawValue>) -> Result<(), ApiError> {
+    pub(crate) fn insert_existing(&mut self, resource: &Resource, text: Box<RawValue>) -> Result<(), ApiError> {
         let stored = Stored::new(text)?;
         let entry = || Entry { original: Some(stored.clone()), current: Some(stored.clone()), ..Entry::default() };
         self.entries.entry(Id { resource: resource.clone(), key: stored.object.key.clone() }).or_insert_with(entry);
@@ -96,7 +98,7 @@ impl Storage {
     }
 
     /// Stores an object from a file.
-    pub(super) fn insert_manifest(&mut self, id: &Id, mut object: Value) -> Result<(), ApiError> {
+    pub(crate) fn insert_manifest(&mut self, id: &Id, mut object: Value) -> Result<(), ApiError> {
         let metadata = object["metadata"].as_object_mut().ok_or_else(|| invalid("metadata: is required"))?;
         metadata.entry("uid").or_insert_with(|| uid(id).into());
         metadata.entry("generation").or_insert(1.into());
@@ -104,12 +106,12 @@ impl Storage {
         self.insert_existing(&id.resource, serde_json::value::to_raw_value(&object).map_err(invalid)?)
     }
 
-    pub(super) fn get(&self, id: &Id) -> Result<Arc<Stored>, ApiError> {
+    pub(crate) fn get(&self, id: &Id) -> Result<Arc<Stored>, ApiError> {
         let current = self.entries.get(id).and_then(|entry| entry.current.clone());
         current.ok_or_else(|| ApiError::refused(404, format!("{} {} not found", id.resource.plural, id.key)))
     }
 
-    pub(super) fn list(&self, info: &RequestInfo) -> Vec<Arc<Stored>> {
+    pub(crate) fn list(&self, info: &RequestInfo) -> Vec<Arc<Stored>> {
         let RequestInfo { resource, key, .. } = info;
         let within = |found: &Key| {
             key.namespace.is_empty() || (found.namespace == key.namespace && (key.name.is_empty() || found == key))
@@ -119,18 +121,20 @@ impl Storage {
         entries.filter_map(|(_, entry)| entry.current.clone()).filter(|it| info.covers(&it.object)).collect()
     }
 
-    pub(super) fn create(&mut self, id: &Id, mut object: Value) -> Result<Arc<Stored>, ApiError> {
+    pub(crate) fn create(&mut self, id: &Id, mut object: Value) -> Result<Arc<Stored>, ApiError> {
         if self.get(id).is_ok() {
             return Err(ApiError::refused(409, format!("{} {} already exists", id.resource.plural, id.key)));
         }
         let assigned = json!({"namespace": id.key.namespace, "name": id.key.name, "uid": uid(id), "generation": 1});
         json_patch::merge(&mut object, &json!({"metadata": assigned}));
         // A real one is newer than all others, and the oldest object wins where two compete.
-        object["metadata"]["creationTimestamp"] = json!("9000-01-01T00:00:00Z");
+        if object["metadata"]["creationTimestamp"].is_null() {
+            object["metadata"]["creationTimestamp"] = json!("9000-01-01T00:00:00Z");
+        }
         self.put(id, object, true)
     }
 
-    pub(super) fn apply(&mut self, id: &Id, wanted: &Value) -> Result<Arc<Stored>, ApiError> {
+    pub(crate) fn apply(&mut self, id: &Id, wanted: &Value) -> Result<Arc<Stored>, ApiError> {
         if self.get(id).is_err() && wanted["metadata"]["uid"].is_null() {
             self.create(id, json!({}))?;
         }
@@ -147,7 +151,7 @@ impl Storage {
         Ok(applied)
     }
 
-    pub(super) fn update(
+    pub(crate) fn update(
         &mut self,
         id: &Id,
         edit: impl FnOnce(&mut Value) -> Result<(), ApiError>,
@@ -171,7 +175,7 @@ impl Storage {
         self.put(id, after, stays)
     }
 
-    pub(super) fn delete(&mut self, id: &Id) -> Result<Arc<Stored>, ApiError> {
+    pub(crate) fn delete(&mut self, id: &Id) -> Result<Arc<Stored>, ApiError> {
         self.update(id, |object| {
             if object["metadata"]["deletionTimestamp"].is_null() {
                 object["metadata"]["deletionTimestamp"] = json!(jiff::Timestamp::now());
@@ -187,9 +191,8 @@ impl Storage {
         if entry.writes > MAX_WRITES {
             return Err(invalid("it is written without end"));
         }
-        let new = stays.then(|| stored.clone());
-        let old = std::mem::replace(&mut entry.current, new.clone());
-        self.log.push(Change { resource: id.resource.clone(), old, new });
+        let old = std::mem::replace(&mut entry.current, stays.then(|| stored.clone()));
+        self.log.push(Change { resource: id.resource.clone(), old, new: stored.clone(), stays });
         self.changed.send_replace(());
         if !stays {
             self.collect_garbage(&stored.object.uid);
