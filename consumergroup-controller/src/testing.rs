@@ -1,26 +1,14 @@
 //! Builds the inputs of unit tests.
 
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use shared::Object;
+pub(crate) use shared::testing::parse;
+use shared::{Object, testing::merged};
 
 pub(crate) const UID: &str = "0a1b2c3d-0000-4000-8000-0123456789ab";
 
-pub(crate) fn parse<T: DeserializeOwned>(value: Value) -> T {
-    serde_json::from_str(&value.to_string()).unwrap()
-}
-
-fn merged(mut base: Value, change: Value) -> Value {
-    json_patch::merge(&mut base, &change);
-    base
-}
-
 /// An object in namespace `ns` at generation 1, with `change` merged over it.
 pub(crate) fn object(spec: Value, change: Value) -> Object {
-    parse(merged(
-        json!({"metadata": {"name": "a", "namespace": "ns", "uid": UID, "generation": 1}, "spec": spec}),
-        change,
-    ))
+    merged(json!({"metadata": {"name": "a", "namespace": "ns", "uid": UID, "generation": 1}, "spec": spec}), change)
 }
 
 pub(crate) fn source(change: Value) -> Object {

@@ -9,6 +9,8 @@ mod resources;
 mod status;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 mod trust_bundles;
 mod watched_object;
 mod webhook;

@@ -9,6 +9,8 @@ mod settings;
 mod status;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Arc, LazyLock};
 

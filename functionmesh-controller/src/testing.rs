@@ -1,7 +1,7 @@
 //! Builds the inputs of unit tests.
 
-use clap::Parser;
 use serde_json::{Value, json};
+pub(crate) use shared::testing::yaml;
 use shared::{Failure, Object};
 
 use crate::{
@@ -11,20 +11,11 @@ use crate::{
 };
 
 pub(crate) fn object(json: Value) -> Object {
-    serde_json::from_str(&json.to_string()).unwrap()
-}
-
-pub(crate) fn yaml(text: &str) -> Value {
-    serde_saphyr::from_str(text).unwrap()
+    shared::testing::parse(json)
 }
 
 pub(crate) fn settings(flags: &[&str]) -> Settings {
-    #[derive(Parser)]
-    struct Flags {
-        #[command(flatten)]
-        settings: Settings,
-    }
-    Flags::parse_from(["test"].iter().chain(flags)).settings
+    shared::testing::flags(flags)
 }
 
 /// A component called `a` in the namespace `team`, with its settings and BackendConfig.

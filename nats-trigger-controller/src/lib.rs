@@ -13,6 +13,8 @@ mod resolve;
 mod settings;
 mod status;
 mod tenancy;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -12,6 +12,8 @@ pub mod process;
 pub mod queue;
 pub mod reconcile;
 pub mod tenancy;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 pub use client::{
     ApiError, Cluster,

@@ -11,6 +11,8 @@ mod settings;
 mod status;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 pub mod wiring;
 
 use std::{sync::Arc, time::Duration};

@@ -7,7 +7,7 @@ mod flags;
 mod handle;
 mod logs;
 pub(crate) mod metrics;
-mod preview;
+pub(crate) mod preview;
 mod probes;
 mod program;
 

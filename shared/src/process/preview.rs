@@ -30,24 +30,30 @@ pub(super) fn run(
     if common.log_level >= Level::DEBUG {
         logs::init(controller.name, common.log_level, common.log_format);
     }
-    program::install_crypto_provider();
     let name = controller.name;
     let start: preview::Start<'_> = Box::new(move |cluster: Cluster, namespace| {
         let cluster = if cluster.is_offline() { cluster } else { cluster.with_namespaces(&flags.namespaces.0) };
-        let (events, _unpublished) = Events::new(cluster.clone(), name, String::new(), Default::default());
-        start(Process(Arc::new(Inner {
-            cluster,
-            events,
-            namespace: flags.system_namespace.unwrap_or(namespace),
-            pod_name: flags.pod_name,
-            leadership: Leadership::uncontested(),
-            program: Program::for_preview(),
-            backlog_pause: Arc::default(),
-        })))
+        let (process, _unpublished) =
+            process(cluster, name, flags.system_namespace.unwrap_or(namespace), flags.pod_name);
+        start(process)
     });
     let code = preview::run(command, &(controller.crds)(), start).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         2
     });
     std::process::exit(code.into())
+}
+
+/// A process on the in-process API server, and the task that would publish its Events.
+pub(crate) fn process(
+    cluster: Cluster,
+    name: &'static str,
+    namespace: String,
+    pod_name: String,
+) -> (Process, impl Future<Output = ()>) {
+    program::install_crypto_provider();
+    let (events, publisher) = Events::new(cluster.clone(), name, String::new(), Default::default());
+    let (leadership, program) = (Leadership::uncontested(), Program::for_preview());
+    let inner = Inner { cluster, events, namespace, pod_name, leadership, program, backlog_pause: Arc::default() };
+    (Process(Arc::new(inner)), publisher)
 }
