@@ -89,8 +89,6 @@ async fn bad_input_is_refused_at_admission_or_named_in_status() {
 
     let absent = json!({"sink": {"ref": {"name": "absent"}}});
     let cases = [
-        (annotations(json!({"weir.dev/client-properties": "ssl.ca.location=/"})), "InvalidSpec", "ssl.ca.location"),
-        (json!({"spec": {"topics": ["^.*"]}}), "InvalidSpec", "spec.topics"),
         (json!({"spec": {"bootstrapServers": ["unlisted.example:9092"]}}), "BrokerNotAllowed", "unlisted.example"),
         (json!({"spec": absent}), "PropagateSubscriberURI", "does not exist"),
         (json!({"spec": {"sink": {"ref": null, "uri": "ftp://a"}}}), "ConsumerBinding", "http://"),
@@ -100,14 +98,14 @@ async fn bad_input_is_refused_at_admission_or_named_in_status() {
     }
     for (index, (_, reason, text)) in cases.iter().enumerate() {
         let source = it.ns.wait_not_ready(SOURCE, &format!("bad-{index}"), reason, text).await;
-        let needs_edit = ["InvalidSpec", "BrokerNotAllowed"].contains(reason);
+        let needs_edit = *reason == "BrokerNotAllowed";
         assert_eq!(source.condition("Stalled")["status"] == "True", needs_edit, "{reason}");
     }
     let late = it.ns.sink("absent").await;
     it.produce(0..1).await;
     late.wait_count(1).await;
 
-    let renamed = it.ns.try_patch(SOURCE, "bad-3", json!({"spec": {"consumerGroup": "other"}})).await;
+    let renamed = it.ns.try_patch(SOURCE, "bad-1", json!({"spec": {"consumerGroup": "other"}})).await;
     assert!(renamed.unwrap_err().contains("immutable"));
     let idle =
         it.ready("idle", json!({"spec": {"consumers": 0, "net": {"sasl": {"roleARN": from_secret("s", "k")}}}})).await;

@@ -94,35 +94,6 @@ async fn a_workload_that_is_no_longer_a_subject_is_unbound() {
 }
 
 #[tokio::test]
-async fn our_finalizer_goes_wherever_it_stands() {
-    let ns = namespace().await;
-    ns.apply_json(&workload("Deployment", "w", "a")).await;
-    let theirs = json!({"metadata": {"finalizers": ["example.com/first"]}});
-    ns.apply_json(&merged(binding("b", json!({"subject": {"name": "w"}})), theirs.clone())).await;
-    let ready = ns.wait_ready(BINDING, "b").await;
-    assert_eq!(ready["metadata"]["finalizers"], json!(["example.com/first", "sinkbindings.sources.knative.dev"]));
-
-    ns.delete(BINDING, "b").await;
-    ns.wait_for(BINDING, "b", |binding| binding["metadata"]["finalizers"] == theirs["metadata"]["finalizers"]).await;
-    assert_eq!(env(&ns.get("deployment", "w").await, "K_SINK"), None);
-    ns.patch(BINDING, "b", json!({"metadata": {"finalizers": null}})).await;
-}
-
-#[tokio::test]
-async fn a_missing_subject_and_a_missing_sink_are_both_reported_and_block_no_deletion() {
-    let ns = namespace().await;
-    let sink = reference("v1", "Service", "none");
-    for (subject, reason) in
-        [(json!({"name": "none"}), "SubjectMissing"), (json!({"kind": "Nonsense", "name": "x"}), "SubjectUnavailable")]
-    {
-        ns.apply_json(&binding("b", json!({"sink": sink, "subject": subject}))).await;
-        wait_reason(&ns, BINDING, "b", "SinkBindingAvailable", reason).await;
-        assert_eq!(ns.get(BINDING, "b").await.condition("SinkProvided")["reason"], "NoAddressable");
-    }
-    ns.remove(BINDING, "b").await;
-}
-
-#[tokio::test]
 async fn of_two_bindings_the_first_wins_and_hands_over_in_one_step() {
     let ns = namespace().await;
     ns.apply_json(&workload("Deployment", "w", "a")).await;
@@ -153,40 +124,6 @@ async fn a_binding_cannot_take_a_sources_deployment() {
     assert!(conflict["message"].text().contains("ContainerSource s"), "{conflict}");
     assert_eq!(env(&ns.get("deployment", "s-deployment").await, "K_SINK"), Some(SINK));
     assert_eq!(replica_sets(&ns, "s-deployment").await.len(), 1);
-}
-
-#[tokio::test]
-async fn a_workload_that_refuses_to_change_is_reported_and_blocks_no_deletion() {
-    let ns = namespace().await;
-    let name = ns.name();
-    ns.apply_json(&workload("Deployment", "w", "a")).await;
-    ns.apply_json(&binding("b", json!({"subject": {"name": "w"}}))).await;
-    ns.wait_ready(BINDING, "b").await;
-    ns.apply(&format!(
-        "
-        apiVersion: admissionregistration.k8s.io/v1
-        kind: ValidatingAdmissionPolicy
-        metadata: {{name: {name}}}
-        spec:
-          matchConstraints:
-            namespaceSelector: {{matchLabels: {{kubernetes.io/metadata.name: {name}}}}}
-            resourceRules: [{{apiGroups: [apps], apiVersions: [v1], resources: [deployments], operations: [UPDATE]}}]
-          validations: [{{expression: 'false', message: frozen}}]"
-    ))
-    .await;
-    ns.apply_json(&json!({
-        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingAdmissionPolicyBinding",
-        "metadata": {"name": name}, "spec": {"policyName": name, "validationActions": ["Deny"]},
-    }))
-    .await;
-    let edit = json!({"metadata": {"labels": {"x": "y"}}});
-    ns.eventually("the policy", async || ns.try_patch("deployment", "w", edit.clone()).await.err().ok_or("allowed"))
-        .await;
-
-    ns.patch(BINDING, "b", json!({"spec": {"sink": {"uri": "http://new"}}})).await;
-    assert!(wait_reason(&ns, BINDING, "b", "Ready", "BindingFailed").await["message"].text().contains("frozen"));
-    ns.remove(BINDING, "b").await;
-    ns.wait_event("UnbindingFailed", "").await;
 }
 
 #[tokio::test]

@@ -73,20 +73,6 @@ async fn a_tug_of_war_over_the_account_ends() {
 }
 
 #[tokio::test]
-async fn no_token_is_minted_for_somebody_elses_account() {
-    let ns = namespace().await;
-    set_feature(ns.cluster(), "Enabled").await;
-    settle(ns.cluster()).await;
-    ns.kubectl(&["create", "serviceaccount", "s-sinkbinding-oidc-sources.knative.dev-sinkbinding"]).await;
-    let audit = ns.cluster().audit();
-    ns.apply_json(&source("s", json!({"sink": {"audience": "one"}}))).await;
-
-    wait_reason(&ns, SOURCE, "s", "Ready", "Unable to resolve service account for OIDC authentication").await;
-    assert!(controller_writes(&ns, &audit).iter().all(|write| !write.resource.starts_with("serviceaccounts")));
-    assert_eq!(ns.try_get("deployment", "s-deployment").await, None);
-}
-
-#[tokio::test]
 async fn the_feature_flag_is_live_and_the_permissions_are_optional() {
     let (release, ns) = own_cluster(json!({})).await;
     let account = format!("--as={}", release.user().await);

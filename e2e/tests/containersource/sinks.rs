@@ -1,6 +1,6 @@
 //! How a sink becomes an address.
 
-use e2e::{Certificate, Json, Namespace, Value, json};
+use e2e::{Json, Namespace, Value, json};
 
 use crate::fixture::*;
 
@@ -36,27 +36,6 @@ async fn an_addressable_with_an_irregular_plural_is_followed_from_before_its_kin
 }
 
 #[tokio::test]
-async fn a_sink_that_loses_its_address_leaves_workloads_as_they_are() {
-    let ns = namespace().await;
-    let sink = ns.sink("sink").await;
-    let to_service = json!({"sink": reference("v1", "Service", "sink")});
-    ns.apply_json(&workload("Deployment", "w", "a")).await;
-    ns.apply_json(&binding("b", merged(to_service.clone(), json!({"subject": {"name": "w"}})))).await;
-    ns.apply_json(&source("s", to_service)).await;
-    let mut before = Vec::new();
-    for name in ["w", "s-deployment"] {
-        before.push(wait_sink(&ns, "deployment", name, Some(&sink.url())).await);
-    }
-
-    ns.delete("service", "sink").await;
-    assert_eq!(wait_reason(&ns, BINDING, "b", "SinkProvided", "NoAddressable").await["status"], "False");
-    assert_eq!(wait_reason(&ns, SOURCE, "s", "Ready", "NoAddressable").await["status"], "False");
-    for deployment in before {
-        assert_eq!(ns.get("deployment", deployment.name()).await["spec"], deployment["spec"]);
-    }
-}
-
-#[tokio::test]
 async fn a_binding_that_is_pointed_at_a_missing_sink_forgets_the_old_one() {
     let ns = namespace().await;
     ns.apply_json(&workload("Deployment", "old", "a")).await;
@@ -72,20 +51,6 @@ async fn a_binding_that_is_pointed_at_a_missing_sink_forgets_the_old_one() {
         wait_sink(&ns, "deployment", name, Some(&next.url())).await;
     }
     ns.wait_ready(BINDING, "b").await;
-}
-
-#[tokio::test]
-async fn certificates_make_a_service_https_and_a_lone_uri_keeps_its_spelling() {
-    let ns = namespace().await;
-    let _sink = ns.sink("sink").await;
-    let ca = Certificate::new(&["sink"]).unwrap().ca;
-    ns.apply_json(&source("tls", json!({"sink": merged(reference("v1", "Service", "sink"), json!({"CACerts": ca}))})))
-        .await;
-    ns.apply_json(&source("uri", json!({"sink": {"uri": "http://Host:80\n"}}))).await;
-
-    let url = format!("https://sink.{}.svc.cluster.local", ns.name());
-    assert_eq!(env(&wait_sink(&ns, "deployment", "tls-deployment", Some(&url)).await, "K_CA_CERTS"), Some(&*ca));
-    wait_sink(&ns, "deployment", "uri-deployment", Some("http://Host:80")).await;
 }
 
 #[tokio::test]

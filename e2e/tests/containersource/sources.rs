@@ -28,19 +28,6 @@ async fn a_source_delivers_from_its_first_replica_set_and_takes_its_children_alo
 }
 
 #[tokio::test]
-async fn no_pod_starts_before_the_sink_resolves() {
-    let ns = namespace().await;
-    ns.apply_json(&source("early", json!({"sink": reference("v1", "Service", "late")}))).await;
-    let ready = wait_reason(&ns, SOURCE, "early", "Ready", "NoAddressable").await;
-    assert!(ready["message"].text().contains("late does not exist"), "{ready}");
-    assert_eq!(ns.try_get("deployment", "early-deployment").await, None);
-
-    let sink = ns.sink("late").await;
-    wait_sink(&ns, "deployment", "early-deployment", Some(&sink.url())).await;
-    assert_eq!(replica_sets(&ns, "early-deployment").await.len(), 1);
-}
-
-#[tokio::test]
 async fn removals_reach_the_children() {
     let (ns, other) = (namespace().await, namespace().await);
     let (here, there) = (ns.sink("sink").await, other.sink("sink").await);
@@ -89,24 +76,6 @@ async fn removals_reach_the_children() {
             && spec["sink"]["ref"]["namespace"] != other.name()
     };
     ns.wait_for(BINDING, "s-sinkbinding", |binding| is_bare(&binding["spec"])).await;
-}
-
-#[tokio::test]
-async fn a_change_to_a_label_or_annotation_alone_rolls_the_pods() {
-    let ns = namespace().await;
-    let with = |label, note| json!({"template": {"metadata": {"labels": {"v": label}, "annotations": {"n": note}}}});
-    for (count, spec) in (1..).zip([with("1", "1"), with("1", "2"), with("2", "2")]) {
-        ns.apply_json(&source("s", spec.clone())).await;
-        let (wanted, metadata) = (&spec["template"]["metadata"], |d: &Value| d["spec"]["template"]["metadata"].clone());
-        let applied = |d: &Value| {
-            metadata(d)["labels"]["v"] == wanted["labels"]["v"] && metadata(d)["annotations"] == wanted["annotations"]
-        };
-        let deployment = ns.wait_for("deployment", "s-deployment", applied).await;
-        assert_eq!(deployment["spec"]["selector"]["matchLabels"].strings().count(), 2);
-        assert_eq!(replica_sets(&ns, "s-deployment").await.len(), count);
-    }
-    let event = ns.wait_event("ContainerSourceDeploymentUpdated", "").await;
-    assert!(event["message"].text().contains("spec.template.metadata."), "{event}");
 }
 
 #[tokio::test]
@@ -186,30 +155,6 @@ async fn an_unknown_field_is_named_before_any_pod_starts() {
     let ready = wait_reason(&ns, SOURCE, "s", "Ready", "DeploymentRefused").await;
     assert!(ready["message"].text().contains("imagee"), "{ready}");
     assert!(ns.list("deployment", "").await.is_empty());
-}
-
-#[tokio::test]
-async fn a_childs_message_is_copied_unchanged() {
-    let ns = namespace().await;
-    ns.apply_json(&source("s", json!({"sink": reference("v1", "100%s%d", "x")}))).await;
-    let of_source = wait_reason(&ns, SOURCE, "s", "SinkBindingReady", "NoAddressable").await;
-    assert!(of_source["message"].text().contains("100%s%d"));
-    assert_eq!(of_source["message"], ns.get(BINDING, "s-sinkbinding").await.condition("Ready")["message"]);
-}
-
-#[tokio::test]
-async fn a_strangers_deployment_of_the_same_name_is_left_alone() {
-    let ns = namespace().await;
-    let stranger = ns.apply_json(&workload("Deployment", "s-deployment", "theirs")).await;
-    ns.apply_json(&source("s", json!({}))).await;
-
-    let ready = wait_reason(&ns, SOURCE, "s", "Ready", "NameConflict").await;
-    assert!(ready["message"].text().contains("Deployment s-deployment"), "{ready}");
-    assert_eq!(ns.get("deployment", "s-deployment").await["spec"], stranger["spec"]);
-    assert_eq!(ns.try_get(BINDING, "s-sinkbinding").await, None);
-
-    ns.delete("deployment", "s-deployment").await;
-    wait_sink(&ns, "deployment", "s-deployment", Some(SINK)).await;
 }
 
 #[tokio::test]

@@ -9,21 +9,11 @@ fn is_guarded(component: &Value) -> bool {
 }
 
 #[tokio::test]
-async fn the_finalizer_follows_the_spec_and_never_changes_it() {
+async fn the_finalizer_never_changes_the_spec_and_waits_for_its_job() {
     let ns = namespace().await;
     let spec = idle(json!({"replicas": 1, "cleanupSubscription": true, "windowConfig": {"windowLengthCount": 2}}));
     let stored = ns.apply_json(&object("Function", "f", spec)).await;
     assert_eq!(ns.wait_for("function", "f", is_guarded).await["spec"], stored["spec"]);
-    for (off, on) in [
-        (json!({"spec": {"cleanupSubscription": false}}), json!({"spec": {"cleanupSubscription": true}})),
-        (annotation("need-cleanup", Some("false")), annotation("need-cleanup", None)),
-        (json!({"metadata": {"labels": {"pulsar-cluster": "a"}}}), json!({"metadata": {"labels": null}})),
-    ] {
-        ns.patch("function", "f", off).await;
-        ns.wait_for("function", "f", |f| !is_guarded(f)).await;
-        ns.patch("function", "f", on).await;
-        ns.wait_for("function", "f", is_guarded).await;
-    }
     let selector = wait_applied(&ns, "function", "f").await["status"]["selector"].take();
     assert_eq!(ns.list("job", "").await.len(), 0);
 

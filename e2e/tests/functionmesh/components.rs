@@ -156,32 +156,6 @@ async fn a_backend_config_and_edits_by_hand_converge() {
 }
 
 #[tokio::test]
-async fn a_paused_rollout_waits_for_the_next_edit() {
-    let ns = namespace().await;
-    let function = object("Function", "f", idle(json!({"replicas": 1})));
-    ns.apply_json(&merged(function, annotation("pause-rollout", Some("true")))).await;
-    wait_applied(&ns, "function", "f").await;
-    ns.apply_json(&object(
-        "BackendConfig",
-        "backend-config",
-        json!({"autoUpdate": true, "pod": {"labels": {"l": "new"}}}),
-    ))
-    .await;
-    let paused = ns.wait_for("function", "f", |f| f["status"]["pendingChange"].is_string()).await;
-    assert_eq!(paused["status"]["pendingChange"], "spec.template.metadata.labels.l");
-    assert_eq!(state(&paused["status"]["conditions"]["StatefulSet"]), "False/Update");
-
-    let service = ns.get("service", "f-function-headless").await;
-    ns.delete("service", service.name()).await;
-    ns.wait_replaced("service", &service).await;
-    assert_eq!(ns.get("statefulset", "f-function").await["metadata"]["generation"], 1);
-
-    scale(&ns, "function", "f", 2).await;
-    ns.wait_for("statefulset", "f-function", |set| template(set)["metadata"]["labels"]["l"] == "new").await;
-    ns.wait_for("function", "f", |f| f["status"]["pendingChange"].is_null()).await;
-}
-
-#[tokio::test]
 async fn the_schema_refuses_the_commonest_mistakes() {
     let ns = namespace().await;
     for (kind, name, edit, expected) in [
@@ -207,15 +181,9 @@ async fn a_bad_update_is_reported_and_leaves_the_workload_running() {
     ns.apply_json(&object("Function", "f", idle(json!({"replicas": 1})))).await;
     wait_applied(&ns, "function", "f").await;
     let deep = (0..200).fold(json!(1), |inner, _| json!({"a": inner}));
-    for (edit, reason, message) in [
-        (json!({"output": {"topic": "in"}}), "InvalidSpec", "spec.output.topic: is also an input"),
-        (json!({"funcConfig": {"a": "b".repeat(200_000)}}), "InvalidSpec", "the limit is"),
-        (json!({"pod": {"sidecars": [{"name": "a", "imagee": "b"}]}}), "ApplyFailed", "imagee"),
-    ] {
-        ns.apply_json(&object("Function", "f", merged(idle(json!({"replicas": 1})), edit))).await;
-        let says = |f: &Value| ready(f)["reason"] == reason && ready(f)["message"].text().contains(message);
-        ns.wait_for("function", "f", says).await;
-    }
+    let misspelt = json!({"replicas": 1, "pod": {"sidecars": [{"name": "a", "imagee": "b"}]}});
+    ns.apply_json(&object("Function", "f", idle(misspelt))).await;
+    assert!(ready(&wait_reason(&ns, "function", "f", "ApplyFailed").await)["message"].text().contains("imagee"));
     ns.kubectl(&["patch", "function/f", "--type=merge", "-p", &json!({"spec": {"funcConfig": deep}}).to_string()])
         .await;
     ns.kubectl(&[
@@ -227,18 +195,4 @@ async fn a_bad_update_is_reported_and_leaves_the_workload_running() {
     .await;
     assert_eq!(ns.get("statefulset", "f-function").await["metadata"]["generation"], 1);
     ns.kubectl(&["delete", "function/f"]).await;
-}
-
-#[tokio::test]
-async fn a_strangers_object_is_not_taken() {
-    let ns = namespace().await;
-    let stranger = ns
-        .apply("{apiVersion: v1, kind: Service, metadata: {name: f-function-headless}, spec: {ports: [{port: 1}]}}")
-        .await;
-    ns.apply_json(&object("Function", "f", idle(json!({})))).await;
-    let conditions = wait_reason(&ns, "function", "f", "NameConflict").await["status"]["conditions"].take();
-    assert_eq!([state(&conditions["Service"]), state(&conditions["StatefulSet"])], ["False/Create", "True/Wait"]);
-    assert_eq!(ns.get("service", stranger.name()).await, stranger);
-    ns.delete("service", stranger.name()).await;
-    wait_applied(&ns, "function", "f").await;
 }

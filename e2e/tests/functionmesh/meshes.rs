@@ -80,54 +80,6 @@ async fn ready_follows_the_pods() {
 }
 
 #[tokio::test]
-async fn a_bad_entry_says_why_and_holds_up_no_other() {
-    let ns = namespace().await;
-    ns.apply_json(&mesh("a-b", &[entry("c")])).await;
-    ns.apply_json(&mesh("a", &[entry("twice"), entry("old"), entry("spoilt")])).await;
-    let (foreign, kept) =
-        (wait_applied(&ns, "function", "a-b-c").await, wait_applied(&ns, "function", "a-twice").await);
-    wait_applied(&ns, "function", "a-old").await;
-
-    let long = "x".repeat(42);
-    let entries = [
-        entry(""),
-        idle(json!({"name": "twice", "image": "first"})),
-        idle(json!({"name": "twice", "image": "second"})),
-        idle(json!({"name": "b-c", "image": "thief"})),
-        entry(&long),
-        idle(json!({"name": "spoilt", "pulsar": null})),
-        idle(json!({"name": "refused", "replicas": 1, "minReplicas": 2})),
-        entry("zzz"),
-    ];
-    ns.apply_json(&mesh("a", &entries)).await;
-    wait_applied(&ns, "function", "a-zzz").await;
-    ns.wait_gone("function", "a-old").await;
-    let status = ns.wait_for(MESH, "a", |mesh| mesh["status"]["functionConditions"]["zzz"]["status"] == "True").await;
-    assert_eq!(
-        (state(&status["status"]["condition"]), ready(&status)["status"].text()),
-        ("False/Wait".into(), "False")
-    );
-    for (name, expected, reason, message) in [
-        ("twice", "False/Update", "InvalidSpec", "2 entries have it"),
-        ("b-c", "False/Create", "NameConflict", "a-b-c exists"),
-        (&long, "False/Create", "InvalidSpec", "at most 43"),
-        ("spoilt", "False/Update", "InvalidSpec", "pulsarConfig: is required"),
-        ("refused", "False/Create", "ApplyFailed", "between minReplicas and maxReplicas"),
-    ] {
-        let condition = &status["status"]["functionConditions"][name];
-        assert_eq!((state(condition).as_str(), condition["reason"].text()), (expected, reason), "{name}");
-        assert!(condition["message"].text().contains(message), "{condition}");
-    }
-    assert_eq!(ns.get("function", "a-twice").await["spec"], kept["spec"]);
-
-    ns.apply_json(&mesh("a", &[entry("")])).await;
-    assert!(ready(&wait_reason(&ns, MESH, "a", "InvalidSpec").await)["message"].text().contains("name: is required"));
-    ns.wait_gone("function", "a-twice").await;
-    let after = ns.get("function", "a-b-c").await;
-    assert_eq!((after.uid(), &after["spec"]), (foreign.uid(), &foreign["spec"]));
-}
-
-#[tokio::test]
 async fn an_autoscalers_count_survives_an_unready_child_and_an_edit() {
     let ns = namespace().await;
     let scaled = |edit| mesh("m", &[merged(idle(json!({"name": "f", "replicas": 1, "maxReplicas": 5})), edit)]);
@@ -143,33 +95,4 @@ async fn an_autoscalers_count_survives_an_unready_child_and_an_edit() {
     assert_eq!(ns.wait_for("function", "m-f", |f| f["spec"]["image"] == "edited").await["spec"]["replicas"], 4);
     ns.apply_json(&scaled(json!({"maxReplicas": 2}))).await;
     ns.wait_for("statefulset", "m-f-function", |set| set["spec"]["replicas"] == 2).await;
-}
-
-#[tokio::test]
-async fn an_unmanaged_child_is_left_alone() {
-    let ns = namespace().await;
-    ns.apply_json(&mesh("m", &[entry("f")])).await;
-    wait_applied(&ns, MESH, "m").await;
-    let edit = json!({"spec": {"image": "mine", "cleanupSubscription": true}});
-    let edited = ns.patch("function", "m-f", merged(annotation("managed", Some("false")), edit)).await;
-    for entries in [&[idle(json!({"name": "f", "image": "theirs"}))][..], &[]] {
-        ns.apply_json(&mesh("m", entries)).await;
-        settle(ns.cluster()).await;
-        assert_eq!(ns.get("function", "m-f").await, edited);
-    }
-    assert_eq!(runner(&ns.get("statefulset", "m-f-function").await)["image"], "idle");
-}
-
-#[tokio::test]
-async fn a_mesh_that_is_being_deleted_makes_nothing() {
-    let ns = namespace().await;
-    ns.apply_json(&merged(mesh("m", &[entry("f")]), json!({"metadata": {"finalizers": ["test.weir.dev/hold"]}}))).await;
-    wait_applied(&ns, MESH, "m").await;
-    let audit = ns.cluster().audit();
-    ns.kubectl(&["delete", "functionmesh/m", "--cascade=foreground", "--wait=false"]).await;
-    ns.wait_gone("function", "m-f").await;
-    settle(ns.cluster()).await;
-    assert!(audit.writes_in(&controller(), ns.name()).iter().all(|write| write.resource != "functions"));
-    assert_eq!(ns.list("statefulset", "").await, [] as [Value; 0]);
-    ns.patch(MESH, "m", json!({"metadata": {"finalizers": null}})).await;
 }

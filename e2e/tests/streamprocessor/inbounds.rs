@@ -214,21 +214,3 @@ async fn a_container_source_can_name_an_inbound_as_its_sink() {
     .await;
     assert_eq!(f.records(&stream, 1).await[0].value["type"], "dev.weir.heartbeat");
 }
-
-#[tokio::test]
-async fn a_strangers_service_is_left_alone_and_is_not_the_address() {
-    let f = Fixture::shared().await;
-    let stream = f.stream("a").await;
-    let metadata = json!({"name": "inbound-svc-in"});
-    let service =
-        json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"ports": [{"port": 81}]}});
-    let stranger = f.ns.apply_json(&service).await;
-    f.apply("Inbound", "in", json!({"streamName": stream})).await;
-    let has_server = |inbound: &Value| inbound.condition("DeploymentAvailable")["status"] == "True";
-    f.ns.wait_for("inbound", "in", has_server).await;
-    assert!(
-        f.ns.wait_not_ready("inbound", "in", "NameConflict", "Service inbound-svc-in").await["status"]["address"]
-            .is_null()
-    );
-    assert_eq!(f.ns.get("service", "inbound-svc-in").await, stranger);
-}

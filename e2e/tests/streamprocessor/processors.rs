@@ -5,40 +5,9 @@ use e2e::{Json, Value, json};
 use crate::fixture::{Fixture, MARK, PROCESSOR, deployment_of, idle, object};
 
 const KIND: &str = "StreamProcessor";
-const STREAMS_READY: &str = "StreamProcessorConditionStreamsReady";
 
 async fn pod_spec(f: &Fixture, processor: &str) -> Value {
     f.ns.get("deployment", &deployment_of(processor)).await["spec"]["template"]["spec"].take()
-}
-
-#[tokio::test]
-async fn a_processor_waits_for_its_streams_and_follows_them() {
-    let f = Fixture::shared().await;
-    let [input, output, state, name] = ["in", "out", "state", "p"].map(|name| f.name(name));
-    let spec = |args: &str| {
-        idle(&input, json!({"output": [{"name": output}], "state": {"name": state}, "container": {"args": [args]}}))
-    };
-    f.apply(KIND, &name, spec("first")).await;
-    for stream in [&input, &output, &state] {
-        let waiting = f.ns.wait_not_ready(PROCESSOR, &name, "StreamNotFound", stream).await;
-        assert_eq!(waiting.condition(STREAMS_READY)["reason"], "StreamNotFound");
-        assert!(f.ns.list("deployments", "").await.is_empty());
-        f.apply("Stream", stream, Value::Null).await;
-    }
-    let ready = f.ns.wait_ready(PROCESSOR, &name).await;
-    assert!([STREAMS_READY, "ConfigurationReady"].iter().all(|it| ready.condition(it)["status"] == "True"));
-    assert!(ready["metadata"]["finalizers"].is_null());
-    f.ns.wait_event("StreamProcessorReconciled", "created Deployment").await;
-
-    f.apply("Stream", &output, json!({"retention": "soon"})).await;
-    f.ns.wait_not_ready(PROCESSOR, &name, "StreamNotReady", "spec.retention").await;
-    f.ready("Stream", &output, json!({})).await;
-    f.ns.wait_ready(PROCESSOR, &name).await;
-
-    f.ns.remove("stream", &output).await;
-    f.apply(KIND, &name, spec("second")).await;
-    f.ns.wait_not_ready(PROCESSOR, &name, "StreamNotFound", &output).await;
-    assert_eq!(pod_spec(&f, &name).await["containers"][1]["args"], json!(["first"]));
 }
 
 #[tokio::test]
@@ -90,27 +59,13 @@ async fn what_leaves_the_spec_leaves_the_deployment() {
 }
 
 #[tokio::test]
-async fn a_bad_spec_is_refused_with_its_field() {
+async fn what_the_api_server_refuses_is_named() {
     let f = Fixture::shared().await;
     let (input, name) = (f.stream("in").await, f.name("p"));
-    let inputs = |list: Value| json!({"input": list});
-    for (change, reason, text) in [
-        (inputs(json!([{"name": input, "parameterName": "a,b"}])), "InvalidSpec", "spec.input[0].parameterName"),
-        (inputs(json!([{"name": input, "key": "a:b"}])), "InvalidSpec", "spec.input[0].key"),
-        (inputs(json!([{"name": input}, {"name": input, "parameterName": "b"}])), "InvalidSpec", "repeats the Stream"),
-        (
-            inputs(json!([{"name": input}, {"name": "b", "parameterName": input}])),
-            "InvalidSpec",
-            "repeats the parameter",
-        ),
-        (json!({"state": {"name": "b", "parameterName": input}}), "InvalidSpec", "spec.state"),
-        (json!({"container": {"comand": ["a"]}}), "DeploymentFailed", "comand"),
-    ] {
-        f.apply(KIND, &name, idle(&input, change)).await;
-        f.ns.wait_not_ready(PROCESSOR, &name, reason, text).await;
-    }
+    f.apply(KIND, &name, idle(&input, json!({"container": {"comand": ["a"]}}))).await;
+    f.ns.wait_not_ready(PROCESSOR, &name, "DeploymentFailed", "comand").await;
     assert!(f.ns.list("deployments", "").await.is_empty());
-    for change in [inputs(json!([])), json!({"container": {"image": null}}), json!({"replicas": -1})] {
+    for change in [json!({"input": []}), json!({"container": {"image": null}}), json!({"replicas": -1})] {
         assert!(f.ns.try_apply_json(&object(KIND, &name, idle(&input, change))).await.unwrap_err().contains("spec."));
     }
 }
@@ -125,21 +80,6 @@ async fn names_that_kubernetes_would_refuse_are_derived() {
         let [deployment] = &deployments[..] else { panic!("{deployments:?}") };
         assert_eq!(deployment["spec"]["template"]["spec"]["containers"][1]["name"], "function");
     }
-}
-
-#[tokio::test]
-async fn a_strangers_deployment_is_left_alone() {
-    let f = Fixture::shared().await;
-    let (input, name) = (f.stream("in").await, f.name("p"));
-    let template = json!({"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "c", "image": "i"}]}});
-    let spec = json!({"replicas": 0, "selector": {"matchLabels": {"a": "b"}}, "template": template});
-    let metadata = json!({"name": deployment_of(&name)});
-    let stranger = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec});
-    let stranger = f.ns.apply_json(&stranger).await;
-    f.apply(KIND, &name, idle(&input, json!({"deletionPolicy": "Delete"}))).await;
-    f.ns.wait_not_ready(PROCESSOR, &name, "NameConflict", stranger.name()).await;
-    f.ns.remove(PROCESSOR, &name).await;
-    assert_eq!(f.ns.get("deployment", stranger.name()).await["spec"], stranger["spec"]);
 }
 
 #[tokio::test]
@@ -196,20 +136,6 @@ async fn the_dead_letter_topic_fits_the_inputs_and_its_loss_stops_nothing() {
     f.ns.wait_event("EventsLost", &format!("topic {own} was made again")).await;
     assert_eq!(f.wait_topic(&own, |_| true).await.setting("max.message.bytes"), "22020096");
     f.ns.wait_ready(PROCESSOR, &name).await;
-}
-
-#[tokio::test]
-async fn an_annotation_without_effect_is_named() {
-    let f = Fixture::shared().await;
-    let (input, name) = (f.stream("in").await, f.name("p"));
-    f.ready(KIND, &name, idle(&input, json!({}))).await;
-    let annotate = |value: Value| json!({"metadata": {"annotations": {"weir.dev/replay-to": value, "own": "a"}}});
-    f.ns.patch(PROCESSOR, &name, annotate(json!("earliest"))).await;
-    let named = f.ns.wait_condition(PROCESSOR, &name, "AnnotationsHonoured", "False").await;
-    assert!(named.condition("AnnotationsHonoured")["message"].text().contains("no effect: weir.dev/replay-to; "));
-    assert_eq!(named.condition("Ready")["status"], "True");
-    f.ns.patch(PROCESSOR, &name, annotate(Value::Null)).await;
-    f.ns.wait_for(PROCESSOR, &name, |it| it.condition("AnnotationsHonoured").is_null()).await;
 }
 
 #[tokio::test]

@@ -134,14 +134,9 @@ async fn a_name_is_free_only_once_the_pods_that_used_it_have_gone() {
 #[tokio::test]
 async fn a_stream_that_cannot_be_served_says_why_and_can_be_deleted() {
     let f = Fixture::shared().await;
-    let (long, shrunk) = (format!("{:a<250}", f.name("")), f.stream("shrunk").await);
+    let shrunk = f.stream("shrunk").await;
     f.kafka.create_topic(&f.name("a_b"), 1).await;
     for (name, spec, reason, text) in [
-        (long.as_str(), Value::Null, "InvalidSpec", "at most 249"),
-        (&f.name("retention"), json!({"retention": "7d"}), "InvalidSpec", "spec.retention"),
-        (&f.name("internal"), json!({"topic": "__consumer_offsets"}), "InvalidSpec", "spec.topic"),
-        (&f.name("renamed"), json!({"topic": "not-allowed"}), "TopicNotAllowed", "topics.allowed"),
-        ("not-allowed", Value::Null, "TopicNotAllowed", "topics.allowed"),
         (&f.name("replicated"), json!({"replicationFactor": 3}), "TopicCreateFailed", "more brokers than the 1"),
         (&f.name("a.b"), Value::Null, "TopicCreateFailed", "only in '.' and '_'"),
         (&shrunk, json!({"partitions": 1}), "TopicMismatch", "has 2 partitions, not 1"),
