@@ -28,7 +28,7 @@ use shared::{
     cache::{Lookup, Scope, Store},
     children::Children,
     process::Controller,
-    reconcile::FinalizerTimeout,
+    queue::WaitTimeout,
     tenancy::{NetworkFlags, Rules, Secrets},
 };
 
@@ -44,11 +44,7 @@ use self::{
 };
 
 /// This controller, for [`shared::process::main`].
-pub const CONTROLLER: Controller = Controller {
-    name: env!("CARGO_PKG_NAME"),
-    about: "Serves Knative's KafkaSource, ConsumerGroup and Consumer",
-    crds: api::crds,
-};
+pub const CONTROLLER: Controller = shared::controller!(api::crds);
 
 /// Longer than a dispatcher takes to drain, commit and leave.
 const DISPATCHER_STOP_TIMEOUT: Duration = Duration::from_secs(90);
@@ -91,23 +87,22 @@ pub fn main() -> anyhow::Result<()> {
 /// Loads the caches, then starts the pools and the three reconcilers.
 pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let (cluster, all) = (process.cluster(), Scope::default);
-    let sources = Store::start_indexed(cluster, SOURCE, all(), source_terms);
-    let groups = Store::start_indexed(cluster, GROUP, all(), group_terms);
-    let consumers = Store::start(cluster, CONSUMER, all());
-    let pods = Store::start(cluster, Kind::POD, all().in_namespace(process.namespace()).labelled(POOL_LABEL));
-    let accounts = || Store::start(cluster, Kind::SERVICE_ACCOUNT, all().labelled(oidc::selector()));
-    let accounts = flags.rbac_oidc.then(accounts);
+    let sources = Store::load_indexed(cluster, SOURCE, all(), source_terms).await;
+    let groups = Store::load_indexed(cluster, GROUP, all(), group_terms).await;
+    let consumers = Store::load(cluster, CONSUMER, all()).await;
+    let pods = Store::load(cluster, Kind::POD, all().in_namespace(process.namespace()).labelled(POOL_LABEL)).await;
+    let accounts = match flags.rbac_oidc {
+        true => Some(Store::load(cluster, Kind::SERVICE_ACCOUNT, all().labelled(oidc::selector())).await),
+        false => None,
+    };
     let grants = Grants::start(&process, flags.dispatcher_account).await;
-    for store in [&sources, &groups, &consumers, &pods].into_iter().chain(&accounts) {
-        store.synced().await;
-    }
 
     if let Some(preview) = cluster.preview() {
         preview::start(&process, preview).await?;
     }
     let cluster_uid = cluster_uid(cluster).await;
     let settings = Settings::new(&process);
-    let keda = Keda::start(&process, &settings, flags.autoscaler_config);
+    let keda = Arc::new(Keda::new(cluster, &settings, flags.autoscaler_config));
     let resolver = Resolver::new(cluster, &Lookup::new(cluster), flags.sinks).calling_from(process.namespace());
     let connector =
         Arc::new(Connector::new(Secrets::by_namespace(cluster), flags.brokers, flags.network.for_tenants()));
@@ -128,7 +123,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         settings,
         resolver: resolver.clone(),
         connections: Connections::new(connector.clone()),
-        placement_timeout: FinalizerTimeout::new(PLACEMENT_TIMEOUT),
+        placement_timeout: WaitTimeout::new(PLACEMENT_TIMEOUT),
         jobs,
         keda,
         deletion: Deletion {
@@ -136,12 +131,11 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
             cluster_uid,
             groups: groups.clone(),
             sources: sources.clone(),
-            finalizer_timeout: FinalizerTimeout::new(Duration::from_secs(flags.deletion_timeout_seconds.into())),
+            finalizer_timeout: WaitTimeout::new(Duration::from_secs(flags.deletion_timeout_seconds.into())),
         },
-        consumers: consumers.clone(),
-        children: Children::new(cluster, consumers.clone(), PREDECESSORS),
+        consumers: Children::new(cluster, consumers.clone(), PREDECESSORS),
     };
-    let finalizer_timeout = FinalizerTimeout::new(DISPATCHER_STOP_TIMEOUT);
+    let finalizer_timeout = WaitTimeout::new(DISPATCHER_STOP_TIMEOUT);
     let identities =
         Identities { cluster: cluster.clone(), accounts, sources: sources.clone(), groups: groups.clone() };
     let consumer_reconciler = ConsumerReconciler {

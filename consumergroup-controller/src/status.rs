@@ -9,12 +9,13 @@ use shared::{
         gap::NO_GAPS,
         knative::SinkStatus,
     },
+    children::pod,
     reconcile::Outcome,
 };
 
 use crate::{
     api::{ConsumerSpec, ConsumerStatus, GroupStatus, ReplayRecord, Report, SourceStatus, State},
-    pool::{Schedule, Shortfall, is_pod_ready},
+    pool::{Schedule, Shortfall},
 };
 
 pub(crate) const CONTRACT: &str = "Contract";
@@ -27,10 +28,6 @@ pub(crate) const SINK_PROVIDED: &str = "SinkProvided";
 pub(crate) const IDENTITY_CREATED: &str = "OIDCIdentityCreated";
 pub(crate) const PAUSED: &str = "Paused";
 pub(crate) const REPLAYED: &str = "Replayed";
-
-pub(crate) fn unknown(type_: &str, reason: &str, message: &str) -> Condition {
-    Condition::new(type_, ConditionStatus::Unknown, reason, message)
-}
 
 /// The `Ready` condition of a child, if it is for the child's current generation. It is stalled if the child is.
 pub(crate) fn readiness(child: &Object) -> Option<Condition> {
@@ -45,8 +42,8 @@ pub(crate) fn is_ready(child: &Object) -> bool {
 
 /// Whether the Consumer's dispatcher is running it.
 pub(crate) fn bind(consumer: &Object, pod_name: &str, pod: Option<&Object>) -> Condition {
-    let not = |reason, message: &str| Condition::new(BIND, ConditionStatus::False, reason, message);
-    let Some(pod) = pod.filter(|pod| is_pod_ready(pod)) else {
+    let not = |reason, message: &str| Condition::unmet(BIND, reason, message);
+    let Some(pod) = pod.filter(|pod| pod::is_ready(pod)) else {
         return not("BindInProgress", &format!("there is no ready dispatcher {pod_name}"));
     };
     let report = Report::of(consumer).filter(|it| it.pod_uid == pod.uid && it.generation == consumer.generation);
@@ -55,7 +52,7 @@ pub(crate) fn bind(consumer: &Object, pod_name: &str, pod: Option<&Object>) -> C
         Some(State::Stalled(cause)) => not("Stalled", &format!("on pod {pod_name}, {cause}")),
         Some(State::Failing(cause)) => not("ConsumerBinding", &format!("on pod {pod_name}: {cause}")),
         Some(State::Joining | State::Stopped) | None => {
-            unknown(BIND, "Joining", &format!("pod {pod_name} is joining the Kafka group"))
+            Condition::unknown(BIND, "Joining", &format!("pod {pod_name} is joining the Kafka group"))
         }
     }
 }
@@ -64,8 +61,9 @@ pub(crate) fn bind(consumer: &Object, pod_name: &str, pod: Option<&Object>) -> C
 pub(crate) fn consumers(consumers: &[Arc<Object>]) -> (u32, Condition) {
     let vreplicas = |consumer: &Arc<Object>| consumer.parse::<ConsumerSpec>("spec").ok()?.v_replicas;
     let ready = consumers.iter().filter(|consumer| is_ready(consumer)).filter_map(vreplicas).sum();
-    let states =
-        consumers.iter().map(|it| readiness(it).unwrap_or_else(|| unknown(READY, "Joining", "a Consumer is new")));
+    let states = consumers
+        .iter()
+        .map(|it| readiness(it).unwrap_or_else(|| Condition::unknown(READY, "Joining", "a Consumer is new")));
     let worst = states
         .filter(|state| state.status != ConditionStatus::True)
         .min_by_key(|state| state.status != ConditionStatus::False);
@@ -80,7 +78,7 @@ pub(crate) fn scheduled(schedule: &Schedule) -> (Condition, Option<Condition>) {
     let placed: u32 = schedule.placements.iter().map(|placed| placed.vreplicas).sum();
     let message = format!("{placed} of {} virtual replicas are placed: {cause}", schedule.wanted);
     let failure = matches!(shortfall, Shortfall::NoCapacity(_)).then(|| shared::Failure::stalled("Schedule", &message));
-    (unknown(SCHEDULED, "Schedule", &message), failure.map(|failure| Condition::failed(CONSUMERS, &failure)))
+    (Condition::unknown(SCHEDULED, "Schedule", &message), failure.map(|failure| Condition::failed(CONSUMERS, &failure)))
 }
 
 /// Sets `Ready` with the reason `Paused`. A paused object is in its desired state, but `kubectl get` should show why
@@ -106,11 +104,13 @@ pub(crate) fn source(source: &Object, group: &Object) -> Outcome<SourceStatus> {
     let mut conditions = vec![
         match &ready {
             Some(ready) => renamed(CONSUMER_GROUP, ready),
-            None => unknown(CONSUMER_GROUP, "Reconciling", "the ConsumerGroup has not taken up its spec yet"),
+            None => {
+                Condition::unknown(CONSUMER_GROUP, "Reconciling", "the ConsumerGroup has not taken up its spec yet")
+            }
         },
         match sink.sink_uri {
             Some(_) => Condition::met(SINK_PROVIDED),
-            None => unknown(SINK_PROVIDED, "SinkEmpty", "the sink has no address"),
+            None => Condition::unknown(SINK_PROVIDED, "SinkEmpty", "the sink has no address"),
         },
     ];
     conditions.extend(

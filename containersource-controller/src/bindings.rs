@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use shared::{
     Kind, Object, Pass,
-    api::{
-        conditions::{ConditionStatus, Status},
-        selector::Expression,
-    },
+    api::{conditions::Status, selector::Expression},
     cache::Store,
     children::owner,
 };
@@ -91,15 +88,14 @@ impl Bindings {
     /// The status of `binding`, unless its reconciler is about to change what it injects.
     pub(crate) fn settled_status(&self, pass: &Pass, binding: &Object) -> Option<Status<BindingStatus>> {
         let status = status::current(binding)?;
-        let propagation_failed =
-            status.condition(BUNDLES_PROPAGATED).is_some_and(|bundles| bundles.status == ConditionStatus::False);
+        let propagation_failed = status.unmet(BUNDLES_PROPAGATED).is_some();
         (propagation_failed || self.trust_bundles.are_copied(pass, &binding.key.namespace)).then_some(status)
     }
 
     /// What `binding` injects, according to its stored status.
     pub(crate) fn injection(&self, pass: &Pass, binding: &Object) -> Option<Injection> {
         let status = Status::<BindingStatus>::of(binding);
-        let token_failed = status.condition(TOKEN_CREATED).is_some_and(|token| token.status == ConditionStatus::False);
+        let token_failed = status.unmet(TOKEN_CREATED).is_some();
         let overrides = binding.parse::<BindingSpec>("spec").ok()?.ce_overrides;
         self.injection_for(pass, &binding.key.namespace, &status.fields, overrides.as_ref(), token_failed)
     }

@@ -116,8 +116,6 @@ impl LeaseMonitor {
         for lease in &mut self.leases {
             match lease.refresh(&cluster, self.hold).await {
                 Ok(state) => lease.state = state,
-                // The ServiceAccount of an older chart may lack the right to read Leases.
-                Err(error) if error.is_forbidden() && !self.hold => lease.state = LeaseState::Unused,
                 Err(error) => {
                     if matches!(lease.state, LeaseState::Blocked(_)) && !error.is_conflict() {
                         lease.state = LeaseState::Blocked(format!("cannot use Lease {}: {error}", lease.key));

@@ -21,7 +21,6 @@ use shared::{
     },
     cache::{Lookup, Scope, Store},
     children::{Children, Repairs},
-    process::Controller,
 };
 
 use self::{
@@ -33,13 +32,6 @@ use self::{
     trust_bundles::TrustBundles,
     watched_object::WatchedObject,
     webhook::{WebhookFlags, Webhooks},
-};
-
-/// This controller, for [`shared::process::main`].
-pub const CONTROLLER: Controller = Controller {
-    name: env!("CARGO_PKG_NAME"),
-    about: "Serves Knative's ContainerSource and SinkBinding",
-    crds: api::crds,
 };
 
 /// The flags of this controller, beside those that all have.
@@ -64,7 +56,7 @@ pub struct Flags {
 
 /// Runs the controller, or the sub-command that the command line names.
 pub fn main() -> anyhow::Result<()> {
-    shared::process::main(&CONTROLLER, start)
+    shared::process::main(&shared::controller!(api::crds), start)
 }
 
 /// Loads the caches, then starts the webhooks and both reconcilers.
@@ -76,17 +68,15 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let all = Scope::default;
     let knative_namespace = flags.knative_namespace.unwrap_or_else(|| process.namespace().to_owned());
     knative_leases::start(&process, flags.knative_leases, &knative_namespace).await;
-    let sources = Store::start(cluster, SOURCE, all());
-    let binding_store = Store::start_indexed(cluster, BINDING, all(), bindings::index_terms);
-    let deployments = Store::start(cluster, Kind::DEPLOYMENT, all().labelled(deployment::selector()));
+    let sources = Store::load(cluster, SOURCE, all()).await;
+    let binding_store = Store::load_indexed(cluster, BINDING, all(), bindings::index_terms).await;
+    let deployments =
+        Children::load(cluster, Kind::DEPLOYMENT, all().labelled(deployment::selector()), PREDECESSORS).await;
     let bundles =
         all().also_in(&knative_namespace).labelled(trust_bundle::selector()).summarised(trust_bundle::summary);
-    let bundles = Store::start(cluster, Kind::CONFIG_MAP, bundles);
-    let features = WatchedObject::start(cluster, Kind::CONFIG_MAP, Key::new(&knative_namespace, FEATURES));
+    let bundles = Store::load(cluster, Kind::CONFIG_MAP, bundles).await;
+    let features = WatchedObject::load(cluster, Kind::CONFIG_MAP, Key::new(&knative_namespace, FEATURES)).await;
     let webhooks = Webhooks::load(&process, flags.webhook).await;
-    for store in [&sources, &binding_store, &deployments, &bundles, &features.store] {
-        store.synced().await;
-    }
 
     let lookup = Lookup::new(cluster);
     let trust_bundles = TrustBundles::new(&process, knative_namespace, bundles, binding_store.clone());
@@ -98,7 +88,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let source_reconciler = SourceReconciler {
         bindings: bindings.clone(),
         binding_children: Children::new(cluster, binding_store.clone(), PREDECESSORS),
-        deployments: Children::new(cluster, deployments, PREDECESSORS),
+        deployments,
     };
     let binding_reconciler = BindingReconciler {
         resolver: Resolver::new(cluster, &lookup, flags.sinks),

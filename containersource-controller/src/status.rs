@@ -2,8 +2,8 @@
 
 use shared::{
     Failure, Object,
-    api::conditions::{Condition, ConditionStatus, NoFields, READY, RECONCILING, Status},
-    children::pod::Counts,
+    api::conditions::{Condition, ConditionStatus, READY, RECONCILING, Status},
+    children::workload::WorkloadState,
 };
 
 use crate::api::{BindingStatus, SinkStatus};
@@ -28,18 +28,8 @@ pub(crate) fn binding_ready(settled: Option<&Status<BindingStatus>>) -> Conditio
         Some(ready) => {
             Condition::new(BINDING_READY, ready.status, &ready.reason, &ready.message).needing_edit(is_stalled)
         }
-        None => Condition::new(
-            BINDING_READY,
-            ConditionStatus::Unknown,
-            "SinkBindingPending",
-            "the SinkBinding has yet to report",
-        ),
+        None => Condition::unknown(BINDING_READY, "SinkBindingPending", "the SinkBinding has yet to report"),
     }
-}
-
-/// Whether the Deployment controller has yet to see the Deployment's present spec.
-pub(crate) fn has_unobserved_spec(deployment: &Object) -> bool {
-    !Status::<NoFields>::of(deployment).is_current(deployment)
 }
 
 /// Whether the `stored` status of `source` is for its current generation and has `Ready=Unknown`.
@@ -52,35 +42,33 @@ pub(crate) fn awaits_pods(adapter_ready: &Condition) -> bool {
     adapter_ready.reason == "MinimumReplicasUnavailable"
 }
 
+/// The Deployment's readiness under its own reasons, which Knative passes on too.
 pub(crate) fn adapter_ready(deployment: Result<Option<&Object>, &Failure>) -> Condition {
-    let unknown =
-        |message: &str| Condition::new(ADAPTER_READY, ConditionStatus::Unknown, "DeploymentUnavailable", message);
+    let unknown = |message: &str| Condition::unknown(ADAPTER_READY, "DeploymentUnavailable", message);
     let deployment = match deployment {
         Ok(Some(deployment)) => deployment,
         Ok(None) => return unknown("the Deployment is made once the SinkBinding is ready"),
         Err(failure) => return Condition::failed(ADAPTER_READY, failure),
     };
-    let status = Status::<NoFields>::of(deployment);
-    let with = |type_, expected_status| status.condition(type_).filter(|condition| condition.status == expected_status);
-    let Some(available) = status.condition("Available").filter(|_| status.is_current(deployment)) else {
+    let state = WorkloadState::of(deployment);
+    let Some(available) = state.status.condition("Available").filter(|_| state.is_observed()) else {
         return unknown(&format!("Deployment {} has yet to report", deployment.key.name));
     };
     // Pods of an earlier template keep a Deployment available while the present one fails to start.
-    let stuck = with("Progressing", ConditionStatus::False);
+    let stuck = state.status.unmet("Progressing");
     let Some(cause) = Some(available).filter(|available| available.status != ConditionStatus::True).or(stuck) else {
         return Condition::met(ADAPTER_READY);
     };
-    // Only `ReplicaFailure` says why pods are rejected, for example by a quota or by Pod Security.
-    let message = &with("ReplicaFailure", ConditionStatus::True).unwrap_or(cause).message;
-    Condition::new(ADAPTER_READY, cause.status, &cause.reason, message)
+    Condition::new(ADAPTER_READY, cause.status, &cause.reason, state.refusal().unwrap_or(&cause.message))
 }
 
 /// The `Reconciling` condition, set while pods of an earlier template keep the source ready, so that Helm and Flux wait
 /// for the new ones.
 pub(crate) fn rolling_out(deployment: &Object) -> Option<Condition> {
-    let Counts { replicas, updated_replicas, .. } = deployment.parse("status").ok()?;
     let message = format!("Deployment {} still has pods of an earlier template", deployment.key.name);
-    (updated_replicas < replicas).then(|| Condition::new(RECONCILING, ConditionStatus::True, "RollingOut", &message))
+    WorkloadState::of(deployment)
+        .has_old_pods()
+        .then(|| Condition::new(RECONCILING, ConditionStatus::True, "RollingOut", &message))
 }
 
 #[cfg(test)]

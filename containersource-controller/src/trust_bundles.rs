@@ -127,7 +127,8 @@ impl TrustBundles {
     /// Fetches `original` with its data, which the cache does not hold.
     async fn fetch_full(&self, original: &Object) -> Result<Object, Failure> {
         let full = self.0.process.cluster().get(&Kind::CONFIG_MAP, &original.key).await?;
-        full.filter(|full| full.resource_version == original.resource_version).ok_or_else(Failure::pending)
+        full.filter(|full| full.resource_version == original.resource_version)
+            .ok_or_else(|| Failure::waiting("the cache of trust bundles"))
     }
 
     async fn combined(&self, originals: &[Arc<Object>]) -> Result<Arc<CachedCombined>, Failure> {

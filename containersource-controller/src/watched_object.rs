@@ -15,9 +15,9 @@ pub(crate) struct WatchedObject {
 }
 
 impl WatchedObject {
-    pub(crate) fn start(cluster: &Cluster, kind: Kind, key: Key) -> Self {
+    pub(crate) async fn load(cluster: &Cluster, kind: Kind, key: Key) -> Self {
         let scope = Scope::default().in_namespace(&key.namespace).named(&key.name);
-        Self { key, store: Store::start(cluster, kind, scope) }
+        Self { key, store: Store::load(cluster, kind, scope).await }
     }
 
     pub(crate) fn get(&self, pass: &Pass) -> Option<Arc<Object>> {

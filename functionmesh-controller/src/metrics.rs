@@ -1,10 +1,9 @@
 //! The controller's own metrics.
 
-#![expect(clippy::expect_used, reason = "a fixed name, registered once")]
-
 use std::sync::LazyLock;
 
-use prometheus::{IntCounter, register_int_counter_vec};
+use prometheus::IntCounter;
+use shared::process::metrics::counter;
 
 pub(crate) struct Cleanups {
     pub(crate) clean: IntCounter,
@@ -12,7 +11,6 @@ pub(crate) struct Cleanups {
 }
 
 pub(crate) static CLEANUPS: LazyLock<Cleanups> = LazyLock::new(|| {
-    let (name, help) = ("weir_functionmesh_cleanups_total", "Clean-ups of subscriptions that have ended.");
-    let all = register_int_counter_vec!(name, help, &["result"]).expect("a valid counter");
+    let all = counter("weir_functionmesh_cleanups_total", "Clean-ups of subscriptions that have ended.", &["result"]);
     Cleanups { clean: all.with_label_values(&["clean"]), gave_up: all.with_label_values(&["gave_up"]) }
 });

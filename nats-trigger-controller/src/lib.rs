@@ -19,7 +19,6 @@ use std::sync::Arc;
 use shared::{
     Process,
     cache::{Scope, Store},
-    process::Controller,
 };
 
 use self::{
@@ -28,20 +27,16 @@ use self::{
     settings::Flags,
 };
 
-const CONTROLLER: Controller =
-    Controller { name: env!("CARGO_PKG_NAME"), about: env!("CARGO_PKG_DESCRIPTION"), crds: api::crds };
-
 /// Runs the controller, or the sub-command that the command line names.
 pub fn main() -> anyhow::Result<()> {
-    shared::process::main(&CONTROLLER, start)
+    shared::process::main(&shared::controller!(api::crds), start)
 }
 
 /// Loads the triggers, then starts the subscriptions and the reconciler.
 async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let resolver = Arc::new(Resolver::new(&process, &flags)?);
     let namespace = kubeless::watched_namespace(process.cluster(), &flags.scope).await;
-    let triggers = Store::start(process.cluster(), api::TRIGGER, Scope::default().in_namespace(&namespace));
-    triggers.synced().await;
+    let triggers = Store::load(process.cluster(), api::TRIGGER, Scope::default().in_namespace(&namespace)).await;
     if let Some(preview) = process.cluster().preview() {
         preview.tolerate(preview::MISSING_REFERENCES);
         shared::reconcile::start(&process, &triggers, preview::PreviewReconciler(resolver));

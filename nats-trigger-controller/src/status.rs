@@ -55,14 +55,12 @@ pub(crate) fn of(
     }
     conditions.push(match refusal.filter(|_| !resolved.paused) {
         // Not `Condition::failed`, which would force an immediate status write.
-        Some(cause) if provisional => Condition::new(DELIVERING, ConditionStatus::False, TARGET_REFUSING, &cause),
+        Some(cause) if provisional => Condition::unmet(DELIVERING, TARGET_REFUSING, &cause),
         Some(cause) => Condition::failed(DELIVERING, &Failure::stalled(TARGET_REFUSING, cause)),
         None => Condition::met(DELIVERING),
     });
-    if !resolved.ignored.is_empty() {
-        let message = format!("these fields have no effect: {}", resolved.ignored.join(", "));
-        conditions.push(Condition::new(FIELDS_HONOURED, ConditionStatus::False, "FieldsIgnored", &message));
-    }
+    let no_effect = |fields: &str| format!("these fields have no effect: {fields}");
+    conditions.extend(Condition::ignored(FIELDS_HONOURED, "FieldsIgnored", &resolved.ignored, no_effect));
 
     let functions = resolved.targets.iter().filter_map(|target| match target {
         TargetId::Function(name) => Some(name),
@@ -82,7 +80,7 @@ pub(crate) fn of(
 
 pub(crate) fn unwatched(stream: &str) -> Condition {
     let message = format!("NATS refuses $JS.API.STREAM.INFO.{stream}, so lost messages go unnoticed; allow it");
-    Condition::new(STREAM_WATCHED, ConditionStatus::False, "JetStreamRefused", &message)
+    Condition::unmet(STREAM_WATCHED, "JetStreamRefused", &message)
 }
 
 /// The status of a trigger without a plan, which has no connection or targets to show.
@@ -92,7 +90,7 @@ pub(crate) fn halted(failure: &Failure) -> Outcome<Status> {
 
 fn condition(type_: &str, health: &Health) -> Condition {
     match health {
-        Health::Starting => Condition::new(type_, ConditionStatus::Unknown, "Starting", "waiting for NATS to answer"),
+        Health::Starting => Condition::unknown(type_, "Starting", "waiting for NATS to answer"),
         Health::Active => Condition::met(type_),
         Health::Failing(failure) => Condition::failed(type_, failure),
     }

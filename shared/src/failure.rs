@@ -22,7 +22,7 @@ pub(crate) enum Next {
     /// No retry: only a change to something that the pass read can help, and that wakes it.
     Stall,
     Retry,
-    /// A retry without a report, as the pass worked from an outdated object or came too early.
+    /// A retry that is reported only if it lasts, as the pass worked from an outdated object or came too early.
     RetrySilently,
 }
 
@@ -40,9 +40,10 @@ impl Failure {
         Self { reason, message: message.into(), next: Next::Retry, needs_edit: false }
     }
 
-    /// An ordinary wait, such as a finalizer's for the children to go. It is tried again, and not reported.
-    pub fn pending() -> Self {
-        Self { reason: "Pending", message: String::new(), next: Next::RetrySilently, needs_edit: false }
+    /// An ordinary wait for `what`, such as "the pods to end". It is retried, and reported only if it lasts, with the
+    /// reason `Waiting`. `what` is logged then, so it may hold names but no other part of a spec.
+    pub fn waiting(what: impl Display) -> Self {
+        Self { next: Next::RetrySilently, ..Self::retry("Waiting", format!("waiting for {what}")) }
     }
 
     /// A field that the user has to correct.
@@ -88,7 +89,12 @@ impl Failure {
 
 impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
-        let next = if error.is_conflict() || error.is_not_leader() { Next::RetrySilently } else { Next::Retry };
-        Self { reason: Self::INTERNAL, message: error.to_string(), next, needs_edit: false }
+        if error.is_not_leader() {
+            Self::waiting("the Lease")
+        } else if error.is_conflict() {
+            Self { next: Next::RetrySilently, ..Self::retry("WriteConflict", error.to_string()) }
+        } else {
+            Self::retry(Self::INTERNAL, error.to_string())
+        }
     }
 }

@@ -20,7 +20,6 @@ use shared::{
     api::destination::cluster_domain,
     cache::{Scope, Store},
     children::Children,
-    process::Controller,
 };
 
 use self::{
@@ -30,10 +29,6 @@ use self::{
     resources::{ENGINE, SERVER},
     settings::Settings,
 };
-
-/// This controller, for [`shared::process::main`].
-pub const CONTROLLER: Controller =
-    Controller { name: env!("CARGO_PKG_NAME"), about: "Serves Stream, StreamProcessor and Inbound", crds: api::crds };
 
 /// The field manager of upstream's controller.
 const PREDECESSORS: &[&str] = &["controller"];
@@ -59,7 +54,7 @@ pub struct Flags {
 
 /// Runs the controller, or the sub-command that the command line names.
 pub fn main() -> anyhow::Result<()> {
-    shared::process::main(&CONTROLLER, start)
+    shared::process::main(&shared::controller!(api::crds), start)
 }
 
 /// Loads the caches, then starts the three reconcilers.
@@ -71,15 +66,9 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     if let Some(preview) = cluster.preview() {
         preview.tolerate(&["StreamNotFound"]);
     }
-    let streams = Store::start_indexed(cluster, STREAM, all(), claims::stream_terms);
-    let processors = Store::start_indexed(cluster, PROCESSOR, all(), claims::processor_terms);
-    let inbounds = Store::start_indexed(cluster, INBOUND, all(), claims::inbound_terms);
-    let engines = Store::start(cluster, Kind::DEPLOYMENT, all().labelled(ENGINE.label));
-    let servers = Store::start(cluster, Kind::DEPLOYMENT, all().labelled(SERVER.label));
-    let services = Store::start(cluster, Kind::SERVICE, all().labelled(SERVER.label));
-    for store in [&streams, &processors, &inbounds, &engines, &servers, &services] {
-        store.synced().await;
-    }
+    let streams = Store::load_indexed(cluster, STREAM, all(), claims::stream_terms).await;
+    let processors = Store::load_indexed(cluster, PROCESSOR, all(), claims::processor_terms).await;
+    let inbounds = Store::load_indexed(cluster, INBOUND, all(), claims::inbound_terms).await;
 
     let stream_reconciler = StreamReconciler {
         settings: settings.clone(),
@@ -94,7 +83,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         topics,
         streams: streams.clone(),
         processors: processors.clone(),
-        engines: Workloads::new(cluster, &ENGINE, Children::new(cluster, engines, PREDECESSORS)),
+        engines: Workloads::load(cluster, &ENGINE).await,
         reports: if cluster.preview().is_none() { Some(Reports::start(&process).await) } else { None },
         migration_notes: MigrationNotes::new(cluster),
     };
@@ -102,8 +91,8 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         settings,
         cluster_domain: cluster_domain(flags.cluster_domain),
         streams: streams.clone(),
-        servers: Workloads::new(cluster, &SERVER, Children::new(cluster, servers, PREDECESSORS)),
-        services: Children::new(cluster, services, PREDECESSORS),
+        servers: Workloads::load(cluster, &SERVER).await,
+        services: Children::load(cluster, Kind::SERVICE, all().labelled(SERVER.label), PREDECESSORS).await,
         migration_notes: MigrationNotes::new(cluster),
     };
     shared::reconcile::start(&process, &streams, stream_reconciler);

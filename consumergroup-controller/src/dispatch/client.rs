@@ -295,7 +295,7 @@ impl Client {
         plan: &Plan,
         fetched: PartitionOffsets,
     ) -> Result<Option<(PartitionId, Range<i64>)>, String> {
-        let named = self.consumer.context().troubled_offset().unwrap_or_default();
+        let named = self.consumer.context().error_offset().unwrap_or_default();
         let mut likely = Vec::from_iter(fetched);
         likely.sort_by_key(|(_, offset)| offset.abs_diff(named));
         let places = Vec::from_iter(likely.iter().map(|(id, offset)| (&*self.topics[id.0], id.1, *offset)));

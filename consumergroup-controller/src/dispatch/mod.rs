@@ -123,7 +123,11 @@ impl Dispatcher {
                 let state = State::Failing(failure.message.clone());
                 self.report(&consumer, consumer.generation, state, member.gaps()).await?;
                 // The message may quote the spec, so it stays out of the log.
-                return if failure.is_transient() { Err(Failure::pending()) } else { Ok(()) };
+                return if failure.is_transient() {
+                    Err(Failure::waiting("the cause in its status to end"))
+                } else {
+                    Ok(())
+                };
             }
         };
         let (generation, state) = member.state(pass);

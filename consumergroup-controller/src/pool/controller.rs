@@ -75,8 +75,7 @@ impl PoolController {
     ) -> Self {
         let name = kind.stateful_set(&flags.pool_prefix);
         let scope = Scope::default().in_namespace(process.namespace()).named(&name);
-        let set = Store::start(process.cluster(), Kind::STATEFUL_SET, scope);
-        set.synced().await;
+        let set = Store::load(process.cluster(), Kind::STATEFUL_SET, scope).await;
         Self {
             process: process.clone(),
             kind,

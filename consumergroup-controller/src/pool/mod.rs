@@ -19,7 +19,7 @@ use shared::{
 
 pub(crate) use self::{
     config::{PoolFlags, PoolKind},
-    pods::{POOL_LABEL, is_pod_ready},
+    pods::POOL_LABEL,
     schedule::{Schedule, Shortfall},
 };
 use self::{controller::PoolController, schedule::Schedules};

@@ -1,4 +1,4 @@
-//! Whether a dispatcher is ready and schedulable, from its Pod and Node.
+//! Whether a dispatcher is schedulable, from its Pod and Node.
 
 use serde::Deserialize;
 use shared::{Failure, Key, Kind, Object, Pass, cache::Lookup};
@@ -25,24 +25,6 @@ struct NodeSpec {
 #[derive(Deserialize)]
 struct Taint {
     key: String,
-}
-
-/// The part of a pod's status that tells whether it works.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct PodStatus {
-    conditions: Vec<PodCondition>,
-}
-
-#[derive(Deserialize)]
-struct PodCondition {
-    r#type: String,
-    status: String,
-}
-
-pub(crate) fn is_pod_ready(pod: &Object) -> bool {
-    let PodStatus { conditions } = pod.parse("status").unwrap_or_default();
-    !pod.deleting && conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
 }
 
 /// Whether a pod can take virtual replicas. Readiness does not count: a pod that restarts keeps its groups.

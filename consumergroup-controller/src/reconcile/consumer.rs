@@ -12,7 +12,8 @@ use shared::{
         gap, names,
     },
     cache::Store,
-    reconcile::{FinalizerTimeout, Outcome, Reconciler},
+    queue::WaitTimeout,
+    reconcile::{Outcome, Reconciler},
 };
 
 use super::{Grants, Identities, OwnedTopics};
@@ -30,7 +31,7 @@ pub(crate) struct ConsumerReconciler {
     pub(crate) owned_topics: OwnedTopics,
     pub(crate) pods: Store,
     /// Limits the wait for a dispatcher that never reports that it has stopped.
-    pub(crate) finalizer_timeout: FinalizerTimeout,
+    pub(crate) finalizer_timeout: WaitTimeout,
 }
 
 impl Reconciler for ConsumerReconciler {
@@ -54,7 +55,7 @@ impl Reconciler for ConsumerReconciler {
             let mut labels = consumer.labels.clone();
             labels.insert(DISPATCHER_LABEL.to_owned(), pod.name);
             self.cluster.set(&CONSUMER, consumer, &[("/metadata/labels", json!(labels))]).await?;
-            return Err(Failure::pending());
+            return Err(Failure::waiting("its dispatcher's label"));
         }
         let addresses = self.addresses(pass, consumer, &spec).await;
         let connection =
@@ -64,7 +65,7 @@ impl Reconciler for ConsumerReconciler {
             Ok(connection) => match self.permit(pass, consumer, &spec, connection).await {
                 Ok(true) => addresses,
                 Ok(false) => {
-                    let checking = status::unknown(CONTRACT, "Joining", "asking Kafka who owns the topics");
+                    let checking = Condition::unknown(CONTRACT, "Joining", "asking Kafka who owns the topics");
                     return Ok(Outcome { conditions: vec![checking], provisional: true, ..Outcome::default() });
                 }
                 Err(failure) => Err(failure),
@@ -85,7 +86,7 @@ impl Reconciler for ConsumerReconciler {
         let bind = status::bind(consumer, &pod.name, self.pods.get(pass, &pod).as_deref());
         let mut conditions = vec![Condition::of(CONTRACT, &contract), bind];
         conditions.extend(gap::condition(&Report::gaps_of(consumer)));
-        Ok(Outcome { status, conditions, ..Outcome::default() })
+        Ok(Outcome::new(status, conditions))
     }
 
     /// Waits until the dispatcher has drained, so that a Consumer that is gone has committed and left the group.
@@ -93,11 +94,10 @@ impl Reconciler for ConsumerReconciler {
         let pod = consumer.parse::<ConsumerSpec>("spec").ok().and_then(|spec| self.pods.get(pass, &spec.pod()?));
         let report = Report::of(consumer).filter(|report| pod.is_some_and(|pod| pod.uid == report.pod_uid));
         if report.is_some_and(|report| report.state != State::Stopped)
-            && self.finalizer_timeout.is_running(pass, consumer)
+            && self.finalizer_timeout.is_running(pass, &consumer.uid)
         {
-            return Err(Failure::pending());
+            return Err(Failure::waiting("its dispatcher to finish the records in flight"));
         }
-        self.finalizer_timeout.reset(consumer);
         self.owned_topics.forget(consumer);
         Ok(())
     }

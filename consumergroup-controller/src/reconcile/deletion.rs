@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use kafka::Mechanism;
 use shared::{
-    Failure, Key, Object, Pass, Process, api::conditions::Status, cache::Store, children::owner,
-    reconcile::FinalizerTimeout,
+    Failure, Key, Object, Pass, Process, api::conditions::Status, cache::Store, children::owner, queue::WaitTimeout,
+    reconcile::guard,
 };
 
 use super::Connections;
@@ -23,7 +23,7 @@ pub(crate) struct Deletion {
     pub(crate) groups: Store,
     pub(crate) sources: Store,
     /// Limits the wait for a Kafka cluster that cannot be reached.
-    pub(crate) finalizer_timeout: FinalizerTimeout,
+    pub(crate) finalizer_timeout: WaitTimeout,
 }
 
 /// The index term of the objects that use a Kafka group. It ignores the servers, which have many spellings.
@@ -96,11 +96,9 @@ impl Deletion {
                     None => None,
                     Some(Err(Error::Other(cause))) => Some(cause),
                     Some(Ok(_)) => {
-                        self.finalizer_timeout.reset(group);
                         return Ok(());
                     }
                     Some(Err(Error::HasMembers)) => {
-                        self.finalizer_timeout.reset(group);
                         let remedy = format!("stop them, or annotate this object with {}=keep", api::DELETION_POLICY);
                         return Err(Failure::stalled(REASON, format!("Kafka group {id} still has members: {remedy}")));
                     }
@@ -109,11 +107,10 @@ impl Deletion {
             Err(failure) => Some(failure.message),
         };
         let what = if deletes { "delete" } else { "hand on the offsets of" };
-        if self.finalizer_timeout.is_running(pass, group) {
+        if self.finalizer_timeout.is_running(pass, &group.uid) {
             let failed = |cause| Failure::retry(REASON, format!("cannot {what} Kafka group {id} yet: {cause}"));
-            return Err(cause.map_or_else(Failure::pending, failed));
+            return Err(cause.map_or_else(|| Failure::waiting("Kafka to answer"), failed));
         }
-        self.finalizer_timeout.reset(group);
         let message =
             format!("could not {what} Kafka group {id}, which stays: {}", cause.as_deref().unwrap_or("no answer"));
         tracing::warn!("left the Kafka group as it is");
@@ -150,16 +147,11 @@ impl Deletion {
         {
             return Ok(true);
         }
-        // A live owner will recreate its group. Caches lag and a Lease does not fence, so ask the API server.
-        let Some(owner) = owner::controller(group) else { return Ok(false) };
-        let (cluster, key) = (self.process.cluster(), Key::new(&group.key.namespace, &owner.name));
-        let live = async { cluster.get(&cluster.discover(&owner.api_version, &owner.kind).await?, &key).await };
-        match live.await {
-            Ok(live) => Ok(live.is_some_and(|live| live.uid == owner.uid && !live.deleting)),
-            Err(error) if error.is_not_found() => Ok(false),
+        guard::confirm(self.process.cluster(), &GROUP, group).await?;
+        match guard::has_live_controller(self.process.cluster(), group).await {
             // Keeping the offsets is safe: unused ones expire.
             Err(error) if error.is_forbidden() => Ok(true),
-            Err(error) => Err(error.into()),
+            is_live => Ok(is_live?),
         }
     }
 }

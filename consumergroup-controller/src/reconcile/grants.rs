@@ -3,17 +3,12 @@
 //! A dispatcher parses bytes from brokers that tenants choose, so its ServiceAccount has no general right to read
 //! Secrets.
 
-use shared::{
-    Failure, Key, Object, Pass, Process,
-    cache::{Scope, Store},
-    children::Children,
-};
+use shared::{Failure, Key, Object, Pass, Process, children::Children};
 
-use super::sync_only_child;
 use crate::{
     api::ConsumerSpec,
     resources::{
-        LABEL,
+        self,
         grant::{self, BINDING, ROLE},
     },
 };
@@ -30,12 +25,8 @@ struct Rbac {
 impl Grants {
     pub(crate) async fn start(process: &Process, account: Option<String>) -> Self {
         let Some(account) = account else { return Self(None) };
-        let ours = || Scope::default().labelled(format!("{}={}", LABEL.0, LABEL.1));
-        let stores = [ROLE, BINDING].map(|kind| Store::start(process.cluster(), kind, ours()));
-        for store in &stores {
-            store.synced().await;
-        }
-        let [roles, bindings] = stores.map(|store| Children::new(process.cluster(), store, &[]));
+        let roles = Children::load(process.cluster(), ROLE, resources::labelled(), &[]).await;
+        let bindings = Children::load(process.cluster(), BINDING, resources::labelled(), &[]).await;
         Self(Some(Rbac { account: Key::new(process.namespace(), account), roles, bindings }))
     }
 
@@ -43,7 +34,7 @@ impl Grants {
         let Some(Rbac { account, roles, bindings }) = &self.0 else { return Ok(()) };
         let (role, binding) =
             grant::build(consumer, &spec.auth().own_secrets(&consumer.key.namespace), account).unzip();
-        sync_only_child(roles, pass, consumer, role).await?;
-        sync_only_child(bindings, pass, consumer, binding).await
+        roles.ensure_only(pass, consumer, role).await?;
+        bindings.ensure_only(pass, consumer, binding).await
     }
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use shared::{
     Failure, Object, Pass,
     api::{
-        conditions::{Condition, ConditionStatus, READY, Status},
+        conditions::{Condition, READY, Status},
         destination::Resolver,
         gap,
     },
-    cache::Store,
-    children::{Children, owner},
-    reconcile::{FinalizerTimeout, Outcome, Reconciler},
+    children::Children,
+    queue::WaitTimeout,
+    reconcile::{Outcome, Reconciler},
 };
 
 use super::{Connections, Deletion, Keda, offsets};
@@ -34,12 +34,11 @@ pub(crate) struct GroupReconciler {
     pub(crate) connections: Connections,
     pub(crate) pools: Pools,
     /// How long a group waits for a starting dispatcher before it counts as unschedulable.
-    pub(crate) placement_timeout: FinalizerTimeout,
+    pub(crate) placement_timeout: WaitTimeout,
     pub(crate) jobs: Jobs,
     pub(crate) keda: Arc<Keda>,
     pub(crate) deletion: Deletion,
-    pub(crate) consumers: Store,
-    pub(crate) children: Children,
+    pub(crate) consumers: Children,
 }
 
 impl Reconciler for GroupReconciler {
@@ -61,7 +60,8 @@ impl Reconciler for GroupReconciler {
         }
         let before = Status::<GroupStatus>::of(object);
         let mut status = before.fields.clone();
-        let schedule = self.pools.schedule(pass, object, group.wanted())?.ok_or_else(Failure::pending)?;
+        let schedule =
+            self.pools.schedule(pass, object, group.wanted())?.ok_or_else(|| Failure::waiting("the scheduler"))?;
         let addresses = self.resolve(pass, group, &mut status.common).await;
         let connection = self.connections.resolve(pass, object, group.servers.clone(), group.consumer()).await;
         let is_permanent = |failure: Option<&Failure>| failure.is_some_and(|it| !it.is_transient());
@@ -69,7 +69,7 @@ impl Reconciler for GroupReconciler {
         let is_blocked =
             is_permanent(addresses.as_ref().err()) || (!self.is_plan && is_permanent(connection.as_ref().err()));
 
-        let live = self.live_consumers(pass, object);
+        let live = self.consumers.of(pass, object);
         let may_replay = match &connection {
             Ok(it) if group.options.replay.is_some() && !it.has_own_login() => self.deletion.check_replay(pass, group),
             _ => Ok(()),
@@ -97,9 +97,7 @@ impl Reconciler for GroupReconciler {
 
         // An edit that the dispatchers apply while running should not show as a loss of readiness.
         let provisional = consumers.reason == "Joining"
-            && before
-                .condition(READY)
-                .is_some_and(|ready| ready.status == ConditionStatus::True && ready.reason != PAUSED)
+            && before.met(READY).is_some_and(|ready| ready.reason != PAUSED)
             && !before.is_current(object)
             && status.common.annotations == before.fields.common.annotations;
         let mut conditions = vec![consumers, scheduled, autoscaler];
@@ -115,13 +113,12 @@ impl Reconciler for GroupReconciler {
     }
 
     async fn finalize(&self, pass: &Pass, group: &Arc<Object>) -> Result<(), Failure> {
-        self.children.prune(pass, group, &[]).await?;
-        if !self.live_consumers(pass, group).is_empty() {
-            return Err(Failure::pending());
+        self.consumers.prune(pass, group, &[]).await?;
+        if !self.consumers.of(pass, group).is_empty() {
+            return Err(Failure::waiting("its Consumers to be deleted"));
         }
         self.deletion.run(pass, &self.jobs, &self.connections, group).await?;
         self.connections.forget(group);
-        self.placement_timeout.reset(group);
         self.jobs.forget(&group.uid);
         Ok(())
     }
@@ -147,19 +144,10 @@ impl GroupReconciler {
     /// Whether the group has no placement and expects none soon. A short wait for a dispatcher does not count, because
     /// saving the offsets would slow every cold start down.
     fn is_unschedulable(&self, pass: &Pass, group: &Object, schedule: &Schedule, status: &GroupStatus) -> bool {
-        if !schedule.placements.is_empty() {
-            self.placement_timeout.reset(group);
-            return false;
-        }
-        matches!(schedule.shortfall, Some(Shortfall::NoCapacity(_)))
-            || status.common.annotations.contains_key(SavedOffsets::ANNOTATION)
-            || !self.placement_timeout.is_running(pass, group)
-    }
-
-    fn live_consumers(&self, pass: &Pass, group: &Object) -> Vec<Arc<Object>> {
-        let mut live = self.consumers.find(pass, &group.uid);
-        live.retain(|consumer| consumer.key.namespace == group.key.namespace && owner::controls(group, consumer));
-        live
+        schedule.placements.is_empty()
+            && (matches!(schedule.shortfall, Some(Shortfall::NoCapacity(_)))
+                || status.common.annotations.contains_key(SavedOffsets::ANNOTATION)
+                || !self.placement_timeout.is_running(pass, &group.uid))
     }
 
     async fn apply_consumers(
@@ -183,30 +171,25 @@ impl GroupReconciler {
             // A draining Consumer sorts last. It keeps its successor off the pod until it is gone.
             let existing = bound.iter().find(|(pod, _)| pod.name == placed.pod_name).map(|(_, it)| &it.key.name);
             let name = existing.cloned().unwrap_or_else(|| consumer::name(group, &placed.pod_name));
-            let applied = async {
-                let live = self.children.live(pass, group.object, &name).await?;
-                self.children.apply(live, consumer::build(&common, &name, placed)).await
-            };
-            match applied.await {
+            match self.consumers.ensure(pass, group.object, consumer::build(&common, &name, placed)).await {
                 Ok(applied) => consumers.push(applied.object),
                 Err(failure) => result = Failure::more_urgent(result, Err(failure.with_reason("ReconcileConsumer"))),
             }
             keep.push(name);
         }
-        let pruned = self.children.prune(pass, group.object, &Vec::from_iter(keep.iter().map(String::as_str))).await;
+        let pruned = self.consumers.prune(pass, group.object, &Vec::from_iter(keep.iter().map(String::as_str))).await;
         pruned.map_err(|failure| failure.with_reason("FinalizeConsumer"))?;
         result.map(|()| consumers)
     }
 }
 
 fn paused(group: &Group<'_>, drained: bool) -> Option<Condition> {
-    let draining = || status::unknown(PAUSED, "Draining", "the records in flight are being finished");
+    let draining = || Condition::unknown(PAUSED, "Draining", "the records in flight are being finished");
     group.options.paused.then(|| if drained { Condition::met(PAUSED) } else { draining() })
 }
 
 fn ignored(group: &Group<'_>) -> Option<Condition> {
-    let keys = group.consumer().configs.ignored();
-    let message =
-        format!("{} in Configs have no effect: see the annotation weir.dev/client-properties", keys.join(", "));
-    (!keys.is_empty()).then(|| Condition::new("ConfigsApplied", ConditionStatus::False, "Ignored", &message))
+    Condition::ignored("ConfigsApplied", "Ignored", &group.consumer().configs.ignored(), |keys| {
+        format!("{keys} in Configs have no effect: see the annotation weir.dev/client-properties")
+    })
 }

@@ -1,134 +1,58 @@
 //! Hands the scaling of groups to KEDA, when it is turned on and installed.
 
-use std::{mem::discriminant, sync::Arc, time::Duration};
-
 use kafka::Connection;
-use parking_lot::Mutex;
 use shared::{
-    Cluster, Failure, Object, Pass, Process,
+    ApiError, Cluster, Failure, Object, Pass,
     api::conditions::{Condition, ConditionStatus},
-    cache::{Scope, Store},
-    children::Children,
-    queue::{self, Notifier, RunsOn},
+    cache::Scope,
+    children::{Children, OptionalKind},
 };
 
-use super::{PREDECESSORS, sync_only_child};
+use super::PREDECESSORS;
 use crate::{
     api::Group,
     resources::{
-        LABEL,
+        self,
         keda::{self, AUTHENTICATION, KedaObjects, SCALED_OBJECT, Scaling},
     },
     settings::{KEDA, Settings},
     status::AUTOSCALER,
 };
 
-const DETECT_INTERVAL: Duration = Duration::from_secs(5);
-
 pub(crate) struct Keda {
-    cluster: Cluster,
     settings: Settings,
     defaults: String,
-    availability: Mutex<Availability>,
-    changed: Notifier<()>,
-}
-
-#[derive(Clone, Default)]
-enum Availability {
-    /// Not checked yet. Reconciles wait, because a source that assumed KEDA to be absent would undo its scaling.
-    #[default]
-    Unknown,
-    Absent,
-    /// It is installed, but the chart has not granted us its kinds.
-    Forbidden,
-    Installed(Arc<Installed>),
-}
-
-struct Installed {
-    watch: Store,
-    scaled_objects: Children,
-    authentications: Children,
+    scaled_objects: OptionalKind,
+    authentications: OptionalKind,
 }
 
 impl Keda {
     /// `defaults` names the ConfigMap with the admin's defaults.
-    pub(crate) fn start(process: &Process, settings: &Settings, defaults: String) -> Arc<Self> {
-        let (cluster, settings) = (process.cluster().clone(), settings.clone());
-        let keda = Arc::new(Self {
-            cluster,
-            settings,
-            defaults,
-            availability: Mutex::default(),
-            changed: Notifier::default(),
-        });
-        let detector = keda.clone();
-        queue::singleton(process, "keda", RunsOn::Leader, move |pass| {
-            let keda = detector.clone();
-            async move { keda.detect(&pass).await }
-        });
-        keda
-    }
-
-    /// Detects whether KEDA is installed. With the feature off it runs once, to find ScaledObjects left from when it
-    /// was on.
-    async fn detect(&self, pass: &Pass) -> Result<(), Failure> {
-        if self.settings.is_on(pass, KEDA).await? {
-            pass.requeue_after(DETECT_INTERVAL);
-        }
-        let before = self.availability();
-        let found = match &before {
-            Availability::Installed(known) => known.watch.health().await.map(|()| known.clone()),
-            Availability::Unknown | Availability::Absent | Availability::Forbidden => self.watch().await.map(Arc::new),
-        };
-        let availability = match found {
-            Ok(installed) => Availability::Installed(installed),
-            Err(error) if error.is_not_found() => Availability::Absent,
-            Err(error) if error.is_forbidden() => Availability::Forbidden,
-            Err(error) => return Err(error.into()),
-        };
-        let has_changed = discriminant(&availability) != discriminant(&before);
-        *self.availability.lock() = availability;
-        if has_changed {
-            self.changed.notify(&());
-        }
-        Ok(())
-    }
-
-    async fn watch(&self) -> Result<Installed, shared::ApiError> {
-        for kind in [&SCALED_OBJECT, &AUTHENTICATION] {
-            self.cluster.discover(&kind.api_version, &kind.name).await?;
-        }
-        let ours = Scope::default().labelled(format!("{}={}", LABEL.0, LABEL.1));
+    pub(crate) fn new(cluster: &Cluster, settings: &Settings, defaults: String) -> Self {
         // All ScaledObjects are watched: those that Knative left lack our label, and would keep scaling their groups.
-        let stores = [(SCALED_OBJECT, Scope::default()), (AUTHENTICATION, ours)];
-        let stores = stores.map(|(kind, scope)| Store::start(&self.cluster, kind, scope));
-        for store in &stores {
-            store.health().await?;
-        }
-        let watch = stores[0].clone();
-        let [scaled_objects, authentications] = stores.map(|it| Children::new(&self.cluster, it, PREDECESSORS));
-        Ok(Installed { watch, scaled_objects, authentications })
+        let scaled_objects = OptionalKind::new(cluster, SCALED_OBJECT, Scope::default(), PREDECESSORS);
+        let authentications = OptionalKind::new(cluster, AUTHENTICATION, resources::labelled(), PREDECESSORS);
+        Self { settings: settings.clone(), defaults, scaled_objects, authentications }
     }
 
-    fn availability(&self) -> Availability {
-        self.availability.lock().clone()
-    }
-
-    fn installed(&self, pass: &Pass) -> Result<Option<Arc<Installed>>, Failure> {
-        self.changed.subscribe(pass, ());
-        match self.availability() {
-            Availability::Unknown => Err(Failure::pending()),
-            Availability::Absent | Availability::Forbidden => Ok(None),
-            Availability::Installed(installed) => Ok(Some(installed)),
-        }
+    /// The ScaledObjects and the TriggerAuthentications. With the feature off, some may be left from when it was on.
+    async fn children(&self, pass: &Pass, is_on: bool) -> Result<(Children, Children), ApiError> {
+        Ok(match is_on {
+            true => (self.scaled_objects.get(pass).await?, self.authentications.get(pass).await?),
+            false => (self.scaled_objects.last_known(pass).await?, self.authentications.last_known(pass).await?),
+        })
     }
 
     /// How KEDA scales a source or a group, if it does.
     pub(super) async fn scaling(&self, pass: &Pass, object: &Object) -> Result<Option<Scaling>, Failure> {
-        if !self.settings.is_on(pass, KEDA).await? || self.installed(pass)?.is_none() {
+        if !self.settings.is_on(pass, KEDA).await? {
             return Ok(None);
         }
-        self.requested_scaling(pass, object).await
+        match self.children(pass, true).await {
+            Ok(_) => self.requested_scaling(pass, object).await,
+            Err(error) if error.is_inaccessible() => Ok(None),
+            Err(error) => Err(error.into()),
+        }
     }
 
     async fn requested_scaling(&self, pass: &Pass, object: &Object) -> Result<Option<Scaling>, Failure> {
@@ -144,21 +68,19 @@ impl Keda {
     ) -> Condition {
         let result = async {
             let disabled = |message| Condition::new(AUTOSCALER, ConditionStatus::True, "AutoscalerDisabled", message);
-            let Some(installed) = self.installed(pass)? else {
-                let is_on = self.settings.is_on(pass, KEDA).await?;
-                if is_on
-                    && matches!(self.availability(), Availability::Forbidden)
-                    && self.requested_scaling(pass, group.object).await?.is_some()
-                {
-                    let remedy = "have the admin set the chart's value rbac.keda";
-                    return Err(Failure::stalled(
-                        "AutoscalerFailed",
-                        format!("the controller may not use KEDA: {remedy}"),
-                    ));
+            let is_on = self.settings.is_on(pass, KEDA).await?;
+            let scaling = if is_on { self.requested_scaling(pass, group.object).await? } else { None };
+            let (scaled_objects, authentications) = match self.children(pass, is_on).await {
+                Err(error) if error.is_forbidden() && scaling.is_some() => {
+                    let message = "the controller may not use KEDA: have the admin set the chart's value rbac.keda";
+                    return Err(Failure::stalled("AutoscalerFailed", message));
                 }
-                return Ok(disabled(if is_on { "KEDA is not installed" } else { "" }));
+                Err(error) if error.is_inaccessible() => {
+                    return Ok(disabled(if is_on { "KEDA is not installed" } else { "" }));
+                }
+                children => children?,
             };
-            let wanted = match self.scaling(pass, group.object).await? {
+            let wanted = match scaling {
                 Some(scaling) => Some(keda::build(group, &scaling, connection.clone()?.auth(), placed)?),
                 None => None,
             };
@@ -167,8 +89,8 @@ impl Keda {
                 Some(KedaObjects { scaled_object, authentication }) => (Some(scaled_object), authentication),
                 None => (None, None),
             };
-            sync_only_child(&installed.authentications, pass, group.object, authentication).await?;
-            sync_only_child(&installed.scaled_objects, pass, group.object, scaled_object).await?;
+            authentications.ensure_only(pass, group.object, authentication).await?;
+            scaled_objects.ensure_only(pass, group.object, scaled_object).await?;
             Ok(condition)
         };
         result

@@ -19,7 +19,7 @@ use shared::{
 use crate::{
     api::{Group, InitialOffset, Replay, ReplayRecord, SavedOffsets, Strings, stored},
     broker::{Error, Jobs, Request, Task, TaskOutput},
-    status::{CONSUMERS, REPLAYED, unknown},
+    status::{CONSUMERS, REPLAYED},
 };
 
 const INITIALIZED: &str = "weir.dev/initialized";
@@ -81,7 +81,7 @@ impl OffsetReconciler<'_> {
         }
         let Some(request) = pending else { return Progress { replayed, ..self.initialize(annotations) } };
         let mut progress = Progress::default();
-        let mut waiting = unknown(CONSUMERS, "Replaying", &format!("request {} is under way", request.id));
+        let mut waiting = Condition::unknown(CONSUMERS, "Replaying", &format!("request {} is under way", request.id));
         match self.replay(request, record) {
             Some(Ok(record)) => {
                 progress.change =
@@ -122,7 +122,8 @@ impl OffsetReconciler<'_> {
     fn restore(&self, saved: SavedOffsets, annotations: &mut Strings) -> Progress {
         let is_ours = saved.group == self.group.consumer().configs.group_id();
         let mut progress = Progress::default();
-        let mut waiting = unknown(CONSUMERS, "InitializeOffset", "checking that the group's offsets have not expired");
+        let mut waiting =
+            Condition::unknown(CONSUMERS, "InitializeOffset", "checking that the group's offsets have not expired");
         match if is_ours { self.poll(Task::Restore(saved)) } else { Some(Ok(TaskOutput::default())) } {
             Some(Ok(output)) => {
                 progress.gaps = output.gaps;
@@ -167,7 +168,7 @@ impl OffsetReconciler<'_> {
         } else {
             self.poll(Task::SkipToEnd(new))
         };
-        let pending = |message| Some(unknown(CONSUMERS, "InitializeOffset", message));
+        let pending = |message| Some(Condition::unknown(CONSUMERS, "InitializeOffset", message));
         let (topics, waiting) = match result {
             Some(Ok(_)) => {
                 let record = Initialized { group, topics: spec.topics.clone() };

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use kafka::{
     Connection, Connector, Mechanism, TopicPattern, mark,
-    streaming::{GROUP_PREFIX, PROCESSOR, STREAM},
+    streaming::{GROUP_PREFIX, PROCESSOR, STREAM, recorded_topic},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -130,7 +130,7 @@ impl OwnedTopics {
 
 fn summarise(stream: &Object) -> Value {
     let [spec, status] = ["spec", "status"].map(|field| stream.parse::<Value>(field).unwrap_or_default());
-    let topic = status["partitions"].is_number().then(|| status["topic"].as_str().unwrap_or(&stream.key.name));
+    let topic = recorded_topic(stream);
     let conditions = status["conditions"].as_array().into_iter().flatten();
     let ready = conditions.filter(|it| it["type"] == READY).map(|it| &it["status"]).next();
     json!({"spec": {"topic": topic, "readers": spec["readers"].as_array().unwrap_or(&Vec::new())}, "status": ready})

@@ -49,7 +49,7 @@ impl Reconciler for SourceReconciler {
         if source.spec.consumer_group.is_none() {
             // Users look the id up there, and Knative would make up another if it took over again.
             self.cluster.set(&SOURCE, object, &[("/spec/consumerGroup", json!(source.group_id))]).await?;
-            return Err(Failure::pending());
+            return Err(Failure::waiting("spec.consumerGroup to be stored"));
         }
         let scaled = self.keda.scaling(pass, object).await?.is_some();
         let (account, identity) = self.identity(pass, object).await?;
@@ -78,18 +78,19 @@ impl Reconciler for SourceReconciler {
         let is_kept = policy(&group) == "keep" && (group.deleting || !source.annotations.contains_key(DELETION_POLICY));
         if !is_kept && policy(&group) != policy(source) {
             self.cluster.annotate(&GROUP, &group, DELETION_POLICY, &policy(source)).await?;
-            return Err(Failure::pending());
+            return Err(Failure::waiting("the deletion policy to reach its ConsumerGroup"));
         }
         // The source must stay until the offsets are preserved or deleted, so that no successor starts too early.
         if !deletion::affects_successor(&group) {
             return Ok(());
         }
-        if !source.finalizers.iter().any(|finalizer| finalizer == "orphan") {
+        if !source.has_finalizer("orphan") {
             self.groups.prune(pass, source, &[]).await?;
         }
         let status = Status::<NoFields>::of(&group);
         let obstacle = status.condition(READY).filter(|ready| ready.reason == deletion::REASON);
-        Err(obstacle.map_or_else(Failure::pending, |ready| Failure::stalled(deletion::REASON, &ready.message)))
+        let waiting = || Failure::waiting("its ConsumerGroup to be deleted");
+        Err(obstacle.map_or_else(waiting, |ready| Failure::stalled(deletion::REASON, &ready.message)))
     }
 }
 
@@ -104,9 +105,11 @@ impl SourceReconciler {
         }
         let name = oidc::account_name(&SOURCE, &source.key.name);
         let applied = async {
-            let accounts = self.accounts.as_ref().ok_or_else(identity::not_granted)?;
-            let live = accounts.live(pass, source, &name).await?;
-            accounts.apply(live, oidc::account(&SOURCE, source)).await
+            self.accounts
+                .as_ref()
+                .ok_or_else(identity::not_granted)?
+                .ensure(pass, source, oidc::account(&SOURCE, source))
+                .await
         };
         // The name goes to the group even so: without the account it must stop, not send without a token.
         let condition = Condition::of(IDENTITY_CREATED, &applied.await);

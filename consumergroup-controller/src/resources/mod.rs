@@ -6,21 +6,22 @@ pub(crate) mod group;
 pub(crate) mod keda;
 
 use serde_json::{Value, json};
-use shared::{Kind, Object, children::owner};
+use shared::{Kind, Object, cache::Scope, children::owner};
 
 use crate::api::Strings;
 
 /// The label on our children of kinds that other controllers also create.
 pub(crate) const LABEL: (&str, &str) = ("app.kubernetes.io/managed-by", "consumergroup-controller");
 
+/// The children with [`LABEL`].
+pub(crate) fn labelled() -> Scope {
+    Scope::default().labelled(format!("{}={}", LABEL.0, LABEL.1))
+}
+
 fn metadata(kind: &Kind, parent: &Object, name: &str, labels: Strings, annotations: Strings) -> Value {
-    json!({
-        "name": name,
-        "namespace": parent.key.namespace,
-        "labels": labels,
-        "annotations": annotations,
-        "ownerReferences": [owner::controller_reference(kind, parent, true)],
-    })
+    let mut metadata = owner::child_metadata(kind, parent, name, labels);
+    metadata["annotations"] = json!(annotations);
+    metadata
 }
 
 fn strings<const N: usize>(pairs: [(&str, &str); N]) -> Strings {

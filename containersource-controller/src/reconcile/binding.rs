@@ -67,12 +67,7 @@ impl Reconciler for BindingReconciler {
         } else if stored.fields.sink.sink_uri.is_some() && status != stored.fields {
             // Store the status first: the webhook binds from it, and would undo patches made from a newer one.
             pass.requeue_after(Duration::ZERO);
-            Condition::new(
-                BINDING_AVAILABLE,
-                ConditionStatus::Unknown,
-                "Rebinding",
-                "the subjects are about to be updated",
-            )
+            Condition::unknown(BINDING_AVAILABLE, "Rebinding", "the subjects are about to be updated")
         } else {
             let (overrides, token_failed) = (spec.ce_overrides.as_ref(), oidc.token.status == ConditionStatus::False);
             let injection = self.subjects.bindings.injection_for(pass, namespace, &status, overrides, token_failed);
@@ -82,12 +77,7 @@ impl Reconciler for BindingReconciler {
         };
         let provisional = available.reason == subjects::WEBHOOK_PENDING;
         let (sink, bundles) = (Condition::of(SINK_PROVIDED, &sink), Condition::of(BUNDLES_PROPAGATED, &bundles));
-        Ok(Outcome {
-            status,
-            conditions: vec![sink, oidc.identity, oidc.token, bundles, available],
-            change: None,
-            provisional,
-        })
+        Ok(Outcome { provisional, ..Outcome::new(status, [sink, oidc.identity, oidc.token, bundles, available]) })
     }
 
     async fn finalize(&self, pass: &Pass, binding: &Arc<Object>) -> Result<(), Failure> {

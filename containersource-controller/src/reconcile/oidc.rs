@@ -1,6 +1,6 @@
 //! Keeps a fresh OIDC token for each binding whose sink has an audience.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use shared::{
@@ -9,12 +9,12 @@ use shared::{
         conditions::{Condition, ConditionStatus},
         knative,
     },
-    cache::{Scope, Store},
-    children::{self, Children},
+    cache::Scope,
+    children::{self, Children, OptionalKind},
 };
 
 use crate::{
-    api::BindingStatus,
+    api::{BINDING, BindingStatus},
     resources::{PREDECESSORS, names, oidc},
     status::{IDENTITY_CREATED, TOKEN_CREATED},
     watched_object::WatchedObject,
@@ -30,8 +30,8 @@ pub(crate) struct Oidc {
     cluster: Cluster,
     features: WatchedObject,
     /// Watched from their first use, so that a cluster without OIDC need not grant access to them.
-    accounts: OnceLock<Children>,
-    secrets: OnceLock<Children>,
+    accounts: OptionalKind,
+    secrets: OptionalKind,
 }
 
 /// The OIDC fields and conditions of a binding's status.
@@ -44,7 +44,10 @@ pub(super) struct OidcStatus {
 
 impl Oidc {
     pub(crate) fn new(cluster: &Cluster, features: WatchedObject) -> Self {
-        Self { cluster: cluster.clone(), features, accounts: OnceLock::new(), secrets: OnceLock::new() }
+        let labelled = Scope::default().labelled(knative::oidc::selector());
+        let [accounts, secrets] = [Kind::SERVICE_ACCOUNT, Kind::SECRET]
+            .map(|kind| OptionalKind::new(cluster, kind, labelled.clone(), PREDECESSORS));
+        Self { cluster: cluster.clone(), features, accounts, secrets }
     }
 
     /// Ensures or removes the binding's ServiceAccount and token. After a failure the names in `status` are kept, so
@@ -57,9 +60,7 @@ impl Oidc {
             Some(audience) if enabled => audience,
             // The sink has no address, but the running pods still mount the Secret.
             None if enabled && status.sink.sink_uri.is_none() && previous_secret.is_some() => {
-                let waiting = |type_| {
-                    Condition::new(type_, ConditionStatus::Unknown, "NoAddressable", "the token is not renewed")
-                };
+                let waiting = |type_| Condition::unknown(type_, "NoAddressable", "the token is not renewed");
                 return OidcStatus {
                     account: previous_account,
                     secret: previous_secret,
@@ -86,18 +87,6 @@ impl Oidc {
         }
     }
 
-    async fn children(&self, cell: &OnceLock<Children>, kind: Kind) -> Result<Children, Failure> {
-        let children = cell.get_or_init(|| {
-            let store = Store::start(&self.cluster, kind, Scope::default().labelled(knative::oidc::selector()));
-            Children::new(&self.cluster, store, PREDECESSORS)
-        });
-        children.health().await.map_err(|error| match error.is_forbidden() {
-            true => Failure::retry(NO_IDENTITY, format!("{error}; have the admin set the chart's value rbac.oidc")),
-            false => error.into(),
-        })?;
-        Ok(children.clone())
-    }
-
     async fn remove_identity(
         &self,
         pass: &Pass,
@@ -118,7 +107,7 @@ impl Oidc {
     }
 
     async fn remove_token(&self, pass: &Pass, binding: &Object, name: &str) -> Result<(), Failure> {
-        let secrets = self.children(&self.secrets, Kind::SECRET).await?;
+        let secrets = granted(pass, &self.secrets).await?;
         let is_issued_by_knative = |secret: Arc<Object>| !children::is_adopted(&secret);
         if self.features.get(pass).is_none() && secrets.cached(pass, binding, name).is_some_and(is_issued_by_knative) {
             let advice = "set the chart's knativeNamespace to where Knative's is";
@@ -132,9 +121,8 @@ impl Oidc {
     /// Ensures the binding's ServiceAccount. Fails if the binding does not own it, so that no token is ever minted for
     /// another account.
     async fn ensure_account(&self, pass: &Pass, binding: &Object) -> Result<Arc<Object>, Failure> {
-        let accounts = self.children(&self.accounts, Kind::SERVICE_ACCOUNT).await?;
-        let live = accounts.live(pass, binding, &names::service_account(&binding.key.name)).await?;
-        Ok(accounts.apply(live, oidc::service_account(binding)).await?.object)
+        let accounts = granted(pass, &self.accounts).await?;
+        Ok(accounts.ensure(pass, binding, knative::oidc::account(&BINDING, binding)).await?.object)
     }
 
     async fn ensure_token(
@@ -144,7 +132,7 @@ impl Oidc {
         account: &Object,
         audience: &str,
     ) -> Result<(), Failure> {
-        let secrets = self.children(&self.secrets, Kind::SECRET).await?;
+        let secrets = granted(pass, &self.secrets).await?;
         let live = secrets.live(pass, binding, &names::token_secret(&binding.key.name)).await?;
         let with_time_left = |token: String| {
             oidc::time_to_renewal(&token, account, audience, Timestamp::now()).map(|left| (token, left))
@@ -161,4 +149,11 @@ impl Oidc {
         pass.requeue_after(left);
         Ok(())
     }
+}
+
+async fn granted(pass: &Pass, kind: &OptionalKind) -> Result<Children, Failure> {
+    kind.get(pass).await.map_err(|error| match error.is_forbidden() {
+        true => Failure::retry(NO_IDENTITY, format!("{error}; have the admin set the chart's value rbac.oidc")),
+        false => error.into(),
+    })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use shared::{
     Failure, Object, Pass,
     api::conditions::{Condition, ConditionStatus, Status},
-    children::{Applied, Children, Write},
+    children::{Applied, Children, Write, workload::WorkloadState},
     reconcile::{Outcome, Reconciler},
 };
 
@@ -39,7 +39,7 @@ impl Reconciler for SourceReconciler {
         let (readiness_unknown, previous) = (status::is_readiness_unknown(&stored, source), stored.fields);
         let binding = match self.apply_binding(pass, source, &spec).await {
             Ok(binding) => binding,
-            Err(failed) => return Ok(Outcome { status: previous, conditions: vec![failed], ..Outcome::default() }),
+            Err(failed) => return Ok(Outcome::new(previous, [failed])),
         };
         let settled = self.bindings.settled_status(pass, &binding.object);
         let binding_ready = status::binding_ready(settled.as_ref());
@@ -50,8 +50,8 @@ impl Reconciler for SourceReconciler {
         let applied = deployment.as_ref().ok().and_then(Option::as_ref);
         let adapter_ready = status::adapter_ready(deployment.as_ref().map(|_| applied.map(|applied| &*applied.object)));
         // A new source reports its sink at once. Later, a Deployment's briefly stale status is not worth a write.
-        let deployment_lags =
-            previous.sink_uri.is_some() && applied.is_some_and(|applied| status::has_unobserved_spec(&applied.object));
+        let deployment_lags = previous.sink_uri.is_some()
+            && applied.is_some_and(|applied| !WorkloadState::of(&applied.object).is_observed());
         // Under a backlog, creating other sources' Deployments comes before reporting that these pods are starting.
         let can_defer_status = pass.is_backlogged()
             && readiness_unknown

@@ -6,7 +6,7 @@ use serde_json::json;
 use shared::{
     ApiError, Failure, Key, Kind, Object, Pass, Process,
     api::{
-        conditions::{Condition, ConditionStatus, Status},
+        conditions::{Condition, Status},
         selector::{Expression, Selector},
     },
     cache::Lookup,
@@ -139,7 +139,7 @@ impl Subjects {
             || self.webhooks.as_ref().is_some_and(|hooks| webhook_entries::has_rule_for(&hooks.entries(pass), &kind));
         if is_job(kind.group(), &kind.name) && !sees_jobs() {
             let message = "only the webhook can bind Jobs, and it does not receive them yet";
-            return Ok(Condition::new(BINDING_AVAILABLE, ConditionStatus::Unknown, WEBHOOK_PENDING, message));
+            return Ok(Condition::unknown(BINDING_AVAILABLE, WEBHOOK_PENDING, message));
         }
         if workloads.is_empty() || workloads.iter().any(|workload| self.mode.selects(workload)) {
             let subject = ResolvedSubject { kind, namespace: binding.key.namespace.clone(), target: target.clone() };
@@ -303,7 +303,7 @@ impl Subjects {
 /// Maps NotFound and Forbidden to `None`: nothing can be unbound in a kind that is not served or that we may not read.
 fn ignore_inaccessible<T>(result: Result<T, ApiError>) -> Result<Option<T>, Failure> {
     match result {
-        Err(error) if error.is_not_found() || error.is_forbidden() => Ok(None),
+        Err(error) if error.is_inaccessible() => Ok(None),
         other => other.map(Some).map_err(subject_unavailable),
     }
 }

@@ -53,16 +53,9 @@ pub(crate) fn build(
         pair_service_account_fields(pod);
     }
     injection.apply_to(&mut template);
-    Ok(json!({
-        "metadata": {
-            "name": names::deployment(&source.key.name),
-            "namespace": source.key.namespace,
-            "labels": labels,
-            "annotations": annotations,
-            "ownerReferences": [owner::controller_reference(&SOURCE, source, true)],
-        },
-        "spec": {"selector": selector, "template": template},
-    }))
+    let mut metadata = owner::child_metadata(&SOURCE, source, &names::deployment(&source.key.name), labels);
+    metadata["annotations"] = json!(annotations);
+    Ok(json!({"metadata": metadata, "spec": {"selector": selector, "template": template}}))
 }
 
 /// Gives each unnamed container of `template` its default name.

@@ -1,8 +1,6 @@
 //! The names of children. They must equal Knative's exactly, or a takeover would create duplicates.
 
-use shared::api::knative::{child_name as child, oidc};
-
-use crate::api::BINDING;
+use shared::api::knative::child_name as child;
 
 pub(crate) fn binding(source: &str) -> String {
     child(source, "-sinkbinding")
@@ -19,10 +17,6 @@ pub(crate) fn label_value(source: &str) -> String {
 
 pub(crate) fn container(source: &str, index: usize) -> String {
     child(&source.replace('.', "-"), &format!("-{index}"))
-}
-
-pub(crate) fn service_account(binding: &str) -> String {
-    oidc::account_name(&BINDING, binding)
 }
 
 pub(crate) fn token_secret(binding: &str) -> String {
@@ -42,6 +36,10 @@ mod tests {
     use shared::api::names::{MAX_LABEL, is_dns_label, is_dns_subdomain};
 
     use super::*;
+
+    fn service_account(binding: &str) -> String {
+        shared::api::knative::oidc::account_name(&crate::api::BINDING, binding)
+    }
 
     #[test]
     fn names_are_those_that_knative_gives() {

@@ -7,11 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use shared::{
-    Object,
-    api::knative::oidc::{self, LABEL},
-    children::owner,
-};
+use shared::{Object, api::knative::oidc::LABEL, children::owner};
 
 use super::names;
 use crate::api::BINDING;
@@ -19,10 +15,6 @@ use crate::api::BINDING;
 /// How long before its expiry a token is renewed: enough for the kubelet to refresh the file, and for a controller
 /// outage.
 const RENEW_BEFORE_SECONDS: i64 = 35 * 60;
-
-pub(crate) fn service_account(binding: &Object) -> Value {
-    oidc::account(&BINDING, binding)
-}
 
 pub(crate) fn secret(binding: &Object, token: &str) -> Value {
     json!({

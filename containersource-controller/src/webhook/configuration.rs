@@ -124,7 +124,7 @@ impl ConfigurationReconciler {
     async fn bindable_kind(&self, pass: &Pass, kind: &SubjectKind, namespace: &str) -> Option<Kind> {
         let kind = self.cluster.discover(&kind.api_version, &kind.name).await.ok()?;
         let health = self.lookup.health(pass, &kind, namespace).await;
-        let inaccessible = health.is_err_and(|error| error.is_forbidden() || error.is_not_found());
+        let inaccessible = health.is_err_and(|error| error.is_inaccessible());
         (!inaccessible).then_some(kind)
     }
 }

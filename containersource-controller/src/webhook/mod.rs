@@ -47,9 +47,9 @@ impl Webhooks {
     pub(crate) async fn load(process: &Process, flags: WebhookFlags) -> Option<Self> {
         let cluster = process.cluster();
         let name = flags.webhook_configuration.filter(|_| cluster.preview().is_none())?;
-        let configuration = WatchedObject::start(cluster, CONFIGURATION, Key::new("", name));
-        let secret = WatchedObject::start(cluster, Kind::SECRET, Key::new(process.namespace(), flags.webhook_secret));
-        tokio::join!(configuration.store.synced(), secret.store.synced());
+        let configuration = WatchedObject::load(cluster, CONFIGURATION, Key::new("", name)).await;
+        let secret =
+            WatchedObject::load(cluster, Kind::SECRET, Key::new(process.namespace(), flags.webhook_secret)).await;
         Some(Self { address: flags.webhook_addr, configuration, secret, probe: Arc::default() })
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use shared::{
     Failure, Key, Object, Pass, Process,
-    api::conditions::{Condition, ConditionStatus, READY, Status},
+    api::conditions::{Condition, READY, Status},
     cache::{Scope, Store},
     reconcile::{self, Outcome, Reconciler},
 };
@@ -110,7 +110,7 @@ impl Reconciler for BackendConfigs {
             Condition::met(READY)
         } else {
             let message = format!("only the global BackendConfig and those named {:?} apply", self.namespaced_name);
-            Condition::new(READY, ConditionStatus::False, "NotUsed", &message).needing_edit(true)
+            Condition::unmet(READY, "NotUsed", &message).needing_edit(true)
         };
         let status = BackendStatus { revision: revision(config), ignored_fields: spec.ignored_fields() };
         Ok(Outcome { status, conditions: vec![ready], ..Outcome::default() })

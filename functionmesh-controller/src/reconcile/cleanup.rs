@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use shared::{
     Failure, Key, Kind, Object, Pass,
-    api::conditions::{ConditionStatus, NoFields, Status},
+    api::conditions::{NoFields, Status},
     children::owner,
+    reconcile::guard,
 };
 
 use super::context::Context;
@@ -88,9 +89,8 @@ async fn advance(
     let (cluster, namespace) = (context.cluster(), &object.key.namespace);
     let set_name = resources::child_name(component_type, object);
     let set_key = Key::new(namespace, &set_name);
-    let set = context.stateful_set_store.get(pass, &set_key);
-    let orphans = object.finalizers.iter().any(|finalizer| finalizer == "orphan");
-    if orphans || set.as_ref().is_some_and(|set| !owner::controls(object, set)) {
+    let set = context.stateful_sets.store().get(pass, &set_key);
+    if object.has_finalizer("orphan") || set.as_ref().is_some_and(|set| !owner::controls(object, set)) {
         return Ok(CleanupResult::GaveUp(format!("StatefulSet {set_name} stays, and uses it")));
     }
     // Pulsar keeps a subscription that has consumers, and a running instance would subscribe again.
@@ -104,11 +104,12 @@ async fn advance(
     let name = cleanup_job::name(component_type, object);
     match context.jobs.get(pass, &Key::new(namespace, &name)) {
         Some(job) if cleanup_job::is_for(&job, object) && !cleanup_job::is_from_upstream(&job) => {
-            if has_condition(&job, "Complete") {
+            let status = Status::<NoFields>::of(&job);
+            if status.met("Complete").is_some() {
                 cluster.delete(&Kind::JOB, &job).await?;
                 return Ok(CleanupResult::Succeeded);
             }
-            if has_condition(&job, "Failed") {
+            if status.met("Failed").is_some() {
                 return Ok(CleanupResult::GaveUp(format!("Job {name} failed, and its pods' logs say why")));
             }
         }
@@ -138,10 +139,7 @@ async fn start_job(
         Ok(job) => job,
         Err(invalid) => return Ok(Some(invalid.message)),
     };
-    // The cache may be behind: another component of this name may be using the subscription by now.
-    if context.cluster().get(&component_type.kind(), &object.key).await?.is_none_or(|live| live.uid != object.uid) {
-        return Err(waiting("the cache"));
-    }
+    guard::confirm(context.cluster(), &component_type.kind(), object).await?;
     match context.cluster().create(&Kind::JOB, &object.key.namespace, &job).await {
         Ok(job) => _ = context.jobs.remember(job),
         Err(error) if matches!(error.code(), Some(400 | 422)) || error.to_string().contains("being terminated") => {
@@ -154,10 +152,6 @@ async fn start_job(
         Err(error) => return Err(error.into()),
     }
     Ok(None)
-}
-
-fn has_condition(job: &Object, type_: &str) -> bool {
-    Status::<NoFields>::of(job).condition(type_).is_some_and(|condition| condition.status == ConditionStatus::True)
 }
 
 #[cfg(test)]

@@ -1,8 +1,12 @@
 //! The settings, caches and clients of the component reconcilers.
 
-use shared::{Cluster, Process, cache::Store, children::Children};
+use shared::{
+    Cluster, Process,
+    cache::Store,
+    children::{Children, OptionalKind},
+};
 
-use super::{backend::BackendConfigs, vpa::VerticalAutoscalers};
+use super::backend::BackendConfigs;
 use crate::settings::Settings;
 
 /// What the reconcilers of the three kinds of component share.
@@ -11,10 +15,9 @@ pub(crate) struct Context {
     pub(crate) settings: Settings,
     pub(crate) backend_configs: BackendConfigs,
     pub(crate) stateful_sets: Children,
-    pub(crate) stateful_set_store: Store,
     pub(crate) services: Children,
     pub(crate) autoscalers: Children,
-    pub(crate) vertical_autoscalers: VerticalAutoscalers,
+    pub(crate) vertical_autoscalers: OptionalKind,
     /// Indexed by `cleanup::stateful_set_of`.
     pub(crate) pods: Store,
     pub(crate) jobs: Store,

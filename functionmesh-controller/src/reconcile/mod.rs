@@ -6,9 +6,8 @@ mod component;
 mod context;
 mod mesh;
 mod rollout;
-mod vpa;
 
 pub(crate) use self::{
     backend::BackendConfigs, cleanup::stateful_set_of, component::ComponentReconciler, context::Context,
-    mesh::MeshReconciler, vpa::VerticalAutoscalers,
+    mesh::MeshReconciler,
 };

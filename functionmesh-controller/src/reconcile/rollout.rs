@@ -1,6 +1,6 @@
 //! Reconciles a component's children. A child that fails does not block the others.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -32,9 +32,6 @@ const STATEFUL_SET: ChildKind = ChildKind { kind: "StatefulSet", condition: "Sta
 const SERVICE: ChildKind = ChildKind { kind: "Service", condition: "ServiceReady" };
 const HPA: ChildKind = ChildKind { kind: "HorizontalPodAutoscaler", condition: "HPAReady" };
 const VPA: ChildKind = ChildKind { kind: "VerticalPodAutoscaler", condition: "VPAReady" };
-
-/// How often to check whether the cluster serves VerticalPodAutoscalers, which no watch event tells.
-const VPA_POLL_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Rollout<'a> {
     context: &'a Context,
@@ -85,13 +82,7 @@ impl<'a> Rollout<'a> {
             self.status.applied_generation = component.object.generation;
         }
         let failure = most_urgent(self.failures).map(|failure| Condition::failed(READY, &failure));
-        let change = (!self.changes.is_empty()).then(|| ("Updated", self.changes.join("; ")));
-        Ok(Outcome {
-            status: self.status,
-            conditions: failure.or(ready).into_iter().collect(),
-            change,
-            provisional: false,
-        })
+        Ok(Outcome::new(self.status, failure.or(ready)).with_changes("Updated", self.changes))
     }
 
     /// Applies or adopts the StatefulSet, and returns the `Ready` condition that follows from its pods.
@@ -165,7 +156,7 @@ impl<'a> Rollout<'a> {
             return Ok(live);
         }
         let adopted = self.context.cluster().set(&Kind::STATEFUL_SET, &live, &changes).await?;
-        Ok(self.context.stateful_set_store.remember(adopted))
+        Ok(self.context.stateful_sets.store().remember(adopted))
     }
 
     async fn reconcile_vpa(&mut self) {
@@ -173,16 +164,13 @@ impl<'a> Rollout<'a> {
         if wanted.is_none() && !self.status.children.contains_key(VPA.kind) {
             return;
         }
-        match self.context.vertical_autoscalers.children().await {
-            Ok(Some(children)) => self.reconcile_child(VPA, &children, wanted).await,
-            Ok(None) => {
+        match self.context.vertical_autoscalers.get(self.pass).await {
+            Ok(children) => self.reconcile_child(VPA, &children, wanted).await,
+            Err(error) if error.is_not_found() => {
                 self.status.children.remove(VPA.kind);
-                if wanted.is_some() {
-                    self.status.ignored_fields.push("spec.pod.vpa".to_owned());
-                    self.pass.requeue_after(VPA_POLL_INTERVAL);
-                }
+                self.status.ignored_fields.extend(wanted.map(|_| "spec.pod.vpa".to_owned()));
             }
-            Err(failure) => self.fail(VPA, Action::Wait, failure),
+            Err(error) => self.fail(VPA, Action::Wait, error.into()),
         }
     }
 

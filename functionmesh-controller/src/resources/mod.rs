@@ -14,7 +14,7 @@ mod volumes;
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use shared::{Failure, Object, children::owner};
 
 use crate::{
@@ -87,12 +87,7 @@ impl<'a> Component<'a> {
     }
 
     fn metadata(&self, name: &str) -> Value {
-        json!({
-            "name": name,
-            "namespace": self.object.key.namespace,
-            "labels": self.labels(),
-            "ownerReferences": [owner::controller_reference(&self.component_type.kind(), self.object, true)],
-        })
+        owner::child_metadata(&self.component_type.kind(), self.object, name, self.labels())
     }
 }
 

@@ -3,10 +3,11 @@
 use shared::{
     Failure, Object,
     api::conditions::{Condition, ConditionStatus, READY},
+    children::workload::PODS_NOT_READY,
     reconcile::Outcome,
 };
 
-use super::{PODS_NOT_READY, most_urgent};
+use super::most_urgent;
 use crate::api::{self, Action, ChildCondition, ComponentStatus, ComponentType, MeshStatus};
 
 #[derive(Default)]
@@ -43,12 +44,7 @@ impl StatusBuilder {
             Some(ready) if ready.status == ConditionStatus::True => {}
             Some(ready) if ready.reason != PODS_NOT_READY => {
                 let message = format!("{} {}: {}", component_type.as_str(), child.key.name, ready.message);
-                self.child_failure.get_or_insert(Condition::new(
-                    READY,
-                    ConditionStatus::False,
-                    &ready.reason,
-                    &message,
-                ));
+                self.child_failure.get_or_insert(Condition::unmet(READY, &ready.reason, &message));
             }
             None if !api::is_managed(child) && complete => {}
             _ => self.starting = true,
@@ -92,7 +88,7 @@ impl StatusBuilder {
             // The message names no child, because that would cost a write as each becomes ready.
             (None, None) if self.starting => {
                 let message = "waiting for pods: see kubectl get functions,sources,sinks";
-                Condition::new(READY, ConditionStatus::False, PODS_NOT_READY, message)
+                Condition::unmet(READY, PODS_NOT_READY, message)
             }
             (None, None) => Condition::met(READY),
         };

@@ -5,8 +5,6 @@ pub(crate) mod pods;
 
 use shared::Failure;
 
-const PODS_NOT_READY: &str = "PodsNotReady";
-
 /// The one failure that `Ready` shows. The others are in the condition maps.
 pub(crate) fn most_urgent(failures: Vec<Failure>) -> Option<Failure> {
     failures.into_iter().map(Err).reduce(Failure::more_urgent)?.err()

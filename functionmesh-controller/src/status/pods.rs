@@ -5,11 +5,9 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use shared::{
     Object,
-    api::conditions::{Condition, ConditionStatus, READY, Status},
-    children::pod::{Counts, trouble},
+    api::conditions::{Condition, READY},
+    children::{pod, workload::WorkloadState},
 };
-
-use super::PODS_NOT_READY;
 
 pub(crate) struct Observed {
     pub(crate) ready: Condition,
@@ -20,31 +18,21 @@ pub(crate) struct Observed {
 }
 
 pub(crate) fn observe(set: &Object, pods: &[Arc<Object>], now: Timestamp) -> Observed {
-    let replicas = set.parse::<Counts>("spec").unwrap_or_default().replicas;
-    let Status { observed_generation, fields: counts, .. } = Status::<Counts>::of(set);
-    let trouble = pods.iter().filter(|pod| !pod.deleting).find_map(|pod| trouble(pod, now));
-    let settled = observed_generation.unwrap_or(0) >= set.generation
-        && [counts.replicas, counts.ready_replicas, counts.updated_replicas] == [replicas; 3];
-    let ready = match &trouble {
-        Some(trouble) => Condition::new(READY, ConditionStatus::False, trouble.reason, &trouble.message),
-        None if settled && replicas == 0 => {
-            Condition::new(READY, ConditionStatus::True, "ScaledToZero", "replicas is 0")
-        }
-        None if settled => Condition::met(READY),
-        // One message for every step of a rollout, because each change costs a status write here and on the mesh.
-        None => {
-            let message =
-                format!("waiting for the pods; if none appear, see the Events of StatefulSet {}", set.key.name);
-            Condition::new(READY, ConditionStatus::False, PODS_NOT_READY, &message)
-        }
+    let (state, failure) = (WorkloadState::of(set), pod::first_failure(pods, now));
+    let ready = match &failure {
+        Some(failure) => Condition::unmet(READY, failure.reason, &failure.message),
+        None if state.is_ready() => state.condition(READY),
+        // Also while the StatefulSet has yet to report, because each change costs a write here and on the mesh.
+        None => state.pods_not_ready(READY),
     };
-    let requeue_after = trouble.and_then(|trouble| trouble.passes_in);
-    Observed { ready, replicas: replicas.into(), ready_replicas: counts.ready_replicas.into(), requeue_after }
+    let (replicas, ready_replicas) = (state.wanted.into(), state.status.fields.ready_replicas.into());
+    Observed { ready, replicas, ready_replicas, requeue_after: failure.and_then(|failure| failure.expires_in) }
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
+    use shared::api::conditions::ConditionStatus;
 
     use super::*;
     use crate::testing::object;
@@ -53,7 +41,7 @@ mod tests {
         let set = object(json!({
             "metadata": {"name": "a-function", "generation": 2},
             "spec": {"replicas": replicas},
-            "status": {"observedGeneration": generation, "replicas": all, "readyReplicas": ready, "updatedReplicas": updated},
+            "status": {"observedGeneration": generation, "replicas": all, "availableReplicas": ready, "updatedReplicas": updated},
         }));
         let pod = Arc::new(object(json!({"metadata": {"name": "a-function-0"}, "status": pod})));
         observe(&set, &[pod], "2026-01-01T00:01:00Z".parse().unwrap())
@@ -75,7 +63,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pods_trouble_is_the_reason() {
+    fn a_pods_failure_is_the_reason() {
         let container = |state: Value, last: Value| json!({"containerStatuses": [{"name": "c", "state": state, "lastState": last}]});
         let waiting = |reason: &str| json!({"waiting": {"reason": reason}});
         let running = |since: &str| json!({"running": {"startedAt": format!("2026-01-01T00:00:{since}Z")}});

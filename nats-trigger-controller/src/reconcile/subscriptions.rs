@@ -88,7 +88,7 @@ impl Subscriptions {
             return Ok(());
         };
         // A trigger starts once the leader has added the finalizer.
-        if before.is_none() && !object.finalizers.iter().any(|finalizer| finalizer == api::FINALIZER) {
+        if before.is_none() && !object.has_finalizer(api::FINALIZER) {
             self.claim(key, None, 0);
             return Ok(());
         }
@@ -164,8 +164,7 @@ impl Subscriptions {
     /// The number of targets in the status of a trigger that this process has not reconciled yet.
     fn recorded_targets(&self, trigger: &Object) -> usize {
         let status = conditions::Status::<Status>::of(trigger).fields;
-        let is_waiting = trigger.finalizers.iter().any(|finalizer| finalizer == api::FINALIZER)
-            && !self.resolutions.lock().contains_key(&trigger.key);
+        let is_waiting = trigger.has_finalizer(api::FINALIZER) && !self.resolutions.lock().contains_key(&trigger.key);
         let has_sink = trigger.parse::<Spec>("spec").is_ok_and(|spec| spec.sink.is_some());
         if is_waiting && status.server.is_some() {
             status.function_count.min(1 << 31) + usize::from(has_sink)

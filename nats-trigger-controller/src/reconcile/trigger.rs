@@ -1,18 +1,14 @@
 //! The leader's reconciler: manages a trigger's durable consumers, and writes its status.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use shared::{
     Failure, Object, Pass, Process,
-    api::conditions::{self, ConditionStatus},
+    api::conditions,
+    queue::WaitTimeout,
     reconcile::{Outcome, Reconciler},
 };
 use tokio::time::timeout;
@@ -37,8 +33,7 @@ pub(crate) struct TriggerReconciler {
     process: Process,
     resolver: Arc<Resolver>,
     subscriptions: Arc<Subscriptions>,
-    /// When each clean-up began, by UID.
-    cleanups: Mutex<HashMap<String, Instant>>,
+    finalizer_timeout: WaitTimeout,
 }
 
 impl Reconciler for TriggerReconciler {
@@ -62,26 +57,25 @@ impl Reconciler for TriggerReconciler {
 
     async fn finalize(&self, pass: &Pass, object: &Arc<Object>) -> Result<(), Failure> {
         self.subscriptions.dispatcher.halt(&object.key);
-        let began = *self.cleanups.lock().entry(object.uid.clone()).or_insert_with(Instant::now);
+        // Starts the timer, so that the first attempt counts too.
+        self.finalizer_timeout.is_running(pass, &object.uid);
         // Time out before the pass's own deadline, which would also cancel the fallback below.
         let cleaned = timeout(CLEANUP_TIME, self.clean_up(pass, object)).await;
         let too_slow = |_| Err(Failure::retry("JetStreamUnavailable", "the durables were not given up in time"));
         if let Err(failure) = cleaned.unwrap_or_else(too_slow) {
-            if began.elapsed() < CLEANUP_TIME {
+            if self.finalizer_timeout.is_running(pass, &object.uid) {
                 pass.requeue_after(RECHECK);
                 return Err(failure);
             }
             self.warn_left_behind(object, &failure);
         }
-        // Also prunes the entries of triggers whose finalizer was removed by hand.
-        self.cleanups.lock().retain(|uid, began| *uid != object.uid && began.elapsed() < CLEANUP_TIME * 10);
         Ok(())
     }
 }
 
 impl TriggerReconciler {
     pub(crate) fn new(process: &Process, resolver: Arc<Resolver>, subscriptions: Arc<Subscriptions>) -> Self {
-        Self { process: process.clone(), resolver, subscriptions, cleanups: Mutex::default() }
+        Self { process: process.clone(), resolver, subscriptions, finalizer_timeout: WaitTimeout::new(CLEANUP_TIME) }
     }
 
     async fn observe(
@@ -135,7 +129,7 @@ impl TriggerReconciler {
         // A restart is no sign that a target has recovered.
         let same_targets =
             (&stored.fields.functions, &stored.fields.sink_uri) == (&found.status.functions, &found.status.sink_uri);
-        if let Some(before) = stored.condition(status::DELIVERING).filter(|it| it.status == ConditionStatus::False)
+        if let Some(before) = stored.unmet(status::DELIVERING)
             && same_targets
             && !report.stats.has_tried()
         {

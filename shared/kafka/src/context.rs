@@ -101,26 +101,26 @@ impl<L> Context<L> {
     }
 
     /// The offset that the last error names, as one about a damaged batch does.
-    pub fn troubled_offset(&self) -> Option<i64> {
-        number_after(&self.trouble()?, " at offset ")
+    pub fn error_offset(&self) -> Option<i64> {
+        number_after(&self.recent_error()?, " at offset ")
     }
 
     /// The offsets that were cut off a log, if the last error says so. Under `auto.offset.reset=error` a consumer
     /// finds that out from the leader's epochs, also if the log has grown again. The error names no partition, but
     /// the range ends at the consumer's position.
     pub fn truncation(&self) -> Option<Range<i64>> {
-        let text = self.trouble()?;
+        let text = self.recent_error()?;
         Some(number_after(&text, "broker end offset is ")?..number_after(&text, "truncation detected at offset ")?)
     }
 
     /// The last error that polling the client has brought up, if it is recent.
-    pub fn trouble(&self) -> Option<String> {
+    pub fn recent_error(&self) -> Option<String> {
         self.last_error.lock().as_ref().filter(|t| t.at.elapsed() < ERROR_LIFETIME).map(|last| last.text.clone())
     }
 
     /// The cause of a call's `error`, as far as it is known.
     pub fn explain(&self, error: &KafkaError) -> String {
-        self.trouble().unwrap_or_else(|| error.to_string())
+        self.recent_error().unwrap_or_else(|| error.to_string())
     }
 
     /// Whether the last error is a failed TLS handshake or login, which waiting does not cure.

@@ -70,7 +70,7 @@ fn read(consumer: &BaseConsumer<Context>, position: (&str, i32, i64), deadline: 
             _ => {}
         }
     }
-    Err(consumer.context().trouble().unwrap_or_else(|| format!("cannot read partition {partition} of {topic}")))
+    Err(consumer.context().recent_error().unwrap_or_else(|| format!("cannot read partition {partition} of {topic}")))
 }
 
 /// The first intact offset after the damaged ones at the start of `log`. An exponential search, as a batch can be long.

@@ -1,6 +1,7 @@
 //! The kinds that own topics. The stream controller serves them, and the Kafka controller keeps tenants from their topics.
 
-use shared::Kind;
+use serde::Deserialize;
+use shared::{Kind, Object};
 
 /// Their group and version.
 pub const VERSION: &str = "streaming.knative.dev/v1alpha1";
@@ -10,3 +11,14 @@ pub const STREAM: Kind = Kind::new(VERSION, "Stream", "streams");
 pub const PROCESSOR: Kind = Kind::new(VERSION, "StreamProcessor", "streamprocessors");
 /// Starts the names of a processor's consumer group and of its internal topics.
 pub const GROUP_PREFIX: &str = "stream-processor-";
+
+/// The topic that `stream` has, if it has got one. In stored format 1, status has the partitions but not the topic.
+pub fn recorded_topic(stream: &Object) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Recorded {
+        partitions: Option<u16>,
+        topic: Option<String>,
+    }
+    let Recorded { partitions, topic } = stream.parse("status").ok()?;
+    partitions.map(|_| topic.unwrap_or_else(|| stream.key.name.clone()))
+}

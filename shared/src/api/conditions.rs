@@ -1,5 +1,7 @@
 //! Conditions, and the status that carries them.
 
+use std::borrow::Borrow;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -66,6 +68,27 @@ impl Condition {
         Self::new(type_, ConditionStatus::True, "", "")
     }
 
+    /// A False condition that only reports.
+    pub fn unmet(type_: &str, reason: &str, message: &str) -> Self {
+        Self::new(type_, ConditionStatus::False, reason, message)
+    }
+
+    /// An Unknown condition.
+    pub fn unknown(type_: &str, reason: &str, message: &str) -> Self {
+        Self::new(type_, ConditionStatus::Unknown, reason, message)
+    }
+
+    /// The condition for settings that are accepted but have no effect, if there are any. `message` gets the list of
+    /// their `names`. Keep its type out of `Ready`: a preview then shows it as a note.
+    pub fn ignored(
+        type_: &str,
+        reason: &str,
+        names: &[impl Borrow<str>],
+        message: impl Fn(&str) -> String,
+    ) -> Option<Self> {
+        (!names.is_empty()).then(|| Self::unmet(type_, reason, &message(&names.join(", "))))
+    }
+
     /// A False condition. The failure decides about a retry, is counted, and raises an Event when it is new.
     pub fn failed(type_: &str, failure: &Failure) -> Self {
         let condition = Self::new(type_, ConditionStatus::False, failure.reason, &failure.message);
@@ -117,8 +140,8 @@ pub struct Status<Fields> {
     pub fields: Fields,
 }
 
-/// For reading only the generation and the conditions of a [`Status`].
-#[derive(Default, Deserialize)]
+/// The fields of a [`Status`] that has, or is read for, only the generation and the conditions.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct NoFields {}
 
 impl<Fields: Default + serde::de::DeserializeOwned> Status<Fields> {
@@ -134,9 +157,19 @@ impl<Fields> Status<Fields> {
         self.conditions.iter().find(|condition| condition.type_ == type_)
     }
 
+    /// The condition of this type, if it is True.
+    pub fn met(&self, type_: &str) -> Option<&Condition> {
+        self.condition(type_).filter(|condition| condition.status == ConditionStatus::True)
+    }
+
+    /// The condition of this type, if it is False.
+    pub fn unmet(&self, type_: &str) -> Option<&Condition> {
+        self.condition(type_).filter(|condition| condition.status == ConditionStatus::False)
+    }
+
     /// Whether it has the condition [`STALLED`].
     pub fn is_stalled(&self) -> bool {
-        self.condition(STALLED).is_some_and(|stalled| stalled.status == ConditionStatus::True)
+        self.met(STALLED).is_some()
     }
 
     /// Whether it describes the present spec of `object`.
@@ -158,7 +191,7 @@ pub(crate) fn summarise(
 ) -> Vec<Condition> {
     for type_ in required {
         if !found.iter().any(|condition| condition.type_ == *type_) {
-            found.push(Condition::new(type_, ConditionStatus::Unknown, "", ""));
+            found.push(Condition::unknown(type_, "", ""));
         }
     }
     if !found.iter().any(|condition| condition.type_ == READY) {

@@ -13,8 +13,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+pub(crate) use self::store::Change;
 pub use self::{lookup::Lookup, store::Store};
-pub(crate) use self::{quota::Charge, store::Change};
 use crate::Object;
 
 /// The annotation in which our pods report on an object. A change of it is no edit, and gets no priority.

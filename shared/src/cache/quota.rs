@@ -17,7 +17,7 @@ pub(super) struct Quota {
 }
 
 /// An object's part of a [`Quota`], which it gives back when it is dropped.
-pub(crate) struct Charge {
+struct Charge {
     quota: Arc<Quota>,
     namespace: String,
     bytes: usize,
@@ -34,7 +34,7 @@ impl Quota {
         if object.key.namespace.is_empty() || object.is_omitted() {
             return;
         }
-        let (bytes, freed) = (object.bytes(), replaced.and_then(Object::charge).map(|charge| charge.bytes));
+        let (bytes, freed) = (object.bytes(), replaced.filter(|old| old.is_charged()).map(Object::bytes));
         let mut all = self.used.lock();
         let used = all.get(&object.key.namespace).copied().unwrap_or(0);
         // An update may exceed the limit by a quarter, so that a new status does not evict an object from a full

@@ -22,7 +22,7 @@ use crate::{ApiError, Cluster, Key, Kind, Object, Pass, children::owner, queue::
 /// longer.
 const READMIT_EVERY: Duration = Duration::from_secs(3);
 
-/// Every object of one kind in a [`Scope`]. Wait for [`Self::synced`] before the first read.
+/// Every object of one kind in a [`Scope`].
 #[derive(Clone)]
 pub struct Store {
     kind: Kind,
@@ -93,12 +93,24 @@ struct State {
 }
 
 impl Store {
-    /// Starts to watch. The watch ends with the last clone.
+    /// Starts to watch, and waits until the objects are loaded. The watch ends with the last clone.
+    pub async fn load(cluster: &Cluster, kind: Kind, scope: Scope) -> Self {
+        Self::load_indexed(cluster, kind, scope, |_| Vec::new()).await
+    }
+
+    /// As [`Self::load`], with the terms under which [`Self::find`] finds an object.
+    pub async fn load_indexed(cluster: &Cluster, kind: Kind, scope: Scope, terms: fn(&Object) -> Vec<String>) -> Self {
+        let store = Self::start_indexed(cluster, kind, scope, terms);
+        store.synced().await;
+        store
+    }
+
+    /// As [`Self::load`], but returns at once. Wait for [`Self::synced`] or [`Self::health`] before the first read.
     pub fn start(cluster: &Cluster, kind: Kind, scope: Scope) -> Self {
         Self::start_indexed(cluster, kind, scope, |_| Vec::new())
     }
 
-    /// As [`Self::start`], with the terms under which [`Self::find`] finds an object.
+    /// As [`Self::load_indexed`], but returns at once.
     pub fn start_indexed(cluster: &Cluster, kind: Kind, scope: Scope, terms: fn(&Object) -> Vec<String>) -> Self {
         let inner = Arc::new(Inner::new(terms, cluster.namespace_cache_bytes));
         let start = |scope| Watcher::start(cluster.clone(), kind.clone(), scope, Arc::downgrade(&inner));

@@ -1,19 +1,24 @@
 //! Creates, updates and prunes children, and never writes without a reason.
 
 pub mod diff;
+mod optional;
 mod overwrite;
 pub mod owner;
 pub mod pod;
 mod repairs;
 mod takeover;
+pub mod workload;
 
 use std::sync::Arc;
 
 use md5::{Digest, Md5};
 use serde_json::{Value, json};
 
-pub use self::repairs::Repairs;
-use crate::{ApiError, Cluster, Failure, Key, Object, Pass, cache::Store};
+pub use self::{optional::OptionalKind, repairs::Repairs};
+use crate::{
+    ApiError, Cluster, Failure, Key, Kind, Object, Pass,
+    cache::{Scope, Store},
+};
 
 /// The annotation with a digest of what we last applied. It reveals a removed field, which [`diff::drift`] cannot see.
 pub(crate) const INTENT: &str = "weir.dev/intent";
@@ -75,9 +80,21 @@ impl Children {
         Self { cluster: cluster.clone(), store, predecessors, repairs: Repairs::default() }
     }
 
-    /// As [`Store::health`], for a kind that we may not be allowed to watch.
-    pub async fn health(&self) -> Result<(), ApiError> {
-        self.store.health().await
+    /// As [`Self::new`], with a store of its own. It waits until the children are loaded.
+    pub async fn load(cluster: &Cluster, kind: Kind, scope: Scope, predecessors: &'static [&'static str]) -> Self {
+        Self::new(cluster, Store::load(cluster, kind, scope).await, predecessors)
+    }
+
+    /// The cache of the children of all parents.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// The children of `parent`, as far as the cache knows.
+    pub fn of(&self, pass: &Pass, parent: &Object) -> Vec<Arc<Object>> {
+        let mut children = self.store.find(pass, &parent.uid);
+        children.retain(|child| child.key.namespace == parent.key.namespace && owner::controls(parent, child));
+        children
     }
 
     /// The child of this name, as far as the cache knows.
@@ -134,7 +151,22 @@ impl Children {
         Ok(Applied { object, write: if paths.is_empty() { Write::None } else { Write::Updated(paths) } })
     }
 
-    /// [`Self::live`] and [`Self::apply`] in one, for children that are numerous and seldom change.
+    /// Creates or updates the child that `wanted` names: [`Self::live`] and [`Self::apply`] in one.
+    pub async fn ensure(&self, pass: &Pass, parent: &Object, wanted: Value) -> Result<Applied, Failure> {
+        let live = self.live(pass, parent, wanted["metadata"]["name"].as_str().unwrap_or_default()).await?;
+        self.apply(live, wanted).await
+    }
+
+    /// Makes `wanted` the only child of this kind that `parent` has. With `None`, it has none.
+    pub async fn ensure_only(&self, pass: &Pass, parent: &Object, wanted: Option<Value>) -> Result<(), Failure> {
+        let kept = match wanted {
+            Some(wanted) => Some(self.ensure(pass, parent, wanted).await?.object),
+            None => None,
+        };
+        self.prune(pass, parent, kept.as_ref().map(|child| child.key.name.as_str()).as_slice()).await.map(drop)
+    }
+
+    /// As [`Self::ensure`], for children that are numerous and seldom change.
     ///
     /// A new child is made with a plain create, which saves the server a read and a merge. Its first change then costs
     /// two more requests.
@@ -162,9 +194,8 @@ impl Children {
     /// Deletes the children of `parent` that are not named in `keep`, and returns their names.
     pub async fn prune(&self, pass: &Pass, parent: &Object, keep: &[&str]) -> Result<Vec<String>, Failure> {
         let mut pruned = Vec::new();
-        for child in self.store.find(pass, &parent.uid) {
-            let ours = child.key.namespace == parent.key.namespace && owner::controls(parent, &child);
-            if ours && !child.deleting && !keep.contains(&child.key.name.as_str()) {
+        for child in self.of(pass, parent) {
+            if !child.deleting && !keep.contains(&child.key.name.as_str()) {
                 self.cluster.delete(self.store.kind(), &child).await?;
                 pruned.push(child.key.name.clone());
             }

@@ -1,6 +1,8 @@
 //! Owner references.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::{Kind, Object, api::names};
 
@@ -21,6 +23,12 @@ pub fn reference(kind: &Kind, owner: &Object) -> OwnerReference {
 /// To block the owner's foreground deletion, the account needs `update` on the owner's `finalizers`.
 pub fn controller_reference(kind: &Kind, owner: &Object, blocks_deletion: bool) -> OwnerReference {
     OwnerReference { controller: Some(true), block_owner_deletion: Some(blocks_deletion), ..reference(kind, owner) }
+}
+
+/// The `metadata` of a child that `owner` controls, and that blocks its foreground deletion.
+pub fn child_metadata(kind: &Kind, owner: &Object, name: &str, labels: impl Serialize) -> Value {
+    let owners = [controller_reference(kind, owner, true)];
+    json!({"name": name, "namespace": owner.key.namespace, "labels": labels, "ownerReferences": owners})
 }
 
 /// The reference to whatever controls `object`.

@@ -1,39 +1,28 @@
-//! The pods of children: tidying what users write for them, how many there are, and why they do not run.
+//! The pods of children: tidying what users write for them, and why they do not run.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Object, api::conditions::Condition};
+use crate::{
+    Object,
+    api::conditions::{Condition, NoFields, READY, Status},
+};
 
 /// How long a restarted container must run to count as recovered. Without a readiness probe, one that keeps crashing is
 /// ready for a moment after each start.
 const STABLE_AFTER: Duration = Duration::from_secs(30);
 
-/// The pods that the spec of a Deployment or a StatefulSet wants, or that its status has.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Counts {
-    /// All of them. A spec has only this count.
-    pub replicas: i32,
-    /// Those that are ready.
-    pub ready_replicas: i32,
-    /// Those of the present template.
-    pub updated_replicas: i32,
-    /// Those that have been ready for `minReadySeconds`.
-    pub available_replicas: i32,
-}
-
 /// Why a pod does not run, worded for a condition.
-pub struct Trouble {
+pub struct PodFailure {
     /// `Unschedulable`, `ImagePullFailed`, `ContainerCannotStart` or `ContainerCrashing`.
     pub reason: &'static str,
     /// Names the pod, and the container.
     pub message: String,
     /// The time after which it no longer counts, if the container keeps running.
-    pub passes_in: Option<Duration>,
+    pub expires_in: Option<Duration>,
 }
 
 #[derive(Default, Deserialize)]
@@ -82,25 +71,34 @@ pub fn drop_nulls(value: &mut Value) {
     }
 }
 
-/// What keeps `pod` from running, if its status tells.
+/// Whether `pod` is ready, and not being deleted.
+pub fn is_ready(pod: &Object) -> bool {
+    !pod.deleting && Status::<NoFields>::of(pod).met(READY).is_some()
+}
+
+/// What keeps the first of `pods` from running, if their statuses tell.
 ///
-/// A pod that has ended, as by an eviction, has none: it stays listed, but its successor is the one that must run.
-pub fn trouble(pod: &Object, now: Timestamp) -> Option<Trouble> {
+/// A pod that is being deleted or has ended, as by an eviction, does not count: its successor is the one that must run.
+pub fn first_failure(pods: &[Arc<Object>], now: Timestamp) -> Option<PodFailure> {
+    pods.iter().filter(|pod| !pod.deleting).find_map(|pod| failure(pod, now))
+}
+
+fn failure(pod: &Object, now: Timestamp) -> Option<PodFailure> {
     let (name, status) = (&pod.key.name, pod.parse::<PodStatus>("status").ok()?);
     if matches!(status.phase.as_str(), "Failed" | "Succeeded") {
         return None;
     }
     if let Some(condition) = status.conditions.iter().find(|condition| condition.reason == "Unschedulable") {
         let message = format!("pod {name}: {}", condition.message);
-        return Some(Trouble { reason: "Unschedulable", message, passes_in: None });
+        return Some(PodFailure { reason: "Unschedulable", message, expires_in: None });
     }
     // Exit code 0 is a success only for an init container: the Java instance exits with 0 when its function fails.
     let is_done = |init: &&Container| init.state.terminated.as_ref().is_some_and(|exit| exit.exit_code == 0);
     let unfinished = status.init_container_statuses.iter().filter(|init| !is_done(init));
-    unfinished.chain(&status.container_statuses).find_map(|container| container_trouble(name, container, now))
+    unfinished.chain(&status.container_statuses).find_map(|container| container_failure(name, container, now))
 }
 
-fn container_trouble(pod: &str, container: &Container, now: Timestamp) -> Option<Trouble> {
+fn container_failure(pod: &str, container: &Container, now: Timestamp) -> Option<PodFailure> {
     let Container { name, state, last_state } = container;
     if let Some(waiting) = &state.waiting {
         let reason = match waiting.reason.as_str() {
@@ -110,18 +108,18 @@ fn container_trouble(pod: &str, container: &Container, now: Timestamp) -> Option
         };
         if let Some(reason) = reason {
             let message = format!("pod {pod}, container {name}: {}: {}", waiting.reason, waiting.message);
-            return Some(Trouble { reason, message, passes_in: None });
+            return Some(PodFailure { reason, message, expires_in: None });
         }
     }
     let exit = state.terminated.as_ref().or(last_state.terminated.as_ref())?;
-    let passes_in = match state.running.as_ref().and_then(|running| running.started_at) {
+    let expires_in = match state.running.as_ref().and_then(|running| running.started_at) {
         Some(started) => Some(STABLE_AFTER.checked_sub(now.duration_since(started).try_into().unwrap_or_default())?),
         None => None,
     };
-    let last_words = if exit.message.is_empty() { String::new() } else { format!(": {}", exit.message.trim()) };
+    let exit_message = if exit.message.is_empty() { String::new() } else { format!(": {}", exit.message.trim()) };
     let message = format!(
-        "pod {pod}, container {name} exited with code {} ({}){last_words}: see kubectl logs {pod} -c {name} --previous",
+        "pod {pod}, container {name} exited with code {} ({}){exit_message}: see kubectl logs {pod} -c {name} --previous",
         exit.exit_code, exit.reason
     );
-    Some(Trouble { reason: "ContainerCrashing", message, passes_in })
+    Some(PodFailure { reason: "ContainerCrashing", message, expires_in })
 }

@@ -28,6 +28,11 @@ impl ApiError {
         self.code() == Some(403)
     }
 
+    /// [`Self::is_not_found`] or [`Self::is_forbidden`]: asking again does not help until an admin acts.
+    pub fn is_inaccessible(&self) -> bool {
+        self.is_not_found() || self.is_forbidden()
+    }
+
     /// The object has changed since it was read.
     pub fn is_conflict(&self) -> bool {
         self.code() == Some(409)

@@ -19,7 +19,7 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-use crate::{Failure, cache::Charge};
+use crate::Failure;
 
 /// Estimates of the memory of an [`Object`] beside its text, and of each entry of a list or map in it.
 const OBJECT_BYTES: usize = 512;
@@ -133,8 +133,8 @@ pub struct Object {
 enum Content {
     #[default]
     Full,
-    /// Full, and charged to a cache's quota.
-    Charged(Arc<Charge>),
+    /// Full, and charged to a cache's quota until the last copy is dropped.
+    Charged { _charge: Arc<dyn Send + Sync> },
     /// Dropped, because its namespace's quota had no room for this many bytes.
     Omitted(usize),
 }
@@ -147,6 +147,11 @@ impl Object {
         self.check_not_omitted()?;
         let mut json = serde_json::Deserializer::from_str(self.text(field).unwrap_or("{}"));
         serde_path_to_error::deserialize(&mut json).map_err(|error| parse_failure(field, &error))
+    }
+
+    /// Whether `metadata.finalizers` has `name`.
+    pub fn has_finalizer(&self, name: &str) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == name)
     }
 
     /// The JSON text of a top-level field. The API server sorts keys, so equal values have equal text.
@@ -225,12 +230,12 @@ impl Object {
         }
     }
 
-    pub(crate) fn charge(&self) -> Option<&Charge> {
-        if let Content::Charged(charge) = &self.content { Some(charge) } else { None }
+    pub(crate) fn is_charged(&self) -> bool {
+        matches!(self.content, Content::Charged { .. })
     }
 
-    pub(crate) fn set_charge(&mut self, charge: Charge) {
-        self.content = Content::Charged(Arc::new(charge));
+    pub(crate) fn set_charge(&mut self, charge: impl Send + Sync + 'static) {
+        self.content = Content::Charged { _charge: Arc::new(charge) };
     }
 
     /// The resource version as a number, which orders the versions of one kind. It is 0 if the server's are not

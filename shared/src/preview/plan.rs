@@ -59,7 +59,7 @@ pub(super) fn print(server: &Server, settled: anyhow::Result<Arc<Preview>>) -> a
 impl Totals {
     fn describe_write(&mut self, item: &Item<'_>, lines: &mut Vec<String>) -> anyhow::Result<()> {
         let title = &item.title;
-        let pods = |of: &Stored, fate| of.value().map(|object| if has_pods(&object) { fate } else { "" });
+        let pods = |of: &Stored, pod_effect| of.value().map(|object| if has_pods(&object) { pod_effect } else { "" });
         match (&item.entry.original, &item.entry.current) {
             (None, Some(new)) if !new.object.deleting => {
                 self.created += 1;
@@ -74,14 +74,14 @@ impl Totals {
                     return Ok(());
                 }
                 let restarts = has_pods(&before) && !diff::changes(template(&before), template(&after)).is_empty();
-                let fate = match (has_pods(&before), restarts) {
+                let pod_effect = match (has_pods(&before), restarts) {
                     (false, _) => "",
                     (true, true) => ": PODS RESTART",
                     (true, false) => ": no pod restarts",
                 };
                 self.updated += 1;
                 self.restarted += usize::from(restarts);
-                lines.push(format!("~ update {title}{fate}"));
+                lines.push(format!("~ update {title}{pod_effect}"));
                 lines.extend(details.iter().map(|detail| format!("    {detail}")));
             }
             (Some(old), _) => {

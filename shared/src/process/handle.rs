@@ -22,6 +22,14 @@ pub struct Controller {
     pub crds: fn() -> Vec<Value>,
 }
 
+/// The [`Controller`] with these `crds`, and with the name and description of the crate that uses it.
+#[macro_export]
+macro_rules! controller {
+    ($crds:expr) => {
+        $crate::process::Controller { name: env!("CARGO_PKG_NAME"), about: env!("CARGO_PKG_DESCRIPTION"), crds: $crds }
+    };
+}
+
 /// A handle to the running process.
 #[derive(Clone)]
 pub struct Process(pub(super) Arc<Inner>);
@@ -62,14 +70,9 @@ impl Process {
         &self.0.pod_name
     }
 
-    /// Whether this replica holds the Lease now. Ask just before a write that does not go through [`Cluster`].
-    pub fn is_leader(&self) -> bool {
-        self.0.leadership.is_held()
-    }
-
     /// `/readyz` fails, and names `part`, while any part is not ready.
     pub fn set_ready(&self, part: &'static str, ready: bool) {
-        self.0.program.set_trouble(part, (!ready).then_some(part));
+        self.0.program.set_unready(part, (!ready).then_some(part));
     }
 
     /// Cancelled on SIGTERM or SIGINT.

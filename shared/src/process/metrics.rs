@@ -1,4 +1,5 @@
-//! The metrics that every controller exposes. No label holds an object's name or an error's text.
+//! The metrics that every controller exposes, and constructors for its own. No label holds an object's name or an
+//! error's text.
 
 #![expect(clippy::expect_used, reason = "fixed names, each registered once")]
 
@@ -9,11 +10,13 @@ use prometheus::{
     register_int_gauge, register_int_gauge_vec,
 };
 
-fn counter(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
+/// Registers a counter. It panics if `name` is invalid or taken.
+pub fn counter(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
     register_int_counter_vec!(name, help, labels).expect("a valid counter")
 }
 
-fn gauge(name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {
+/// Registers a gauge. It panics if `name` is invalid or taken.
+pub fn gauge(name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {
     register_int_gauge_vec!(name, help, labels).expect("a valid gauge")
 }
 

@@ -6,7 +6,7 @@ pub(crate) mod causes;
 mod flags;
 mod handle;
 mod logs;
-pub(crate) mod metrics;
+pub mod metrics;
 mod preview;
 mod probes;
 mod program;

@@ -56,7 +56,7 @@ impl Program {
     }
 
     /// `/readyz` fails, and gives the causes on one line, while any `part` has one.
-    pub fn set_trouble(&self, part: &'static str, cause: Option<&str>) {
+    pub fn set_unready(&self, part: &'static str, cause: Option<&str>) {
         self.0.readiness.set(part, cause);
     }
 
@@ -173,7 +173,7 @@ impl Lifecycle {
         let program = &self.program;
         let serve = async {
             start.await?;
-            program.set_trouble("starting", None);
+            program.set_unready("starting", None);
             tracing::info!(version = env!("CARGO_PKG_VERSION"), "started");
             std::future::pending().await
         };
@@ -185,7 +185,7 @@ impl Lifecycle {
         };
 
         tracing::info!("draining");
-        program.set_trouble("shutting down", Some("shutting down"));
+        program.set_unready("shutting down", Some("shutting down"));
         let Inner { drain_time, shutdown, tasks, .. } = &*program.0;
         shutdown.cancel();
         tasks.close();

@@ -6,6 +6,7 @@ mod keyed;
 mod pass;
 mod priority;
 mod runner;
+mod timeout;
 mod worker_pool;
 
 use std::sync::Arc;
@@ -13,10 +14,11 @@ use std::sync::Arc;
 use futures::FutureExt;
 use tokio::time::Instant;
 
-pub(crate) use self::{backlog_pause::BacklogPause, isolation::isolated, keyed::backoff};
+pub(crate) use self::{backlog_pause::BacklogPause, isolation::isolated, keyed::backoff, timeout::LastingWaits};
 pub use self::{
     pass::{Notifier, Pass},
     runner::RunsOn,
+    timeout::WaitTimeout,
 };
 use self::{runner::Handler, worker_pool::WorkerPool};
 use crate::{

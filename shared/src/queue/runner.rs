@@ -10,6 +10,7 @@ use super::{
     Pass, WorkerPool,
     isolation::{DEADLINE, isolated_within},
     keyed::WorkQueue,
+    timeout::LastingWaits,
 };
 use crate::{Failure, Key, Process, client::leader::LeaderGuard, failure::Next, process::metrics};
 
@@ -31,6 +32,7 @@ struct Runner {
     runs_on: RunsOn,
     queue: Arc<WorkQueue>,
     handler: Handler,
+    waits: LastingWaits,
 }
 
 /// What a running pass holds: a place in its pool and, on the leader, the Lease.
@@ -49,7 +51,14 @@ pub(super) fn start(
     handler: Handler,
 ) -> Arc<WorkQueue> {
     let queue = WorkQueue::new(name);
-    let runner = Arc::new(Runner { process: process.clone(), name: name.to_owned(), runs_on, queue, handler });
+    let runner = Arc::new(Runner {
+        process: process.clone(),
+        name: name.to_owned(),
+        runs_on,
+        queue,
+        handler,
+        waits: LastingWaits::new(),
+    });
     for &pool in pools {
         process.spawn_until_shutdown(runner.clone().serve(pool));
     }
@@ -98,7 +107,11 @@ impl Runner {
         timer.observe_duration();
         metrics::RECONCILES.with_label_values(&[queue]).inc();
         let Err(failure) = result else { return false };
-        if failure.next != Next::RetrySilently {
+        let is_lasting_wait = failure.next == Next::RetrySilently && self.waits.record(pass, &key.to_string());
+        if is_lasting_wait {
+            tracing::warn!(reason = failure.reason, "{}", failure.message);
+        }
+        if is_lasting_wait || failure.next != Next::RetrySilently {
             metrics::RECONCILE_ERRORS.with_label_values(&[queue, failure.reason]).inc();
         }
         failure.next != Next::Stall

@@ -1,6 +1,6 @@
 //! The life cycle of a custom resource: finalizer, reconciliation, and one exit for status and Events.
 
-mod finalizer_timeout;
+pub mod guard;
 mod ready_gauge;
 mod reconciler;
 mod report;
@@ -9,11 +9,8 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 
+pub use self::reconciler::{Outcome, Reconciler};
 use self::report::Reporter;
-pub use self::{
-    finalizer_timeout::FinalizerTimeout,
-    reconciler::{Outcome, Reconciler},
-};
 use crate::{
     ApiError, Cluster, Failure, Key, Object, Pass, Process,
     cache::{Change, Store},
@@ -58,13 +55,11 @@ impl<R: Reconciler> Driver<R> {
         // Load an omitted object in full: its status must keep its fields, and its deletion must complete.
         if fits_cache.is_err() {
             // Waiting for the lock would tie up workers that other namespaces need.
-            _omitted_guard = Some(self.omitted_lock.try_lock().map_err(|_| Failure::pending())?);
+            _omitted_guard =
+                Some(self.omitted_lock.try_lock().map_err(|_| Failure::waiting("memory to load the object"))?);
             object = self.store.read(&self.cluster, key).await?.map(Arc::new);
         }
-        let Some(mut object) = object.filter(|object| self.reconciler.manages(object)) else {
-            self.reporter.forget(key);
-            return Ok(());
-        };
+        let Some(mut object) = object.filter(|object| self.reconciler.manages(object)) else { return Ok(()) };
         let result = if object.deleting {
             match queue::isolated(self.finalize(pass, &object)).await {
                 Ok(()) => return Ok(()),
@@ -88,7 +83,7 @@ impl<R: Reconciler> Driver<R> {
     async fn with_finalizer(&self, object: &Arc<Object>) -> Result<Arc<Object>, Failure> {
         let Some(ours) = R::FINALIZER else { return Ok(object.clone()) };
         let needed = self.reconciler.needs_finalizer(object);
-        if needed == object.finalizers.iter().any(|finalizer| finalizer == ours) {
+        if needed == object.has_finalizer(ours) {
             return Ok(object.clone());
         }
         let others = object.finalizers.iter().map(String::as_str).filter(|finalizer| *finalizer != ours);

@@ -69,3 +69,16 @@ pub struct Outcome<Status> {
     /// few seconds.
     pub provisional: bool,
 }
+
+impl<Status> Outcome<Status> {
+    /// An outcome that is written at once, and raises no Normal Event.
+    pub fn new(status: Status, conditions: impl IntoIterator<Item = Condition>) -> Self {
+        Self { status, conditions: Vec::from_iter(conditions), change: None, provisional: false }
+    }
+
+    /// Adds one Event for all the `changes`, if there are any.
+    pub fn with_changes(self, reason: &'static str, changes: impl IntoIterator<Item = String>) -> Self {
+        let changes = Vec::from_iter(changes);
+        Self { change: (!changes.is_empty()).then(|| (reason, changes.join("; "))), ..self }
+    }
+}

@@ -5,7 +5,6 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use jiff::{Timestamp, Unit};
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::time::Instant;
 
 use super::{Outcome, Reconciler};
 use crate::{
@@ -17,6 +16,7 @@ use crate::{
     cache::{Change, Store},
     children::diff,
     failure::Next,
+    queue::{LastingWaits, WaitTimeout},
 };
 
 /// How long the write of a provisional status is deferred. Meanwhile `observedGeneration` shows the lag.
@@ -28,7 +28,8 @@ type BuildStatus = Box<dyn FnOnce(Vec<Condition>) -> Value + Send>;
 pub(super) struct Reporter {
     process: Process,
     store: Store,
-    deferred_since: Mutex<HashMap<Key, Instant>>,
+    provisional_delay: WaitTimeout,
+    waits: LastingWaits,
     in_flight: Arc<Mutex<HashMap<Key, Value>>>,
 }
 
@@ -37,7 +38,8 @@ impl Reporter {
         Self {
             process: process.clone(),
             store: store.clone(),
-            deferred_since: Mutex::default(),
+            provisional_delay: WaitTimeout::new(PROVISIONAL_DELAY),
+            waits: LastingWaits::new(),
             in_flight: Arc::default(),
         }
     }
@@ -52,10 +54,6 @@ impl Reporter {
         }
     }
 
-    pub(super) fn forget(&self, key: &Key) {
-        self.deferred_since.lock().remove(key);
-    }
-
     pub(super) async fn report<R: Reconciler>(
         &self,
         pass: &Pass,
@@ -63,11 +61,8 @@ impl Reporter {
         result: Result<Outcome<R::Status>, Failure>,
     ) -> Result<(), Failure> {
         let Status { conditions: previous, fields, .. } = R::read_status(object);
-        let Outcome { status: fields, conditions, change, provisional } = result.unwrap_or_else(|failure| Outcome {
-            status: fields,
-            conditions: vec![Condition::failed(READY, &failure)],
-            ..Outcome::default()
-        });
+        let Outcome { status: fields, conditions, change, provisional } =
+            result.unwrap_or_else(|failure| Outcome::new(fields, [Condition::failed(READY, &failure)]));
         let observed_generation = Some(object.generation);
         let status: BuildStatus =
             Box::new(move |conditions| R::stored_status(Status { observed_generation, conditions, fields }));
@@ -90,8 +85,14 @@ impl Reporter {
             self.process.events().normal(self.store.kind(), object, reason, message);
         }
         let failure = outcome.conditions.iter().filter_map(Condition::failure).max_by_key(|failure| failure.next);
-        let outdated = failure.as_ref().is_some_and(|failure| failure.next == Next::RetrySilently);
-        if !outdated && !self.defers(pass, &object.key, outcome.provisional && failure.is_none()) {
+        let is_due = match failure.as_ref().map(|failure| failure.next) {
+            Some(Next::RetrySilently) => {
+                self.process.cluster().preview().is_none() && self.waits.record(pass, &object.uid)
+            }
+            Some(Next::Stall | Next::Retry) => true,
+            None => !outcome.provisional || !self.provisional_delay.is_running(pass, &object.uid),
+        };
+        if is_due {
             let now = Timestamp::now();
             let now = now.round(Unit::Second).unwrap_or(now);
             let new_gaps = gap::merge(&mut outcome.conditions, previous, now);
@@ -107,15 +108,6 @@ impl Reporter {
             }
         }
         failure.map_or(Ok(()), Err)
-    }
-
-    fn defers(&self, pass: &Pass, key: &Key, provisional: bool) -> bool {
-        if !provisional {
-            self.forget(key);
-            return false;
-        }
-        let since = *self.deferred_since.lock().entry(key.clone()).or_insert_with(Instant::now);
-        PROVISIONAL_DELAY.checked_sub(since.elapsed()).inspect(|left| pass.requeue_after(*left)).is_some()
     }
 
     async fn write(&self, object: &Object, status: Value) -> Result<(), Failure> {

@@ -19,7 +19,8 @@ use parking_lot::Mutex;
 use shared::{
     Failure, Key, Kind, Object, Pass, Process,
     api::{conditions::Condition, gap},
-    reconcile::FinalizerTimeout,
+    queue::WaitTimeout,
+    reconcile::guard,
 };
 use tokio::sync::Semaphore;
 
@@ -84,7 +85,7 @@ pub(crate) struct Topics {
     /// object does not call Kafka.
     recent: Mutex<HashMap<String, (Instant, TopicDescription)>>,
     unreported_gaps: UnreportedGaps,
-    finalizer_timeout: FinalizerTimeout,
+    finalizer_timeout: WaitTimeout,
 }
 
 impl Topics {
@@ -105,7 +106,7 @@ impl Topics {
             check_every: Duration::from_secs(flags.topic_check_seconds.into()),
             recent: Mutex::default(),
             unreported_gaps: UnreportedGaps::default(),
-            finalizer_timeout: FinalizerTimeout::new(finalizer_timeout),
+            finalizer_timeout: WaitTimeout::new(finalizer_timeout),
         })
     }
 
@@ -195,19 +196,17 @@ impl Topics {
         cleanup: Cleanup,
     ) -> Result<(), Failure> {
         cleanup.topics.iter().for_each(|(name, _)| _ = self.recent.lock().remove(name));
-        let result = match self.try_remove(pass, kind, owner, &cleanup).await {
-            Err(failure) if failure.reason != CANNOT_CONNECT => Err(failure),
-            Err(failure) if self.finalizer_timeout.is_running(pass, owner) => return Err(failure),
-            Err(failure) => {
+        match self.try_remove(pass, kind, owner, &cleanup).await {
+            Err(failure)
+                if failure.reason == CANNOT_CONNECT && !self.finalizer_timeout.is_running(pass, &owner.uid) =>
+            {
                 let names = Vec::from_iter(cleanup.topics.iter().map(|(name, _)| name.as_str())).join(" and ");
                 tracing::warn!("gave up deleting a topic");
                 self.process.events().warning(kind, owner, "TopicLeft", &format!("left {names}: {}", failure.message));
                 Ok(())
             }
-            Ok(()) => Ok(()),
-        };
-        self.finalizer_timeout.reset(owner);
-        result
+            result => result,
+        }
     }
 
     async fn try_remove(&self, pass: &Pass, kind: &Kind, owner: &Object, cleanup: &Cleanup) -> Result<(), Failure> {
@@ -223,12 +222,7 @@ impl Topics {
                 self.process.events().normal(kind, owner, "TopicKept", &format!("kept topic {name}: {reason}"));
                 continue;
             }
-            // Re-read the object, as caches lag and a Lease does not fence: by now the name may have a new owner, or
-            // this object another deletion policy.
-            let live = self.process.cluster().get(kind, &owner.key).await?;
-            if live.is_none_or(|live| live.uid != owner.uid || live.generation != owner.generation) {
-                return Err(Failure::pending());
-            }
+            guard::confirm(self.process.cluster(), kind, owner).await?;
             if let Some(group) = cleanup.group.clone().filter(|_| index + 1 == cleanup.topics.len()) {
                 self.write(pass, name, DELETE_FAILED, move |admin, _, guard| admin.delete_group(&group, guard)).await?;
             }
@@ -292,7 +286,7 @@ impl Topics {
         });
         match result.await.map_err(|_| Failure::retry(Failure::INTERNAL, "the Kafka client failed"))? {
             Ok(value) => Ok(value),
-            Err(Error::NotLeader) => Err(Failure::pending()),
+            Err(Error::NotLeader) => Err(Failure::waiting("the Lease")),
             Err(Error::Refused(cause)) => Err(Failure::retry(reason, format!("topic {topic}: {cause}"))),
             Err(Error::Unreachable(cause)) => {
                 // An attempt costs little, and backoff would leave objects waiting long after Kafka is back.

@@ -273,8 +273,8 @@ impl Group {
         all.filter_map(|it| Some(((self.source(it.topic()), it.partition()), it.offset().to_raw()?))).collect()
     }
 
-    pub(super) fn trouble(&self) -> Option<String> {
-        self.consumer.context().trouble()
+    pub(super) fn recent_error(&self) -> Option<String> {
+        self.consumer.context().recent_error()
     }
 
     pub(super) fn topic(&self, source: Source) -> &str {

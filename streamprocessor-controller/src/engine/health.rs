@@ -48,7 +48,7 @@ impl Health {
             (Some(cause), _) => tracing::warn!("{cause}"),
             (None, _) => tracing::info!(part = name, "in order"),
         }
-        self.program.set_trouble(name, cause.as_deref());
+        self.program.set_unready(name, cause.as_deref());
         *known = cause;
     }
 }

@@ -69,7 +69,12 @@ impl<'a> Maintenance<'a> {
     ) -> Option<Option<String>> {
         if let Some(ended) = self.running.take_if(|running| running.is_finished()) {
             self.next_check = Instant::now() + CHECK_INTERVAL;
-            return Some(if let Ok(Err(Fault::Transient(cause))) = ended.await { Some(cause) } else { None });
+            return Some(match ended.await {
+                Ok(Ok(())) => None,
+                Ok(Err(Fault::Transient(cause) | Fault::Denied(cause))) => Some(cause),
+                Ok(Err(Fault::Fatal(error))) => Some(format!("{error:#}")),
+                Err(_) => Some("the check of Kafka hit a bug: see the log".to_owned()),
+            });
         }
         if self.running.is_none() && Instant::now() >= self.next_check {
             self.running = Some(self.start(offsets, deferred_from));

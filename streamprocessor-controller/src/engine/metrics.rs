@@ -5,10 +5,12 @@
 use std::sync::LazyLock;
 
 use prometheus::{
-    Histogram, IntCounter, IntCounterVec, IntGauge, register_histogram, register_int_counter, register_int_counter_vec,
-    register_int_gauge,
+    Histogram, IntCounter, IntCounterVec, IntGauge, register_histogram, register_int_counter, register_int_gauge,
 };
-use shared::api::gap::{Cause, Gap};
+use shared::{
+    api::gap::{Cause, Gap},
+    process::metrics,
+};
 
 use super::machine::BatchStats;
 
@@ -30,21 +32,21 @@ pub(super) static PROCESSED: LazyLock<IntCounter> =
 pub(super) static FORWARDED: LazyLock<IntCounter> =
     LazyLock::new(|| counter("weir_stream_forwarded_total", "Events and states sent to the owner of their key."));
 pub(super) static DISCARDED: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    let help = "Input events that were dead-lettered.";
-    register_int_counter_vec!("weir_stream_discarded_total", help, &["reason", "outcome"]).expect("a valid counter")
+    metrics::counter("weir_stream_discarded_total", "Input events that were dead-lettered.", &["reason", "outcome"])
 });
 pub(super) static DUPLICATES: LazyLock<IntCounter> =
     LazyLock::new(|| counter("weir_stream_duplicates_total", "Input events that were removed as duplicates."));
 pub(super) static UNBOUND: LazyLock<IntCounter> =
     LazyLock::new(|| counter("weir_stream_unbound_members_total", "Members of answers that nothing is bound to."));
 pub(super) static GAPS: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    let help = "Times that Kafka no longer had, or had damaged, what was to be read.";
-    register_int_counter_vec!("weir_stream_gaps_total", help, &["cause"]).expect("a valid counter")
+    metrics::counter(
+        "weir_stream_gaps_total",
+        "Times that Kafka no longer had, or had damaged, what was to be read.",
+        &["cause"],
+    )
 });
-pub(super) static GAP_RECORDS: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    let help = "Offsets in those gaps.";
-    register_int_counter_vec!("weir_stream_gap_records_total", help, &["cause"]).expect("a valid counter")
-});
+pub(super) static GAP_RECORDS: LazyLock<IntCounterVec> =
+    LazyLock::new(|| metrics::counter("weir_stream_gap_records_total", "Offsets in those gaps.", &["cause"]));
 pub(super) static REMEMBERED: LazyLock<IntGauge> =
     LazyLock::new(|| gauge("weir_stream_remembered_events", "Events that are remembered to know their duplicates."));
 pub(super) static RETRIES: LazyLock<IntCounter> =

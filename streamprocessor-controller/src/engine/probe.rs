@@ -95,7 +95,7 @@ impl<'a> Probe<'a> {
                 _ => {}
             }
         }
-        Err(consumer.context().trouble().unwrap_or_else(|| "no answer".into())).cannot(&action)
+        Err(consumer.context().recent_error().unwrap_or_else(|| "no answer".into())).cannot(&action)
     }
 
     /// The first readable offset after the unreadable start of `log`.

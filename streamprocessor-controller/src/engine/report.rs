@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, fmt, ops::Range};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use shared::api::{
-    conditions::{Condition, ConditionStatus},
+    conditions::Condition,
     gap::{self, Gap},
 };
 
@@ -111,7 +111,7 @@ pub struct ShortenedWindow {
 /// The conditions of a processor whose replicas gave these reports, in whatever order. [`KEYS_FLOWING`] is always
 /// among them.
 pub fn conditions(reports: &[Report]) -> Vec<Condition> {
-    let unmet = |type_, reason, message: String| Condition::new(type_, ConditionStatus::False, reason, &message);
+    let unmet = |type_, reason, message: String| Condition::unmet(type_, reason, &message);
     let stuck = reports.iter().filter_map(|it| it.stuck.as_ref()).min_by_key(|it| (it.since, &it.key));
     let stuck = stuck.map(|StuckKey { since, key, cause, answer }| {
         let message = format!("calls for {key} have failed since {since}, and its events wait: {cause}");
@@ -187,7 +187,12 @@ mod tests {
         ];
         assert_eq!(found.len(), expected.len());
         for (it, (type_, text)) in found.iter().zip(expected) {
-            assert!(it.type_ == type_ && it.status == ConditionStatus::False && it.message.contains(text), "{it:?}");
+            assert!(
+                it.type_ == type_
+                    && it.status == shared::api::conditions::ConditionStatus::False
+                    && it.message.contains(text),
+                "{it:?}"
+            );
         }
     }
 }

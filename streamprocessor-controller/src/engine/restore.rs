@@ -130,7 +130,7 @@ impl<'a> Restore<'a> {
             }
         }
         self.left.retain(|_, left| !left.is_empty());
-        match reader.context().trouble().filter(|_| self.moved.elapsed() > STALL_TIMEOUT) {
+        match reader.context().recent_error().filter(|_| self.moved.elapsed() > STALL_TIMEOUT) {
             Some(cause) => Err(cause).cannot("read the changelog"),
             None => Ok(self.left.is_empty()),
         }

@@ -93,7 +93,7 @@ impl Engine<'_> {
                 Polled::Record(..) | Polled::Interrupted(_) => {}
                 Polled::Nothing => _ = timeout(POLL_INTERVAL, group.wakeup()).await,
             }
-            if let Some(cause) = (started.elapsed() > JOIN_TIMEOUT).then(|| group.trouble()).flatten() {
+            if let Some(cause) = (started.elapsed() > JOIN_TIMEOUT).then(|| group.recent_error()).flatten() {
                 return Err(cause).cannot("join the consumer group");
             }
         }

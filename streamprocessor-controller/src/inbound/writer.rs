@@ -95,17 +95,17 @@ impl Writer {
             Connection::mounted(&brokers, secret.as_deref()).and_then(Client::new).map_err(|it| anyhow!(it))?;
         let writer =
             Arc::new(Self { topic, brokers, secret, client: Mutex::new(client), leaderless: Mutex::default() });
-        program.set_trouble("kafka", Some("connecting to Kafka"));
+        program.set_unready("kafka", Some("connecting to Kafka"));
         let (program, watched) = (program.clone(), writer.clone());
         std::thread::Builder::new().name("check".into()).spawn(move || {
             let mut last = None;
             loop {
-                let trouble = watched.check().err();
-                if let Some(cause) = trouble.as_ref().filter(|_| trouble != last) {
+                let error = watched.check().err();
+                if let Some(cause) = error.as_ref().filter(|_| error != last) {
                     tracing::warn!("not ready: {cause}");
                 }
-                program.set_trouble("kafka", trouble.as_deref());
-                last = trouble;
+                program.set_unready("kafka", error.as_deref());
+                last = error;
                 std::thread::sleep(CHECK_EVERY);
             }
         })?;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use kafka::streaming::recorded_topic;
 use shared::{Key, Object, Pass, cache::Store};
 
 use crate::{
@@ -13,7 +14,7 @@ use crate::{
 
 /// The index terms of a Stream: each topic that it may want, whatever the admin's settings are.
 pub(crate) fn stream_terms(stream: &Object) -> Vec<String> {
-    let named = names::recorded_topic(stream).or_else(|| names::spec_topic(stream));
+    let named = recorded_topic(stream).or_else(|| names::spec_topic(stream));
     let topics = named.map_or_else(|| vec![stream.key.name.clone(), names::prefixed_topic(stream)], |it| vec![it]);
     topics.iter().map(|topic| topic_term(topic)).collect()
 }
@@ -77,7 +78,7 @@ pub(super) fn has_foreign_users(
         let theirs = || streams.get(pass, &Key::new(&user.key.namespace, topic));
         user.key.namespace != stream.key.namespace
             && user.parse::<Scale>("status").is_ok_and(|it| it.replicas > 0)
-            && theirs().and_then(|it| names::recorded_topic(&it)).is_none_or(|theirs| theirs == topic)
+            && theirs().and_then(|it| recorded_topic(&it)).is_none_or(|theirs| theirs == topic)
     };
     !has_topic(stream) && users.iter().flat_map(|it| it.find(pass, &user_term(topic))).any(runs_elsewhere)
 }

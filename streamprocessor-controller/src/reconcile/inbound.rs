@@ -10,7 +10,7 @@ use shared::{
     reconcile::{Outcome, Reconciler},
 };
 
-use super::{MigrationNotes, Workloads, apply, change, migration, ready_streams};
+use super::{MigrationNotes, Workloads, migration, ready_streams};
 use crate::{
     api::{Address, InboundSpec, InboundStatus},
     resources::inbound,
@@ -41,7 +41,8 @@ impl Reconciler for InboundReconciler {
     ) -> Result<Outcome<InboundStatus>, Failure> {
         spec.validate()?;
         let stream = ready_streams(pass, &self.streams, inbound, [spec.stream_name.as_str()]);
-        let service = apply(pass, &self.services, inbound, inbound::service(inbound), "ServiceFailed").await;
+        let service = self.services.ensure(pass, inbound, inbound::service(inbound)).await;
+        let service = service.map_err(|failure| failure.or_reason("ServiceFailed"));
         let topic = stream.as_ref().ok().and_then(|statuses| statuses.first()?.topic.as_ref());
         let wanted = topic.map(|topic| inbound::deployment(inbound, &spec, topic, &self.settings));
         let servers = self.servers.run(pass, inbound, wanted).await;
@@ -56,15 +57,9 @@ impl Reconciler for InboundReconciler {
         let is_addressable = has_service && (had_address || servers.scale.ready_replicas > 0);
         let address = is_addressable.then(|| Address { url: inbound::url(inbound, &self.cluster_domain) });
         let conditions = [Condition::of(STREAM_READY, &stream), Condition::of(SERVICE_READY, &service)];
-        Ok(Outcome {
-            status: InboundStatus { address, scale: servers.scale },
-            conditions: conditions
-                .into_iter()
-                .chain(servers.available)
-                .chain(status::ignored_annotations(inbound))
-                .collect(),
-            change: change("InboundReconciled", [service.ok().and_then(|it| it.describe("Service")), servers.change]),
-            provisional: servers.is_pending,
-        })
+        let conditions = conditions.into_iter().chain(servers.available).chain(status::ignored_annotations(inbound));
+        let changes = service.ok().and_then(|it| it.describe("Service")).into_iter().chain(servers.change);
+        let outcome = Outcome::new(InboundStatus { address, scale: servers.scale }, conditions);
+        Ok(Outcome { provisional: servers.is_pending, ..outcome.with_changes("InboundReconciled", changes) })
     }
 }

@@ -10,7 +10,7 @@ use shared::{
     reconcile::{Outcome, Reconciler},
 };
 
-use super::{MigrationNotes, Reports, Workloads, change, claims, migration, ready_streams};
+use super::{MigrationNotes, Reports, Workloads, claims, migration, ready_streams};
 use crate::{
     api::{PROCESSOR, ProcessorSpec, ProcessorStatus, StreamStatus},
     broker::{ClaimOrder, Cleanup, EnsuredTopic, RecordedTopic, TopicClaim, Topics},
@@ -89,7 +89,7 @@ impl Reconciler for ProcessorReconciler {
                     let available = healths().try_for_each(|(name, health)| health.available(name));
                     conditions.push(Condition::of(CONFIGURATION_READY, &available));
                     conditions.extend(status::replicated(healths()));
-                    changes.extend(ensured.into_iter().map(|(_, ensured)| ensured.change));
+                    changes.extend(ensured.into_iter().filter_map(|(_, ensured)| ensured.change));
                     fields.partitions = Some(partitions);
                     let names = ProcessorNames { group, topics: streams.topics };
                     fields.dead_letter_topic = Some(processor::dead_letter_topic(&spec, &names));
@@ -103,12 +103,9 @@ impl Reconciler for ProcessorReconciler {
         let report_state = self.reports.as_ref().map(|reports| reports.of(pass, processor)).unwrap_or_default();
         conditions.extend(status::reported(report_state, &previous, Timestamp::now()));
         conditions.extend(self.topics.gaps(processor).into_iter().chain(status::ignored_annotations(processor)));
-        Ok(Outcome {
-            status: ProcessorStatus { scale: engines.scale, ..fields },
-            conditions,
-            change: change("StreamProcessorReconciled", changes.into_iter().chain([engines.change])),
-            provisional: engines.is_pending,
-        })
+        changes.extend(engines.change);
+        let outcome = Outcome::new(ProcessorStatus { scale: engines.scale, ..fields }, conditions);
+        Ok(Outcome { provisional: engines.is_pending, ..outcome.with_changes("StreamProcessorReconciled", changes) })
     }
 
     async fn finalize(&self, pass: &Pass, processor: &Arc<Object>) -> Result<(), Failure> {
@@ -130,7 +127,8 @@ impl ProcessorReconciler {
         let state = spec.streams().zip(&statuses).find(|(name, _)| Some(*name) == spec.state_stream());
         // The Stream's own pass has to protect the state before an engine writes any.
         let retained = |(name, state): (&str, &StreamStatus)| {
-            state.retains_state.map(|retains| status::state_retained(name, retains)).ok_or_else(Failure::pending)
+            let waiting = || Failure::waiting(format!("Stream {name} to protect the state"));
+            state.retains_state.map(|retains| status::state_retained(name, retains)).ok_or_else(waiting)
         };
         let state_retained = state.map(retained).transpose()?;
         let topics = spec.streams().zip(&statuses).filter_map(|(name, it)| Some((name.to_owned(), it.topic.clone()?)));

@@ -33,8 +33,7 @@ impl Reports {
     pub(crate) async fn start(process: &Process) -> Arc<Self> {
         let engines = Scope::default().labelled(ENGINE.label);
         let terms = |pod: &Object| Vec::from_iter(pod.labels.get(ENGINE.label).map(|name| term(pod, name)));
-        let pods = Store::start_indexed(process.cluster(), Kind::POD, engines, terms);
-        pods.synced().await;
+        let pods = Store::load_indexed(process.cluster(), Kind::POD, engines, terms).await;
         let reports = Arc::new(Self { pods, latest: Mutex::default(), changes: Notifier::default() });
         let own = reports.clone();
         queue::for_each(process, "engine-reports", RunsOn::Leader, &reports.pods, move |pass, key, pod| {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use kafka::is_topic_name;
 use shared::{
     Failure, Object, Pass,
-    api::conditions::{Condition, ConditionStatus, READY, Status},
+    api::conditions::{Condition, READY, Status},
     cache::Store,
     reconcile::{Outcome, Reconciler},
 };
 
-use super::{MigrationNotes, change, claims, migration};
+use super::{MigrationNotes, claims, migration};
 use crate::{
     api::{STREAM, StreamSpec, StreamStatus},
     broker::{CANNOT_CONNECT, CLAIMED, Cleanup, EnsuredTopic, OTHER_TOPIC, RecordedTopic, TopicClaim, Topics},
@@ -50,8 +50,7 @@ impl Reconciler for StreamReconciler {
     ) -> Result<Outcome<StreamStatus>, Failure> {
         spec.validate()?;
         let previous = Status::<StreamStatus>::of(stream);
-        let was_ready = previous.condition(READY).is_some_and(|ready| ready.status == ConditionStatus::True);
-        let is_migrating = was_ready && previous.fields.max_message_bytes.is_none();
+        let is_migrating = previous.met(READY).is_some() && previous.fields.max_message_bytes.is_none();
         self.migration_notes.note(pass, stream, is_migrating, || migration::of_stream(&spec));
         let mut outcome = self.ensure_topic(pass, stream, &spec, previous.fields).await?;
         outcome.conditions.extend(self.topics.gaps(stream).into_iter().chain(status::ignored_annotations(stream)));
@@ -80,9 +79,7 @@ impl StreamReconciler {
         let holds_state = claims::holds_state(pass, &self.processors, stream);
         let name = match self.topic_name(pass, stream, spec).await {
             Ok(name) => name,
-            Err(failure) => {
-                return Ok(Outcome { status: previous, conditions: conditions_of(&failure), ..Outcome::default() });
-            }
+            Err(failure) => return Ok(Outcome::new(previous, conditions_of(&failure))),
         };
         let topic = topic::of_stream(stream, name, spec, &previous, holds_state, &self.settings)?;
         if claims::has_foreign_users(pass, &self.streams, [&self.processors, &self.inbounds], stream, &topic.name) {
@@ -108,20 +105,16 @@ impl StreamReconciler {
         let mut conditions =
             vec![Condition::met(CONFIGURATION_READY), Condition::of(TOPIC_READY, &found.health.available(&topic.name))];
         conditions.extend(status::replicated([(topic.name.as_str(), &found.health)]));
-        Ok(Outcome {
-            status: StreamStatus {
-                topic: Some(topic.name),
-                partitions: Some(found.partitions),
-                replication_factor: Some(found.replication),
-                max_message_bytes: found.max_message_bytes(),
-                owned: Some(owned),
-                managed_settings: topic.required.into_keys().filter(|_| owned).collect(),
-                retains_state: holds_state.then(|| !found.expires()),
-            },
-            conditions,
-            change: change("StreamReconciled", [done]),
-            provisional: false,
-        })
+        let status = StreamStatus {
+            topic: Some(topic.name),
+            partitions: Some(found.partitions),
+            replication_factor: Some(found.replication),
+            max_message_bytes: found.max_message_bytes(),
+            owned: Some(owned),
+            managed_settings: topic.required.into_keys().filter(|_| owned).collect(),
+            retains_state: holds_state.then(|| !found.expires()),
+        };
+        Ok(Outcome::new(status, conditions).with_changes("StreamReconciled", done))
     }
 
     async fn topic_name(&self, pass: &Pass, stream: &Object, spec: &StreamSpec) -> Result<String, Failure> {
@@ -167,5 +160,5 @@ fn failed(failure: &Failure, topic: &Topic, mut previous: StreamStatus) -> Outco
     }
     // A Stream that has lost the topic to another no longer counts as having it.
     let status = if failure.reason == CLAIMED { StreamStatus::default() } else { previous };
-    Outcome { status, conditions: conditions_of(failure), ..Outcome::default() }
+    Outcome::new(status, conditions_of(failure))
 }

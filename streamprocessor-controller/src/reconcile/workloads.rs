@@ -11,22 +11,15 @@ use shared::{
         conditions::{Condition, ConditionStatus},
         selector::Expression,
     },
-    cache::Lookup,
+    cache::{Lookup, Scope},
     children::{
-        Children,
-        pod::{self, Counts},
+        Children, pod,
+        workload::{DEPLOYMENT_FAILED, PODS_NOT_READY, WorkloadState},
     },
 };
 
-use super::{
-    apply,
-    pods::{Container, POLL_INTERVAL},
-};
-use crate::{
-    api::Scale,
-    resources::Workload,
-    status::{self, AVAILABLE, DEPLOYMENT_FAILED},
-};
+use super::pods::{Container, POLL_INTERVAL};
+use crate::{PREDECESSORS, api::Scale, resources::Workload, status::AVAILABLE};
 
 pub(crate) struct Workloads {
     workload: &'static Workload,
@@ -48,33 +41,35 @@ pub(super) struct DeploymentState {
 }
 
 impl Workloads {
-    pub(crate) fn new(cluster: &Cluster, workload: &'static Workload, deployments: Children) -> Self {
+    pub(crate) async fn load(cluster: &Cluster, workload: &'static Workload) -> Self {
+        let scope = Scope::default().labelled(workload.label);
+        let deployments = Children::load(cluster, Kind::DEPLOYMENT, scope, PREDECESSORS).await;
         Self { workload, deployments, pods: Lookup::per_namespace(cluster), polls_pods: cluster.preview().is_none() }
     }
 
     /// With nothing `wanted`, a Deployment that exists is left as it is, and still reported on.
     pub(super) async fn run(&self, pass: &Pass, parent: &Object, wanted: Option<Value>) -> DeploymentState {
         let applied = match wanted {
-            Some(wanted) => apply(pass, &self.deployments, parent, wanted, DEPLOYMENT_FAILED).await.map(Some),
+            Some(wanted) => self.deployments.ensure(pass, parent, wanted).await.map(Some),
             None => Ok(None),
         };
         let written = applied.as_ref().ok().and_then(Option::as_ref);
         let deployment = written.map(|written| written.object.clone()).or_else(|| self.cached(pass, parent));
-        let available = match (&applied, &deployment) {
-            (Err(failure), _) => Some(Condition::failed(AVAILABLE, failure)),
-            (_, None) => None,
-            (_, Some(deployment)) => match status::availability(deployment) {
-                None => Some(self.cause(pass, parent).await.unwrap_or_else(|it| Condition::failed(AVAILABLE, &it))),
-                settled => settled,
-            },
+        let state = deployment.as_deref().map(WorkloadState::of);
+        let available = match (&applied, state.as_ref().map(|state| state.condition(AVAILABLE))) {
+            (Err(failure), _) => Some(Condition::failed(AVAILABLE, &failure.clone().or_reason(DEPLOYMENT_FAILED))),
+            (_, Some(waiting)) if waiting.reason == PODS_NOT_READY => Some(match self.cause(pass, parent).await {
+                Ok(cause) => cause.unwrap_or(waiting),
+                Err(failure) => Condition::failed(AVAILABLE, &failure),
+            }),
+            (_, condition) => condition,
         };
-        let Counts { replicas, ready_replicas, .. } =
-            deployment.and_then(|it| it.parse("status").ok()).unwrap_or_default();
+        let counts = state.map(|state| state.status.fields).unwrap_or_default();
         let selector = format!("{}={}", self.workload.label, self.workload.label_value(parent));
         DeploymentState {
             is_pending: available.as_ref().is_some_and(|condition| condition.status == ConditionStatus::Unknown),
             available,
-            scale: Scale { replicas, ready_replicas, selector },
+            scale: Scale { replicas: counts.replicas, ready_replicas: counts.ready_replicas, selector },
             change: written.and_then(|written| written.describe("Deployment")),
         }
     }
@@ -86,7 +81,8 @@ impl Workloads {
     /// Deletes the Deployment, and succeeds once its pods are gone.
     pub(super) async fn stop(&self, pass: &Pass, parent: &Object) -> Result<(), Failure> {
         let deleted = self.deployments.prune(pass, parent, &[]).await?;
-        if deleted.is_empty() && self.pods(pass, parent).await?.is_empty() { Ok(()) } else { Err(Failure::pending()) }
+        let is_gone = deleted.is_empty() && self.pods(pass, parent).await?.is_empty();
+        is_gone.then_some(()).ok_or_else(|| Failure::waiting("its pods to end"))
     }
 
     async fn pods(&self, pass: &Pass, parent: &Object) -> Result<Vec<Arc<Object>>, Failure> {
@@ -96,36 +92,25 @@ impl Workloads {
         Ok(pods)
     }
 
-    /// Why the pods are not available. A problem that will not resolve itself is a failure, and raises an Event. A
-    /// start or a restore is not.
-    async fn cause(&self, pass: &Pass, parent: &Object) -> Result<Condition, Failure> {
-        let mut pods = self.pods(pass, parent).await?;
-        pods.retain(|pod| !pod.deleting);
-        if let Some(trouble) = pods.iter().find_map(|pod| pod::trouble(pod, Timestamp::now())) {
-            trouble.passes_in.into_iter().for_each(|delay| pass.requeue_after(delay));
-            return Err(Failure::stalled(trouble.reason, trouble.message));
+    /// Why the pods are not available, if they tell. A problem that will not resolve itself is a failure, and raises an
+    /// Event. A start or a restore is not.
+    async fn cause(&self, pass: &Pass, parent: &Object) -> Result<Option<Condition>, Failure> {
+        let pods = self.pods(pass, parent).await?;
+        if let Some(failure) = pod::first_failure(&pods, Timestamp::now()) {
+            failure.expires_in.into_iter().for_each(|delay| pass.requeue_after(delay));
+            return Err(Failure::stalled(failure.reason, failure.message));
         }
-        let unavailable =
-            |reason, message: &str| Ok(Condition::new(AVAILABLE, ConditionStatus::False, reason, message));
-        if let Some((pod, container)) = pods.iter().find_map(|pod| Some((&pod.key.name, self.unready(pod)?))) {
-            pass.requeue_after(POLL_INTERVAL);
-            if let Some(cause) = get_readyz(&container).await {
-                return unavailable(
-                    "ContainerNotReady",
-                    &format!("pod {pod}, container {}: {cause}", self.workload.container),
-                );
-            }
-        }
-        // One message for every step of a rollout, because each change costs a status write.
-        unavailable(
-            "PodsNotReady",
-            "waiting for the pods; if it lasts, their Events may name a missing Secret or volume",
-        )
+        let Some((pod, container)) = pods.iter().find_map(|pod| Some((&pod.key.name, self.unready(pod)?))) else {
+            return Ok(None);
+        };
+        pass.requeue_after(POLL_INTERVAL);
+        let message = |cause| format!("pod {pod}, container {}: {cause}", self.workload.container);
+        Ok(get_readyz(&container).await.map(|cause| Condition::unmet(AVAILABLE, "ContainerNotReady", &message(cause))))
     }
 
     /// Our own container in `pod`, if it is not ready.
     fn unready(&self, pod: &Object) -> Option<Container> {
-        Container::of(self.workload, pod).filter(|container| self.polls_pods && !container.is_ready)
+        Container::of(self.workload, pod).filter(|container| self.polls_pods && !pod.deleting && !container.is_ready)
     }
 }
 

@@ -1,6 +1,6 @@
 //! What objects are called in Kafka, which knows no namespaces.
 
-use kafka::streaming::GROUP_PREFIX;
+use kafka::streaming::{GROUP_PREFIX, recorded_topic};
 use serde::Deserialize;
 use shared::Object;
 
@@ -12,7 +12,6 @@ use crate::{api::StreamSpec, settings::Settings};
 #[serde(rename_all = "camelCase")]
 struct Recorded {
     partitions: Option<u16>,
-    topic: Option<String>,
     consumer_group: Option<String>,
 }
 
@@ -23,11 +22,6 @@ fn recorded(object: &Object) -> Option<Recorded> {
 /// Whether a Stream or a processor has got its topics.
 pub(crate) fn has_topic(object: &Object) -> bool {
     recorded(object).is_some()
-}
-
-/// The topic that `stream` has, if it has got one.
-pub(crate) fn recorded_topic(stream: &Object) -> Option<String> {
-    recorded(stream).map(|status| status.topic.unwrap_or_else(|| stream.key.name.clone()))
 }
 
 pub(crate) fn spec_topic(stream: &Object) -> Option<String> {

@@ -107,12 +107,7 @@ impl Workload {
     }
 
     pub(super) fn metadata(&self, owner: &Object, name: &str) -> Value {
-        json!({
-            "name": name,
-            "namespace": owner.key.namespace,
-            "labels": self.labels(owner),
-            "ownerReferences": [owner::controller_reference(&self.owner, owner, true)],
-        })
+        owner::child_metadata(&self.owner, owner, name, self.labels(owner))
     }
 
     pub(super) fn deployment(&self, owner: &Object, replicas: Option<u16>, mut pod: Value) -> Value {

@@ -49,7 +49,7 @@ pub(crate) fn reported(engines: Vec<(String, ReportState)>, previous: &[Conditio
             "pod {pod} does not answer the controller on port {ENGINE_PORT}, so its gaps, dead letters and stuck keys \
              do not show here: see the NetworkPolicies of both"
         );
-        Condition::new(REPORTING, ConditionStatus::False, "EngineUnreachable", &message)
+        Condition::unmet(REPORTING, "EngineUnreachable", &message)
     }));
     conditions
 }
@@ -76,12 +76,12 @@ mod tests {
             topic: text(),
         };
         let stuck = StuckKey { since: day(0), key: text(), cause: text(), answer: text() };
-        let troubled = Report { dead_letter: Some(letter), stuck: Some(stuck), ..Report::default() };
+        let failing = Report { dead_letter: Some(letter), stuck: Some(stuck), ..Report::default() };
         let calm = || ReportState::Report(Box::default());
         let mut shown = Vec::new();
         for (today, report_state, expected) in [
             (0, vec![ReportState::NotPolled], &[][..]),
-            (0, vec![calm(), ReportState::Report(Box::new(troubled))], &[KEYS_FLOWING, NO_DEAD_LETTERS]),
+            (0, vec![calm(), ReportState::Report(Box::new(failing))], &[KEYS_FLOWING, NO_DEAD_LETTERS]),
             (0, vec![calm(), ReportState::NotPolled], &[KEYS_FLOWING, NO_DEAD_LETTERS]),
             (0, vec![calm(), ReportState::Unreachable], &[REPORTING, NO_DEAD_LETTERS]),
             (0, vec![], &[NO_DEAD_LETTERS]),

@@ -92,17 +92,13 @@ impl<'a> DurableManager<'a> {
 
     async fn delete(&self, name: &str) -> Result<(), Failure> {
         self.confirm_trigger().await?;
-        self.cluster.check_lease()?;
         self.api.delete_consumer(name).await
     }
 
     /// Re-reads the trigger from the API server before a durable is released. The cache may be stale, and a recreated
     /// trigger of the same name uses the same durables.
     async fn confirm_trigger(&self) -> Result<(), Failure> {
-        match self.cluster.get(&api::TRIGGER, &self.object.key).await? {
-            Some(live) if live.uid == self.object.uid && live.generation == self.object.generation => Ok(()),
-            _ => Err(Failure::pending()),
-        }
+        shared::reconcile::guard::confirm(self.cluster, &api::TRIGGER, self.object).await
     }
 }
 

@@ -20,7 +20,7 @@ pub const FEATURES: &str = "config-features";
 pub const TRUST_BUNDLE_LABEL: (&str, &str) = ("networking.knative.dev/trust-bundle", "true");
 
 /// The characters of a label that remain beside an MD5 digest in hex.
-const ROOM: usize = MAX_LABEL - 32;
+const MAX_BESIDE_DIGEST: usize = MAX_LABEL - 32;
 
 /// Whether a ConfigMap of feature flags turns `flag` on.
 pub fn is_enabled(features: Option<&Object>, flag: &str) -> bool {
@@ -33,10 +33,10 @@ pub fn child_name(parent: &str, suffix: &str) -> String {
     let whole = format!("{parent}{suffix}");
     if whole.len() <= MAX_LABEL {
         whole
-    } else if suffix.len() < ROOM {
-        format!("{parent:.kept$}{:x}{suffix}", Md5::digest(parent), kept = ROOM - suffix.len())
+    } else if suffix.len() < MAX_BESIDE_DIGEST {
+        format!("{parent:.kept$}{:x}{suffix}", Md5::digest(parent), kept = MAX_BESIDE_DIGEST - suffix.len())
     } else {
-        let name = format!("{parent:.ROOM$}{:x}{suffix}", Md5::digest(&whole));
+        let name = format!("{parent:.MAX_BESIDE_DIGEST$}{:x}{suffix}", Md5::digest(&whole));
         format!("{name:.MAX_LABEL$}").trim_end_matches(|c: char| !c.is_ascii_alphanumeric()).to_owned()
     }
 }
