@@ -56,9 +56,11 @@ pub struct Flags {
     selection_mode: SelectionMode,
 }
 
+const CONTROLLER: shared::process::Controller = shared::controller!(api::crds);
+
 /// Runs the controller, or the sub-command that the command line names.
 pub fn main() -> anyhow::Result<()> {
-    shared::process::main(&shared::controller!(api::crds), start)
+    shared::process::main(&CONTROLLER, start)
 }
 
 /// Loads the caches, then starts the webhooks and both reconcilers.

@@ -30,9 +30,11 @@ use self::{
 const AUTOSCALER: Kind = Kind::new("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
 const VPA: Kind = Kind::new("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", "verticalpodautoscalers");
 
+const CONTROLLER: shared::process::Controller = shared::controller!(api::crds);
+
 /// Runs the controller, or the sub-command that the command line names.
 pub fn main() -> anyhow::Result<()> {
-    shared::process::main(&shared::controller!(api::crds), start)
+    shared::process::main(&CONTROLLER, start)
 }
 
 /// Loads the caches, then starts a reconciler for each kind.

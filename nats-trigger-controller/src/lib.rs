@@ -29,9 +29,11 @@ use self::{
     settings::Flags,
 };
 
+const CONTROLLER: shared::process::Controller = shared::controller!(api::crds);
+
 /// Runs the controller, or the sub-command that the command line names.
 pub fn main() -> anyhow::Result<()> {
-    shared::process::main(&shared::controller!(api::crds), start)
+    shared::process::main(&CONTROLLER, start)
 }
 
 /// Loads the triggers, then starts the subscriptions and the reconciler.

@@ -54,9 +54,11 @@ pub struct Flags {
     deletion_timeout_seconds: u32,
 }
 
+const CONTROLLER: shared::process::Controller = shared::controller!(api::crds);
+
 /// Runs the controller, or the sub-command that the command line names.
 pub fn main() -> anyhow::Result<()> {
-    shared::process::main(&shared::controller!(api::crds), start)
+    shared::process::main(&CONTROLLER, start)
 }
 
 /// Loads the caches, then starts the three reconcilers.
