@@ -6,7 +6,7 @@ use shared::{
     children::workload::WorkloadState,
 };
 
-use crate::api::{BindingStatus, SinkStatus};
+use crate::api::BindingStatus;
 
 pub(crate) const BINDING_READY: &str = "SinkBindingReady";
 pub(crate) const ADAPTER_READY: &str = "ReceiveAdapterReady";
@@ -30,16 +30,6 @@ pub(crate) fn binding_ready(settled: Option<&Status<BindingStatus>>) -> Conditio
         }
         None => Condition::unknown(BINDING_READY, "SinkBindingPending", "the SinkBinding has yet to report"),
     }
-}
-
-/// Whether the `stored` status of `source` is for its current generation and has `Ready=Unknown`.
-pub(crate) fn is_readiness_unknown(stored: &Status<SinkStatus>, source: &Object) -> bool {
-    stored.is_current(source) && stored.condition(READY).is_some_and(|ready| ready.status == ConditionStatus::Unknown)
-}
-
-/// Whether [`adapter_ready`] only reports that too few pods are available, as it does for every new Deployment.
-pub(crate) fn awaits_pods(adapter_ready: &Condition) -> bool {
-    adapter_ready.reason == "MinimumReplicasUnavailable"
 }
 
 /// The Deployment's readiness under its own reasons, which Knative passes on too.
@@ -102,17 +92,6 @@ mod tests {
             let deployment = object("d", json!({"status": {"observedGeneration": observed, "conditions": conditions}}));
             let ready = adapter_ready(Ok(Some(&deployment)));
             assert_eq!((ready.status, ready.reason.as_str(), ready.message.as_str()), expected);
-        }
-    }
-
-    #[test]
-    fn only_a_current_status_that_claims_nothing_is_undecided() {
-        for (observed, ready, expected) in
-            [(1, "Unknown", true), (0, "Unknown", false), (1, "True", false), (1, "False", false)]
-        {
-            let status = json!({"observedGeneration": observed, "conditions": [{"type": "Ready", "status": ready}]});
-            let source = object("s", json!({"status": status}));
-            assert_eq!(is_readiness_unknown(&Status::of(&source), &source), expected, "{status}");
         }
     }
 

@@ -81,10 +81,8 @@ spec:
             - {name: WEIR_LOG_LEVEL, value: {{ $values.log.level }}}
             - {name: WEIR_LOG_FORMAT, value: {{ $values.log.format }}}
             - {name: WEIR_BUFFER_MIB, value: {{ quote $values.bufferMiB }}}
-            # glibc would give each thread of each Kafka client a heap, and merge its fast bins anew for each
-            # request's large block. Its cache for each thread stays small: a larger one goes on filling as groups come and go.
+            # glibc would give each thread of each Kafka client a heap.
             - {name: MALLOC_ARENA_MAX, value: "2"}
-            - {name: GLIBC_TUNABLES, value: "glibc.malloc.tcache_count=8:glibc.malloc.mxfast=0"}
             {{- include "weir.namespacesEnv" $root | nindent 12 }}
             {{- include "consumergroup.kafkaEnv" $root | nindent 12 }}
             {{- with $values.extraEnv }}

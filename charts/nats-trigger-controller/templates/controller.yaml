@@ -15,8 +15,6 @@
 - {name: {{ $name }}, value: {{ toString $value | replace "$" "$$" | quote }}}
 {{- end }}
 {{- end }}
-# glibc would cache fewer blocks than a burst of answers frees, and merge its fast bins anew for each request.
-- {name: GLIBC_TUNABLES, value: "glibc.malloc.tcache_count=64:glibc.malloc.mxfast=0"}
 {{ include "weir.networkEnv" . }}
 {{- include "weir.sinkEnv" . }}
 {{- end }}

@@ -35,8 +35,7 @@ impl Reconciler for SourceReconciler {
         spec: SourceSpec,
     ) -> Result<Outcome<SinkStatus>, Failure> {
         spec.validate()?;
-        let stored = Status::<SinkStatus>::of(source);
-        let (readiness_unknown, previous) = (status::is_readiness_unknown(&stored, source), stored.fields);
+        let previous = Status::<SinkStatus>::of(source).fields;
         let binding = match self.apply_binding(pass, source, &spec).await {
             Ok(binding) => binding,
             Err(failed) => return Ok(Outcome::new(previous, [failed])),
@@ -52,17 +51,11 @@ impl Reconciler for SourceReconciler {
         // A new source reports its sink at once. Later, a Deployment's briefly stale status is not worth a write.
         let deployment_lags = previous.sink_uri.is_some()
             && applied.is_some_and(|applied| !WorkloadState::of(&applied.object).is_observed());
-        // Under a backlog, creating other sources' Deployments comes before reporting that these pods are starting.
-        let can_defer_status = pass.is_backlogged()
-            && readiness_unknown
-            && status::awaits_pods(&adapter_ready)
-            && binding_ready.status == ConditionStatus::True
-            && settled.as_ref().is_some_and(|binding| binding.fields.sink == previous);
         let is_ready = binding_ready.status == ConditionStatus::True && adapter_ready.status == ConditionStatus::True;
         let rolling_out = applied.filter(|_| is_ready).and_then(|applied| status::rolling_out(&applied.object));
         Ok(Outcome {
             change: change_event(&binding, applied),
-            provisional: settled.is_none() || deployment_lags || can_defer_status,
+            provisional: settled.is_none() || deployment_lags,
             status: settled.map_or(previous, |binding| binding.fields.sink),
             conditions: [binding_ready, adapter_ready].into_iter().chain(rolling_out).collect(),
         })

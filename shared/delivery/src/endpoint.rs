@@ -204,7 +204,7 @@ impl Endpoint {
         let address = self.address.as_ref().ok_or_else(|| fail(Cause::Unavailable))?;
         let now = Instant::now();
         let deadline = now + timeout;
-        let (response, mut pooled) = timeout_at(deadline, address.pool.send(address.request(message), now))
+        let (response, pooled) = timeout_at(deadline, address.pool.send(address.request(message), now))
             .await
             .map_err(|_| fail(Cause::TimedOut(timeout)))?
             .map_err(fail)?;
@@ -219,10 +219,7 @@ impl Endpoint {
         } else {
             let deadline = if wanted { deadline } else { deadline.min(Instant::now() + DISCARD_TIME) };
             // Boxed, as many responses have no body.
-            Box::pin(timeout_at(deadline, pooled.connection.read(read(&mut body, &mut kept, keep))))
-                .await
-                .ok()
-                .flatten()
+            Box::pin(timeout_at(deadline, read(&mut body, &mut kept, keep))).await.ok().flatten()
         };
         drop(body);
         address.pool.release(pooled, deadline);

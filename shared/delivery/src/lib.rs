@@ -6,7 +6,6 @@
 //! Its [`Reservation`] of a [`MemoryBudget`] tells it how much it may hold.
 
 mod budget;
-mod connection;
 mod dns;
 mod endpoint;
 mod event;
@@ -16,7 +15,6 @@ mod policy;
 mod pool;
 mod response;
 mod sender;
-mod socket;
 mod spec;
 
 pub use budget::{MemoryBudget, Reservation};

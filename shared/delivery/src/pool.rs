@@ -14,8 +14,11 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::{Request, Response, Uri};
 use http_body_util::Full;
-use hyper::body::Incoming;
-use hyper_rustls::HttpsConnector;
+use hyper::{
+    body::Incoming,
+    client::conn::http1::{Builder, SendRequest},
+};
+use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::HttpConnector;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
@@ -23,7 +26,7 @@ use shared::tenancy::Network;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tower_service::Service;
 
-use crate::{connection::Connection, dns::Resolver, failure::Cause, socket::CoalescingWriter};
+use crate::{dns::Resolver, failure::Cause};
 
 /// The idle timeout. It is below the five seconds of Node.js and Uvicorn, as a request that races with the server's
 /// close is lost.
@@ -33,6 +36,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// answers the keepalive probes. Linux also ends one whose peer reads no byte of a request for this long.
 const TCP_USER_TIMEOUT: Duration = Duration::from_secs(45);
 const KEEPALIVE: Duration = Duration::from_secs(10);
+/// Bounds the head of a response, and the buffer of each connection.
+const MAX_BUFFER: usize = 64 * 1024;
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
@@ -51,8 +56,9 @@ struct Idle {
     has_reaper: bool,
 }
 
+/// An open connection, which is closed on drop.
 pub(crate) struct Pooled {
-    pub(crate) connection: Connection,
+    connection: SendRequest<Full<Bytes>>,
     expires: Instant,
 }
 
@@ -74,7 +80,7 @@ impl Pool {
                 Some(pooled) => pooled,
                 None => self.clone().boxed_connect().await.map_err(|error| Cause::Unsent(describe(&*error)))?,
             };
-            match pooled.connection.send(request).await {
+            match pooled.connection.try_send_request(request).await {
                 Ok(response) => return Ok((response, pooled)),
                 Err(mut error) => match error.take_message() {
                     Some(unsent) if was_idle => request = unsent,
@@ -93,7 +99,7 @@ impl Pool {
         }
         let pool = self.clone();
         tokio::spawn(async move {
-            if timeout_at(deadline, pooled.connection.finish()).await == Ok(true) {
+            if timeout_at(deadline, pooled.connection.ready()).await.is_ok_and(|ready| ready.is_ok()) {
                 pool.put_idle(pooled);
             }
         });
@@ -139,10 +145,13 @@ impl Pool {
         tcp.set_keepalive_interval(Some(KEEPALIVE));
         tcp.set_tcp_user_timeout(Some(TCP_USER_TIMEOUT));
         let origin = self.origin.clone();
-        let connection = match self.tls.clone() {
-            Some(tls) => Connection::open(HttpsConnector::from((tcp, tls)).call(origin).await?).await?,
-            None => Connection::open(CoalescingWriter(tcp.call(origin).await?)).await?,
+        let stream = match self.tls.clone() {
+            Some(tls) => HttpsConnector::from((tcp, tls)).call(origin).await?,
+            None => MaybeHttpsStream::Http(tcp.call(origin).await?),
         };
+        let (connection, io) = Builder::new().max_buf_size(MAX_BUFFER).handshake(stream).await?;
+        // An error reaches the request that it concerns.
+        tokio::spawn(io);
         Ok(Pooled { connection, expires: Instant::now() + self.max_age })
     }
 }

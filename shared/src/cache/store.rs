@@ -7,12 +7,11 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde::Deserialize;
-use tokio::{sync::Notify, time::Instant};
+use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    REPORT_ANNOTATION, Scope,
+    Scope,
     quota::Quota,
     watcher::{self, WatchHandler, Watcher},
 };
@@ -38,34 +37,7 @@ pub(crate) struct Change<'a> {
     pub(crate) new: Option<&'a Object>,
 }
 
-impl Change<'_> {
-    /// Whether this is an edit: somebody else changed the spec, labels or annotations, perhaps before we first saw the
-    /// object.
-    pub(crate) fn is_edit(&self) -> bool {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Observed {
-            observed_generation: i64,
-        }
-        fn user_annotations(object: &Object) -> impl Iterator<Item = (&String, &String)> {
-            object.annotations.iter().filter(|(name, _)| *name != REPORT_ANNOTATION)
-        }
-        let Some(new) = self.new.filter(|new| !new.deleting) else { return false };
-        match self.old.filter(|old| old.uid == new.uid) {
-            Some(old) => {
-                !old.has_own_write()
-                    && ((old.generation, &old.labels) != (new.generation, &new.labels)
-                        || user_annotations(old).ne(user_annotations(new)))
-            }
-            // A new object has the CRD's default of -1.
-            None => new.parse("status").is_ok_and(|it: Observed| (0..new.generation).contains(&it.observed_generation)),
-        }
-    }
-}
-
 type Listener = Box<dyn Fn(&Change<'_>) + Send>;
-/// See [`Store::on_priority_read`].
-type PriorityListener = Box<dyn Fn(&Key, Instant) + Send>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Dependency {
@@ -89,7 +61,6 @@ struct State {
     /// The last resource version of each watch, by its namespace, which is empty for all.
     revisions: BTreeMap<String, u64>,
     listeners: Vec<Listener>,
-    priority_listeners: Vec<PriorityListener>,
 }
 
 impl Store {
@@ -135,11 +106,8 @@ impl Store {
         watcher::health(&self.watchers).await
     }
 
-    /// One object. If `pass` has priority because of an edit, the next passes of that object inherit it.
+    /// One object.
     pub fn get(&self, pass: &Pass, key: &Key) -> Option<Arc<Object>> {
-        if let Some(edited) = pass.edited() {
-            self.inner.state.lock().priority_listeners.iter().for_each(|listener| listener(key, edited));
-        }
         self.inner.notifier.subscribe(pass, Dependency::Object(key.clone()));
         self.peek(key)
     }
@@ -190,12 +158,6 @@ impl Store {
             listener(&Change { key, old: None, new: Some(object) });
         }
         state.listeners.push(Box::new(listener));
-    }
-
-    /// Calls `listener` with each key that a prioritized pass gets, and the time of its edit. It must not read this
-    /// store.
-    pub(crate) fn on_priority_read(&self, listener: impl Fn(&Key, Instant) + Send + 'static) {
-        self.inner.state.lock().priority_listeners.push(Box::new(listener));
     }
 }
 
@@ -380,67 +342,12 @@ mod tests {
         assert_eq!((found(&inner, "red"), found(&inner, "blue")), (vec![("a".into(), 5)], vec![]));
     }
 
-    fn edits_of(inner: &Inner) -> Arc<Mutex<Vec<bool>>> {
-        let edits = Arc::new(Mutex::new(Vec::new()));
-        let log = edits.clone();
-        inner.state.lock().listeners.push(Box::new(move |change| log.lock().push(change.is_edit())));
-        edits
-    }
-
-    #[tokio::test]
-    async fn our_own_write_is_no_edit_whether_its_response_or_the_watch_comes_first() {
+    #[test]
+    fn a_repeated_version_keeps_the_copy_that_passes_hold() {
         let inner = inner();
-        let edits = edits_of(&inner);
         let read = inner.remember(object("a", 1, "red"));
         inner.changed(object("a", 1, "red"), true);
-        let overtaken = async {
-            inner.changed(object("a", 2, "green"), true);
-            Ok::<_, ()>(object("a", 2, "green"))
-        };
-        let read = inner.remember(read.track_own_write(overtaken).await.unwrap());
-        let read = inner.remember(read.track_own_write(async { Ok::<_, ()>(object("a", 3, "blue")) }).await.unwrap());
-        read.track_own_write(async { Err("refused") }).await.unwrap_err();
-        inner.changed(object("a", 4, "red"), true);
-        inner.changed(object("a", 5, "red"), true);
-        assert_eq!(*edits.lock(), [false, false, false, true, false]);
-    }
-
-    #[test]
-    fn a_report_is_no_edit() {
-        let inner = inner();
-        let edits = edits_of(&inner);
-        for (revision, names) in [(1, &[][..]), (2, &[REPORT_ANNOTATION]), (3, &[REPORT_ANNOTATION, "pause"])] {
-            let annotations = names.iter().map(|name| (name.to_string(), revision.to_string())).collect();
-            let mut object = object("a", revision, "red");
-            object.annotations = annotations;
-            inner.changed(object, true);
-        }
-        assert_eq!(*edits.lock(), [false, false, true]);
-    }
-
-    #[test]
-    fn an_edit_that_came_before_the_list_shows_in_the_status() {
-        let inner = inner();
-        let edits = edits_of(&inner);
-        let listed = |(name, observed): (&str, Option<i64>)| {
-            let (metadata, status) = (json!({"name": name, "generation": 2}), json!({"observedGeneration": observed}));
-            serde_json::from_str(&json!({"metadata": metadata, "status": status}).to_string()).unwrap()
-        };
-        let objects = [("edited", Some(1)), ("current", Some(2)), ("new", None), ("defaulted", Some(-1))];
-        inner.restart("", objects.map(listed).into(), 1);
-        assert_eq!(*edits.lock(), [true, false, false, false]);
-    }
-
-    #[tokio::test]
-    async fn a_pass_that_serves_an_edit_says_what_it_needs_even_if_that_is_yet_to_be_made() {
-        let (inner, _readmission) = (Arc::new(inner()), Arc::new(AbortOnDropHandle::new(tokio::spawn(async {}))));
-        let store = Store { kind: Kind::SERVICE, scope: Arc::default(), inner, watchers: Arc::new([]), _readmission };
-        let (priority_listeners, edited) = (Arc::new(Mutex::new(Vec::new())), Instant::now());
-        let log = priority_listeners.clone();
-        store.on_priority_read(move |key, edited| log.lock().push((key.name.clone(), edited)));
-        store.get(&Pass::for_edit(None), &Key::new("", "unhurried"));
-        store.get(&Pass::for_edit(Some(edited)), &Key::new("", "child"));
-        assert_eq!(*priority_listeners.lock(), [("child".to_owned(), edited)]);
+        assert!(Arc::ptr_eq(&read, &inner.find("red")[0]));
     }
 
     #[test]

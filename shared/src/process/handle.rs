@@ -9,7 +9,7 @@ use super::program::Program;
 use crate::{
     Cluster,
     client::{events::Events, leader::Leadership},
-    queue::BacklogPause,
+    queue::RecentEdits,
 };
 
 /// Describes a controller to [`super::main`].
@@ -40,7 +40,7 @@ pub(super) struct Inner {
     pub(super) namespace: String,
     pub(super) pod_name: String,
     pub(super) leadership: Leadership,
-    pub(super) backlog_pause: Arc<BacklogPause>,
+    pub(super) recent_edits: Arc<parking_lot::Mutex<RecentEdits<String>>>,
     pub(super) program: Program,
 }
 
@@ -94,8 +94,8 @@ impl Process {
         tokio::spawn(self.shutdown().run_until_cancelled_owned(task));
     }
 
-    pub(crate) fn backlog_pause(&self) -> &Arc<BacklogPause> {
-        &self.0.backlog_pause
+    pub(crate) fn recent_edits(&self) -> &Arc<parking_lot::Mutex<RecentEdits<String>>> {
+        &self.0.recent_edits
     }
 
     pub(crate) fn leadership(&self) -> &Leadership {

@@ -114,7 +114,7 @@ async fn run(
         pod_name,
         leadership,
         program,
-        backlog_pause: Arc::default(),
+        recent_edits: Arc::default(),
     }));
     let result = lifecycle.run(start(process.clone())).await;
     drained.cancel();

@@ -54,6 +54,6 @@ pub(crate) fn process(
     program::install_crypto_provider();
     let (events, publisher) = Events::new(cluster.clone(), name, String::new(), Default::default());
     let (leadership, program) = (Leadership::uncontested(), Program::for_preview());
-    let inner = Inner { cluster, events, namespace, pod_name, leadership, program, backlog_pause: Arc::default() };
+    let inner = Inner { cluster, events, namespace, pod_name, leadership, program, recent_edits: Arc::default() };
     (Process(Arc::new(inner)), publisher)
 }

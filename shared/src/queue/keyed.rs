@@ -10,7 +10,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Pass, WorkerPool,
-    pass::Scheduling,
     priority::{PriorityQueue, Sequence},
 };
 use crate::{Key, process::metrics};
@@ -70,10 +69,6 @@ impl WorkQueue {
         self.key_available.notify_waiters();
     }
 
-    pub(super) fn has_backlog(&self) -> bool {
-        self.state.lock().waiting.has_backlog()
-    }
-
     fn push(&self, state: &mut State, key: &Key) {
         let Some(entry) = state.entries.get_mut(key) else { return };
         entry.sequence = Some(state.waiting.push(key));
@@ -86,25 +81,25 @@ impl WorkQueue {
         loop {
             // Register before the pop, so that a key that is added just after it is not missed.
             let key_available = self.key_available.notified();
-            if let Some((key, edited)) = self.pop(pool) {
+            if let Some(key) = self.pop(pool) {
                 let (queue, woken) = (Arc::downgrade(self), key.clone());
                 let wake = move || queue.upgrade().iter().for_each(|queue| queue.add(&woken));
-                return (key, Pass::new(Scheduling { edited, has_backlog: self.has_backlog() }, wake));
+                return (key, Pass::new(wake));
             }
             key_available.await;
         }
     }
 
-    fn pop(&self, pool: WorkerPool) -> Option<(Key, Option<Instant>)> {
+    fn pop(&self, pool: WorkerPool) -> Option<Key> {
         let mut state = self.state.lock();
-        let (key, edited) = state.waiting.pop(pool)?;
+        let key = state.waiting.pop(pool)?;
         self.depth.dec();
         let entry = state.entries.get_mut(&key)?;
         entry.running = true;
         entry.dirty = false;
         entry.sequence = None;
         entry.timer = None;
-        Some((key, edited))
+        Some(key)
     }
 
     pub(super) fn finish(self: &Arc<Self>, key: &Key, pass: Pass, retry: bool) {
@@ -158,7 +153,7 @@ mod tests {
 
         queue.finish(&a, pass, false);
         let (second, pass) = queue.next(WorkerPool::General).await;
-        assert_eq!((&second, pass.is_backlogged()), (&a, false));
+        assert_eq!(second, a);
         queue.finish(&a, pass, false);
         assert!(queue.next(WorkerPool::General).now_or_never().is_none());
         assert!(!queue.state.lock().entries.contains_key(&a));
@@ -169,13 +164,11 @@ mod tests {
         let (queue, edited) = (WorkQueue::new("edit"), Instant::now());
         (0..5000).for_each(|number| queue.add(&Key::new("", number.to_string())));
         let (running, pass) = queue.next(WorkerPool::General).await;
-        assert_eq!((pass.edited(), pass.is_backlogged()), (None, true));
 
         let mut next_edit = Box::pin(queue.next(WorkerPool::Edits));
         assert!(next_edit.as_mut().now_or_never().is_none());
         queue.prioritize(&Key::new("", "4999"), edited);
-        let (key, served) = next_edit.await;
-        assert_eq!((&*key.name, served.edited(), served.is_backlogged()), ("4999", Some(edited), false));
+        assert_eq!(next_edit.await.0.name, "4999");
 
         queue.prioritize(&running, edited);
         queue.add(&running);

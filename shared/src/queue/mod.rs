@@ -1,6 +1,6 @@
 //! Work queues with bounded concurrency, and a deadline and backoff for each key. One key's failure affects no other.
 
-mod backlog_pause;
+mod edits;
 mod isolation;
 mod keyed;
 mod pass;
@@ -12,9 +12,8 @@ mod worker_pool;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use tokio::time::Instant;
 
-pub(crate) use self::{backlog_pause::BacklogPause, isolation::isolated, keyed::backoff, timeout::LastingWaits};
+pub(crate) use self::{edits::RecentEdits, isolation::isolated, keyed::backoff, timeout::LastingWaits};
 pub use self::{
     pass::{Notifier, Pass},
     runner::RunsOn,
@@ -49,8 +48,8 @@ pub fn for_each<F>(
     run_on_changes(process, name, runs_on, store, Box::new(|_| true), Box::new(handler));
 }
 
-/// Runs `handler` for the key of each change in `store` that passes `filter`. Edited objects, and those that their
-/// passes get from `store`, have priority.
+/// Runs `handler` for the key of each change in `store` that passes `filter`. Edited objects and their children
+/// have priority.
 pub(crate) fn run_on_changes(
     process: &Process,
     name: &str,
@@ -60,13 +59,10 @@ pub(crate) fn run_on_changes(
     handler: Handler,
 ) {
     let queue = runner::start(process, name, runs_on, &[WorkerPool::General, WorkerPool::Edits], handler);
-    let (for_reads, backlog_pause) = (queue.clone(), process.backlog_pause().clone());
-    store.on_priority_read(move |key, edited| for_reads.prioritize(key, edited));
+    let edits = process.recent_edits().clone();
     store.on_change(move |change| {
-        if change.is_edit() {
-            queue.prioritize(change.key, Instant::now());
-            backlog_pause.begin();
-        }
+        let edited = edits.lock().cause_of(change);
+        edited.into_iter().for_each(|edited| queue.prioritize(change.key, edited));
         if filter(change) {
             queue.add(change.key);
         }

@@ -20,30 +20,17 @@ type Wake = dyn Fn() + Send + Sync;
 #[derive(Clone)]
 pub struct Pass(Arc<Inner>);
 
-/// The queue's state when a pass began: the time of the edit that gave it priority, and whether there was a backlog.
-#[derive(Default)]
-pub(super) struct Scheduling {
-    pub(super) edited: Option<Instant>,
-    pub(super) has_backlog: bool,
-}
-
 struct Inner {
     wake: Arc<Wake>,
-    scheduling: Scheduling,
     held: Mutex<Vec<Box<dyn Any + Send>>>,
     requeue_at: Mutex<Option<Instant>>,
     notes: Mutex<Vec<String>>,
 }
 
 impl Pass {
-    pub(super) fn new(scheduling: Scheduling, wake: impl Fn() + Send + Sync + 'static) -> Self {
+    pub(super) fn new(wake: impl Fn() + Send + Sync + 'static) -> Self {
         let (held, requeue_at, notes) = Default::default();
-        Self(Arc::new(Inner { wake: Arc::new(wake), scheduling, held, requeue_at, notes }))
-    }
-
-    #[cfg(test)]
-    pub(crate) fn for_edit(edited: Option<Instant>) -> Self {
-        Self::new(Scheduling { edited, has_backlog: false }, || {})
+        Self(Arc::new(Inner { wake: Arc::new(wake), held, requeue_at, notes }))
     }
 
     /// Repeats `attempt`, each time something that it read changes, until it gives a value.
@@ -51,7 +38,7 @@ impl Pass {
         loop {
             let changed = Arc::new(tokio::sync::Notify::new());
             let waker = changed.clone();
-            let pass = Self::new(Scheduling::default(), move || waker.notify_one());
+            let pass = Self::new(move || waker.notify_one());
             if let Some(value) = attempt(&pass) {
                 return value;
             }
@@ -67,12 +54,6 @@ impl Pass {
         *requeue_at = Some(requeue_at.map_or(at, |earlier| earlier.min(at)));
     }
 
-    /// Whether the queue has a backlog and this pass has no priority. If so, it should defer writes that are not
-    /// urgent.
-    pub fn is_backlogged(&self) -> bool {
-        self.0.scheduling.has_backlog && self.0.scheduling.edited.is_none()
-    }
-
     /// Tells the user of `render` or `plan` something about this pass's object. Call it only under one of them.
     pub fn note(&self, note: String) {
         self.0.notes.lock().push(note);
@@ -80,11 +61,6 @@ impl Pass {
 
     pub(crate) fn notes(&self) -> Vec<String> {
         self.0.notes.lock().clone()
-    }
-
-    /// The time of the edit that gave this pass priority, if any.
-    pub(crate) fn edited(&self) -> Option<Instant> {
-        self.0.scheduling.edited
     }
 
     pub(super) fn requeue_at(&self) -> Option<Instant> {
@@ -159,7 +135,7 @@ mod tests {
     fn a_pass_is_woken_for_its_own_topics_and_leaves_nothing_behind() {
         let (notifier, wakes) = (Notifier::default(), Arc::new(AtomicUsize::new(0)));
         let counter = wakes.clone();
-        let pass = Pass::new(Scheduling::default(), move || _ = counter.fetch_add(1, Ordering::Relaxed));
+        let pass = Pass::new(move || _ = counter.fetch_add(1, Ordering::Relaxed));
         notifier.subscribe(&pass, "a");
         notifier.subscribe(&pass, "a");
         notifier.notify(&"a");

@@ -1,20 +1,11 @@
 //! The waiting keys, ordered both by arrival and by the time of the edit that gave them priority.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::Instant;
 
-use super::WorkerPool;
+use super::{RecentEdits, WorkerPool};
 use crate::Key;
-
-/// How long a key keeps its priority after an edit. An edit takes several passes, and may span a change of leader.
-const PRIORITY_LIFETIME: Duration = Duration::from_secs(60);
-
-/// More waiting keys than this are a backlog: several rounds of all workers.
-const BACKLOG_THRESHOLD: usize = 64;
 
 /// A key's arrival number. Lower ones came earlier.
 pub(super) type Sequence = u64;
@@ -24,15 +15,13 @@ pub(super) struct PriorityQueue {
     waiting: BTreeMap<Sequence, (Key, Option<Instant>)>,
     /// Those of `waiting` that have priority.
     by_edit: BTreeSet<(Instant, Sequence)>,
-    /// The latest edit of each prioritized key, even one that is not queued or has no object yet.
-    edits: HashMap<Key, Instant>,
-    swept: Option<Instant>,
+    edits: RecentEdits<Key>,
     last_sequence: Sequence,
 }
 
 impl PriorityQueue {
     pub(super) fn push(&mut self, key: &Key) -> Sequence {
-        let edited = self.edits.get(key).copied().filter(is_recent);
+        let edited = self.edits.get(key);
         self.last_sequence += 1;
         self.waiting.insert(self.last_sequence, (key.clone(), edited));
         self.by_edit.extend(edited.map(|edited| (edited, self.last_sequence)));
@@ -41,29 +30,19 @@ impl PriorityQueue {
 
     /// Gives `key` priority for an edit at `edited`. `sequence` is its arrival number, if it is queued.
     pub(super) fn prioritize(&mut self, key: &Key, sequence: Option<Sequence>, edited: Instant) {
-        if !self.swept.as_ref().is_some_and(is_recent) {
-            self.edits.retain(|_, edited| is_recent(edited));
-            self.edits.shrink_to_fit();
-            self.swept = Some(Instant::now());
-        }
-        let latest = self.edits.entry(key.clone()).or_insert(edited);
-        *latest = edited.max(*latest);
+        let latest = self.edits.record(key.clone(), edited);
         if let Some(sequence) = sequence
             && let Some((_, served)) = self.waiting.get_mut(&sequence)
         {
-            if let Some(earlier) = served.replace(*latest) {
+            if let Some(earlier) = served.replace(latest) {
                 self.by_edit.remove(&(earlier, sequence));
             }
-            self.by_edit.insert((*latest, sequence));
+            self.by_edit.insert((latest, sequence));
         }
     }
 
-    pub(super) fn has_backlog(&self) -> bool {
-        self.waiting.len() > BACKLOG_THRESHOLD
-    }
-
-    /// Removes the next key for `pool`. Returns it with the time of its edit, if it has priority.
-    pub(super) fn pop(&mut self, pool: WorkerPool) -> Option<(Key, Option<Instant>)> {
+    /// Removes the next key for `pool`.
+    pub(super) fn pop(&mut self, pool: WorkerPool) -> Option<Key> {
         let sequence = match pool {
             WorkerPool::Edits => self.by_edit.last()?.1,
             WorkerPool::General | WorkerPool::Singleton => *self.waiting.first_key_value()?.0,
@@ -72,24 +51,22 @@ impl PriorityQueue {
         if let Some(edited) = edited {
             self.by_edit.remove(&(edited, sequence));
         }
-        Some((key, edited))
+        Some(key)
     }
-}
-
-fn is_recent(at: &Instant) -> bool {
-    at.elapsed() < PRIORITY_LIFETIME
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use std::time::Duration;
+
+    use super::{super::edits::PRIORITY_LIFETIME, *};
 
     fn key(number: u64) -> Key {
         Key::new("", number.to_string())
     }
 
     fn pop_many(queue: &mut PriorityQueue, pool: WorkerPool, count: usize) -> Vec<u64> {
-        std::iter::from_fn(|| queue.pop(pool)).take(count).map(|(key, _)| key.name.parse().unwrap()).collect()
+        std::iter::from_fn(|| queue.pop(pool)).take(count).map(|key| key.name.parse().unwrap()).collect()
     }
 
     #[test]
@@ -123,7 +100,5 @@ mod tests {
             queue.push(&key(9));
             assert_eq!(pop_many(&mut queue, WorkerPool::Edits, 2), expected);
         }
-        queue.prioritize(&key(1), None, Instant::now());
-        assert_eq!(Vec::from_iter(queue.edits.keys()), [&key(1)]);
     }
 }

@@ -73,9 +73,6 @@ impl Runner {
             if let Some(leadership) = leadership {
                 leadership.writes_allowed().await;
             }
-            if pool == WorkerPool::General && self.queue.has_backlog() {
-                self.process.backlog_pause().wait().await;
-            }
             let (key, pass) = self.queue.next(pool).await;
             let leader_guard = match leadership {
                 Some(leadership) => Some(leadership.guard().await),

@@ -95,14 +95,14 @@ mod tests {
     use super::*;
 
     fn pass() -> Pass {
-        Pass::new(Default::default(), || {})
+        Pass::new(|| {})
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_timeout_wakes_its_pass_and_ends_with_the_last_pass_that_asked() {
         let (timeout, wakes) = (WaitTimeout::new(Duration::from_secs(30)), Arc::new(AtomicU32::new(0)));
         let counted = wakes.clone();
-        let first = Pass::new(Default::default(), move || _ = counted.fetch_add(1, Relaxed));
+        let first = Pass::new(move || _ = counted.fetch_add(1, Relaxed));
         for (seconds, expected) in [(0, (true, 0)), (29, (true, 0)), (2, (false, 1))] {
             tokio::time::sleep(Duration::from_secs(seconds)).await;
             assert_eq!((timeout.is_running(&first, "a"), wakes.load(Relaxed)), expected);

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 /// A singleton's cooldown after a pass, as a multiple of the time that the pass spent computing.
 const COOLDOWN_FACTOR: u32 = 20;
-/// The cap on the cooldown, well within the second in which an edit is to be served.
+/// The cap on the cooldown, so that an edit is not kept waiting.
 const MAX_COOLDOWN: Duration = Duration::from_millis(250);
 
 /// A fixed number of workers that take keys from a queue.
