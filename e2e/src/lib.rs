@@ -8,9 +8,11 @@
 
 mod api;
 pub mod bench;
+pub mod controllers;
 mod credentials;
 pub mod demo;
 mod folder;
+pub mod generate;
 mod harness;
 pub mod host;
 mod json;

@@ -5,7 +5,7 @@
   "WEIR_ALLOWED_SUBJECTS" (include "weir.allowedByNamespace" .Values.nats.allowedSubjects)
   "WEIR_ALLOWED_NATS_HOSTS" (join "," .Values.nats.allowedHosts)
   "WEIR_BUFFER_MIB" .Values.bufferMiB
-  "WEIR_SUBSCRIPTIONS_PER_NAMESPACE" (.Values.subscriptionsPerNamespace | default 1500)
+  "WEIR_SUBSCRIPTIONS_PER_NAMESPACE" .Values.subscriptionsPerNamespace
   "WEIR_WATCH_NAMESPACE" .Values.watchNamespace
   "KUBELESS_NAMESPACE" .Values.kubeless.namespace
   "KUBELESS_CONFIG" .Values.kubeless.configMap
@@ -15,8 +15,6 @@
 - {name: {{ $name }}, value: {{ toString $value | replace "$" "$$" | quote }}}
 {{- end }}
 {{- end }}
-# glibc would cache fewer blocks than a burst of answers frees, and merge its fast bins anew for each request.
-- {name: GLIBC_TUNABLES, value: "glibc.malloc.tcache_count=64:glibc.malloc.mxfast=0"}
 {{ include "weir.networkEnv" . }}
 {{- include "weir.sinkEnv" . }}
 {{- end }}
@@ -26,6 +24,4 @@
 {{- end }}
 {{- $login := or (and .Values.nats.existingSecret "nats.existingSecret") (and (contains "@" .Values.nats.url) "nats.url") }}
 {{- include "weir.requireRules" (dict "login" $login "value" "nats.allowedSubjects" "rules" .Values.nats.allowedSubjects "all" ">") }}
-{{- include "weir.crds" . }}
-{{ include "weir.deployment" (dict "root" . "env" (include "nats.env" .)) }}
-{{ include "weir.metrics" . }}
+{{- include "weir.controller" (dict "root" . "env" (include "nats.env" .)) }}

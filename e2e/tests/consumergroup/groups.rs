@@ -69,3 +69,19 @@ async fn a_consumer_of_its_own_replies_to_its_topic() {
     let moved = it.ns.try_patch("consumer", "a", json!({"spec": {"podBind": {"podName": "other"}}})).await;
     assert!(moved.unwrap_err().contains("immutable"));
 }
+
+#[tokio::test]
+async fn a_wait_that_lasts_shows() {
+    let it = Fixture::shared(1).await;
+    it.ns.apply_json(&with_consumer(&it, "a", json!({}))).await;
+    let group = it.ns.wait_for(GROUP, "a", |group| group["status"]["replicas"] == 1).await;
+    let consumer = it.ns.list("consumers", group["status"]["selector"].text()).await.remove(0);
+    let hold = r#"[{"op":"add","path":"/metadata/finalizers/-","value":"test.dev/hold"}]"#;
+    it.ns.kubectl(&["patch", "consumer", consumer.name(), "--type=json", "-p", hold]).await;
+    it.ns.kubectl(&["delete", "consumergroup/a", "--wait=false"]).await;
+    it.ns.wait_not_ready(GROUP, "a", "Waiting", "waiting for its Consumers to be deleted").await;
+    it.ns
+        .kubectl(&["patch", "consumer", consumer.name(), "--type=merge", "-p", r#"{"metadata":{"finalizers":null}}"#])
+        .await;
+    it.ns.wait_gone(GROUP, "a").await;
+}

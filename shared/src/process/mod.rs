@@ -6,8 +6,8 @@ pub(crate) mod causes;
 mod flags;
 mod handle;
 mod logs;
-pub(crate) mod metrics;
-mod preview;
+pub mod metrics;
+pub(crate) mod preview;
 mod probes;
 mod program;
 
@@ -114,7 +114,7 @@ async fn run(
         pod_name,
         leadership,
         program,
-        backlog_pause: Arc::default(),
+        recent_edits: Arc::default(),
     }));
     let result = lifecycle.run(start(process.clone())).await;
     drained.cancel();
