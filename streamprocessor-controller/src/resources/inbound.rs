@@ -22,7 +22,7 @@ pub(crate) static SERVER: Workload = Workload {
     binary: "streamprocessor-inbound",
     port: METRICS_PORT,
     port_name: "inbound-metrics",
-    tunables: "",
+    allocator: &[FEW_ARENAS],
 };
 
 pub(crate) fn service_name(inbound: &Object) -> String {

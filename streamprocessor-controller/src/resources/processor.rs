@@ -20,8 +20,8 @@ pub(crate) static ENGINE: Workload = Workload {
     binary: "streamprocessor-engine",
     port: ENGINE_PORT,
     port_name: "engine-metrics",
-    // So that the memory of large answers goes back to the system.
-    tunables: ":glibc.malloc.mmap_threshold=2097152:glibc.malloc.trim_threshold=8388608",
+    // The thresholds return the memory of large answers to the system.
+    allocator: &[FEW_ARENAS, ("MALLOC_MMAP_THRESHOLD_", "2097152"), ("MALLOC_TRIM_THRESHOLD_", "8388608")],
 };
 
 /// A processor's names in Kafka.
@@ -187,7 +187,8 @@ mod tests {
             "WEIR_REMEMBERED_EVENTS=9",
             "A=b",
             "MALLOC_ARENA_MAX=2",
-            &format!("GLIBC_TUNABLES=glibc.malloc.tcache_count=32{}", ENGINE.tunables),
+            "MALLOC_MMAP_THRESHOLD_=2097152",
+            "MALLOC_TRIM_THRESHOLD_=8388608",
         ];
         assert_eq!(variables(&pod(spec, &[admins])["containers"][0]), expected);
     }

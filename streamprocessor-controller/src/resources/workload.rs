@@ -28,8 +28,8 @@ pub(crate) struct Workload {
     /// Where that container serves `/metrics`, `/healthz` and `/readyz`.
     pub(crate) port: u16,
     pub(super) port_name: &'static str,
-    /// Further settings of glibc's allocator, each after a colon.
-    pub(super) tunables: &'static str,
+    /// The variables for glibc's allocator.
+    pub(super) allocator: &'static [(&'static str, &'static str)],
 }
 
 /// `name`, or a stand-in of at most `limit` letters, digits and hyphens if `name` is longer than that.
@@ -129,9 +129,7 @@ impl Workload {
         resources: Option<&Map<String, Value>>,
         mut variables: Vec<Value>,
     ) -> Value {
-        // glibc would give each thread of each Kafka client a heap, and cache fewer blocks than a burst frees.
-        let tunables = format!("glibc.malloc.tcache_count=32{}", self.tunables);
-        let allocator = [env("MALLOC_ARENA_MAX", 2), env("GLIBC_TUNABLES", tunables)];
+        let allocator = self.allocator.iter().map(|(name, value)| env(name, value));
         for further in admins.env.iter().cloned().chain(allocator) {
             if !variables.iter().any(|set| set["name"] == further["name"]) {
                 variables.push(further);
