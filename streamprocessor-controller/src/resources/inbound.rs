@@ -6,7 +6,7 @@ use shared::{
     api::names::{MAX_LABEL, is_dns_label},
 };
 
-use super::workload::{Credentials, Workload, digested, env, pull_secrets, security_context};
+use super::workload::{Credentials, FEW_ARENAS, Workload, digested, env, pull_secrets, security_context};
 use crate::{
     api::{INBOUND, InboundSpec},
     inbound::{EVENT_PORT, KEY_VARIABLE, METRICS_PORT, PERCENT_ENCODED_VARIABLE, STREAM_VARIABLE},

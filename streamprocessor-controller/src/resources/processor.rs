@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 use shared::Object;
 
-use super::workload::{Credentials, Workload, env, pull_secrets, security_context};
+use super::workload::{Credentials, FEW_ARENAS, Workload, env, pull_secrets, security_context};
 use crate::{
     api::{PROCESSOR, ProcessorSpec, SOCKET_DIR, SOCKET_VOLUME, STORE_VOLUME},
     settings::Settings,

@@ -15,6 +15,8 @@ use crate::{
 };
 
 const SECRET_DIR: &str = "/etc/weir/kafka";
+/// glibc would give each thread of each Kafka client a heap.
+pub(super) const FEW_ARENAS: (&str, &str) = ("MALLOC_ARENA_MAX", "2");
 
 /// One of the two kinds of Deployment. The names are upstream's.
 pub(crate) struct Workload {
