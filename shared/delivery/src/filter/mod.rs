@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use self::cesql::Expression;
+use self::cesql::{Expression, Mode};
 use crate::Event;
 
 type Strings = BTreeMap<String, String>;
@@ -48,9 +48,9 @@ impl Filter {
         Self::compile(&Spec { all, ..Spec::default() })
     }
 
-    /// An expression of CloudEvents SQL.
+    /// An expression of CloudEvents SQL. One that SQL would group differently is refused.
     pub fn cesql(expression: &str) -> Result<Self, String> {
-        Ok(Self(vec![Predicate::Sql(Expression::parse(expression)?)]))
+        Ok(Self(vec![Predicate::Sql(Expression::parse(expression, Mode::Strict)?)]))
     }
 
     /// A filter that passes what both pass.
@@ -77,8 +77,8 @@ impl Filter {
             predicates.push(Predicate::Not(Self::compile(inner)?));
         }
         if !spec.cesql.is_empty() {
-            predicates
-                .push(Predicate::Sql(Expression::parse(&spec.cesql).map_err(|problem| format!("cesql: {problem}"))?));
+            let expression = Expression::parse(&spec.cesql, Mode::Lenient);
+            predicates.push(Predicate::Sql(expression.map_err(|problem| format!("cesql: {problem}"))?));
         }
         Ok(Self(predicates))
     }
@@ -127,11 +127,13 @@ mod tests {
             (json!({"any": [no, yes]}), true),
             (json!({"not": no}), true),
             (json!({"cesql": "n > 4"}), true),
+            (json!({"cesql": "n = 5 OR n = 6 AND n = 7"}), true),
         ] {
             assert_eq!(Filter::all(std::slice::from_ref(&filter)).unwrap().passes(&event), expected, "{filter}");
         }
         let older = |name: &str, value: &str| Filter::attributes(&[(name.into(), value.into())].into()).passes(&event);
         assert!(older("n", "5") && older("absent", "") && !older("n", "6"));
         assert!(Filter::all(&[json!({"regex": {}})]).err().unwrap().contains("regex"));
+        assert!(Filter::cesql("n = 5 OR n = 6 AND n = 7").err().unwrap().contains("parentheses"));
     }
 }

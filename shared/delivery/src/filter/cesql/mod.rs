@@ -1,10 +1,17 @@
 //! CloudEvents SQL. An expression that fails, as on a missing attribute, does not match.
 
 mod parse;
+#[cfg(test)]
+mod tests;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, cell::Cell};
 
+pub(super) use self::parse::Mode;
 use crate::Event;
+
+/// The budget of an evaluation: this much, and so much for each byte of the longest attribute that it has read.
+const BASE_BUDGET: usize = 256 << 10;
+const BUDGET_PER_BYTE: usize = 8;
 
 pub(super) enum Expression {
     Literal(Value<'static>),
@@ -31,12 +38,13 @@ pub(super) enum Value<'a> {
     Text(Cow<'a, str>),
 }
 
-impl<'a> Value<'a> {
+impl Value<'_> {
     fn bool(&self) -> Option<bool> {
         match self {
             Self::Bool(value) => Some(*value),
             Self::Int(value) => Some(*value != 0),
-            Self::Text(text) => text.to_ascii_lowercase().parse().ok(),
+            Self::Text(text) if text.eq_ignore_ascii_case("true") => Some(true),
+            Self::Text(text) => text.eq_ignore_ascii_case("false").then_some(false),
         }
     }
 
@@ -48,11 +56,11 @@ impl<'a> Value<'a> {
         }
     }
 
-    fn text(&self) -> Cow<'a, str> {
+    fn text(&self) -> Cow<'_, str> {
         match self {
             Self::Bool(value) => value.to_string().into(),
             Self::Int(value) => value.to_string().into(),
-            Self::Text(text) => text.clone(),
+            Self::Text(text) => Cow::Borrowed(text),
         }
     }
 
@@ -66,28 +74,46 @@ impl<'a> Value<'a> {
     }
 }
 
-impl Expression {
-    pub(super) fn matches(&self, event: &Event) -> bool {
-        self.value(event).and_then(|value| value.bool()).unwrap_or(false)
+/// Counts the bytes that functions return and the steps that `LIKE` takes back. Nested `CONCAT_WS` would otherwise grow
+/// exponentially, and `LIKE` take the product of two lengths.
+#[derive(Default)]
+struct Budget {
+    spent: Cell<usize>,
+    longest_attribute: Cell<usize>,
+}
+
+impl Budget {
+    fn allow_for(&self, attribute: &str) {
+        self.longest_attribute.update(|longest| longest.max(attribute.len()));
     }
 
-    fn value<'a>(&'a self, event: &'a Event) -> Option<Value<'a>> {
+    fn spend(&self, amount: usize) -> Option<()> {
+        self.spent.update(|spent| spent + amount);
+        (self.spent.get() <= BASE_BUDGET + BUDGET_PER_BYTE * self.longest_attribute.get()).then_some(())
+    }
+}
+
+impl Expression {
+    pub(super) fn matches(&self, event: &Event) -> bool {
+        self.value(event, &Budget::default()).and_then(|value| value.bool()).unwrap_or(false)
+    }
+
+    fn value<'a>(&'a self, event: &'a Event, budget: &Budget) -> Option<Value<'a>> {
+        let value_of = |inner: &'a Self| inner.value(event, budget);
         Some(match self {
             Self::Literal(Value::Text(text)) => Value::Text(Cow::Borrowed(text)),
             Self::Literal(value) => value.clone(),
-            Self::Attribute(name) => Value::Text(event.get(name)?.into()),
+            Self::Attribute(name) => Value::Text(event.get(name).inspect(|text| budget.allow_for(text))?.into()),
             Self::Exists(name) => Value::Bool(event.get(name).is_some()),
-            Self::Not(inner) => Value::Bool(!inner.value(event)?.bool()?),
-            Self::Like(inner, pattern) => Value::Bool(like(&inner.value(event)?.text(), pattern)),
+            Self::Not(inner) => Value::Bool(!value_of(inner)?.bool()?),
+            Self::Like(inner, pattern) => Value::Bool(like(&value_of(inner)?.text(), pattern, budget)?),
             Self::In(inner, set) => {
-                let value = inner.value(event)?;
-                Value::Bool(
-                    set.iter().try_fold(false, |found, item| Some(found || value.equals(&item.value(event)?)?))?,
-                )
+                let value = value_of(inner)?;
+                Value::Bool(set.iter().try_fold(false, |found, item| Some(found || value.equals(&value_of(item)?)?))?)
             }
-            Self::Binary(operator, left, right) => binary(operator, left.value(event)?, || right.value(event))?,
+            Self::Binary(operator, left, right) => binary(operator, value_of(left)?, || value_of(right))?,
             Self::Call(name, arguments) => {
-                call(name, &arguments.iter().map(|it| it.value(event)).collect::<Option<Vec<_>>>()?)?
+                call(name, &arguments.iter().map(value_of).collect::<Option<Vec<_>>>()?, budget)?
             }
         })
     }
@@ -132,17 +158,15 @@ const FUNCTIONS: &[(&str, usize, usize)] = &[
     ("TRIM", 1, 1),
     ("UPPER", 1, 1),
 ];
-/// Nested `CONCAT_WS` would otherwise grow exponentially.
-const MAX_TEXT: usize = 1 << 20;
 
-fn call<'a>(name: &str, arguments: &[Value<'a>]) -> Option<Value<'a>> {
+fn call<'a>(name: &str, arguments: &[Value<'a>], budget: &Budget) -> Option<Value<'a>> {
     let count = |value: &Value<'_>| usize::try_from(value.int()?).ok();
     let length = |value: &Value<'_>| value.text().chars().count();
     let part = |value: &Value<'_>, skip, take| value.text().chars().skip(skip).take(take).collect();
     let join = |separator: &str, parts: &[Value<'_>]| {
         let parts: Vec<_> = parts.iter().map(Value::text).collect();
-        (parts.iter().map(|part| part.len() + separator.len()).sum::<usize>() <= MAX_TEXT)
-            .then(|| parts.join(separator))
+        budget.spend(parts.iter().map(|part| part.len() + separator.len()).sum())?;
+        Some(Value::Text(parts.join(separator).into()))
     };
     let text: String = match (name, arguments) {
         ("ABS", [x]) => return x.int()?.checked_abs().map(Value::Int),
@@ -155,8 +179,8 @@ fn call<'a>(name: &str, arguments: &[Value<'a>]) -> Option<Value<'a>> {
         ("LOWER", [x]) => x.text().to_lowercase(),
         ("UPPER", [x]) => x.text().to_uppercase(),
         ("TRIM", [x]) => x.text().trim().to_owned(),
-        ("CONCAT", parts) => join("", parts)?,
-        ("CONCAT_WS", [separator, parts @ ..]) => join(&separator.text(), parts)?,
+        ("CONCAT", parts) => return join("", parts),
+        ("CONCAT_WS", [separator, parts @ ..]) => return join(&separator.text(), parts),
         ("LEFT", [x, n]) => part(x, 0, count(n)?),
         ("RIGHT", [x, n]) => part(x, length(x).saturating_sub(count(n)?), usize::MAX),
         ("SUBSTRING", [x, position, most @ ..]) => {
@@ -171,73 +195,26 @@ fn call<'a>(name: &str, arguments: &[Value<'a>]) -> Option<Value<'a>> {
         }
         _ => return None,
     };
+    budget.spend(text.len())?;
     Some(Value::Text(text.into()))
 }
 
-/// Matches a `LIKE` pattern. It backtracks only to the last `%`, so the time is at worst the product of the two
-/// lengths.
-fn like(text: &str, pattern: &[Glob]) -> bool {
-    let text: Vec<_> = text.chars().collect();
-    let (mut at, mut step, mut fallback) = (0, 0, None);
-    while at < text.len() {
+/// Matches a `LIKE` pattern. It backtracks only to the last `%`.
+fn like(mut text: &str, pattern: &[Glob], budget: &Budget) -> Option<bool> {
+    let (mut step, mut fallback) = (0, None);
+    while let Some(next) = text.chars().next() {
         match (pattern.get(step), fallback) {
-            (Some(Glob::Any), _) => (step, fallback) = (step + 1, Some((at, step + 1))),
-            (Some(glob), _) if [Glob::One, Glob::Is(text[at])].contains(glob) => (at, step) = (at + 1, step + 1),
-            (_, Some((from, after))) => (at, step, fallback) = (from + 1, after, Some((from + 1, after))),
-            (_, None) => return false,
+            (Some(Glob::Any), _) => (step, fallback) = (step + 1, Some((text, step + 1))),
+            (Some(glob), _) if [Glob::One, Glob::Is(next)].contains(glob) => {
+                (text, step) = (&text[next.len_utf8()..], step + 1);
+            }
+            (_, Some((from, after))) => {
+                budget.spend(step - after)?;
+                text = &from[from.ceil_char_boundary(1)..];
+                (step, fallback) = (after, Some((text, after)));
+            }
+            (_, None) => return Some(false),
         }
     }
-    pattern[step..].iter().all(|glob| *glob == Glob::Any)
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
-
-    use super::*;
-    use crate::filter::with_attributes;
-
-    #[test]
-    fn expressions_hold_as_the_specification_says() {
-        let event = with_attributes(&[("type", "shop.order_1"), ("n", "5"), ("flag", "true"), ("quote", "it's")]);
-        for (text, expected) in [
-            ("TYPE = \"shop.order_1\" and flag", true),
-            ("n + 2 * 3 = 11 AND (n - 1) / 2 % 2 = 0 AND -n < -4 AND -2147483648 < 0", true),
-            ("n <> 5 XOR n >= 5", true),
-            ("type LIKE 'shop.%\\__' AND type NOT LIKE '%x%'", true),
-            ("type LIKE 'shop'", false),
-            ("n IN (4, 5) AND n NOT IN ('a')", true),
-            ("quote = 'it\\'s' AND quote = 'it''s'", true),
-            ("EXISTS absent AND absent = 1", false),
-            ("NOT EXISTS absent OR absent = 1", true),
-            ("NOT (absent = 1)", false),
-            ("n / 0 = 0", false),
-            ("type > 1", false),
-            ("CONCAT_WS('-', UPPER(LEFT(type, 2)), RIGHT(type, 1), LENGTH(type)) = 'SH-1-12'", true),
-            ("SUBSTRING(type, 6, 5) = 'order' AND SUBSTRING(type, -2) = '_1' AND SUBSTRING(type, 0) = ''", true),
-            ("IS_INT(n) AND NOT IS_BOOL(type) AND ABS(INT('-3')) = 3", true),
-        ] {
-            assert_eq!(Expression::parse(text).unwrap().matches(&event), expected, "{text}");
-        }
-    }
-
-    #[test]
-    fn a_malformed_or_oversized_expression_is_refused() {
-        let deep = format!("{}1{}", "(".repeat(5000), ")".repeat(5000));
-        for text in ["a =", "a b", "'open", "NOPE(1)", "LEFT(1)", "a LIKE b", "a NOT b", "2147483648", "a ? b", &deep] {
-            assert!(Expression::parse(text).is_err(), "{text:.20}");
-        }
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-        #[test]
-        fn a_pattern_made_from_a_text_matches_it(head in "[ab]{0,5}", middle in "[ab]{0,5}", tail in "[ab]{0,5}") {
-            let event = with_attributes(&[("x", &format!("{head}{middle}é{tail}"))]);
-            let matches = |pattern: String| Expression::parse(&format!("x LIKE '{pattern}'")).unwrap().matches(&event);
-            let (matching, other) = (matches(format!("{head}%_{tail}")), matches(format!("{head}%c{tail}")));
-            prop_assert!(matching && !other);
-        }
-    }
+    Some(pattern[step..].iter().all(|glob| *glob == Glob::Any))
 }
