@@ -13,13 +13,14 @@ mod resolve;
 mod settings;
 mod status;
 mod tenancy;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
 use shared::{
     Process,
     cache::{Scope, Store},
-    process::Controller,
 };
 
 use self::{
@@ -28,8 +29,7 @@ use self::{
     settings::Flags,
 };
 
-const CONTROLLER: Controller =
-    Controller { name: env!("CARGO_PKG_NAME"), about: env!("CARGO_PKG_DESCRIPTION"), crds: api::crds };
+const CONTROLLER: shared::process::Controller = shared::controller!(api::crds);
 
 /// Runs the controller, or the sub-command that the command line names.
 pub fn main() -> anyhow::Result<()> {
@@ -40,8 +40,7 @@ pub fn main() -> anyhow::Result<()> {
 async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let resolver = Arc::new(Resolver::new(&process, &flags)?);
     let namespace = kubeless::watched_namespace(process.cluster(), &flags.scope).await;
-    let triggers = Store::start(process.cluster(), api::TRIGGER, Scope::default().in_namespace(&namespace));
-    triggers.synced().await;
+    let triggers = Store::load(process.cluster(), api::TRIGGER, Scope::default().in_namespace(&namespace)).await;
     if let Some(preview) = process.cluster().preview() {
         preview.tolerate(preview::MISSING_REFERENCES);
         shared::reconcile::start(&process, &triggers, preview::PreviewReconciler(resolver));

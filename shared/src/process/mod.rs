@@ -6,8 +6,8 @@ pub(crate) mod causes;
 mod flags;
 mod handle;
 mod logs;
-pub(crate) mod metrics;
-mod preview;
+pub mod metrics;
+pub(crate) mod preview;
 mod probes;
 mod program;
 
