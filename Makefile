@@ -3,6 +3,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 E2E := $(TARGET)/debug/e2e
 CHARTS := $(patsubst %/Chart.yaml,%,$(wildcard charts/*-controller/Chart.yaml))
 BENCH := $(TARGET)/release/e2e bench $(ONLY) $(if $(SIZE),--size $(SIZE)) $(if $(KNATIVE),--knative "$(KNATIVE)") \
+	$(if $(CASE),--case $(CASE)) \
 	$(if $(KNATIVE_DISPATCHER),--knative-dispatcher "$(KNATIVE_DISPATCHER)") $(if $(FUNCTION_MESH),--function-mesh "$(FUNCTION_MESH)")
 CA_BUNDLE ?= /etc/ssl/certs/ca-certificates.crt
 
@@ -38,7 +39,7 @@ lint: build ## Check formatting, Rust, Python, Go, Java, licences, shell scripts
 	$(E2E) tool shellcheck .ci/run image/root.sh
 	$(if $(CHARTS),$(E2E) tool helm lint --strict $(CHARTS))
 
-bench: prerequisites ## Measure release builds [ONLY=<benchmark> [SIZE=<objects>]]; for peers, see docs/performance.md
+bench: prerequisites ## Measure release builds [ONLY=<benchmark> [SIZE=<objects>] [CASE=<name>]]; for peers, see docs/performance.md
 	cargo build --workspace --release --bin e2e
 	programs=$$($(BENCH) --programs) && cargo build --workspace --release $$(printf -- '--bin %s ' $$programs)
 	@$(BENCH)

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap::{Parser, ValueEnum};
 use e2e::{
     Workloads,
-    programs::{self, bench_end, event_display, heartbeat, nats_publish},
+    programs::{self, bench_end, delivery_end, event_display, heartbeat, nats_publish},
     tools,
 };
 
@@ -56,6 +56,7 @@ enum Command {
     EventDisplay(event_display::Args),
     NatsPublish(nats_publish::Args),
     BenchEnd(bench_end::Args),
+    DeliveryEnd(delivery_end::Args),
 }
 
 #[derive(Clone, ValueEnum)]
@@ -65,7 +66,7 @@ enum Tool {
     /// In the module that uses the CloudEvents SDK
     Go,
     Helm,
-    /// With Kafka Streams on its class path
+    /// With Kafka Streams and the Parallel Consumer on its class path
     Javac,
     Kubectl,
     /// With the CloudEvents SDK on its path
@@ -82,7 +83,10 @@ impl Tool {
             Self::Crane => (tools::CRANE, "crane", None),
             Self::Go => return tools::go_with_sdk(),
             Self::Helm => (tools::HELM, "helm", None),
-            Self::Javac => (tools::JAVA, "javac", Some(("CLASSPATH", fetched(tools::KAFKA_STREAMS)?.join("*")))),
+            Self::Javac => {
+                let jars = [fetched(tools::KAFKA_STREAMS)?, fetched(tools::PARALLEL_CONSUMER)?].map(|it| it.join("*"));
+                (tools::JAVA, "javac", Some(("CLASSPATH", env::join_paths(jars)?.into())))
+            }
             Self::Kubectl => (tools::KUBECTL, "kubectl", None),
             Self::Mypy => (tools::MYPY, "mypy", Some(("PYTHONPATH", fetched(tools::CLOUDEVENTS_PYTHON)?))),
             Self::Ruff => (tools::RUFF, "ruff", None),
@@ -139,6 +143,7 @@ async fn run(command: Command) -> Result<()> {
         Command::EventDisplay(args) => event_display::run(args).await,
         Command::NatsPublish(args) => nats_publish::run(args).await,
         Command::BenchEnd(args) => bench_end::run(args).await,
+        Command::DeliveryEnd(args) => delivery_end::run(args).await,
     }
 }
 

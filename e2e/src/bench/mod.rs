@@ -4,6 +4,7 @@ mod chart;
 mod consumergroup;
 mod containersource;
 mod convergence;
+mod delivery;
 mod functionmesh;
 mod growth;
 mod nats_trigger;
@@ -38,6 +39,9 @@ pub struct Args {
     /// How many objects to make, in a benchmark that counts them
     #[arg(long, requires = "only")]
     size: Option<NonZeroUsize>,
+    /// The one case to run, in a benchmark of delivery
+    #[arg(long, requires = "only")]
+    case: Option<delivery::Case>,
     /// Only list the programs that must be built first
     #[arg(long)]
     programs: bool,
@@ -81,6 +85,18 @@ const BENCHMARKS: &[Benchmark] = &[
         programs: &["consumergroup-controller", "consumergroup-dispatcher"],
         workloads: Workloads::All,
         run: |cluster, report, args| Box::pin(consumergroup::run(cluster, report, args)),
+    },
+    Benchmark {
+        name: "delivery-kafka",
+        programs: &["consumergroup-controller", "consumergroup-dispatcher"],
+        workloads: Workloads::All,
+        run: |cluster, report, args| Box::pin(delivery::kafka(cluster, report, args)),
+    },
+    Benchmark {
+        name: "delivery-jetstream",
+        programs: &["nats-trigger-controller"],
+        workloads: Workloads::All,
+        run: |cluster, report, args| Box::pin(delivery::jetstream(cluster, report, args)),
     },
     Benchmark {
         name: "streamprocessor-controller",
@@ -163,8 +179,8 @@ pub async fn run(args: Args) -> Result<()> {
         let mut report = Report::default();
         (benchmark.run)(&Cluster::try_start(benchmark.workloads).await?, &mut report, &args).await;
         missed.extend(report.missed());
-        // The tables are of the usual sizes.
-        if args.size.is_none() {
+        // The tables are of the usual sizes, and have every case.
+        if args.size.is_none() && args.case.is_none() {
             results::keep(benchmark.name, &report)?;
             println!("The tables and the chart are in {}", results::folder().display());
         }
@@ -175,8 +191,13 @@ pub async fn run(args: Args) -> Result<()> {
 
 /// Starts a pod that is a trivial sink, or makes load for one.
 async fn http_end(namespace: &Namespace, name: &str) -> Pod {
-    let container =
-        json!({"name": "main", "image": "weir.invalid/bench-end", "readinessProbe": {"tcpSocket": {"port": 8080}}});
+    program_pod(namespace, name, "bench-end").await
+}
+
+/// Starts one of [`crate::programs`] that listens on port 8080.
+async fn program_pod(namespace: &Namespace, name: &str, program: &str) -> Pod {
+    let image = format!("weir.invalid/{program}");
+    let container = json!({"name": "main", "image": image, "readinessProbe": {"tcpSocket": {"port": 8080}}});
     let metadata = json!({"name": name, "labels": {"app": name}});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]}});
     namespace.apply_json(&pod).await;

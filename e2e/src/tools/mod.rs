@@ -75,6 +75,18 @@ pub const KAFKA_STREAMS: Tool = Tool {
     version: "4.1.0",
     source: Source::MavenJars(&["org.apache.kafka:kafka-streams:4.1.0", "org.slf4j:slf4j-simple:1.7.36"]),
 };
+/// A KafkaSource's peer in the benchmark of key order.
+pub const PARALLEL_CONSUMER: Tool = Tool {
+    name: "parallel-consumer",
+    version: "0.5.3.3",
+    source: Source::MavenJars(&[
+        "io.confluent.parallelconsumer:parallel-consumer-core:0.5.3.3",
+        "io.confluent.parallelconsumer:parallel-consumer-vertx:0.5.3.3",
+        // Without the annotations that Vert.x uses, javac warns.
+        "io.vertx:vertx-codegen:4.5.7",
+        "org.slf4j:slf4j-simple:2.0.13",
+    ]),
+};
 pub const PULSAR: Tool = Tool {
     name: "pulsar",
     version: "4.0.6",
