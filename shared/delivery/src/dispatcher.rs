@@ -152,7 +152,7 @@ impl<J: Job> Dispatcher<J> {
     pub fn configure(&mut self, route: Arc<Route>, settings: Settings) {
         self.scheduler.configure(settings, route.policy);
         if route.sink != self.route.sink || route.dead_letter_sink != self.route.dead_letter_sink {
-            self.scheduler.retry_now(now());
+            self.scheduler.retry_now();
         }
         self.route = route;
         self.take_decisions(None);
@@ -431,13 +431,13 @@ impl<J: Job> Dispatcher<J> {
 
     /// Whether the sink fails for everything, so that only probes are sent.
     pub fn is_in_outage(&self) -> bool {
-        self.scheduler.outage_since().is_some()
+        self.scheduler.outage_since().is_some() && !self.is_empty()
     }
 
-    /// The failure to report, if an outage has lasted some seconds. It changes only with its cause.
+    /// The failure to report, if an outage has lasted some seconds and a job waits. It changes only with its cause.
     pub fn outage(&self) -> Option<&Failure> {
         let lasts = self.scheduler.outage_since().is_some_and(|since| now() >= since + REPORT_OUTAGE_AFTER);
-        self.last_failure.as_ref().filter(|_| lasts)
+        self.last_failure.as_ref().filter(|_| lasts && !self.is_empty())
     }
 
     /// Frees the memory of a burst, if no job is left.

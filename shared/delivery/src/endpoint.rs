@@ -241,7 +241,7 @@ impl Endpoint {
         let address = self.address.as_ref().ok_or_else(|| fail(Cause::Unavailable))?;
         let now = Instant::now();
         let deadline = now + timeout;
-        let (response, pooled) = timeout_at(deadline, address.pool.send(address.request(message), now))
+        let (response, pooled) = timeout_at(deadline, address.pool.send(address.request(message), now, deadline))
             .await
             .map_err(|_| fail(Cause::TimedOut(timeout)))?
             .map_err(fail)?;

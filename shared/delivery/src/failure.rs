@@ -92,8 +92,9 @@ impl Failure {
             Cause::Transport(_) | Cause::UnreadableAnswer(_) => Fault::Unclear { is_retryable: true },
             Cause::Refused(response) => match response.status.as_u16() {
                 429 | 503 => Fault::Overloaded,
-                // A wrong address, login or format gets these for every event.
-                ..=399 | 401..=405 | 407..=410 | 415 | 421 | 426 | 500.. => {
+                401 | 403 | 407 => Fault::Unauthorized,
+                // A wrong address or format gets these for every event.
+                ..=399 | 402 | 404 | 405 | 408..=410 | 415 | 421 | 426 | 500.. => {
                     Fault::Unclear { is_retryable: self.is_retryable() }
                 }
                 _ => Fault::Rejected,

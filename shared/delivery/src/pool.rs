@@ -23,7 +23,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 use shared::tenancy::Network;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use tower_service::Service;
 
 use crate::{dns::Resolver, failure::Cause};
@@ -67,18 +67,19 @@ impl Pool {
         Self { origin, tls, resolver: Resolver::new(network), max_age, idle: Mutex::default() }
     }
 
-    /// Sends the request at most once. Drop the response body before the connection is released.
+    /// Sends the request at most once. It is unsent if there is no connection by `deadline`. Drop the response body before the connection is released.
     pub(crate) async fn send(
         self: &Arc<Self>,
         mut request: Request<Full<Bytes>>,
         now: Instant,
+        deadline: Instant,
     ) -> Result<(Response<Incoming>, Pooled), Cause> {
         loop {
             let idle = self.take_idle(now);
             let was_idle = idle.is_some();
             let mut pooled = match idle {
                 Some(pooled) => pooled,
-                None => self.clone().boxed_connect().await.map_err(|error| Cause::Unsent(describe(&*error)))?,
+                None => self.clone().boxed_connect(deadline).await.map_err(|error| Cause::Unsent(describe(&*error)))?,
             };
             match pooled.connection.try_send_request(request).await {
                 Ok(response) => return Ok((response, pooled)),
@@ -129,11 +130,10 @@ impl Pool {
     }
 
     /// Connects in a boxed future, as a handshake's state is large and seldom needed.
-    fn boxed_connect(self: Arc<Self>) -> BoxFuture<'static, Result<Pooled, Error>> {
+    fn boxed_connect(self: Arc<Self>, deadline: Instant) -> BoxFuture<'static, Result<Pooled, Error>> {
         // The limit covers the name lookup and the TLS handshake too.
-        Box::pin(
-            async move { timeout(CONNECT_TIMEOUT * 2, self.connect()).await.map_err(|_| "no connection in time")? },
-        )
+        let deadline = deadline.min(Instant::now() + CONNECT_TIMEOUT * 2);
+        Box::pin(async move { timeout_at(deadline, self.connect()).await.map_err(|_| "no connection in time")? })
     }
 
     async fn connect(&self) -> Result<Pooled, Error> {

@@ -427,3 +427,15 @@ async fn a_tenants_sink_on_the_loopback_interface_is_refused_by_its_resolved_add
     assert!(failure.is_unprocessed() && failure.to_string().contains("allowLocalDestinations"), "{failure}");
     assert!(sink.calls().is_empty());
 }
+
+#[tokio::test]
+async fn a_connection_that_is_not_made_in_time_has_sent_nothing() {
+    // Nobody answers the TLS handshake.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut route = route(endpoint(&format!("https://{}", listener.local_addr().unwrap())), 0);
+    route.policy.timeout = Duration::from_millis(200);
+    let Outcome::Failed { sink, .. } = deliver(&RetryingSender::new(route)).await.0 else {
+        panic!("it has not failed")
+    };
+    assert!(sink.is_unprocessed(), "{sink}");
+}

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Call, Decision, EventId, Phase, Scheduler, history::History};
+use super::{Call, Decision, EventId, Phase, Scheduler, breaker::CallNumber, history::History};
 use crate::policy::jittered;
 
 /// So many different events that fail in a row are an outage, even while others wait for their first attempt.
@@ -35,6 +35,8 @@ pub(crate) enum Fault {
     Unclear {
         is_retryable: bool,
     },
+    /// The sink does not accept the login, or not for this event.
+    Unauthorized,
     /// The answer blames the event.
     Rejected,
 }
@@ -69,7 +71,10 @@ impl<T> Scheduler<T> {
             }
             Answer::Failed(attempt) => self.on_failure(call, attempt, now),
             Answer::Partial(attempts) => match attempts[..] {
-                [Some(first), ..] if attempts.iter().all(Option::is_some) => self.on_failure(call, first, now),
+                [Some(only)] => self.on_failure(call, only, now),
+                [Some(first), ..] if attempts.iter().all(|it| it.is_some_and(|it| it.fault != Fault::Rejected)) => {
+                    self.on_failure(call, first, now);
+                }
                 _ => self.on_partial_success(call, &attempts, now),
             },
         }
@@ -126,11 +131,15 @@ impl<T> Scheduler<T> {
         self.adapt_limit(first, fault, now);
 
         // One bad event fails a whole batch.
-        let may_be_event = fault == Fault::Rejected || (is_batch && matches!(fault, Fault::Unclear { .. }));
-        if may_be_event || self.is_final_for_batch(attempt) {
+        let is_halved = is_batch && !self.is_final_for_batch(attempt);
+        if fault == Fault::Rejected || (is_halved && matches!(fault, Fault::Unclear { .. })) {
             self.breaker.void_trial(call.number);
-        } else if self.shows_outage(call, first, fault, now) {
-            self.begin_outage(call, now);
+        } else if call.is_trial && !self.breaker.excuses(call.number) && self.shows_outage(call, first, fault, now) {
+            self.begin_outage(call.number, now);
+        }
+        // A sink that judges events is back.
+        if call.is_probe && fault == Fault::Rejected {
+            self.breaker.reset(self.last_call);
         }
         let asked = attempt.retry_after.unwrap_or_default().min(self.policy.retry_after_max);
         if call.is_probe
@@ -169,23 +178,24 @@ impl<T> Scheduler<T> {
     /// Records a failed trial, and tells whether the sink fails for everything.
     fn shows_outage(&mut self, call: &Call, id: EventId, fault: Fault, now: Instant) -> bool {
         let in_a_row = self.breaker.fail_trial(call.number);
-        if in_a_row == 0 {
-            return false;
-        }
-        self.history(id).trial = call.number;
+        self.history(id).trial = call.number.max(self.breaker.newest_success + 1);
         let has_tried_all = self.events.ready().len() == 0;
         let latest = if has_tried_all { self.breaker.latest_failures() } else { 0 };
         match fault {
-            Fault::Unreached => in_a_row >= OUTAGE_FAILURES || latest >= 1,
+            Fault::Unreached | Fault::Unauthorized => in_a_row >= OUTAGE_FAILURES || latest >= 1,
             // A sink that works on other calls is only full.
             Fault::Overloaded if self.in_flight > 0 => false,
-            Fault::Overloaded => in_a_row >= OUTAGE_FAILURES || (latest >= 1 && !self.is_only_refusal(now)),
-            // Events that have left count too, but there must be more of them.
+            Fault::Overloaded => in_a_row >= OUTAGE_FAILURES || latest >= if self.is_only_refusal(now) { 2 } else { 1 },
             _ => {
-                let others_wait = !self.backoffs.is_empty() || !self.undecided.is_empty();
-                in_a_row >= OUTAGE_FAILURES || latest >= if others_wait { 2 } else { 3 }
+                let failing = self.backoffs.len() + self.undecided.len() + 1;
+                in_a_row >= OUTAGE_FAILURES || (has_tried_all && self.latest_trials_show_outage(failing))
             }
         }
+    }
+
+    /// Events that have left count too, but there must be more of them than of those that are still `failing`.
+    pub(super) fn latest_trials_show_outage(&self, failing: usize) -> bool {
+        self.breaker.latest_failures() >= if failing >= 2 { 2 } else { 3 }
     }
 
     /// Whether the one event that is here is also the only one that has been refused lately.
@@ -193,9 +203,13 @@ impl<T> Scheduler<T> {
         self.events.len() == 1 && self.first_refusals[1].is_none_or(|at| now >= at + REFUSAL_MEMORY)
     }
 
-    /// Opens the breaker, and takes back what was spent since the last success.
-    fn begin_outage(&mut self, call: &Call, now: Instant) {
-        self.breaker.open(call.number, now);
+    pub(super) fn begin_outage(&mut self, call: CallNumber, now: Instant) {
+        self.breaker.open(call, now);
+        self.refund();
+    }
+
+    /// Takes back what was spent since the last success.
+    pub(super) fn refund(&mut self) {
         let failed = self.events.iter().filter(|(_, event)| event.history.is_some()).map(|(id, _)| id);
         for id in Vec::from_iter(failed) {
             let event = &mut self.events[id];
@@ -214,7 +228,8 @@ impl<T> Scheduler<T> {
             _ if !self.settings.waits_out_outages => true,
             Fault::Rejected => true,
             Fault::Unreached => false,
-            Fault::Overloaded => self.is_only_refusal(now) || (!is_excused && self.history(id).is_singled_out()),
+            Fault::Overloaded => !is_excused && (self.is_only_refusal(now) || self.history(id).is_singled_out()),
+            Fault::Unauthorized => !is_excused,
             Fault::TimedOut | Fault::Unclear { .. } => !is_excused || (call.is_probe && self.blocks_all_others(id)),
         }
     }
@@ -271,7 +286,8 @@ impl<T> Scheduler<T> {
         history.unconfirmed = if may_be_outage { history.unconfirmed.saturating_add(1) } else { 0 };
         history.is_suspect |= attempt.fault == Fault::Rejected;
         let spent = history.spent;
-        let is_retryable = !matches!(attempt.fault, Fault::Rejected | Fault::Unclear { is_retryable: false });
+        let is_retryable =
+            !matches!(attempt.fault, Fault::Rejected | Fault::Unauthorized | Fault::Unclear { is_retryable: false });
         if is_retryable && spent <= self.policy.retries {
             let wait = jittered(self.policy.wait(spent, attempt.retry_after), &mut self.random);
             self.back_off(id, wait, now);

@@ -16,7 +16,8 @@ pub(super) type CallNumber = u64;
 
 #[derive(Default)]
 pub(super) struct Breaker {
-    /// The calls that say something about the sink, and started after the newest success. Each is of another event.
+    /// The calls that say something about the sink, and started or failed after the newest success. Each is of another
+    /// event.
     trials: VecDeque<Trial>,
     /// The call that started last, of those that succeeded.
     pub(super) newest_success: CallNumber,
@@ -56,22 +57,22 @@ impl Breaker {
 
     /// Forgets a trial whose end says nothing about the sink.
     pub(super) fn void_trial(&mut self, call: CallNumber) {
-        if let Some(position) = self.position(call) {
+        if let Ok(position) = self.trials.binary_search_by_key(&call, |trial| trial.call) {
             self.trials.remove(position);
         }
     }
 
-    /// Returns how many trials in a row have failed with this one, or 0 if the call is no trial.
+    /// Returns how many trials in a row have failed with this one.
     pub(super) fn fail_trial(&mut self, call: CallNumber) -> usize {
-        let Some(position) = self.position(call) else { return 0 };
-        self.trials[position].failed = true;
+        // A slow call that a success has overtaken still counts: it may be among the first of an outage.
+        let position = self.trials.partition_point(|trial| trial.call < call);
+        match self.trials.get_mut(position).filter(|trial| trial.call == call) {
+            Some(trial) => trial.failed = true,
+            None => self.trials.insert(position, Trial { call, failed: true }),
+        }
         let failed = |trial: &&Trial| trial.failed;
         self.trials.range(..position).rev().take_while(failed).count()
             + self.trials.range(position..).take_while(failed).count()
-    }
-
-    fn position(&self, call: CallNumber) -> Option<usize> {
-        self.trials.binary_search_by_key(&call, |trial| trial.call).ok()
     }
 
     /// How many of the latest trials have failed.
@@ -101,10 +102,10 @@ impl Breaker {
         self.outage = Some(Outage { since: now, after: call, next_probe: now, wait: MIN_PROBE_WAIT });
     }
 
-    /// Closes without a success, as the user no longer wants outages to be waited out.
-    pub(super) fn close(&mut self) {
+    /// Forgets the failures of all calls up to `last_call`, and closes.
+    pub(super) fn reset(&mut self, last_call: CallNumber) {
         self.trials.clear();
-        self.outage = None;
+        (self.outage, self.last_excused) = (None, last_call);
     }
 
     /// When the next probe may start, while the breaker is open.

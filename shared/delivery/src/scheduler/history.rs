@@ -25,7 +25,7 @@ pub(super) struct History {
     pub(super) excused: u32,
     /// The last call that had started when it last failed.
     failed_after: CallNumber,
-    /// Its last call that failed as a trial of the sink.
+    /// Its failure counts as a trial of the sink until this call, or a later one, succeeds.
     pub(super) trial: CallNumber,
     /// Whether it seems to be at fault itself, so that its failures are no sign of an outage.
     pub(super) is_suspect: bool,
@@ -75,8 +75,8 @@ impl History {
     pub(super) fn on_failure(&mut self, breaker: &Breaker, last_call: CallNumber) {
         self.confirm(breaker);
         self.failed_after = last_call;
-        // A few bad events look like an outage while nothing else is sent, but they also fail after its end.
-        self.is_suspect |= self.recoveries != breaker.recoveries;
+        // A few bad events look like an outage while nothing else is sent, but they fail after each end of it.
+        self.is_suspect |= breaker.recoveries.wrapping_sub(self.recoveries) >= 2;
     }
 
     /// Records an answer 429 or 503 in `tally`, and what it says of this event.

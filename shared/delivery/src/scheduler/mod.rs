@@ -82,6 +82,8 @@ pub struct Arrival {
 pub(crate) struct Call {
     number: CallNumber,
     is_probe: bool,
+    /// Whether its failure would say something new about the sink.
+    is_trial: bool,
     pub(crate) events: SmallVec<[EventId; 2]>,
 }
 
@@ -167,7 +169,7 @@ impl<T> Scheduler<T> {
     pub(crate) fn configure(&mut self, settings: Settings, policy: Policy) {
         (self.settings, self.policy) = (settings, policy);
         if !settings.waits_out_outages {
-            self.breaker.close();
+            self.breaker.reset(self.last_call);
         }
     }
 
@@ -194,11 +196,13 @@ impl<T> Scheduler<T> {
         self.in_flight += 1;
         self.last_call += 1;
         let history = &mut self.events[*events.first()?].history;
-        if self.settings.waits_out_outages && !is_probe && history.as_mut().is_none_or(|it| it.is_trial(&self.breaker))
-        {
+        let is_trial = self.settings.waits_out_outages
+            && !is_probe
+            && history.as_mut().is_none_or(|history| history.is_trial(&self.breaker));
+        if is_trial {
             self.breaker.begin_trial(self.last_call);
         }
-        Some(Call { number: self.last_call, is_probe, events })
+        Some(Call { number: self.last_call, is_probe, is_trial, events })
     }
 
     pub(crate) fn wake_at(&self) -> Option<Instant> {
@@ -263,6 +267,9 @@ impl<T> Scheduler<T> {
             && self.events.ready().len() == 0
             && !self.breaker.awaits_trials()
         {
+            if self.latest_trials_show_outage(self.undecided.len() + self.backoffs.len()) {
+                return self.begin_outage(self.last_call, now);
+            }
             self.waited_in_vain = Some(now);
             while let Some(&id) = self.undecided.front() {
                 self.decide(id, Decision::Failed);
@@ -308,9 +315,11 @@ impl<T> Scheduler<T> {
         self.set_phase(id, Phase::Backoff(at));
     }
 
-    /// Ends every wait, as after a change of the sink's address.
-    pub(crate) fn retry_now(&mut self, now: Instant) {
-        self.breaker.probe_at(now);
+    /// Starts afresh after a change of the sink's address or login: earlier failures say nothing of the new one.
+    pub(crate) fn retry_now(&mut self) {
+        self.refund();
+        self.breaker.reset(self.last_call);
+        self.limit.on_recovery();
         while let Some(&(_, id)) = self.backoffs.first() {
             self.requeue(id);
         }

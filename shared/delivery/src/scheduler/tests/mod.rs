@@ -6,7 +6,7 @@ use self::simulation::{Request, Simulation, failed};
 use super::{Decision::*, Fault::*, *};
 
 const ERROR: Fault = Unclear { is_retryable: true };
-const UNAUTHORIZED: Fault = Unclear { is_retryable: false };
+const REDIRECT: Fault = Unclear { is_retryable: false };
 const HOUR: u64 = 3_600_000;
 const NONE: [usize; 0] = [];
 
@@ -55,7 +55,7 @@ fn a_stuck_key_holds_only_itself() {
 
 #[test]
 fn an_outage_spends_nothing_and_full_speed_returns() {
-    for fault in [Unreached, Overloaded, TimedOut, ERROR, UNAUTHORIZED] {
+    for fault in [Unreached, Overloaded, TimedOut, ERROR, REDIRECT, Unauthorized] {
         for (settings, keys) in [(calls(50), 0), (calls(50), 8), (calls(50), 2), (calls(1), 0), (batches(4, 10), 100)] {
             let (case, mut run) =
                 (format!("{fault:?} {settings:?} {keys}"), Simulation::new(settings, 0, backlog(9000, keys)));
@@ -71,6 +71,52 @@ fn an_outage_spends_nothing_and_full_speed_returns() {
 }
 
 #[test]
+fn slow_calls_that_a_crash_breaks_spend_nothing() {
+    let mut run = Simulation::new(calls(50), 0, backlog(80, 8));
+    run.run(HOUR, |request| match request.millis {
+        0 if request.events == [7] => (10, Answer::Accepted),
+        ..5000 => (100u64.saturating_sub(request.millis), failed(ERROR)),
+        _ => (10, Answer::Accepted),
+    });
+    assert_eq!(run.left(Accepted).len(), 80);
+}
+
+#[test]
+fn slow_failures_among_retries_are_an_outage() {
+    let mut run = Simulation::new(calls(1), 3, backlog(4, 0));
+    run.run(HOUR, |request| (5000, if request.millis < 600_000 { failed(TimedOut) } else { Answer::Accepted }));
+    assert_eq!(run.left(Accepted).len(), 4);
+}
+
+#[test]
+fn a_sink_that_comes_back_by_steps_costs_no_lone_event() {
+    let mut run = Simulation::new(calls(1), 0, backlog(1, 0));
+    run.run(HOUR, sink(|request| [Unreached, Overloaded, ERROR].get(request.millis as usize / 100_000).copied()));
+    assert_eq!(run.left(Accepted), [0]);
+}
+
+#[test]
+fn a_sink_that_is_back_and_rejects_ends_the_outage() {
+    let mut run = Simulation::new(calls(10), 0, backlog(100, 0));
+    run.run(13_000, sink(|request| Some(if request.millis < 10_000 { Unreached } else { Rejected })));
+    assert_eq!((run.left(Failed).len(), run.scheduler.outage_since()), (100, None));
+}
+
+#[test]
+fn a_new_login_forgives_the_failures_of_the_old() {
+    let mut run = Simulation::new(calls(10), 0, backlog(1, 0).chain([(500, None)]));
+    run.run(400, sink(|_| Some(REDIRECT))).scheduler.retry_now();
+    assert_eq!(run.run(HOUR, sink(|_| None)).left(Accepted), [0, 1]);
+}
+
+#[test]
+fn at_most_once_loses_only_probes_in_an_outage() {
+    let mut run = Simulation::new(Settings { at_most_once: true, ..calls(1) }, 0, backlog(1000, 1));
+    run.run(HOUR, sink(|request| (request.millis < 20_000).then_some(ERROR)));
+    assert!((10..25).contains(&run.left(Failed).len()), "{}", run.left(Failed).len());
+}
+
+#[test]
 fn a_flapping_sink_spends_nothing() {
     for fault in [Unreached, Overloaded, ERROR] {
         for (keys, period) in [(0, 300), (8, 300), (200, 170), (200, 3000)] {
@@ -83,7 +129,7 @@ fn a_flapping_sink_spends_nothing() {
 
 #[test]
 fn a_bad_event_leaves_after_its_retries() {
-    for (fault, attempts) in [(Rejected, 1), (UNAUTHORIZED, 1), (ERROR, 3), (TimedOut, 3)] {
+    for (fault, attempts) in [(Rejected, 1), (REDIRECT, 1), (ERROR, 3), (TimedOut, 3)] {
         for (count, keys) in [(1, 0), (300, 0), (300, 1), (300, 8)] {
             let mut run = Simulation::new(calls(10), 2, backlog(count, keys));
             run.run(HOUR, sink(|request| (request.events[0] % 100 == 0).then_some(fault)));
@@ -117,7 +163,7 @@ fn a_run_of_bad_events_hides_no_good_one() {
 
 #[test]
 fn with_one_key_only_an_answer_that_names_the_sink_is_an_outage() {
-    for (fault, given_up) in [(Unreached, 0), (Overloaded, 0), (ERROR, 9)] {
+    for (fault, given_up) in [(Unreached, 0), (Overloaded, 0), (Unauthorized, 0), (ERROR, 9)] {
         let mut run = Simulation::new(calls(50), 1, backlog(10, 1));
         assert_eq!(run.run(HOUR, sink(|_| Some(fault))).left(Failed).len(), given_up, "{fault:?}");
     }
@@ -126,7 +172,7 @@ fn with_one_key_only_an_answer_that_names_the_sink_is_an_outage() {
 #[test]
 fn a_trickle_into_an_outage_gives_up_only_what_came_first() {
     for (fault, given_up) in [(Unreached, 0), (Overloaded, 1), (ERROR, 2)] {
-        let mut run = Simulation::new(calls(50), 1, (0..20).map(|number| (number * 10_000, None)));
+        let mut run = Simulation::new(calls(50), 1, (0..20).map(|number| (number * 100_000, None)));
         assert_eq!(run.run(HOUR, sink(|_| Some(fault))).left(Failed).len(), given_up, "{fault:?}");
     }
 }
@@ -282,7 +328,7 @@ proptest! {
         let (mut random, mut taken) = (fastrand::Rng::with_seed(seed), BTreeSet::new());
         run.run(HOUR, |request| {
             let mut attempt = || {
-                let fault = [Unreached, Overloaded, TimedOut, ERROR, UNAUTHORIZED, Rejected][random.usize(..6)];
+                let fault = [Unreached, Overloaded, TimedOut, ERROR, REDIRECT, Unauthorized, Rejected][random.usize(..7)];
                 (request.millis < 5000 && random.bool()).then_some(Attempt { fault, retry_after: None })
             };
             let answer = match attempt() {
