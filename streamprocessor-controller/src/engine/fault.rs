@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use kafka::damage::ReadError;
+
 pub(super) enum Fault {
     /// Continuing could lose or duplicate results, so the process exits and an operator has to step in.
     Fatal(anyhow::Error),
@@ -22,6 +24,15 @@ impl Fault {
 impl From<anyhow::Error> for Fault {
     fn from(error: anyhow::Error) -> Self {
         Self::Fatal(error)
+    }
+}
+
+impl From<ReadError> for Fault {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Denied(topic) => Self::unreadable([&*topic]),
+            ReadError::Failed(cause) => Self::Transient(cause),
+        }
     }
 }
 

@@ -24,7 +24,6 @@ use tokio::sync::Notify;
 use super::{
     fault::{Fault, OrTransient},
     machine::{self, Layout, Source, Task},
-    probe,
     settings::Settings,
     topics,
 };
@@ -163,7 +162,7 @@ impl Group {
             Some(Err(KafkaError::MessageConsumption(Code::AutoOffsetReset | Code::LogTruncation))) => {
                 return Ok(Polled::Interrupted(Interruption::OffsetInvalid));
             }
-            Some(Err(KafkaError::MessageConsumption(code))) if probe::defect(code).is_some() => {
+            Some(Err(KafkaError::MessageConsumption(code))) if kafka::damage::defect(code).is_some() => {
                 return Ok(Polled::Interrupted(Interruption::Damaged));
             }
             Some(Err(KafkaError::MessageConsumption(Code::TopicAuthorizationFailed))) => {

@@ -9,8 +9,7 @@ use super::{
     fault::Fault,
     group::{Group, Interruption, Partition, Polled},
     machine::{Incoming, Machine, Millis, Source, Task},
-    position::{Fingerprint, Loss, Position},
-    probe::fingerprint,
+    position::{Fingerprint, Loss, Position, fingerprint},
 };
 
 /// How many records are read before the loop handles answers again.

@@ -5,15 +5,17 @@ use std::{
     ops::Range,
 };
 
-use kafka::rdkafka::Offset;
+use kafka::{
+    damage::{Found, Probe, first_intact},
+    rdkafka::{Message, Offset},
+};
 
 use super::{
     context::Clients,
     fault::{Fault, OrTransient},
     group::{Group, Partition},
     machine::Source,
-    position::{Log, Loss, Position, WHOLE_LOG},
-    probe::{Probe, ProbeResult},
+    position::{Log, Loss, Position, WHOLE_LOG, fingerprint},
     report::UnreadableBatch,
     topics::MetadataClient,
 };
@@ -82,8 +84,9 @@ pub(super) async fn locate(
             LastRecord::Replaced(offset) => {
                 let earlier = newer.filter(|newer| *newer < offset).map(|newer| probe.read(topic, index, newer));
                 let met = match earlier.transpose()? {
-                    Some(ProbeResult::Record(record, time)) if record.offset < offset => {
-                        position.detect_truncation(record.offset, time)
+                    Some(Found::Record(record)) if record.offset() < offset => {
+                        let time = record.timestamp().to_millis().and_then(|time| time.try_into().ok());
+                        position.detect_truncation(record.offset(), time.unwrap_or_default())
                     }
                     _ => None,
                 };
@@ -101,8 +104,9 @@ pub(super) async fn locate(
         if position.held.take().is_some() || damaged {
             // Check both offsets: in the repartition topic, reading jumps over deferred events.
             for offset in BTreeSet::from([position.offset, position.read_offset()]).into_iter().filter(|it| *it < end) {
-                if let ProbeResult::Unreadable(defect) = probe.read(topic, index, offset)? {
-                    let offsets = offset..probe.first_readable(topic, index, offset..end)?;
+                if let Some(defect) = probe.defect_at(topic, index, offset)? {
+                    let is_unreadable = |offset| probe.defect_at(topic, index, offset).map(|it| it.is_some());
+                    let offsets = offset..first_intact(offset..end, is_unreadable)?;
                     let (topic, group) = (topic.to_owned(), app_id.to_owned());
                     located.unreadable.push(UnreadableBatch { topic, partition: index, offsets, defect, group });
                     position.held = Some(defect);
@@ -133,13 +137,13 @@ async fn compare(
 ) -> Result<LastRecord, Fault> {
     let Some(last) = position.last.filter(|last| log.contains(&last.offset)) else { return Ok(LastRecord::Unknown) };
     let is_replaced = match probe.read(topic, index, last.offset)? {
-        ProbeResult::Record(record, _) if record == last => return Ok(LastRecord::Same(last.offset)),
-        ProbeResult::Record(record, _) if record.offset == last.offset => true,
+        Found::Record(record) if fingerprint(&record) == last => return Ok(LastRecord::Same(last.offset)),
+        Found::Record(record) if record.offset() == last.offset => true,
         // Unless compaction removed the record, a marker or an aborted record now has its offset.
-        ProbeResult::Record(..) | ProbeResult::End => {
+        Found::Record(..) | Found::End => {
             source == Source::Repartition || metadata_client.is_uncompacted(topic).await?
         }
-        ProbeResult::OutOfRange | ProbeResult::Unreadable(_) => false,
+        Found::OutOfRange | Found::Unreadable(_) => false,
     };
     Ok(if is_replaced { LastRecord::Replaced(last.offset) } else { LastRecord::Unknown })
 }

@@ -18,7 +18,6 @@ mod maintenance;
 mod metrics;
 mod pipeline;
 mod position;
-mod probe;
 mod process_loop;
 pub mod report;
 mod reporter;

@@ -5,13 +5,15 @@
 
 use std::ops::Range;
 
+use kafka::{
+    damage::Defect,
+    rdkafka::{Message, message::BorrowedMessage},
+};
 use serde::{Deserialize, Serialize};
 use shared::api::gap::{Cause, Gap};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{
-    machine::{Millis, Task},
-    report::Defect,
-};
+use super::machine::{Millis, Task};
 
 /// The value of [`Position::unchecked_end`] that stands for the log's end offset when that is next fetched.
 pub(super) const WHOLE_LOG: i64 = i64::MAX;
@@ -49,6 +51,13 @@ pub(super) struct Position {
 pub(super) struct Fingerprint {
     pub(super) offset: i64,
     pub(super) hash: u64,
+}
+
+pub(super) fn fingerprint(record: &BorrowedMessage) -> Fingerprint {
+    let headers = kafka::headers(record).map(|(_, value)| value);
+    let parts = record.key().into_iter().chain(record.payload()).chain(headers);
+    let time = record.timestamp().to_millis().unwrap_or_default() as u64;
+    Fingerprint { offset: record.offset(), hash: parts.fold(time, |hash, part| xxh3_64_with_seed(part, hash)) }
 }
 
 /// A partition as Kafka has it now.

@@ -5,6 +5,7 @@
 use std::{collections::BTreeSet, fmt, ops::Range};
 
 use jiff::{SignedDuration, Timestamp};
+use kafka::damage::Defect;
 use serde::{Deserialize, Serialize};
 use shared::api::{
     conditions::Condition,
@@ -69,14 +70,6 @@ pub struct UnreadableBatch {
     pub defect: Defect,
     /// The consumer group.
     pub group: String,
-}
-
-/// Why a batch cannot be read.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Defect {
-    Checksum,
-    Compression,
 }
 
 impl fmt::Display for UnreadableBatch {

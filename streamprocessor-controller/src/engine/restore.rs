@@ -27,7 +27,6 @@ use super::{
     machine::{self, Layout, POSITION_PREFIX, Task},
     metrics,
     position::Position,
-    probe,
     store::Store,
     topics::{self, MetadataClient},
 };
@@ -98,7 +97,7 @@ impl<'a> Restore<'a> {
                 Some(Err(KafkaError::MessageConsumption(Code::TopicAuthorizationFailed))) => {
                     return Err(Fault::unreadable([topic]));
                 }
-                Some(Err(error @ KafkaError::MessageConsumption(code))) if probe::defect(code).is_some() => {
+                Some(Err(error @ KafkaError::MessageConsumption(code))) if kafka::damage::defect(code).is_some() => {
                     return Err(reader.context().explain(&error)).cannot(&format!("restore, as {topic} is damaged"));
                 }
                 Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => {

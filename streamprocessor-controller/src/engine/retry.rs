@@ -2,16 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
+use kafka::damage::Probe;
 use tokio::{
     task::{JoinHandle, spawn_blocking},
     time::Instant,
 };
 
-use super::{
-    probe::{Probe, ProbeResult},
-    report::UnreadableBatch,
-    topics::MetadataClient,
-};
+use super::{report::UnreadableBatch, topics::MetadataClient};
 
 const INTERVAL: Duration = Duration::from_secs(10);
 
@@ -37,12 +34,8 @@ impl BatchRetry {
             let (metadata_client, batches) = (metadata_client.clone(), self.batches.clone());
             self.running = Some(spawn_blocking(move || {
                 batches.iter().any(|it| {
-                    let found = Probe::new(&metadata_client.connection, &it.group).read(
-                        &it.topic,
-                        it.partition,
-                        it.offsets.start,
-                    );
-                    found.is_ok_and(|found| !matches!(found, ProbeResult::Unreadable(_)))
+                    let mut probe = Probe::new(&metadata_client.connection, &it.group);
+                    matches!(probe.defect_at(&it.topic, it.partition, it.offsets.start), Ok(None))
                 })
             }));
         }
