@@ -21,8 +21,8 @@ const STANDALONE: &str = "standalone";
 
 #[derive(Clone)]
 pub(crate) struct Bindings {
-    store: Store,
-    trust_bundles: TrustBundles,
+    pub(crate) store: Store,
+    pub(crate) trust_bundles: Arc<TrustBundles>,
 }
 
 /// Who decides what is injected into a workload's pod template.
@@ -56,10 +56,6 @@ fn index_term(namespace: &str, group: &str, kind: &str, detail: &str) -> String 
 }
 
 impl Bindings {
-    pub(crate) fn new(store: Store, trust_bundles: TrustBundles) -> Self {
-        Self { store, trust_bundles }
-    }
-
     pub(crate) fn standalone(&self, pass: &Pass) -> Vec<Arc<Object>> {
         self.store.find(pass, STANDALONE)
     }

@@ -104,13 +104,6 @@ pub(crate) async fn start(process: &Process, flags: LeaseFlags, namespace: &str)
 impl LeaseMonitor {
     /// Refreshes the Leases and applies the result. Returns the delay until the next poll.
     async fn poll(&mut self) -> Duration {
-        let interval = self.refresh().await;
-        self.limit_writes();
-        interval
-    }
-
-    /// Refreshes the state of each Lease. Returns the delay until the next refresh.
-    async fn refresh(&mut self) -> Duration {
         let cluster = self.process.cluster().unguarded();
         let mut interval = MAX_POLL_INTERVAL;
         for lease in &mut self.leases {
@@ -125,6 +118,7 @@ impl LeaseMonitor {
             }
             interval = interval.min(lease.duration / 6).max(RETRY_INTERVAL);
         }
+        self.limit_writes();
         interval
     }
 

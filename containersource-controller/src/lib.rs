@@ -15,6 +15,8 @@ mod trust_bundles;
 mod watched_object;
 mod webhook;
 
+use std::sync::Arc;
+
 use shared::{
     Key, Kind, Process,
     api::{
@@ -83,8 +85,8 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let webhooks = Webhooks::load(&process, flags.webhook).await;
 
     let lookup = Lookup::new(cluster);
-    let trust_bundles = TrustBundles::new(&process, knative_namespace, bundles, binding_store.clone());
-    let bindings = Bindings::new(binding_store.clone(), trust_bundles.clone());
+    let trust_bundles = Arc::new(TrustBundles::new(&process, knative_namespace, bundles, binding_store.clone()));
+    let bindings = Bindings { store: binding_store.clone(), trust_bundles };
     if let Some(webhooks) = &webhooks {
         let own_user = format!("system:serviceaccount:{}:{}", process.namespace(), flags.service_account);
         webhooks.serve(&process, &lookup, &bindings, flags.selection_mode, own_user)?;
@@ -97,7 +99,6 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let binding_reconciler = BindingReconciler {
         resolver: Resolver::new(cluster, &lookup, flags.sinks),
         oidc: Oidc::new(cluster, features),
-        trust_bundles,
         subjects: Subjects {
             process: process.clone(),
             lookup,

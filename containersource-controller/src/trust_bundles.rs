@@ -4,33 +4,20 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use parking_lot::Mutex;
 use shared::{ApiError, Failure, Key, Kind, Object, Pass, Process, cache::Store};
 
 use crate::resources::trust_bundle::{self, BundleCopy, Origin, is_copy};
 
-type Copies = Arc<BTreeMap<String, Origin>>;
+type Copies = BTreeMap<String, Origin>;
 
-#[derive(Clone)]
-pub(crate) struct TrustBundles(Arc<Inner>);
-
-struct Inner {
+pub(crate) struct TrustBundles {
     process: Process,
     originals_namespace: String,
     config_maps: Store,
     bindings: Store,
-    wanted: Mutex<CachedCopies>,
     combined: tokio::sync::Mutex<Option<Arc<CachedCombined>>>,
     /// Serialises writes. The bindings of a namespace share the copies, so one writes and the rest find them current.
     write_lock: tokio::sync::Mutex<()>,
-}
-
-/// The desired copies, cached because every binding needs them.
-#[derive(Default)]
-struct CachedCopies {
-    /// The resource versions of the originals that the copies were computed from.
-    versions: Vec<String>,
-    copies: Copies,
 }
 
 /// The combined bundle, cached because parsing certificates is slow.
@@ -39,10 +26,6 @@ struct CachedCombined {
     versions: Vec<String>,
     copy: BundleCopy,
     file: Object,
-}
-
-fn versions(originals: &[Arc<Object>]) -> Vec<String> {
-    originals.iter().map(|original| original.resource_version.clone()).collect()
 }
 
 /// Whether `bundle` is our copy of an original that is gone. One that only Knative wrote is never stale, because its
@@ -63,53 +46,40 @@ fn write_failure(error: ApiError) -> Failure {
 
 impl TrustBundles {
     pub(crate) fn new(process: &Process, originals_namespace: String, config_maps: Store, bindings: Store) -> Self {
-        let (wanted, combined, write_lock) = Default::default();
-        Self(Arc::new(Inner {
-            process: process.clone(),
-            originals_namespace,
-            config_maps,
-            bindings,
-            wanted,
-            combined,
-            write_lock,
-        }))
+        let (combined, write_lock) = Default::default();
+        Self { process: process.clone(), originals_namespace, config_maps, bindings, combined, write_lock }
     }
 
     /// The sorted names of the bundles to mount. Only existing ones, because a missing ConfigMap would block pods.
     pub(crate) fn mounted(&self, pass: &Pass, namespace: &str) -> Vec<String> {
-        let (local, wanted) = (self.0.config_maps.list(pass, namespace), self.wanted(pass));
+        let (local, wanted) = (self.config_maps.list(pass, namespace), self.wanted(pass));
         local.iter().filter(|bundle| !is_stale_copy(bundle, &wanted)).map(|bundle| bundle.key.name.clone()).collect()
     }
 
     /// Whether every copy exists in `namespace`. Mounting them one by one would restart pods for each.
     pub(crate) fn are_copied(&self, pass: &Pass, namespace: &str) -> bool {
-        self.wanted(pass).keys().all(|name| self.0.config_maps.get(pass, &Key::new(namespace, name)).is_some())
+        self.wanted(pass).keys().all(|name| self.config_maps.get(pass, &Key::new(namespace, name)).is_some())
     }
 
     /// Creates, updates and deletes the copies in the namespace of `binding` to match the originals.
     pub(crate) async fn propagate(&self, pass: &Pass, binding: &Object) -> Result<(), Failure> {
         let wanted = self.wanted(pass);
         let mut result = Ok(());
-        for (name, origin) in wanted.iter() {
+        for (name, origin) in &wanted {
             result = result.and(self.copy(binding, name, origin).await);
         }
-        for bundle in self.0.config_maps.list(pass, &binding.key.namespace) {
+        for bundle in self.config_maps.list(pass, &binding.key.namespace) {
             if is_stale_copy(&bundle, &wanted) && !bundle.deleting {
-                self.0.process.cluster().delete(&Kind::CONFIG_MAP, &bundle).await.map_err(write_failure)?;
+                self.process.cluster().delete(&Kind::CONFIG_MAP, &bundle).await.map_err(write_failure)?;
             }
         }
         result
     }
 
     fn wanted(&self, pass: &Pass) -> Copies {
-        let mut originals = self.0.config_maps.list(pass, &self.0.originals_namespace);
+        let mut originals = self.config_maps.list(pass, &self.originals_namespace);
         originals.retain(|bundle| !is_copy(bundle));
-        let versions = versions(&originals);
-        let mut wanted = self.0.wanted.lock();
-        if wanted.versions != versions {
-            *wanted = CachedCopies { versions, copies: Arc::new(trust_bundle::copies(&originals)) };
-        }
-        wanted.copies.clone()
+        trust_bundle::copies(&originals)
     }
 
     async fn copy(&self, binding: &Object, name: &str, origin: &Origin) -> Result<(), Failure> {
@@ -126,13 +96,14 @@ impl TrustBundles {
 
     /// Fetches `original` with its data, which the cache does not hold.
     async fn fetch_full(&self, original: &Object) -> Result<Object, Failure> {
-        let full = self.0.process.cluster().get(&Kind::CONFIG_MAP, &original.key).await?;
+        let full = self.process.cluster().get(&Kind::CONFIG_MAP, &original.key).await?;
         full.filter(|full| full.resource_version == original.resource_version)
             .ok_or_else(|| Failure::waiting("the cache of trust bundles"))
     }
 
     async fn combined(&self, originals: &[Arc<Object>]) -> Result<Arc<CachedCombined>, Failure> {
-        let (mut cached, versions) = (self.0.combined.lock().await, versions(originals));
+        let versions = Vec::from_iter(originals.iter().map(|original| original.resource_version.clone()));
+        let mut cached = self.combined.lock().await;
         if let Some(cached) = cached.as_ref().filter(|cached| cached.versions == versions) {
             return Ok(cached.clone());
         }
@@ -155,7 +126,7 @@ impl TrustBundles {
         copy: &BundleCopy,
         full: impl Future<Output = Result<Object, Failure>>,
     ) -> Result<(), Failure> {
-        let Inner { process, config_maps, bindings, write_lock, .. } = &*self.0;
+        let Self { process, config_maps, bindings, write_lock, .. } = self;
         let (cluster, key) = (process.cluster(), Key::new(&binding.key.namespace, name));
         let is_done = |live: Arc<Object>| trust_bundle::has_enough_owners_for(&live, binding) && copy.matches(&live);
         if config_maps.peek(&key).is_some_and(is_done) {

@@ -10,6 +10,7 @@ mod failure;
 pub mod preview;
 pub mod process;
 pub mod queue;
+mod recent;
 pub mod reconcile;
 pub mod tenancy;
 #[cfg(feature = "testing")]

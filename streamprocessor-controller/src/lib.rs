@@ -15,7 +15,7 @@ mod testing;
 mod tests;
 pub mod wiring;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use shared::{
     Kind, Process,
@@ -49,9 +49,6 @@ pub struct Flags {
     /// The cluster's DNS domain [default: from resolv.conf, else cluster.local]
     #[arg(long, env = "CLUSTER_DOMAIN")]
     cluster_domain: Option<String>,
-    /// How long a deletion waits for a Kafka cluster that cannot be reached
-    #[arg(long, env = "WEIR_DELETION_TIMEOUT_SECONDS", default_value_t = 120)]
-    deletion_timeout_seconds: u32,
 }
 
 const CONTROLLER: shared::process::Controller = shared::controller!(api::crds);
@@ -65,8 +62,7 @@ pub fn main() -> anyhow::Result<()> {
 pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     let (cluster, all) = (process.cluster(), Scope::default);
     let settings = Arc::new(flags.settings);
-    let finalizer_timeout = Duration::from_secs(flags.deletion_timeout_seconds.into());
-    let topics = Arc::new(Topics::new(&process, &settings, flags.kafka, finalizer_timeout)?);
+    let topics = Arc::new(Topics::new(&process, &settings, flags.kafka)?);
     if let Some(preview) = cluster.preview() {
         preview.tolerate(&["StreamNotFound"]);
     }

@@ -1,7 +1,5 @@
 //! What the admin decides for all objects.
 
-use std::str::FromStr;
-
 use kafka::TopicPattern;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -38,10 +36,10 @@ pub(crate) struct Settings {
     #[arg(long, env = "WEIR_PREFIX_TOPICS_BY_NAMESPACE")]
     pub(crate) prefix_topics_by_namespace: bool,
     /// The engine's image, imagePullPolicy, resources, securityContext and further env, as JSON
-    #[arg(long, env = "WEIR_ENGINE_CONTAINER", default_value = "{}")]
+    #[arg(long, env = "WEIR_ENGINE_CONTAINER", default_value = "{}", value_parser = container)]
     pub(crate) engine_container: ContainerSettings,
     /// The same for an Inbound's server
-    #[arg(long, env = "WEIR_INBOUND_CONTAINER", default_value = "{}")]
+    #[arg(long, env = "WEIR_INBOUND_CONTAINER", default_value = "{}", value_parser = container)]
     pub(crate) inbound_container: ContainerSettings,
     /// Secrets, in an object's own namespace, to pull those images with
     #[arg(long, env = "WEIR_WORKLOAD_PULL_SECRETS", value_delimiter = ',')]
@@ -73,12 +71,8 @@ pub(crate) struct ContainerSettings {
     pub(crate) env: Vec<Value>,
 }
 
-impl FromStr for ContainerSettings {
-    type Err = serde_json::Error;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        serde_json::from_str(text)
-    }
+fn container(json: &str) -> serde_json::Result<ContainerSettings> {
+    serde_json::from_str(json)
 }
 
 #[cfg(test)]

@@ -19,13 +19,11 @@ use crate::{
     api::{BindingSpec, BindingStatus},
     resources::binding::{FINALIZER, source_of},
     status::{BINDING_AVAILABLE, BUNDLES_PROPAGATED, IDENTITY_CREATED, SINK_PROVIDED, TOKEN_CREATED},
-    trust_bundles::TrustBundles,
 };
 
 pub(crate) struct BindingReconciler {
     pub(crate) resolver: Resolver,
     pub(crate) oidc: Oidc,
-    pub(crate) trust_bundles: TrustBundles,
     pub(crate) subjects: Subjects,
 }
 
@@ -58,7 +56,7 @@ impl Reconciler for BindingReconciler {
         let oidc = self.oidc.reconcile(pass, binding, &status).await;
         status.sink.set_account(oidc.account);
         status.oidc_token_secret_name = oidc.secret;
-        let bundles = self.trust_bundles.propagate(pass, binding).await;
+        let bundles = self.subjects.bindings.trust_bundles.propagate(pass, binding).await;
         let bundles = bundles.map_err(|failure| failure.with_reason("FailedTrustBundlePropagation"));
 
         let available = if let Some(source) = source_of(binding) {

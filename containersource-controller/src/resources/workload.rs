@@ -1,7 +1,11 @@
 //! Binds and unbinds a user's workload.
 
 use serde_json::{Value, json};
-use shared::{Failure, Object, children::diff};
+use shared::{
+    Failure, Object,
+    api::conditions::{NoFields, Status},
+    children::diff,
+};
 
 use super::injection::{self, Injection};
 use crate::api::Target;
@@ -41,12 +45,8 @@ fn template(workload: &Object) -> Result<Value, Failure> {
 
 /// Whether `job` should have been bound but was not. A selector ignores Jobs that have finished or predate the binding.
 pub(crate) fn is_job_left_unbound(job: &Object, binding: &Object, target: &Target) -> bool {
-    let status: Value = job.parse("status").unwrap_or_default();
-    let is_terminal = |condition: &Value| {
-        condition["status"] == "True" && (condition["type"] == "Complete" || condition["type"] == "Failed")
-    };
-    let is_old_or_finished =
-        job.created < binding.created || status["conditions"].as_array().is_some_and(|all| all.iter().any(is_terminal));
+    let status = Status::<NoFields>::of(job);
+    let is_old_or_finished = job.created < binding.created || status.met("Complete").or(status.met("Failed")).is_some();
     (matches!(target, Target::Name(_)) || !is_old_or_finished)
         && !template(job).is_ok_and(|template| injection::is_bound(&template))
 }

@@ -48,7 +48,7 @@ pub(super) fn start(process: &Process, webhooks: &Webhooks, routes: Router) -> a
 impl Server {
     /// Switches to the stored certificate, once the API server has been told to trust it.
     async fn reload(&self, pass: &Pass) -> Result<(), Failure> {
-        let Some(stored) = self.webhooks.credentials(pass) else { return Ok(()) };
+        let Some(stored) = self.webhooks.secret.get(pass).as_deref().and_then(Credentials::of) else { return Ok(()) };
         let bundle = json!(stored.trusted);
         let trusted = self.webhooks.entries(pass).iter().any(|entry| entry["clientConfig"]["caBundle"] == bundle);
         if trusted && self.serving.lock().as_ref() != Some(&stored) {

@@ -5,10 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use serde_json::Value;
 use shared::{Kind, Pass};
 
-use super::{
-    certificate::Credentials,
-    probe::{Probe, Reachability},
-};
+use super::probe::{Probe, Reachability};
 use crate::watched_object::WatchedObject;
 
 pub(super) const CONFIGURATION: Kind =
@@ -32,9 +29,5 @@ impl Webhooks {
     /// Whether the API server can call the webhook, as far as the leader knows.
     pub(crate) fn reachability(&self, pass: &Pass) -> Reachability {
         self.probe.reachability(pass)
-    }
-
-    pub(super) fn credentials(&self, pass: &Pass) -> Option<Credentials> {
-        self.secret.get(pass).as_deref().and_then(Credentials::of)
     }
 }

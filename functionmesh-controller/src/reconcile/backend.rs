@@ -59,14 +59,14 @@ fn revision(config: &Object) -> String {
 
 impl BackendConfigs {
     pub(crate) async fn start(process: &Process, settings: &Settings, scope: Scope) -> Self {
-        let watch = |scope| Store::start_indexed(process.cluster(), BACKEND_CONFIG, scope, auto_update_index_terms);
+        let load = |scope| Store::load_indexed(process.cluster(), BACKEND_CONFIG, scope, auto_update_index_terms);
         let key = Key::new(&settings.global_backend_config_namespace, &settings.global_backend_config);
-        let global = (!key.name.is_empty() && !key.namespace.is_empty())
-            .then(|| (watch(Scope::default().in_namespace(&key.namespace).named(&key.name)), key));
-        let this = Self { watched: watch(scope), global, namespaced_name: settings.namespaced_backend_config.clone() };
-        for store in this.global.iter().map(|(store, _)| store).chain([&this.watched]) {
-            store.synced().await;
-        }
+        let global = match key.name.is_empty() || key.namespace.is_empty() {
+            true => None,
+            false => Some((load(Scope::default().in_namespace(&key.namespace).named(&key.name)).await, key)),
+        };
+        let this =
+            Self { watched: load(scope).await, global, namespaced_name: settings.namespaced_backend_config.clone() };
         reconcile::start(process, &this.watched, this.clone());
         this
     }
@@ -113,6 +113,6 @@ impl Reconciler for BackendConfigs {
             Condition::unmet(READY, "NotUsed", &message).needing_edit(true)
         };
         let status = BackendStatus { revision: revision(config), ignored_fields: spec.ignored_fields() };
-        Ok(Outcome { status, conditions: vec![ready], ..Outcome::default() })
+        Ok(Outcome::new(status, [ready]))
     }
 }

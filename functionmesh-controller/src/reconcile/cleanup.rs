@@ -59,7 +59,7 @@ pub(super) async fn run(
         if let Some(job) = own_job(context, pass, component_type, object) {
             context.cluster().delete(&Kind::JOB, &job).await?;
         }
-    } else if let CleanupResult::GaveUp(why) = advance(context, pass, component_type, object).await? {
+    } else if let Some(why) = advance(context, pass, component_type, object).await? {
         let message = format!("the subscription may still be in Pulsar: {why}");
         context.process.events().warning(&component_type.kind(), object, "CleanupFailed", &message);
         CLEANUPS.gave_up.inc();
@@ -69,29 +69,24 @@ pub(super) async fn run(
     Ok(())
 }
 
-enum CleanupResult {
-    Succeeded,
-    GaveUp(String),
-}
-
 fn waiting(what: &str) -> Failure {
     let escape = "to skip the clean-up, set the annotation compute.functionmesh.io/need-cleanup to false";
     Failure::stalled("CleaningUp", format!("waiting for {what}; {escape}"))
 }
 
-/// Takes the next step of the clean-up. Fails with [`waiting`] until it has ended.
+/// Takes the next step of the clean-up. Fails with [`waiting`] until it has ended. Returns the reason if it gave up.
 async fn advance(
     context: &Context,
     pass: &Pass,
     component_type: ComponentType,
     object: &Object,
-) -> Result<CleanupResult, Failure> {
+) -> Result<Option<String>, Failure> {
     let (cluster, namespace) = (context.cluster(), &object.key.namespace);
     let set_name = resources::child_name(component_type, object);
     let set_key = Key::new(namespace, &set_name);
     let set = context.stateful_sets.store().get(pass, &set_key);
     if object.has_finalizer("orphan") || set.as_ref().is_some_and(|set| !owner::controls(object, set)) {
-        return Ok(CleanupResult::GaveUp(format!("StatefulSet {set_name} stays, and uses it")));
+        return Ok(Some(format!("StatefulSet {set_name} stays, and uses it")));
     }
     // Pulsar keeps a subscription that has consumers, and a running instance would subscribe again.
     if let Some(set) = set.filter(|set| !set.deleting) {
@@ -107,10 +102,10 @@ async fn advance(
             let status = Status::<NoFields>::of(&job);
             if status.met("Complete").is_some() {
                 cluster.delete(&Kind::JOB, &job).await?;
-                return Ok(CleanupResult::Succeeded);
+                return Ok(None);
             }
             if status.met("Failed").is_some() {
-                return Ok(CleanupResult::GaveUp(format!("Job {name} failed, and its pods' logs say why")));
+                return Ok(Some(format!("Job {name} failed, and its pods' logs say why")));
             }
         }
         // Upstream's, or one left by an earlier component of this name.
@@ -118,7 +113,7 @@ async fn advance(
         Some(_) => {}
         None => {
             if let Some(why) = start_job(context, pass, component_type, object).await? {
-                return Ok(CleanupResult::GaveUp(why));
+                return Ok(Some(why));
             }
         }
     }

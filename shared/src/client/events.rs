@@ -1,25 +1,23 @@
 //! Kubernetes Events, published in the background so that a slow or failed one holds up nothing.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Cluster, Key, Kind, Object, api::conditions::truncated, process::metrics};
+use crate::{Cluster, Key, Kind, Object, api::conditions::truncated, process::metrics, recent::Recent};
 
 const EVENT: Kind = Kind::new("v1", "Event", "events");
 /// The capacity of each queue: an Event for every object of a large cluster, as in a burst passes outrun the one
 /// publisher. Only queued Events take memory.
 const QUEUE_LENGTH: usize = 16_384;
-const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// The UIDs and reasons that have had a Warning in the last minute.
+type Warned = Recent<(String, &'static str), 60>;
 
 /// Publishes Events from any replica, leading or not.
 #[derive(Clone)]
@@ -27,7 +25,7 @@ pub struct Events {
     normal: mpsc::Sender<Box<Event>>,
     /// Warnings have their own queue and go first, so that a burst of Normal Events neither delays nor displaces them.
     warnings: mpsc::Sender<Box<Event>>,
-    limit: Arc<Mutex<RateLimit>>,
+    warned: Arc<Mutex<Warned>>,
 }
 
 struct Event {
@@ -71,7 +69,7 @@ impl Events {
         let (normal, waiting_normal) = mpsc::channel(QUEUE_LENGTH);
         let (warnings, waiting_warnings) = mpsc::channel(QUEUE_LENGTH);
         (
-            Self { normal, warnings, limit: Arc::default() },
+            Self { normal, warnings, warned: Arc::default() },
             EventQueue { normal: waiting_normal, warnings: waiting_warnings },
         )
     }
@@ -84,8 +82,10 @@ impl Events {
     /// Publishes a Warning, at most once a minute for each object and reason. Returns whether this one passed that
     /// limit.
     pub fn warning(&self, kind: &Kind, object: &Object, reason: &'static str, message: &str) -> bool {
-        let allowed = self.limit.lock().allow(&object.uid, reason, Instant::now());
+        let (mut warned, key) = (self.warned.lock(), (object.uid.clone(), reason));
+        let allowed = warned.get(&key).is_none();
         if allowed {
+            warned.record(key, Instant::now());
             Event::new(kind, object, "Warning", reason, message).enqueue(&self.warnings);
         }
         allowed
@@ -134,28 +134,6 @@ impl Event {
     }
 }
 
-#[derive(Default)]
-struct RateLimit {
-    last: HashMap<(String, &'static str), Instant>,
-    swept: Option<Instant>,
-}
-
-impl RateLimit {
-    fn allow(&mut self, uid: &str, reason: &'static str, now: Instant) -> bool {
-        let recent = |at: &Instant| now.duration_since(*at) < WARNING_INTERVAL;
-        if !self.swept.as_ref().is_some_and(recent) {
-            self.last.retain(|_, at| recent(at));
-            self.swept = Some(now);
-        }
-        let key = (uid.to_owned(), reason);
-        let allowed = !self.last.get(&key).is_some_and(recent);
-        if allowed {
-            self.last.insert(key, now);
-        }
-        allowed
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -175,9 +153,9 @@ mod tests {
         assert_eq!((reasons[0], reasons.len()), ("Failed", 1 + QUEUE_LENGTH));
     }
 
-    #[test]
-    fn a_warning_repeats_once_a_minute_and_old_ones_are_forgotten() {
-        let (mut limit, start) = (RateLimit::default(), Instant::now());
+    #[tokio::test(start_paused = true)]
+    async fn a_warning_repeats_once_a_minute() {
+        let ((events, _queue), start) = (Events::with_queue(), Instant::now());
         for (second, uid, reason, expected) in [
             (0, "a", "X", true),
             (1, "a", "X", false),
@@ -186,8 +164,9 @@ mod tests {
             (59, "a", "X", false),
             (62, "a", "X", true),
         ] {
-            assert_eq!(limit.allow(uid, reason, start + Duration::from_secs(second)), expected, "at {second}");
+            tokio::time::sleep_until(start + std::time::Duration::from_secs(second)).await;
+            let object = serde_json::from_str(&json!({"metadata": {"uid": uid}}).to_string()).unwrap();
+            assert_eq!(events.warning(&Kind::POD, &object, reason, ""), expected, "at {second}");
         }
-        assert_eq!(limit.last.len(), 1);
     }
 }

@@ -95,7 +95,7 @@ impl Cluster {
 
     /// Whether this is `render`, for which nothing exists but what the files hold.
     pub fn is_offline(&self) -> bool {
-        self.preview().is_some_and(|preview| preview.is_offline())
+        self.preview().is_some_and(|preview| preview.offline)
     }
 
     /// A client whose writes skip the Lease check: for the Lease itself, for Events, which every replica writes, and

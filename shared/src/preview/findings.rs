@@ -12,7 +12,7 @@ use crate::{
 /// A running `render` or `plan`, which collects the passes' failures, notes and broker actions.
 #[derive(Default)]
 pub struct Preview {
-    pub(super) offline: bool,
+    pub(crate) offline: bool,
     pub(super) findings: Mutex<BTreeMap<String, Finding>>,
     pub(super) tolerated_reasons: Mutex<Vec<&'static str>>,
 }
@@ -30,11 +30,6 @@ pub(super) struct Finding {
 }
 
 impl Preview {
-    /// Whether this is `render`, for which nothing exists but what the files hold.
-    pub(crate) fn is_offline(&self) -> bool {
-        self.offline
-    }
-
     /// Names the reasons of failures that only mean that something is not in the files. `render` lets them pass.
     pub fn tolerate(&self, reasons: &[&'static str]) {
         self.tolerated_reasons.lock().extend(reasons);

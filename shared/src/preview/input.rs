@@ -20,23 +20,16 @@ const MAX_OBJECT_BYTES: usize = 3 << 19;
 pub(super) struct Input<'a> {
     crds: &'a [Value],
     namespace: &'a str,
-    files: HashMap<Id, String>,
-    has_own_objects: bool,
+    /// The file of each object.
+    pub(super) files: HashMap<Id, String>,
+    /// Whether any object is of the controller's kinds.
+    pub(super) has_own_objects: bool,
 }
 
 impl<'a> Input<'a> {
     /// `namespace` is that of objects that name none.
     pub(super) fn new(crds: &'a [Value], namespace: &'a str) -> Self {
         Self { crds, namespace, files: HashMap::new(), has_own_objects: false }
-    }
-
-    pub(super) fn file_of(&self, id: &Id) -> Option<&str> {
-        self.files.get(id).map(String::as_str)
-    }
-
-    /// Whether any object is of the controller's kinds.
-    pub(super) fn has_own_objects(&self) -> bool {
-        self.has_own_objects
     }
 
     /// Stores `object`, or returns what is wrong with it.

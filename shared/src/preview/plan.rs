@@ -27,7 +27,7 @@ struct Totals {
 
 /// Prints the plan, and returns the exit code.
 pub(super) fn print(server: &Server, settled: anyhow::Result<Arc<Preview>>) -> anyhow::Result<u8> {
-    let read_errors = server.read_errors();
+    let read_errors = server.read_errors.lock().clone();
     read_errors.iter().for_each(|cause| print_diagnostic(Severity::Error, cause));
     let (preview, storage, mut totals) = (settled?, server.storage(), Totals::default());
     let (findings, mut out) = (preview.findings.lock(), std::io::stdout().lock());

@@ -35,7 +35,7 @@ pub(super) fn run(paths: &[PathBuf], namespace: String, crds: &[Value], start: S
         valid &= problems.is_empty();
         problems.iter().for_each(|problem| print_diagnostic(Severity::Error, &format!("{file}: {problem}")));
     }
-    if valid && !input.has_own_objects() {
+    if valid && !input.has_own_objects {
         print_diagnostic(Severity::Warning, "the files hold no object of this controller's kinds");
     }
 
@@ -44,7 +44,7 @@ pub(super) fn run(paths: &[PathBuf], namespace: String, crds: &[Value], start: S
     let pod_schema = crate::api::crd::schema::<PodTemplateSpec>();
     for tree in output::ownership_trees(&storage) {
         let Some(root) = tree.first() else { continue };
-        let file = input.file_of(root.id).map(|file| format!("{file}: ")).unwrap_or_default();
+        let file = input.files.get(root.id).map(|file| format!("{file}: ")).unwrap_or_default();
         let mut printed = Vec::new();
         for item in &tree {
             let child = if item.id == root.id { String::new() } else { format!("{}: ", item.title) };

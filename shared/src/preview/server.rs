@@ -31,12 +31,13 @@ type Read = Arc<OnceCell<Result<String, ApiError>>>;
 
 pub(crate) struct Server {
     storage: Mutex<Storage>,
-    live: Option<LiveCluster>,
+    pub(super) live: Option<LiveCluster>,
     /// The controller's kinds. Its chart would install them, so a cluster without them has no such objects.
     own: BTreeSet<Resource>,
     /// The reads of the real cluster, by URI. Each is sent once, so that retries cost the cluster nothing.
     reads: Mutex<HashMap<String, Read>>,
-    read_errors: Mutex<BTreeSet<String>>,
+    /// Why reads of the cluster failed.
+    pub(super) read_errors: Mutex<BTreeSet<String>>,
 }
 
 #[derive(Deserialize)]
@@ -67,17 +68,8 @@ impl Server {
         })
     }
 
-    pub(super) fn is_offline(&self) -> bool {
-        self.live.is_none()
-    }
-
     pub(crate) fn storage(&self) -> MutexGuard<'_, Storage> {
         self.storage.lock()
-    }
-
-    /// Why reads of the cluster failed.
-    pub(super) fn read_errors(&self) -> BTreeSet<String> {
-        self.read_errors.lock().clone()
     }
 
     pub(crate) fn client(self: &Arc<Self>) -> kube::Client {

@@ -18,7 +18,7 @@ pub(crate) type Start<'a> = Box<dyn FnOnce(Cluster, String) -> LocalBoxFuture<'a
 
 /// Runs the controller until it has nothing more to write.
 pub(super) fn settle(server: &Arc<Server>, namespace: String, start: Start<'_>) -> anyhow::Result<Arc<Preview>> {
-    let preview = Arc::new(Preview { offline: server.is_offline(), ..Preview::default() });
+    let preview = Arc::new(Preview { offline: server.live.is_none(), ..Preview::default() });
     // Without an I/O driver, no asynchronous client can open a connection.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
     runtime.block_on(async {

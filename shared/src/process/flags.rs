@@ -22,15 +22,6 @@ pub(super) struct CommandLine<Own: clap::Args> {
     pub(super) own: Own,
 }
 
-#[derive(clap::Parser)]
-#[command(version, about = None, long_about = None)]
-pub(super) struct StandaloneCommandLine<Own: clap::Args> {
-    #[command(flatten)]
-    pub(super) common: Common,
-    #[command(flatten)]
-    pub(super) own: Own,
-}
-
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// Print the CustomResourceDefinitions

@@ -103,10 +103,10 @@ async fn run(
     let identity = format!("{}_{:08x}", flags.pod_name, fastrand::u32(..));
     let election =
         Election::new(&cluster, lease, identity, Duration::from_secs(flags.lease_seconds), leadership.clone());
-    let election = elects.then(|| election.run(lifecycle.program().shutdown(), drained.clone()));
+    let election = elects.then(|| election.run(lifecycle.program.shutdown(), drained.clone()));
     let election = tokio::spawn(OptionFuture::from(election));
 
-    let (pod_name, program) = (flags.pod_name, lifecycle.program());
+    let (pod_name, program) = (flags.pod_name, lifecycle.program.clone());
     let process = Process(Arc::new(Inner {
         cluster,
         events,

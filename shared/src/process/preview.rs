@@ -53,7 +53,8 @@ pub(crate) fn process(
 ) -> (Process, impl Future<Output = ()>) {
     program::install_crypto_provider();
     let (events, publisher) = Events::new(cluster.clone(), name, String::new(), Default::default());
-    let (leadership, program) = (Leadership::uncontested(), Program::for_preview());
+    let (leadership, program) =
+        (Leadership::uncontested(), Program::new(Default::default(), tokio::sync::mpsc::channel(1).0));
     let inner = Inner { cluster, events, namespace, pod_name, leadership, program, recent_edits: Arc::default() };
     (Process(Arc::new(inner)), publisher)
 }

@@ -3,7 +3,7 @@
 use std::{fs::File, io::Write, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use clap::{CommandFactory, FromArgMatches};
+use clap::{Args, FromArgMatches};
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     sync::mpsc,
@@ -11,9 +11,9 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    flags::{Common, StandaloneCommandLine},
+    flags::Common,
     logs,
-    probes::{self, Readiness, Report},
+    probes::{self, Probes},
 };
 
 /// The kubelet copies this file into the status of a container that has ended.
@@ -37,32 +37,30 @@ pub struct Program(Arc<Inner>);
 
 struct Inner {
     drain_time: Duration,
-    readiness: Readiness,
-    report: Report,
+    probes: Arc<Probes>,
     shutdown: CancellationToken,
     tasks: TaskTracker,
     failure: mpsc::Sender<anyhow::Error>,
 }
 
 impl Program {
-    /// A program without probes or signals, for a preview.
-    pub(super) fn for_preview() -> Self {
-        Self::new(Duration::ZERO, Readiness::default(), mpsc::channel(1).0)
+    pub(super) fn new(drain_time: Duration, failure: mpsc::Sender<anyhow::Error>) -> Self {
+        let (probes, shutdown, tasks) = Default::default();
+        Self(Arc::new(Inner { drain_time, probes, shutdown, tasks, failure }))
     }
 
-    fn new(drain_time: Duration, readiness: Readiness, failure: mpsc::Sender<anyhow::Error>) -> Self {
-        let (shutdown, tasks) = (CancellationToken::new(), TaskTracker::new());
-        Self(Arc::new(Inner { drain_time, readiness, report: Report::default(), shutdown, tasks, failure }))
-    }
-
-    /// `/readyz` fails, and gives the causes on one line, while any `part` has one.
-    pub fn set_unready(&self, part: &'static str, cause: Option<&str>) {
-        self.0.readiness.set(part, cause);
+    /// `/readyz` fails, and gives the causes on one line, while any `part` has one. Returns whether this is a change.
+    pub fn set_unready(&self, part: &'static str, cause: Option<&str>) -> bool {
+        let mut unready = self.0.probes.unready.lock();
+        match cause.map(|cause| cause.replace(char::is_control, " ")) {
+            Some(cause) => unready.insert(part, cause.clone()) != Some(cause),
+            None => unready.remove(part).is_some(),
+        }
     }
 
     /// Has `/report` answer with `json` from now on. Until the first call, it is not found.
     pub fn set_report(&self, json: String) {
-        self.0.report.set(json);
+        *self.0.probes.report.lock() = Some(json);
     }
 
     /// Cancelled on SIGTERM or SIGINT.
@@ -89,11 +87,12 @@ impl Program {
 
 /// The whole `main` of a program that never talks to the API server. `start` sets the work going, and the program
 /// is ready once it returns. An error becomes the container's termination message.
-pub fn standalone<Flags: clap::Args>(
+pub fn standalone<Flags: Args>(
     program: &Standalone,
     start: impl AsyncFnOnce(Program, Flags) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let command = StandaloneCommandLine::<Flags>::command().name(program.name).about(program.about).long_about(None);
+    let command = Flags::augment_args(Common::augment_args(clap::Command::new(program.name)));
+    let command = command.version(env!("CARGO_PKG_VERSION")).about(program.about).long_about(None);
     let command = command.mut_arg("metrics_addr", |flag| flag.default_value(program.metrics_addr));
     let matches = command.try_get_matches().unwrap_or_else(|error| {
         if error.use_stderr() {
@@ -101,10 +100,10 @@ pub fn standalone<Flags: clap::Args>(
         }
         error.exit()
     });
-    let StandaloneCommandLine { common, own } = StandaloneCommandLine::<Flags>::from_arg_matches(&matches)?;
+    let (common, own) = (Common::from_arg_matches(&matches)?, Flags::from_arg_matches(&matches)?);
     let main_future = async {
         let lifecycle = Lifecycle::begin(&common).await?;
-        let started = start(lifecycle.program(), own);
+        let started = start(lifecycle.program.clone(), own);
         lifecycle.run(started).await
     };
     block_on(program.package, &common, main_future)
@@ -144,7 +143,7 @@ pub(super) fn block_on(
 
 /// The lifecycle of a process: it serves the probes, waits for a signal, and drains.
 pub(super) struct Lifecycle {
-    program: Program,
+    pub(super) program: Program,
     terminate: Signal,
     interrupt: Signal,
     failure: mpsc::Receiver<anyhow::Error>,
@@ -153,19 +152,14 @@ pub(super) struct Lifecycle {
 impl Lifecycle {
     pub(super) async fn begin(flags: &Common) -> anyhow::Result<Self> {
         let (terminate, interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let readiness = Readiness::default();
-        readiness.set("starting", Some("starting"));
         let address = flags.metrics_addr;
         let listener =
             tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
         let (sender, failure) = mpsc::channel(1);
-        let program = Program::new(Duration::from_secs(flags.drain_seconds), readiness.clone(), sender);
-        tokio::spawn(axum::serve(listener, probes::routes(readiness, program.0.report.clone())).into_future());
+        let program = Program::new(Duration::from_secs(flags.drain_seconds), sender);
+        program.set_unready("starting", Some("starting"));
+        tokio::spawn(axum::serve(listener, probes::routes(program.0.probes.clone())).into_future());
         Ok(Self { program, terminate, interrupt, failure })
-    }
-
-    pub(super) fn program(&self) -> Program {
-        self.program.clone()
     }
 
     /// Runs `start`, waits for a signal or a failure, and drains.

@@ -1,6 +1,6 @@
 //! Which changes are edits, and which objects have had one lately.
 
-use std::{collections::HashMap, hash::Hash, time::Duration};
+use std::time::Duration;
 
 use serde::Deserialize;
 use tokio::time::Instant;
@@ -9,33 +9,14 @@ use crate::{
     Object,
     cache::{Change, REPORT_ANNOTATION},
     children::owner,
+    recent::Recent,
 };
 
 /// How long an edit gives priority. It takes several passes, and may span a change of leader.
 pub(super) const PRIORITY_LIFETIME: Duration = Duration::from_secs(60);
 
 /// The time of the latest edit of each `K`, while it gives priority.
-#[derive(Default)]
-pub(crate) struct RecentEdits<K> {
-    times: HashMap<K, Instant>,
-    swept: Option<Instant>,
-}
-
-impl<K: Eq + Hash> RecentEdits<K> {
-    pub(super) fn get(&self, key: &K) -> Option<Instant> {
-        self.times.get(key).copied().filter(is_recent)
-    }
-
-    /// Returns the latest edit of `key`.
-    pub(super) fn record(&mut self, key: K, edited: Instant) -> Instant {
-        if !self.swept.as_ref().is_some_and(is_recent) {
-            self.times.retain(|_, edited| is_recent(edited));
-            self.times.shrink_to_fit();
-            self.swept = Some(Instant::now());
-        }
-        *self.times.entry(key).and_modify(|latest| *latest = edited.max(*latest)).or_insert(edited)
-    }
-}
+pub(crate) type RecentEdits<K> = Recent<K, { PRIORITY_LIFETIME.as_secs() }>;
 
 impl RecentEdits<String> {
     /// The edit that gives a change priority: the change itself, or an edit of the object's owner. Keys are UIDs.
@@ -44,10 +25,6 @@ impl RecentEdits<String> {
         let edited = if is_edit(change.old, new) { Instant::now() } else { self.get(&owner::controller(new)?.uid)? };
         Some(self.record(new.uid.clone(), edited))
     }
-}
-
-fn is_recent(at: &Instant) -> bool {
-    at.elapsed() < PRIORITY_LIFETIME
 }
 
 /// Whether somebody else changed the spec, labels or annotations, perhaps before we first saw the object.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use tracing::Instrument;
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
     keyed::WorkQueue,
     timeout::LastingWaits,
 };
-use crate::{Failure, Key, Process, client::leader::LeaderGuard, failure::Next, process::metrics};
+use crate::{Failure, Key, Process, failure::Next, process::metrics};
 
 /// Runs one pass. It is boxed, so that all queues of a program share one copy of this module's code.
 pub(crate) type Handler = Box<dyn Fn(Pass, Key) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
@@ -33,13 +33,6 @@ struct Runner {
     queue: Arc<WorkQueue>,
     handler: Handler,
     waits: LastingWaits,
-}
-
-/// What a running pass holds: a place in its pool and, on the leader, the Lease.
-struct Worker {
-    pool: WorkerPool,
-    permit: OwnedSemaphorePermit,
-    leader_guard: Option<LeaderGuard>,
 }
 
 /// Runs `handler` for each key that is added to the returned queue, until shutdown.
@@ -79,18 +72,18 @@ impl Runner {
                 None => None,
             };
             let span = tracing::info_span!("pass", queue = %self.name, object = %key);
-            self.process.spawn(self.clone().run(key, pass, Worker { pool, permit, leader_guard }).instrument(span));
+            let runner = self.clone();
+            let run = async move {
+                let (retry, cooldown) = pool.run(runner.measured(&key, &pass)).await;
+                runner.queue.finish(&key, pass, retry);
+                drop(leader_guard);
+                if let Some(cooldown) = cooldown {
+                    tokio::time::sleep(cooldown).await;
+                }
+                drop(permit);
+            };
+            self.process.spawn(run.instrument(span));
         }
-    }
-
-    async fn run(self: Arc<Self>, key: Key, pass: Pass, worker: Worker) {
-        let (retry, cooldown) = worker.pool.run(self.measured(&key, &pass)).await;
-        self.queue.finish(&key, pass, retry);
-        drop(worker.leader_guard);
-        if let Some(cooldown) = cooldown {
-            tokio::time::sleep(cooldown).await;
-        }
-        drop(worker.permit);
     }
 
     /// Runs one pass, and tells whether it is to be retried.

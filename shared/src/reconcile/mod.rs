@@ -12,7 +12,7 @@ use futures::FutureExt;
 pub use self::reconciler::{Outcome, Reconciler};
 use self::report::Reporter;
 use crate::{
-    ApiError, Cluster, Failure, Key, Object, Pass, Process,
+    Cluster, Failure, Key, Object, Pass, Process,
     cache::{Change, Store},
     queue::{self, RunsOn},
 };
@@ -35,7 +35,7 @@ pub fn start<R: Reconciler>(process: &Process, store: &Store, reconciler: R) {
         async move { driver.run(&pass, &key).await }.boxed()
     };
     queue::run_on_changes(process, &store.kind().name, RunsOn::Leader, store, Box::new(filter), Box::new(handler));
-    ready_gauge::track(store, ready_gauge::readiness::<R>);
+    ready_gauge::track::<R>(store);
 }
 
 struct Driver<R> {
@@ -87,7 +87,8 @@ impl<R: Reconciler> Driver<R> {
             return Ok(object.clone());
         }
         let others = object.finalizers.iter().map(String::as_str).filter(|finalizer| *finalizer != ours);
-        Ok(self.store.remember(self.set_finalizers(object, others.chain(needed.then_some(ours)).collect()).await?))
+        let all = Vec::from_iter(others.chain(needed.then_some(ours)));
+        Ok(self.store.remember(self.cluster.set_finalizers(self.store.kind(), object, &all).await?))
     }
 
     async fn finalize(&self, pass: &Pass, object: &Arc<Object>) -> Result<(), Failure> {
@@ -99,13 +100,9 @@ impl<R: Reconciler> Driver<R> {
         if self.reconciler.needs_finalizer(object) {
             self.reconciler.finalize(pass, object).await?;
         }
-        match self.set_finalizers(object, others).await {
+        match self.cluster.set_finalizers(self.store.kind(), object, &others).await {
             Err(error) if !error.is_not_found() => Err(error.into()),
             _ => Ok(()),
         }
-    }
-
-    async fn set_finalizers(&self, object: &Object, finalizers: Vec<&str>) -> Result<Object, ApiError> {
-        self.cluster.set_finalizers(self.store.kind(), object, &finalizers).await
     }
 }

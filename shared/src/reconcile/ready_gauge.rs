@@ -8,12 +8,12 @@ use crate::{
     process::metrics,
 };
 
-pub(super) fn track(store: &Store, readiness: fn(&Object) -> ConditionStatus) {
+pub(super) fn track<R: Reconciler>(store: &Store) {
     let gauge = |ready| metrics::OBJECTS.with_label_values(&[&*store.kind().name, ready]);
     let (ready, not_ready, unknown) = (gauge("True"), gauge("False"), gauge("Unknown"));
     store.on_change(move |change| {
         for (object, step) in [(change.old, -1), (change.new, 1)] {
-            match object.map(readiness) {
+            match object.map(readiness::<R>) {
                 Some(ConditionStatus::True) => ready.add(step),
                 Some(ConditionStatus::False) => not_ready.add(step),
                 Some(ConditionStatus::Unknown) => unknown.add(step),
@@ -23,7 +23,7 @@ pub(super) fn track(store: &Store, readiness: fn(&Object) -> ConditionStatus) {
     });
 }
 
-pub(super) fn readiness<R: Reconciler>(object: &Object) -> ConditionStatus {
+fn readiness<R: Reconciler>(object: &Object) -> ConditionStatus {
     let status = R::read_status(object);
     status.condition(READY).filter(|_| status.is_current(object)).map_or(ConditionStatus::Unknown, |ready| ready.status)
 }

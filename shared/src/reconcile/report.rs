@@ -22,9 +22,6 @@ use crate::{
 /// How long the write of a provisional status is deferred. Meanwhile `observedGeneration` shows the lag.
 const PROVISIONAL_DELAY: Duration = Duration::from_secs(10);
 
-/// Makes the status to store, given its conditions. It hides the type of the other fields.
-type BuildStatus = Box<dyn FnOnce(Vec<Condition>) -> Value + Send>;
-
 pub(super) struct Reporter {
     process: Process,
     store: Store,
@@ -61,24 +58,9 @@ impl Reporter {
         result: Result<Outcome<R::Status>, Failure>,
     ) -> Result<(), Failure> {
         let Status { conditions: previous, fields, .. } = R::read_status(object);
-        let Outcome { status: fields, conditions, change, provisional } =
-            result.unwrap_or_else(|failure| Outcome::new(fields, [Condition::failed(READY, &failure)]));
-        let observed_generation = Some(object.generation);
-        let status: BuildStatus =
-            Box::new(move |conditions| R::stored_status(Status { observed_generation, conditions, fields }));
-        self.publish(pass, object, R::CONDITIONS, &previous, Outcome { status, conditions, change, provisional }).await
-    }
-
-    async fn publish(
-        &self,
-        pass: &Pass,
-        object: &Object,
-        required: &[&str],
-        previous: &[Condition],
-        mut outcome: Outcome<BuildStatus>,
-    ) -> Result<(), Failure> {
+        let mut outcome = result.unwrap_or_else(|failure| Outcome::new(fields, [Condition::failed(READY, &failure)]));
         if let Some(preview) = self.process.cluster().preview() {
-            preview.observe(pass, object, required, previous, &outcome.conditions);
+            preview.observe(pass, object, R::CONDITIONS, &previous, &outcome.conditions);
         }
         if let Some((reason, message)) = &outcome.change {
             tracing::info!(reason, "{message}");
@@ -95,10 +77,11 @@ impl Reporter {
         if is_due {
             let now = Timestamp::now();
             let now = now.round(Unit::Second).unwrap_or(now);
-            let new_gaps = gap::merge(&mut outcome.conditions, previous, now);
-            let conditions = conditions::summarise(required, outcome.conditions, previous, now);
-            let to_announce = new_failure(&conditions, previous);
-            self.write(object, (outcome.status)(conditions)).await?;
+            let new_gaps = gap::merge(&mut outcome.conditions, &previous, now);
+            let conditions = conditions::summarise(R::CONDITIONS, outcome.conditions, &previous, now);
+            let to_announce = new_failure(&conditions, &previous);
+            let status = Status { observed_generation: Some(object.generation), conditions, fields: outcome.status };
+            self.write(object, R::stored_status(status)).await?;
             if let Some(gaps) = new_gaps {
                 self.process.events().warning(self.store.kind(), object, gap::EVENTS_LOST, &gaps);
             }

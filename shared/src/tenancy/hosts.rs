@@ -1,6 +1,6 @@
 //! A list of the hosts that tenants may name.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 /// Host names, and patterns such as `*.example` for all below a domain. An empty list allows any host.
 #[derive(Clone, Debug, Default)]
@@ -33,16 +33,8 @@ impl HostList {
 
     /// Fails, with a message, if `host` is not allowed. `value` is the chart's value that holds the list.
     pub fn check(&self, host: &str, value: &str) -> Result<(), String> {
-        match self.allows(host) {
-            true => Ok(()),
-            false => Err(format!("host {host} is not among those that the chart's value {value} allows: {self}")),
-        }
-    }
-}
-
-impl fmt::Display for HostList {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.join(", "))
+        let refusal = |all| format!("host {host} is not among those that the chart's value {value} allows: {all}");
+        if self.allows(host) { Ok(()) } else { Err(refusal(self.0.join(", "))) }
     }
 }
 

@@ -17,9 +17,6 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    /// The reason of its failures.
-    pub const UNREADABLE: &str = "SecretUnreadable";
-
     /// Needs `list` and `watch` on each Secret's name only, and takes a connection to the API server for each.
     pub fn by_name(cluster: &Cluster) -> Self {
         Self { lookup: Lookup::per_object(cluster), value: None }
@@ -37,7 +34,7 @@ impl Secrets {
 
     /// The Secret's values, if it exists. `pass` reruns when they change.
     pub async fn get(&self, pass: &Pass, key: &Key) -> Result<Option<SecretData>, Failure> {
-        let unreadable = |cause: &str| Failure::retry(Self::UNREADABLE, format!("cannot read Secret {key}: {cause}"));
+        let unreadable = |cause: &str| Failure::retry("SecretUnreadable", format!("cannot read Secret {key}: {cause}"));
         let secret = self.lookup.get(pass, &Kind::SECRET, key).await.map_err(|error| match self.value {
             Some(value) if error.is_forbidden() => {
                 unreadable(&format!("have the admin set the chart's value {value}, or grant list and watch on it"))

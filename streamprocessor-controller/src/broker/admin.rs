@@ -13,6 +13,7 @@ use kafka::{
         metadata::{Metadata, MetadataPartition},
     },
 };
+use shared::Cluster;
 
 use super::{
     decision::{Step, TopicDescription},
@@ -36,11 +37,8 @@ impl From<KafkaError> for Error {
     }
 }
 
-/// A check that fails once this replica is no longer the leader. A call may have waited long for a permit or a
-/// connection.
-pub(super) type LeaderCheck = dyn Fn() -> Result<(), Error> + Send;
-
 pub(super) struct Admin {
+    cluster: Cluster,
     connection: Connection,
     client: BoundedDrop<AdminClient<Context>>,
 }
@@ -48,9 +46,15 @@ pub(super) struct Admin {
 impl Admin {
     /// Connects. It first fetches the metadata of `topic` with a client that can be polled, as only polling reveals why
     /// a connection fails.
-    pub(super) fn connect(connection: &Connection, topic: &str) -> Result<Self, String> {
+    pub(super) fn connect(cluster: &Cluster, connection: &Connection, topic: &str) -> Result<Self, String> {
         control::metadata(&*control::client::<BaseConsumer<Context>>(connection, &[QUICK_CONNECT])?, topic)?;
-        Ok(Self { connection: connection.clone(), client: control::client(connection, &[QUICK_CONNECT])? })
+        let client = control::client(connection, &[QUICK_CONNECT])?;
+        Ok(Self { cluster: cluster.clone(), connection: connection.clone(), client })
+    }
+
+    /// Goes right before each write, as a call may have waited long for a permit or a connection.
+    fn check_lease(&self) -> Result<(), Error> {
+        self.cluster.check_lease().map_err(|_| Error::NotLeader)
     }
 
     pub(super) fn find_if_permitted(&self, topic: &str) -> Result<Option<TopicDescription>, Error> {
@@ -107,22 +111,21 @@ impl Admin {
     }
 
     /// Applies `step`, and returns whether it created the topic. Only [`Self::find`] shows whether the step worked:
-    /// another client may have created the topic first, and rdkafka drops the error for a rejected config. `may_write`
-    /// is checked right before the request.
-    pub(super) fn apply(&self, topic: &str, step: &Step, may_write: &LeaderCheck) -> Result<bool, Error> {
+    /// another client may have created the topic first, and rdkafka drops the error for a rejected config.
+    pub(super) fn apply(&self, topic: &str, step: &Step) -> Result<bool, Error> {
         match step {
             Step::Create { partitions, replication, settings } => {
-                return self.create(topic, *partitions, *replication, settings, may_write);
+                return self.create(topic, *partitions, *replication, settings);
             }
             Step::Configure(settings) => {
                 let mut change = AlterConfig::new(ResourceSpecifier::Topic(topic));
                 change.entries = settings.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
-                may_write()?;
+                self.check_lease()?;
                 wait(self.client.alter_configs([&change], &options()))?;
             }
             Step::Grow(partitions) => {
                 let more = NewPartitions::new(topic, (*partitions).into());
-                may_write()?;
+                self.check_lease()?;
                 if let Some(code) = refused(wait(self.client.create_partitions([&more], &options()))?) {
                     return Err(Error::Refused(refusal::explain(code, "Alter")));
                 }
@@ -137,7 +140,6 @@ impl Admin {
         partitions: u16,
         replication: Replication,
         settings: &TopicSettings,
-        may_write: &LeaderCheck,
     ) -> Result<bool, Error> {
         let metadata = self.client.inner().fetch_metadata(Some(topic), TIMEOUT)?;
         let replication = match replication {
@@ -151,7 +153,7 @@ impl Admin {
             new.config = settings.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
             wait(self.client.create_topics([&new], &options)).map(refused)
         };
-        may_write()?;
+        self.check_lease()?;
         match ask(settings, options())? {
             None => Ok(true),
             Some(Code::TopicAlreadyExists) => Ok(false),
@@ -163,16 +165,16 @@ impl Admin {
         }
     }
 
-    pub(super) fn delete(&self, topic: &str, may_write: &LeaderCheck) -> Result<(), Error> {
-        may_write()?;
+    pub(super) fn delete(&self, topic: &str) -> Result<(), Error> {
+        self.check_lease()?;
         match refused(wait(self.client.delete_topics(&[topic], &options()))?) {
             None | Some(Code::UnknownTopicOrPartition) => Ok(()),
             Some(code) => Err(Error::Refused(refusal::explain(code, "Delete"))),
         }
     }
 
-    pub(super) fn delete_group(&self, group: &str, may_write: &LeaderCheck) -> Result<(), Error> {
-        may_write()?;
+    pub(super) fn delete_group(&self, group: &str) -> Result<(), Error> {
+        self.check_lease()?;
         control::delete_group(&self.connection, group).map_err(|error| match error {
             NotDeleted::HasMembers => Error::Refused(format!("its consumer group {group} still has members")),
             NotDeleted::Unreachable(cause) => Error::Unreachable(cause),

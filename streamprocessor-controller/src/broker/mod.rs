@@ -25,7 +25,7 @@ use shared::{
 use tokio::sync::Semaphore;
 
 use self::{
-    admin::{Admin, Error, LeaderCheck},
+    admin::{Admin, Error},
     client_cache::AdminClientCache,
     decision::Step,
     gaps::UnreportedGaps,
@@ -57,6 +57,9 @@ pub(crate) struct KafkaFlags {
     /// How often each topic is compared with what its object wants
     #[arg(long, env = "WEIR_TOPIC_CHECK_SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
     topic_check_seconds: u32,
+    /// How long a deletion waits for a Kafka cluster that cannot be reached
+    #[arg(long, env = "WEIR_DELETION_TIMEOUT_SECONDS", default_value_t = 120)]
+    deletion_timeout_seconds: u32,
 }
 
 /// A topic in its desired state, and the changes that were made to get there.
@@ -89,13 +92,7 @@ pub(crate) struct Topics {
 }
 
 impl Topics {
-    /// A deletion waits for `finalizer_timeout` while Kafka cannot be reached.
-    pub(crate) fn new(
-        process: &Process,
-        settings: &Settings,
-        flags: KafkaFlags,
-        finalizer_timeout: Duration,
-    ) -> Result<Self, Failure> {
+    pub(crate) fn new(process: &Process, settings: &Settings, flags: KafkaFlags) -> Result<Self, Failure> {
         Ok(Self {
             process: process.clone(),
             connector: Connector::for_admin(process.cluster()),
@@ -106,7 +103,7 @@ impl Topics {
             check_every: Duration::from_secs(flags.topic_check_seconds.into()),
             recent: Mutex::default(),
             unreported_gaps: UnreportedGaps::default(),
-            finalizer_timeout: WaitTimeout::new(finalizer_timeout),
+            finalizer_timeout: WaitTimeout::new(Duration::from_secs(flags.deletion_timeout_seconds.into())),
         })
     }
 
@@ -130,7 +127,7 @@ impl Topics {
             return Ok(EnsuredTopic { found: found.clone(), change: None });
         }
         self.recent.lock().remove(name);
-        let mut found = self.find(pass, name, CREATE_FAILED).await?;
+        let mut found = self.call(pass, name, CREATE_FAILED, Admin::find).await?;
         let replaced = |found: &Option<TopicDescription>| claim.recorded?.sign_of_replacement(found.as_ref()?);
         let (mut sign, mut changes) = (replaced(&found), Vec::new());
         while let Some(step) = decision::next_step(topic, found.as_ref(), claim)? {
@@ -143,8 +140,7 @@ impl Topics {
             if changes.contains(&change) {
                 return Err(not_applied);
             }
-            let made =
-                self.write(pass, name, reason, move |admin, name, guard| admin.apply(name, &step, guard)).await?;
+            let made = self.call(pass, name, reason, move |admin, name| admin.apply(name, &step)).await?;
             if made && claim.recorded.is_some() {
                 self.unreported_gaps.record(owner, &format!("topic {name}"));
             }
@@ -217,22 +213,18 @@ impl Topics {
             return Ok(());
         }
         for (index, (name, claim)) in cleanup.topics.iter().enumerate() {
-            let Some(found) = self.find(pass, name, DELETE_FAILED).await? else { continue };
+            let Some(found) = self.call(pass, name, DELETE_FAILED, Admin::find).await? else { continue };
             if let Some(reason) = decision::reason_to_keep(&found, &mark(kind, owner), claim) {
                 self.process.events().normal(kind, owner, "TopicKept", &format!("kept topic {name}: {reason}"));
                 continue;
             }
             guard::confirm(self.process.cluster(), kind, owner).await?;
             if let Some(group) = cleanup.group.clone().filter(|_| index + 1 == cleanup.topics.len()) {
-                self.write(pass, name, DELETE_FAILED, move |admin, _, guard| admin.delete_group(&group, guard)).await?;
+                self.call(pass, name, DELETE_FAILED, move |admin, _| admin.delete_group(&group)).await?;
             }
-            self.write(pass, name, DELETE_FAILED, Admin::delete).await?;
+            self.call(pass, name, DELETE_FAILED, Admin::delete).await?;
         }
         Ok(())
-    }
-
-    async fn find(&self, pass: &Pass, topic: &str, reason: &'static str) -> Result<Option<TopicDescription>, Failure> {
-        self.call(pass, topic, reason, Admin::find).await
     }
 
     /// Waits until the topic is no longer as it was `before`.
@@ -245,7 +237,7 @@ impl Topics {
     ) -> Result<Option<TopicDescription>, Failure> {
         let started = Instant::now();
         loop {
-            match self.find(pass, topic, not_applied.reason).await {
+            match self.call(pass, topic, not_applied.reason, Admin::find).await {
                 Ok(found) if found.as_ref().map(TopicDescription::shape) != before.map(TopicDescription::shape) => {
                     return Ok(found);
                 }
@@ -254,18 +246,6 @@ impl Topics {
                 _ => tokio::time::sleep(Duration::from_millis(20) + started.elapsed() / 4).await,
             }
         }
-    }
-
-    async fn write<T: Send + 'static>(
-        &self,
-        pass: &Pass,
-        topic: &str,
-        reason: &'static str,
-        write: impl Fn(&Admin, &str, &LeaderCheck) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Failure> {
-        let cluster = self.process.cluster().clone();
-        let guard = move || cluster.check_lease().map_err(|_| Error::NotLeader);
-        self.call(pass, topic, reason, move |admin, topic| write(admin, topic, &guard)).await
     }
 
     /// Runs `call` on a blocking thread. `reason` is the failure's reason if Kafka rejects it.
@@ -280,9 +260,10 @@ impl Topics {
         let connection = self.connector.resolve(pass, self.process.namespace(), self.servers.clone(), auth).await;
         let connection = connection.map_err(|failure| failure.with_reason(CANNOT_CONNECT))?;
         let _permit = self.calls.acquire().await;
-        let (client_cache, name) = (self.client_cache.clone(), topic.to_owned());
+        let (cluster, client_cache, name) =
+            (self.process.cluster().clone(), self.client_cache.clone(), topic.to_owned());
         let result = tokio::task::spawn_blocking(move || {
-            client_cache.call(&connection, || Admin::connect(&connection, &name), |admin| call(admin, &name))
+            client_cache.call(&connection, || Admin::connect(&cluster, &connection, &name), |admin| call(admin, &name))
         });
         match result.await.map_err(|_| Failure::retry(Failure::INTERNAL, "the Kafka client failed"))? {
             Ok(value) => Ok(value),

@@ -19,13 +19,12 @@ const NAMES: [&str; 5] = ["kafka", "function", "tasks", "waiting", "rights"];
 
 pub(super) struct Health {
     program: Program,
-    causes: [Option<String>; NAMES.len()],
     pub(super) reporter: Reporter,
 }
 
 impl Health {
     pub(super) fn new(program: Program) -> Self {
-        let mut health = Self { program, causes: Default::default(), reporter: Reporter::default() };
+        let mut health = Self { program, reporter: Reporter::default() };
         health.publish();
         health.set(Component::Tasks, Some("has not joined its consumer group yet".into()));
         health
@@ -38,9 +37,9 @@ impl Health {
         }
     }
 
-    pub(super) fn set(&mut self, part: Component, cause: Option<String>) {
-        let (name, known) = (NAMES[part as usize], &mut self.causes[part as usize]);
-        if *known == cause {
+    pub(super) fn set(&self, part: Component, cause: Option<String>) {
+        let name = NAMES[part as usize];
+        if !self.program.set_unready(name, cause.as_deref()) {
             return;
         }
         match (&cause, part) {
@@ -48,7 +47,5 @@ impl Health {
             (Some(cause), _) => tracing::warn!("{cause}"),
             (None, _) => tracing::info!(part = name, "in order"),
         }
-        self.program.set_unready(name, cause.as_deref());
-        *known = cause;
     }
 }

@@ -99,14 +99,11 @@ struct Head {
 impl Reader<'_> {
     async fn answer(&mut self) -> io::Result<Response> {
         let Head { status, is_event, length } = self.parse(head).await?;
+        let response = |bytes, _reservation| Response { status, is_event, body: Body { bytes, _reservation } };
         let mut reservation = None;
         if let Some(length) = length {
             self.reserve(&mut reservation, length)?;
-            return Ok(Response {
-                status,
-                is_event,
-                body: Body { bytes: self.take(length, 0).await?, _reservation: reservation },
-            });
+            return Ok(response(self.take(length, 0).await?, reservation));
         }
         let mut body = BytesMut::new();
         loop {
@@ -118,11 +115,7 @@ impl Reader<'_> {
                 return Err(unsupported("a bad chunk, or trailers"));
             }
             if length == 0 {
-                return Ok(Response {
-                    status,
-                    is_event,
-                    body: Body { bytes: body.freeze(), _reservation: reservation },
-                });
+                return Ok(response(body.freeze(), reservation));
             }
         }
     }

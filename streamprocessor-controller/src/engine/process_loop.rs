@@ -122,7 +122,7 @@ impl<'a, 's> ProcessLoop<'a, 's> {
             position.gap.iter().for_each(|gap| health.reporter.record_gap(gap.clone()));
         }
         unreadable.iter().for_each(|batch| tracing::warn!("{batch}"));
-        health.reporter.set_unreadable(unreadable.first().cloned());
+        health.reporter.report.unreadable = unreadable.first().cloned();
         let mut input_reader = InputReader::new(&clients.group, positions);
         losses.into_iter().for_each(|(partition, loss)| input_reader.record_loss(partition, loss));
         // It is ready once it has shown that it can commit.
@@ -291,7 +291,7 @@ impl<'a, 's> ProcessLoop<'a, 's> {
             let cause = self.function.probe().await;
             (self.reachable, self.last_probe) = (cause.is_none(), now);
             self.health.set(Component::Function, cause);
-            self.health.reporter.set_stuck(self.machine.stuck(now));
+            self.health.reporter.report.stuck = self.machine.stuck(now);
             self.health.publish();
             self.input_reader.skip_markers();
         }

@@ -5,7 +5,7 @@ use shared::api::gap::Gap;
 
 use super::{
     machine::{BatchStats, Millis, Rules},
-    report::{DeadLetter, MAX_UNBOUND, Report, ShortenedWindow, StuckKey, UnreadableBatch},
+    report::{DeadLetter, MAX_UNBOUND, Report, ShortenedWindow},
 };
 
 const MAX_GAPS: usize = 16;
@@ -19,7 +19,7 @@ const STEPS: [u32; 11] = [0, 1, 10, 30, 60, 300, 900, 3600, 6 * 3600, 12 * 3600,
 
 #[derive(Default)]
 pub(super) struct Reporter {
-    report: Report,
+    pub(super) report: Report,
     /// When a window was last as short as the report says, and when a member was last unbound.
     shortened_at: Timestamp,
     unbound_at: Timestamp,
@@ -34,14 +34,6 @@ impl Reporter {
             gaps.sort_by_key(|gap| std::cmp::Reverse(gap.time));
             gaps.truncate(MAX_GAPS);
         }
-    }
-
-    pub(super) fn set_stuck(&mut self, stuck: Option<StuckKey>) {
-        self.report.stuck = stuck;
-    }
-
-    pub(super) fn set_unreadable(&mut self, batch: Option<UnreadableBatch>) {
-        self.report.unreadable = batch;
     }
 
     pub(super) fn on_commit(&mut self, stats: BatchStats, rules: &Rules, now: Timestamp) {

@@ -74,8 +74,8 @@ impl Engine<'_> {
             let result = self.work(clients, &assignment).await;
             self.health.set(Component::Tasks, Some("waits for its consumer group".into()));
             self.health.set(Component::Waiting, None);
-            self.health.reporter.set_stuck(None);
-            self.health.reporter.set_unreadable(None);
+            self.health.reporter.report.stuck = None;
+            self.health.reporter.report.unreadable = None;
             self.health.publish();
             metrics::clear_gauges();
             result?;

@@ -4,13 +4,11 @@
 
 use std::sync::LazyLock;
 
-use prometheus::{
-    Histogram, IntCounter, IntCounterVec, register_histogram, register_int_counter, register_int_counter_vec,
-};
+use prometheus::{Histogram, IntCounter, IntCounterVec, register_histogram, register_int_counter};
+use shared::process::metrics::counter;
 
-pub(super) static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    register_int_counter_vec!("weir_inbound_requests_total", "Requests answered.", &["code"]).expect("a valid counter")
-});
+pub(super) static REQUESTS: LazyLock<IntCounterVec> =
+    LazyLock::new(|| counter("weir_inbound_requests_total", "Requests answered.", &["code"]));
 pub(super) static EVENTS: LazyLock<IntCounter> = LazyLock::new(|| {
     register_int_counter!("weir_inbound_events_total", "Events that Kafka has acknowledged.").expect("a valid counter")
 });

@@ -98,14 +98,11 @@ impl Writer {
         program.set_unready("kafka", Some("connecting to Kafka"));
         let (program, watched) = (program.clone(), writer.clone());
         std::thread::Builder::new().name("check".into()).spawn(move || {
-            let mut last = None;
             loop {
                 let error = watched.check().err();
-                if let Some(cause) = error.as_ref().filter(|_| error != last) {
+                if let (true, Some(cause)) = (program.set_unready("kafka", error.as_deref()), error) {
                     tracing::warn!("not ready: {cause}");
                 }
-                program.set_unready("kafka", error.as_deref());
-                last = error;
                 std::thread::sleep(CHECK_EVERY);
             }
         })?;

@@ -32,11 +32,7 @@ pub(crate) struct Workload {
     pub(super) tunables: &'static str,
 }
 
-/// `name`, or a stand-in of at most `limit` letters, digits and hyphens if `name` is longer than that.
-fn shortened(name: &str, limit: usize) -> String {
-    if name.len() <= limit { name.to_owned() } else { digested(name, limit) }
-}
-
+/// A stand-in for `name`, of at most `limit` letters, digits and hyphens.
 pub(super) fn digested(name: &str, limit: usize) -> String {
     format!("{:.kept$}{:x}", name.replace('.', "-"), Md5::digest(name), kept = limit - 32)
 }
@@ -90,7 +86,8 @@ pub(super) fn security_context(layers: &[&Map<String, Value>]) -> Value {
 
 impl Workload {
     pub(crate) fn label_value(&self, owner: &Object) -> String {
-        shortened(&owner.key.name, MAX_LABEL)
+        let name = &owner.key.name;
+        if name.len() <= MAX_LABEL { name.clone() } else { digested(name, MAX_LABEL) }
     }
 
     pub(crate) fn deployment_name(&self, owner: &Object) -> String {

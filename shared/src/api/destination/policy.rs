@@ -21,8 +21,7 @@ pub struct SinkFlags {
 
 pub(super) struct Policy {
     pub(super) cluster_domain: String,
-    deny_cross_namespace: bool,
-    allowed_hosts: HostList,
+    flags: SinkFlags,
 }
 
 fn refused(message: String) -> Result<(), Failure> {
@@ -31,15 +30,11 @@ fn refused(message: String) -> Result<(), Failure> {
 
 impl Policy {
     pub(super) fn new(flags: SinkFlags) -> Self {
-        Self {
-            cluster_domain: cluster_domain(flags.cluster_domain),
-            deny_cross_namespace: flags.deny_cross_namespace_sinks,
-            allowed_hosts: flags.allowed_sink_hosts,
-        }
+        Self { cluster_domain: cluster_domain(flags.cluster_domain.clone()), flags }
     }
 
     pub(super) fn check_namespace(&self, own: &str, sink: &str) -> Result<(), Failure> {
-        if self.deny_cross_namespace && own != sink {
+        if self.flags.deny_cross_namespace_sinks && own != sink {
             let value = "the chart's value sinks.denyCrossNamespace";
             return refused(format!("the sink is in namespace {sink}, and {value} allows only sinks in {own}"));
         }
@@ -47,7 +42,7 @@ impl Policy {
     }
 
     pub(super) fn has_limits(&self) -> bool {
-        self.deny_cross_namespace || !self.allowed_hosts.is_empty()
+        self.flags.deny_cross_namespace_sinks || !self.flags.allowed_sink_hosts.is_empty()
     }
 
     /// The Service that `host` names in the cluster's DNS, for a pod in the namespace `caller`.
@@ -65,7 +60,7 @@ impl Policy {
     }
 
     pub(super) fn check_host(&self, host: &str) -> Result<(), Failure> {
-        self.allowed_hosts.check(host, "sinks.allowedHosts").or_else(refused)
+        self.flags.allowed_sink_hosts.check(host, "sinks.allowedHosts").or_else(refused)
     }
 }
 
@@ -101,8 +96,7 @@ mod tests {
 
     #[test]
     fn a_service_is_recognised_by_each_of_its_names() {
-        let policy =
-            Policy { cluster_domain: "k.local".into(), deny_cross_namespace: true, allowed_hosts: HostList::default() };
+        let policy = Policy::new(crate::testing::flags(&["--cluster-domain=k.local"]));
         for (host, expected) in [
             ("s.other.svc.k.local", Some(("other/s", true))),
             ("p.s.other.svc.k.local.", Some(("other/s", true))),
