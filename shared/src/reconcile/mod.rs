@@ -106,3 +106,6 @@ impl<R: Reconciler> Driver<R> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
