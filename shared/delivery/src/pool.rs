@@ -23,6 +23,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 use shared::tenancy::Network;
+use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tower_service::Service;
 
@@ -59,7 +60,17 @@ struct Idle {
 /// An open connection, which is closed on drop.
 pub(crate) struct Pooled {
     connection: SendRequest<Full<Bytes>>,
+    io: AbortHandle,
     expires: Instant,
+}
+
+impl Drop for Pooled {
+    /// An idle connection ends cleanly by itself. A busy one would go on writing a request that nobody awaits.
+    fn drop(&mut self) {
+        if !self.connection.is_ready() {
+            self.io.abort();
+        }
+    }
 }
 
 impl Pool {
@@ -151,8 +162,8 @@ impl Pool {
         };
         let (connection, io) = Builder::new().max_buf_size(MAX_BUFFER).handshake(stream).await?;
         // An error reaches the request that it concerns.
-        tokio::spawn(io);
-        Ok(Pooled { connection, expires: Instant::now() + self.max_age })
+        let io = tokio::spawn(io).abort_handle();
+        Ok(Pooled { connection, io, expires: Instant::now() + self.max_age })
     }
 }
 

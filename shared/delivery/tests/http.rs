@@ -216,6 +216,18 @@ async fn a_call_that_hangs_times_out_and_its_connection_is_closed() {
 }
 
 #[tokio::test]
+async fn a_request_that_times_out_unread_is_not_written_later() {
+    const LENGTH: usize = 64 << 20;
+    let (listener, mut route) = bare_sink().await;
+    route.policy.timeout = Duration::from_millis(300);
+    let outcome = RetryingSender::new(route).deliver(Message::new(vec![0; LENGTH].into()), event, |_| {}).await;
+    assert!(matches!(outcome, Outcome::Failed { .. }));
+    let mut read = Vec::new();
+    _ = timeout(TIMEOUT, listener.accept().await.unwrap().0.read_to_end(&mut read)).await.unwrap();
+    assert!(read.len() < LENGTH);
+}
+
+#[tokio::test]
 async fn retry_after_is_honoured_up_to_its_limit() {
     let tomorrow = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(86_400));
     for (status, header, limit, least) in
