@@ -7,7 +7,7 @@ mod flags;
 mod handle;
 mod logs;
 pub mod metrics;
-mod preview;
+pub(crate) mod preview;
 mod probes;
 mod program;
 
