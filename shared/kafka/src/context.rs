@@ -6,7 +6,7 @@ use std::{
     ops::Range,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -17,7 +17,7 @@ use rdkafka::{
     client::OAuthToken,
     config::RDKafkaLogLevel,
     consumer::{BaseConsumer, ConsumerContext},
-    error::{KafkaError, RDKafkaErrorCode},
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode},
     message::DeliveryResult,
     producer::ProducerContext,
     types::RDKafkaRespErr,
@@ -44,6 +44,7 @@ pub struct Context<L = ()> {
     signer: Option<Signer>,
     last_error: Arc<Mutex<Option<LastError>>>,
     topic_ids: Arc<TopicIds>,
+    has_refused_metadata: Arc<AtomicBool>,
     listener: L,
 }
 
@@ -74,12 +75,19 @@ struct LastError {
 
 impl Context {
     pub(crate) fn new(signer: Option<Signer>) -> Self {
-        Self { signer, last_error: Arc::default(), topic_ids: Arc::default(), listener: () }
+        Self {
+            signer,
+            last_error: Arc::default(),
+            topic_ids: Arc::default(),
+            has_refused_metadata: Arc::default(),
+            listener: (),
+        }
     }
 
     /// Adds an [`OnRebalance`] or an [`OnDelivery`].
     pub fn with<L>(self, listener: L) -> Context<L> {
-        Context { signer: self.signer, last_error: self.last_error, topic_ids: self.topic_ids, listener }
+        let Self { signer, last_error, topic_ids, has_refused_metadata, .. } = self;
+        Context { signer, last_error, topic_ids, has_refused_metadata, listener }
     }
 }
 
@@ -98,6 +106,11 @@ impl<L> Context<L> {
     /// A number that grows with each change of a [`Self::topic_id`], and is cheap enough to read for each record.
     pub fn topic_id_changes(&self) -> usize {
         self.topic_ids.changes.load(Relaxed)
+    }
+
+    /// Whether a group's member has had a background commit refused for the size of its metadata.
+    pub fn has_refused_metadata(&self) -> bool {
+        self.has_refused_metadata.load(Relaxed)
     }
 
     /// The offset that the last error names, as one about a damaged batch does.
@@ -175,6 +188,12 @@ impl ConsumerContext for Context {}
 impl<L: OnRebalance> ConsumerContext for Context<L> {
     fn rebalance(&self, consumer: &BaseConsumer<Self>, event: RDKafkaRespErr, partitions: &mut TopicPartitionList) {
         self.listener.rebalance(consumer, event == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS, partitions);
+    }
+
+    fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
+        let errors = offsets.elements().into_iter().map(|it| it.error()).chain([result]).filter_map(Result::err);
+        let mut codes = errors.filter_map(|error| error.rdkafka_error_code());
+        self.has_refused_metadata.fetch_or(codes.any(|code| code == RDKafkaErrorCode::OffsetMetadataTooLarge), Relaxed);
     }
 }
 
