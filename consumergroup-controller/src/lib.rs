@@ -127,6 +127,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         connections: Connections::new(connector.clone()),
         placement_timeout: WaitTimeout::new(PLACEMENT_TIMEOUT),
         jobs,
+        redrive_jobs: Jobs::new(cluster),
         keda,
         deletion: Deletion {
             process: process.clone(),

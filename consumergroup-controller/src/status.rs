@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use delivery::SinkLogin;
 use shared::{
     Object,
     api::{
@@ -14,7 +15,7 @@ use shared::{
 };
 
 use crate::{
-    api::{ConsumerSpec, ConsumerStatus, GroupStatus, ReplayRecord, Report, SourceStatus, State},
+    api::{ConsumerSpec, ConsumerStatus, GroupStatus, REDRIVE_RECORD, ReplayRecord, Report, SourceStatus, State},
     pool::{Schedule, Shortfall},
 };
 
@@ -28,6 +29,8 @@ pub(crate) const SINK_PROVIDED: &str = "SinkProvided";
 pub(crate) const IDENTITY_CREATED: &str = "OIDCIdentityCreated";
 pub(crate) const PAUSED: &str = "Paused";
 pub(crate) const REPLAYED: &str = "Replayed";
+pub(crate) const REDRIVEN: &str = "Redriven";
+pub(crate) const DEAD_LETTER_TOPIC_READY: &str = "DeadLetterTopic";
 
 /// The `Ready` condition of a child, if it is for the child's current generation. It is stalled if the child is.
 pub(crate) fn readiness(child: &Object) -> Option<Condition> {
@@ -50,6 +53,8 @@ pub(crate) fn bind(consumer: &Object, pod_name: &str, pod: Option<&Object>) -> C
     match report.map(|report| report.state) {
         Some(State::Member) => Condition::met(BIND),
         Some(State::Stalled(cause)) => not("Stalled", &format!("on pod {pod_name}, {cause}")),
+        Some(State::SinkUnavailable(cause)) => not("SinkUnavailable", &format!("on pod {pod_name}, {cause}")),
+        Some(State::InvalidSinkSecret(cause)) => not(SinkLogin::INVALID, &cause),
         Some(State::Failing(cause)) => not("ConsumerBinding", &format!("on pod {pod_name}: {cause}")),
         Some(State::Joining | State::Stopped) | None => {
             Condition::unknown(BIND, "Joining", &format!("pod {pod_name} is joining the Kafka group"))
@@ -114,11 +119,13 @@ pub(crate) fn source(source: &Object, group: &Object) -> Outcome<SourceStatus> {
         },
     ];
     conditions.extend(
-        [PAUSED, REPLAYED, NO_GAPS].iter().filter_map(|type_| Some(renamed(type_, observed.condition(type_)?))),
+        [PAUSED, REPLAYED, REDRIVEN, DEAD_LETTER_TOPIC_READY, NO_GAPS]
+            .iter()
+            .filter_map(|type_| Some(renamed(type_, observed.condition(type_)?))),
     );
     let GroupStatus { common, placements, replicas, .. } = observed.fields;
     let name = shared::api::knative::child_name(&source.key.name, "");
-    // A group that was made again has no record of the last replay.
+    // A group that was made again has no record of the last replay or redrive.
     let known = Status::<SourceStatus>::of(source).fields.annotations;
     let status = SourceStatus {
         sink,
@@ -128,7 +135,7 @@ pub(crate) fn source(source: &Object, group: &Object) -> Outcome<SourceStatus> {
         annotations: known
             .into_iter()
             .chain(common.annotations)
-            .filter(|(key, _)| key == ReplayRecord::ANNOTATION)
+            .filter(|(key, _)| key == ReplayRecord::ANNOTATION || key == REDRIVE_RECORD)
             .collect(),
     };
     Outcome { status, conditions, change: None, provisional: ready.is_none() }
@@ -158,7 +165,7 @@ mod tests {
             ("True", UID, 1, State::Stalled("x".into()), (False, "Stalled")),
         ] {
             let pod = object(json!({}), json!({"status": {"conditions": [{"type": "Ready", "status": pod_ready}]}}));
-            let report = json!(Report { pod_uid: pod_uid.into(), generation, state, gaps: Vec::new() }).to_string();
+            let report = json!(Report::new(pod_uid, generation, state)).to_string();
             let consumer = object(json!({}), json!({"metadata": {"annotations": {Report::ANNOTATION: report}}}));
             let bind = bind(&consumer, "p", Some(&pod));
             assert_eq!((bind.status, bind.reason.as_str()), expected);

@@ -17,6 +17,10 @@ alerts:
     expr: max by (exported_namespace, kind, name) (weir_kafka_oldest_unfinished_seconds{$workers}) > 300
     for: 1m
     summary: A record holds up {{ $labels.kind }} {{ $labels.exported_namespace }}/{{ $labels.name }}.
+  - alert: WeirKafkaSinkUnavailable
+    expr: max by (exported_namespace, kind, name) (weir_kafka_sink_outage{$workers}) == 1
+    for: 5m
+    summary: The sink of {{ $labels.kind }} {{ $labels.exported_namespace }}/{{ $labels.name }} fails for every record.
   - alert: WeirKafkaFallingBehind
     expr: >-
       sum by (exported_namespace, kind, name) (weir_kafka_lag_records{$workers})
@@ -61,6 +65,13 @@ rows:
         queries:
           in flight: sum(weir_kafka_in_flight_records{$workers})
           waiting: sum(weir_kafka_waiting_records{$workers})
+          keys passed over: sum(weir_kafka_passed_over_keys{$workers})
+      - title: Concurrency limit, lowest ten sources
+        queries:
+          "{{exported_namespace}}/{{name}}": bottomk(10, sum by (exported_namespace, name) (weir_kafka_concurrency_limit{$workers}))
+      - title: Dead letters, top ten sources
+        queries:
+          "{{exported_namespace}}/{{name}}": topk(10, sum by (exported_namespace, name) (weir_kafka_dead_letters{$workers}))
   - title: Pools
     panels:
       - title: Virtual replicas

@@ -4,8 +4,14 @@
 {{- range $fields }}
 {{- $secrets = append $secrets (printf "@.?spec.?net.?%s.?secretKeyRef.?name.orValue('')" .) }}
 {{- end }}
-{{- $connection := list "@.?spec.?net" "@.?spec.?bootstrapServers" "@.?spec.?topics" }}
+{{- $deadLetters := ".?metadata.?annotations[?'weir.dev/dead-letter-topic']" }}
+{{- $sinkSecret := ".?metadata.?annotations[?'weir.dev/sink-secret']" }}
+{{- $connection := list "@.?spec.?net" "@.?spec.?bootstrapServers" "@.?spec.?topics" (print "@" $deadLetters) }}
 {{- include "weir.secretPolicy" (dict "root" . "suffix" "-source-secrets" "group" "sources.knative.dev" "resource" "kafkasources" "connection" $connection "secrets" $secrets) }}
+{{- /* The sink's login has policies of its own, so that an object without one can still be pointed at another sink. */}}
+{{- $connection = list "@.?spec.?sink" (print "@" $sinkSecret) }}
+{{- $secrets = list (printf "@%s.orValue('').trim()" $sinkSecret) }}
+{{- include "weir.secretPolicy" (dict "root" . "suffix" "-source-sink-secret" "group" "sources.knative.dev" "resource" "kafkasources" "connection" $connection "secrets" $secrets) }}
 
 {{- range $kind, $spec := dict "group" "@.?spec.?template.?spec" "consumer" "@.?spec" }}
 {{- /* The controller refuses a Secret of another namespace unless the admin shares it. */}}
@@ -15,8 +21,17 @@
 {{- $secrets = append $secrets (printf "%s.?auth.?NetSpec.?%s.?secretKeyRef.?name.orValue('')" $spec .) }}
 {{- end }}
 {{- $connection := list (print $spec ".?auth") (print $spec ".?configs") (print $spec ".?topics") }}
+{{- $sink := list (print $spec ".?subscriber") }}
+{{- $logins := list }}
+{{- /* A Consumer also gets the annotations of its group's template. */}}
+{{- range ternary (list "@" "@.?spec.?template") (list "@") (eq $kind "group") }}
+{{- $connection = append $connection (print . $deadLetters) }}
+{{- $sink = append $sink (print . $sinkSecret) }}
+{{- $logins = append $logins (printf "%s%s.orValue('').trim()" . $sinkSecret) }}
+{{- end }}
 {{- $resource := ternary "consumergroups" "consumers" (eq $kind "group") }}
 {{- include "weir.secretPolicy" (dict "root" $ "suffix" (printf "-%s-secrets" $kind) "group" "internal.kafka.eventing.knative.dev" "resource" $resource "connection" $connection "secrets" $secrets) }}
+{{- include "weir.secretPolicy" (dict "root" $ "suffix" (printf "-%s-sink-secret" $kind) "group" "internal.kafka.eventing.knative.dev" "resource" $resource "connection" $sink "secrets" $logins) }}
 {{- end }}
 
 {{- define "consumergroup.grantPolicy" -}}

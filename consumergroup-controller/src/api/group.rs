@@ -107,6 +107,7 @@ impl<'a> Group<'a> {
         }
         let options = Options::parse(&object.annotations)?;
         options.check_topics(&spec.template.spec.topics)?;
+        options.delivery.check_spec(&spec.template.spec)?;
         Ok(Self { object, options, spec, servers })
     }
 

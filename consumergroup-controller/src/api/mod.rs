@@ -3,8 +3,10 @@
 mod connection;
 mod consumer;
 mod crds;
+mod delivery_options;
 mod group;
 mod options;
+mod redrive;
 mod replay;
 mod reply;
 mod report;
@@ -18,8 +20,8 @@ use serde::de::DeserializeOwned;
 use shared::Kind;
 
 pub(crate) use self::{
-    connection::*, consumer::*, crds::crds, group::*, options::*, replay::*, reply::*, report::*, saved::*, source::*,
-    status::*,
+    connection::*, consumer::*, crds::crds, delivery_options::*, group::*, options::*, redrive::*, replay::*, reply::*,
+    report::*, saved::*, source::*, status::*,
 };
 
 /// The stored version, which every release of Knative serves and which needs no conversion webhook.

@@ -2,10 +2,14 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
+use delivery::dead_letter::{REDRIVE_FILTER, REDRIVE_ID, REDRIVE_RATE, SKIP};
 use jiff::Timestamp;
 use shared::Failure;
 
-use super::{Offsets, Strings};
+use super::{
+    BATCH_SIZE, DEAD_LETTER_TOPIC, DeliveryOptions, FILTER, ON_OUTAGE, ORDER_BY, ORDERING, Offsets, SINK_SECRET,
+    Strings,
+};
 
 pub(crate) const MAX_IN_FLIGHT: &str = "weir.dev/max-in-flight";
 pub(crate) const MAX_RATE: &str = "weir.dev/max-rate";
@@ -18,7 +22,21 @@ pub(crate) const REPLAY_ID: &str = "weir.dev/replay-id";
 pub(crate) const REPLAY_TO: &str = "weir.dev/replay-to";
 
 /// The options that a group copies to its Consumers unchanged. It divides the two limits among them instead.
-pub(crate) const MEMBER_OPTIONS: [&str; 3] = [UNDELIVERABLE, STALLED_AFTER, CLIENT_PROPERTIES];
+pub(crate) const MEMBER_OPTIONS: [&str; 11] = [
+    UNDELIVERABLE,
+    STALLED_AFTER,
+    CLIENT_PROPERTIES,
+    ORDERING,
+    ORDER_BY,
+    BATCH_SIZE,
+    FILTER,
+    ON_OUTAGE,
+    SINK_SECRET,
+    DEAD_LETTER_TOPIC,
+    SKIP,
+];
+/// The options that only the Consumer which runs a redrive gets.
+pub(crate) const REDRIVE_OPTIONS: [&str; 3] = [REDRIVE_ID, REDRIVE_FILTER, REDRIVE_RATE];
 pub(crate) const GROUP_OPTIONS: [&str; 6] = [MAX_IN_FLIGHT, MAX_RATE, DELETION_POLICY, PAUSED, REPLAY_ID, REPLAY_TO];
 
 enum Allowed {
@@ -51,10 +69,11 @@ pub(crate) struct Options {
     pub(crate) max_in_flight: Option<u32>,
     /// Records a second.
     pub(crate) max_rate: Option<f64>,
-    /// Whether a record that nobody accepts holds its partition, instead of being dropped.
+    /// Whether a record that nobody accepts is held, instead of being dropped.
     pub(crate) hold: bool,
     pub(crate) stalled_after: Duration,
     pub(crate) properties: Strings,
+    pub(crate) delivery: DeliveryOptions,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -92,14 +111,21 @@ impl Options {
             hold: read(annotations, UNDELIVERABLE, |text| either(text, "hold", "drop"))?.unwrap_or(true),
             stalled_after: stalled_after.unwrap_or(Duration::from_secs(60)).max(Duration::from_secs(1)),
             properties: read(annotations, CLIENT_PROPERTIES, properties)?.unwrap_or_default(),
+            delivery: DeliveryOptions::parse(annotations)?,
         })
     }
 
-    /// Checks that a replay moves only offsets of the `topics` that are read.
+    /// Checks that a replay and a skip name only offsets of the `topics` that are read.
     pub(crate) fn check_topics(&self, topics: &[String]) -> Result<(), Failure> {
-        let Some(Replay { to: ReplayTarget::Offsets(offsets), .. }) = &self.replay else { return Ok(()) };
-        let other = offsets.keys().find(|topic| !topics.contains(topic));
-        other.map_or(Ok(()), |topic| Err(invalid(REPLAY_TO, format!("{topic:?} is not among the topics"))))
+        let replayed = match &self.replay {
+            Some(Replay { to: ReplayTarget::Offsets(offsets), .. }) => Some(offsets.keys()),
+            _ => None,
+        };
+        let skipped = self.delivery.skip.iter().map(|(topic, ..)| topic);
+        let skipped = skipped.filter(|topic| Some(*topic) != self.delivery.dead_letter_topic.as_ref());
+        let mut named = replayed.into_iter().flatten().map(|it| (REPLAY_TO, it)).chain(skipped.map(|it| (SKIP, it)));
+        let other = named.find(|(_, topic)| !topics.contains(topic));
+        other.map_or(Ok(()), |(key, topic)| Err(invalid(key, format!("{topic:?} is not among the topics"))))
     }
 }
 
@@ -118,11 +144,11 @@ pub(crate) fn read<T>(
     text.map(parse).transpose().map_err(|problem| invalid(key, problem))
 }
 
-fn invalid(key: &str, problem: String) -> Failure {
+pub(super) fn invalid(key: &str, problem: String) -> Failure {
     Failure::invalid(&format!("metadata.annotations[{key}]"), problem)
 }
 
-fn either(text: &str, yes: &str, no: &str) -> Result<bool, String> {
+pub(super) fn either(text: &str, yes: &str, no: &str) -> Result<bool, String> {
     (text == yes || text == no).then_some(text == yes).ok_or_else(|| format!("must be {yes} or {no}"))
 }
 
@@ -149,14 +175,20 @@ fn replay_target(text: &str) -> Result<ReplayTarget, String> {
 }
 
 /// Entries of the form `topic:partition=offset`, separated by commas or lines.
-fn offsets(text: &str) -> Option<Offsets> {
-    let mut offsets = Offsets::new();
-    for entry in text.split([',', '\n']).map(str::trim).filter(|entry| !entry.is_empty()) {
+pub(super) fn positions(text: &str) -> Option<Vec<(String, i32, i64)>> {
+    let position = |entry: &str| {
         let (place, offset) = entry.split_once('=')?;
         let (topic, partition) = place.split_once(':')?;
-        let (partition, offset) =
-            (number(partition.trim(), &(0..=i32::MAX)).ok()?, number(offset.trim(), &(0..=i64::MAX)).ok()?);
-        if offsets.entry(topic.trim().to_owned()).or_default().insert(partition, offset).is_some() {
+        let partition = number(partition.trim(), &(0..=i32::MAX)).ok()?;
+        Some((topic.trim().to_owned(), partition, number(offset.trim(), &(0..=i64::MAX)).ok()?))
+    };
+    text.split([',', '\n']).map(str::trim).filter(|entry| !entry.is_empty()).map(position).collect()
+}
+
+fn offsets(text: &str) -> Option<Offsets> {
+    let mut offsets = Offsets::new();
+    for (topic, partition, offset) in positions(text)? {
+        if offsets.entry(topic).or_default().insert(partition, offset).is_some() {
             return None;
         }
     }
@@ -225,6 +257,16 @@ mod tests {
             (REPLAY_TO, "17"),
             (REPLAY_TO, "a:0=-1"),
             (REPLAY_TO, "a:0=1,a:0=2"),
+            (ORDERING, "ordered"),
+            (ORDER_BY, "subject"),
+            (BATCH_SIZE, "1001"),
+            (FILTER, "type ="),
+            (ON_OUTAGE, "drop"),
+            (SINK_SECRET, "other/login"),
+            (DEAD_LETTER_TOPIC, "a b"),
+            (REDRIVE_ID, "without-a-topic"),
+            (REDRIVE_RATE, "0"),
+            (SKIP, "17"),
             (CLIENT_PROPERTIES, "plugin.library.paths=/x"),
             (CLIENT_PROPERTIES, "enable.auto.offset.store=true"),
             (CLIENT_PROPERTIES, "max.partition.fetch.bytes=999999999"),

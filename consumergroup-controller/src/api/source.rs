@@ -94,7 +94,10 @@ impl<'a> Source<'a> {
         spec.ce_overrides.as_ref().map_or(Ok(()), |overrides| overrides.validate("spec"))?;
         spec.net.as_ref().map_or(Ok(()), |net| net.validate("spec.net"))?;
         spec.delivery.as_ref().map(|delivery| delivery.policy("spec.delivery")).transpose()?;
-        Options::parse(&object.annotations)?.check_topics(&spec.topics)?;
+        let options = Options::parse(&object.annotations)?;
+        options.check_topics(&spec.topics)?;
+        let has_dead_letter_sink = spec.delivery.as_ref().is_some_and(|delivery| delivery.dead_letter_sink.is_some());
+        options.delivery.check_dead_letters(&spec.topics, has_dead_letter_sink)?;
         let key_type = object.labels.get(KEY_TYPE_LABEL).map(|text| {
             KeyType::deserialize(text.as_str().into_deserializer()).map_err(|error: serde::de::value::Error| {
                 Failure::invalid(&format!("metadata.labels[{KEY_TYPE_LABEL}]"), error)

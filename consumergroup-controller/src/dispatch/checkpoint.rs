@@ -1,7 +1,7 @@
 //! Checkpoints in commit metadata: they identify the log that an offset belongs to, and decide where to resume when
 //! that log has changed. It does no I/O.
 //!
-//! A commit's metadata is the ranges of [`super::completed`], if any, then ` id=<topic id>`, ` time=<ms>` and
+//! A commit's metadata is the text of [`super::progress`], if any, then ` id=<topic id>`, ` time=<ms>` and
 //! ` last=<offset>@<ms>`.
 
 use std::ops::Range;
@@ -34,8 +34,8 @@ pub(super) struct Checkpoint {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Position {
     pub(super) offset: i64,
-    /// The completed ranges beyond `offset`, for the partition's next owner.
-    pub(super) encoded_ranges: String,
+    /// What is finished beyond `offset`, for the partition's next owner.
+    pub(super) progress: String,
     pub(super) checkpoint: Checkpoint,
 }
 
@@ -95,7 +95,7 @@ impl Position {
         let id = self.checkpoint.topic_id.as_ref().map(|id| format!("{TOPIC_ID_NOTE}{id}"));
         let time = self.checkpoint.millis.map(|millis| format!("{TIME_NOTE}{millis}"));
         let last = self.checkpoint.last.map(|last| format!("{LAST_NOTE}{}@{}", last.offset, last.millis));
-        String::from_iter([Some(self.encoded_ranges.clone()), id, time, last].into_iter().flatten())
+        String::from_iter([Some(self.progress.clone()), id, time, last].into_iter().flatten())
     }
 
     /// The offset after all that was fetched.
@@ -145,7 +145,7 @@ impl Position {
             (start, (Cause::Deleted, at..start))
         };
         self.offset = offset;
-        self.encoded_ranges.clear();
+        self.progress.clear();
         self.checkpoint.last = None;
         Some(gap)
     }
@@ -165,7 +165,7 @@ mod tests {
 
     #[test]
     fn a_checkpoint_round_trips_beside_completed_ranges() {
-        for (encoded_ranges, checkpoint, metadata) in [
+        for (progress, checkpoint, metadata) in [
             ("", checkpoint(None, None), ""),
             ("weir:5,1,2", checkpoint(None, None), "weir:5,1,2"),
             ("", checkpoint(Some("a+/b"), None), " id=a+/b"),
@@ -173,8 +173,7 @@ mod tests {
             ("", Checkpoint { last: Some(stamp((4, 16))), ..checkpoint(None, Some(17)) }, " time=17 last=4@16"),
         ] {
             assert_eq!(
-                Position { offset: 5, encoded_ranges: encoded_ranges.into(), checkpoint: checkpoint.clone() }
-                    .metadata(),
+                Position { offset: 5, progress: progress.into(), checkpoint: checkpoint.clone() }.metadata(),
                 metadata
             );
             assert_eq!(Checkpoint::read(metadata), checkpoint);
@@ -204,7 +203,7 @@ mod tests {
         ] {
             let id = log.topic_id.clone().or(Some("a".into()));
             let mut position =
-                Position { offset: 100, checkpoint: checkpoint(Some("a"), millis), encoded_ranges: String::new() };
+                Position { offset: 100, checkpoint: checkpoint(Some("a"), millis), progress: String::new() };
             assert_eq!((position.relocate(log), position.offset), (gap, offset));
             assert_eq!(position.checkpoint.topic_id, id);
         }
@@ -225,7 +224,7 @@ mod tests {
             ("another partition's epoch", 99, 80, &[(99, 9)], Some((90..100, true)), 80, Some(80..100)),
         ] {
             let checkpoint = Checkpoint { last: Some(stamp((last, 5))), ..checkpoint(None, Some(5)) };
-            let mut position = Position { offset: 100, checkpoint, encoded_ranges: String::new() };
+            let mut position = Position { offset: 100, checkpoint, progress: String::new() };
             let log = LogState {
                 first_newer: Some(first_newer),
                 reread: reread.iter().copied().map(stamp).collect(),

@@ -17,6 +17,8 @@ use kafka::{
         Message, Offset, TopicPartitionList,
         consumer::{BaseConsumer, CommitMode, Consumer, RebalanceProtocol, StreamConsumer},
         error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
+        message::BorrowedMessage,
+        metadata::{Metadata, MetadataPartition},
     },
 };
 use shared::api::gap::Gap;
@@ -24,10 +26,10 @@ use tokio::sync::mpsc;
 
 use super::{
     checkpoint::{Checkpoint, LogState, Position},
-    completed::CompletedRanges,
     continuity::Discontinuity,
     partition::{PartitionId, PartitionOffsets},
     plan::Plan,
+    progress::Progress,
     reread,
 };
 use crate::event::Record;
@@ -46,7 +48,7 @@ pub(super) type Positions = BTreeMap<PartitionId, Position>;
 pub(super) struct StartPosition {
     /// The committed offset, or else the log start offset, if the brokers have reported it.
     pub(super) offset: Option<i64>,
-    pub(super) completed: CompletedRanges,
+    pub(super) inherited: Progress,
     /// `None` without a commit.
     pub(super) checkpoint: Option<Checkpoint>,
     /// What was truncated from its log since the commit.
@@ -109,6 +111,29 @@ fn to_verify(
     to_verify.filter_map(|(id, position)| Some((*id, position.checkpoint.last?.offset))).collect()
 }
 
+pub(super) fn copy_record(message: &BorrowedMessage<'_>) -> Record {
+    let (headers, value) = (kafka::headers(message).take(MAX_HEADERS), message.payload());
+    Record {
+        partition: message.partition(),
+        offset: message.offset(),
+        millis: message.timestamp().to_millis(),
+        key: message.key().unwrap_or_default().to_vec(),
+        value: Bytes::copy_from_slice(value.unwrap_or_default()),
+        is_tombstone: value.is_none(),
+        headers: headers.map(|(name, value)| (name.to_owned(), value.to_vec())).collect(),
+    }
+}
+
+/// The partitions in the `metadata` of `topic`, or why it cannot be used.
+pub(super) fn partitions_in<'a>(metadata: &'a Metadata, topic: &str) -> Result<&'a [MetadataPartition], String> {
+    let found = metadata.topics().first();
+    match found.and_then(|found| found.error()).map(Code::from) {
+        None => Ok(found.map_or(&[], |found| found.partitions())),
+        Some(Code::UnknownTopicOrPartition) => Err(format!("topic {topic} does not exist: create it")),
+        Some(code) => Err(format!("topic {topic}: {code}")),
+    }
+}
+
 /// A subscribed Kafka consumer. Dropping it leaves the group, and blocks.
 pub(super) struct Client {
     consumer: StreamConsumer<Context<Listener>>,
@@ -129,16 +154,7 @@ impl Client {
     /// The next record. Rebalances and errors are only noticed while this is awaited. It is safe to cancel.
     pub(super) async fn receive(&self) -> KafkaResult<Option<(PartitionId, Record)>> {
         let message = self.consumer.recv().await?;
-        let headers = kafka::headers(&message).take(MAX_HEADERS);
-        let record = Record {
-            partition: message.partition(),
-            offset: message.offset(),
-            millis: message.timestamp().to_millis(),
-            key: message.key().unwrap_or_default().to_vec(),
-            value: Bytes::copy_from_slice(message.payload().unwrap_or_default()),
-            headers: headers.map(|(name, value)| (name.to_owned(), value.to_vec())).collect(),
-        };
-        Ok(self.id(message.topic(), message.partition()).map(|id| (id, record)))
+        Ok(self.id(message.topic(), message.partition()).map(|id| (id, copy_record(&message))))
     }
 
     pub(super) fn partitions(&self, rebalance: &Rebalance) -> Vec<PartitionId> {
@@ -184,6 +200,13 @@ impl Client {
         }
     }
 
+    /// Commits `positions` without waiting for the answer.
+    pub(super) fn commit_in_background(&self, positions: &Positions) {
+        if !positions.is_empty() {
+            _ = self.consumer.commit(&self.list_with_metadata(positions), CommitMode::Async);
+        }
+    }
+
     /// Stores and commits `positions`. It takes no timeout: while the coordinator is away, it blocks for
     /// `session.timeout.ms` and a few times `socket.timeout.ms`.
     pub(super) fn commit(&self, mut positions: Positions) -> KafkaResult<()> {
@@ -196,7 +219,7 @@ impl Client {
         if committed != Err(KafkaError::ConsumerCommit(Code::OffsetMetadataTooLarge)) {
             return committed;
         }
-        positions.values_mut().for_each(|position| position.encoded_ranges.clear());
+        positions.values_mut().for_each(|position| position.progress.clear());
         self.consumer.commit(&self.list_with_metadata(&positions), CommitMode::Sync)
     }
 
@@ -211,8 +234,8 @@ impl Client {
         for it in committed.elements() {
             it.error()?;
             if let (Some(id), Offset::Offset(offset)) = (self.id(it.topic(), it.partition()), it.offset()) {
-                let (encoded_ranges, checkpoint) = (it.metadata().to_owned(), Checkpoint::read(it.metadata()));
-                positions.insert(id, Position { offset, encoded_ranges, checkpoint });
+                let (progress, checkpoint) = (it.metadata().to_owned(), Checkpoint::read(it.metadata()));
+                positions.insert(id, Position { offset, progress, checkpoint });
             }
         }
         // A fetch reveals every change of a log, except a truncation after which it has grown again.
@@ -227,9 +250,9 @@ impl Client {
             let is_same_topic = !position.checkpoint.is_outdated_by(self.topic_id(&id).as_deref());
             let log = is_same_topic.then(|| LogState { first_newer, reread, ..LogState::default() });
             let gap = log.and_then(|log| self.relocate_one(log, &id, &mut position));
-            let Position { offset, encoded_ranges, checkpoint } = position;
-            let completed = CompletedRanges::read(offset, &encoded_ranges);
-            starts.insert(id, StartPosition { offset: Some(offset), completed, checkpoint: Some(checkpoint), gap });
+            let Position { offset, progress, checkpoint } = position;
+            let inherited = Progress::read(offset, &progress, plan.subscription.order.key_rule());
+            starts.insert(id, StartPosition { offset: Some(offset), inherited, checkpoint: Some(checkpoint), gap });
         }
         // Partitions without a commit get their log start committed even if no record comes. Otherwise KEDA would count
         // expired records as lag.
@@ -320,17 +343,33 @@ impl Client {
 
     fn check_topic(&self, topic: &str, assigned: &[PartitionId]) -> Result<(), String> {
         let metadata = self.consumer.fetch_metadata(Some(topic), PROBE_TIMEOUT).map_err(|it| self.unreachable(&it))?;
-        match metadata.topics().iter().find_map(|found| found.error()).map(Code::from) {
-            None => {}
-            Some(Code::UnknownTopicOrPartition) => return Err(format!("topic {topic} does not exist: create it")),
-            Some(code) => return Err(format!("topic {topic}: {code}")),
-        }
-        let partitions = metadata.topics().iter().flat_map(|found| found.partitions());
+        let partitions = partitions_in(&metadata, topic)?.iter();
         let leaderless = partitions.filter(|it| it.leader() < 0).filter_map(|it| self.id(topic, it.id()));
         match leaderless.filter(|id| assigned.contains(id)).min() {
             Some((_, partition)) => Err(format!("partition {partition} of {topic} has no leader: start its brokers")),
             None => Ok(()),
         }
+    }
+
+    /// The first offset of a partition's log, if its leader answers. It blocks.
+    pub(super) fn log_start(&self, id: PartitionId) -> Option<i64> {
+        self.list_offsets([(id, Offset::Beginning)].into_iter()).ok()?.remove(&id)
+    }
+
+    /// The offsets that each partition of any `topic` holds. It blocks.
+    pub(super) fn watermarks(&self, topic: &str) -> Result<BTreeMap<i32, Range<i64>>, String> {
+        let metadata = self.consumer.fetch_metadata(Some(topic), PROBE_TIMEOUT).map_err(|it| self.unreachable(&it))?;
+        let partitions = Vec::from_iter(partitions_in(&metadata, topic)?.iter().map(MetadataPartition::id));
+        let query = |offset| {
+            let mut list = TopicPartitionList::new();
+            partitions.iter().try_for_each(|partition| list.add_partition_offset(topic, *partition, offset))?;
+            let list = self.consumer.offsets_for_times(list, PROBE_TIMEOUT)?;
+            let found = list.elements().into_iter().map(|it| it.error().map(|()| it.offset().to_raw().unwrap_or(0)));
+            found.collect::<KafkaResult<Vec<_>>>()
+        };
+        let failed = |error| format!("topic {topic}: {error}");
+        let (starts, ends) = (query(Offset::Beginning).map_err(failed)?, query(Offset::End).map_err(failed)?);
+        Ok(partitions.iter().copied().zip(starts.into_iter().zip(ends).map(|(start, end)| start..end)).collect())
     }
 
     /// Asks the partitions' leaders for the start, the end, or the first record from a time on. It blocks.
@@ -387,7 +426,11 @@ impl Client {
     fn list_with_metadata(&self, positions: &Positions) -> TopicPartitionList {
         let list = self.list(positions.iter().map(|(id, position)| (*id, Offset::Offset(position.offset))));
         for (mut partition, position) in list.elements().into_iter().zip(positions.values()) {
-            if let Some(metadata) = Some(position.metadata()).filter(|metadata| !metadata.is_empty()) {
+            let mut metadata = position.metadata();
+            if self.consumer.context().has_refused_metadata() {
+                metadata.drain(..position.progress.len());
+            }
+            if !metadata.is_empty() {
                 partition.set_metadata(metadata);
             }
         }

@@ -66,6 +66,10 @@ impl<R> Handovers<R> {
         self.leaving.is_some()
     }
 
+    pub(super) fn is_under_way(&self) -> bool {
+        self.all().next().is_some()
+    }
+
     /// The next step that is due. `is_idle` tells whether a partition has nothing in flight. The clock is read only
     /// while leaving.
     pub(super) fn next_step(

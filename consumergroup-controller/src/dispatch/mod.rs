@@ -3,18 +3,22 @@
 mod backlog;
 mod checkpoint;
 mod client;
-mod completed;
 mod continuity;
+mod dead_letter;
 mod deliver;
+mod follow_up;
 mod handover;
 mod health;
 mod member;
 mod metrics;
 mod partition;
+mod passed_over;
 mod plan;
 mod plan_watch;
-mod rate_limiter;
-mod reply;
+mod planner;
+mod producer;
+mod progress;
+mod reader;
 mod reread;
 mod session;
 mod status;
@@ -26,13 +30,12 @@ use std::{
     sync::Arc,
 };
 
-use delivery::MemoryBudget;
+use delivery::{MemoryBudget, SinkLogin};
 use kafka::BrokerFlags;
 use parking_lot::Mutex;
 use serde_json::json;
 use shared::{
     Failure, Key, Object, Pass, Process,
-    api::gap::Gap,
     cache::{Scope, Store},
     process::Controller,
     queue::{self, RunsOn},
@@ -41,7 +44,7 @@ use shared::{
 
 use self::{
     member::Member,
-    plan::{Desired, Planner},
+    planner::{Desired, Planner},
 };
 use crate::api::{CONSUMER, DISPATCHER_LABEL, Report, State};
 
@@ -107,21 +110,26 @@ impl Dispatcher {
             Ok(member) => member,
             Err(error) => {
                 let cause = format!("cannot start a thread: {error}");
-                self.report(&consumer, consumer.generation, State::Failing(cause.clone()), Vec::new()).await?;
+                self.report(&consumer, Report::new(&self.pod_uid, consumer.generation, State::Failing(cause.clone())))
+                    .await?;
                 return Err(Failure::retry("ConsumerBinding", cause));
             }
         };
         match self.planner.plan(pass, &consumer, &member.tokens, &member.http).await {
-            Ok(Desired::Run(plan)) => member.set_plan(Some(plan)),
-            Ok(Desired::Stop) => member.set_plan(None),
+            Ok(Desired::Run(plans)) => member.set_plans(Some(plans)),
+            Ok(Desired::Stop) => member.set_plans(None),
             Ok(Desired::Unchanged) => return Ok(()),
             Err(failure) => {
                 // A running member continues while the API server is unavailable.
                 if !failure.is_transient() {
-                    member.set_plan(None);
+                    member.set_plans(None);
                 }
-                let state = State::Failing(failure.message.clone());
-                self.report(&consumer, consumer.generation, state, member.gaps()).await?;
+                let state = match failure.reason {
+                    SinkLogin::INVALID => State::InvalidSinkSecret(failure.message.clone()),
+                    _ => State::Failing(failure.message.clone()),
+                };
+                let report = Report { generation: consumer.generation, state, ..member.report(pass, &self.pod_uid) };
+                self.report(&consumer, report).await?;
                 // The message may quote the spec, so it stays out of the log.
                 return if failure.is_transient() {
                     Err(Failure::waiting("the cause in its status to end"))
@@ -130,8 +138,7 @@ impl Dispatcher {
                 };
             }
         };
-        let (generation, state) = member.state(pass);
-        self.report(&consumer, generation, state, member.gaps()).await
+        self.report(&consumer, member.report(pass, &self.pod_uid)).await
     }
 
     fn member(&self, key: Key) -> io::Result<Arc<Member>> {
@@ -143,8 +150,7 @@ impl Dispatcher {
         })
     }
 
-    async fn report(&self, consumer: &Object, generation: i64, state: State, gaps: Vec<Gap>) -> Result<(), Failure> {
-        let report = Report { pod_uid: self.pod_uid.clone(), generation, state, gaps };
+    async fn report(&self, consumer: &Object, report: Report) -> Result<(), Failure> {
         if Report::of(consumer).as_ref() == Some(&report) {
             return Ok(());
         }

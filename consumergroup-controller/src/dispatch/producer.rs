@@ -86,7 +86,9 @@ impl Producers {
         let Err((error, _)) = producer.send(record, Timeout::Never).await else { return Ok(()) };
         self.partitions.lock().await.take();
         Err(match error.rdkafka_error_code() {
-            Some(Code::MessageSizeTooLarge) => format!("it is too large for topic {topic}: raise its max.message.bytes"),
+            Some(Code::MessageSizeTooLarge) => {
+                format!("it is too large for topic {topic}: raise its max.message.bytes")
+            }
             Some(Code::TopicAuthorizationFailed) => format!("the login lacks Write on topic {topic}"),
             _ => format!("topic {topic}: {error}"),
         })

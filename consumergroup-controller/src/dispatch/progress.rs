@@ -170,7 +170,8 @@ mod tests {
     fn one_entry_stands_for_a_key_and_counts_only_under_its_rule() {
         let encoded = Progress::default().with(10..1_000_000, &[(10, None), (14, key(0))]).encode(10, key(-1));
         assert!(encoded.len() < 50, "{encoded}");
-        for (rule, expected) in [(key(-1), &[11, 12, 13, 15, 17][..]), (key(-2), &[11, 12, 13]), (None, &[11, 12, 13])] {
+        for (rule, expected) in [(key(-1), &[11, 12, 13, 15, 17][..]), (key(-2), &[11, 12, 13]), (None, &[11, 12, 13])]
+        {
             let progress = Progress::read(10, &encoded, rule);
             let finished = (10..19).filter(|offset| progress.contains(*offset, rule.and(key(offset % 2))));
             assert_eq!(Vec::from_iter(finished), expected);

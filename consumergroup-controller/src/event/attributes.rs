@@ -1,29 +1,18 @@
-//! The two forms that a record is mapped to: an event for filters to read, and a message for the sink.
+//! The forms that a record is mapped to: an event for filters to read, a message for the sink, or JSON for a batch.
 
 use std::borrow::Cow;
 
-use bytes::Bytes;
 use delivery::{Event, Message};
 
 pub(super) trait Attributes {
-    fn of_event(event: Event) -> Self;
-    /// With no attributes yet.
-    fn of_data(data: Bytes) -> Self;
-    fn put(&mut self, name: impl Into<Cow<'static, str>>, value: impl Into<String> + Into<Bytes>);
+    /// Sets an attribute to the concatenation of `value`.
+    fn put(&mut self, name: impl Into<Cow<'static, str>>, value: &[&str]);
     fn has_room_for(&self, name: &str) -> bool;
 }
 
 impl Attributes for Event {
-    fn of_event(event: Event) -> Self {
-        event
-    }
-
-    fn of_data(data: Bytes) -> Self {
-        Self::new(data)
-    }
-
-    fn put(&mut self, name: impl Into<Cow<'static, str>>, value: impl Into<String>) {
-        self.set(name, value);
+    fn put(&mut self, name: impl Into<Cow<'static, str>>, value: &[&str]) {
+        self.set(name, value.concat());
     }
 
     fn has_room_for(&self, name: &str) -> bool {
@@ -32,16 +21,8 @@ impl Attributes for Event {
 }
 
 impl Attributes for Message {
-    fn of_event(event: Event) -> Self {
-        event.to_message()
-    }
-
-    fn of_data(data: Bytes) -> Self {
-        Self::new(data)
-    }
-
-    fn put(&mut self, name: impl Into<Cow<'static, str>>, value: impl Into<Bytes>) {
-        self.take_attribute(&name.into(), value.into());
+    fn put(&mut self, name: impl Into<Cow<'static, str>>, value: &[&str]) {
+        self.take_attribute(&name.into(), value.concat().into());
     }
 
     fn has_room_for(&self, name: &str) -> bool {

@@ -1,19 +1,22 @@
 //! A record's key as text, spelled as Knative's Java dispatcher spells it.
 
-use std::fmt::{Display, LowerExp};
+use std::{
+    borrow::Cow,
+    fmt::{Display, LowerExp},
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use crate::api::KeyType;
 
-pub(super) fn text(key: &[u8], key_type: KeyType) -> String {
-    match (key_type, <[u8; 4]>::try_from(key), <[u8; 8]>::try_from(key)) {
+pub(super) fn text(key: &[u8], key_type: KeyType) -> Cow<'_, str> {
+    Cow::Owned(match (key_type, <[u8; 4]>::try_from(key), <[u8; 8]>::try_from(key)) {
         (KeyType::ByteArray, ..) => BASE64_STANDARD.encode(key),
         (KeyType::Int, Ok(bytes), _) => i32::from_be_bytes(bytes).to_string(),
         (KeyType::Float, Ok(bytes), _) => as_java_prints(f32::from_be_bytes(bytes)),
         (KeyType::Float, _, Ok(bytes)) => as_java_prints(f64::from_be_bytes(bytes)),
-        _ => String::from_utf8_lossy(key).into_owned(),
-    }
+        _ => return String::from_utf8_lossy(key),
+    })
 }
 
 fn as_java_prints<F: Copy + Display + LowerExp + Into<f64>>(number: F) -> String {

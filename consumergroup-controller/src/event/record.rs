@@ -3,36 +3,46 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use delivery::Message;
+use delivery::{InvalidEvent, Message};
 use jiff::{Timestamp, fmt::temporal::DateTimePrinter};
 
-use super::{Event, attributes::Attributes, key};
+use super::{Event, attributes::Attributes, json::JsonWriter, key};
 use crate::api::{KeyType, Strings};
 
 const MILLISECONDS: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
 
 /// A Kafka record, copied out of the client's buffers.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Record {
     pub(crate) partition: i32,
     pub(crate) offset: i64,
     pub(crate) millis: Option<i64>,
     pub(crate) key: Vec<u8>,
     pub(crate) value: Bytes,
+    /// Whether the value is null, rather than empty.
+    pub(crate) is_tombstone: bool,
     pub(crate) headers: Vec<(String, Vec<u8>)>,
 }
 
 impl Record {
-    /// Roughly what it takes in memory.
+    /// Roughly what it takes in memory, with its place in the dispatcher.
     pub(crate) fn memory_size(&self) -> usize {
         let headers: usize = self.headers.iter().map(|(name, value)| 96 + name.len() + value.len()).sum();
-        192 + self.key.len() + self.value.len() + headers
+        384 + self.key.len() + self.value.len() + headers
     }
 
     /// The last header of this name, in any letter case.
     pub(crate) fn header(&self, name: &str) -> Option<Cow<'_, str>> {
         let found = self.headers.iter().rfind(|(found, _)| found.eq_ignore_ascii_case(name));
         found.map(|(_, value)| String::from_utf8_lossy(value))
+    }
+
+    /// The CloudEvent that it holds, if it holds a valid one.
+    fn as_event(&self) -> Option<Event> {
+        let attributes = self.headers.iter();
+        let attributes =
+            attributes.filter_map(|(name, value)| Some((name.strip_prefix("ce_")?, String::from_utf8_lossy(value))));
+        Event::decode(self.header("content-type").as_deref(), attributes, &self.value).ok()
     }
 }
 
@@ -46,59 +56,63 @@ pub(crate) struct Mapping {
 
 impl Mapping {
     pub(crate) fn event(&self, topic: &str, record: &Record) -> Event {
-        self.map(topic, record)
+        self.map(topic, record, record.as_event(), Event::new)
     }
 
     /// The event in HTTP's binary mode. A record that has to be wrapped is written straight to the headers.
     pub(crate) fn message(&self, topic: &str, record: &Record) -> Message {
-        self.map(topic, record)
+        self.map(topic, record, record.as_event().map(|event| event.to_message()), Message::new)
     }
 
-    fn map<T: Attributes>(&self, topic: &str, record: &Record) -> T {
-        let content_type = record.header("content-type");
-        let attributes = record.headers.iter();
-        let attributes =
-            attributes.filter_map(|(name, value)| Some((name.strip_prefix("ce_")?, String::from_utf8_lossy(value))));
+    /// Appends the event in the JSON format. A record that has to be wrapped is written straight to `json`.
+    pub(crate) fn write_json(&self, topic: &str, record: &Record, json: &mut Vec<u8>) -> Result<(), InvalidEvent> {
+        let event = record.as_event();
+        // With these, JSON may be unable to hold the event.
+        let is_special = |name: &String| ["data", "specversion"].iter().any(|it| name.eq_ignore_ascii_case(it));
+        if event.is_some() || self.overrides.keys().any(is_special) {
+            return self.map(topic, record, event, Event::new).write_json(json);
+        }
+        self.map(topic, record, None, |_| JsonWriter::new(json)).finish(&record.value);
+        Ok(())
+    }
+
+    /// Completes the record's `own` event, or else wraps it in the one that `of_data` makes.
+    fn map<T: Attributes>(&self, topic: &str, record: &Record, own: Option<T>, of_data: impl FnOnce(Bytes) -> T) -> T {
         let mut digits = (itoa::Buffer::new(), itoa::Buffer::new());
         let (partition, offset) = (digits.0.format(record.partition), digits.1.format(record.offset));
-        let mut event = match Event::decode(content_type.as_deref(), attributes, &record.value) {
-            Ok(event) => T::of_event(event),
-            Err(_) => self.wrap([topic, partition, offset], record, content_type.as_deref()),
-        };
-        event.put("knativekafkapartition", partition.to_owned());
-        event.put("knativekafkaoffset", offset.to_owned());
-        self.overrides.iter().for_each(|(name, value)| event.put(name.to_ascii_lowercase(), value.clone()));
+        let mut event =
+            own.unwrap_or_else(|| self.wrap(of_data(record.value.clone()), [topic, partition, offset], record));
+        event.put("knativekafkapartition", &[partition]);
+        event.put("knativekafkaoffset", &[offset]);
+        self.overrides.iter().for_each(|(name, value)| event.put(name.to_ascii_lowercase(), &[value]));
         event
     }
 
-    fn wrap<T: Attributes>(&self, place: [&str; 3], record: &Record, content_type: Option<&str>) -> T {
-        let [topic, partition, offset] = place;
-        let mut event = T::of_data(record.value.clone());
-        event.put("specversion", "1.0");
-        event.put("type", "dev.knative.kafka.event");
-        // `format!` would grow each of these texts several times.
-        event.put("id", ["partition:", partition, "/offset:", offset].concat());
-        event.put("subject", ["partition:", partition, "#", offset].concat());
-        event.put("source", [&self.source, "#", topic].concat());
+    fn wrap<T: Attributes>(&self, mut event: T, [topic, partition, offset]: [&str; 3], record: &Record) -> T {
+        event.put("specversion", &["1.0"]);
+        event.put("type", &["dev.knative.kafka.event"]);
+        event.put("id", &["partition:", partition, "/offset:", offset]);
+        event.put("subject", &["partition:", partition, "#", offset]);
+        event.put("source", &[&self.source, "#", topic]);
         if let Some(time) = record.millis.filter(|ms| *ms >= 0).and_then(|ms| Timestamp::from_millisecond(ms).ok()) {
-            event.put("time", MILLISECONDS.timestamp_to_string(&time));
+            event.put("time", &[&MILLISECONDS.timestamp_to_string(&time)]);
         }
-        if let Some(content_type) = content_type {
+        if let Some(content_type) = record.header("content-type").as_deref() {
             // Receivers would take it for a structured event and refuse it, and so would the dead-letter sink.
             let misleads = content_type.trim_start().to_ascii_lowercase().starts_with("application/cloudevents");
             let content_type = if misleads { "application/octet-stream" } else { content_type };
-            event.put(Event::DATA_CONTENT_TYPE, content_type.to_owned());
+            event.put(Event::DATA_CONTENT_TYPE, &[content_type]);
         }
         if !record.key.is_empty() {
             let key = key::text(&record.key, self.key_type);
-            event.put("partitionkey", key.clone());
-            event.put("key", key);
+            event.put("partitionkey", &[&key]);
+            event.put("key", &[&key]);
         }
         for (name, value) in record.headers.iter().filter(|(name, _)| !name.eq_ignore_ascii_case("content-type")) {
             let name = name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase());
             let name: String = "kafkaheader".chars().chain(name).collect();
             if event.has_room_for(&name) {
-                event.put(name, String::from_utf8_lossy(value).into_owned());
+                event.put(name, &[&String::from_utf8_lossy(value)]);
             }
         }
         event
@@ -136,6 +150,7 @@ mod tests {
             key: b"k".into(),
             value: value.to_owned().into(),
             headers,
+            is_tombstone: false,
         };
         mapping(overrides).event("topic", &record)
     }
@@ -217,6 +232,23 @@ mod tests {
             let message = mapping(json!({})).message("t", &record);
             prop_assert!(["ce-specversion", "ce-id", "ce-source", "ce-type"].iter().all(|name| message.headers.contains_key(*name)));
             prop_assert_eq!(message.body, value);
+        }
+
+        #[test]
+        fn the_json_is_the_same_with_and_without_the_event_between(
+            key: Vec<u8>, millis: Option<i64>,
+            value in prop_oneof![any::<Vec<u8>>(), r#" ?(null|\[1, "é"\]|[{"\\\n]?) ?"#.prop_map(String::into_bytes)],
+            content_type in proptest::option::of("Application/JSON ; a=b|a/b\\+json|text/plain|a/xml|image/png"),
+            others in vec((".{0,3}", vec(any::<u8>(), 0..4)), 0..900),
+            overrides in btree_map("Type|key|datacontenttype|new|new|Data", "text/a|[ -~]{0,4}", 0..3),
+        ) {
+            let headers = content_type.map(|it| ("content-type".to_owned(), it.into())).into_iter().chain(others).collect();
+            let record = Record { key, millis, value: value.into(), headers, ..Record::default() };
+            let (mapping, mut direct) = (mapping(json!(overrides)), Vec::new());
+            let direct = mapping.write_json("t", &record, &mut direct).map(|()| direct);
+            // The length shows a member that is there twice.
+            let read = |json: Vec<u8>| (json.len(), serde_json::from_slice::<Value>(&json).unwrap());
+            prop_assert_eq!(direct.map(read), mapping.event("t", &record).to_json().map(read));
         }
 
         #[test]

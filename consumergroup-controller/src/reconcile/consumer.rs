@@ -48,7 +48,8 @@ impl Reconciler for ConsumerReconciler {
         spec: ConsumerSpec,
     ) -> Result<Outcome<ConsumerStatus>, Failure> {
         let Checked { servers, .. } = spec.check("spec")?;
-        Options::parse(&consumer.annotations)?;
+        let options = Options::parse(&consumer.annotations)?.delivery;
+        options.check_spec(&spec)?;
         let pod = spec.pod().filter(|pod| names::is_dns_label(&pod.name));
         let pod = pod.ok_or_else(|| Failure::invalid("spec.podBind", "must name a dispatcher's pod"))?;
         if consumer.labels.get(DISPATCHER_LABEL) != Some(&pod.name) {
@@ -57,12 +58,12 @@ impl Reconciler for ConsumerReconciler {
             self.cluster.set(&CONSUMER, consumer, &[("/metadata/labels", json!(labels))]).await?;
             return Err(Failure::waiting("its dispatcher's label"));
         }
-        let addresses = self.addresses(pass, consumer, &spec).await;
-        let connection =
-            self.connector.resolve_for(pass, &consumer.key.namespace, servers, spec.auth(), &spec.topics).await;
-        // The dispatcher runs only while status has addresses, so they are set only if it may read the topics.
+        let addresses = self.addresses(pass, consumer, &spec, &options).await;
+        let topics = options.used_topics(&spec);
+        let connection = self.connector.resolve_for(pass, &consumer.key.namespace, servers, spec.auth(), &topics).await;
+        // The dispatcher runs only while status has addresses, so they are set only if it may use the topics.
         let addresses = match &connection {
-            Ok(connection) => match self.permit(pass, consumer, &spec, connection).await {
+            Ok(connection) => match self.permit(pass, consumer, &spec, &options, connection).await {
                 Ok(true) => addresses,
                 Ok(false) => {
                     let checking = Condition::unknown(CONTRACT, "Joining", "asking Kafka who owns the topics");
@@ -111,13 +112,20 @@ impl ConsumerReconciler {
         pass: &Pass,
         consumer: &Object,
         spec: &ConsumerSpec,
+        options: &DeliveryOptions,
         connection: &Connection,
     ) -> Result<bool, Failure> {
-        self.grants.reconcile(pass, consumer, spec).await?;
-        self.owned_topics.check(pass, consumer, spec, connection).await
+        self.grants.reconcile(pass, consumer, spec, options).await?;
+        self.owned_topics.check(pass, consumer, spec, options.dead_letter_topic.as_ref(), connection).await
     }
 
-    async fn addresses(&self, pass: &Pass, consumer: &Object, spec: &ConsumerSpec) -> Result<ConsumerStatus, Failure> {
+    async fn addresses(
+        &self,
+        pass: &Pass,
+        consumer: &Object,
+        spec: &ConsumerSpec,
+        options: &DeliveryOptions,
+    ) -> Result<ConsumerStatus, Failure> {
         let (namespace, mut status) = (&consumer.key.namespace, ConsumerStatus::default());
         status.set_subscriber(Some(self.resolver.resolve(pass, namespace, &spec.subscriber).await?));
         if let Some(sink) = spec.dead_letter_sink() {
@@ -132,6 +140,8 @@ impl ConsumerReconciler {
         }
         let account = self.identities.authorize(pass, consumer, spec, &addresses).await?;
         status.annotations.extend(account.map(|uid| (OIDC_ACCOUNT.to_owned(), uid)));
+        let permits = options.permits().into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.clone())));
+        status.annotations.extend(permits);
         Ok(status)
     }
 }

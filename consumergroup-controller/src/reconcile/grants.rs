@@ -6,7 +6,7 @@
 use shared::{Failure, Key, Object, Pass, Process, children::Children};
 
 use crate::{
-    api::ConsumerSpec,
+    api::{ConsumerSpec, DeliveryOptions},
     resources::{
         self,
         grant::{self, BINDING, ROLE},
@@ -30,10 +30,18 @@ impl Grants {
         Self(Some(Rbac { account: Key::new(process.namespace(), account), roles, bindings }))
     }
 
-    pub(super) async fn reconcile(&self, pass: &Pass, consumer: &Object, spec: &ConsumerSpec) -> Result<(), Failure> {
+    pub(super) async fn reconcile(
+        &self,
+        pass: &Pass,
+        consumer: &Object,
+        spec: &ConsumerSpec,
+        options: &DeliveryOptions,
+    ) -> Result<(), Failure> {
         let Some(Rbac { account, roles, bindings }) = &self.0 else { return Ok(()) };
-        let (role, binding) =
-            grant::build(consumer, &spec.auth().own_secrets(&consumer.key.namespace), account).unzip();
+        let auth = spec.auth();
+        let mut secrets = auth.own_secrets(&consumer.key.namespace);
+        secrets.extend(options.sink_secret.as_deref());
+        let (role, binding) = grant::build(consumer, &secrets, account).unzip();
         roles.ensure_only(pass, consumer, role).await?;
         bindings.ensure_only(pass, consumer, binding).await
     }

@@ -14,9 +14,9 @@ use shared::{
     reconcile::{Outcome, Reconciler},
 };
 
-use super::{Connections, Deletion, Keda, offsets};
+use super::{Connections, Deletion, Keda, offsets, redrive::RedriveReconciler};
 use crate::{
-    api::{ConsumerSpec, ConsumerStatus, Group, GroupSpec, GroupStatus, Placed, Report, SavedOffsets},
+    api::{ConsumerSpec, ConsumerStatus, DeadLetterTask, Group, GroupSpec, GroupStatus, Placed, Report, SavedOffsets},
     broker::Jobs,
     pool::{Pools, Schedule, Shortfall},
     preview,
@@ -36,6 +36,7 @@ pub(crate) struct GroupReconciler {
     /// How long a group waits for a starting dispatcher before it counts as unschedulable.
     pub(crate) placement_timeout: WaitTimeout,
     pub(crate) jobs: Jobs,
+    pub(crate) redrive_jobs: Jobs,
     pub(crate) keda: Arc<Keda>,
     pub(crate) deletion: Deletion,
     pub(crate) consumers: Children,
@@ -85,9 +86,18 @@ impl Reconciler for GroupReconciler {
             drained: live.is_empty(),
         };
         let offsets = offset_reconciler.run(&mut status.common.annotations);
+        let redrive_reconciler = RedriveReconciler {
+            jobs: &self.redrive_jobs,
+            pass,
+            group,
+            connection: connection.as_ref().ok(),
+            consumers: &live,
+        };
+        let redrive = redrive_reconciler.run(&mut status.common.annotations);
         let autoscaler = self.keda.reconcile(pass, group, &connection, !schedule.placements.is_empty()).await;
         let placements = if offsets.topics.is_empty() { &[] } else { &schedule.placements[..] };
-        let applied = self.apply_consumers(pass, group, &offsets.topics, placements, &live).await;
+        let applied =
+            self.apply_consumers(pass, group, &offsets.topics, placements, redrive.task.as_ref(), &live).await;
 
         let (ready, members) = status::consumers(applied.as_deref().unwrap_or(&live));
         let (scheduled, no_capacity) = status::scheduled(&schedule);
@@ -102,6 +112,7 @@ impl Reconciler for GroupReconciler {
             && status.common.annotations == before.fields.common.annotations;
         let mut conditions = vec![consumers, scheduled, autoscaler];
         conditions.extend(offsets.replayed.into_iter().chain(paused(group, live.is_empty())).chain(ignored(group)));
+        conditions.extend(redrive.conditions);
         let gaps = live.iter().flat_map(|consumer| Report::gaps_of(consumer)).chain(offsets.gaps);
         conditions.extend(gap::condition(&Vec::from_iter(gaps)));
         status::show_pause(&mut conditions, Self::CONDITIONS);
@@ -109,7 +120,7 @@ impl Reconciler for GroupReconciler {
         status.selector = Vec::from_iter(selector).join(",");
         status.placements = schedule.placements;
         status.replicas = ready;
-        Ok(Outcome { status, conditions, change: offsets.change, provisional })
+        Ok(Outcome { status, conditions, change: offsets.change.or(redrive.change), provisional })
     }
 
     async fn finalize(&self, pass: &Pass, group: &Arc<Object>) -> Result<(), Failure> {
@@ -120,6 +131,7 @@ impl Reconciler for GroupReconciler {
         self.deletion.run(pass, &self.jobs, &self.connections, group).await?;
         self.connections.forget(group);
         self.jobs.forget(&group.uid);
+        self.redrive_jobs.forget(&group.uid);
         Ok(())
     }
 }
@@ -156,10 +168,12 @@ impl GroupReconciler {
         group: &Group<'_>,
         topics: &[String],
         placements: &[Placed],
+        dead_letter_task: Option<&DeadLetterTask>,
         live: &[Arc<Object>],
     ) -> Result<Vec<Arc<Object>>, Failure> {
         let rate_limiter = self.settings.is_on(pass, RATE_LIMITER).await?;
-        let common = Common { group, pod_namespace: &self.pod_namespace, topics, rate_limiter };
+        let dead_letters = placements.first().map(|placed| placed.pod_name.as_str()).zip(dead_letter_task);
+        let common = Common { group, pod_namespace: &self.pod_namespace, topics, rate_limiter, dead_letters };
         let mut bound: Vec<_> =
             live.iter().filter_map(|it| Some((it.parse::<ConsumerSpec>("spec").ok()?.pod()?, it))).collect();
         bound.retain(|(pod, _)| pod.namespace == self.pod_namespace);

@@ -51,18 +51,24 @@ impl Identities {
         };
         // An authorized Consumer stays so until the sender's edit has reached it, or if that edit is invalid.
         let before = Status::<ConsumerStatus>::of(consumer);
-        let was_allowed =
-            before.is_current(consumer) && before.fields.annotations.get(OIDC_ACCOUNT) == Some(&account.uid);
+        // A redrive sends what that topic holds.
+        let has_our_topic = |annotations: &Strings| {
+            dead_letter_topic(&consumer.annotations).is_none_or(|own| Some(own) == dead_letter_topic(annotations))
+        };
+        let was_allowed = before.is_current(consumer)
+            && before.fields.annotations.get(OIDC_ACCOUNT) == Some(&account.uid)
+            && has_our_topic(&before.fields.annotations);
 
         let key = Key::new(namespace, &sender.name);
         let allowed = if sender.uid == consumer.uid || (was_allowed && !owner::is_kind(sender, &TRIGGER)) {
             true
         } else if owner::is_kind(sender, &SOURCE) {
-            let source = self.sources.get(pass, &key).filter(|source| source.uid == sender.uid);
+            let source =
+                self.sources.get(pass, &key).filter(|it| it.uid == sender.uid && has_our_topic(&it.annotations));
             let source = source.as_ref().and_then(|it| Source::new(it, it.parse("spec").ok()?, None, "").ok());
             source.is_some_and(|source| has_same_route(spec, &resources::group::consumer(&source), namespace))
         } else if owner::is_kind(sender, &GROUP) {
-            let group = self.groups.get(pass, &key).filter(|group| group.uid == sender.uid);
+            let group = self.groups.get(pass, &key).filter(|it| it.uid == sender.uid && has_our_topic(&it.annotations));
             let group = group.and_then(|group| group.parse::<GroupSpec>("spec").ok());
             group.is_some_and(|group| has_same_route(spec, &group.template.spec, namespace))
         } else if owner::is_kind(sender, &TRIGGER) {
@@ -83,6 +89,10 @@ impl Identities {
         let refusal = format!("ServiceAccount {name} was made for {kind} {sender}, and serves only its deliveries");
         allowed.then(|| Some(account.uid.clone())).ok_or_else(|| Failure::stalled(REASON, refusal))
     }
+}
+
+fn dead_letter_topic(annotations: &Strings) -> Option<&str> {
+    annotations.get(DEAD_LETTER_TOPIC).map(|topic| topic.trim()).filter(|topic| !topic.is_empty())
 }
 
 /// Why there is no OIDC identity, although the feature is on.

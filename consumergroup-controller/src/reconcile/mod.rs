@@ -9,6 +9,7 @@ mod identity;
 mod keda;
 mod offsets;
 mod owned_topics;
+mod redrive;
 mod source;
 
 pub(crate) use self::{

@@ -23,7 +23,6 @@ use crate::{
 };
 
 const INITIALIZED: &str = "weir.dev/initialized";
-const REMEMBERED_IDS: usize = 32;
 const OTHER_MEMBERS: &str = "waiting for the Kafka group to be empty: stop any other client that uses its id";
 
 #[derive(Default, Serialize, Deserialize)]
@@ -98,24 +97,15 @@ impl OffsetReconciler<'_> {
     }
 
     /// Advances a replay by one step, and returns the updated record. `None` while it waits.
-    fn replay(&self, request: &Replay, mut record: ReplayRecord) -> Option<Result<ReplayRecord, Error>> {
+    fn replay(&self, request: &Replay, record: ReplayRecord) -> Option<Result<ReplayRecord, Error>> {
         if !self.drained {
             return None;
         }
         if record.id == request.id {
             return Some(self.poll(Task::Commit(record.to.clone()))?.map(|_| ReplayRecord { done: true, ..record }));
         }
-        record.earlier_ids.extend(record.done.then_some(record.id));
-        record.earlier_ids.drain(..record.earlier_ids.len().saturating_sub(REMEMBERED_IDS));
-        Some(self.poll(Task::ResolveTarget(self.group.consumer().topics.clone(), request.to.clone()))?.map(|output| {
-            ReplayRecord {
-                id: request.id.clone(),
-                done: false,
-                from: output.committed,
-                to: output.target,
-                earlier_ids: record.earlier_ids,
-            }
-        }))
+        let target = self.poll(Task::ResolveTarget(self.group.consumer().topics.clone(), request.to.clone()))?;
+        Some(target.map(|output| record.next(&request.id, output.committed, output.target)))
     }
 
     /// Commits again what Kafka has dropped while the group had no members.

@@ -1,9 +1,9 @@
-//! Stops a Consumer without its own login from reading the topics of other namespaces' Streams and processors.
+//! Stops a Consumer without its own login from using the topics of other namespaces' Streams and processors.
 //!
 //! The ownership mark on the topic decides. Kubernetes objects cannot: two Kafka clusters may have topics of the same
 //! name, and a topic outlives its owner. The objects only map a mark to its owner, and list the other readers.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use kafka::{
     Connection, Connector, Mechanism, TopicPattern, mark,
@@ -19,7 +19,7 @@ use shared::{
 };
 
 use crate::{
-    api::{ConsumerSpec, ConsumerStatus},
+    api::{ConsumerSpec, ConsumerStatus, DEAD_LETTER_TOPIC},
     broker::{Error, Jobs, Request, Task},
     status::CONTRACT,
 };
@@ -47,16 +47,24 @@ impl OwnedTopics {
         Self { cluster: cluster.clone(), jobs: jobs.clone(), shared, crds, owners: OnceLock::new() }
     }
 
-    /// Fails if the Consumer may not read its topics. Otherwise tells whether it is known yet that it may.
+    /// Fails if the Consumer may not read its topics, or write to the one for dead letters. Otherwise tells whether it
+    /// is known yet that it may.
     pub(super) async fn check(
         &self,
         pass: &Pass,
         consumer: &Object,
         spec: &ConsumerSpec,
+        written: Option<&String>,
         connection: &Connection,
     ) -> Result<bool, Failure> {
         let namespace = &consumer.key.namespace;
-        let topics = Vec::from_iter(spec.topics.iter().filter(|it| !self.shared.covers(namespace, it)).cloned());
+        // Topics are shared only for reading.
+        let read = spec.topics.iter().filter(|it| !self.shared.covers(namespace, it));
+        let topics = Vec::from_iter(read.chain(written).cloned());
+        let allows = |topic: &String, owner: &Object| match Some(topic) == written {
+            true => owner.key.namespace == *namespace,
+            false => allows_reader(owner, namespace),
+        };
         // rdkafka's admin client cannot fetch a token for Amazon MSK.
         let is_exempt = connection.has_own_login() || connection.auth().mechanism() == Some(Mechanism::Msk);
         if is_exempt || topics.is_empty() || self.cluster.preview().is_some() {
@@ -67,7 +75,7 @@ impl OwnedTopics {
         let (mut must_describe, mut versions) = (Vec::new(), Vec::new());
         for topic in &topics {
             let naming = streams.find(pass, &topic_term(topic));
-            if topic.starts_with(GROUP_PREFIX) || naming.iter().any(|it| !allows_reader(it, namespace)) {
+            if topic.starts_with(GROUP_PREFIX) || naming.iter().any(|it| !allows(topic, it)) {
                 must_describe.push(topic.clone());
             }
             // A Stream that turns ready may have made or adopted the topic.
@@ -78,12 +86,18 @@ impl OwnedTopics {
         let request = Request { connection: connection.clone(), group_id: String::new(), task };
 
         let before = Status::<ConsumerStatus>::of(consumer);
+        // An annotation changes no generation.
+        let was_written = written.is_none_or(|topic| before.fields.annotations.get(DEAD_LETTER_TOPIC) == Some(topic));
         let before = before.condition(CONTRACT).filter(|_| before.is_current(consumer));
-        let was_allowed = before.is_some_and(|contract| contract.status == ConditionStatus::True);
+        let was_allowed = was_written && before.is_some_and(|contract| contract.status == ConditionStatus::True);
         match self.jobs.poll(pass, consumer, request) {
             Some(Ok(found)) => {
-                let foreign = found.marks.iter().find(|(topic, mark)| !may_read(pass, owners, namespace, topic, mark));
-                foreign.map_or(Ok(true), |(topic, _)| Err(refusal(topic, namespace)))
+                let is_foreign = |(topic, mark): &(&String, &String)| {
+                    let mut known = owners.iter().flat_map(|store| store.find(pass, mark));
+                    !is_own(namespace, topic, mark) && !known.any(|owner| allows(topic, &owner))
+                };
+                let foreign = found.marks.iter().find(is_foreign);
+                foreign.map_or(Ok(true), |(topic, _)| Err(refusal(topic, namespace, Some(topic) == written)))
             }
             // A Consumer that was allowed keeps running through a restart of the controller, and an outage of the
             // brokers.
@@ -153,22 +167,23 @@ fn allows_reader(owner: &Object, namespace: &str) -> bool {
     owner.key.namespace == namespace || summary(owner).readers.iter().any(|reader| reader == "*" || reader == namespace)
 }
 
-fn may_read<'a>(pass: &Pass, owners: &[Store; 2], namespace: &str, topic: &'a str, found: &str) -> bool {
-    // The namespace's own Stream or processor may be deleted, and its topic kept.
+/// Whether the mark is that of the namespace's own Stream or processor, which may be deleted and its topic kept.
+fn is_own<'a>(namespace: &str, topic: &'a str, found: &str) -> bool {
     let after_namespace = |name: &'a str| name.strip_prefix(namespace)?.get(1..);
     let processor = topic.strip_prefix(GROUP_PREFIX).and_then(|rest| rest.rsplit_once("__")).map(|(group, _)| group);
     let (kind, name) = processor.map_or((STREAM, topic), |group| (PROCESSOR, group));
-    let allows = |owner: &Arc<Object>| allows_reader(owner, namespace);
     [Some(name), after_namespace(name)]
         .into_iter()
         .flatten()
         .any(|name| mark::of(&kind.name, &Key::new(namespace, name)) == found)
-        || owners.iter().any(|store| store.find(pass, found).iter().any(allows))
 }
 
-fn refusal(topic: &str, namespace: &str) -> Failure {
+fn refusal(topic: &str, namespace: &str, is_written: bool) -> Failure {
     let admins = "the admin add it to the chart's value kafka.sharedTopics";
     let message = match topic.starts_with(GROUP_PREFIX) {
+        _ if is_written => {
+            format!("{DEAD_LETTER_TOPIC}: topic {topic} belongs to a Stream or StreamProcessor of another namespace")
+        }
         true => format!("topic {topic} belongs to a StreamProcessor of another namespace: have {admins}"),
         false => format!(
             "topic {topic} belongs to a Stream of another namespace. For a Stream of your own, name the topic in its \

@@ -16,6 +16,8 @@ pub(crate) struct Common<'a> {
     /// The topics whose initial offsets are set.
     pub(crate) topics: &'a [String],
     pub(crate) rate_limiter: bool,
+    /// The pod whose Consumer looks after the dead-letter topic, and its task.
+    pub(crate) dead_letters: Option<(&'a str, &'a DeadLetterTask)>,
 }
 
 /// The name of the group's Consumer on `pod`. It is deterministic, so that a stale cache cannot cause a duplicate.
@@ -40,8 +42,13 @@ pub(crate) fn build(common: &Common<'_>, name: &str, placed: &Placed) -> Value {
     labels.insert(DISPATCHER_LABEL.into(), placed.pod_name.clone());
 
     annotations.remove(Report::ANNOTATION);
+    annotations.remove(DeadLetterTask::ANNOTATION);
     annotations.insert(Subject::ANNOTATION.into(), json!(group.subject()).to_string());
-    let options = group.object.annotations.iter().filter(|(key, _)| MEMBER_OPTIONS.contains(&key.as_str()));
+    let task = common.dead_letters.filter(|(pod, _)| *pod == placed.pod_name).map(|(_, task)| task);
+    annotations.extend(task.map(|task| (DeadLetterTask::ANNOTATION.into(), json!(task).to_string())));
+    let redrives = task.is_some_and(|task| task.until.is_some());
+    let is_passed_on = |key: &str| MEMBER_OPTIONS.contains(&key) || (redrives && REDRIVE_OPTIONS.contains(&key));
+    let options = group.object.annotations.iter().filter(|(key, _)| is_passed_on(key));
     annotations.extend(options.map(|(key, value)| (key.clone(), value.clone())));
     let (own, all) = (placed.vreplicas, group.wanted().max(1));
     if let Some(limit) = group.options.max_in_flight {
@@ -82,7 +89,8 @@ mod tests {
             let spec = json!({"replicas": 8, "template": {"spec": {"delivery": {"ordering": ordering}}}});
             let object = testing::group(json!({"metadata": {"annotations": annotations}, "spec": spec}));
             let group = &Group::new(&object, object.parse("spec").unwrap()).unwrap();
-            let common = Common { group, pod_namespace: "system", topics: &["t".into()], rate_limiter };
+            let common =
+                Common { group, pod_namespace: "system", topics: &["t".into()], rate_limiter, dead_letters: None };
             let consumer = build(&common, "c", &Placed { pod_name: "p-0".into(), vreplicas: 2 });
             let annotations = &consumer["metadata"]["annotations"];
             assert_eq!(json!([annotations[MAX_IN_FLIGHT], annotations[MAX_RATE]]), expected);

@@ -1,6 +1,6 @@
 //! The ConsumerGroup of a KafkaSource. It is named by the source's UID, as Knative names it.
 
-use delivery::{BackoffPolicy, DeliverySpec};
+use delivery::{BackoffPolicy, DeliverySpec, dead_letter::REDRIVE_ID};
 use serde_json::{Value, json};
 use shared::{Object, api::conditions::Status};
 
@@ -23,13 +23,15 @@ pub(crate) fn build(source: &Source<'_>, live: Option<&Object>, scaled: bool, ac
         top_level_resource_ref: None,
     };
     let mut annotations = object.annotations.clone();
-    annotations.retain(|key, _| {
-        key.starts_with(keda::PREFIX) || GROUP_OPTIONS.contains(&key.as_str()) || MEMBER_OPTIONS.contains(&key.as_str())
-    });
-    // A group that is made again must not repeat a replay that only its source remembers.
-    let id = annotations.get(REPLAY_ID).map_or("", |id| id.trim());
-    if has_replayed(object, id) && !live.is_some_and(|group| has_replayed(group, id)) {
-        annotations.retain(|key, _| key != REPLAY_ID && key != REPLAY_TO);
+    let options = [&GROUP_OPTIONS[..], &MEMBER_OPTIONS, &REDRIVE_OPTIONS].concat();
+    annotations.retain(|key, _| key.starts_with(keda::PREFIX) || options.contains(&key.as_str()));
+    // A group that is made again must not repeat a replay or a redrive that only its source remembers.
+    for (record, request) in [(ReplayRecord::ANNOTATION, &[REPLAY_ID, REPLAY_TO][..]), (REDRIVE_RECORD, &[REDRIVE_ID])]
+    {
+        let id = annotations.get(request[0]).map_or("", |id| id.trim());
+        if has_done(object, record, id) && !live.is_some_and(|group| has_done(group, record, id)) {
+            annotations.retain(|key, _| !request.contains(&key.as_str()));
+        }
     }
     let labels = strings([("kafka.eventing.knative.dev/metadata.kind", "kafkasource")]);
     json!({"metadata": metadata(&SOURCE, object, &object.uid, labels, annotations), "spec": group})
@@ -54,8 +56,10 @@ pub(crate) fn consumer(source: &Source<'_>) -> ConsumerSpec {
     }
 }
 
-fn has_replayed(object: &Object, id: &str) -> bool {
-    ReplayRecord::of(&Status::<ConsumerStatus>::of(object).fields.annotations).has_done(id)
+/// Whether the `record` in the object's status has the request `id` as done.
+fn has_done(object: &Object, record: &str, id: &str) -> bool {
+    let annotations = Status::<ConsumerStatus>::of(object).fields.annotations;
+    stored::<ReplayRecord>(&annotations, record).is_some_and(|record| record.has_done(id))
 }
 
 fn default_delivery() -> DeliverySpec {

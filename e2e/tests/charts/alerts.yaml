@@ -119,6 +119,12 @@ WeirKafkaRecordStuck:
   quiet: {'weir_kafka_oldest_unfinished_seconds{exported_namespace="shop", kind="KafkaSource", name="s"}': 0x25 0+60x5}
   labels: *source
   summary: A record holds up KafkaSource shop/s.
+WeirKafkaSinkUnavailable:
+  job: x-consumergroup-dispatcher-metrics
+  fires: {'weir_kafka_sink_outage{exported_namespace="shop", kind="KafkaSource", name="s"}': 0x20 1x10}
+  quiet: {'weir_kafka_sink_outage{exported_namespace="shop", kind="KafkaSource", name="s"}': 0x26 1x3}
+  labels: *source
+  summary: The sink of KafkaSource shop/s fails for every record.
 WeirKafkaFallingBehind:
   job: x-consumergroup-dispatcher-metrics
   fires:

@@ -1,52 +1,51 @@
 //! One membership in a Kafka group, from joining to leaving. One task polls, delivers and hands partitions over.
 
+mod dead_letters;
+mod flow;
+mod hot_keys;
+mod rebalance;
 mod recovery;
+mod report;
 
 use std::{
     collections::BTreeMap,
     ops::Range,
-    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use delivery::Reservation;
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use kafka::rdkafka::{
-    Offset,
-    error::{KafkaError, KafkaResult},
-};
+use delivery::{Dispatcher, Reservation};
+use futures::future::OptionFuture;
+use kafka::rdkafka::error::{KafkaError, KafkaResult};
 use shared::{Process, api::gap::Gap};
 use tokio::{
     sync::mpsc,
     task::{JoinSet, spawn_blocking},
-    time::{MissedTickBehavior, interval, sleep_until, timeout},
+    time::{MissedTickBehavior, interval, timeout},
 };
 
+use self::{dead_letters::DeadLetterReports, hot_keys::Rereading};
 use super::{
     backlog::Backlog,
     checkpoint::Position,
     client::{Client, Positions, ProbeResult, Rebalance, StartPosition},
     continuity::Continuity,
-    deliver::{Delivery, DeliveryResult, PartitionContext, SessionContext},
-    handover::{CLOSE_TIMEOUT, Handovers, Step},
+    deliver::{Delivery, DeliveryContext},
+    follow_up::SessionContext,
+    handover::{CLOSE_TIMEOUT, Handovers},
     health::Health,
     metrics::Metrics,
     partition::{PartitionId, PartitionOffsets},
+    passed_over::PassedOver,
     plan::Plan,
     plan_watch::PlanWatch,
-    rate_limiter::RateLimiter,
+    reader::Reader,
     status::MemberStatus,
-};
-use crate::{
-    api::{REPLAY_ID, REPLAY_TO, State},
-    event::Record,
 };
 
 const TICK: Duration = Duration::from_millis(250);
 /// How long a partition's next owner waits for requests that are under way.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
-const BATCH_SIZE: usize = 64;
 
 /// The result of a blocking call to the Kafka client.
 enum BlockingResult {
@@ -56,6 +55,9 @@ enum BlockingResult {
     Relocated(Positions, KafkaResult<Vec<Gap>>),
     Committed(KafkaResult<()>),
     CorruptBatch(Result<Option<(PartitionId, Range<i64>)>, String>),
+    LogStart(PartitionId, Option<i64>),
+    /// The dead-letter topic, and the offsets that each of its partitions holds.
+    DeadLetterTopic(String, Result<BTreeMap<i32, Range<i64>>, String>),
 }
 
 struct Session<'a> {
@@ -63,11 +65,11 @@ struct Session<'a> {
     status: &'a MemberStatus,
     client: Arc<Client>,
     context: Arc<SessionContext>,
-    backlog: Backlog<Record>,
-    partition_contexts: BTreeMap<PartitionId, Arc<PartitionContext>>,
-    deliveries: FuturesUnordered<BoxFuture<'static, (Delivery, DeliveryResult)>>,
+    dispatcher: Dispatcher<Delivery>,
+    backlog: Backlog,
+    passed_over: PassedOver,
+    rereading: Rereading,
     blocking_calls: JoinSet<BlockingResult>,
-    rate_limiter: RateLimiter,
     health: Health,
     continuity: Continuity,
     /// The gaps that explain the discontinuity, if there is one.
@@ -75,13 +77,17 @@ struct Session<'a> {
     probing: bool,
     /// The log end offsets at the last probe.
     ends: PartitionOffsets,
+    /// When [`Self::commit_progress`] last looked, and the positions then.
+    last_positions: (Instant, Positions),
+    dead_letters: DeadLetterReports,
     /// An assignment that waits for its partitions' committed offsets and metadata.
     assigning: Option<Rebalance>,
     handovers: Handovers<Rebalance>,
     fatal: Option<String>,
 }
 
-/// Runs a session until the plan is withdrawn or needs a new client. An error means that the client failed.
+/// Runs a session until the plan is withdrawn, needs a new client, or is a redrive that has ended. An error means that
+/// the client failed.
 pub(super) async fn run(
     process: &Process,
     plan: Arc<Plan>,
@@ -90,32 +96,42 @@ pub(super) async fn run(
     status: &MemberStatus,
 ) -> Result<(), String> {
     let (client, mut rebalances) = Client::join(&plan)?;
-    let context = SessionContext {
+    let context = Arc::new(SessionContext {
         metrics: Metrics::new(&plan.subject),
         events: process.events().clone(),
-        replies: Default::default(),
+        producers: Default::default(),
+    });
+    let delivery_context = DeliveryContext {
+        plan: plan.clone(),
+        session: context.clone(),
+        senders: BTreeMap::new(),
+        now: Instant::now(),
+        started: Default::default(),
     };
     let mut session = Session {
-        backlog: Backlog::new(plan.limits, reservation),
+        dispatcher: Dispatcher::new(delivery_context, Arc::new(plan.route.clone()), plan.settings),
+        backlog: Backlog::new(plan.limits(), reservation),
         plan,
         status,
         client,
-        context: Arc::new(context),
-        partition_contexts: BTreeMap::new(),
-        deliveries: FuturesUnordered::new(),
+        context,
+        passed_over: PassedOver::default(),
+        rereading: Rereading::default(),
         blocking_calls: JoinSet::new(),
-        rate_limiter: RateLimiter::default(),
         health: Health::default(),
         continuity: Continuity::default(),
         gaps: Vec::new(),
         probing: false,
         ends: PartitionOffsets::new(),
+        last_positions: (Instant::now(), Positions::new()),
+        dead_letters: DeadLetterReports::default(),
         assigning: None,
         handovers: Handovers::new(),
         fatal: None,
     };
     let drain_at_shutdown = process.drain_time().saturating_sub(CLOSE_TIMEOUT * 2);
     session.serve(plan_watch, &mut rebalances, drain_at_shutdown).await;
+    session.report_end_of_redrive();
     session.close(rebalances).await
 }
 
@@ -129,12 +145,8 @@ impl Session<'_> {
         let client = self.client.clone();
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut rate_timer = pin!(sleep_until(Instant::now().into()));
         while !self.hand_over() {
-            let next_start = self.start_deliveries();
-            if let Some(at) = next_start {
-                rate_timer.as_mut().reset(at.into());
-            }
+            let reader = self.reader();
             tokio::select! {
                 biased;
                 Some(rebalance) = rebalances.recv() => self.rebalance(rebalance),
@@ -151,172 +163,35 @@ impl Session<'_> {
                         return;
                     }
                 },
-                Some(first) = self.deliveries.next() => self.complete_ready(first),
-                received = client.receive(), if self.wants_records() => self.receive_batch(received),
-                () = &mut rate_timer, if next_start.is_some() => {}
+                () = self.dispatcher.progress() => {}
+                received = client.receive(), if self.wants_records() => self.receive(received),
+                Some(received) = OptionFuture::from(reader.as_deref().map(Reader::receive)) => self.reread(received),
             }
+            self.dispatch();
             // Yield now and then, because filtered records never await anything.
             tokio::task::consume_budget().await;
-        }
-    }
-
-    fn wants_records(&self) -> bool {
-        self.backlog.has_capacity() && !self.continuity.is_searching
-    }
-
-    fn receive_batch(&mut self, first: KafkaResult<Option<(PartitionId, Record)>>) {
-        let (now, mut received) = (Instant::now(), first);
-        for taken in 1.. {
-            match received {
-                Ok(Some((id, record))) => {
-                    self.health.on_record();
-                    if self.continues_log(id, &record) {
-                        self.backlog.push(id, record.offset, record.memory_size(), record, now);
-                    }
-                }
-                Ok(None) => {}
-                Err(error @ KafkaError::MessageConsumptionFatal(_)) => self.fail(&error),
-                Err(error) if self.recovers_from(&error) => {}
-                Err(error) => {
-                    if let Some(code) = error.rdkafka_error_code() {
-                        self.health.on_error(code, self.client.explain(&error), now);
-                    }
-                }
-            }
-            if taken == BATCH_SIZE || !self.wants_records() {
-                return;
-            }
-            let Some(next) = self.client.receive().now_or_never() else { return };
-            received = next;
-        }
-    }
-
-    /// Starts every delivery that may start. If only the rate limit holds one back, returns when it is due.
-    fn start_deliveries(&mut self) -> Option<Instant> {
-        let now = self.backlog.can_start().then(Instant::now)?;
-        while self.backlog.can_start() {
-            if let Some(Err(due)) = self.plan.max_rate.map(|rate| self.rate_limiter.take(rate, now)) {
-                return Some(due);
-            }
-            let started = self.backlog.start(now);
-            let mut low = self.backlog.take_to_resume();
-            low.retain(|id| self.continuity.discontinuity.is_none() && !self.continuity.is_corrupt(id));
-            self.check(self.client.resume(&low));
-            let (record_id, record) = started?;
-            let delivery =
-                Delivery::new(record_id, self.partition_contexts.get(&record_id.partition)?.clone(), record, now);
-            self.deliveries.push(delivery.run(self.plan.clone()).boxed());
-        }
-        None
-    }
-
-    /// Completes `first` and the other deliveries that are ready. Responses come in bursts, and a loop iteration for
-    /// each would cost more than completing it.
-    fn complete_ready(&mut self, first: (Delivery, DeliveryResult)) {
-        self.complete(first);
-        for _ in 1..BATCH_SIZE {
-            let Some(Some(next)) = self.deliveries.next().now_or_never() else { return };
-            self.complete(next);
-        }
-    }
-
-    fn complete(&mut self, (delivery, result): (Delivery, DeliveryResult)) {
-        match result {
-            DeliveryResult::Finished => self.backlog.finish(delivery.record_id),
-            DeliveryResult::Abandoned => self.backlog.abandon(delivery.record_id),
-            DeliveryResult::Held => {
-                self.backlog.hold(delivery.record_id);
-                self.deliveries.push(delivery.run(self.plan.clone()).boxed());
-            }
         }
     }
 
     /// Applies a new plan. Returns false if it needs a new client.
     fn apply_plan(&mut self, plan: Arc<Plan>) -> bool {
         let (old, new) = (&self.plan.connection, &plan.connection);
-        if plan.subscription != self.plan.subscription
-            || plan.limits.ordered != self.plan.limits.ordered
-            || (old != new && !self.client.rotate(old, new))
-        {
+        if plan.subscription != self.plan.subscription || (old != new && !self.client.rotate(old, new)) {
             return false;
         }
-        self.partition_contexts.values().for_each(|context| context.apply_plan(&plan));
-        self.backlog.limits = plan.limits;
+        if old != new {
+            self.close_reader();
+        }
+        self.dispatcher.context.senders.values().for_each(|senders| senders.apply_plan(&plan));
+        self.dispatcher.context.plan = plan.clone();
+        self.dispatcher.configure(Arc::new(plan.route.clone()), plan.settings);
+        self.backlog.limits = plan.limits();
+        if plan.redriven != self.plan.redriven || plan.dead_letter_topic != self.plan.dead_letter_topic {
+            self.dead_letters.count_at_once();
+        }
         self.plan = plan;
         self.publish_state(Instant::now());
         true
-    }
-
-    fn rebalance(&mut self, rebalance: Rebalance) {
-        let partitions = self.client.partitions(&rebalance);
-        tracing::debug!(rebalance.assigns, rebalance.lost, ?partitions, "rebalancing");
-        // The positions of a discontinuity are valid only for the assignment in which it was found.
-        if self.continuity.discontinuity.is_some() {
-            self.leave(DRAIN_TIMEOUT);
-        }
-        if !rebalance.assigns {
-            self.drain(&partitions);
-            if rebalance.lost {
-                self.health.set_joined(false);
-                self.handovers.lose(partitions, Instant::now(), rebalance);
-            } else {
-                self.handovers.revoke(partitions, Instant::now() + DRAIN_TIMEOUT, rebalance);
-            }
-        } else if partitions.is_empty() {
-            self.assign(rebalance, BTreeMap::new());
-        } else {
-            let (client, plan) = (self.client.clone(), self.plan.clone());
-            self.blocking_calls
-                .spawn_blocking(move || BlockingResult::StartPositions(client.start_positions(&plan, &partitions)));
-            self.assigning = Some(rebalance);
-        }
-    }
-
-    /// Completes an assignment. A partition that is not among `starts` begins at its commit, which the client looks up.
-    fn assign(&mut self, mut rebalance: Rebalance, mut starts: BTreeMap<PartitionId, StartPosition>) {
-        let partitions = self.client.partitions(&rebalance);
-        for id in &partitions {
-            let (topic, start) = (&self.client.topics[id.0], starts.remove(id));
-            if let Some(StartPosition { offset, .. }) = start {
-                rebalance.start_at(topic, id.1, offset.map_or(Offset::Beginning, Offset::Offset));
-            }
-            let StartPosition { offset, completed, checkpoint, gap } = start.unwrap_or_default();
-            self.report_gaps(gap.as_slice());
-            self.partition_contexts
-                .insert(*id, Arc::new(PartitionContext::new(self.context.clone(), topic.clone(), &self.plan)));
-            self.backlog.assign(*id, completed);
-            self.continuity.assign(*id, offset, checkpoint);
-            if self.handovers.is_leaving() {
-                self.backlog.drain(*id);
-            }
-        }
-        self.check(self.client.complete(&rebalance));
-        if self.handovers.is_leaving() {
-            self.check(self.client.pause(&partitions));
-        } else {
-            // The client remembers a pause from when we last had the partition.
-            self.check(self.client.resume(&partitions));
-        }
-        self.health.set_joined(true);
-        self.publish_state(Instant::now());
-    }
-
-    fn drain(&mut self, partitions: &[PartitionId]) {
-        for id in partitions {
-            self.backlog.drain(*id);
-            if let Some(context) = self.partition_contexts.get(id) {
-                context.stop();
-            }
-        }
-    }
-
-    fn leave(&mut self, within: Duration) {
-        if !self.handovers.is_leaving() {
-            let partitions = Vec::from_iter(self.partition_contexts.keys().copied());
-            _ = self.client.pause(&partitions);
-            self.drain(&partitions);
-            self.handovers.leave(partitions, Instant::now() + within);
-        }
     }
 
     fn fail(&mut self, error: &KafkaError) {
@@ -329,39 +204,6 @@ impl Session<'_> {
         if let Err(error) = result {
             self.fail(&error);
         }
-    }
-
-    /// Takes the steps of a revocation or of leaving that are due. Tells whether the session is over.
-    fn hand_over(&mut self) -> bool {
-        while let Some(step) = self.handovers.next_step(|id| self.backlog.is_idle(id), Instant::now) {
-            match step {
-                Step::Commit => {
-                    let (client, plan, mut positions) = (self.client.clone(), self.plan.clone(), self.positions());
-                    let discontinuity = self.continuity.discontinuity.clone();
-                    self.blocking_calls.spawn_blocking(move || match discontinuity {
-                        Some(discontinuity) => {
-                            let gaps = client.relocate(&plan, &mut positions, &discontinuity);
-                            BlockingResult::Relocated(positions, gaps)
-                        }
-                        None => BlockingResult::Committed(client.commit(positions)),
-                    });
-                }
-                Step::Release(partitions, rebalance) => {
-                    for id in &partitions {
-                        self.backlog.remove(id);
-                        self.partition_contexts.remove(id);
-                        self.continuity.release(id);
-                    }
-                    self.check(self.client.complete(&rebalance));
-                }
-                Step::Leave => return true,
-                Step::LeaveUncommitted => {
-                    tracing::warn!("left the group without a last commit: some records will be delivered again");
-                    return true;
-                }
-            }
-        }
-        false
     }
 
     fn on_blocking_result(&mut self, result: BlockingResult) {
@@ -397,16 +239,21 @@ impl Session<'_> {
                 self.handovers.on_commit(should_retry);
             }
             BlockingResult::CorruptBatch(result) => self.on_corrupt_batch(result),
+            BlockingResult::LogStart(id, start) => self.on_log_start(id, start),
+            BlockingResult::DeadLetterTopic(topic, offsets) => self.on_dead_letter_topic(topic, offsets),
         }
     }
 
-    fn positions(&self) -> Positions {
-        let fetched = self.fetched();
-        let positions = self.partition_contexts.keys().filter_map(|id| {
-            let offset = self.backlog.position(id, fetched.get(id).copied()).or(self.continuity.start(id))?;
-            let (encoded_ranges, checkpoint) =
-                (self.backlog.encoded_ranges(id, offset), self.continuity.checkpoint(id));
-            Some((*id, Position { offset, encoded_ranges, checkpoint }))
+    /// What may be committed now.
+    fn positions(&mut self) -> Positions {
+        self.collect_exits();
+        let (fetched, mut unfinished) = (self.fetched(), BTreeMap::<_, Vec<_>>::new());
+        let entries = self.entries().map(|entry| (entry.partition, (entry.offset, entry.key)));
+        entries.chain(self.passed_over.unfinished()).for_each(|(id, it)| unfinished.entry(id).or_default().push(it));
+        let positions = self.backlog.assigned().filter_map(|id| {
+            let (unfinished, start) = (unfinished.remove(&id).unwrap_or_default(), self.continuity.start(&id));
+            let (offset, progress) = self.backlog.position(&id, unfinished, fetched.get(&id).copied(), start)?;
+            Some((id, Position { offset, progress, checkpoint: self.continuity.checkpoint(&id) }))
         });
         positions.collect()
     }
@@ -415,98 +262,55 @@ impl Session<'_> {
         let now = Instant::now();
         // After a discontinuity nothing is fetched, so nothing may be evicted.
         if self.continuity.discontinuity.is_none() {
-            let backpressure = self.backlog.apply_backpressure(now);
-            self.check(self.client.pause(&backpressure.pause));
-            self.check(self.client.rewind(&backpressure.rewind));
-            self.context.metrics.refetched.inc_by(backpressure.evicted as u64);
+            self.review_hot_keys(now);
+            self.apply_backpressure(now);
         }
-
+        self.skip(now);
         self.handovers.on_tick();
         self.abort_overdue(now);
         if !self.handovers.is_leaving() && !self.probing && self.health.is_probe_due(now) {
             self.probe();
         }
+        self.count_dead_letters(now);
 
         self.check_continuity(now);
         let positions = self.positions();
         // After a discontinuity, only the final commit has the relocated positions.
         if self.continuity.discontinuity.is_none() {
             self.client.store(&positions);
+            self.commit_progress(&positions, now);
         }
-        self.update_metrics(&positions, now);
+        if self.plan.redrive.is_some() {
+            self.follow_redrive(&positions, now);
+        } else {
+            self.update_metrics(&positions, now);
+        }
         self.publish_state(now);
     }
 
-    fn abort_overdue(&mut self, now: Instant) {
-        let overdue = Vec::from_iter(self.handovers.overdue(now).filter_map(|id| self.partition_contexts.get(id)));
-        if !overdue.is_empty() {
-            overdue.iter().for_each(|context| context.abort());
-            // Moving them to a new set polls each once, so that they see the abort.
-            self.deliveries = std::mem::take(&mut self.deliveries).into_iter().collect();
+    /// Commits the progress beyond offsets that stand still. The client commits by itself only those that have grown.
+    fn commit_progress(&mut self, positions: &Positions, now: Instant) {
+        let (at, before) = &self.last_positions;
+        if now < *at + self.plan.commit_interval || self.handovers.is_under_way() || self.assigning.is_some() {
+            return;
+        }
+        let is_due = |(id, position): &(&PartitionId, &Position)| {
+            !position.progress.is_empty() && before.get(*id).is_none_or(|before| before != *position)
+        };
+        self.client.commit_in_background(&positions.iter().filter(is_due).map(|(id, it)| (*id, it.clone())).collect());
+        self.last_positions = (now, positions.clone());
+        if self.dispatcher.is_empty() {
+            self.dispatcher.shrink();
         }
     }
 
-    fn update_metrics(&self, positions: &Positions, now: Instant) {
-        let metrics = &self.context.metrics;
-        let lag = positions.iter().filter_map(|(id, position)| Some((self.ends.get(id)? - position.offset).max(0)));
-        metrics.lag.set(lag.sum::<i64>() as f64);
-        metrics.oldest.set(self.backlog.oldest().map_or(0.0, |since| (now - since).as_secs_f64()));
-        metrics.in_flight.set(self.backlog.in_flight() as f64);
-        metrics.waiting.set(self.backlog.waiting() as f64);
-        metrics.buffered.set(self.backlog.bytes() as f64);
-    }
-
     fn probe(&mut self) {
-        let (client, partitions) = (self.client.clone(), Vec::from_iter(self.partition_contexts.keys().copied()));
+        let (client, partitions) = (self.client.clone(), Vec::from_iter(self.backlog.assigned()));
         // Without partitions, one topic's metadata shows that the brokers answer.
         let topics = if self.health.is_confirmed() { usize::from(partitions.is_empty()) } else { client.topics.len() };
         self.blocking_calls
             .spawn_blocking(move || BlockingResult::Probed(client.probe(&client.topics[..topics], &partitions)));
         self.probing = true;
-    }
-
-    fn publish_state(&self, now: Instant) {
-        let state = match self.health.state(now) {
-            State::Member => self.stall_message(now).map_or(State::Member, State::Stalled),
-            other => other,
-        };
-        if self.status.set(self.plan.generation, &state) {
-            match &state {
-                State::Member => tracing::info!("in the group"),
-                State::Failing(_) => tracing::warn!("cannot consume: the Consumer's status has the details"),
-                State::Stalled(cause) => {
-                    let (kind, subject) = &self.plan.subject;
-                    self.context.events.warning(kind, subject, "Stalled", cause);
-                }
-                State::Joining | State::Stopped => {}
-            }
-        }
-    }
-
-    fn stall_message(&self, now: Instant) -> Option<String> {
-        let stuck = self.backlog.most_stalled().filter(|(_, it)| it.held || now >= it.since + self.plan.stalled_after);
-        let (id, offsets, cause) = match stuck {
-            Some((id, record)) => {
-                let cause = self.partition_contexts.get(&id)?.last_failure(record.offset);
-                (id, record.offset..record.offset + 1, cause.unwrap_or_else(|| "the sink has not answered".to_owned()))
-            }
-            None => {
-                let (id, offsets) = self.continuity.first_corrupt_batch()?;
-                let cause = format!("the checksum of offsets {} to {} does not match", offsets.start, offsets.end - 1);
-                (id, offsets, cause)
-            }
-        };
-        let (topic, partition) = (&self.client.topics[id.0], id.1);
-        let remedy = match self.backlog.is_finished_before(&id, offsets.start) {
-            true => {
-                let next = format!("{REPLAY_TO}={topic}:{partition}={}", offsets.end);
-                format!(
-                    "it goes on when that is repaired; to skip it instead, annotate with {next} and a new {REPLAY_ID}"
-                )
-            }
-            false => "a replay past it would also skip earlier records, which are still being tried".to_owned(),
-        };
-        Some(format!("partition {partition} of {topic} is stuck at offset {}: {cause}; {remedy}", offsets.start))
     }
 
     async fn close(self, mut rebalances: mpsc::UnboundedReceiver<Rebalance>) -> Result<(), String> {
@@ -517,7 +321,7 @@ impl Session<'_> {
             mut blocking_calls,
             fatal,
             context,
-            partition_contexts,
+            dispatcher,
             continuity,
             gaps,
             ..
@@ -525,13 +329,14 @@ impl Session<'_> {
         // A discontinuity that no gap explains may recur at once, so it counts as a failure.
         let fatal =
             fatal.or(continuity.discontinuity.filter(|_| gaps.is_empty()).map(|discontinuity| discontinuity.cause));
+        drop(dispatcher);
         client.begin_closing();
         let pending = assigning.into_iter().chain(handovers.take_pending());
         let pending = pending.chain(std::iter::from_fn(|| rebalances.try_recv().ok()));
         pending.for_each(|rebalance| _ = client.complete(&rebalance));
         // Dropping the last handle leaves the group. If no broker answers, that continues in the background.
         let left = async {
-            _ = spawn_blocking(move || drop((client, context, partition_contexts))).await;
+            _ = spawn_blocking(move || drop((client, context))).await;
             while blocking_calls.join_next().await.is_some() {}
         };
         _ = timeout(CLOSE_TIMEOUT, left).await;

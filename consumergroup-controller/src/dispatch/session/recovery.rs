@@ -50,18 +50,26 @@ impl Session<'_> {
     /// discontinuity, it leaves only once the buffered records have started, because Kafka may no longer have them.
     pub(super) fn check_continuity(&mut self, now: Instant) {
         if let Some(discontinuity) = &self.continuity.discontinuity {
-            if !self.backlog.has_deliverable() || now >= discontinuity.at + DRAIN_TIMEOUT {
+            if !self.has_deliverable() || now >= discontinuity.at + DRAIN_TIMEOUT {
                 self.leave(DRAIN_TIMEOUT);
             }
             return;
         }
         // Until a partition is being fetched, the client may know its topic only from an earlier assignment.
         let fetched = self.fetched();
-        if !fetched.keys().all(|id| !self.partition_contexts.contains_key(id) || self.is_same_topic(id)) {
+        if !fetched.keys().all(|id| !self.backlog.is_assigned(id) || self.is_same_topic(id)) {
             self.stop_fetching(fetched, RECREATED.into());
         } else if self.continuity.is_retry_due(now) {
             self.stop_fetching(fetched, self.stall_message(now).unwrap_or_default());
         }
+    }
+
+    /// Whether records wait for their first attempts, and not behind one that is held.
+    fn has_deliverable(&self) -> bool {
+        self.entries().filter(|entry| entry.started.is_none()).any(|entry| {
+            let key = self.backlog.order_key(&entry.partition, entry.key);
+            key.and_then(|key| self.dispatcher.first(key)).is_none_or(|first| first.job.holds == 0)
+        })
     }
 
     fn is_same_topic(&mut self, id: &PartitionId) -> bool {
@@ -87,7 +95,7 @@ impl Session<'_> {
             cause,
             at: Instant::now(),
         });
-        _ = self.client.pause(&Vec::from_iter(self.partition_contexts.keys().copied()));
+        _ = self.client.pause(&Vec::from_iter(self.backlog.assigned()));
     }
 
     fn search_corrupt_batch(&mut self, cause: String) {
@@ -95,8 +103,8 @@ impl Session<'_> {
             return self.stop_fetching(self.fetched(), cause);
         }
         let fetched = self.fetched();
-        let intact = self.partition_contexts.keys().filter(|id| !self.continuity.is_corrupt(id));
-        let next = intact.filter_map(|id| Some((*id, fetched.get(id).copied().or(self.continuity.start(id))?)));
+        let intact = self.backlog.assigned().filter(|id| !self.continuity.is_corrupt(id));
+        let next = intact.filter_map(|id| Some((id, fetched.get(&id).copied().or(self.continuity.start(&id))?)));
         let (client, plan, next) = (self.client.clone(), self.plan.clone(), next.collect());
         self.blocking_calls
             .spawn_blocking(move || BlockingResult::CorruptBatch(client.find_corrupt_batch(&plan, next)));
