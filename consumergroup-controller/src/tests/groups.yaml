@@ -53,6 +53,15 @@ rows:
           - status Consumer *: {conditions: {Ready: False/BindInProgress}}
           - status ConsumerGroup g: {conditions: {Ready: False/BindInProgress}}
 
+  - name: batches are refused beside replies
+    steps:
+      - do:
+          - apply group g: {metadata: {annotations: {weir.dev/batch-size: "10"}}}
+        writes:
+          - update ConsumerGroup g
+          - status ConsumerGroup g: {conditions: {Ready: False/InvalidSpec/*batch-size*noReply*, Stalled: True}}
+          - event InvalidSpec ConsumerGroup g
+
   - name: a group without a pool says what is missing
     steps:
       - do: [apply group g]

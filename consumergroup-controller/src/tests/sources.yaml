@@ -54,6 +54,51 @@ rows:
           - status KafkaSource s: {conditions: {Ready: False/InvalidSpec/*ssl.ca.location*, Stalled: True}}
           - event InvalidSpec KafkaSource s
 
+  - name: dead letters do not go to the input
+    given: *pool
+    steps:
+      - do:
+          - apply source s:
+              metadata: {annotations: {weir.dev/dead-letter-topic: t}}
+        writes:
+          - update KafkaSource s
+          - status KafkaSource s: {conditions: {Ready: False/InvalidSpec/*among the topics that are read*, Stalled: True}}
+          - event InvalidSpec KafkaSource s
+
+  - name: dead letters have one place
+    given: *pool
+    steps:
+      - do:
+          - apply source s:
+              metadata: {annotations: {weir.dev/dead-letter-topic: d}}
+              spec: {delivery: {deadLetterSink: {uri: "http://dead.example"}}}
+        writes:
+          - update KafkaSource s
+          - status KafkaSource s: {conditions: {Ready: False/InvalidSpec/*deadLetterSink*, Stalled: True}}
+          - event InvalidSpec KafkaSource s
+
+  - name: subject tokens are no key on Kafka
+    given: *pool
+    steps:
+      - do:
+          - apply source s:
+              metadata: {annotations: {weir.dev/ordering: key, weir.dev/order-by: "tokens:2"}}
+        writes:
+          - update KafkaSource s
+          - status KafkaSource s: {conditions: {Ready: False/InvalidSpec/*order-by*, Stalled: True}}
+          - event InvalidSpec KafkaSource s
+
+  - name: a skip in another topic is named
+    given: *pool
+    steps:
+      - do:
+          - apply source s:
+              metadata: {annotations: {weir.dev/skip: "u:0=1"}}
+        writes:
+          - update KafkaSource s
+          - status KafkaSource s: {conditions: {Ready: False/InvalidSpec/*weir.dev/skip*, Stalled: True}}
+          - event InvalidSpec KafkaSource s
+
   - name: a pattern in place of a topic is named
     given: *pool
     steps:

@@ -86,6 +86,10 @@ impl Reply {
         Self { manner: Manner::Disconnect, ..Self::default() }
     }
 
+    pub fn is_success(&self) -> bool {
+        (200..300).contains(&self.status)
+    }
+
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.headers.push((name.into(), value.into()));
         self

@@ -33,7 +33,9 @@ async fn retries_end_at_the_dead_letter_sink_and_wait_while_that_is_down() {
     let delivery = json!({
         "retry": 1, "backoffDelay": "PT0.01S", "timeout": "PT2S", "retryAfterMax": "PT5S", "deadLetterSink": {"uri": dead.url()},
     });
-    it.ready("a", json!({"spec": {"delivery": delivery}})).await;
+    // In one partition, records that fail in a row would look like an outage.
+    it.ready("a", merged(annotations(json!({"weir.dev/on-outage": "fail"})), json!({"spec": {"delivery": delivery}})))
+        .await;
     it.produce(0..4).await;
     it.wait_committed("a", 4).await;
     let (tried, letters) = (it.sink.take(), dead.take());
@@ -93,7 +95,7 @@ async fn an_undeliverable_record_holds_its_partition_unless_the_user_lets_it_go(
 
     // A replay passes one record, and moves no other partition.
     it.produce(10..14).await;
-    it.not_ready("a", "Stalled", &format!("weir.dev/replay-to={}:0=6 ", it.topic)).await;
+    it.not_ready("a", "Stalled", &format!("weir.dev/skip={}:0=5", it.topic)).await;
     it.receive(13..14).await;
     let replay = async |offset: i32| {
         let request = json!({"weir.dev/replay-id": "1", "weir.dev/replay-to": format!("{}:0={offset}", it.topic)});
@@ -273,7 +275,7 @@ async fn an_https_sink_is_trusted_once_a_trust_bundle_has_its_authority() {
     let spec = json!({"sink": {"ref": null, "uri": "https://kubernetes.default.svc/sink"}, "delivery": {"retry": 0}});
     it.apply("a", json!({"spec": spec})).await;
     it.produce(0..1).await;
-    it.not_ready("a", "Stalled", "certificate").await;
+    it.not_ready("a", "SinkUnavailable", "certificate").await;
     let authority = it.ns.wait_for("configmap", "kube-root-ca.crt", |_| true).await["data"]["ca.crt"].take();
     let metadata = json!({"name": it.topic, "labels": {"networking.knative.dev/trust-bundle": "true"}});
     let data = json!({"good": authority, "bad": "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"});
@@ -281,5 +283,5 @@ async fn an_https_sink_is_trusted_once_a_trust_bundle_has_its_authority() {
         .namespace()
         .apply_json(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}))
         .await;
-    it.not_ready("a", "Stalled", "answered 40").await;
+    it.not_ready("a", "SinkUnavailable", "answered 40").await;
 }

@@ -4,18 +4,23 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
 
-use e2e::{Cluster, Json, Kafka, Listener, Namespace, Pod, Received, Release, Sink, Value, json, manifest};
+use e2e::{Cluster, Json, Kafka, Listener, Namespace, Pod, Received, Release, Reply, Sink, Value, json, manifest};
 pub(crate) use e2e::{
     manifest::{config_map, controlled_by, object, secret},
     merged,
 };
-use kafka::rdkafka::producer::FutureProducer;
+use kafka::rdkafka::{
+    TopicPartitionList,
+    consumer::{BaseConsumer, Consumer},
+    message::{Header, OwnedHeaders},
+    producer::{FutureProducer, FutureRecord},
+};
 use tokio::{sync::OnceCell, task::JoinHandle};
 
 pub(crate) const CHART: &str = e2e::controllers::CONSUMER_GROUP.chart;
@@ -133,6 +138,35 @@ impl Fixture {
         Kafka::produce(&self.producer, &self.topic, numbers.map(|n| (n % self.partitions, n.to_string()))).await;
     }
 
+    /// Produces records of a partition, a key and a value. An empty key is none.
+    pub(crate) async fn produce_keyed(&self, records: impl IntoIterator<Item = (i32, String, String)>) {
+        self.produce_with(records, &[]).await;
+    }
+
+    pub(crate) async fn produce_with(
+        &self,
+        records: impl IntoIterator<Item = (i32, String, String)>,
+        headers: &[(&str, &str)],
+    ) {
+        let send = |(partition, key, value): (i32, String, String)| {
+            let add = |all: OwnedHeaders, (key, value): &(&str, &str)| all.insert(Header { key, value: Some(*value) });
+            let mut record = FutureRecord::to(&self.topic).partition(partition).payload(&value);
+            record.key = Some(&key).filter(|key| !key.is_empty());
+            record.headers = Some(headers.iter().fold(OwnedHeaders::new(), add));
+            self.producer.send_result(record).map_err(|(error, _)| error).unwrap()
+        };
+        for sent in Vec::from_iter(records.into_iter().map(send)) {
+            sent.await.unwrap().unwrap();
+        }
+    }
+
+    /// Lets the sink `answer`, and lists the records that it accepts from now on.
+    pub(crate) fn track_accepted(&self, answer: impl FnMut(&Received) -> Reply + Send + 'static) -> Accepted {
+        let accepted = Accepted::default();
+        accepted.answer(self, answer);
+        accepted
+    }
+
     /// Produces until it is stopped.
     pub(crate) fn load(&self, first: i32) -> Load {
         self.load_in_batches(first, 10)
@@ -187,6 +221,14 @@ impl Fixture {
         self.kafka.committed(&self.group_id(source), &self.topic, self.partitions).await.values().sum()
     }
 
+    pub(crate) async fn commit_metadata(&self, source: &str, partition: i32) -> String {
+        let consumer: BaseConsumer = self.kafka.client(&[("group.id", &self.group_id(source))]);
+        let mut list = TopicPartitionList::new();
+        list.add_partition(&self.topic, partition);
+        let read = move || consumer.committed_offsets(list, PATIENCE).unwrap().elements()[0].metadata().to_owned();
+        tokio::task::spawn_blocking(read).await.unwrap()
+    }
+
     pub(crate) async fn wait_committed(&self, source: &str, total: i64) {
         let reached = async || match self.committed(source).await {
             sum if sum == total => Ok(()),
@@ -227,6 +269,37 @@ impl Fixture {
         let group = self.group_of(source).await;
         self.ns.delete(SOURCE, source).await;
         self.ns.wait_gone(GROUP, &group).await;
+    }
+}
+
+/// The numbers of the records that a sink has accepted, in order.
+#[derive(Clone, Default)]
+pub(crate) struct Accepted(Arc<Mutex<Vec<i32>>>);
+
+impl Accepted {
+    /// Changes the sink's answers.
+    pub(crate) fn answer(&self, it: &Fixture, mut answer: impl FnMut(&Received) -> Reply + Send + 'static) {
+        let accepted = self.clone();
+        it.sink.reply_with(move |request| {
+            let reply = answer(request);
+            if reply.is_success() {
+                accepted.push(number(request));
+            }
+            reply
+        });
+    }
+
+    pub(crate) fn push(&self, number: i32) {
+        self.0.lock().unwrap().push(number);
+    }
+
+    pub(crate) fn all(&self) -> Vec<i32> {
+        self.0.lock().unwrap().clone()
+    }
+
+    pub(crate) async fn wait_count(&self, it: &Fixture, count: usize) {
+        let enough = async || if self.all().len() >= count { Ok(()) } else { Err(self.all().len()) };
+        it.ns.eventually(&format!("{count} accepted records"), enough).await;
     }
 }
 

@@ -3,12 +3,15 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod auth;
+mod dead_letters;
 mod delivery;
 mod faults;
 mod fixture;
 mod gaps;
 mod groups;
 mod keda;
+mod keys;
+mod logins;
 mod offsets;
 mod records;
 mod scheduling;

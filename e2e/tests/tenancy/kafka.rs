@@ -47,7 +47,9 @@ async fn a_secret_goes_only_where_one_who_may_read_it_sends_it() {
     let elsewhere =
         merged(with_login.clone(), json!({"spec": {"bootstrapServers": [kafka.server(Listener::SaslTls)]}}));
     team.refused(&elsewhere, MAY_NOT_READ).await;
-    team.refused(&merged(with_login, json!({"spec": {"topics": ["other"]}})), MAY_NOT_READ).await;
+    team.refused(&merged(with_login.clone(), json!({"spec": {"topics": ["other"]}})), MAY_NOT_READ).await;
+    let writing = json!({"metadata": {"annotations": {"weir.dev/dead-letter-topic": "other"}}});
+    team.refused(&merged(with_login, writing), MAY_NOT_READ).await;
     Kafka::produce(&kafka.client(&[]), topic, [(0, "1")]).await;
     sink.wait_count(1).await;
 
@@ -88,6 +90,28 @@ async fn a_secret_goes_only_where_one_who_may_read_it_sends_it() {
 }
 
 #[tokio::test]
+async fn a_sinks_login_goes_only_where_one_who_may_read_it_sends_it() {
+    let release = release(KAFKA_CHART).await;
+    let team = Team::new(release.namespace().cluster()).await;
+    let login = json!({"metadata": {"annotations": {"weir.dev/sink-secret": "login"}}});
+    let configs = json!({"Configs": {"group.id": "g", "bootstrap.servers": "kafka.invalid:9092"}});
+    let spec = json!({"topics": ["t"], "configs": configs, "subscriber": {"uri": "http://sink.invalid"}});
+    let group = object(INTERNAL, "ConsumerGroup", "g", json!({"template": {"spec": spec}}));
+    let idle = source("a", "kafka.invalid:9092", "t", merged(login.clone(), json!({"spec": {"consumers": 0}})));
+    for named in [
+        idle.clone(),
+        merged(group.clone(), login.clone()),
+        merged(group, json!({"spec": {"template": login}})),
+        merged(object(INTERNAL, "Consumer", "c", spec), login.clone()),
+    ] {
+        team.refused(&named, MAY_NOT_READ).await;
+    }
+    team.ns.apply_json(&idle).await;
+    team.apply(&merged(idle.clone(), json!({"spec": {"ordering": "unordered"}}))).await;
+    team.refused(&merged(idle, json!({"spec": {"sink": {"ref": {"name": "other"}}}})), MAY_NOT_READ).await;
+}
+
+#[tokio::test]
 async fn a_dispatcher_calls_nothing_on_its_own_loopback_interface() {
     let (release, kafka) = tokio::join!(release(KAFKA_CHART), broker());
     let team = Team::new(release.namespace().cluster()).await;
@@ -99,7 +123,7 @@ async fn a_dispatcher_calls_nothing_on_its_own_loopback_interface() {
     let to = |host: &str| json!({"spec": {"sink": {"ref": null, "uri": format!("http://{host}:9090/metrics")}, "delivery": {}}});
     for (name, server, change, reason) in [
         ("address", server.as_str(), to("127.0.0.1"), "ConsumerBinding"),
-        ("name", &server, to("localhost"), "Stalled"),
+        ("name", &server, to("localhost"), "SinkUnavailable"),
         ("broker", "localhost:9090", json!({}), "ConsumerBinding"),
         ("controller", "localhost:9090", json!({"spec": {"initialOffset": "latest"}}), "InitializeOffset"),
     ] {

@@ -66,6 +66,10 @@ async fn teams_share_names_but_no_events_unless_the_owner_says_so() {
     assert_eq!((shops.count(), blogs.count()), (1, 1));
     ready_stream(&shop, "totals", json!({"readers": [blog.ns.name()]})).await;
     blogs.wait_for(has_sum(5)).await;
+    // A reader may not write.
+    let writing = json!({"metadata": {"annotations": {"weir.dev/dead-letter-topic": "totals"}}});
+    blog.apply(&source("own", &server, &blogs_totals, writing)).await;
+    blog.ns.wait_for(SOURCE, "own", is_refused).await;
     ready_stream(&shop, "totals", json!({})).await;
     blog.ns.wait_for(SOURCE, "foreign", is_refused).await;
 
