@@ -43,8 +43,9 @@ fn settings(data: &Strings) -> Vec<String> {
 /// The note for a group whose records Knative would drop.
 pub(crate) fn held(group: &Group<'_>) -> Option<String> {
     let subject = group.subject();
-    let is_default =
-        group.consumer().dead_letter_sink().is_none() && !group.object.annotations.contains_key(UNDELIVERABLE);
+    let is_default = group.consumer().dead_letter_sink().is_none()
+        && group.options.delivery.dead_letter_topic.is_none()
+        && !group.object.annotations.contains_key(UNDELIVERABLE);
     is_default.then(|| {
         format!(
             "a record that the sink of {} {} does not accept holds its partition, where Knative drops it: to let it go, \
