@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use e2e::{Json, Reply, Signal, Value, json, metric};
+use e2e::{Json, Reply, Signal, Value, json};
 use futures::future::join_all;
 
 use crate::fixture::*;
@@ -26,16 +26,6 @@ async fn scale(it: &Fixture, consumers: usize) {
     };
     it.ns.eventually("as many members", settled).await;
     it.flowing().await;
-}
-
-/// Of the source's two dispatchers together. One that is restarting counts none.
-async fn retries(it: &Fixture) -> f64 {
-    let mut sum = 0.0;
-    for placed in it.ns.get(SOURCE, "a").await["status"]["placements"].items() {
-        let page = it.release.namespace().pod(placed["podName"].text()).try_get("metrics", "/metrics").await;
-        sum += page.ok().and_then(|page| metric(page.body(), "weir_kafka_retries_total", &[])).unwrap_or(0.0);
-    }
-    sum
 }
 
 /// Each of `numbers` arrives. It may come again, but if `ordered`, none comes before an earlier one of its partition.
@@ -105,9 +95,8 @@ async fn nothing_is_lost_and_a_graceful_move_repeats_nothing() {
     let loads = [load(&ordered, starts[0]), load(&unordered, starts[1])];
     let lose_sink = async |it: &Fixture| {
         it.flowing().await;
-        let before = retries(it).await;
         it.sink.down().await;
-        it.ns.wait_until("retries", async || retries(it).await > before + 5.0).await;
+        it.not_ready("a", "SinkUnavailable", "could not be reached").await;
         it.sink.up().await;
         it.flowing().await;
     };

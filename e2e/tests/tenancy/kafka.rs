@@ -96,6 +96,7 @@ async fn a_sinks_login_goes_only_where_one_who_may_read_it_sends_it() {
     let login = json!({"metadata": {"annotations": {"weir.dev/sink-secret": "login"}}});
     let configs = json!({"Configs": {"group.id": "g", "bootstrap.servers": "kafka.invalid:9092"}});
     let spec = json!({"topics": ["t"], "configs": configs, "subscriber": {"uri": "http://sink.invalid"}});
+    let spec = merged(spec, json!({"podBind": {"podName": "p", "podNamespace": "n"}}));
     let group = object(INTERNAL, "ConsumerGroup", "g", json!({"template": {"spec": spec}}));
     let idle = source("a", "kafka.invalid:9092", "t", merged(login.clone(), json!({"spec": {"consumers": 0}})));
     for named in [
