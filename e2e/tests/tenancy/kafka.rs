@@ -91,14 +91,15 @@ async fn a_secret_goes_only_where_one_who_may_read_it_sends_it() {
 
 #[tokio::test]
 async fn a_sinks_login_goes_only_where_one_who_may_read_it_sends_it() {
-    let release = release(KAFKA_CHART).await;
-    let team = Team::new(release.namespace().cluster()).await;
+    let (release, kafka) = tokio::join!(release(KAFKA_CHART), broker());
+    let (team, server) = (Team::new(release.namespace().cluster()).await, kafka.server(Listener::Plain));
+    let sink = team.ns.sink("sink").await;
     let login = json!({"metadata": {"annotations": {"weir.dev/sink-secret": "login"}}});
-    let configs = json!({"Configs": {"group.id": "g", "bootstrap.servers": "kafka.invalid:9092"}});
-    let spec = json!({"topics": ["t"], "configs": configs, "subscriber": {"uri": "http://sink.invalid"}});
+    let configs = json!({"Configs": {"group.id": "g", "bootstrap.servers": server}});
+    let spec = json!({"topics": ["t"], "configs": configs, "subscriber": {"uri": sink.url()}});
     let spec = merged(spec, json!({"podBind": {"podName": "p", "podNamespace": "n"}}));
     let group = object(INTERNAL, "ConsumerGroup", "g", json!({"template": {"spec": spec}}));
-    let idle = source("a", "kafka.invalid:9092", "t", merged(login.clone(), json!({"spec": {"consumers": 0}})));
+    let idle = source("a", &server, "t", merged(login.clone(), json!({"spec": {"consumers": 0}})));
     for named in [
         idle.clone(),
         merged(group.clone(), login.clone()),
