@@ -32,7 +32,7 @@ pub fn shown_key(key: &[u8]) -> String {
 }
 
 /// Where an event's key is found.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum OrderBy {
     /// The key of a Kafka record, or the subject of a NATS message.
     #[default]

@@ -95,6 +95,7 @@ impl Election {
         };
         let Some(spec) = claim(current, unchanged_for, &self.identity, self.duration) else {
             self.leadership.term.send_replace(None);
+            self.leadership.is_last_holder.send_if_modified(|is_holder| std::mem::replace(is_holder, false));
             return Ok(());
         };
         let written = match &live {
@@ -107,6 +108,7 @@ impl Election {
         self.seen = Some((written, Instant::now()));
         // The last third is left for writes that are under way to land before anyone else may lead.
         self.leadership.term.send_replace(Some(started + self.duration * 2 / 3));
+        self.leadership.is_last_holder.send_if_modified(|is_holder| !std::mem::replace(is_holder, true));
         Ok(())
     }
 

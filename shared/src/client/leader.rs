@@ -11,6 +11,8 @@ pub(crate) struct Leadership {
     pub(super) term: watch::Sender<Option<Instant>>,
     /// When writes must stop even on the leader, if ever.
     limit: watch::Sender<Option<Instant>>,
+    /// Whether the Lease named this replica when it was last read.
+    pub(super) is_last_holder: watch::Sender<bool>,
 }
 
 fn is_in_future(deadline: Instant) -> bool {
@@ -42,6 +44,10 @@ impl Leadership {
         self.term.borrow().is_some_and(is_in_future)
     }
 
+    pub(crate) fn watch(&self) -> LeaseWatch {
+        LeaseWatch { leadership: self.clone(), is_last_holder: self.is_last_holder.subscribe() }
+    }
+
     /// Waits until this replica leads.
     pub(crate) async fn guard(&self) -> LeaderGuard {
         let mut term = self.term.subscribe();
@@ -53,6 +59,31 @@ impl Leadership {
 /// Held during a piece of the leader's work. A replica that shuts down keeps the Lease until the last is dropped.
 pub(crate) struct LeaderGuard {
     _term: watch::Receiver<Option<Instant>>,
+}
+
+/// The Lease, for work that one replica should do and that must go on while the API server is unreachable.
+#[derive(Clone)]
+pub struct LeaseWatch {
+    leadership: Leadership,
+    is_last_holder: watch::Receiver<bool>,
+}
+
+impl LeaseWatch {
+    /// Whether this replica leads now.
+    pub fn is_held(&self) -> bool {
+        self.leadership.is_held()
+    }
+
+    /// Whether this replica has led, and has seen no other lead since. So two replicas may both be the last holder.
+    pub fn is_last_holder(&self) -> bool {
+        *self.is_last_holder.borrow()
+    }
+
+    /// Waits until [`Self::is_last_holder`] may have changed. Cancel safe.
+    pub async fn changed(&mut self) {
+        // It cannot fail, as `leadership` holds a sender.
+        _ = self.is_last_holder.changed().await;
+    }
 }
 
 #[cfg(test)]

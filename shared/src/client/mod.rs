@@ -22,7 +22,7 @@ use kube::{
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-pub use self::error::ApiError;
+pub use self::{error::ApiError, leader::LeaseWatch};
 use crate::{Key, Kind, Object, cache::Scope, client::leader::Leadership, preview::Preview, process::metrics};
 
 pub(crate) const FIELD_MANAGER: &str = "weir";

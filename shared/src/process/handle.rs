@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::program::Program;
 use crate::{
     Cluster,
-    client::{events::Events, leader::Leadership},
+    client::{LeaseWatch, events::Events, leader::Leadership},
     queue::BacklogPause,
 };
 
@@ -53,6 +53,11 @@ impl Process {
     /// Forbids writes from `until` on, even while this replica leads. `None` lifts that.
     pub fn limit_writes(&self, until: Option<tokio::time::Instant>) {
         self.0.leadership.limit(until);
+    }
+
+    /// Follows who holds the Lease.
+    pub fn lease(&self) -> LeaseWatch {
+        self.0.leadership.watch()
     }
 
     /// Publishes Events.
