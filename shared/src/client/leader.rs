@@ -62,10 +62,16 @@ pub(crate) struct LeaderGuard {
 }
 
 /// The Lease, for work that one replica should do and that must go on while the API server is unreachable.
-#[derive(Clone)]
 pub struct LeaseWatch {
     leadership: Leadership,
     is_last_holder: watch::Receiver<bool>,
+}
+
+/// A clone sees only later changes.
+impl Clone for LeaseWatch {
+    fn clone(&self) -> Self {
+        self.leadership.watch()
+    }
 }
 
 impl LeaseWatch {
