@@ -31,7 +31,7 @@ functionCrd:
   install: false
 
 rbac:
-  # Lets the controller read Secrets in any namespace, for triggers with spec.connection.secretRef.
+  # Lets the controller read Secrets in any namespace, for triggers with spec.connection.secretRef or sinkSecretRef.
   # Without it, grant list and watch on Secrets in just the namespaces that need it, or on single Secrets.
   secrets: false
 

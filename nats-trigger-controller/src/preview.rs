@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 use shared::{
     Failure, Object, Pass,
+    api::conditions::Condition,
     reconcile::{Outcome, Reconciler},
 };
 
@@ -17,7 +18,8 @@ use crate::{
 };
 
 /// The reasons that only mean that something is not in the files.
-pub(crate) const MISSING_REFERENCES: &[&str] = &["NoService", "NoTargets", "SecretNotFound"];
+pub(crate) const MISSING_REFERENCES: &[&str] =
+    &["NoService", "NoTargets", "SecretNotFound", delivery::SinkLogin::INVALID];
 
 pub(crate) struct PreviewReconciler(pub(crate) Arc<Resolver>);
 
@@ -42,9 +44,15 @@ impl Reconciler for PreviewReconciler {
         });
         if !resolved.targets.is_empty() && !resolved.paused {
             pass.note(format!("delivers {source} to {}", Vec::from_iter(targets).join(", ")));
-            pass.note(guarantee(&resolved.source, plan.holds, resolved.dead_letter_sink.is_some()).to_owned());
+            let dead_letters = resolved.dead_letter_sink.is_some() || plan.options.dead_letter_subject.is_some();
+            pass.note(guarantee(&resolved.source, plan.options.holds, dead_letters).to_owned());
         }
-        Ok(status::of(&resolved, plan.settings.address(), &Health::Active, &Health::Active, None))
+        let mut outcome = status::of(&resolved, plan.settings.address(), &Health::Active, &Health::Active, None);
+        let annotations = [(status::REPLAYED, resolved.replay.err()), (status::REDRIVEN, resolved.redrive_id.err())];
+        outcome.conditions.extend(annotations.iter().filter_map(|(type_, invalid)| {
+            invalid.as_ref().map(|invalid| Condition::unmet(type_, invalid.reason, &invalid.message))
+        }));
+        Ok(outcome)
     }
 }
 
@@ -52,16 +60,16 @@ impl Reconciler for PreviewReconciler {
 fn guarantee(source: &Source, holds: bool, dead_letters: bool) -> &'static str {
     match (source, holds, dead_letters) {
         (Source::Subject { .. }, false, false) => "drops a message after one failed attempt, as Kubeless does",
-        (Source::Subject { .. }, false, true) => "sends a message to the dead-letter sink after one failed attempt",
+        (Source::Subject { .. }, false, true) => "dead-letters a message after one failed attempt",
         (Source::Subject { .. }, true, false) => {
             "unlike Kubeless, retries a message that finds no connection or gets 429 or 503, and holds later ones \
              behind it, while the buffer has room; spec.delivery.retry: 0 drops it at once"
         }
         (Source::Subject { .. }, true, true) => {
-            "sends a failed message to the dead-letter sink, and holds it while the buffer has room if that finds no \
-             connection or gets 429 or 503"
+            "dead-letters a failed message, and holds it while the buffer has room if that finds no connection or gets \
+             429 or 503"
         }
-        _ => "holds a message in the stream, and retries it, until a target or the dead-letter sink accepts it",
+        _ => "holds a message in the stream, and retries it, until its target accepts it or it is dead-lettered",
     }
 }
 

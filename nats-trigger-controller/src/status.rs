@@ -7,8 +7,8 @@ use shared::{
 };
 
 use crate::{
-    api::Status,
-    dispatch::{Health, TargetId},
+    api::{Status, annotations::Replay},
+    dispatch::{Health, ProblemKind, SINK_UNAVAILABLE, TargetId, TriggerStats},
     resolve::{Resolved, Sink},
 };
 
@@ -19,18 +19,22 @@ pub(crate) const DELIVERING: &str = "Delivering";
 /// These are present only when false, and no part of `Ready`.
 const STREAM_WATCHED: &str = "StreamWatched";
 const FIELDS_HONOURED: &str = "FieldsHonoured";
+const READING_AHEAD: &str = "ReadingAhead";
+/// These are present while their annotations are, and no part of `Ready`.
+pub(crate) const REPLAYED: &str = "Replayed";
+pub(crate) const REDRIVEN: &str = "Redriven";
 
 pub(crate) const CONDITIONS: &[&str] = &[CONNECTED, TARGETS_RESOLVED, SUBSCRIBED, DELIVERING];
 const TARGET_REFUSING: &str = "TargetRefusing";
 const MAX_LISTED_FUNCTIONS: usize = 100;
 
-/// The status of a resolved trigger. `refusal` says why a target accepts nothing, if there is such a target.
+/// The status of a resolved trigger. `problem` says why messages are not delivered, if some are not.
 pub(crate) fn of(
     resolved: &Resolved,
     server: String,
     connection: &Health,
     subscriptions: &Health,
-    refusal: Option<String>,
+    problem: Option<Failure>,
 ) -> Outcome<Status> {
     let paused = |type_| {
         Condition::new(type_, ConditionStatus::True, "Paused", "nothing is delivered until spec.paused is unset")
@@ -53,10 +57,10 @@ pub(crate) fn of(
             provisional = *subscriptions == Health::Starting;
         }
     }
-    conditions.push(match refusal.filter(|_| !resolved.paused) {
+    conditions.push(match problem.filter(|_| !resolved.paused) {
         // Not `Condition::failed`, which would force an immediate status write.
-        Some(cause) if provisional => Condition::unmet(DELIVERING, TARGET_REFUSING, &cause),
-        Some(cause) => Condition::failed(DELIVERING, &Failure::stalled(TARGET_REFUSING, cause)),
+        Some(cause) if provisional => Condition::unmet(DELIVERING, cause.reason, &cause.message),
+        Some(cause) => Condition::failed(DELIVERING, &cause),
         None => Condition::met(DELIVERING),
     });
     let no_effect = |fields: &str| format!("these fields have no effect: {fields}");
@@ -76,6 +80,49 @@ pub(crate) fn of(
         ..Status::default()
     };
     Outcome { status, conditions, change: None, provisional }
+}
+
+/// The most telling of the reasons why messages are not delivered.
+pub(crate) fn delivery_problem(stats: &TriggerStats) -> Option<Failure> {
+    let stuck = stats.problem(ProblemKind::StuckKey);
+    // Two bad messages look like an outage while nothing else is sent, so a stuck key is named then too.
+    if let Some(mut outage) = stats.problem(ProblemKind::Outage) {
+        outage.message.extend(stuck.map(|stuck| format!(". The oldest: {}", stuck.message)));
+        return Some(outage);
+    }
+    let refusal = || stats.refusal().map(|cause| Failure::stalled(TARGET_REFUSING, cause));
+    stuck
+        .or_else(refusal)
+        .or_else(|| stats.problem(ProblemKind::Unreadable))
+        .or_else(|| stats.problem(ProblemKind::OtherReader))
+}
+
+/// The problem that a stored condition `Delivering` names, if it is the target's and so outlasts a restart.
+pub(crate) fn lasting_problem(stored: &Condition) -> Option<Failure> {
+    let reason = [TARGET_REFUSING, SINK_UNAVAILABLE].into_iter().find(|reason| *reason == stored.reason)?;
+    Some(Failure::stalled(reason, &stored.message))
+}
+
+pub(crate) fn look_ahead(stats: &TriggerStats) -> Option<Condition> {
+    stats.problem(ProblemKind::LookAhead).map(|limit| Condition::unmet(READING_AHEAD, limit.reason, &limit.message))
+}
+
+pub(crate) fn replayed(
+    wanted: &Result<Option<Replay>, Failure>,
+    failure: Option<Failure>,
+    finished: &[String],
+) -> Option<Condition> {
+    Some(match (wanted, failure) {
+        (Ok(None), _) => return None,
+        (Err(invalid), _) => Condition::unmet(REPLAYED, invalid.reason, &invalid.message),
+        (_, Some(failure)) => Condition::unmet(REPLAYED, "ReplayFailed", &failure.message),
+        (Ok(Some(Replay { id, .. })), None) if finished.contains(id) => {
+            Condition::new(REPLAYED, ConditionStatus::True, "", &format!("replay {id} has moved the durables"))
+        }
+        (Ok(Some(Replay { id, .. })), None) => {
+            Condition::unknown(REPLAYED, "Replaying", &format!("replay {id} waits for the durables"))
+        }
+    })
 }
 
 pub(crate) fn unwatched(stream: &str) -> Condition {
@@ -110,6 +157,8 @@ mod tests {
             dead_letter_sink: None,
             unresolved: None,
             ignored: Vec::new(),
+            replay: Ok(None),
+            redrive_id: Ok(None),
         }
     }
 

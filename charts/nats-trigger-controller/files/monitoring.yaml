@@ -29,6 +29,10 @@ alerts:
       and sum by (exported_namespace, trigger) (rate(weir_nats_messages_delivered_total{$controller}[5m])) == 0
     for: 10m
     summary: Trigger {{ $labels.exported_namespace }}/{{ $labels.trigger }} holds messages and delivers none.
+  - alert: WeirNatsSinkUnavailable
+    expr: max by (exported_namespace, trigger) (weir_nats_sink_outage{$controller}) > 0
+    for: 5m
+    summary: A target of trigger {{ $labels.exported_namespace }}/{{ $labels.trigger }} fails for every message.
 
 rows:
   - title: Messages
@@ -58,6 +62,9 @@ rows:
         queries:
           "{{exported_namespace}}/{{trigger}} waiting": topk(10, sum by (exported_namespace, trigger) (weir_nats_messages_waiting{$controller}))
           "{{exported_namespace}}/{{trigger}} in flight": topk(10, sum by (exported_namespace, trigger) (weir_nats_messages_in_flight{$controller}))
+      - title: Concurrency limit, ten lowest triggers
+        queries:
+          "{{exported_namespace}}/{{trigger}}": bottomk(10, max by (exported_namespace, trigger) (weir_nats_concurrency_limit{$controller}))
       - title: Buffer
         unit: bytes
         queries:

@@ -19,9 +19,12 @@
 {{ include "weir.finalizerRole" (dict "root" . "kinds" (dict "kubeless.io" (list "natstriggers"))) }}
 {{ include "weir.sinkRole" . }}
 {{ include "weir.loginRole" (dict "root" . "secret" .Values.nats.existingSecret) }}
-{{- $connection := list "@.?spec.?connection" "@.?spec.?topic" "@.?spec.?jetStream.?stream" "@.?spec.?jetStream.?consumer" }}
+{{- $connection := list "@.?spec.?connection" "@.?spec.?topic" "@.?spec.?jetStream.?stream" "@.?spec.?jetStream.?consumer" "@.?spec.?deadLetterSubject" }}
 {{- $secrets := list "@.?spec.?connection.?secretRef.?name.orValue('')" }}
 {{ include "weir.secretPolicy" (dict "root" . "suffix" "-secrets" "group" "kubeless.io" "resource" "natstriggers" "connection" $connection "secrets" $secrets) }}
+{{- $sink := list "@.?spec.?sink" "@.?spec.?sinkSecretRef" "@.?spec.?reply" }}
+{{- $sinkSecrets := list "@.?spec.?sinkSecretRef.?name.orValue('')" }}
+{{ include "weir.secretPolicy" (dict "root" . "suffix" "-sink-secrets" "group" "kubeless.io" "resource" "natstriggers" "connection" $sink "secrets" $sinkSecrets) }}
 {{- /* Kubeless runs a Function's code, so who may write one is its decision unless the CRD is ours. */}}
 {{- $kinds := concat (list "natstriggers") (ternary (list "functions") list .Values.functionCrd.install) }}
 {{ include "weir.userRoles" (dict "root" . "group" "kubeless.io" "resources" $kinds) }}

@@ -98,6 +98,11 @@ WeirNatsTriggerStalled:
     'weir_nats_messages_delivered_total{exported_namespace="shop", trigger="idle"}': 7x30
   labels: {exported_namespace: shop, trigger: t}
   summary: Trigger shop/t holds messages and delivers none.
+WeirNatsSinkUnavailable:
+  fires: {'weir_nats_sink_outage{exported_namespace="shop", trigger="t"}': 1x30}
+  quiet: {'weir_nats_sink_outage{exported_namespace="shop", trigger="t"}': 0x27 1x3}
+  labels: {exported_namespace: shop, trigger: t}
+  summary: A target of trigger shop/t fails for every message.
 
 WeirKafkaRecordsDropped:
   job: x-consumergroup-dispatcher-metrics

@@ -80,6 +80,8 @@ async fn a_wait_that_lasts_shows() {
     it.ns.kubectl(&["patch", "consumer", consumer.name(), "--type=json", "-p", hold]).await;
     it.ns.kubectl(&["delete", "consumergroup/a", "--wait=false"]).await;
     it.ns.wait_not_ready(GROUP, "a", "Waiting", "waiting for its Consumers to be deleted").await;
-    it.ns.kubectl(&["patch", "consumer", consumer.name(), "--type=merge", "-p", r#"{"metadata":{"finalizers":null}}"#]).await;
+    it.ns
+        .kubectl(&["patch", "consumer", consumer.name(), "--type=merge", "-p", r#"{"metadata":{"finalizers":null}}"#])
+        .await;
     it.ns.wait_gone(GROUP, "a").await;
 }

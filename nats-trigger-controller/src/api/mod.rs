@@ -1,5 +1,7 @@
 //! The NATSTrigger kind: its spec, validation and status.
 
+pub(crate) mod annotations;
+mod options;
 mod spec;
 pub(crate) mod subject;
 mod validation;
@@ -10,6 +12,7 @@ use serde_json::Value;
 use shared::{Kind, Object};
 
 pub(crate) use self::{
+    options::{Options, Order},
     spec::{ConnectionSpec, DeletionPolicy, JetStreamSpec, Spec, unknown_fields},
     validation::{Durables, Source, Start, Trigger},
 };
@@ -41,6 +44,44 @@ pub(crate) struct Status {
     /// How far each durable had got a moment ago. One that vanishes is made again from here.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub positions: Vec<Position>,
+    /// How many messages its stream holds on the dead-letter subject.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i64>")]
+    pub dead_letters: Option<u64>,
+    /// The redrive that began last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub redrive: Option<RedriveStatus>,
+    /// The ids of the last redrives that have ended.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub redrives: Vec<String>,
+    /// The ids of the last replays that were made.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replays: Vec<String>,
+}
+
+impl Status {
+    /// Takes over what only status records, and no pass could find out again.
+    pub(crate) fn keep_records(&mut self, stored: &Self) {
+        let Self { durables, positions, redrive, redrives, replays, .. } = stored.clone();
+        *self = Self { durables, positions, redrive, redrives, replays, ..std::mem::take(self) };
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct RedriveStatus {
+    pub id: String,
+    /// The stream that stores the dead letters.
+    pub stream: String,
+    /// That stream's last sequence when the redrive began, at which it ends.
+    #[schemars(with = "i64")]
+    pub end: u64,
+    /// How many dead letters their target has accepted.
+    #[schemars(with = "i64")]
+    pub delivered: u64,
+    /// How many have become new dead letters.
+    #[schemars(with = "i64")]
+    pub failed: u64,
 }
 
 // Kept in status so that the durables can be found when the spec no longer names their stream.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use delivery::DeliverySpec;
+use delivery::{DeliverySpec, MAX_BATCH_SIZE};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
@@ -25,9 +25,26 @@ pub(crate) struct Spec {
     pub sink: Option<Destination>,
     /// Retries, timeout and dead letters. Unless retry is 0, what provably was not processed is always tried again.
     pub delivery: Option<DeliverySpec>,
-    /// Calls at a time to each target from each replica. The default, 1, keeps messages in order.
+    /// The most calls at a time to each target from each replica. The default is 1, which keeps messages in order, or 100 with `ordering: key`.
     #[schemars(range(min = 1, max = MAX_CONCURRENCY))]
     pub concurrency: Option<i32>,
+    /// With `key`, the messages of one key are delivered one at a time and in order, and many keys at once.
+    pub ordering: Option<Ordering>,
+    /// The key, in place of the subject: an attribute's name, a JSON pointer such as /customer/id, or tokens:2,3.
+    pub order_by: Option<String>,
+    /// The most events in one call to the sink, which then gets application/cloudevents-batch+json.
+    #[schemars(range(min = 1, max = MAX_BATCH_SIZE))]
+    pub batch_size: Option<i32>,
+    /// An expression of CloudEvents SQL. Only the messages that pass it are delivered.
+    pub filter: Option<String>,
+    /// The most messages a second to each target from each replica that delivers.
+    pub max_rate: Option<f64>,
+    /// With Wait, the default, no message spends its retries or is dead-lettered while a target fails for everything.
+    pub on_outage: Option<OnOutage>,
+    /// Keeps what a target did not accept. A stream must store this subject.
+    pub dead_letter_subject: Option<String>,
+    /// A Secret in this namespace with the sink's login: token, username and password, `header.<name>`, or tls.crt and tls.key.
+    pub sink_secret_ref: Option<SecretRef>,
     /// Sends a target's answer to the message's reply subject.
     pub reply: Option<bool>,
     /// Stops the deliveries. Only JetStream keeps what is published meanwhile.
@@ -38,8 +55,37 @@ pub(crate) struct Spec {
     pub connection: Option<ConnectionSpec>,
 }
 
-const FIELDS: [&str; 9] =
-    ["topic", "functionSelector", "sink", "delivery", "concurrency", "reply", "paused", "jetStream", "connection"];
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Ordering {
+    Key,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+pub(crate) enum OnOutage {
+    Wait,
+    Fail,
+}
+
+const FIELDS: [&str; 17] = [
+    "topic",
+    "functionSelector",
+    "sink",
+    "delivery",
+    "concurrency",
+    "ordering",
+    "orderBy",
+    "batchSize",
+    "filter",
+    "maxRate",
+    "onOutage",
+    "deadLetterSubject",
+    "sinkSecretRef",
+    "reply",
+    "paused",
+    "jetStream",
+    "connection",
+];
 
 /// The fields of the spec that the CRD keeps and we do not know.
 pub(crate) fn unknown_fields(trigger: &Object) -> impl Iterator<Item = String> {
@@ -77,7 +123,7 @@ pub(crate) struct JetStreamSpec {
     pub start_time: Option<String>,
     /// How soon the messages of a replica that has died go to another, as an ISO 8601 duration. The default is PT30S.
     pub ack_wait: Option<String>,
-    /// Unacknowledged messages for each target over all replicas. The default is 1000; 1 gives strict order.
+    /// Unacknowledged messages for each target over all replicas. The default is at least 1000, and 250000 with `ordering: key`.
     #[schemars(range(min = 1))]
     pub max_ack_pending: Option<i32>,
     /// What becomes of the trigger's durables when it goes. With Expire, the default, they keep their place for a day.

@@ -12,25 +12,24 @@ use shared::{
 };
 
 use super::{
-    ConnectionSpec, DeletionPolicy, JetStreamSpec, Spec,
-    spec::{MAX_CONCURRENCY, Position},
+    ConnectionSpec, DeletionPolicy, JetStreamSpec, Options, Spec,
+    spec::{Position, SecretRef},
     subject,
 };
 
 /// A valid trigger.
-#[derive(Debug)]
 pub(crate) struct Trigger {
     pub source: Source,
     /// The Functions to call. None selects no Function.
     pub functions: Option<Selector>,
     pub sink: Option<Destination>,
+    /// The name of the Secret with the sink's login.
+    pub sink_secret: Option<String>,
     pub dead_letter_sink: Option<Destination>,
     pub policy: Policy,
     /// Whether the spec sets a timeout. If not, each Function's own timeout applies.
     pub has_timeout: bool,
-    /// On core NATS, whether a message that provably was not processed is retried while the buffer has room.
-    pub holds: bool,
-    pub concurrency: usize,
+    pub options: Options,
     pub paused: bool,
     pub connection: ConnectionSpec,
 }
@@ -72,13 +71,14 @@ impl Start {
     }
 }
 
-fn require(is_valid: bool, path: &str, fault: &str) -> Result<(), Failure> {
+pub(super) fn require(is_valid: bool, path: &str, fault: &str) -> Result<(), Failure> {
     if is_valid { Ok(()) } else { Err(Failure::invalid(path, fault)) }
 }
 
 impl Spec {
     pub(crate) fn validate(self) -> Result<Trigger, Failure> {
-        let source = self.source()?;
+        let options = Options::of(&self)?;
+        let source = self.source(&options)?;
         let functions = match (&self.function_selector, &self.sink) {
             (Some(labels), _) => Some(selector::parse(labels, "spec.functionSelector")?),
             (None, None) => Some(Selector::default()),
@@ -87,28 +87,31 @@ impl Spec {
         if let Some(sink) = &self.sink {
             sink.validate("spec.sink")?;
         }
-        let concurrency = self.concurrency.unwrap_or(1);
-        require((1..=MAX_CONCURRENCY).contains(&concurrency), "spec.concurrency", "must be from 1 to 1000")?;
         let connection = self.connection.unwrap_or_default();
-        let is_name =
-            connection.secret_ref.as_ref().is_none_or(|secret| shared::api::names::is_dns_subdomain(&secret.name));
-        require(is_name, "spec.connection.secretRef.name", "is not the name of a Secret")?;
+        let is_name = |secret: &SecretRef| shared::api::names::is_dns_subdomain(&secret.name);
+        for (path, secret) in [
+            ("spec.connection.secretRef.name", &connection.secret_ref),
+            ("spec.sinkSecretRef.name", &self.sink_secret_ref),
+        ] {
+            require(secret.as_ref().is_none_or(is_name), path, "is not the name of a Secret")?;
+        }
+        require(self.sink_secret_ref.is_none() || self.sink.is_some(), "spec.sinkSecretRef", "needs a sink")?;
         let delivery = self.delivery.unwrap_or_default();
         Ok(Trigger {
             source,
             functions,
             sink: self.sink,
+            sink_secret: self.sink_secret_ref.map(|secret| secret.name),
             policy: delivery.policy("spec.delivery")?,
             has_timeout: delivery.timeout.is_some(),
-            holds: delivery.retry != Some(0),
             dead_letter_sink: delivery.dead_letter_sink,
-            concurrency: concurrency as usize,
+            options,
             paused: self.paused.unwrap_or(false),
             connection,
         })
     }
 
-    fn source(&self) -> Result<Source, Failure> {
+    fn source(&self, options: &Options) -> Result<Source, Failure> {
         let topic = || {
             let topic = self.topic.clone().unwrap_or_default();
             subject::validate(&topic).map_err(|fault| Failure::invalid("spec.topic", fault))?;
@@ -118,7 +121,9 @@ impl Spec {
         let Some(jet_stream) = &self.jet_stream else { return Ok(Source::Subject { topic: topic()?, reply }) };
         require(!reply, "spec.reply", "needs core NATS: JetStream keeps no reply subject")?;
         let stream = jet_stream.stream()?;
-        let Some(name) = &jet_stream.consumer else { return jet_stream.durables(topic()?).map(Source::Stream) };
+        let Some(name) = &jet_stream.consumer else {
+            return jet_stream.durables(topic()?, options).map(Source::Stream);
+        };
         require(!jet_stream.has_durable_options(), "spec.jetStream", "only stream can be set with a bound consumer")?;
         Ok(Source::Consumer {
             stream,
@@ -138,11 +143,11 @@ impl JetStreamSpec {
         start || self.ack_wait.is_some() || self.max_ack_pending.is_some() || self.deletion_policy.is_some()
     }
 
-    fn durables(&self, topic: String) -> Result<Durables, Failure> {
+    fn durables(&self, topic: String, options: &Options) -> Result<Durables, Failure> {
         let ack_wait = parse_duration(self.ack_wait.as_deref().unwrap_or("PT30S"))
             .map_err(|fault| Failure::invalid("spec.jetStream.ackWait", fault))?;
         require(ack_wait >= Duration::from_secs(1), "spec.jetStream.ackWait", "must be at least PT1S")?;
-        let max_ack_pending = self.max_ack_pending.unwrap_or(1000);
+        let max_ack_pending = self.max_ack_pending.unwrap_or(options.default_max_ack_pending());
         require(max_ack_pending > 0, "spec.jetStream.maxAckPending", "must be at least 1")?;
         let deletion_policy = self.deletion_policy.unwrap_or_default();
         Ok(Durables { stream: self.stream()?, topic, start: self.start()?, ack_wait, max_ack_pending, deletion_policy })
@@ -185,7 +190,7 @@ mod tests {
     fn upstreams_spec_means_what_it_did() {
         let trigger = validate(json!({"topic": "orders.*"})).unwrap();
         assert_eq!(trigger.source, Source::Subject { topic: "orders.*".into(), reply: false });
-        assert_eq!((trigger.concurrency, trigger.policy.retries), (1, 0));
+        assert_eq!((trigger.options.concurrency, trigger.policy.retries), (1, 0));
         assert!(trigger.functions.unwrap().selects_all());
     }
 
@@ -201,6 +206,22 @@ mod tests {
     fn a_bound_consumer_needs_no_topic() {
         let trigger = validate(json!({"jetStream": {"stream": "S", "consumer": "c"}})).unwrap();
         assert_eq!(trigger.source, Source::Consumer { stream: "S".into(), name: "c".into(), topic: None });
+    }
+
+    #[test]
+    fn the_defaults_leave_room_to_read_ahead() {
+        for (mut spec, concurrency, max_ack_pending) in [
+            (json!({}), 1, 1000),
+            (json!({"concurrency": 1000}), 1000, 4000),
+            (json!({"concurrency": 8, "batchSize": 100}), 8, 3200),
+            (json!({"ordering": "key"}), 100, 250_000),
+        ] {
+            (spec["topic"], spec["sink"], spec["jetStream"]) =
+                (json!("a"), json!({"uri": "http://s"}), json!({"stream": "S"}));
+            let trigger = validate(spec).unwrap();
+            assert_eq!(trigger.options.concurrency, concurrency);
+            assert!(matches!(trigger.source, Source::Stream(it) if it.max_ack_pending == max_ack_pending));
+        }
     }
 
     #[test]
@@ -224,7 +245,7 @@ mod tests {
             (on_stream("startSequence", json!(0)), "spec.jetStream.startSequence"),
             (on_stream("startTime", json!("yesterday")), "spec.jetStream.startTime"),
         ] {
-            let message = validate(spec).unwrap_err().message;
+            let message = validate(spec).err().unwrap().message;
             assert!(message.starts_with(&format!("{path}: ")), "{message}");
         }
     }

@@ -71,10 +71,15 @@ impl Client {
     }
 
     /// Sends a request and returns the first response, with no timeout. Without responders, it has the status 503.
-    pub(crate) async fn request(&self, subject: &str, payload: &[u8]) -> Result<Message, PublishError> {
+    pub(crate) async fn request(
+        &self,
+        subject: &str,
+        headers: &[(&str, &str)],
+        payload: &[u8],
+    ) -> Result<Message, PublishError> {
         let (sender, response) = oneshot::channel();
         let reply = self.0.update(|state| state.register_request(sender)).map_err(|Closed| PublishError::Closed)?;
-        self.publish(subject, Some(&reply), &[], payload).await?;
+        self.publish(subject, Some(&reply), headers, payload).await?;
         response.await.map_err(|_| PublishError::Closed)
     }
 

@@ -31,9 +31,7 @@ pub(super) struct Acks {
 }
 
 impl Acks {
-    /// Queues an ack. Does nothing without a reply subject, as there is nowhere to send it.
-    pub(super) fn push(&mut self, reply: Option<String>, kind: AckKind) {
-        let Some(reply) = reply else { return };
+    pub(super) fn push(&mut self, reply: String, kind: AckKind) {
         self.queue.push_back((reply, kind));
         if matches!(kind, AckKind::Ack) && self.queue.len() < BATCH_SIZE {
             self.due.get_or_insert_with(|| Instant::now() + BATCH_TIME);
@@ -67,6 +65,7 @@ impl Acks {
             // A lost ack only causes a redelivery.
             _ = client.publish(&reply, None, &[], body.as_bytes()).await;
         }
+        self.queue.shrink_to(BATCH_SIZE);
     }
 }
 
@@ -85,9 +84,9 @@ mod tests {
             (1, half, AckKind::Nak(None), false),
         ] {
             let mut acks = Acks::default();
-            (0..earlier).for_each(|_| acks.push(Some("reply".into()), AckKind::Ack));
+            (0..earlier).for_each(|_| acks.push("reply".into(), AckKind::Ack));
             tokio::time::advance(age).await;
-            acks.push(Some("reply".into()), last);
+            acks.push("reply".into(), last);
             assert_eq!(acks.can_wait(), can_wait, "{earlier} {age:?} {last:?}");
         }
     }

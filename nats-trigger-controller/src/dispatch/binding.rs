@@ -8,9 +8,13 @@ use shared::Failure;
 
 use super::{
     Connection, TriggerId, durables,
+    info::ConsumerInfo,
     jetstream::{Api, CONSUMER_NOT_FOUND},
 };
-use crate::{api::subject, tenancy::AllowedSubjects};
+use crate::{
+    api::{Order, subject},
+    tenancy::AllowedSubjects,
+};
 
 /// A durable, and what is expected of it.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -18,19 +22,23 @@ pub(super) struct Binding {
     pub stream: String,
     pub consumer: String,
     pub ownership: Ownership,
+    pub order: Order,
+    /// Whether its order needs a single reader.
+    pub is_exclusive: bool,
 }
 
 /// Whether the trigger created the durable or binds to an existing one, with what its config must match.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Ownership {
     Owned { topic: String, ack_wait: Duration },
-    Bound { topic: Option<String>, allowed: AllowedSubjects },
+    Bound { topic: Option<String>, allowed: AllowedSubjects, dead_letter_subject: Option<String> },
 }
 
 /// The limits in a durable's config that pull requests and acks must respect.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct ConsumerLimits {
     pub ack_wait: Duration,
+    pub max_ack_pending: usize,
     pub max_batch: usize,
     pub max_bytes: usize,
     pub max_expires: Duration,
@@ -39,8 +47,12 @@ pub(super) struct ConsumerLimits {
 }
 
 impl Binding {
-    pub(super) async fn check(&self, connection: &Connection, trigger: &TriggerId) -> Result<ConsumerLimits, Failure> {
-        let Self { stream, consumer, ownership } = self;
+    pub(super) async fn check(
+        &self,
+        connection: &Connection,
+        trigger: &TriggerId,
+    ) -> Result<(ConsumerLimits, ConsumerInfo), Failure> {
+        let Self { stream, consumer, ownership, .. } = self;
         let api = Api::new(connection, stream)?;
         let missing =
             |what| Failure::retry(CONSUMER_NOT_FOUND, format!("consumer {consumer} of stream {stream} {what}"));
@@ -54,11 +66,13 @@ impl Binding {
                     return Err(missing("does not match the trigger yet"));
                 }
             }
-            Ownership::Bound { topic, allowed } => {
+            Ownership::Bound { topic, allowed, dead_letter_subject } => {
                 let unsuitable = |fault| Failure::retry("ConsumerUnsuitable", format!("consumer {consumer} {fault}"));
                 check_bindable(config, &trigger.namespace).map_err(unsuitable)?;
                 let mut subjects = live.filters();
-                if subjects.is_empty() && (topic.is_some() || *allowed != AllowedSubjects::All) {
+                if subjects.is_empty()
+                    && (topic.is_some() || dead_letter_subject.is_some() || *allowed != AllowedSubjects::All)
+                {
                     subjects = api.stream().await?.subjects;
                 }
                 for read in &subjects {
@@ -66,10 +80,13 @@ impl Binding {
                     if topic.as_ref().is_some_and(|topic| !subject::covers(topic, read)) {
                         return Err(unsuitable("reads more than spec.topic; widen the topic or leave it out"));
                     }
+                    if dead_letter_subject.as_ref().is_some_and(|name| subject::overlaps(read, name)) {
+                        return Err(unsuitable("reads spec.deadLetterSubject, and so its own dead letters"));
+                    }
                 }
             }
         }
-        Ok(limits)
+        Ok((limits, live))
     }
 }
 
@@ -96,6 +113,7 @@ fn parse_limits(config: &Value) -> ConsumerLimits {
     let waits = config["backoff"].as_array().into_iter().flatten().chain([&config["ack_wait"]]);
     ConsumerLimits {
         ack_wait: waits.filter_map(positive).min().map_or(Duration::from_secs(30), Duration::from_nanos),
+        max_ack_pending: limit("max_ack_pending"),
         max_batch: limit("max_batch"),
         max_bytes: limit("max_bytes"),
         max_expires: positive(&config["max_expires"]).map_or(Duration::MAX, Duration::from_nanos),

@@ -3,7 +3,7 @@
 use crate::client::Message;
 
 /// The charge for a message on top of its bytes. It also bounds the number of small messages.
-const MESSAGE_OVERHEAD: usize = 384;
+const MESSAGE_OVERHEAD: usize = 512;
 
 pub(super) fn cost(message: &Message) -> usize {
     message.size() + MESSAGE_OVERHEAD

@@ -30,6 +30,10 @@ pub(super) struct DeliveryLog {
     redeliveries: VecDeque<u64>,
     /// The longest backlog in any message's metadata.
     pub peak_backlog: u64,
+    /// No deferred message has a lower sequence. They are too many for an entry each.
+    pub first_deferred: Option<u64>,
+    /// The range of the deferred messages that the stream has removed, and how many they are.
+    pub removed: Option<(Range<u64>, u64)>,
 }
 
 struct Unacknowledged {
@@ -48,13 +52,34 @@ impl DeliveryLog {
         self.highest = self.highest.max(message.sequence);
         self.latest = Some((message.sequence, message.time));
         self.peak_backlog = self.peak_backlog.max(message.backlog);
-        self.unacknowledged.insert(message.sequence, Unacknowledged { time: message.time, nacked: false });
+        self.hold(message.sequence, message.time);
         if message.delivery_count > 1 {
             if self.redeliveries.len() == MAX_REMEMBERED {
                 self.redeliveries.pop_front();
             }
             self.redeliveries.push_back(message.consumer_sequence);
         }
+    }
+
+    pub(super) fn hold(&mut self, sequence: u64, time: Timestamp) {
+        self.unacknowledged.insert(sequence, Unacknowledged { time, nacked: false });
+    }
+
+    pub(super) fn defer(&mut self, sequence: u64) {
+        self.unacknowledged.remove(&sequence);
+        self.first_deferred = Some(self.first_deferred.map_or(sequence, |first| first.min(sequence)));
+    }
+
+    /// Records that the deferred messages are no longer this replica's, so that its ack floor is unknown.
+    pub(super) fn forget_deferred(&mut self) {
+        if self.first_deferred.take().is_some() {
+            self.contiguous = 0..0;
+        }
+    }
+
+    pub(super) fn record_removed(&mut self, sequence: u64) {
+        let (range, count) = self.removed.get_or_insert((sequence..sequence, 0));
+        (*range, *count) = (range.start.min(sequence)..range.end.max(sequence.saturating_add(1)), *count + 1);
     }
 
     /// Records a message's outcome. Returns false if no ack may be sent, because its sequence now refers to another
@@ -82,7 +107,8 @@ impl DeliveryLog {
 
     /// The stream sequence up to which everything is acked, given that it was up to consumer sequence `after`.
     pub(super) fn ack_floor(&self, after: u64) -> Option<u64> {
-        let open = self.unacknowledged.keys().next().map_or(u64::MAX, |first| first.saturating_sub(1));
+        let first = self.unacknowledged.keys().next().copied().into_iter().chain(self.first_deferred).min();
+        let open = first.map_or(u64::MAX, |first| first.saturating_sub(1));
         self.has_seen(after, 0).then_some(self.highest.min(open))
     }
 
@@ -113,7 +139,7 @@ impl DeliveryLog {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.unacknowledged.is_empty()
+        self.unacknowledged.is_empty() && self.removed.is_none()
     }
 }
 

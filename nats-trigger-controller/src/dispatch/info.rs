@@ -25,6 +25,7 @@ pub(super) struct StreamInfo {
     /// The stream's `consumer_limits.inactive_threshold`: how long a consumer may be idle.
     pub max_inactive_threshold: Option<Duration>,
     pub is_replicated: bool,
+    pub denies_delete: bool,
     /// The first sequence. All earlier messages have been removed.
     pub first: u64,
     pub last: u64,
@@ -54,6 +55,7 @@ impl StreamInfo {
             },
             max_inactive_threshold: (max_inactive_threshold > 0).then(|| Duration::from_nanos(max_inactive_threshold)),
             is_replicated,
+            denies_delete: config["deny_delete"] == true,
             first: number(&state["first_seq"]).max(1),
             last: number(&state["last_seq"]),
             first_time: time(&state["first_ts"]).filter(|_| number(&state["messages"]) > 0),

@@ -4,6 +4,8 @@
 
 use std::time::Duration;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use shared::Failure;
 use tokio::time::sleep;
@@ -13,24 +15,51 @@ use super::{
     connection::ConnectionEvent,
     info::{ConsumerInfo, StreamInfo, strings},
 };
-use crate::client::Client;
+use crate::client::{Client, Message, PublishError};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) const STREAM_NOT_FOUND: &str = "StreamNotFound";
 pub(super) const CONSUMER_NOT_FOUND: &str = "ConsumerNotFound";
+const MESSAGE_NOT_FOUND: &str = "MessageNotFound";
 pub(super) const REFUSED: &str = "JetStreamRefused";
 pub(super) const UNAVAILABLE: &str = "JetStreamUnavailable";
 
 /// Values of `err_code`.
 mod code {
     pub(super) const CONSUMER_NOT_FOUND: u64 = 10014;
+    pub(super) const MESSAGE_NOT_FOUND: u64 = 10037;
     pub(super) const STREAM_NOT_FOUND: u64 = 10059;
     pub(super) const STREAM_OFFLINE: u64 = 10118;
     pub(super) const CONSUMER_OFFLINE: u64 = 10119;
     /// Returned on create, after a lagging server has reported the consumer as missing.
     pub(super) const CONSUMER_EXISTS: u64 = 10148;
     pub(super) const CONSUMER_DOES_NOT_EXIST: u64 = 10149;
+}
+
+/// A message that was read by its sequence, and not from a consumer.
+pub(super) struct StoredMessage {
+    pub sequence: u64,
+    pub time: Timestamp,
+    pub message: Message,
+}
+
+impl StoredMessage {
+    fn parse(stored: &Value) -> Option<Self> {
+        let bytes = |key: &str| BASE64_STANDARD.decode(stored[key].as_str().unwrap_or_default()).ok();
+        Some(Self {
+            sequence: stored["seq"].as_u64()?,
+            time: stored["time"].as_str()?.parse().ok()?,
+            message: Message::new(stored["subject"].as_str()?.as_bytes(), None, &bytes("hdrs")?, &bytes("data")?),
+        })
+    }
+}
+
+/// The name of the stream that stores `subject`, if there is one.
+pub(super) async fn stream_of(connection: &Connection, subject: &str) -> Result<Option<String>, Failure> {
+    let page = Api::new(connection, "")?.request("STREAM.NAMES".into(), json!({"subject": subject})).await?;
+    // It becomes part of a subject.
+    Ok(strings(&page["streams"]).pop().filter(|name| !name.contains(char::is_whitespace)))
 }
 
 /// The API of one stream.
@@ -47,9 +76,48 @@ impl<'a> Api<'a> {
     }
 
     pub(super) async fn stream(&self) -> Result<StreamInfo, Failure> {
-        let info = self.request(format!("STREAM.INFO.{}", self.stream), json!({})).await?;
-        StreamInfo::parse(&info)
-            .ok_or_else(|| Failure::retry(UNAVAILABLE, format!("stream {} has no leader", self.stream)))
+        self.stream_info(json!({})).await.map(|(info, _)| info)
+    }
+
+    /// The stream's info, and how many messages it has on `subject`.
+    pub(super) async fn stream_with_count(&self, subject: &str) -> Result<(StreamInfo, u64), Failure> {
+        let (info, response) = self.stream_info(json!({"subjects_filter": subject})).await?;
+        Ok((info, response["state"]["subjects"][subject].as_u64().unwrap_or(0).min(1 << 62)))
+    }
+
+    async fn stream_info(&self, request: Value) -> Result<(StreamInfo, Value), Failure> {
+        let response = self.request(format!("STREAM.INFO.{}", self.stream), request).await?;
+        let no_leader = || Failure::retry(UNAVAILABLE, format!("stream {} has no leader", self.stream));
+        Ok((StreamInfo::parse(&response).ok_or_else(no_leader)?, response))
+    }
+
+    /// The message at `sequence`, or with `next_on` the first from there that has this subject.
+    pub(super) async fn message(&self, sequence: u64, next_on: Option<&str>) -> Result<Option<StoredMessage>, Failure> {
+        let request = json!({"seq": sequence, "next_by_subj": next_on.unwrap_or_default()});
+        let unreadable = || Failure::retry(UNAVAILABLE, "JetStream has sent a message that cannot be read");
+        match self.request(format!("STREAM.MSG.GET.{}", self.stream), request).await {
+            Ok(response) => StoredMessage::parse(&response["message"]).map(Some).ok_or_else(unreadable),
+            Err(failure) if failure.reason == MESSAGE_NOT_FOUND => Ok(None),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    pub(super) async fn delete_message(&self, sequence: u64) -> Result<(), Failure> {
+        let request = json!({"seq": sequence, "no_erase": true});
+        let Err(failure) = self.request(format!("STREAM.MSG.DELETE.{}", self.stream), request).await else {
+            return Ok(());
+        };
+        // The error for a message that is already gone differs between versions and stores.
+        self.message(sequence, None).await?.map_or(Ok(()), |_| Err(failure))
+    }
+
+    /// Publishes a message, and returns when a stream has stored it.
+    pub(super) async fn publish(&self, subject: &str, headers: &[(&str, &str)], payload: &[u8]) -> Result<(), Failure> {
+        let answer = self.call(subject, headers, payload, "no stream stores the subject").await?;
+        answer["seq"]
+            .as_u64()
+            .map(drop)
+            .ok_or_else(|| Failure::retry(UNAVAILABLE, "JetStream did not answer: something else did"))
     }
 
     pub(super) async fn consumer_names(&self) -> Result<Vec<String>, Failure> {
@@ -89,7 +157,18 @@ impl<'a> Api<'a> {
     }
 
     async fn request(&self, endpoint: String, body: Value) -> Result<Value, Failure> {
-        let subject = format!("$JS.API.{endpoint}");
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        self.call(&format!("$JS.API.{endpoint}"), &[], body.as_bytes(), "it is not enabled on this server").await
+    }
+
+    /// Makes a request. `if_unserved` is the cause to give if nothing subscribes to `subject`.
+    async fn call(
+        &self,
+        subject: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+        if_unserved: &str,
+    ) -> Result<Value, Failure> {
         let mut events = self.connection.watch();
         let server_error = async {
             loop {
@@ -100,16 +179,16 @@ impl<'a> Api<'a> {
             }
         };
         let unavailable = |cause: &str| Failure::retry(UNAVAILABLE, format!("JetStream did not answer: {cause}"));
-        let body = if body.is_null() { String::new() } else { body.to_string() };
         let response = tokio::select! {
-            response = self.client.request(&subject, body.as_bytes()) => {
-                response.map_err(|_| unavailable("the connection has closed"))?
-            }
+            response = self.client.request(subject, headers, body) => response.map_err(|error| match error {
+                PublishError::Closed => unavailable("the connection has closed"),
+                PublishError::TooLarge => Failure::retry(REFUSED, "the message is larger than the server's max_payload"),
+            })?,
             text = server_error => return Err(Failure::retry(REFUSED, format!("NATS refused a request: {text}"))),
             () = sleep(TIMEOUT) => return Err(unavailable("is it running, and may this user subscribe to _INBOX.>?")),
         };
         if let Some((503, _)) = response.status() {
-            return Err(unavailable("it is not enabled on this server"));
+            return Err(unavailable(if_unserved));
         }
         let response: Value =
             serde_json::from_slice(&response.payload).map_err(|_| unavailable("something else did"))?;
@@ -122,6 +201,7 @@ impl<'a> Api<'a> {
     fn failure(&self, error: &Value) -> Failure {
         let reason = match (error["err_code"].as_u64(), error["code"].as_u64()) {
             (Some(code::STREAM_NOT_FOUND), _) => STREAM_NOT_FOUND,
+            (Some(code::MESSAGE_NOT_FOUND), _) => MESSAGE_NOT_FOUND,
             (Some(code::CONSUMER_NOT_FOUND | code::CONSUMER_DOES_NOT_EXIST), _) => CONSUMER_NOT_FOUND,
             (Some(code::STREAM_OFFLINE | code::CONSUMER_OFFLINE | code::CONSUMER_EXISTS), _) | (_, Some(503)) => {
                 UNAVAILABLE
@@ -129,7 +209,8 @@ impl<'a> Api<'a> {
             _ => REFUSED,
         };
         let description = error["description"].as_str().unwrap_or("an error");
-        Failure::retry(reason, format!("JetStream says of stream {}: {description}", self.stream))
+        let about = if self.stream.is_empty() { String::new() } else { format!(" of stream {}", self.stream) };
+        Failure::retry(reason, format!("JetStream says{about}: {description}"))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use delivery::Message as Request;
+use delivery::{Event, InvalidEvent, Message as Request};
 use http::{
     HeaderName, HeaderValue,
     header::{CONTENT_TYPE, IntoHeaderName},
@@ -20,22 +20,24 @@ const CE_SPECVERSION: HeaderName = HeaderName::from_static("ce-specversion");
 const CE_TYPE: HeaderName = HeaderName::from_static("ce-type");
 const CE_SOURCE: HeaderName = HeaderName::from_static("ce-source");
 const CE_TIME: HeaderName = HeaderName::from_static("ce-time");
+const JSON: &str = "application/json";
+const BYTES: &str = "application/octet-stream";
 const STRUCTURED: &str = "application/cloudevents";
 /// A message with more headers than this is never taken for a binary event, as not all could be passed on.
 const MAX_EVENT_HEADERS: usize = 1000;
 
 /// The id and the time of a message's event, which every attempt and every redelivery repeats.
 pub(super) struct EventIdentity {
-    id: String,
-    time: Timestamp,
+    pub id: String,
+    pub time: Timestamp,
     pub is_redelivery: bool,
 }
 
 impl EventIdentity {
-    pub(super) fn of(message: &Message) -> Self {
-        match MessageMetadata::of(message) {
+    pub(super) fn new(metadata: Option<&MessageMetadata>) -> Self {
+        match metadata {
             // The time is part of the id because a stream that is made anew counts from 1 again.
-            Some(MessageMetadata { stream, sequence, time, delivery_count, .. }) => Self {
+            Some(&MessageMetadata { stream, sequence, time, delivery_count, .. }) => Self {
                 id: format!("{stream}:{sequence}:{}", time.as_nanosecond()),
                 time,
                 is_redelivery: delivery_count > 1,
@@ -48,8 +50,7 @@ impl EventIdentity {
 pub(super) fn function_call(message: &Message, identity: &EventIdentity) -> Request {
     let payload = message.payload.trim_ascii();
     let json = (payload.starts_with(b"{") || payload == b"null") && is_json(&message.payload);
-    let content_type =
-        HeaderValue::from_static(if json { "application/json" } else { "application/x-www-form-urlencoded" });
+    let content_type = HeaderValue::from_static(if json { JSON } else { "application/x-www-form-urlencoded" });
     let mut request = request(message);
     request.headers.insert(CONTENT_TYPE, content_type.clone());
     request.headers.insert("event-type", content_type);
@@ -62,28 +63,77 @@ pub(super) fn function_call(message: &Message, identity: &EventIdentity) -> Requ
 /// A message that is already a CloudEvent stays as it is; any other becomes the data of a new one.
 pub(super) fn cloud_event(message: &Message, identity: &EventIdentity, source: &HeaderValue) -> Request {
     let mut event = request(message);
-    let content_type = header(message, "content-type");
-    if let Some(structured) = content_type.filter(|text| strip_prefix(text, STRUCTURED).is_some()) {
-        event.set_content_type(structured);
-    } else if is_binary_event(message) {
-        content_type.inspect(|content_type| event.set_content_type(content_type));
-        // Backwards, so that the first of a repeated header counts.
-        for (name, value) in Vec::from_iter(message.headers()).into_iter().rev() {
-            pass_attribute(&mut event, name, value);
-        }
-    } else {
-        match (content_type, sniff(&message.payload)) {
-            (_, Payload::Event) => {
-                event.set_content_type("application/cloudevents+json");
-                return event;
+    match form(message) {
+        Form::Structured(content_type) => event.set_content_type(content_type),
+        Form::Binary => {
+            header(message, "content-type").inspect(|content_type| event.set_content_type(content_type));
+            // Backwards, so that the first of a repeated header counts.
+            for (name, value) in Vec::from_iter(message.headers()).into_iter().rev() {
+                pass_attribute(&mut event, name, value);
             }
-            (Some(content_type), _) => event.set_content_type(content_type),
-            (None, Payload::Json) => set_static_type(&mut event, "application/json"),
-            (None, Payload::Other) => set_static_type(&mut event, "application/octet-stream"),
         }
-        set_event_attributes(&mut event, message, identity, source);
+        Form::Data(content_type) => {
+            match content_type {
+                JSON => set_static_type(&mut event, JSON),
+                BYTES => set_static_type(&mut event, BYTES),
+                other => event.set_content_type(other),
+            }
+            set_event_attributes(&mut event, message, identity, source);
+        }
     }
     event
+}
+
+/// The event that [`cloud_event`] sends. It fails for a message that claims to be an event and is no valid one.
+pub(super) fn event(message: &Message, identity: &EventIdentity, source: &HeaderValue) -> Result<Event, InvalidEvent> {
+    if let Form::Data(content_type) = form(message) {
+        return Ok(data_event(message, identity, source, content_type));
+    }
+    let request = cloud_event(message, identity, source);
+    Event::from_http(&request.headers, &request.body)
+}
+
+/// As [`event`], but a message that is no valid event is taken for data.
+pub(super) fn event_or_data(message: &Message, identity: &EventIdentity, source: &HeaderValue) -> Event {
+    event(message, identity, source).unwrap_or_else(|_| data_event(message, identity, source, BYTES))
+}
+
+fn data_event(message: &Message, identity: &EventIdentity, source: &HeaderValue, content_type: &str) -> Event {
+    let mut event = Event::new(message.payload.clone());
+    event.set("specversion", "1.0");
+    event.set("type", EVENT_TYPE);
+    event.set("source", source.to_str().unwrap_or_default());
+    event.set("time", rfc3339(identity.time));
+    event.set("id", &identity.id);
+    event.set("subject", &message.subject);
+    event.set(Event::DATA_CONTENT_TYPE, content_type);
+    for (name, value) in header_attributes(message) {
+        event.set(name.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), ""), value);
+    }
+    event
+}
+
+/// How a message carries its event, with the content type.
+enum Form<'a> {
+    Structured(&'a str),
+    Binary,
+    /// It is no event, and becomes the data of one.
+    Data(&'a str),
+}
+
+fn form(message: &Message) -> Form<'_> {
+    let content_type = header(message, "content-type");
+    if let Some(structured) = content_type.filter(|text| strip_prefix(text, STRUCTURED).is_some()) {
+        return Form::Structured(structured);
+    }
+    if is_binary_event(message) {
+        return Form::Binary;
+    }
+    match sniff(&message.payload) {
+        Payload::Event => Form::Structured("application/cloudevents+json"),
+        Payload::Json => Form::Data(content_type.unwrap_or(JSON)),
+        Payload::Other => Form::Data(content_type.unwrap_or(BYTES)),
+    }
 }
 
 fn set_event_attributes(event: &mut Request, message: &Message, identity: &EventIdentity, source: &HeaderValue) {
@@ -93,12 +143,14 @@ fn set_event_attributes(event: &mut Request, message: &Message, identity: &Event
     insert(event, CE_TIME, rfc3339(identity.time));
     event.set_attribute("id", &identity.id);
     event.set_attribute("subject", &message.subject);
+    header_attributes(message).for_each(|(name, value)| event.set_attribute(&name, &value));
+}
+
+fn header_attributes(message: &Message) -> impl Iterator<Item = (String, String)> {
     // Sorted, so that the same header wins each time two reduce to one name.
     let mut sorted = BTreeMap::<_, Vec<_>>::new();
     message.headers().for_each(|(name, value)| sorted.entry(name).or_default().push(value));
-    for (name, values) in sorted {
-        event.set_attribute(&format!("natsheader{name}"), &values.join(","));
-    }
+    sorted.into_iter().map(|(name, values)| (format!("natsheader{name}"), values.join(",")))
 }
 
 fn is_binary_event(message: &Message) -> bool {
@@ -171,11 +223,11 @@ fn insert(request: &mut Request, name: impl IntoHeaderName, value: String) {
 }
 
 /// Finds a header, ignoring case: NATS preserves the case of names, and publishers differ in it.
-fn header<'a>(message: &'a Message, wanted: &str) -> Option<&'a str> {
+pub(super) fn header<'a>(message: &'a Message, wanted: &str) -> Option<&'a str> {
     message.headers().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
 }
 
-fn strip_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
+pub(super) fn strip_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
     text.split_at_checked(prefix.len()).filter(|(head, _)| head.eq_ignore_ascii_case(prefix)).map(|(_, rest)| rest)
 }
 
@@ -209,12 +261,16 @@ mod tests {
         Message::new(b"orders.new", None, format!("NATS/1.0\r\n{lines}\r\n").as_bytes(), payload.as_ref())
     }
 
+    fn identity(message: &Message) -> EventIdentity {
+        EventIdentity::new(MessageMetadata::of(message).as_ref())
+    }
+
     fn function_call(message: &Message) -> Request {
-        super::function_call(message, &EventIdentity::of(message))
+        super::function_call(message, &identity(message))
     }
 
     fn cloud_event(message: &Message, source: &HeaderValue) -> Request {
-        super::cloud_event(message, &EventIdentity::of(message), source)
+        super::cloud_event(message, &identity(message), source)
     }
 
     fn names(request: &Request) -> String {
@@ -298,6 +354,16 @@ mod tests {
             let event = cloud_event(&message(&headers, payload), &SOURCE);
             assert_eq!(event.headers["content-type"], expected, "{payload}");
             assert_eq!(names(&event) == "content-type", passes, "{payload}");
+        }
+    }
+
+    #[test]
+    fn filters_and_batches_see_the_event_that_is_sent_alone() {
+        for message in [message(&[("X-Tag", "a"), ("X-Tag", "b")], "[1]"), message(&[], "text"), message(&[], EVENT)] {
+            let identity = identity(&message);
+            let request = super::cloud_event(&message, &identity, &SOURCE);
+            let sent = Event::from_http(&request.headers, &request.body).unwrap();
+            assert_eq!(event(&message, &identity, &SOURCE).unwrap().to_json(), sent.to_json());
         }
     }
 

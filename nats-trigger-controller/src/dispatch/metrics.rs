@@ -78,20 +78,25 @@ enum FamilyKind {
     Counter(fn(&TriggerMetrics) -> &Count),
     Gauge(fn(&TriggerMetrics) -> &Count),
     Drops,
-    Malformed,
+    /// A counter that is zero for most triggers.
+    Rare(fn(&TriggerMetrics) -> &Count),
     ByCause(fn(&TriggerMetrics) -> &[Count]),
     Durations,
 }
 
 #[rustfmt::skip]
-const FAMILIES: [(&str, &str, FamilyKind); 12] = [
+const FAMILIES: [(&str, &str, FamilyKind); 16] = [
     ("messages_received_total", "Messages received from NATS", FamilyKind::Counter(|m| &m.received)),
     ("messages_delivered_total", "Messages that their target accepted", FamilyKind::Counter(|m| &m.delivered)),
     ("messages_failed_total", "Messages that their target did not accept in any attempt", FamilyKind::Counter(|m| &m.failed)),
     ("retries_total", "Attempts after a message's first", FamilyKind::Counter(|m| &m.retried)),
-    ("messages_dead_lettered_total", "Messages that the dead-letter sink accepted", FamilyKind::Counter(|m| &m.dead_lettered)),
-    ("messages_dropped_total", "Messages of core NATS that were given up", FamilyKind::Drops),
-    ("messages_malformed_total", "Messages whose subject or headers broke the rules of NATS", FamilyKind::Malformed),
+    ("messages_dead_lettered_total", "Messages that the dead-letter sink or subject accepted", FamilyKind::Counter(|m| &m.dead_lettered)),
+    ("messages_dropped_total", "Messages that were given up", FamilyKind::Drops),
+    ("messages_malformed_total", "Messages whose subject or headers broke the rules of NATS", FamilyKind::Rare(|m| &m.malformed)),
+    ("messages_filtered_total", "Messages that did not pass the filter", FamilyKind::Rare(|m| &m.filtered)),
+    ("messages_unkeyed_total", "Messages that had no key to be ordered by", FamilyKind::Rare(|m| &m.unkeyed)),
+    ("sink_outage", "Targets that fail for every message", FamilyKind::Gauge(|m| &m.outages)),
+    ("concurrency_limit", "Calls at a time that the targets seem to take", FamilyKind::Gauge(|m| &m.concurrency_limit)),
     ("gaps_total", "Times that a stream was found to have lost unread messages", FamilyKind::ByCause(|m| &m.gaps)),
     ("messages_lost_total", "Messages in those gaps that certainly were for the trigger", FamilyKind::ByCause(|m| &m.lost)),
     ("messages_waiting", "Messages that wait for their turn", FamilyKind::Gauge(|m| &m.waiting)),
@@ -116,7 +121,7 @@ impl Collector for Family {
         family.set_name(self.desc.fq_name.clone());
         family.set_help(self.desc.help.clone());
         family.set_field_type(match self.kind {
-            FamilyKind::Counter(_) | FamilyKind::Drops | FamilyKind::Malformed | FamilyKind::ByCause(_) => {
+            FamilyKind::Counter(_) | FamilyKind::Drops | FamilyKind::Rare(_) | FamilyKind::ByCause(_) => {
                 MetricType::COUNTER
             }
             FamilyKind::Gauge(_) => MetricType::GAUGE,
@@ -131,10 +136,8 @@ impl Collector for Family {
                 FamilyKind::Gauge(count) => all.push(gauge(&[namespace, trigger], count(&metrics))),
                 FamilyKind::Durations => all.push(histogram(&[namespace, trigger], &metrics)),
                 // These are zero for most triggers, so they are exported only when they are not.
-                FamilyKind::Malformed => {
-                    all.extend(
-                        (metrics.malformed.get() > 0).then(|| counter(&[namespace, trigger], &metrics.malformed)),
-                    );
+                FamilyKind::Rare(count) => {
+                    all.extend((count(&metrics).get() > 0).then(|| counter(&[namespace, trigger], count(&metrics))));
                 }
                 FamilyKind::ByCause(counts) => {
                     let counts = Cause::ALL.into_iter().zip(counts(&metrics)).filter(|(_, count)| count.get() > 0);

@@ -2,37 +2,44 @@
 //! `durables`.
 //!
 //! The [`Dispatcher`] turns each trigger's [`Plan`] into subscriptions. Each is one task, which reads from a shared
-//! connection into its part of the buffer and calls its targets: `queue_group` on core NATS, `consumer` on JetStream.
+//! connection into its part of the buffer and calls its targets: `queue_group` on core NATS, `consumer` on JetStream,
+//! and `redrive` for dead letters. A `target_queue` holds the shared dispatcher that makes the calls.
 
 mod acks;
 mod binding;
 mod buffer;
 mod connection;
 mod consumer;
+mod dead_letters;
 mod delivery_log;
 pub(crate) mod durables;
 mod failure_detector;
 mod info;
 mod jetstream;
+mod job;
 mod mapping;
 mod metadata;
 mod metrics;
 mod plan;
 mod prefetch;
+mod problems;
 mod pull;
 mod queue_group;
+mod redrive;
 mod reply;
 mod settings;
 mod stats;
 mod subscriber;
 mod subscription;
 mod target;
+mod target_queue;
 mod trigger_metrics;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use delivery::{MemoryBudget, Reservation, Route};
 use parking_lot::Mutex;
+use shared::client::LeaseWatch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::warn;
 
@@ -45,13 +52,17 @@ use self::{
 };
 pub(crate) use self::{
     connection::Connection,
-    plan::{Plan, TargetId, TriggerId},
+    dead_letters::{DeadLetterStream, DeadLetterSubject},
+    plan::{Plan, RedrivePlan, TargetId, TriggerId},
+    problems::ProblemKind,
+    redrive::RedriveProgress,
     reply::REPLY_LIMIT,
     settings::ConnectionSettings,
     stats::TriggerStats,
     subscription::{Health, Observer},
+    target_queue::SINK_UNAVAILABLE,
 };
-use crate::api::{Durables, Source};
+use crate::api::{Durables, Order, Source};
 
 /// A trigger's state on this replica.
 pub(crate) struct Report {
@@ -59,6 +70,7 @@ pub(crate) struct Report {
     /// The health of its least healthy subscription.
     pub health: Health,
     pub stats: Arc<TriggerStats>,
+    pub dead_letters: Option<Arc<DeadLetterSubject>>,
 }
 
 pub(crate) struct Dispatcher {
@@ -69,6 +81,7 @@ pub(crate) struct Dispatcher {
     reply_budget: Arc<MemoryBudget>,
     metrics: Metrics,
     observer: Arc<dyn Observer>,
+    lease: LeaseWatch,
     tasks: TaskTracker,
     shutdown: CancellationToken,
 }
@@ -79,6 +92,7 @@ struct RunningTrigger {
     /// cleaned up.
     settings: Arc<ConnectionSettings>,
     connection: Option<Arc<Connection>>,
+    dead_letters: Option<Arc<DeadLetterSubject>>,
     subscriptions: Vec<(SubscriptionKey, Handle)>,
 }
 
@@ -86,8 +100,19 @@ struct RunningTrigger {
 #[derive(PartialEq, Eq, Hash)]
 enum SubscriptionKey {
     QueueGroup(TargetId),
-    /// A message must be acknowledged in the account that it came from, so the connection is part of this.
-    Consumer(Arc<ConnectionSettings>, Box<Binding>),
+    Consumer(Box<ConsumerKey>),
+    Redrive { id: String, subject: String, targets: Vec<TargetId> },
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct ConsumerKey {
+    /// A message must be acknowledged in the account that it came from.
+    settings: Arc<ConnectionSettings>,
+    binding: Binding,
+    /// A message is finished when the targets that it had at its arrival have it.
+    targets: Vec<TargetId>,
+    /// A replay discards the messages from before it.
+    last_replay: Option<String>,
 }
 
 impl Dispatcher {
@@ -95,6 +120,7 @@ impl Dispatcher {
         buffer_bytes: usize,
         registry: &prometheus::Registry,
         observer: Arc<dyn Observer>,
+        lease: LeaseWatch,
     ) -> prometheus::Result<Self> {
         let metrics = Metrics::register(registry)?;
         Ok(Self {
@@ -104,6 +130,7 @@ impl Dispatcher {
             reply_budget: MemoryBudget::new(buffer_bytes),
             metrics,
             observer,
+            lease,
             tasks: TaskTracker::new(),
             shutdown: CancellationToken::new(),
         })
@@ -113,10 +140,14 @@ impl Dispatcher {
     pub(crate) fn apply(&self, id: &TriggerId, plan: &Plan) {
         let connection = self.connections.get(&plan.settings);
         let mut triggers = self.triggers.lock();
-        let (stats, mut running) = match triggers.remove(id) {
-            Some(trigger) => (trigger.stats, trigger.subscriptions.into_iter().collect()),
-            None => (Arc::new(TriggerStats::new(id.clone(), self.metrics.for_trigger(id))), HashMap::new()),
+        let (stats, dead_letters, mut running) = match triggers.remove(id) {
+            Some(trigger) => (trigger.stats, trigger.dead_letters, trigger.subscriptions.into_iter().collect()),
+            None => (Arc::new(TriggerStats::new(id.clone(), self.metrics.for_trigger(id))), None, HashMap::new()),
         };
+        let dead_letters = plan.options.dead_letter_subject.as_ref().map(|name| {
+            let kept = dead_letters.filter(|it| it.name == *name && Arc::ptr_eq(&it.connection, &connection));
+            kept.unwrap_or_else(|| Arc::new(DeadLetterSubject::new(name.clone(), connection.clone())))
+        });
         let (topic, reply) = match &plan.source {
             Source::Subject { topic, reply } => (Some(topic).filter(|_| !plan.paused), *reply),
             _ => (None, false),
@@ -127,12 +158,14 @@ impl Dispatcher {
             let before = handle.as_ref().map(|handle| handle.config.borrow().targets.clone()).unwrap_or_default();
             let config = Arc::new(Config {
                 connection: connection.clone(),
-                targets: retarget(&before, routes, &stats),
-                concurrency: plan.concurrency,
+                targets: targets(&before, routes, dead_letters.as_ref(), &stats),
+                options: plan.options.clone(),
                 allowed: plan.allowed.clone(),
                 topic: topic.cloned(),
                 reply,
-                holds: plan.holds,
+                skipped: plan.skipped.clone(),
+                last_replay: plan.last_replay.clone(),
+                redrive: plan.redrive.clone(),
             });
             let handle = match handle {
                 Some(handle) => handle.reconfigure(config),
@@ -145,23 +178,30 @@ impl Dispatcher {
             stats.prune_delivery_logs();
         }
         let settings = connection.settings.clone();
-        triggers.insert(id.clone(), RunningTrigger { stats, settings, connection: Some(connection), subscriptions });
+        triggers.insert(
+            id.clone(),
+            RunningTrigger { stats, settings, connection: Some(connection), dead_letters, subscriptions },
+        );
     }
 
     fn start(&self, key: &SubscriptionKey, config: Arc<Config>, stats: &Arc<TriggerStats>) -> Handle {
         let reservation = Reservation::new(self.message_budget.clone());
-        let target = config.targets.first().cloned();
+        let (target, redrive) = (config.targets.first().cloned(), config.redrive.clone());
         let (subscription, handle) =
-            Subscription::new(config, stats.clone(), reservation, &self.shutdown, self.observer.clone());
-        match (key, target) {
-            (SubscriptionKey::QueueGroup(_), Some(target)) => {
-                self.tasks.spawn(queue_group::run(subscription, target, Reservation::new(self.reply_budget.clone())));
+            Subscription::new(config, stats.clone(), self.lease.clone(), &self.shutdown, self.observer.clone());
+        match (key, target, redrive) {
+            (SubscriptionKey::QueueGroup(_), Some(target), _) => {
+                let replies = Reservation::new(self.reply_budget.clone());
+                self.tasks.spawn(queue_group::run(subscription, target, reservation, replies));
             }
-            (SubscriptionKey::Consumer(_, binding), Some(_)) => {
-                let delivery_log = stats.delivery_log(&binding.stream, &binding.consumer);
-                self.tasks.spawn(consumer::run(subscription, Binding::clone(binding), delivery_log));
+            (SubscriptionKey::Consumer(key), Some(_), _) => {
+                let delivery_log = stats.delivery_log(&key.binding.stream, &key.binding.consumer);
+                self.tasks.spawn(consumer::run(subscription, key.binding.clone(), reservation, delivery_log));
             }
-            (_, None) => {}
+            (SubscriptionKey::Redrive { subject, .. }, Some(_), Some(plan)) => {
+                self.tasks.spawn(redrive::run(subscription, plan, subject.clone(), reservation));
+            }
+            _ => {}
         }
         handle
     }
@@ -170,7 +210,7 @@ impl Dispatcher {
     pub(crate) fn halt(&self, id: &TriggerId) {
         if let Some(trigger) = self.triggers.lock().get_mut(id) {
             trigger.subscriptions.clear();
-            trigger.connection = None;
+            (trigger.connection, trigger.dead_letters) = (None, None);
         }
     }
 
@@ -192,6 +232,7 @@ impl Dispatcher {
             connection: trigger.connection.clone()?,
             health: worst.unwrap_or(Health::Active),
             stats: trigger.stats.clone(),
+            dead_letters: trigger.dead_letters.clone(),
         })
     }
 
@@ -264,41 +305,69 @@ fn desired_subscriptions<'a>(
     plan: &'a Plan,
     settings: &Arc<ConnectionSettings>,
 ) -> Vec<(SubscriptionKey, Routes<'a>)> {
-    let consumer = |stream: &str, consumer: String, ownership| {
-        SubscriptionKey::Consumer(settings.clone(), Box::new(Binding { stream: stream.into(), consumer, ownership }))
+    let ids = |routes: Routes| Vec::from_iter(routes.iter().map(|(target, _)| target.clone()));
+    let order = &plan.options.order;
+    // With one unacknowledged message at a time, the server keeps the order among any number of readers.
+    let is_strict = matches!(&plan.source, Source::Stream(Durables { max_ack_pending: 1, .. }));
+    let is_exclusive = order.is_by_key() || (*order == Order::Sequential && !is_strict);
+    let consumer = |stream: &str, consumer: String, ownership, routes: Routes<'a>| {
+        let binding = Binding { stream: stream.into(), consumer, ownership, order: order.clone(), is_exclusive };
+        let key = ConsumerKey {
+            settings: settings.clone(),
+            binding,
+            targets: ids(routes),
+            last_replay: plan.last_replay.clone(),
+        };
+        (SubscriptionKey::Consumer(Box::new(key)), routes)
     };
     let each = plan.targets.iter().map(|target| (&target.0, std::slice::from_ref(target)));
-    match &plan.source {
+    let is_idle = plan.paused || plan.targets.is_empty();
+    let mut subscriptions = match &plan.source {
         Source::Subject { .. } => {
             each.map(|(target, routes)| (SubscriptionKey::QueueGroup(target.clone()), routes)).collect()
         }
-        _ if plan.paused || plan.targets.is_empty() => Vec::new(),
+        _ if is_idle => Vec::new(),
         Source::Stream(Durables { stream, topic, ack_wait, .. }) => {
-            let ownership = || Ownership::Owned { topic: topic.clone(), ack_wait: *ack_wait };
-            if plan.shares_durable {
-                return vec![(consumer(stream, durables::shared_name(id), ownership()), &plan.targets)];
+            let owned = |name, routes| {
+                consumer(stream, name, Ownership::Owned { topic: topic.clone(), ack_wait: *ack_wait }, routes)
+            };
+            match plan.shares_durable {
+                true => vec![owned(durables::shared_name(id), &plan.targets[..])],
+                false => each.map(|(target, routes)| owned(durables::name(id, target), routes)).collect(),
             }
-            each.map(|(target, routes)| (consumer(stream, durables::name(id, target), ownership()), routes)).collect()
         }
         Source::Consumer { stream, name, topic } => {
-            let ownership = Ownership::Bound { topic: topic.clone(), allowed: plan.allowed.clone() };
-            vec![(consumer(stream, name.clone(), ownership), &plan.targets)]
+            let dead_letter_subject = plan.options.dead_letter_subject.clone();
+            let ownership =
+                Ownership::Bound { topic: topic.clone(), allowed: plan.allowed.clone(), dead_letter_subject };
+            vec![consumer(stream, name.clone(), ownership, &plan.targets)]
         }
+    };
+    if let (Some(redrive), Some(subject), false) = (&plan.redrive, &plan.options.dead_letter_subject, is_idle) {
+        let key = SubscriptionKey::Redrive {
+            id: redrive.begun.id.clone(),
+            subject: subject.clone(),
+            targets: ids(&plan.targets),
+        };
+        subscriptions.push((key, &plan.targets));
     }
+    subscriptions
 }
 
-/// Builds a subscription's targets. Those that remain get their new route, which messages in flight then follow.
-/// Removed ones stop retrying.
-fn retarget(before: &[Arc<Target>], routes: Routes, stats: &Arc<TriggerStats>) -> Vec<Arc<Target>> {
-    let mut before: HashMap<_, _> = before.iter().map(|target| (&target.id, target)).collect();
-    let targets = routes.iter().map(|(id, route)| match before.remove(id) {
-        Some(target) => {
-            target.set_route(route.clone());
-            target.clone()
-        }
-        None => Arc::new(Target::new(id.clone(), route.clone(), stats.clone())),
+/// Builds a subscription's targets. Those from `before` get their new route, which dead letters in flight then follow.
+fn targets(
+    before: &[Arc<Target>],
+    routes: Routes,
+    dead_letters: Option<&Arc<DeadLetterSubject>>,
+    stats: &Arc<TriggerStats>,
+) -> Vec<Arc<Target>> {
+    let targets = routes.iter().enumerate().map(|(index, (id, route))| {
+        let target = before
+            .get(index)
+            .cloned()
+            .unwrap_or_else(|| Arc::new(Target::new(id.clone(), route.clone(), stats.clone())));
+        target.configure(route.clone(), dead_letters.cloned());
+        target
     });
-    let targets = targets.collect();
-    before.values().for_each(|target| target.stop());
-    targets
+    targets.collect()
 }

@@ -1,9 +1,14 @@
 //! What the dispatcher is asked to do for one trigger.
 
-use delivery::Route;
+use std::{fmt, sync::Arc};
+
+use delivery::{Route, dead_letter::Redrive};
 
 use super::ConnectionSettings;
-use crate::{api::Source, tenancy::AllowedSubjects};
+use crate::{
+    api::{Options, RedriveStatus, Source},
+    tenancy::AllowedSubjects,
+};
 
 pub(crate) type TriggerId = shared::Key;
 
@@ -23,16 +28,33 @@ impl TargetId {
     }
 }
 
+impl fmt::Display for TargetId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Function(name) => write!(f, "Function {name}"),
+            Self::Sink => f.write_str("the sink"),
+        }
+    }
+}
+
 pub(crate) struct Plan {
     pub settings: ConnectionSettings,
     pub allowed: AllowedSubjects,
     pub source: Source,
     pub targets: Vec<(TargetId, Route)>,
-    /// Calls at a time, for each target.
-    pub concurrency: usize,
+    pub options: Arc<Options>,
     pub paused: bool,
-    /// On core NATS, whether a message that provably was not processed is retried.
-    pub holds: bool,
     /// All targets read from one durable of the trigger's own.
     pub shares_durable: bool,
+    /// The stream sequences to set aside, if they are held.
+    pub skipped: Vec<u64>,
+    /// The id of the last replay that was made.
+    pub last_replay: Option<String>,
+    pub redrive: Option<Arc<RedrivePlan>>,
+}
+
+/// A redrive that has begun and not ended.
+pub(crate) struct RedrivePlan {
+    pub request: Redrive,
+    pub begun: RedriveStatus,
 }

@@ -27,9 +27,11 @@ impl Prefetch {
     }
 
     /// How many messages to prefetch. A single delivery says nothing about speed, so one is subtracted.
-    pub(super) fn messages(&mut self) -> usize {
+    ///
+    /// It is at most [`MAX_MESSAGES`], or `capacity` if that is more: what all calls together can hold.
+    pub(super) fn messages(&mut self, capacity: usize) -> usize {
         self.advance();
-        self.current.max(self.previous).saturating_sub(1).min(MAX_MESSAGES)
+        self.current.max(self.previous).saturating_sub(1).min(MAX_MESSAGES.max(capacity))
     }
 
     fn advance(&mut self) {
@@ -51,7 +53,7 @@ mod tests {
             let mut prefetch = Prefetch::new();
             (0..deliveries).for_each(|_| prefetch.count_delivery());
             tokio::time::advance(WINDOW * windows_since).await;
-            assert_eq!(prefetch.messages(), expected, "{deliveries} {windows_since}");
+            assert_eq!(prefetch.messages(1), expected, "{deliveries} {windows_since}");
         }
     }
 }

@@ -1,24 +1,25 @@
 //! A subscription on core NATS: in the order of arrival, through a bounded buffer. A message is processed at most once,
 //! unless the trigger asks for retries.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{future::poll_fn, sync::Arc, time::Duration};
 
-use delivery::{Outcome, Reservation};
+use delivery::Reservation;
 use futures::{
     StreamExt,
-    stream::{BoxStream, FuturesUnordered, SelectAll},
+    stream::{BoxStream, SelectAll},
 };
 use shared::Failure;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Connection, buffer,
+    Connection,
     connection::{ConnectionState, is_subscription_limit},
-    reply,
-    stats::TriggerStats,
+    job::{JobResult, MessageJob, Origin, Received},
+    reply::REPLY_LIMIT,
     subscriber::{drain, next_ready, or_pending},
-    subscription::{Config, Health, Signal, Subscription},
+    subscription::{Health, Signal, Subscription},
     target::Target,
+    target_queue::TargetQueue,
     trigger_metrics::DropReason,
 };
 use crate::client::{Message, Subscriber};
@@ -26,43 +27,51 @@ use crate::client::{Message, Subscriber};
 /// NATS does not confirm a subscription, so one that it has not refused within this time counts as accepted.
 const CONFIRM_DELAY: Duration = Duration::from_millis(100);
 const RETRY_REFUSED: Duration = Duration::from_secs(5);
+/// With key order only the leader subscribes. It stays subscribed this long after it stops leading, so that the next
+/// leader has subscribed by then.
+const HANDOVER_TIME: Duration = Duration::from_secs(5);
 
-pub(super) async fn run(subscription: Subscription, target: Arc<Target>, mut reply_reservation: Reservation) {
-    let mut worker =
-        QueueWorker { subscription, target, current: None, draining: SelectAll::new(), waiting: VecDeque::new() };
-    let mut in_flight = FuturesUnordered::new();
+pub(super) async fn run(
+    subscription: Subscription,
+    target: Arc<Target>,
+    reservation: Reservation,
+    mut replies: Reservation,
+) {
+    let mut worker = QueueWorker {
+        queue: TargetQueue::new(Origin::Core, &subscription.config, &target, &subscription.stats),
+        subscription,
+        reservation,
+        current: None,
+        draining: SelectAll::new(),
+        position: 0,
+        set_aside_before: 0,
+    };
     worker.sync_subscription();
     loop {
-        let Subscription { config, stats, .. } = &worker.subscription;
+        let config = &worker.subscription.config;
         // A pause keeps the queued messages, but at shutdown they are delivered, as they would otherwise be lost.
         let open = config.topic.is_some() || worker.subscription.is_ending();
-        worker.target.set_paused(!open);
-        // The first call always fits the reply budget, so it is enough to wait for one of our own calls to end.
-        while open
-            && in_flight.len() < config.concurrency
-            && reply_reservation.fits(reply_cost(config))
-            && let Some(message) = worker.waiting.pop_front()
-        {
-            stats.metrics.waiting.sub(1);
-            reply_reservation.take(reply_cost(config));
-            in_flight.push(Box::pin(call(worker.target.clone(), config.clone(), stats.clone(), message)));
+        target.set_paused(!open);
+        // The size of an answer is unknown before the call, so each reserves the maximum. The first call always fits,
+        // so it is enough to wait for one of our own calls to end.
+        let reply_cost = if config.reply { REPLY_LIMIT } else { 0 };
+        if replies.used() > 0 {
+            replies.release(replies.used().saturating_sub(worker.queue.in_flight() * REPLY_LIMIT));
         }
-        if in_flight.is_empty() {
-            if worker.subscription.is_ending() && worker.draining.is_empty() {
-                // Large futures are boxed, because they would otherwise enlarge every idle subscription's task.
-                return Box::pin(worker.subscription.config.connection.flush()).await;
-            }
-            worker.waiting.shrink_to_fit();
+        while open && replies.fits(reply_cost) && worker.queue.start() {
+            replies.take(reply_cost);
+        }
+        worker.finish_exits();
+        if worker.subscription.is_ending() && worker.queue.is_empty() && worker.draining.is_empty() {
+            // Large futures are boxed, because they would otherwise enlarge every idle subscription's task.
+            return Box::pin(worker.subscription.config.connection.flush()).await;
         }
         let timer = worker.current.as_ref().and_then(|current| current.state.deadline());
         // In this order, a busy iteration skips polling the signals. They do not starve: on one thread, the other
         // branches run dry before the task yields.
         tokio::select! {
             biased;
-            Some(costs) = in_flight.next() => {
-                worker.subscription.reservation.release(costs.message);
-                reply_reservation.release(costs.reply);
-            }
+            () = poll_fn(|cx| worker.queue.poll_progress(cx)) => {}
             message = or_pending(worker.current.as_mut().map(|current| current.subscriber.next())) => match message {
                 Some(message) => worker.enqueue_all(message),
                 // The client has closed. `ConnectionChanged` will announce the next.
@@ -77,42 +86,17 @@ pub(super) async fn run(subscription: Subscription, target: Arc<Target>, mut rep
     }
 }
 
-/// The bytes to reserve for a reply. Its size is unknown before the call, so this is the maximum.
-fn reply_cost(config: &Config) -> usize {
-    if config.reply { reply::REPLY_LIMIT } else { 0 }
-}
-
-/// What a call has reserved of the message budget and the reply budget.
-struct Costs {
-    message: usize,
-    reply: usize,
-}
-
-async fn call(target: Arc<Target>, config: Arc<Config>, stats: Arc<TriggerStats>, message: Message) -> Costs {
-    let reply_to = message.reply.as_deref().filter(|_| config.reply);
-    // A request is not held: the requester gets the error, and would have timed out long before a late retry.
-    let outcome = target.deliver(&message, config.holds && reply_to.is_none()).await;
-    match outcome {
-        Outcome::Delivered(_) | Outcome::DeadLettered(_) => {}
-        Outcome::Failed { .. } => stats.dropped(DropReason::Undeliverable, 1),
-        Outcome::Interrupted(_) => stats.dropped(DropReason::Unsubscribed, 1),
-    }
-    if let Some(subject) = reply_to
-        && let Err(cause) = Box::pin(reply::send(&config, subject, outcome)).await
-    {
-        stats.reply_failed(cause);
-    }
-    Costs { message: buffer::cost(&message), reply: reply_cost(&config) }
-}
-
 /// This replica's member of one queue group. Its buffer outlasts changes of topic and connection.
 struct QueueWorker {
     subscription: Subscription,
-    target: Arc<Target>,
+    queue: TargetQueue,
+    reservation: Reservation,
     current: Option<QueueSubscriber>,
     /// Messages still in transit to earlier subscribers.
     draining: SelectAll<BoxStream<'static, Message>>,
-    waiting: VecDeque<Message>,
+    /// How many bytes have been queued so far, which is the position of the next job.
+    position: u64,
+    set_aside_before: u64,
 }
 
 /// The queue subscription on one session of a connection.
@@ -161,7 +145,7 @@ impl QueueWorker {
     /// run.
     fn group(&self, topic: &str) -> String {
         let id = &self.subscription.stats.id;
-        format!("{}_{}_{}_{topic}", id.namespace, id.name, self.target.id.token())
+        format!("{}_{}_{}_{topic}", id.namespace, id.name, self.queue.target().id.token())
     }
 
     fn enqueue_all(&mut self, first: Message) {
@@ -175,25 +159,64 @@ impl QueueWorker {
     }
 
     fn enqueue(&mut self, message: Message) {
-        let removed = self.subscription.is_removed();
-        let Subscription { stats, reservation, .. } = &mut self.subscription;
-        let cost = buffer::cost(&message);
+        let Subscription { stats, config, .. } = &self.subscription;
         stats.received(&message, 1);
-        if removed {
+        let received = Received::new(message);
+        let cost = received.cost();
+        if !received.passes(&config.options.filter, stats) {
+            stats.metrics.filtered.add(1);
+        } else if self.subscription.is_removed() {
             stats.dropped(DropReason::Unsubscribed, 1);
-        } else if reservation.fits(cost) {
-            reservation.take(cost);
-            stats.metrics.waiting.add(1);
-            self.waiting.push_back(message);
+        } else if self.reservation.fits(cost) {
+            let key = received.key(&config.options.order, stats);
+            if key.is_none() && config.options.order.is_by_key() {
+                stats.metrics.unkeyed.add(1);
+            }
+            self.reservation.take(cost);
+            self.queue.push(MessageJob::new(Arc::new(received), key, self.position), false);
+            self.position += cost as u64;
+            if self.queue.is_in_outage() {
+                self.make_room();
+            }
         } else {
             stats.dropped(DropReason::BufferFull, 1);
-            self.target.overflowed();
+            self.queue.set_aside_held();
+        }
+    }
+
+    /// Turns the oldest messages into dead letters once the buffer is three quarters full, down to half. The last
+    /// quarter takes what arrives while they are sent.
+    fn make_room(&mut self) {
+        let allowance = self.reservation.allowance() as u64;
+        let kept = (self.position - self.set_aside_before).min(self.reservation.used() as u64);
+        if kept > allowance / 4 * 3 && self.queue.target().keeps_dead_letters() {
+            self.set_aside_before = self.position - allowance / 2;
+            self.queue.set_aside_before(self.set_aside_before);
+        }
+    }
+
+    fn finish_exits(&mut self) {
+        while let Some(job) = self.queue.next_exit() {
+            self.finish(&job);
+        }
+    }
+
+    fn finish(&mut self, job: &MessageJob) {
+        self.reservation.release(job.received.cost());
+        match job.result {
+            JobResult::Delivered | JobResult::SetAside => {}
+            JobResult::Failed => self.subscription.stats.dropped(DropReason::Undeliverable, 1),
+            JobResult::Unfinished => self.subscription.stats.dropped(DropReason::Unsubscribed, 1),
         }
     }
 
     fn on_signal(&mut self, signal: Signal) {
         match signal {
-            Signal::Reconfigured | Signal::ConnectionChanged | Signal::Shutdown => self.sync_subscription(),
+            Signal::Reconfigured => {
+                self.queue.configure(&self.subscription.config);
+                self.sync_subscription();
+            }
+            Signal::ConnectionChanged | Signal::LeaseChanged | Signal::Shutdown => self.sync_subscription(),
             Signal::ServerError(text) => self.on_server_error(&text),
             Signal::ServerErrorsLost => {
                 if let Some(QueueSubscriber {
@@ -207,24 +230,24 @@ impl QueueWorker {
             Signal::Removed => {
                 self.unsubscribe(Duration::ZERO);
                 self.subscription.stop_retries();
-                let Subscription { stats, reservation, .. } = &mut self.subscription;
-                stats.metrics.waiting.sub(self.waiting.len() as u64);
-                stats.dropped(DropReason::Unsubscribed, self.waiting.len() as u64);
-                self.waiting.drain(..).for_each(|message| reservation.release(buffer::cost(&message)));
+                self.queue.withdraw(|_| true).iter().for_each(|job| self.finish(job));
             }
         }
     }
 
     fn sync_subscription(&mut self) {
         let config = self.subscription.config.clone();
-        let topic = config.topic.as_deref().filter(|_| !self.subscription.is_ending());
+        let is_exclusive = config.options.order.is_by_key();
+        let stands_by = self.subscription.is_ending() || (is_exclusive && !self.subscription.lease.is_last_holder());
+        let hands_over = is_exclusive && stands_by && config.topic.is_some();
+        let topic = config.topic.as_deref().filter(|_| !stands_by);
         // With new credentials for the same servers, the old connection serves until the new one is up.
         let still_wanted = |current: &QueueSubscriber| {
             Some(&*current.topic) == topic
                 && current.connection.settings.servers() == config.connection.settings.servers()
         };
         if !self.current.as_ref().is_some_and(still_wanted) {
-            self.unsubscribe(Duration::ZERO);
+            self.unsubscribe(if hands_over { HANDOVER_TIME } else { Duration::ZERO });
             self.subscription.set_health(Health::Starting);
         }
         let (Some(topic), ConnectionState::Up { client, session }) = (topic, config.connection.state()) else { return };

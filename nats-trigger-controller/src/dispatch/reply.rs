@@ -9,7 +9,7 @@ use super::subscription::Config;
 pub(crate) const REPLY_LIMIT: usize = 1024 * 1024;
 
 /// Publishes the reply. An error says why the requester did not get the target's answer.
-pub(super) async fn send(config: &Config, subject: &str, outcome: Outcome) -> Result<(), &'static str> {
+pub(super) async fn send(config: &Config, subject: &str, outcome: &Outcome) -> Result<(), &'static str> {
     const OFFLINE: &str = "NATS was not connected";
     const TOO_LARGE: &str = "the answer broke off or is too large for a reply";
     if !config.allowed.may_reply_to(subject) {
@@ -19,7 +19,7 @@ pub(super) async fn send(config: &Config, subject: &str, outcome: Outcome) -> Re
     let publish =
         async |headers: &[(&str, &str)], body: &[u8]| client.publish(subject, None, headers, body).await.is_ok();
     // Errors use the headers of the NATS service API.
-    let (code, text, body, result): (_, _, &[u8], _) = match &outcome {
+    let (code, text, body, result): (_, _, &[u8], _) = match outcome {
         Outcome::Delivered(response) => {
             // An answer that only fits without its headers is better than none.
             let body = &response.body;

@@ -14,6 +14,8 @@ use super::{
     durables::PositionTracker,
     failure_detector::{FailureCause, FailureDetector},
     metadata::MessageMetadata,
+    problems::{ProblemKind, Problems},
+    redrive::RedriveProgress,
     trigger_metrics::{DropReason, TriggerMetrics},
 };
 use crate::client::Message;
@@ -31,8 +33,11 @@ pub(crate) struct TriggerStats {
     /// One for each durable. It outlives the subscription, for example during a pause.
     delivery_logs: Mutex<HashMap<DurableId, Arc<Mutex<DeliveryLog>>>>,
     targets: Mutex<TargetHealth>,
+    pub(super) problems: Mutex<Problems>,
+    /// The redrive that last ran on this replica.
+    pub redrive: Mutex<Option<Box<RedriveProgress>>>,
     /// One for each [`WarningKind`].
-    warnings: Mutex<[PendingWarning; 4]>,
+    warnings: Mutex<[PendingWarning; 5]>,
 }
 
 #[derive(Default)]
@@ -51,6 +56,7 @@ enum WarningKind {
     Dropped,
     ReplyFailed,
     Malformed,
+    Skipped,
 }
 
 #[derive(Default)]
@@ -64,8 +70,8 @@ impl TriggerStats {
         let source = format!("/apis/kubeless.io/v1beta1/namespaces/{}/natstriggers/{}", id.namespace, id.name);
         // Kubernetes names are ASCII.
         let source = HeaderValue::try_from(source).unwrap_or(HeaderValue::from_static("/"));
-        let (tracker, delivery_logs, targets, warnings) = Default::default();
-        Self { id, metrics, source, tracker, delivery_logs, targets, warnings }
+        let (tracker, delivery_logs, targets, problems, redrive, warnings) = Default::default();
+        Self { id, metrics, source, tracker, delivery_logs, targets, problems, redrive, warnings }
     }
 
     pub(super) fn delivery_log(&self, stream: &str, durable: &str) -> Arc<Mutex<DeliveryLog>> {
@@ -110,10 +116,11 @@ impl TriggerStats {
         targets.changed |= targets.detectors.remove(target).is_some_and(|mut detector| detector.clear());
     }
 
-    /// Whether [`Self::refusal`] or [`Self::has_tried`] may have changed since the last call.
+    /// Whether [`Self::refusal`], [`Self::problem`] or [`Self::has_tried`] may have changed since the last call.
     pub(super) fn take_changed(&self) -> bool {
         let targets = &mut *self.targets.lock();
-        let found = targets.detectors.values_mut().fold(false, |found, detector| detector.evaluate() | found);
+        let found = std::mem::take(&mut self.problems.lock().is_changed);
+        let found = targets.detectors.values_mut().fold(found, |found, detector| detector.evaluate() | found);
         targets.tried |= found;
         std::mem::take(&mut targets.changed) || found
     }
@@ -122,10 +129,12 @@ impl TriggerStats {
     pub(crate) fn refusal(&self) -> Option<String> {
         let targets = self.targets.lock();
         let causes = targets.detectors.iter().filter_map(|(target, detector)| Some((target, detector.cause()?)));
-        Some(match causes.min_by_key(|(target, _)| target.token())? {
-            (TargetId::Function(name), cause) => format!("Function {name} accepts no message: {cause}"),
-            (TargetId::Sink, cause) => format!("the sink accepts no message: {cause}"),
-        })
+        let (target, cause) = causes.min_by_key(|(target, _)| target.token())?;
+        Some(format!("{target} accepts no message: {cause}"))
+    }
+
+    pub(crate) fn problem(&self, kind: ProblemKind) -> Option<Failure> {
+        self.problems.lock().first(kind)
     }
 
     /// Whether this process has seen a target accept or refuse, and so is more current than the stored status.
@@ -143,10 +152,15 @@ impl TriggerStats {
         let cause = match reason {
             DropReason::BufferFull => "the buffer is full; raise spec.concurrency, or use JetStream",
             DropReason::Unsubscribed => "the subscription ended before its turn came",
-            // Already reported as `DeliveryFailed`.
-            DropReason::Undeliverable => return,
+            // These have warnings of their own.
+            DropReason::Undeliverable | DropReason::Skipped => return,
         };
         self.add_warning(WarningKind::Dropped, count, cause.into());
+    }
+
+    pub(super) fn skipped(&self, sequence: u64) {
+        self.dropped(DropReason::Skipped, 1);
+        self.add_warning(WarningKind::Skipped, 1, format!("weir.dev/skip names its sequence, {sequence}").into());
     }
 
     pub(super) fn reply_failed(&self, cause: &'static str) {
@@ -168,6 +182,7 @@ impl TriggerStats {
             ("MessagesDropped", "dropped"),
             ("ReplyFailed", "not answered"),
             ("MessagesMalformed", "malformed"),
+            ("MessagesSkipped", "dropped"),
         ];
         for (pending, (reason, what)) in self.warnings.lock().iter_mut().zip(kinds) {
             let PendingWarning { count, last_cause } = &*pending;

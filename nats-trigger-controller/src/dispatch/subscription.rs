@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 
-use delivery::Reservation;
 use parking_lot::Mutex;
-use shared::Failure;
+use shared::{Failure, client::LeaseWatch};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Connection, TriggerId,
+    Connection, RedrivePlan, TriggerId,
     connection::{ConnectionEvent, ConnectionWatch},
     stats::TriggerStats,
     subscriber::or_pending,
     target::Target,
 };
-use crate::tenancy::AllowedSubjects;
+use crate::{api::Options, tenancy::AllowedSubjects};
 
 /// Receives the dispatcher's notifications for the control plane. Neither method may block or call the dispatcher.
 pub(crate) trait Observer: Send + Sync {
@@ -37,12 +36,14 @@ pub(crate) enum Health {
 pub(super) struct Config {
     pub connection: Arc<Connection>,
     pub targets: Vec<Arc<Target>>,
-    pub concurrency: usize,
+    pub options: Arc<Options>,
     pub allowed: AllowedSubjects,
     /// On core NATS, what to subscribe to. None while paused.
     pub topic: Option<String>,
     pub reply: bool,
-    pub holds: bool,
+    pub skipped: Vec<u64>,
+    pub last_replay: Option<String>,
+    pub redrive: Option<Arc<RedrivePlan>>,
 }
 
 /// The dispatcher's end of a subscription. Dropping it ends the subscription.
@@ -67,6 +68,7 @@ pub(super) enum Signal {
     ConnectionChanged,
     ServerError(Arc<str>),
     ServerErrorsLost,
+    LeaseChanged,
     Removed,
     Shutdown,
 }
@@ -75,7 +77,7 @@ pub(super) enum Signal {
 pub(super) struct Subscription {
     pub config: Arc<Config>,
     pub stats: Arc<TriggerStats>,
-    pub reservation: Reservation,
+    pub lease: LeaseWatch,
     /// None once removed.
     configs: Option<watch::Receiver<Arc<Config>>>,
     /// None once signalled.
@@ -89,7 +91,7 @@ impl Subscription {
     pub(super) fn new(
         config: Arc<Config>,
         stats: Arc<TriggerStats>,
-        reservation: Reservation,
+        lease: LeaseWatch,
         shutdown: &CancellationToken,
         observer: Arc<dyn Observer>,
     ) -> (Self, Handle) {
@@ -98,7 +100,7 @@ impl Subscription {
         let handle = Handle { config: sender, health: health.clone() };
         let connection = config.connection.watch();
         let shutdown = Some(shutdown.child_token());
-        (Self { config, stats, reservation, configs: Some(configs), shutdown, connection, health, observer }, handle)
+        (Self { config, stats, lease, configs: Some(configs), shutdown, connection, health, observer }, handle)
     }
 
     pub(super) fn is_removed(&self) -> bool {
@@ -132,6 +134,7 @@ impl Subscription {
                 self.shutdown = None;
                 Signal::Shutdown
             }
+            () = self.lease.changed() => Signal::LeaseChanged,
             event = self.connection.next() => match event {
                 ConnectionEvent::ConnectionChanged => Signal::ConnectionChanged,
                 ConnectionEvent::ServerError(text) => Signal::ServerError(text),
@@ -142,8 +145,13 @@ impl Subscription {
 
     pub(super) fn set_health(&self, health: Health) {
         if std::mem::replace(&mut *self.health.lock(), health.clone()) != health {
-            self.observer.changed(&self.stats.id);
+            self.notify();
         }
+    }
+
+    /// Has the trigger's status written again.
+    pub(super) fn notify(&self) {
+        self.observer.changed(&self.stats.id);
     }
 
     pub(super) fn stop_retries(&self) {

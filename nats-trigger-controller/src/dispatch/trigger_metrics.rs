@@ -13,16 +13,17 @@ use shared::api::gap::Cause;
 /// The upper bounds of the histogram, in seconds.
 pub(super) const BUCKETS: [f64; 8] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0];
 
-/// Why a message of core NATS was given up.
+/// Why a message was given up. On JetStream, only the user can do that.
 #[derive(Clone, Copy)]
 pub(super) enum DropReason {
     BufferFull,
     Undeliverable,
     Unsubscribed,
+    Skipped,
 }
 
 impl DropReason {
-    pub(super) const LABELS: [&str; 3] = ["buffer_full", "undeliverable", "unsubscribed"];
+    pub(super) const LABELS: [&str; 4] = ["buffer_full", "undeliverable", "unsubscribed", "skipped"];
 }
 
 #[derive(Default)]
@@ -33,13 +34,19 @@ pub(super) struct TriggerMetrics {
     pub retried: Count,
     pub dead_lettered: Count,
     /// One for each [`DropReason`].
-    pub dropped: [Count; 3],
+    pub dropped: [Count; DropReason::LABELS.len()],
+    pub filtered: Count,
+    pub unkeyed: Count,
     pub malformed: Count,
     /// One for each of [`Cause::ALL`]: how often messages left a stream unread, and how many certainly were ours.
     pub gaps: [Count; Cause::ALL.len()],
     pub lost: [Count; Cause::ALL.len()],
     pub waiting: Count,
     pub in_flight: Count,
+    /// How many targets fail for everything.
+    pub outages: Count,
+    /// The sum of the targets' adaptive limits.
+    pub concurrency_limit: Count,
     /// How many deliveries ended in each of the [`BUCKETS`], and beyond the last.
     pub durations: [Count; BUCKETS.len() + 1],
     pub total_microseconds: Count,

@@ -1,5 +1,6 @@
 //! The two passes over a trigger: one on every replica, and one on the leader.
 
+mod dead_letters;
 mod quota;
 mod subscriptions;
 mod trigger;

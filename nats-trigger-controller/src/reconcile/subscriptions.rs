@@ -54,7 +54,8 @@ impl Subscriptions {
     ) -> anyhow::Result<Arc<Self>> {
         let events = process.events().clone();
         let observer = Arc::new(StatusObserver { changes: Notifier::default(), triggers: triggers.clone(), events });
-        let dispatcher = Dispatcher::new(flags.buffer_bytes(), prometheus::default_registry(), observer.clone())?;
+        let dispatcher =
+            Dispatcher::new(flags.buffer_bytes(), prometheus::default_registry(), observer.clone(), process.lease())?;
         let quota = Mutex::new(Quota::new(flags.subscriptions_per_namespace as usize));
         let (resolutions, admissions) = Default::default();
         let this = Arc::new(Self { dispatcher, resolver, resolutions, observer, quota, admissions });

@@ -13,9 +13,9 @@ use shared::{
 };
 use tokio::time::timeout;
 
-use super::Subscriptions;
+use super::{Subscriptions, dead_letters};
 use crate::{
-    api::{self, ConnectionSpec, DeletionPolicy, DurablesStatus, JetStreamSpec, Source, Status},
+    api::{self, ConnectionSpec, DeletionPolicy, DurablesStatus, JetStreamSpec, Source, Status, annotations},
     dispatch::{
         Health, Report,
         durables::{self, DurableManager, PositionTracker},
@@ -51,7 +51,7 @@ impl Reconciler for TriggerReconciler {
             Ok(None) => Outcome { provisional: true, ..Outcome::default() },
             Err(failure) => status::halted(&failure),
         };
-        (outcome.status.durables, outcome.status.positions) = (stored.fields.durables, stored.fields.positions);
+        outcome.status.keep_records(&stored.fields);
         Ok(outcome)
     }
 
@@ -112,30 +112,53 @@ impl TriggerReconciler {
                 _ => tracker.since.or_else(|| Some(Timestamp::now())),
             };
         }
+        let (mut replays, mut replay_failure, mut dead_letter_stream) = (stored.fields.replays.clone(), None, None);
         if connection_health == Health::Active {
             let synced = async {
                 self.release_old_stream(object, report, &resolved.source, recorded).await?;
                 self.sync_durables(object, report, resolved, tracker.as_deref_mut(), &mut durables).await
             };
-            health = merge_health(health, &resolved.source, Box::pin(synced).await);
+            let synced = Box::pin(synced).await;
+            if let (Ok(()), Some(tracker)) = (&synced, tracker.as_deref_mut()) {
+                replay_failure =
+                    Box::pin(self.replay(pass, object, report, resolved, tracker, &mut replays)).await.err();
+            }
+            if let Some(subject) = &report.dead_letters {
+                dead_letter_stream = Some(Box::pin(dead_letters::check(pass, subject)).await);
+            }
+            health = merge_health(health, &resolved.source, synced);
             if health != Health::Active && matches!(resolved.source, Source::Stream(_)) {
                 pass.requeue_after(RECHECK);
             }
         }
 
         let server = report.connection.settings.address();
-        let outcome = |refusal| status::of(resolved, server.clone(), &connection_health, &health, refusal);
-        let mut found = outcome(report.stats.refusal());
+        let mut resolved = resolved.clone();
+        resolved.unresolved = resolved.unresolved.or_else(|| dead_letter_stream.clone()?.err());
+        let outcome = |problem| status::of(&resolved, server.clone(), &connection_health, &health, problem);
+        let mut found = outcome(status::delivery_problem(&report.stats));
         // A restart is no sign that a target has recovered.
         let same_targets =
             (&stored.fields.functions, &stored.fields.sink_uri) == (&found.status.functions, &found.status.sink_uri);
-        if let Some(before) = stored.unmet(status::DELIVERING)
+        if let Some(before) = stored.unmet(status::DELIVERING).and_then(status::lasting_problem)
             && same_targets
             && !report.stats.has_tried()
         {
-            found = outcome(Some(before.message.clone()));
+            found = outcome(Some(before));
         }
-        found.status.durables = durables;
+        found.status.keep_records(&stored.fields);
+        (found.status.durables, found.status.replays, found.status.positions) = (durables, replays, Vec::new());
+        found.status.dead_letters = match dead_letter_stream {
+            Some(Ok(stream)) => Some(stream.count),
+            _ => stored.fields.dead_letters.filter(|_| report.dead_letters.is_some()),
+        };
+        let redriven = Box::pin(dead_letters::redrive(&resolved.redrive_id, report, &mut found.status)).await;
+        found.conditions.extend(redriven);
+        found.conditions.extend(status::replayed(&resolved.replay, replay_failure, &found.status.replays));
+        found.conditions.extend(status::look_ahead(&report.stats));
+        // The data path reads these from status, so they are written at once.
+        let records = |it: &Status| (it.replays.last().cloned(), it.redrive.as_ref().map(|redrive| redrive.id.clone()));
+        found.provisional &= records(&found.status) == records(&stored.fields);
         if let (Some(tracker), Some(stream)) = (tracker.as_mut(), stream) {
             found.conditions.extend(tracker.is_unwatched.then(|| status::unwatched(stream)));
             // Write a change of `shared` at once: the subscriptions read it from status.
@@ -145,6 +168,31 @@ impl TriggerReconciler {
             found.conditions.extend(shared::api::gap::condition(gaps));
         }
         found
+    }
+
+    /// Makes the replay that the annotations ask for, unless it is among the `finished`.
+    async fn replay(
+        &self,
+        pass: &Pass,
+        object: &Object,
+        report: &Report,
+        resolved: &Resolved,
+        tracker: &mut PositionTracker,
+        finished: &mut Vec<String>,
+    ) -> Result<(), Failure> {
+        let (Ok(Some(replay)), Source::Stream(wanted)) = (&resolved.replay, &resolved.source) else { return Ok(()) };
+        if finished.contains(&replay.id) || resolved.targets.is_empty() {
+            return Ok(());
+        }
+        let manager = DurableManager::new(self.process.cluster(), object, &report.connection, &wanted.stream)?;
+        let replayed = manager.replay(tracker, &report.stats, wanted, replay).await;
+        replayed.inspect_err(|failure| {
+            if failure.is_transient() {
+                pass.requeue_after(RECHECK);
+            }
+        })?;
+        annotations::remember(finished, &replay.id);
+        Ok(())
     }
 
     /// Releases the durables on the stream in status, if the spec no longer asks for durables there.

@@ -16,11 +16,11 @@ pub(super) struct ConnectionResolver {
 }
 
 impl ConnectionResolver {
-    pub(super) fn new(process: &Process, flags: &Flags) -> anyhow::Result<Self> {
+    pub(super) fn new(process: &Process, flags: &Flags, secrets: Secrets) -> anyhow::Result<Self> {
         let default = ConnectionSettings::from_url(flags.nats_url());
         let secret = flags.nats_secret.as_ref().filter(|name| !name.is_empty());
         Ok(Self {
-            secrets: Secrets::by_name(process.cluster()).granted_by("rbac.secrets"),
+            secrets,
             default: default.map_err(|fault| anyhow::anyhow!("NATS_URL is not usable: {fault}"))?,
             default_secret: secret.map(|name| Key::new(process.namespace(), name)),
             allowed_hosts: flags.allowed_nats_hosts.clone(),

@@ -4,13 +4,19 @@ mod connection;
 mod resolved;
 mod targets;
 
-use shared::{Failure, Object, Pass, Process, tenancy::Rules};
+use std::sync::Arc;
+
+use shared::{
+    Failure, Object, Pass, Process,
+    api::conditions,
+    tenancy::{Rules, Secrets},
+};
 
 pub(crate) use self::resolved::{Resolved, Sink};
 use self::{connection::ConnectionResolver, targets::TargetResolver};
 use crate::{
-    api::{self, ConnectionSpec, DurablesStatus, Source, Spec},
-    dispatch::{ConnectionSettings, Plan},
+    api::{self, ConnectionSpec, Source, Spec, Status, annotations},
+    dispatch::{ConnectionSettings, Plan, RedrivePlan},
     settings::Flags,
     tenancy::{AllowedSubjects, SubjectPattern},
 };
@@ -23,9 +29,10 @@ pub(crate) struct Resolver {
 
 impl Resolver {
     pub(crate) fn new(process: &Process, flags: &Flags) -> anyhow::Result<Self> {
+        let secrets = Secrets::by_name(process.cluster()).granted_by("rbac.secrets");
         Ok(Self {
-            connections: ConnectionResolver::new(process, flags)?,
-            targets: TargetResolver::new(process, flags),
+            connections: ConnectionResolver::new(process, flags, secrets.clone())?,
+            targets: TargetResolver::new(process, flags, secrets),
             subject_rules: flags.allowed_subjects.clone(),
         })
     }
@@ -52,8 +59,17 @@ impl Resolver {
         if let Source::Subject { topic, .. } | Source::Stream(api::Durables { topic, .. }) = &trigger.source {
             allowed.check(topic)?;
         }
+        if let Some(subject) = &trigger.options.dead_letter_subject {
+            allowed
+                .check(subject)
+                .map_err(|it| Failure::stalled(it.reason, format!("spec.deadLetterSubject: {}", it.message)))?;
+        }
         let found = self.targets.find(pass, namespace, &trigger, before, admit).await?;
 
+        let (redrive, skipped) =
+            (annotations::redrive(object, &trigger), annotations::skipped(object, &trigger.source));
+        let mut ignored = ignored_fields(object, &trigger);
+        ignored.extend(skipped.as_ref().err().map(|failure| failure.message.clone()));
         let resolved = Resolved {
             source: trigger.source.clone(),
             paused: trigger.paused,
@@ -61,16 +77,36 @@ impl Resolver {
             sink: found.sink,
             dead_letter_sink: found.dead_letter_sink,
             unresolved: found.unresolved,
-            ignored: ignored_fields(object, &trigger),
+            ignored,
+            replay: annotations::replay(object, &trigger.source),
+            redrive_id: redrive
+                .as_ref()
+                .map(|it| it.as_ref().map(|redrive| redrive.id.clone()))
+                .map_err(Failure::clone),
         };
-        let api::Trigger { source, concurrency, paused, holds, .. } = trigger;
-        // The leader asks what kind of stream it is, and tells the other replicas through status.
-        let shares_durable = matches!(&source, Source::Stream(wanted)
-            if DurablesStatus::of(object).is_some_and(|it| it.stream == wanted.stream && it.shared == Some(true)));
-        Ok((
-            Plan { settings, allowed, source, targets: found.routes, concurrency, paused, holds, shares_durable },
-            resolved,
-        ))
+        // The leader tells the data path through status what kind of stream it is, and where a redrive ends.
+        let Status { durables, redrive: begun, redrives, mut replays, .. } =
+            conditions::Status::<Status>::of(object).fields;
+        let shares_durable = matches!(&trigger.source, Source::Stream(wanted)
+            if durables.is_some_and(|it| it.stream == wanted.stream && it.shared == Some(true)));
+        let redrive = redrive
+            .ok()
+            .flatten()
+            .zip(begun)
+            .filter(|(request, begun)| request.id == begun.id && !redrives.contains(&begun.id));
+        let plan = Plan {
+            settings,
+            allowed,
+            source: trigger.source,
+            targets: found.routes,
+            options: Arc::new(trigger.options),
+            paused: trigger.paused,
+            shares_durable,
+            skipped: skipped.unwrap_or_default(),
+            last_replay: replays.pop(),
+            redrive: redrive.map(|(request, begun)| Arc::new(RedrivePlan { request, begun })),
+        };
+        Ok((plan, resolved))
     }
 
     pub(crate) async fn settings(

@@ -3,7 +3,10 @@
 use delivery::Endpoint;
 use shared::Failure;
 
-use crate::{api::Source, dispatch::TargetId};
+use crate::{
+    api::{Source, annotations::Replay},
+    dispatch::TargetId,
+};
 
 /// What the leader needs to know of a plan.
 #[derive(Clone, PartialEq)]
@@ -17,6 +20,9 @@ pub(crate) struct Resolved {
     pub unresolved: Option<Failure>,
     /// The paths of fields that have no effect.
     pub ignored: Vec<String>,
+    /// What the annotations ask for, whether or not it has been done.
+    pub replay: Result<Option<Replay>, Failure>,
+    pub redrive_id: Result<Option<String>, Failure>,
 }
 
 #[derive(Clone, PartialEq)]

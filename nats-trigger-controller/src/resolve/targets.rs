@@ -1,10 +1,11 @@
 //! The Functions and the sink that a trigger calls, and their addresses.
 
-use delivery::{Endpoint, InvalidEndpoint, Policy, Route};
+use delivery::{Endpoint, InvalidEndpoint, Policy, Route, SinkLogin};
 use shared::{
     ApiError, Failure, Key, Kind, Pass, Process,
     api::destination::{self, Destination, without_user_info},
     cache::Lookup,
+    tenancy::Secrets,
 };
 
 use super::resolved::{Resolved, Sink};
@@ -18,6 +19,7 @@ use crate::{
 pub(super) struct TargetResolver {
     lookup: Lookup,
     sinks: destination::Resolver,
+    secrets: Secrets,
     http: delivery::Client,
 }
 
@@ -53,11 +55,11 @@ impl ResolvedTargets {
 }
 
 impl TargetResolver {
-    pub(super) fn new(process: &Process, flags: &Flags) -> Self {
+    pub(super) fn new(process: &Process, flags: &Flags, secrets: Secrets) -> Self {
         let lookup = Lookup::new(process.cluster());
         let sinks = destination::Resolver::new(process.cluster(), &lookup, flags.sinks.clone());
         let http = delivery::Client::within(flags.network.for_tenants());
-        Self { sinks: sinks.calling_from(process.namespace()), lookup, http }
+        Self { sinks: sinks.calling_from(process.namespace()), lookup, secrets, http }
     }
 
     pub(super) async fn find(
@@ -71,11 +73,15 @@ impl TargetResolver {
         let mut found = ResolvedTargets::default();
         if let Some(sink) = &trigger.sink {
             let before = before.and_then(|before| before.sink.as_ref());
-            found.sink = Some(found.sink_or_previous("spec.sink", self.sink(pass, namespace, sink).await, before));
+            let (path, now) = match self.login(pass, namespace, trigger.sink_secret.as_deref()).await {
+                Ok(login) => ("spec.sink", self.sink(pass, namespace, sink, &login).await),
+                Err(failure) => ("spec.sinkSecretRef", Err(failure)),
+            };
+            found.sink = Some(found.sink_or_previous(path, now, before));
         }
         if let Some(sink) = &trigger.dead_letter_sink {
             let before = before.and_then(|before| before.dead_letter_sink.as_ref());
-            let now = self.sink(pass, namespace, sink).await;
+            let now = self.sink(pass, namespace, sink, &SinkLogin::default()).await;
             found.dead_letter_sink = Some(found.sink_or_previous("spec.delivery.deadLetterSink", now, before));
         }
         let dead_letter_sink = found.dead_letter_sink.as_ref().map(|sink| sink.endpoint.clone());
@@ -122,15 +128,31 @@ impl TargetResolver {
         }))
     }
 
-    async fn sink(&self, pass: &Pass, namespace: &str, destination: &Destination) -> Result<Sink, Failure> {
+    async fn login(&self, pass: &Pass, namespace: &str, secret: Option<&str>) -> Result<SinkLogin, Failure> {
+        let Some(name) = secret else { return Ok(SinkLogin::default()) };
+        let unusable = |fault: &str| Failure::stalled(SinkLogin::INVALID, format!("Secret {name} {fault}"));
+        let data =
+            self.secrets.get(pass, &Key::new(namespace, name)).await?.ok_or_else(|| unusable("does not exist"))?;
+        SinkLogin::from_secret(&data).map_err(|fault| unusable(&format!("is not usable: {fault}")))
+    }
+
+    async fn sink(
+        &self,
+        pass: &Pass,
+        namespace: &str,
+        destination: &Destination,
+        login: &SinkLogin,
+    ) -> Result<Sink, Failure> {
         let address = self.sinks.resolve(pass, namespace, destination).await?;
-        let endpoint = self.http.endpoint(&address.url, address.ca_certs.as_deref());
+        let endpoint = self.http.endpoint_with_login(&address.url, address.ca_certs.as_deref(), login);
         let endpoint = endpoint.map_err(|error| {
-            let is_refused = matches!(error, InvalidEndpoint::Local(_));
-            Failure::stalled(
-                if is_refused { destination::Resolver::NOT_ALLOWED } else { "NoAddressable" },
-                error.to_string(),
-            )
+            let reason = match error {
+                InvalidEndpoint::Local(_) => destination::Resolver::NOT_ALLOWED,
+                InvalidEndpoint::Identity(_) => SinkLogin::INVALID,
+                InvalidEndpoint::Certificates(_) if address.ca_certs.is_none() => SinkLogin::INVALID,
+                _ => "NoAddressable",
+            };
+            Failure::stalled(reason, error.to_string())
         })?;
         Ok(Sink { uri: Some(without_user_info(address.url)), endpoint })
     }

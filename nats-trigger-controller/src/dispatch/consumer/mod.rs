@@ -1,119 +1,127 @@
 //! A JetStream subscription, which delivers at least once. A message gets in-progress acks while it waits or is in
-//! flight, and is acked when every target or the dead-letter sink has accepted it.
+//! flight, and is acked when every target has accepted it or it has become a dead letter.
+//!
+//! An ordered durable is read by the leader alone. A Lease does not fence, so the `resequencer` guards the order too.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+mod deferred;
+mod pending;
+mod resequencer;
 
-use delivery::Outcome;
+use std::{sync::Arc, time::Duration};
+
+use delivery::Reservation;
 use futures::{
     FutureExt, StreamExt,
-    future::{BoxFuture, join_all},
-    stream::{BoxStream, FuturesUnordered, SelectAll},
+    future::BoxFuture,
+    stream::{BoxStream, SelectAll},
 };
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use shared::Failure;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use self::{pending::Pending, resequencer::Resequencer};
 use super::{
-    acks::{AckKind, Acks},
-    binding::Binding,
-    buffer,
+    acks::AckKind,
+    binding::{Binding, ConsumerLimits, Ownership},
     delivery_log::DeliveryLog,
-    jetstream,
+    info::ConsumerInfo,
+    jetstream::{self, Api},
     metadata::MessageMetadata,
-    prefetch::Prefetch,
+    problems::{ProblemKind, ProblemSlot},
     pull::Puller,
     subscriber::or_pending,
-    subscription::{Config, Health, Signal, Subscription},
+    subscription::{Health, Signal, Subscription},
 };
-use crate::client::Message;
+use crate::{api::Order, client::Message};
 
 /// The most bytes in one pull. It bounds the overshoot if the memory budget fills up while a pull is open.
 const MAX_PULL_BYTES: usize = 1024 * 1024;
-const MAX_REDELIVERY_DELAY: Duration = Duration::from_secs(60);
 const MAX_BIND_DELAY: Duration = Duration::from_secs(3);
 /// How long JetStream may be unavailable before that is reported. A leader election after a crash takes up to about
 /// half of this.
 const ELECTION_TIME: Duration = Duration::from_secs(20);
+/// How often the server is asked whether earlier messages are still elsewhere.
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// How much longer than `ackWait` that may take before a live reader must have them.
+const REDELIVERY_MARGIN: Duration = Duration::from_secs(5);
+/// How long a replica whose Lease has lapsed leaves the durable to another reader before it looks again.
+const YIELD_TIME: Duration = Duration::from_secs(10);
+/// How often the limits on reading ahead are looked at.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+/// Acks for deferred messages go in slices of this many, this far apart, so that other acks are not held up.
+const SLICE: usize = 1000;
+const SLICE_INTERVAL: Duration = Duration::from_millis(10);
 
-pub(super) async fn run(subscription: Subscription, binding: Binding, delivery_log: Arc<Mutex<DeliveryLog>>) {
-    let mut worker = PullWorker::new(subscription, binding, delivery_log);
-    let mut in_flight = FuturesUnordered::new();
+pub(super) async fn run(
+    subscription: Subscription,
+    binding: Binding,
+    reservation: Reservation,
+    log: Arc<Mutex<DeliveryLog>>,
+) {
+    let mut worker = PullWorker::new(subscription, binding, reservation, log);
     let mut arrivals = Vec::new();
-    worker.on_connection_change();
+    worker.restart();
     loop {
-        while let Some((id, message)) = worker.next_to_deliver() {
-            in_flight.push(Box::pin(call(worker.subscription.config.clone(), id, message)));
+        if worker.may_have_lost_messages() {
+            worker.release();
+            worker.restart();
         }
+        worker.pending.start();
         // With an empty queue, send acks at once: the server may be waiting for them before it delivers more.
-        if worker.waiting.is_empty() || !worker.acks.can_wait() {
-            worker.acks.send(&worker.subscription.config.connection).await;
+        if !worker.pending.has_waiting() || !worker.pending.acks.can_wait() {
+            worker.pending.acks.send(&worker.subscription.config.connection).await;
         }
-        if worker.subscription.is_ending() && in_flight.is_empty() && worker.draining.is_empty() {
+        if worker.subscription.is_ending()
+            && worker.pending.len() == 0
+            && worker.draining.is_empty()
+            && worker.slices.is_none()
+        {
             return worker.subscription.config.connection.flush().await;
         }
         worker.pull().await;
-        let holding = !in_flight.is_empty() || !worker.waiting.is_empty();
+        let deadline = worker.deadline();
         tokio::select! {
             biased;
-            Some(finished) = in_flight.next() => worker.finish(finished),
+            () = worker.pending.progress() => {}
             result = worker.state.next(&mut arrivals) => {
-                arrivals.drain(..).for_each(|message| worker.enqueue(message));
+                arrivals.drain(..).for_each(|message| worker.arrive(message));
                 worker.on_pull_result(result);
             }
             message = worker.draining.next(), if !worker.draining.is_empty() => {
-                message.into_iter().for_each(|message| worker.enqueue(message));
+                message.into_iter().for_each(|message| worker.arrive(message));
             }
-            () = or_pending(worker.acks.due().map(sleep_until)) => {}
-            () = or_pending(holding.then(|| sleep_until(worker.next_progress))) => worker.send_in_progress(),
+            info = or_pending(worker.check.as_mut()) => worker.on_check(info),
+            () = or_pending(deadline.map(sleep_until)) => worker.on_timer(),
             signal = worker.subscription.signal() => worker.on_signal(signal),
         }
     }
 }
 
-struct Finished {
-    id: u64,
-    cost: usize,
-    ack: AckKind,
-}
-
-async fn call(config: Arc<Config>, id: u64, message: Message) -> Finished {
-    let outcomes = join_all(config.targets.iter().map(|target| target.deliver(&message, false))).await;
-    let ack = if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Failed { .. })) {
-        AckKind::Nak(Some(redelivery_delay(&message)))
-    } else if outcomes.is_empty() || outcomes.iter().any(|outcome| matches!(outcome, Outcome::Interrupted(_))) {
-        AckKind::Nak(None)
-    } else {
-        AckKind::Ack
-    };
-    Finished { id, cost: buffer::cost(&message), ack }
-}
-
-/// The NAK delay: one second, doubled with each delivery.
-fn redelivery_delay(message: &Message) -> Duration {
-    let delivery_count = MessageMetadata::of(message).map_or(1, |metadata| metadata.delivery_count);
-    Duration::from_secs(2u64.saturating_pow(delivery_count.saturating_sub(1))).min(MAX_REDELIVERY_DELAY)
-}
+/// A new puller, and the durable's state before its first pull.
+type Bound = Box<(Puller, ConsumerInfo)>;
 
 enum PullState {
     Stopped,
-    Binding(BoxFuture<'static, Result<Box<Puller>, Failure>>),
+    Binding(BoxFuture<'static, Result<Bound, Failure>>),
     Pulling(Box<Puller>),
 }
 
 impl PullState {
     /// Returns the puller when binding has just succeeded.
-    async fn next(&mut self, arrivals: &mut Vec<Message>) -> Result<Option<Box<Puller>>, Failure> {
+    async fn next(&mut self, arrivals: &mut Vec<Message>) -> Result<Option<Bound>, Failure> {
         match self {
             Self::Stopped => std::future::pending().await,
             Self::Binding(binding) => binding.await.map(Some),
             Self::Pulling(puller) => puller.receive(arrivals).await.map(|()| None),
         }
     }
+}
+
+/// Acks of one kind that remain to be sent, the last first.
+struct Slices {
+    sequences: Vec<u64>,
+    kind: AckKind,
+    next: Instant,
 }
 
 /// The state of the task that pulls from one durable.
@@ -127,26 +135,38 @@ struct PullWorker {
     bound_at: Instant,
     /// When JetStream stopped answering a subscription that was working.
     unanswered_since: Option<Instant>,
-    delivery_log: Arc<Mutex<DeliveryLog>>,
-    waiting: VecDeque<Message>,
-    /// The reply subjects of the messages in flight, by local id. Ids count up in the order of arrival.
-    started: HashMap<u64, String>,
-    last_id: u64,
-    /// The creation time of the durable that was last pulled from.
-    durable_created: Option<Timestamp>,
-    /// Messages with ids up to this, started or not, came from a durable that no longer exists.
-    last_orphan_id: u64,
-    acks: Acks,
-    progress_interval: Duration,
+    /// Those of the durable that was last pulled from.
+    limits: Option<ConsumerLimits>,
+    pending: Box<Pending>,
+    /// When the server was last told, or had no need to be, that the messages here are in progress.
+    progress_sent: Instant,
     next_progress: Instant,
-    prefetch: Prefetch,
+    /// Deferred messages are many, so they are reported every other time.
+    skips_deferred: bool,
+    slices: Option<Slices>,
+    /// None if the durable is not ordered, or the order is no longer guarded.
+    resequencer: Option<Resequencer>,
+    check: Option<BoxFuture<'static, Option<Box<ConsumerInfo>>>>,
+    yields_until: Option<Instant>,
+    other_reader: ProblemSlot,
+    next_review: Instant,
+    has_pulled: bool,
+    look_ahead: ProblemSlot,
 }
 
 impl PullWorker {
-    fn new(subscription: Subscription, binding: Binding, delivery_log: Arc<Mutex<DeliveryLog>>) -> Self {
-        let now = Instant::now();
+    fn new(
+        subscription: Subscription,
+        binding: Binding,
+        reservation: Reservation,
+        log: Arc<Mutex<DeliveryLog>>,
+    ) -> Self {
+        let (now, Subscription { config, stats, .. }) = (Instant::now(), &subscription);
         Self {
-            delivery_log,
+            pending: Box::new(Pending::new(config, stats, &binding.stream, log, reservation)),
+            other_reader: ProblemSlot::new(stats, ProblemKind::OtherReader),
+            look_ahead: ProblemSlot::new(stats, ProblemKind::LookAhead),
+            resequencer: binding.is_exclusive.then(Resequencer::new),
             subscription,
             binding: Arc::new(binding),
             state: PullState::Stopped,
@@ -154,23 +174,49 @@ impl PullWorker {
             bind_delay: Duration::ZERO,
             bound_at: now,
             unanswered_since: None,
-            waiting: VecDeque::new(),
-            started: HashMap::new(),
-            last_id: 0,
-            durable_created: None,
-            last_orphan_id: 0,
-            acks: Acks::default(),
-            progress_interval: Duration::from_secs(1),
+            limits: None,
+            progress_sent: now,
             next_progress: now,
-            prefetch: Prefetch::new(),
+            skips_deferred: false,
+            slices: None,
+            check: None,
+            yields_until: None,
+            next_review: now,
+            has_pulled: false,
         }
+    }
+
+    fn ack_wait(&self) -> Duration {
+        self.limits.map_or(Duration::from_secs(3), |limits| limits.ack_wait)
+    }
+
+    /// Whether this replica is to read the durable.
+    fn is_reader(&self) -> bool {
+        let is_owner = || self.yields_until.is_none() && self.subscription.lease.is_last_holder();
+        !self.subscription.is_ending() && (!self.binding.is_exclusive || is_owner())
+    }
+
+    /// Whether another replica may lead by now and have been given the messages that are here, as after a freeze.
+    fn may_have_lost_messages(&self) -> bool {
+        self.binding.is_exclusive
+            && self.pending.len() > 0
+            && !self.pending.is_releasing()
+            && self.progress_sent.elapsed() > self.ack_wait()
+            && !self.subscription.lease.is_held()
     }
 
     fn on_signal(&mut self, signal: Signal) {
         match signal {
+            Signal::Reconfigured => self.pending.configure(&self.subscription.config),
             // A missed error is harmless: a refused pull times out, and a refused ack is refused again.
-            Signal::Reconfigured | Signal::ServerErrorsLost => {}
-            Signal::ConnectionChanged => self.on_connection_change(),
+            Signal::ServerErrorsLost => {}
+            Signal::ConnectionChanged => self.restart(),
+            Signal::LeaseChanged if !self.binding.is_exclusive => {}
+            Signal::LeaseChanged => {
+                self.yields_until = None;
+                self.release();
+                self.restart();
+            }
             Signal::ServerError(text) => {
                 let Binding { stream, consumer, .. } = &*self.binding;
                 let about_acks = text.contains("\"$JS.ACK.") && text.contains(&format!(".{stream}.{consumer}."));
@@ -182,25 +228,36 @@ impl PullWorker {
                 }
             }
             Signal::Removed | Signal::Shutdown => {
-                self.set_state(PullState::Stopped);
                 self.subscription.stop_retries();
-                for (id, message) in (self.last_id + 1..).zip(std::mem::take(&mut self.waiting)) {
-                    self.subscription.stats.metrics.waiting.sub(1);
-                    self.subscription.reservation.release(buffer::cost(&message));
-                    if id > self.last_orphan_id {
-                        self.nak(message);
-                    }
-                }
+                self.release();
             }
         }
     }
 
+    /// Stops pulling, and gives the messages back.
+    fn release(&mut self) {
+        self.set_state(PullState::Stopped);
+        let mut sequences = self.pending.release(self.binding.is_exclusive);
+        sequences.reverse();
+        sequences.extend(
+            self.slices.take().filter(|it| it.kind != AckKind::InProgress).into_iter().flat_map(|it| it.sequences),
+        );
+        self.send_in_slices(sequences, AckKind::Nak(None));
+        self.reset_order();
+        self.look_ahead.clear();
+    }
+
+    fn reset_order(&mut self) {
+        (self.resequencer, self.check) = (self.binding.is_exclusive.then(Resequencer::new), None);
+        self.other_reader.clear();
+    }
+
     /// Binds again, because a pull request does not survive a reconnect, however brief.
-    fn on_connection_change(&mut self) {
+    fn restart(&mut self) {
         self.set_state(PullState::Stopped);
         self.bind_delay = Duration::ZERO;
         self.subscription.set_health(Health::Starting);
-        if !self.subscription.is_ending() && self.subscription.config.connection.client().is_some() {
+        if self.is_reader() && self.subscription.config.connection.client().is_some() {
             self.bind();
         }
     }
@@ -211,9 +268,9 @@ impl PullWorker {
         self.bind_delay = (delay * 2).clamp(Duration::from_millis(25), MAX_BIND_DELAY);
         let binding = async move {
             sleep(delay).await;
-            let limits = binding.check(&connection, &stats.id).await?;
+            let (limits, info) = binding.check(&connection, &stats.id).await?;
             let client = connection.client().ok_or_else(|| Failure::retry(jetstream::UNAVAILABLE, "NATS has gone"))?;
-            Puller::new(client, &binding, limits).map(Box::new)
+            Ok(Box::new((Puller::new(client, &binding, limits)?, info)))
         };
         self.set_state(PullState::Binding(binding.boxed()));
     }
@@ -224,22 +281,22 @@ impl PullWorker {
         }
     }
 
-    fn on_pull_result(&mut self, result: Result<Option<Box<Puller>>, Failure>) {
+    fn on_pull_result(&mut self, result: Result<Option<Bound>, Failure>) {
         match result {
             Ok(None) => self.unanswered_since = None,
-            Ok(Some(puller)) => {
-                if std::mem::replace(&mut self.durable_created, puller.limits.created) != puller.limits.created {
-                    self.orphan_held();
+            Ok(Some(bound)) => {
+                let (puller, info) = *bound;
+                if self.limits.replace(puller.limits).is_some_and(|before| before.created != puller.limits.created) {
+                    self.orphan_all();
                 }
-                self.progress_interval = (puller.limits.ack_wait / 3).max(Duration::from_millis(10));
-                self.next_progress = Instant::now();
-                self.bound_at = Instant::now();
-                self.set_state(PullState::Pulling(puller));
+                (self.next_progress, self.bound_at, self.skips_deferred) = (Instant::now(), Instant::now(), false);
+                self.set_state(PullState::Pulling(Box::new(puller)));
                 self.subscription.set_health(Health::Active);
+                self.on_check(Some(Box::new(info)));
             }
             Err(failure) => {
                 if matches!(self.state, PullState::Pulling(_)) && failure.reason == jetstream::CONSUMER_NOT_FOUND {
-                    self.orphan_held();
+                    self.orphan_all();
                 }
                 // After a puller has worked for a while, retry without backoff.
                 if matches!(self.state, PullState::Pulling(_)) && self.bound_at.elapsed() > MAX_BIND_DELAY {
@@ -250,11 +307,10 @@ impl PullWorker {
         }
     }
 
-    /// Marks the buffered messages as orphans, which are delivered but never acked. The server matches an ack by
-    /// sequence alone, and in a recreated stream that is another message.
-    fn orphan_held(&mut self) {
-        self.last_orphan_id = self.last_id + self.waiting.len() as u64;
-        self.acks = Acks::default();
+    fn orphan_all(&mut self) {
+        self.pending.orphan_all();
+        self.slices = None;
+        self.reset_order();
     }
 
     fn fail(&mut self, failure: Failure) {
@@ -268,85 +324,166 @@ impl PullWorker {
         self.bind();
     }
 
-    /// Whether every target has an address. Until then delivery waits, rather than failing the whole backlog.
-    fn targets_are_known(&self) -> bool {
-        self.subscription.config.targets.iter().all(|target| target.has_address())
-    }
-
     async fn pull(&mut self) {
-        if !matches!(&self.state, PullState::Pulling(puller) if puller.is_idle()) || !self.targets_are_known() {
+        let PullState::Pulling(puller) = &mut self.state else { return };
+        if !puller.is_idle() || !self.pending.targets_are_known() || self.pending.is_releasing() {
             return;
         }
-        let (concurrency, prefetch) = (self.subscription.config.concurrency, self.prefetch.messages());
-        let (held, reservation) = (self.waiting.len() + self.started.len(), &self.subscription.reservation);
-        let batch = (concurrency + prefetch).saturating_sub(held);
-        // Refilling at half keeps the batches large.
-        if held < concurrency + prefetch / 2
-            && reservation.fits(1)
-            && let PullState::Pulling(puller) = &mut self.state
-            && let Err(failure) = puller.request(batch, reservation.room().min(MAX_PULL_BYTES)).await
+        let (messages, bytes) = match self.resequencer.as_mut().and_then(Resequencer::take_credit) {
+            Some(credit) => (credit, MAX_PULL_BYTES),
+            None if self.pending.has_room() => {
+                (self.pending.demand(), self.pending.reservation.room().min(MAX_PULL_BYTES))
+            }
+            None => return,
+        };
+        self.has_pulled |= messages > 0;
+        if messages > 0
+            && let Err(failure) = puller.request(messages, bytes).await
         {
             self.fail(failure);
         }
     }
 
-    fn enqueue(&mut self, message: Message) {
-        MessageMetadata::of(&message).inspect(|metadata| self.delivery_log.lock().arrived(metadata));
-        if self.subscription.is_ending() {
-            return self.nak(message);
+    fn arrive(&mut self, message: Message) {
+        if self.pending.len() == 0 {
+            self.progress_sent = Instant::now();
+            self.next_progress = self.progress_sent + self.ack_wait() / 3;
         }
-        let Subscription { stats, reservation, config, .. } = &mut self.subscription;
-        stats.received(&message, config.targets.len());
-        stats.metrics.waiting.add(1);
-        reservation.take(buffer::cost(&message));
-        self.waiting.push_back(message);
-    }
-
-    fn nak(&mut self, message: Message) {
-        self.acknowledge(message.reply, AckKind::Nak(None));
-    }
-
-    fn acknowledge(&mut self, reply: Option<String>, ack: AckKind) {
-        let metadata = reply.as_deref().and_then(MessageMetadata::parse);
-        if metadata.is_none_or(|metadata| self.delivery_log.lock().finished(&metadata, ack == AckKind::Ack)) {
-            self.acks.push(reply, ack);
-        }
-    }
-
-    fn next_to_deliver(&mut self) -> Option<(u64, Message)> {
-        let free = self.started.len() < self.subscription.config.concurrency;
-        if !free || self.waiting.is_empty() || !self.targets_are_known() {
-            return None;
-        }
-        let message = self.waiting.pop_front()?;
-        self.subscription.stats.metrics.waiting.sub(1);
-        self.last_id += 1;
-        self.started.extend(message.reply.clone().map(|reply| (self.last_id, reply)));
-        Some((self.last_id, message))
-    }
-
-    fn finish(&mut self, Finished { id, cost, ack }: Finished) {
-        self.subscription.reservation.release(cost);
-        let reply = self.started.remove(&id);
-        if id > self.last_orphan_id {
-            self.acknowledge(reply, ack);
-        } else if let Some(metadata) = reply.as_deref().and_then(MessageMetadata::parse) {
-            self.delivery_log.lock().finished(&metadata, ack == AckKind::Ack);
-        }
-        if let AckKind::Ack = ack {
-            self.prefetch.count_delivery();
-        }
-    }
-
-    fn send_in_progress(&mut self) {
-        self.next_progress = Instant::now() + self.progress_interval;
-        if self.subscription.config.connection.client().is_some() {
-            let started = self.started.iter().map(|(id, reply)| (*id, reply));
-            let waiting = (self.last_id + 1..).zip(&self.waiting);
-            let waiting = waiting.filter_map(|(id, message)| Some((id, message.reply.as_ref()?)));
-            for (_, reply) in started.chain(waiting).filter(|(id, _)| *id > self.last_orphan_id) {
-                self.acks.push(Some(reply.clone()), AckKind::InProgress);
+        let is_wanted = self.is_reader() && !self.pending.is_releasing();
+        if let (Some(resequencer), Some(metadata)) = (&mut self.resequencer, MessageMetadata::of(&message)) {
+            resequencer.arrived(metadata.consumer_sequence, metadata.delivery_count > 1);
+            // A message that is given back counts as elsewhere.
+            if !is_wanted {
+                *resequencer = Resequencer::new();
             }
+            self.pending.set_holds_back(resequencer.is_waiting());
+            if is_wanted && resequencer.is_waiting() && self.check.is_none() {
+                self.check_after(Duration::ZERO);
+            }
+        }
+        self.pending.arrive(message, is_wanted);
+    }
+
+    fn check_after(&mut self, delay: Duration) {
+        let (connection, binding) = (self.subscription.config.connection.clone(), self.binding.clone());
+        self.check = Some(Box::pin(async move {
+            sleep(delay).await;
+            Api::new(&connection, &binding.stream).ok()?.consumer(&binding.consumer).await.ok()?.map(Box::new)
+        }));
+    }
+
+    /// Ends the wait for earlier messages, if `info` shows that none is elsewhere.
+    fn on_check(&mut self, info: Option<Box<ConsumerInfo>>) {
+        self.check = None;
+        let patience = self.ack_wait() + REDELIVERY_MARGIN;
+        // The next binding checks again.
+        let PullState::Pulling(puller) = &mut self.state else { return };
+        let Some(resequencer) = self.resequencer.as_mut().filter(|it| it.is_waiting()) else { return };
+        let Some(info) = info else { return self.bind() };
+        if self.pending.is_releasing() {
+            return self.check_after(CHECK_INTERVAL);
+        }
+        // A durable that was made again between two pulls shows only as a gap. What is held back has come from it.
+        puller.limits.created = info.created;
+        self.limits = Some(puller.limits);
+        resequencer.check(&info, self.pending.count_own(&info));
+
+        let (is_waiting, is_overdue) = (resequencer.is_waiting(), resequencer.waited() > patience);
+        let has_other_reader = resequencer.sees_other_reader() || info.waiting_pulls > u64::from(!puller.is_idle());
+        // Others may read a bound durable for good. Without key order, only a handover is then waited for.
+        let may_be_shared =
+            matches!(self.binding.ownership, Ownership::Bound { .. }) && self.binding.order == Order::Sequential;
+        if may_be_shared && (!is_waiting || is_overdue || resequencer.sees_other_reader()) {
+            self.resequencer = None;
+        } else if is_waiting && (has_other_reader || is_overdue) && !self.subscription.lease.is_held() {
+            // Two readers would each wait for what the other holds. The one that cannot show its Lease gives way.
+            self.yields_until = Some(Instant::now() + YIELD_TIME);
+            return self.release();
+        } else if is_waiting {
+            if is_overdue {
+                let message = format!(
+                    "earlier messages of consumer {} are with another reader; later ones wait, to keep their order",
+                    self.binding.consumer
+                );
+                self.other_reader.set("WaitingForOtherReader", message);
+            }
+            return self.check_after(CHECK_INTERVAL);
+        }
+        self.other_reader.clear();
+        self.pending.set_holds_back(false);
+    }
+
+    /// When [`Self::on_timer`] has something to do.
+    fn deadline(&self) -> Option<Instant> {
+        let is_holding = self.pending.len() > 0;
+        let reviews = (is_holding && self.binding.order.is_by_key()) || self.look_ahead.is_set();
+        let (progress, review) = (is_holding.then_some(self.next_progress), reviews.then_some(self.next_review));
+        let slice = self.slices.as_ref().map(|slices| slices.next);
+        [self.pending.acks.due(), progress, review, slice, self.yields_until].into_iter().flatten().min()
+    }
+
+    fn on_timer(&mut self) {
+        let (now, is_connected) = (Instant::now(), self.subscription.config.connection.client().is_some());
+        if self.yields_until.take_if(|until| *until <= now).is_some() {
+            self.reset_order();
+            self.restart();
+        }
+        if self.next_progress <= now {
+            self.next_progress = now + (self.ack_wait() / 3).max(Duration::from_millis(10));
+            if is_connected {
+                self.send_in_progress(now);
+            }
+        }
+        if let Some(slices) = self.slices.as_mut().filter(|slices| slices.next <= now) {
+            slices.next = now + SLICE_INTERVAL;
+            // Without a connection the server redelivers them by itself.
+            let rest = if is_connected { slices.sequences.len().saturating_sub(SLICE) } else { 0 };
+            let due = slices.sequences.drain(rest..).rev().filter(|_| is_connected);
+            due.for_each(|sequence| self.pending.acknowledge_sequence(sequence, slices.kind));
+            self.slices.take_if(|slices| slices.sequences.is_empty());
+        }
+        if self.next_review <= now {
+            self.next_review = now + REVIEW_INTERVAL;
+            self.review_look_ahead();
+        }
+    }
+
+    fn send_in_progress(&mut self, now: Instant) {
+        self.progress_sent = now;
+        self.pending.send_in_progress();
+        if !std::mem::take(&mut self.skips_deferred) && self.slices.is_none() {
+            let deferred = self.pending.review_deferred();
+            self.skips_deferred = !deferred.is_empty();
+            self.send_in_slices(deferred, AckKind::InProgress);
+        }
+    }
+
+    fn send_in_slices(&mut self, sequences: Vec<u64>, kind: AckKind) {
+        self.slices = (!sequences.is_empty()).then(|| Slices { sequences, kind, next: Instant::now() });
+    }
+
+    /// Frees the buffer of messages that wait behind their keys, and reports a limit that keeps other keys waiting.
+    fn review_look_ahead(&mut self) {
+        let is_starved = self.binding.order.is_by_key() && self.pending.demand() > 0;
+        let is_full = is_starved && !std::mem::take(&mut self.has_pulled) && !self.pending.has_room();
+        if is_full {
+            self.pending.defer_followers();
+            self.pending.start();
+        }
+        let limit = self.limits.map_or(usize::MAX, |limits| limits.max_ack_pending);
+        // It is reported until well below the limit, so that status does not flap.
+        let margin = if self.look_ahead.is_set() { limit / 10 } else { limit / 100 };
+        if self.pending.len() >= limit - margin && (is_starved || self.look_ahead.is_set()) {
+            let message = format!(
+                "{limit} messages are unacknowledged, so later ones wait whatever their key; raise spec.jetStream.maxAckPending"
+            );
+            self.look_ahead.set("MaxAckPendingReached", message);
+        } else if is_full && !self.pending.has_room() {
+            let message =
+                "held messages fill the buffer, so later ones wait whatever their key; have the admin raise bufferMiB";
+            self.look_ahead.set("BufferFull", message.into());
+        } else {
+            self.look_ahead.clear();
         }
     }
 }

@@ -17,7 +17,7 @@ use super::{
     tracker::DurableState,
 };
 use crate::{
-    api::{DeletionPolicy, Durables, Start, subject},
+    api::{DeletionPolicy, Durables, Start, annotations::Replay, subject},
     dispatch::{
         TargetId, TriggerStats,
         delivery_log::DeliveryLog,
@@ -30,6 +30,8 @@ use crate::{
 const CATCH_UP_TIME: Duration = Duration::from_millis(500);
 /// The inactive threshold of a placeholder consumer, so that it expires if the leader fails to delete it.
 const PLACEHOLDER_LIFETIME: Duration = Duration::from_secs(600);
+/// The metadata key for the id of the replay that made a durable.
+const REPLAY: &str = "weir.dev/replay";
 
 /// The inputs and state of one sync of a trigger's durables.
 struct SyncContext<'a> {
@@ -41,6 +43,8 @@ struct SyncContext<'a> {
     settled_last: u64,
     /// The stream's info, read again to confirm a truncation.
     rechecked: Option<StreamInfo>,
+    /// The id of the replay that durables are created for.
+    replay: Option<&'a str>,
 }
 
 impl DurableManager<'_> {
@@ -98,6 +102,34 @@ impl DurableManager<'_> {
         tracker.is_busy |= result.is_err();
     }
 
+    /// Makes the durables that [`Self::sync`] has left again, at the position that `replay` asks for.
+    ///
+    /// Each is marked with the replay's id, so that none is moved twice if this is interrupted.
+    pub(crate) async fn replay(
+        &self,
+        tracker: &mut PositionTracker,
+        stats: &TriggerStats,
+        wanted: &Durables,
+        replay: &Replay,
+    ) -> Result<(), Failure> {
+        let mut context = self.begin(tracker, stats).await?;
+        if context.stream.as_ref().is_some_and(|stream| stream.retention != Retention::Limits) {
+            let message = format!("stream {} removes what has been read, so it cannot be replayed", self.stream);
+            return Err(Failure::stalled("ReplayFailed", message));
+        }
+        let current = context.tracker.states.iter().filter(|(_, state)| state.until.is_none());
+        for name in Vec::from_iter(current.map(|(name, _)| name.clone())) {
+            let live = self.consumer(&name, context.stream.as_ref()).await?;
+            if live.is_some_and(|live| live.config["metadata"][REPLAY] == replay.id) {
+                continue;
+            }
+            self.delete(&name).await?;
+            context.replay = Some(&replay.id);
+            self.create_durable(&mut context, &name, wanted, replay.from, None).await?;
+        }
+        Ok(())
+    }
+
     async fn begin<'a>(
         &self,
         tracker: &'a mut PositionTracker,
@@ -114,7 +146,14 @@ impl DurableManager<'_> {
         if settled_last.is_none() {
             tracker.unwatch();
         }
-        Ok(SyncContext { tracker, stats, stream, settled_last: settled_last.unwrap_or(0), rechecked: None })
+        Ok(SyncContext {
+            tracker,
+            stats,
+            stream,
+            settled_last: settled_last.unwrap_or(0),
+            rechecked: None,
+            replay: None,
+        })
     }
 
     async fn sync_all(
@@ -273,7 +312,10 @@ impl DurableManager<'_> {
     ) -> Result<(), Failure> {
         let stream = context.stream.as_ref();
         let owner = self.object.key.to_string();
-        let fixed = json!({"durable_name": name, "ack_policy": "explicit", "metadata": {OWNER: owner}});
+        let mut fixed = json!({"durable_name": name, "ack_policy": "explicit", "metadata": {OWNER: owner}});
+        if let Some(id) = context.replay {
+            fixed["metadata"][REPLAY] = id.into();
+        }
         // If the stream was recreated since we read it, the sequence would refer to another message.
         let is_same = async || {
             Ok::<_, Failure>(self.stream_info().await?.map(|it| it.created) == stream.map(|it| it.created.clone()))
@@ -309,7 +351,7 @@ impl DurableManager<'_> {
             let Some(state) = context.tracker.states.get_mut(*name) else { continue };
             let delivery_log = context.stats.delivery_log(self.stream, name);
             let mut delivery_log = delivery_log.lock();
-            let losses = match (&context.stream, &after) {
+            let mut losses = match (&context.stream, &after) {
                 (_, Some(after)) if state.timeline.is_truncated(after) => {
                     context.tracker.is_busy = true;
                     Vec::new()
@@ -329,6 +371,7 @@ impl DurableManager<'_> {
                 }
                 _ => Vec::new(),
             };
+            losses.extend(delivery_log.removed.take().map(|(range, certain)| Loss { range, certain }));
             context.tracker.is_busy |= consumer.backlog > 0 || consumer.in_flight > 0 || !delivery_log.is_idle();
             for loss in losses {
                 context.tracker.record(&context.stats.metrics, Cause::Deleted, self.stream, loss);
