@@ -8,7 +8,6 @@
 
 mod batch;
 mod budget;
-mod connection;
 pub mod dead_letter;
 mod dispatcher;
 mod dns;
@@ -24,7 +23,6 @@ mod pool;
 mod response;
 mod scheduler;
 mod sender;
-mod socket;
 mod spec;
 
 pub use budget::{MemoryBudget, Reservation};
