@@ -15,6 +15,7 @@ pub(crate) mod pulsar;
 pub(crate) mod relay;
 pub(crate) mod servers;
 pub(crate) mod sink;
+mod tls_proxy;
 mod wait;
 
 use std::sync::LazyLock;
