@@ -44,10 +44,16 @@ spec:
         properties:
           spec:
             properties:
-              concurrency:
+              batchSize:
                 description: >-
-                  Calls at a time to each target from each replica. The default, 1, keeps
-                  messages in order.
+                  The most events in one call to the sink, which then gets
+                  application/cloudevents-batch+json.
+                format: int32
+                maximum: 1000
+                minimum: 1
+                type: integer
+              concurrency:
+                description: "The most calls at a time to each target from each replica. The default is 1, which keeps messages in order, or 100 with `ordering: key`."
                 format: int32
                 maximum: 1000
                 minimum: 1
@@ -69,6 +75,9 @@ spec:
                       them.
                     type: string
                 type: object
+              deadLetterSubject:
+                description: Keeps what a target did not accept. A stream must store this subject.
+                type: string
               delivery:
                 description: >-
                   Retries, timeout and dead letters. Unless retry is 0, what provably was not
@@ -137,6 +146,9 @@ spec:
                     description: How long each attempt may take, as an ISO 8601 duration.
                     type: string
                 type: object
+              filter:
+                description: An expression of CloudEvents SQL. Only the messages that pass it are delivered.
+                type: string
               functionSelector:
                 description: >-
                   The Functions of this namespace to call. An empty one selects all, and so does
@@ -207,9 +219,7 @@ spec:
                     - Retain
                     type: string
                   maxAckPending:
-                    description: >-
-                      Unacknowledged messages for each target over all replicas. The default is 1000;
-                      1 gives strict order.
+                    description: "Unacknowledged messages for each target over all replicas. The default is at least 1000, and 250000 with `ordering: key`."
                     format: int32
                     minimum: 1
                     type: integer
@@ -245,6 +255,28 @@ spec:
                   rule: "[has(self.start), has(self.startSequence), has(self.startTime)].filter(set, set).size() <= 1"
                 - message: a bound consumer is never changed, so only stream can be set with it
                   rule: "!has(self.consumer) || !(has(self.start) || has(self.startSequence) || has(self.startTime) || has(self.ackWait) || has(self.maxAckPending) || has(self.deletionPolicy))"
+              maxRate:
+                description: The most messages a second to each target from each replica that delivers.
+                format: double
+                type: number
+              onOutage:
+                description: >-
+                  With Wait, the default, no message spends its retries or is dead-lettered while
+                  a target fails for everything.
+                enum:
+                - Wait
+                - Fail
+                type: string
+              orderBy:
+                description: "The key, in place of the subject: an attribute's name, a JSON pointer such as /customer/id, or tokens:2,3."
+                type: string
+              ordering:
+                description: >-
+                  With `key`, the messages of one key are delivered one at a time and in order,
+                  and many keys at once.
+                enum:
+                - key
+                type: string
               paused:
                 description: Stops the deliveries. Only JetStream keeps what is published meanwhile.
                 type: boolean
@@ -287,6 +319,14 @@ spec:
                 x-kubernetes-validations:
                 - message: set ref, uri or both
                   rule: has(self.ref) || has(self.uri)
+              sinkSecretRef:
+                description: "A Secret in this namespace with the sink's login: token, username and password, `header.<name>`, or tls.crt and tls.key."
+                properties:
+                  name:
+                    type: string
+                required:
+                - name
+                type: object
               topic:
                 description: The NATS subject. `*` and `>` are wildcards.
                 type: string
@@ -332,6 +372,10 @@ spec:
               deadLetterSinkUri:
                 description: The address of the dead-letter sink.
                 type: string
+              deadLetters:
+                description: How many messages its stream holds on the dead-letter subject.
+                format: int64
+                type: integer
               durables:
                 description: Where the trigger has durable consumers of its own.
                 properties:
@@ -428,6 +472,37 @@ spec:
                       description: The target has gone. Until then, one of its name goes on from here.
                       type: string
                   type: object
+                type: array
+              redrive:
+                description: The redrive that began last.
+                properties:
+                  delivered:
+                    description: How many dead letters their target has accepted.
+                    format: int64
+                    type: integer
+                  end:
+                    description: That stream's last sequence when the redrive began, at which it ends.
+                    format: int64
+                    type: integer
+                  failed:
+                    description: How many have become new dead letters.
+                    format: int64
+                    type: integer
+                  id:
+                    type: string
+                  stream:
+                    description: The stream that stores the dead letters.
+                    type: string
+                type: object
+              redrives:
+                description: The ids of the last redrives that have ended.
+                items:
+                  type: string
+                type: array
+              replays:
+                description: The ids of the last replays that were made.
+                items:
+                  type: string
                 type: array
               server:
                 description: The NATS servers in use, without credentials.
