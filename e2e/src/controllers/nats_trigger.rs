@@ -52,12 +52,22 @@ spec:
   sink: {ref: {apiVersion: v1, kind: Service, name: messages}}
 ";
 
-/// A dropped message, a gap and a failed watch.
+/// A dropped, a filtered and an unkeyed message, a gap and a failed watch.
 const FAULTY: &str = "
 apiVersion: kubeless.io/v1beta1
 kind: NATSTrigger
 metadata: {name: faulty}
 spec: {topic: faulty, functionSelector: {}, sink: {ref: {apiVersion: v1, kind: Service, name: refusing}}}
+---
+apiVersion: kubeless.io/v1beta1
+kind: NATSTrigger
+metadata: {name: filtered}
+spec: {topic: faulty, filter: 'FALSE', sink: {ref: {apiVersion: v1, kind: Service, name: refusing}}}
+---
+apiVersion: kubeless.io/v1beta1
+kind: NATSTrigger
+metadata: {name: unkeyed}
+spec: {topic: faulty, ordering: key, orderBy: absent, sink: {ref: {apiVersion: v1, kind: Service, name: refusing}}}
 ---
 apiVersion: kubeless.io/v1beta1
 kind: NATSTrigger

@@ -154,7 +154,8 @@ async fn only_who_cannot_have_processed_a_message_gets_it_again() {
         });
     }
     t.ready_trigger("plain", json!({"sink": to(&sink), "delivery": {"timeout": "PT1M"}})).await;
-    t.ready_trigger("dead", json!({"sink": to(&sink), "delivery": {"deadLetterSink": to(&dead)}})).await;
+    t.ready_trigger("dead", json!({"sink": to(&sink), "onOutage": "Fail", "delivery": {"deadLetterSink": to(&dead)}}))
+        .await;
     t.ready_trigger("twice", json!({"sink": to(&sink), "delivery": {"retry": 1}})).await;
     t.ready_trigger("once", json!({"sink": to(&sink), "delivery": {"retry": 0}})).await;
     let cases = [

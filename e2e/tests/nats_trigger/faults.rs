@@ -90,12 +90,12 @@ async fn a_function_that_is_down_or_busy_is_named_and_gets_everything_in_order()
     t.ready_trigger("t", json!({})).await;
     function.down().await;
     t.publish_numbers("t", 0..100).await;
-    t.wait_until("retries", async || t.metric("t", "retries_total", &[]).await > 0).await;
+    t.wait_metric("t", "sink_outage", 1).await;
     let mut attempts = 0..;
     function.reply_with(move |_| Reply::status(503).body(format!("warming up, attempt {}", attempts.next().unwrap())));
     function.up().await;
-    let refusing = t.wait_not_ready(TRIGGER, "t", "TargetRefusing", "Function f accepts no message").await;
-    assert!(refusing.condition("Ready")["message"].text().contains("503 Service Unavailable: \"warming up"));
+    let refusing = t.wait_not_ready(TRIGGER, "t", "SinkUnavailable", "503 Service Unavailable: \"warming up").await;
+    assert!(refusing.condition("Ready")["message"].text().starts_with("Function f fails for every message"));
     function.wait_count(function.count() + 1).await;
     assert_eq!(t.get(TRIGGER, "t").await["metadata"]["resourceVersion"], refusing["metadata"]["resourceVersion"]);
 

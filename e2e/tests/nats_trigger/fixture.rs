@@ -94,6 +94,12 @@ impl Fixture {
         self.wait_ready(TRIGGER, name).await
     }
 
+    /// Sets annotations, each named without its `weir.dev/`.
+    pub(crate) async fn annotate(&self, name: &str, annotations: &[(&str, &str)]) {
+        let annotations = Value::from_iter(annotations.iter().map(|(key, value)| (format!("weir.dev/{key}"), *value)));
+        self.patch(TRIGGER, name, json!({"metadata": {"annotations": annotations}})).await;
+    }
+
     pub(crate) async fn remove(&self, name: &str) {
         self.ns.remove(TRIGGER, name).await;
     }
@@ -175,6 +181,13 @@ impl Fixture {
         config["subjects"] = json!([self.subject(subject)]);
         self.api(&format!("STREAM.CREATE.{}", self.name()), config).await;
         self.name()
+    }
+
+    /// Creates a second stream, for the namespace's subject `dead`, and returns its name.
+    pub(crate) async fn dead_letter_stream(&self) -> String {
+        let name = format!("{}-dead", self.name());
+        self.api(&format!("STREAM.CREATE.{name}"), json!({"name": name, "subjects": [self.subject("dead")]})).await;
+        name
     }
 
     /// The name of the durable of the trigger `t` for this target.

@@ -45,7 +45,7 @@ async fn a_purge_of_refused_messages_and_a_stream_made_again_are_named() {
     let t = Fixture::new().await;
     let sink = t.sink("sink").await;
     let stream = t.stream_with("t", json!({})).await;
-    t.ready_trigger("t", json!({"sink": to(&sink), "jetStream": {"stream": stream}})).await;
+    t.ready_trigger("t", json!({"sink": to(&sink), "onOutage": "Fail", "jetStream": {"stream": stream}})).await;
     sink.reply_with(|event| Reply::status(if event.text().len() == 1 { 200 } else { 401 }));
     t.store("t", 0..30).await;
     t.wait_all(&sink, 0..30).await;

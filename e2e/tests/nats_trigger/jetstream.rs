@@ -138,8 +138,8 @@ async fn nothing_is_lost_while_the_function_is_missing_down_or_hanging() {
 
     function.down().await;
     t.store("t", 10..20).await;
-    t.eventually("failures", async || match t.metric("t", "messages_failed_total", &[]).await {
-        10.. => Ok(()),
+    t.eventually("failures", async || match t.metric("t", "retries_total", &[]).await {
+        3.. => Ok(()),
         few => Err(few),
     })
     .await;
@@ -296,4 +296,25 @@ async fn a_long_list_of_silent_servers_does_not_block_deletion() {
     t.wait_for(TRIGGER, "t", |it| it["metadata"]["finalizers"].is_array()).await;
     t.remove("t").await;
     t.wait_event("DurablesLeftBehind", "did not answer").await;
+}
+
+#[tokio::test]
+async fn a_replay_runs_once_for_each_id() {
+    let t = Fixture::new().await;
+    let sink = t.sink("sink").await;
+    t.ready_trigger("t", json!({"sink": to(&sink), "jetStream": {"stream": t.stream().await}})).await;
+    t.store("t", 0..10).await;
+    sink.wait_count(10).await;
+    t.wait_acknowledged().await;
+    let stored = Vec::from_iter(sink.take().into_iter().map(|event| event.body));
+
+    for (id, from, expected) in [("a", "earliest", &stored[..]), ("b", "8", &stored[7..]), ("a", "earliest", &[])] {
+        t.annotate("t", &[("replay-id", id), ("replay-to", from)]).await;
+        let message = format!("replay {id} has moved the durables");
+        t.wait_for(TRIGGER, "t", |it| it.condition("Replayed")["message"] == message).await;
+        sink.wait_count(expected.len()).await;
+        t.wait_acknowledged().await;
+        assert_eq!(Vec::from_iter(sink.take().into_iter().map(|event| event.body)), expected, "{id}");
+    }
+    assert_eq!(*t.wait_ready(TRIGGER, "t").await.condition("NoGaps"), Value::Null);
 }

@@ -2,6 +2,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod connections;
+mod dead_letters;
 mod delivery;
 mod drop_in;
 mod faults;
@@ -9,6 +10,9 @@ mod fixture;
 mod gaps;
 mod install;
 mod jetstream;
+mod keys;
+mod logins;
+mod ordering;
 mod positions;
 mod replicas;
 mod restarts;

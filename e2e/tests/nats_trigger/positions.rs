@@ -10,7 +10,7 @@ const DAY: u64 = 24 * 3600 * 1_000_000_000;
 async fn a_trigger_or_a_durable_that_is_deleted_goes_on_after_its_last_message() {
     let t = Fixture::new().await;
     let sink = t.sink("sink").await;
-    let spec = json!({"sink": to(&sink), "jetStream": {"stream": t.stream().await}});
+    let spec = json!({"onOutage": "Fail", "sink": to(&sink), "jetStream": {"stream": t.stream().await}});
     t.store("t", 1000..1010).await;
     t.next_second().await;
     t.ready_trigger("t", spec.clone()).await;

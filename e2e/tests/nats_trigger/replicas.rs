@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use e2e::{Cluster, Json, Nats, Pod, Reply, Signal, json, metric};
 
-use crate::fixture::*;
+use crate::{fixture::*, keys::Accepted};
 
 #[tokio::test]
 async fn replicas_share_the_work_and_ride_out_faults() {
@@ -19,11 +19,20 @@ async fn replicas_share_the_work_and_ride_out_faults() {
     sigterm_loses_and_repeats_nothing(fixture().await, &nats).await;
     a_slow_drain_does_not_keep_the_lease(fixture().await, &nats).await;
     sigkill_loses_nothing_that_is_in_a_stream(fixture().await).await;
+    order_and_a_redrive_outlast_a_handover_and_a_crash(fixture().await).await;
     deliveries_go_on_while_the_api_server_is_away(fixture().await, &nats).await;
 }
 
 async fn sample(pod: &Pod, name: &str, labels: &[(&str, &str)]) -> f64 {
     metric(&pod.metrics().await, name, labels).unwrap_or(0.0)
+}
+
+/// The leader, and its identity in the Lease.
+async fn leader(t: &Fixture) -> (Pod, String) {
+    let system = t.release.namespace();
+    let lease = system.wait_for("lease", CHART, |lease| lease["spec"]["holderIdentity"] != "").await;
+    let holder = lease["spec"]["holderIdentity"].text();
+    (system.pod(holder.split('_').next().unwrap()), holder.to_owned())
 }
 
 async fn wait_pulls(t: &Fixture, count: u64) {
@@ -39,7 +48,11 @@ async fn every_replica_delivers_and_only_the_leader_writes_status(t: Fixture, na
     core.reply(Reply::status(400));
     stored.reply(Reply::status(200).after(Duration::from_millis(5)));
     t.ready_trigger("core", json!({"topic": "t", "sink": to(&core)})).await;
-    t.ready_trigger("stored", json!({"topic": "t", "sink": to(&stored), "jetStream": {"stream": stream}})).await;
+    t.ready_trigger(
+        "stored",
+        json!({"topic": "t", "sink": to(&stored), "concurrency": 2, "jetStream": {"stream": stream}}),
+    )
+    .await;
     let one_at_a_time = json!({"stream": stream, "maxAckPending": 1});
     t.ready_trigger("strict", json!({"topic": "t", "sink": to(&strict), "jetStream": one_at_a_time})).await;
     t.wait_groups(nats, &[t.group("core", "SINK", "t"), t.group("core", "SINK", "t")]).await;
@@ -113,12 +126,10 @@ async fn a_slow_drain_does_not_keep_the_lease(t: Fixture, nats: &Nats) {
     t.publish_numbers("t", 0..100).await;
     sink.wait_count(2).await;
 
-    let system = t.release.namespace();
-    let holder = system.get("lease", CHART).await["spec"]["holderIdentity"].take();
-    let leader = system.pod(holder.text().split('_').next().unwrap());
+    let (leader, holder) = leader(&t).await;
     let process = leader.pid();
     leader.signal(Signal::TERM);
-    system.wait_for("lease", CHART, |lease| lease["spec"]["holderIdentity"] != holder).await;
+    t.release.namespace().wait_for("lease", CHART, |lease| lease["spec"]["holderIdentity"] != holder).await;
     assert_eq!(leader.try_get("metrics", "/readyz").await.unwrap().status(), 503);
     assert_eq!(leader.pid(), process);
     leader.signal(Signal::KILL);
@@ -140,6 +151,73 @@ async fn sigkill_loses_nothing_that_is_in_a_stream(t: Fixture) {
     }
     t.wait_all(&sink, 0..200).await;
     t.wait_acknowledged().await;
+}
+
+async fn order_and_a_redrive_outlast_a_handover_and_a_crash(t: Fixture) {
+    const KEYS: usize = 8;
+    let stream = t.stream_with("in.*", json!({})).await;
+    t.dead_letter_stream().await;
+    let jet_stream = json!({"stream": stream, "ackWait": "PT5S"});
+    let mut triggers = Vec::new();
+    for (name, spec) in [
+        ("keyed", json!({"ordering": "key", "jetStream": jet_stream})),
+        ("sequential", json!({"jetStream": jet_stream})),
+        ("core", json!({"ordering": "key"})),
+    ] {
+        let (sink, accepted) = (t.sink(name).await, Accepted::default());
+        let (record, mut calls) = (accepted.clone(), 0..);
+        sink.reply_with(move |event| {
+            // Without key order, later messages may overtake one that fails.
+            if calls.next().unwrap() % 40 >= 36 && name != "sequential" {
+                return Reply::status(503);
+            }
+            record.add(event.text());
+            Reply::status(200).after(Duration::from_millis(if name == "sequential" { 2 } else { 30 }))
+        });
+        t.ready_trigger(name, e2e::merged(json!({"topic": "in.*", "sink": to(&sink)}), spec)).await;
+        triggers.push((sink, accepted));
+    }
+    let [(_, keyed), (_, sequential), (_, core)] = &triggers[..] else { unreachable!() };
+
+    t.publish_keyed(0..KEYS, 0..40, 0).await;
+    let (first, holder) = leader(&t).await;
+    first.signal(Signal::TERM);
+    let mut sent = 40;
+    // Messages keep coming until the next leader has them.
+    while leader(&t).await.1 == holder {
+        t.publish_keyed(0..KEYS, sent..sent + 1, 0).await;
+        sent += 1;
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    for accepted in [keyed, sequential] {
+        t.wait_accepted(accepted, 0..KEYS, sent - 1).await;
+        accepted.assert_in_order(0..KEYS, sent, false);
+    }
+    t.wait_until("core NATS", async || (0..KEYS).all(|key| core.of(key).len() >= sent)).await;
+    assert!((0..KEYS).all(|key| sorted(core.of(key)) == Vec::from_iter(0..sent)));
+
+    let redriven = t.sink("redriven").await;
+    redriven.reply(Reply::status(400));
+    t.ready_trigger("bad", json!({"sink": to(&redriven), "deadLetterSubject": t.subject("dead")})).await;
+    // Whichever replica gets them, they are dead letters in the end.
+    t.publish_numbers("bad", 0..40).await;
+    t.wait_for(TRIGGER, "bad", |it| it["status"]["deadLetters"] == 40).await;
+    redriven.take();
+    redriven.reply(Reply::status(200));
+    t.annotate("bad", &[("redrive-id", "a"), ("redrive-rate", "10")]).await;
+    redriven.wait_count(5).await;
+
+    t.publish_keyed(0..KEYS, sent..sent + 60, 0).await;
+    t.wait_accepted(keyed, 0..1, sent + 3).await;
+    leader(&t).await.0.signal(Signal::KILL);
+    for accepted in [keyed, sequential] {
+        t.wait_accepted(accepted, 0..KEYS, sent + 59).await;
+    }
+    t.wait_acknowledged().await;
+    [keyed, sequential].iter().for_each(|accepted| accepted.assert_in_order(0..KEYS, sent + 60, true));
+    t.wait_condition(TRIGGER, "bad", "Redriven", "True").await;
+    t.wait_all(&redriven, 0..40).await;
+    assert!(redriven.count() < 45, "{} calls repeat more than what was in flight", redriven.count());
 }
 
 async fn deliveries_go_on_while_the_api_server_is_away(t: Fixture, nats: &Nats) {

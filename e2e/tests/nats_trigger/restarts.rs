@@ -21,7 +21,7 @@ async fn positions_outlast_upgrades_restarts_and_elections() {
 
     let closed = refusing.sink("sink").await;
     closed.reply(Reply::status(401).body("token expired"));
-    refusing.ready_trigger("t", spec(&refusing, &closed)).await;
+    refusing.ready_trigger("t", e2e::merged(spec(&refusing, &closed), json!({"onOutage": "Fail"}))).await;
     refusing.store("t", 0..3).await;
     vanished.ready_trigger("t", spec(&vanished, &sink)).await;
     vanished.store("t", 0..10).await;

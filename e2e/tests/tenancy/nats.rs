@@ -22,8 +22,17 @@ async fn a_secret_goes_only_where_one_who_may_read_it_sends_it() {
     team.ns.wait_not_ready("natstrigger", "t", "SecretUnreadable", "rbac.secrets").await;
 
     team.apply(&trigger(json!({"concurrency": 2}))).await;
-    for change in [json!({"connection": {"url": "nats://b.invalid"}}), json!({"topic": ">"})] {
+    for change in
+        [json!({"connection": {"url": "nats://b.invalid"}}), json!({"topic": ">"}), json!({"deadLetterSubject": "b"})]
+    {
         team.refused(&trigger(change), refusal).await;
     }
     team.apply(&trigger(json!({"connection": null}))).await;
+
+    let login = json!({"sink": {"uri": "http://a.invalid"}, "sinkSecretRef": {"name": "login"}});
+    let logging_in = |change: Value| trigger(merged(login.clone(), change));
+    team.refused(&logging_in(json!({"connection": null})), refusal).await;
+    team.ns.apply_json(&logging_in(json!({"connection": null}))).await;
+    team.apply(&logging_in(json!({"connection": null, "concurrency": 2}))).await;
+    team.refused(&logging_in(json!({"connection": null, "sink": {"uri": "http://b.invalid"}})), refusal).await;
 }

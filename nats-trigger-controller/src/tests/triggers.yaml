@@ -1,5 +1,5 @@
 # Without a NATS server a trigger counts as connected and subscribed, so these rows are about what it resolves to.
-flags: [--cluster-domain=cluster.local]
+flags: [--cluster-domain=cluster.local, "--allowed-subjects=*=orders,*=dead.>"]
 templates:
   trigger:
     apiVersion: kubeless.io/v1beta1
@@ -75,3 +75,74 @@ rows:
       - do: [delete NATSTrigger t]
         writes:
           - update NATSTrigger t: null
+
+  - name: a bad delivery setting is named
+    given: [apply function f, apply service f, apply trigger t]
+    steps:
+      - do:
+          - apply trigger t: {spec: {orderBy: subject}}
+        writes:
+          - status NATSTrigger t: {conditions: {Ready: "False/InvalidSpec/spec.orderBy: needs ordering*"}}
+          - event InvalidSpec NATSTrigger t
+      - do:
+          - apply trigger t: {spec: {ordering: key, orderBy: "tokens:0"}}
+        writes:
+          - status NATSTrigger t: {conditions: {Ready: "False/InvalidSpec/spec.orderBy: tokens*"}}
+      - do:
+          - apply trigger t: {spec: {batchSize: 10}}
+        writes:
+          - status NATSTrigger t: {conditions: {Ready: "False/InvalidSpec/spec.batchSize: needs a sink*"}}
+      - do:
+          - apply trigger t: {spec: {batchSize: 10, reply: true, sink: {uri: "http://sink.example"}}}
+        writes:
+          - status NATSTrigger t: {conditions: {Ready: "False/InvalidSpec/spec.batchSize: cannot be set with reply*"}}
+      - do:
+          - apply trigger t: {spec: {filter: "type ="}}
+        writes:
+          - status NATSTrigger t: {conditions: {Ready: "False/InvalidSpec/spec.filter*"}}
+      - do:
+          - apply trigger t: {spec: {maxRate: 0}}
+        writes:
+          - status NATSTrigger t: {conditions: {Ready: "False/InvalidSpec/spec.maxRate*"}}
+      - do:
+          - apply trigger t: {spec: {onOutage: Wait, reply: true}}
+        writes:
+          - status NATSTrigger t: {conditions: {Ready: "False/InvalidSpec/spec.onOutage*"}}
+      - do:
+          - apply trigger t: {spec: {sinkSecretRef: {name: login}}}
+        writes:
+          - status NATSTrigger t: {conditions: {Ready: "False/InvalidSpec/spec.sinkSecretRef: needs a sink*"}}
+      - do:
+          - apply trigger t: {spec: {deadLetterSubject: "dead.*"}}
+        writes:
+          - status NATSTrigger t: {conditions: {Ready: "False/InvalidSpec/spec.deadLetterSubject: must have no wildcard*"}}
+      - do:
+          - apply trigger t: {spec: {deadLetterSubject: $JS.API.INFO}}
+        writes:
+          - status NATSTrigger t: {conditions: {Ready: "False/InvalidSpec/spec.deadLetterSubject: must not start*"}}
+      - do:
+          - apply trigger t: {spec: {deadLetterSubject: orders}}
+        writes:
+          - status NATSTrigger t: {conditions: {Ready: "False/InvalidSpec/spec.deadLetterSubject: matches spec.topic*"}}
+      - do:
+          - apply trigger t: {spec: {deadLetterSubject: dead.a, delivery: {deadLetterSink: {uri: "http://dead.example"}}}}
+        writes:
+          - status NATSTrigger t: {conditions: {Ready: "False/InvalidSpec/spec.deadLetterSubject: cannot be set with*"}}
+      - do:
+          - apply trigger t: {spec: {deadLetterSubject: other}}
+        writes:
+          - status NATSTrigger t: {conditions: {Ready: "False/SubjectNotAllowed/spec.deadLetterSubject*"}}
+          - event SubjectNotAllowed NATSTrigger t
+
+  - name: a bad annotation is named and stops nothing
+    given: [apply function f, apply service f, apply trigger t]
+    steps:
+      - do:
+          - apply trigger t: {metadata: {annotations: {weir.dev/replay-id: a, weir.dev/redrive-id: a, weir.dev/skip: "1"}}}
+        writes:
+          - status NATSTrigger t:
+              conditions:
+                Ready: True
+                Replayed: "False/InvalidAnnotation/*replay-id: needs spec.jetStream*"
+                Redriven: "False/InvalidAnnotation/*redrive-id: needs spec.deadLetterSubject*"
+                FieldsHonoured: "False/FieldsIgnored/*weir.dev/skip*"
