@@ -51,7 +51,8 @@ async fn a_purge_of_refused_messages_and_a_stream_made_again_are_named() {
     t.wait_all(&sink, 0..30).await;
     purge(&t).await;
     t.wait_metric("t", "messages_lost_total", 20).await;
-    t.wait_gap("deleted events before they were read: 11 to ").await;
+    // The first may be in a call again at the purge, and is then named by itself.
+    t.wait_gap("deleted events before they were read: 11 ").await;
 
     sink.reply(Reply::status(200));
     t.api(&format!("STREAM.DELETE.{stream}"), Value::Null).await;

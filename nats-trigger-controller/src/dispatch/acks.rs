@@ -13,6 +13,8 @@ use super::{Connection, jetstream::nanos};
 /// after a crash.
 const BATCH_SIZE: usize = 64;
 const BATCH_TIME: Duration = Duration::from_millis(10);
+/// The queue shrinks to this after a burst.
+const KEPT_CAPACITY: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum AckKind {
@@ -65,7 +67,7 @@ impl Acks {
             // A lost ack only causes a redelivery.
             _ = client.publish(&reply, None, &[], body.as_bytes()).await;
         }
-        self.queue.shrink_to(BATCH_SIZE);
+        self.queue.shrink_to(KEPT_CAPACITY);
     }
 }
 

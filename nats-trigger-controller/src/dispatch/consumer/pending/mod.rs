@@ -24,6 +24,7 @@ use crate::{
         delivery_log::DeliveryLog,
         info::ConsumerInfo,
         job::{JobResult, MessageJob, Origin, Received},
+        mapping::EventIdentity,
         metadata::MessageMetadata,
         prefetch::Prefetch,
         problems::{ProblemKind, ProblemSlot},
@@ -151,7 +152,7 @@ impl Pending {
 
         let (options, targets) = (&self.config.options, self.queues.len());
         self.stats.received(&message, targets);
-        let received = Received::new(message);
+        let received = Received { identity: EventIdentity::new(Some(&metadata)), sequence: Some(sequence), message };
         let key = received.key(&options.order, &self.stats);
         if delivery_count > 1 && self.deferred.contains(look_ahead::queue_of(key), sequence) {
             return self.log.lock().defer(sequence);
