@@ -1,5 +1,6 @@
 # Without a NATS server a trigger counts as connected and subscribed, so these rows are about what it resolves to.
 flags: [--cluster-domain=cluster.local, "--allowed-subjects=*=orders,*=dead.>"]
+advisory: [FieldsHonoured, Redriven, Replayed]
 templates:
   trigger:
     apiVersion: kubeless.io/v1beta1
