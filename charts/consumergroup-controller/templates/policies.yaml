@@ -8,8 +8,9 @@
 {{- $sinkSecret := ".?metadata.?annotations[?'weir.dev/sink-secret']" }}
 {{- $connection := list "@.?spec.?net" "@.?spec.?bootstrapServers" "@.?spec.?topics" (print "@" $deadLetters) }}
 {{- include "weir.secretPolicy" (dict "root" . "suffix" "-source-secrets" "group" "sources.knative.dev" "resource" "kafkasources" "connection" $connection "secrets" $secrets) }}
-{{- /* The sink's login has policies of its own, so that an object without one can still be pointed at another sink. */}}
-{{- $connection = list "@.?spec.?sink" (print "@" $sinkSecret) }}
+{{- /* The sink's login has policies of its own, so that an object without one can still be pointed at another sink.
+They cover the input too, as that decides whose events are sent with the login. */}}
+{{- $connection = concat $connection (list "@.?spec.?sink" "@.?spec.?ceOverrides" (print "@" $sinkSecret)) }}
 {{- $secrets = list (printf "@%s.orValue('').trim()" $sinkSecret) }}
 {{- include "weir.secretPolicy" (dict "root" . "suffix" "-source-sink-secret" "group" "sources.knative.dev" "resource" "kafkasources" "connection" $connection "secrets" $secrets) }}
 
@@ -21,7 +22,7 @@
 {{- $secrets = append $secrets (printf "%s.?auth.?NetSpec.?%s.?secretKeyRef.?name.orValue('')" $spec .) }}
 {{- end }}
 {{- $connection := list (print $spec ".?auth") (print $spec ".?configs") (print $spec ".?topics") }}
-{{- $sink := list (print $spec ".?subscriber") }}
+{{- $sink := list (print $spec ".?subscriber") (print $spec ".?ceOverrides") (print $spec ".?reply") }}
 {{- $logins := list }}
 {{- /* A Consumer also gets the annotations of its group's template. */}}
 {{- range ternary (list "@" "@.?spec.?template") (list "@") (eq $kind "group") }}
@@ -31,7 +32,7 @@
 {{- end }}
 {{- $resource := ternary "consumergroups" "consumers" (eq $kind "group") }}
 {{- include "weir.secretPolicy" (dict "root" $ "suffix" (printf "-%s-secrets" $kind) "group" "internal.kafka.eventing.knative.dev" "resource" $resource "connection" $connection "secrets" $secrets) }}
-{{- include "weir.secretPolicy" (dict "root" $ "suffix" (printf "-%s-sink-secret" $kind) "group" "internal.kafka.eventing.knative.dev" "resource" $resource "connection" $sink "secrets" $logins) }}
+{{- include "weir.secretPolicy" (dict "root" $ "suffix" (printf "-%s-sink-secret" $kind) "group" "internal.kafka.eventing.knative.dev" "resource" $resource "connection" (concat $connection $sink) "secrets" $logins) }}
 {{- end }}
 
 {{- define "consumergroup.grantPolicy" -}}

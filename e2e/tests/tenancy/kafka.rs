@@ -100,17 +100,38 @@ async fn a_sinks_login_goes_only_where_one_who_may_read_it_sends_it() {
     let spec = merged(spec, json!({"podBind": {"podName": "p", "podNamespace": "n"}}));
     let group = object(INTERNAL, "ConsumerGroup", "g", json!({"template": {"spec": spec}}));
     let idle = source("a", &server, "t", merged(login.clone(), json!({"spec": {"consumers": 0}})));
+    let consumer = merged(object(INTERNAL, "Consumer", "c", spec), login.clone());
     for named in [
         idle.clone(),
         merged(group.clone(), login.clone()),
-        merged(group, json!({"spec": {"template": login}})),
-        merged(object(INTERNAL, "Consumer", "c", spec), login.clone()),
+        merged(group.clone(), json!({"spec": {"template": login}})),
+        consumer.clone(),
     ] {
         team.refused(&named, MAY_NOT_READ).await;
     }
     team.ns.apply_json(&idle).await;
     team.apply(&merged(idle.clone(), json!({"spec": {"ordering": "unordered"}}))).await;
-    team.refused(&merged(idle, json!({"spec": {"sink": {"ref": {"name": "other"}}}})), MAY_NOT_READ).await;
+    let dead_letters = json!({"metadata": {"annotations": {"weir.dev/dead-letter-topic": "other"}}});
+    let (topics, overrides) = (json!({"topics": ["other"]}), json!({"ceOverrides": {"extensions": {"a": "b"}}}));
+    for change in [
+        json!({"spec": {"sink": {"ref": {"name": "other"}}}}),
+        json!({"spec": {"bootstrapServers": [kafka.server(Listener::SaslTls)]}}),
+        json!({"spec": topics}),
+        json!({"spec": overrides}),
+        dead_letters.clone(),
+    ] {
+        team.refused(&merged(idle.clone(), change), MAY_NOT_READ).await;
+    }
+    let group = merged(merged(group, login.clone()), json!({"spec": {"replicas": 0}}));
+    for named in [&group, &consumer] {
+        team.ns.apply_json(named).await;
+        team.apply(named).await;
+        team.refused(&merged(named.clone(), dead_letters.clone()), MAY_NOT_READ).await;
+    }
+    for spec in [topics, overrides] {
+        team.refused(&merged(group.clone(), json!({"spec": {"template": {"spec": spec}}})), MAY_NOT_READ).await;
+        team.refused(&merged(consumer.clone(), json!({"spec": spec})), MAY_NOT_READ).await;
+    }
 }
 
 #[tokio::test]
