@@ -66,6 +66,20 @@ async fn a_stuck_key_holds_only_itself_in_bounded_memory_also_for_the_next_owner
 }
 
 #[tokio::test]
+async fn a_stuck_key_does_not_keep_a_partition_paused() {
+    let it = Fixture::shared(1).await;
+    // The sink is slow, and the stuck key has most of what waits but little of the look-ahead.
+    let accepted = it.track_accepted(|request| refuse_key_0(request).after(Duration::from_secs(1)));
+    let key: fn(i32) -> i32 = |n| if n < 10 { 0 } else { n };
+    it.produce_keyed((0..100).map(|n| (0, format!("k{}", key(n)), format!("{n:010000}")))).await;
+    it.apply("a", keyed(annotations(json!({"weir.dev/max-in-flight": "1"})))).await;
+    it.wait_metric("a", PASSED_OVER, &[], |keys| keys == 1.0).await;
+    accepted.answer(&it, |_| Reply::status(202));
+    it.wait_committed("a", 100).await;
+    assert_eq!(by_key(accepted.all(), key), by_key(0..100, key));
+}
+
+#[tokio::test]
 async fn retention_that_removes_passed_records_is_a_gap() {
     let it = Fixture::shared(1).await;
     let accepted = it.track_accepted(refuse_key_0);

@@ -111,6 +111,10 @@ impl Backlog {
         paused.into_iter().map(|(id, it)| (*id, it.started_end.max(it.finished_end))).collect()
     }
 
+    pub(in crate::dispatch) fn is_paused(&self, id: &PartitionId) -> bool {
+        self.partitions.get(id).is_some_and(Partition::is_resumable)
+    }
+
     pub(in crate::dispatch) fn must_evict(&self) -> bool {
         self.paused_bytes > MAX_PAUSED_BYTES || self.retained_bytes() >= self.reservation.allowance()
     }

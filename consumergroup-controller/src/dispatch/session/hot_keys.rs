@@ -29,6 +29,8 @@ use crate::{
 const MAX_KEYS: usize = 256;
 /// In an outage all keys are stuck, and pausing is right. But a few stuck keys that hide all others look the same.
 const MAX_KEYS_IN_OUTAGE: usize = 8;
+/// How long a record must have been failing for its key to count as stuck. A busy sink refuses some calls anyway.
+const STUCK_AFTER: Duration = Duration::from_secs(1);
 /// How many records a key keeps, unless two batches are more.
 const KEPT_RECORDS: usize = 32;
 /// The room beyond the look-ahead for keys that have no record queued.
@@ -91,6 +93,27 @@ impl Session<'_> {
         true
     }
 
+    fn pass_over(&mut self, key: OrderKey) {
+        if let Some(Entry { partition, offset, key: Some(digest), .. }) = self.evict_beyond_share(key) {
+            self.passed_over.insert(key, partition, digest, offset);
+        }
+    }
+
+    /// A paused partition resumes when it runs low, which it never would with the records of a stuck key.
+    fn pass_over_stuck_keys(&mut self, now: Instant) {
+        if self.dispatcher.is_in_outage() {
+            return;
+        }
+        let failed = self.dispatcher.jobs().filter(|it| it.last_failure.is_some()).map(|it| &it.job.entry);
+        let stuck = failed
+            .filter(|it| it.started.is_some_and(|at| now >= at + STUCK_AFTER) && self.backlog.is_paused(&it.partition));
+        for key in Vec::from_iter(stuck.filter_map(|it| self.backlog.order_key(&it.partition, it.key))) {
+            if self.passed_over.len() < MAX_KEYS || self.passed_over.contains(key) {
+                self.pass_over(key);
+            }
+        }
+    }
+
     /// Returns the first entry that it has evicted.
     fn evict_beyond_share(&mut self, key: OrderKey) -> Option<Entry> {
         let evicted = self.dispatcher.truncate(key, self.share(key));
@@ -118,11 +141,10 @@ impl Session<'_> {
             let mut keys = Vec::from_iter(bytes.into_iter().filter_map(|(key, bytes)| Some((bytes, key?))));
             keys.sort_unstable();
             while let Some((_, key)) = keys.pop().filter(|_| self.is_clogged()) {
-                if let Some(Entry { partition, offset, key: Some(digest), .. }) = self.evict_beyond_share(key) {
-                    self.passed_over.insert(key, partition, digest, offset);
-                }
+                self.pass_over(key);
             }
         }
+        self.pass_over_stuck_keys(now);
         self.passed_over.keys().into_iter().for_each(|key| self.check_low(key));
         self.rereading.retry_at.take_if(|at| now >= *at);
         if self.rereading.last_used.is_some_and(|at| now >= at + IDLE_TIMEOUT) {
