@@ -111,6 +111,17 @@ async fn a_redrive_sends_each_of_its_own_dead_letters_once_across_a_restart() {
     wait_message(&it, "a", "Redriven", "request 1 is done").await;
     assert_eq!((it.sink.count(), other.count(), it.committed("a").await), (0, 40, 40));
 
+    // A redrive ends even if all its dead letters get an answer that could be an outage's.
+    it.sink.reply(Reply::status(400));
+    it.produce_keyed((40..43).map(|n| (0, format!("k{n}"), n.to_string()))).await;
+    it.wait_committed("a", 43).await;
+    it.sink.take();
+    it.sink.reply(Reply::status(500));
+    it.apply("a", merged(with(json!({"weir.dev/redrive-id": "3"})), json!({"spec": {"delivery": {"retry": 0}}}))).await;
+    wait_message(&it, "a", "Redriven", "request 3 is done").await;
+    it.receive(40..43).await;
+    wait_message(&it, "a", "DeadLetterTopic", ": 3").await;
+
     it.apply("b", annotations(json!({"weir.dev/dead-letter-topic": format!("closed.{topic}")}))).await;
     it.not_ready("b", "TopicNotAllowed", "closed.").await;
 }

@@ -126,7 +126,9 @@ impl Session<'_> {
     pub(super) fn queue(&mut self, delivery: Delivery, key: Option<OrderKey>) {
         self.backlog.add(&delivery.entry);
         self.dead_letters.has_left_out |= delivery.is_left_out;
-        self.dispatcher.push(Arrival { key, bytes: delivery.entry.bytes, has_failed: false }, delivery);
+        // Dead letters that all fail again must not look like an outage, or their redrive would never end.
+        let has_failed = delivery.origin.is_some();
+        self.dispatcher.push(Arrival { key, bytes: delivery.entry.bytes, has_failed }, delivery);
     }
 
     /// Accounts for the records that have left, and starts every call that may start.
