@@ -41,6 +41,10 @@ async fn an_outage_costs_nothing_and_a_bad_record_waits_until_kafka_has_its_dead
     it.apply("a", with(json!({}))).await;
     let message = it.not_ready("a", "SinkUnavailable", r#"503 Service Unavailable: "starting""#).await;
     assert!(message.contains("weir.dev/on-outage=fail"), "{message}");
+    assert!(
+        (0..2).any(|partition| message.ends_with(&format!("weir.dev/skip={}:{partition}=0", it.topic))),
+        "{message}"
+    );
     it.wait_metric("a", "weir_kafka_sink_outage", &[], |outage| outage == 1.0).await;
     wait_message(&it, "a", "DeadLetterTopic", "does not exist: create it").await;
 

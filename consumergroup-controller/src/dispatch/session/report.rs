@@ -7,7 +7,7 @@ use delivery::{Failure, dead_letter::SKIP, shown_key};
 use super::Session;
 use crate::{
     api::{ON_OUTAGE, REPLAY_ID, REPLAY_TO, State},
-    dispatch::client::Positions,
+    dispatch::{client::Positions, deliver::Delivery},
 };
 
 impl Session<'_> {
@@ -54,9 +54,22 @@ impl Session<'_> {
 
     fn outage_message(&self) -> Option<String> {
         let cause = self.outage()?.with_answer();
+        // A few bad records look the same. The oldest stays the oldest, so the text does not change with each probe.
+        let jobs = self.dispatcher.jobs().map(|queued| &queued.job);
+        let oldest = jobs
+            .filter(|job| job.entry.started.is_some() && !job.is_set_aside)
+            .min_by_key(|job| (job.entry.started, job.entry.partition, job.entry.offset));
+        let oldest = oldest.map(|job| {
+            format!(
+                "; to set aside the oldest record, of {}, annotate with {}",
+                self.place(job),
+                self.skip_annotation(job)
+            )
+        });
         Some(format!(
             "the sink fails for every record: {cause}; records wait, and none spends its retries or is dead-lettered; \
-             to count these failures against them, annotate with {ON_OUTAGE}=fail"
+             to count these failures against them, annotate with {ON_OUTAGE}=fail{}",
+            oldest.unwrap_or_default()
         ))
     }
 
@@ -71,14 +84,24 @@ impl Session<'_> {
             .filter(|job| job.holds > 0 || job.entry.started.is_some_and(|at| now >= at + self.plan.stalled_after))
             .min_by_key(|job| (job.holds == 0, job.entry.started, job.entry.partition, job.entry.offset))?;
         let cause = job.last_failure().unwrap_or_else(|| "the sink has not answered".to_owned());
+        let (place, offset, skip) = (self.place(job), job.entry.offset, self.skip_annotation(job));
+        Some(format!(
+            "{place} is stuck at offset {offset}: {cause}; it goes on when that is repaired; to set the record aside \
+             instead, annotate with {skip}"
+        ))
+    }
+
+    /// Names a record's partition and, in key order, its key.
+    fn place(&self, job: &Delivery) -> String {
         let key = self.plan.order_by.as_ref().and_then(|by| by.key(&job.record.key, || job.to_event(&self.plan)));
         let key = key.map(|key| format!("key {} in ", shown_key(&key))).unwrap_or_default();
-        let ((topic, partition), offset) = (job.entry.partition, job.entry.offset);
-        let topic = &self.client.topics[topic];
-        Some(format!(
-            "{key}partition {partition} of {topic} is stuck at offset {offset}: {cause}; it goes on when that is \
-             repaired; to set the record aside instead, annotate with {SKIP}={topic}:{partition}={offset}"
-        ))
+        let (topic, partition) = job.entry.partition;
+        format!("{key}partition {partition} of {}", self.client.topics[topic])
+    }
+
+    fn skip_annotation(&self, job: &Delivery) -> String {
+        let (topic, partition) = job.entry.partition;
+        format!("{SKIP}={}:{partition}={}", self.client.topics[topic], job.entry.offset)
     }
 
     fn corrupt_batch(&self) -> Option<String> {
