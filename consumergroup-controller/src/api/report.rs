@@ -35,6 +35,7 @@ pub(crate) struct DeadLetterReport {
 #[serde(default)]
 pub(crate) struct RedriveReport {
     pub(crate) id: String,
+    pub(crate) topic: String,
     pub(crate) remaining: Option<u64>,
     pub(crate) done: bool,
     /// What holds it up.

@@ -82,7 +82,7 @@ impl Member {
         };
         let redrive = self.redrive.plans.borrow().as_ref().and_then(|plan| {
             let problem = redriving.message().map(str::to_owned);
-            Some(RedriveReport { problem, ..self.redrive.status.redrive(&plan.redrive.as_ref()?.id) })
+            Some(RedriveReport { problem, ..self.redrive.status.redrive(plan.redrive.as_ref()?) })
         });
         let gaps = [self.input.status.gaps(), self.redrive.status.gaps()].concat();
         let dead_letters = self.input.status.dead_letters();
@@ -120,7 +120,7 @@ async fn supervise(
     // Keeps the metrics registered between sessions: a gap ends its session, and must still be scraped.
     let mut metrics = None;
     while !plan_watch.is_closed() {
-        let is_over = |plan: &Plan| plan.redrive.as_ref().is_some_and(|redrive| status.redrive(&redrive.id).done);
+        let is_over = |plan: &Plan| plan.redrive.as_ref().is_some_and(|redrive| status.redrive(redrive).done);
         let Some(plan) = plan_watch.current().filter(|plan| !is_over(plan)) else {
             metrics.take();
             status.set(0, &State::Stopped);

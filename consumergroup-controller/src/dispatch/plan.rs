@@ -13,7 +13,7 @@ use super::{
     partition::PartitionId,
 };
 use crate::{
-    api::{Strings, Subject},
+    api::{RedriveReport, Strings, Subject},
     event::{Filter, Mapping},
 };
 
@@ -66,6 +66,7 @@ pub(super) struct Subscription {
 
 pub(super) struct RedrivePlan {
     pub(super) id: String,
+    pub(super) topic: String,
     /// The end of each partition when the redrive began.
     pub(super) until: BTreeMap<i32, i64>,
 }
@@ -75,6 +76,13 @@ pub(super) enum Replies {
     Ignored,
     ToTopic,
     ToUrl(Box<Route>),
+}
+
+impl RedrivePlan {
+    /// The report of a redrive that has yet to begin.
+    pub(super) fn report(&self) -> RedriveReport {
+        RedriveReport { id: self.id.clone(), topic: self.topic.clone(), ..RedriveReport::default() }
+    }
 }
 
 impl Plan {

@@ -180,7 +180,7 @@ impl Resolved<'_> {
                 let mut plan = self.plan(pod, &redrive_group(group_id), vec![topic.clone()], order_by)?;
                 (plan.filter, plan.settings.max_rate) = (filter, Some(rate));
                 plan.subscription.redrive_id = Some(id.clone());
-                plan.redrive = Some(RedrivePlan { id, until });
+                plan.redrive = Some(RedrivePlan { id, topic: topic.clone(), until });
                 redrive = Some(Arc::new(plan));
             }
         }

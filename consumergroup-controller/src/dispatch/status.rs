@@ -3,6 +3,7 @@
 use parking_lot::Mutex;
 use shared::{Pass, api::gap::Gap, queue::Notifier};
 
+use super::plan::RedrivePlan;
 use crate::api::{DeadLetterReport, RedriveReport, State};
 
 /// How many gaps are reported: about as many as fit in a condition's message.
@@ -55,10 +56,10 @@ impl MemberStatus {
         is_new
     }
 
-    /// How far the redrive `id` has come.
-    pub(super) fn redrive(&self, id: &str) -> RedriveReport {
-        let report = Some(self.redrive.lock().clone()).filter(|report| report.id == id);
-        report.unwrap_or_else(|| RedriveReport { id: id.to_owned(), ..RedriveReport::default() })
+    /// How far the redrive of `plan` has come.
+    pub(super) fn redrive(&self, plan: &RedrivePlan) -> RedriveReport {
+        let report = Some(self.redrive.lock().clone()).filter(|it| it.id == plan.id && it.topic == plan.topic);
+        report.unwrap_or_else(|| plan.report())
     }
 
     pub(super) fn set_redrive(&self, report: RedriveReport) {

@@ -49,7 +49,8 @@ impl RedriveReconciler<'_> {
         let mut until = None;
 
         if let Some(id) = &options.redrive_id {
-            let report = reports.iter().filter_map(|it| it.redrive.as_ref()).find(|it| it.id == *id);
+            let mut redrives = reports.iter().filter_map(|it| it.redrive.as_ref());
+            let report = redrives.find(|it| it.id == *id && record.to.contains_key(&it.topic));
             if record.id == *id && !record.done && report.is_some_and(|report| report.done) {
                 record.done = true;
                 progress.change = Some(("Redriven", format!("delivered the dead letters of request {id} again")));
@@ -57,7 +58,7 @@ impl RedriveReconciler<'_> {
             }
             progress.conditions.push(if record.has_done(id) {
                 Condition::new(REDRIVEN, ConditionStatus::True, "", &format!("request {id} is done"))
-            } else if record.id == *id {
+            } else if record.id == *id && record.to.contains_key(topic) {
                 until = Some(in_topic(&record.to));
                 self.under_way(id, report)
             } else {
@@ -91,7 +92,8 @@ impl RedriveReconciler<'_> {
         match self.jobs.poll(self.pass, self.group.object, request)? {
             Ok(output) => {
                 self.jobs.forget(&self.group.object.uid);
-                Some(Ok(output.target))
+                let exists = output.target.contains_key(topic);
+                Some(if exists { Ok(output.target) } else { Err(format!("topic {topic} does not exist: create it")) })
             }
             Err(Error::Other(cause)) => Some(Err(format!("cannot read topic {topic} as group {group_id}: {cause}"))),
             Err(Error::HasMembers) => None,

@@ -126,6 +126,22 @@ async fn a_redrive_sends_each_of_its_own_dead_letters_once_across_a_restart() {
     it.receive(40..43).await;
     wait_message(&it, "a", "DeadLetterTopic", ": 3").await;
 
+    // One that is under way goes over to a new dead-letter topic, and does not end before it has read that.
+    let (moved, fourth) = (format!("{topic}-2"), json!({"weir.dev/redrive-id": "4"}));
+    it.kafka.create_topic(&moved, 1).await;
+    let to_moved = json!({"weir.dev/dead-letter-topic": moved});
+    it.sink.reply(Reply::status(400));
+    it.apply("a", with(to_moved.clone())).await;
+    wait_message(&it, "a", "DeadLetterTopic", "-2: 0").await;
+    it.produce(43..44).await;
+    it.wait_committed("a", 44).await;
+    let accepted = it.track_accepted(|request| Reply::status(if number(request) == 43 { 202 } else { 503 }));
+    it.apply("a", with(fourth.clone())).await;
+    it.receive(40..41).await;
+    it.apply("a", with(merged(fourth, to_moved))).await;
+    wait_message(&it, "a", "Redriven", "request 4 is done").await;
+    assert_eq!(accepted.all(), [43]);
+
     it.apply("b", annotations(json!({"weir.dev/dead-letter-topic": format!("closed.{topic}")}))).await;
     it.not_ready("b", "TopicNotAllowed", "closed.").await;
 }

@@ -82,20 +82,18 @@ impl Session<'_> {
     /// Reports how many records of the redrive remain, and leaves the group when none does.
     pub(super) fn follow_redrive(&mut self, positions: &Positions, now: Instant) {
         let Some(redrive) = self.plan.redrive.as_ref().filter(|_| !self.handovers.is_leaving()) else { return };
-        let remaining = redrive.until.iter().filter(|(_, until)| **until > 0).map(|(partition, until)| {
+        let by_partition = redrive.until.iter().filter(|(_, until)| **until > 0).map(|(partition, until)| {
             let id = (0, *partition);
-            // The log may have become shorter.
-            let until = self.ends.get(&id).map_or(*until, |end| *end.min(until));
-            Some(u64::try_from(until - positions.get(&id)?.offset).unwrap_or(0))
+            remaining(positions.get(&id)?.offset, *until, self.ends.get(&id).copied())
         });
-        match remaining.sum() {
+        match by_partition.sum() {
             Some(0) if self.continuity.discontinuity.is_none() => {
                 self.dead_letters.is_redriven = true;
                 self.leave(DRAIN_TIMEOUT);
             }
             Some(remaining) if self.dead_letters.is_report_due(now) => {
                 self.dead_letters.reported = Some(now);
-                let report = RedriveReport { id: redrive.id.clone(), remaining: Some(remaining), ..Default::default() };
+                let report = RedriveReport { remaining: Some(remaining), ..redrive.report() };
                 self.status.set_redrive(report);
             }
             Some(_) | None => {}
@@ -105,7 +103,33 @@ impl Session<'_> {
     /// Called after the last commit, so that no later redrive begins before it.
     pub(super) fn report_end_of_redrive(&self) {
         if let Some(redrive) = self.plan.redrive.as_ref().filter(|_| self.dead_letters.is_redriven) {
-            self.status.set_redrive(RedriveReport { id: redrive.id.clone(), done: true, ..Default::default() });
+            self.status.set_redrive(RedriveReport { done: true, ..redrive.report() });
+        }
+    }
+}
+
+/// How many offsets a redrive has yet to read in a partition. That is unknown until the log's `end` shows `position` to
+/// be in it: one beyond is of a log that was truncated or recreated.
+fn remaining(position: i64, until: i64, end: Option<i64>) -> Option<u64> {
+    let end = end.filter(|end| position <= *end)?;
+    Some(u64::try_from(until.min(end) - position).unwrap_or(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_position_within_the_log_ends_a_redrive() {
+        for (position, end, expected) in [
+            (4, Some(20), Some(6)),
+            (4, Some(7), Some(3)),
+            (10, Some(10), Some(0)),
+            (12, Some(20), Some(0)),
+            (500, None, None),
+            (500, Some(10), None),
+        ] {
+            assert_eq!(remaining(position, 10, end), expected, "{position} {end:?}");
         }
     }
 }

@@ -67,6 +67,10 @@ impl Session<'_> {
             // The client remembers a pause from when we last had the partition.
             self.check(self.client.resume(&partitions));
         }
+        // A redrive cannot end before it knows the ends of the logs.
+        if self.plan.redrive.is_some() && !self.probing {
+            self.probe();
+        }
         self.health.set_joined(true);
         self.publish_state(Instant::now());
     }
