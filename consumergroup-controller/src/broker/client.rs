@@ -35,6 +35,7 @@ pub(super) fn run(request: &Request, cluster: &Cluster) -> Result<TaskOutput, Er
             return Ok(TaskOutput {
                 committed: client.committed(&partitions)?,
                 target: client.resolve_target(&partitions, target)?,
+                topic_ids: client.topic_ids(&partitions),
                 ..TaskOutput::default()
             });
         }

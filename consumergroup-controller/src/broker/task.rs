@@ -18,7 +18,7 @@ pub(crate) struct Request {
 pub(crate) enum Task {
     /// Commits the end of each of these topics in which the group has no offset at all.
     SkipToEnd(Vec<String>),
-    /// Finds the group's committed offsets in these topics, and the offsets of the replay's target.
+    /// Finds the group's committed offsets in these topics, the offsets of the replay's target, and the topics' ids.
     ResolveTarget(Vec<String>, ReplayTarget),
     Commit(Offsets),
     /// Finds the group's committed offsets in these topics, and the topics' ids.

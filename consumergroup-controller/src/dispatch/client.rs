@@ -262,7 +262,20 @@ impl Client {
             new.into_iter()
                 .map(|id| (*id, StartPosition { offset: offsets.get(id).copied(), ..StartPosition::default() })),
         );
+        if let Some(redrive) = &plan.redrive {
+            self.skip_redriven(&redrive.from, &mut starts);
+        }
         Ok(starts)
+    }
+
+    /// Moves `starts` past what finished redrives have read, whose commits may have expired or failed. It blocks.
+    fn skip_redriven(&self, redriven: &BTreeMap<i32, i64>, starts: &mut BTreeMap<PartitionId, StartPosition>) {
+        let behind = starts.iter().filter(|(id, it)| it.gap.is_none() && it.offset < redriven.get(&id.1).copied());
+        for (id, end) in self.list_offsets(behind.map(|(id, _)| (*id, Offset::End))).unwrap_or_default() {
+            if let Some(offset) = redriven.get(&id.1).copied().filter(|offset| *offset <= end) {
+                starts.insert(id, StartPosition { offset: Some(offset), ..StartPosition::default() });
+            }
+        }
     }
 
     /// Moves the `positions` that are no longer in their logs, and returns the gaps. It blocks.

@@ -67,6 +67,8 @@ pub(super) struct Subscription {
 pub(super) struct RedrivePlan {
     pub(super) id: String,
     pub(super) topic: String,
+    /// How far finished redrives have read.
+    pub(super) from: BTreeMap<i32, i64>,
     /// The end of each partition when the redrive began.
     pub(super) until: BTreeMap<i32, i64>,
 }

@@ -171,7 +171,7 @@ impl Resolved<'_> {
         let task = stored::<DeadLetterTask>(annotations, DeadLetterTask::ANNOTATION);
         let mut redrive = None;
         if let (Some(topic), Some(task)) = (&options.dead_letter_topic, task) {
-            input.redriven = Some(task.redriven);
+            input.redriven = Some(task.redriven.clone());
             if let (Some(Redrive { id, filter, rate }), Some(until)) =
                 (DeliveryOptions::redrive(annotations)?, task.until)
             {
@@ -180,7 +180,7 @@ impl Resolved<'_> {
                 let mut plan = self.plan(pod, &redrive_group(group_id), vec![topic.clone()], order_by)?;
                 (plan.filter, plan.settings.max_rate) = (filter, Some(rate));
                 plan.subscription.redrive_id = Some(id.clone());
-                plan.redrive = Some(RedrivePlan { id, topic: topic.clone(), until });
+                plan.redrive = Some(RedrivePlan { id, topic: topic.clone(), from: task.redriven, until });
                 redrive = Some(Arc::new(plan));
             }
         }

@@ -13,7 +13,7 @@ use shared::{
 
 use crate::{
     api::*,
-    broker::{Error, Jobs, Request, Task},
+    broker::{Error, Jobs, Request, Task, TaskOutput},
     status::{DEAD_LETTER_TOPIC_READY, REDRIVEN},
 };
 
@@ -63,9 +63,9 @@ impl RedriveReconciler<'_> {
                 self.under_way(id, report)
             } else {
                 match self.find_ends(topic, counted) {
-                    Some(Ok(ends)) => {
-                        let from = if record.done { record.to.clone() } else { record.from.clone() };
-                        annotations.insert(REDRIVE_RECORD.to_owned(), json!(record.next(id, from, ends)).to_string());
+                    Some(Ok(TaskOutput { target, mut topic_ids, .. })) => {
+                        let next = record.next_redrive(id, target, topic_ids.remove(topic));
+                        annotations.insert(REDRIVE_RECORD.to_owned(), json!(next).to_string());
                         self.pass.requeue_after(Duration::ZERO);
                         self.under_way(id, None)
                     }
@@ -79,7 +79,7 @@ impl RedriveReconciler<'_> {
     }
 
     /// The ends of `topic`. They are asked for only once a Consumer has counted it, and so is allowed to use it.
-    fn find_ends(&self, topic: &str, counted: Option<&DeadLetterReport>) -> Option<Result<Offsets, String>> {
+    fn find_ends(&self, topic: &str, counted: Option<&DeadLetterReport>) -> Option<Result<TaskOutput, String>> {
         if let Some(problem) = &counted?.problem {
             return Some(Err(problem.clone()));
         }
@@ -93,7 +93,7 @@ impl RedriveReconciler<'_> {
             Ok(output) => {
                 self.jobs.forget(&self.group.object.uid);
                 let exists = output.target.contains_key(topic);
-                Some(if exists { Ok(output.target) } else { Err(format!("topic {topic} does not exist: create it")) })
+                Some(if exists { Ok(output) } else { Err(format!("topic {topic} does not exist: create it")) })
             }
             Err(Error::Other(cause)) => Some(Err(format!("cannot read topic {topic} as group {group_id}: {cause}"))),
             Err(Error::HasMembers) => None,

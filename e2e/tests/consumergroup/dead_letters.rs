@@ -103,7 +103,9 @@ async fn a_redrive_sends_each_of_its_own_dead_letters_once_across_a_restart() {
     assert_eq!(accepted.all(), Vec::from_iter((0..40).step_by(2).filter(|n| *n != 4)));
     wait_message(&it, "a", "DeadLetterTopic", ": 21").await;
 
-    // The next has what the filter left out and what failed again, and nothing else.
+    // The next has what the filter left out and what failed again, and nothing else, even if the offsets have expired.
+    let group = format!("{}.redrive", it.group_id("a"));
+    it.kafka.delete_group(&group).await;
     let accepted = it.track_accepted(|_| Reply::status(202));
     it.apply("a", with(json!({"weir.dev/redrive-id": "2"}))).await;
     wait_message(&it, "a", "Redriven", "request 2 is done").await;
