@@ -1,8 +1,8 @@
 //! The dead-letter topic: what goes there and what does not, and its redrive.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use e2e::{Json, Received, Reply, Value, json};
+use e2e::{Json, Received, Reply, Signal, Value, json};
 use kafka::rdkafka::{
     Message, Offset, TopicPartitionList,
     consumer::{Consumer, StreamConsumer},
@@ -74,8 +74,8 @@ async fn an_outage_costs_nothing_and_a_bad_record_waits_until_kafka_has_its_dead
 }
 
 #[tokio::test]
-async fn a_redrive_sends_each_of_its_own_dead_letters_once_across_a_restart() {
-    let it = Fixture::shared(1).await;
+async fn a_redrive_sends_its_own_dead_letters_across_a_restart_and_a_crash() {
+    let it = Fixture::alone(json!({"kafka": {"allowedTopics": {"*": ["{namespace}", "{namespace}-*"]}}}), 1).await;
     let (topic, other) = (format!("{}-dead", it.topic), it.ns.sink("other").await);
     it.kafka.create_topic(&topic, 2).await;
     let with = |options: Value| annotations(merged(json!({"weir.dev/dead-letter-topic": topic}), options));
@@ -107,9 +107,15 @@ async fn a_redrive_sends_each_of_its_own_dead_letters_once_across_a_restart() {
     let group = format!("{}.redrive", it.group_id("a"));
     it.kafka.delete_group(&group).await;
     let accepted = it.track_accepted(|_| Reply::status(202));
-    it.apply("a", with(json!({"weir.dev/redrive-id": "2"}))).await;
+    it.apply("a", with(json!({"weir.dev/redrive-id": "2", "weir.dev/redrive-rate": "4"}))).await;
+    let has_progress = async || it.kafka.committed(&group, &topic, 2).await.values().sum::<i64>() > 80;
+    it.ns.wait_until("a commit of the second redrive", has_progress).await;
+    let before_crash = accepted.all();
+    it.first_dispatcher("a").await.signal(Signal::KILL);
     wait_message(&it, "a", "Redriven", "request 2 is done").await;
-    let (failed, left_out): (Vec<_>, Vec<_>) = accepted.all().into_iter().partition(|n| n % 2 == 0);
+    let (mut seen, all) = (HashSet::new(), accepted.all());
+    assert!(before_crash.iter().any(|n| all.iter().filter(|other| *other == n).count() == 1), "{all:?}");
+    let (failed, left_out): (Vec<_>, Vec<_>) = all.into_iter().filter(|n| seen.insert(*n)).partition(|n| n % 2 == 0);
     assert_eq!((failed, left_out), (vec![4], Vec::from_iter((1..40).step_by(2))));
     assert!(it.sink.take().iter().map(identity).all(|(n, attributes)| originals[&n] == attributes));
     wait_message(&it, "a", "DeadLetterTopic", ": 0").await;
