@@ -13,7 +13,7 @@ use shared::{
 
 use crate::{
     api::*,
-    broker::{Error, Jobs, Request, Task},
+    broker::{Error, Jobs, Request, Task, TaskOutput},
     status::{DEAD_LETTER_TOPIC_READY, REDRIVEN},
 };
 
@@ -49,7 +49,8 @@ impl RedriveReconciler<'_> {
         let mut until = None;
 
         if let Some(id) = &options.redrive_id {
-            let report = reports.iter().filter_map(|it| it.redrive.as_ref()).find(|it| it.id == *id);
+            let mut redrives = reports.iter().filter_map(|it| it.redrive.as_ref());
+            let report = redrives.find(|it| it.id == *id && record.to.contains_key(&it.topic));
             if record.id == *id && !record.done && report.is_some_and(|report| report.done) {
                 record.done = true;
                 progress.change = Some(("Redriven", format!("delivered the dead letters of request {id} again")));
@@ -57,14 +58,14 @@ impl RedriveReconciler<'_> {
             }
             progress.conditions.push(if record.has_done(id) {
                 Condition::new(REDRIVEN, ConditionStatus::True, "", &format!("request {id} is done"))
-            } else if record.id == *id {
+            } else if record.id == *id && record.to.contains_key(topic) {
                 until = Some(in_topic(&record.to));
                 self.under_way(id, report)
             } else {
                 match self.find_ends(topic, counted) {
-                    Some(Ok(ends)) => {
-                        let from = if record.done { record.to.clone() } else { record.from.clone() };
-                        annotations.insert(REDRIVE_RECORD.to_owned(), json!(record.next(id, from, ends)).to_string());
+                    Some(Ok(TaskOutput { target, mut topic_ids, .. })) => {
+                        let next = record.next_redrive(id, target, topic_ids.remove(topic));
+                        annotations.insert(REDRIVE_RECORD.to_owned(), json!(next).to_string());
                         self.pass.requeue_after(Duration::ZERO);
                         self.under_way(id, None)
                     }
@@ -78,7 +79,7 @@ impl RedriveReconciler<'_> {
     }
 
     /// The ends of `topic`. They are asked for only once a Consumer has counted it, and so is allowed to use it.
-    fn find_ends(&self, topic: &str, counted: Option<&DeadLetterReport>) -> Option<Result<Offsets, String>> {
+    fn find_ends(&self, topic: &str, counted: Option<&DeadLetterReport>) -> Option<Result<TaskOutput, String>> {
         if let Some(problem) = &counted?.problem {
             return Some(Err(problem.clone()));
         }
@@ -91,7 +92,8 @@ impl RedriveReconciler<'_> {
         match self.jobs.poll(self.pass, self.group.object, request)? {
             Ok(output) => {
                 self.jobs.forget(&self.group.object.uid);
-                Some(Ok(output.target))
+                let exists = output.target.contains_key(topic);
+                Some(if exists { Ok(output) } else { Err(format!("topic {topic} does not exist: create it")) })
             }
             Err(Error::Other(cause)) => Some(Err(format!("cannot read topic {topic} as group {group_id}: {cause}"))),
             Err(Error::HasMembers) => None,

@@ -1,8 +1,8 @@
 //! The dead-letter topic: what goes there and what does not, and its redrive.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use e2e::{Json, Received, Reply, Value, json};
+use e2e::{Json, Received, Reply, Signal, Value, json};
 use kafka::rdkafka::{
     Message, Offset, TopicPartitionList,
     consumer::{Consumer, StreamConsumer},
@@ -41,6 +41,10 @@ async fn an_outage_costs_nothing_and_a_bad_record_waits_until_kafka_has_its_dead
     it.apply("a", with(json!({}))).await;
     let message = it.not_ready("a", "SinkUnavailable", r#"503 Service Unavailable: "starting""#).await;
     assert!(message.contains("weir.dev/on-outage=fail"), "{message}");
+    assert!(
+        (0..2).any(|partition| message.ends_with(&format!("weir.dev/skip={}:{partition}=0", it.topic))),
+        "{message}"
+    );
     it.wait_metric("a", "weir_kafka_sink_outage", &[], |outage| outage == 1.0).await;
     wait_message(&it, "a", "DeadLetterTopic", "does not exist: create it").await;
 
@@ -70,8 +74,8 @@ async fn an_outage_costs_nothing_and_a_bad_record_waits_until_kafka_has_its_dead
 }
 
 #[tokio::test]
-async fn a_redrive_sends_each_of_its_own_dead_letters_once_across_a_restart() {
-    let it = Fixture::shared(1).await;
+async fn a_redrive_sends_its_own_dead_letters_across_a_restart_and_a_crash() {
+    let it = Fixture::alone(json!({"kafka": {"allowedTopics": {"*": ["{namespace}", "{namespace}-*"]}}}), 1).await;
     let (topic, other) = (format!("{}-dead", it.topic), it.ns.sink("other").await);
     it.kafka.create_topic(&topic, 2).await;
     let with = |options: Value| annotations(merged(json!({"weir.dev/dead-letter-topic": topic}), options));
@@ -99,17 +103,52 @@ async fn a_redrive_sends_each_of_its_own_dead_letters_once_across_a_restart() {
     assert_eq!(accepted.all(), Vec::from_iter((0..40).step_by(2).filter(|n| *n != 4)));
     wait_message(&it, "a", "DeadLetterTopic", ": 21").await;
 
-    // The next has what the filter left out and what failed again, and nothing else.
+    // The next has what the filter left out and what failed again, and nothing else, even if the offsets have expired.
+    let group = format!("{}.redrive", it.group_id("a"));
+    it.kafka.delete_group(&group).await;
     let accepted = it.track_accepted(|_| Reply::status(202));
-    it.apply("a", with(json!({"weir.dev/redrive-id": "2"}))).await;
+    it.apply("a", with(json!({"weir.dev/redrive-id": "2", "weir.dev/redrive-rate": "4"}))).await;
+    let has_progress = async || it.kafka.committed(&group, &topic, 2).await.values().sum::<i64>() > 80;
+    it.ns.wait_until("a commit of the second redrive", has_progress).await;
+    let before_crash = accepted.all();
+    it.first_dispatcher("a").await.signal(Signal::KILL);
     wait_message(&it, "a", "Redriven", "request 2 is done").await;
-    let (failed, left_out): (Vec<_>, Vec<_>) = accepted.all().into_iter().partition(|n| n % 2 == 0);
+    let (mut seen, all) = (HashSet::new(), accepted.all());
+    assert!(before_crash.iter().any(|n| all.iter().filter(|other| *other == n).count() == 1), "{all:?}");
+    let (failed, left_out): (Vec<_>, Vec<_>) = all.into_iter().filter(|n| seen.insert(*n)).partition(|n| n % 2 == 0);
     assert_eq!((failed, left_out), (vec![4], Vec::from_iter((1..40).step_by(2))));
     assert!(it.sink.take().iter().map(identity).all(|(n, attributes)| originals[&n] == attributes));
     wait_message(&it, "a", "DeadLetterTopic", ": 0").await;
     it.apply("a", with(first)).await;
     wait_message(&it, "a", "Redriven", "request 1 is done").await;
     assert_eq!((it.sink.count(), other.count(), it.committed("a").await), (0, 40, 40));
+
+    // A redrive ends even if all its dead letters get an answer that could be an outage's.
+    it.sink.reply(Reply::status(400));
+    it.produce_keyed((40..43).map(|n| (0, format!("k{n}"), n.to_string()))).await;
+    it.wait_committed("a", 43).await;
+    it.sink.take();
+    it.sink.reply(Reply::status(500));
+    it.apply("a", merged(with(json!({"weir.dev/redrive-id": "3"})), json!({"spec": {"delivery": {"retry": 0}}}))).await;
+    wait_message(&it, "a", "Redriven", "request 3 is done").await;
+    it.receive(40..43).await;
+    wait_message(&it, "a", "DeadLetterTopic", ": 3").await;
+
+    // One that is under way goes over to a new dead-letter topic, and does not end before it has read that.
+    let (moved, fourth) = (format!("{topic}-2"), json!({"weir.dev/redrive-id": "4"}));
+    it.kafka.create_topic(&moved, 1).await;
+    let to_moved = json!({"weir.dev/dead-letter-topic": moved});
+    it.sink.reply(Reply::status(400));
+    it.apply("a", with(to_moved.clone())).await;
+    wait_message(&it, "a", "DeadLetterTopic", "-2: 0").await;
+    it.produce(43..44).await;
+    it.wait_committed("a", 44).await;
+    let accepted = it.track_accepted(|request| Reply::status(if number(request) == 43 { 202 } else { 503 }));
+    it.apply("a", with(fourth.clone())).await;
+    it.receive(40..41).await;
+    it.apply("a", with(merged(fourth, to_moved))).await;
+    wait_message(&it, "a", "Redriven", "request 4 is done").await;
+    assert_eq!(accepted.all(), [43]);
 
     it.apply("b", annotations(json!({"weir.dev/dead-letter-topic": format!("closed.{topic}")}))).await;
     it.not_ready("b", "TopicNotAllowed", "closed.").await;
