@@ -15,6 +15,8 @@ use crate::{
 };
 
 const SECRET_DIR: &str = "/etc/weir/kafka";
+/// glibc would give each thread of each Kafka client a heap.
+pub(super) const FEW_ARENAS: (&str, &str) = ("MALLOC_ARENA_MAX", "2");
 
 /// One of the two kinds of Deployment. The names are upstream's.
 pub(crate) struct Workload {
@@ -28,15 +30,11 @@ pub(crate) struct Workload {
     /// Where that container serves `/metrics`, `/healthz` and `/readyz`.
     pub(crate) port: u16,
     pub(super) port_name: &'static str,
-    /// Further settings of glibc's allocator, each after a colon.
-    pub(super) tunables: &'static str,
+    /// The variables for glibc's allocator.
+    pub(super) allocator: &'static [(&'static str, &'static str)],
 }
 
-/// `name`, or a stand-in of at most `limit` letters, digits and hyphens if `name` is longer than that.
-fn shortened(name: &str, limit: usize) -> String {
-    if name.len() <= limit { name.to_owned() } else { digested(name, limit) }
-}
-
+/// A stand-in for `name`, of at most `limit` letters, digits and hyphens.
 pub(super) fn digested(name: &str, limit: usize) -> String {
     format!("{:.kept$}{:x}", name.replace('.', "-"), Md5::digest(name), kept = limit - 32)
 }
@@ -90,7 +88,8 @@ pub(super) fn security_context(layers: &[&Map<String, Value>]) -> Value {
 
 impl Workload {
     pub(crate) fn label_value(&self, owner: &Object) -> String {
-        shortened(&owner.key.name, MAX_LABEL)
+        let name = &owner.key.name;
+        if name.len() <= MAX_LABEL { name.clone() } else { digested(name, MAX_LABEL) }
     }
 
     pub(crate) fn deployment_name(&self, owner: &Object) -> String {
@@ -129,9 +128,7 @@ impl Workload {
         resources: Option<&Map<String, Value>>,
         mut variables: Vec<Value>,
     ) -> Value {
-        // glibc would give each thread of each Kafka client a heap, and cache fewer blocks than a burst frees.
-        let tunables = format!("glibc.malloc.tcache_count=32{}", self.tunables);
-        let allocator = [env("MALLOC_ARENA_MAX", 2), env("GLIBC_TUNABLES", tunables)];
+        let allocator = self.allocator.iter().map(|(name, value)| env(name, value));
         for further in admins.env.iter().cloned().chain(allocator) {
             if !variables.iter().any(|set| set["name"] == further["name"]) {
                 variables.push(further);
