@@ -25,7 +25,7 @@ async fn a_trigger_or_a_durable_that_is_deleted_goes_on_after_its_last_message()
     t.wait_acknowledged().await;
     assert!(t.consumers().await[0]["config"]["inactive_threshold"].is_null());
 
-    sink.reply(Reply::status(401));
+    sink.reply(Reply::status(400));
     t.store("t", 40..60).await;
     t.wait_all(&sink, 0..60).await;
     assert_eq!(numbers(&sink)[..40], Vec::from_iter(0..40));

@@ -7,7 +7,9 @@ use std::{
     time::Duration,
 };
 
-use delivery::{Arrival, Dispatcher, Exit, KeyBacklog, OrderKey, Queued, Settings, dead_letter::SKIP, shown_key};
+use delivery::{
+    Arrival, Dispatcher, Exit, Failure, KeyBacklog, OrderKey, Queued, Settings, dead_letter::SKIP, shown_key,
+};
 use futures::FutureExt;
 use tokio::time::{Sleep, sleep};
 
@@ -214,16 +216,8 @@ impl TargetQueue {
     }
 
     fn review(&mut self) {
-        let JobContext { target, has_address, .. } = &self.dispatcher.context;
-        match self.dispatcher.outage().filter(|_| *has_address && !self.dispatcher.is_empty()) {
-            Some(failure) => {
-                let message = format!(
-                    "{} fails for every message: {}. Nothing spends its retries or is dead-lettered for that, unless you set spec.onOutage: Fail",
-                    target.id,
-                    failure.with_answer()
-                );
-                self.outage.set(SINK_UNAVAILABLE, message);
-            }
+        match self.dispatcher.outage().filter(|_| self.has_address()) {
+            Some(failure) => self.outage.set(SINK_UNAVAILABLE, self.outage_message(failure)),
             None => self.outage.clear(),
         }
         self.review_keys();
@@ -234,6 +228,16 @@ impl TargetQueue {
         if !self.dispatcher.is_empty() {
             self.next_review.get_or_insert_with(|| Box::pin(sleep(REVIEW_INTERVAL)));
         }
+    }
+
+    fn outage_message(&self, failure: &Failure) -> String {
+        let JobContext { target, origin, .. } = &self.dispatcher.context;
+        let effect = match origin {
+            Origin::Core => "Messages wait while the buffer has room, except probes that it may have processed",
+            Origin::Durable | Origin::Redrive => "Nothing spends its retries or is dead-lettered for that",
+        };
+        let (target, cause) = (&target.id, failure.with_answer());
+        format!("{target} fails for every message: {cause}. {effect}, unless you set spec.onOutage: Fail")
     }
 
     /// Reports the oldest message that holds up its key.
