@@ -101,7 +101,13 @@ struct RunningTrigger {
 enum SubscriptionKey {
     QueueGroup(TargetId),
     Consumer(Box<ConsumerKey>),
-    Redrive { id: String, subject: String, targets: Vec<TargetId> },
+    Redrive {
+        /// A dead letter is deleted by its sequence, which on another connection is somebody else's message.
+        settings: Arc<ConnectionSettings>,
+        id: String,
+        subject: String,
+        targets: Vec<TargetId>,
+    },
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -345,6 +351,7 @@ fn desired_subscriptions<'a>(
     };
     if let (Some(redrive), Some(subject), false) = (&plan.redrive, &plan.options.dead_letter_subject, is_idle) {
         let key = SubscriptionKey::Redrive {
+            settings: settings.clone(),
             id: redrive.begun.id.clone(),
             subject: subject.clone(),
             targets: ids(&plan.targets),
