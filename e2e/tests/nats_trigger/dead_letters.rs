@@ -38,6 +38,11 @@ async fn only_a_bad_message_becomes_a_dead_letter_and_a_redrive_takes_it_to_its_
     sink.reply_with(|event| Reply::status(if ["1", "2"].contains(&event.text()) { 422 } else { 200 }));
     t.wait_metric("t", "messages_dead_lettered_total", 3).await;
     t.wait_acknowledged().await;
+
+    sink.reply(Reply::status(500));
+    t.annotate("t", &[("redrive-id", "early")]).await;
+    let message = "redrive early has ended: 0 delivered, 3 failed again";
+    t.wait_for(TRIGGER, "t", |it| it.condition("Redriven")["message"] == message).await;
     sink.take();
 
     sink.reply_with(|event| Reply::status(if event.text() == "1" { 422 } else { 200 }));

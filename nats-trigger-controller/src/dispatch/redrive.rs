@@ -137,7 +137,8 @@ impl RedriveWorker {
             let key = received.key(&config.options.order, stats);
             self.reservation.take(received.cost());
             self.held += 1;
-            queue.push(MessageJob::new(Arc::new(received), key, stored.sequence), false);
+            // It has failed before. Taken for an outage, the last bad ones would keep the redrive from ending.
+            queue.push(MessageJob::new(Arc::new(received), key, stored.sequence), true);
         }
     }
 
