@@ -9,9 +9,18 @@ use crate::{
     keys::{Accepted, parse},
 };
 
-/// The stuck key's messages are more than a subscription's half of the buffer, and than any pull.
 #[tokio::test]
 async fn a_stuck_key_holds_only_itself_until_its_message_is_skipped() {
+    stuck_key(false).await;
+}
+
+#[tokio::test]
+async fn a_stuck_key_holds_only_itself_on_a_durable_with_two_targets() {
+    stuck_key(true).await;
+}
+
+/// The stuck key's messages are more than a subscription's half of the buffer, and than any pull.
+async fn stuck_key(has_function: bool) {
     const FOLLOWERS: usize = 340;
     let (t, _nats) = Fixture::with_own_server(JETSTREAM).await;
     let (sink, accepted) = (t.sink("sink").await, Accepted::default());
@@ -24,7 +33,11 @@ async fn a_stuck_key_holds_only_itself_until_its_message_is_skipped() {
         }
     });
     let stream = t.stream_with("in.*", json!({"retention": "workqueue"})).await;
-    let spec = json!({"topic": "in.*", "ordering": "key", "sink": to(&sink), "jetStream": {"stream": stream}});
+    let (function, waiting) = (t.function("f").await, FOLLOWERS * (1 + usize::from(has_function)));
+    let spec = json!({
+        "topic": "in.*", "ordering": "key", "functionSelector": selecting(if has_function { "f" } else { "none" }),
+        "sink": to(&sink), "jetStream": {"stream": stream},
+    });
     t.ready_trigger("t", spec).await;
     t.publish_keyed(0..1, 0..FOLLOWERS + 1, 100_000).await;
     t.publish_keyed(1..20, 0..20, 0).await;
@@ -36,11 +49,13 @@ async fn a_stuck_key_holds_only_itself_until_its_message_is_skipped() {
         assert!(message.contains(part), "{message}");
     }
     assert!(accepted.of(0).is_empty() && !t.controller().await.logs().contains(&t.subject("in.0")));
-    t.wait_metric("t", "messages_waiting", FOLLOWERS).await;
+    t.wait_metric("t", "messages_waiting", waiting).await;
 
+    // A new `ackWait` hands all messages over to a new subscription, which must defer the followers again.
     t.edit("t", json!({"jetStream": {"maxAckPending": FOLLOWERS + 1, "ackWait": "PT40S"}})).await;
     t.wait_for(TRIGGER, "t", |it| it.condition("ReadingAhead")["reason"] == "MaxAckPendingReached").await;
-    t.wait_metric("t", "messages_waiting", FOLLOWERS).await;
+    t.wait_metric("t", "messages_waiting", waiting).await;
+    assert!(texts(&function).iter().all(|text| !matches!(parse(text), (0, 1..))));
 
     // This one's payload is only in the stream.
     t.api(&format!("STREAM.MSG.DELETE.{stream}"), json!({"seq": FOLLOWERS})).await;

@@ -49,7 +49,7 @@ impl Pending {
         self.config.options.batch_size.unwrap_or(1).clamp(KEY_MESSAGES, MAX_READ)
     }
 
-    pub(super) fn follows_deferred(&self, key: Option<OrderKey>, sequence: u64) -> bool {
+    fn follows_deferred(&self, key: Option<OrderKey>, sequence: u64) -> bool {
         self.deferred.len() > 0 && key.and_then(|key| self.deferred.first(key)).is_some_and(|first| first < sequence)
     }
 

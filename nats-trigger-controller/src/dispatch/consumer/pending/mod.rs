@@ -186,7 +186,7 @@ impl Pending {
             return;
         }
         for (id, mut entry) in Vec::from_iter(self.entries.extract_if(.., |_, entry| entry.jobs == 0)) {
-            if id.0 == self.epoch && self.follows_deferred(entry.key, id.1) {
+            if id.0 == self.epoch && self.must_defer(entry.key, id.1, entry.received.cost()) {
                 self.reservation.release(entry.received.cost());
                 self.defer(entry.key, id.1, entry.received.cost());
             } else {
