@@ -47,6 +47,16 @@ pub(super) struct ConsumerLimits {
 }
 
 impl Binding {
+    /// Whether a message on this subject may be the durable's. A read by sequence passes by the durable's filter.
+    pub(super) fn may_read(&self, name: &str) -> bool {
+        match &self.ownership {
+            Ownership::Owned { topic, .. } => subject::overlaps(topic, name),
+            Ownership::Bound { topic, allowed, .. } => {
+                topic.as_ref().is_none_or(|topic| subject::overlaps(topic, name)) && allowed.check(name).is_ok()
+            }
+        }
+    }
+
     pub(super) async fn check(
         &self,
         connection: &Connection,
@@ -142,6 +152,25 @@ mod tests {
                 (Err(text), Some(fault)) => assert!(text.contains(fault), "{text}"),
                 (result, fault) => assert!(result.is_ok() && fault.is_none(), "{config}"),
             }
+        }
+    }
+
+    #[test]
+    fn a_message_outside_the_topic_is_not_read() {
+        let bound = |topic| Ownership::Bound { topic, allowed: AllowedSubjects::All, dead_letter_subject: None };
+        for (ownership, expected) in [
+            (Ownership::Owned { topic: "a.*".into(), ack_wait: Duration::ZERO }, [true, false]),
+            (bound(Some("b.>".into())), [false, true]),
+            (bound(None), [true, true]),
+        ] {
+            let binding = Binding {
+                stream: "S".into(),
+                consumer: "c".into(),
+                ownership,
+                order: Order::None,
+                is_exclusive: false,
+            };
+            assert_eq!(["a.1", "b.1"].map(|name| binding.may_read(name)), expected);
         }
     }
 

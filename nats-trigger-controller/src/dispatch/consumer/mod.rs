@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use self::{pending::Pending, resequencer::Resequencer};
 use super::{
-    acks::AckKind,
+    acks::{AckKind, Acks},
     binding::{Binding, ConsumerLimits, Ownership},
     delivery_log::DeliveryLog,
     info::ConsumerInfo,
@@ -162,13 +162,14 @@ impl PullWorker {
         log: Arc<Mutex<DeliveryLog>>,
     ) -> Self {
         let (now, Subscription { config, stats, .. }) = (Instant::now(), &subscription);
+        let binding = Arc::new(binding);
         Self {
-            pending: Box::new(Pending::new(config, stats, &binding.stream, log, reservation)),
+            pending: Box::new(Pending::new(config, stats, &binding, log, reservation)),
             other_reader: ProblemSlot::new(stats, ProblemKind::OtherReader),
             look_ahead: ProblemSlot::new(stats, ProblemKind::LookAhead),
             resequencer: binding.is_exclusive.then(Resequencer::new),
             subscription,
-            binding: Arc::new(binding),
+            binding,
             state: PullState::Stopped,
             draining: SelectAll::new(),
             bind_delay: Duration::ZERO,
@@ -313,6 +314,14 @@ impl PullWorker {
         self.reset_order();
     }
 
+    /// Gives everything back, for when the messages here are of two durables. A NAK is harmless to either.
+    fn start_over(&mut self) {
+        self.pending.acks = Acks::default();
+        self.release();
+        self.pending.begin_epoch();
+        self.restart();
+    }
+
     fn fail(&mut self, failure: Failure) {
         let worked = matches!(self.state, PullState::Pulling(_)) || self.unanswered_since.is_some();
         let may_be_election = failure.reason == jetstream::UNAVAILABLE
@@ -377,15 +386,17 @@ impl PullWorker {
         self.check = None;
         let patience = self.ack_wait() + REDELIVERY_MARGIN;
         // The next binding checks again.
-        let PullState::Pulling(puller) = &mut self.state else { return };
+        let PullState::Pulling(puller) = &self.state else { return };
         let Some(resequencer) = self.resequencer.as_mut().filter(|it| it.is_waiting()) else { return };
         let Some(info) = info else { return self.bind() };
+        // A durable that was made again between two pulls shows only as a gap.
+        if info.created.is_some() && info.created != puller.limits.created {
+            self.limits = Some(ConsumerLimits { created: info.created, ..puller.limits });
+            return self.start_over();
+        }
         if self.pending.is_releasing() {
             return self.check_after(CHECK_INTERVAL);
         }
-        // A durable that was made again between two pulls shows only as a gap. What is held back has come from it.
-        puller.limits.created = info.created;
-        self.limits = Some(puller.limits);
         resequencer.check(&info, self.pending.count_own(&info));
 
         let (is_waiting, is_overdue) = (resequencer.is_waiting(), resequencer.waited() > patience);

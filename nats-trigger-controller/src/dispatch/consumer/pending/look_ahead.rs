@@ -127,9 +127,9 @@ impl Pending {
             let fits = |count, cost| if count == 1 { is_idle || cost <= room } else { cost <= room.min(most_bytes) };
             let Some((key, asked)) = self.deferred.next_read(most, fits) else { return };
             self.reservation.take(asked.iter().map(|message| message.cost).sum());
-            let (connection, stream) = (self.config.connection.clone(), self.stream.clone());
+            let (connection, binding) = (self.config.connection.clone(), self.binding.clone());
             self.reads.push(Box::pin(async move {
-                let found = match Api::new(&connection, &stream) {
+                let found = match Api::new(&connection, &binding.stream) {
                     Ok(api) => {
                         try_join_all(Vec::from_iter(asked.iter().map(|it| api.message(it.sequence, None)))).await
                     }
@@ -160,9 +160,9 @@ impl Pending {
             }
             self.reservation.release(DEFERRED_COST);
             self.stats.metrics.waiting.sub(self.queues.len() as u64);
-            // One that is newer than all that were delivered belongs to a stream that was made again.
-            let Some(StoredMessage { time, mut message, .. }) = stored.filter(|stored| stored.time <= self.newest)
-            else {
+            // One that is newer than all that were delivered, or not the trigger's, is of a stream that was made again.
+            let is_own = |it: &StoredMessage| it.time <= self.newest && self.binding.may_read(&it.message.subject);
+            let Some(StoredMessage { time, mut message, .. }) = stored.filter(is_own) else {
                 self.log.lock().record_removed(sequence);
                 continue;
             };

@@ -21,6 +21,7 @@ use crate::{
     client::Message,
     dispatch::{
         acks::{AckKind, Acks},
+        binding::Binding,
         delivery_log::DeliveryLog,
         info::ConsumerInfo,
         job::{JobResult, MessageJob, Origin, Received},
@@ -52,7 +53,7 @@ struct Entry {
 pub(super) struct Pending {
     config: Arc<Config>,
     stats: Arc<TriggerStats>,
-    stream: Arc<str>,
+    binding: Arc<Binding>,
     log: Arc<Mutex<DeliveryLog>>,
     pub reservation: Reservation,
     pub acks: Acks,
@@ -81,14 +82,14 @@ impl Pending {
     pub(super) fn new(
         config: &Arc<Config>,
         stats: &Arc<TriggerStats>,
-        stream: &str,
+        binding: &Arc<Binding>,
         log: Arc<Mutex<DeliveryLog>>,
         reservation: Reservation,
     ) -> Self {
         Self {
             config: config.clone(),
             stats: stats.clone(),
-            stream: stream.into(),
+            binding: binding.clone(),
             log,
             reservation,
             acks: Acks::default(),
@@ -132,7 +133,7 @@ impl Pending {
     /// Takes a delivery, or with `is_wanted` false gives it back.
     pub(super) fn arrive(&mut self, message: Message, is_wanted: bool) {
         let Some(metadata) = MessageMetadata::of(&message) else { return };
-        let MessageMetadata { sequence, time, delivery_count, .. } = metadata;
+        let MessageMetadata { sequence, time, .. } = metadata;
         let held = self.entries.get(&(self.epoch, sequence)).map(|entry| entry.received.identity.time);
         if held.is_some_and(|held| held != time) {
             self.orphan_all();
@@ -154,7 +155,7 @@ impl Pending {
         self.stats.received(&message, targets);
         let received = Received { identity: EventIdentity::new(Some(&metadata)), sequence: Some(sequence), message };
         let key = received.key(&options.order, &self.stats);
-        if delivery_count > 1 && self.deferred.contains(look_ahead::queue_of(key), sequence) {
+        if self.deferred.contains(look_ahead::queue_of(key), sequence) {
             return self.log.lock().defer(sequence);
         }
         if !received.passes(&options.filter, &self.stats) {
@@ -341,10 +342,15 @@ impl Pending {
         sequences
     }
 
-    /// Begins a new epoch, as the durable or its stream has been made again.
+    /// Drops the unsent acks and begins a new epoch, as the durable or its stream has been made again.
     pub(super) fn orphan_all(&mut self) {
+        self.acks = Acks::default();
+        self.begin_epoch();
+    }
+
+    pub(super) fn begin_epoch(&mut self) {
         self.epoch += 1;
-        (self.acks, self.refused, self.newest) = (Acks::default(), BTreeSet::new(), Timestamp::UNIX_EPOCH);
+        (self.refused, self.newest) = (BTreeSet::new(), Timestamp::UNIX_EPOCH);
         self.forget_deferred();
     }
 
