@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::future::try_join_all;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use shared::Failure;
@@ -93,6 +94,33 @@ impl<'a> Api<'a> {
 
     /// The message at `sequence`, or with `next_on` the first from there that has this subject.
     pub(super) async fn message(&self, sequence: u64, next_on: Option<&str>) -> Result<Option<StoredMessage>, Failure> {
+        Ok(self.messages(&[sequence], next_on).await?.pop().flatten())
+    }
+
+    /// As [`Self::message`], for each of `sequences`.
+    ///
+    /// The server says "not found" for any failure of its store, as while it shuts down. So that counts only if it says
+    /// so again after the stream has answered.
+    pub(super) async fn messages(
+        &self,
+        sequences: &[u64],
+        next_on: Option<&str>,
+    ) -> Result<Vec<Option<StoredMessage>>, Failure> {
+        let found = try_join_all(Vec::from_iter(sequences.iter().map(|it| self.get(*it, next_on)))).await?;
+        if found.iter().all(Option::is_some) {
+            return Ok(found);
+        }
+        // A restricted user need not be allowed to ask.
+        if let Some(failure) = self.stream().await.err().filter(|failure| failure.reason != REFUSED) {
+            return Err(failure);
+        }
+        let again = found.into_iter().zip(sequences.iter().copied()).map(|(found, sequence)| async move {
+            if found.is_some() { Ok(found) } else { self.get(sequence, next_on).await }
+        });
+        try_join_all(Vec::from_iter(again)).await
+    }
+
+    async fn get(&self, sequence: u64, next_on: Option<&str>) -> Result<Option<StoredMessage>, Failure> {
         let request = json!({"seq": sequence, "next_by_subj": next_on.unwrap_or_default()});
         let unreadable = || Failure::retry(UNAVAILABLE, "JetStream has sent a message that cannot be read");
         match self.request(format!("STREAM.MSG.GET.{}", self.stream), request).await {

@@ -4,7 +4,6 @@
 use std::time::Duration;
 
 use delivery::{KeyBacklog, OrderKey};
-use futures::future::try_join_all;
 use shared::Failure;
 use tokio::time::sleep;
 
@@ -128,11 +127,10 @@ impl Pending {
             let Some((key, asked)) = self.deferred.next_read(most, fits) else { return };
             self.reservation.take(asked.iter().map(|message| message.cost).sum());
             let (connection, binding) = (self.config.connection.clone(), self.binding.clone());
+            let sequences = Vec::from_iter(asked.iter().map(|message| message.sequence));
             self.reads.push(Box::pin(async move {
                 let found = match Api::new(&connection, &binding.stream) {
-                    Ok(api) => {
-                        try_join_all(Vec::from_iter(asked.iter().map(|it| api.message(it.sequence, None)))).await
-                    }
+                    Ok(api) => api.messages(&sequences, None).await,
                     Err(failure) => Err(failure),
                 };
                 if found.is_err() {
