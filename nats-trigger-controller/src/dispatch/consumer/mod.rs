@@ -3,6 +3,7 @@
 //!
 //! An ordered durable is read by the leader alone. A Lease does not fence, so the `resequencer` guards the order too.
 
+mod acknowledged;
 mod deferred;
 mod pending;
 mod resequencer;

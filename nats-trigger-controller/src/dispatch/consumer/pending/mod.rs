@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use self::look_ahead::Read;
-use super::deferred::Deferred;
+use super::{acknowledged::Acknowledged, deferred::Deferred};
 use crate::{
     client::Message,
     dispatch::{
@@ -57,6 +57,7 @@ pub(super) struct Pending {
     log: Arc<Mutex<DeliveryLog>>,
     pub reservation: Reservation,
     pub acks: Acks,
+    acknowledged: Acknowledged,
     queues: Vec<TargetQueue>,
     /// By epoch and sequence. The epoch is also the position of their jobs.
     entries: BTreeMap<(u64, u64), Entry>,
@@ -93,6 +94,7 @@ impl Pending {
             log,
             reservation,
             acks: Acks::default(),
+            acknowledged: Acknowledged::new(&binding.order),
             queues: TargetQueue::for_all(Origin::Durable, config, stats),
             entries: BTreeMap::new(),
             epoch: 0,
@@ -133,7 +135,7 @@ impl Pending {
     /// Takes a delivery, or with `is_wanted` false gives it back.
     pub(super) fn arrive(&mut self, message: Message, is_wanted: bool) {
         let Some(metadata) = MessageMetadata::of(&message) else { return };
-        let MessageMetadata { sequence, time, .. } = metadata;
+        let MessageMetadata { sequence, time, delivery_count, .. } = metadata;
         let held = self.entries.get(&(self.epoch, sequence)).map(|entry| entry.received.identity.time);
         if held.is_some_and(|held| held != time) {
             self.orphan_all();
@@ -157,6 +159,9 @@ impl Pending {
         let key = received.key(&options.order, &self.stats);
         if self.deferred.contains(look_ahead::queue_of(key), sequence) {
             return self.log.lock().defer(sequence);
+        }
+        if delivery_count > 1 && self.acknowledged.contains(sequence, time) {
+            return self.acknowledge(received.message, AckKind::Ack);
         }
         if !received.passes(&options.filter, &self.stats) {
             self.stats.metrics.filtered.add(targets as u64);
@@ -305,9 +310,14 @@ impl Pending {
     }
 
     fn acknowledge(&mut self, message: Message, ack: AckKind) {
-        let may_ack =
-            MessageMetadata::of(&message).is_some_and(|it| self.log.lock().finished(&it, ack == AckKind::Ack));
-        if let Some(reply) = message.reply.filter(|_| may_ack) {
+        let Some(metadata) = MessageMetadata::of(&message) else { return };
+        if !self.log.lock().finished(&metadata, ack == AckKind::Ack) {
+            return;
+        }
+        if ack == AckKind::Ack {
+            self.acknowledged.insert(metadata.sequence, metadata.time);
+        }
+        if let Some(reply) = message.reply {
             self.acks.push(reply, ack);
         }
     }
@@ -350,6 +360,7 @@ impl Pending {
 
     pub(super) fn begin_epoch(&mut self) {
         self.epoch += 1;
+        self.acknowledged = Acknowledged::new(&self.binding.order);
         (self.refused, self.newest) = (BTreeSet::new(), Timestamp::UNIX_EPOCH);
         self.forget_deferred();
     }
