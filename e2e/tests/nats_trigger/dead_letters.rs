@@ -58,6 +58,15 @@ async fn only_a_bad_message_becomes_a_dead_letter_and_a_redrive_takes_it_to_its_
     }
     t.wait_for(TRIGGER, "t", |it| it["status"]["deadLetters"] == 1).await;
     assert_eq!(sorted(numbers(&function)), Vec::from_iter(0..20));
+
+    sink.reply(Reply::status(422));
+    t.publish("in.large", vec![b' '; t.client.max_payload()]).await;
+    let advice = "unset this field while weir.dev/skip names it";
+    t.wait_for(TRIGGER, "t", |it| it.condition("TargetsResolved")["message"].text().contains(advice)).await;
+    t.annotate("t", &[("skip", "21")]).await;
+    t.edit("t", json!({"deadLetterSubject": null})).await;
+    t.wait_event("MessagesSkipped", "sequence, 21").await;
+    t.wait_acknowledged().await;
 }
 
 #[tokio::test]

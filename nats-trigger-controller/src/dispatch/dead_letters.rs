@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use delivery::dead_letter::{self, HEADER_PREFIX, OWNER};
+use delivery::dead_letter::{self, HEADER_PREFIX, OWNER, SKIP};
 use parking_lot::Mutex;
 use shared::Failure;
 use tokio::time::Instant;
@@ -163,7 +163,11 @@ impl DeadLetterSubject {
 }
 
 fn refused(cause: Failure) -> Failure {
-    Failure::stalled(REFUSED, format!("spec.deadLetterSubject: {}", cause.message))
+    let mut message = format!("spec.deadLetterSubject: {}", cause.message);
+    if cause.reason == jetstream::TOO_LARGE {
+        message += &format!(". Raise that limit; or, to drop the message, unset this field while {SKIP} names it");
+    }
+    Failure::stalled(REFUSED, message)
 }
 
 #[cfg(test)]

@@ -23,6 +23,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) const STREAM_NOT_FOUND: &str = "StreamNotFound";
 pub(super) const CONSUMER_NOT_FOUND: &str = "ConsumerNotFound";
 const MESSAGE_NOT_FOUND: &str = "MessageNotFound";
+pub(super) const TOO_LARGE: &str = "MessageTooLarge";
 pub(super) const REFUSED: &str = "JetStreamRefused";
 pub(super) const UNAVAILABLE: &str = "JetStreamUnavailable";
 
@@ -30,6 +31,7 @@ pub(super) const UNAVAILABLE: &str = "JetStreamUnavailable";
 mod code {
     pub(super) const CONSUMER_NOT_FOUND: u64 = 10014;
     pub(super) const MESSAGE_NOT_FOUND: u64 = 10037;
+    pub(super) const MESSAGE_TOO_LARGE: u64 = 10054;
     pub(super) const STREAM_NOT_FOUND: u64 = 10059;
     pub(super) const STREAM_OFFLINE: u64 = 10118;
     pub(super) const CONSUMER_OFFLINE: u64 = 10119;
@@ -210,7 +212,7 @@ impl<'a> Api<'a> {
         let response = tokio::select! {
             response = self.client.request(subject, headers, body) => response.map_err(|error| match error {
                 PublishError::Closed => unavailable("the connection has closed"),
-                PublishError::TooLarge => Failure::retry(REFUSED, "the message is larger than the server's max_payload"),
+                PublishError::TooLarge => Failure::retry(TOO_LARGE, "the message is larger than the server's max_payload"),
             })?,
             text = server_error => return Err(Failure::retry(REFUSED, format!("NATS refused a request: {text}"))),
             () = sleep(TIMEOUT) => return Err(unavailable("is it running, and may this user subscribe to _INBOX.>?")),
@@ -230,6 +232,7 @@ impl<'a> Api<'a> {
         let reason = match (error["err_code"].as_u64(), error["code"].as_u64()) {
             (Some(code::STREAM_NOT_FOUND), _) => STREAM_NOT_FOUND,
             (Some(code::MESSAGE_NOT_FOUND), _) => MESSAGE_NOT_FOUND,
+            (Some(code::MESSAGE_TOO_LARGE), _) => TOO_LARGE,
             (Some(code::CONSUMER_NOT_FOUND | code::CONSUMER_DOES_NOT_EXIST), _) => CONSUMER_NOT_FOUND,
             (Some(code::STREAM_OFFLINE | code::CONSUMER_OFFLINE | code::CONSUMER_EXISTS), _) | (_, Some(503)) => {
                 UNAVAILABLE
