@@ -27,7 +27,6 @@ use super::{
     delivery_log::DeliveryLog,
     info::ConsumerInfo,
     jetstream::{self, Api},
-    metadata::MessageMetadata,
     problems::{ProblemKind, ProblemSlot},
     pull::Puller,
     subscriber::or_pending,
@@ -360,18 +359,10 @@ impl PullWorker {
             self.next_progress = self.progress_sent + self.ack_wait() / 3;
         }
         let is_wanted = self.is_reader() && !self.pending.is_releasing();
-        if let (Some(resequencer), Some(metadata)) = (&mut self.resequencer, MessageMetadata::of(&message)) {
-            resequencer.arrived(metadata.consumer_sequence, metadata.delivery_count > 1);
-            // A message that is given back counts as elsewhere.
-            if !is_wanted {
-                *resequencer = Resequencer::new();
-            }
-            self.pending.set_holds_back(resequencer.is_waiting());
-            if is_wanted && resequencer.is_waiting() && self.check.is_none() {
-                self.check_after(Duration::ZERO);
-            }
+        self.pending.arrive(message, is_wanted, self.resequencer.as_mut());
+        if is_wanted && self.check.is_none() && self.resequencer.as_ref().is_some_and(Resequencer::is_waiting) {
+            self.check_after(Duration::ZERO);
         }
-        self.pending.arrive(message, is_wanted);
     }
 
     fn check_after(&mut self, delay: Duration) {

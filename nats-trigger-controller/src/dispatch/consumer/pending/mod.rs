@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use self::look_ahead::Read;
-use super::{acknowledged::Acknowledged, deferred::Deferred};
+use super::{acknowledged::Acknowledged, deferred::Deferred, resequencer::Resequencer};
 use crate::{
     client::Message,
     dispatch::{
@@ -133,9 +133,17 @@ impl Pending {
     }
 
     /// Takes a delivery, or with `is_wanted` false gives it back.
-    pub(super) fn arrive(&mut self, message: Message, is_wanted: bool) {
+    pub(super) fn arrive(&mut self, message: Message, is_wanted: bool, resequencer: Option<&mut Resequencer>) {
         let Some(metadata) = MessageMetadata::of(&message) else { return };
         let MessageMetadata { sequence, time, delivery_count, .. } = metadata;
+        if let Some(resequencer) = resequencer {
+            resequencer.arrived(metadata.consumer_sequence, delivery_count > 1);
+            // A message that is given back counts as elsewhere.
+            if !is_wanted {
+                *resequencer = Resequencer::new();
+            }
+            self.set_holds_back(resequencer.is_waiting());
+        }
         let held = self.entries.get(&(self.epoch, sequence)).map(|entry| entry.received.identity.time);
         if held.is_some_and(|held| held != time) {
             self.orphan_all();
