@@ -22,7 +22,7 @@
 {{- $connection := list "@.?spec.?connection" "@.?spec.?topic" "@.?spec.?jetStream.?stream" "@.?spec.?jetStream.?consumer" "@.?spec.?deadLetterSubject" }}
 {{- $secrets := list "@.?spec.?connection.?secretRef.?name.orValue('')" }}
 {{ include "weir.secretPolicy" (dict "root" . "suffix" "-secrets" "group" "kubeless.io" "resource" "natstriggers" "connection" $connection "secrets" $secrets) }}
-{{- $sink := list "@.?spec.?sink" "@.?spec.?sinkSecretRef" "@.?spec.?reply" }}
+{{- $sink := list "@.?spec.?sink" "@.?spec.?sinkSecretRef" "@.?spec.?reply" "@.?spec.?topic" "@.?spec.?connection" "@.?spec.?jetStream" "@.?spec.?deadLetterSubject" }}
 {{- $sinkSecrets := list "@.?spec.?sinkSecretRef.?name.orValue('')" }}
 {{ include "weir.secretPolicy" (dict "root" . "suffix" "-sink-secrets" "group" "kubeless.io" "resource" "natstriggers" "connection" $sink "secrets" $sinkSecrets) }}
 {{- /* Kubeless runs a Function's code, so who may write one is its decision unless the CRD is ours. */}}

@@ -34,5 +34,13 @@ async fn a_secret_goes_only_where_one_who_may_read_it_sends_it() {
     team.refused(&logging_in(json!({"connection": null})), refusal).await;
     team.ns.apply_json(&logging_in(json!({"connection": null}))).await;
     team.apply(&logging_in(json!({"connection": null, "concurrency": 2}))).await;
-    team.refused(&logging_in(json!({"connection": null, "sink": {"uri": "http://b.invalid"}})), refusal).await;
+    for change in [
+        json!({"connection": null, "sink": {"uri": "http://b.invalid"}}),
+        json!({"connection": null, "topic": "b"}),
+        json!({"connection": null, "jetStream": {"stream": "B"}}),
+        json!({"connection": null, "deadLetterSubject": "b"}),
+        json!({"connection": {"url": "nats://b.invalid", "secretRef": null}}),
+    ] {
+        team.refused(&logging_in(change), refusal).await;
+    }
 }
