@@ -34,6 +34,8 @@ async fn only_a_bad_message_becomes_a_dead_letter_and_a_redrive_takes_it_to_its_
         t.store(&format!("in.k{number}"), number..number + 1).await;
     }
     t.wait_not_ready(TRIGGER, "t", "SinkUnavailable", "spec.onOutage: Fail").await;
+    let message = t.wait_not_ready(TRIGGER, "t", "SinkUnavailable", "weir.dev/skip=2").await["status"].to_string();
+    assert!(message.contains(&t.subject("in.k1")), "{message}");
     assert_eq!(t.metric("t", "messages_dead_lettered_total", &[]).await, 1);
     sink.reply_with(|event| Reply::status(if ["1", "2"].contains(&event.text()) { 422 } else { 200 }));
     t.wait_metric("t", "messages_dead_lettered_total", 3).await;

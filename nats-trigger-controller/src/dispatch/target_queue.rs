@@ -231,13 +231,22 @@ impl TargetQueue {
     }
 
     fn outage_message(&self, failure: &Failure) -> String {
-        let JobContext { target, origin, .. } = &self.dispatcher.context;
+        let JobContext { config, target, origin, .. } = &self.dispatcher.context;
         let effect = match origin {
             Origin::Core => "Messages wait while the buffer has room, except probes that it may have processed",
             Origin::Durable | Origin::Redrive => "Nothing spends its retries or is dead-lettered for that",
         };
         let (target, cause) = (&target.id, failure.with_answer());
-        format!("{target} fails for every message: {cause}. {effect}, unless you set spec.onOutage: Fail")
+        let mut message =
+            format!("{target} fails for every message: {cause}. {effect}, unless you set spec.onOutage: Fail");
+        // With key order, status adds the stuck key. In sequence, later messages overtake a bad one.
+        if config.options.order == Order::None {
+            let failing = self.dispatcher.jobs().filter(|queued| queued.job.failures.is_some());
+            let oldest = failing.filter_map(|queued| queued.job.received.sequence).min();
+            message
+                .extend(oldest.map(|it| format!(". To set the oldest aside, annotate the trigger with {SKIP}={it}")));
+        }
+        message
     }
 
     /// Reports the oldest message that holds up its key.
