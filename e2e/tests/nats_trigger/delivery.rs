@@ -194,8 +194,9 @@ async fn concurrency_is_a_limit_that_changes_without_loss() {
     assert_eq!((sink.wait_count(4).await.len(), t.metric("t", "messages_in_flight", &[]).await), (4, 4));
 
     sink.reply(Reply::status(200));
-    t.edit("t", json!({"concurrency": 5})).await;
-    sink.wait_count(20).await;
+    t.edit("t", json!({"concurrency": 5, "maxRate": 10})).await;
+    let calls = sink.wait_count(20).await;
+    assert!(calls[19].at - calls[4].at >= Duration::from_secs(1));
     assert_eq!(numbers(&sink)[4..], Vec::from_iter(4..20));
 }
 
