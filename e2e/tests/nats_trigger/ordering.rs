@@ -105,3 +105,30 @@ async fn batches_keep_key_order_through_partial_answers_and_a_filter() {
     t.wait_metric("t", "messages_unkeyed_total", 1).await;
     t.wait_acknowledged().await;
 }
+
+/// The replica has enough to send and so no pull open, which would tell it of the deletion.
+#[tokio::test]
+async fn key_order_outlasts_a_durable_that_is_made_again_between_two_pulls() {
+    let t = Fixture::new().await;
+    let (sink, accepted, stream) = (t.sink("sink").await, Accepted::default(), t.stream().await);
+    sink.reply(Reply::status(503));
+    t.publish_keyed(0..300, 0..4, 0).await;
+    let jet_stream = json!({"stream": stream, "start": "All"});
+    let spec =
+        json!({"topic": "in.*", "ordering": "key", "concurrency": 4, "sink": to(&sink), "jetStream": jet_stream});
+    t.trigger("t", spec).await;
+    t.wait_reason("t", "SinkUnavailable").await;
+    assert_eq!(t.consumers().await[0]["num_waiting"], 0);
+    t.delete_durable("SINK").await;
+    t.wait_until("a new durable", async || !t.consumers().await.is_empty()).await;
+
+    let record = accepted.clone();
+    sink.reply_with(move |event| {
+        record.add(event.text());
+        Reply::status(200)
+    });
+    t.wait_accepted(&accepted, 0..300, 3).await;
+    t.wait_acknowledged().await;
+    accepted.assert_in_order(0..300, 4, true);
+    t.wait_metric("t", "messages_waiting", 0).await;
+}
