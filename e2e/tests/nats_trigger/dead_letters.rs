@@ -34,10 +34,17 @@ async fn only_a_bad_message_becomes_a_dead_letter_and_a_redrive_takes_it_to_its_
         t.store(&format!("in.k{number}"), number..number + 1).await;
     }
     t.wait_not_ready(TRIGGER, "t", "SinkUnavailable", "spec.onOutage: Fail").await;
+    let message = t.wait_not_ready(TRIGGER, "t", "SinkUnavailable", "weir.dev/skip=2").await["status"].to_string();
+    assert!(message.contains(&t.subject("in.k1")), "{message}");
     assert_eq!(t.metric("t", "messages_dead_lettered_total", &[]).await, 1);
     sink.reply_with(|event| Reply::status(if ["1", "2"].contains(&event.text()) { 422 } else { 200 }));
     t.wait_metric("t", "messages_dead_lettered_total", 3).await;
     t.wait_acknowledged().await;
+
+    sink.reply(Reply::status(500));
+    t.annotate("t", &[("redrive-id", "early")]).await;
+    let message = "redrive early has ended: 0 delivered, 3 failed again";
+    t.wait_for(TRIGGER, "t", |it| it.condition("Redriven")["message"] == message).await;
     sink.take();
 
     sink.reply_with(|event| Reply::status(if event.text() == "1" { 422 } else { 200 }));
@@ -53,6 +60,15 @@ async fn only_a_bad_message_becomes_a_dead_letter_and_a_redrive_takes_it_to_its_
     }
     t.wait_for(TRIGGER, "t", |it| it["status"]["deadLetters"] == 1).await;
     assert_eq!(sorted(numbers(&function)), Vec::from_iter(0..20));
+
+    sink.reply(Reply::status(422));
+    t.publish("in.large", vec![b' '; t.client.max_payload()]).await;
+    let advice = "unset this field while weir.dev/skip names it";
+    t.wait_for(TRIGGER, "t", |it| it.condition("TargetsResolved")["message"].text().contains(advice)).await;
+    t.annotate("t", &[("skip", "21")]).await;
+    t.edit("t", json!({"deadLetterSubject": null})).await;
+    t.wait_event("MessagesSkipped", "sequence, 21").await;
+    t.wait_acknowledged().await;
 }
 
 #[tokio::test]

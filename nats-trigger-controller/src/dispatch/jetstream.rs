@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::future::try_join_all;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use shared::Failure;
@@ -22,6 +23,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) const STREAM_NOT_FOUND: &str = "StreamNotFound";
 pub(super) const CONSUMER_NOT_FOUND: &str = "ConsumerNotFound";
 const MESSAGE_NOT_FOUND: &str = "MessageNotFound";
+pub(super) const TOO_LARGE: &str = "MessageTooLarge";
 pub(super) const REFUSED: &str = "JetStreamRefused";
 pub(super) const UNAVAILABLE: &str = "JetStreamUnavailable";
 
@@ -29,6 +31,7 @@ pub(super) const UNAVAILABLE: &str = "JetStreamUnavailable";
 mod code {
     pub(super) const CONSUMER_NOT_FOUND: u64 = 10014;
     pub(super) const MESSAGE_NOT_FOUND: u64 = 10037;
+    pub(super) const MESSAGE_TOO_LARGE: u64 = 10054;
     pub(super) const STREAM_NOT_FOUND: u64 = 10059;
     pub(super) const STREAM_OFFLINE: u64 = 10118;
     pub(super) const CONSUMER_OFFLINE: u64 = 10119;
@@ -93,6 +96,33 @@ impl<'a> Api<'a> {
 
     /// The message at `sequence`, or with `next_on` the first from there that has this subject.
     pub(super) async fn message(&self, sequence: u64, next_on: Option<&str>) -> Result<Option<StoredMessage>, Failure> {
+        Ok(self.messages(&[sequence], next_on).await?.pop().flatten())
+    }
+
+    /// As [`Self::message`], for each of `sequences`.
+    ///
+    /// The server says "not found" for any failure of its store, as while it shuts down. So that counts only if it says
+    /// so again after the stream has answered.
+    pub(super) async fn messages(
+        &self,
+        sequences: &[u64],
+        next_on: Option<&str>,
+    ) -> Result<Vec<Option<StoredMessage>>, Failure> {
+        let found = try_join_all(Vec::from_iter(sequences.iter().map(|it| self.get(*it, next_on)))).await?;
+        if found.iter().all(Option::is_some) {
+            return Ok(found);
+        }
+        // A restricted user need not be allowed to ask.
+        if let Some(failure) = self.stream().await.err().filter(|failure| failure.reason != REFUSED) {
+            return Err(failure);
+        }
+        let again = found.into_iter().zip(sequences.iter().copied()).map(|(found, sequence)| async move {
+            if found.is_some() { Ok(found) } else { self.get(sequence, next_on).await }
+        });
+        try_join_all(Vec::from_iter(again)).await
+    }
+
+    async fn get(&self, sequence: u64, next_on: Option<&str>) -> Result<Option<StoredMessage>, Failure> {
         let request = json!({"seq": sequence, "next_by_subj": next_on.unwrap_or_default()});
         let unreadable = || Failure::retry(UNAVAILABLE, "JetStream has sent a message that cannot be read");
         match self.request(format!("STREAM.MSG.GET.{}", self.stream), request).await {
@@ -182,7 +212,7 @@ impl<'a> Api<'a> {
         let response = tokio::select! {
             response = self.client.request(subject, headers, body) => response.map_err(|error| match error {
                 PublishError::Closed => unavailable("the connection has closed"),
-                PublishError::TooLarge => Failure::retry(REFUSED, "the message is larger than the server's max_payload"),
+                PublishError::TooLarge => Failure::retry(TOO_LARGE, "the message is larger than the server's max_payload"),
             })?,
             text = server_error => return Err(Failure::retry(REFUSED, format!("NATS refused a request: {text}"))),
             () = sleep(TIMEOUT) => return Err(unavailable("is it running, and may this user subscribe to _INBOX.>?")),
@@ -202,6 +232,7 @@ impl<'a> Api<'a> {
         let reason = match (error["err_code"].as_u64(), error["code"].as_u64()) {
             (Some(code::STREAM_NOT_FOUND), _) => STREAM_NOT_FOUND,
             (Some(code::MESSAGE_NOT_FOUND), _) => MESSAGE_NOT_FOUND,
+            (Some(code::MESSAGE_TOO_LARGE), _) => TOO_LARGE,
             (Some(code::CONSUMER_NOT_FOUND | code::CONSUMER_DOES_NOT_EXIST), _) => CONSUMER_NOT_FOUND,
             (Some(code::STREAM_OFFLINE | code::CONSUMER_OFFLINE | code::CONSUMER_EXISTS), _) | (_, Some(503)) => {
                 UNAVAILABLE

@@ -16,11 +16,12 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use self::look_ahead::Read;
-use super::deferred::Deferred;
+use super::{acknowledged::Acknowledged, deferred::Deferred, resequencer::Resequencer};
 use crate::{
     client::Message,
     dispatch::{
         acks::{AckKind, Acks},
+        binding::Binding,
         delivery_log::DeliveryLog,
         info::ConsumerInfo,
         job::{JobResult, MessageJob, Origin, Received},
@@ -52,10 +53,11 @@ struct Entry {
 pub(super) struct Pending {
     config: Arc<Config>,
     stats: Arc<TriggerStats>,
-    stream: Arc<str>,
+    binding: Arc<Binding>,
     log: Arc<Mutex<DeliveryLog>>,
     pub reservation: Reservation,
     pub acks: Acks,
+    acknowledged: Acknowledged,
     queues: Vec<TargetQueue>,
     /// By epoch and sequence. The epoch is also the position of their jobs.
     entries: BTreeMap<(u64, u64), Entry>,
@@ -81,17 +83,18 @@ impl Pending {
     pub(super) fn new(
         config: &Arc<Config>,
         stats: &Arc<TriggerStats>,
-        stream: &str,
+        binding: &Arc<Binding>,
         log: Arc<Mutex<DeliveryLog>>,
         reservation: Reservation,
     ) -> Self {
         Self {
             config: config.clone(),
             stats: stats.clone(),
-            stream: stream.into(),
+            binding: binding.clone(),
             log,
             reservation,
             acks: Acks::default(),
+            acknowledged: Acknowledged::new(&binding.order),
             queues: TargetQueue::for_all(Origin::Durable, config, stats),
             entries: BTreeMap::new(),
             epoch: 0,
@@ -130,9 +133,17 @@ impl Pending {
     }
 
     /// Takes a delivery, or with `is_wanted` false gives it back.
-    pub(super) fn arrive(&mut self, message: Message, is_wanted: bool) {
+    pub(super) fn arrive(&mut self, message: Message, is_wanted: bool, resequencer: Option<&mut Resequencer>) {
         let Some(metadata) = MessageMetadata::of(&message) else { return };
         let MessageMetadata { sequence, time, delivery_count, .. } = metadata;
+        if let Some(resequencer) = resequencer {
+            resequencer.arrived(metadata.consumer_sequence, delivery_count > 1);
+            // A message that is given back counts as elsewhere.
+            if !is_wanted {
+                *resequencer = Resequencer::new();
+            }
+            self.set_holds_back(resequencer.is_waiting());
+        }
         let held = self.entries.get(&(self.epoch, sequence)).map(|entry| entry.received.identity.time);
         if held.is_some_and(|held| held != time) {
             self.orphan_all();
@@ -154,8 +165,11 @@ impl Pending {
         self.stats.received(&message, targets);
         let received = Received { identity: EventIdentity::new(Some(&metadata)), sequence: Some(sequence), message };
         let key = received.key(&options.order, &self.stats);
-        if delivery_count > 1 && self.deferred.contains(look_ahead::queue_of(key), sequence) {
+        if self.deferred.contains(look_ahead::queue_of(key), sequence) {
             return self.log.lock().defer(sequence);
+        }
+        if delivery_count > 1 && self.acknowledged.contains(sequence, time) {
+            return self.acknowledge(received.message, AckKind::Ack);
         }
         if !received.passes(&options.filter, &self.stats) {
             self.stats.metrics.filtered.add(targets as u64);
@@ -186,7 +200,7 @@ impl Pending {
             return;
         }
         for (id, mut entry) in Vec::from_iter(self.entries.extract_if(.., |_, entry| entry.jobs == 0)) {
-            if id.0 == self.epoch && self.follows_deferred(entry.key, id.1) {
+            if id.0 == self.epoch && self.must_defer(entry.key, id.1, entry.received.cost()) {
                 self.reservation.release(entry.received.cost());
                 self.defer(entry.key, id.1, entry.received.cost());
             } else {
@@ -304,9 +318,14 @@ impl Pending {
     }
 
     fn acknowledge(&mut self, message: Message, ack: AckKind) {
-        let may_ack =
-            MessageMetadata::of(&message).is_some_and(|it| self.log.lock().finished(&it, ack == AckKind::Ack));
-        if let Some(reply) = message.reply.filter(|_| may_ack) {
+        let Some(metadata) = MessageMetadata::of(&message) else { return };
+        if !self.log.lock().finished(&metadata, ack == AckKind::Ack) {
+            return;
+        }
+        if ack == AckKind::Ack {
+            self.acknowledged.insert(metadata.sequence, metadata.time);
+        }
+        if let Some(reply) = message.reply {
             self.acks.push(reply, ack);
         }
     }
@@ -341,10 +360,16 @@ impl Pending {
         sequences
     }
 
-    /// Begins a new epoch, as the durable or its stream has been made again.
+    /// Drops the unsent acks and begins a new epoch, as the durable or its stream has been made again.
     pub(super) fn orphan_all(&mut self) {
+        self.acks = Acks::default();
+        self.begin_epoch();
+    }
+
+    pub(super) fn begin_epoch(&mut self) {
         self.epoch += 1;
-        (self.acks, self.refused, self.newest) = (Acks::default(), BTreeSet::new(), Timestamp::UNIX_EPOCH);
+        self.acknowledged = Acknowledged::new(&self.binding.order);
+        (self.refused, self.newest) = (BTreeSet::new(), Timestamp::UNIX_EPOCH);
         self.forget_deferred();
     }
 
