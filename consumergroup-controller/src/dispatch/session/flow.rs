@@ -137,6 +137,10 @@ impl Session<'_> {
         let mut low = self.backlog.resume(self.demand());
         low.retain(|id| self.continuity.discontinuity.is_none() && !self.continuity.is_corrupt(id));
         self.check(self.client.resume(&low));
+        // librdkafka's thread for a broker notices a resume within a second, or at once if it has a request to send.
+        if !low.is_empty() && !self.probing {
+            self.probe();
+        }
         // Answers come before records in the loop, and with many calls under way there always are some.
         if self.plan.order_by.is_some() {
             self.top_up();
