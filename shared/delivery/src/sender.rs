@@ -1,9 +1,6 @@
-//! Retries and dead letters.
+//! Sends a reply or a dead letter, with retries. The sink itself is called by the dispatcher.
 
-use std::{
-    mem,
-    sync::{Arc, LazyLock},
-};
+use std::sync::{Arc, LazyLock};
 
 use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
@@ -78,34 +75,12 @@ impl RetryingSender {
         as_event: impl FnOnce() -> Message,
         on_retry: impl Fn(&Failure),
     ) -> Outcome {
-        self.deliver_with(copies(message), as_event, on_retry).await
-    }
-
-    /// As [`Self::deliver`], for an event that `again` can rebuild. That saves keeping a copy for retries, which are
-    /// rare.
-    pub async fn deliver_event(
-        &self,
-        event: Message,
-        again: impl Fn() -> Message,
-        on_retry: impl Fn(&Failure),
-    ) -> Outcome {
-        let mut first = Some(event);
-        self.deliver_with(|_| first.take().unwrap_or_else(&again), &again, on_retry).await
-    }
-
-    async fn deliver_with(
-        &self,
-        attempt: impl FnMut(bool) -> Message,
-        as_event: impl FnOnce() -> Message,
-        on_retry: impl Fn(&Failure),
-    ) -> Outcome {
-        let sink = match self.send(attempt, |route| (&route.sink, route.response_limit), &on_retry).await {
+        let sink = match self.send(message, |route| (&route.sink, route.response_limit), &on_retry).await {
             Ok(response) => return Outcome::Delivered(response),
             Err(SendError::Stopped(failure)) => return Outcome::Interrupted(failure),
             Err(SendError::Final(failure)) => failure,
         };
-        // Boxed, so that the rare dead-letter path does not enlarge every delivery's future.
-        Box::pin(self.dead_letter(sink, as_event, &on_retry)).await
+        self.dead_letter(sink, as_event, &on_retry).await
     }
 
     /// The second half of [`Self::deliver`], for a message that the sink has failed with `sink`.
@@ -119,7 +94,7 @@ impl RetryingSender {
             return Outcome::Failed { sink, dead_letter_sink: None };
         }
         let letter = sink.annotate(as_event());
-        let send = |letter| self.send(copies(letter), |route| (route.dead_letter_endpoint(), 0), on_retry);
+        let send = |letter| self.send(letter, |route| (route.dead_letter_endpoint(), 0), on_retry);
         let mut sent = send(letter.clone()).await;
         // Headers that were too large for the sink may be so here too. Structured mode moves them all into the body.
         if matches!(&sent, Err(SendError::Final(failure)) if failure.may_refuse_size_of(&letter))
@@ -134,11 +109,10 @@ impl RetryingSender {
         }
     }
 
-    /// Posts to one endpoint, with retries. `attempt` builds each attempt's message, and is told whether it is the
-    /// last.
+    /// Posts to one endpoint, with retries.
     async fn send(
         &self,
-        mut attempt: impl FnMut(bool) -> Message,
+        message: Message,
         target: fn(&Route) -> (&Endpoint, usize),
         on_retry: &impl Fn(&Failure),
     ) -> Result<Response, SendError> {
@@ -146,12 +120,11 @@ impl RetryingSender {
         loop {
             let route = self.route();
             let (endpoint, keep) = target(&route);
-            let last = retries >= route.policy.retries;
-            let failure = match endpoint.post(attempt(last), route.policy.timeout, keep).await {
+            let failure = match endpoint.post(message.clone(), route.policy.timeout, keep).await {
                 Ok(response) => return Ok(response),
                 Err(failure) => failure,
             };
-            if last || !failure.is_retryable() {
+            if retries >= route.policy.retries || !failure.is_retryable() {
                 return Err(SendError::Final(failure));
             }
             if self.stopped.is_cancelled() {
@@ -168,10 +141,6 @@ impl RetryingSender {
             }
         }
     }
-}
-
-fn copies(mut message: Message) -> impl FnMut(bool) -> Message {
-    move |last| if last { mem::take(&mut message) } else { message.clone() }
 }
 
 impl Route {
