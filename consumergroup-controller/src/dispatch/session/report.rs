@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use delivery::{Failure, dead_letter::SKIP, shown_key};
+use delivery::{dead_letter::SKIP, shown_key};
 
 use super::Session;
 use crate::{
@@ -20,7 +20,7 @@ impl Session<'_> {
         metrics.in_flight.set(self.backlog.started() as f64);
         metrics.waiting.set(self.backlog.waiting() as f64);
         metrics.buffered.set(self.backlog.bytes() as f64);
-        metrics.outage.set(self.outage().map_or(0.0, |_| 1.0));
+        metrics.outage.set(self.dispatcher.outage().map_or(0.0, |_| 1.0));
         metrics.limit.set(self.dispatcher.limit() as f64);
         metrics.passed_over.set(self.passed_over.len() as f64);
     }
@@ -47,13 +47,8 @@ impl Session<'_> {
         }
     }
 
-    /// With no record left to probe with, nothing is known of the sink.
-    fn outage(&self) -> Option<&Failure> {
-        self.dispatcher.outage().filter(|_| !self.dispatcher.is_empty())
-    }
-
     fn outage_message(&self) -> Option<String> {
-        let cause = self.outage()?.with_answer();
+        let cause = self.dispatcher.outage()?.with_answer();
         // A few bad records look the same. The oldest stays the oldest, so the text does not change with each probe.
         let jobs = self.dispatcher.jobs().map(|queued| &queued.job);
         let oldest = jobs

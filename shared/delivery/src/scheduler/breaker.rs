@@ -51,6 +51,11 @@ impl Breaker {
         self.outage.is_some() || call <= self.last_excused
     }
 
+    /// Whether a failed trial still counts: there has been no success since `call`, and no fresh start.
+    pub(super) fn remembers(&self, call: CallNumber) -> bool {
+        call > self.newest_success.max(self.last_excused)
+    }
+
     pub(super) fn begin_trial(&mut self, call: CallNumber) {
         self.trials.push_back(Trial { call, failed: false });
     }

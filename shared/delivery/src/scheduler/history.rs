@@ -69,7 +69,7 @@ impl History {
     /// Whether its next call would say something new about the sink.
     pub(super) fn is_trial(&mut self, breaker: &Breaker) -> bool {
         self.confirm(breaker);
-        !self.is_suspect && self.trial <= breaker.newest_success
+        !self.is_suspect && !breaker.remembers(self.trial)
     }
 
     pub(super) fn on_failure(&mut self, breaker: &Breaker, last_call: CallNumber) {

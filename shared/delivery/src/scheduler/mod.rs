@@ -318,6 +318,8 @@ impl<T> Scheduler<T> {
     /// Starts afresh after a change of the sink's address or login: earlier failures say nothing of the new one.
     pub(crate) fn retry_now(&mut self) {
         self.refund();
+        // A late trial is remembered under the number of the next call.
+        self.last_call += 1;
         self.breaker.reset(self.last_call);
         self.limit.on_recovery();
         while let Some(&(_, id)) = self.backoffs.first() {

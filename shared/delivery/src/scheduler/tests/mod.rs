@@ -110,6 +110,18 @@ fn a_new_login_forgives_the_failures_of_the_old() {
 }
 
 #[test]
+fn a_new_login_that_is_wrong_too_is_another_outage() {
+    for (count, keys) in [(1, 0), (9, 1), (9, 3)] {
+        let mut run = Simulation::new(calls(10), 0, backlog(count, keys));
+        for until in [10_000, 20_000, 30_000, 40_000] {
+            assert!(run.run(until, sink(|_| Some(Unauthorized))).scheduler.outage_since().is_some());
+            run.scheduler.retry_now();
+        }
+        assert_eq!(run.left(Failed), NONE);
+    }
+}
+
+#[test]
 fn at_most_once_loses_only_probes_in_an_outage() {
     let mut run = Simulation::new(Settings { at_most_once: true, ..calls(1) }, 0, backlog(1000, 1));
     run.run(HOUR, sink(|request| (request.millis < 20_000).then_some(ERROR)));
