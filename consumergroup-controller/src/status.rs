@@ -123,6 +123,12 @@ pub(crate) fn source(source: &Object, group: &Object) -> Outcome<SourceStatus> {
             .iter()
             .filter_map(|type_| Some(renamed(type_, observed.condition(type_)?))),
     );
+    conditions.extend(Condition::ignored(
+        "OptionsApplied",
+        "Ignored",
+        &source.unknown_options(&crate::api::all_options()),
+        |names| format!("these annotations are no options, and have no effect: {names}"),
+    ));
     let GroupStatus { common, placements, replicas, .. } = observed.fields;
     let name = shared::api::knative::child_name(&source.key.name, "");
     // A group that was made again has no record of the last replay or redrive.

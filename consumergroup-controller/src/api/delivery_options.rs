@@ -35,7 +35,7 @@ impl DeliveryOptions {
     pub(super) fn parse(annotations: &Strings) -> Result<Self, Failure> {
         let by_key = read(annotations, ORDERING, |text| match text {
             "key" => Ok(OrderBy::Broker),
-            _ => Err("must be key; the field ordering has the other modes".to_owned()),
+            _ => Err("must be key, in lower case; the field ordering has the other modes".to_owned()),
         })?;
         let order_by = read(annotations, ORDER_BY, |text| match OrderBy::parse(text)? {
             _ if by_key.is_none() => Err(format!("needs {ORDERING}: key")),

@@ -39,6 +39,11 @@ pub(crate) const MEMBER_OPTIONS: [&str; 11] = [
 pub(crate) const REDRIVE_OPTIONS: [&str; 3] = [REDRIVE_ID, REDRIVE_FILTER, REDRIVE_RATE];
 pub(crate) const GROUP_OPTIONS: [&str; 6] = [MAX_IN_FLIGHT, MAX_RATE, DELETION_POLICY, PAUSED, REPLAY_ID, REPLAY_TO];
 
+/// Every option that users may set.
+pub(crate) fn all_options() -> Vec<&'static str> {
+    [&GROUP_OPTIONS[..], &MEMBER_OPTIONS, &REDRIVE_OPTIONS].concat()
+}
+
 enum Allowed {
     Number(RangeInclusive<u32>),
     OneOf(&'static [&'static str]),

@@ -23,7 +23,7 @@ pub(crate) fn build(source: &Source<'_>, live: Option<&Object>, scaled: bool, ac
         top_level_resource_ref: None,
     };
     let mut annotations = object.annotations.clone();
-    let options = [&GROUP_OPTIONS[..], &MEMBER_OPTIONS, &REDRIVE_OPTIONS].concat();
+    let options = all_options();
     annotations.retain(|key, _| key.starts_with(keda::PREFIX) || options.contains(&key.as_str()));
     // A group that is made again must not repeat a replay or a redrive that only its source remembers.
     for (record, request) in [(ReplayRecord::ANNOTATION, &[REPLAY_ID, REPLAY_TO][..]), (REDRIVE_RECORD, &[REDRIVE_ID])]

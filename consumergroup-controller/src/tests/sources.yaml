@@ -99,6 +99,23 @@ rows:
           - status KafkaSource s: {conditions: {Ready: False/InvalidSpec/*weir.dev/skip*, Stalled: True}}
           - event InvalidSpec KafkaSource s
 
+  - name: a misspelt option is named
+    given: *pool
+    steps:
+      - do:
+          - apply source s:
+              metadata: {annotations: {weir.dev/dead-leter-topic: dead, weir.dev/max-rate: "5"}}
+              spec: {sink: {uri: null, ref: {apiVersion: v1, kind: Service, name: sink}}}
+        writes:
+          - update KafkaSource s
+          - update KafkaSource s
+          - create ConsumerGroup *
+          - event ConsumerGroupCreated KafkaSource s
+          - update ConsumerGroup *
+          - status ConsumerGroup *
+          - event PropagateSubscriberURI ConsumerGroup *
+          - status KafkaSource s: {conditions: {OptionsApplied: "False/Ignored/*effect: weir.dev/dead-leter-topic"}}
+
   - name: a pattern in place of a topic is named
     given: *pool
     steps:

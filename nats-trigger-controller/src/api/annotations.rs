@@ -2,7 +2,7 @@
 //!
 //! A bad one is reported and stops no delivery, as a stopped trigger on core NATS misses messages.
 
-use delivery::dead_letter::{REDRIVE_ID, Redrive, SKIP};
+use delivery::dead_letter::{REDRIVE_FILTER, REDRIVE_ID, REDRIVE_RATE, Redrive, SKIP};
 use shared::{Failure, Object};
 
 use super::{Source, Start, Trigger};
@@ -19,6 +19,12 @@ const REMEMBERED_IDS: usize = 32;
 pub(crate) struct Replay {
     pub id: String,
     pub from: Start,
+}
+
+/// The annotations under `weir.dev/` that have no effect.
+pub(crate) fn unknown(object: &Object) -> impl Iterator<Item = String> {
+    let known = [REPLAY_ID, REPLAY_TO, REDRIVE_ID, REDRIVE_FILTER, REDRIVE_RATE, SKIP];
+    object.unknown_options(&known).into_iter().map(|name| format!("metadata.annotations[{name}]"))
 }
 
 pub(crate) fn replay(object: &Object, source: &Source) -> Result<Option<Replay>, Failure> {

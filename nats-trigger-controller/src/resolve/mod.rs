@@ -69,6 +69,7 @@ impl Resolver {
         let (redrive, skipped) =
             (annotations::redrive(object, &trigger), annotations::skipped(object, &trigger.source));
         let mut ignored = ignored_fields(object, &trigger);
+        ignored.extend(annotations::unknown(object));
         ignored.extend(skipped.as_ref().err().map(|failure| failure.message.clone()));
         let resolved = Resolved {
             source: trigger.source.clone(),

@@ -139,11 +139,11 @@ rows:
     given: [apply function f, apply service f, apply trigger t]
     steps:
       - do:
-          - apply trigger t: {metadata: {annotations: {weir.dev/replay-id: a, weir.dev/redrive-id: a, weir.dev/skip: "1"}}}
+          - apply trigger t: {metadata: {annotations: {weir.dev/replay-id: a, weir.dev/redrive-id: a, weir.dev/skip: "1", weir.dev/ordering: key}}}
         writes:
           - status NATSTrigger t:
               conditions:
                 Ready: True
                 Replayed: "False/InvalidAnnotation/*replay-id: needs spec.jetStream*"
                 Redriven: "False/InvalidAnnotation/*redrive-id: needs spec.deadLetterSubject*"
-                FieldsHonoured: "False/FieldsIgnored/*weir.dev/skip*"
+                FieldsHonoured: "False/FieldsIgnored/*weir.dev/ordering*weir.dev/skip*"

@@ -149,6 +149,12 @@ impl Object {
         serde_path_to_error::deserialize(&mut json).map_err(|error| parse_failure(field, &error))
     }
 
+    /// Its annotations under `weir.dev/` that are not among `options`, such as misspelt ones.
+    pub fn unknown_options(&self, options: &[&str]) -> Vec<&str> {
+        let is_ours = |name: &&str| name.to_ascii_lowercase().starts_with("weir.dev/");
+        self.annotations.keys().map(String::as_str).filter(is_ours).filter(|name| !options.contains(name)).collect()
+    }
+
     /// Whether `metadata.finalizers` has `name`.
     pub fn has_finalizer(&self, name: &str) -> bool {
         self.finalizers.iter().any(|finalizer| finalizer == name)

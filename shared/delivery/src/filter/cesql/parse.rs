@@ -19,7 +19,7 @@ const OPERATORS: [&[&str]; 3] = [&["=", "!=", "<>", "<", "<=", ">", ">="], &["+"
 pub(in crate::filter) enum Mode {
     /// For a Consumer's `filters`. The result is cast to a Boolean.
     Lenient,
-    /// Refuses what SQL would group differently. Only a Boolean result passes, as the specification says.
+    /// Refuses what SQL would group differently, and text without quotes. Only a Boolean result passes, as the specification says.
     Strict,
 }
 
@@ -70,7 +70,7 @@ fn tokens(text: &str) -> Result<Vec<Token>, String> {
         let symbol = SYMBOLS.iter().find(|symbol| rest.starts_with(**symbol)).map_or(0, |symbol| symbol.len());
         let (token, length) = match (first, word.max(symbol)) {
             ('\'' | '"', _) => quoted(rest, first)?,
-            (_, 0) => return Err(format!("unexpected {first:?}")),
+            (_, 0) => return Err(format!("unexpected {first:?}: text goes in quotes, as in type = 'order.paid'")),
             (_, length) => (Token::Word(rest[..length].to_ascii_uppercase()), length),
         };
         if tokens.len() == MAX_TOKENS {
@@ -166,7 +166,21 @@ impl Parser {
             let mut all =
                 OPERATORS.iter().enumerate().skip(level).flat_map(|(at, all)| all.iter().map(move |it| (at, *it)));
             let Some((at, operator)) = all.find(|(_, operator)| self.accept(operator)) else { return Ok(left) };
-            left = Expression::Binary(operator, left.into(), self.binary(at + 1)?.into());
+            let right = self.binary(at + 1)?;
+            if matches!(operator, "=" | "!=" | "<>") {
+                self.check_quoted(&left, &right)?;
+            }
+            left = Expression::Binary(operator, left.into(), right.into());
+        }
+    }
+
+    /// Refuses a comparison of two attributes. It is mostly text without its quotes, and would filter out every event.
+    fn check_quoted(&self, left: &Expression, right: &Expression) -> Result<(), String> {
+        match (self.mode, left, right) {
+            (Mode::Strict, Expression::Attribute(_), Expression::Attribute(name)) => Err(format!(
+                "{name:.40} would be read as an attribute: write '{name:.40}' for the text, or STRING({name:.40})"
+            )),
+            _ => Ok(()),
         }
     }
 
@@ -179,7 +193,10 @@ impl Parser {
             self.require("(")?;
             match self.nested(Self::list)? {
                 set if set.is_empty() && self.mode == Mode::Strict => return Err("IN needs at least one value".into()),
-                set => Expression::In(operand.into(), set),
+                set => {
+                    set.iter().try_for_each(|item| self.check_quoted(&operand, item))?;
+                    Expression::In(operand.into(), set)
+                }
             }
         } else {
             return if negated { Err(self.expected("LIKE or IN")) } else { Ok(operand) };

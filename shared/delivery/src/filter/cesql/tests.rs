@@ -76,6 +76,8 @@ fn only_the_strict_mode_refuses_what_sql_reads_differently() {
         ("NOT type LIKE 'r%'", false, "NOT (a LIKE 'b')"),
         ("NOT type IN ('refund')", false, "NOT (a IN (b, c))"),
         ("NOT type NOT IN ('order')", false, "NOT (a NOT …)"),
+        ("type = order", false, "write 'order' for the text"),
+        ("type IN ('a', order)", false, "STRING(order)"),
         ("type NOT IN ()", true, "at least one value"),
     ] {
         assert_eq!(Expression::parse(text, Mode::Lenient).unwrap().matches(&event), lenient, "{text}");
@@ -93,9 +95,7 @@ fn the_strict_mode_takes_the_rest_of_the_language() {
         ("(NOT urgent) = FALSE", true),
         ("NOT urgent", false),
         ("type = \"order\"", true),
-        // A word without quotes is an attribute.
-        ("type = order", false),
-        ("type = kind", true),
+        ("type = STRING(kind)", true),
         ("urgent", true),
         ("type", false),
         // These results are no Booleans.
