@@ -34,7 +34,11 @@ impl Site {
         let (kafka, nats) = tokio::join!(Kafka::start(&system), system.nats("nats", ""));
         let variables = Variables { kafka: kafka.server(Listener::Plain), nats: nats.url(), ..Variables::default() };
         let installs = controllers::ALL.iter().map(async |it| {
-            let release = cluster.shared_release(it.chart, it.values(&variables)).await;
+            let mut values = it.values(&variables);
+            if it.chart == "nats-trigger-controller" {
+                values["rbac"]["secrets"] = true.into();
+            }
+            let release = cluster.shared_release(it.chart, values).await;
             Controller { name: it.chart.trim_end_matches("-controller"), pod: release.pods().await.remove(0), release }
         });
         Self { controllers: join_all(installs).await, system, ns, kafka, nats }
