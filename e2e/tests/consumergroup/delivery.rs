@@ -63,7 +63,7 @@ async fn an_undeliverable_record_holds_its_partition_unless_the_user_lets_it_go(
     let it = Fixture::shared(2).await;
     let refuse = |bad| {
         move |request: &e2e::Received| match number(request) == bad {
-            true => Reply::status(401).body("token\nexpired"),
+            true => Reply::status(400).body("no\namount"),
             false => Reply::status(202),
         }
     };
@@ -83,7 +83,7 @@ async fn an_undeliverable_record_holds_its_partition_unless_the_user_lets_it_go(
     it.ready("a", holding.clone()).await;
     it.sink.reply_with(refuse(4));
     it.produce(4..10).await;
-    let message = it.not_ready("a", "Stalled", r#"401 Unauthorized: "token\nexpired""#).await;
+    let message = it.not_ready("a", "Stalled", r#"400 Bad Request: "no\namount""#).await;
     assert!(["partition 0", "offset 2", &format!("{POOL}-0")].iter().all(|part| message.contains(part)), "{message}");
     it.wait_committed("a", 7).await;
     it.wait_metric("a", "weir_kafka_lag_records", &[], |lag| lag == 3.0).await;
