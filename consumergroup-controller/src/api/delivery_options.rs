@@ -2,7 +2,7 @@
 
 use delivery::{
     Filter, MAX_BATCH_SIZE, OrderBy,
-    dead_letter::{REDRIVE_ID, Redrive, SKIP},
+    dead_letter::{MAX_SKIPPED, REDRIVE_ID, Redrive, SKIP},
 };
 use shared::{Failure, api::names};
 
@@ -15,8 +15,6 @@ pub(crate) const FILTER: &str = "weir.dev/filter";
 pub(crate) const ON_OUTAGE: &str = "weir.dev/on-outage";
 pub(crate) const SINK_SECRET: &str = "weir.dev/sink-secret";
 pub(crate) const DEAD_LETTER_TOPIC: &str = "weir.dev/dead-letter-topic";
-
-const MAX_SKIPPED: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct DeliveryOptions {

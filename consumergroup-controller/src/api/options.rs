@@ -3,6 +3,7 @@
 use std::{ops::RangeInclusive, time::Duration};
 
 use delivery::dead_letter::{REDRIVE_FILTER, REDRIVE_ID, REDRIVE_RATE, SKIP};
+pub(crate) use delivery::{REPLAY_ID, REPLAY_TO};
 use jiff::Timestamp;
 use shared::Failure;
 
@@ -18,8 +19,6 @@ pub(crate) const UNDELIVERABLE: &str = "weir.dev/undeliverable";
 const STALLED_AFTER: &str = "weir.dev/stalled-after";
 const CLIENT_PROPERTIES: &str = "weir.dev/client-properties";
 const PAUSED: &str = "weir.dev/paused";
-pub(crate) const REPLAY_ID: &str = "weir.dev/replay-id";
-pub(crate) const REPLAY_TO: &str = "weir.dev/replay-to";
 
 /// The options that a group copies to its Consumers unchanged. It divides the two limits among them instead.
 pub(crate) const MEMBER_OPTIONS: [&str; 11] = [

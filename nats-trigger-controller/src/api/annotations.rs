@@ -2,15 +2,15 @@
 //!
 //! A bad one is reported and stops no delivery, as a stopped trigger on core NATS misses messages.
 
-use delivery::dead_letter::{REDRIVE_FILTER, REDRIVE_ID, REDRIVE_RATE, Redrive, SKIP};
+use delivery::{
+    REPLAY_ID, REPLAY_TO,
+    dead_letter::{MAX_SKIPPED, REDRIVE_FILTER, REDRIVE_ID, REDRIVE_RATE, Redrive, SKIP},
+};
 use shared::{Failure, Object};
 
 use super::{Source, Start, Trigger};
 
-const REPLAY_ID: &str = "weir.dev/replay-id";
-const REPLAY_TO: &str = "weir.dev/replay-to";
 const MAX_ID_BYTES: usize = 63;
-const MAX_SKIPPED: usize = 100;
 /// How many ids of finished replays, and of finished redrives, status keeps.
 const REMEMBERED_IDS: usize = 32;
 

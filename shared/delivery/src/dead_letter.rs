@@ -18,6 +18,8 @@ pub const REDRIVE_ID: &str = "weir.dev/redrive-id";
 pub const REDRIVE_FILTER: &str = "weir.dev/redrive-filter";
 pub const REDRIVE_RATE: &str = "weir.dev/redrive-rate";
 pub const SKIP: &str = "weir.dev/skip";
+/// The most positions in [`SKIP`].
+pub const MAX_SKIPPED: usize = 100;
 
 const DEFAULT_REDRIVE_RATE: f64 = 100.0;
 const MAX_ID_BYTES: usize = 63;

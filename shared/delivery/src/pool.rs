@@ -80,7 +80,8 @@ impl Pool {
         Self { origin, tls, resolver: Resolver::new(network), max_age, idle: Mutex::default() }
     }
 
-    /// Sends the request at most once. It is unsent if there is no connection by `deadline`. Drop the response body before the connection is released.
+    /// Sends the request at most once. It is unsent if there is no connection by `deadline`. Drop the response body
+    /// before the connection is released.
     pub(crate) async fn send(
         self: &Arc<Self>,
         mut request: Request<Full<Bytes>>,
