@@ -4,12 +4,12 @@ use std::{ops::RangeInclusive, time::Duration};
 
 use delivery::dead_letter::{REDRIVE_FILTER, REDRIVE_ID, REDRIVE_RATE, SKIP};
 pub(crate) use delivery::{REPLAY_ID, REPLAY_TO};
-use jiff::Timestamp;
+pub(crate) use kafka::replay::ReplayTarget;
+pub(super) use kafka::replay::positions;
 use shared::Failure;
 
 use super::{
-    BATCH_SIZE, DEAD_LETTER_TOPIC, DeliveryOptions, FILTER, ON_OUTAGE, ORDER_BY, ORDERING, Offsets, SINK_SECRET,
-    Strings,
+    BATCH_SIZE, DEAD_LETTER_TOPIC, DeliveryOptions, FILTER, ON_OUTAGE, ORDER_BY, ORDERING, SINK_SECRET, Strings,
 };
 
 pub(crate) const MAX_IN_FLIGHT: &str = "weir.dev/max-in-flight";
@@ -86,22 +86,13 @@ pub(crate) struct Replay {
     pub(crate) to: ReplayTarget,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum ReplayTarget {
-    Earliest,
-    Latest,
-    Time(Timestamp),
-    /// Offsets for some partitions. The others stay where they are.
-    Offsets(Offsets),
-}
-
 impl Options {
     pub(crate) fn parse(annotations: &Strings) -> Result<Self, Failure> {
         deletes_offsets(annotations)?;
         let id = read(annotations, REPLAY_ID, |id| {
             (id.len() <= 63).then(|| id.to_owned()).ok_or("may have at most 63 characters".to_owned())
         })?;
-        let replay = match (id, read(annotations, REPLAY_TO, replay_target)?) {
+        let replay = match (id, read(annotations, REPLAY_TO, ReplayTarget::parse)?) {
             (Some(id), Some(to)) => Some(Replay { id, to }),
             (None, None) => None,
             _ => return Err(invalid(REPLAY_ID, format!("goes together with {REPLAY_TO}: set both or neither"))),
@@ -164,41 +155,6 @@ where
     number.ok_or_else(|| format!("must be a number from {} to {}", range.start(), range.end()))
 }
 
-fn replay_target(text: &str) -> Result<ReplayTarget, String> {
-    match (text, text.parse::<Timestamp>()) {
-        ("earliest", _) => Ok(ReplayTarget::Earliest),
-        ("latest", _) => Ok(ReplayTarget::Latest),
-        // Kafka gives negative times other meanings.
-        (_, Ok(time)) if time >= Timestamp::UNIX_EPOCH => Ok(ReplayTarget::Time(time)),
-        _ => offsets(text).map(ReplayTarget::Offsets).ok_or_else(|| {
-            "must be earliest, latest, a time such as 2026-01-31T12:00:00Z, or offsets such as orders:0=17,orders:3=5, \
-             each partition once"
-                .into()
-        }),
-    }
-}
-
-/// Entries of the form `topic:partition=offset`, separated by commas or lines.
-pub(super) fn positions(text: &str) -> Option<Vec<(String, i32, i64)>> {
-    let position = |entry: &str| {
-        let (place, offset) = entry.split_once('=')?;
-        let (topic, partition) = place.split_once(':')?;
-        let partition = number(partition.trim(), &(0..=i32::MAX)).ok()?;
-        Some((topic.trim().to_owned(), partition, number(offset.trim(), &(0..=i64::MAX)).ok()?))
-    };
-    text.split([',', '\n']).map(str::trim).filter(|entry| !entry.is_empty()).map(position).collect()
-}
-
-fn offsets(text: &str) -> Option<Offsets> {
-    let mut offsets = Offsets::new();
-    for (topic, partition, offset) in positions(text)? {
-        if offsets.entry(topic).or_default().insert(partition, offset).is_some() {
-            return None;
-        }
-    }
-    (!offsets.is_empty()).then_some(offsets)
-}
-
 fn properties(text: &str) -> Result<Strings, String> {
     let property = |entry: &str| {
         let (name, value) = entry.split_once('=').map_or((entry, ""), |(name, value)| (name.trim(), value.trim()));
@@ -221,6 +177,9 @@ fn properties(text: &str) -> Result<Strings, String> {
 
 #[cfg(test)]
 mod tests {
+    use jiff::Timestamp;
+    use kafka::replay::Offsets;
+
     use super::*;
 
     fn parse(pairs: &[(&str, &str)]) -> Result<Options, Failure> {

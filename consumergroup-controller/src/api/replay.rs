@@ -1,15 +1,11 @@
 //! The record of the last replay or redrive, in the status of a group and of its source.
 
-use std::collections::BTreeMap;
-
+pub(crate) use kafka::replay::Offsets;
 use serde::{Deserialize, Serialize};
 
 use super::Strings;
 
 const REMEMBERED_IDS: usize = 32;
-
-/// By topic, then by partition.
-pub(crate) type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

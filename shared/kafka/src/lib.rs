@@ -17,6 +17,7 @@ mod headers;
 pub mod mark;
 mod msk;
 mod net;
+pub mod replay;
 mod servers;
 pub mod streaming;
 mod topics;

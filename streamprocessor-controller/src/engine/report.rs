@@ -4,6 +4,7 @@
 
 use std::{collections::BTreeSet, fmt, ops::Range};
 
+use delivery::dead_letter::SKIP;
 use jiff::{SignedDuration, Timestamp};
 use kafka::damage::Defect;
 use serde::{Deserialize, Serialize};
@@ -34,6 +35,30 @@ pub struct Report {
     /// The unreadable batch of the first blocked partition.
     pub unreadable: Option<UnreadableBatch>,
     pub shortened: Option<ShortenedWindow>,
+    /// Whether the replica could run, and waits for the engines of another revision to end.
+    pub is_standing_by: bool,
+    /// Whether its token's file is missing or empty, so that no state can be read.
+    pub lacks_token: bool,
+    /// The id of the last replay, once the replica works on the tasks after it.
+    pub replayed: Option<String>,
+    /// The last redrive. Only the replica with task 0 has it.
+    pub redrive: Option<RedriveProgress>,
+}
+
+/// A redrive, running or ended. The counts change at most every 10 s.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RedriveProgress {
+    pub id: String,
+    pub is_done: bool,
+    /// The dead letters that went back to the processor.
+    pub redriven: u64,
+    /// Its dead letters that match the filter but cannot be redriven, such as those that are no events.
+    pub left: u64,
+    /// About how many records of the dead-letter topic it has yet to look at.
+    pub remaining: u64,
+    /// Why it cannot go on for now.
+    pub problem: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,6 +84,9 @@ pub struct StuckKey {
     pub key: String,
     pub cause: String,
     pub answer: String,
+    /// Names the call in the annotation that sets it aside: 16 hexadecimal digits.
+    #[serde(default)]
+    pub call: String,
 }
 
 /// A record batch, or several in a row, that cannot be read and so blocks its partition.
@@ -106,9 +134,10 @@ pub struct ShortenedWindow {
 pub fn conditions(reports: &[Report]) -> Vec<Condition> {
     let unmet = |type_, reason, message: String| Condition::unmet(type_, reason, &message);
     let stuck = reports.iter().filter_map(|it| it.stuck.as_ref()).min_by_key(|it| (it.since, &it.key));
-    let stuck = stuck.map(|StuckKey { since, key, cause, answer }| {
+    let stuck = stuck.map(|StuckKey { since, key, cause, answer, call }| {
         let message = format!("calls for {key} have failed since {since}, and its events wait: {cause}");
-        unmet(KEYS_FLOWING, "KeyStuck", with_answer(message, answer))
+        let remedy = format!("To set the event aside, annotate {SKIP}={call}");
+        unmet(KEYS_FLOWING, "KeyStuck", format!("{}. {remedy}", with_answer(message, answer)))
     });
     let letters = reports.iter().filter_map(|it| it.dead_letter.as_ref());
     let letter = letters.max_by_key(|it| (it.time, &it.stream, &it.origin)).map(|letter| {
@@ -160,9 +189,15 @@ mod tests {
                 topic: "dead".into(),
             }),
             unbound: [text("member")].into(),
-            stuck: Some(StuckKey { since: time, key: text("key"), cause: "500".into(), answer: text("answer") }),
-            unreadable: None,
+            stuck: Some(StuckKey {
+                since: time,
+                key: text("key"),
+                cause: "500".into(),
+                answer: text("answer"),
+                call: text("call"),
+            }),
             shortened: Some(ShortenedWindow { stream: "in".into(), seconds: 60 * second as u32, events: 9 }),
+            ..Report::default()
         }
     }
 
@@ -172,7 +207,10 @@ mod tests {
         let found = conditions(&[report(1), report(2)]);
         assert_eq!(found, conditions(&[report(2), Report::default(), report(1)]));
         let expected = [
-            (KEYS_FLOWING, "key1 have failed since 1970-01-01T00:00:01Z, and its events wait: 500: answer1"),
+            (
+                KEYS_FLOWING,
+                "key1 have failed since 1970-01-01T00:00:01Z, and its events wait: 500: answer1. To set the event aside, annotate weir.dev/skip=call1",
+            ),
             (NO_DEAD_LETTERS, "in (origin2) went to topic dead as rejected: 400: answer2"),
             (ANSWERS_BOUND, r#""member1", "member2""#),
             (WINDOW_COMPLETE, "more than 1m later"),

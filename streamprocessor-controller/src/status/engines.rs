@@ -75,7 +75,7 @@ mod tests {
             answer: text(),
             topic: text(),
         };
-        let stuck = StuckKey { since: day(0), key: text(), cause: text(), answer: text() };
+        let stuck = StuckKey { since: day(0), key: text(), cause: text(), answer: text(), call: text() };
         let failing = Report { dead_letter: Some(letter), stuck: Some(stuck), ..Report::default() };
         let calm = || ReportState::Report(Box::default());
         let mut shown = Vec::new();

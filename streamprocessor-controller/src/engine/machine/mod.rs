@@ -185,6 +185,7 @@ impl<'a, 's> Machine<'a, 's> {
             key: name_key(key),
             cause: poison.detail.clone(),
             answer: poison.answer.clone(),
+            call: String::new(),
         })
     }
 
