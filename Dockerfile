@@ -49,3 +49,7 @@ ENTRYPOINT ["/app/streamprocessor-engine"]
 FROM base AS streamprocessor-inbound
 COPY --from=build /roots/streamprocessor-inbound /
 ENTRYPOINT ["/app/streamprocessor-inbound"]
+
+FROM base AS kubectl-weir
+COPY --from=build /roots/kubectl-weir /
+ENTRYPOINT ["/app/kubectl-weir"]

@@ -39,7 +39,7 @@ fn dockerfile() -> Result<String> {
     let present = workspace::read("Dockerfile");
     let (written, _) = present.split_once(STAGES_HEADER).context("the Dockerfile has lost its line about stages")?;
     let stage = |it| format!("\nFROM base AS {it}\nCOPY --from=build /roots/{it} /\nENTRYPOINT [\"/app/{it}\"]\n");
-    Ok(format!("{written}{STAGES_HEADER}{}", String::from_iter(workspace::programs().into_iter().map(stage))))
+    Ok(format!("{written}{STAGES_HEADER}{}", String::from_iter(workspace::images().into_iter().map(stage))))
 }
 
 fn crds(chart: &str) -> Result<String> {

@@ -35,7 +35,7 @@ pub fn charts(directory: &Path) -> Result<Vec<PathBuf>> {
     workspace::charts().iter().map(package).collect()
 }
 
-/// Writes `<program>.tar` for each program of a controller, and returns the paths. The programs must be built.
+/// Writes `<program>.tar` for each program that has an image, and returns the paths. The programs must be built.
 pub fn images(ca_bundle: &Path, directory: &Path) -> Result<Vec<PathBuf>> {
     fs::create_dir_all(directory)?;
     let registry = Registry::start()?;
@@ -44,7 +44,7 @@ pub fn images(ca_bundle: &Path, directory: &Path) -> Result<Vec<PathBuf>> {
         image(&registry, program, ca_bundle, &archive).with_context(|| format!("cannot build {program}'s image"))?;
         Ok(archive)
     };
-    workspace::programs().iter().map(build).collect()
+    workspace::images().iter().map(build).collect()
 }
 
 fn image(registry: &Registry, program: &str, ca_bundle: &Path, archive: &Path) -> Result<()> {

@@ -13,7 +13,7 @@ pub async fn run(bare: bool) -> Result<()> {
     let taken = UnixStream::connect(Folder(link.clone()).control_socket()).await.is_ok();
     ensure!(!taken, "a cluster is already up for this checkout: see {}", link.display());
     // A pod cannot fetch its program, because the cluster has no way out.
-    tools::BROKERS.iter().try_for_each(tools::Tool::fetch)?;
+    tools::BROKERS.iter().chain([&tools::PROMETHEUS]).try_for_each(tools::Tool::fetch)?;
 
     println!("Starting the cluster");
     let cluster = Cluster::try_start(Workloads::All).await?;
@@ -23,11 +23,11 @@ pub async fn run(bare: bool) -> Result<()> {
     }
 
     let folder = cluster.folder();
-    fs::create_dir(folder.file("bin"))?;
-    symlink(tools::KUBECTL.path("kubectl"), folder.file("bin/kubectl"))?;
-    symlink(tools::HELM.path("helm"), folder.file("bin/helm"))?;
+    let bin = cluster.plugin_directory()?;
+    symlink(tools::KUBECTL.path("kubectl"), bin.join("kubectl"))?;
+    symlink(tools::HELM.path("helm"), bin.join("helm"))?;
     let quoted = |path: &std::path::Path| format!("'{}'", path.display().to_string().replace('\'', r"'\''"));
-    let [kubeconfig, cache, bin] = [cluster.kubeconfig(), &folder.file("cache"), &folder.file("bin")].map(quoted);
+    let [kubeconfig, cache, bin] = [cluster.kubeconfig(), &folder.file("cache"), &bin].map(quoted);
     fs::write(
         folder.file("env"),
         format!("export KUBECONFIG={kubeconfig} KUBECACHEDIR={cache} PATH={bin}:\"$PATH\"\n"),
@@ -40,10 +40,11 @@ pub async fn run(bare: bool) -> Result<()> {
         "
 The cluster is up until you press Ctrl-C. In another shell:
 
-  . {KEPT_CLUSTER}/env    # points kubectl and helm at it
+  . {KEPT_CLUSTER}/env    # puts kubectl, its plugin weir and helm on the path, and points them at it
   kubectl get pods --all-namespaces
   kubectl apply -f examples/containersource.yaml
   kubectl logs --follow deployment/event-display
+  kubectl weir status
 
 The logs of the servers, and of pods that are gone, are in {KEPT_CLUSTER}/."
     );

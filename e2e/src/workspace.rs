@@ -5,6 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+/// The binary behind `kubectl weir`.
+pub const PLUGIN: &str = "kubectl-weir";
+
 /// A path in the repository, such as `examples/containersource.yaml`.
 pub fn path(relative: &str) -> PathBuf {
     // Cargo sets the variable when it runs a test, which stays right if the build directory has moved.
@@ -46,4 +49,9 @@ pub fn programs() -> Vec<String> {
     programs.retain(|name| !name.starts_with("example-"));
     programs.sort();
     programs
+}
+
+/// The programs that have an image: the controllers', and the plugin for its short-lived pods.
+pub fn images() -> Vec<String> {
+    [programs(), vec![PLUGIN.to_owned()]].concat()
 }

@@ -39,7 +39,9 @@ pub async fn run(only: Option<&str>) -> Result<()> {
         if name.ends_with("-controller") {
             install(&cluster, &[name]).await;
         }
-        step(&cluster.namespace().await).await;
+        let namespace = cluster.namespace().await;
+        step(&namespace).await;
+        print!("\n$ kubectl weir status\n{}", namespace.weir(&["status"]).await);
     }
     heading("Done. `make up` keeps a cluster running for your own manifests.");
     Ok(())

@@ -10,6 +10,7 @@ pub(crate) mod namespace;
 pub(crate) mod nats;
 pub(crate) mod nats_cluster;
 pub(crate) mod objects;
+mod plugin;
 pub(crate) mod pod;
 pub(crate) mod pulsar;
 pub(crate) mod relay;

@@ -61,6 +61,8 @@ async fn the_archives_install_and_each_program_works_from_its_image_alone() {
     Kafka::produce(&kafka.client(&[]), &topic, [(0, "from Kafka")]).await;
     beats.wait_for(|request| request.header("ce-type") == "dev.weir.heartbeat").await;
     records.wait_for(|request| request.body == "from Kafka").await;
+    let read = ns.weir(&["tail", &format!("kafkasource/{}", ns.name()), "--from=earliest"]).await;
+    assert!(read.contains("from Kafka"), "{read}");
 
     let isolated = [isolated_programs(&system).await, isolated_programs(&ns).await];
     assert_eq!(Vec::from_iter(BTreeSet::from_iter(isolated.concat())), workspace::programs());

@@ -1,6 +1,6 @@
 //! Servers and credentials, as settings for a client.
 
-use std::{fs, io, path::Path};
+use std::{collections::BTreeMap, fs, io, path::Path};
 
 use rdkafka::{
     ClientConfig, ClientContext,
@@ -10,7 +10,7 @@ use rdkafka::{
 };
 use shared::tenancy::{Network, SecretData};
 
-use crate::{AnyClient, Auth, Context, Mechanism, TOPIC_IDS, guard, msk::Signer, parse_servers};
+use crate::{AnyClient, Auth, Context, Mechanism, Net, TOPIC_IDS, guard, msk::Signer, parse_servers};
 
 /// The servers and credentials of one Kafka cluster.
 #[derive(Clone, PartialEq)]
@@ -38,13 +38,27 @@ impl Connection {
     /// The connection of a process with credentials of its own. `servers` is comma-separated, and `secret` is where its
     /// Secret is mounted, if it has one. The Secret has the keys of [`crate::AuthSource::Secret`].
     pub fn mounted(servers: &str, secret: Option<&Path>) -> Result<Self, String> {
-        let servers = parse_servers(servers, "the brokers").map_err(|failure| failure.message)?;
         let read = |directory: &Path| {
             let name = directory.display().to_string();
             let data = read_mounted(directory).map_err(|error| format!("cannot read the Secret in {name}: {error}"))?;
             Auth::from_secret(&name, &data)
         };
-        let auth = secret.map(read).transpose()?.unwrap_or_default();
+        Self::with_own_login(servers, secret.map(read).transpose()?.unwrap_or_default())
+    }
+
+    /// The connection of a process that was handed its `secrets`, by name: those that `net` refers to, or else at most
+    /// one with the keys of [`crate::AuthSource::Secret`].
+    pub fn given(servers: &str, net: Option<&Net>, secrets: &BTreeMap<String, SecretData>) -> Result<Self, String> {
+        let auth = match (net, secrets.first_key_value()) {
+            (Some(net), _) => Auth::from_net(net, secrets)?,
+            (None, Some((name, data))) => Auth::from_secret(name, data)?,
+            (None, None) => Auth::default(),
+        };
+        Self::with_own_login(servers, auth)
+    }
+
+    fn with_own_login(servers: &str, auth: Auth) -> Result<Self, String> {
+        let servers = parse_servers(servers, "the brokers").map_err(|failure| failure.message)?;
         let signer =
             (auth.mechanism == Some(Mechanism::Msk)).then(|| Signer::new(&servers, auth.values.role.as_deref()));
         Ok(Self { signer: signer.transpose()?, servers, auth, network: Network::default(), has_own_login: true })

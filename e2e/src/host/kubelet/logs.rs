@@ -1,16 +1,12 @@
-//! The one kubelet endpoint that is served: the one behind `kubectl logs`.
+//! The endpoint behind `kubectl logs`.
 
 use std::{io::SeekFrom, time::Duration};
 
-use anyhow::Result;
 use axum::{
-    Router,
     body::Body,
     extract::{Path, Query, State},
     http::StatusCode,
-    routing::get,
 };
-use axum_server::tls_rustls::RustlsConfig;
 use serde::Deserialize;
 use tokio::{
     fs::File,
@@ -18,26 +14,17 @@ use tokio::{
     time::sleep,
 };
 
-use crate::{folder::Folder, host::network::GATEWAY};
-
-pub(super) const PORT: u16 = 10250;
+use crate::folder::Folder;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Options {
+pub(super) struct Options {
     #[serde(default)]
     follow: bool,
     tail_lines: Option<usize>,
 }
 
-pub(super) async fn serve(folder: &Folder) -> Result<()> {
-    let tls = RustlsConfig::from_pem_file(folder.file("serving.crt"), folder.file("serving.key")).await?;
-    let routes = Router::new().route("/containerLogs/{namespace}/{pod}/{container}", get(logs));
-    let server = axum_server::bind_rustls(std::net::SocketAddr::from((GATEWAY, PORT)), tls);
-    Ok(server.serve(routes.with_state(folder.clone()).into_make_service()).await?)
-}
-
-async fn logs(
+pub(super) async fn logs(
     State(folder): State<Folder>,
     Path(names): Path<[String; 3]>,
     Query(options): Query<Options>,

@@ -5,8 +5,10 @@ mod environment;
 mod images;
 mod logs;
 mod pod;
+mod port_forward;
 mod probes;
 mod sandbox;
+mod server;
 mod status;
 mod volumes;
 
@@ -45,7 +47,7 @@ pub(super) async fn start(
         tokio::spawn(schedule(api.clone(), pods.clone()));
     }
     let kubelet = Kubelet { api: api.clone(), folder: folder.clone(), config_maps, secrets };
-    Ok(async move { tokio::try_join!(logs::serve(&kubelet.folder), run_pods(&kubelet, pods)).map(drop) })
+    Ok(async move { tokio::try_join!(server::serve(&kubelet.folder), run_pods(&kubelet, pods)).map(drop) })
 }
 
 /// Puts every pod on the first node, for a cluster that has no scheduler.
@@ -95,7 +97,7 @@ fn node(letter: char) -> Value {
             "capacity": capacity,
             "allocatable": capacity,
             "addresses": [{"type": "InternalIP", "address": GATEWAY}],
-            "daemonEndpoints": {"kubeletEndpoint": {"Port": logs::PORT}},
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": server::PORT}},
             "conditions": [{"type": "Ready", "status": "True", "reason": "StandIn"}],
             "nodeInfo": {"kubeletVersion": format!("v{}", KUBERNETES.version()), "operatingSystem": "linux"},
         },
