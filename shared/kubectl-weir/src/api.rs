@@ -1,10 +1,10 @@
 //! Requests to the API server. A refusal names the right that is missing.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, env, time::Duration};
 
 use anyhow::Context;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use http::{Method, Request, header::CONTENT_TYPE};
+use http::{Method, Request, Uri, header::CONTENT_TYPE};
 use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
@@ -75,6 +75,15 @@ impl Api {
             (Err(error), None) => Config::incluster().map_err(|_| error)?,
         };
         config.cluster_url = flags.server.clone().unwrap_or(config.cluster_url);
+        // As kubectl does, and so that a local cluster works on a machine behind a proxy.
+        let is_local = matches!(config.cluster_url.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
+        let is_from_variable = |proxy: &mut Uri| {
+            ["HTTPS_PROXY", "https_proxy"]
+                .iter()
+                .flat_map(env::var)
+                .any(|it| it.parse::<Uri>().is_ok_and(|it| it == *proxy))
+        };
+        config.proxy_url.take_if(|proxy| is_local && is_from_variable(proxy));
         config.accept_invalid_certs |= flags.insecure_skip_tls_verify;
         if let Some(token) = &flags.token {
             config.auth_info = kube::config::AuthInfo { token: Some(token.clone().into()), ..Default::default() };

@@ -85,12 +85,14 @@ impl Kind {
     /// Whether `word` is the kind or its plural, in any case and with or without a group.
     fn is_called(self, word: &str) -> bool {
         let word = word.split('.').next().unwrap_or_default();
-        let short = match self {
-            Trigger => "trigger",
-            Processor => "processor",
-            _ => self.name(),
+        let short: &[&str] = match self {
+            Trigger => &["trigger"],
+            Processor => &["processor", "sp"],
+            Stream => &["str"],
+            Inbound => &["in"],
+            _ => &[],
         };
-        [self.name(), self.resource().plural, short].iter().any(|name| name.eq_ignore_ascii_case(word))
+        [self.name(), self.resource().plural].iter().chain(short).any(|name| name.eq_ignore_ascii_case(word))
     }
 
     /// Whether `object` is only a part of another, which stands for it.

@@ -89,6 +89,8 @@ async fn read(api: &Api, namespace: Option<&str>) -> Result<Graph> {
     for (&kind, list) in Kind::ALL.iter().zip(lists) {
         match list {
             Ok(list) => objects.extend(list.into_iter().map(|json| Object { kind, json })),
+            // The charts open this internal kind to no user's role.
+            Err(Error::Forbidden(_)) if kind == Kind::ConsumerGroup => {}
             Err(error @ Error::Forbidden(_)) => {
                 unseen.push(kind);
                 notes.insert(error.to_string());

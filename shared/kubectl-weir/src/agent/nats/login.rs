@@ -32,7 +32,8 @@ pub(super) fn settings(servers: &str, secret: &SecretData) -> Result<(Vec<String
         needs_tls |= url.scheme() == "tls";
         addresses.push(format!("nats://{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(4222)));
     }
-    let options = ConnectOptions::new().name("kubectl-weir").require_tls(needs_tls).tls_client_config(tls(&text)?);
+    let options = ConnectOptions::new().name("kubectl-weir").tls_client_config(tls(&text)?);
+    let options = if needs_tls { options.require_tls(true) } else { options.tls_optional() };
     let options = match (text("username").zip(text("password")), text("token"), text("nkey"), text("creds"), in_url) {
         (Some((user, password)), ..) => options.user_and_password(user, password),
         (_, Some(token), ..) => options.token(token),
