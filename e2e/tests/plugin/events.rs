@@ -1,7 +1,9 @@
 //! `tail`, `send` and `state get`.
 
-use e2e::{Json, Signal, Value, json};
-use rustix::process::{Pid, kill_process};
+use e2e::{
+    Certificate, Json, Nats, Value, json,
+    manifest::{object, secret},
+};
 
 use crate::fixture::{EDITOR, GROUP, VIEWER, has_sum, pipeline};
 
@@ -23,9 +25,7 @@ async fn tail_shows_what_send_wrote_and_disturbs_no_consumer() {
     assert!(sent.ends_with("to inbound/sales\n"), "{sent}");
     pipeline.ledger.wait_for(has_sum(1002)).await;
 
-    let id = Pid::from_raw(totals.child.id().unwrap().cast_signed()).unwrap();
-    kill_process(id, Signal::INT).unwrap();
-    assert!(totals.child.wait().await.unwrap().success());
+    totals.interrupt().await;
     let stored = pipeline.json(&["tail", "stream/totals", "--from=1h", EDITOR]).await;
     assert_eq!(stored.iter().filter(|record| record["key"] == "ann").count(), 2);
     assert_eq!(pipeline.kafka.members(GROUP).await, members);
@@ -51,6 +51,7 @@ async fn a_work_queue_keeps_its_messages_and_a_payload_is_only_text() {
     pipeline.ns.weir(&["send", "pings", "--raw", "-d", "ping"]).await;
     pings.line("  ping").await;
     pipeline.worker.wait_for(|request| request.body == "ping").await;
+    pings.interrupt().await;
 }
 
 #[tokio::test]
@@ -65,6 +66,31 @@ async fn payloads_need_the_users_rights_and_the_brokers_acls() {
     pipeline.refused(&["tail", "sales"], "write inbound/sales or stream/sales").await;
     pipeline.refused(&["tail", "orders", "--image=absent"], "name it in --image").await;
     pipeline.refused(&["send", "inbound/sales", "-d", "1"], "answers 400").await;
+}
+
+#[tokio::test]
+async fn nats_judges_the_triggers_own_login() {
+    let pipeline = pipeline().await;
+    let (ns, nats) = (&pipeline.ns, Nats::new(&pipeline.ns.cluster().namespace_named("nats-io").await, "closed").await);
+    let certificate = Certificate::new(&[&nats.host()]).unwrap();
+    nats.write_file("crt", &certificate.cert);
+    nats.write_file("key", &certificate.key);
+    let user = "{user: u, password: p, permissions: {publish: own.open, subscribe: [own.open, _INBOX.>]}}";
+    nats.start(&format!("tls {{ cert_file: /data/crt, key_file: /data/key }}\nauthorization {{ users: [{user}] }}"))
+        .await;
+    ns.apply_json(&secret("own", json!({"username": "u", "password": "p", "ca.crt": certificate.ca}))).await;
+    ns.apply_json(&secret("nobody", json!({"ca.crt": certificate.ca}))).await;
+    let spec = json!({"topic": "own.*", "connection": {"url": nats.url(), "secretRef": {"name": "own"}}});
+    ns.apply_json(&object("kubeless.io/v1beta1", "NATSTrigger", "own", spec)).await;
+
+    let mut open = pipeline.tail(&["own", "--topic=own.open"]).await;
+    ns.weir(&["send", "own", "--topic=own.open", "-d", "over TLS"]).await;
+    open.line("over TLS").await;
+    pipeline.refused(&["tail", "own"], "NATS refuses: ").await;
+    pipeline.refused(&["send", "own", "--topic=own.closed", "-d", "1"], "NATS refuses: ").await;
+    pipeline.refused(&["tail", "own", "--secret=nobody"], "NATS refuses the login").await;
+    open.interrupt().await;
+    ns.remove("natstrigger", "own").await;
 }
 
 #[tokio::test]

@@ -10,6 +10,7 @@ use e2e::{
     manifest::object,
 };
 use futures::future::join_all;
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     io::{AsyncBufReadExt, BufReader, Lines},
     process::{Child, ChildStdout},
@@ -42,7 +43,10 @@ metadata: {name: totals}
 spec:
   input: [{name: sales}]
   state: {name: totals, parameterName: total}
-  container: {image: weir.invalid/example-total}
+  container:
+    image: weir.invalid/example-total
+    securityContext:
+      {allowPrivilegeEscalation: false, runAsNonRoot: true, capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}}
 ---
 {apiVersion: streaming.knative.dev/v1alpha1, kind: Stream, metadata: {name: totals}, spec: {partitions: 1}}
 ---
@@ -144,6 +148,7 @@ impl Pipeline {
         for (role, user) in [("edit", "editor"), ("view", "viewer")] {
             ns.kubectl(&["create", "rolebinding", user, "--clusterrole", role, "--user", user]).await;
         }
+        ns.restrict_pods().await;
         ns.apply(&OBJECTS.replace("$SASL", &kafka.server(Listener::Sasl))).await;
         for object in [
             "inbound/sales",
@@ -206,6 +211,12 @@ pub(crate) struct Running {
 }
 
 impl Running {
+    /// Ends it as Ctrl-C does.
+    pub(crate) async fn interrupt(mut self) {
+        kill_process(Pid::from_raw(self.child.id().unwrap().cast_signed()).unwrap(), Signal::INT).unwrap();
+        assert!(self.child.wait().await.unwrap().success());
+    }
+
     /// The next line that contains `text`.
     pub(crate) async fn line(&mut self, text: &str) -> String {
         loop {

@@ -55,6 +55,7 @@ async fn a_triggers_dead_letters_are_listed_and_redriven() {
     let mut letters = pipeline.start_command(&["dead-letters", "jobs", "--follow", "--limit=1", EDITOR]);
     letters.line("no such job").await;
     letters.line("  refused").await;
+    assert!(letters.child.wait().await.unwrap().success());
     pipeline.worker.reply(Reply::status(202));
     pipeline.worker.take();
     ns.weir(&["redrive", "jobs", EDITOR]).await;

@@ -58,8 +58,8 @@ pub(crate) struct Read {
     pub(crate) from: Start,
     /// Whether to go on past the present end.
     pub(crate) follow: bool,
-    /// Leaves out dead letters that name another owner.
-    pub(crate) owner: Option<String>,
+    /// A header and its value. Dead letters with another value there are left out.
+    pub(crate) owner: Option<(String, String)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -124,8 +124,8 @@ impl<'de> Deserialize<'de> for Blob {
 
 impl Read {
     pub(super) fn wants(&self, record: &Record) -> bool {
-        let found = record.headers.iter().find(|(name, _)| name == delivery::dead_letter::OWNER);
-        self.owner.as_ref().zip(found).is_none_or(|(owner, (_, found))| found.0 == owner.as_bytes())
+        let Some((header, owner)) = &self.owner else { return true };
+        record.headers.iter().find(|(name, _)| name == header).is_none_or(|(_, found)| found.0 == owner.as_bytes())
     }
 }
 

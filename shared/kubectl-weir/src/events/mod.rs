@@ -9,6 +9,7 @@ mod send;
 use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, ensure};
+use delivery::dead_letter::OWNER;
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -107,7 +108,12 @@ pub(crate) async fn dead_letters(api: &Api, args: DeadLetterArgs) -> Result<()> 
     let object = Object::find(api, Kind::CONSUMERS, &args.object).await?;
     let topic = object.dead_letter_topic().with_context(|| format!("{object} keeps no dead letters in its broker"))?;
     let broker = locate::broker(api, &object, None, Purpose::DeadLetters, &args.broker).await?;
-    let owner = Some(format!("{}/{}/{}", object.kind.name(), api.namespace, object.json.name()));
+    let owner = match object.kind {
+        Kind::Processor => {
+            object.status()["consumerGroup"].filled().map(|group| ("weir-processor".into(), group.into()))
+        }
+        kind => Some((OWNER.into(), format!("{}/{}/{}", kind.name(), api.namespace, object.json.name()))),
+    };
     let from = args.from.unwrap_or_else(|| not_redriven(&object, topic));
     let task = Task::Read(Read { topics: vec![topic.to_owned()], from, follow: args.follow, owner });
     print_all(api, &args.broker.pod, &Job { broker, task }, args.limit, args.output, "No dead letters found.").await

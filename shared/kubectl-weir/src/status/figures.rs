@@ -127,7 +127,9 @@ pub(super) fn add(graph: &mut Graph, earlier: &Sample, now: &Sample) {
 fn of(object: &Object, own: &Reading, controller: &Reading, dispatchers: &Reading) -> Figures {
     let status = object.status();
     let is_stopped = ["Paused", "ScaledToZero"].contains(&object.json.condition("Ready")["reason"].text());
-    let rate = |rate: Option<f64>| Some(rate.or((is_stopped || status["replicas"] == 0).then_some(0.0)));
+    let rate = |rate: Option<f64>| {
+        Some(rate.or((is_stopped || status["replicas"] == 0 || status["consumers"] == 0).then_some(0.0)))
+    };
     let events = controller.leaders(BACKLOG_EVENTS).map(|events| events as u64);
     let backlog = |otherwise: Option<u64>| Figures {
         backlog_events: Some(events.or(otherwise)),
