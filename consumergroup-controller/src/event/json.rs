@@ -6,7 +6,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::value::RawValue;
 use smallvec::SmallVec;
 
-use super::{Event, attributes::Attributes};
+use delivery::Attributes;
+
+use super::Event;
 
 /// An object that is being appended to `json`.
 pub(super) struct JsonWriter<'a> {

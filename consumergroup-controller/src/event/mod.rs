@@ -1,6 +1,5 @@
 //! How records become CloudEvents. It does no I/O.
 
-mod attributes;
 mod json;
 mod key;
 mod record;

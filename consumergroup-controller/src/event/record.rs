@@ -3,13 +3,10 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use delivery::{InvalidEvent, Message};
-use jiff::{Timestamp, fmt::temporal::DateTimePrinter};
+use delivery::{Attributes, Envelope, InvalidEvent, Message};
 
-use super::{Event, attributes::Attributes, json::JsonWriter, key};
+use super::{Event, json::JsonWriter, key};
 use crate::api::{KeyType, Strings};
-
-const MILLISECONDS: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
 
 /// A Kafka record, copied out of the client's buffers.
 #[derive(Clone, Default)]
@@ -89,32 +86,11 @@ impl Mapping {
     }
 
     fn wrap<T: Attributes>(&self, mut event: T, [topic, partition, offset]: [&str; 3], record: &Record) -> T {
-        event.put("specversion", &["1.0"]);
-        event.put("type", &["dev.knative.kafka.event"]);
-        event.put("id", &["partition:", partition, "/offset:", offset]);
-        event.put("subject", &["partition:", partition, "#", offset]);
-        event.put("source", &[&self.source, "#", topic]);
-        if let Some(time) = record.millis.filter(|ms| *ms >= 0).and_then(|ms| Timestamp::from_millisecond(ms).ok()) {
-            event.put("time", &[&MILLISECONDS.timestamp_to_string(&time)]);
-        }
-        if let Some(content_type) = record.header("content-type").as_deref() {
-            // Receivers would take it for a structured event and refuse it, and so would the dead-letter sink.
-            let misleads = content_type.trim_start().to_ascii_lowercase().starts_with("application/cloudevents");
-            let content_type = if misleads { "application/octet-stream" } else { content_type };
-            event.put(Event::DATA_CONTENT_TYPE, &[content_type]);
-        }
-        if !record.key.is_empty() {
-            let key = key::text(&record.key, self.key_type);
-            event.put("partitionkey", &[&key]);
-            event.put("key", &[&key]);
-        }
-        for (name, value) in record.headers.iter().filter(|(name, _)| !name.eq_ignore_ascii_case("content-type")) {
-            let name = name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase());
-            let name: String = "kafkaheader".chars().chain(name).collect();
-            if event.has_room_for(&name) {
-                event.put(name, &[&String::from_utf8_lossy(value)]);
-            }
-        }
+        let key = (!record.key.is_empty()).then(|| key::text(&record.key, self.key_type));
+        let (source, millis, content_type) = (&*self.source, record.millis, record.header("content-type"));
+        let (key, content_type) = (key.as_deref(), content_type.as_deref());
+        let headers = record.headers.iter().map(|(name, value)| (&**name, &**value));
+        Envelope { source, topic, partition, offset, millis, key, content_type }.wrap(&mut event, headers);
         event
     }
 }

@@ -25,6 +25,7 @@ mod response;
 mod scheduler;
 mod sender;
 mod spec;
+mod wrap;
 
 pub use budget::{MemoryBudget, Reservation};
 pub use dispatcher::{Dispatcher, Exit, GivenUp, Job, Queued};
@@ -41,3 +42,4 @@ pub use response::Response;
 pub use scheduler::{Arrival, KeyBacklog, MAX_BATCH_SIZE, Settings};
 pub use sender::{Outcome, RetryingSender, Route};
 pub use spec::DeliverySpec;
+pub use wrap::{Attributes, Envelope};

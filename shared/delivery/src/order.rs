@@ -88,6 +88,16 @@ impl OrderBy {
         };
         Some(key).filter(|key| !key.is_empty())
     }
+
+    /// The key that a JSON pointer finds in `data`, which may also be JSON inside a string.
+    pub fn key_in_json(&self, data: &[u8]) -> Option<String> {
+        let Self::Pointer(steps) = self else { return None };
+        let key = match data.trim_ascii_start().starts_with(b"\"") {
+            true => scalar_at(serde_json::from_slice::<String>(data).ok()?.as_bytes(), steps),
+            false => scalar_at(data, steps),
+        };
+        key.filter(|key| !key.is_empty())
+    }
 }
 
 /// The text, number or boolean at `steps`. A number is taken as it is written, so `7` and `"7"` are one key.
