@@ -35,15 +35,12 @@ struct Flow {
 impl Flow {
     fn replica(&self) -> Replica {
         let processors = [
-            ("join", ["orders:order:cart,payments:payment", "receipts:receipt", ""], "1"),
-            ("sum", ["receipts", "results:total", "total"], "16"),
+            ("join", ["orders:order:cart,payments:payment", "receipts:receipt", ""]),
+            ("sum", ["receipts", "results:total", "total"]),
         ];
-        processors.map(|(app, bindings, pipeline)| {
+        processors.map(|(app, bindings)| {
             let (id, socket) = (self.it.name(app), self.it.path(app).display().to_string());
-            self.it.engine(
-                bindings,
-                &[(variable::APP_ID, &id), (variable::SOCKET, &socket), (variable::PIPELINE, pipeline)],
-            )
+            self.it.engine(bindings, &[(variable::APP_ID, &id), (variable::SOCKET, &socket)])
         })
     }
 

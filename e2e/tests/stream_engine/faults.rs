@@ -34,15 +34,6 @@ async fn a_function_that_is_late_or_restarts_loses_nothing() {
 
 #[tokio::test]
 async fn keys_that_fail_or_hang_are_retried_and_hold_up_no_other() {
-    keys_fail_or_hang("1").await;
-}
-
-#[tokio::test]
-async fn keys_that_fail_or_hang_in_a_pipeline_are_retried_by_themselves() {
-    keys_fail_or_hang("8").await;
-}
-
-async fn keys_fail_or_hang(pipeline: &str) {
     let it = Fixture::new(&["in", "out"]).await;
     let broken = Arc::new(AtomicBool::new(true));
     let is_broken = broken.clone();
@@ -57,7 +48,7 @@ async fn keys_fail_or_hang(pipeline: &str) {
             }
         }
     });
-    let mut engine = it.engine(["in", "out", ""], &[(variable::CALL_TIMEOUT, "PT2S"), (variable::PIPELINE, pipeline)]);
+    let mut engine = it.engine(["in", "out", ""], &[(variable::CALL_TIMEOUT, "PT2S")]);
     // More than the engine reads ahead.
     let keys = ["fails", "busy", "hangs", "works"];
     it.send("in", keys.into_iter().flat_map(|key| (0..300).map(move |n| (key, event(&format!("{key}-{n}")))))).await;
@@ -69,9 +60,7 @@ async fn keys_fail_or_hang(pipeline: &str) {
     engine.crash_and_restart().await;
     engine.metric("waiting_events", &[], |events| events == 900.0).await;
     engine.metric("stalled_keys", &[], |keys| keys == 3.0).await;
-    if pipeline == "1" {
-        engine.reports(KEYS_FLOWING, ": log in first").await;
-    }
+    engine.reports(KEYS_FLOWING, ": log in first").await;
     broken.store(false, SeqCst);
     let results = ids(&it.read("out", 1200).await);
     for key in keys {

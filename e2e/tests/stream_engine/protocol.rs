@@ -71,20 +71,6 @@ async fn quick_events_of_one_key_each_see_the_last_state() {
 }
 
 #[tokio::test]
-async fn pipelined_calls_each_get_their_own_answer() {
-    let it = Fixture::new(&["a", "b", "out"]).await;
-    Function::start(&it.path("app"), async |bundle| Answer(json!({"out": bundle["a"]})));
-    // Some are larger than a socket holds, so that answers come while requests are still written.
-    let filler = |n: usize| "x".repeat(if n.is_multiple_of(50) { 400_000 } else { n });
-    it.send("a", (0..500).map(|n| (n.to_string(), with(event(&n.to_string()), "data", filler(n))))).await;
-    it.send("b", (0..500).map(|n| (n.to_string(), event("b")))).await;
-    let engine = it.engine(["a,b", "out", ""], &[(variable::PIPELINE, "32"), (variable::CALL_TIMEOUT, "PT1H")]);
-    let results = it.read("out", 500).await;
-    assert_eq!((results.len(), ids(&results)), (500, Vec::from_iter(results.iter().map(|it| key(it).to_owned()))));
-    assert_eq!(engine.metric("retries_total", &[], |_| true).await, 0.0);
-}
-
-#[tokio::test]
 async fn calls_for_different_keys_overlap() {
     let it = Fixture::new(&["in", "out"]).await;
     let all = std::sync::Arc::new(tokio::sync::Barrier::new(8));

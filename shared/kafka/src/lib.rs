@@ -15,6 +15,7 @@ pub mod damage;
 mod guard;
 mod headers;
 pub mod mark;
+pub mod members;
 mod msk;
 mod net;
 pub mod replay;

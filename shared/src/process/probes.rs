@@ -2,10 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use axum::{Router, extract::State, response::IntoResponse, routing::get};
+use axum::{
+    Router,
+    extract::{Request, State},
+    response::IntoResponse,
+    routing::get,
+};
 use http::{StatusCode, header::CONTENT_TYPE};
 use parking_lot::Mutex;
 use prometheus::TextEncoder;
+use tower_service::Service;
 
 /// What the program tells its kubelet and its controller.
 #[derive(Default)]
@@ -14,6 +20,8 @@ pub(super) struct Probes {
     pub(super) unready: Mutex<BTreeMap<&'static str, String>>,
     /// The JSON text that `/report` serves.
     pub(super) report: Mutex<Option<String>>,
+    /// The program's own routes.
+    pub(super) routes: Mutex<Router>,
 }
 
 pub(super) fn routes(probes: Arc<Probes>) -> Router {
@@ -23,6 +31,7 @@ pub(super) fn routes(probes: Arc<Probes>) -> Router {
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .route("/report", get(report))
+        .fallback(own_routes)
         .with_state(probes)
 }
 
@@ -35,6 +44,11 @@ async fn readiness(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
 
 async fn report(State(probes): State<Arc<Probes>>) -> Result<impl IntoResponse, StatusCode> {
     Ok(([(CONTENT_TYPE, "application/json")], probes.report.lock().clone().ok_or(StatusCode::NOT_FOUND)?))
+}
+
+async fn own_routes(State(probes): State<Arc<Probes>>, request: Request) -> impl IntoResponse {
+    let mut routes = probes.routes.lock().clone();
+    routes.call(request).await
 }
 
 async fn metrics() -> Result<impl IntoResponse, StatusCode> {

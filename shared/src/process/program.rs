@@ -63,6 +63,12 @@ impl Program {
         *self.0.probes.report.lock() = Some(json);
     }
 
+    /// Serves `routes` beside the probes from now on.
+    pub fn add_routes(&self, routes: axum::Router) {
+        let mut all = self.0.probes.routes.lock();
+        *all = std::mem::take(&mut *all).merge(routes);
+    }
+
     /// Cancelled on SIGTERM or SIGINT.
     pub fn shutdown(&self) -> CancellationToken {
         self.0.shutdown.child_token()

@@ -27,6 +27,7 @@ use super::{
     machine::{Batch, CONTENT_TYPE, Headers, Identity, Layout, OUTPUT, Record, STRUCTURED, Task},
     metrics, topics,
 };
+use crate::wiring::Progress;
 
 /// The transaction timeout. A replica that dies in a transaction blocks its successor, and readers of its outputs, for
 /// about this long.
@@ -35,33 +36,13 @@ const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_BATCH_BYTES: usize = 512 << 10;
 
-/// The metadata committed with the offset of a task's repartition partition. It describes the task's changelog, so that
-/// a restore can detect one that no longer matches the offsets.
-#[derive(Clone, Copy)]
-pub(super) struct CommitMetadata {
-    pub(super) tasks: Task,
-    /// A lower bound on the changelog's end offset.
-    pub(super) end: i64,
-}
-
-impl CommitMetadata {
-    pub(super) fn parse(text: &str) -> Option<Self> {
-        let (tasks, end) = text.strip_prefix("weir:1:")?.split_once(':')?;
-        Some(Self { tasks: tasks.parse().ok()?, end: end.parse().ok()? })
-    }
-
-    fn text(self) -> String {
-        format!("weir:1:{}:{}", self.tasks, self.end)
-    }
-}
-
 pub(super) struct Transaction {
     pub(super) batch: Batch,
     /// The input offsets, with their positions as commit metadata.
     pub(super) offsets: TopicPartitionList,
-    /// The repartition offset and changelog end offset of every task of the replica, changed or not. A new owner waits
+    /// The repartition offset and the progress of every task of the replica, changed or not. A new owner waits
     /// for these offsets to be stable, and thus for this transaction to end.
-    pub(super) tasks: BTreeMap<Task, (i64, i64)>,
+    pub(super) tasks: BTreeMap<Task, (i64, Progress)>,
     pub(super) group_metadata: Arc<ConsumerGroupMetadata>,
 }
 
@@ -95,7 +76,6 @@ pub(super) struct Committer {
     producer: BaseProducer<Context<DeliveryListener>>,
     changelog: Arc<str>,
     repartition: Arc<str>,
-    tasks: Task,
 }
 
 impl Committer {
@@ -123,7 +103,7 @@ impl Committer {
         producer.poll(Duration::ZERO);
         topics::retry_on_timeout(|| producer.init_transactions(TRANSACTION_TIMEOUT)).cannot("start transactions")?;
         let (changelog, repartition) = (layout.changelog.name.clone(), layout.repartition.name.clone());
-        Ok(Self { producer, changelog, repartition, tasks: layout.tasks })
+        Ok(Self { producer, changelog, repartition })
     }
 
     /// Commits `transaction`, and returns the new end offset of each task's changelog.
@@ -177,11 +157,11 @@ impl Committer {
         self.flush(deadline)?;
 
         let (written, mut ends) = (std::mem::take(&mut listener.written.lock().ends), BTreeMap::new());
-        for (task, (offset, end)) in tasks {
-            let end = written.get(&task).map_or(end, |written| end.max(*written));
+        for (task, (offset, progress)) in tasks {
+            let end = written.get(&task).map_or(progress.end, |written| progress.end.max(*written));
             let mut entry = offsets.add_partition(&self.repartition, task);
             entry.set_offset(Offset::Offset(offset))?;
-            entry.set_metadata(CommitMetadata { tasks: self.tasks, end }.text());
+            entry.set_metadata(Progress { end, ..progress }.text());
             ends.insert(task, end);
         }
         producer.send_offsets_to_transaction(&offsets, &group_metadata, TRANSACTION_TIMEOUT)?;
@@ -189,7 +169,7 @@ impl Committer {
         Ok(ends)
     }
 
-    fn send(&self, Record { topic, partition, key, value, headers }: &Record) -> KafkaResult<()> {
+    fn send(&self, Record { topic, partition, key, value, headers, time }: &Record) -> KafkaResult<()> {
         let add = |all: OwnedHeaders, key, value: &[u8]| all.insert(Header { key, value: Some(value) });
         let new = OwnedHeaders::new_with_capacity;
         let headers = match headers {
@@ -203,6 +183,7 @@ impl Committer {
             key: key.as_deref(),
             payload: value.as_deref(),
             headers,
+            timestamp: time.map(|time| time as i64),
             ..BaseRecord::with_opaque_to(topic, 0)
         };
         self.producer.send(record).map_err(|(error, _)| error)

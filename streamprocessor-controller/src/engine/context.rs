@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    commit::Committer, function::Function, group::Group, health::Health, settings::Settings, store::Store,
-    topics::MetadataClient,
+    commit::Committer, function::Function, group::Group, health::Health, settings::Settings, state_api::StateRequests,
+    store::Store, topics::MetadataClient,
 };
 
 /// The engine's state that outlives a session.
@@ -17,6 +17,7 @@ pub(super) struct Engine<'a> {
     /// Whether the store may hold what is not committed.
     pub(super) has_uncommitted: bool,
     pub(super) health: Health,
+    pub(super) state_requests: StateRequests,
     pub(super) shutdown: CancellationToken,
 }
 

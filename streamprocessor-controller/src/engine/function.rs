@@ -11,8 +11,9 @@ use std::{
 
 use bytes::Bytes;
 use http::{
-    HeaderValue, Method, Request, StatusCode,
+    HeaderValue, Method, Request,
     header::{CONTENT_TYPE, HOST},
+    response::Parts,
 };
 use http_body_util::{BodyExt, Full};
 use hyper::{
@@ -22,17 +23,22 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use tokio::{
     net::UnixStream,
-    sync::Semaphore,
-    time::{Sleep, sleep, timeout},
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Sleep, sleep},
 };
 
 use super::{
-    body::{BUNDLE_TYPE, Body, MAX_ANSWER_BYTES, SMALL_ANSWER_BYTES},
-    machine::{Call, KeyQueueId, Poison, Reason, excerpt},
+    machine::{Call, CallId, Poison, Reason, excerpt},
     metrics,
-    pipeline::{Pipeline, Response},
 };
 
+const BUNDLE_TYPE: &str = "application/cloudevents-bundle+json";
+const BATCH_TYPE: &str = "application/cloudevents-bundle-batch+json";
+/// The header in which a function says how many calls it takes in a batch.
+const BATCH_OFFER: &str = "weir-batch";
+const MAX_ANSWER_BYTES: usize = 8 << 20;
+/// The largest answer that is read without a reservation from the budget, and the size of a connection's buffer.
+const SMALL_ANSWER_BYTES: usize = 64 << 10;
 /// The memory budget for all larger answers that are not in a batch yet.
 const BUDGET_BYTES: usize = 3 * MAX_ANSWER_BYTES;
 /// The idle timeout of a connection. It is below the five seconds of Node.js and Uvicorn, as a request that races with
@@ -41,13 +47,19 @@ const MAX_IDLE: Duration = Duration::from_secs(4);
 
 type Sender = SendRequest<Full<Bytes>>;
 
+/// The body of an answer, with its reservation from the memory budget.
+pub(super) struct Body {
+    pub(super) bytes: Bytes,
+    _reservation: Option<OwnedSemaphorePermit>,
+}
+
 pub(super) enum Outcome {
-    Answered(Body),
+    /// With the number of calls that the function takes in a batch, if the answer tells.
+    Answered(Body, Option<usize>),
     /// A permanent failure: a retry would end the same way.
     Refused(Poison),
     Failed(Poison),
-    /// Its pipeline broke, possibly because of another call.
-    Unanswered(String),
+    TimedOut(Poison),
     /// Nothing listens on the socket, so the event is not the cause.
     Unreachable(String),
 }
@@ -59,29 +71,19 @@ fn failed(cause: impl ToString) -> Outcome {
 pub(super) struct Function {
     budget: Arc<Semaphore>,
     socket: PathBuf,
-    timeout: Duration,
     /// Idle connections, oldest first.
     idle: RefCell<Vec<(Instant, Sender)>>,
-    idle_pipelines: RefCell<Vec<(Instant, Pipeline)>>,
 }
 
 impl Function {
-    pub(super) fn new(socket: &Path, timeout: Duration) -> Self {
-        let budget = Arc::new(Semaphore::new(BUDGET_BYTES));
-        Self {
-            budget,
-            socket: socket.to_owned(),
-            timeout,
-            idle: RefCell::default(),
-            idle_pipelines: RefCell::default(),
-        }
+    pub(super) fn new(socket: &Path) -> Self {
+        Self { budget: Arc::new(Semaphore::new(BUDGET_BYTES)), socket: socket.to_owned(), idle: RefCell::default() }
     }
 
     /// Why the function cannot be reached, if that is so. It also closes idle connections.
     pub(super) async fn probe(&self) -> Option<String> {
         self.idle.borrow_mut().retain(|(since, sender)| since.elapsed() < MAX_IDLE && !sender.is_closed());
-        self.idle_pipelines.borrow_mut().retain(is_usable);
-        if !self.idle.borrow().is_empty() || !self.idle_pipelines.borrow().is_empty() {
+        if !self.idle.borrow().is_empty() {
             return None;
         }
         let refusal = UnixStream::connect(&self.socket).await.err().filter(|it| it.kind() != ErrorKind::WouldBlock);
@@ -92,84 +94,46 @@ impl Function {
         format!("cannot reach the function at {}: {error}", self.socket.display())
     }
 
-    /// Makes `calls` on one connection, and returns when all have ended.
-    pub(super) async fn call(&self, calls: Vec<Call>) -> Vec<(KeyQueueId, Outcome)> {
-        match <[Call; 1]>::try_from(calls) {
-            Ok([Call { queue_id, bundle, .. }]) => vec![(queue_id, self.call_single(bundle).await)],
-            Err(calls) => Box::pin(self.call_pipelined(calls)).await,
-        }
-    }
-
-    async fn call_pipelined(&self, calls: Vec<Call>) -> Vec<(KeyQueueId, Outcome)> {
-        let (started, mut outcomes) = (Instant::now(), Vec::with_capacity(calls.len()));
-        let (queue_ids, bundles): (Vec<_>, Vec<_>) = calls.into_iter().map(|call| (call.queue_id, call.bundle)).unzip();
-        let exchange = async {
-            let idle = std::iter::from_fn(|| self.idle_pipelines.borrow_mut().pop()).find(is_usable);
-            let mut pipeline = match idle {
-                Some((_, pipeline)) => pipeline,
-                None => Pipeline(timeout(self.timeout, self.connect()).await??),
-            };
-            let collect = |Response { status, is_event, body }| outcomes.push(classify(status, is_event, body));
-            if pipeline.exchange(bundles.into_iter(), self.timeout, &self.budget, collect).await? {
-                self.idle_pipelines.borrow_mut().push((Instant::now(), pipeline));
-            }
-            io::Result::Ok(())
-        };
-        if let Err(error) = exchange.await {
-            outcomes.resize_with(queue_ids.len(), || match error.kind() {
-                ErrorKind::NotFound | ErrorKind::ConnectionRefused => Outcome::Unreachable(self.unreachable(&error)),
-                _ => Outcome::Unanswered(format!("its pipeline broke off: {error}")),
-            });
-        }
-        let (seconds, durations) = (started.elapsed().as_secs_f64(), metrics::CALL_DURATION.local());
-        queue_ids.into_iter().zip(outcomes).inspect(|_| durations.observe(seconds)).collect()
-    }
-
-    async fn call_single(&self, bundle: Vec<u8>) -> Outcome {
-        let started = Instant::now();
-        let (Ok(outcome) | Err(outcome)) = self.exchange(bundle, started).await;
+    pub(super) async fn call(&self, call: Call) -> (CallId, Outcome) {
+        let (id, started) = (call.id, Instant::now());
+        let (Ok(outcome) | Err(outcome)) = self.exchange(call, started).await;
         metrics::CALL_DURATION.observe(started.elapsed().as_secs_f64());
-        outcome
+        (id, outcome)
     }
 
-    async fn exchange(&self, bundle: Vec<u8>, now: Instant) -> Result<Outcome, Outcome> {
-        let mut request = Request::new(Full::from(bundle));
+    async fn exchange(&self, Call { body, is_batch, timeout, .. }: Call, now: Instant) -> Result<Outcome, Outcome> {
+        let mut request = Request::new(Full::from(body));
         *request.method_mut() = Method::POST;
         request.headers_mut().insert(HOST, HeaderValue::from_static("localhost"));
-        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(BUNDLE_TYPE));
+        request
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static(if is_batch { BATCH_TYPE } else { BUNDLE_TYPE }));
 
-        let mut deadline = pin!(sleep(self.timeout));
-        let mut sender = self.before(deadline.as_mut(), self.sender(now)).await??;
-        let response = self.before(deadline.as_mut(), sender.send_request(request)).await?.map_err(failed)?;
+        let timeout = Duration::from_millis(timeout);
+        let mut deadline = Deadline { sleep: pin!(sleep(timeout)), timeout };
+        let mut sender = deadline.within(self.sender(now)).await??;
+        let response = deadline.within(sender.send_request(request)).await?.map_err(failed)?;
         let (head, mut body) = response.into_parts();
         let body = match head.status.is_success() {
             true => self.read(body, deadline).await?,
             // Only the start of an error's body is needed, and the status counts even if that never arrives.
             false => {
-                let first = self.before(deadline, body.frame()).await.ok().flatten();
+                let first = deadline.within(body.frame()).await.ok().flatten();
                 let bytes = first.and_then(|frame| frame.ok()?.into_data().ok()).unwrap_or_default();
                 if !body.is_end_stream() {
-                    return Ok(classify(head.status, false, Body { bytes, _reservation: None }));
+                    return Ok(classify(&head, is_batch, Body { bytes, _reservation: None }));
                 }
                 Body { bytes, _reservation: None }
             }
         };
         self.idle.borrow_mut().push((Instant::now(), sender));
-        Ok(classify(head.status, head.headers.contains_key("ce-id"), body))
+        Ok(classify(&head, is_batch, body))
     }
 
-    async fn before<T>(&self, deadline: Pin<&mut Sleep>, work: impl Future<Output = T>) -> Result<T, Outcome> {
-        tokio::select! {
-            biased;
-            result = work => Ok(result),
-            () = deadline => Err(failed(format!("no answer within {:?}", self.timeout))),
-        }
-    }
-
-    async fn read(&self, mut body: Incoming, mut deadline: Pin<&mut Sleep>) -> Result<Body, Outcome> {
+    async fn read(&self, mut body: Incoming, mut deadline: Deadline<'_>) -> Result<Body, Outcome> {
         let announced = body.size_hint().exact().map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
         let (mut bytes, mut reservation) = (Vec::new(), None);
-        while let Some(frame) = self.before(deadline.as_mut(), body.frame()).await? {
+        while let Some(frame) = deadline.within(body.frame()).await? {
             let data = frame.map_err(failed)?.into_data().unwrap_or_default();
             let least = announced.unwrap_or(bytes.len() + data.len());
             if least > MAX_ANSWER_BYTES {
@@ -182,8 +146,8 @@ impl Function {
                 reservation = Some(self.budget.clone().acquire_many_owned(most as u32).await.map_err(failed)?);
                 bytes.reserve_exact(most - bytes.len());
                 // Time spent waiting for the budget does not count toward the call's timeout.
-                let later = deadline.deadline() + since.elapsed();
-                deadline.as_mut().reset(later);
+                let later = deadline.sleep.deadline() + since.elapsed();
+                deadline.sleep.as_mut().reset(later);
             }
             bytes.extend_from_slice(&data);
         }
@@ -222,19 +186,35 @@ impl Function {
     }
 }
 
-fn is_usable((since, pipeline): &(Instant, Pipeline)) -> bool {
-    since.elapsed() < MAX_IDLE && pipeline.is_idle()
+struct Deadline<'a> {
+    sleep: Pin<&'a mut Sleep>,
+    timeout: Duration,
 }
 
-fn classify(code: StatusCode, is_event: bool, body: Body) -> Outcome {
+impl Deadline<'_> {
+    async fn within<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Outcome> {
+        tokio::select! {
+            biased;
+            result = work => Ok(result),
+            () = self.sleep.as_mut() => {
+                Err(Outcome::TimedOut(Reason::Failed.because(format!("no answer within {:?}", self.timeout))))
+            }
+        }
+    }
+}
+
+fn classify(Parts { status: code, headers, .. }: &Parts, is_batch: bool, body: Body) -> Outcome {
     let poison = |reason: Reason, detail: String| Poison { answer: excerpt(&body.bytes), ..reason.because(detail) };
     let status = || format!("the function answered {code}");
     match code.as_u16() {
         ..200 | 300..400 | 408 | 429 | 500.. => Outcome::Failed(poison(Reason::Failed, status())),
         400.. => Outcome::Refused(poison(Reason::Rejected, status())),
-        _ if is_event => {
+        _ if headers.contains_key("ce-id") => {
             Outcome::Refused(poison(Reason::BadAnswer, "the answer is an event in binary mode, not a bundle".into()))
         }
-        _ => Outcome::Answered(body),
+        _ => {
+            let offer = headers.get(BATCH_OFFER).and_then(|calls| calls.to_str().ok()?.trim().parse().ok());
+            Outcome::Answered(body, offer.or((!is_batch).then_some(1)))
+        }
     }
 }

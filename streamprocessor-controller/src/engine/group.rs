@@ -73,8 +73,13 @@ pub(super) struct Assignment {
 
 impl Assignment {
     pub(super) fn tasks(&self) -> Vec<Task> {
-        self.partitions.iter().filter(|(source, _)| *source == Source::Repartition).map(|(_, task)| *task).collect()
+        tasks_of(&self.partitions)
     }
+}
+
+/// The tasks whose repartition partitions are among `partitions`.
+pub(super) fn tasks_of<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> Vec<Task> {
+    partitions.into_iter().filter(|(source, _)| *source == Source::Repartition).map(|(_, task)| *task).collect()
 }
 
 enum Rebalance {
@@ -91,6 +96,8 @@ pub(super) enum Interruption {
     OffsetInvalid,
     /// A record batch cannot be read. The client does not say where, and may have lost its position.
     Damaged,
+    /// The repartition topic has been read to its end, which was all that was asked.
+    Drained,
 }
 
 pub(super) enum Polled<'a> {
@@ -133,7 +140,8 @@ pub(super) struct Group {
 impl Group {
     pub(super) fn join(connection: &Connection, settings: &Settings) -> Result<Self, Fault> {
         let context = connection.context().with(RebalanceListener::default());
-        let properties = FETCH_PROPERTIES.into_iter().chain(GROUP_PROPERTIES).chain([("group.id", &*settings.app_id)]);
+        let names = [("group.id", &*settings.app_id), ("client.id", &settings.client_id)];
+        let properties = FETCH_PROPERTIES.into_iter().chain(GROUP_PROPERTIES).chain(names);
         let mut consumer: BaseConsumer<_> = connection.client(properties, context).cannot("make a Kafka client")?;
         let wakeup = Arc::new(Notify::new());
         let notify = wakeup.clone();

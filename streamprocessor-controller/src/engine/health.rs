@@ -1,9 +1,11 @@
 //! The engine's readiness, for `/readyz` and the log, and its report for the controller.
 
+use std::path::PathBuf;
+
 use jiff::Timestamp;
 use shared::process::Program;
 
-use super::reporter::Reporter;
+use super::{reporter::Reporter, state_api};
 
 #[derive(Clone, Copy)]
 pub(super) enum Component {
@@ -19,12 +21,13 @@ const NAMES: [&str; 5] = ["kafka", "function", "tasks", "waiting", "rights"];
 
 pub(super) struct Health {
     program: Program,
+    token_file: Option<PathBuf>,
     pub(super) reporter: Reporter,
 }
 
 impl Health {
-    pub(super) fn new(program: Program) -> Self {
-        let mut health = Self { program, reporter: Reporter::default() };
+    pub(super) fn new(program: Program, token_file: Option<PathBuf>) -> Self {
+        let mut health = Self { program, token_file, reporter: Reporter::default() };
         health.publish();
         health.set(Component::Tasks, Some("has not joined its consumer group yet".into()));
         health
@@ -32,6 +35,7 @@ impl Health {
 
     /// Updates the report that `/report` serves.
     pub(super) fn publish(&mut self) {
+        self.reporter.report.lacks_token = self.token_file.as_ref().is_some_and(|it| state_api::token(it).is_none());
         if let Some(Ok(json)) = self.reporter.changed_report(Timestamp::now()).map(serde_json::to_string) {
             self.program.set_report(json);
         }

@@ -8,45 +8,14 @@ use shared::api::gap::Gap;
 use super::{
     fault::Fault,
     group::{Group, Interruption, Partition, Polled},
-    machine::{Incoming, Machine, Millis, Source, Task},
+    machine::{Incoming, Machine, Millis, OwnedRecord, Source, Task},
     position::{Fingerprint, Loss, Position, fingerprint},
 };
 
 /// How many records are read before the loop handles answers again.
 const RECORDS_PER_TURN: usize = 256;
 
-/// A record that the machine could not take yet.
-struct BufferedRecord {
-    fingerprint: Fingerprint,
-    time: Millis,
-    key: Option<Vec<u8>>,
-    value: Option<Vec<u8>>,
-    headers: Vec<(String, Vec<u8>)>,
-}
-
-impl BufferedRecord {
-    fn new(record: Incoming, fingerprint: Fingerprint) -> Self {
-        let (key, value) = (record.key.map(Vec::from), record.value.map(Vec::from));
-        let headers = record.headers.iter().map(|(name, value)| ((*name).to_owned(), value.to_vec())).collect();
-        Self { fingerprint, time: record.time, key, value, headers }
-    }
-
-    fn record(&self, partition: i32) -> Incoming<'_> {
-        let (key, value) = (self.key.as_deref(), self.value.as_deref());
-        let headers = self.headers.iter().map(|(name, value)| (&**name, &**value)).collect();
-        Incoming {
-            partition,
-            offset: self.fingerprint.offset,
-            time: self.time,
-            key,
-            value,
-            headers,
-            is_unchecked: false,
-        }
-    }
-}
-
-fn incoming<'a>(record: &'a BorrowedMessage, now: Millis) -> Incoming<'a> {
+pub(super) fn incoming<'a>(record: &'a BorrowedMessage, now: Millis) -> Incoming<'a> {
     Incoming {
         partition: record.partition(),
         offset: record.offset(),
@@ -77,7 +46,7 @@ pub(super) struct InputReader<'a> {
     /// The gaps found since this was last cleared.
     pub(super) gaps: Vec<Gap>,
     /// The records that the machine could not take yet. Their partitions are paused.
-    buffered: BTreeMap<Partition, VecDeque<BufferedRecord>>,
+    buffered: BTreeMap<Partition, VecDeque<(OwnedRecord, Fingerprint)>>,
     /// The value of [`Group::topic_id_changes`] when the positions' topic ids were last checked.
     checked_ids: Option<usize>,
 }
@@ -161,11 +130,30 @@ impl<'a> InputReader<'a> {
         }
     }
 
+    /// Whether every record of `partition` below `end` has been given to the machine.
+    pub(super) fn has_read(&self, partition: Partition, end: i64) -> bool {
+        let has_fetched = || self.group.positions().iter().any(|(it, offset)| *it == partition && *offset >= end);
+        self.positions.get(&partition).is_none_or(|position| position.read_offset() >= end)
+            || (!self.buffered.contains_key(&partition) && has_fetched())
+    }
+
+    /// The new partitions that have a record, and wait for the older ones, each with [`Position::among`].
+    pub(super) fn followers(&self) -> impl Iterator<Item = (Partition, i32)> {
+        let positions = self.buffered.keys().filter_map(|partition| self.positions.get_key_value(partition));
+        positions.filter(|(_, position)| position.follows).map(|(partition, position)| (*partition, position.among))
+    }
+
+    /// Lets a new partition be read.
+    pub(super) fn release(&mut self, partition: Partition) {
+        self.positions.entry(partition).and_modify(|position| position.follows = false);
+        self.moved.insert(partition);
+    }
+
     /// Offers the buffered records again, and resumes the partitions that have none left.
     pub(super) fn offer_buffered(&mut self, machine: &mut Machine, now: Millis) -> Result<(), Fault> {
         for partition in Vec::from_iter(self.buffered.keys().copied()) {
             while let Some(buffered) = self.buffered.get_mut(&partition).and_then(VecDeque::pop_front) {
-                if !self.offer(machine, partition, &mut buffered.record(partition.1), buffered.fingerprint, now)? {
+                if !self.offer(machine, partition, &mut buffered.0.record(), buffered.1, now)? {
                     self.buffered.entry(partition).or_default().push_front(buffered);
                     break;
                 }
@@ -188,6 +176,7 @@ impl<'a> InputReader<'a> {
     ) -> Result<bool, Fault> {
         let Some(position) = self.positions.get_mut(&partition) else { return Ok(true) };
         match partition {
+            (Source::Input(_), _) if position.follows => return Ok(false),
             (Source::Input(input), _) => {
                 if let Some(loss) = position.detect_truncation(record.offset, record.time) {
                     self.record_loss(partition, loss);
@@ -222,7 +211,7 @@ impl<'a> InputReader<'a> {
     }
 
     fn buffer(&mut self, partition: Partition, record: Incoming, fingerprint: Fingerprint) -> Result<(), Fault> {
-        self.buffered.entry(partition).or_default().push_back(BufferedRecord::new(record, fingerprint));
+        self.buffered.entry(partition).or_default().push_back((OwnedRecord::new(record), fingerprint));
         // On a pause, the client drops what it has prefetched, and later resumes after this record.
         self.group.set_paused(partition, true)
     }

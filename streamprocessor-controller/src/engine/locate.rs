@@ -14,7 +14,7 @@ use super::{
     context::Clients,
     fault::{Fault, OrTransient},
     group::{Group, Partition},
-    machine::Source,
+    machine::{Layout, Source},
     position::{Log, Loss, Position, WHOLE_LOG, fingerprint},
     report::UnreadableBatch,
     topics::MetadataClient,
@@ -36,13 +36,15 @@ pub(super) struct Located {
 }
 
 /// Validates the `known` positions, one for each assigned partition, against the logs. `damaged` means that a batch at
-/// one of them could not be read.
+/// one of them could not be read. A processor that `is_keyed` keeps its keys' order when an input gains partitions.
 pub(super) async fn locate(
     Clients { group, metadata_client, .. }: &Clients,
-    app_id: &str,
+    layout: &Layout,
     mut known: BTreeMap<Partition, Option<Position>>,
     damaged: bool,
+    is_keyed: bool,
 ) -> Result<Located, Fault> {
+    let app_id = &*layout.app_id;
     let (mut located, sources) = (Located::default(), BTreeSet::from_iter(known.keys().map(|(source, _)| *source)));
     for source in sources.iter().filter(|source| **source != Source::Repartition) {
         for index in metadata_client.leaderless(group.topic(*source))? {
@@ -59,15 +61,22 @@ pub(super) async fn locate(
     let ends = ask(known.keys().map(|it| (*it, Offset::End)).collect())?;
     // The first release committed no offset for a partition that it had read nothing from.
     let is_upgrade = known.values().flatten().any(|it| it.unchecked_end == WHOLE_LOG);
-    for (partition, position) in known {
+    let least_among = least_among(metadata_client, group, &known)?;
+    for (partition @ (source, index), position) in known {
         let (start, end) = starts.get(&partition).zip(ends.get(&partition)).ok_or("no answer").cannot("find a log")?;
         let mut log = Log { topic_id: ids.get(&partition.0).cloned(), offsets: *start..*end };
-        let first = || Position { unchecked_end: if is_upgrade { WHOLE_LOG } else { 0 }, ..Position::at(*start) };
-        let mut position = position.unwrap_or_else(first);
+        let mut position = position.unwrap_or_else(|| Position {
+            unchecked_end: if is_upgrade { WHOLE_LOG } else { 0 },
+            follows: is_keyed && least_among.get(&source).is_some_and(|among| *among <= index),
+            ..Position::at(*start)
+        });
         let is_skipping = position.skip_to.is_some();
         located.losses.extend(position.clamp_to(&log).into_iter().map(|loss| (partition, loss)));
         if is_skipping {
             log.offsets.start = position.offset;
+        }
+        if let (Source::Input(input), 0) = (source, position.among) {
+            position.among = layout.partitions[input].max(index + 1);
         }
         located.readable.insert(partition, log.offsets);
         located.positions.insert(partition, position);
@@ -117,6 +126,22 @@ pub(super) async fn locate(
         located.starts.extend(position.held.is_none().then_some((partition, start)));
     }
     Ok(located)
+}
+
+/// For each input in which a partition has no position, the number of partitions that it had when it was first read.
+fn least_among(
+    metadata_client: &MetadataClient,
+    group: &Group,
+    known: &BTreeMap<Partition, Option<Position>>,
+) -> Result<BTreeMap<Source, i32>, Fault> {
+    let unknown = known.iter().filter(|((source, _), position)| *source != Source::Repartition && position.is_none());
+    let mut all = BTreeMap::new();
+    for source in BTreeSet::from_iter(unknown.map(|((source, _), _)| *source)) {
+        let first = metadata_client.committed([(group.topic(source), 0)])?.into_values().next();
+        let position = first.and_then(|(offset, text)| Position::of_commit(offset, &text));
+        all.extend(position.filter(|it| it.among > 0).map(|it| (source, it.among)));
+    }
+    Ok(all)
 }
 
 /// What has become of the last record that was read, with its offset.

@@ -36,6 +36,17 @@ pub(super) static DISCARDED: LazyLock<IntCounterVec> = LazyLock::new(|| {
 });
 pub(super) static DUPLICATES: LazyLock<IntCounter> =
     LazyLock::new(|| counter("weir_stream_duplicates_total", "Input events that were removed as duplicates."));
+pub(super) static FIRED: LazyLock<IntCounter> =
+    LazyLock::new(|| counter("weir_stream_timers_fired_total", "Timers whose call is committed."));
+pub(super) static TIMERS: LazyLock<IntGauge> =
+    LazyLock::new(|| gauge("weir_stream_timers", "Timers that are set and have not fired."));
+pub(super) static EXPIRED: LazyLock<IntCounter> =
+    LazyLock::new(|| counter("weir_stream_expired_states_total", "States that were deleted for their age."));
+pub(super) static REDRIVEN: LazyLock<IntCounter> =
+    LazyLock::new(|| counter("weir_stream_redriven_total", "Dead letters that went back to the processor."));
+pub(super) static HALVED: LazyLock<IntCounter> = LazyLock::new(|| {
+    counter("weir_stream_batch_splits_total", "Batches, or keys in one, that were sent again in parts.")
+});
 pub(super) static UNBOUND: LazyLock<IntCounter> =
     LazyLock::new(|| counter("weir_stream_unbound_members_total", "Members of answers that nothing is bound to."));
 pub(super) static GAPS: LazyLock<IntCounterVec> = LazyLock::new(|| {
@@ -59,8 +70,9 @@ pub(super) static CALL_DURATION: LazyLock<Histogram> =
     LazyLock::new(|| seconds("weir_stream_call_duration_seconds", "Time that a call took."));
 pub(super) static COMMIT_DURATION: LazyLock<Histogram> =
     LazyLock::new(|| seconds("weir_stream_commit_duration_seconds", "Time that a committed transaction took."));
-pub(super) static RESTORE_DURATION: LazyLock<Histogram> =
-    LazyLock::new(|| seconds("weir_stream_restore_duration_seconds", "Time from an assignment to its first call."));
+pub(super) static RESTORE_DURATION: LazyLock<Histogram> = LazyLock::new(|| {
+    seconds("weir_stream_restore_duration_seconds", "Time from an assignment until its changelog was read.")
+});
 pub(super) static TASKS: LazyLock<IntGauge> =
     LazyLock::new(|| gauge("weir_stream_tasks", "Tasks that this replica works on."));
 pub(super) static LAG: LazyLock<IntGauge> =
@@ -74,7 +86,9 @@ pub(super) static STALLED_KEYS: LazyLock<IntGauge> =
 
 /// Registers the counters of rare events at startup, or Prometheus would miss their first increase.
 pub(super) fn register() {
-    for counter in [&FORWARDED, &RETRIES, &RESETS, &RESTORED, &DUPLICATES, &UNBOUND] {
+    for counter in
+        [&FORWARDED, &RETRIES, &RESETS, &RESTORED, &DUPLICATES, &UNBOUND, &FIRED, &EXPIRED, &REDRIVEN, &HALVED]
+    {
         LazyLock::force(counter);
     }
     for cause in Cause::ALL {
@@ -87,6 +101,10 @@ pub(super) fn count(stats: &BatchStats, gaps: &[Gap]) {
     PROCESSED.inc_by(stats.processed);
     FORWARDED.inc_by(stats.forwarded);
     DUPLICATES.inc_by(stats.duplicates);
+    FIRED.inc_by(stats.timers);
+    EXPIRED.inc_by(stats.expired_states);
+    REDRIVEN.inc_by(stats.redriven);
+    HALVED.inc_by(stats.halved);
     UNBOUND.inc_by(stats.unbound.0);
     for (reason, (events, example)) in &stats.discarded {
         let (reason, counter) = (reason.name(), DISCARDED.with_label_values(&[reason.name(), "dead_lettered"]));
@@ -105,7 +123,7 @@ pub(super) fn count(stats: &BatchStats, gaps: &[Gap]) {
 
 /// Resets the gauges of a replica that has no partitions.
 pub(super) fn clear_gauges() {
-    [&TASKS, &LAG, &WAITING_EVENTS, &WAITING_BYTES, &STALLED_KEYS, &REMEMBERED]
+    [&TASKS, &LAG, &WAITING_EVENTS, &WAITING_BYTES, &STALLED_KEYS, &REMEMBERED, &TIMERS]
         .into_iter()
         .for_each(|gauge| gauge.set(0));
 }

@@ -2,9 +2,9 @@
 //!
 //! `machine` decides and does no network I/O. `process_loop` feeds it records from `group`, and sends its calls to
 //! `function` and its batches to `commit`. Any Kafka failure ends the `session`, and the next one restores from the
-//! changelog.
+//! changelog. `preparation` rewrites the changelog, before any task runs, for more tasks or a replay.
 
-mod body;
+mod clock;
 mod commit;
 mod context;
 mod fault;
@@ -16,17 +16,21 @@ mod locate;
 mod machine;
 mod maintenance;
 mod metrics;
-mod pipeline;
 mod position;
+mod preparation;
 mod process_loop;
+mod redrive;
+mod replay;
 pub mod report;
 mod reporter;
 mod restore;
 mod retry;
 mod session;
 mod settings;
+mod state_api;
 mod store;
 mod topics;
+mod watermark;
 
 use anyhow::{Context, anyhow};
 use shared::process::{Program, Standalone};
@@ -54,17 +58,26 @@ pub const ENGINE: Standalone = Standalone {
 pub async fn start(program: Program, flags: Flags) -> anyhow::Result<()> {
     let settings = Settings::new(flags)?;
     metrics::register();
-    let health = Health::new(program.clone());
+    let health = Health::new(program.clone(), settings.token_file.clone());
+    let (routes, state_requests) = state_api::routes(settings.token_file.clone());
+    program.add_routes(routes);
     let (shutdown, handle) = (program.shutdown(), program.clone());
     let work = tokio::task::spawn_blocking(move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let directory = settings.store_dir.display();
         let scratch =
             ScratchDb::create(&settings.store_dir).with_context(|| format!("cannot make a store in {directory}"))?;
-        let function = Function::new(&settings.socket, settings.call_timeout);
+        let function = Function::new(&settings.socket);
         let store = Store::new(&scratch);
-        let engine =
-            Engine { settings: &settings, function: &function, store, has_uncommitted: false, health, shutdown };
+        let engine = Engine {
+            settings: &settings,
+            function: &function,
+            store,
+            has_uncommitted: false,
+            health,
+            state_requests,
+            shutdown,
+        };
         let result = runtime.block_on(run(engine));
         runtime.shutdown_background();
         scratch.abandon();

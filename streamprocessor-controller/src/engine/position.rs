@@ -41,9 +41,25 @@ pub(super) struct Position {
     #[serde(skip)]
     pub(super) skip_to: Option<i64>,
     pub(super) tasks: Task,
+    /// How many partitions its topic had when it was first read. That tells older partitions from newer ones.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) among: i32,
+    /// Whether it is a new partition that must wait for the older ones, which may have earlier events of its keys.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) follows: bool,
+    /// When a replay last set it, in Unix milliseconds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) replayed: Millis,
+    /// In task 0's repartition partition, the inputs that do not have a partition for each task.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) unaligned: Vec<String>,
     /// The last gap, stored so that it is reported even if the replica that found it exits at once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) gap: Option<Gap>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// A record's offset and hash, to detect that another record has replaced it at that offset.
@@ -94,7 +110,8 @@ impl Position {
         let Some((offset, metadata)) = committed else { return logged };
         Some(match (Self::of_commit(offset, metadata), logged) {
             (Some(noted), Some(logged))
-                if logged.offset > offset || logged.is_for_other_topic(noted.topic_id.as_deref()) =>
+                if (logged.replayed, logged.offset) > (noted.replayed, offset)
+                    || logged.is_for_other_topic(noted.topic_id.as_deref()) =>
             {
                 logged
             }

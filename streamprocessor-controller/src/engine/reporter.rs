@@ -5,13 +5,14 @@ use shared::api::gap::Gap;
 
 use super::{
     machine::{BatchStats, Millis, Rules},
-    report::{DeadLetter, MAX_UNBOUND, Report, ShortenedWindow},
+    report::{DeadLetter, MAX_UNBOUND, RedriveProgress, Report, ShortenedWindow},
 };
 
 const MAX_GAPS: usize = 16;
 pub(super) const SHOWN_FOR: SignedDuration = SignedDuration::from_hours(24);
 /// The least time between two dead letters in the report, so that a flood of them seldom changes it.
 const DEAD_LETTER_INTERVAL: SignedDuration = SignedDuration::from_mins(10);
+const REDRIVE_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
 /// How long a window is reported after it was last shortened.
 const SHORTENED_FOR: SignedDuration = SignedDuration::from_hours(1);
 /// The values, in seconds, that a window's remaining length is rounded down to.
@@ -23,6 +24,8 @@ pub(super) struct Reporter {
     /// When a window was last as short as the report says, and when a member was last unbound.
     shortened_at: Timestamp,
     unbound_at: Timestamp,
+    /// When the counts of a redrive last changed in the report.
+    redriven_at: Timestamp,
     published: Option<Report>,
 }
 
@@ -56,6 +59,13 @@ impl Reporter {
             if report.shortened.as_ref().is_some_and(|it| it.seconds == seconds) {
                 self.shortened_at = now;
             }
+        }
+    }
+
+    pub(super) fn on_redrive(&mut self, progress: Option<RedriveProgress>, now: Timestamp) {
+        let stage = |it: &Option<RedriveProgress>| it.clone().map(|it| (it.id, it.is_done, it.problem));
+        if stage(&progress) != stage(&self.report.redrive) || now.duration_since(self.redriven_at) >= REDRIVE_INTERVAL {
+            (self.report.redrive, self.redriven_at) = (progress, now);
         }
     }
 

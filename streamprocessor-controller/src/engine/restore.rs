@@ -21,7 +21,7 @@ use kafka::{
 };
 
 use super::{
-    commit::CommitMetadata,
+    clock,
     fault::{Fault, OrTransient},
     group::FETCH_PROPERTIES,
     machine::{self, Layout, POSITION_PREFIX, Task},
@@ -30,7 +30,7 @@ use super::{
     store::Store,
     topics::{self, MetadataClient},
 };
-use crate::wiring::START_OVER;
+use crate::wiring::{Progress, START_OVER};
 
 const RECORDS_PER_STEP: usize = 10_000;
 /// How long a restore may make no progress. The client recovers from a shorter broker outage by itself.
@@ -44,6 +44,8 @@ pub(super) struct Restore<'a> {
     /// The offsets left to read up to each task's high watermark. The reader waits for open transactions to end.
     left: BTreeMap<Task, std::ops::Range<i64>>,
     moved: Instant,
+    /// Whether the store also gets the positions that are not wanted, as a migration has to move them.
+    pub(super) keeps_all: bool,
     /// The positions of the replica's partitions, by task and changelog key.
     pub(super) positions: BTreeMap<(Task, Vec<u8>), Option<Position>>,
 }
@@ -57,7 +59,7 @@ impl<'a> Restore<'a> {
         group_id: &str,
         layout: &'a Layout,
         store: &mut Store,
-        commits: &BTreeMap<Task, Option<CommitMetadata>>,
+        commits: &BTreeMap<Task, Option<Progress>>,
         keys: BTreeSet<(Task, Vec<u8>)>,
     ) -> Result<Self, Fault> {
         let (topic, tasks) = (&*layout.changelog.name, BTreeSet::from_iter(commits.keys().copied()));
@@ -66,7 +68,7 @@ impl<'a> Restore<'a> {
         metadata_client.check_leaders(topic, |task| needed.contains(&task))?;
         let (mut left, mut positions) = (BTreeMap::new(), BTreeMap::from_iter(keys.into_iter().map(|key| (key, None))));
         for ((_, task), end) in metadata_client.high_watermarks(needed.iter().map(|task| (topic, *task)))? {
-            commits.get(&task).copied().flatten().map_or(Ok(()), |commit| check(commit, end, layout))?;
+            commits.get(&task).and_then(Option::as_ref).map_or(Ok(()), |commit| check(commit, end, layout))?;
             if store.offset(task) > end {
                 store.retain(|other| other != task)?;
             }
@@ -85,7 +87,7 @@ impl<'a> Restore<'a> {
             reader.assign(&starts).map_err(|error| error.to_string()).map(|()| reader)
         };
         let reader = (!left.is_empty()).then(read).transpose().cannot("read the changelog")?;
-        Ok(Self { layout, reader, tasks, left, moved: Instant::now(), positions })
+        Ok(Self { layout, reader, tasks, left, moved: Instant::now(), keeps_all: false, positions })
     }
 
     /// Restores some records, blocking briefly, and returns whether the store is complete.
@@ -111,11 +113,17 @@ impl<'a> Restore<'a> {
             }
             metrics::RESTORED.inc();
             if key.starts_with(&POSITION_PREFIX) {
-                let Some(position) = self.positions.get_mut(&(task, key.to_vec())) else { continue };
-                *position = record.payload().and_then(Position::parse);
+                match self.positions.get_mut(&(task, key.to_vec())) {
+                    Some(position) => *position = record.payload().and_then(Position::parse),
+                    None if self.keeps_all => {}
+                    None => continue,
+                }
             }
             if self.tasks.contains(&task) && record.offset() >= store.offset(task) {
-                store.set(task, key, record.payload())?;
+                let time =
+                    record.timestamp().to_millis().and_then(|time| time.try_into().ok()).unwrap_or_else(clock::now);
+                let value = record.payload().map(|value| machine::local_value(key, value, time));
+                store.set(task, key, value.as_deref())?;
             }
         }
         // A position also passes markers and aborted records, which never come out of a poll.
@@ -167,7 +175,7 @@ fn load_positions(
     others.iter().try_for_each(|key| store.set(task, key, None))
 }
 
-fn check(commit: CommitMetadata, end: i64, layout: &Layout) -> anyhow::Result<()> {
+fn check(commit: &Progress, end: i64, layout: &Layout) -> anyhow::Result<()> {
     check_tasks(commit.tasks, layout)?;
     ensure!(
         commit.end <= end,
@@ -177,10 +185,12 @@ fn check(commit: CommitMetadata, end: i64, layout: &Layout) -> anyhow::Result<()
     Ok(())
 }
 
+/// Fails unless the tasks are as many as `before`, or a multiple. 0 stands for an unknown number.
 pub(super) fn check_tasks(before: Task, layout: &Layout) -> anyhow::Result<()> {
     let (topic, tasks) = (&layout.changelog.name, layout.tasks);
     let problem = format!("{topic} had {before} partitions and has {tasks}, so keys would lose their state");
-    ensure!(before == tasks, "{problem}. {START_OVER}");
+    let remedy = format!("Give both internal topics a multiple of {before}");
+    ensure!(before <= 0 || tasks % before == 0, "{problem}. {remedy}. {START_OVER}");
     Ok(())
 }
 

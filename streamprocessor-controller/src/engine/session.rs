@@ -12,22 +12,29 @@ use tokio::{
 };
 
 use super::{
-    commit::{CommitMetadata, Committer},
+    commit::Committer,
     context::{Clients, Engine},
     fault::{Fault, OrTransient},
-    group::{Assignment, Group, Interruption, Partition, Polled},
+    group::{Assignment, Group, Interruption, Partition, Polled, tasks_of},
     health::Component,
     locate::locate,
     machine::{Layout, Source},
     metrics,
     position::Position,
+    preparation::Readiness,
     process_loop::ProcessLoop,
     restore::{self, Restore},
+    state_api::StateAnswer,
     topics::MetadataClient,
 };
+use crate::wiring::Progress;
+
+/// The position of each partition, if it has one.
+type Known = BTreeMap<Partition, Option<Position>>;
 
 const RECONNECT_DELAY: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const STANDBY_INTERVAL: Duration = Duration::from_millis(500);
 /// How long to wait for stable offsets. A dead replica's open transaction keeps them unstable for about 20 s.
 const STABLE_OFFSETS_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a join may take before a client error fails it, as the group may be waiting for a dead member.
@@ -50,18 +57,13 @@ impl Engine<'_> {
     /// Runs one session. It returns `Ok` only at shutdown.
     pub(super) async fn session(&mut self) -> Result<(), Fault> {
         let connection = self.settings.connection().cannot("connect to Kafka")?;
-        let metadata_client = Arc::new(MetadataClient::new(connection.clone())?);
+        let metadata_client = Arc::new(MetadataClient::new(connection.clone(), &self.settings.app_id)?);
         let layout = metadata_client.describe_layout(self.settings).await?;
         let committer = Arc::new(Committer::new(&connection, &self.settings.transactional_id, &layout)?);
         self.health.set(Component::Kafka, None);
-        // A replica whose function does not start must not take partitions from those that work.
-        while let Some(cause) = self.function.probe().await {
-            self.health.set(Component::Function, Some(cause));
-            if self.shutdown.run_until_cancelled(sleep(POLL_INTERVAL)).await.is_none() {
-                return Ok(());
-            }
+        if !self.stand_by(&metadata_client).await? {
+            return Ok(());
         }
-        self.health.set(Component::Function, None);
 
         let clients = Clients { metadata_client, committer, group: Group::join(&connection, self.settings)? };
         let result = self.run_member(&clients).await;
@@ -69,13 +71,52 @@ impl Engine<'_> {
         result
     }
 
+    /// Waits until the function listens and no engine of another revision is in the group. Returns false at shutdown.
+    ///
+    /// A replica that only waits for those is ready, so that a rollout goes on to end them.
+    async fn stand_by(&mut self, metadata_client: &MetadataClient) -> Result<bool, Fault> {
+        loop {
+            // A replica whose function does not start must not take partitions from those that work.
+            let unreachable = self.function.probe().await;
+            let is_standing_by = unreachable.is_none() && self.has_rivals(metadata_client)?;
+            let may_join = unreachable.is_none() && !is_standing_by;
+            self.health
+                .set(Component::Tasks, (!is_standing_by).then(|| "has not joined its consumer group yet".into()));
+            self.health.set(Component::Function, unreachable);
+            if !std::mem::replace(&mut self.health.reporter.report.is_standing_by, is_standing_by) && is_standing_by {
+                tracing::info!("stands by until the engines of another revision have left the group");
+            }
+            self.health.publish();
+            if may_join {
+                return Ok(true);
+            }
+            self.state_requests.look_up(None)?.into_iter().for_each(StateAnswer::send);
+            // At random, as two revisions that join together both leave again.
+            let delay = if is_standing_by { STANDBY_INTERVAL.mul_f64(0.5 + fastrand::f64()) } else { POLL_INTERVAL };
+            if self.shutdown.run_until_cancelled(sleep(delay)).await.is_none() {
+                return Ok(false);
+            }
+        }
+    }
+
+    /// Whether the group has a member of another revision. It may have other inputs, or another function.
+    fn has_rivals(&self, metadata_client: &MetadataClient) -> Result<bool, Fault> {
+        Ok(metadata_client.members()?.iter().any(|id| *id != self.settings.client_id))
+    }
+
     async fn run_member(&mut self, clients: &Clients) -> Result<(), Fault> {
         while let Some(assignment) = self.assignment(clients).await? {
+            if self.has_rivals(&clients.metadata_client)? {
+                return Err(Fault::Transient(
+                    "leaves its group, which an engine of another revision has joined".into(),
+                ));
+            }
             let result = self.work(clients, &assignment).await;
             self.health.set(Component::Tasks, Some("waits for its consumer group".into()));
             self.health.set(Component::Waiting, None);
             self.health.reporter.report.stuck = None;
             self.health.reporter.report.unreadable = None;
+            self.health.reporter.report.redrive = None;
             self.health.publish();
             metrics::clear_gauges();
             result?;
@@ -106,66 +147,93 @@ impl Engine<'_> {
         loop {
             let started = Instant::now();
             // An input that gains partitions causes a rebalance.
-            let layout = clients.metadata_client.describe_layout(self.settings).await?;
+            let mut layout = clients.metadata_client.describe_layout(self.settings).await?;
             self.health.set(Component::Kafka, None);
-            let Some(known) = self.restore(clients, assignment, &layout).await? else { return Ok(()) };
-            let located = locate(clients, &self.settings.app_id, known, damaged).await?;
-            clients.group.fetch(&located.starts)?;
-
-            self.has_uncommitted = true;
-            let process_loop = ProcessLoop::new(self, clients, assignment, &layout, located)?;
+            match self.prepare(clients, assignment, &mut layout).await? {
+                Readiness::Prepared => {}
+                Readiness::NotYet => continue,
+                Readiness::Interrupted => return Ok(()),
+            }
+            self.health.reporter.report.replayed = self.settings.replay.as_ref().map(|replay| replay.id.clone());
+            let Some(known) = self.restore(clients, &assignment.partitions, &layout, false).await? else {
+                return Ok(());
+            };
             metrics::RESTORE_DURATION.observe(started.elapsed().as_secs_f64());
-            let interruption = process_loop.run().await?;
-            self.has_uncommitted = false;
+            let interruption = self.process(clients, assignment, &layout, known, damaged).await?;
             let Some(Interruption::OffsetInvalid | Interruption::Damaged) = interruption else { return Ok(()) };
             damaged = interruption == Some(Interruption::Damaged);
             let cause = if damaged { "looks for a batch that cannot be read" } else { "looks for its offsets" };
             self.health.set(Component::Tasks, Some(cause.into()));
-            clients.group.fetch(&BTreeMap::new())?;
-            sleep(POLL_INTERVAL).await;
         }
     }
 
-    /// Restores the store, and returns each partition's position if it has one. Returns `None` on a revocation or
-    /// shutdown.
-    async fn restore(
+    /// Runs the restored partitions until they are interrupted, or until shutdown.
+    pub(super) async fn process(
         &mut self,
-        Clients { group, metadata_client, .. }: &Clients,
+        clients: &Clients,
         assignment: &Assignment,
         layout: &Layout,
-    ) -> Result<Option<BTreeMap<Partition, Option<Position>>>, Fault> {
+        known: Known,
+        damaged: bool,
+    ) -> Result<Option<Interruption>, Fault> {
+        let located = locate(clients, layout, known, damaged, self.settings.rules.is_keyed()).await?;
+        clients.group.fetch(&located.starts)?;
+        self.has_uncommitted = true;
+        let interruption = ProcessLoop::new(self, clients, assignment, layout, located)?.run().await?;
+        self.has_uncommitted = false;
+        if interruption.is_some_and(|it| it != Interruption::Revoked) {
+            clients.group.fetch(&BTreeMap::new())?;
+            sleep(POLL_INTERVAL).await;
+        }
+        Ok(interruption)
+    }
+
+    /// Whether the partitions are revoked or the engine shuts down. It also keeps the replica in its group.
+    pub(super) fn is_interrupted(&self, clients: &Clients) -> Result<bool, Fault> {
+        Ok(clients.group.is_revoked()? || self.shutdown.is_cancelled())
+    }
+
+    /// Restores the tasks among `partitions` to the store, with the positions of others too if it `keeps_all`. Returns
+    /// `None` on a revocation or shutdown.
+    pub(super) async fn restore(
+        &mut self,
+        clients @ Clients { group, metadata_client, .. }: &Clients,
+        partitions: &[Partition],
+        layout: &Layout,
+        keeps_all: bool,
+    ) -> Result<Option<Known>, Fault> {
         let started = Instant::now();
         self.health.set(Component::Tasks, Some("restores: waits for the group's offsets".into()));
         let committed = loop {
-            match group.committed(&assignment.partitions) {
+            match group.committed(partitions) {
                 Ok(committed) => break committed,
                 Err(error) if started.elapsed() > STABLE_OFFSETS_TIMEOUT => {
                     return Err(error).cannot("read the group's offsets");
                 }
-                Err(_) if group.is_revoked()? || self.shutdown.is_cancelled() => return Ok(None),
+                Err(_) if self.is_interrupted(clients)? => return Ok(None),
                 Err(_) => sleep(POLL_INTERVAL).await,
             }
         };
         let committed = |partition: Partition| {
             committed.iter().find(|it| it.0 == partition).map(|(_, offset, metadata)| (*offset, metadata.as_str()))
         };
-        let commit =
-            |task| committed((Source::Repartition, task)).and_then(|(_, metadata)| CommitMetadata::parse(metadata));
-        let commits = BTreeMap::from_iter(assignment.tasks().into_iter().map(|task| (task, commit(task))));
-        let keys = assignment.partitions.iter().map(|partition| group.position_key(*partition, layout)).collect();
+        let commit = |task| committed((Source::Repartition, task)).and_then(|(_, metadata)| Progress::parse(metadata));
+        let commits = BTreeMap::from_iter(tasks_of(partitions).into_iter().map(|task| (task, commit(task))));
+        let keys = partitions.iter().map(|partition| group.position_key(*partition, layout)).collect();
 
         let mut restore =
             Restore::begin(metadata_client, &self.settings.app_id, layout, &mut self.store, &commits, keys)?;
+        restore.keeps_all = keeps_all;
         let records = restore.remaining();
         self.health.set(Component::Tasks, Some(format!("restores: reads up to {records} records of its changelog")));
         while !restore.step(&mut self.store)? {
-            if group.is_revoked()? || self.shutdown.is_cancelled() {
+            if self.is_interrupted(clients)? {
                 return Ok(None);
             }
         }
 
         let mut known = BTreeMap::new();
-        for &partition @ (source, index) in &assignment.partitions {
+        for &partition @ (source, index) in partitions {
             let logged = restore.positions.remove(&group.position_key(partition, layout)).flatten();
             logged.as_ref().map_or(Ok(()), |it| restore::check_tasks(it.tasks, layout))?;
             let may_replay = source != Source::Repartition && self.settings.rules.bindings.state.is_none();

@@ -4,9 +4,13 @@ use std::{fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow, ensure};
 use kafka::{Connection, is_topic_name};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::machine::Rules;
-use crate::wiring::{self, Bindings, Deduplicate, Deduplication, default, positive_duration, variable};
+use super::machine::{OnTimeout, Rules};
+use crate::wiring::{self, Bindings, Deduplicate, Deduplication, Replay, default, positive_duration, variable};
+
+/// With the default concurrency, this makes 512 calls at most.
+const HANGING_CALLS: usize = 448;
 
 /// The flags of the engine, beside those that all programs have.
 #[derive(clap::Args)]
@@ -32,6 +36,30 @@ pub struct Flags {
     /// How long an event waits for its partners, in ISO 8601 [default: for ever]
     #[arg(long, env = variable::JOIN_TIMEOUT, value_parser = positive_duration)]
     join_timeout: Option<Duration>,
+    /// What becomes of an event whose partners do not come in time
+    #[arg(long, env = variable::ON_TIMEOUT, default_value = "DeadLetter")]
+    on_timeout: OnTimeout,
+    /// How long a state lasts after its last write, in ISO 8601 [default: for ever]
+    #[arg(long, env = variable::STATE_TTL, value_parser = positive_duration)]
+    state_ttl: Option<Duration>,
+    /// The inputs whose every record is plain JSON, joined by commas
+    #[arg(long, env = variable::JSON_INPUTS, value_delimiter = ',')]
+    json_inputs: Vec<String>,
+    /// The source of the events in which plain records are wrapped [default: /<APP_ID>]
+    #[arg(long, env = variable::SOURCE)]
+    source: Option<String>,
+    /// Engines of different revisions, or with different inputs, never work together
+    #[arg(long, env = variable::REVISION, default_value = "")]
+    revision: String,
+    /// An id, a space, and the point from which the inputs are read again, once for each id
+    #[arg(long, env = variable::REPLAY, value_parser = Replay::parse)]
+    replay: Option<Replay>,
+    /// A JSON file that names calls to set aside, and a redrive
+    #[arg(long, env = variable::COMMANDS_FILE)]
+    commands_file: Option<PathBuf>,
+    /// A file with the token that a reader of state must give. Without it, no state can be read
+    #[arg(long, env = variable::TOKEN_FILE)]
+    token_file: Option<PathBuf>,
     /// The topic for events that cannot be processed [default: <APP_ID>__dead-letters]
     #[arg(long, env = variable::DEAD_LETTER_STREAM)]
     dead_letter_stream: Option<String>,
@@ -44,12 +72,9 @@ pub struct Flags {
     /// The most that waiting events may take up
     #[arg(long, env = variable::MAX_WAITING_BYTES, default_value_t = default::MAX_WAITING_BYTES, value_parser = clap::value_parser!(u64).range(1..))]
     max_waiting_bytes: u64,
-    /// The most calls at a time
-    #[arg(long, env = variable::CONCURRENCY, default_value_t = default::CONCURRENCY, value_parser = clap::value_parser!(u16).range(1..=i64::from(wiring::MAX_CONCURRENCY)))]
-    concurrency: u16,
-    /// The most calls that are written to one connection before their answers are read
-    #[arg(long, env = variable::PIPELINE, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=i64::from(wiring::MAX_CONCURRENCY)))]
-    pipeline: u16,
+    /// The most calls at a time [default: 64, beside calls that hang]
+    #[arg(long, env = variable::CONCURRENCY, value_parser = clap::value_parser!(u16).range(1..=i64::from(wiring::MAX_CONCURRENCY)))]
+    concurrency: Option<u16>,
     /// How long one call may take, in ISO 8601
     #[arg(long, env = variable::CALL_TIMEOUT, default_value = default::CALL_TIMEOUT, value_parser = positive_duration)]
     call_timeout: Duration,
@@ -72,8 +97,11 @@ pub(super) struct Settings {
     pub(super) dead_letter_stream: String,
     pub(super) socket: PathBuf,
     pub(super) store_dir: PathBuf,
-    pub(super) call_timeout: Duration,
-    pub(super) pipeline: usize,
+    /// The `client.id` in the group, by which engines of one revision know each other.
+    pub(super) client_id: String,
+    pub(super) replay: Option<Replay>,
+    pub(super) commands_file: Option<PathBuf>,
+    pub(super) token_file: Option<PathBuf>,
     pub(super) rules: Rules,
 }
 
@@ -96,6 +124,13 @@ impl Settings {
             Deduplicate::Off => None,
         });
         let windows = windows.collect();
+        let mut named = flags.json_inputs.iter().filter(|stream| !stream.is_empty());
+        ensure!(named.all(is_input), "{} names a Stream that is no input", variable::JSON_INPUTS);
+        let json_inputs = bindings.inputs.iter().map(|input| flags.json_inputs.contains(&input.stream)).collect();
+        ensure!(flags.state_ttl.is_none() || bindings.state.is_some(), "{} needs a state", variable::STATE_TTL);
+        let replay = flags.replay.as_ref().map_or("", |replay| &replay.id);
+        let revision = [&*flags.revision, &flags.inputs, &flags.state, replay].join("\n");
+        let source = flags.source.unwrap_or_else(|| format!("/{}", flags.app_id));
 
         // The replica id outlives the container, so that its successor can at once abort a transaction left open.
         let file = flags.store_dir.join("replica");
@@ -111,13 +146,22 @@ impl Settings {
             dead_letter_stream,
             socket: flags.socket,
             store_dir: flags.store_dir,
-            call_timeout: flags.call_timeout,
-            pipeline: flags.pipeline.into(),
+            client_id: format!("weir-{:016x}", xxh3_64(revision.as_bytes())),
+            replay: flags.replay,
+            commands_file: flags.commands_file,
+            token_file: flags.token_file,
             rules: Rules {
                 bindings,
                 join_timeout: flags.join_timeout.map(|timeout| timeout.as_millis() as u64),
                 max_waiting_bytes: flags.max_waiting_bytes,
-                concurrency: flags.concurrency.into(),
+                on_timeout: flags.on_timeout,
+                state_ttl: flags.state_ttl.map(|ttl| ttl.as_millis() as u64),
+                json_inputs,
+                source,
+                concurrency: flags.concurrency.unwrap_or(default::CONCURRENCY).into(),
+                // A limit that the user has set may protect what the function calls.
+                hanging_calls: if flags.concurrency.is_some() { 0 } else { HANGING_CALLS },
+                call_timeout: flags.call_timeout.as_millis() as u64,
                 max_attempts: flags.max_attempts,
                 windows,
                 remembered_events: flags.remembered_events,

@@ -20,6 +20,7 @@ pub(crate) type Task = i32;
 const CACHE_BYTES: usize = 16 << 20;
 /// How long a task's table can still be caught up. After that, compaction may have removed a tombstone that it lacks.
 pub(super) const MAX_STALENESS: Duration = Duration::from_secs(1800);
+const INDEXED_AT_ONCE: usize = 1024;
 const FAILED: &str = "the local store failed; its volume may be full";
 
 type Bytes = &'static [u8];
@@ -127,7 +128,7 @@ impl<'a> Store<'a> {
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         let Some(task_table) = self.tables.get(&task) else { return Ok(()) };
-        for entry in task_table.table.range(from..).context(FAILED)? {
+        for entry in task_table.table.range(from.max(prefix)..).context(FAILED)? {
             let (key, value) = entry.context(FAILED)?;
             if !key.value().starts_with(prefix) || visit(key.value(), value.value())?.is_break() {
                 break;
@@ -138,12 +139,41 @@ impl<'a> Store<'a> {
 
     /// Sets an entry, or removes it if `value` is `None`.
     pub(super) fn set(&mut self, task: Task, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        self.replace(task, key, value).map(drop)
+    }
+
+    /// Like [`Self::set`], and returns whether the entry existed.
+    pub(super) fn replace(&mut self, task: Task, key: &[u8], value: Option<&[u8]>) -> Result<bool> {
         let table = &mut self.task_table(task)?.table;
         match value {
-            Some(value) => table.insert(key, value).map(drop),
-            None => table.remove(key).map(drop),
+            Some(value) => table.insert(key, value).map(|old| old.is_some()),
+            None => table.remove(key).map(|old| old.is_some()),
         }
         .context(FAILED)
+    }
+
+    /// Adds an empty entry, whose key `entry` makes, for each one under `prefix`. Returns their number.
+    pub(super) fn index(
+        &mut self,
+        task: Task,
+        prefix: &[u8],
+        entry: impl Fn(&[u8], &[u8]) -> Result<Vec<u8>>,
+    ) -> Result<u64> {
+        let (mut from, mut count) = (Some(Vec::new()), 0);
+        while let Some(start) = from.take() {
+            let mut entries = Vec::new();
+            self.scan(task, prefix, &start, |key, value| {
+                if entries.len() == INDEXED_AT_ONCE {
+                    from = Some(key.to_vec());
+                    return Ok(ControlFlow::Break(()));
+                }
+                entries.push(entry(key, value)?);
+                Ok(ControlFlow::Continue(()))
+            })?;
+            count += entries.len() as u64;
+            entries.iter().try_for_each(|key| self.set(task, key, Some(&[])))?;
+        }
+        Ok(count)
     }
 
     pub(super) fn remove_below(&mut self, task: Task, end: &[u8]) -> Result<()> {

@@ -87,7 +87,6 @@ fn engine(spec: &ProcessorSpec, names: &ProcessorNames, settings: &Settings, cre
         (variable::DEAD_LETTER_STREAM, spec.dead_letter_stream.as_ref().map(|it| names.topic(it).to_owned())),
         (variable::MAX_WAITING_BYTES, spec.engine.max_waiting_bytes.map(|bytes| bytes.to_string())),
         (variable::CONCURRENCY, spec.engine.concurrency.map(|calls| calls.to_string())),
-        (variable::PIPELINE, spec.engine.pipeline.map(|calls| calls.to_string())),
         (variable::CALL_TIMEOUT, spec.engine.call_timeout.clone()),
         (variable::MAX_ATTEMPTS, spec.engine.max_attempts.map(|attempts| attempts.to_string())),
         (variable::DEDUPLICATE, (!deduplication.0.is_empty()).then(|| deduplication.to_string())),

@@ -19,13 +19,16 @@ pub struct Binding {
     parameter: Option<String>,
     /// The attribute that holds an event's key, or a JSON pointer into its data.
     pub key: Option<String>,
+    /// The key, if it is a JSON pointer.
+    pub(crate) pointer: Option<OrderBy>,
 }
 
 impl Binding {
     /// A binding in which an empty `parameter` or `key` is unset.
     pub fn new(stream: &str, parameter: &str, key: &str) -> Self {
         let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-        Self { stream: stream.to_owned(), parameter: given(parameter), key: given(key) }
+        let pointer = key.starts_with('/').then(|| OrderBy::parse(key).ok()).flatten();
+        Self { stream: stream.to_owned(), parameter: given(parameter), key: given(key), pointer }
     }
 
     /// Points the binding at `topic`, and keeps the parameter name that the function sees.

@@ -36,8 +36,6 @@ pub mod variable {
     pub const MAX_WAITING_BYTES: &str = "WEIR_MAX_WAITING_BYTES";
     /// From 1 to [`super::MAX_CONCURRENCY`].
     pub const CONCURRENCY: &str = "WEIR_CONCURRENCY";
-    /// From 1, which is no pipelining, to [`super::MAX_CONCURRENCY`].
-    pub const PIPELINE: &str = "WEIR_PIPELINE";
     /// ISO 8601, and at least a millisecond.
     pub const CALL_TIMEOUT: &str = "WEIR_CALL_TIMEOUT";
     /// At least 1. Without it, a call that fails is repeated for ever.

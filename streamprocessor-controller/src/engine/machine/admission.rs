@@ -9,22 +9,32 @@ use super::{
     event::Event,
     format::Forwarded,
     identity::Identity,
-    incoming::{Incoming, OUTPUT},
+    incoming::Incoming,
     key_queue::KeyQueueId,
     poison::{Poison, Reason},
 };
 
 /// The lower limit of the backlog: enough to keep every call busy, and little to store at a barrier.
 const MIN_BACKLOG: usize = 256;
+/// The upper limit to which batches raise it.
+const MAX_BACKLOG: usize = 2048;
 /// Reading pauses at this many stalled keys, as the function itself is then the problem.
 const MAX_STALLED: usize = 2048;
 
 impl Machine<'_, '_> {
     /// Whether it wants more records.
     pub(crate) fn wants_input(&self) -> bool {
-        self.backlog < MIN_BACKLOG.max(2 * self.rules.concurrency) as u64
-            && self.stalled < MAX_STALLED
-            && !self.is_full()
+        self.backlog < self.backlog_limit() as u64 && self.stalled < MAX_STALLED && !self.is_full()
+    }
+
+    /// Whether it wants more calls for timers and timeouts. They get a third as many as the inputs, and so a quarter of
+    /// a function that is busy with both.
+    pub(super) fn wants_due(&self) -> bool {
+        self.due < self.backlog_limit() / 3 && self.stalled < MAX_STALLED && !self.is_full()
+    }
+
+    fn backlog_limit(&self) -> usize {
+        (2 * self.rules.concurrency * self.latency.batch_size()).clamp(MIN_BACKLOG, MAX_BACKLOG)
     }
 
     /// Why reading is paused for longer than a moment, if it is.
@@ -47,17 +57,17 @@ impl Machine<'_, '_> {
     }
 
     fn is_at_limit(&self, input: usize) -> bool {
-        self.storage.bytes_by_input[input] >= self.input_limit()
+        self.storage.bytes_by_input[input] >= self.input_limit() && !self.layout.is_draining
     }
 
     /// Offers a record of an input. Returns false if the input is at its limit, and the partition has to pause.
     pub(crate) fn offer(&mut self, input: usize, record: &Incoming, now: Millis) -> Result<bool> {
         let stream = &self.rules.bindings.inputs[input].stream;
-        let (key, event, identity) = match self.read(input, record) {
+        let (key, event, identity) = match self.read(input, record, true) {
             Ok(read) => read,
             Err(poison) => {
-                let letter = DeadLetterRecord::of_record(stream, record, poison.reason);
-                self.storage.batch.push_dead_letter(&self.layout.dead_letters, letter, &poison);
+                let letter = DeadLetterRecord::of_record(stream, record, self.rules.json_inputs[input]);
+                self.storage.batch.push_dead_letter(self.layout, letter, &poison);
                 return Ok(true);
             }
         };
@@ -71,16 +81,31 @@ impl Machine<'_, '_> {
     }
 
     /// Parses a record into its key, event and identity. An event that is exempt from deduplication has no identity.
-    fn read(&mut self, input: usize, record: &Incoming) -> Result<(Key, Blob, Option<Identity>), Poison> {
-        let (binding, json) = (&self.rules.bindings.inputs[input], record.json()?);
-        let event = Event::parse(&json).map_err(|it| Reason::NotAnEvent.because(format!("the value is {it}")))?;
-        let key = event.key(binding.key.as_deref(), || record.key.map(Blob::from))?;
+    pub(super) fn read(
+        &mut self,
+        input: usize,
+        record: &Incoming,
+        may_be_plain: bool,
+    ) -> Result<(Key, Blob, Option<Identity>), Poison> {
+        let (binding, wrapped) = (&self.rules.bindings.inputs[input], &mut None);
+        let is_json_input = may_be_plain && self.rules.json_inputs[input];
+        let json = (!is_json_input).then(|| record.json()).transpose()?;
+        let not_an_event = |it| Reason::NotAnEvent.because(format!("the value is {it}"));
+        let (event, is_wrapped) = match json.as_deref().map(Event::parse) {
+            Some(Ok(event)) => (event, false),
+            Some(Err(problem)) if !(may_be_plain && record.is_plain()) => return Err(not_an_event(problem)),
+            _ => {
+                let json = wrapped.insert(record.wrapped(&self.rules.source, &binding.stream)?);
+                (Event::parse(json).map_err(not_an_event)?, true)
+            }
+        };
+        let key = event.key(binding, || record.key.map(Blob::from))?;
         let (sent, internal) = (event.for_function(), self.layout.internal());
         if !internal.fits(&key, sent.len()) {
             return Err(Reason::TooLarge.because(format!("the event is larger than topic {} takes", internal.name)));
         }
-        let is_output = record.header(OUTPUT) == Some(binding.stream.as_bytes());
-        let is_checked = self.rules.windows[input].is_some() && !is_output && !record.is_unchecked;
+        // A wrapped record has its offset as its id, so it is never a duplicate.
+        let is_checked = self.rules.windows[input].is_some() && !is_wrapped && record.is_checked(&binding.stream);
         let time = record.time.max(Identity::WITHDRAWN + 1);
         let identity = is_checked.then(|| Identity { digest: event.digest(&key, &mut self.buffer), time });
         Ok((key, sent, identity))

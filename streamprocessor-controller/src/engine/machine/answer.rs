@@ -1,14 +1,46 @@
 //! Reads a function's answer. It is checked as a whole before any of it takes effect.
 
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
 use serde_json::value::RawValue;
 
 use super::{
     batch::Record,
-    config::{Blob, Key, Layout, Rules, TargetTopic, excerpt},
+    config::{Blob, Key, Layout, Millis, Rules, TargetTopic, excerpt},
     event::{self, Event},
     poison::{Poison, Reason},
+    timers,
 };
 use crate::{engine::report::MAX_UNBOUND, wiring::Binding};
+
+/// The member of an answer that sets timers.
+const TIMERS: &str = "@timers";
+const MAX_TIMER_NAME: usize = 255;
+/// The most timers in one answer, which bounds what it adds to a transaction.
+const MAX_TIMERS: usize = 1000;
+
+#[derive(Clone, Copy)]
+pub(super) enum When {
+    After(Millis),
+    At(Millis),
+}
+
+impl When {
+    pub(super) fn time(self, now: Millis) -> Millis {
+        match self {
+            Self::After(delay) => now.saturating_add(delay),
+            Self::At(time) => time,
+        }
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        match text.parse::<Timestamp>() {
+            Ok(time) => Some(Self::At(time.as_millisecond().max(0) as Millis)),
+            Err(_) => Some(Self::After(delivery::parse_duration(text).ok()?.as_millis().try_into().ok()?)),
+        }
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Answer {
@@ -16,6 +48,8 @@ pub(super) struct Answer {
     pub(super) records: Vec<Record>,
     /// The key whose state changes, and its new state, if it has one.
     pub(super) state: Option<(Key, Option<Blob>)>,
+    /// The timers that it sets or cancels, by name.
+    pub(super) timers: Vec<(String, Option<When>)>,
     /// How many members nothing is bound to, and the names of the first.
     pub(super) unbound: (u64, Vec<String>),
 }
@@ -33,10 +67,15 @@ impl Answer {
         }
         // A function may well return the bundle that it got, with its results added.
         let known = || bindings.outputs.iter().chain(&bindings.state).chain(&bindings.inputs);
-        let is_known = |name: &str| known().any(|binding| binding.parameter() == name);
+        let is_known =
+            |name: &str| [TIMERS, timers::MEMBER].contains(&name) || known().any(|binding| binding.parameter() == name);
         for (name, _) in bundle.iter().filter(|(name, member)| !is_known(&name.0) && !event::is_null(member)) {
             answer.unbound.0 += 1;
             answer.unbound.1.extend((answer.unbound.1.len() < MAX_UNBOUND).then(|| excerpt(name.0.as_bytes())));
+        }
+        if let Some(timers) = bundle.get(TIMERS).filter(|member| !event::is_null(member)) {
+            answer.timers =
+                read_timers(timers, rules).map_err(|it| Reason::BadAnswer.because(format!("{TIMERS} {it}")))?;
         }
 
         for (binding, target) in bindings.outputs.iter().zip(&layout.outputs) {
@@ -55,7 +94,7 @@ impl Answer {
             }
             Some(member) => {
                 let (event, key) = read_member(member, binding, target, join_key)?;
-                let state = event::with_version(&event, &event.for_function());
+                let state = event.as_state();
                 check_size(binding, layout.internal(), &key, state.len())?;
                 check_size(binding, target, &key, state.len())?;
                 answer.state = Some((key, Some(state)));
@@ -63,6 +102,23 @@ impl Answer {
         }
         Ok(answer)
     }
+}
+
+/// The error reads on from the member's name, and quotes nothing of the answer.
+fn read_timers(member: &RawValue, rules: &Rules) -> Result<Vec<(String, Option<When>)>, String> {
+    let timers: BTreeMap<String, Option<String>> =
+        serde_json::from_str(member.get()).map_err(|_| "must map each name to a duration, a time or null")?;
+    if !rules.is_keyed() && !timers.is_empty() {
+        return Err("needs a processor with a state or several inputs, where each key has one owner".into());
+    }
+    if timers.len() > MAX_TIMERS || !timers.keys().all(|name| (1..=MAX_TIMER_NAME).contains(&name.len())) {
+        return Err(format!("takes up to {MAX_TIMERS} names of 1 to {MAX_TIMER_NAME} bytes"));
+    }
+    let expected = "takes durations such as PT20S, and times such as 2026-01-31T12:00:00Z";
+    let read = |(name, when): (String, Option<String>)| {
+        Ok((name, when.map(|when| When::parse(when.trim()).ok_or(expected)).transpose()?))
+    };
+    timers.into_iter().map(read).collect()
 }
 
 fn read_member<'a>(
@@ -73,7 +129,7 @@ fn read_member<'a>(
 ) -> Result<(Event<'a>, Key), Poison> {
     let (json, name) = (member.get().as_bytes(), binding.parameter());
     let event = Event::parse(json).map_err(|it| Reason::BadAnswer.because(format!("the answer's {name:?} is {it}")))?;
-    let key = event.key(binding.key.as_deref(), || join_key.clone());
+    let key = event.key(binding, || join_key.clone());
     let key = key.map_err(|it| it.reason.because(format!("the answer's {name:?}: {}", it.detail)))?;
     check_size(binding, target, &key, json.len())?;
     Ok((event, key))

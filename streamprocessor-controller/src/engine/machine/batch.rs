@@ -22,6 +22,8 @@ pub(crate) struct Record {
     pub(crate) key: Key,
     pub(crate) value: Option<Blob>,
     pub(crate) headers: Headers,
+    /// Its timestamp, if that is not the present.
+    pub(crate) time: Option<Millis>,
 }
 
 /// A record's headers. The common cases need no allocation.
@@ -39,7 +41,7 @@ impl Record {
         // A compacted topic refuses a record without a key.
         let key = key.or_else(|| target.compacted.then(Blob::default));
         let headers = if value.is_some() { Headers::Output } else { Headers::None };
-        Self { topic: target.name.clone(), partition: None, key, value, headers }
+        Self { topic: target.name.clone(), partition: None, key, value, headers, time: None }
     }
 }
 
@@ -49,6 +51,11 @@ pub(crate) struct BatchStats {
     pub(crate) processed: u64,
     pub(crate) forwarded: u64,
     pub(crate) duplicates: u64,
+    pub(crate) timers: u64,
+    pub(crate) expired_states: u64,
+    pub(crate) redriven: u64,
+    /// How often a batch of calls, or a key's part of one, had to be sent again.
+    pub(crate) halved: u64,
     /// By reason: how many, and what was wrong with the first.
     pub(crate) discarded: BTreeMap<Reason, (u64, String)>,
     /// The last dead letter. Its time is not set yet.
@@ -81,7 +88,7 @@ impl Batch {
         self.records.push(record);
     }
 
-    pub(super) fn change(&mut self, task: Task, key: Vec<u8>, value: Option<Blob>) {
+    pub(crate) fn change(&mut self, task: Task, key: Vec<u8>, value: Option<Blob>) {
         let fixed = RECORD_BYTES + key.len();
         self.bytes += fixed + size(&value);
         if let Some(replaced) = self.changes.insert((task, key), value) {

@@ -1,10 +1,12 @@
 //! State and waiting events. Each write goes to the local store and, through the batch, to the changelog.
 
+use std::{collections::BTreeMap, ops::ControlFlow};
+
 use anyhow::{Context, Result};
 
 use super::{
     batch::{Batch, RECORD_BYTES},
-    config::{Blob, Rules, Task},
+    config::{Blob, Millis, Rules, Task},
     format::{self, WaitingKey},
     key_queue::{InputQueue, KeyQueue, KeyQueueId, WaitingEvent},
 };
@@ -20,6 +22,8 @@ pub(super) struct ChangeloggedStore<'a, 's> {
     /// The number of waiting events, flushed or not.
     pub(super) events: u64,
     pub(super) bytes_by_input: Vec<u64>,
+    /// The number of flushed ones.
+    pub(super) stored_by_task: BTreeMap<Task, u64>,
     /// The bytes that unflushed events would add to the batch.
     pub(super) unflushed_bytes: usize,
 }
@@ -31,7 +35,8 @@ fn cost(id: &KeyQueueId, event: &[u8]) -> u64 {
 impl<'a, 's> ChangeloggedStore<'a, 's> {
     pub(super) fn new(rules: &'a Rules, store: &'a mut Store<'s>) -> Self {
         let bytes_by_input = vec![0; rules.bindings.inputs.len()];
-        Self { rules, store, batch: Batch::default(), events: 0, bytes_by_input, unflushed_bytes: 0 }
+        let (batch, stored_by_task) = Default::default();
+        Self { rules, store, batch, events: 0, bytes_by_input, stored_by_task, unflushed_bytes: 0 }
     }
 
     pub(super) fn write(&mut self, task: Task, key: Vec<u8>, value: Option<Blob>) -> Result<()> {
@@ -113,17 +118,55 @@ impl<'a, 's> ChangeloggedStore<'a, 's> {
         }
     }
 
-    pub(super) fn pop(&mut self, id: &KeyQueueId, key_queue: &mut KeyQueue, input: usize) -> Result<Blob> {
+    /// The oldest events of a queue that is not empty: up to `most`, and no more once they have `bytes`.
+    pub(super) fn peek_many(
+        &self,
+        id: &KeyQueueId,
+        key_queue: &KeyQueue,
+        input: usize,
+        most: usize,
+        bytes: usize,
+    ) -> Result<Vec<Blob>> {
+        let (queue, mut events, mut total) = (&key_queue.inputs[input], Vec::new(), 0);
+        let mut add = |event: Blob| {
+            total += event.len();
+            events.push(event);
+            if events.len() < most && total < bytes { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        };
+        let mut flow = ControlFlow::Continue(());
+        if queue.stored > 0 {
+            let prefix = WaitingKey::prefix(&id.key, self.stream(input));
+            self.store.scan(id.task, &prefix, &prefix, |_, value| {
+                flow = add(format::split_time(value)?.1.into());
+                Ok(flow)
+            })?;
+        }
+        if flow.is_continue() {
+            _ = queue.unflushed.iter().try_for_each(|waiting| add(waiting.event.clone()));
+        }
+        Ok(events)
+    }
+
+    /// Whether a key has a stored event that was read by `time`.
+    pub(super) fn has_read_by(&self, id: &KeyQueueId, key_queue: &KeyQueue, time: Millis) -> Result<bool> {
+        for (input, _) in key_queue.inputs.iter().enumerate().filter(|(_, queue)| queue.stored > 0) {
+            if self.first_stored(id, input)?.since <= time {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub(super) fn pop(&mut self, id: &KeyQueueId, key_queue: &mut KeyQueue, input: usize) -> Result<()> {
         if key_queue.inputs[input].stored > 0 {
             let waiting = self.first_stored(id, input)?;
-            self.remove_stored(id, key_queue, input, &waiting)?;
-            return Ok(waiting.event);
+            return self.remove_stored(id, key_queue, input, &waiting);
         }
         let event = key_queue.inputs[input].unflushed.pop_front().context("a queue is empty")?.event;
         self.events -= 1;
         self.bytes_by_input[input] -= cost(id, &event);
         self.unflushed_bytes -= RECORD_BYTES + cost(id, &event) as usize;
-        Ok(event)
+        Ok(())
     }
 
     pub(super) fn remove_stored(
@@ -152,16 +195,15 @@ impl<'a, 's> ChangeloggedStore<'a, 's> {
     }
 
     fn index(&mut self, task: Task, waiting: &WaitingEvent, waiting_key: Option<&[u8]>) -> Result<()> {
-        match self.rules.expiry() {
-            Some(_) => self.store.set(task, &format::expiry_key(waiting.since, waiting.sequence), waiting_key),
-            None => Ok(()),
-        }
+        let stored = self.stored_by_task.entry(task).or_default();
+        *stored = if waiting_key.is_some() { *stored + 1 } else { *stored - 1 };
+        self.store.set(task, &format::expiry_key(waiting.since, waiting.sequence), waiting_key)
     }
 }
 
 impl WaitingEvent {
     pub(super) fn decode(waiting_key: &WaitingKey, value: &[u8]) -> Result<Self> {
-        let (since, event) = format::split_waiting_value(value)?;
+        let (since, event) = format::split_time(value)?;
         Ok(Self { sequence: waiting_key.sequence, since, event: event.into() })
     }
 }

@@ -34,11 +34,28 @@ pub(crate) enum Source {
     Repartition,
 }
 
+/// What becomes of an event whose partners do not come in time.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[value(rename_all = "PascalCase")]
+pub(crate) enum OnTimeout {
+    DeadLetter,
+    Call,
+}
+
 pub(crate) struct Rules {
     pub(crate) bindings: Bindings,
     pub(crate) join_timeout: Option<Millis>,
+    pub(crate) on_timeout: OnTimeout,
+    pub(crate) state_ttl: Option<Millis>,
+    /// For each input, whether every record is plain JSON.
+    pub(crate) json_inputs: Vec<bool>,
+    /// The `source` of the events in which plain records are wrapped.
+    pub(crate) source: String,
     pub(crate) max_waiting_bytes: u64,
     pub(crate) concurrency: usize,
+    /// How many hanging calls do not count toward the concurrency.
+    pub(crate) hanging_calls: usize,
+    pub(crate) call_timeout: Millis,
     pub(crate) max_attempts: Option<u16>,
     /// The length of each input's deduplication window, or `None` if deduplication is off.
     pub(crate) windows: Vec<Option<Millis>>,
@@ -51,7 +68,7 @@ impl Rules {
     }
 
     /// Whether it matters which task gets an event.
-    pub(super) fn is_keyed(&self) -> bool {
+    pub(crate) fn is_keyed(&self) -> bool {
         self.joins() || self.bindings.state.is_some()
     }
 
@@ -60,12 +77,13 @@ impl Rules {
         self.join_timeout.filter(|_| self.joins())
     }
 
-    pub(super) fn input(&self, stream: &[u8]) -> Option<usize> {
+    pub(crate) fn input(&self, stream: &[u8]) -> Option<usize> {
         self.bindings.inputs.iter().position(|input| input.stream.as_bytes() == stream)
     }
 }
 
 /// A topic that the engine writes to.
+#[derive(Clone)]
 pub(crate) struct TargetTopic {
     pub(crate) name: Arc<str>,
     pub(crate) max_bytes: usize,
@@ -85,8 +103,16 @@ impl TargetTopic {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Layout {
+    pub(crate) app_id: String,
     pub(crate) tasks: Task,
+    /// The id of the last replay, or the empty string.
+    pub(crate) replayed: String,
+    /// Whether it is an outdated layout, under which only the repartition topic is read, to its end.
+    pub(crate) is_draining: bool,
+    /// The number of partitions of each input.
+    pub(crate) partitions: Vec<i32>,
     /// For each input, whether it is co-partitioned with the internal topics, and so assigned along with the tasks.
     pub(crate) aligned: Vec<bool>,
     pub(crate) outputs: Vec<TargetTopic>,

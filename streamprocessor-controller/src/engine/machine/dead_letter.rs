@@ -5,9 +5,10 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
     batch::{Batch, Headers, Record},
-    config::{Blob, Key, TargetTopic, name_key},
+    config::{Blob, Key, Layout, Millis, name_key},
+    event::Event,
     incoming::{CONTENT_TYPE, Incoming, OUTPUT, STRUCTURED},
-    poison::{Poison, Reason},
+    poison::Poison,
 };
 use crate::engine::report::DeadLetter;
 
@@ -17,6 +18,19 @@ const HEADER_BYTES: usize = 8;
 const PART_BYTES: usize = 160;
 const MIN_PART: usize = 256;
 
+/// The headers that a redrive reads.
+pub(super) mod header {
+    pub(crate) const STREAM: &str = "weir-stream";
+    pub(crate) const PROCESSOR: &str = "weir-processor";
+    pub(crate) const REPLAY: &str = "weir-replay";
+    pub(crate) const PARTITION: &str = "weir-partition";
+    pub(crate) const OFFSET: &str = "weir-offset";
+    pub(crate) const TIMESTAMP: &str = "weir-timestamp";
+    pub(crate) const CALL: &str = "weir-call";
+    pub(crate) const UNCHECKED: &str = "weir-unchecked";
+    pub(crate) const PART: &str = "weir-part";
+}
+
 type Header = (String, Vec<u8>);
 
 /// A record or an event to be dead-lettered.
@@ -25,8 +39,12 @@ pub(super) struct DeadLetterRecord<'a> {
     key: Key,
     value: Option<Blob>,
     headers: Vec<Header>,
-    /// Its partition and offset. They are no longer known for an event that was queued.
-    origin: Option<(i32, i64)>,
+    /// Its partition, offset and timestamp. They are no longer known for an event that was queued.
+    origin: Option<(i32, i64, Millis)>,
+    /// Whether a duplicate of it is removed.
+    is_checked: bool,
+    /// A name for its call, and the number of events in that.
+    group: Option<(u64, usize)>,
 }
 
 fn header(name: &str, value: impl AsRef<[u8]>) -> Header {
@@ -38,29 +56,43 @@ fn size(headers: &[Header]) -> usize {
 }
 
 impl<'a> DeadLetterRecord<'a> {
-    pub(super) fn of_event(stream: &'a str, key: Key, event: Blob) -> Self {
-        Self { stream, key, value: Some(event), headers: vec![header(CONTENT_TYPE, STRUCTURED)], origin: None }
+    pub(super) fn of_event(stream: &'a str, key: Key, event: Blob, is_checked: bool) -> Self {
+        let headers = vec![header(CONTENT_TYPE, STRUCTURED)];
+        Self { stream, key, value: Some(event), headers, origin: None, is_checked, group: None }
     }
 
-    pub(super) fn of_record(stream: &'a str, record: &Incoming, reason: Reason) -> Self {
-        let is_event = !matches!(reason, Reason::Tombstone | Reason::NotAnEvent);
-        let is_structured = is_event && !record.is_binary();
+    pub(super) fn in_group(self, group: Option<(u64, usize)>) -> Self {
+        Self { group, ..self }
+    }
+
+    pub(super) fn of_record(stream: &'a str, record: &Incoming, is_plain: bool) -> Self {
+        let is_structured = !is_plain && !record.is_binary() && record.value.is_some_and(|it| Event::parse(it).is_ok());
         let is_replaced =
             |name: &str| name.starts_with("weir-") || (is_structured && name.eq_ignore_ascii_case(CONTENT_TYPE));
         let kept = record.headers.iter().filter(|(name, _)| !is_replaced(name)).map(|(name, it)| header(name, it));
         let headers = kept.chain(is_structured.then(|| header(CONTENT_TYPE, STRUCTURED))).collect();
         let (key, value) = (record.key.map(Blob::from), record.value.map(Blob::from));
-        Self { stream, key, value, headers, origin: Some((record.partition, record.offset)) }
+        let origin = Some((record.partition, record.offset, record.time));
+        Self { stream, key, value, headers, origin, is_checked: record.is_checked(stream), group: None }
     }
 
-    fn causes(&self, target: &TargetTopic, Poison { reason, detail, answer }: &Poison) -> Vec<Header> {
-        let all = [("weir-stream", self.stream), ("weir-reason", reason.name()), ("weir-detail", detail)];
-        let mut all = Vec::from(all.map(|(name, value)| header(name, value)));
-        all.extend((!answer.is_empty()).then(|| header("weir-answer", answer)));
-        if let Some((partition, offset)) = self.origin {
-            all.extend([header("weir-partition", partition.to_string()), header("weir-offset", offset.to_string())]);
+    fn causes(&self, layout: &Layout, Poison { reason, detail, answer }: &Poison) -> Vec<Header> {
+        let all = [
+            (header::STREAM, self.stream),
+            ("weir-reason", reason.name()),
+            ("weir-detail", detail),
+            ("weir-answer", answer),
+            (header::PROCESSOR, &layout.app_id),
+            (header::REPLAY, &layout.replayed),
+            (header::UNCHECKED, if self.is_checked { "" } else { "true" }),
+            (OUTPUT, &layout.dead_letters.name),
+        ];
+        let mut all = Vec::from_iter(all.iter().filter(|it| !it.1.is_empty()).map(|(name, value)| header(name, value)));
+        if let Some((partition, offset, time)) = self.origin {
+            all.extend([header(header::PARTITION, partition.to_string()), header(header::OFFSET, offset.to_string())]);
+            all.push(header(header::TIMESTAMP, time.to_string()));
         }
-        all.push(header(OUTPUT, &*target.name));
+        all.extend(self.group.map(|(name, count)| header(header::CALL, format!("{name:016x}/{count}"))));
         all
     }
 
@@ -75,16 +107,16 @@ impl<'a> DeadLetterRecord<'a> {
 }
 
 impl Batch {
-    /// Writes a dead letter, in parts if `target` does not take it whole, and counts it.
-    pub(super) fn push_dead_letter(&mut self, target: &TargetTopic, letter: DeadLetterRecord, poison: &Poison) {
-        let (Poison { reason, detail, answer }, stream) = (poison, letter.stream);
+    /// Writes a dead letter, in parts if its topic does not take it whole, and counts it.
+    pub(super) fn push_dead_letter(&mut self, layout: &Layout, letter: DeadLetterRecord, poison: &Poison) {
+        let (Poison { reason, detail, answer }, stream, target) = (poison, letter.stream, &layout.dead_letters);
         self.stats.discarded.entry(*reason).or_insert_with(|| (0, format!("in {stream}, {detail}"))).0 += 1;
         self.stats.dead_letter = Some(DeadLetter {
             time: Timestamp::UNIX_EPOCH,
             reason: reason.name().to_owned(),
             stream: stream.to_owned(),
             origin: match letter.origin {
-                Some((partition, offset)) => format!("partition {partition}, offset {offset}"),
+                Some((partition, offset, _)) => format!("partition {partition}, offset {offset}"),
                 None => name_key(&letter.key),
             },
             detail: detail.clone(),
@@ -92,7 +124,7 @@ impl Batch {
             topic: target.name.to_string(),
         });
 
-        let causes = letter.causes(target, poison);
+        let causes = letter.causes(layout, poison);
         let bytes = letter.value.as_ref().map_or(0, |it| it.len()) + size(&letter.headers) + size(&causes);
         if target.fits(&letter.key, bytes) {
             let headers = Headers::These([letter.headers, causes].concat());
@@ -102,7 +134,7 @@ impl Batch {
         let parts = whole.chunks(target.capacity().saturating_sub(size(&causes) + PART_BYTES).max(MIN_PART));
         let (name, count) = (xxh3_128(&whole), parts.len());
         for (number, part) in (1..).zip(parts) {
-            let headers = causes.iter().cloned().chain([header("weir-part", format!("{number}/{count}"))]).collect();
+            let headers = causes.iter().cloned().chain([header(header::PART, format!("{number}/{count}"))]).collect();
             // Each has a key of its own, or compaction would leave only the last.
             let record =
                 Record::new(target, Some(format!("{name:032x}-{number}").as_bytes().into()), Some(part.into()));

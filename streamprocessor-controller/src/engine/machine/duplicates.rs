@@ -43,20 +43,21 @@ impl Machine<'_, '_> {
         window.add(self.storage.store, identity, now)
     }
 
-    /// Removes a dead-lettered event from its window. It has not counted, so it must when it is sent again.
+    /// Removes a dead-lettered event from its window, and returns whether it was there. It has not counted, so it must
+    /// when it is sent again.
     pub(super) fn withdraw(
         &mut self,
         &KeyQueueId { task, ref key }: &KeyQueueId,
         input: usize,
         event: &[u8],
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let (Some(window), Ok(event)) = (self.windows.get_mut(&(task, input)), Event::parse(event)) else {
-            return Ok(());
+            return Ok(false);
         };
         let digest = event.digest(key, &mut self.buffer);
         match window.find(self.storage.store, digest)? {
-            Some(_) => self.remember(task, input, Identity { digest, time: Identity::WITHDRAWN }, 0),
-            None => Ok(()),
+            Some(_) => self.remember(task, input, Identity { digest, time: Identity::WITHDRAWN }, 0).map(|()| true),
+            None => Ok(false),
         }
     }
 

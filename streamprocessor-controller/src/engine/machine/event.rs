@@ -13,6 +13,7 @@ use super::{
     config::{Blob, Key},
     poison::{Poison, Reason},
 };
+use crate::wiring::Binding;
 
 /// The longest key. It is bounded because every store entry for a key contains it.
 pub(super) const MAX_KEY_BYTES: usize = 4096;
@@ -88,9 +89,15 @@ impl<'a> Event<'a> {
         }
     }
 
-    /// The text of `attribute`, or without one, the `usual` key.
-    pub(super) fn key(&self, attribute: Option<&str>, usual: impl FnOnce() -> Key) -> Result<Key, Poison> {
+    /// The text that `binding` names as the key, or else the `usual` key.
+    pub(super) fn key(&self, binding: &Binding, usual: impl FnOnce() -> Key) -> Result<Key, Poison> {
         let read = |name: &str| {
+            if let Some(pointer) = &binding.pointer {
+                let key = self.members.get("data").and_then(|data| pointer.key_in_json(data.get().as_bytes()));
+                let missing =
+                    || Reason::MissingKey.because(format!("the data has no text, number or boolean at {name}"));
+                return Ok(Some(Blob::from(key.ok_or_else(missing)?.as_bytes())));
+            }
             // An Inbound writes names in lower case, as CloudEvents asks, however a binding spells them.
             let value = self.members.get(name).or_else(|| self.members.get(&*name.to_ascii_lowercase()));
             let text = value.filter(|value| !is_null(value)).and_then(|value| match is_string(value) {
@@ -101,7 +108,7 @@ impl<'a> Event<'a> {
                 text.ok_or_else(|| Reason::MissingKey.because(format!("the event has no attribute {name:?}")))?;
             Ok(Some(Blob::from(text.as_bytes())))
         };
-        match attribute.map_or_else(|| Ok(usual()), read)? {
+        match binding.key.as_deref().map_or_else(|| Ok(usual()), read)? {
             Some(key) if key.len() > MAX_KEY_BYTES => {
                 Err(Reason::TooLarge.because(format!("the key has more than {MAX_KEY_BYTES} bytes")))
             }
@@ -119,6 +126,12 @@ impl<'a> Event<'a> {
             format!("{}:{value}", quoted(&name.0))
         });
         format!("{{{}}}", Vec::from_iter(members).join(",")).as_bytes().into()
+    }
+
+    /// The event as it is stored and given to the next call.
+    pub(super) fn as_state(&self) -> Blob {
+        let event = self.for_function();
+        if self.members.contains_key("specversion") { event } else { with_version(self, &event) }
     }
 
     /// The digest for deduplication. It covers source, id and content, and the key, as one event may be sent for
@@ -163,8 +176,11 @@ mod tests {
     }
 
     #[test]
-    fn any_attribute_is_a_key() {
-        let json = with(&format!(r#""subject":"a\u00e9","n":7,"b":true,"z":null,"long":"{}","#, "x".repeat(4097)));
+    fn any_attribute_or_part_of_the_data_is_a_key() {
+        let json = with(&format!(
+            r#""data":"{{\"c\":{{\"id\":5}}}}","subject":"a\u00e9","n":7,"b":true,"z":null,"long":"{}","#,
+            "x".repeat(4097)
+        ));
         let event = Event::parse(json.as_bytes()).unwrap();
         for (attribute, expected) in [
             (None, Ok("usual")),
@@ -174,11 +190,15 @@ mod tests {
             (Some("Subject"), Ok("aé")),
             (Some("n"), Ok("7")),
             (Some("b"), Ok("true")),
+            (Some("/c/id"), Ok("5")),
+            (Some("/c"), Err(Reason::MissingKey)),
             (Some("z"), Err(Reason::MissingKey)),
             (Some("absent"), Err(Reason::MissingKey)),
             (Some("long"), Err(Reason::TooLarge)),
         ] {
-            let key = event.key(attribute, || Some(b"usual"[..].into())).map_err(|poison| poison.reason);
+            let key = event
+                .key(&Binding::new("s", "", attribute.unwrap_or_default()), || Some(b"usual"[..].into()))
+                .map_err(|poison| poison.reason);
             assert_eq!(key, expected.map(|key| Some(key.as_bytes().into())), "{attribute:?}");
         }
     }

@@ -1,10 +1,10 @@
-//! Dead-letters events whose join partners have not arrived in time.
+//! Events whose join partners have not arrived in time: they become dead letters, or the function gets them alone.
 
 use anyhow::{Context, Result};
 
 use super::{
     Machine, after,
-    config::{Millis, Task},
+    config::{Millis, OnTimeout, Task},
     dead_letter::DeadLetterRecord,
     format::{self, EXPIRY_PREFIX, WaitingKey},
     key_queue::{KeyQueueId, WaitingEvent},
@@ -26,11 +26,14 @@ impl Machine<'_, '_> {
     }
 
     pub(super) fn expire(&mut self, now: Millis) -> Result<()> {
-        let Some(timeout) = self.rules.expiry().filter(|_| now >= self.expiry_from) else { return Ok(()) };
-        let end = format::expiry_key(now.saturating_sub(timeout), u64::MAX);
+        let Some(timeout) = self.rules.expiry().filter(|_| now >= self.expiry_from && !self.layout.is_draining) else {
+            return Ok(());
+        };
+        self.expired_to = now.saturating_sub(timeout);
+        let end = format::expiry_key(self.expired_to, u64::MAX);
         for (task, mut from) in self.tasks.clone() {
             for _ in 0..CHECKS_PER_TICK {
-                if self.is_full() {
+                if self.is_full() || (self.rules.on_timeout == OnTimeout::Call && !self.wants_due()) {
                     break;
                 }
                 let Some((key, waiting_key)) =
@@ -52,15 +55,18 @@ impl Machine<'_, '_> {
         let id = KeyQueueId { task, key: waiting_key.key.clone() };
         let mut key_queue = self.check_out(&id)?;
         // While the key has calls to make, the event may be part of one: it waits for the function, not a partner.
-        if let Some(input) = self.rules.input(waiting_key.stream).filter(|_| key_queue.calls() == 0) {
+        let input = self.rules.input(waiting_key.stream).filter(|_| key_queue.calls() == 0);
+        if self.rules.on_timeout == OnTimeout::Call {
+            key_queue.timed_out |= input.is_some();
+        } else if let Some(input) = input {
             let waiting = self.storage.store.get(task, stored_at, |value| WaitingEvent::decode(&waiting_key, value))?;
             let waiting = waiting.context("the store has lost an event")??;
             self.storage.remove_stored(&id, &mut key_queue, input, &waiting)?;
             let (stream, poison) =
                 (&self.rules.bindings.inputs[input].stream, Reason::Expired.because("no partner came in time"));
-            self.withdraw(&id, input, &waiting.event)?;
-            let letter = DeadLetterRecord::of_event(stream, waiting_key.key, waiting.event);
-            self.storage.batch.push_dead_letter(&self.layout.dead_letters, letter, &poison);
+            let was_remembered = self.withdraw(&id, input, &waiting.event)?;
+            let letter = DeadLetterRecord::of_event(stream, waiting_key.key, waiting.event, was_remembered);
+            self.storage.batch.push_dead_letter(self.layout, letter, &poison);
         }
         self.check_in(id, key_queue)
     }

@@ -1,7 +1,7 @@
 //! The bytes in the internal topics and the local store. `docs/stream-engine.md` describes those in Kafka, which
 //! every later engine must be able to read.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{borrow::Cow, collections::BTreeMap, ops::Range};
 
 use anyhow::{Context, Result};
 
@@ -15,6 +15,7 @@ use super::{
 pub(super) const VERSION: u8 = 1;
 const STATE: u8 = b's';
 const EVENT: u8 = b'e';
+const CALL: u8 = b'c';
 /// Marks the engine's own records. It skips those that it does not know, so an older engine can read a newer one's
 /// changelog.
 const BOOKKEEPING: u8 = b'b';
@@ -23,23 +24,45 @@ const LOCAL: u8 = 0;
 /// The key length that stands for a null key.
 const NO_KEY: u16 = u16::MAX;
 
+pub(super) const STATE_PREFIX: [u8; 2] = [VERSION, STATE];
 pub(super) const WAITING_PREFIX: [u8; 2] = [VERSION, EVENT];
 pub(super) const REPARTITION_OFFSETS_KEY: [u8; 2] = [VERSION, BOOKKEEPING];
 const WINDOW_PREFIX: [u8; 3] = [VERSION, BOOKKEEPING, b'd'];
 pub(crate) const POSITION_PREFIX: [u8; 3] = [VERSION, BOOKKEEPING, b'p'];
+pub(super) const TIMER_PREFIX: [u8; 3] = [VERSION, BOOKKEEPING, b't'];
+/// Begins the name of a timer that holds a redriven call. No function can use it, as it is not UTF-8.
+pub(super) const REDRIVEN: [u8; 1] = [0xff];
+/// In task 0: the past replays and the unfinished migration, the last redrive, and the dead letters that are redriven.
+pub(crate) const PREPARATION_KEY: [u8; 3] = [VERSION, BOOKKEEPING, b'm'];
+pub(crate) const REDRIVE_KEY: [u8; 3] = [VERSION, BOOKKEEPING, b'r'];
+const REDRIVEN_PREFIX: [u8; 3] = [VERSION, BOOKKEEPING, b'l'];
 /// The prefixes of state and waiting events, which would count twice if the inputs were read again.
-pub(crate) const CONTENT_PREFIXES: [[u8; 2]; 2] = [[VERSION, STATE], WAITING_PREFIX];
+pub(crate) const CONTENT_PREFIXES: [[u8; 2]; 2] = [STATE_PREFIX, WAITING_PREFIX];
+/// The indexes that sort by time: of waiting events, of timers, and of states.
 pub(super) const EXPIRY_PREFIX: [u8; 2] = [LOCAL, b'x'];
+pub(super) const DUE_PREFIX: [u8; 2] = [LOCAL, b't'];
+pub(super) const WRITTEN_PREFIX: [u8; 2] = [LOCAL, b'w'];
+
+const DAMAGED_KEY: &str = "the changelog has a damaged key";
+const DAMAGED_VALUE: &str = "the changelog has a damaged value";
 
 pub(crate) fn is_changelog_key(key: &[u8]) -> bool {
     matches!(key, [VERSION, STATE | EVENT | BOOKKEEPING, ..])
 }
 
-fn keyed(prefix: [u8; 2], key: &Key, more: &[&[u8]]) -> Vec<u8> {
+fn keyed<const N: usize>(prefix: [u8; N], key: &Key, more: &[&[u8]]) -> Vec<u8> {
     let (length, key) = key.as_deref().map_or((NO_KEY, &[][..]), |key| (key.len() as u16, key));
-    let mut bytes = Vec::with_capacity(4 + key.len() + more.iter().map(|part| part.len()).sum::<usize>());
-    [&prefix, &length.to_be_bytes(), key].iter().chain(more).for_each(|part| bytes.extend_from_slice(part));
+    let mut bytes = Vec::with_capacity(N + 2 + key.len() + more.iter().map(|part| part.len()).sum::<usize>());
+    [&prefix[..], &length.to_be_bytes(), key].iter().chain(more).for_each(|part| bytes.extend_from_slice(part));
     bytes
+}
+
+fn split_key(bytes: &[u8]) -> Option<(Key, &[u8])> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    match u16::from_be_bytes(*length) {
+        NO_KEY => Some((None, rest)),
+        length => rest.split_at_checked(length.into()).map(|(key, rest)| (Some(key.into()), rest)),
+    }
 }
 
 fn split_stream(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
@@ -48,7 +71,130 @@ fn split_stream(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 }
 
 pub(super) fn state_key(key: &Key) -> Vec<u8> {
-    keyed([VERSION, STATE], key, &[])
+    keyed(STATE_PREFIX, key, &[])
+}
+
+/// What the store holds for a changelog record. A state gets the record's timestamp in front, as the time of its write.
+pub(crate) fn local_value<'a>(key: &[u8], value: &'a [u8], time: Millis) -> Cow<'a, [u8]> {
+    if key.starts_with(&STATE_PREFIX) { [&time.to_be_bytes(), value].concat().into() } else { value.into() }
+}
+
+/// What a changelog key stands for.
+pub(super) enum Entry {
+    State(Key),
+    /// A waiting event or a timer.
+    OfKey(Key),
+    Window,
+    /// The position of the partition with this number.
+    Position(i32),
+    RepartitionOffsets,
+    Other,
+}
+
+impl Entry {
+    pub(super) fn of(key: &[u8]) -> Result<Self> {
+        let entry = match key {
+            [VERSION, STATE, rest @ ..] => split_key(rest).map(|(key, _)| Self::State(key)),
+            [VERSION, EVENT, rest @ ..] | [VERSION, BOOKKEEPING, b't', rest @ ..] => {
+                split_key(rest).map(|(key, _)| Self::OfKey(key))
+            }
+            _ if key.starts_with(&WINDOW_PREFIX) => Some(Self::Window),
+            _ if key.starts_with(&POSITION_PREFIX) => {
+                key.last_chunk().map(|it| Self::Position(i32::from_be_bytes(*it)))
+            }
+            _ if key == REPARTITION_OFFSETS_KEY => Some(Self::RepartitionOffsets),
+            _ => Some(Self::Other),
+        };
+        entry.context(DAMAGED_KEY)
+    }
+}
+
+pub(super) fn timer_key(key: &Key, name: &[u8]) -> Vec<u8> {
+    keyed(TIMER_PREFIX, key, &[name])
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Timer {
+    /// When it fires: at `time`, or at once if that had passed.
+    pub(super) due: Millis,
+    /// The time that the function asked for.
+    pub(super) time: Millis,
+}
+
+impl Timer {
+    /// `payload` is empty, or a [`call_value`].
+    pub(super) fn value(self, payload: &[u8]) -> Blob {
+        [&self.due.to_be_bytes(), &self.time.to_be_bytes(), payload].concat().into()
+    }
+
+    pub(super) fn of_value(value: &[u8]) -> Result<Self> {
+        let (due, rest) = split_time(value)?;
+        Ok(Self { due, time: split_time(rest)?.0 })
+    }
+
+    pub(super) fn payload(value: &[u8]) -> &[u8] {
+        value.get(2 * size_of::<Millis>()..).unwrap_or_default()
+    }
+}
+
+/// The key in the index of timers for the one at `timer_key`.
+pub(super) fn due_key(timer: Timer, timer_key: &[u8]) -> Vec<u8> {
+    [&DUE_PREFIX[..], &timer.due.to_be_bytes(), &timer.time.to_be_bytes(), &timer_key[TIMER_PREFIX.len()..]].concat()
+}
+
+/// The timer, key and name in a [`due_key`].
+pub(super) fn read_due_key(entry: &[u8]) -> Result<(Timer, Key, &[u8])> {
+    let rest = &entry[DUE_PREFIX.len()..];
+    let (key, name) = split_key(Timer::payload(rest)).context(DAMAGED_KEY)?;
+    Ok((Timer::of_value(rest)?, key, name))
+}
+
+/// The key in the index of states for the one at `state_key`.
+pub(super) fn written_key(time: Millis, state_key: &[u8]) -> Vec<u8> {
+    [&WRITTEN_PREFIX[..], &time.to_be_bytes(), &state_key[STATE_PREFIX.len()..]].concat()
+}
+
+pub(super) fn read_written_key(entry: &[u8]) -> Result<Key> {
+    Ok(split_key(split_time(&entry[WRITTEN_PREFIX.len()..])?.1).context(DAMAGED_KEY)?.0)
+}
+
+/// The time by which an index sorts `entry`.
+pub(super) fn index_time(entry: &[u8]) -> Result<Millis> {
+    Ok(split_time(&entry[EXPIRY_PREFIX.len()..])?.0)
+}
+
+/// The key that marks a dead letter as redriven.
+pub(super) fn redriven_key(partition: i32, offset: i64) -> Vec<u8> {
+    [&REDRIVEN_PREFIX[..], &partition.to_be_bytes(), &offset.to_be_bytes()].concat()
+}
+
+/// An event of a redriven call.
+pub(super) struct CallMember<'a> {
+    pub(super) stream: &'a [u8],
+    pub(super) is_checked: bool,
+    pub(super) event: &'a [u8],
+}
+
+pub(super) fn call_value(members: &[CallMember]) -> Vec<u8> {
+    let encode = |CallMember { stream, is_checked, event }: &CallMember| {
+        [&[stream.len() as u8], *stream, &[u8::from(*is_checked)], &(event.len() as u32).to_be_bytes(), event].concat()
+    };
+    members.iter().flat_map(encode).collect()
+}
+
+pub(super) fn read_call(mut bytes: &[u8]) -> Result<Vec<CallMember<'_>>> {
+    let mut read = || {
+        let mut members = Vec::new();
+        while !bytes.is_empty() {
+            let (stream, rest) = split_stream(bytes)?;
+            let ([is_checked, length @ ..], rest) = rest.split_first_chunk::<5>()?;
+            let (event, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
+            members.push(CallMember { stream, is_checked: *is_checked != 0, event });
+            bytes = rest;
+        }
+        Some(members)
+    };
+    read().context("a redriven call is damaged")
 }
 
 /// The store key of a waiting event. It names the Stream, so that inputs can be reordered.
@@ -71,15 +217,11 @@ impl<'a> WaitingKey<'a> {
 
     pub(super) fn decode(bytes: &'a [u8]) -> Result<Self> {
         let decode = || {
-            let (length, rest) = bytes.strip_prefix(&WAITING_PREFIX)?.split_first_chunk()?;
-            let (key, rest) = match u16::from_be_bytes(*length) {
-                NO_KEY => (None, rest),
-                length => rest.split_at_checked(length.into()).map(|(key, rest)| (Some(key.into()), rest))?,
-            };
+            let (key, rest) = split_key(bytes.strip_prefix(&WAITING_PREFIX)?)?;
             let (stream, sequence) = split_stream(rest)?;
             Some(Self { key, stream, sequence: u64::from_be_bytes(sequence.try_into().ok()?) })
         };
-        decode().context("the changelog has a damaged key")
+        decode().context(DAMAGED_KEY)
     }
 }
 
@@ -87,8 +229,9 @@ pub(super) fn waiting_value(since: Millis, event: &[u8]) -> Blob {
     [&since.to_be_bytes(), event].concat().into()
 }
 
-pub(super) fn split_waiting_value(bytes: &[u8]) -> Result<(Millis, &[u8])> {
-    let (since, event) = bytes.split_first_chunk().context("the changelog has a damaged value")?;
+/// The time at the start of `bytes`, and the rest.
+pub(super) fn split_time(bytes: &[u8]) -> Result<(Millis, &[u8])> {
+    let (since, event) = bytes.split_first_chunk().context(DAMAGED_VALUE)?;
     Ok((Millis::from_be_bytes(*since), event))
 }
 
@@ -111,7 +254,7 @@ pub(super) fn read_repartition_offsets(bytes: &[u8]) -> Result<RepartitionOffset
         }
         Some(RepartitionOffsets::restored(i64::from_be_bytes(*read_offset), behind))
     };
-    read().context("the changelog has a damaged value")
+    read().context(DAMAGED_VALUE)
 }
 
 /// The changelog key of a partition's position. `stream` is empty for the repartition topic.
@@ -146,7 +289,7 @@ pub(super) fn read_window<'a>(key: &[u8], value: &'a [u8]) -> Result<WindowRecor
         let numbers = end.checked_sub(events.len() as u64)?..end;
         Some(WindowRecord { numbers, written: Millis::from_be_bytes(*written), events })
     };
-    read().context("the changelog has a damaged value")
+    read().context(DAMAGED_VALUE)
 }
 
 /// The store key for the number of stored events that each input has for `key`.
@@ -160,9 +303,15 @@ pub(super) fn expiry_key(since: Millis, sequence: u64) -> Vec<u8> {
 }
 
 /// A value in the repartition topic. The record's key is the key that it concerns.
+#[derive(Clone, Copy)]
 pub(super) enum Forwarded<'a> {
-    Event { stream: &'a [u8], event: &'a [u8] },
+    Event {
+        stream: &'a [u8],
+        event: &'a [u8],
+    },
     State(&'a [u8]),
+    /// A [`call_value`].
+    Call(&'a [u8]),
 }
 
 impl<'a> Forwarded<'a> {
@@ -170,6 +319,7 @@ impl<'a> Forwarded<'a> {
         match *self {
             Self::Event { stream, event } => [&[VERSION, EVENT, stream.len() as u8], stream, event].concat().into(),
             Self::State(event) => [&[VERSION, STATE], event].concat().into(),
+            Self::Call(call) => [&[VERSION, CALL], call].concat().into(),
         }
     }
 
@@ -177,6 +327,7 @@ impl<'a> Forwarded<'a> {
         let decoded = match bytes {
             [VERSION, EVENT, rest @ ..] => split_stream(rest).map(|(stream, event)| Self::Event { stream, event }),
             [VERSION, STATE, event @ ..] => Some(Self::State(event)),
+            [VERSION, CALL, call @ ..] => Some(Self::Call(call)),
             _ => None,
         };
         decoded.context("the repartition topic has a record of an unknown format, as from a newer engine")
@@ -219,6 +370,12 @@ mod tests {
         assert_eq!(*value, [&[0; 7][..], &[7], &[0; 15], &[5], &[0; 7], &[6]].concat());
         let record = read_window(&key, &value).unwrap();
         assert_eq!((record.numbers, record.written, Identity::decode(&record.events[0])), (8..9, 7, identity));
+        assert_eq!(timer_key(&None, b"n"), b"\x01bt\xff\xffn");
+        assert_eq!(*Timer { due: 2, time: 1 }.value(b""), [&[0; 7][..], &[2], &[0; 7], &[1]].concat());
+        let call = call_value(&[CallMember { stream: b"in", is_checked: true, event: b"{}" }]);
+        assert_eq!(&*Forwarded::Call(&call).encode(), b"\x01c\x02in\x01\0\0\0\x02{}");
+        assert!((1..call.len()).all(|length| read_call(&call[..length]).is_err()));
+        assert_eq!(redriven_key(1, 2), b"\x01bl\0\0\0\x01\0\0\0\0\0\0\0\x02");
         assert!(Forwarded::decode(b"\x02s{}").is_err() && !is_changelog_key(b"\x02s\0\0"));
     }
 }

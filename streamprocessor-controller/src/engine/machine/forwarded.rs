@@ -25,18 +25,23 @@ impl Machine<'_, '_> {
             return Ok(Some(position));
         }
         let id = KeyQueueId { task, key: key.map(Blob::from) };
-        match Forwarded::decode(value.unwrap_or_default())? {
-            Forwarded::State(state) if self.repartition_offsets(task).is_due(None, offset) => {
-                self.overwrite_state(id, Some(state.into()))?;
+        let forwarded = Forwarded::decode(value.unwrap_or_default())?;
+        let identity = record.header(Identity::HEADER).and_then(|it| it.try_into().ok()).map(Identity::decode);
+        let stream = if let Forwarded::Event { stream, .. } = forwarded { Some(stream) } else { None };
+        match forwarded {
+            _ if !self.repartition_offsets(task).is_due(stream, offset) => {}
+            // It was sent before the tasks were split.
+            _ if self.rules.is_keyed() && self.layout.owner(&id.key) != task => {
+                self.storage.batch.forward(self.layout, id.key, forwarded.encode(), identity);
             }
-            Forwarded::Event { stream, event } if self.repartition_offsets(task).is_due(Some(stream), offset) => {
-                let identity = record.header(Identity::HEADER).and_then(|it| it.try_into().ok()).map(Identity::decode);
+            Forwarded::State(state) => self.overwrite_state(id, Some(state.into()), now)?,
+            Forwarded::Call(call) => self.take_call(id, call, offset, now)?,
+            Forwarded::Event { stream, event } => {
                 let first = DeferredEvent { key: id.key, event: event.into(), identity };
                 if !self.take_forwarded(task, stream, &first, now)? {
                     self.repartition_offsets(task).defer(stream, offset, first, now);
                 }
             }
-            _ => {}
         }
         let repartition_offsets = self.repartition_offsets(task);
         repartition_offsets.advance(offset);
@@ -78,7 +83,7 @@ impl Machine<'_, '_> {
         if let Some(input) = self.rules.input(stream) {
             return self.admit(KeyQueueId { task, key: key.clone() }, input, event.clone(), *identity, now);
         }
-        // During a rollout, another replica may have other inputs. Store the event for an engine that has this one.
+        // An earlier revision had other inputs. Store the event for an engine that has this one.
         let waiting_key = WaitingKey { key: key.clone(), stream, sequence: self.sequence() };
         self.storage.write(task, waiting_key.encode(), Some(format::waiting_value(now, event))).map(|()| true)
     }

@@ -3,9 +3,12 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
+use delivery::Envelope;
+use serde_json::value::RawValue;
 
 use super::{
     config::Millis,
+    event,
     poison::{Poison, Reason},
 };
 
@@ -27,16 +30,78 @@ pub(crate) struct Incoming<'a> {
     pub(crate) is_unchecked: bool,
 }
 
+/// A copy of an [`Incoming`], for a record that has to wait.
+pub(crate) struct OwnedRecord {
+    partition: i32,
+    offset: i64,
+    time: Millis,
+    key: Option<Vec<u8>>,
+    value: Option<Vec<u8>>,
+    headers: Vec<(String, Vec<u8>)>,
+}
+
+impl OwnedRecord {
+    pub(crate) fn new(Incoming { partition, offset, time, key, value, headers, .. }: Incoming) -> Self {
+        let headers = headers.iter().map(|(name, value)| ((*name).to_owned(), value.to_vec())).collect();
+        Self { partition, offset, time, key: key.map(Vec::from), value: value.map(Vec::from), headers }
+    }
+
+    pub(crate) fn record(&self) -> Incoming<'_> {
+        let Self { partition, offset, time, .. } = *self;
+        let headers = self.headers.iter().map(|(name, value)| (&**name, &**value)).collect();
+        let (key, value) = (self.key.as_deref(), self.value.as_deref());
+        Incoming { partition, offset, time, key, value, headers, is_unchecked: false }
+    }
+}
+
 impl<'a> Incoming<'a> {
     pub(super) fn header(&self, name: &str) -> Option<&'a [u8]> {
         self.headers.iter().rfind(|(it, _)| it.eq_ignore_ascii_case(name)).map(|(_, value)| *value)
     }
 
+    /// Whether a duplicate of it in `stream` is removed.
+    pub(super) fn is_checked(&self, stream: &str) -> bool {
+        !self.is_unchecked && self.header(OUTPUT) != Some(stream.as_bytes())
+    }
+
+    fn names_a_format(&self) -> bool {
+        let family = b"application/cloudevents";
+        self.header(CONTENT_TYPE)
+            .and_then(|it| it.get(..family.len()))
+            .is_some_and(|it| it.eq_ignore_ascii_case(family))
+    }
+
     /// Whether its headers are the attributes, and its value is the data.
     pub(super) fn is_binary(&self) -> bool {
-        let family = b"application/cloudevents";
-        let names_a_format = |it: &[u8]| it.get(..family.len()).is_some_and(|it| it.eq_ignore_ascii_case(family));
-        self.header("ce_specversion").is_some() && !self.header(CONTENT_TYPE).is_some_and(names_a_format)
+        self.header("ce_specversion").is_some() && !self.names_a_format()
+    }
+
+    /// Whether it is a JSON object that does not claim to be an event. A broken event must not pass as data.
+    pub(super) fn is_plain(&self) -> bool {
+        let has_attributes =
+            self.headers.iter().any(|(name, _)| name.get(..3).is_some_and(|it| it.eq_ignore_ascii_case("ce_")));
+        let is_data = |json| event::members(json).is_ok_and(|members| !members.contains_key("specversion"));
+        !has_attributes && !self.names_a_format() && self.unmarked_value().is_some_and(is_data)
+    }
+
+    /// The value without a byte order mark.
+    fn unmarked_value(&self) -> Option<&'a [u8]> {
+        self.value.map(|value| value.strip_prefix(b"\xef\xbb\xbf").unwrap_or(value))
+    }
+
+    /// The JSON event that has the record's value as its data.
+    pub(super) fn wrapped(&self, source: &str, topic: &str) -> Result<Vec<u8>, Poison> {
+        let value = self.unmarked_value().ok_or_else(|| Reason::Tombstone.because("the record has no value"))?;
+        serde_json::from_slice::<&RawValue>(value).map_err(|_| Reason::NotAnEvent.because("the value is not JSON"))?;
+        let mut event = delivery::Event::new(Bytes::copy_from_slice(value));
+        let (partition, offset) = (&*self.partition.to_string(), &*self.offset.to_string());
+        let key = self.key.filter(|key| !key.is_empty()).map(String::from_utf8_lossy);
+        let (millis, key, content_type) = (self.time.try_into().ok(), key.as_deref(), Some("application/json"));
+        event.set("knativekafkapartition", partition);
+        event.set("knativekafkaoffset", offset);
+        Envelope { source, topic, partition, offset, millis, key, content_type }
+            .wrap(&mut event, self.headers.iter().copied());
+        event.to_json().map_err(|it| Reason::NotAnEvent.because(format!("the record cannot be wrapped: {it}")))
     }
 
     /// The record as a JSON event, converted from binary mode if necessary. A structured value is not validated.

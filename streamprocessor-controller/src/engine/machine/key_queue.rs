@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::{
     config::{Blob, Key, Millis, Task},
+    format::Timer,
     poison::Poison,
 };
 
@@ -12,7 +13,7 @@ const MAX_BACKOFF: Millis = 10_000;
 
 /// Identifies a [`KeyQueue`]. In a processor without state or joins, one key can have a queue in several tasks.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct KeyQueueId {
+pub(super) struct KeyQueueId {
     pub(super) task: Task,
     pub(super) key: Key,
 }
@@ -43,11 +44,7 @@ pub(super) enum Phase {
     #[default]
     Idle,
     Ready,
-    Calling {
-        since: Millis,
-        /// The size of the call's bundle.
-        bytes: usize,
-    },
+    Calling,
     BackingOff {
         until: Millis,
     },
@@ -57,6 +54,16 @@ pub(super) enum Phase {
 pub(super) struct KeyQueue {
     /// One for each input.
     pub(super) inputs: Vec<InputQueue>,
+    /// Its timers that have fallen due, in order.
+    pub(super) timers: VecDeque<DueTimer>,
+    /// Whether further due timers were left in the store.
+    pub(super) has_missed_timers: bool,
+    /// Whether its oldest event has waited too long for partners, and the function is to be told.
+    pub(super) timed_out: bool,
+    /// How many calls from its events have finished since it was loaded.
+    pub(super) finished: u64,
+    /// Set after a batch has failed: the key then goes alone, with at most this many calls in a batch.
+    pub(super) batch_limit: Option<usize>,
     pub(super) phase: Phase,
     /// Whether its call has failed or is slow. Its events then leave the backlog, so that other keys are still read.
     pub(super) stalled: bool,
@@ -67,8 +74,22 @@ pub(super) struct KeyQueue {
     pub(super) failures: u32,
     /// The number of failures in which the function was reached.
     pub(super) attempts: u16,
-    /// The time and cause of the first such failure.
-    pub(super) first_failure: Option<Box<(Millis, Poison)>>,
+    pub(super) failure: Option<Box<Failure>>,
+}
+
+/// The first failure in which the function was reached.
+pub(super) struct Failure {
+    pub(super) since: Millis,
+    pub(super) cause: Poison,
+    /// The name by which the user can set the call aside.
+    pub(super) call: String,
+}
+
+pub(super) struct DueTimer {
+    pub(super) timer: Timer,
+    pub(super) name: Blob,
+    /// It fires once [`KeyQueue::finished`] has reached this, so that earlier events can still cancel it.
+    pub(super) after: u64,
 }
 
 impl KeyQueue {
@@ -77,9 +98,19 @@ impl KeyQueue {
         self.inputs.iter().map(InputQueue::len).min().unwrap_or_default()
     }
 
-    /// The size of the bundle of its call in flight, or 0.
-    pub(super) fn calling_bytes(&self) -> usize {
-        if let Phase::Calling { bytes, .. } = self.phase { bytes } else { 0 }
+    /// How many calls it has for timers and timeouts.
+    pub(super) fn due(&self) -> usize {
+        self.timers.len() + usize::from(self.timed_out)
+    }
+
+    /// Whether it may share a batch with other keys.
+    pub(super) fn is_trusted(&self) -> bool {
+        self.batch_limit.is_none() && self.failures == 0
+    }
+
+    /// Forgets the failures of a call that is over.
+    pub(super) fn recover(&mut self) {
+        (self.stalled, self.failures, self.attempts, self.failure) = (false, 0, 0, None);
     }
 
     /// Whether an event of `input` would find a partner.

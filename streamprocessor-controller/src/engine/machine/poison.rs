@@ -12,6 +12,8 @@ pub(crate) enum Reason {
     Failed,
     BadAnswer,
     Expired,
+    /// The user has set its failing call aside.
+    Skipped,
 }
 
 impl Reason {
@@ -25,6 +27,7 @@ impl Reason {
             Self::Failed => "failed",
             Self::BadAnswer => "bad_answer",
             Self::Expired => "expired",
+            Self::Skipped => "skipped",
         }
     }
 

@@ -1,14 +1,17 @@
 //! The machine against a model of Kafka: seeded runs with crashes and rebalances, and single cases.
 
+mod batches;
 mod cases;
 mod dead_letters;
 mod duplicates;
+mod repair;
 mod simulation;
+mod timers;
 
 use redb::backends::InMemoryBackend;
 use serde_json::{Value, json};
 
-use super::{Batch, Incoming, KeyQueueId, Layout, Machine, Rules, TargetTopic};
+use super::{Batch, CallId, Headers, Incoming, Layout, Machine, OnTimeout, Record, Rules, TargetTopic};
 use crate::{
     engine::store::{ScratchDb, Store},
     wiring::Bindings,
@@ -19,10 +22,16 @@ pub(crate) fn rules(inputs: &str, outputs: &str, state: &str) -> Rules {
     let (windows, remembered_events) = (vec![None; bindings.inputs.len()], 1000);
     let max_waiting_bytes = 1 << 30;
     Rules {
+        json_inputs: vec![false; bindings.inputs.len()],
         bindings,
         join_timeout: None,
+        on_timeout: OnTimeout::DeadLetter,
+        state_ttl: None,
+        source: "/app".into(),
         max_waiting_bytes,
         concurrency: 4,
+        hanging_calls: 0,
+        call_timeout: 30_000,
         max_attempts: None,
         windows,
         remembered_events,
@@ -32,7 +41,11 @@ pub(crate) fn rules(inputs: &str, outputs: &str, state: &str) -> Rules {
 fn layout(rules: &Rules, tasks: i32) -> Layout {
     let target = |name: &str| TargetTopic { name: name.into(), max_bytes: 10_000, compacted: false };
     Layout {
+        app_id: "app".into(),
         tasks,
+        replayed: String::new(),
+        is_draining: false,
+        partitions: vec![tasks; rules.bindings.inputs.len()],
         aligned: vec![true; rules.bindings.inputs.len()],
         outputs: rules.bindings.outputs.iter().map(|it| target(&it.stream)).collect(),
         state: rules.bindings.state.as_ref().map(|it| target(&it.stream)),
@@ -62,13 +75,21 @@ fn offer(machine: &mut Machine, input: usize, key: &str, name: &str, now: u64) -
     machine.offer(input, &Incoming { time: now, ..record(0, Some(key.as_bytes()), value.as_bytes()) }, now).unwrap()
 }
 
-fn call(machine: &mut Machine) -> (KeyQueueId, Value) {
+fn call(machine: &mut Machine) -> (CallId, Value) {
     let call = machine.next_call(0).unwrap().expect("a call");
-    (call.queue_id, serde_json::from_slice(&call.bundle).unwrap())
+    (call.id, serde_json::from_slice(&call.body).unwrap())
 }
 
-fn answer(machine: &mut Machine, queue_id: KeyQueueId, body: Value) {
-    machine.finish(queue_id, Ok(body.to_string().as_bytes())).unwrap();
+fn answer(machine: &mut Machine, call_id: CallId, body: Value) {
+    machine.finish(call_id, Ok(body.to_string().as_bytes()), 0).unwrap();
+}
+
+/// The value of a dead letter's header.
+fn header<'a>(record: &'a Record, name: &str) -> Option<&'a [u8]> {
+    let Headers::These(all) = &record.headers else { panic!("no dead letter") };
+    let found = Vec::from_iter(all.iter().filter(|(it, _)| it == name));
+    assert!(found.len() < 2, "{name} is repeated");
+    found.first().map(|(_, value)| &**value)
 }
 
 fn ids(batch: &Batch, topic: &str) -> Vec<String> {

@@ -41,8 +41,8 @@ fn an_input_at_its_limit_holds_up_neither_the_other_nor_a_partner() {
         assert_eq!(machine.limit_reached().unwrap(), "waiting events of x are at their limit of 500 bytes");
         assert!(offer(machine, 1, "awaited", "y", 0) && offer(machine, 0, "awaited", "x", 0));
         assert!(offer(machine, 1, "0", "y", 0));
-        for (queue_id, _) in [call(machine), call(machine)] {
-            answer(machine, queue_id, json!({}));
+        for (call_id, _) in [call(machine), call(machine)] {
+            answer(machine, call_id, json!({}));
         }
         assert_eq!(machine.limit_reached(), None);
     });
@@ -75,9 +75,9 @@ fn forwarded_events_at_the_limit_are_left_for_later_and_their_partners_are_read(
                 assert!(machine.load().bytes < 2500);
             }
             while let Some(call) = machine.next_call(0).unwrap() {
-                let bundle: Value = serde_json::from_slice(&call.bundle).unwrap();
+                let bundle: Value = serde_json::from_slice(&call.body).unwrap();
                 pairs.push(["x", "y"].map(|name| id(&bundle[name]).to_owned()));
-                answer(machine, call.queue_id, json!({}));
+                answer(machine, call.id, json!({}));
             }
             position = machine.retry_deferred(now + 999).unwrap().pop().map_or(position, |(_, offset)| offset);
         }
@@ -108,18 +108,18 @@ fn a_busy_key_stops_the_reading_and_a_stalled_one_does_not() {
             offer(machine, 0, "a", "x", 0);
         }
         assert_eq!(machine.load().events, 256);
-        let (mut queue_id, mut now) = (call(machine).0, 5000);
+        let (mut call_id, mut now) = (call(machine).0, 5000);
         machine.tick(now).unwrap();
         assert!(machine.wants_input());
         for backoff in [100, 200, 400, 800, 1600, 3200, 6400, 10_000, 10_000] {
-            machine.retry(queue_id, now).unwrap();
+            machine.retry(call_id, now).unwrap();
             now += backoff;
             machine.tick(now - 1).unwrap();
             assert!(machine.next_call(now).unwrap().is_none() && machine.wants_input());
             machine.tick(now).unwrap();
-            queue_id = call(machine).0;
+            call_id = call(machine).0;
         }
-        answer(machine, queue_id, json!({}));
+        answer(machine, call_id, json!({}));
         assert!(offer(machine, 0, "a", "x", 0) && !machine.wants_input());
     });
 }
@@ -129,9 +129,9 @@ fn events_are_given_up_after_the_last_attempt_that_reached_the_function() {
     run(&Rules { max_attempts: Some(2), ..rules("x", "", "") }, |machine| {
         ["bad", "next"].into_iter().for_each(|name| _ = offer(machine, 0, "a", name, 0));
         for (expected, reached) in [("bad", true), ("bad", false), ("bad", true), ("next", true), ("next", false)] {
-            let (queue_id, bundle) = call(machine);
+            let (call_id, bundle) = call(machine);
             assert_eq!(id(&bundle["x"]), expected);
-            if reached { machine.fail(queue_id, Reason::Failed.because("500"), 0) } else { machine.retry(queue_id, 0) }
+            if reached { machine.fail(call_id, Reason::Failed.because("500"), 0) } else { machine.retry(call_id, 0) }
                 .unwrap();
             machine.tick(60_000).unwrap();
         }
@@ -146,15 +146,15 @@ fn a_key_that_keeps_failing_is_named_with_its_first_answer() {
     run(&rules("x", "", ""), |machine| {
         offer(machine, 0, "a", "x", 0);
         for (now, is_stuck) in [(1000, false), (10_999, false), (30_000, true)] {
-            let (queue_id, cause) =
+            let (call_id, cause) =
                 (call(machine).0, Poison { answer: now.to_string(), ..Reason::Failed.because("500") });
-            machine.fail(queue_id, cause, now).unwrap();
+            machine.fail(call_id, cause, now).unwrap();
             let named = machine.stuck(now).map(|it| (it.key, it.answer));
             assert_eq!(named, is_stuck.then(|| (r#"key "a""#.into(), "1000".into())));
             machine.tick(now + 10_000).unwrap();
         }
-        let queue_id = call(machine).0;
-        answer(machine, queue_id, json!({}));
+        let call_id = call(machine).0;
+        answer(machine, call_id, json!({}));
         assert_eq!(machine.stuck(60_000), None);
     });
 }
@@ -163,8 +163,8 @@ fn a_key_that_keeps_failing_is_named_with_its_first_answer() {
 fn members_that_go_nowhere_are_counted_and_named() {
     run(&rules("x", "out", "state"), |machine| {
         offer(machine, 0, "a", "x", 0);
-        let (queue_id, it) = (call(machine).0, event("e", "a"));
-        answer(machine, queue_id, json!({"x": it, "out": it, "state": it, "uot": it, "none": null}));
+        let (call_id, it) = (call(machine).0, event("e", "a"));
+        answer(machine, call_id, json!({"x": it, "out": it, "state": it, "uot": it, "none": null}));
         let batch = machine.barrier(0).unwrap();
         assert_eq!(batch.stats.unbound, (1, ["uot".to_owned()].into()));
         let mut written = batch.records.iter().map(|it| serde_json::from_slice::<Value>(it.value.as_ref().unwrap()));
@@ -199,8 +199,8 @@ fn a_bad_answer_has_no_effect_but_a_dead_letter() {
     ] {
         run(&rules("x", "out::k", "state"), |machine| {
             offer(machine, 0, "a", "input", 0);
-            let queue_id = call(machine).0;
-            answer(machine, queue_id, body);
+            let call_id = call(machine).0;
+            answer(machine, call_id, body);
             let batch = machine.barrier(0).unwrap();
             assert_eq!((ids(&batch, "dead"), batch.records.len(), batch.changes.len()), (vec!["input".into()], 1, 0));
             assert_eq!(Vec::from_iter(batch.stats.discarded.into_keys()), [expected]);

@@ -2,18 +2,11 @@
 
 use serde_json::json;
 
-use super::{call, event, record, rules, run};
-use crate::engine::machine::{CONTENT_TYPE, Headers, Incoming, Record, STRUCTURED};
+use super::{call, event, header, record, rules, run};
+use crate::engine::machine::{CONTENT_TYPE, Incoming, Rules, STRUCTURED};
 
 const BINARY: [(&str, &[u8]); 4] =
     [("ce_specversion", b"1.0"), ("ce_id", b"1"), ("ce_source", b"/s"), ("ce_type", b"t")];
-
-fn header<'a>(record: &'a Record, name: &str) -> Option<&'a [u8]> {
-    let Headers::These(all) = &record.headers else { panic!("no dead letter") };
-    let found = Vec::from_iter(all.iter().filter(|(it, _)| it == name));
-    assert!(found.len() < 2, "{name} is repeated");
-    found.first().map(|(_, value)| &**value)
-}
 
 #[test]
 fn a_record_in_binary_mode_reaches_the_function_as_json() {
@@ -27,9 +20,9 @@ fn a_record_in_binary_mode_reaches_the_function_as_json() {
             let own = [("ce_subject", "Müller".as_bytes()), (CONTENT_TYPE, content_type.as_bytes())];
             let record = Incoming { value, headers: [&BINARY[..], &own].concat(), ..Incoming::default() };
             machine.offer(0, &record, 0).unwrap();
-            let (queue_id, bundle) = call(machine);
+            let (call_id, bundle) = call(machine);
             assert_eq!((&bundle["x"][member], &bundle["x"]["datacontenttype"]), (&expected, &json!(content_type)));
-            assert_eq!(queue_id.key.as_deref(), Some("Müller".as_bytes()));
+            assert_eq!(machine.calls.running[&call_id].parts[0].0.key.as_deref(), Some("Müller".as_bytes()));
         });
     }
 }
@@ -75,6 +68,38 @@ fn what_the_topic_does_not_take_whole_is_kept_in_parts() {
             let values = Vec::from_iter(parts.iter().map(|part| part.value.as_deref().unwrap()));
             assert!(values.iter().all(|value| value.len() < 9300));
             assert!(values.concat() == format!("weir-key: {key}\nextra: {extra}\n\n{value}").as_bytes());
+        });
+    }
+}
+
+#[test]
+fn plain_json_is_wrapped_and_a_broken_event_is_not() {
+    let order = r#"{"id":"7","source":"web","type":"order","customer":{"id":5}}"#;
+    let structured = vec![(CONTENT_TYPE, STRUCTURED.as_bytes())];
+    // The record, whether the input is JSON, and the reason if it becomes a dead letter.
+    for (value, headers, is_json, reason) in [
+        (r#"{"customer":{"id":5}}"#, vec![], false, None),
+        ("\u{feff}{\"customer\":{\"id\":\"5\"}}\r\n", vec![(CONTENT_TYPE, &b"text/plain"[..])], false, None),
+        (order, vec![], true, None),
+        (order, vec![], false, Some("missing_key")),
+        (r#"{"specversion":"1.0","customer":{"id":5}}"#, vec![], false, Some("not_an_event")),
+        (r#"{"customer":{"id":5}}"#, structured, false, Some("not_an_event")),
+        ("text", vec![], true, Some("not_an_event")),
+    ] {
+        run(&Rules { json_inputs: vec![is_json], ..rules("x::/customer/id", "", "") }, |machine| {
+            machine.offer(0, &Incoming { headers, ..record(3, None, value.as_bytes()) }, 0).unwrap();
+            let letters = machine.barrier(0).unwrap().records;
+            assert_eq!(letters.first().and_then(|it| header(it, "weir-reason")), reason.map(str::as_bytes), "{value}");
+            if reason.is_none() {
+                assert_eq!(
+                    machine.key_state(Some("5")).unwrap().map(|it| json!(it)["waiting"]["x"].take()),
+                    Some(json!(1))
+                );
+                let event = call(machine).1["x"].take();
+                let expected = ["partition:0/offset:3", "/app#x", "dev.knative.kafka.event"];
+                assert_eq!([&event["id"], &event["source"], &event["type"]], expected);
+                assert!(event["data"]["customer"].is_object(), "{event}");
+            }
         });
     }
 }

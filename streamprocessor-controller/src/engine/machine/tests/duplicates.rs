@@ -99,11 +99,11 @@ fn a_dead_letter_counts_when_it_is_sent_again() {
     run(&Rules { join_timeout: Some(10), ..within_an_hour("x,y") }, |machine| {
         let both = |machine: &mut Machine| [0, 1].map(|input| counts(machine, input, "e", 1, 1));
         assert_eq!(both(machine), [true; 2]);
-        let queue_id = call(machine).0;
-        machine.finish(queue_id, Err(Reason::Rejected.because("400"))).unwrap();
+        let call_id = call(machine).0;
+        machine.finish(call_id, Err(Reason::Rejected.because("400")), 0).unwrap();
         assert_eq!(both(machine), [true; 2]);
-        let queue_id = call(machine).0;
-        answer(machine, queue_id, json!({}));
+        let call_id = call(machine).0;
+        answer(machine, call_id, json!({}));
         assert_eq!(both(machine), [false; 2]);
 
         offer(machine, 0, "a", "alone", 1);
