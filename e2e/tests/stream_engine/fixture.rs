@@ -1,6 +1,7 @@
 //! One processor's topics on a broker, and the means to write and read them.
 
 use std::{
+    collections::BTreeMap,
     path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
@@ -38,6 +39,12 @@ pub(crate) fn with(mut event: Value, attribute: &str, value: impl Into<Value>) -
 /// For the example that keeps a total.
 pub(crate) fn sale(id: impl ToString, amount: i64) -> Value {
     with(event(&id.to_string()), "data", json!({"amount": amount}))
+}
+
+/// A function's answer that adds the id of the input `in` to that of the state, as the output and as the new state.
+pub(crate) fn history(bundle: &Value) -> Value {
+    let result = event(&[&bundle["state"], &bundle["in"]].map(|it| it["id"].as_str().unwrap_or_default()).concat());
+    json!({"out": result, "state": result})
 }
 
 pub(crate) fn header<'a>(record: &'a OwnedMessage, name: &str) -> Option<&'a str> {
@@ -106,6 +113,13 @@ impl Fixture {
         self.create(&wiring::changelog_topic(app), TASKS, &wiring::CHANGELOG_SETTINGS).await;
         self.create(&wiring::repartition_topic(app), TASKS, &wiring::REPARTITION_SETTINGS).await;
         self.create(&wiring::dead_letter_topic(app), TASKS, &wiring::DEAD_LETTER_SETTINGS).await;
+    }
+
+    /// Gives the processor `app` this many tasks.
+    pub(crate) async fn grow(&self, app: &str, tasks: i32) {
+        for topic in [wiring::changelog_topic(app), wiring::repartition_topic(app)] {
+            self.kafka.grow_topic(&self.name(&topic), tasks).await;
+        }
     }
 
     pub(crate) fn admin(&self) -> (AdminClient<DefaultClientContext>, AdminOptions) {
@@ -209,6 +223,13 @@ impl Reader {
             records.extend(polled.map(|record| record.detach()));
         }
         records.len()
+    }
+
+    /// The last record of each key, of those that can be read now.
+    pub(crate) fn last_of_each_key(&self) -> Vec<OwnedMessage> {
+        self.count();
+        let records = self.records.lock();
+        BTreeMap::from_iter(records.iter().map(|record| (record.key(), record))).into_values().cloned().collect()
     }
 
     pub(crate) async fn wait(&self, count: usize) {

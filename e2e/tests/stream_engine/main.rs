@@ -2,13 +2,17 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod batches;
 mod chaos;
 mod duplicates;
 mod faults;
 mod fixture;
 mod gaps;
+mod growth;
 mod processes;
 mod protocol;
+mod repair;
+mod timers;
 mod topics;
 mod upgrade;
 mod waiting;

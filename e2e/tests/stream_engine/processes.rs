@@ -13,13 +13,13 @@ use axum::{
     routing::post,
 };
 use bytes::Bytes;
-use e2e::{Namespace, Signal, Value, metric, tools, workspace};
-use http::HeaderMap;
+use e2e::{Namespace, Signal, Value, json, metric, tools, workspace};
+use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use rustix::process::{Pid, kill_process};
 use streamprocessor_controller::{
     engine::report,
-    wiring::{ENGINE_PORT, REPORT_PATH, variable},
+    wiring::{ENGINE_PORT, REPORT_PATH, TOKEN_HEADER, variable},
 };
 use tempfile::TempDir;
 use tokio::{
@@ -54,9 +54,13 @@ impl Engine {
     }
 
     async fn get(&self, path: &str) -> Result<String, String> {
+        self.get_as(path, "none").await
+    }
+
+    pub(crate) async fn get_as(&self, path: &str, token: &str) -> Result<String, String> {
         let exchange = async {
             let (mut stream, mut response) = (TcpStream::connect(self.address).await?, String::new());
-            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+            stream.write_all(format!("GET {path} HTTP/1.0\r\n{TOKEN_HEADER}: {token}\r\n\r\n").as_bytes()).await?;
             stream.read_to_string(&mut response).await.map(|_| response)
         };
         let response = exchange.await.map_err(|error| error.to_string())?;
@@ -82,6 +86,15 @@ impl Engine {
             if has { Ok(()) } else { Err(format!("{found:?}")) }
         };
         self.ns.eventually(&format!("{text:?} in {type_}"), has).await;
+    }
+
+    /// Waits until its report `holds`.
+    pub(crate) async fn report(&self, holds: impl Fn(&report::Report) -> bool) -> report::Report {
+        let read = async || {
+            let report = serde_json::from_str(&self.get(REPORT_PATH).await?).map_err(|error| error.to_string())?;
+            if holds(&report) { Ok(report) } else { Err(format!("{report:?}")) }
+        };
+        self.ns.eventually("the report", read).await
     }
 
     pub(crate) fn peak_memory_mib(&self) -> u64 {
@@ -148,6 +161,31 @@ impl Function {
             axum::serve(UnixListener::bind(socket).unwrap(), Router::new().route("/", post(handle))).into_future(),
         );
         function
+    }
+
+    /// One that takes batches, and whose state is called `state`. For `None`, the whole request fails with 500.
+    pub(crate) fn batched(
+        socket: &Path,
+        answer: impl Fn(&Value) -> Option<Value> + Clone + Send + Sync + 'static,
+    ) -> Self {
+        let answer_all = move |body: Value| {
+            let Value::Array(keys) = body else { return answer(&body) };
+            let mut answers = json!({});
+            for mut key in keys {
+                let mut state = key["state"]["state"].take();
+                for call in key["calls"].as_array_mut().unwrap() {
+                    call["bundle"]["state"] = state.clone();
+                    let result = answer(&call["bundle"])?;
+                    state = result.get("state").cloned().unwrap_or(state);
+                    answers[call["id"].as_str().unwrap()] = result;
+                }
+            }
+            Some(answers)
+        };
+        Self::start(socket, move |body| {
+            let answer = answer_all(body).map(|answer| ([("weir-batch", "500")], answer.to_string()));
+            std::future::ready(answer.ok_or((StatusCode::INTERNAL_SERVER_ERROR, "out of order")))
+        })
     }
 
     pub(crate) fn requests(&self) -> Vec<(HeaderMap, Bytes)> {

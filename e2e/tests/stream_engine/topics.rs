@@ -34,10 +34,10 @@ async fn a_changelog_that_was_replaced_is_refused() {
 }
 
 #[tokio::test]
-async fn internal_topics_that_have_grown_are_refused() {
+async fn internal_topics_that_have_not_grown_to_a_multiple_are_refused() {
     let (it, _function) = with_state().await;
     it.kafka.grow_topic(&it.name("app__changelog"), TASKS + 1).await;
-    it.engine(BINDINGS, &[]).fails_with("they must be equal").await;
+    it.engine(BINDINGS, &[]).says("they must be equal").await;
     it.kafka.grow_topic(&it.name("app__repartition"), TASKS + 1).await;
     it.engine(BINDINGS, &[]).fails_with("had 3 partitions and has 4").await;
 }
