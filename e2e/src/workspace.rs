@@ -43,7 +43,7 @@ pub fn programs() -> Vec<String> {
         let others = fs::read_dir(path(&controller).join("src/bin")).into_iter().flatten().flatten();
         programs.extend(others.filter_map(|file| Some(file.path().file_stem()?.to_str()?.to_owned())));
     }
-    programs.retain(|name| !name.starts_with("example-"));
+    programs.retain(|name| !name.starts_with("example"));
     programs.sort();
     programs
 }
