@@ -69,7 +69,7 @@ enum Tool {
     /// With Kafka Streams and the Parallel Consumer on its class path
     Javac,
     Kubectl,
-    /// With the CloudEvents SDK on its path
+    /// With FastAPI and the CloudEvents SDK on its path
     Mypy,
     Ruff,
     Shellcheck,
@@ -88,7 +88,7 @@ impl Tool {
                 (tools::JAVA, "javac", Some(("CLASSPATH", env::join_paths(jars)?.into())))
             }
             Self::Kubectl => (tools::KUBECTL, "kubectl", None),
-            Self::Mypy => (tools::MYPY, "mypy", Some(("PYTHONPATH", fetched(tools::CLOUDEVENTS_PYTHON)?))),
+            Self::Mypy => (tools::MYPY, "mypy", Some(("PYTHONPATH", fetched(tools::EXAMPLE_PYTHON)?))),
             Self::Ruff => (tools::RUFF, "ruff", None),
             Self::Shellcheck => (tools::SHELLCHECK, "shellcheck", None),
         };

@@ -5,19 +5,20 @@ mod consumergroup;
 mod containersource;
 mod convergence;
 mod delivery;
+mod engine;
 mod functionmesh;
 mod growth;
 mod nats_trigger;
 mod peers;
 mod report;
 mod results;
-mod streamprocessor;
 mod streams;
 mod watch;
 
 use std::{collections::BTreeSet, num::NonZeroUsize, time::Duration};
 
 use anyhow::{Result, ensure};
+use clap::{ValueEnum, builder::PossibleValue};
 use futures::future::LocalBoxFuture;
 use serde_json::{Value, json};
 
@@ -39,9 +40,9 @@ pub struct Args {
     /// How many objects to make, in a benchmark that counts them
     #[arg(long, requires = "only")]
     size: Option<NonZeroUsize>,
-    /// The one case to run, in a benchmark of delivery
-    #[arg(long, requires = "only")]
-    case: Option<delivery::Case>,
+    /// The one case to run, in a benchmark of delivery or of the stream engine
+    #[arg(long, requires = "only", value_parser = [names::<delivery::Case>(), names::<engine::Case>()].concat())]
+    case: Option<String>,
     /// Only list the programs that must be built first
     #[arg(long)]
     programs: bool,
@@ -53,6 +54,16 @@ impl Args {
     fn size(&self, usual: usize) -> usize {
         self.size.map_or(usual, NonZeroUsize::get)
     }
+
+    /// The case that was asked for, or else all.
+    fn cases<C: ValueEnum>(&self) -> Vec<C> {
+        let Some(name) = &self.case else { return C::value_variants().into() };
+        vec![C::from_str(name, false).unwrap_or_else(|_| panic!("{name} is a case of another benchmark"))]
+    }
+}
+
+fn names<C: ValueEnum>() -> Vec<PossibleValue> {
+    C::value_variants().iter().filter_map(C::to_possible_value).collect()
 }
 
 struct Benchmark {
@@ -106,15 +117,15 @@ const BENCHMARKS: &[Benchmark] = &[
     },
     Benchmark {
         name: "streamprocessor-engine",
-        programs: &["streamprocessor-controller", "streamprocessor-engine", "example-total"],
+        programs: &["streamprocessor-controller", "streamprocessor-engine", "example-total", "example-timers"],
         workloads: Workloads::All,
-        run: |cluster, report, _| Box::pin(streamprocessor::run(cluster, report)),
+        run: |cluster, report, args| Box::pin(engine::run(cluster, report, args)),
     },
     Benchmark {
         name: "streamprocessor-duplicates",
         programs: &["streamprocessor-controller", "streamprocessor-engine", "example-total"],
         workloads: Workloads::All,
-        run: |cluster, report, _| Box::pin(streamprocessor::duplicates(cluster, report)),
+        run: |cluster, report, args| Box::pin(engine::duplicates(cluster, report, args)),
     },
     Benchmark {
         name: "functionmesh-controller",
@@ -171,7 +182,8 @@ pub async fn run(args: Args) -> Result<()> {
         programs.iter().for_each(|name| println!("{name}"));
         return Ok(());
     }
-    ensure!(!cfg!(debug_assertions), "benchmarks need release builds: run `make bench`");
+    // With a size no figures are kept, so a debug build may try a benchmark out.
+    ensure!(!cfg!(debug_assertions) || args.size.is_some(), "benchmarks need release builds: run `make bench`");
 
     let mut missed = Vec::new();
     for benchmark in chosen {

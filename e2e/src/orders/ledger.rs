@@ -21,9 +21,9 @@ pub(crate) struct Total {
 }
 
 impl Total {
-    /// The function puts its JSON in a string.
+    /// The function in Rust puts its JSON in a string.
     pub(crate) fn from_data(data: &Value) -> Option<Self> {
-        serde_json::from_str(data.text()).ok()
+        data.as_str().map_or_else(|| Self::deserialize(data), serde_json::from_str).ok()
     }
 }
 

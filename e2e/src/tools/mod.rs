@@ -116,6 +116,30 @@ pub const CLOUDEVENTS_PYTHON: Tool = Tool {
     version: "1.13.0",
     source: Source::Pip(&["cloudevents==1.13.0", "deprecation==2.1.0", "packaging==26.4"]),
 };
+/// What the example functions in Python import. Its version is FastAPI's.
+pub const EXAMPLE_PYTHON: Tool = Tool {
+    name: "example-python",
+    version: "0.170.4",
+    source: Source::Pip(&[
+        "fastapi==0.170.4",
+        "uvicorn==0.58.0",
+        "cloudevents==1.13.0",
+        "annotated-doc==0.0.7",
+        "annotated-types==0.9.0",
+        "anyio==4.17.0",
+        "click==8.5.1",
+        "deprecation==2.1.0",
+        "h11==0.16.0",
+        "idna==3.22",
+        "opentelemetry-api==1.46.2",
+        "packaging==26.4",
+        "pydantic==2.14.4",
+        "pydantic-core==2.50.5",
+        "starlette==1.11.2",
+        "typing-extensions==4.16.0",
+        "typing-inspection==0.4.5",
+    ]),
+};
 /// Its version is that in the module's `go.mod`.
 pub const CLOUDEVENTS_GO: Tool =
     Tool { name: "cloudevents-go", version: "2.16.2", source: Source::GoModules(SDK_MODULE) };
@@ -124,7 +148,7 @@ const SDK_MODULE: &str = "e2e/sdks/go";
 /// What every cluster needs.
 pub const CLUSTER: &[Tool] = &[BUBBLEWRAP, ETCD, KUBERNETES, KUBECTL, HELM];
 /// What only some pods need.
-pub const BROKERS: &[Tool] = &[NATS, JAVA, KAFKA, PULSAR, PYTHON, PULSAR_PYTHON];
+pub const BROKERS: &[Tool] = &[NATS, JAVA, KAFKA, PULSAR, PYTHON, PULSAR_PYTHON, EXAMPLE_PYTHON];
 /// What the tests of alerts and dashboards need.
 pub const MONITORING: &[Tool] = &[PROMETHEUS, PROMTOOL];
 /// What the suite `sdks` needs.

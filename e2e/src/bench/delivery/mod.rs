@@ -77,7 +77,7 @@ pub(super) async fn jetstream(cluster: &Cluster, report: &mut Report, args: &Arg
 
 async fn run(bench: Bench<impl Broker>, report: &mut Report, args: &Args) {
     let mut unfinished = 0;
-    for &case in Case::value_variants().iter().filter(|case| args.case.is_none_or(|only| only == **case)) {
+    for case in args.cases::<Case>() {
         if let Err(cause) = attempt(bench.run(case, report)).await {
             report.note(format!("The case {case:?} {cause}."));
             unfinished += 1;

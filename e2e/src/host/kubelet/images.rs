@@ -64,6 +64,7 @@ fn loaded(root: &Path, settings: &Value) -> Image {
 fn from_table(image: &str) -> Result<Image, String> {
     let repository = image.split([':', '@']).next().unwrap_or_default();
     let (name, program) = match (repository, repository.strip_prefix("weir.invalid/")) {
+        (_, Some("example-python")) => return example_python(),
         (_, Some(name)) if programs::NAMES.contains(&name) => (name, workspace::program("e2e")),
         (_, Some(name)) if !name.contains('/') => (name, workspace::program(name)),
         ("nats", _) => ("nats-server", tools::NATS.path("nats-server")),
@@ -93,6 +94,17 @@ fn python() -> Result<Image, String> {
     let files = ["--ro-bind", &prefix, &prefix].map(String::from).into();
     let variables = [("PATH", format!("{prefix}/bin:/usr/bin:/bin"))];
     Ok(Image::shell(files, variables))
+}
+
+/// Python with the packages that the example functions import, in a directory that has those functions.
+fn example_python() -> Result<Image, String> {
+    let [packages, functions] =
+        [tools::EXAMPLE_PYTHON.prefix(), workspace::path("examples/functions")].map(|path| path.display().to_string());
+    fs::metadata(&packages).map_err(|_| "the examples' Python packages are not fetched yet")?;
+    let mut image = Image { directory: "/functions", ..python()? };
+    image.files.extend(["--ro-bind", &packages, &packages, "--ro-bind", &functions, image.directory].map(String::from));
+    image.variables.insert("PYTHONPATH".into(), packages);
+    Ok(image)
 }
 
 /// Java, and Kafka's libraries where the real image has them. Its scripts are missing.

@@ -5,6 +5,7 @@ mod server;
 use std::{borrow::Cow, collections::BTreeMap};
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
@@ -29,10 +30,16 @@ pub(crate) type Bundle<'a> = BTreeMap<&'a str, Event<'a>>;
 pub(crate) struct Event<'a> {
     #[serde(borrow)]
     pub(crate) id: Cow<'a, str>,
+    time: Option<&'a RawValue>,
     data: Option<&'a RawValue>,
 }
 
 impl Event<'_> {
+    #[allow(dead_code, reason = "not every example needs it")]
+    pub(crate) fn time(&self) -> Result<Option<Timestamp>> {
+        Ok(self.time.map(|time| serde_json::from_str(time.get())).transpose()?)
+    }
+
     /// Parses the data, which some senders wrap in a JSON string.
     pub(crate) fn data<T: DeserializeOwned>(&self) -> Result<T> {
         Ok(match self.data.context("the event has no data")?.get() {
