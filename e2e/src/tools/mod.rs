@@ -75,6 +75,12 @@ pub const KAFKA_STREAMS: Tool = Tool {
     version: "4.1.0",
     source: Source::MavenJars(&["org.apache.kafka:kafka-streams:4.1.0", "org.slf4j:slf4j-simple:1.7.36"]),
 };
+/// Another peer of the stream engine. It has 260 MB, so only its case of the benchmark fetches it.
+pub const STATEFUN: Tool = Tool {
+    name: "statefun",
+    version: "3.3.0",
+    source: Source::MavenJars(&["org.apache.flink:statefun-flink-harness:3.3.0"]),
+};
 /// A KafkaSource's peer in the benchmark of key order.
 pub const PARALLEL_CONSUMER: Tool = Tool {
     name: "parallel-consumer",

@@ -27,6 +27,26 @@ pub(super) async fn kafka_streams(site: &Site, threads: u32, commit_ms: u32, loa
     start(site, &name, [function, java("peer", &script)], &tools::KAFKA_STREAMS, load).await
 }
 
+/// Flink StateFun, which calls a function of its own over loopback.
+pub(super) async fn statefun(site: &Site, load: Load) -> Flow {
+    const NAME: &str = "statefun";
+    let compile = |class| format!("javac -J-XX:TieredStopAtLevel=1 -proc:none -d /tmp /peers/statefun/{class}.java");
+    let function = format!("{}\nexec java -Xmx128m TotalFunction {}", compile("TotalFunction"), output(NAME));
+    // Its Flink is older than Java's strong encapsulation.
+    let opens =
+        ["lang", "util", "util.concurrent.atomic"].map(|it| format!("--add-opens java.base/java.{it}=ALL-UNNAMED"));
+    let job = format!(
+        "{}
+         cp /peers/statefun/log4j.properties /tmp
+         sed 's/$KAFKA/{}/; s/$INPUT/{NAME}/' /peers/statefun/module.yaml > /tmp/module.yaml
+         exec java -Xmx512m {} Job",
+        compile("Job"),
+        site.kafka.server(Listener::Plain),
+        opens.join(" "),
+    );
+    start(site, NAME, [java("function", &function), java("peer", &job)], &tools::STATEFUN, load).await
+}
+
 fn socket() -> Value {
     json!({"name": "UNIX_DOMAIN_SOCKET", "value": "/data/function"})
 }

@@ -59,6 +59,26 @@ pub(super) async fn beside_kafka_streams(site: &Site, round: usize, report: &mut
     site.stop_engine(&plain.name).await;
 }
 
+pub(super) async fn beside_statefun(site: &Site, round: usize, report: &mut Report) {
+    const PEER: &str = "Flink StateFun";
+    let (load, name) = (Load { round, keys: KEYS }, "beside-statefun");
+    let ours = Flow::engine(site, name, total_spec(name, json!({"image": RUST})), load).await;
+    let mut flows = [ours, peers::statefun(site, load).await];
+    alternate(site, &mut flows).await;
+    for flow in &mut flows {
+        flow.verify(site).await;
+    }
+    let [ours, peer] = flows;
+    let [rate, memory] = [RATE, MEMORY].map(|name| format!("beside StateFun: {name}"));
+    report.figure(&rate, ours.rates.clone(), "events/s");
+    report.beside(&rate, PEER, peer.rates.clone());
+    report.figure(&memory, peak(&ours), "MiB");
+    report.beside(&memory, PEER, peak(&peer));
+    report.figure("speed over StateFun's", ours.times(&peer), "times");
+    site.namespace.remove("pod", &peer.name).await;
+    site.stop_engine(name).await;
+}
+
 fn peak(flow: &Flow) -> f64 {
     mib(flow.process.usage().peak_rss_bytes)
 }

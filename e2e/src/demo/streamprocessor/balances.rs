@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{PATIENCE, apply, kubectl};
-use crate::{Namespace, orders::Total, tools};
+use super::post;
+use crate::{Namespace, orders::Total};
 
 /// The Inbound, the customer and the amount.
 const EVENTS: [(&str, &str, i64); 6] = [
@@ -17,18 +17,7 @@ const EVENTS: [(&str, &str, i64); 6] = [
 /// A customer's balance after each of their payments.
 const BALANCES: [(&str, i64); 3] = [("ann", -5), ("ann", 2), ("bob", 0)];
 
-pub(crate) async fn show(namespace: &Namespace) {
-    tools::PYTHON.fetch().unwrap_or_else(|error| panic!("{error:#}"));
-    let namespace = &namespace.within(PATIENCE);
-    kubectl(namespace, &["create", "configmap", "join", "--from-file", "examples/functions/join.py"]).await;
-    apply(namespace, "examples/streamprocessor.yaml").await;
-    for (kind, name) in
-        [("inbound", "orders"), ("inbound", "payments"), ("streamprocessor", "join"), ("streamprocessor", "balance")]
-    {
-        namespace.wait_ready(kind, name).await;
-    }
-    kubectl(namespace, &["get", "streams,inbounds,streamprocessors"]).await;
-
+pub(super) async fn show(namespace: &Namespace) {
     println!();
     for (id, (inbound, customer, amount)) in EVENTS.into_iter().enumerate() {
         let event = json!({
@@ -50,15 +39,6 @@ pub(crate) async fn show(namespace: &Namespace) {
     balances.sort_by(|a, b| a.0.cmp(&b.0));
     assert_eq!(balances, BALANCES.map(|(customer, sum)| (customer.to_owned(), sum)), "the balances are wrong");
     println!("\nThe balances are right.");
-}
-
-async fn post(namespace: &Namespace, inbound: &str, event: &Value) {
-    const STRUCTURED: &str = "application/cloudevents+json";
-    println!("$ curl inbound-svc-{inbound} -H 'content-type: {STRUCTURED}' -d '{event}'");
-    let request = http::Request::post("/").header("content-type", STRUCTURED).body(event.to_string().into()).unwrap();
-    let server = namespace.pods_of(&format!("inbound-deployment-{inbound}")).await.remove(0);
-    let answer = server.try_request("http", request).await.unwrap();
-    assert_eq!(answer.status(), 202, "{}", answer.body());
 }
 
 /// The key and the sum in a line of the console consumer.
