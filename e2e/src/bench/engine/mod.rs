@@ -41,7 +41,7 @@ pub(super) async fn run(cluster: &Cluster, report: &mut Report, args: &Args) {
             Case::HotKey => batches::hot_key(&site, round, report).await,
             Case::Python => batches::python(&site, round, report).await,
             Case::Timers => timers::run(&site, 4 * round, report).await,
-            Case::Statefun => total::beside_statefun(&site, round / 4, report).await,
+            Case::Statefun => total::beside_statefun(&site, round, report).await,
         }
     }
 }

@@ -63,7 +63,7 @@ pub(super) async fn beside_statefun(site: &Site, round: usize, report: &mut Repo
     const PEER: &str = "Flink StateFun";
     let (load, name) = (Load { round, keys: KEYS }, "beside-statefun");
     let ours = Flow::engine(site, name, total_spec(name, json!({"image": RUST})), load).await;
-    let mut flows = [ours, peers::statefun(site, load).await];
+    let mut flows = [ours, peers::statefun(site, Load { round: round / 4, ..load }).await];
     alternate(site, &mut flows).await;
     for flow in &mut flows {
         flow.verify(site).await;
