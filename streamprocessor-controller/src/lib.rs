@@ -27,7 +27,10 @@ use shared::{
 use self::{
     api::{INBOUND, PROCESSOR, STREAM},
     broker::{KafkaFlags, Topics},
-    reconcile::{InboundReconciler, MigrationNotes, ProcessorReconciler, Reports, StreamReconciler, Workloads, claims},
+    reconcile::{
+        EnginePods, InboundReconciler, MigrationNotes, ProcessorReconciler, Reports, StateTokens, StreamReconciler,
+        Workloads, claims,
+    },
     resources::{ENGINE, SERVER},
     settings::Settings,
 };
@@ -78,13 +81,17 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         inbounds: inbounds.clone(),
         migration_notes: MigrationNotes::new(cluster),
     };
+    let pods = EnginePods::load(cluster).await;
     let processor_reconciler = ProcessorReconciler {
+        process: process.clone(),
         settings: settings.clone(),
         topics,
         streams: streams.clone(),
         processors: processors.clone(),
         engines: Workloads::load(cluster, &ENGINE).await,
-        reports: if cluster.preview().is_none() { Some(Reports::start(&process).await) } else { None },
+        reports: cluster.preview().is_none().then(|| Reports::start(&process, &pods)),
+        pods,
+        state_tokens: StateTokens::new(cluster),
         migration_notes: MigrationNotes::new(cluster),
     };
     let inbound_reconciler = InboundReconciler {

@@ -8,8 +8,10 @@
 # Engines are stopped before their topics are deleted.
 - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch]}
-# Why a Deployment is not available, and where to ask the engines for their reports.
-- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+# Why a Deployment is not available, where to ask the engines for their reports, and the annotation with their commands.
+- {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+# The token that admits to a processor's state. The controller cannot read it back.
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
 {{- end }}
 
 {{ include "weir.clusterRole" (dict "root" . "rules" (include "streamprocessor.clusterRules" .)) }}

@@ -108,7 +108,9 @@ async fn the_documented_grants_are_enough() {
     pipeline.post(&[event("bad", "0", json!({"amount": "none"}))]).await;
     pipeline.round().await;
 
-    // The controller changes a topic, and a new engine restores.
+    // The controller changes a topic and adds tasks, and a new engine restores.
+    ns.patch("streamprocessor", &pipeline.totals, json!({"spec": {"tasks": 20}})).await;
+    ns.wait_for("streamprocessor", &pipeline.totals, |it| it["status"]["partitions"] == 20).await;
     let change = json!({"spec": {"retention": "P30D"}});
     ns.patch("stream", &pipeline.input, change).await;
     ns.remove("pod", ns.pods("stream-processor").await[0].name()).await;

@@ -12,7 +12,7 @@ use e2e::{Cluster, Json, Kafka, Listener, Namespace, Release, Value, json};
 use http::{Request, Response};
 use kafka::rdkafka::{
     Message, Offset, TopicPartitionList,
-    admin::{AdminClient, AdminOptions, AlterConfig, ConfigSource, ResourceSpecifier},
+    admin::{AdminClient, AdminOptions, AlterConfig, ConfigSource, NewPartitions, ResourceSpecifier},
     client::DefaultClientContext,
     consumer::{BaseConsumer, Consumer},
     message::Headers,
@@ -163,6 +163,11 @@ impl Fixture {
         let change =
             AlterConfig { specifier: ResourceSpecifier::Topic(name), entries: settings.iter().copied().collect() };
         self.admin.alter_configs([&change], &AdminOptions::new()).await.unwrap();
+    }
+
+    pub(crate) async fn add_partitions(&self, name: &str, total: usize) {
+        let more = NewPartitions::new(name, total);
+        self.admin.create_partitions([&more], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
     }
 
     /// The committed records of a topic, once it has at least `count`.

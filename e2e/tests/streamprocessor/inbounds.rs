@@ -1,6 +1,6 @@
 //! An Inbound and its server.
 
-use std::io::Write;
+use std::{cell::Cell, io::Write};
 
 use e2e::{Json, Value, json, metric};
 use flate2::{Compression, write::GzEncoder};
@@ -49,6 +49,32 @@ async fn events_of_every_mode_are_in_the_stream_when_they_are_answered() {
     // The address stays, so that senders keep their sink.
     f.ns.remove("stream", &stream).await;
     assert_eq!(f.ns.wait_not_ready("inbound", "in", "StreamNotFound", &stream).await["status"]["address"]["url"], url);
+}
+
+#[tokio::test]
+async fn plain_json_is_keyed_by_its_data_and_reaches_partitions_that_are_added() {
+    let f = Fixture::shared().await;
+    let stream = f.name("a");
+    f.ready("Stream", &stream, json!({"partitions": 1})).await;
+    f.ready("Inbound", "in", json!({"streamName": stream, "key": "/$(HOSTNAME)/Id"})).await;
+    let data = json!({"$(HOSTNAME)": {"Id": "abc"}});
+    let headers = [("content-type", "application/json"), ("idempotency-key", "k")];
+    assert_eq!(f.post("in", &headers, &data).await.status(), 202);
+    let (first, source) =
+        (f.records(&stream, 1).await.remove(0), format!("/apis/v1/namespaces/{}/inbounds/in", f.ns.name()));
+    let own =
+        json!({"source": source, "type": "dev.weir.inbound.json", "datacontenttype": "application/json", "data": data});
+    assert_eq!((first.key.as_str(), first.value), ("abc", event("k", own)));
+
+    // By itself, the Kafka client would take five minutes to notice.
+    f.ready("Stream", &stream, json!({"partitions": 10})).await;
+    let sent = Cell::new(1);
+    let has_moved = async || {
+        assert_eq!(f.post("in", &headers, &data).await.status(), 202);
+        sent.set(sent.get() + 1);
+        f.records(&stream, sent.get()).await.iter().any(|record| record.partition == 7)
+    };
+    f.ns.wait_until("a record in a new partition", has_moved).await;
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ mod fixture;
 mod inbounds;
 mod operation;
 mod processors;
+mod repair;
 mod streams;
 mod takeover;
 mod upgrade;

@@ -52,7 +52,7 @@ async fn what_leaves_the_spec_leaves_the_deployment() {
     assert_eq!(function["env"], json!([{"name": "UNIX_DOMAIN_SOCKET", "value": "/data/function"}]));
     assert_eq!(function["volumeMounts"][0], json!({"name": "uds-data", "mountPath": "/data"}));
     assert_eq!(template["spec"]["serviceAccountName"], "mine");
-    assert_eq!(template["spec"]["volumes"].items().len(), 4);
+    assert_eq!(template["spec"]["volumes"].items().len(), 5);
 
     f.ready(KIND, &name, idle(&input, json!({}))).await;
     assert_eq!(pod_spec(&f, &name).await, bare);
@@ -65,7 +65,12 @@ async fn what_the_api_server_refuses_is_named() {
     f.apply(KIND, &name, idle(&input, json!({"container": {"comand": ["a"]}}))).await;
     f.ns.wait_not_ready(PROCESSOR, &name, "DeploymentFailed", "comand").await;
     assert!(f.ns.list("deployments", "").await.is_empty());
-    for change in [json!({"input": []}), json!({"container": {"image": null}}), json!({"replicas": -1})] {
+    for change in [
+        json!({"input": []}),
+        json!({"container": {"image": null}}),
+        json!({"replicas": -1}),
+        json!({"engine": {"pipeline": 8}}),
+    ] {
         assert!(f.ns.try_apply_json(&object(KIND, &name, idle(&input, change))).await.unwrap_err().contains("spec."));
     }
 }
@@ -152,4 +157,15 @@ async fn a_changelog_that_is_lost_or_is_a_strangers_is_reported() {
     f.ns.wait_not_ready(PROCESSOR, &taken, "TopicNotOwned", "topics.adopted").await;
     f.ns.remove(PROCESSOR, &taken).await;
     assert!(f.wait_topic(&f.changelog_of(&taken), |_| true).await.settings.is_empty());
+}
+
+#[tokio::test]
+async fn a_growth_that_stopped_between_the_two_topics_is_completed() {
+    let f = Fixture::shared().await;
+    let (input, name) = (f.stream("in").await, f.name("p"));
+    f.ready(KIND, &name, idle(&input, json!({}))).await;
+    f.add_partitions(&f.changelog_of(&name), 6).await;
+    f.wait_topic(&format!("{}__repartition", f.group_of(&name)), |topic| topic.partitions == 6).await;
+    let grown = f.ns.wait_for(PROCESSOR, &name, |it| it["status"]["partitions"] == 6).await;
+    assert!(grown.condition("Ready")["status"] == "True" && grown.condition("NoGaps").is_null(), "{grown}");
 }

@@ -48,6 +48,19 @@ async fn upstreams_deployments_are_adopted_and_lose_what_is_no_longer_wanted() {
         assert!(!spec.contains("gone") && !spec.contains("upstream/"), "{spec}");
     }
     let new = f.ns.get("deployment", engines.name()).await;
-    assert_eq!(new["spec"]["strategy"], json!({"type": "Recreate"}));
+    let rolling = json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "100%"}});
+    assert_eq!(new["spec"]["strategy"], rolling);
     assert_eq!(new["spec"]["template"]["spec"]["containers"][0]["env"].named("APP_ID"), &env[0]);
+
+    // Stored format 1 applied another strategy, under our own field manager.
+    f.ns.remove("stream", &stream).await;
+    f.ns.wait_not_ready(PROCESSOR, &name, "StreamNotFound", &stream).await;
+    let mut stored = child("apps/v1", "Deployment", engines.name(), &processor, &labels, new["spec"].clone());
+    stored["spec"]["strategy"] = json!({"type": "Recreate"});
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, stored.to_string()).unwrap();
+    f.ns.kubectl(&["apply", "--server-side", "--field-manager=weir", "-f", file.path().to_str().unwrap()]).await;
+    assert_eq!(f.ns.get("deployment", engines.name()).await["spec"]["strategy"], stored["spec"]["strategy"]);
+    f.stream("in").await;
+    f.ns.wait_for("deployment", engines.name(), |it| it["spec"]["strategy"] == rolling).await;
 }

@@ -13,7 +13,7 @@ use super::{Scale, validate_secret_name, validate_stream_name};
 pub(crate) struct InboundSpec {
     /// A Stream in the same namespace.
     pub(crate) stream_name: String,
-    /// The attribute that is each record's key. The default is id.
+    /// Each record's key: an attribute, or a JSON pointer into the data such as /customer/id. The default is id.
     #[serde(default)]
     pub(crate) key: String,
     /// Whether senders percent-encode the values of ce- headers. By default a value is taken as it is.
@@ -45,8 +45,8 @@ pub(crate) struct Address {
 impl InboundSpec {
     pub(crate) fn validate(&self) -> Result<(), Failure> {
         validate_stream_name("spec.streamName", &self.stream_name)?;
-        if self.key.len() > 255 || self.key == "data" || !self.key.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
-            return Err(Failure::invalid("spec.key", "must name an attribute, in at most 255 letters and digits"));
+        if !self.key.is_empty() {
+            crate::inbound::parse_key(&self.key).map_err(|problem| Failure::invalid("spec.key", problem))?;
         }
         validate_secret_name(self.kafka_secret_name.as_deref())
     }

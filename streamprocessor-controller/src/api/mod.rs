@@ -1,5 +1,6 @@
 //! The three kinds: their fields, defaults and validation.
 
+pub(crate) mod annotations;
 mod crds;
 mod inbound;
 mod processor;

@@ -1,5 +1,6 @@
 //! StreamProcessor.
 
+use kafka::replay::ReplayTarget;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -8,15 +9,17 @@ use shared::{
     api::crd::{any_object, any_objects},
 };
 
-use super::{DeletionPolicy, Scale, duration_at, validate_secret_name, validate_stream_name};
+use super::{DeletionPolicy, MAX_PARTITIONS, Scale, duration_at, validate_secret_name, validate_stream_name};
 use crate::wiring::{
     Binding, Bindings, Deduplicate, Deduplication, ENGINE_PORT, MAX_BINDINGS, MAX_CONCURRENCY, MAX_REMEMBERED_EVENTS,
+    Replay,
 };
 
 /// The volumes that the controller adds.
 pub(crate) const SOCKET_VOLUME: &str = "uds-data";
 pub(crate) const STORE_VOLUME: &str = "weir-store";
 pub(crate) const SECRET_VOLUME: &str = "weir-kafka";
+pub(crate) const CONTROL_VOLUME: &str = "weir-control";
 pub(crate) const SOCKET_DIR: &str = "/data";
 
 type Fields = Map<String, Value>;
@@ -37,12 +40,21 @@ pub(crate) struct ProcessorSpec {
     output: Vec<StreamBinding>,
     /// One event for each key, which the function is given and may replace.
     state: Option<StreamBinding>,
+    /// How long a key's state stays after it was last written, as an ISO 8601 duration. The default is for ever.
+    pub(crate) state_ttl: Option<String>,
     /// How long an event waits for its partners, as an ISO 8601 duration. The default is for ever.
     pub(crate) timeout: Option<String>,
+    /// What happens to events that have waited so long: they become dead letters, which is the default, or the function
+    /// is called with those that have come.
+    pub(crate) on_timeout: Option<OnTimeout>,
     /// A Stream for the events that cannot be processed. The default is a topic of the processor's own.
     pub(crate) dead_letter_stream: Option<String>,
     /// How many pods to run.
     pub(crate) replicas: Option<u16>,
+    /// Into how many parts the keys are divided, and so the most replicas that can have work. It can only grow, to a
+    /// multiple. By default it follows the input with the most partitions.
+    #[schemars(range(min = 1, max = MAX_PARTITIONS))]
+    pub(crate) tasks: Option<u16>,
     /// A Secret in the same namespace, for the engine to log in to Kafka with.
     pub(crate) kafka_secret_name: Option<String>,
     /// Whether state, waiting events, offsets and its own dead letters go with the StreamProcessor. The default is Retain.
@@ -51,6 +63,19 @@ pub(crate) struct ProcessorSpec {
     pub(crate) engine: EngineSpec,
     #[serde(flatten)]
     pub(crate) pod: PodSettings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub(crate) enum OnTimeout {
+    DeadLetter,
+    Call,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+enum Format {
+    Auto,
+    #[serde(rename = "JSON")]
+    Json,
 }
 
 /// A Stream, as the function sees it.
@@ -62,7 +87,7 @@ struct StreamBinding {
     /// What the function calls it. The default is the name.
     #[serde(default)]
     parameter_name: String,
-    /// The attribute that is an event's key.
+    /// An event's key: an attribute, or a JSON pointer into the data such as /customer/id.
     #[serde(default)]
     key: String,
 }
@@ -75,6 +100,9 @@ struct Input {
     /// For how long an event with the same source, id and content counts once: an ISO 8601 duration, or "off" in
     /// quotes. The default is PT24H.
     deduplicate: Option<String>,
+    /// With Auto, the default, a record of plain JSON becomes the data of an event unless it looks like a CloudEvent.
+    /// With JSON, every record does.
+    format: Option<Format>,
 }
 
 /// The container that runs beside the function.
@@ -90,9 +118,6 @@ pub(crate) struct EngineSpec {
     /// The most calls at a time in each pod.
     #[schemars(range(min = 1, max = MAX_CONCURRENCY))]
     pub(crate) concurrency: Option<u16>,
-    /// The most calls that are pipelined on one connection. For a function that answers at once, and in order.
-    #[schemars(range(min = 1, max = MAX_CONCURRENCY))]
-    pub(crate) pipeline: Option<u16>,
     /// How long one call may take, as an ISO 8601 duration.
     pub(crate) call_timeout: Option<String>,
     /// How often a call may fail before its events are given up. The default is for ever.
@@ -138,14 +163,43 @@ pub(crate) struct ProcessorStatus {
     /// Its Kafka group, with which the names of its internal topics begin. It never changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) consumer_group: Option<String>,
-    /// Of its internal topics, and so the most replicas that can have work. It never changes.
+    /// Its tasks: the partitions of its internal topics, and so the most replicas that can have work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) partitions: Option<u16>,
+    /// The most partitions that an input had when last seen. The tasks follow when it grows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) input_partitions: Option<u16>,
     /// Where the events go that cannot be processed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) dead_letter_topic: Option<String>,
+    /// The Secret whose key "token" lets its holder read state from the engines.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) state_secret: Option<String>,
+    /// The last replay that was accepted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) replay: Option<AcceptedReplay>,
+    /// The ids of the last replays that are done.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) replays: Vec<String>,
+    /// The ids of the last redrives that are done.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) redrives: Vec<String>,
     #[serde(flatten)]
     pub(crate) scale: Scale,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct AcceptedReplay {
+    pub(crate) id: String,
+    /// Where it begins.
+    pub(crate) to: String,
+}
+
+impl AcceptedReplay {
+    /// The request as the engines take it.
+    pub(crate) fn command(&self) -> Option<Replay> {
+        Some(Replay { id: self.id.clone(), to: ReplayTarget::parse(&self.to).ok()? })
+    }
 }
 
 fn container_schema(_: &mut SchemaGenerator) -> Schema {
@@ -184,6 +238,11 @@ impl ProcessorSpec {
         self.input.iter().map(|input| input.binding.name.as_str())
     }
 
+    /// The inputs whose every record is plain JSON.
+    pub(crate) fn json_inputs(&self) -> impl Iterator<Item = &str> {
+        self.input.iter().filter(|input| input.format == Some(Format::Json)).map(|input| input.binding.name.as_str())
+    }
+
     pub(crate) fn state_stream(&self) -> Option<&str> {
         self.state.as_ref().map(|binding| binding.name.as_str())
     }
@@ -212,17 +271,29 @@ impl ProcessorSpec {
                 return Err(Failure::invalid("spec.deadLetterStream", "must be neither an input nor the state"));
             }
         }
-        for (path, duration) in
-            [("spec.timeout", &self.timeout), ("spec.engine.callTimeout", &self.engine.call_timeout)]
-        {
+        for (path, duration) in [
+            ("spec.timeout", &self.timeout),
+            ("spec.stateTtl", &self.state_ttl),
+            ("spec.engine.callTimeout", &self.engine.call_timeout),
+        ] {
             duration.as_ref().map(|text| duration_at(path, text)).transpose()?;
+        }
+        if self.state_ttl.is_some() && self.state.is_none() {
+            return Err(Failure::invalid("spec.stateTtl", "needs spec.state"));
+        }
+        if self.on_timeout == Some(OnTimeout::Call) && (self.timeout.is_none() || self.input.len() < 2) {
+            return Err(Failure::invalid("spec.onTimeout", "Call needs spec.timeout and several inputs"));
+        }
+        if self.tasks.is_some_and(|tasks| !(1..=MAX_PARTITIONS).contains(&tasks)) {
+            return Err(Failure::invalid("spec.tasks", format!("must be from 1 to {MAX_PARTITIONS}")));
         }
         if self.engine.concurrency.is_some_and(|calls| !(1..=MAX_CONCURRENCY).contains(&calls)) {
             return Err(Failure::invalid("spec.engine.concurrency", format!("must be from 1 to {MAX_CONCURRENCY}")));
         }
         validate_secret_name(self.kafka_secret_name.as_deref())?;
-        let is_ours =
-            |volume: &Value| [SOCKET_VOLUME, STORE_VOLUME, SECRET_VOLUME].iter().any(|it| volume["name"] == *it);
+        let is_ours = |volume: &Value| {
+            [SOCKET_VOLUME, STORE_VOLUME, SECRET_VOLUME, CONTROL_VOLUME].iter().any(|it| volume["name"] == *it)
+        };
         if let Some(index) = self.pod.volumes.iter().position(is_ours) {
             return Err(Failure::invalid(&format!("spec.volumes[{index}].name"), "is taken by one of the engine's"));
         }
@@ -245,6 +316,9 @@ impl ProcessorSpec {
         };
         if let Some(index) = self.container_list("volumeMounts").iter().position(hides_socket) {
             return invalid(&format!("volumeMounts[{index}].mountPath"), "is where the engine's socket is");
+        }
+        if let Some(index) = self.container_list("volumeMounts").iter().position(|it| it["name"] == CONTROL_VOLUME) {
+            return invalid(&format!("volumeMounts[{index}].name"), "is for the engine alone");
         }
         match self.container_list("ports").iter().position(|port| port["containerPort"] == ENGINE_PORT) {
             Some(index) => invalid(&format!("ports[{index}].containerPort"), "is the engine's"),
@@ -324,6 +398,13 @@ mod tests {
                 json!({"container": {"ports": [{"containerPort": 19090}]}}),
                 Some("spec.container.ports[0].containerPort"),
             ),
+            (mount("weir-control", "/mine"), Some("spec.container.volumeMounts[0].name")),
+            (json!({"state": {"name": "s"}, "stateTtl": "P1D", "tasks": 4, "onTimeout": "DeadLetter"}), None),
+            (json!({"state": {"name": "s"}, "stateTtl": "1d"}), Some("spec.stateTtl")),
+            (json!({"stateTtl": "P1D"}), Some("spec.stateTtl")),
+            (json!({"onTimeout": "Call", "timeout": "PT1S"}), Some("spec.onTimeout")),
+            (json!({"onTimeout": "Call", "input": [{"name": "a"}, {"name": "b"}]}), Some("spec.onTimeout")),
+            (json!({"tasks": 0}), Some("spec.tasks")),
             (json!({"timeout": "5m"}), Some("spec.timeout")),
             (json!({"engine": {"callTimeout": "PT0S"}}), Some("spec.engine.callTimeout")),
             (json!({"engine": {"concurrency": 0}}), Some("spec.engine.concurrency")),

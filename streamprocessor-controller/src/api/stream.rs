@@ -22,7 +22,7 @@ pub(crate) struct StreamSpec {
     #[serde(default)]
     #[schemars(length(max = 1000))]
     readers: Vec<String>,
-    /// It can only grow, and not while a stateful StreamProcessor uses the Stream.
+    /// It can only grow: to a multiple while a stateful StreamProcessor reads the Stream, and not while it holds state.
     #[schemars(range(min = 1, max = MAX_PARTITIONS))]
     pub(crate) partitions: Option<u16>,
     /// How many brokers hold each partition. The default is the brokers' own.

@@ -97,6 +97,21 @@ impl Admin {
         Ok(Some(found))
     }
 
+    /// Why `topic` may lack a record that it once had, if it may.
+    pub(super) fn incompleteness(&self, topic: &str) -> Result<Option<String>, Error> {
+        let Some(found) = self.find(topic)? else { return Ok(Some(format!("topic {topic} does not exist"))) };
+        if found.is_compacted() {
+            return Ok(Some(format!("topic {topic} is compacted")));
+        }
+        for partition in 0..found.partitions.into() {
+            let (start, _) = self.client.inner().fetch_watermarks(topic, partition, TIMEOUT)?;
+            if start > 0 {
+                return Ok(Some(format!("partition {partition} of topic {topic} no longer has its first records")));
+            }
+        }
+        Ok(None)
+    }
+
     /// The configs of `resource`, or `None` if the login may not read them: rdkafka drops the resource's error and
     /// returns no entries.
     fn settings(&self, resource: ResourceSpecifier<'_>) -> Result<Option<Vec<ConfigEntry>>, Error> {

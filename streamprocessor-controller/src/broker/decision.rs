@@ -7,6 +7,7 @@ use super::TopicHealth;
 use crate::{
     resources::topic::{
         CLEANUP_POLICY, MAX_MESSAGE_BYTES, RETENTION_BYTES, RETENTION_MS, Replication, Topic, TopicSettings,
+        next_multiple,
     },
     wiring::START_OVER,
 };
@@ -61,6 +62,10 @@ impl TopicDescription {
         self.mark() == Some(mark)
     }
 
+    pub(super) fn is_compacted(&self) -> bool {
+        self.setting(CLEANUP_POLICY).is_some_and(|policy| policy.contains("compact"))
+    }
+
     /// Whether retention eventually deletes even the latest record of a key.
     pub(crate) fn expires(&self) -> bool {
         self.setting(CLEANUP_POLICY).is_none_or(|policy| policy.contains("delete"))
@@ -75,11 +80,20 @@ pub(crate) struct TopicClaim {
     /// Whether the admin allows the object to adopt the topic.
     pub(crate) may_adopt: bool,
     /// A stateful processor that depends on the number of partitions.
-    pub(crate) pinned_by: Option<String>,
+    pub(crate) pinned_by: Option<Pin>,
     /// The topic has held state, so it must not be recreated empty.
     pub(crate) must_exist: bool,
     /// The topic as recorded in the object's status, if the object has had it.
     pub(crate) recorded: Option<RecordedTopic>,
+}
+
+/// How the named processor limits the partitions of a Stream.
+#[derive(Clone, Debug)]
+pub(crate) enum Pin {
+    /// It reads the Stream. Any count but a multiple would move keys between the old partitions, out of order.
+    Input(String),
+    /// It keeps its state there. With any further partition, stale states would stay in the old ones.
+    State(String),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -190,16 +204,25 @@ fn change(topic: &Topic, found: &TopicDescription, claim: &TopicClaim) -> Result
     }
     let Some(wanted) = topic.partitions.unmet(found.partitions) else { return Ok(None) };
     let has = format!("topic {name} has {} partitions, not {wanted}", found.partitions);
+    // An internal topic that has shrunk was replaced, and has lost what it held.
+    let has_shrunk = claim.recorded.is_some_and(|recorded| found.partitions < recorded.partitions);
+    let is_multiple = wanted.is_multiple_of(found.partitions);
+    let in_use =
+        |problem: String| Err(Failure::retry("PartitionsInUse", format!("{has}, and {problem}")).needing_edit());
     match &claim.pinned_by {
+        _ if topic.internal && is_multiple && !has_shrunk => Ok(Some(Step::Grow(wanted))),
         _ if topic.internal => Err(Failure::retry(MISMATCH, format!("{has}, so keys would miss their state"))),
         _ if wanted < found.partitions => {
             Err(Failure::retry(MISMATCH, format!("{has}, and Kafka cannot remove any")).needing_edit())
         }
-        Some(processor) => {
-            let message = format!("{has}, and they cannot change while StreamProcessor {processor} keeps state by key");
-            Err(Failure::retry("PartitionsInUse", message).needing_edit())
+        Some(Pin::State(processor)) => {
+            in_use(format!("they cannot change while StreamProcessor {processor} keeps its state there"))
         }
-        None => Ok(Some(Step::Grow(wanted))),
+        Some(Pin::Input(processor)) if !is_multiple => in_use(format!(
+            "while StreamProcessor {processor} keeps state by key they can only grow to a multiple, {}",
+            next_multiple(found.partitions, wanted)
+        )),
+        _ => Ok(Some(Step::Grow(wanted))),
     }
 }
 
@@ -300,11 +323,13 @@ mod tests {
     #[test]
     fn a_difference_is_mended_or_named() {
         let partitions = |count| Topic { partitions: Count::Exactly(count), ..bare() };
-        let pinned = TopicClaim { pinned_by: Some("p".into()), ..TopicClaim::default() };
+        let pinned = TopicClaim { pinned_by: Some(Pin::Input("p".into())), ..TopicClaim::default() };
         // For our own topic, the same under a stateful processor, and one without a mark.
         for (topic, expected) in [
             (partitions(3), ["use", "use", "use"]),
             (partitions(4), ["grow", "PartitionsInUse", NOT_OWNED]),
+            (partitions(6), ["grow", "grow", NOT_OWNED]),
+            (Topic { internal: true, ..partitions(6) }, ["grow", "grow", NOT_OWNED]),
             (partitions(2), [MISMATCH, MISMATCH, NOT_OWNED]),
             (Topic { internal: true, ..partitions(4) }, [MISMATCH, MISMATCH, NOT_OWNED]),
             (Topic { internal: true, ..bare() }, ["use", "use", NOT_OWNED]),
@@ -315,6 +340,16 @@ mod tests {
         ] {
             let cases = [(OURS, &TopicClaim::default()), (OURS, &pinned), ("1", &TopicClaim::default())];
             assert_eq!(cases.map(|(mark, claim)| outcome(&topic, Some(&found(mark)), claim)), expected, "{topic:?}");
+        }
+    }
+
+    #[test]
+    fn a_changelog_may_have_grown_to_a_multiple_of_what_status_says() {
+        for (had, expected) in [(1, "use"), (3, "use"), (2, MISMATCH), (6, MISMATCH)] {
+            let topic = Topic { internal: true, partitions: Count::MultipleOf(had), ..bare() };
+            let recorded = Some(RecordedTopic { partitions: had, owned: true });
+            let claim = TopicClaim { recorded, ..TopicClaim::default() };
+            assert_eq!(outcome(&topic, Some(&found(OURS)), &claim), expected, "{had}");
         }
     }
 

@@ -31,7 +31,7 @@ use self::{
     gaps::UnreportedGaps,
 };
 pub(crate) use self::{
-    decision::{CLAIMED, ClaimOrder, OTHER_TOPIC, RecordedTopic, TopicClaim, TopicDescription},
+    decision::{CLAIMED, ClaimOrder, OTHER_TOPIC, Pin, RecordedTopic, TopicClaim, TopicDescription},
     health::{TopicHealth, replicated},
 };
 use crate::{
@@ -165,6 +165,14 @@ impl Topics {
         match self.process.cluster().preview() {
             Some(_) => Ok(None),
             None => self.call(pass, name, CREATE_FAILED, Admin::find_if_permitted).await,
+        }
+    }
+
+    /// Why the topic `name` may lack a record that it once had, if it may. A preview knows of no loss.
+    pub(crate) async fn incompleteness(&self, pass: &Pass, name: &str) -> Result<Option<String>, Failure> {
+        match self.process.cluster().preview() {
+            Some(_) => Ok(None),
+            None => self.call(pass, name, Failure::INTERNAL, Admin::incompleteness).await,
         }
     }
 

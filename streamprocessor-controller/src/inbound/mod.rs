@@ -1,20 +1,25 @@
-//! The server of an Inbound: it takes CloudEvents over HTTP, and answers once Kafka has them.
+//! The server of an Inbound: it takes CloudEvents and plain JSON over HTTP, and answers once Kafka has them.
 
 mod budget;
 mod encoding;
 mod head;
 mod metrics;
+mod plain;
 mod request;
 mod server;
 mod writer;
 
 use std::{net::IpAddr, path::PathBuf, sync::Arc};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
+use delivery::OrderBy;
 use shared::process::{Program, Standalone};
 use tokio::net::TcpListener;
 
-use self::{request::Handler, writer::Writer};
+use self::{
+    request::{Converter, Handler},
+    writer::Writer,
+};
 use crate::wiring::variable;
 
 /// The names and the first port are upstream's.
@@ -41,9 +46,12 @@ pub struct Flags {
     /// The topic to write to
     #[arg(long, env = STREAM_VARIABLE)]
     stream: String,
-    /// The attribute that is each record's key
+    /// Each record's key: an attribute, or a JSON pointer into the data
     #[arg(long, env = KEY_VARIABLE, default_value = "id")]
     key: String,
+    /// The source of the events in which plain JSON is wrapped
+    #[arg(long, env = variable::SOURCE, default_value = "/weir/inbound")]
+    source: String,
     /// Decode the values of ce- headers, for senders that percent-encode them
     #[arg(long, env = PERCENT_ENCODED_VARIABLE)]
     percent_encoded: bool,
@@ -61,12 +69,26 @@ pub struct Flags {
     listen_address: IpAddr,
 }
 
+/// Reads an Inbound's key: the name of an attribute, or a JSON pointer into the data.
+pub(crate) fn parse_key(text: &str) -> Result<OrderBy, String> {
+    let is_plain = text.trim() == text && !text.contains(char::is_control);
+    match OrderBy::parse(text) {
+        Ok(OrderBy::Attribute(name)) if is_plain && name != "data" => Ok(OrderBy::Attribute(name)),
+        pointer if is_plain && text.starts_with('/') => pointer,
+        _ => Err("must name an attribute, in at most 255 letters and digits, or be a JSON pointer into the data such \
+                  as /customer/id"
+            .to_owned()),
+    }
+}
+
 /// Connects, and serves until shutdown. Requests that are under way then finish.
 pub async fn start(program: Program, flags: Flags) -> anyhow::Result<()> {
+    let converter = Converter::new(flags.key, flags.source, flags.percent_encoded)
+        .map_err(|problem| anyhow!("--key: {problem}"))?;
     let writer = Writer::start(&program, flags.stream, flags.kafka_brokers, flags.kafka_secret_dir)?;
     let listener = TcpListener::bind((flags.listen_address, flags.port)).await;
     let listener = listener.with_context(|| format!("cannot listen on port {}", flags.port))?;
-    let routes = request::routes(Arc::new(Handler::new(writer, &flags.key, flags.percent_encoded)));
+    let routes = request::routes(Arc::new(Handler::new(writer, converter)));
     program.spawn(server::serve(program.shutdown(), listener, routes));
     Ok(())
 }

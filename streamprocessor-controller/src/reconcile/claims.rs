@@ -7,7 +7,7 @@ use shared::{Key, Object, Pass, cache::Store};
 
 use crate::{
     api::{InboundSpec, ProcessorSpec, Scale},
-    broker::ClaimOrder,
+    broker::{ClaimOrder, Pin},
     resources::names::{self, has_topic},
     settings::Settings,
 };
@@ -25,7 +25,7 @@ pub(crate) fn processor_terms(processor: &Object) -> Vec<String> {
         let key = |stream| Key::new(&processor.key.namespace, stream);
         terms.extend(spec.streams().map(user_term));
         terms.extend(spec.state_stream().map(|stream| state_term(&key(stream))));
-        let keyed = spec.inputs().chain(spec.state_stream()).filter(|_| spec.is_stateful());
+        let keyed = spec.inputs().filter(|_| spec.is_stateful());
         terms.extend(keyed.map(|stream| keyed_term(&key(stream))));
     }
     terms
@@ -59,11 +59,13 @@ pub(super) fn holds_state(pass: &Pass, processors: &Store, stream: &Object) -> b
     !processors.find(pass, &state_term(&stream.key)).is_empty()
 }
 
-/// The name of a processor that fixes the partition count of `stream`: a stateful one that has begun to use it, or one
-/// that the cache has omitted.
-pub(super) fn pinned_by(pass: &Pass, processors: &Store, stream: &Object) -> Option<String> {
-    let users = processors.find(pass, &keyed_term(&stream.key)).into_iter().filter(|processor| has_topic(processor));
-    users.chain(processors.omitted(pass, &stream.key.namespace)).next().map(|processor| processor.key.name.clone())
+/// A processor that limits the partition count of `stream`: a stateful one that has begun to use it, or one that the
+/// cache has omitted, which may keep its state there.
+pub(super) fn pinned_by(pass: &Pass, processors: &Store, stream: &Object) -> Option<Pin> {
+    let user = |term: String| processors.find(pass, &term).into_iter().find(|processor| has_topic(processor));
+    let name = |processor: Arc<Object>| processor.key.name.clone();
+    let keeper = user(state_term(&stream.key)).or_else(|| processors.omitted(pass, &stream.key.namespace).pop());
+    keeper.map(name).map(Pin::State).or_else(|| user(keyed_term(&stream.key)).map(name).map(Pin::Input))
 }
 
 /// Whether a Stream that is new to `topic` would share it with pods of another namespace, which outlast their Stream.

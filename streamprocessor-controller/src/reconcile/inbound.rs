@@ -57,7 +57,8 @@ impl Reconciler for InboundReconciler {
         let is_addressable = has_service && (had_address || servers.scale.ready_replicas > 0);
         let address = is_addressable.then(|| Address { url: inbound::url(inbound, &self.cluster_domain) });
         let conditions = [Condition::of(STREAM_READY, &stream), Condition::of(SERVICE_READY, &service)];
-        let conditions = conditions.into_iter().chain(servers.available).chain(status::ignored_annotations(inbound));
+        let conditions =
+            conditions.into_iter().chain(servers.available).chain(status::ignored_annotations(inbound, &[]));
         let changes = service.ok().and_then(|it| it.describe("Service")).into_iter().chain(servers.change);
         let outcome = Outcome::new(InboundStatus { address, scale: servers.scale }, conditions);
         Ok(Outcome { provisional: servers.is_pending, ..outcome.with_changes("InboundReconciled", changes) })

@@ -1,19 +1,23 @@
 //! The reconcilers of the three kinds.
 
 pub(crate) mod claims;
+mod engine_pods;
 mod inbound;
+mod internal_topics;
 mod migration;
 mod pods;
 mod processor;
+mod replay;
 mod reports;
+mod state_token;
 mod stream;
 mod workloads;
 
 use shared::{Failure, Key, Object, Pass, cache::Store};
 
 pub(crate) use self::{
-    inbound::InboundReconciler, migration::MigrationNotes, processor::ProcessorReconciler, reports::Reports,
-    stream::StreamReconciler, workloads::Workloads,
+    engine_pods::EnginePods, inbound::InboundReconciler, migration::MigrationNotes, processor::ProcessorReconciler,
+    reports::Reports, state_token::StateTokens, stream::StreamReconciler, workloads::Workloads,
 };
 use crate::{api::StreamStatus, status};
 

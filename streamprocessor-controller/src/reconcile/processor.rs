@@ -4,35 +4,38 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use shared::{
-    Failure, Object, Pass,
-    api::conditions::{Condition, Status},
+    Failure, Object, Pass, Process,
+    api::conditions::{Condition, ConditionStatus, Status},
     cache::Store,
     reconcile::{Outcome, Reconciler},
 };
 
-use super::{MigrationNotes, Reports, Workloads, claims, migration, ready_streams};
+use super::{EnginePods, MigrationNotes, Reports, StateTokens, Workloads, migration, ready_streams};
 use crate::{
-    api::{PROCESSOR, ProcessorSpec, ProcessorStatus, StreamStatus},
-    broker::{ClaimOrder, Cleanup, EnsuredTopic, RecordedTopic, TopicClaim, Topics},
+    api::{PROCESSOR, ProcessorSpec, ProcessorStatus, StreamStatus, annotations::Requests},
+    broker::{Cleanup, Topics},
     engine::report::KEYS_FLOWING,
     resources::{
         names,
         processor::{self, ProcessorNames},
-        topic::{self, Count, Topic},
+        topic,
     },
     settings::Settings,
-    status::{self, AVAILABLE, CONFIGURATION_READY, STREAMS_READY},
+    status::{self, AVAILABLE, CONFIGURATION_READY, Engines, STREAMS_READY, requests},
     wiring::dead_letter_topic,
 };
 
 pub(crate) struct ProcessorReconciler {
+    pub(crate) process: Process,
     pub(crate) settings: Arc<Settings>,
     pub(crate) topics: Arc<Topics>,
     pub(crate) streams: Store,
     pub(crate) processors: Store,
     pub(crate) engines: Workloads,
+    pub(crate) pods: EnginePods,
     /// `None` in a preview, which connects to no pod.
     pub(crate) reports: Option<Arc<Reports>>,
+    pub(crate) state_tokens: StateTokens,
     pub(crate) migration_notes: MigrationNotes,
 }
 
@@ -43,11 +46,11 @@ struct Streams {
     state_retained: Option<Condition>,
 }
 
-struct InternalTopics {
-    group: String,
-    partitions: u16,
-    /// Each topic, with its name.
-    ensured: Vec<(String, EnsuredTopic)>,
+/// What a Deployment is built from, once the Streams and the internal topics are ready.
+struct Prepared {
+    inputs: Vec<StreamStatus>,
+    names: ProcessorNames,
+    changes: Vec<String>,
 }
 
 impl Reconciler for ProcessorReconciler {
@@ -67,45 +70,66 @@ impl Reconciler for ProcessorReconciler {
         processor: &Arc<Object>,
         spec: ProcessorSpec,
     ) -> Result<Outcome<ProcessorStatus>, Failure> {
-        spec.validate()?;
-        spec.validate_isolation(&[
-            spec.kafka_secret_name.as_deref().unwrap_or_default(),
-            &self.settings.workload_secret,
-        ])?;
-        let Status { conditions: previous, mut fields, .. } = Status::<ProcessorStatus>::of(processor);
+        let requests = Requests::of(processor);
+        let logins = [spec.kafka_secret_name.as_deref().unwrap_or_default(), &self.settings.workload_secret];
+        if let Err(invalid) = spec.validate().and_then(|()| spec.validate_isolation(&logins)) {
+            if requests.is_paused() {
+                self.engines.scale_to_zero(pass, processor).await?;
+            }
+            return Err(invalid);
+        }
+        let previous = Status::<ProcessorStatus>::of(processor);
+        let (mut fields, mut conditions) = (previous.fields.clone(), Vec::new());
         let is_migrating = fields.dead_letter_topic.is_none() && self.engines.cached(pass, processor).is_some();
         let notes = || migration::of_processor(&spec, &dead_letter_topic(&names::bare_group(processor)));
         self.migration_notes.note(pass, processor, is_migrating, notes);
-        let streams = self.resolve(pass, processor, &spec);
-        let mut conditions = vec![Condition::of(STREAMS_READY, &streams)];
-        let mut changes = Vec::new();
+
+        let prepared = self.prepare(pass, processor, &spec, &mut fields, &mut conditions).await;
+        let replicas = if requests.is_paused() { 0 } else { spec.replicas.unwrap_or(1) };
+        let pods = self.pods.of(pass, processor);
+        let reports = self.reports.as_ref().map(|reports| reports.of(pass, &pods)).unwrap_or_default();
+        let engines = Engines { reports, is_stopped: replicas == 0 };
+        let inputs = prepared.as_ref().map(|prepared| &prepared.inputs[..]);
+        let admission = self.admit_replay(pass, processor, &spec, &requests, inputs, &fields).await;
+        let replayed = requests::replayed(admission, &engines, &mut fields);
+        let redriven = requests::redriven(&requests.redrive, &engines, &previous, &mut fields);
+
         let mut wanted = None;
-        if let Ok(streams) = streams {
-            conditions.extend(streams.state_retained);
-            match self.ensure_topics(pass, processor, &spec, &fields, &streams.inputs).await {
-                Err(failure) => conditions.push(Condition::failed(CONFIGURATION_READY, &failure)),
-                Ok(InternalTopics { group, partitions, ensured }) => {
-                    let healths = || ensured.iter().map(|(name, ensured)| (name.as_str(), &ensured.found.health));
-                    let available = healths().try_for_each(|(name, health)| health.available(name));
-                    conditions.push(Condition::of(CONFIGURATION_READY, &available));
-                    conditions.extend(status::replicated(healths()));
-                    changes.extend(ensured.into_iter().filter_map(|(_, ensured)| ensured.change));
-                    fields.partitions = Some(partitions);
-                    let names = ProcessorNames { group, topics: streams.topics };
-                    fields.dead_letter_topic = Some(processor::dead_letter_topic(&spec, &names));
-                    wanted = Some(processor::deployment(processor, &spec, &names, &self.settings));
-                    fields.consumer_group = Some(names.group);
-                }
-            }
+        if let Some(Prepared { names, .. }) = &prepared {
+            conditions.extend(self.state_tokens.ensure(pass, processor, &spec, &engines, &mut fields).await);
+            let replay = fields.replay.as_ref().and_then(|accepted| accepted.command());
+            wanted = Some(processor::deployment(processor, &spec, names, replicas, replay.as_ref(), &self.settings));
+        } else if requests.is_paused() {
+            self.engines.scale_to_zero(pass, processor).await?;
         }
-        let engines = self.engines.run(pass, processor, wanted).await;
-        conditions.extend(engines.available);
-        let report_state = self.reports.as_ref().map(|reports| reports.of(pass, processor)).unwrap_or_default();
-        conditions.extend(status::reported(report_state, &previous, Timestamp::now()));
-        conditions.extend(self.topics.gaps(processor).into_iter().chain(status::ignored_annotations(processor)));
-        changes.extend(engines.change);
-        let outcome = Outcome::new(ProcessorStatus { scale: engines.scale, ..fields }, conditions);
-        Ok(Outcome { provisional: engines.is_pending, ..outcome.with_changes("StreamProcessorReconciled", changes) })
+        let deployment = self.engines.run(pass, processor, wanted).await;
+        let sent = self.pods.send(&pods, &requests, &fields.redrives).await;
+
+        let was_available = previous.condition(AVAILABLE).filter(|_| previous.is_current(processor));
+        let available = deployment.available.map(|it| engines.availability(it, was_available));
+        let is_pending = available.as_ref().is_some_and(|it| it.status == ConditionStatus::Unknown);
+        conditions.extend(available);
+        conditions.extend(status::reported(engines.reports, &previous.conditions, Timestamp::now()));
+        conditions
+            .extend(self.topics.gaps(processor).into_iter().chain(requests::honoured(processor, &requests, sent)));
+        for progress in [replayed, redriven].into_iter().flatten() {
+            if let Some((reason, message)) = &progress.event {
+                self.process.events().normal(&PROCESSOR, processor, reason, message);
+            }
+            conditions.push(progress.condition);
+        }
+        if requests.is_paused() {
+            requests::show_pause(&mut conditions, Self::CONDITIONS);
+        }
+        // Only status remembers these, so its write must not be deferred.
+        let has_news = (&fields.replay, &fields.replays, &fields.redrives)
+            != (&previous.fields.replay, &previous.fields.replays, &previous.fields.redrives);
+        let changes = prepared.into_iter().flat_map(|prepared| prepared.changes).chain(deployment.change);
+        let outcome = Outcome::new(ProcessorStatus { scale: deployment.scale, ..fields }, conditions);
+        Ok(Outcome {
+            provisional: is_pending && !has_news,
+            ..outcome.with_changes("StreamProcessorReconciled", changes)
+        })
     }
 
     async fn finalize(&self, pass: &Pass, processor: &Arc<Object>) -> Result<(), Failure> {
@@ -122,6 +146,28 @@ impl Reconciler for ProcessorReconciler {
 }
 
 impl ProcessorReconciler {
+    /// Resolves the Streams and ensures the internal topics. What it finds goes into `fields` and `conditions`.
+    async fn prepare(
+        &self,
+        pass: &Pass,
+        processor: &Object,
+        spec: &ProcessorSpec,
+        fields: &mut ProcessorStatus,
+        conditions: &mut Vec<Condition>,
+    ) -> Option<Prepared> {
+        let streams = self.resolve(pass, processor, spec);
+        conditions.push(Condition::of(STREAMS_READY, &streams));
+        let Streams { inputs, topics, state_retained } = streams.ok()?;
+        conditions.extend(state_retained);
+        let internal = self.ensure_topics(pass, processor, spec, &inputs, fields).await;
+        let internal = internal.map_err(|it| conditions.push(Condition::failed(CONFIGURATION_READY, &it))).ok()?;
+        conditions.extend(internal.conditions);
+        let names = ProcessorNames { group: internal.group, topics };
+        fields.dead_letter_topic = Some(processor::dead_letter_topic(spec, &names));
+        fields.consumer_group = Some(names.group.clone());
+        Some(Prepared { inputs, names, changes: internal.changes })
+    }
+
     fn resolve(&self, pass: &Pass, processor: &Object, spec: &ProcessorSpec) -> Result<Streams, Failure> {
         let mut statuses = ready_streams(pass, &self.streams, processor, spec.streams())?;
         let state = spec.streams().zip(&statuses).find(|(name, _)| Some(*name) == spec.state_stream());
@@ -135,76 +181,5 @@ impl ProcessorReconciler {
         let topics = topics.collect();
         statuses.truncate(spec.inputs().count());
         Ok(Streams { inputs: statuses, topics, state_retained })
-    }
-
-    /// The processor's consumer group. A new one includes the namespace. One that has run under its bare name keeps
-    /// that, and so its state.
-    async fn group(&self, pass: &Pass, processor: &Object) -> Result<String, Failure> {
-        if let Some(group) = names::recorded_group(processor) {
-            return Ok(group);
-        }
-        let (bare, namespaced) = (names::bare_group(processor), names::namespaced_group(processor));
-        let running = self.engines.cached(pass, processor).and_then(|deployment| processor::group_of(&deployment));
-        if running.as_ref() == Some(&namespaced) {
-            return Ok(namespaced);
-        }
-        let mark = topic::mark(&PROCESSOR, processor);
-        // Check the dead-letter topic too: it survives a restart without state, which keeps the offsets.
-        let [changelog, _, dead_letters] = topic::internal_names(&bare);
-        for name in [changelog, dead_letters] {
-            let Some(found) = self.topics.lookup(pass, &name).await? else { continue };
-            let claim = self.topic_claim(pass, processor, &bare, &name);
-            match found.mark() {
-                Some(found) => return Ok(if found == mark { bare } else { namespaced }),
-                None if claim.may_adopt && claim.order == ClaimOrder::None => return Ok(bare),
-                None => {}
-            }
-        }
-        Ok(if running.as_ref() == Some(&bare) { bare } else { namespaced })
-    }
-
-    async fn ensure_topics(
-        &self,
-        pass: &Pass,
-        processor: &Object,
-        spec: &ProcessorSpec,
-        previous: &ProcessorStatus,
-        inputs: &[StreamStatus],
-    ) -> Result<InternalTopics, Failure> {
-        let group = self.group(pass, processor).await?;
-        let ensure = async |topic: Topic, had: Option<u16>, holds_state: bool| {
-            let recorded = had.map(|partitions| RecordedTopic { partitions, owned: true });
-            let claim = TopicClaim {
-                must_exist: holds_state && had.is_some(),
-                recorded,
-                ..self.topic_claim(pass, processor, &group, &topic.name)
-            };
-            let ensured = self.topics.ensure(pass, processor, &topic, &claim).await?;
-            Ok::<_, Failure>((topic.name, ensured))
-        };
-        let had = previous.partitions;
-        let [changelog, repartition, dead_letters] =
-            topic::of_processor(processor, &group, had, inputs, &self.settings);
-        let changelog = ensure(changelog, had, true).await?;
-        let partitions = changelog.1.found.partitions;
-        let repartition = ensure(Topic { partitions: Count::Exactly(partitions), ..repartition }, had, true).await?;
-        let mut ensured = vec![changelog, repartition];
-        if spec.dead_letter_stream.is_none() {
-            let had = previous.dead_letter_topic.as_ref() == Some(&dead_letters.name);
-            let had = had.then(|| dead_letters.partitions.value());
-            ensured.push(ensure(dead_letters, had, false).await?);
-        }
-        Ok(InternalTopics { group, partitions, ensured })
-    }
-
-    fn topic_claim(&self, pass: &Pass, processor: &Object, group: &str, topic: &str) -> TopicClaim {
-        TopicClaim {
-            order: claims::claim_order(
-                processor,
-                &claims::competing_processors(pass, &self.processors, processor, group),
-            ),
-            may_adopt: self.settings.may_adopt(&processor.key.namespace, topic),
-            ..TopicClaim::default()
-        }
     }
 }

@@ -1,23 +1,26 @@
 //! Polls the engines' reports in its own queue, and requeues a StreamProcessor when one of them changes.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use http::StatusCode;
 use parking_lot::Mutex;
 use shared::{
-    Key, Kind, Object, Pass, Process,
-    cache::{Scope, Store},
+    Key, Object, Pass, Process,
     queue::{self, Notifier, RunsOn},
 };
 
-use super::pods::{Container, POLL_INTERVAL};
+use super::{
+    EnginePods,
+    pods::{Container, POLL_INTERVAL},
+};
 use crate::{engine::report::Report, resources::ENGINE, status::ReportState, wiring::REPORT_PATH};
 
+/// How often an engine that stands by is polled, as its processor is not ready meanwhile.
+const STANDBY_POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// How many requests in a row a ready engine must miss to count as unreachable rather than busy.
 const MAX_MISSES: u8 = 4;
 
 pub(crate) struct Reports {
-    pods: Store,
     /// The latest report of each pod.
     latest: Mutex<HashMap<Key, Latest>>,
     changes: Notifier<Key>,
@@ -27,16 +30,15 @@ pub(crate) struct Reports {
 struct Latest {
     report_state: ReportState,
     misses: u8,
+    /// Whether the engine was ready at the last poll.
+    was_ready: bool,
 }
 
 impl Reports {
-    pub(crate) async fn start(process: &Process) -> Arc<Self> {
-        let engines = Scope::default().labelled(ENGINE.label);
-        let terms = |pod: &Object| Vec::from_iter(pod.labels.get(ENGINE.label).map(|name| term(pod, name)));
-        let pods = Store::load_indexed(process.cluster(), Kind::POD, engines, terms).await;
-        let reports = Arc::new(Self { pods, latest: Mutex::default(), changes: Notifier::default() });
+    pub(crate) fn start(process: &Process, pods: &EnginePods) -> Arc<Self> {
+        let reports = Arc::new(Self { latest: Mutex::default(), changes: Notifier::default() });
         let own = reports.clone();
-        queue::for_each(process, "engine-reports", RunsOn::Leader, &reports.pods, move |pass, key, pod| {
+        queue::for_each(process, "engine-reports", RunsOn::Leader, &pods.store, move |pass, key, pod| {
             let reports = own.clone();
             async move {
                 match pod {
@@ -49,27 +51,32 @@ impl Reports {
         reports
     }
 
-    /// The latest report of each pod of `processor`, with the pod's name.
-    pub(super) fn of(&self, pass: &Pass, processor: &Object) -> Vec<(String, ReportState)> {
-        let pods = self.pods.find(pass, &term(processor, &ENGINE.label_value(processor)));
+    /// The latest report of each of `pods`, with the pod's name.
+    pub(super) fn of(&self, pass: &Pass, pods: &[Arc<Object>]) -> Vec<(String, ReportState)> {
         let report_state = |pod: &Arc<Object>| {
             self.changes.subscribe(pass, pod.key.clone());
-            (
-                pod.key.name.clone(),
-                self.latest.lock().get(&pod.key).map(|it| it.report_state.clone()).unwrap_or_default(),
-            )
+            let (is_ready, all) = (is_ready(pod), self.latest.lock());
+            // A report from before an engine was ready does not tell whether it stands by.
+            let latest = all.get(&pod.key).filter(|latest| latest.was_ready || !is_ready);
+            (pod.key.name.clone(), latest.map(|it| it.report_state.clone()).unwrap_or_default())
         };
-        pods.iter().filter(|pod| ENGINE.runs(processor, pod)).map(report_state).collect()
+        pods.iter().map(report_state).collect()
     }
 
     async fn poll(&self, pass: &Pass, pod: &Object) {
-        let engine = Container::of(&ENGINE, pod);
-        let mut report = None;
-        if let Some(engine) = &engine {
-            pass.requeue_after(POLL_INTERVAL);
+        let (is_ready, mut report) = (is_ready(pod), None::<Report>);
+        if let Some(engine) = Container::of(&ENGINE, pod) {
             report = engine.get(REPORT_PATH, StatusCode::OK).await.and_then(|it| serde_json::from_slice(&it).ok());
+            let stood_by = self.latest.lock().get(&pod.key).is_some_and(|it| it.report_state.is_standing_by());
+            // The pod of an engine that has begun to restore stays ready until several probes have failed.
+            if let Some(report) = report.as_mut().filter(|report| stood_by && is_ready && !report.is_standing_by) {
+                report.is_standing_by = engine.get("/readyz", StatusCode::OK).await.is_none();
+            }
+            let stands_by = report.as_ref().is_some_and(|report| report.is_standing_by);
+            pass.requeue_after(if stands_by { STANDBY_POLL_INTERVAL } else { POLL_INTERVAL });
         }
-        let is_ready = engine.is_some_and(|engine| engine.is_ready) && !pod.deleting;
+        // An engine that is on its way out waits for nothing.
+        report.iter_mut().for_each(|report| report.is_standing_by &= !pod.deleting);
         if self.latest.lock().entry(pod.key.clone()).or_default().update(report, is_ready) {
             self.changes.notify(&pod.key);
         }
@@ -80,19 +87,20 @@ impl Latest {
     /// Records the result of a poll, and returns whether the state changed.
     fn update(&mut self, report: Option<Report>, is_ready: bool) -> bool {
         self.misses = if report.is_none() && is_ready { self.misses.saturating_add(1) } else { 0 };
+        let became_ready = !std::mem::replace(&mut self.was_ready, is_ready) && is_ready;
         let report_state = match report {
             Some(report) => ReportState::Report(Box::new(report)),
             None if self.misses >= MAX_MISSES => ReportState::Unreachable,
             // The Deployment's condition tells of an engine that is not running.
             None if !is_ready => ReportState::Report(Box::default()),
-            None => return false,
+            None => return became_ready,
         };
-        std::mem::replace(&mut self.report_state, report_state) != self.report_state
+        std::mem::replace(&mut self.report_state, report_state) != self.report_state || became_ready
     }
 }
 
-fn term(in_namespace_of: &Object, processor: &str) -> String {
-    format!("processor={}/{processor}", in_namespace_of.key.namespace)
+fn is_ready(pod: &Object) -> bool {
+    !pod.deleting && Container::of(&ENGINE, pod).is_some_and(|engine| engine.is_ready)
 }
 
 #[cfg(test)]

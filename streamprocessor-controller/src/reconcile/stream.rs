@@ -53,7 +53,7 @@ impl Reconciler for StreamReconciler {
         let is_migrating = previous.met(READY).is_some() && previous.fields.max_message_bytes.is_none();
         self.migration_notes.note(pass, stream, is_migrating, || migration::of_stream(&spec));
         let mut outcome = self.ensure_topic(pass, stream, &spec, previous.fields).await?;
-        outcome.conditions.extend(self.topics.gaps(stream).into_iter().chain(status::ignored_annotations(stream)));
+        outcome.conditions.extend(self.topics.gaps(stream).into_iter().chain(status::ignored_annotations(stream, &[])));
         Ok(outcome)
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 use shared::{
     Cluster, Failure, Kind, Object, Pass,
     api::{
@@ -19,9 +19,15 @@ use shared::{
 };
 
 use super::pods::{Container, POLL_INTERVAL};
-use crate::{PREDECESSORS, api::Scale, resources::Workload, status::AVAILABLE};
+use crate::{
+    PREDECESSORS,
+    api::Scale,
+    resources::{Workload, is_current},
+    status::AVAILABLE,
+};
 
 pub(crate) struct Workloads {
+    cluster: Cluster,
     workload: &'static Workload,
     deployments: Children,
     /// Queried only while a Deployment is not available, so that healthy pods are not cached for this.
@@ -44,7 +50,13 @@ impl Workloads {
     pub(crate) async fn load(cluster: &Cluster, workload: &'static Workload) -> Self {
         let scope = Scope::default().labelled(workload.label);
         let deployments = Children::load(cluster, Kind::DEPLOYMENT, scope, PREDECESSORS).await;
-        Self { workload, deployments, pods: Lookup::per_namespace(cluster), polls_pods: cluster.preview().is_none() }
+        Self {
+            cluster: cluster.clone(),
+            workload,
+            deployments,
+            pods: Lookup::per_namespace(cluster),
+            polls_pods: cluster.preview().is_none(),
+        }
     }
 
     /// With nothing `wanted`, a Deployment that exists is left as it is, and still reported on.
@@ -56,13 +68,13 @@ impl Workloads {
         let written = applied.as_ref().ok().and_then(Option::as_ref);
         let deployment = written.map(|written| written.object.clone()).or_else(|| self.cached(pass, parent));
         let state = deployment.as_deref().map(WorkloadState::of);
-        let available = match (&applied, state.as_ref().map(|state| state.condition(AVAILABLE))) {
+        let available = match (&applied, deployment.as_ref().zip(state.as_ref())) {
             (Err(failure), _) => Some(Condition::failed(AVAILABLE, &failure.clone().or_reason(DEPLOYMENT_FAILED))),
-            (_, Some(waiting)) if waiting.reason == PODS_NOT_READY => Some(match self.cause(pass, parent).await {
-                Ok(cause) => cause.unwrap_or(waiting),
-                Err(failure) => Condition::failed(AVAILABLE, &failure),
-            }),
-            (_, condition) => condition,
+            (_, Some((deployment, state))) => {
+                let explained = self.explain(pass, parent, deployment, state.condition(AVAILABLE)).await;
+                Some(explained.unwrap_or_else(|failure| Condition::failed(AVAILABLE, &failure)))
+            }
+            (_, None) => None,
         };
         let counts = state.map(|state| state.status.fields).unwrap_or_default();
         let selector = format!("{}={}", self.workload.label, self.workload.label_value(parent));
@@ -76,6 +88,15 @@ impl Workloads {
 
     pub(super) fn cached(&self, pass: &Pass, parent: &Object) -> Option<Arc<Object>> {
         self.deployments.cached(pass, parent, &self.workload.deployment_name(parent))
+    }
+
+    /// Stops the pods of a Deployment that cannot be built now. The next apply sets its replicas again.
+    pub(super) async fn scale_to_zero(&self, pass: &Pass, parent: &Object) -> Result<(), Failure> {
+        if let Some(live) = self.cached(pass, parent).filter(|live| WorkloadState::of(live).wanted > 0) {
+            let written = self.cluster.set(&Kind::DEPLOYMENT, &live, &[("/spec/replicas", json!(0))]).await?;
+            self.deployments.store().remember(written);
+        }
+        Ok(())
     }
 
     /// Deletes the Deployment, and succeeds once its pods are gone.
@@ -92,20 +113,41 @@ impl Workloads {
         Ok(pods)
     }
 
-    /// Why the pods are not available, if they tell. A problem that will not resolve itself is a failure, and raises an
-    /// Event. A start or a restore is not.
-    async fn cause(&self, pass: &Pass, parent: &Object) -> Result<Option<Condition>, Failure> {
-        let pods = self.pods(pass, parent).await?;
-        if let Some(failure) = pod::first_failure(&pods, Timestamp::now()) {
-            failure.expires_in.into_iter().for_each(|delay| pass.requeue_after(delay));
-            return Err(Failure::stalled(failure.reason, failure.message));
+    /// Adds to a Deployment's own `condition` what its pods tell. Only those of the present template are blamed: during
+    /// a rollout, the older ones may fail for a cause that the user has already removed.
+    async fn explain(
+        &self,
+        pass: &Pass,
+        parent: &Object,
+        deployment: &Object,
+        mut condition: Condition,
+    ) -> Result<Condition, Failure> {
+        if condition.status != ConditionStatus::False {
+            return Ok(condition);
         }
-        let Some((pod, container)) = pods.iter().find_map(|pod| Some((&pod.key.name, self.unready(pod)?))) else {
-            return Ok(None);
-        };
+        let is_current = is_current(deployment);
+        let (new, old): (Vec<_>, Vec<_>) = self.pods(pass, parent).await?.into_iter().partition(|pod| is_current(pod));
+        if condition.reason == PODS_NOT_READY {
+            let Some(cause) = self.cause(pass, &new).await else { return Ok(condition) };
+            condition = cause;
+        }
+        if old.iter().any(|old| pod::is_ready(old)) {
+            condition.message += "; the pods of the previous revision still run";
+        }
+        Ok(condition)
+    }
+
+    /// Why `pods` are not available, if they tell. A problem that will not resolve itself is a failure, and raises an
+    /// Event. A start or a restore is not.
+    async fn cause(&self, pass: &Pass, pods: &[Arc<Object>]) -> Option<Condition> {
+        if let Some(failure) = pod::first_failure(pods, Timestamp::now()) {
+            failure.expires_in.into_iter().for_each(|delay| pass.requeue_after(delay));
+            return Some(Condition::failed(AVAILABLE, &Failure::stalled(failure.reason, failure.message)));
+        }
+        let (pod, container) = pods.iter().find_map(|pod| Some((&pod.key.name, self.unready(pod)?)))?;
         pass.requeue_after(POLL_INTERVAL);
         let message = |cause| format!("pod {pod}, container {}: {cause}", self.workload.container);
-        Ok(get_readyz(&container).await.map(|cause| Condition::unmet(AVAILABLE, "ContainerNotReady", &message(cause))))
+        get_readyz(&container).await.map(|cause| Condition::unmet(AVAILABLE, "ContainerNotReady", &message(cause)))
     }
 
     /// Our own container in `pod`, if it is not ready.

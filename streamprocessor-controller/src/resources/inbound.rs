@@ -47,7 +47,9 @@ pub(crate) fn service(inbound: &Object) -> Value {
 pub(crate) fn deployment(inbound: &Object, spec: &InboundSpec, topic: &str, settings: &Settings) -> Value {
     let credentials = Credentials::new(spec.kafka_secret_name.as_deref(), settings);
     let mut variables = vec![env(STREAM_VARIABLE, topic), env(variable::BROKERS, &settings.kafka_brokers)];
-    variables.extend((!spec.key.is_empty()).then(|| env(KEY_VARIABLE, &spec.key)));
+    // The kubelet expands `$(NAME)` and `$$`, which a JSON pointer may contain.
+    variables.extend((!spec.key.is_empty()).then(|| env(KEY_VARIABLE, spec.key.replace('$', "$$"))));
+    variables.push(env(variable::SOURCE, SERVER.source(inbound)));
     variables.extend(spec.percent_encoded.filter(|on| *on).map(|on| env(PERCENT_ENCODED_VARIABLE, on)));
     variables.extend(credentials.env);
 

@@ -6,4 +6,8 @@ pub(crate) mod processor;
 pub(crate) mod topic;
 mod workload;
 
-pub(crate) use self::{inbound::SERVER, processor::ENGINE, workload::Workload};
+pub(crate) use self::{
+    inbound::SERVER,
+    processor::ENGINE,
+    workload::{Workload, is_current},
+};

@@ -1,4 +1,4 @@
-//! The Deployment of a StreamProcessor: the engine beside the user's function.
+//! The children of a StreamProcessor: a Deployment with the engine beside the user's function, and a Secret.
 
 use std::collections::BTreeMap;
 
@@ -7,10 +7,19 @@ use shared::Object;
 
 use super::workload::{Credentials, FEW_ARENAS, Workload, env, pull_secrets, security_context};
 use crate::{
-    api::{PROCESSOR, ProcessorSpec, SOCKET_DIR, SOCKET_VOLUME, STORE_VOLUME},
+    api::{CONTROL_VOLUME, OnTimeout, PROCESSOR, ProcessorSpec, SOCKET_DIR, SOCKET_VOLUME, STORE_VOLUME},
     settings::Settings,
-    wiring::{self, ENGINE_PORT, default, variable},
+    wiring::{self, ENGINE_PORT, Replay, default, variable},
 };
+
+/// The annotation of a pod with its engine's [`wiring::Commands`]. It is no part of the template, so that a change
+/// restarts nothing.
+pub(crate) const COMMANDS: &str = "weir.dev/commands";
+/// Where the engine finds that annotation and its token.
+const CONTROL_DIR: &str = "/etc/weir/control";
+const COMMANDS_FILE: &str = "commands";
+/// The token's file, and its key in the Secret.
+const TOKEN: &str = "token";
 
 pub(crate) static ENGINE: Workload = Workload {
     owner: PROCESSOR,
@@ -51,28 +60,66 @@ pub(crate) fn group_of(deployment: &Object) -> Option<String> {
     variable["value"].as_str().map(str::to_owned)
 }
 
+pub(crate) fn state_secret_name(processor: &Object) -> String {
+    format!("streaming-node-token-{}", ENGINE.label_value(processor))
+}
+
+/// The Secret with the `token` that the engines ask of whoever reads state.
+pub(crate) fn state_secret(processor: &Object, token: &str) -> Value {
+    let metadata = ENGINE.metadata(processor, &state_secret_name(processor));
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {TOKEN: token}})
+}
+
 pub(crate) fn deployment(
     processor: &Object,
     spec: &ProcessorSpec,
     names: &ProcessorNames,
+    replicas: u16,
+    replay: Option<&Replay>,
     settings: &Settings,
 ) -> Value {
     let credentials = Credentials::new(spec.kafka_secret_name.as_deref(), settings);
     let scratch = [SOCKET_VOLUME, STORE_VOLUME].map(|name| json!({"name": name, "emptyDir": {}}));
     let mut pod = json!(spec.pod);
-    pod["containers"] = json!([engine(spec, names, settings, &credentials), function(spec)]);
-    pod["volumes"] = json!([&scratch[..], &credentials.volumes, &spec.pod.volumes].concat());
+    pod["containers"] = json!([engine(processor, spec, names, replay, settings, &credentials), function(spec)]);
+    pod["volumes"] =
+        json!([&scratch[..], &credentials.volumes, &[control_volume(processor, spec)], &spec.pod.volumes].concat());
     pod["imagePullSecrets"] = json!(pull_secrets(&spec.pod.image_pull_secrets, settings));
     // The API server copies each of these two fields into the other, so we must own both or a removal would be undone.
     pod["serviceAccount"] = pod["serviceAccountName"].clone();
 
-    let mut deployment = ENGINE.deployment(processor, spec.replicas, pod);
-    // Engines with different bindings must not share the group, and neither must upstream's and ours.
-    deployment["spec"]["strategy"] = json!({"type": "Recreate"});
+    let mut deployment = ENGINE.deployment(processor, Some(replicas), pod);
+    // An old pod goes only for a new one that is ready. Two revisions still never work together: a new engine stands
+    // by until the old ones have left the group, so all new pods start at once to keep that short.
+    deployment["spec"]["strategy"] =
+        json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "100%"}});
     deployment
 }
 
-fn engine(spec: &ProcessorSpec, names: &ProcessorNames, settings: &Settings, credentials: &Credentials) -> Value {
+fn pod_field(path: &str) -> Value {
+    json!({"apiVersion": "v1", "fieldPath": path})
+}
+
+fn control_volume(processor: &Object, spec: &ProcessorSpec) -> Value {
+    let commands =
+        json!({"path": COMMANDS_FILE, "fieldRef": pod_field(&format!("metadata.annotations['{COMMANDS}']"))});
+    let mut sources = vec![json!({"downwardAPI": {"items": [commands]}})];
+    if spec.is_stateful() {
+        // It is optional because events must flow without it.
+        let items = [json!({"key": TOKEN, "path": TOKEN})];
+        sources.push(json!({"secret": {"name": state_secret_name(processor), "items": items, "optional": true}}));
+    }
+    json!({"name": CONTROL_VOLUME, "projected": {"sources": sources}})
+}
+
+fn engine(
+    processor: &Object,
+    spec: &ProcessorSpec,
+    names: &ProcessorNames,
+    replay: Option<&Replay>,
+    settings: &Settings,
+    credentials: &Credentials,
+) -> Value {
     // The engine knows only topics.
     let (mut bindings, mut deduplication) = (spec.bindings(), spec.deduplication().unwrap_or_default());
     for binding in bindings.inputs.iter_mut().chain(&mut bindings.outputs).chain(&mut bindings.state) {
@@ -82,24 +129,34 @@ fn engine(spec: &ProcessorSpec, names: &ProcessorNames, settings: &Settings, cre
 
     let mut variables = vec![env(variable::BROKERS, &settings.kafka_brokers), env(variable::APP_ID, &names.group)];
     variables.extend(bindings.variables().into_iter().map(|(name, value)| env(name, value)));
+    let json_inputs = Vec::from_iter(spec.json_inputs().map(|stream| names.topic(stream)));
     let options = [
         (variable::JOIN_TIMEOUT, spec.timeout.clone()),
         (variable::DEAD_LETTER_STREAM, spec.dead_letter_stream.as_ref().map(|it| names.topic(it).to_owned())),
         (variable::MAX_WAITING_BYTES, spec.engine.max_waiting_bytes.map(|bytes| bytes.to_string())),
         (variable::CONCURRENCY, spec.engine.concurrency.map(|calls| calls.to_string())),
-        (variable::PIPELINE, spec.engine.pipeline.map(|calls| calls.to_string())),
         (variable::CALL_TIMEOUT, spec.engine.call_timeout.clone()),
         (variable::MAX_ATTEMPTS, spec.engine.max_attempts.map(|attempts| attempts.to_string())),
         (variable::DEDUPLICATE, (!deduplication.0.is_empty()).then(|| deduplication.to_string())),
         (variable::REMEMBERED_EVENTS, spec.engine.remembered_events.map(|events| events.to_string())),
+        (variable::STATE_TTL, spec.state_ttl.clone()),
+        (variable::ON_TIMEOUT, (spec.on_timeout == Some(OnTimeout::Call)).then(|| "Call".to_owned())),
+        (variable::JSON_INPUTS, (!json_inputs.is_empty()).then(|| json_inputs.join(","))),
+        (variable::SOURCE, Some(ENGINE.source(processor))),
+        (variable::REPLAY, replay.map(Replay::to_string)),
+        (variable::COMMANDS_FILE, Some(format!("{CONTROL_DIR}/{COMMANDS_FILE}"))),
+        (variable::TOKEN_FILE, spec.is_stateful().then(|| format!("{CONTROL_DIR}/{TOKEN}"))),
     ];
     variables.extend(options.into_iter().filter_map(|(name, value)| Some(env(name, value?))));
+    let revision = pod_field("metadata.labels['pod-template-hash']");
+    variables.push(json!({"name": variable::REVISION, "valueFrom": {"fieldRef": revision}}));
     variables.extend(credentials.env.clone());
 
     let admins = &settings.engine_container;
     let mut engine = ENGINE.own_container(admins, spec.engine.resources.as_ref(), variables);
     let mounts = [socket_mount(), json!({"name": STORE_VOLUME, "mountPath": default::STORE_DIR})];
-    engine["volumeMounts"] = json!([&mounts[..], &credentials.mounts].concat());
+    let control = json!({"name": CONTROL_VOLUME, "mountPath": CONTROL_DIR, "readOnly": true});
+    engine["volumeMounts"] = json!([&mounts[..], &credentials.mounts, &[control]].concat());
     let layers = [&admins.security_context, &function_user(spec), &spec.engine.security_context];
     engine["securityContext"] = security_context(&layers);
     engine
@@ -144,7 +201,7 @@ mod tests {
         let spec = merged(json!({"input": [{"name": "a"}], "container": {"name": "f", "image": "i"}}), change);
         let topics = ["payments", "failed"].map(|stream| (stream.to_owned(), format!("ns.{stream}"))).into();
         let names = ProcessorNames { group: "stream-processor-p".into(), topics };
-        deployment(&object(name, json!({})), &spec, &names, &settings(flags))
+        deployment(&object(name, json!({})), &spec, &names, 1, None, &settings(flags))
     }
 
     fn pod(change: Value, flags: &[&str]) -> Value {
@@ -152,20 +209,25 @@ mod tests {
     }
 
     fn variables(container: &Value) -> Vec<String> {
-        let text = |it: &Value| format!("{}={}", it["name"].as_str().unwrap(), it["value"].as_str().unwrap());
+        let text = |it: &Value| {
+            let value = it["value"].as_str().or(it["valueFrom"]["fieldRef"]["fieldPath"].as_str());
+            format!("{}={}", it["name"].as_str().unwrap(), value.unwrap())
+        };
         container["env"].as_array().unwrap().iter().map(text).collect()
     }
 
     #[test]
     fn the_engine_gets_upstreams_variables_first() {
         let spec = json!({
-            "input": [{"name": "orders", "parameterName": "order", "key": "cart"}, {"name": "payments", "deduplicate": "off"}],
+            "input": [{"name": "orders", "parameterName": "order", "key": "cart"}, {"name": "payments", "deduplicate": "off", "format": "JSON"}],
+            "stateTtl": "P1D",
+            "onTimeout": "Call",
             "output": [{"name": "receipts", "key": "id"}],
             "state": {"name": "totals", "parameterName": "total"},
             "timeout": "PT5M",
             "deadLetterStream": "failed",
             "engine": {
-                "concurrency": 8, "pipeline": 4, "callTimeout": "PT1S", "maxAttempts": 3, "maxWaitingBytes": 1024,
+                "concurrency": 8, "callTimeout": "PT1S", "maxAttempts": 3, "maxWaitingBytes": 1024,
                 "rememberedEvents": 9,
             },
         });
@@ -180,11 +242,17 @@ mod tests {
             "WEIR_DEAD_LETTER_STREAM=ns.failed",
             "WEIR_MAX_WAITING_BYTES=1024",
             "WEIR_CONCURRENCY=8",
-            "WEIR_PIPELINE=4",
             "WEIR_CALL_TIMEOUT=PT1S",
             "WEIR_MAX_ATTEMPTS=3",
             "WEIR_DEDUPLICATE=ns.payments=off",
             "WEIR_REMEMBERED_EVENTS=9",
+            "WEIR_STATE_TTL=P1D",
+            "WEIR_ON_TIMEOUT=Call",
+            "WEIR_JSON_INPUTS=ns.payments",
+            "WEIR_SOURCE=/apis/v1/namespaces/ns/streamprocessors/p",
+            "WEIR_COMMANDS_FILE=/etc/weir/control/commands",
+            "WEIR_TOKEN_FILE=/etc/weir/control/token",
+            "WEIR_REVISION=metadata.labels['pod-template-hash']",
             "A=b",
             "MALLOC_ARENA_MAX=2",
             "MALLOC_MMAP_THRESHOLD_=2097152",
@@ -220,7 +288,7 @@ mod tests {
         {
             let pod = pod(json!({"kafkaSecretName": named}), &default);
             assert_eq!(pod["volumes"][2]["secret"]["secretName"], expected);
-            assert_eq!(pod["containers"][0]["volumeMounts"][2].is_null(), expected.is_null());
+            assert_eq!(pod["containers"][0]["volumeMounts"][2]["name"] != "weir-kafka", expected.is_null());
             assert_eq!(pod["containers"][1]["volumeMounts"], json!([socket_mount()]));
         }
     }

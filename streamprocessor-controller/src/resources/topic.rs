@@ -6,7 +6,7 @@ use kafka::{MAX_TOPIC_NAME, is_topic_name};
 use shared::{Failure, Kind, Object};
 
 use crate::{
-    api::{PROCESSOR, Retention, STREAM, StreamSpec, StreamStatus},
+    api::{MAX_PARTITIONS, PROCESSOR, Retention, STREAM, StreamSpec, StreamStatus},
     settings::Settings,
     wiring::{self, CHANGELOG_SETTINGS, DEAD_LETTER_SETTINGS, REPARTITION_SETTINGS},
 };
@@ -44,6 +44,8 @@ pub(crate) enum Count {
     Exactly(u16),
     /// For a new topic. One that exists may have any.
     Initially(u16),
+    /// For a topic that may have grown since it had this many partitions.
+    MultipleOf(u16),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,13 +90,17 @@ impl Count {
     }
 
     pub(crate) fn value(self) -> u16 {
-        let (Self::Exactly(value) | Self::Initially(value)) = self;
+        let (Self::Exactly(value) | Self::Initially(value) | Self::MultipleOf(value)) = self;
         value
     }
 
     /// The required count, if `found` differs from it.
     pub(crate) fn unmet(self, found: u16) -> Option<u16> {
-        (matches!(self, Self::Exactly(_)) && self.value() != found).then(|| self.value())
+        match self {
+            Self::Exactly(count) => (found != count).then_some(count),
+            Self::MultipleOf(count) => (!found.is_multiple_of(count)).then_some(count),
+            Self::Initially(_) => None,
+        }
     }
 }
 
@@ -158,22 +164,54 @@ pub(crate) fn internal_names(group: &str) -> [String; 3] {
     [wiring::changelog_topic(group), wiring::repartition_topic(group), wiring::dead_letter_topic(group)]
 }
 
-/// The desired internal topics of a processor. `partitions` is the count that it has had, if any. A new one follows its
-/// `inputs`.
+/// The most partitions that any of `inputs` has.
+pub(crate) fn most_partitions(inputs: &[StreamStatus]) -> Option<u16> {
+    inputs.iter().filter_map(|input| input.partitions).max()
+}
+
+/// How many tasks a processor that `has` some should have. `asked` is its `spec.tasks`. Without that, it follows its
+/// widest input only at the moment when that grows, from the partitions that it `had_inputs` to `inputs`.
+pub(crate) fn tasks(
+    has: u16,
+    asked: Option<u16>,
+    had_inputs: Option<u16>,
+    inputs: Option<u16>,
+) -> Result<u16, Failure> {
+    let refuse =
+        |problem: String| Err(Failure::invalid("spec.tasks", format!("the processor has {has} tasks, {problem}")));
+    match (asked, had_inputs.zip(inputs)) {
+        (Some(asked), _) if asked < has => refuse(format!("which cannot become fewer: set {has}, and lower replicas")),
+        (Some(asked), _) if !asked.is_multiple_of(has) => {
+            refuse(format!("which can only grow to a multiple, {}", next_multiple(has, asked)))
+        }
+        (Some(asked), _) => Ok(asked),
+        (None, Some((before, now))) if now > before && now.is_multiple_of(has) => Ok(now),
+        (None, _) => Ok(has),
+    }
+}
+
+/// Suggests a multiple of `has` in place of `wanted`.
+pub(crate) fn next_multiple(has: u16, wanted: u16) -> String {
+    match wanted.checked_next_multiple_of(has).filter(|next| *next <= MAX_PARTITIONS) {
+        Some(next) => format!("such as {next}"),
+        None => format!("of at most {MAX_PARTITIONS}"),
+    }
+}
+
+/// The desired internal topics of a processor.
 pub(crate) fn of_processor(
     processor: &Object,
     group: &str,
-    partitions: Option<u16>,
+    partitions: Count,
     inputs: &[StreamStatus],
     settings: &Settings,
 ) -> [Topic; 3] {
-    let most = inputs.iter().filter_map(|input| input.partitions).max().unwrap_or(settings.partitions);
     let replication =
         Replication::new(None, inputs.iter().filter_map(|input| input.replication_factor).max(), settings);
     let topic = |name, required| Topic {
         name,
         mark: mark(&PROCESSOR, processor),
-        partitions: Count::new(partitions, most),
+        partitions,
         replication,
         required: settings_of(required),
         preferred: TopicSettings::new(),
@@ -239,7 +277,7 @@ mod tests {
     }
 
     #[test]
-    fn internal_topics_are_as_wide_and_as_replicated_as_the_inputs_and_the_admin_ask() {
+    fn internal_topics_are_as_replicated_as_the_inputs_and_the_admin_ask() {
         for (flags, of_input, expected) in [
             (&[][..], 1, Replication::DefaultOr(1)),
             (&[], 3, Replication::DefaultOr(3)),
@@ -248,10 +286,32 @@ mod tests {
         ] {
             let input =
                 StreamStatus { partitions: Some(4), replication_factor: Some(of_input), ..StreamStatus::default() };
-            let topics = of_processor(&object("p", json!({})), "g", None, &[input], &settings(flags));
+            let topics = of_processor(&object("p", json!({})), "g", Count::Initially(4), &[input], &settings(flags));
             let found = topics.map(|topic| (topic.partitions.value(), topic.replication));
             assert_eq!(found, [(4, expected), (4, expected), (1, expected)]);
         }
+    }
+
+    #[test]
+    fn tasks_only_grow_and_only_to_a_multiple() {
+        for (asked, had_inputs, inputs, expected) in [
+            (None, Some(4), 8, Ok(8)),
+            (None, Some(6), 12, Ok(12)),
+            (None, Some(4), 6, Ok(4)),
+            (None, Some(1), 2, Ok(4)),
+            (None, Some(8), 8, Ok(4)),
+            (None, None, 8, Ok(4)),
+            (Some(4), Some(4), 8, Ok(4)),
+            (Some(12), None, 4, Ok(12)),
+            (Some(2), None, 4, Err("set 4, and lower replicas")),
+            (Some(9), None, 4, Err("such as 12")),
+        ] {
+            match (tasks(4, asked, had_inputs, Some(inputs)), expected) {
+                (Err(failure), Err(ending)) => assert!(failure.message.ends_with(ending), "{failure}"),
+                (found, _) => assert_eq!(found.ok(), expected.ok(), "{asked:?} {had_inputs:?} {inputs}"),
+            }
+        }
+        assert_eq!(next_multiple(600, 700), "of at most 1000");
     }
 
     #[test]
@@ -259,7 +319,8 @@ mod tests {
         let most = i32::MAX.cast_unsigned();
         for (limits, expected) in [([1, 1 << 20], 16 << 20), ([1, 20 << 20], 21 << 20), ([most, 1], most)] {
             let inputs = limits.map(|it| StreamStatus { max_message_bytes: Some(it), ..StreamStatus::default() });
-            let [.., dead_letters] = of_processor(&object("p", json!({})), "g", None, &inputs, &settings(&[]));
+            let [.., dead_letters] =
+                of_processor(&object("p", json!({})), "g", Count::Initially(4), &inputs, &settings(&[]));
             assert_eq!(dead_letters.least_message_bytes, Some(expected));
         }
     }

@@ -15,6 +15,9 @@ use crate::{
 };
 
 const SECRET_DIR: &str = "/etc/weir/kafka";
+/// The annotation of a pod with a digest of its spec. It tells the pods of a Deployment's present template from older
+/// ones without a cache of ReplicaSets.
+const TEMPLATE: &str = "weir.dev/template";
 /// glibc would give each thread of each Kafka client a heap.
 pub(super) const FEW_ARENAS: (&str, &str) = ("MALLOC_ARENA_MAX", "2");
 
@@ -41,6 +44,13 @@ pub(super) fn digested(name: &str, limit: usize) -> String {
 
 pub(super) fn env(name: &str, value: impl ToString) -> Value {
     json!({"name": name, "value": value.to_string()})
+}
+
+/// Tells whether a pod comes from the present template of `deployment`.
+pub(crate) fn is_current(deployment: &Object) -> impl Fn(&Object) -> bool + use<> {
+    let spec: Value = deployment.parse("spec").unwrap_or_default();
+    let digest = spec["template"]["metadata"]["annotations"][TEMPLATE].as_str().map(str::to_owned);
+    move |pod| pod.annotations.get(TEMPLATE) == digest.as_ref()
 }
 
 /// What a pod needs to log in to Kafka. Each part is empty without a Secret.
@@ -101,6 +111,11 @@ impl Workload {
         owner::controller(pod).is_some_and(|set| set.name.starts_with(&format!("{}-", self.deployment_name(owner))))
     }
 
+    /// The `source` of the events in which the pods of `owner` wrap plain JSON.
+    pub(super) fn source(&self, owner: &Object) -> String {
+        format!("/apis/v1/namespaces/{}/{}/{}", owner.key.namespace, self.owner.plural, owner.key.name)
+    }
+
     pub(super) fn labels(&self, owner: &Object) -> Value {
         json!({self.label: self.label_value(owner)})
     }
@@ -111,12 +126,13 @@ impl Workload {
 
     pub(super) fn deployment(&self, owner: &Object, replicas: Option<u16>, mut pod: Value) -> Value {
         drop_nulls(&mut pod);
+        let annotations = json!({TEMPLATE: format!("{:x}", Md5::digest(pod.to_string()))});
         json!({
             "metadata": self.metadata(owner, &self.deployment_name(owner)),
             "spec": {
                 "replicas": replicas.unwrap_or(1),
                 "selector": {"matchLabels": self.labels(owner)},
-                "template": {"metadata": {"labels": self.labels(owner)}, "spec": pod},
+                "template": {"metadata": {"labels": self.labels(owner), "annotations": annotations}, "spec": pod},
             },
         })
     }

@@ -3,11 +3,13 @@
 use jiff::{SignedDuration, Timestamp};
 use shared::api::conditions::{Condition, ConditionStatus};
 
+use super::AVAILABLE;
 use crate::{
     engine::report::{self, ANSWERS_BOUND, KEYS_FLOWING, NO_DEAD_LETTERS, Report, WINDOW_COMPLETE},
     wiring::ENGINE_PORT,
 };
 
+const STANDING_BY: &str = "StandingBy";
 const REPORTING: &str = "EnginesReporting";
 /// How long a dead letter stays in status: as long as an engine that does not restart reports it.
 const DEAD_LETTER_SHOWN_FOR: SignedDuration = SignedDuration::from_hours(24);
@@ -21,6 +23,56 @@ pub(crate) enum ReportState {
     Report(Box<Report>),
     /// The engine is ready, but does not respond.
     Unreachable,
+}
+
+impl ReportState {
+    fn report(&self) -> Option<&Report> {
+        match self {
+            Self::Report(report) => Some(report),
+            Self::NotPolled | Self::Unreachable => None,
+        }
+    }
+
+    pub(crate) fn is_standing_by(&self) -> bool {
+        self.report().is_some_and(|report| report.is_standing_by)
+    }
+}
+
+/// The engines of one processor, of every revision.
+pub(crate) struct Engines {
+    /// Each with its pod's name.
+    pub(crate) reports: Vec<(String, ReportState)>,
+    /// Whether the processor is paused, or has no replicas.
+    pub(crate) is_stopped: bool,
+}
+
+impl Engines {
+    pub(crate) fn reported(&self) -> impl Iterator<Item = &Report> {
+        self.reports.iter().filter_map(|(_, state)| state.report())
+    }
+
+    pub(super) fn are_polled(&self) -> bool {
+        self.reports.iter().all(|(_, state)| *state != ReportState::NotPolled)
+    }
+
+    /// Corrects the condition of the `deployment`, for which an engine that stands by is ready. `shown` is the
+    /// condition in status, if that is of the present generation.
+    pub(crate) fn availability(&self, deployment: Condition, shown: Option<&Condition>) -> Condition {
+        if deployment.status != ConditionStatus::True || self.is_stopped {
+            return deployment;
+        }
+        if self.reports.iter().any(|(_, state)| state.is_standing_by()) {
+            let message = "the new engines wait for those of another revision to leave the consumer group, and then \
+                           restore; if it lasts, stop any other member of the group";
+            return Condition::unmet(AVAILABLE, STANDING_BY, message);
+        }
+        match shown {
+            _ if self.are_polled() => deployment,
+            Some(shown) if shown.status == ConditionStatus::True => deployment,
+            Some(shown) if shown.reason == STANDING_BY => shown.clone(),
+            _ => Condition::unknown(AVAILABLE, "DeploymentPending", "the engines have yet to report"),
+        }
+    }
 }
 
 /// The conditions from the engines' reports. `previous` is kept until every engine has been polled, so that a restarted
@@ -61,6 +113,24 @@ mod tests {
 
     fn day(day: i64) -> Timestamp {
         Timestamp::from_second(day * 86_400).unwrap()
+    }
+
+    #[test]
+    fn a_processor_is_not_available_while_an_engine_stands_by_or_may() {
+        let report = |is_standing_by| ReportState::Report(Box::new(Report { is_standing_by, ..Report::default() }));
+        let (met, standing_by) = (Condition::met(AVAILABLE), Condition::unmet(AVAILABLE, STANDING_BY, ""));
+        for (second, shown, expected) in [
+            (report(false), Some(&standing_by), ""),
+            (report(true), Some(&met), STANDING_BY),
+            (ReportState::Unreachable, None, ""),
+            (ReportState::NotPolled, None, "DeploymentPending"),
+            (ReportState::NotPolled, Some(&met), ""),
+            (ReportState::NotPolled, Some(&standing_by), STANDING_BY),
+        ] {
+            let engines =
+                Engines { reports: vec![("a".into(), report(false)), ("b".into(), second)], is_stopped: false };
+            assert_eq!(engines.availability(met.clone(), shown).reason, expected, "{:?}", engines.reports);
+        }
     }
 
     #[test]

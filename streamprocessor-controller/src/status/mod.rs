@@ -1,6 +1,7 @@
 //! The conditions of the three kinds, and what Streams say about their dependants. It does no I/O.
 
 mod engines;
+pub(crate) mod requests;
 
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use shared::{
     api::conditions::{Condition, READY, Status},
 };
 
-pub(crate) use self::engines::{ReportState, reported};
+pub(crate) use self::engines::{Engines, ReportState, reported};
 use crate::{
     api::StreamStatus,
     broker::{self, TopicHealth},
@@ -61,12 +62,11 @@ pub(crate) fn replicated<'a>(topics: impl IntoIterator<Item = (&'a str, &'a Topi
     broker::replicated(topics).err().map(|failure| Condition::failed(REPLICATED, &failure))
 }
 
-/// Present while `object` has any of the annotations that Weir's other kinds take.
-pub(crate) fn ignored_annotations(object: &Object) -> Option<Condition> {
-    let names = Vec::from_iter(object.annotations.keys().map(String::as_str).filter(|it| it.starts_with("weir.dev/")));
+/// Present while `object` has annotations under `weir.dev/` other than the `known` ones.
+pub(crate) fn ignored_annotations(object: &Object, known: &[&str]) -> Option<Condition> {
+    let names = object.unknown_options(known);
     let remedies = [
-        ("weir.dev/replay", "a StreamProcessor reads its inputs again once it is deleted with deletionPolicy: Delete"),
-        ("weir.dev/paused", "a StreamProcessor or an Inbound pauses with replicas: 0"),
+        ("weir.dev/paused", "a StreamProcessor takes weir.dev/paused, and an Inbound pauses with replicas: 0"),
         ("weir.dev/deletion-policy", "a Stream and a StreamProcessor have the field deletionPolicy"),
     ];
     Condition::ignored(ANNOTATIONS_HONOURED, "AnnotationsIgnored", &names, |list| {

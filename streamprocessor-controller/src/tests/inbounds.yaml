@@ -45,3 +45,22 @@ rows:
           - status Inbound in:
               address: null
               conditions: {DeploymentAvailable: True, Ready: False/NameConflict/Service inbound-svc-in*}
+
+  - name: a key is an attribute, or a JSON pointer that the kubelet leaves as it is
+    given: [apply stream a]
+    steps:
+      - do:
+          - apply inbound in: {spec: {key: customer.id}}
+        writes:
+          - status Inbound in: {conditions: {Ready: False/InvalidSpec/spec.key*JSON pointer*}}
+          - event InvalidSpec Inbound in
+      - do:
+          - apply inbound in: {spec: {key: /$(A)/Id}}
+        writes:
+          - create Service inbound-svc-in
+          - create Deployment *-in:
+              /spec/template/spec/containers/0/env:
+                KEY_METADATA: {value: /$$(A)/Id}
+                WEIR_SOURCE: {value: /apis/v1/namespaces/ns/inbounds/in}
+          - event InboundReconciled Inbound in
+          - status Inbound in

@@ -152,12 +152,16 @@ async fn run_containers(pod: &Pod) {
 /// Never ends. A volume whose source is gone keeps its files, as under a kubelet.
 async fn refresh_volumes(pod: &Pod, mut volumes: Volumes) {
     let Kubelet { mut config_maps, mut secrets, .. } = pod.kubelet.clone();
+    let (mut object, mut updates) = (pod.object.clone(), pod.deletion.0.clone());
     loop {
+        // The downward API shows labels and annotations as they are now.
+        object["metadata"] = updates.borrow_and_update()["metadata"].clone();
+        let _ = volumes.refresh(&pod.kubelet, &object, &pod.scratch).await;
         tokio::select! {
+            Ok(()) = updates.changed() => {}
             () = config_maps.changed() => {}
             () = secrets.changed() => {}
             () = sleep(VOLUME_RESYNC) => {}
         }
-        let _ = volumes.refresh(&pod.kubelet, &pod.object, &pod.scratch).await;
     }
 }
