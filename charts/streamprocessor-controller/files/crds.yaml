@@ -54,7 +54,7 @@ spec:
                 - Retain
                 type: string
               partitions:
-                description: It can only grow, and not while a stateful StreamProcessor uses the Stream.
+                description: "It can only grow: to a multiple while a stateful StreamProcessor reads the Stream, and not while it holds state."
                 format: uint16
                 maximum: 1000
                 minimum: 1
@@ -260,14 +260,6 @@ spec:
                     format: uint64
                     minimum: 1
                     type: integer
-                  pipeline:
-                    description: >-
-                      The most calls that are pipelined on one connection. For a function that
-                      answers at once, and in order.
-                    format: uint16
-                    maximum: 1024
-                    minimum: 1
-                    type: integer
                   rememberedEvents:
                     description: The most events that each pod remembers to know their duplicates.
                     format: uint32
@@ -299,8 +291,16 @@ spec:
                         For how long an event with the same source, id and content counts once: an ISO 8601 duration, or "off" in
                         quotes. The default is PT24H.
                       type: string
+                    format:
+                      description: |-
+                        With Auto, the default, a record of plain JSON becomes the data of an event unless it looks like a CloudEvent.
+                        With JSON, every record does.
+                      enum:
+                      - Auto
+                      - JSON
+                      type: string
                     key:
-                      description: The attribute that is an event's key.
+                      description: "An event's key: an attribute, or a JSON pointer into the data such as /customer/id."
                       type: string
                     name:
                       description: A Stream in the same namespace.
@@ -321,13 +321,21 @@ spec:
                 description: As in a pod.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              onTimeout:
+                description: |-
+                  What happens to events that have waited so long: they become dead letters, which is the default, or the function
+                  is called with those that have come.
+                enum:
+                - DeadLetter
+                - Call
+                type: string
               output:
                 description: Where the events in its answer go.
                 items:
                   description: A Stream, as the function sees it.
                   properties:
                     key:
-                      description: The attribute that is an event's key.
+                      description: "An event's key: an attribute, or a JSON pointer into the data such as /customer/id."
                       type: string
                     name:
                       description: A Stream in the same namespace.
@@ -358,7 +366,7 @@ spec:
                 description: One event for each key, which the function is given and may replace.
                 properties:
                   key:
-                    description: The attribute that is an event's key.
+                    description: "An event's key: an attribute, or a JSON pointer into the data such as /customer/id."
                     type: string
                   name:
                     description: A Stream in the same namespace.
@@ -369,6 +377,19 @@ spec:
                 required:
                 - name
                 type: object
+              stateTtl:
+                description: >-
+                  How long a key's state stays after it was last written, as an ISO 8601
+                  duration. The default is for ever.
+                type: string
+              tasks:
+                description: |-
+                  Into how many parts the keys are divided, and so the most replicas that can have work. It can only grow, to a
+                  multiple. By default it follows the input with the most partitions.
+                format: uint16
+                maximum: 1000
+                minimum: 1
+                type: integer
               timeout:
                 description: >-
                   How long an event waits for its partners, as an ISO 8601 duration. The default
@@ -432,14 +453,20 @@ spec:
               deadLetterTopic:
                 description: Where the events go that cannot be processed.
                 type: string
+              inputPartitions:
+                description: >-
+                  The most partitions that an input had when last seen. The tasks follow when it
+                  grows.
+                format: uint16
+                maximum: 65535
+                minimum: 0
+                type: integer
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
               partitions:
-                description: >-
-                  Of its internal topics, and so the most replicas that can have work. It never
-                  changes.
+                description: "Its tasks: the partitions of its internal topics, and so the most replicas that can have work."
                 format: uint16
                 maximum: 65535
                 minimum: 0
@@ -448,12 +475,37 @@ spec:
                 description: Those of them that are ready.
                 format: int32
                 type: integer
+              redrives:
+                description: The ids of the last redrives that are done.
+                items:
+                  type: string
+                type: array
+              replay:
+                description: The last replay that was accepted.
+                properties:
+                  id:
+                    type: string
+                  to:
+                    description: Where it begins.
+                    type: string
+                required:
+                - id
+                - to
+                type: object
+              replays:
+                description: The ids of the last replays that are done.
+                items:
+                  type: string
+                type: array
               replicas:
                 description: The pods that exist.
                 format: int32
                 type: integer
               selector:
                 description: Selects the pods.
+                type: string
+              stateSecret:
+                description: The Secret whose key "token" lets its holder read state from the engines.
                 type: string
             type: object
         required:
@@ -513,7 +565,7 @@ spec:
                 description: A Secret in the same namespace, to log in to Kafka with.
                 type: string
               key:
-                description: The attribute that is each record's key. The default is id.
+                description: "Each record's key: an attribute, or a JSON pointer into the data such as /customer/id. The default is id."
                 type: string
               percentEncoded:
                 description: >-
