@@ -7,7 +7,7 @@ use crate::{
     api::{PROCESSOR, ProcessorSpec, ProcessorStatus, StreamStatus},
     broker::{ClaimOrder, EnsuredTopic, RecordedTopic, TopicClaim},
     resources::{
-        names, processor,
+        is_of_format_1, names, processor,
         topic::{self, Count, Topic},
     },
     status::{self, CONFIGURATION_READY},
@@ -55,6 +55,13 @@ impl ProcessorReconciler {
         let mut leading = ensure(&changelog, count, had, true).await?;
         let mut following = ensure(&repartition, Count::Exactly(leading.partitions), had, true).await?;
         let mut growth = topic::tasks(leading.partitions, spec.tasks, status.input_partitions, widest);
+        // An older engine would look for keys in the new tasks, which do not have their state yet.
+        if growth.as_ref().is_ok_and(|tasks| *tasks != leading.partitions)
+            && self.pods.of(pass, processor).iter().any(|pod| is_of_format_1(pod))
+        {
+            growth =
+                Err(Failure::stalled("GrowthPending", "tasks are added once the pods of the earlier release are gone"));
+        }
         if let Some(tasks) = growth.as_ref().ok().copied().filter(|tasks| *tasks != leading.partitions) {
             let has = Some(leading.partitions);
             guard::confirm(self.process.cluster(), &PROCESSOR, processor).await?;

@@ -9,5 +9,5 @@ mod workload;
 pub(crate) use self::{
     inbound::SERVER,
     processor::ENGINE,
-    workload::{Workload, is_current},
+    workload::{Workload, is_current, is_of_format_1},
 };

@@ -53,6 +53,11 @@ pub(crate) fn is_current(deployment: &Object) -> impl Fn(&Object) -> bool + use<
     move |pod| pod.annotations.get(TEMPLATE) == digest.as_ref()
 }
 
+/// Whether `pod` runs an engine of stored format 1 or of the prototype, which cannot split tasks.
+pub(crate) fn is_of_format_1(pod: &Object) -> bool {
+    !pod.annotations.contains_key(TEMPLATE)
+}
+
 /// What a pod needs to log in to Kafka. Each part is empty without a Secret.
 #[derive(Default)]
 pub(super) struct Credentials {

@@ -338,3 +338,19 @@ rows:
           - patch StreamProcessor p: {status: {partitions: 2, inputPartitions: null}}
         writes:
           - status StreamProcessor p: {partitions: 2, inputPartitions: 4}
+
+  - name: tasks do not grow under an engine of an earlier release
+    given:
+      - apply stream in
+      - apply processor p
+      - patch Deployment *-p: {status: {observedGeneration: 1}}
+      - apply pod old
+    steps:
+      - do:
+          - patch StreamProcessor p: {spec: {tasks: 20}}
+        writes:
+          - status StreamProcessor p: {partitions: 10, conditions: {Ready: False/GrowthPending}}
+          - event GrowthPending StreamProcessor p
+      - do: [delete Pod old]
+        writes:
+          - status StreamProcessor p: {partitions: 20, conditions: {Ready: True}}
