@@ -66,7 +66,7 @@ async fn a_joins_dead_letters_are_redriven_as_pairs_and_once() {
 async fn a_replay_starts_from_empty_state_once_for_each_id() {
     let it = Fixture::new(&["in", "total"]).await;
     let _function = processes::total(&it.path("app"));
-    let start = |replay: &[_]| it.engine(["in", "", "total"], replay);
+    let start = |replay: &[(&str, &str)]| it.engine(["in", "", "total"], replay);
     let (old, sums) = (start(&[]), async |count| {
         let sum = |state: Value| state.as_object().map(|_| data(&state)["sum"].as_i64().unwrap());
         Vec::from_iter(it.read("total", count).await.iter().map(value).map(sum))
