@@ -20,10 +20,10 @@ use crate::{Connection, Context, control};
 
 /// The `client.id` of each member of `group`. It blocks.
 ///
-/// It has a client of its own, for the same reason as [`control::delete_group`].
-pub fn client_ids(connection: &Connection, group: &str) -> Result<Vec<String>, String> {
+/// It has a client of its own with further `properties`, for the same reason as [`control::delete_group`].
+pub fn client_ids(connection: &Connection, properties: &[(&str, &str)], group: &str) -> Result<Vec<String>, String> {
     let name = CString::new(group).map_err(|error| error.to_string())?;
-    let consumer = control::client::<BaseConsumer<Context>>(connection, &[])?;
+    let consumer = control::client::<BaseConsumer<Context>>(connection, properties)?;
     // This fetches a token if one is needed.
     consumer.poll(Duration::ZERO);
     let (client, mut names) = (consumer.client().native_ptr(), [name.as_ptr()]);

@@ -1,6 +1,6 @@
 //! The state and the Kafka clients that a session lends to its processing loop.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use tokio_util::sync::CancellationToken;
 
@@ -16,6 +16,10 @@ pub(super) struct Engine<'a> {
     pub(super) store: Store<'a>,
     /// Whether the store may hold what is not committed.
     pub(super) has_uncommitted: bool,
+    /// Whether it has had an assignment.
+    pub(super) has_worked: bool,
+    /// When it may join the group, after it has met an engine of another revision there.
+    pub(super) joins_from: Instant,
     pub(super) health: Health,
     pub(super) state_requests: StateRequests,
     pub(super) shutdown: CancellationToken,

@@ -137,10 +137,10 @@ impl<'a> InputReader<'a> {
             || (!self.buffered.contains_key(&partition) && has_fetched())
     }
 
-    /// The new partitions that have a record, and wait for the older ones, each with [`Position::among`].
-    pub(super) fn followers(&self) -> impl Iterator<Item = (Partition, i32)> {
+    /// The new partitions that have a record, and wait for the older ones.
+    pub(super) fn followers(&self) -> impl Iterator<Item = Partition> {
         let positions = self.buffered.keys().filter_map(|partition| self.positions.get_key_value(partition));
-        positions.filter(|(_, position)| position.follows).map(|(partition, position)| (*partition, position.among))
+        positions.filter(|(_, position)| position.follows).map(|(partition, _)| *partition)
     }
 
     /// Lets a new partition be read.

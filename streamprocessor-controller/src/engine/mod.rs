@@ -74,6 +74,8 @@ pub async fn start(program: Program, flags: Flags) -> anyhow::Result<()> {
             function: &function,
             store,
             has_uncommitted: false,
+            has_worked: false,
+            joins_from: std::time::Instant::now(),
             health,
             state_requests,
             shutdown,

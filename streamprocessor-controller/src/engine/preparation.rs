@@ -149,7 +149,7 @@ impl Engine<'_> {
         let replay = self.settings.replay.as_ref().filter(|replay| !stored.replays.contains(&replay.id));
         let is_aligned = |stream: &String| rules.input(stream.as_bytes()).is_some_and(|input| layout.aligned[input]);
         let reroutes = before != layout.tasks || position.unaligned.iter().any(is_aligned);
-        let drains = reroutes && !(replay.is_some() && rules.is_keyed());
+        let drains = replay.is_none() || !rules.is_keyed();
         let plan = match stored.plan.clone() {
             Some(unfinished) => unfinished,
             None if !reroutes && replay.is_none() => return Ok(Readiness::Prepared),
@@ -232,7 +232,7 @@ impl Engine<'_> {
             // A task that is drained may have given away a part of its keys, so it must make no more calls.
             known.retain(|(_, task), _| *task >= run.plan.undrained);
             let Some(&(_, last)) = known.keys().last() else { return Ok(true) };
-            let draining = Layout { tasks: run.plan.before, is_draining: true, ..layout.clone() };
+            let draining = Layout { tasks: run.plan.before, drains_for: Some(layout.tasks), ..layout.clone() };
             match self.process(clients, run.assignment, &draining, known, damaged).await? {
                 Some(Interruption::Drained) => {}
                 Some(Interruption::Revoked) | None => return Ok(false),

@@ -157,6 +157,9 @@ impl Redrive {
         {
             unpruned.pop();
         }
+        // An event that expired must not do so again before the redrive has reached its partner.
+        let end =
+            now + (unread.values().map(|it| (it.end - it.start).max(0)).sum::<i64>() as f64 * 1000.0 / rate) as Millis;
         // Unused time is saved for one tick or so, and no longer.
         self.next_letter = self.next_letter.max(now as f64 - 50.0);
         for _ in 0..RECORDS_PER_TICK {
@@ -178,7 +181,7 @@ impl Redrive {
                 continue;
             }
             let letters = complete(machine.letter(&letter)?, letter, groups, &mut progress.left);
-            match (!letters.is_empty()).then(|| machine.redrive(&letters, filter, now)).transpose()? {
+            match (!letters.is_empty()).then(|| machine.redrive(&letters, filter, end)).transpose()? {
                 Some(Redriven::Yes) => {
                     progress.redriven += letters.len() as u64;
                     self.next_letter += letters.len() as f64 * 1000.0 / rate;
@@ -232,7 +235,7 @@ fn open(client: &MetadataClient, topic: &str, app_id: &str, filter: Option<Strin
     let filter = filter.as_deref().map(Filter::cesql).transpose().cannot("use the filter")?.unwrap_or_default();
     let partitions = 0..client.partitions(topic)?;
     let starts = topics::list(partitions.clone().map(|partition| (topic, partition, Offset::Beginning)));
-    let ends = client.stable_ends(partitions.map(|partition| (topic, partition)))?;
+    let ends = client.high_watermarks(partitions.map(|partition| (topic, partition)))?;
     let unread =
         client.offsets(starts.clone())?.into_iter().filter_map(|(it, start)| Some((it.1, start..*ends.get(&it)?)));
     let unread = BTreeMap::from_iter(unread);

@@ -10,7 +10,7 @@ use super::{
     fault::Fault,
     group::Partition,
     machine::{Layout, Rules, Source},
-    position::Position,
+    position::{Position, WHOLE_LOG},
 };
 
 /// The new position of each partition that `target` moves. It blocks.
@@ -41,13 +41,21 @@ pub(super) fn positions(
         let oldest = committed.keys().filter_map(old).map(|it| it.among).min().unwrap_or(count);
         for (partition, offset) in &wanted {
             let (Some(start), Some(end)) = (starts.get(partition), ends.get(partition)) else { continue };
-            let old = old(partition).unwrap_or_default();
+            let old = old(partition).unwrap_or_else(|| Position {
+                among: count,
+                // The first release committed no position, and marked no output.
+                unchecked_end: if committed.contains_key(partition) { WHOLE_LOG } else { 0 },
+                ..Position::default()
+            });
+            // State that is built again from less than everything has a gap, which is then reported.
+            let is_from_zero = rules.is_keyed() && *target == ReplayTarget::Earliest;
             let position = Position {
                 among: old.among,
                 // A partition that was added to the topic comes after the older ones again.
-                follows: rules.is_keyed() && old.among > oldest && oldest > 0,
+                follows: rules.is_keyed() && (1..=partition.1).contains(&oldest),
                 replayed: clock::now().max(old.replayed + 1),
-                ..Position::at(*offset.max(start).min(end))
+                unchecked_end: old.unchecked_end,
+                ..Position::at(if is_from_zero { 0 } else { *offset.max(start).min(end) })
             };
             all.insert((source, partition.1), position);
         }

@@ -35,6 +35,8 @@ type Known = BTreeMap<Partition, Option<Position>>;
 const RECONNECT_DELAY: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const STANDBY_INTERVAL: Duration = Duration::from_millis(500);
+/// How long an engine that was succeeded leaves the group to its successor, which may only be joining again.
+const SUCCEEDED_FOR: Duration = Duration::from_secs(20);
 /// How long to wait for stable offsets. A dead replica's open transaction keeps them unstable for about 20 s.
 const STABLE_OFFSETS_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a join may take before a client error fails it, as the group may be waiting for a dead member.
@@ -66,7 +68,7 @@ impl Engine<'_> {
         }
 
         let clients = Clients { metadata_client, committer, group: Group::join(&connection, self.settings)? };
-        let result = self.run_member(&clients).await;
+        let result = self.run_member(&clients, &layout).await;
         _ = timeout(CLOSE_TIMEOUT, spawn_blocking(|| drop(clients))).await;
         result
     }
@@ -78,7 +80,8 @@ impl Engine<'_> {
         loop {
             // A replica whose function does not start must not take partitions from those that work.
             let unreachable = self.function.probe().await;
-            let is_standing_by = unreachable.is_none() && self.has_rivals(metadata_client)?;
+            let is_standing_by =
+                unreachable.is_none() && (self.has_rivals(metadata_client)? || Instant::now() < self.joins_from);
             let may_join = unreachable.is_none() && !is_standing_by;
             self.health
                 .set(Component::Tasks, (!is_standing_by).then(|| "has not joined its consumer group yet".into()));
@@ -91,8 +94,7 @@ impl Engine<'_> {
                 return Ok(true);
             }
             self.state_requests.look_up(None)?.into_iter().for_each(StateAnswer::send);
-            // At random, as two revisions that join together both leave again.
-            let delay = if is_standing_by { STANDBY_INTERVAL.mul_f64(0.5 + fastrand::f64()) } else { POLL_INTERVAL };
+            let delay = if is_standing_by { STANDBY_INTERVAL } else { POLL_INTERVAL };
             if self.shutdown.run_until_cancelled(sleep(delay)).await.is_none() {
                 return Ok(false);
             }
@@ -100,18 +102,25 @@ impl Engine<'_> {
     }
 
     /// Whether the group has a member of another revision. It may have other inputs, or another function.
-    fn has_rivals(&self, metadata_client: &MetadataClient) -> Result<bool, Fault> {
-        Ok(metadata_client.members()?.iter().any(|id| *id != self.settings.client_id))
+    fn has_rivals(&mut self, metadata_client: &MetadataClient) -> Result<bool, Fault> {
+        let has_rivals = metadata_client.members()?.iter().any(|id| *id != self.settings.client_id);
+        if has_rivals && self.has_worked {
+            self.joins_from = Instant::now() + SUCCEEDED_FOR.mul_f64(1.0 + fastrand::f64() / 4.0);
+        }
+        Ok(has_rivals)
     }
 
-    async fn run_member(&mut self, clients: &Clients) -> Result<(), Fault> {
+    async fn run_member(&mut self, clients: &Clients, first: &Layout) -> Result<(), Fault> {
         while let Some(assignment) = self.assignment(clients).await? {
             if self.has_rivals(&clients.metadata_client)? {
+                // The other leaves too, and they must not come back together.
+                self.joins_from = self.joins_from.max(Instant::now() + Duration::from_millis(fastrand::u64(..5000)));
                 return Err(Fault::Transient(
                     "leaves its group, which an engine of another revision has joined".into(),
                 ));
             }
-            let result = self.work(clients, &assignment).await;
+            self.has_worked = true;
+            let result = self.work(clients, &assignment, first).await;
             self.health.set(Component::Tasks, Some("waits for its consumer group".into()));
             self.health.set(Component::Waiting, None);
             self.health.reporter.report.stuck = None;
@@ -142,13 +151,16 @@ impl Engine<'_> {
     }
 
     /// Processes one assignment until it is revoked or until shutdown. Everything in the store is committed by then.
-    async fn work(&mut self, clients: &Clients, assignment: &Assignment) -> Result<(), Fault> {
+    async fn work(&mut self, clients: &Clients, assignment: &Assignment, first: &Layout) -> Result<(), Fault> {
         let mut damaged = false;
         loop {
             let started = Instant::now();
-            // An input that gains partitions causes a rebalance.
             let mut layout = clients.metadata_client.describe_layout(self.settings).await?;
             self.health.set(Component::Kafka, None);
+            // The assignment and the producer may not know of the new partitions yet.
+            if (layout.tasks, &layout.partitions) != (first.tasks, &first.partitions) {
+                return Err(Fault::Transient("joins its group again, as a topic has gained partitions".into()));
+            }
             match self.prepare(clients, assignment, &mut layout).await? {
                 Readiness::Prepared => {}
                 Readiness::NotYet => continue,
@@ -177,6 +189,8 @@ impl Engine<'_> {
         damaged: bool,
     ) -> Result<Option<Interruption>, Fault> {
         let located = locate(clients, layout, known, damaged, self.settings.rules.is_keyed()).await?;
+        let layout =
+            &Layout { epoch: clients.group.topic_id(Source::Repartition).unwrap_or_default(), ..layout.clone() };
         clients.group.fetch(&located.starts)?;
         self.has_uncommitted = true;
         let interruption = ProcessLoop::new(self, clients, assignment, layout, located)?.run().await?;

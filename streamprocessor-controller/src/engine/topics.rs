@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::OnceLock,
     time::Duration,
 };
 
@@ -23,7 +22,7 @@ use super::{
     settings::Settings,
     store::MAX_STALENESS,
 };
-use crate::wiring;
+use crate::{QUICK_CONNECT, wiring};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 /// Attempts per request. A new client may first connect to a frozen broker, and moves on by itself if it is kept long
@@ -52,20 +51,38 @@ pub(super) struct MetadataClient {
     pub(super) connection: Connection,
     app_id: String,
     client: BoundedDrop<BaseConsumer<Context>>,
-    /// A client that reads only what is committed. Few processors need one.
-    stable_client: OnceLock<BoundedDrop<BaseConsumer<Context>>>,
 }
 
 impl MetadataClient {
     pub(super) fn new(connection: Connection, app_id: &str) -> Result<Self, Fault> {
         // It has to see where a partition really ends, and the group's offsets, without waiting for open transactions.
-        let client = consumer(&connection, &[("isolation.level", "read_uncommitted"), ("group.id", app_id)])?;
-        Ok(Self { connection, app_id: app_id.to_owned(), client, stable_client: OnceLock::new() })
+        let properties = [
+            ("isolation.level", "read_uncommitted"),
+            ("group.id", app_id),
+            ("enable.auto.commit", "false"),
+            ("allow.auto.create.topics", "false"),
+        ];
+        let client: BaseConsumer<_> =
+            connection.client(properties, connection.context()).cannot("make a Kafka client")?;
+        Ok(Self { connection, app_id: app_id.to_owned(), client: client.into() })
+    }
+
+    /// Runs a request with retries. It also polls, which fetches a token if one is needed and reveals the cause of a
+    /// failure.
+    fn request<T>(&self, send: impl Fn(&BaseConsumer<Context>) -> KafkaResult<T>) -> Result<T, Fault> {
+        let serve = || while self.client.poll(Duration::ZERO).is_some() {};
+        serve();
+        let explain = |error: &KafkaError| {
+            serve();
+            self.client.context().explain(error)
+        };
+        retry_on_timeout(|| send(&self.client)).map_err(|error| explain(&error)).cannot("reach Kafka")
     }
 
     /// The `client.id` of each member of the group.
     pub(super) fn members(&self) -> Result<Vec<String>, Fault> {
-        kafka::members::client_ids(&self.connection, &self.app_id).cannot("describe the consumer group")
+        let describe = || kafka::members::client_ids(&self.connection, &[QUICK_CONNECT], &self.app_id);
+        describe().or_else(|_| describe()).cannot("describe the consumer group")
     }
 
     /// The group's offsets in `partitions` with their metadata, as of the last transactions that have ended.
@@ -74,8 +91,7 @@ impl MetadataClient {
         partitions: impl IntoIterator<Item = (&'a str, i32)>,
     ) -> Result<ByPartition<(i64, String)>, Fault> {
         let wanted = list(partitions.into_iter().map(|(topic, partition)| (topic, partition, Offset::Invalid)));
-        let (found, mut all) =
-            (request(&self.client, |it| it.committed_offsets(wanted.clone(), TIMEOUT))?, BTreeMap::new());
+        let (found, mut all) = (self.request(|it| it.committed_offsets(wanted.clone(), TIMEOUT))?, BTreeMap::new());
         for it in found.elements() {
             it.error().cannot("read the group's offsets")?;
             if let Offset::Offset(offset) = it.offset() {
@@ -83,21 +99,6 @@ impl MetadataClient {
             }
         }
         Ok(all)
-    }
-
-    /// The offsets up to which `partitions` can be read, which an open transaction holds back.
-    pub(super) fn stable_ends<'a>(
-        &self,
-        partitions: impl IntoIterator<Item = (&'a str, i32)>,
-    ) -> Result<ByPartition<i64>, Fault> {
-        let client = match self.stable_client.get() {
-            Some(client) => client,
-            None => {
-                let client = consumer(&self.connection, &[("isolation.level", "read_committed")])?;
-                self.stable_client.get_or_init(|| client)
-            }
-        };
-        offsets(client, list(partitions.into_iter().map(|(topic, partition)| (topic, partition, Offset::End))))
     }
 
     pub(super) fn partitions(&self, topic: &str) -> Result<Task, Fault> {
@@ -109,7 +110,7 @@ impl MetadataClient {
     }
 
     fn leaders(&self, topic: &str) -> Result<BTreeMap<i32, i32>, Fault> {
-        let metadata = request(&self.client, |client| client.fetch_metadata(Some(topic), TIMEOUT))?;
+        let metadata = self.request(|client| client.fetch_metadata(Some(topic), TIMEOUT))?;
         match metadata.topics().first().map(|it| (it.error().map(Code::from), it.partitions())) {
             Some((None, all @ [_, ..])) => Ok(all.iter().map(|it| (it.id(), it.leader())).collect()),
             Some((Some(code), _)) if code != Code::UnknownTopicOrPartition => {
@@ -136,7 +137,19 @@ impl MetadataClient {
     /// Resolves each of `wanted` to its log's start, its end, or the first offset at or after a timestamp. A timestamp
     /// may have no result.
     pub(super) fn offsets(&self, wanted: TopicPartitionList) -> Result<ByPartition<i64>, Fault> {
-        offsets(&self.client, wanted)
+        if wanted.count() == 0 {
+            return Ok(BTreeMap::new());
+        }
+        let (found, mut all) =
+            (self.request(|client| client.offsets_for_times(wanted.clone(), TIMEOUT))?, BTreeMap::new());
+        for (it, wanted) in found.elements().iter().zip(wanted.elements()) {
+            match (it.error(), it.offset(), wanted.offset()) {
+                (Ok(()), Offset::Offset(offset), _) => _ = all.insert((it.topic().to_owned(), it.partition()), offset),
+                (Ok(()), _, Offset::Offset(_)) => {}
+                _ => return Err(no_leader(it.topic(), it.partition())),
+            }
+        }
+        Ok(all)
     }
 
     /// Describes every topic, and rejects internal topics whose configs could lose state.
@@ -171,7 +184,8 @@ impl MetadataClient {
             app_id: settings.app_id.clone(),
             tasks,
             replayed: String::new(),
-            is_draining: false,
+            drains_for: None,
+            epoch: String::new(),
             aligned: partitions.iter().map(|count| *count == tasks).collect(),
             partitions,
             outputs: bindings.outputs.iter().map(|binding| target(&binding.stream)).collect(),
@@ -226,43 +240,6 @@ impl MetadataClient {
         let deleted = tokio::runtime::Handle::current().block_on(admin.delete_records(offsets, &options));
         deleted.and_then(|list| list.elements().iter().try_for_each(|it| it.error())).cannot("delete processed records")
     }
-}
-
-fn consumer(connection: &Connection, own: &[(&str, &str)]) -> Result<BoundedDrop<BaseConsumer<Context>>, Fault> {
-    let properties = [("allow.auto.create.topics", "false"), ("enable.auto.commit", "false")].into_iter();
-    let client = connection.client::<_, BaseConsumer<_>>(properties.chain(own.iter().copied()), connection.context());
-    client.map(BoundedDrop::from).cannot("make a Kafka client")
-}
-
-/// Runs a request with retries. It also polls, which fetches a token if one is needed and reveals the cause of a
-/// failure.
-fn request<T>(
-    client: &BaseConsumer<Context>,
-    send: impl Fn(&BaseConsumer<Context>) -> KafkaResult<T>,
-) -> Result<T, Fault> {
-    let serve = || while client.poll(Duration::ZERO).is_some() {};
-    serve();
-    let explain = |error: &KafkaError| {
-        serve();
-        client.context().explain(error)
-    };
-    retry_on_timeout(|| send(client)).map_err(|error| explain(&error)).cannot("reach Kafka")
-}
-
-fn offsets(client: &BaseConsumer<Context>, wanted: TopicPartitionList) -> Result<ByPartition<i64>, Fault> {
-    if wanted.count() == 0 {
-        return Ok(BTreeMap::new());
-    }
-    let (found, mut all) =
-        (request(client, |client| client.offsets_for_times(wanted.clone(), TIMEOUT))?, BTreeMap::new());
-    for (it, wanted) in found.elements().iter().zip(wanted.elements()) {
-        match (it.error(), it.offset(), wanted.offset()) {
-            (Ok(()), Offset::Offset(offset), _) => _ = all.insert((it.topic().to_owned(), it.partition()), offset),
-            (Ok(()), _, Offset::Offset(_)) => {}
-            _ => return Err(no_leader(it.topic(), it.partition())),
-        }
-    }
-    Ok(all)
 }
 
 fn no_leader(topic: &str, partition: i32) -> Fault {

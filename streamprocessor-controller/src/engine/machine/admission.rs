@@ -6,6 +6,7 @@ use super::{
     Machine,
     config::{Blob, Key, Millis, Task},
     dead_letter::DeadLetterRecord,
+    duplicates::Seen,
     event::Event,
     format::Forwarded,
     identity::Identity,
@@ -57,13 +58,13 @@ impl Machine<'_, '_> {
     }
 
     fn is_at_limit(&self, input: usize) -> bool {
-        self.storage.bytes_by_input[input] >= self.input_limit() && !self.layout.is_draining
+        self.storage.bytes_by_input[input] >= self.input_limit() && !self.layout.is_draining()
     }
 
     /// Offers a record of an input. Returns false if the input is at its limit, and the partition has to pause.
     pub(crate) fn offer(&mut self, input: usize, record: &Incoming, now: Millis) -> Result<bool> {
         let stream = &self.rules.bindings.inputs[input].stream;
-        let (key, event, identity) = match self.read(input, record, true) {
+        let (key, event, identity) = match self.read(input, record) {
             Ok(read) => read,
             Err(poison) => {
                 let letter = DeadLetterRecord::of_record(stream, record, self.rules.json_inputs[input]);
@@ -81,19 +82,13 @@ impl Machine<'_, '_> {
     }
 
     /// Parses a record into its key, event and identity. An event that is exempt from deduplication has no identity.
-    pub(super) fn read(
-        &mut self,
-        input: usize,
-        record: &Incoming,
-        may_be_plain: bool,
-    ) -> Result<(Key, Blob, Option<Identity>), Poison> {
+    pub(super) fn read(&mut self, input: usize, record: &Incoming) -> Result<(Key, Blob, Option<Identity>), Poison> {
         let (binding, wrapped) = (&self.rules.bindings.inputs[input], &mut None);
-        let is_json_input = may_be_plain && self.rules.json_inputs[input];
-        let json = (!is_json_input).then(|| record.json()).transpose()?;
+        let json = (!self.rules.json_inputs[input]).then(|| record.json()).transpose()?;
         let not_an_event = |it| Reason::NotAnEvent.because(format!("the value is {it}"));
         let (event, is_wrapped) = match json.as_deref().map(Event::parse) {
             Some(Ok(event)) => (event, false),
-            Some(Err(problem)) if !(may_be_plain && record.is_plain()) => return Err(not_an_event(problem)),
+            Some(Err(problem)) if !record.is_plain() => return Err(not_an_event(problem)),
             _ => {
                 let json = wrapped.insert(record.wrapped(&self.rules.source, &binding.stream)?);
                 (Event::parse(json).map_err(not_an_event)?, true)
@@ -128,7 +123,8 @@ impl Machine<'_, '_> {
         identity: Option<Identity>,
         now: Millis,
     ) -> Result<bool> {
-        if identity.map_or(Ok(false), |identity| self.is_duplicate(id.task, input, identity))? {
+        let seen = identity.map_or(Ok(Seen::Never), |identity| self.look_up(id.task, input, identity))?;
+        if seen == Seen::Counted {
             self.storage.batch.stats.duplicates += 1;
             return Ok(true);
         }
@@ -137,6 +133,9 @@ impl Machine<'_, '_> {
         if admitted {
             self.enqueue(&id, &mut key_queue, input, event, now);
             identity.map_or(Ok(()), |identity| self.remember(id.task, input, identity, now))?;
+            identity
+                .filter(|_| seen == Seen::AsDeadLetter)
+                .map_or(Ok(()), |identity| self.mark_resent(&id, identity))?;
         }
         self.check_in(id, key_queue).map(|()| admitted)
     }

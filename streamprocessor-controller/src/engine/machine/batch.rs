@@ -98,7 +98,7 @@ impl Batch {
 
     pub(super) fn forward(&mut self, layout: &Layout, key: Key, value: Blob, identity: Option<Identity>) {
         self.stats.forwarded += 1;
-        let (partition, headers) = (Some(layout.owner(&key)), identity.map_or(Headers::None, Headers::Identity));
+        let (partition, headers) = (Some(layout.next_owner(&key)), identity.map_or(Headers::None, Headers::Identity));
         self.push(Record { partition, headers, ..Record::new(&layout.repartition, key, Some(value)) });
     }
 }

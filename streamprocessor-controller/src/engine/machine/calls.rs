@@ -37,7 +37,8 @@ pub(super) struct Running {
     pub(super) calls: usize,
     pub(super) since: Millis,
     bytes: usize,
-    is_retry: bool,
+    /// Whether it repeats a call that hung.
+    has_hung: bool,
     is_slow: bool,
     is_hanging: bool,
 }
@@ -48,7 +49,7 @@ pub(super) struct Calls {
     pub(super) ready: VecDeque<KeyQueueId>,
     /// Keys that go together and with no others, such as the halves of a batch that failed.
     pub(super) groups: VecDeque<Vec<KeyQueueId>>,
-    /// Failing keys that wait for their share of the calls.
+    /// Keys whose call has hung, and that wait for their share of the calls.
     parked: VecDeque<KeyQueueId>,
     pub(super) running: HashMap<CallId, Running>,
     pub(super) bytes: usize,
@@ -61,7 +62,7 @@ impl Calls {
         let running = self.running.remove(&id)?;
         self.bytes -= running.bytes;
         self.hanging -= usize::from(running.is_hanging);
-        self.ready.extend(self.parked.pop_front_if(|_| running.is_retry));
+        self.ready.extend(self.parked.pop_front_if(|_| running.has_hung));
         Some(running)
     }
 }
@@ -75,7 +76,8 @@ struct Draft {
     size: usize,
     /// The parts as a batch, without its end. It stays empty if there is room for only one call.
     body: Vec<u8>,
-    is_retry: bool,
+    /// Whether it repeats a call that hung.
+    has_hung: bool,
 }
 
 impl Machine<'_, '_> {
@@ -87,7 +89,7 @@ impl Machine<'_, '_> {
     /// Starts a request with the keys that have been ready longest. [`Self::finish`] or one of its siblings must follow.
     pub(crate) fn next_call(&mut self, now: Millis) -> Result<Option<Call>> {
         while self.may_call() && !(self.calls.groups.is_empty() && self.calls.ready.is_empty()) {
-            let Draft { parts, calls, mut body, is_retry, .. } = self.draft()?;
+            let Draft { parts, calls, mut body, has_hung, .. } = self.draft()?;
             let (id, is_batch) = (self.calls.next_id, calls > 1);
             match parts.first() {
                 None => continue,
@@ -101,7 +103,7 @@ impl Machine<'_, '_> {
             self.calls.next_id += calls as u64;
             self.calls.bytes += body.len();
             let (since, bytes) = (now, body.len());
-            let running = Running { parts, calls, since, bytes, is_retry, is_slow: false, is_hanging: false };
+            let running = Running { parts, calls, since, bytes, has_hung, is_slow: false, is_hanging: false };
             self.calls.running.insert(id, running);
             // A batch is given up early, so that one hanging key does not hold the others for a whole timeout.
             let timeout = if is_batch { self.latency.patience(calls) } else { self.rules.call_timeout };
@@ -117,9 +119,9 @@ impl Machine<'_, '_> {
             && self.takes_answers()
     }
 
-    /// Failing keys get half of the calls, so that the others go on.
+    /// Keys whose call has hung get half of the calls, so that the others go on.
     fn may_retry(&self) -> bool {
-        let retries = || self.calls.running.values().filter(|it| it.is_retry);
+        let retries = || self.calls.running.values().filter(|it| it.has_hung);
         retries().count() < (self.rules.concurrency + self.rules.hanging_calls).div_ceil(2)
             && retries().filter(|it| !it.is_hanging).count() < self.rules.concurrency.div_ceil(2)
     }
@@ -151,8 +153,9 @@ impl Machine<'_, '_> {
 
     /// Adds a key's next work to a request, leaving room for a call of so many `others`, and checks the key in.
     fn add(&mut self, draft: &mut Draft, id: KeyQueueId, mut key_queue: KeyQueue, others: usize) -> Result<()> {
+        self.skip_if_asked(&id, &mut key_queue)?;
         let is_retry = key_queue.failures > 0;
-        if is_retry && !self.may_retry() {
+        if key_queue.fails_slowly && !self.may_retry() {
             self.calls.parked.push_back(id.clone());
             return self.check_in(id, key_queue);
         }
@@ -164,7 +167,7 @@ impl Machine<'_, '_> {
                 work = self.write_part(draft, &id, &key_queue, work)?;
             }
             (key_queue.phase, key_queue.state_overwritten) = (Phase::Calling, false);
-            (draft.calls, draft.is_retry) = (draft.calls + work.calls(), is_retry);
+            (draft.calls, draft.has_hung) = (draft.calls + work.calls(), key_queue.fails_slowly);
             draft.parts.push((id.clone(), work));
         }
         self.check_in(id, key_queue)
@@ -234,7 +237,7 @@ impl Machine<'_, '_> {
         for it in running.values_mut().filter(|it| !it.is_hanging && it.calls == 1) {
             it.is_hanging = now >= it.since + self.latency.patience(1);
             *hanging += usize::from(it.is_hanging);
-            ready.extend(parked.pop_front_if(|_| it.is_hanging && it.is_retry));
+            ready.extend(parked.pop_front_if(|_| it.is_hanging && it.has_hung));
             if !it.is_slow && (it.is_hanging || now >= it.since + SLOW_CALL) {
                 it.is_slow = true;
                 slow.extend(it.parts.iter().map(|(id, _)| id.clone()));

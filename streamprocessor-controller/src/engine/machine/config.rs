@@ -107,10 +107,13 @@ impl TargetTopic {
 pub(crate) struct Layout {
     pub(crate) app_id: String,
     pub(crate) tasks: Task,
+    /// The id of the repartition topic, which is another after a start without state. It is empty if unknown.
+    pub(crate) epoch: String,
     /// The id of the last replay, or the empty string.
     pub(crate) replayed: String,
-    /// Whether it is an outdated layout, under which only the repartition topic is read, to its end.
-    pub(crate) is_draining: bool,
+    /// Set for an outdated layout, under which only the repartition topic is read, to its end: the number of tasks in
+    /// the next layout.
+    pub(crate) drains_for: Option<Task>,
     /// The number of partitions of each input.
     pub(crate) partitions: Vec<i32>,
     /// For each input, whether it is co-partitioned with the internal topics, and so assigned along with the tasks.
@@ -127,13 +130,26 @@ impl Layout {
         self.outputs.iter().chain(&self.state).chain([&self.dead_letters, &self.changelog, &self.repartition])
     }
 
-    /// The partition that Java's producer picks for `key`.
+    pub(crate) fn is_draining(&self) -> bool {
+        self.drains_for.is_some()
+    }
+
     pub(super) fn owner(&self, key: &Key) -> Task {
-        key.as_ref().map_or(0, |key| (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) as Task % self.tasks)
+        partition(key, self.tasks)
+    }
+
+    /// The task that will own `key` when what is forwarded now is read.
+    pub(super) fn next_owner(&self, key: &Key) -> Task {
+        partition(key, self.drains_for.unwrap_or(self.tasks))
     }
 
     /// The smaller of the internal topics, either of which an event or a state may have to pass.
     pub(super) fn internal(&self) -> &TargetTopic {
         std::cmp::min_by_key(&self.changelog, &self.repartition, |target| target.max_bytes)
     }
+}
+
+/// The partition that Java's producer picks for `key`.
+fn partition(key: &Key, count: i32) -> i32 {
+    key.as_ref().map_or(0, |key| (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) as i32 % count)
 }

@@ -5,9 +5,10 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
     batch::{Batch, Headers, Record},
-    config::{Blob, Key, Layout, Millis, name_key},
+    config::{Blob, Key, Layout, Millis, Task, name_key},
     event::Event,
     incoming::{CONTENT_TYPE, Incoming, OUTPUT, STRUCTURED},
+    key_queue::KeyQueueId,
     poison::Poison,
 };
 use crate::engine::report::DeadLetter;
@@ -27,6 +28,8 @@ pub(super) mod header {
     pub(crate) const OFFSET: &str = "weir-offset";
     pub(crate) const TIMESTAMP: &str = "weir-timestamp";
     pub(crate) const CALL: &str = "weir-call";
+    pub(crate) const TASK: &str = "weir-task";
+    pub(crate) const EPOCH: &str = "weir-epoch";
     pub(crate) const UNCHECKED: &str = "weir-unchecked";
     pub(crate) const PART: &str = "weir-part";
 }
@@ -39,8 +42,11 @@ pub(super) struct DeadLetterRecord<'a> {
     key: Key,
     value: Option<Blob>,
     headers: Vec<Header>,
-    /// Its partition, offset and timestamp. They are no longer known for an event that was queued.
-    origin: Option<(i32, i64, Millis)>,
+    /// Its partition and offset. They are no longer known for an event that was queued.
+    origin: Option<(i32, i64)>,
+    /// The task in which it was queued.
+    task: Option<Task>,
+    time: Option<Millis>,
     /// Whether a duplicate of it is removed.
     is_checked: bool,
     /// A name for its call, and the number of events in that.
@@ -56,9 +62,20 @@ fn size(headers: &[Header]) -> usize {
 }
 
 impl<'a> DeadLetterRecord<'a> {
-    pub(super) fn of_event(stream: &'a str, key: Key, event: Blob, is_checked: bool) -> Self {
-        let headers = vec![header(CONTENT_TYPE, STRUCTURED)];
-        Self { stream, key, value: Some(event), headers, origin: None, is_checked, group: None }
+    /// `time` is that of its record, if it was remembered for deduplication.
+    pub(super) fn of_event(stream: &'a str, id: &KeyQueueId, event: Blob, time: Option<Millis>) -> Self {
+        let (key, task, headers) = (id.key.clone(), Some(id.task), vec![header(CONTENT_TYPE, STRUCTURED)]);
+        Self {
+            stream,
+            key,
+            value: Some(event),
+            headers,
+            origin: None,
+            task,
+            time,
+            is_checked: time.is_some(),
+            group: None,
+        }
     }
 
     pub(super) fn in_group(self, group: Option<(u64, usize)>) -> Self {
@@ -72,8 +89,18 @@ impl<'a> DeadLetterRecord<'a> {
         let kept = record.headers.iter().filter(|(name, _)| !is_replaced(name)).map(|(name, it)| header(name, it));
         let headers = kept.chain(is_structured.then(|| header(CONTENT_TYPE, STRUCTURED))).collect();
         let (key, value) = (record.key.map(Blob::from), record.value.map(Blob::from));
-        let origin = Some((record.partition, record.offset, record.time));
-        Self { stream, key, value, headers, origin, is_checked: record.is_checked(stream), group: None }
+        let (origin, time) = (Some((record.partition, record.offset)), Some(record.time));
+        Self {
+            stream,
+            key,
+            value,
+            headers,
+            origin,
+            task: None,
+            time,
+            is_checked: record.is_checked(stream),
+            group: None,
+        }
     }
 
     fn causes(&self, layout: &Layout, Poison { reason, detail, answer }: &Poison) -> Vec<Header> {
@@ -83,15 +110,17 @@ impl<'a> DeadLetterRecord<'a> {
             ("weir-detail", detail),
             ("weir-answer", answer),
             (header::PROCESSOR, &layout.app_id),
+            (header::EPOCH, &layout.epoch),
             (header::REPLAY, &layout.replayed),
             (header::UNCHECKED, if self.is_checked { "" } else { "true" }),
             (OUTPUT, &layout.dead_letters.name),
         ];
         let mut all = Vec::from_iter(all.iter().filter(|it| !it.1.is_empty()).map(|(name, value)| header(name, value)));
-        if let Some((partition, offset, time)) = self.origin {
+        if let Some((partition, offset)) = self.origin {
             all.extend([header(header::PARTITION, partition.to_string()), header(header::OFFSET, offset.to_string())]);
-            all.push(header(header::TIMESTAMP, time.to_string()));
         }
+        all.extend(self.time.map(|time| header(header::TIMESTAMP, time.to_string())));
+        all.extend(self.task.map(|task| header(header::TASK, task.to_string())));
         all.extend(self.group.map(|(name, count)| header(header::CALL, format!("{name:016x}/{count}"))));
         all
     }
@@ -116,7 +145,7 @@ impl Batch {
             reason: reason.name().to_owned(),
             stream: stream.to_owned(),
             origin: match letter.origin {
-                Some((partition, offset, _)) => format!("partition {partition}, offset {offset}"),
+                Some((partition, offset)) => format!("partition {partition}, offset {offset}"),
                 None => name_key(&letter.key),
             },
             detail: detail.clone(),

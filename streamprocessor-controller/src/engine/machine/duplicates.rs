@@ -7,6 +7,7 @@ use super::{
     config::{Millis, Task},
     event::Event,
     expiry::WINDOW_GRACE,
+    format,
     identity::{IDENTITY_BYTES, Identity},
     key_queue::KeyQueueId,
     window::DedupWindow,
@@ -15,6 +16,18 @@ use super::{
 /// A window of at least this length, the default, has to survive an outage. With a shorter one, the user has asked that
 /// equal events further apart both count.
 const LONG_WINDOW: Millis = 24 * 3_600_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Seen {
+    Never,
+    AsDeadLetter,
+    Counted,
+}
+
+/// Whether equal events with these timestamps are duplicates, in a window of `length`.
+fn is_within(length: Millis, one: Millis, other: Millis) -> bool {
+    length >= LONG_WINDOW || one.abs_diff(other) <= length
+}
 
 impl Machine<'_, '_> {
     pub(super) fn open_windows(&mut self, task: Task, now: Millis) -> Result<()> {
@@ -27,10 +40,27 @@ impl Machine<'_, '_> {
         Ok(())
     }
 
-    pub(super) fn is_duplicate(&mut self, task: Task, input: usize, identity: Identity) -> Result<bool> {
-        let Some(window) = self.windows.get_mut(&(task, input)) else { return Ok(false) };
-        let original = window.find(self.storage.store, identity.digest)?;
-        Ok(original.is_some_and(|time| window.length >= LONG_WINDOW || time.abs_diff(identity.time) <= window.length))
+    pub(super) fn look_up(&mut self, task: Task, input: usize, identity: Identity) -> Result<Seen> {
+        let Some(window) = self.windows.get_mut(&(task, input)) else { return Ok(Seen::Never) };
+        Ok(match window.find(self.storage.store, identity.digest)? {
+            Some(Identity::WITHDRAWN) => Seen::AsDeadLetter,
+            Some(time) if is_within(window.length, time, identity.time) => Seen::Counted,
+            _ => Seen::Never,
+        })
+    }
+
+    /// Marks a dead letter's event as sent again. The window will forget it, and the letter can be redriven for ever.
+    pub(super) fn mark_resent(&mut self, id: &KeyQueueId, identity: Identity) -> Result<()> {
+        self.write(id.task, &format::resent_key(&id.key, identity.digest), &identity.time.to_be_bytes())
+    }
+
+    /// Whether a redriven event has counted since it became a dead letter.
+    pub(super) fn has_counted(&mut self, id: &KeyQueueId, input: usize, identity: Identity) -> Result<bool> {
+        let read = |value: &[u8]| format::split_time(value).map(|(time, _)| time);
+        let resent =
+            self.storage.store.get(id.task, &format::resent_key(&id.key, identity.digest), read)?.transpose()?;
+        Ok(resent.zip(self.rules.windows[input]).is_some_and(|(time, length)| is_within(length, time, identity.time))
+            || self.look_up(id.task, input, identity)? == Seen::Counted)
     }
 
     pub(super) fn remember(&mut self, task: Task, input: usize, identity: Identity, now: Millis) -> Result<()> {
@@ -43,22 +73,22 @@ impl Machine<'_, '_> {
         window.add(self.storage.store, identity, now)
     }
 
-    /// Removes a dead-lettered event from its window, and returns whether it was there. It has not counted, so it must
-    /// when it is sent again.
-    pub(super) fn withdraw(
-        &mut self,
-        &KeyQueueId { task, ref key }: &KeyQueueId,
-        input: usize,
-        event: &[u8],
-    ) -> Result<bool> {
-        let (Some(window), Ok(event)) = (self.windows.get_mut(&(task, input)), Event::parse(event)) else {
-            return Ok(false);
+    /// Removes a dead-lettered event from its window, and returns its record's timestamp if it was there. It has not
+    /// counted, so it must when it is sent again.
+    pub(super) fn withdraw(&mut self, id: &KeyQueueId, input: usize, event: &[u8]) -> Result<Option<Millis>> {
+        let (Some(window), Ok(event)) = (self.windows.get_mut(&(id.task, input)), Event::parse(event)) else {
+            return Ok(None);
         };
-        let digest = event.digest(key, &mut self.buffer);
-        match window.find(self.storage.store, digest)? {
-            Some(_) => self.remember(task, input, Identity { digest, time: Identity::WITHDRAWN }, 0).map(|()| true),
-            None => Ok(false),
+        let digest = event.digest(&id.key, &mut self.buffer);
+        let time = window.find(self.storage.store, digest)?.filter(|time| *time != Identity::WITHDRAWN);
+        if time.is_some() {
+            self.remember(id.task, input, Identity { digest, time: Identity::WITHDRAWN }, 0)?;
         }
+        let mark = format::resent_key(&id.key, digest);
+        if self.storage.store.replace(id.task, &mark, None)? {
+            self.storage.batch.change(id.task, mark, None);
+        }
+        Ok(time)
     }
 
     pub(super) fn flush_windows(&mut self, now: Millis) -> Result<()> {

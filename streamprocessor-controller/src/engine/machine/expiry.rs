@@ -26,10 +26,21 @@ impl Machine<'_, '_> {
     }
 
     pub(super) fn expire(&mut self, now: Millis) -> Result<()> {
-        let Some(timeout) = self.rules.expiry().filter(|_| now >= self.expiry_from && !self.layout.is_draining) else {
+        let Some(timeout) = self.rules.expiry().filter(|_| !self.layout.is_draining()) else { return Ok(()) };
+        // The function acts on a timeout, so that waits for the backlog as a timer does, unless it must make room.
+        if self.rules.on_timeout == OnTimeout::Call && self.limit_reached().is_none() {
+            let expired_to = self.timers.watermark.checked_sub(timeout);
+            let from = expired_to.map_or(Vec::new(), |time| format::expiry_key(time, u64::MAX));
+            let next = self.tasks.keys().map(|task| self.first_time(*task, &EXPIRY_PREFIX, &from));
+            self.timers.next_timeout =
+                next.collect::<Result<Vec<_>>>()?.into_iter().flatten().min().map(|it| it + timeout);
+            let Some(expired_to) = expired_to else { return Ok(()) };
+            self.expired_to = expired_to;
+        } else if now >= self.expiry_from {
+            self.expired_to = now.saturating_sub(timeout);
+        } else {
             return Ok(());
-        };
-        self.expired_to = now.saturating_sub(timeout);
+        }
         let end = format::expiry_key(self.expired_to, u64::MAX);
         for (task, mut from) in self.tasks.clone() {
             for _ in 0..CHECKS_PER_TICK {
@@ -64,8 +75,8 @@ impl Machine<'_, '_> {
             self.storage.remove_stored(&id, &mut key_queue, input, &waiting)?;
             let (stream, poison) =
                 (&self.rules.bindings.inputs[input].stream, Reason::Expired.because("no partner came in time"));
-            let was_remembered = self.withdraw(&id, input, &waiting.event)?;
-            let letter = DeadLetterRecord::of_event(stream, waiting_key.key, waiting.event, was_remembered);
+            let time = self.withdraw(&id, input, &waiting.event)?;
+            let letter = DeadLetterRecord::of_event(stream, &id, waiting.event, time);
             self.storage.batch.push_dead_letter(self.layout, letter, &poison);
         }
         self.check_in(id, key_queue)

@@ -82,7 +82,7 @@ pub(crate) fn local_value<'a>(key: &[u8], value: &'a [u8], time: Millis) -> Cow<
 /// What a changelog key stands for.
 pub(super) enum Entry {
     State(Key),
-    /// A waiting event or a timer.
+    /// A waiting event, a timer, or the mark of an event that was sent again.
     OfKey(Key),
     Window,
     /// The position of the partition with this number.
@@ -95,7 +95,7 @@ impl Entry {
     pub(super) fn of(key: &[u8]) -> Result<Self> {
         let entry = match key {
             [VERSION, STATE, rest @ ..] => split_key(rest).map(|(key, _)| Self::State(key)),
-            [VERSION, EVENT, rest @ ..] | [VERSION, BOOKKEEPING, b't', rest @ ..] => {
+            [VERSION, EVENT, rest @ ..] | [VERSION, BOOKKEEPING, b't' | b's', rest @ ..] => {
                 split_key(rest).map(|(key, _)| Self::OfKey(key))
             }
             _ if key.starts_with(&WINDOW_PREFIX) => Some(Self::Window),
@@ -168,16 +168,23 @@ pub(super) fn redriven_key(partition: i32, offset: i64) -> Vec<u8> {
     [&REDRIVEN_PREFIX[..], &partition.to_be_bytes(), &offset.to_be_bytes()].concat()
 }
 
+/// The key that marks an event which was a dead letter, and has counted since as its sender sent it again.
+pub(super) fn resent_key(key: &Key, digest: u128) -> Vec<u8> {
+    keyed([VERSION, BOOKKEEPING, b's'], key, &[&digest.to_be_bytes()])
+}
+
 /// An event of a redriven call.
 pub(super) struct CallMember<'a> {
     pub(super) stream: &'a [u8],
-    pub(super) is_checked: bool,
+    /// Its record's timestamp, if it is to be deduplicated.
+    pub(super) time: Option<Millis>,
     pub(super) event: &'a [u8],
 }
 
 pub(super) fn call_value(members: &[CallMember]) -> Vec<u8> {
-    let encode = |CallMember { stream, is_checked, event }: &CallMember| {
-        [&[stream.len() as u8], *stream, &[u8::from(*is_checked)], &(event.len() as u32).to_be_bytes(), event].concat()
+    let encode = |CallMember { stream, time, event }: &CallMember| {
+        let (time, length) = (time.unwrap_or_default().to_be_bytes(), (event.len() as u32).to_be_bytes());
+        [&[stream.len() as u8], *stream, &time, &length, event].concat()
     };
     members.iter().flat_map(encode).collect()
 }
@@ -187,9 +194,10 @@ pub(super) fn read_call(mut bytes: &[u8]) -> Result<Vec<CallMember<'_>>> {
         let mut members = Vec::new();
         while !bytes.is_empty() {
             let (stream, rest) = split_stream(bytes)?;
-            let ([is_checked, length @ ..], rest) = rest.split_first_chunk::<5>()?;
+            let (time, rest) = split_time(rest).ok()?;
+            let (length, rest) = rest.split_first_chunk()?;
             let (event, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
-            members.push(CallMember { stream, is_checked: *is_checked != 0, event });
+            members.push(CallMember { stream, time: (time > 0).then_some(time), event });
             bytes = rest;
         }
         Some(members)
@@ -310,8 +318,11 @@ pub(super) enum Forwarded<'a> {
         event: &'a [u8],
     },
     State(&'a [u8]),
-    /// A [`call_value`].
-    Call(&'a [u8]),
+    /// A [`call_value`], whose events count as read at `since`.
+    Call {
+        since: Millis,
+        call: &'a [u8],
+    },
 }
 
 impl<'a> Forwarded<'a> {
@@ -319,7 +330,7 @@ impl<'a> Forwarded<'a> {
         match *self {
             Self::Event { stream, event } => [&[VERSION, EVENT, stream.len() as u8], stream, event].concat().into(),
             Self::State(event) => [&[VERSION, STATE], event].concat().into(),
-            Self::Call(call) => [&[VERSION, CALL], call].concat().into(),
+            Self::Call { since, call } => [&[VERSION, CALL][..], &since.to_be_bytes(), call].concat().into(),
         }
     }
 
@@ -327,7 +338,7 @@ impl<'a> Forwarded<'a> {
         let decoded = match bytes {
             [VERSION, EVENT, rest @ ..] => split_stream(rest).map(|(stream, event)| Self::Event { stream, event }),
             [VERSION, STATE, event @ ..] => Some(Self::State(event)),
-            [VERSION, CALL, call @ ..] => Some(Self::Call(call)),
+            [VERSION, CALL, rest @ ..] => split_time(rest).ok().map(|(since, call)| Self::Call { since, call }),
             _ => None,
         };
         decoded.context("the repartition topic has a record of an unknown format, as from a newer engine")
@@ -372,8 +383,9 @@ mod tests {
         assert_eq!((record.numbers, record.written, Identity::decode(&record.events[0])), (8..9, 7, identity));
         assert_eq!(timer_key(&None, b"n"), b"\x01bt\xff\xffn");
         assert_eq!(*Timer { due: 2, time: 1 }.value(b""), [&[0; 7][..], &[2], &[0; 7], &[1]].concat());
-        let call = call_value(&[CallMember { stream: b"in", is_checked: true, event: b"{}" }]);
-        assert_eq!(&*Forwarded::Call(&call).encode(), b"\x01c\x02in\x01\0\0\0\x02{}");
+        let call = call_value(&[CallMember { stream: b"in", time: Some(2), event: b"{}" }]);
+        let stored = b"\x01c\0\0\0\0\0\0\0\x03\x02in\0\0\0\0\0\0\0\x02\0\0\0\x02{}";
+        assert_eq!(&*Forwarded::Call { since: 3, call: &call }.encode(), stored);
         assert!((1..call.len()).all(|length| read_call(&call[..length]).is_err()));
         assert_eq!(redriven_key(1, 2), b"\x01bl\0\0\0\x01\0\0\0\0\0\0\0\x02");
         assert!(Forwarded::decode(b"\x02s{}").is_err() && !is_changelog_key(b"\x02s\0\0"));

@@ -35,7 +35,7 @@ impl Machine<'_, '_> {
                 self.storage.batch.forward(self.layout, id.key, forwarded.encode(), identity);
             }
             Forwarded::State(state) => self.overwrite_state(id, Some(state.into()), now)?,
-            Forwarded::Call(call) => self.take_call(id, call, offset, now)?,
+            Forwarded::Call { since, call } => self.take_call(id, call, (since, offset), now)?,
             Forwarded::Event { stream, event } => {
                 let first = DeferredEvent { key: id.key, event: event.into(), identity };
                 if !self.take_forwarded(task, stream, &first, now)? {
@@ -76,6 +76,11 @@ impl Machine<'_, '_> {
     /// The offset of the first deferred event in a task's repartition partition.
     pub(crate) fn deferred_from(&self, task: Task) -> Option<i64> {
         self.repartition_offsets.get(&task).filter(|it| !it.behind.is_empty()).map(RepartitionOffsets::oldest)
+    }
+
+    /// The same for one input's events.
+    pub(crate) fn input_deferred_from(&self, task: Task, input: usize) -> Option<i64> {
+        self.repartition_offsets.get(&task)?.behind.get(self.rules.bindings.inputs[input].stream.as_bytes()).copied()
     }
 
     fn take_forwarded(&mut self, task: Task, stream: &[u8], it: &DeferredEvent, now: Millis) -> Result<bool> {

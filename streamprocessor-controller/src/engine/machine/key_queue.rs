@@ -72,6 +72,8 @@ pub(super) struct KeyQueue {
     /// Whether the store has an entry with its event counts.
     pub(super) counted: bool,
     pub(super) failures: u32,
+    /// Whether its last call hung before it failed.
+    pub(super) fails_slowly: bool,
     /// The number of failures in which the function was reached.
     pub(super) attempts: u16,
     pub(super) failure: Option<Box<Failure>>,
@@ -111,6 +113,7 @@ impl KeyQueue {
     /// Forgets the failures of a call that is over.
     pub(super) fn recover(&mut self) {
         (self.stalled, self.failures, self.attempts, self.failure) = (false, 0, 0, None);
+        self.fails_slowly = false;
     }
 
     /// Whether an event of `input` would find a partner.

@@ -36,7 +36,7 @@ impl Reason {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Poison {
     pub(crate) reason: Reason,
     /// What was wrong. It is logged, so it quotes no payload.

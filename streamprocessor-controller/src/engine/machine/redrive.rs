@@ -10,7 +10,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
     Machine,
-    config::{Blob, Key, Millis},
+    batch::{Headers, Record},
+    config::{Blob, Key, Millis, Task},
     dead_letter::header,
     event::{self, Event, MAX_KEY_BYTES},
     format::{self, CallMember, Forwarded},
@@ -28,7 +29,7 @@ const MAX_PRUNED: usize = 1000;
 pub(crate) enum Letter {
     /// Another processor's, or redriven already.
     Ignored,
-    /// From before a replay that emptied the state, or split into parts.
+    /// From before the state was emptied, or split into parts.
     Unusable,
     Single,
     /// One of this many events of the call with this name.
@@ -72,7 +73,12 @@ impl Machine<'_, '_> {
         }
         let is_outdated =
             self.rules.is_keyed() && text(letter, header::REPLAY).unwrap_or_default() != self.layout.replayed;
-        if is_outdated || letter.header(header::PROCESSOR).is_none() || letter.header(header::PART).is_some() {
+        let is_of_old_marks = text(letter, header::EPOCH).is_some_and(|it| ![it, ""].contains(&&*self.layout.epoch));
+        if is_outdated
+            || is_of_old_marks
+            || letter.header(header::PROCESSOR).is_none()
+            || letter.header(header::PART).is_some()
+        {
             return Ok(Letter::Unusable);
         }
         let group = text(letter, header::CALL).and_then(|it| it.split_once('/'));
@@ -80,81 +86,88 @@ impl Machine<'_, '_> {
         Ok(group.unwrap_or(Letter::Single))
     }
 
-    /// Redrives a [`Letter::Single`], or all the letters of a group if the filter passes one of them.
-    pub(crate) fn redrive(&mut self, letters: &[OwnedRecord], filter: &Filter, now: Millis) -> Result<Redriven> {
+    /// Redrives a [`Letter::Single`], or all the letters of a group if the filter passes one of them. They wait for
+    /// partners as if they were read at `since`.
+    pub(crate) fn redrive(&mut self, letters: &[OwnedRecord], filter: &Filter, since: Millis) -> Result<Redriven> {
         let letters = Vec::from_iter(letters.iter().map(OwnedRecord::record));
-        let forwarded = match &letters[..] {
-            [letter] if letter.header(header::CALL).is_none() => self.read_single(letter, now),
-            group => self.read_group(group),
-        };
-        let Some(Resend { key, value, identity, events }) = forwarded else { return Ok(Redriven::Impossible) };
-        if !events.iter().any(|event| passes(filter, event)) {
+        let events: Option<Vec<_>> = letters.iter().map(|letter| self.read_letter(letter)).collect();
+        let Some(events @ [Resend { key, task, .. }, ..]) = events.as_deref() else { return Ok(Redriven::Impossible) };
+        if !events.iter().any(|it| passes(filter, &it.event)) {
             return Ok(Redriven::Filtered);
         }
-        self.storage.batch.forward(self.layout, key, value, identity);
+        let members = events.iter().map(|it| CallMember { stream: it.stream, time: it.time, event: &it.event });
+        let value = Forwarded::Call { since, call: &format::call_value(&Vec::from_iter(members)) }.encode();
+        if !self.layout.internal().fits(key, value.len()) {
+            return Ok(Redriven::Impossible);
+        }
+        // Without an owner for its key, it goes to the task that would know of a duplicate.
+        let task = task.filter(|task| !self.rules.is_keyed() && (0..self.layout.tasks).contains(task));
+        let record = Record::new(&self.layout.repartition, key.clone(), Some(value));
+        let partition = Some(task.unwrap_or_else(|| self.layout.owner(key)));
+        self.storage.batch.push(Record { partition, headers: Headers::None, ..record });
         self.storage.batch.stats.redriven += letters.len() as u64;
         letters.iter().map(mark).try_for_each(|(key, hash)| self.write(0, &key, &hash))?;
         Ok(Redriven::Yes)
     }
 
-    fn read_single(&mut self, letter: &Incoming, now: Millis) -> Option<Resend> {
-        let stream = letter.header(header::STREAM)?;
-        let number = |name| text(letter, name)?.parse::<i64>().ok();
+    fn read_letter<'l>(&mut self, letter: &Incoming<'l>) -> Option<Resend<'l>> {
+        let (stream, number) = (letter.header(header::STREAM)?, |name| text(letter, name)?.parse::<i64>().ok());
+        let time = number(header::TIMESTAMP).and_then(|time| time.try_into().ok());
+        let Some(offset) = number(header::OFFSET) else {
+            let is_known =
+                self.rules.input(stream).is_some() || (stream == timers::MEMBER.as_bytes() && self.rules.is_keyed());
+            let event = letter.value.filter(|json| is_known && Event::parse(json).is_ok())?.into();
+            let (key, task) = (letter.key.map(Blob::from), number(header::TASK).map(|task| task as Task));
+            return letter.key.is_none_or(|key| key.len() <= MAX_KEY_BYTES).then_some(Resend {
+                stream,
+                key,
+                task,
+                time,
+                event,
+            });
+        };
+        // It was rejected on reading, so it is read again as the record that it was.
+        let (input, partition) = (self.rules.input(stream)?, number(header::PARTITION)? as i32);
+        let headers = letter.headers.iter().filter(|(name, _)| !name.starts_with("weir-")).copied().collect();
         let is_unchecked = letter.header(header::UNCHECKED).is_some();
-        let own = letter.headers.iter().filter(|(name, _)| !name.starts_with("weir-"));
-        let mut record = Incoming { headers: own.copied().collect(), is_unchecked, ..*letter };
-        let origin = number(header::PARTITION).zip(number(header::OFFSET));
-        if let Some((partition, offset)) = origin {
-            (record.partition, record.offset) = (partition.try_into().ok()?, offset);
-            record.time = number(header::TIMESTAMP)?.try_into().ok()?;
-        }
-        let (key, event, identity) = self.read(self.rules.input(stream)?, &record, origin.is_some()).ok()?;
-        // An event that was sent again since, and so has counted, is a duplicate.
-        let identity = identity.map(|identity| Identity { time: now, ..identity });
-        Some(Resend { key, value: Forwarded::Event { stream, event: &event }.encode(), identity, events: vec![event] })
+        let (key, event, identity) =
+            self.read(input, &Incoming { partition, offset, time: time?, headers, is_unchecked, ..*letter }).ok()?;
+        let task = self.layout.aligned[input].then_some(partition);
+        Some(Resend { stream, key, task, time: identity.map(|identity| identity.time), event })
     }
 
-    fn read_group(&self, letters: &[Incoming]) -> Option<Resend> {
-        let mut members = Vec::new();
-        for letter in letters {
-            let (stream, event) = (letter.header(header::STREAM)?, letter.value?);
-            let is_known = stream == timers::MEMBER.as_bytes() || self.rules.input(stream).is_some();
-            Event::parse(event).ok().filter(|_| is_known && self.rules.is_keyed())?;
-            members.push(CallMember { stream, event, is_checked: letter.header(header::UNCHECKED).is_none() });
-        }
-        let key: Key = letters.first()?.key.map(Blob::from);
-        let value = Forwarded::Call(&format::call_value(&members)).encode();
-        let fits =
-            self.layout.internal().fits(&key, value.len()) && key.as_ref().is_none_or(|it| it.len() <= MAX_KEY_BYTES);
-        fits.then(|| Resend { key, value, identity: None, events: members.iter().map(|it| it.event.into()).collect() })
-    }
-
-    /// Takes a redriven call from the repartition topic. It is stored as a timer that is due now, so that its events
-    /// stay together.
-    pub(super) fn take_call(&mut self, id: KeyQueueId, call: &[u8], offset: i64, now: Millis) -> Result<()> {
-        let (members, mut fresh) = (format::read_call(call)?, Vec::new());
-        for CallMember { stream, event, is_checked } in &members {
-            let input = self.rules.input(stream);
-            let digest =
-                Event::parse(event).ok().filter(|_| *is_checked).map(|it| it.digest(&id.key, &mut self.buffer));
-            match input.zip(digest.map(|digest| Identity { digest, time: now })) {
-                Some((input, identity)) if self.is_duplicate(id.task, input, identity)? => {
+    /// Takes redriven events from the record at `offset` of the repartition topic.
+    pub(super) fn take_call(
+        &mut self,
+        id: KeyQueueId,
+        call: &[u8],
+        (since, offset): (Millis, i64),
+        now: Millis,
+    ) -> Result<()> {
+        let mut fresh = Vec::new();
+        for member in format::read_call(call)? {
+            let input = self.rules.input(member.stream);
+            if let (Some(input), Some(time), Ok(event)) = (input, member.time, Event::parse(member.event)) {
+                let identity = Identity { digest: event.digest(&id.key, &mut self.buffer), time };
+                if self.has_counted(&id, input, identity)? {
                     self.storage.batch.stats.duplicates += 1;
                     continue;
                 }
-                Some((input, identity)) => self.remember(id.task, input, identity, now)?,
-                None => {}
+                self.remember(id.task, input, identity, now)?;
             }
-            fresh.push((input, *event));
+            fresh.push((input, member));
         }
-        if fresh.len() == members.len() {
+        // A whole call of a join is kept as a timer that is due now, so that its events stay together. So is a timer's.
+        let is_whole = self.rules.joins() && fresh.len() == self.rules.bindings.inputs.len();
+        if is_whole || fresh.iter().any(|(input, _)| input.is_none()) {
             let name = [&format::REDRIVEN[..], &now.to_be_bytes(), &offset.to_be_bytes()].concat();
-            return self.set_timer(&id, &name, Some((now, call, now)));
+            let call = format::call_value(&Vec::from_iter(fresh.into_iter().map(|(_, member)| member)));
+            return self.set_timer(&id, &name, Some((now, &call, now)));
         }
-        // Some were sent again meanwhile, and wait for the others as partners.
-        let mut key_queue = self.check_out(&id)?;
-        for (input, event) in fresh.into_iter().filter_map(|(input, event)| Some((input?, event))) {
-            self.enqueue(&id, &mut key_queue, input, event.into(), now);
+        let (mut key_queue, since) =
+            (self.check_out(&id)?, if self.rules.expiry().is_some() { since.max(now) } else { now });
+        for (input, member) in fresh.into_iter().filter_map(|(input, member)| Some((input?, member))) {
+            self.enqueue(&id, &mut key_queue, input, member.event.into(), since);
         }
         self.check_in(id, key_queue)
     }
@@ -173,10 +186,12 @@ impl Machine<'_, '_> {
     }
 }
 
-/// A record for the repartition topic, and the events in it.
-struct Resend {
+/// The event in a dead letter.
+struct Resend<'a> {
+    stream: &'a [u8],
     key: Key,
-    value: Blob,
-    identity: Option<Identity>,
-    events: Vec<Blob>,
+    task: Option<Task>,
+    /// Its record's timestamp, if it is to be deduplicated.
+    time: Option<Millis>,
+    event: Blob,
 }

@@ -55,15 +55,17 @@ impl Machine<'_, '_> {
         }
         let (id, work) = running.parts.remove(0);
         let mut key_queue = self.check_out(&id)?;
+        let call = work::call_name(&id, &self.members(&id, &key_queue, work)?);
+        if key_queue.failure.as_ref().is_none_or(|failure| failure.call != call) {
+            (key_queue.attempts, key_queue.failure) =
+                (0, Some(Box::new(Failure { since: now, cause: cause.clone(), call })));
+        }
         key_queue.attempts = key_queue.attempts.saturating_add(1);
         if self.rules.max_attempts.is_some_and(|most| key_queue.attempts >= most) {
             self.give_up(&id, &mut key_queue, work, &cause)?;
         } else {
-            let call = work::call_name(&id, &self.members(&id, &key_queue, work)?);
-            if key_queue.failure.as_ref().is_none_or(|failure| failure.call != call) {
-                key_queue.failure = Some(Box::new(Failure { since: now, cause, call }));
-            }
             key_queue.fail(now);
+            key_queue.fails_slowly = now >= running.since + self.latency.patience(1);
         }
         self.check_in(id, key_queue)
     }
@@ -111,7 +113,9 @@ impl Machine<'_, '_> {
             answers.extend(own.iter().map_while(read));
             // The function has carried each state on to the next call, which is wrong for the state of another key.
             let is_foreign = |answer: &Answer| answer.state.as_ref().is_some_and(|(key, _)| *key != id.key);
-            if answers.len() < own.len() || answers.iter().rev().skip(1).any(is_foreign) {
+            // The state that it began with is outdated, and would cost the effect of every call.
+            let is_outdated = self.key_queues.get(&id).is_some_and(|key_queue| key_queue.state_overwritten);
+            if answers.len() < own.len() || is_outdated || answers.iter().rev().skip(1).any(is_foreign) {
                 self.storage.batch.stats.halved += 1;
                 self.send_alone(id, work.calls() / 2)?;
                 continue;
@@ -191,9 +195,8 @@ impl Machine<'_, '_> {
         let is_group = self.rules.joins() || work == Work::Timer;
         let group = is_group.then(|| (fastrand::u64(..), members.len()));
         for member in &members {
-            let was_remembered = member.input.map_or(Ok(false), |input| self.withdraw(id, input, &member.event))?;
-            let letter =
-                DeadLetterRecord::of_event(&member.stream, id.key.clone(), member.event.clone(), was_remembered);
+            let time = member.input.map_or(Ok(None), |input| self.withdraw(id, input, &member.event))?;
+            let letter = DeadLetterRecord::of_event(&member.stream, id, member.event.clone(), time);
             self.storage.batch.push_dead_letter(self.layout, letter.in_group(group), poison);
         }
         key_queue.phase = Phase::Idle;

@@ -29,6 +29,8 @@ pub(super) struct Timers {
     pub(super) watermark: Millis,
     /// Nothing falls due before this time, beside what is in memory.
     next_due: Option<Millis>,
+    /// When the next join times out that waits for the watermark.
+    pub(super) next_timeout: Option<Millis>,
     scans: BTreeMap<Task, Scan>,
     pub(super) count: u64,
 }
@@ -47,6 +49,7 @@ impl Timers {
         Self {
             watermark: 0,
             next_due: None,
+            next_timeout: None,
             scans: tasks.iter().map(|task| (*task, Scan::default())).collect(),
             count: 0,
         }
@@ -118,7 +121,10 @@ impl Machine<'_, '_> {
 
     /// Whether something has fallen due for which the watermark has to advance.
     pub(crate) fn wants_watermark(&self, now: Millis) -> bool {
-        self.timers.next_due.is_some_and(|due| due > self.timers.watermark && due <= now)
+        [self.timers.next_due, self.timers.next_timeout]
+            .into_iter()
+            .flatten()
+            .any(|due| due > self.timers.watermark && due <= now)
     }
 
     /// Notes that every event that was in the inputs at `time` has been read.

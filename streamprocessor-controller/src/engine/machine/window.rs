@@ -101,7 +101,7 @@ impl DedupWindow {
         self.len() > 0 && time.saturating_sub(self.newest) > self.length
     }
 
-    /// The time of the last event with `digest`, if that is remembered and not withdrawn.
+    /// The time of the last event with `digest`, if that is remembered. It may be [`Identity::WITHDRAWN`].
     pub(super) fn find(&mut self, store: &Store, digest: u128) -> Result<Option<Millis>> {
         self.rebuild_full_index(store)?;
         let mut last = None;
@@ -110,7 +110,7 @@ impl DedupWindow {
                 last = last.max((it.digest == digest).then_some((number, it.time)));
             })?;
         }
-        Ok(last.map(|(_, time)| time).filter(|time| *time != Identity::WITHDRAWN))
+        Ok(last.map(|(_, time)| time))
     }
 
     pub(super) fn add(&mut self, store: &Store, identity: Identity, now: Millis) -> Result<()> {

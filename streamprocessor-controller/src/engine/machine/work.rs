@@ -42,7 +42,9 @@ impl<'a> Machine<'a, '_> {
     /// The key's next work, of at most `most` calls. A timer goes alone, as any call may cancel it.
     pub(super) fn next_work(&self, id: &KeyQueueId, key_queue: &mut KeyQueue, most: usize) -> Result<Option<Work>> {
         let mut calls = key_queue.calls().min(most as u64);
-        while let Some(due) = key_queue.timers.front() {
+        // The success of a timer's call would hide that a timeout's keeps failing.
+        let repeats_timeout = calls == 0 && key_queue.timed_out && key_queue.failures > 0;
+        while let Some(due) = key_queue.timers.front().filter(|_| !repeats_timeout) {
             if calls > 0 && due.after > key_queue.finished {
                 calls = calls.min(due.after - key_queue.finished);
                 break;

@@ -116,7 +116,7 @@ impl ProcessLoop<'_, '_> {
             }
         }
         let (stats, gaps) = (std::mem::take(&mut batch.stats), std::mem::take(&mut self.input_reader.gaps));
-        let prepared = match self.layout.is_draining {
+        let prepared = match self.layout.is_draining() {
             true => PREPARING,
             false => preparation::digest(&self.settings.rules, self.layout, self.settings.replay.as_ref()),
         };
@@ -159,7 +159,7 @@ impl ProcessLoop<'_, '_> {
         self.health.reporter.on_commit(stats, &self.settings.rules, Timestamp::now());
         snapshot.publish(self.health);
         self.health.set(Component::Rights, None);
-        if !self.layout.is_draining {
+        if !self.layout.is_draining() {
             self.health.set(Component::Tasks, None);
         }
         self.maintenance.on_commit(forwarded);

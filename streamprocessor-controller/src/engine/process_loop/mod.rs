@@ -102,9 +102,9 @@ impl<'a, 's> ProcessLoop<'a, 's> {
         let mut machine = Machine::new(&settings.rules, layout, store, tasks, clock.now())?;
         let readable = readable.range((Source::Repartition, 0)..).map(|((_, task), readable)| (*task, readable));
         readable.clone().for_each(|(task, readable)| machine.clamp_offsets(task, readable));
-        let drain_to = layout.is_draining.then(|| readable.map(|(task, readable)| (task, readable.end)).collect());
+        let drain_to = layout.is_draining().then(|| readable.map(|(task, readable)| (task, readable.end)).collect());
         let mut redrive = None;
-        if let Some(first) = positions.get_mut(&(Source::Repartition, 0)).filter(|_| !layout.is_draining) {
+        if let Some(first) = positions.get_mut(&(Source::Repartition, 0)).filter(|_| !layout.is_draining()) {
             first.unaligned = preparation::unaligned(&settings.rules, layout);
             redrive = Some(Redrive::new(&clients.metadata_client, layout, &mut machine)?);
         }
@@ -118,7 +118,7 @@ impl<'a, 's> ProcessLoop<'a, 's> {
         let mut input_reader = InputReader::new(&clients.group, positions);
         losses.into_iter().for_each(|(partition, loss)| input_reader.record_loss(partition, loss));
         // It is ready once it has shown that it can commit.
-        if !layout.is_draining {
+        if !layout.is_draining() {
             health.set(Component::Tasks, (!input_reader.moved.is_empty()).then(|| "commits for the first time".into()));
         }
         if input_reader.moved.is_empty() {
@@ -287,7 +287,7 @@ impl<'a, 's> ProcessLoop<'a, 's> {
             self.look_for_unwritten_changes()?;
         }
         if let Some(ends) = &self.drain_to {
-            if watermark::has_received(&self.machine, &self.input_reader, ends) {
+            if watermark::has_received(&self.machine, &self.input_reader, ends, None) {
                 return Ok(Some(Interruption::Drained));
             }
         } else {
@@ -305,7 +305,9 @@ impl<'a, 's> ProcessLoop<'a, 's> {
             return Ok(Some(Interruption::OffsetInvalid));
         }
         // The partner of a waiting event may be among what is not read yet.
-        let is_held = self.retry.is_some() || self.watermarks.has_followers();
+        // At the limit, though, only expiry makes the room that the older partitions need.
+        let is_held =
+            self.retry.is_some() || (self.watermarks.has_followers() && self.machine.limit_reached().is_none());
         if !self.reachable || is_held || now > self.last_caught_up + LAG_THRESHOLD {
             self.machine.postpone_expiry(now);
         }

@@ -103,3 +103,17 @@ fn hanging_keys_leave_calls_for_the_others() {
         });
     }
 }
+
+#[test]
+fn a_key_whose_state_another_has_set_meanwhile_is_called_again() {
+    run(&rules("x", "", "state::k"), |machine| {
+        machine.set_batch_offer(10);
+        ["a", "b"].into_iter().for_each(|key| _ = offer(machine, 0, key, key, 0));
+        let (call_id, body) = call(machine);
+        let answers =
+            calls_in(&body).into_iter().map(|(call, name)| (call.to_owned(), json!({"state": event(name, "b")})));
+        answer(machine, call_id, Map::from_iter(answers).into());
+        let bundle = call(machine).1;
+        assert_eq!([id(&bundle["x"]), id(&bundle["state"])], ["b", "a"]);
+    });
+}

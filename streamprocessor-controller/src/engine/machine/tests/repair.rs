@@ -140,3 +140,34 @@ fn a_replay_leaves_nothing_of_a_key() {
         assert_eq!(batch.changes, written.into_keys().map(|key| (key, None)).collect());
     });
 }
+
+#[test]
+fn an_event_that_was_sent_again_stays_a_duplicate_when_the_window_has_forgotten_it() {
+    run(&Rules { remembered_events: 2, ..checked("x", "state") }, |machine| {
+        offer(machine, 0, "a", "e", 0);
+        let letters = refuse(machine);
+        for name in ["e", "1", "2", "3"] {
+            offer(machine, 0, "a", name, 0);
+            let call_id = call(machine).0;
+            answer(machine, call_id, json!({}));
+        }
+        redrive(machine, &letters);
+        assert_eq!(machine.load().events, 0);
+    });
+}
+
+#[test]
+fn equal_events_that_both_count_are_both_redriven() {
+    run(&checked("x", ""), |machine| {
+        let letters = [1, 2].map(|hours| {
+            offer(machine, 0, "a", "e", 2 * hours * 3_600_000);
+            refuse(machine)
+        });
+        let forwarded = letters.map(|it| machine.redrive(&it, &Filter::default(), 1).unwrap());
+        assert_eq!(forwarded, [Redriven::Yes, Redriven::Yes]);
+        for record in read(machine.barrier(0).unwrap().records, "repartition") {
+            machine.receive(&record.record(), 1).unwrap();
+        }
+        assert_eq!(machine.load().events, 2);
+    });
+}

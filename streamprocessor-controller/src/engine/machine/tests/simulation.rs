@@ -204,6 +204,7 @@ impl Replica<'_, '_> {
         self.machine.tick(now).unwrap();
         if self.machine.wants_watermark(now) {
             self.machine.advance_watermark(now);
+            self.machine.tick(now).unwrap();
         }
         self.machine.run_timers(timers).unwrap();
     }
@@ -276,7 +277,7 @@ fn generation(rules: &Rules, layout: &Layout, kafka: &mut Kafka, rng: &mut Rng, 
 
 /// Doubles the tasks, as the engine does. After a crash, it does again what it has done.
 fn split(rules: &Rules, layout: &mut Layout, kafka: &mut Kafka, rng: &mut Rng) {
-    let draining = Layout { is_draining: true, ..layout.clone() };
+    let draining = Layout { drains_for: Some(2 * layout.tasks), ..layout.clone() };
     layout.tasks *= 2;
     layout.aligned.fill(false);
     for task in 0..draining.tasks {

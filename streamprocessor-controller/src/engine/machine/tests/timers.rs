@@ -121,6 +121,9 @@ fn a_partner_that_comes_during_a_timeouts_call_is_not_lost() {
         offer(machine, 0, "a", "young", 95);
         machine.barrier(0).unwrap();
         machine.tick(100).unwrap();
+        assert!(machine.next_call(0).unwrap().is_none() && machine.wants_watermark(100));
+        machine.advance_watermark(100);
+        machine.tick(100).unwrap();
         let (call_id, bundle) = call(machine);
         assert_eq!(bundle, json!({"x": event("alone", "a")}));
         offer(machine, 1, "a", "late", 100);
