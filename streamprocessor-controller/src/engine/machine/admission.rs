@@ -135,7 +135,7 @@ impl Machine<'_, '_> {
             identity.map_or(Ok(()), |identity| self.remember(id.task, input, identity, now))?;
             identity
                 .filter(|_| seen == Seen::AsDeadLetter)
-                .map_or(Ok(()), |identity| self.mark_resent(&id, identity))?;
+                .map_or(Ok(()), |identity| self.mark_resent(&id, input, identity))?;
         }
         self.check_in(id, key_queue).map(|()| admitted)
     }

@@ -50,15 +50,19 @@ impl Machine<'_, '_> {
     }
 
     /// Marks a dead letter's event as sent again. The window will forget it, and the letter can be redriven for ever.
-    pub(super) fn mark_resent(&mut self, id: &KeyQueueId, identity: Identity) -> Result<()> {
-        self.write(id.task, &format::resent_key(&id.key, identity.digest), &identity.time.to_be_bytes())
+    pub(super) fn mark_resent(&mut self, id: &KeyQueueId, input: usize, identity: Identity) -> Result<()> {
+        self.write(id.task, &self.resent_key(id, input, identity.digest), &identity.time.to_be_bytes())
+    }
+
+    fn resent_key(&self, id: &KeyQueueId, input: usize, digest: u128) -> Vec<u8> {
+        format::resent_key(&id.key, &self.rules.bindings.inputs[input].stream, digest)
     }
 
     /// Whether a redriven event has counted since it became a dead letter.
     pub(super) fn has_counted(&mut self, id: &KeyQueueId, input: usize, identity: Identity) -> Result<bool> {
         let read = |value: &[u8]| format::split_time(value).map(|(time, _)| time);
         let resent =
-            self.storage.store.get(id.task, &format::resent_key(&id.key, identity.digest), read)?.transpose()?;
+            self.storage.store.get(id.task, &self.resent_key(id, input, identity.digest), read)?.transpose()?;
         Ok(resent.zip(self.rules.windows[input]).is_some_and(|(time, length)| is_within(length, time, identity.time))
             || self.look_up(id.task, input, identity)? == Seen::Counted)
     }
@@ -84,7 +88,7 @@ impl Machine<'_, '_> {
         if time.is_some() {
             self.remember(id.task, input, Identity { digest, time: Identity::WITHDRAWN }, 0)?;
         }
-        let mark = format::resent_key(&id.key, digest);
+        let mark = self.resent_key(id, input, digest);
         if self.storage.store.replace(id.task, &mark, None)? {
             self.storage.batch.change(id.task, mark, None);
         }

@@ -169,8 +169,8 @@ pub(super) fn redriven_key(partition: i32, offset: i64) -> Vec<u8> {
 }
 
 /// The key that marks an event which was a dead letter, and has counted since as its sender sent it again.
-pub(super) fn resent_key(key: &Key, digest: u128) -> Vec<u8> {
-    keyed([VERSION, BOOKKEEPING, b's'], key, &[&digest.to_be_bytes()])
+pub(super) fn resent_key(key: &Key, stream: &str, digest: u128) -> Vec<u8> {
+    keyed([VERSION, BOOKKEEPING, b's'], key, &[&[stream.len() as u8], stream.as_bytes(), &digest.to_be_bytes()])
 }
 
 /// An event of a redriven call.
