@@ -12,6 +12,8 @@ pub(crate) enum Reason {
     Failed,
     BadAnswer,
     Expired,
+    /// The user has set its failing call aside.
+    Skipped,
 }
 
 impl Reason {
@@ -25,6 +27,7 @@ impl Reason {
             Self::Failed => "failed",
             Self::BadAnswer => "bad_answer",
             Self::Expired => "expired",
+            Self::Skipped => "skipped",
         }
     }
 
@@ -33,7 +36,7 @@ impl Reason {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Poison {
     pub(crate) reason: Reason,
     /// What was wrong. It is logged, so it quotes no payload.
