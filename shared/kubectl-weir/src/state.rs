@@ -95,6 +95,7 @@ fn text(found: &Value) -> Vec<String> {
     lines.extend(found["written"].filled().map(|time| format!("Written:  {time}")));
     let entries = |field: &str| found[field].as_object().into_iter().flatten();
     lines.extend(entries("timers").map(|(name, time)| format!("Timer:    {name} at {}", time.text())));
-    lines.extend(entries("waiting").map(|(input, events)| format!("Waiting:  {events} in {input}")));
+    let waiting = entries("waiting").filter(|(_, events)| **events != 0);
+    lines.extend(waiting.map(|(input, events)| format!("Waiting:  {events} in {input}")));
     lines
 }
