@@ -106,9 +106,7 @@ impl Converter {
                 event.get(name).map(str::to_owned).ok_or_else(|| format!("the attribute {name}"))
             }
             pointer => pointer
-                .key(b"", || event.clone())
-                .and_then(|key| String::from_utf8(key.into()).ok())
-                .filter(|key| !key.is_empty())
+                .key_in_json(&event.data)
                 .ok_or_else(|| format!("a text, number or boolean at {} in its data", self.key_text)),
         }
     }
