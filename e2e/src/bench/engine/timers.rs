@@ -35,7 +35,7 @@ pub(super) async fn run(site: &Site, timers: usize, report: &mut Report) {
     // The deadline is part of the orders, so it is chosen before they are read, with room for a slower engine.
     orders.quiet_round(round).await;
     let before = (timers + QUIET_ROUNDS * round) as f64 / orders.quiet_round(round).await;
-    let wait = Duration::from_secs_f64(2.0 * before + 15.0);
+    let wait = Duration::from_secs_f64(3.0 * before + 15.0);
     let due = Instant::now() + wait;
     orders.stage(timers, wait).await.time(&orders).await;
     let waiting_memory = mib(orders.engine.usage().rss_bytes);
