@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Json, Received};
+use crate::Received;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Order {
