@@ -33,8 +33,8 @@ struct Orders<'a> {
 pub(super) async fn run(site: &Site, timers: usize, report: &mut Report) {
     let (mut orders, round) = (Orders::start(site).await, timers.div_ceil(10));
     // The deadline is part of the orders, so it is chosen before they are read, with room for a slower engine.
-    orders.quiet_round(round).await;
-    let before = (timers + QUIET_ROUNDS * round) as f64 / orders.quiet_round(round).await;
+    orders.round(round).await;
+    let before = (timers + QUIET_ROUNDS * round) as f64 / orders.round(round).await;
     let wait = Duration::from_secs_f64(3.0 * before + 15.0);
     let due = Instant::now() + wait;
     orders.stage(timers, wait).await.time(&orders).await;
@@ -42,29 +42,24 @@ pub(super) async fn run(site: &Site, timers: usize, report: &mut Report) {
 
     let mut quiet = Vec::new();
     for _ in 0..QUIET_ROUNDS {
-        quiet.push(orders.quiet_round(round).await);
-    }
-    // The engine reads what came before a timer first, so these are committed only once timers fire.
-    let mut staged = Vec::new();
-    for _ in 0..BUSY_ROUNDS {
-        staged.push(orders.stage(round, LATER).await);
+        quiet.push(orders.round(round).await);
     }
     assert!(Instant::now() < due, "the timers fell due before all were set");
     sleep_until(due.into()).await;
     let alerts = async || site.written(ALERTS).await;
     site.reach("alert", 1, alerts).await;
+    // The engine reads what came before a timer first, so these are sent only once timers fire.
     let rounds = async {
         let mut rates = Vec::new();
-        for round in staged {
-            let is_busy = rates.is_empty() || alerts().await < timers;
-            let rate = round.time(&orders).await;
-            rates.extend(is_busy.then_some(rate));
+        for _ in 0..BUSY_ROUNDS {
+            let rate = orders.round(round).await;
+            rates.extend((rates.is_empty() || alerts().await < timers).then_some(rate));
         }
         rates
     };
     let (busy, (_, fired)) = tokio::join!(rounds, site.reach("alerts", timers, alerts));
     for _ in 0..QUIET_ROUNDS {
-        quiet.push(orders.quiet_round(round).await);
+        quiet.push(orders.round(round).await);
     }
     assert_eq!(engine_metric(&orders.engine, "weir_stream_discarded_total").await, 0.0, "there are dead letters");
 
@@ -106,7 +101,7 @@ impl<'a> Orders<'a> {
         Round { staged: self.site.stage(ORDERS, ids.clone().map(order)).await, ids }
     }
 
-    async fn quiet_round(&mut self, count: usize) -> f64 {
+    async fn round(&mut self, count: usize) -> f64 {
         self.stage(count, LATER).await.time(self).await
     }
 }
