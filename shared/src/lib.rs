@@ -3,6 +3,8 @@
 #![warn(missing_docs)]
 
 pub mod api;
+pub mod autoscaling;
+pub mod backlog;
 pub mod cache;
 pub mod children;
 pub mod client;

@@ -51,27 +51,23 @@ pub struct Auth {
     pub(crate) tls: bool,
     pub(crate) mechanism: Option<Mechanism>,
     pub(crate) values: Credentials<String>,
-    origins: SecretKeys,
 }
 
 /// The parts of the credentials.
 #[derive(Clone, Default, PartialEq)]
-pub struct Credentials<T> {
+pub(crate) struct Credentials<T> {
     /// The SASL user.
-    pub user: Option<T>,
+    pub(crate) user: Option<T>,
     /// The SASL password.
-    pub password: Option<T>,
+    pub(crate) password: Option<T>,
     /// The authorities to trust.
-    pub ca: Option<T>,
+    pub(crate) ca: Option<T>,
     /// The client's certificate.
-    pub cert: Option<T>,
+    pub(crate) cert: Option<T>,
     /// The client's private key.
-    pub key: Option<T>,
+    pub(crate) key: Option<T>,
     pub(crate) role: Option<T>,
 }
-
-/// Where each part of the credentials was found.
-pub type SecretKeys = Credentials<SecretKey>;
 
 type Found = (SecretKey, String);
 
@@ -109,19 +105,9 @@ impl Mechanism {
 }
 
 impl Auth {
-    /// Whether the connection uses TLS.
-    pub fn tls(&self) -> bool {
-        self.tls
-    }
-
     /// The SASL mechanism, if there is one.
     pub fn mechanism(&self) -> Option<Mechanism> {
         self.mechanism
-    }
-
-    /// The Secret key of each credential, for passing them to another program by reference.
-    pub fn secret_keys(&self) -> &SecretKeys {
-        &self.origins
     }
 
     /// Reads the credentials that `net` refers to. `secrets` holds the Secrets that exist, by name.
@@ -206,7 +192,7 @@ impl Auth {
             }
             _ => {}
         }
-        Ok(Self { tls, mechanism, values: found.map(|(_, text)| text.clone()), origins: found.map(|f| f.0.clone()) })
+        Ok(Self { tls, mechanism, values: found.map(|(_, text)| text.clone()) })
     }
 }
 

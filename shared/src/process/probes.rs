@@ -23,6 +23,7 @@ pub(super) fn routes(probes: Arc<Probes>) -> Router {
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .route("/report", get(report))
+        .merge(crate::backlog::routes())
         .with_state(probes)
 }
 
