@@ -27,6 +27,8 @@ use shared::{
         destination::{Resolver, SinkFlags},
         knative::oidc,
     },
+    autoscaling::SignalFlags,
+    backlog::Backlogs,
     cache::{Lookup, Scope, Store},
     children::Children,
     process::Controller,
@@ -39,8 +41,8 @@ use self::{
     broker::Jobs,
     pool::{POOL_LABEL, PoolFlags, PoolKind, Pools},
     reconcile::{
-        Connections, ConsumerReconciler, Deletion, Grants, GroupReconciler, Identities, Keda, OwnedTopics,
-        PREDECESSORS, SourceReconciler, group_id_term,
+        Connections, ConsumerReconciler, Deletion, Grants, GroupBacklogs, GroupReconciler, Identities, Keda,
+        OwnedTopics, PREDECESSORS, SourceReconciler, group_id_term,
     },
     settings::Settings,
 };
@@ -64,6 +66,8 @@ pub struct Flags {
     brokers: BrokerFlags,
     #[command(flatten)]
     network: NetworkFlags,
+    #[command(flatten)]
+    signal: SignalFlags,
     /// The topics of other namespaces' Streams and processors that each namespace may read, such as audit=orders
     #[arg(long, env = "WEIR_SHARED_TOPICS", default_value = "", hide_default_value = true)]
     shared_topics: Rules<TopicPattern>,
@@ -104,7 +108,8 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
     }
     let cluster_uid = cluster_uid(cluster).await;
     let settings = Settings::new(&process);
-    let keda = Arc::new(Keda::new(cluster, &settings, flags.autoscaler_config));
+    let signal = flags.signal.address(CONTROLLER.name, process.namespace());
+    let keda = Arc::new(Keda::new(cluster, &settings, flags.autoscaler_config, signal));
     let resolver = Resolver::new(cluster, &Lookup::new(cluster), flags.sinks).calling_from(process.namespace());
     let connector =
         Arc::new(Connector::new(Secrets::by_namespace(cluster), flags.brokers, flags.network.for_tenants()));
@@ -129,6 +134,11 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         jobs,
         redrive_jobs: Jobs::new(cluster),
         keda,
+        backlogs: GroupBacklogs {
+            backlogs: Backlogs::start(&process),
+            groups: groups.clone(),
+            readers: Default::default(),
+        },
         deletion: Deletion {
             process: process.clone(),
             cluster_uid,

@@ -13,6 +13,7 @@ mod report;
 mod saved;
 mod source;
 mod status;
+mod tally;
 
 use std::collections::BTreeMap;
 
@@ -21,7 +22,7 @@ use shared::Kind;
 
 pub(crate) use self::{
     connection::*, consumer::*, crds::crds, delivery_options::*, group::*, options::*, redrive::*, replay::*, reply::*,
-    report::*, saved::*, source::*, status::*,
+    report::*, saved::*, source::*, status::*, tally::*,
 };
 
 /// The stored version, which every release of Knative serves and which needs no conversion webhook.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use shared::{
     Failure, Object, Pass,
     api::{
-        conditions::{Condition, READY, Status},
+        conditions::{Condition, ConditionStatus, READY, Status},
         destination::Resolver,
         gap,
     },
@@ -14,7 +14,7 @@ use shared::{
     reconcile::{Outcome, Reconciler},
 };
 
-use super::{Connections, Deletion, Keda, offsets, redrive::RedriveReconciler};
+use super::{Connections, Deletion, GroupBacklogs, Keda, offsets, redrive::RedriveReconciler};
 use crate::{
     api::{ConsumerSpec, ConsumerStatus, DeadLetterTask, Group, GroupSpec, GroupStatus, Placed, Report, SavedOffsets},
     broker::Jobs,
@@ -22,7 +22,7 @@ use crate::{
     preview,
     resources::consumer::{self, Common},
     settings::{RATE_LIMITER, Settings},
-    status::{self, AUTOSCALER, CONSUMERS, PAUSED, SCHEDULED},
+    status::{self, AUTOSCALER, CONSUMERS, PAUSED, REDRIVEN, SCHEDULED},
 };
 
 pub(crate) struct GroupReconciler {
@@ -38,6 +38,7 @@ pub(crate) struct GroupReconciler {
     pub(crate) jobs: Jobs,
     pub(crate) redrive_jobs: Jobs,
     pub(crate) keda: Arc<Keda>,
+    pub(crate) backlogs: GroupBacklogs,
     pub(crate) deletion: Deletion,
     pub(crate) consumers: Children,
 }
@@ -94,14 +95,15 @@ impl Reconciler for GroupReconciler {
             consumers: &live,
         };
         let redrive = redrive_reconciler.run(&mut status.common.annotations);
-        let autoscaler = self.keda.reconcile(pass, group, &connection, !schedule.placements.is_empty()).await;
+        let autoscaler = self.keda.reconcile(pass, group).await;
         let placements = if offsets.topics.is_empty() { &[] } else { &schedule.placements[..] };
         let applied =
             self.apply_consumers(pass, group, &offsets.topics, placements, redrive.task.as_ref(), &live).await;
 
         let (ready, members) = status::consumers(applied.as_deref().unwrap_or(&live));
         let (scheduled, no_capacity) = status::scheduled(&schedule);
-        let failure = Failure::more_urgent(connection.map(drop), Failure::more_urgent(addresses, applied.map(drop)));
+        let failure =
+            Failure::more_urgent(connection.clone().map(drop), Failure::more_urgent(addresses, applied.map(drop)));
         let failed = failure.err().map(|failure| Condition::failed(CONSUMERS, &failure));
         let consumers = failed.or(offsets.waiting).or(no_capacity).unwrap_or(members);
 
@@ -112,6 +114,8 @@ impl Reconciler for GroupReconciler {
             && status.common.annotations == before.fields.common.annotations;
         let mut conditions = vec![consumers, scheduled, autoscaler];
         conditions.extend(offsets.replayed.into_iter().chain(paused(group, live.is_empty())).chain(ignored(group)));
+        let is_redriving =
+            redrive.conditions.iter().any(|it| it.type_ == REDRIVEN && it.status != ConditionStatus::True);
         conditions.extend(redrive.conditions);
         let gaps = live.iter().flat_map(|consumer| Report::gaps_of(consumer)).chain(offsets.gaps);
         conditions.extend(gap::condition(&Vec::from_iter(gaps)));
@@ -120,6 +124,7 @@ impl Reconciler for GroupReconciler {
         status.selector = Vec::from_iter(selector).join(",");
         status.placements = schedule.placements;
         status.replicas = ready;
+        self.backlogs.watch(group, &connection, &status, &live, is_redriving);
         Ok(Outcome { status, conditions, change: offsets.change.or(redrive.change), provisional })
     }
 

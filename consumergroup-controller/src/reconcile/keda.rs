@@ -1,20 +1,17 @@
 //! Hands the scaling of groups to KEDA, when it is turned on and installed.
 
-use kafka::Connection;
 use shared::{
     ApiError, Cluster, Failure, Object, Pass,
     api::conditions::{Condition, ConditionStatus},
+    autoscaling::{NOT_GRANTED, SCALED_OBJECT, SignalAddress},
     cache::Scope,
     children::{Children, OptionalKind},
 };
 
-use super::PREDECESSORS;
+use super::{PREDECESSORS, backlog};
 use crate::{
     api::Group,
-    resources::{
-        self,
-        keda::{self, AUTHENTICATION, KedaObjects, SCALED_OBJECT, Scaling},
-    },
+    resources::keda::{self, Scaling},
     settings::{KEDA, Settings},
     status::AUTOSCALER,
 };
@@ -22,25 +19,21 @@ use crate::{
 pub(crate) struct Keda {
     settings: Settings,
     defaults: String,
+    address: SignalAddress,
     scaled_objects: OptionalKind,
-    authentications: OptionalKind,
 }
 
 impl Keda {
     /// `defaults` names the ConfigMap with the admin's defaults.
-    pub(crate) fn new(cluster: &Cluster, settings: &Settings, defaults: String) -> Self {
+    pub(crate) fn new(cluster: &Cluster, settings: &Settings, defaults: String, address: SignalAddress) -> Self {
         // All ScaledObjects are watched: those that Knative left lack our label, and would keep scaling their groups.
         let scaled_objects = OptionalKind::new(cluster, SCALED_OBJECT, Scope::default(), PREDECESSORS);
-        let authentications = OptionalKind::new(cluster, AUTHENTICATION, resources::labelled(), PREDECESSORS);
-        Self { settings: settings.clone(), defaults, scaled_objects, authentications }
+        Self { settings: settings.clone(), defaults, address, scaled_objects }
     }
 
-    /// The ScaledObjects and the TriggerAuthentications. With the feature off, some may be left from when it was on.
-    async fn children(&self, pass: &Pass, is_on: bool) -> Result<(Children, Children), ApiError> {
-        Ok(match is_on {
-            true => (self.scaled_objects.get(pass).await?, self.authentications.get(pass).await?),
-            false => (self.scaled_objects.last_known(pass).await?, self.authentications.last_known(pass).await?),
-        })
+    /// The ScaledObjects. With the feature off, some may be left from when it was on.
+    async fn children(&self, pass: &Pass, is_on: bool) -> Result<Children, ApiError> {
+        if is_on { self.scaled_objects.get(pass).await } else { self.scaled_objects.last_known(pass).await }
     }
 
     /// How KEDA scales a source or a group, if it does.
@@ -59,38 +52,25 @@ impl Keda {
         Ok(Scaling::new(self.settings.data(pass, &self.defaults).await?, &object.annotations))
     }
 
-    pub(super) async fn reconcile(
-        &self,
-        pass: &Pass,
-        group: &Group<'_>,
-        connection: &Result<Connection, Failure>,
-        placed: bool,
-    ) -> Condition {
+    pub(super) async fn reconcile(&self, pass: &Pass, group: &Group<'_>) -> Condition {
         let result = async {
             let disabled = |message| Condition::new(AUTOSCALER, ConditionStatus::True, "AutoscalerDisabled", message);
             let is_on = self.settings.is_on(pass, KEDA).await?;
             let scaling = if is_on { self.requested_scaling(pass, group.object).await? } else { None };
-            let (scaled_objects, authentications) = match self.children(pass, is_on).await {
+            let scaled_objects = match self.children(pass, is_on).await {
                 Err(error) if error.is_forbidden() && scaling.is_some() => {
-                    let message = "the controller may not use KEDA: have the admin set the chart's value rbac.keda";
-                    return Err(Failure::stalled("AutoscalerFailed", message));
+                    return Err(Failure::stalled("AutoscalerFailed", NOT_GRANTED));
                 }
                 Err(error) if error.is_inaccessible() => {
                     return Ok(disabled(if is_on { "KEDA is not installed" } else { "" }));
                 }
                 children => children?,
             };
-            let wanted = match scaling {
-                Some(scaling) => Some(keda::build(group, &scaling, connection.clone()?.auth(), placed)?),
-                None => None,
-            };
+            let subject = backlog::subject(group.object);
+            let trigger = |field: &str, per_replica| self.address.trigger(&subject, field, per_replica);
+            let wanted = scaling.map(|scaling| keda::build(group, &scaling, trigger)).transpose()?;
             let condition = if wanted.is_some() { Condition::met(AUTOSCALER) } else { disabled("") };
-            let (scaled_object, authentication) = match wanted {
-                Some(KedaObjects { scaled_object, authentication }) => (Some(scaled_object), authentication),
-                None => (None, None),
-            };
-            authentications.ensure_only(pass, group.object, authentication).await?;
-            scaled_objects.ensure_only(pass, group.object, scaled_object).await?;
+            scaled_objects.ensure_only(pass, group.object, wanted).await?;
             Ok(condition)
         };
         result

@@ -1,5 +1,6 @@
 //! The reconcilers of the three kinds.
 
+mod backlog;
 mod connections;
 mod consumer;
 mod deletion;
@@ -13,6 +14,7 @@ mod redrive;
 mod source;
 
 pub(crate) use self::{
+    backlog::GroupBacklogs,
     connections::Connections,
     consumer::ConsumerReconciler,
     deletion::{Deletion, group_id_term},

@@ -1,26 +1,17 @@
-//! What KEDA needs in order to scale a group by its lag.
+//! The ScaledObject with which KEDA scales a group by its backlog.
 
-use kafka::{Auth, AuthSource, Mechanism};
 use serde_json::{Value, json};
-use shared::{Failure, Kind};
+use shared::{Failure, autoscaling::scaled_object_name};
 
 use super::{LABEL, metadata, strings};
 use crate::api::{GROUP, Group, MAX_REPLICAS, Strings, number, read};
 
-pub(crate) const SCALED_OBJECT: Kind = Kind::new("keda.sh/v1alpha1", "ScaledObject", "scaledobjects");
-pub(crate) const AUTHENTICATION: Kind =
-    Kind::new("keda.sh/v1alpha1", "TriggerAuthentication", "triggerauthentications");
 pub(crate) const PREFIX: &str = "autoscaling.eventing.knative.dev/";
 /// KEDA's fields have 32 bits and a sign.
 const MAX_NUMBER: u32 = i32::MAX.unsigned_abs();
 
 /// An object's autoscaling annotations, over the admin's defaults.
 pub(crate) struct Scaling(Strings);
-
-pub(crate) struct KedaObjects {
-    pub(crate) scaled_object: Value,
-    pub(crate) authentication: Option<Value>,
-}
 
 impl Scaling {
     /// `None` if the class opts out of KEDA.
@@ -36,78 +27,32 @@ impl Scaling {
     }
 }
 
-pub(crate) fn build(group: &Group<'_>, scaling: &Scaling, auth: &Auth, placed: bool) -> Result<KedaObjects, Failure> {
+/// `trigger` makes one that wants a replica for each so many of a field of the group's signal.
+pub(crate) fn build(
+    group: &Group<'_>,
+    scaling: &Scaling,
+    trigger: impl Fn(&str, u32) -> Value,
+) -> Result<Value, Failure> {
     let object = group.object;
-    let own = |name: &str, annotations| metadata(&GROUP, object, name, strings([LABEL]), annotations);
-    let name = &object.key.name;
-    let (modes, references) = (modes(group, auth)?, secret_references(auth));
-    let lag = scaling.number("lag-threshold", 1, MAX_NUMBER)?;
-    let activation = scaling.number("activation-lag-threshold", 0, MAX_NUMBER)?;
-    let trigger = |topic: &String| {
-        let mut trigger = json!({"type": "kafka", "metadata": {
-            "bootstrapServers": group.servers.join(","),
-            "consumerGroup": group.consumer().configs.group_id(),
-            "topic": topic,
-            "lagThreshold": lag.unwrap_or(100).to_string(),
-            "allowIdleConsumers": placed.to_string(),
-            // As the dispatcher reads a partition that has no offset.
-            "offsetResetPolicy": "earliest",
-        }});
-        if let Some(activation) = activation {
-            trigger["metadata"]["activationLagThreshold"] = json!(activation.to_string());
+    let mut triggers = vec![trigger("scalableEvents", scaling.number("lag-threshold", 1, MAX_NUMBER)?.unwrap_or(100))];
+    if let Some(activation @ 1..) = scaling.number("activation-lag-threshold", 0, MAX_NUMBER)? {
+        // The threshold is on all events, so a second trigger activates, and the first only adds replicas.
+        triggers.push(trigger("events", MAX_NUMBER));
+        for (trigger, threshold) in triggers.iter_mut().zip([MAX_NUMBER, activation]) {
+            trigger["metadata"]["activationTargetValue"] = json!(threshold.to_string());
         }
-        modes.iter().for_each(|(parameter, mode)| trigger["metadata"][parameter] = json!(mode));
-        if !references.is_empty() {
-            trigger["authenticationRef"] = json!({"name": name});
-        }
-        trigger
-    };
+    }
     let min = scaling.number("min-scale", 0, MAX_REPLICAS)?.unwrap_or(0);
     let max = scaling.number("max-scale", min.max(1), MAX_REPLICAS)?.unwrap_or(min.max(50));
     let paused = if group.options.paused { strings([("autoscaling.keda.sh/paused", "true")]) } else { Strings::new() };
-    let scaled_object = json!({"metadata": own(&format!("so-{}", object.uid), paused), "spec": {
-        "scaleTargetRef": {"apiVersion": GROUP.api_version, "kind": GROUP.name, "name": name},
+    Ok(json!({"metadata": metadata(&GROUP, object, &scaled_object_name(object), strings([LABEL]), paused), "spec": {
+        "scaleTargetRef": {"apiVersion": GROUP.api_version, "kind": GROUP.name, "name": object.key.name},
         "minReplicaCount": min,
         "maxReplicaCount": max,
         "pollingInterval": scaling.number("polling-interval", 1, MAX_NUMBER)?.unwrap_or(10),
         "cooldownPeriod": scaling.number("cooldown-period", 0, MAX_NUMBER)?.unwrap_or(30),
-        "triggers": Vec::from_iter(group.consumer().topics.iter().map(trigger)),
-    }});
-    let authentication = json!({"metadata": own(name, Strings::new()), "spec": {"secretTargetRef": references}});
-    Ok(KedaObjects { scaled_object, authentication: (!references.is_empty()).then_some(authentication) })
-}
-
-/// The entries of `secretTargetRef`. They refer to the user's Secrets, so no credential is copied.
-fn secret_references(auth: &Auth) -> Vec<Value> {
-    let keys = auth.secret_keys();
-    let users = [
-        ("username", &keys.user),
-        ("password", &keys.password),
-        ("ca", &keys.ca),
-        ("cert", &keys.cert),
-        ("key", &keys.key),
-    ];
-    let users = users.into_iter().filter_map(|(parameter, at)| Some((parameter, at.as_ref()?)));
-    users.map(|(parameter, at)| json!({"parameter": parameter, "name": at.name, "key": at.key})).collect()
-}
-
-/// KEDA's parameters `sasl` and `tls`.
-fn modes(group: &Group<'_>, auth: &Auth) -> Result<Vec<(&'static str, &'static str)>, Failure> {
-    let opt_out =
-        |what| Failure::stalled("AutoscalerFailed", format!("KEDA cannot use {what}: set {PREFIX}class to disabled"));
-    if let AuthSource::Secret(key) = group.consumer().auth()
-        && !["", &group.object.key.namespace].contains(&key.namespace.as_str())
-    {
-        return Err(opt_out("a Secret of another namespace"));
-    }
-    let sasl = match auth.mechanism() {
-        None => None,
-        Some(Mechanism::Plain) => Some("plaintext"),
-        Some(Mechanism::ScramSha256) => Some("scram_sha256"),
-        Some(Mechanism::ScramSha512) => Some("scram_sha512"),
-        Some(Mechanism::Msk) => return Err(opt_out("our AWS identity")),
-    };
-    Ok(sasl.map(|sasl| ("sasl", sasl)).into_iter().chain(auth.tls().then_some(("tls", "enable"))).collect())
+        "triggers": triggers,
+    }}))
 }
 
 #[cfg(test)]
@@ -120,8 +65,9 @@ mod tests {
         let scaling = Scaling::new(defaults.iter().map(|(k, v)| ((*k).into(), (*v).into())).collect(), &annotations)?;
         let object = testing::group(json!({}));
         let group = Group::new(&object, object.parse("spec").unwrap()).unwrap();
-        let wanted = build(&group, &scaling, &Auth::default(), true).map_err(|failure| failure.message);
-        Some(wanted.map(|wanted| wanted.scaled_object["spec"].clone()))
+        let wanted = build(&group, &scaling, |field, _| json!({"metadata": {"valueLocation": field}}))
+            .map_err(|failure| failure.message);
+        Some(wanted.map(|wanted| wanted["spec"].clone()))
     }
 
     #[test]
@@ -133,5 +79,13 @@ mod tests {
         assert!(scaled(&[("class", "disabled")], &[("class", "keda.autoscaling.knative.dev")]).is_some());
         let refusal = scaled(&[], &[("min-scale", "5"), ("max-scale", "4")]).unwrap().unwrap_err();
         assert!(refusal.contains("max-scale]: must be a number from 5"), "{refusal}");
+    }
+
+    #[test]
+    fn an_activation_threshold_is_on_all_events() {
+        let spec = scaled(&[], &[("activation-lag-threshold", "3")]).unwrap().unwrap();
+        let metadata =
+            |field, threshold| json!({"metadata": {"valueLocation": field, "activationTargetValue": threshold}});
+        assert_eq!(spec["triggers"], json!([metadata("scalableEvents", "2147483647"), metadata("events", "3")]));
     }
 }

@@ -1,4 +1,5 @@
-//! The objects that KEDA is given. Its CRDs are installed, and the test scales in its place.
+//! The objects that KEDA is given. Its CRDs are installed, and the test scales in its place. The suite
+//! `keda` runs KEDA itself.
 
 use e2e::{Json, Listener, Value, json};
 
@@ -26,22 +27,20 @@ async fn keda_is_used_once_it_arrives_and_let_go_when_it_is_turned_off() {
     let (name, scaled) = (group.name(), format!("so-{}", group.uid()));
     assert_eq!(group.condition("Autoscaler")["reason"], "AutoscalerDisabled");
 
-    for kind in ["ScaledObject", "TriggerAuthentication"] {
-        it.ns.apply_json(&open_crd("keda.sh/v1alpha1", kind)).await;
-    }
+    it.ns.apply_json(&open_crd("keda.sh/v1alpha1", "ScaledObject")).await;
     let spec = it.ns.wait_for("scaledobject", &scaled, |_| true).await["spec"].take();
     assert_eq!(spec["scaleTargetRef"], json!({"apiVersion": INTERNAL, "kind": "ConsumerGroup", "name": name}));
     assert_eq!(
-        (&spec["maxReplicaCount"], &spec["triggers"][0]["metadata"]["activationLagThreshold"]),
+        (&spec["maxReplicaCount"], &spec["triggers"][1]["metadata"]["activationTargetValue"]),
         (&json!(9), &json!("3"))
     );
-    let references = it.ns.get("triggerauthentication", name).await["spec"]["secretTargetRef"].take();
-    let expected = [("username", "auth", "u"), ("password", "auth", "p")];
+    let path = format!("/scale/{}/KafkaSource/a", it.ns.name());
     assert_eq!(
-        references,
-        json!(expected.map(|(parameter, name, key)| json!({"parameter": parameter, "name": name, "key": key})))
+        spec["triggers"][0]["metadata"]["url"],
+        format!("http://{CHART}-metrics.{}.svc:9090{path}", system.name())
     );
-    assert_eq!(spec["triggers"][0]["metadata"]["sasl"], "plaintext");
+    let controller = &it.release.pods().await[0];
+    it.ns.wait_until("the signal", async || controller.try_get("metrics", &path).await.unwrap().status() == 200).await;
 
     it.ns.patch(GROUP, &format!("{name}/scale"), json!({"spec": {"replicas": 4}})).await;
     let edited = merged(source, json!({"spec": {"ceOverrides": {"extensions": {"a": "b"}}}}));
@@ -57,8 +56,6 @@ async fn keda_is_used_once_it_arrives_and_let_go_when_it_is_turned_off() {
     it.ns.wait_for(SOURCE, "a", has(4)).await;
 
     system.apply_json(&config_map("config-kafka-features", json!({}))).await;
-    for (kind, name) in [("scaledobject", &*scaled), ("triggerauthentication", name)] {
-        it.ns.wait_gone(kind, name).await;
-    }
+    it.ns.wait_gone("scaledobject", &scaled).await;
     it.ns.wait_for(SOURCE, "a", has(1)).await;
 }

@@ -3,6 +3,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod auth;
+mod backlog;
 mod dead_letters;
 mod delivery;
 mod faults;

@@ -84,7 +84,7 @@ async fn commits_step_over_transaction_markers_and_aborted_records() {
         if commits { producer.commit_transaction(PATIENCE) } else { producer.abort_transaction(PATIENCE) }.unwrap();
     }
     it.apply("a", json!({})).await;
-    // Four records and four markers: with less, KEDA would see a lag for ever.
+    // Four records and four markers: with less, the backlog would never be empty.
     it.wait_committed("a", 8).await;
     it.receive_exactly(0..2).await;
 }

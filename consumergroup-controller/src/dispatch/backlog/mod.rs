@@ -8,7 +8,11 @@ mod backpressure;
 #[cfg(test)]
 mod tests;
 
-use std::{cmp::Ordering, collections::BTreeMap, time::Instant};
+use std::{
+    cmp::Ordering,
+    collections::{BTreeMap, HashMap, HashSet},
+    time::Instant,
+};
 
 use delivery::{OrderKey, Reservation};
 
@@ -17,6 +21,7 @@ use super::{
     partition::PartitionId,
     progress::{Digest, Progress, Unfinished},
 };
+use crate::api::Tally;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Order {
@@ -96,6 +101,8 @@ struct Partition {
     /// The offset of the first record that was fetched and not kept. A later fetch, or the next owner, begins there.
     first_evicted: Option<i64>,
     abandoned: Vec<Unfinished>,
+    /// How many records of each key were passed over, and have not been read again.
+    passed_over: HashMap<Digest, u64>,
     /// What earlier owners have finished.
     inherited: Progress,
     draining: bool,
@@ -242,6 +249,40 @@ impl Backlog {
         let position = first.or(fetched.max(partition.last_taken.map(|last| last + 1))).or(start)?;
         let progress = partition.inherited.with(position..partition.finished_end, &unfinished);
         Some((position, progress.encode(position, self.limits.order.key_rule())))
+    }
+
+    /// Counts a record that was passed over, or with -1 one that has been read again.
+    pub(super) fn count_passed_over(&mut self, entry: &Entry, step: i64) {
+        if let Some((partition, key)) = self.partitions.get_mut(&entry.partition).zip(entry.key) {
+            let count = partition.passed_over.entry(key).or_default();
+            *count = count.saturating_add_signed(step);
+        }
+    }
+
+    /// Counts a partition's unfinished records. `passed_over` are the keys that still are, and `failing` the keys and
+    /// the keyless offsets whose record fails.
+    pub(super) fn tally(
+        &mut self,
+        id: &PartitionId,
+        entries: &[Unfinished],
+        passed_over: &[Unfinished],
+        failing: &HashSet<Result<Digest, i64>>,
+    ) -> Option<Tally> {
+        let frontier = self.frontier(id)?;
+        let partition = self.partitions.get_mut(id)?;
+        if !partition.draining {
+            partition.passed_over.retain(|key, _| passed_over.iter().any(|(_, other)| *other == Some(*key)));
+        }
+        let records = entries.iter().chain(&partition.abandoned).map(|(offset, key)| (key.ok_or(*offset), 1));
+        let counts = records.chain(partition.passed_over.iter().map(|(key, count)| (Ok(*key), *count)));
+        let mut tally = Tally { frontier, ..Tally::default() };
+        for (key, count) in counts {
+            tally.unfinished += count;
+            tally.stuck += if failing.contains(&key) { count } else { 0 };
+        }
+        // Each key that was passed over is among the abandoned too.
+        let twice = if partition.draining { partition.passed_over.len() as u64 } else { 0 };
+        Some(Tally { unfinished: tally.unfinished.saturating_sub(twice), ..tally })
     }
 
     /// The records that have had an attempt.

@@ -89,6 +89,7 @@ impl Session<'_> {
             let from = self.evict_beyond_share(key).map_or(entry.offset, |first| first.offset);
             self.passed_over.insert(key, entry.partition, digest, from);
         }
+        self.backlog.count_passed_over(entry, 1);
         self.context.metrics.refetched.inc();
         true
     }
@@ -117,7 +118,10 @@ impl Session<'_> {
     /// Returns the first entry that it has evicted.
     fn evict_beyond_share(&mut self, key: OrderKey) -> Option<Entry> {
         let evicted = self.dispatcher.truncate(key, self.share(key));
-        evicted.iter().for_each(|job| self.backlog.remove(&job.entry, Removal::Evicted));
+        for job in &evicted {
+            self.backlog.remove(&job.entry, Removal::Evicted);
+            self.backlog.count_passed_over(&job.entry, 1);
+        }
         self.context.metrics.refetched.inc_by(evicted.len() as u64);
         evicted.first().map(|job| job.entry)
     }
@@ -235,6 +239,7 @@ impl Session<'_> {
         if self.passed_over.on_record(offset, key, frontier, has_room)
             && let Some(delivery) = delivery
         {
+            self.backlog.count_passed_over(&delivery.entry, -1);
             self.queue(delivery, key);
         }
     }

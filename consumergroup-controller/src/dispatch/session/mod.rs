@@ -8,13 +8,13 @@ mod recovery;
 mod report;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     ops::Range,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use delivery::{Dispatcher, Reservation};
+use delivery::{Dispatcher, Queued, Reservation};
 use futures::future::OptionFuture;
 use kafka::rdkafka::error::{KafkaError, KafkaResult};
 use shared::{Process, api::gap::Gap};
@@ -39,6 +39,7 @@ use super::{
     passed_over::PassedOver,
     plan::Plan,
     plan_watch::PlanWatch,
+    progress::{Digest, Unfinished},
     reader::Reader,
     status::MemberStatus,
 };
@@ -58,6 +59,15 @@ enum BlockingResult {
     LogStart(PartitionId, Option<i64>),
     /// The dead-letter topic, and the offsets that each of its partitions holds.
     DeadLetterTopic(String, Result<BTreeMap<i32, Range<i64>>, String>),
+}
+
+/// What is unfinished in a partition.
+#[derive(Default)]
+struct Survey {
+    entries: Vec<Unfinished>,
+    passed_over: Vec<Unfinished>,
+    /// The keys, and the offsets without a key, whose record has failed.
+    failing: HashSet<Result<Digest, i64>>,
 }
 
 struct Session<'a> {
@@ -247,12 +257,22 @@ impl Session<'_> {
     /// What may be committed now.
     fn positions(&mut self) -> Positions {
         self.collect_exits();
-        let (fetched, mut unfinished) = (self.fetched(), BTreeMap::<_, Vec<_>>::new());
-        let entries = self.entries().map(|entry| (entry.partition, (entry.offset, entry.key)));
-        entries.chain(self.passed_over.unfinished()).for_each(|(id, it)| unfinished.entry(id).or_default().push(it));
-        let positions = self.backlog.assigned().filter_map(|id| {
-            let (unfinished, start) = (unfinished.remove(&id).unwrap_or_default(), self.continuity.start(&id));
-            let (offset, progress) = self.backlog.position(&id, unfinished, fetched.get(&id).copied(), start)?;
+        let (fetched, mut surveys) = (self.fetched(), BTreeMap::<_, Survey>::new());
+        for Queued { job: Delivery { entry, .. }, last_failure, .. } in self.dispatcher.jobs() {
+            let survey = surveys.entry(entry.partition).or_default();
+            survey.entries.push((entry.offset, entry.key));
+            survey.failing.extend(last_failure.as_ref().map(|_| entry.key.ok_or(entry.offset)));
+        }
+        self.passed_over.unfinished().for_each(|(id, key)| surveys.entry(id).or_default().passed_over.push(key));
+        let positions = Vec::from_iter(self.backlog.assigned()).into_iter().filter_map(|id| {
+            let Survey { mut entries, passed_over, failing } = surveys.remove(&id).unwrap_or_default();
+            let tally = self.backlog.tally(&id, &entries, &passed_over, &failing);
+            entries.extend(passed_over);
+            let start = self.continuity.start(&id);
+            let (offset, mut progress) = self.backlog.position(&id, entries, fetched.get(&id).copied(), start)?;
+            // While nothing beyond the offset is finished, the offset tells all.
+            let tally = tally.filter(|_| !progress.is_empty());
+            progress.extend(tally.map(|tally| tally.to_string()));
             Some((id, Position { offset, progress, checkpoint: self.continuity.checkpoint(&id) }))
         });
         positions.collect()
