@@ -24,7 +24,7 @@ use shared::{
 };
 
 use self::{
-    reconcile::{Subscriptions, TriggerReconciler},
+    reconcile::{Subscriptions, TriggerBacklogs, TriggerReconciler},
     resolve::Resolver,
     settings::Flags,
 };
@@ -47,6 +47,7 @@ async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         return Ok(());
     }
     let subscriptions = Subscriptions::start(&process, &triggers, resolver.clone(), &flags)?;
-    shared::reconcile::start(&process, &triggers, TriggerReconciler::new(&process, resolver, subscriptions));
+    let backlogs = TriggerBacklogs::start(&process, &triggers, &subscriptions);
+    shared::reconcile::start(&process, &triggers, TriggerReconciler::new(&process, resolver, subscriptions, backlogs));
     Ok(())
 }

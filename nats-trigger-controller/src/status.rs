@@ -152,6 +152,7 @@ mod tests {
         Resolved {
             source: Source::Subject { topic: "a".into(), reply: false },
             paused: false,
+            is_ordered: false,
             targets: (0..functions).map(|n| TargetId::Function(format!("f{n}"))).collect(),
             sink: None,
             dead_letter_sink: None,

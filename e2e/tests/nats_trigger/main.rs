@@ -1,6 +1,7 @@
 //! nats-trigger-controller, installed from its chart, between real NATS servers and recording sinks.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod backlog;
 mod connections;
 mod dead_letters;
 mod delivery;

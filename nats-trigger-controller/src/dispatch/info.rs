@@ -73,6 +73,25 @@ impl StreamInfo {
     }
 }
 
+/// The limits at which a stream removes messages, whether or not they have been read.
+pub(super) struct StreamLimits {
+    pub max_age: Option<Duration>,
+    /// The greater share of `max_msgs` and of `max_bytes` that is in use.
+    pub fullness: Option<f64>,
+}
+
+impl StreamLimits {
+    pub(super) fn parse(info: &Value) -> Self {
+        let (config, state) = (&info["config"], &info["state"]);
+        let limit = |name| Some(number(&config[name])).filter(|limit| *limit > 0);
+        let share = |(used, name)| Some(number(&state[used]) as f64 / limit(name)? as f64);
+        let shares = [("messages", "max_msgs"), ("bytes", "max_bytes")].into_iter().filter_map(share);
+        // With `discard: new`, a full stream refuses its publishers instead.
+        let fullness = shares.reduce(f64::max).filter(|_| config["discard"] != "new");
+        Self { max_age: limit("max_age").map(Duration::from_nanos), fullness }
+    }
+}
+
 /// A stream sequence, and the consumer sequence (its count of deliveries) at that point.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Cursor {

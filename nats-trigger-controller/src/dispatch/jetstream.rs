@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use super::{
     Connection,
     connection::ConnectionEvent,
-    info::{ConsumerInfo, StreamInfo, strings},
+    info::{ConsumerInfo, StreamInfo, StreamLimits, strings},
 };
 use crate::client::{Client, Message, PublishError};
 
@@ -80,6 +80,10 @@ impl<'a> Api<'a> {
 
     pub(super) async fn stream(&self) -> Result<StreamInfo, Failure> {
         self.stream_info(json!({})).await.map(|(info, _)| info)
+    }
+
+    pub(super) async fn stream_with_limits(&self) -> Result<(StreamInfo, StreamLimits), Failure> {
+        self.stream_info(json!({})).await.map(|(info, response)| (info, StreamLimits::parse(&response)))
     }
 
     /// The stream's info, and how many messages it has on `subject`.

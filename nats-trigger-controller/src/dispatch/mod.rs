@@ -6,6 +6,7 @@
 //! and `redrive` for dead letters. A `target_queue` holds the shared dispatcher that makes the calls.
 
 mod acks;
+pub(crate) mod backlog;
 mod binding;
 mod buffer;
 mod connection;

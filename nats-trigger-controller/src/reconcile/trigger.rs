@@ -13,7 +13,7 @@ use shared::{
 };
 use tokio::time::timeout;
 
-use super::{Subscriptions, dead_letters};
+use super::{Subscriptions, TriggerBacklogs, dead_letters};
 use crate::{
     api::{self, ConnectionSpec, DeletionPolicy, DurablesStatus, JetStreamSpec, Source, Status, annotations},
     dispatch::{
@@ -33,6 +33,7 @@ pub(crate) struct TriggerReconciler {
     process: Process,
     resolver: Arc<Resolver>,
     subscriptions: Arc<Subscriptions>,
+    backlogs: TriggerBacklogs,
     finalizer_timeout: WaitTimeout,
 }
 
@@ -47,7 +48,10 @@ impl Reconciler for TriggerReconciler {
     async fn reconcile(&self, pass: &Pass, object: &Arc<Object>, _: IgnoredAny) -> Result<Outcome<Status>, Failure> {
         let stored = conditions::Status::<Status>::of(object);
         let mut outcome = match self.subscriptions.observe(pass, object) {
-            Ok(Some((resolved, report))) => return Ok(self.observe(pass, object, &resolved, &report, stored).await),
+            Ok(Some((resolved, report))) => {
+                self.backlogs.watch(object, &resolved);
+                return Ok(self.observe(pass, object, &resolved, &report, stored).await);
+            }
             Ok(None) => Outcome { provisional: true, ..Outcome::default() },
             Err(failure) => status::halted(&failure),
         };
@@ -74,8 +78,19 @@ impl Reconciler for TriggerReconciler {
 }
 
 impl TriggerReconciler {
-    pub(crate) fn new(process: &Process, resolver: Arc<Resolver>, subscriptions: Arc<Subscriptions>) -> Self {
-        Self { process: process.clone(), resolver, subscriptions, finalizer_timeout: WaitTimeout::new(CLEANUP_TIME) }
+    pub(crate) fn new(
+        process: &Process,
+        resolver: Arc<Resolver>,
+        subscriptions: Arc<Subscriptions>,
+        backlogs: TriggerBacklogs,
+    ) -> Self {
+        Self {
+            process: process.clone(),
+            resolver,
+            subscriptions,
+            backlogs,
+            finalizer_timeout: WaitTimeout::new(CLEANUP_TIME),
+        }
     }
 
     async fn observe(

@@ -15,7 +15,7 @@ use shared::{
 pub(crate) use self::resolved::{Resolved, Sink};
 use self::{connection::ConnectionResolver, targets::TargetResolver};
 use crate::{
-    api::{self, ConnectionSpec, Source, Spec, Status, annotations},
+    api::{self, ConnectionSpec, Order, Source, Spec, Status, annotations},
     dispatch::{ConnectionSettings, Plan, RedrivePlan},
     settings::Flags,
     tenancy::{AllowedSubjects, SubjectPattern},
@@ -74,6 +74,7 @@ impl Resolver {
         let resolved = Resolved {
             source: trigger.source.clone(),
             paused: trigger.paused,
+            is_ordered: trigger.options.order != Order::None,
             targets: found.routes.iter().map(|(target, _)| target.clone()).collect(),
             sink: found.sink,
             dead_letter_sink: found.dead_letter_sink,

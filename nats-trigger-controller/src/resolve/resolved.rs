@@ -13,6 +13,8 @@ use crate::{
 pub(crate) struct Resolved {
     pub source: Source,
     pub paused: bool,
+    /// Whether it delivers in sequence or in key order.
+    pub is_ordered: bool,
     pub targets: Vec<TargetId>,
     pub sink: Option<Sink>,
     pub dead_letter_sink: Option<Sink>,

@@ -160,6 +160,12 @@ impl PositionTracker {
         }
     }
 
+    /// The names of the durables that present targets have on `stream`.
+    pub(in crate::dispatch) fn durables_on(&self, stream: &str) -> Vec<String> {
+        let present = self.states.iter().filter(|(_, state)| state.stream == stream && state.until.is_none());
+        present.map(|(name, _)| name.clone()).collect()
+    }
+
     /// Whether status has positions that this tracker did not write, because another replica has led since.
     pub(crate) fn is_outdated_by(&mut self, stored: &[Position]) -> bool {
         std::mem::replace(&mut self.stored, stored.to_vec()) != stored && self.saved != stored
