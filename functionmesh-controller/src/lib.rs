@@ -3,6 +3,7 @@
 
 mod api;
 mod metrics;
+mod pulsar;
 mod reconcile;
 mod resources;
 mod settings;
@@ -16,13 +17,16 @@ use std::sync::{Arc, LazyLock};
 
 use shared::{
     Kind, Process,
+    autoscaling::Autoscaler,
+    backlog::Backlogs,
     cache::{Scope, Store},
     children::{Children, OptionalKind},
 };
 
 use self::{
     api::{ComponentType, FUNCTION_MESH},
-    reconcile::{BackendConfigs, ComponentReconciler, Context, MeshReconciler},
+    pulsar::Logins,
+    reconcile::{BackendConfigs, ComponentReconciler, Context, MeshReconciler, Scaling},
     resources::{COMPONENT_LABEL, PREDECESSORS},
     settings::Settings,
 };
@@ -49,7 +53,14 @@ async fn start(process: Process, settings: Settings) -> anyhow::Result<()> {
         store.synced().await;
     }
     let children = |kind| Children::load(cluster, kind, labelled.clone(), PREDECESSORS);
+    let (backlogs, signal) =
+        (Backlogs::start(&process), settings.signal.clone().address(CONTROLLER.name, process.namespace()));
     let context = Arc::new(Context {
+        scaling: Scaling {
+            logins: Logins::new(cluster, settings.network.for_tenants(), settings.rbac_secrets),
+            autoscaler: Autoscaler::new(&process, scope.clone(), signal, &backlogs),
+            backlogs,
+        },
         process: process.clone(),
         stateful_sets: children(Kind::STATEFUL_SET).await,
         services: children(Kind::SERVICE).await,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Context;
 use clap::{Arg, ArgAction, builder::BoolishValueParser};
 use serde::Deserialize;
+use shared::{autoscaling::SignalFlags, tenancy::NetworkFlags};
 
 use crate::api::Free;
 
@@ -43,6 +44,13 @@ pub(crate) struct Settings {
     /// The name of the BackendConfig that applies to its own namespace
     #[arg(long, env = "NAMESPACED_BACKEND_CONFIG", default_value = "backend-config")]
     pub(crate) namespaced_backend_config: String,
+    /// Whether the controller may read the Secrets with which components log in to Pulsar, to measure their backlogs
+    #[arg(long, env = "WEIR_RBAC_SECRETS", default_value = "false", switch = ())]
+    pub(crate) rbac_secrets: bool,
+    #[command(flatten)]
+    pub(crate) network: NetworkFlags,
+    #[command(flatten)]
+    pub(crate) signal: SignalFlags,
 }
 
 /// The content of `--config`.

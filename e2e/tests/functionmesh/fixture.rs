@@ -11,7 +11,7 @@ pub(crate) const FINALIZER: &str = "cleanup.subscription.finalizer";
 /// A new namespace in the cluster that all tests share.
 pub(crate) async fn namespace() -> Namespace {
     let cluster = Cluster::shared().await;
-    cluster.shared_release(CHART, json!({})).await;
+    cluster.shared_release(CHART, json!({"rbac": {"secrets": true}})).await;
     namespace_in(&cluster).await
 }
 

@@ -226,3 +226,35 @@ async fn a_batch_source_runs_and_its_topic_goes_with_it_only_if_asked() {
     pulsar.namespace().remove("source", "batch").await;
     assert_eq!(pulsar.subscriptions("batch-intermediate").await, Value::Null);
 }
+
+#[tokio::test]
+async fn a_function_without_replicas_has_a_backlog() {
+    let pulsar = pulsar().await;
+    let ns = pulsar.namespace();
+    let script = "
+import pulsar, urllib.request as web
+json = {'content-type': 'application/json'}
+web.urlopen(web.Request('http://pulsar:8080/admin/v2/persistent/public/default/waiting/partitions', b'2', json, method='PUT'))
+client = pulsar.Client('pulsar://pulsar:6650')
+client.subscribe('waiting', 'public/default/stopped').close()
+producer = client.create_producer('waiting', batching_enabled=False)
+[producer.send(b'x') for _ in range(7)]
+client.close()
+";
+    pulsar.run(&["python", "-c", script], None).await;
+    let login = |password| json!({"clientAuthenticationPlugin": BASIC_AUTH, "clientAuthenticationParameters": json!({"userId": "weir", "password": password}).to_string()});
+    ns.apply_json(&secret("stopped", login("wrong"))).await;
+    let tls = json!({"enabled": true, "certSecretName": "pulsar-settings", "certSecretKey": "ca"});
+    let change =
+        json!({"replicas": 0, "pulsar": {"pulsarConfig": "pulsar-tls", "authSecret": "stopped", "tlsConfig": tls}});
+    ns.apply_json(&object("Function", "stopped", merged(example("ExclamationFunction", "waiting", "unused"), change)))
+        .await;
+
+    let system = ns.cluster().namespace_named(e2e::Cluster::SYSTEM_NAMESPACE).await;
+    let (controller, labels) = (&system.pods_of(CHART).await[0], [("kind", "Function"), ("name", "stopped")]);
+    ns.wait_metric(controller, "weir_backlog_known", &labels, |known| known == 0.0).await;
+    ns.apply_json(&secret("stopped", login(PASSWORD))).await;
+    ns.wait_metric(controller, "weir_backlog_events", &labels, |events| events == 7.0).await;
+    ns.wait_metric(controller, "weir_backlog_scalable_events", &labels, |events| events == 7.0).await;
+    ns.wait_metric(controller, "weir_backlog_seconds", &labels, |seconds| (1.0..600.0).contains(&seconds)).await;
+}

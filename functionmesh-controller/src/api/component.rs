@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use shared::{Failure, children::diff::quantity};
+use shared::{Failure, autoscaling::Autoscaling, children::diff::quantity};
 
 use super::{ComponentType, Connection, Free, Generic, Golang, Input, Java, Output, PodPolicy, Python, Runtime, State};
 
@@ -32,6 +32,8 @@ pub(crate) struct Spec {
     pub(crate) min_replicas: Option<i32>,
     /// The autoscaler's upper bound. There is a HorizontalPodAutoscaler when it is set.
     pub(crate) max_replicas: Option<i32>,
+    /// Has KEDA set the replicas by the backlog of the subscription, in place of minReplicas and maxReplicas.
+    pub(crate) autoscaling: Option<Autoscaling>,
     /// Tells each instance the number of replicas, so that scaling restarts them all.
     pub(crate) show_precise_parallelism: bool,
 

@@ -31,6 +31,7 @@ const TYPE_SPECIFIC_FIELDS: &[(&[ComponentType], &[&str])] = &[
         &[ComponentType::Function, ComponentType::Sink],
         &[
             "autoAck",
+            "autoscaling",
             "deadLetterTopic",
             "input",
             "maxMessageRetry",

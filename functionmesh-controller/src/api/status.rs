@@ -41,6 +41,12 @@ impl ChildCondition {
         Self { condition: condition.to_owned(), status, action: format!("{action:?}"), ..Self::default() }
     }
 
+    /// One that repeats a condition.
+    pub(crate) fn of(Condition { type_, status, reason, message, .. }: Condition) -> Self {
+        let holds = status == ConditionStatus::True;
+        Self { reason, message, ..Self::new(&type_, holds, if holds { Action::NoAction } else { Action::Wait }) }
+    }
+
     pub(crate) fn failed(condition: &str, action: Action, failure: &Failure) -> Self {
         let Condition { reason, message, .. } = Condition::failed(condition, failure);
         Self { reason, message, ..Self::new(condition, false, action) }

@@ -142,6 +142,12 @@ impl<'a> Topic<'a> {
         let (namespace, name) = (&path[..at], &path[at + 1..]);
         (!name.is_empty() && !namespace.split('/').any(str::is_empty)).then_some(Self { domain, namespace, name })
     }
+
+    /// Its path in Pulsar's admin API, if it is persistent.
+    pub(crate) fn admin_path(&self) -> Option<[String; 4]> {
+        let (tenant, namespace) = self.namespace.split_once('/').filter(|_| self.domain == "persistent")?;
+        Some([self.domain, tenant, namespace, self.name].map(str::to_owned))
+    }
 }
 
 #[cfg(test)]

@@ -134,6 +134,12 @@ impl Spec {
             errors.require((1..=max).contains(&min), "minReplicas", "must be between 1 and maxReplicas");
             errors.require(self.pod.vpa.is_none(), "pod.vpa", "cannot be combined with maxReplicas");
         }
+        if let Some(autoscaling) = &self.autoscaling {
+            errors.require(self.max_replicas.is_none(), "autoscaling", "cannot be combined with maxReplicas");
+            if let Some((field, rule)) = autoscaling.problem() {
+                errors.require(false, format_args!("autoscaling.{field}"), rule);
+            }
+        }
         let mut resources = Vec::new();
         for rule in &self.pod.builtin_autoscaler {
             let resource = builtin_rule(rule).map(|(resource, _)| resource);

@@ -64,7 +64,9 @@ impl Reconciler for ComponentReconciler {
             return Ok(Outcome { status: Self::read_status(object).fields, provisional: true, ..Outcome::default() });
         }
         cleanup::remove_upstream_job(context, pass, component_type, object).await?;
-        Rollout::new(context, pass, &component, &backend_configs).run().await
+        let mut outcome = Rollout::new(context, pass, &component, &backend_configs).run().await?;
+        Box::pin(context.scaling.reconcile(pass, &self.store, &component, &mut outcome.status)).await;
+        Ok(outcome)
     }
 
     async fn finalize(&self, pass: &Pass, object: &Arc<Object>) -> Result<(), Failure> {

@@ -6,7 +6,7 @@ use shared::{
     children::{Children, OptionalKind},
 };
 
-use super::backend::BackendConfigs;
+use super::{backend::BackendConfigs, scaling::Scaling};
 use crate::settings::Settings;
 
 /// What the reconcilers of the three kinds of component share.
@@ -18,6 +18,7 @@ pub(crate) struct Context {
     pub(crate) services: Children,
     pub(crate) autoscalers: Children,
     pub(crate) vertical_autoscalers: OptionalKind,
+    pub(crate) scaling: Scaling,
     /// Indexed by `cleanup::stateful_set_of`.
     pub(crate) pods: Store,
     pub(crate) jobs: Store,

@@ -6,8 +6,9 @@ mod component;
 mod context;
 mod mesh;
 mod rollout;
+mod scaling;
 
 pub(crate) use self::{
     backend::BackendConfigs, cleanup::stateful_set_of, component::ComponentReconciler, context::Context,
-    mesh::MeshReconciler,
+    mesh::MeshReconciler, scaling::Scaling,
 };

@@ -44,9 +44,12 @@ pub(crate) fn build(component_type: ComponentType, mesh: &Object, name: &str, sp
     })
 }
 
-/// The child's replica count. With an autoscaler, the entry's count is only the initial one, but 0 still stops the
-/// child.
+/// The child's replica count. With an autoscaler, the entry's count is only the initial one, but 0 still stops a
+/// child that only a HorizontalPodAutoscaler scales.
 fn replicas(entry: &Spec, live: Option<&Spec>) -> Option<i32> {
+    if entry.autoscaling.is_some() {
+        return live.and_then(|live| live.replicas).or(entry.replicas);
+    }
     let (Some(min), Some(max), Some(1..)) = (entry.min_replicas, entry.max_replicas, entry.replicas) else {
         return entry.replicas;
     };

@@ -1,5 +1,5 @@
 # Upstream's conditions say whether a child is written, and not whether it works.
-advisory: [StatefulSet, Service, HorizontalPodAutoscaler]
+advisory: [StatefulSet, Service, HorizontalPodAutoscaler, ScaledObject]
 templates:
   function:
     apiVersion: compute.functionmesh.io/v1alpha1
@@ -44,6 +44,14 @@ rows:
               status: {observedGeneration: 1, replicas: 1, readyReplicas: 1, updatedReplicas: 1, availableReplicas: 1}
         writes:
           - status Source s: {readyReplicas: 1, conditions: {Ready: True, StatefulSet: {action: NoAction}}}
+
+  - name: without KEDA, status says that autoscaling has no effect
+    given: [apply sink s]
+    steps:
+      - do:
+          - patch Sink s: {spec: {autoscaling: {max: 3}}}
+        writes:
+          - status Sink s: {conditions: {ScaledObject: False/KedaNotInstalled}}
 
   - name: a Sink has an autoscaler while it has maxReplicas
     given: [apply sink s]

@@ -15,3 +15,8 @@ fn table_of_components() {
 fn table_of_meshes() {
     table().run("src/tests/meshes.yaml");
 }
+
+#[test]
+fn table_of_autoscaling() {
+    table().run("src/tests/autoscaling.yaml");
+}
