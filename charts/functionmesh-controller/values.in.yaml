@@ -14,6 +14,12 @@ globalBackendConfig: ""
 globalBackendConfigNamespace: default
 namespacedBackendConfig: backend-config
 
+rbac:
+  # Lets the controller keep ScaledObjects, for spec.autoscaling.
+  keda: false
+  # Lets it read Secrets in any namespace, to measure the backlog of components that log in to Pulsar.
+  secrets: false
+
 # What upstream's configuration file holds.
 config:
   # Keys: java, python, go, and genericRuntime.<language>.
@@ -24,7 +30,9 @@ config:
   resourceLabels: {}
   resourceAnnotations: {}
 ---
+include: [network]
 properties:
+  rbac: {properties: {keda: {type: boolean}, secrets: {type: boolean}}}
   watchedNamespace: {type: string}
   enableInitContainers: {type: boolean}
   addDefaultAffinity: {type: boolean}

@@ -16,6 +16,15 @@ bufferMiB: 64
 # The most targets that the triggers of one namespace may have together. The youngest triggers beyond it are refused.
 subscriptionsPerNamespace: 1500
 
+# Has KEDA, which must be installed, scale the controller by the backlog of its unordered triggers on JetStream.
+autoscaling:
+  enabled: false
+  # At least one replica has to run, to measure the backlog.
+  min: 1
+  max: 5
+  # The backlog for which there is one replica.
+  targetEvents: 1000
+
 # The one namespace to serve. Empty means functions-namespace of Kubeless's ConfigMap, else all.
 watchNamespace: ""
 # Where that ConfigMap is, if not where the Function CRD says, or at kubeless/kubeless-config.
@@ -49,6 +58,12 @@ properties:
       allowedHosts: {type: array, items: {type: string, pattern: '^(\*\.)?[^*,/\s]+$'}}
   bufferMiB: {type: integer, minimum: 1, maximum: 65535}
   subscriptionsPerNamespace: {type: integer, minimum: 1, maximum: 999999}
+  autoscaling:
+    properties:
+      enabled: {type: boolean}
+      min: {type: integer, minimum: 1, maximum: 1000}
+      max: {type: integer, minimum: 1, maximum: 1000}
+      targetEvents: {type: integer, minimum: 1, maximum: 1000000000}
   watchNamespace: {type: string}
   kubeless: {properties: {namespace: {type: string}, configMap: {type: string}}}
   functionCrd: {properties: {install: {type: boolean}}}

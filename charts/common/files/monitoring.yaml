@@ -2,6 +2,7 @@
 #
 # In a selector, $controller stands for the controller's pods, $workers for those of the program that the file's
 # key `workers` names, and $processes for both. $served stands for the namespaces that the release serves.
+# With `backlog: true`, a chart also gets backlog.yaml.
 #
 # An alert has an `expr`, or a `counter` and the labels to sum it `by`: it then fires for ten minutes after each rise.
 # Its severity is warning unless it says otherwise. It needs a section in docs/alerts.md and a case in

@@ -26,3 +26,18 @@ spec:
       {{- end }}
 {{- end }}
 {{- end }}
+
+{{/* Where KEDA reads the controller's signals. */}}
+{{- define "weir.signalUrl" -}}
+http://{{ include "weir.name" . }}-metrics.{{ .Release.Namespace }}.svc:9090
+{{- end }}
+
+{{/* Confines the controller's ScaledObjects to those that scale their own owner. Takes `root` and the `kinds`. */}}
+{{- define "weir.kedaPolicy" }}
+{{- $rules := `- {apiGroups: [keda.sh], apiVersions: ["*"], resources: [scaledobjects], operations: [CREATE, UPDATE, DELETE]}` }}
+{{- $target := "one.spec.?scaleTargetRef" }}
+{{- $owned := printf "one.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind in %s && owner.kind == %s.?kind.orValue('') && owner.name == %s.?name.orValue(''))" (toJson .kinds) $target $target }}
+{{- $message := printf "the controller has KEDA scale only %ss" (join "s and " .kinds) }}
+{{- $validation := dict "expression" (printf "[object, oldObject].all(one, one == null || %s)" $owned) "message" $message }}
+{{- include "weir.policy" (dict "root" .root "suffix" "-keda" "own" true "rules" $rules "validations" (list $validation)) }}
+{{- end }}

@@ -1,6 +1,6 @@
 {{/* Alert rules and a dashboard, from files/monitoring.yaml of the chart and of this one, which explains the format. */}}
 
-{{/* Both files as one, the chart's own first, with the release's series selected. */}}
+{{/* The files as one, the backlog's and the chart's own first, with the release's series selected. */}}
 {{- define "weir.monitoring" -}}
 {{- $controller := printf `namespace="%s", job="%s-metrics"` .Release.Namespace (include "weir.name" .) }}
 {{- $own := .Files.Get "files/monitoring.yaml" }}
@@ -12,7 +12,8 @@
 {{- end }}
 {{- $served := printf `namespace=~"%s"` (.Values.namespaces | default (list ".+") | join "|") }}
 {{- $all := dict "alerts" list "rows" list }}
-{{- range list $own (.Subcharts.common.Files.Get "files/monitoring.yaml") }}
+{{- $backlog := ternary (.Subcharts.common.Files.Get "files/backlog.yaml") "{}" ((fromYaml $own).backlog | default false) }}
+{{- range list $backlog $own (.Subcharts.common.Files.Get "files/monitoring.yaml") }}
 {{- $file := replace "$controller" $controller . | replace "$processes" $processes | replace "$served" $served | fromYaml }}
 {{- with $file.Error }}{{ fail . }}{{ end }}
 {{- range $part, $before := $all }}

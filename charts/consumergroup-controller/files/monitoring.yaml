@@ -1,6 +1,7 @@
 # charts/common/files/monitoring.yaml explains the format.
 
 workers: consumergroup-dispatcher
+backlog: true
 
 alerts:
   - alert: WeirKafkaRecordsDropped
@@ -22,9 +23,7 @@ alerts:
     for: 5m
     summary: The sink of {{ $labels.kind }} {{ $labels.exported_namespace }}/{{ $labels.name }} fails for every record.
   - alert: WeirKafkaFallingBehind
-    expr: >-
-      sum by (exported_namespace, kind, name) (weir_kafka_lag_records{$workers})
-      > 300 * sum by (exported_namespace, kind, name) (rate(weir_kafka_records_total{$workers}[5m]))
+    expr: max by (exported_namespace, kind, name) (weir_backlog_scalable_seconds{$controller}) > 300
     for: 15m
     summary: "{{ $labels.kind }} {{ $labels.exported_namespace }}/{{ $labels.name }} is more than five minutes of work behind."
   - alert: WeirKafkaReplicasUnplaced
@@ -49,9 +48,6 @@ rows:
         unit: recps
         queries:
           "{{exported_namespace}}/{{name}}": topk(10, sum by (exported_namespace, name) (rate(weir_kafka_records_total{$workers}[$__rate_interval])))
-      - title: Lag, top ten sources
-        queries:
-          "{{exported_namespace}}/{{name}}": topk(10, sum by (exported_namespace, name) (weir_kafka_lag_records{$workers}))
       - title: Time to deliver
         unit: s
         queries:

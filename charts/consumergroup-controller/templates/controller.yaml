@@ -9,6 +9,7 @@
 - {name: AUTOSCALER_REFRESH_PERIOD, value: {{ quote .Values.scheduler.shrinkAfterSeconds }}}
 - {name: WEIR_DELETION_TIMEOUT_SECONDS, value: {{ quote .Values.kafka.deletionTimeoutSeconds }}}
 - {name: WEIR_DISPATCHER_ACCOUNT, value: {{ include "consumergroup.dispatcherAccount" . }}}
+- {name: WEIR_SIGNAL_URL, value: {{ include "weir.signalUrl" . | quote }}}
 - {name: WEIR_RBAC_OIDC, value: {{ quote .Values.rbac.oidc }}}
 {{- with include "weir.allowedByNamespace" .Values.kafka.sharedTopics }}
 - {name: WEIR_SHARED_TOPICS, value: {{ quote . }}}

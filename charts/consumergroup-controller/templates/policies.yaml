@@ -59,9 +59,5 @@ validations:
 {{- end }}
 
 {{- if .Values.rbac.keda }}
-{{- $rules := `- {apiGroups: [keda.sh], apiVersions: ["*"], resources: [scaledobjects, triggerauthentications], operations: [CREATE, UPDATE, DELETE]}` }}
-{{- $owned := "one.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'ConsumerGroup')" }}
-{{- $target := "one.spec.?scaleTargetRef.?kind.orValue('ConsumerGroup') == 'ConsumerGroup' && (request.kind.kind != 'ScaledObject' || has(one.spec.scaleTargetRef.kind))" }}
-{{- $validation := dict "expression" (printf "[object, oldObject].all(one, one == null || (%s && %s))" $owned $target) "message" "the controller has KEDA scale only ConsumerGroups" }}
-{{- include "weir.policy" (dict "root" . "suffix" "-keda" "own" true "rules" $rules "validations" (list $validation)) }}
+{{- include "weir.kedaPolicy" (dict "root" . "kinds" (list "ConsumerGroup")) }}
 {{- end }}

@@ -21,7 +21,7 @@
 - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, list, watch, create, patch]}
 {{- end }}
 {{- if .Values.rbac.keda }}
-- {apiGroups: [keda.sh], resources: [scaledobjects, triggerauthentications], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [get, list, watch, create, patch, delete]}
 {{- end }}
 {{- end }}
 

@@ -1,10 +1,16 @@
 # charts/common/files/monitoring.yaml explains the format.
 
+backlog: true
+
 alerts:
   - alert: WeirCleanupFailed
     counter: weir_functionmesh_cleanups_total{$controller, result="gave_up"}
     by: result
     summary: A deleted component may have left its subscription in Pulsar.
+  - alert: WeirPulsarFallingBehind
+    expr: max by (exported_namespace, kind, name) (weir_backlog_seconds{$controller}) > 300
+    for: 15m
+    summary: "{{ $labels.kind }} {{ $labels.exported_namespace }}/{{ $labels.name }} has a message that has waited for more than five minutes."
 
 rows:
   - title: Components

@@ -7,6 +7,9 @@
 - {name: GLOBAL_BACKEND_CONFIG, value: {{ quote .Values.globalBackendConfig }}}
 - {name: GLOBAL_BACKEND_CONFIG_NAMESPACE, value: {{ quote .Values.globalBackendConfigNamespace }}}
 - {name: NAMESPACED_BACKEND_CONFIG, value: {{ quote .Values.namespacedBackendConfig }}}
+- {name: WEIR_SIGNAL_URL, value: {{ include "weir.signalUrl" . | quote }}}
+- {name: WEIR_RBAC_SECRETS, value: {{ quote .Values.rbac.secrets }}}
+{{ include "weir.networkEnv" . }}
 {{- /* The kubelet would expand $(NAME) and $$ in it. */}}
 - {name: WEIR_CONFIG, value: {{ toJson .Values.config | replace "$" "$$" | quote }}}
 {{- end }}

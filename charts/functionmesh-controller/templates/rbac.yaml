@@ -17,6 +17,11 @@
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 # The clean-up of subscriptions.
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, delete]}
+# Where to ask for a component's backlog, and with which login.
+- {apiGroups: [""], resources: [configmaps{{ if .Values.rbac.secrets }}, secrets{{ end }}], verbs: [list, watch]}
+{{- if .Values.rbac.keda }}
+- {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [get, list, watch, create, patch, delete]}
+{{- end }}
 {{- end }}
 
 {{ include "weir.clusterRole" (dict "root" . "rules" (include "functionmesh.clusterRules" .)) }}
@@ -27,3 +32,6 @@
 {{- /* Not BackendConfigs: one of them may apply to every namespace. */}}
 {{- $kinds := list "functionmeshes" "functions" "sources" "sinks" "functions/scale" "sources/scale" "sinks/scale" }}
 {{ include "weir.userRoles" (dict "root" . "group" "compute.functionmesh.io" "resources" $kinds) }}
+{{- if .Values.rbac.keda }}
+{{ include "weir.kedaPolicy" (dict "root" . "kinds" (list "Function" "Sink")) }}
+{{- end }}

@@ -1,5 +1,7 @@
 # charts/common/files/monitoring.yaml explains the format.
 
+backlog: true
+
 alerts:
   - alert: WeirNatsDisconnected
     expr: max by (pod) (weir_nats_connections{$controller, state!="connected"}) > 0
@@ -33,6 +35,10 @@ alerts:
     expr: max by (exported_namespace, trigger) (weir_nats_sink_outage{$controller}) > 0
     for: 5m
     summary: A target of trigger {{ $labels.exported_namespace }}/{{ $labels.trigger }} fails for every message.
+  - alert: WeirNatsFallingBehind
+    expr: max by (exported_namespace, name) (weir_backlog_scalable_seconds{$controller}) > 300
+    for: 15m
+    summary: Trigger {{ $labels.exported_namespace }}/{{ $labels.name }} is more than five minutes of work behind.
 
 rows:
   - title: Messages

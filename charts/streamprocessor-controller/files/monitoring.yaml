@@ -1,5 +1,7 @@
 # charts/common/files/monitoring.yaml explains the format. templates/workload-metrics.yaml has the jobs and their labels.
 
+backlog: true
+
 alerts:
   - alert: WeirStreamEventsSkipped
     counter: weir_stream_gaps_total{$served, job="weir-engine"}
@@ -15,9 +17,7 @@ alerts:
     for: 10m
     summary: The function of StreamProcessor {{ $labels.exported_namespace }}/{{ $labels.name }} fails or hangs for some keys.
   - alert: WeirStreamFallingBehind
-    expr: >-
-      sum by (exported_namespace, name) (weir_stream_lag_records{$served, job="weir-engine"})
-      > 300 * sum by (exported_namespace, name) (rate(weir_stream_processed_total{$served, job="weir-engine"}[5m]))
+    expr: max by (exported_namespace, name) (weir_backlog_scalable_seconds{$controller}) > 300
     for: 15m
     summary: StreamProcessor {{ $labels.exported_namespace }}/{{ $labels.name }} is more than five minutes of work behind.
   - alert: WeirStreamEngineResetting
@@ -45,9 +45,6 @@ rows:
         unit: eps
         queries:
           "{{exported_namespace}}/{{name}}": topk(10, sum by (exported_namespace, name) (rate(weir_stream_processed_total{$served, job="weir-engine"}[$__rate_interval])))
-      - title: Lag, top ten
-        queries:
-          "{{exported_namespace}}/{{name}}": topk(10, sum by (exported_namespace, name) (weir_stream_lag_records{$served, job="weir-engine"}))
       - title: Time of a call and of a commit, 99th percentile
         unit: s
         queries:

@@ -131,15 +131,8 @@ WeirKafkaSinkUnavailable:
   labels: *source
   summary: The sink of KafkaSource shop/s fails for every record.
 WeirKafkaFallingBehind:
-  job: x-consumergroup-dispatcher-metrics
-  fires:
-    'weir_kafka_lag_records{exported_namespace="shop", kind="KafkaSource", name="s"}': 1000x30
-    'weir_kafka_records_total{exported_namespace="shop", kind="KafkaSource", name="s"}': 0+60x30
-  quiet:
-    'weir_kafka_lag_records{exported_namespace="shop", kind="KafkaSource", name="s"}': 1000x30
-    'weir_kafka_records_total{exported_namespace="shop", kind="KafkaSource", name="s"}': 0+600x30
-    'weir_kafka_lag_records{exported_namespace="shop", kind="KafkaSource", name="idle"}': '0x30'
-    'weir_kafka_records_total{exported_namespace="shop", kind="KafkaSource", name="idle"}': 5x30
+  fires: {'weir_backlog_scalable_seconds{exported_namespace="shop", kind="KafkaSource", name="s"}': 400x30}
+  quiet: {'weir_backlog_scalable_seconds{exported_namespace="shop", kind="KafkaSource", name="s"}': 400x20 200x10}
   labels: *source
   summary: KafkaSource shop/s is more than five minutes of work behind.
 WeirKafkaReplicasUnplaced:
@@ -179,13 +172,8 @@ WeirStreamKeysStalled:
   labels: &object {exported_namespace: ns, name: s}
   summary: The function of StreamProcessor ns/s fails or hangs for some keys.
 WeirStreamFallingBehind:
-  job: weir-engine
-  fires:
-    'weir_stream_lag_records{exported_namespace="ns", name="s"}': 1000x30
-    'weir_stream_processed_total{exported_namespace="ns", name="s"}': '0x30'
-  quiet:
-    'weir_stream_lag_records{exported_namespace="ns", name="s"}': 1000x30
-    'weir_stream_processed_total{exported_namespace="ns", name="s"}': 0+600x30
+  fires: {'weir_backlog_scalable_seconds{exported_namespace="ns", kind="StreamProcessor", name="s"}': 400x30}
+  quiet: {'weir_backlog_scalable_seconds{exported_namespace="ns", kind="StreamProcessor", name="s"}': 200x30}
   labels: *object
   summary: StreamProcessor ns/s is more than five minutes of work behind.
 WeirStreamEngineResetting:
@@ -202,3 +190,23 @@ WeirInboundRefusing:
     'weir_inbound_requests_total{exported_namespace="ns", name="s", code="400"}': 0+1x30
   labels: *object
   summary: Inbound ns/s cannot take events.
+WeirNatsFallingBehind:
+  fires: {'weir_backlog_scalable_seconds{exported_namespace="shop", kind="NATSTrigger", name="t"}': 400x30}
+  quiet: {'weir_backlog_scalable_seconds{exported_namespace="shop", kind="NATSTrigger", name="t"}': 0x20 400x10}
+  labels: {exported_namespace: shop, name: t}
+  summary: Trigger shop/t is more than five minutes of work behind.
+WeirPulsarFallingBehind:
+  fires: {'weir_backlog_seconds{exported_namespace="shop", kind="Function", name="s"}': 0+60x30}
+  quiet: {'weir_backlog_seconds{exported_namespace="shop", kind="Function", name="s"}': 0+10x30}
+  labels: &function {exported_namespace: shop, kind: Function, name: s}
+  summary: Function shop/s has a message that has waited for more than five minutes.
+WeirBacklogNearRetention:
+  fires: {'weir_backlog_retention_ratio{exported_namespace="shop", kind="Function", name="s"}': 0+0.03x30}
+  quiet: {'weir_backlog_retention_ratio{exported_namespace="shop", kind="Function", name="s"}': 0+0.02x30}
+  labels: *function
+  summary: The broker will soon delete events that Function shop/s has not finished.
+WeirBacklogUnknown:
+  fires: {'weir_backlog_known{exported_namespace="shop", kind="Function", name="s"}': 1x10 0x20}
+  quiet: {'weir_backlog_known{exported_namespace="shop", kind="Function", name="s"}': 1x20 0x10}
+  labels: *function
+  summary: The backlog of Function shop/s cannot be measured.

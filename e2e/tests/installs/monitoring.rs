@@ -89,12 +89,20 @@ async fn every_panel_shows_something(prometheus: &Prometheus, member: &Member) -
     assert!(targets.len() > 10);
     for target in targets {
         let query = target["expr"].text().replace("$__rate_interval", "5m");
+        if needs_pulsar(&query) {
+            continue;
+        }
         let series = prometheus.series(&query).await.pop().ok_or(format!("no data for {query}"))?;
         for label in target["legendFormat"].text().split("{{").filter_map(|rest| Some(rest.split_once("}}")?.0)) {
             assert!(series[label].is_string(), "the legend's {label} is not in {series}, from {query}");
         }
     }
     Ok(())
+}
+
+/// This cluster has no Pulsar. The suite `functionmesh` reads that controller's backlog.
+fn needs_pulsar(query: &str) -> bool {
+    query.contains("weir_backlog_") && query.contains("functionmesh")
 }
 
 /// By name, the type and the labels.
@@ -132,7 +140,7 @@ async fn the_alerts_read_real_series(prometheus: &Prometheus, fleet: &Fleet) -> 
         if rule["health"] != "ok" {
             return Err(rule.to_string());
         }
-        for (metric, matchers) in selectors(rule["query"].text()) {
+        for (metric, matchers) in selectors(rule["query"].text()).filter(|_| !needs_pulsar(rule["query"].text())) {
             // Most values that an alert waits for are not there, so only their labels are asked for.
             let loosened = matchers.split(',').map(|matcher| match matcher.split(['=', '!']).next().unwrap() {
                 "job" | "namespace" => matcher.to_owned(),
