@@ -42,6 +42,12 @@ pub(crate) fn generate(folder: &Folder, hosts: &[&str]) -> Result<()> {
     fs::write(folder.file("serving.crt"), serving.cert)?;
     fs::write(folder.file("serving.key"), serving.key)?;
 
+    // With this, the API server vouches for a user to the servers of aggregated APIs.
+    let proxy = Certificate::new(&["aggregator"])?;
+    fs::write(folder.file("proxy-ca.crt"), proxy.ca)?;
+    fs::write(folder.file("proxy.crt"), proxy.cert)?;
+    fs::write(folder.file("proxy.key"), proxy.key)?;
+
     let accounts = KeyPair::generate()?;
     fs::write(folder.file("accounts.key"), accounts.serialize_pem())?;
     fs::write(folder.file("accounts.pub"), accounts.public_key_pem())?;

@@ -61,7 +61,7 @@ impl ControlPlane {
         let manager = format!(
             "{common} --kubeconfig=manager.kubeconfig --root-ca-file=ca.crt
              --service-account-private-key-file=accounts.key --controllers=*,-node-lifecycle-controller
-             --flex-volume-plugin-dir=volume-plugins"
+             --flex-volume-plugin-dir=volume-plugins --horizontal-pod-autoscaler-sync-period=5s"
         );
         plane.spawn(&KUBERNETES, MANAGER_PROGRAM, &manager).await?;
         if workloads == Workloads::All {
@@ -79,6 +79,9 @@ impl ControlPlane {
              --token-auth-file=tokens.csv --authorization-mode=RBAC
              --service-account-issuer=https://kubernetes.default.svc.cluster.local
              --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
+             --requestheader-client-ca-file=proxy-ca.crt --requestheader-username-headers=X-Remote-User
+             --requestheader-group-headers=X-Remote-Group --requestheader-extra-headers-prefix=X-Remote-Extra-
+             --proxy-client-cert-file=proxy.crt --proxy-client-key-file=proxy.key
              --enable-admission-plugins=OwnerReferencesPermissionEnforcement
              --disable-admission-plugins=TaintNodesByCondition
              --audit-policy-file=audit-policy.json --audit-log-path={audit} --audit-log-maxsize=100000",
