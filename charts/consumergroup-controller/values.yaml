@@ -35,7 +35,7 @@ kafka:
 rbac:
   # Lets the controller make ServiceAccounts, and the dispatchers their tokens, for authentication-oidc.
   oidc: false
-  # Lets the controller keep ScaledObjects and TriggerAuthentications, for controller-autoscaler-keda.
+  # Lets the controller keep ScaledObjects, for controller-autoscaler-keda.
   keda: false
 
 # Also takes nodeSelector, tolerations, affinity, topologySpreadConstraints, priorityClassName, podLabels,

@@ -17,6 +17,12 @@ globalBackendConfig: ""
 globalBackendConfigNamespace: default
 namespacedBackendConfig: backend-config
 
+rbac:
+  # Lets the controller keep ScaledObjects, for spec.autoscaling.
+  keda: false
+  # Lets it read Secrets in any namespace, to measure the backlog of components that log in to Pulsar.
+  secrets: false
+
 # What upstream's configuration file holds.
 config:
   # Keys: java, python, go, and genericRuntime.<language>.
@@ -26,6 +32,9 @@ config:
   # For components' pods.
   resourceLabels: {}
   resourceAnnotations: {}
+
+# Lets sinks and brokers be on loopback and link-local addresses, as a sidecar's are.
+allowLocalDestinations: false
 
 crds:
   install: true

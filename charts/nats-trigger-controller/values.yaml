@@ -19,6 +19,15 @@ bufferMiB: 64
 # The most targets that the triggers of one namespace may have together. The youngest triggers beyond it are refused.
 subscriptionsPerNamespace: 1500
 
+# Has KEDA, which must be installed, scale the controller by the backlog of its unordered triggers on JetStream.
+autoscaling:
+  enabled: false
+  # At least one replica has to run, to measure the backlog.
+  min: 1
+  max: 5
+  # The backlog for which there is one replica.
+  targetEvents: 1000
+
 # The one namespace to serve. Empty means functions-namespace of Kubeless's ConfigMap, else all.
 watchNamespace: ""
 # Where that ConfigMap is, if not where the Function CRD says, or at kubeless/kubeless-config.

@@ -36,6 +36,42 @@ spec:
                     autoAck:
                       description: Defaults to true.
                       type: boolean
+                    autoscaling:
+                      description: >-
+                        Has KEDA set the replicas by the backlog of the subscription, in place of
+                        minReplicas and maxReplicas.
+                      properties:
+                        cooldownSeconds:
+                          description: >-
+                            How long a replica must have been needless before it is removed. Defaults to
+                            300.
+                          format: uint32
+                          maximum: 3600
+                          minimum: 0
+                          type: integer
+                        max:
+                          description: The most replicas.
+                          format: uint32
+                          maximum: 10000
+                          minimum: 1
+                          type: integer
+                        min:
+                          description: The fewest replicas. Defaults to 0.
+                          format: uint32
+                          maximum: 10000
+                          minimum: 0
+                          type: integer
+                        targetSeconds:
+                          description: >-
+                            Replicas are added until they would finish the backlog in this time. Defaults
+                            to 30.
+                          format: uint32
+                          maximum: 3600
+                          minimum: 1
+                          type: integer
+                      required:
+                      - max
+                      type: object
                     className:
                       description: The class of the function or connector.
                       type: string
@@ -864,6 +900,42 @@ spec:
                     autoAck:
                       description: Defaults to true.
                       type: boolean
+                    autoscaling:
+                      description: >-
+                        Has KEDA set the replicas by the backlog of the subscription, in place of
+                        minReplicas and maxReplicas.
+                      properties:
+                        cooldownSeconds:
+                          description: >-
+                            How long a replica must have been needless before it is removed. Defaults to
+                            300.
+                          format: uint32
+                          maximum: 3600
+                          minimum: 0
+                          type: integer
+                        max:
+                          description: The most replicas.
+                          format: uint32
+                          maximum: 10000
+                          minimum: 1
+                          type: integer
+                        min:
+                          description: The fewest replicas. Defaults to 0.
+                          format: uint32
+                          maximum: 10000
+                          minimum: 0
+                          type: integer
+                        targetSeconds:
+                          description: >-
+                            Replicas are added until they would finish the backlog in this time. Defaults
+                            to 30.
+                          format: uint32
+                          maximum: 3600
+                          minimum: 1
+                          type: integer
+                      required:
+                      - max
+                      type: object
                     className:
                       description: The class of the function or connector.
                       type: string
@@ -2362,6 +2434,42 @@ spec:
               autoAck:
                 description: Defaults to true.
                 type: boolean
+              autoscaling:
+                description: >-
+                  Has KEDA set the replicas by the backlog of the subscription, in place of
+                  minReplicas and maxReplicas.
+                properties:
+                  cooldownSeconds:
+                    description: >-
+                      How long a replica must have been needless before it is removed. Defaults to
+                      300.
+                    format: uint32
+                    maximum: 3600
+                    minimum: 0
+                    type: integer
+                  max:
+                    description: The most replicas.
+                    format: uint32
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                  min:
+                    description: The fewest replicas. Defaults to 0.
+                    format: uint32
+                    maximum: 10000
+                    minimum: 0
+                    type: integer
+                  targetSeconds:
+                    description: >-
+                      Replicas are added until they would finish the backlog in this time. Defaults
+                      to 30.
+                    format: uint32
+                    maximum: 3600
+                    minimum: 1
+                    type: integer
+                required:
+                - max
+                type: object
               className:
                 description: The class of the function or connector.
                 type: string
@@ -4095,6 +4203,42 @@ spec:
               autoAck:
                 description: Defaults to true.
                 type: boolean
+              autoscaling:
+                description: >-
+                  Has KEDA set the replicas by the backlog of the subscription, in place of
+                  minReplicas and maxReplicas.
+                properties:
+                  cooldownSeconds:
+                    description: >-
+                      How long a replica must have been needless before it is removed. Defaults to
+                      300.
+                    format: uint32
+                    maximum: 3600
+                    minimum: 0
+                    type: integer
+                  max:
+                    description: The most replicas.
+                    format: uint32
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                  min:
+                    description: The fewest replicas. Defaults to 0.
+                    format: uint32
+                    maximum: 10000
+                    minimum: 0
+                    type: integer
+                  targetSeconds:
+                    description: >-
+                      Replicas are added until they would finish the backlog in this time. Defaults
+                      to 30.
+                    format: uint32
+                    maximum: 3600
+                    minimum: 1
+                    type: integer
+                required:
+                - max
+                type: object
               className:
                 description: The class of the function or connector.
                 type: string
