@@ -4,6 +4,7 @@ use std::{fs, path::PathBuf, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use e2e::{Certificate, Cluster, Json, Kafka, Namespace, Value, json, manifest::secret};
+use jiff::{SignedDuration, Timestamp};
 use tokio::sync::OnceCell;
 
 const PATIENCE: Duration = Duration::from_secs(240);
@@ -75,10 +76,17 @@ pub(crate) async fn wait_replicas(ns: &Namespace, kind: &str, name: &str, holds:
     ns.wait_for(kind, name, |object| object["spec"]["replicas"].as_u64().is_some_and(&holds)).await
 }
 
-/// Waits until the autoscaler of `object` has read a signal that asks for one replica, and fails if it has ever added
-/// another. KEDA itself starts the first.
+/// Waits until KEDA has found `object` active for five more rounds of its autoscaler, and fails if that has ever added
+/// a replica. KEDA itself starts the first.
 pub(crate) async fn assert_one_replica(ns: &Namespace, object: &Value) {
-    let has_read = |hpa: &Value| hpa["status"]["currentMetrics"][0]["external"]["current"]["averageValue"] == "1";
-    let hpa = ns.wait_for("horizontalpodautoscaler", &format!("keda-hpa-so-{}", object.uid()), has_read).await;
+    let (name, until) = (format!("so-{}", object.uid()), Timestamp::now() + SignedDuration::from_secs(25));
+    ns.wait_for("scaledobject", &name, |scaled| last_active(scaled) > Some(until)).await;
+    let hpa = ns.get("horizontalpodautoscaler", &format!("keda-hpa-{name}")).await;
+    assert_eq!(hpa.condition("ScalingActive")["reason"], "ValidMetricFound");
     assert_eq!((&hpa["status"]["desiredReplicas"], &hpa["status"]["lastScaleTime"]), (&json!(1), &Value::Null));
+}
+
+/// When KEDA last found that the target of a ScaledObject needs a replica.
+pub(crate) fn last_active(scaled_object: &Value) -> Option<Timestamp> {
+    scaled_object["status"]["lastActiveTime"].text().parse().ok()
 }

@@ -52,7 +52,7 @@ async fn a_function_goes_from_zero_to_several_and_back_but_never_for_want_of_a_s
     ns.wait_for("function", "slow", is_unknown).await;
     ns.wait_until("no backlog", async || pulsar.subscriptions("in").await["slow"]["msgBacklog"] == 0).await;
     let has_cooled_down = |scaled: &Value| {
-        let active: Timestamp = scaled["status"]["lastActiveTime"].text().parse().unwrap();
+        let active = last_active(scaled).unwrap();
         scaled.condition("Ready")["status"] == "False" && Timestamp::now() > active + SignedDuration::from_secs(20)
     };
     ns.wait_for("scaledobject", &format!("so-{}", function.uid()), has_cooled_down).await;
