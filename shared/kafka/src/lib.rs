@@ -17,6 +17,7 @@ mod guard;
 mod headers;
 pub mod lag;
 pub mod mark;
+pub mod members;
 mod msk;
 mod net;
 pub mod replay;

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::ensure;
 use kafka::{
-    Connection, Context, Mechanism,
+    BoundedDrop, Connection, Context, Mechanism,
     rdkafka::{
         Offset, TopicPartitionList,
         admin::{AdminClient, AdminOptions, ResourceSpecifier},
@@ -22,7 +22,7 @@ use super::{
     settings::Settings,
     store::MAX_STALENESS,
 };
-use crate::wiring;
+use crate::{QUICK_CONNECT, wiring};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 /// Attempts per request. A new client may first connect to a frozen broker, and moves on by itself if it is kept long
@@ -31,6 +31,7 @@ const ATTEMPTS: usize = 4;
 /// Kafka's default `max.message.bytes`, assumed for a topic whose configs we may not read.
 const DEFAULT_MAX_BYTES: usize = 1_048_588;
 
+pub(super) type ByPartition<T> = BTreeMap<(String, i32), T>;
 type TopicSettings = HashMap<String, String>;
 
 /// Runs `request`, and retries it after a timeout or a transport failure.
@@ -48,15 +49,22 @@ fn is_unanswered<T>(answer: &KafkaResult<T>) -> bool {
 
 pub(super) struct MetadataClient {
     pub(super) connection: Connection,
-    client: BaseConsumer<Context>,
+    app_id: String,
+    client: BoundedDrop<BaseConsumer<Context>>,
 }
 
 impl MetadataClient {
-    pub(super) fn new(connection: Connection) -> Result<Self, Fault> {
-        // It has to see where a partition really ends, past any open transaction.
-        let properties = [("isolation.level", "read_uncommitted"), ("allow.auto.create.topics", "false")];
-        let client = connection.client(properties, connection.context()).cannot("make a Kafka client")?;
-        Ok(Self { connection, client })
+    pub(super) fn new(connection: Connection, app_id: &str) -> Result<Self, Fault> {
+        // It has to see where a partition really ends, and the group's offsets, without waiting for open transactions.
+        let properties = [
+            ("isolation.level", "read_uncommitted"),
+            ("group.id", app_id),
+            ("enable.auto.commit", "false"),
+            ("allow.auto.create.topics", "false"),
+        ];
+        let client: BaseConsumer<_> =
+            connection.client(properties, connection.context()).cannot("make a Kafka client")?;
+        Ok(Self { connection, app_id: app_id.to_owned(), client: client.into() })
     }
 
     /// Runs a request with retries. It also polls, which fetches a token if one is needed and reveals the cause of a
@@ -69,6 +77,28 @@ impl MetadataClient {
             self.client.context().explain(error)
         };
         retry_on_timeout(|| send(&self.client)).map_err(|error| explain(&error)).cannot("reach Kafka")
+    }
+
+    /// The `client.id` of each member of the group.
+    pub(super) fn members(&self) -> Result<Vec<String>, Fault> {
+        let describe = || kafka::members::client_ids(&self.connection, &[QUICK_CONNECT], &self.app_id);
+        describe().or_else(|_| describe()).cannot("describe the consumer group")
+    }
+
+    /// The group's offsets in `partitions` with their metadata, as of the last transactions that have ended.
+    pub(super) fn committed<'a>(
+        &self,
+        partitions: impl IntoIterator<Item = (&'a str, i32)>,
+    ) -> Result<ByPartition<(i64, String)>, Fault> {
+        let wanted = list(partitions.into_iter().map(|(topic, partition)| (topic, partition, Offset::Invalid)));
+        let (found, mut all) = (self.request(|it| it.committed_offsets(wanted.clone(), TIMEOUT))?, BTreeMap::new());
+        for it in found.elements() {
+            it.error().cannot("read the group's offsets")?;
+            if let Offset::Offset(offset) = it.offset() {
+                all.insert((it.topic().to_owned(), it.partition()), (offset, it.metadata().to_owned()));
+            }
+        }
+        Ok(all)
     }
 
     pub(super) fn partitions(&self, topic: &str) -> Result<Task, Fault> {
@@ -100,13 +130,13 @@ impl MetadataClient {
     pub(super) fn high_watermarks<'a>(
         &self,
         partitions: impl IntoIterator<Item = (&'a str, i32)>,
-    ) -> Result<BTreeMap<(String, i32), i64>, Fault> {
+    ) -> Result<ByPartition<i64>, Fault> {
         self.offsets(list(partitions.into_iter().map(|(topic, partition)| (topic, partition, Offset::End))))
     }
 
     /// Resolves each of `wanted` to its log's start, its end, or the first offset at or after a timestamp. A timestamp
     /// may have no result.
-    pub(super) fn offsets(&self, wanted: TopicPartitionList) -> Result<BTreeMap<(String, i32), i64>, Fault> {
+    pub(super) fn offsets(&self, wanted: TopicPartitionList) -> Result<ByPartition<i64>, Fault> {
         if wanted.count() == 0 {
             return Ok(BTreeMap::new());
         }
@@ -131,13 +161,14 @@ impl MetadataClient {
         let written = Vec::from_iter(written.chain([&settings.dead_letter_stream]).chain(&internal));
 
         let (tasks, forwarding) = (self.partitions(changelog)?, self.partitions(repartition)?);
-        let aligned = bindings.inputs.iter().map(|input| Ok(self.partitions(&input.stream)? == tasks));
-        let aligned = aligned.collect::<Result<_, Fault>>()?;
+        let partitions = bindings.inputs.iter().map(|input| self.partitions(&input.stream));
+        let partitions = partitions.collect::<Result<Vec<_>, _>>()?;
         written.iter().try_for_each(|topic| self.partitions(topic).map(drop))?;
         if forwarding != tasks {
             let problem =
                 format!("{changelog} has {tasks} partitions and {repartition} {forwarding}: they must be equal");
-            return Err(Fault::Fatal(anyhow::anyhow!(problem)));
+            // They gain partitions one after the other.
+            return Err(Fault::Transient(problem));
         }
 
         let (all, unknown) = (self.settings(&written).await?, TopicSettings::new());
@@ -150,8 +181,13 @@ impl MetadataClient {
             compacted: has_policy(of(topic), "compact"),
         };
         Ok(Layout {
+            app_id: settings.app_id.clone(),
             tasks,
-            aligned,
+            replayed: String::new(),
+            drains_for: None,
+            epoch: String::new(),
+            aligned: partitions.iter().map(|count| *count == tasks).collect(),
+            partitions,
             outputs: bindings.outputs.iter().map(|binding| target(&binding.stream)).collect(),
             // The controller compacts a state's Stream, so one that we may not describe is taken to be compacted.
             state: bindings.state.as_ref().map(|binding| {
