@@ -31,6 +31,7 @@ pub(super) fn routes(probes: Arc<Probes>) -> Router {
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .route("/report", get(report))
+        .merge(crate::backlog::routes())
         .fallback(own_routes)
         .with_state(probes)
 }
