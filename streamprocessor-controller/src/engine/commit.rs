@@ -1,9 +1,12 @@
-//! Commits each batch in one Kafka transaction. It is open only while the batch is written, never during a call to the
-//! function.
+//! Commits each batch in one Kafka transaction. That is open while the batch is written, which for a large one begins
+//! while it still fills. It never waits for a call to the function.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -34,6 +37,8 @@ use crate::wiring::Progress;
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
 /// The longest wait for a commit, including its abort. Kafka has timed the transaction out by then.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(15);
+/// How many changes the producer gets a copy of at a time.
+const CHANGES_AT_ONCE: usize = 4096;
 const MAX_BATCH_BYTES: usize = 512 << 10;
 
 pub(super) struct Transaction {
@@ -76,6 +81,7 @@ pub(super) struct Committer {
     producer: BaseProducer<Context<DeliveryListener>>,
     changelog: Arc<str>,
     repartition: Arc<str>,
+    is_open: AtomicBool,
 }
 
 impl Committer {
@@ -103,57 +109,73 @@ impl Committer {
         producer.poll(Duration::ZERO);
         topics::retry_on_timeout(|| producer.init_transactions(TRANSACTION_TIMEOUT)).cannot("start transactions")?;
         let (changelog, repartition) = (layout.changelog.name.clone(), layout.repartition.name.clone());
-        Ok(Self { producer, changelog, repartition })
+        Ok(Self { producer, changelog, repartition, is_open: false.into() })
     }
 
     /// Commits `transaction`, and returns the new end offset of each task's changelog.
+    pub(super) async fn commit(self: Arc<Self>, transaction: Transaction) -> Result<BTreeMap<Task, i64>, Fault> {
+        let (started, offsets) = (Instant::now(), transaction.offsets.clone());
+        let ends = self.run(offsets, |it, deadline| it.write(transaction, deadline)).await?;
+        metrics::COMMIT_DURATION.observe(started.elapsed().as_secs_f64());
+        Ok(ends)
+    }
+
+    /// Starts to write `records` as a part of the next commit, once the previous ones are written.
+    pub(super) async fn append(self: Arc<Self>, records: Vec<Record>) -> Result<(), Fault> {
+        let write = |it: &Self, deadline| it.flush(deadline).and_then(|()| it.send_all(records));
+        self.run(TopicPartitionList::new(), write).await
+    }
+
+    /// Runs a step of the transaction that commits `offsets`, and aborts that if it fails.
     ///
     /// librdkafka ignores its timeouts while it waits for a group coordinator that has left the cluster, as a
     /// restarting broker does. Such a call is abandoned: the next producer fences it, and it fails once a connection
     /// closes.
-    pub(super) async fn commit(self: Arc<Self>, transaction: Transaction) -> Result<BTreeMap<Task, i64>, Fault> {
-        let ended = timeout(COMMIT_TIMEOUT, spawn_blocking(move || self.commit_or_abort(transaction))).await;
+    async fn run<T: Send + 'static>(
+        self: Arc<Self>,
+        offsets: TopicPartitionList,
+        step: impl FnOnce(&Self, Instant) -> KafkaResult<T> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let step =
+            move || step(&self, Instant::now() + TRANSACTION_TIMEOUT).map_err(|error| self.abort(&error, &offsets));
         let overdue = |_| format!("Kafka has not answered in {} s", COMMIT_TIMEOUT.as_secs());
-        ended.map_err(overdue).cannot("commit")?.map_err(|panic| anyhow!(panic))?
+        timeout(COMMIT_TIMEOUT, spawn_blocking(step))
+            .await
+            .map_err(overdue)
+            .cannot("commit")?
+            .map_err(|panic| anyhow!(panic))?
     }
 
-    fn commit_or_abort(&self, transaction: Transaction) -> Result<BTreeMap<Task, i64>, Fault> {
-        let (started, offsets) = (Instant::now(), transaction.offsets.clone());
-        match self.write(transaction, started + TRANSACTION_TIMEOUT) {
-            Ok(ends) => {
-                metrics::COMMIT_DURATION.observe(started.elapsed().as_secs_f64());
-                Ok(ends)
+    fn abort(&self, error: &KafkaError, offsets: &TopicPartitionList) -> Fault {
+        // The abort only unblocks readers early, so its result does not matter.
+        _ = self.flush(Instant::now() + TRANSACTION_TIMEOUT / 10);
+        _ = self.producer.abort_transaction(TRANSACTION_TIMEOUT / 5);
+        let refusal = self.producer.context().listener().written.lock().failure.take();
+        let is_denied = error.rdkafka_error_code() == Some(Code::TopicAuthorizationFailed);
+        match refusal {
+            // Committing an offset needs the Read ACL on its topic.
+            None if is_denied && offsets.count() > 0 => {
+                let offsets = offsets.elements();
+                let inputs = BTreeSet::from_iter(offsets.iter().map(|it| it.topic()));
+                Fault::unreadable(inputs.into_iter().chain([&*self.repartition]))
             }
-            Err(error) => {
-                // The abort only unblocks readers early, so its result does not matter.
-                _ = self.flush(Instant::now() + TRANSACTION_TIMEOUT / 10);
-                _ = self.producer.abort_transaction(TRANSACTION_TIMEOUT / 5);
-                let refusal = self.producer.context().listener().written.lock().failure.take();
-                let is_denied = error.rdkafka_error_code() == Some(Code::TopicAuthorizationFailed);
-                match refusal {
-                    // Committing an offset needs the Read ACL on its topic.
-                    None if is_denied => {
-                        let offsets = offsets.elements();
-                        let inputs = BTreeSet::from_iter(offsets.iter().map(|it| it.topic()));
-                        Err(Fault::unreadable(inputs.into_iter().chain([&*self.repartition])))
-                    }
-                    _ if is_denied => Err(Fault::Denied(format!("cannot commit: {error}"))),
-                    refusal => Err(refusal.unwrap_or_else(|| error.to_string())).cannot("commit"),
-                }
-            }
+            _ if is_denied => Fault::Denied(format!("cannot commit: {error}")),
+            refusal => Fault::Transient(format!("cannot commit: {}", refusal.unwrap_or_else(|| error.to_string()))),
         }
     }
 
     fn write(&self, transaction: Transaction, deadline: Instant) -> KafkaResult<BTreeMap<Task, i64>> {
         let Transaction { batch, mut offsets, tasks, group_metadata } = transaction;
         let (producer, listener) = (&self.producer, self.producer.context().listener());
-        producer.begin_transaction()?;
-        for ((task, key), value) in batch.changes {
+        self.send_all(batch.records)?;
+        for (count, ((task, key), value)) in (1..).zip(batch.changes) {
+            if count % CHANGES_AT_ONCE == 0 {
+                self.flush(deadline)?;
+            }
             let mut record = BaseRecord::<_, [u8], _>::with_opaque_to(&self.changelog, 1).partition(task).key(&key);
             record.payload = value.as_deref();
             producer.send(record).map_err(|(error, _)| error)?;
         }
-        batch.records.into_iter().try_for_each(|record| self.send(&record))?;
         self.flush(deadline)?;
 
         let (written, mut ends) = (std::mem::take(&mut listener.written.lock().ends), BTreeMap::new());
@@ -166,7 +188,15 @@ impl Committer {
         }
         producer.send_offsets_to_transaction(&offsets, &group_metadata, TRANSACTION_TIMEOUT)?;
         producer.commit_transaction(TRANSACTION_TIMEOUT)?;
+        self.is_open.store(false, Relaxed);
         Ok(ends)
+    }
+
+    fn send_all(&self, records: Vec<Record>) -> KafkaResult<()> {
+        if !self.is_open.swap(true, Relaxed) {
+            self.producer.begin_transaction()?;
+        }
+        records.into_iter().try_for_each(|record| self.send(&record))
     }
 
     fn send(&self, Record { topic, partition, key, value, headers, time }: &Record) -> KafkaResult<()> {

@@ -17,7 +17,7 @@ use redb::{Database, ReadableTable, StorageBackend, Table, TableDefinition, Writ
 /// The number of a task, which owns a share of the keys and the partition of that number in each internal topic.
 pub(crate) type Task = i32;
 
-const CACHE_BYTES: usize = 16 << 20;
+const CACHE_BYTES: usize = 4 << 20;
 /// How long a task's table can still be caught up. After that, compaction may have removed a tombstone that it lacks.
 pub(super) const MAX_STALENESS: Duration = Duration::from_secs(1800);
 const INDEXED_AT_ONCE: usize = 1024;

@@ -72,27 +72,29 @@ pub(crate) struct Batch {
     /// For the changelog, which needs only the last value of each key.
     pub(crate) changes: HashMap<(Task, Vec<u8>), Option<Blob>>,
     pub(crate) stats: BatchStats,
-    pub(super) bytes: usize,
+    /// The size of the records, and that of the rest.
+    pub(super) record_bytes: usize,
+    pub(super) change_bytes: usize,
 }
 
-fn size(blob: &Option<Blob>) -> usize {
+pub(super) fn size(blob: &Option<Blob>) -> usize {
     blob.as_ref().map_or(0, |blob| blob.len())
 }
 
 impl Batch {
     pub(super) fn push(&mut self, record: Record) {
-        self.bytes += RECORD_BYTES + size(&record.key) + size(&record.value);
+        self.record_bytes += RECORD_BYTES + size(&record.key) + size(&record.value);
         if let Headers::These(headers) = &record.headers {
-            self.bytes += headers.iter().map(|it| size_of_val(it) + it.0.len() + it.1.len()).sum::<usize>();
+            self.record_bytes += headers.iter().map(|it| size_of_val(it) + it.0.len() + it.1.len()).sum::<usize>();
         }
         self.records.push(record);
     }
 
     pub(crate) fn change(&mut self, task: Task, key: Vec<u8>, value: Option<Blob>) {
         let fixed = RECORD_BYTES + key.len();
-        self.bytes += fixed + size(&value);
+        self.change_bytes += fixed + size(&value);
         if let Some(replaced) = self.changes.insert((task, key), value) {
-            self.bytes -= fixed + size(&replaced);
+            self.change_bytes -= fixed + size(&replaced);
         }
     }
 

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, VecDeque};
 
 use anyhow::Result;
+use smallvec::SmallVec;
 
 use super::{
     Machine,
     config::Millis,
-    format,
     key_queue::{KeyQueue, KeyQueueId, Phase},
     label,
     work::{Member, Work},
@@ -193,8 +193,8 @@ impl Machine<'_, '_> {
         let inputs = 0..key_queue.inputs.len();
         let bytes = MAX_REQUEST_BYTES.saturating_sub(body.len()) / inputs.len();
         let events = inputs.map(|input| self.storage.peek_many(id, key_queue, input, most, bytes));
-        let events = events.collect::<Result<Vec<_>>>()?;
-        let count = events.iter().map(Vec::len).min().unwrap_or_default();
+        let events = events.collect::<Result<SmallVec<[_; 1]>>>()?;
+        let count = events.iter().map(SmallVec::len).min().unwrap_or_default();
         for index in 0..count {
             open_call(body, index);
             for (input, events) in events.iter().enumerate() {
@@ -223,8 +223,7 @@ impl Machine<'_, '_> {
             }
         }
         if let Some((id, label)) = state_of.zip(self.labels.get(self.rules.bindings.inputs.len())) {
-            let write = |value: &[u8]| format::split_time(value).map(|(_, state)| add(label, state));
-            self.storage.store.get(id.task, &format::state_key(&id.key), write)?.transpose()?;
+            self.read_state(id, |state| add(label, state))?;
         }
         body.push(b'}');
         Ok(())

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, ops::ControlFlow};
 
 use anyhow::{Context, Result};
+use smallvec::SmallVec;
 
 use super::{
     batch::{Batch, RECORD_BYTES},
@@ -126,8 +127,8 @@ impl<'a, 's> ChangeloggedStore<'a, 's> {
         input: usize,
         most: usize,
         bytes: usize,
-    ) -> Result<Vec<Blob>> {
-        let (queue, mut events, mut total) = (&key_queue.inputs[input], Vec::new(), 0);
+    ) -> Result<SmallVec<[Blob; 1]>> {
+        let (queue, mut events, mut total) = (&key_queue.inputs[input], SmallVec::new(), 0);
         let mut add = |event: Blob| {
             total += event.len();
             events.push(event);

@@ -73,7 +73,7 @@ impl Machine<'_, '_> {
         if window.length >= LONG_WINDOW && window.follows_idle_period(identity.time.min(now)) {
             self.window_expiry_from = now + WINDOW_GRACE;
         }
-        self.storage.batch.bytes += IDENTITY_BYTES;
+        self.storage.batch.change_bytes += IDENTITY_BYTES;
         window.add(self.storage.store, identity, now)
     }
 

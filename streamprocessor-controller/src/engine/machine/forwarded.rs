@@ -34,7 +34,7 @@ impl Machine<'_, '_> {
             _ if self.rules.is_keyed() && self.layout.owner(&id.key) != task => {
                 self.storage.batch.forward(self.layout, id.key, forwarded.encode(), identity);
             }
-            Forwarded::State(state) => self.overwrite_state(id, Some(state.into()), now)?,
+            Forwarded::State(state) => self.overwrite_state(id, Some(state.into())),
             Forwarded::Call { since, call } => self.take_call(id, call, (since, offset), now)?,
             Forwarded::Event { stream, event } => {
                 let first = DeferredEvent { key: id.key, event: event.into(), identity };

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use smallvec::SmallVec;
+
 use super::{
     config::{Blob, Key, Millis, Task},
     format::Timer,
@@ -53,7 +55,7 @@ pub(super) enum Phase {
 #[derive(Default)]
 pub(super) struct KeyQueue {
     /// One for each input.
-    pub(super) inputs: Vec<InputQueue>,
+    pub(super) inputs: SmallVec<[InputQueue; 1]>,
     /// Its timers that have fallen due, in order.
     pub(super) timers: VecDeque<DueTimer>,
     /// Whether further due timers were left in the store.

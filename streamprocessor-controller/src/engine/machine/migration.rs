@@ -7,12 +7,14 @@ use std::ops::ControlFlow;
 use anyhow::Result;
 
 use super::{
-    FULL_BATCH_BYTES, after,
+    after,
     batch::{Batch, Headers, Record},
     config::{Key, Layout, Rules, Task},
     format::{self, Entry},
 };
 use crate::engine::store::Store;
+
+const BYTES_PER_STEP: usize = 4 << 20;
 
 pub(crate) struct Migration<'a> {
     /// The layout afterwards.
@@ -37,7 +39,7 @@ impl<'a> Migration<'a> {
         let mut last = None;
         store.scan(self.task, &[], &self.from, |key, value| {
             self.migrate(key, value, batch)?;
-            last = (batch.bytes >= FULL_BATCH_BYTES).then(|| key.to_vec());
+            last = (batch.record_bytes + batch.change_bytes >= BYTES_PER_STEP).then(|| key.to_vec());
             Ok(if last.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;
         Ok(last.map(|key| self.from = after(key)).is_none())

@@ -32,9 +32,10 @@ mod timers;
 mod window;
 mod work;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use foldhash::HashMap;
 
 pub(super) use self::{
     batch::{Batch, BatchStats, Headers, Record},
@@ -64,10 +65,13 @@ use self::{
 use super::store::Store;
 use crate::wiring::Unfinished;
 
-/// The size at which a batch takes no more records. One fills while another is written.
-const FULL_BATCH_BYTES: usize = 4 << 20;
-/// The size at which it takes no more answers either.
-const MAX_BATCH_BYTES: usize = 6 << 20;
+/// The size of the records that are written ahead of their transaction's end. Reading stops at twice as much, and
+/// answers wait at three times.
+const APPENDED_BYTES: usize = 1 << 20;
+/// The size of the changelog's changes at which a barrier is needed. They wait for it, as only the last of a key counts.
+const FULL_CHANGE_BYTES: usize = 6 << 20;
+/// The size at which answers wait for that barrier.
+const MAX_CHANGE_BYTES: usize = 8 << 20;
 
 pub(super) struct Load {
     pub(super) events: u64,
@@ -86,6 +90,8 @@ pub(super) struct Machine<'a, 's> {
     repartition_offsets: BTreeMap<Task, RepartitionOffsets>,
     /// The key queues with an unflushed event or a call to make. The rest are in the store.
     key_queues: HashMap<KeyQueueId, KeyQueue>,
+    /// The states that were written since the last barrier.
+    states: HashMap<KeyQueueId, Option<Blob>>,
     calls: Calls,
     latency: Latency,
     timers: Timers,
@@ -125,7 +131,8 @@ impl<'a, 's> Machine<'a, 's> {
             storage: ChangeloggedStore::new(rules, store),
             tasks: tasks.iter().map(|task| (*task, Vec::new())).collect(),
             repartition_offsets: BTreeMap::new(),
-            key_queues: HashMap::new(),
+            key_queues: HashMap::default(),
+            states: HashMap::default(),
             calls: Calls::default(),
             latency: Latency::new(rules.call_timeout),
             timers: Timers::new(&tasks),
@@ -222,22 +229,36 @@ impl<'a, 's> Machine<'a, 's> {
 
     /// Whether the batch has space for an answer. If not, answers wait for the next barrier.
     pub(super) fn takes_answers(&self) -> bool {
-        self.storage.batch.bytes < MAX_BATCH_BYTES
+        self.storage.batch.record_bytes < 3 * APPENDED_BYTES && self.storage.batch.change_bytes < MAX_CHANGE_BYTES
     }
 
     /// Whether the batch has anything to write.
     pub(super) fn has_changes(&self) -> bool {
-        self.storage.batch.bytes > 0 || self.repartition_offsets.values().any(|it| it.dirty)
+        self.storage.batch.record_bytes + self.storage.batch.change_bytes > 0
+            || self.repartition_offsets.values().any(|it| it.dirty)
     }
 
-    /// Whether nothing more should be read before the next barrier.
+    /// Whether nothing more should be read until a part of the batch is taken.
     pub(super) fn is_full(&self) -> bool {
-        self.storage.batch.bytes + self.storage.unflushed_bytes >= FULL_BATCH_BYTES
+        self.storage.batch.record_bytes >= 2 * APPENDED_BYTES || self.needs_barrier()
+    }
+
+    pub(super) fn needs_barrier(&self) -> bool {
+        self.storage.batch.change_bytes + self.storage.unflushed_bytes >= FULL_CHANGE_BYTES
+    }
+
+    /// Takes the batch's records, if they are many. They belong to the transaction of the next barrier.
+    pub(super) fn take_records(&mut self) -> Option<Vec<Record>> {
+        let Batch { records, record_bytes, .. } = &mut self.storage.batch;
+        (*record_bytes >= APPENDED_BYTES).then(|| {
+            *record_bytes = 0;
+            std::mem::take(records)
+        })
     }
 
     /// Whether a barrier would now store many events that batched calls are about to finish.
     pub(super) fn is_finishing(&self) -> bool {
-        self.latency.batch_size() > 1 && self.backlog > 0 && self.takes_answers()
+        self.latency.batch_size() > 1 && self.backlog > 0 && self.storage.batch.change_bytes < MAX_CHANGE_BYTES
     }
 
     /// Wakes keys whose backoff has ended, marks slow calls, and expires events.
@@ -262,6 +283,7 @@ impl<'a, 's> Machine<'a, 's> {
         for (id, key_queue) in self.key_queues.extract_if(|_, key_queue| key_queue.phase == Phase::Idle) {
             self.storage.unload(&id, &key_queue)?;
         }
+        self.flush_states(now)?;
         self.flush_repartition_offsets()?;
         self.flush_windows(now)?;
         Ok(std::mem::take(&mut self.storage.batch))

@@ -174,11 +174,11 @@ impl Machine<'_, '_> {
                 Some((key, Some(state))) if self.layout.owner(&key) != id.task => {
                     self.storage.batch.forward(self.layout, key, Forwarded::State(&state).encode(), None);
                 }
-                Some((key, state)) => self.overwrite_state(KeyQueueId { task: id.task, key }, state, now)?,
+                Some((key, state)) => self.overwrite_state(KeyQueueId { task: id.task, key }, state),
                 None => {}
             }
         }
-        own_state.map_or(Ok(()), |state| self.store_state(id, state, now))?;
+        own_state.into_iter().for_each(|state| self.store_state(id, state));
         // A key that was sent alone returns to the others once it has caught up, or fills a batch.
         let doubled = key_queue.batch_limit.filter(|limit| *limit == work.calls()).map(|limit| 2 * limit);
         key_queue.batch_limit = doubled.filter(|limit| *limit < self.latency.batch_size());

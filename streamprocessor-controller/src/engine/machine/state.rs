@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::{
     Machine,
-    batch::Record,
+    batch::{RECORD_BYTES, Record, size},
     config::{Blob, Key, Millis, Task},
     event::MAX_KEY_BYTES,
     format::{self, STATE_PREFIX, Timer, WRITTEN_PREFIX},
@@ -35,12 +35,12 @@ pub(crate) struct KeyState {
 
 impl Machine<'_, '_> {
     /// Sets the state of a key from outside its own calls.
-    pub(super) fn overwrite_state(&mut self, id: KeyQueueId, state: Option<Blob>, now: Millis) -> Result<()> {
+    pub(super) fn overwrite_state(&mut self, id: KeyQueueId, state: Option<Blob>) {
         if let Some(key_queue) = self.key_queues.get_mut(&id) {
             key_queue.state_overwritten = true;
         }
         self.publish_state(&id.key, state.clone());
-        self.store_state(&id, state, now)
+        self.store_state(&id, state);
     }
 
     /// Only a key's owner writes to the state's Stream, so the last record there is the state that calls get.
@@ -52,18 +52,41 @@ impl Machine<'_, '_> {
         }
     }
 
-    pub(super) fn store_state(&mut self, id: &KeyQueueId, state: Option<Blob>, now: Millis) -> Result<()> {
-        let key = format::state_key(&id.key);
-        self.buffer.clear();
-        self.buffer.extend(now.to_be_bytes());
-        self.buffer.extend_from_slice(state.as_deref().unwrap_or_default());
-        let existed = self.storage.store.replace(id.task, &key, state.as_ref().map(|_| &*self.buffer))?;
-        // The index has only the first write. Its entry is corrected when it falls due, so later writes cost nothing.
-        if let Some(ttl) = self.rules.state_ttl.filter(|_| !existed && state.is_some()) {
-            self.storage.store.set(id.task, &format::written_key(now, &key), Some(&[]))?;
-            self.timers.expect(now + ttl);
+    pub(super) fn store_state(&mut self, id: &KeyQueueId, state: Option<Blob>) {
+        let (fixed, bytes) = (RECORD_BYTES + size(&id.key), &mut self.storage.batch.change_bytes);
+        *bytes += fixed + size(&state);
+        if let Some(replaced) = self.states.insert(id.clone(), state) {
+            *bytes -= fixed + size(&replaced);
         }
-        self.storage.batch.change(id.task, key, state);
+    }
+
+    /// Calls `read` with the key's state, if it has one.
+    pub(super) fn read_state(&self, id: &KeyQueueId, read: impl FnOnce(&[u8])) -> Result<()> {
+        if let Some(state) = self.states.get(id) {
+            if let Some(state) = state {
+                read(state);
+            }
+            return Ok(());
+        }
+        let read = |value: &[u8]| format::split_time(value).map(|(_, state)| read(state));
+        self.storage.store.get(id.task, &format::state_key(&id.key), read)?.transpose().map(drop)
+    }
+
+    pub(super) fn flush_states(&mut self, now: Millis) -> Result<()> {
+        self.storage.batch.changes.reserve(self.states.len());
+        for (id, state) in self.states.drain() {
+            let key = format::state_key(&id.key);
+            self.buffer.clear();
+            self.buffer.extend(now.to_be_bytes());
+            self.buffer.extend_from_slice(state.as_deref().unwrap_or_default());
+            let existed = self.storage.store.replace(id.task, &key, state.as_ref().map(|_| &*self.buffer))?;
+            // The index has only the first write. Its entry is corrected when it falls due, so later writes cost nothing.
+            if let Some(ttl) = self.rules.state_ttl.filter(|_| !existed && state.is_some()) {
+                self.storage.store.set(id.task, &format::written_key(now, &key), Some(&[]))?;
+                self.timers.expect(now + ttl);
+            }
+            self.storage.batch.change(id.task, key, state);
+        }
         Ok(())
     }
 
@@ -93,21 +116,22 @@ impl Machine<'_, '_> {
         let id = KeyQueueId { task, key: format::read_written_key(&entry)? };
         let key = format::state_key(&id.key);
         let written = self.storage.store.get(task, &key, |value| format::split_time(value).map(|it| it.0))?;
-        let is_busy = self.key_queues.get(&id).is_some_and(|key_queue| key_queue.phase != Phase::Idle);
+        let is_busy = self.states.contains_key(&id)
+            || self.key_queues.get(&id).is_some_and(|key_queue| key_queue.phase != Phase::Idle);
         match written.transpose()?.map(|written| if is_busy { written.max(until + BUSY_GRACE) } else { written }) {
             Some(written) if written > until => {
                 self.storage.store.set(task, &format::written_key(written, &key), Some(&[]))?;
             }
             Some(_) => {
                 self.storage.batch.stats.expired_states += 1;
-                self.overwrite_state(id, None, watermark)?;
+                self.overwrite_state(id, None);
             }
             None => {}
         }
         Ok(true)
     }
 
-    /// What it keeps for `key`, or `None` if another replica owns that.
+    /// What it keeps for `key`, or `None` if another replica owns that. It is complete right after a barrier.
     pub(crate) fn key_state(&self, key: Option<&str>) -> Result<Option<KeyState>> {
         let (name, key) = (key.map(str::to_owned), key.map(|key| Blob::from(key.as_bytes())));
         let id = KeyQueueId { task: self.layout.owner(&key), key };

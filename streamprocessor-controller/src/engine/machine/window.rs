@@ -46,7 +46,7 @@ struct Index {
 
 impl Index {
     fn new(numbers: &Range<u64>) -> Self {
-        let slots = ((numbers.end - numbers.start) * 7 / 4).max(MIN_SLOTS as u64);
+        let slots = ((numbers.end - numbers.start) * 3 / 2).max(MIN_SLOTS as u64);
         Self { slots: vec![0; slots as usize], base: numbers.start, events_per_page: slots.div_ceil(1 << 16) }
     }
 

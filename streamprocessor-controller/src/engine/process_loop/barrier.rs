@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::anyhow;
-use futures::future::OptionFuture;
+use futures::{TryFutureExt, future::OptionFuture};
 use jiff::Timestamp;
 use kafka::rdkafka::{Offset, TopicPartitionList};
 use shared::api::gap::Gap;
@@ -27,6 +27,8 @@ use crate::{
 
 /// The longest that a batch stays open. With no call in flight it is committed sooner.
 const BATCH_TIME: Millis = 100;
+/// The same for one so large that its records are written ahead. Then a busy key's state goes to the changelog less often.
+const LARGE_BATCH_TIME: Millis = 500;
 /// The least time between commits, as a commit costs the broker more than its records do.
 const MIN_COMMIT_INTERVAL: Millis = 25;
 /// How long a barrier waits, without reading, for batched calls. Their events would otherwise be stored and removed.
@@ -71,17 +73,28 @@ impl ProcessLoop<'_, '_> {
     }
 
     pub(super) fn is_dirty(&self) -> bool {
-        !self.input_reader.moved.is_empty() || self.machine.has_changes() || self.unfinished.1
+        !self.input_reader.moved.is_empty() || self.machine.has_changes() || self.unfinished.1 || self.has_appended
     }
 
-    pub(super) fn is_barrier_due(&mut self, now: Millis, quiet: bool) -> bool {
+    /// Starts the next step of the transaction, and returns whether one was due.
+    pub(super) fn write(&mut self, now: Millis, quiet: bool) -> Result<bool, Fault> {
+        if self.is_barrier_due(now, quiet) {
+            self.barrier(now)?;
+        } else if let Some(records) = self.machine.take_records() {
+            let append = self.clients.committer.clone().append(records);
+            (self.commit, self.has_appended) = (Some(tokio::spawn(append.map_ok(|()| None))), true);
+        }
+        Ok(self.commit.is_some())
+    }
+
+    fn is_barrier_due(&mut self, now: Millis, quiet: bool) -> bool {
         if !self.is_dirty() {
             return false;
         }
         let since = *self.batch_started.get_or_insert(now);
         let is_due = self.closing_since.is_some()
-            || self.machine.is_full()
-            || now >= since + BATCH_TIME
+            || self.machine.needs_barrier()
+            || now >= since + if self.has_appended { LARGE_BATCH_TIME } else { BATCH_TIME }
             || (quiet && now >= self.last_barrier + MIN_COMMIT_INTERVAL);
         is_due && (!self.machine.is_finishing() || now >= *self.closing_since.get_or_insert(now) + CLOSING_TIME)
     }
@@ -89,6 +102,7 @@ impl ProcessLoop<'_, '_> {
     /// Starts to commit all that has happened. Calls go on meanwhile, for the next batch.
     pub(super) fn barrier(&mut self, now: Millis) -> Result<(), Fault> {
         (self.batch_started, self.closing_since, self.last_barrier) = (None, None, now);
+        self.has_appended = false;
         let (mut batch, mut moved) = (self.machine.barrier(now)?, std::mem::take(&mut self.input_reader.moved));
         let (group, mut offsets, mut forwarded) = (&self.clients.group, TopicPartitionList::new(), BTreeMap::new());
         for (&partition @ (source, index), position) in &self.input_reader.positions {
@@ -140,7 +154,9 @@ impl ProcessLoop<'_, '_> {
         let snapshot = self.snapshot()?;
         let commit = self.clients.committer.clone().commit(transaction);
         self.commit =
-            Some(tokio::spawn(async move { Ok(Committed { ends: commit.await?, forwarded, stats, gaps, snapshot }) }));
+            Some(tokio::spawn(
+                async move { Ok(Some(Committed { ends: commit.await?, forwarded, stats, gaps, snapshot })) },
+            ));
         Ok(())
     }
 
@@ -150,10 +166,12 @@ impl ProcessLoop<'_, '_> {
 
     pub(super) fn on_commit(
         &mut self,
-        ended: Result<Result<Committed, Fault>, tokio::task::JoinError>,
+        ended: Result<Result<Option<Committed>, Fault>, tokio::task::JoinError>,
     ) -> Result<(), Fault> {
         self.commit = None;
-        let Committed { ends, forwarded, stats, gaps, snapshot } = ended.map_err(|error| anyhow!(error))??;
+        let Some(Committed { ends, forwarded, stats, gaps, snapshot }) = ended.map_err(|error| anyhow!(error))?? else {
+            return Ok(());
+        };
         metrics::count(&stats, &gaps);
         gaps.into_iter().for_each(|gap| self.health.reporter.record_gap(gap));
         self.health.reporter.on_commit(stats, &self.settings.rules, Timestamp::now());

@@ -68,7 +68,10 @@ pub(super) struct ProcessLoop<'a, 's> {
     drain_to: Option<BTreeMap<Task, i64>>,
     /// Present while an unreadable batch blocks a partition.
     retry: Option<BatchRetry>,
-    commit: Option<JoinHandle<Result<Committed, Fault>>>,
+    /// The running step of a transaction. Only the last gives a result.
+    commit: Option<JoinHandle<Result<Option<Committed>, Fault>>>,
+    /// Whether a transaction is open, with records that were written ahead of the barrier.
+    has_appended: bool,
     clock: Clock,
     reachable: bool,
     /// Whether a partition waits for a leader.
@@ -141,6 +144,7 @@ impl<'a, 's> ProcessLoop<'a, 's> {
             retry: BatchRetry::new(unreadable),
             input_reader,
             commit: None,
+            has_appended: false,
             clock,
             reachable: true,
             is_partial,
@@ -192,8 +196,7 @@ impl<'a, 's> ProcessLoop<'a, 's> {
                 calls.push(function.call(call));
             }
             let is_quiet = calls.is_empty() && read != Some(Read::Some) && !has_timers;
-            if self.commit.is_none() && self.is_barrier_due(now, is_quiet) {
-                self.barrier(now)?;
+            if self.commit.is_none() && self.write(now, is_quiet)? {
                 self.complete_calls(None, now)?;
                 // There is room again for calls and timers.
                 continue;

@@ -98,9 +98,11 @@ fn state_goes_when_it_has_not_been_written_for_its_time() {
     run(&Rules { state_ttl: Some(1000), ..rules("x", "", "state") }, |machine| {
         ["idle", "written", "busy"].into_iter().for_each(|key| set(machine, key, json!({})));
         set(machine, "timed", json!({"t": "PT0.5S"}));
+        machine.barrier(0).unwrap();
         offer(machine, 0, "written", "e", 600);
         let call_id = call(machine).0;
         machine.finish(call_id, Ok(json!({"state": event("s", "")}).to_string().as_bytes()), 600).unwrap();
+        machine.barrier(600).unwrap();
         offer(machine, 0, "busy", "e", 900);
         for (time, expected) in [(999, vec![]), (1599, vec!["idle"]), (1600, vec!["written"])] {
             run_to(machine, time);
