@@ -92,9 +92,17 @@ async fn a_replay_starts_from_empty_state_once_for_each_id() {
     let engine = start(&[(variable::REPLAY, &format!("later {}:2=2", it.name("in")))]);
     assert_eq!(sums(9).await[7..], [None, Some(100)]);
     engine.stop().await;
-    let _engine = start(&[(variable::REPLAY, "fix earliest")]);
+    let engine = start(&[(variable::REPLAY, "fix earliest")]);
     it.send("in", [("k", sale(4, 1000))]).await;
     assert_eq!(sums(10).await[9..], [Some(1100)]);
+    engine.report(|report| report.replayed.as_deref() == Some("fix")).await;
+    engine.stop().await;
+
+    it.kafka.delete_records(&it.name("in"), 2, 1).await;
+    let engine = start(&[(variable::REPLAY, "partial earliest"), (variable::REPLAY_MUST_REBUILD, "true")]);
+    engine.report(|report| report.refused_replay.is_some()).await;
+    it.send("in", [("k", sale(5, 1))]).await;
+    assert_eq!(sums(11).await[10..], [Some(1101)]);
 }
 
 #[tokio::test]

@@ -31,6 +31,8 @@ pub(crate) struct Requests {
 
 pub(crate) struct ReplayRequest {
     pub(crate) replay: Replay,
+    /// Whether the user has given its id.
+    pub(crate) has_id: bool,
     pub(crate) may_discard_state: bool,
 }
 
@@ -78,6 +80,7 @@ fn replay(processor: &Object) -> Result<Option<ReplayRequest>, Failure> {
     };
     let to = ReplayTarget::parse(to).map_err(|fault| invalid(REPLAY_TO, &fault))?;
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte);
+    let has_id = id.is_some();
     let id = match (id, to.to_string()) {
         (Some(id), _) if id.len() <= MAX_ID_BYTES && id.bytes().all(is_legal) => id.to_owned(),
         (Some(_), _) => {
@@ -92,7 +95,7 @@ fn replay(processor: &Object) -> Result<Option<ReplayRequest>, Failure> {
         Some("discard") => true,
         Some(_) => return Err(invalid(REPLAY_STATE, "must be discard, or be left out")),
     };
-    Ok(Some(ReplayRequest { replay: Replay { id, to }, may_discard_state }))
+    Ok(Some(ReplayRequest { replay: Replay { id, to }, has_id, may_discard_state }))
 }
 
 fn get<'a>(object: &'a Object, name: &str) -> Option<&'a str> {

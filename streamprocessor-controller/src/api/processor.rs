@@ -189,10 +189,14 @@ pub(crate) struct ProcessorStatus {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct AcceptedReplay {
     pub(crate) id: String,
     /// Where it begins.
     pub(crate) to: String,
+    /// Whether it may discard state that it does not rebuild.
+    #[serde(default)]
+    pub(crate) may_discard_state: bool,
 }
 
 impl AcceptedReplay {

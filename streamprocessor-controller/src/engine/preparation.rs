@@ -109,7 +109,10 @@ impl Engine<'_> {
                     replay.is_none() && progress.is_empty() && ends.values().all(|end| *end == 0)
                 }
             };
-            if is_prepared {
+            // Only task 0's changelog tells whether a replay that was not the last is done, or was refused.
+            let is_settled = replay.is_none_or(|replay| progress.get(&0).is_some_and(|it| it.replayed == replay.id));
+            if is_prepared && (is_settled || !assignment.tasks().contains(&0)) {
+                self.health.reporter.report.replayed = replay.filter(|_| is_settled).map(|replay| replay.id.clone());
                 layout.replayed = progress.get(&0).map(|it| it.replayed.clone()).unwrap_or_default();
                 return Ok(Readiness::Prepared);
             }
@@ -146,7 +149,15 @@ impl Engine<'_> {
 
         let counts = progress.values().map(|it| it.tasks).chain([position.tasks]);
         let before = counts.filter(|tasks| *tasks > 0).max().unwrap_or(layout.tasks);
-        let replay = self.settings.replay.as_ref().filter(|replay| !stored.replays.contains(&replay.id));
+        let (mut replay, report) = (self.settings.replay.as_ref(), &mut self.health.reporter.report);
+        report.replayed = replay.take_if(|replay| stored.replays.contains(&replay.id)).map(|replay| replay.id.clone());
+        // Retention may have gone on since the controller's check.
+        if let Some(Replay { id, to }) = replay.filter(|_| self.settings.replay_must_rebuild && rules.is_keyed())
+            && stored.plan.is_none()
+            && !replay::rebuilds(clients, layout, to)?
+        {
+            (replay, report.refused_replay) = (None, Some(id.clone()));
+        }
         let is_aligned = |stream: &String| rules.input(stream.as_bytes()).is_some_and(|input| layout.aligned[input]);
         let reroutes = before != layout.tasks || position.unaligned.iter().any(is_aligned);
         let drains = replay.is_none() || !rules.is_keyed();

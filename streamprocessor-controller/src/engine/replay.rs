@@ -62,3 +62,16 @@ pub(super) fn positions(
     }
     Ok(all)
 }
+
+/// Whether a replay from `target` reads every record that the inputs have ever had. It blocks.
+pub(super) fn rebuilds(
+    Clients { group, metadata_client, .. }: &Clients,
+    layout: &Layout,
+    target: &ReplayTarget,
+) -> Result<bool, Fault> {
+    let of_input = |(input, count): (usize, &i32)| {
+        (0..*count).map(move |index| ((Source::Input(input), index), Offset::Beginning))
+    };
+    let starts = metadata_client.offsets(group.list(layout.partitions.iter().enumerate().flat_map(of_input)))?;
+    Ok(*target == ReplayTarget::Earliest && starts.values().all(|start| *start == 0))
+}

@@ -41,6 +41,8 @@ pub struct Report {
     pub lacks_token: bool,
     /// The id of the last replay, once the replica works on the tasks after it.
     pub replayed: Option<String>,
+    /// The id of a replay that was not carried out, as the inputs could not rebuild the state.
+    pub refused_replay: Option<String>,
     /// The last redrive. Only the replica with task 0 has it.
     pub redrive: Option<RedriveProgress>,
 }

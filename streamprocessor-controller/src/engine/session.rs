@@ -166,7 +166,6 @@ impl Engine<'_> {
                 Readiness::NotYet => continue,
                 Readiness::Interrupted => return Ok(()),
             }
-            self.health.reporter.report.replayed = self.settings.replay.as_ref().map(|replay| replay.id.clone());
             let Some(known) = self.restore(clients, &assignment.partitions, &layout, false).await? else {
                 return Ok(());
             };

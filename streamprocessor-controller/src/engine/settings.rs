@@ -54,6 +54,9 @@ pub struct Flags {
     /// An id, a space, and the point from which the inputs are read again, once for each id
     #[arg(long, env = variable::REPLAY, value_parser = Replay::parse)]
     replay: Option<Replay>,
+    /// Refuse that replay if it would discard state that the inputs cannot rebuild
+    #[arg(long, env = variable::REPLAY_MUST_REBUILD)]
+    replay_must_rebuild: bool,
     /// A JSON file that names calls to set aside, and a redrive
     #[arg(long, env = variable::COMMANDS_FILE)]
     commands_file: Option<PathBuf>,
@@ -100,6 +103,7 @@ pub(super) struct Settings {
     /// The `client.id` in the group, by which engines of one revision know each other.
     pub(super) client_id: String,
     pub(super) replay: Option<Replay>,
+    pub(super) replay_must_rebuild: bool,
     pub(super) commands_file: Option<PathBuf>,
     pub(super) token_file: Option<PathBuf>,
     pub(super) rules: Rules,
@@ -148,6 +152,7 @@ impl Settings {
             store_dir: flags.store_dir,
             client_id: format!("weir-{:016x}", xxh3_64(revision.as_bytes())),
             replay: flags.replay,
+            replay_must_rebuild: flags.replay_must_rebuild,
             commands_file: flags.commands_file,
             token_file: flags.token_file,
             rules: Rules {

@@ -10,7 +10,7 @@ use shared::{
 
 use crate::{
     api::annotations::Requests,
-    resources::{ENGINE, processor::COMMANDS},
+    resources::{ENGINE, is_current, processor::COMMANDS},
     wiring::Commands,
 };
 
@@ -33,14 +33,23 @@ impl EnginePods {
         pods
     }
 
-    /// Gives each of `pods` the valid `requests`. A redrive that is `done` is neither given nor taken away.
-    pub(super) async fn send(&self, pods: &[Arc<Object>], requests: &Requests, done: &[String]) -> Result<(), Failure> {
+    /// Gives each of `pods` the valid `requests`. A redrive that is `done` is neither given nor taken away. Only
+    /// the pods of the `deployment`'s present template get one, as an earlier function would fail again.
+    pub(super) async fn send(
+        &self,
+        pods: &[Arc<Object>],
+        deployment: Option<&Object>,
+        requests: &Requests,
+        done: &[String],
+    ) -> Result<(), Failure> {
         let open = |all: Commands| Commands { redrive: all.redrive.filter(|it| !done.contains(&it.id)), ..all };
         let (skip, redrive) = (requests.skip.clone().unwrap_or_default(), requests.redrive.clone().unwrap_or_default());
-        let wanted = open(Commands { skip, redrive });
-        let text = json!(wanted).to_string();
+        let is_current = deployment.map(is_current);
         let mut result = Ok(());
         for pod in pods.iter().filter(|pod| !pod.deleting) {
+            let redrive = redrive.clone().filter(|_| is_current.as_ref().is_none_or(|is_current| is_current(pod)));
+            let wanted = open(Commands { skip: skip.clone(), redrive });
+            let text = json!(wanted).to_string();
             let has = pod.annotations.get(COMMANDS).map_or("{}", String::as_str);
             if has == text || serde_json::from_str(has).is_ok_and(|has| open(has) == wanted) {
                 continue;

@@ -10,7 +10,7 @@ use shared::{
     reconcile::{Outcome, Reconciler},
 };
 
-use super::{EnginePods, MigrationNotes, Reports, StateTokens, Workloads, migration, ready_streams};
+use super::{EnginePods, MigrationNotes, Reports, StateTokens, Workloads, migration, ready_streams, replay};
 use crate::{
     api::{PROCESSOR, ProcessorSpec, ProcessorStatus, StreamStatus, annotations::Requests},
     broker::{Cleanup, Topics},
@@ -73,9 +73,7 @@ impl Reconciler for ProcessorReconciler {
         let requests = Requests::of(processor);
         let logins = [spec.kafka_secret_name.as_deref().unwrap_or_default(), &self.settings.workload_secret];
         if let Err(invalid) = spec.validate().and_then(|()| spec.validate_isolation(&logins)) {
-            if requests.is_paused() {
-                self.engines.scale_to_zero(pass, processor).await?;
-            }
+            self.engines.pause(pass, processor, requests.is_paused(), spec.replicas).await?;
             return Err(invalid);
         }
         let previous = Status::<ProcessorStatus>::of(processor);
@@ -91,19 +89,21 @@ impl Reconciler for ProcessorReconciler {
         let engines = Engines { reports, is_stopped: replicas == 0 };
         let inputs = prepared.as_ref().map(|prepared| &prepared.inputs[..]);
         let admission = self.admit_replay(pass, processor, &spec, &requests, inputs, &fields).await;
+        let admission = replay::withdraw_if_refused(&engines, &mut fields).and(admission);
         let replayed = requests::replayed(admission, &engines, &mut fields);
         let redriven = requests::redriven(&requests.redrive, &engines, &previous, &mut fields);
 
         let mut wanted = None;
         if let Some(Prepared { names, .. }) = &prepared {
             conditions.extend(self.state_tokens.ensure(pass, processor, &spec, &engines, &mut fields).await);
-            let replay = fields.replay.as_ref().and_then(|accepted| accepted.command());
-            wanted = Some(processor::deployment(processor, &spec, names, replicas, replay.as_ref(), &self.settings));
-        } else if requests.is_paused() {
-            self.engines.scale_to_zero(pass, processor).await?;
+            wanted =
+                Some(processor::deployment(processor, &spec, names, replicas, fields.replay.as_ref(), &self.settings));
+        } else {
+            self.engines.pause(pass, processor, requests.is_paused(), spec.replicas).await?;
         }
         let deployment = self.engines.run(pass, processor, wanted).await;
-        let sent = self.pods.send(&pods, &requests, &fields.redrives).await;
+        let sent =
+            self.pods.send(&pods, self.engines.cached(pass, processor).as_deref(), &requests, &fields.redrives).await;
 
         let was_available = previous.condition(AVAILABLE).filter(|_| previous.is_current(processor));
         let available = deployment.available.map(|it| engines.availability(it, was_available));

@@ -90,10 +90,19 @@ impl Workloads {
         self.deployments.cached(pass, parent, &self.workload.deployment_name(parent))
     }
 
-    /// Stops the pods of a Deployment that cannot be built now. The next apply sets its replicas again.
-    pub(super) async fn scale_to_zero(&self, pass: &Pass, parent: &Object) -> Result<(), Failure> {
-        if let Some(live) = self.cached(pass, parent).filter(|live| WorkloadState::of(live).wanted > 0) {
-            let written = self.cluster.set(&Kind::DEPLOYMENT, &live, &[("/spec/replicas", json!(0))]).await?;
+    /// Stops the pods of a Deployment that cannot be built now, or starts them again.
+    pub(super) async fn pause(
+        &self,
+        pass: &Pass,
+        parent: &Object,
+        is_paused: bool,
+        replicas: Option<u16>,
+    ) -> Result<(), Failure> {
+        let replicas = if is_paused { 0 } else { replicas.unwrap_or(1) };
+        let is_outdated =
+            |live: &Arc<Object>| if WorkloadState::of(live).wanted > 0 { is_paused } else { replicas > 0 };
+        if let Some(live) = self.cached(pass, parent).filter(is_outdated) {
+            let written = self.cluster.set(&Kind::DEPLOYMENT, &live, &[("/spec/replicas", json!(replicas))]).await?;
             self.deployments.store().remember(written);
         }
         Ok(())

@@ -7,9 +7,11 @@ use shared::Object;
 
 use super::workload::{Credentials, FEW_ARENAS, Workload, env, pull_secrets, security_context};
 use crate::{
-    api::{CONTROL_VOLUME, OnTimeout, PROCESSOR, ProcessorSpec, SOCKET_DIR, SOCKET_VOLUME, STORE_VOLUME},
+    api::{
+        AcceptedReplay, CONTROL_VOLUME, OnTimeout, PROCESSOR, ProcessorSpec, SOCKET_DIR, SOCKET_VOLUME, STORE_VOLUME,
+    },
     settings::Settings,
-    wiring::{self, ENGINE_PORT, Replay, default, variable},
+    wiring::{self, ENGINE_PORT, default, variable},
 };
 
 /// The annotation of a pod with its engine's [`wiring::Commands`]. It is no part of the template, so that a change
@@ -75,7 +77,7 @@ pub(crate) fn deployment(
     spec: &ProcessorSpec,
     names: &ProcessorNames,
     replicas: u16,
-    replay: Option<&Replay>,
+    replay: Option<&AcceptedReplay>,
     settings: &Settings,
 ) -> Value {
     let credentials = Credentials::new(spec.kafka_secret_name.as_deref(), settings);
@@ -116,7 +118,7 @@ fn engine(
     processor: &Object,
     spec: &ProcessorSpec,
     names: &ProcessorNames,
-    replay: Option<&Replay>,
+    replay: Option<&AcceptedReplay>,
     settings: &Settings,
     credentials: &Credentials,
 ) -> Value {
@@ -143,7 +145,8 @@ fn engine(
         (variable::ON_TIMEOUT, (spec.on_timeout == Some(OnTimeout::Call)).then(|| "Call".to_owned())),
         (variable::JSON_INPUTS, (!json_inputs.is_empty()).then(|| json_inputs.join(","))),
         (variable::SOURCE, Some(ENGINE.source(processor))),
-        (variable::REPLAY, replay.map(Replay::to_string)),
+        (variable::REPLAY, replay.and_then(AcceptedReplay::command).map(|replay| replay.to_string())),
+        (variable::REPLAY_MUST_REBUILD, replay.filter(|it| !it.may_discard_state).map(|_| "true".to_owned())),
         (variable::COMMANDS_FILE, Some(format!("{CONTROL_DIR}/{COMMANDS_FILE}"))),
         (variable::TOKEN_FILE, spec.is_stateful().then(|| format!("{CONTROL_DIR}/{TOKEN}"))),
     ];

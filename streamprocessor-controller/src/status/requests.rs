@@ -46,7 +46,7 @@ pub(crate) fn replayed(
 ) -> Option<RequestProgress> {
     // Before a new request takes its place, the one under way may have ended.
     let mut event = None;
-    if let Some(AcceptedReplay { id, to }) = status.replay.as_ref().filter(|it| !status.replays.contains(&it.id))
+    if let Some(AcceptedReplay { id, to, .. }) = status.replay.as_ref().filter(|it| !status.replays.contains(&it.id))
         && engines.reported().any(|report| report.replayed.as_ref() == Some(id))
     {
         event = Some((REPLAYED, format!("request {id} has moved the inputs to {to}")));
@@ -65,7 +65,11 @@ pub(crate) fn replayed(
     };
     let condition = match admission {
         Err(failure) => Condition::failed(REPLAYED, &failure),
-        Ok(Admission::DoneBefore(id)) => done(&id),
+        // One that is still to come matters more.
+        Ok(Admission::DoneBefore(id)) => match status.replay.as_ref().filter(|it| !status.replays.contains(&it.id)) {
+            Some(open) => of_accepted(&open.id),
+            None => done(&id),
+        },
         Ok(Admission::Waiting(id, until)) => waiting(&id, until),
         Ok(Admission::Accepted(accepted)) => of_accepted(&status.replay.insert(accepted).id),
         // A replay goes on without its annotations, and shows until it is done.
@@ -182,7 +186,8 @@ mod tests {
 
     #[test]
     fn a_replay_shows_until_it_is_done_also_without_its_annotations() {
-        let accepted = || Admission::Accepted(AcceptedReplay { id: "1".into(), to: "earliest".into() });
+        let accepted =
+            || Admission::Accepted(AcceptedReplay { may_discard_state: false, id: "1".into(), to: "earliest".into() });
         let mut status = ProcessorStatus::default();
         for (admission, reported, expected) in [
             (accepted(), "0", Some((ConditionStatus::Unknown, false))),

@@ -250,9 +250,12 @@ rows:
           - status StreamProcessor p: {conditions: {Replayed: False/InvalidAnnotation/*choose a new id}}
           - event InvalidAnnotation StreamProcessor p
       - do:
-          - patch StreamProcessor p: {metadata: {annotations: null}}
+          - patch StreamProcessor p: {metadata: {annotations: {weir.dev/replay-to: "in:9=1", weir.dev/replay-id: null}}}
         writes:
           - status StreamProcessor p: {replay: {id: a}, conditions: {Replayed: Unknown/Replaying}}
+      - do:
+          - patch StreamProcessor p: {metadata: {annotations: null}}
+        writes: []
       - do:
           - patch StreamProcessor p: {status: {replays: [earlier, a]}}
         writes:
@@ -288,6 +291,19 @@ rows:
           - update Deployment *-p: {/spec/template/spec/containers/0/env: {WEIR_REPLAY: {value: earliest earliest}}}
           - event StreamProcessorReconciled StreamProcessor p
           - status StreamProcessor p: {replay: {id: earliest}}
+
+  - name: a replay that would count the processor's own outputs twice is refused
+    given:
+      - apply stream in
+      - apply stream total
+      - apply processor p: {spec: {replicas: 1, output: [{name: in}], state: {name: total}}}
+      - patch Deployment *-p: *running
+    steps:
+      - do:
+          - patch StreamProcessor p: {metadata: {annotations: {weir.dev/replay-to: earliest, weir.dev/replay-state: discard}}}
+        writes:
+          - status StreamProcessor p: {replay: null, conditions: {Replayed: False/ReplayRefused/*its own input in*}}
+          - event ReplayRefused StreamProcessor p
 
   - name: tasks follow an input that grows to a multiple, or their own field, and never shrink
     flags: [--partitions=2]

@@ -56,6 +56,8 @@ pub mod variable {
     pub const REVISION: &str = "WEIR_REVISION";
     /// The text of the last [`super::Replay`] that was asked for.
     pub const REPLAY: &str = "WEIR_REPLAY";
+    /// `true` if that replay is to be refused unless it rebuilds the state.
+    pub const REPLAY_MUST_REBUILD: &str = "WEIR_REPLAY_MUST_REBUILD";
     /// A file with [`super::Commands`]. It may be missing or empty, and is read again every second.
     pub const COMMANDS_FILE: &str = "WEIR_COMMANDS_FILE";
     /// A file with the token that [`super::STATE_PATH`] asks for. It is read for each request.
@@ -104,8 +106,7 @@ pub const DEAD_LETTER_SETTINGS: [(&str, &str); 4] = [
 
 /// The remedy for lost state. It takes all these steps because the controller does not recreate a lost internal topic
 /// for an object that had it, and the engine refuses one internal topic without the other.
-pub(crate) const START_OVER: &str =
-    "To go on without state, delete the StreamProcessor and both internal topics, then apply it again";
+pub(crate) const START_OVER: &str = "To go on without state, delete the StreamProcessor and both internal topics, then apply it again, with no replay-to";
 
 /// Reads an ISO 8601 duration, in a spec or in a [`variable`]. Kafka and the engine count in milliseconds.
 pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {

@@ -2,7 +2,8 @@
 //!
 //! The input `view` has data such as `{"page": "/home"}`. The state `open` is the page's latest minute. That goes to
 //! the output `count` when a view of a later minute comes, or else by a timer, so the state never grows. A view that
-//! comes late gives a further count for its minute: readers add them up.
+//! comes late gives a further count for its minute: readers add them up. A view without a `time` counts in the present
+//! minute.
 
 use anyhow::{Context, Result};
 use jiff::{RoundMode, SignedDuration, Timestamp, TimestampRound, Unit};

@@ -124,6 +124,8 @@ impl Machine<'_, '_> {
             }
             Some(_) => {
                 self.storage.batch.stats.expired_states += 1;
+                // At once, so that a state that is written before the barrier counts as new, and is indexed.
+                self.storage.store.set(task, &key, None)?;
                 self.overwrite_state(id, None);
             }
             None => {}

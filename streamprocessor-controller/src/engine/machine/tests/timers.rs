@@ -134,3 +134,16 @@ fn a_partner_that_comes_during_a_timeouts_call_is_not_lost() {
         assert!(ids(&machine.barrier(0).unwrap(), "dead").is_empty());
     });
 }
+
+#[test]
+fn a_state_that_is_written_just_after_it_expired_expires_again() {
+    run(&Rules { state_ttl: Some(1000), ..rules("x", "", "state") }, |machine| {
+        set(machine, "a", json!({}));
+        machine.barrier(0).unwrap();
+        run_to(machine, 1000);
+        set(machine, "a", json!({}));
+        assert_eq!(machine.barrier(1000).unwrap().stats.expired_states, 1);
+        run_to(machine, 2000);
+        assert_eq!(machine.barrier(2000).unwrap().stats.expired_states, 1);
+    });
+}
