@@ -98,9 +98,11 @@ fn state_goes_when_it_has_not_been_written_for_its_time() {
     run(&Rules { state_ttl: Some(1000), ..rules("x", "", "state") }, |machine| {
         ["idle", "written", "busy"].into_iter().for_each(|key| set(machine, key, json!({})));
         set(machine, "timed", json!({"t": "PT0.5S"}));
+        machine.barrier(0).unwrap();
         offer(machine, 0, "written", "e", 600);
         let call_id = call(machine).0;
         machine.finish(call_id, Ok(json!({"state": event("s", "")}).to_string().as_bytes()), 600).unwrap();
+        machine.barrier(600).unwrap();
         offer(machine, 0, "busy", "e", 900);
         for (time, expected) in [(999, vec![]), (1599, vec!["idle"]), (1600, vec!["written"])] {
             run_to(machine, time);
@@ -130,5 +132,18 @@ fn a_partner_that_comes_during_a_timeouts_call_is_not_lost() {
         answer(machine, call_id, json!({}));
         assert_eq!(call(machine).1, json!({"x": event("young", "a"), "y": event("late", "a")}));
         assert!(ids(&machine.barrier(0).unwrap(), "dead").is_empty());
+    });
+}
+
+#[test]
+fn a_state_that_is_written_just_after_it_expired_expires_again() {
+    run(&Rules { state_ttl: Some(1000), ..rules("x", "", "state") }, |machine| {
+        set(machine, "a", json!({}));
+        machine.barrier(0).unwrap();
+        run_to(machine, 1000);
+        set(machine, "a", json!({}));
+        assert_eq!(machine.barrier(1000).unwrap().stats.expired_states, 1);
+        run_to(machine, 2000);
+        assert_eq!(machine.barrier(2000).unwrap().stats.expired_states, 1);
     });
 }
