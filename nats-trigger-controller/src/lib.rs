@@ -46,6 +46,7 @@ async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         shared::reconcile::start(&process, &triggers, preview::PreviewReconciler(resolver));
         return Ok(());
     }
+    delivery::trace::start(CONTROLLER.name);
     let subscriptions = Subscriptions::start(&process, &triggers, resolver.clone(), &flags)?;
     shared::reconcile::start(&process, &triggers, TriggerReconciler::new(&process, resolver, subscriptions));
     Ok(())

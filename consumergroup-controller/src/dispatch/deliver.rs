@@ -7,7 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use delivery::{Failure, GivenUp, InvalidEvent, Job, Message, Response};
+use delivery::{
+    Failure, GivenUp, InvalidEvent, Job, Message, Response,
+    trace::{Span, TraceContext},
+};
 use futures::{
     FutureExt,
     future::{BoxFuture, ready},
@@ -121,6 +124,24 @@ impl Job for Delivery {
         batch.headers.insert(NAMESPACE, HeaderValue::clone(&context.plan.namespace));
     }
 
+    fn trace(&self) -> Option<TraceContext> {
+        self.record.trace()
+    }
+
+    fn describe(&self, DeliveryContext { plan, .. }: &DeliveryContext, span: &mut Span, is_batch: bool) {
+        // A batch may have records of several topics.
+        let topic = Some(self.topic(plan)).filter(|_| !is_batch || plan.subscription.topics.len() == 1);
+        span.set_messaging("kafka", "process", topic);
+        span.set_text("weir.object", &plan.owner);
+        if let Some(group) = plan.subscription.properties.get("group.id") {
+            span.set_text("messaging.consumer.group.name", group);
+        }
+        if !is_batch {
+            span.set_text("messaging.destination.partition.id", &self.record.partition.to_string());
+            span.set_number("messaging.kafka.offset", self.record.offset);
+        }
+    }
+
     fn on_attempt(&mut self, context: &DeliveryContext, _attempts: u32) {
         if self.entry.started.is_some() {
             context.session.metrics.retries.inc();
@@ -144,7 +165,10 @@ impl Job for Delivery {
         }
         let reply = Event::from_http(&response.headers, &response.body).ok().filter(|_| response.complete);
         let is_empty = reply.is_none() && response.body.is_empty() && response.complete;
-        (!is_empty).then(|| self.follow_up(context).reply(reply).boxed())
+        (!is_empty).then(|| {
+            let trace = TraceContext::from_headers(&response.headers).or_else(|| self.trace());
+            self.follow_up(context).reply(reply, trace).boxed()
+        })
     }
 
     fn on_given_up(&mut self, context: &DeliveryContext, why: GivenUp) -> BoxFuture<'static, FollowUpResult> {

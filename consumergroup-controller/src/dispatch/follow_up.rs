@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use delivery::{Failure, Message, Outcome, RetryingSender, Route};
+use delivery::{Failure, Message, Outcome, RetryingSender, Route, trace::TraceContext};
 use http::{HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use shared::client::events::Events;
@@ -88,9 +88,6 @@ pub(super) fn request(plan: &Plan, topic: &str, record: &Record) -> Message {
     let mut message = plan.mapping.message(topic, record);
     message.headers.insert(PREFER, const { HeaderValue::from_static("reply") });
     message.headers.insert(NAMESPACE, plan.namespace.clone());
-    if let Some(parent) = record.header("traceparent") {
-        message.set_trace(&parent, record.header("tracestate").as_deref());
-    }
     message
 }
 
@@ -105,19 +102,20 @@ pub(super) struct FollowUp {
 
 impl FollowUp {
     /// Forwards the sink's reply, which is `None` if the answer was no event. If that fails, so has the record.
-    pub(super) async fn reply(self, reply: Option<Event>) -> FollowUpResult {
+    pub(super) async fn reply(self, reply: Option<Event>, trace: Option<TraceContext>) -> FollowUpResult {
         let failure = match (reply, &self.plan.replies) {
             (None, _) => Failure::other("the sink's answer is not a CloudEvent of at most 1 MiB"),
             (Some(event), Replies::ToUrl(_)) => {
                 let mut reply = event.to_message();
                 reply.headers.insert(NAMESPACE, self.plan.namespace.clone());
+                trace.inspect(|trace| trace.inject(&mut reply.headers));
                 match self.senders.replies.deliver(reply, Message::default, |it| self.on_retry(&[it])).await {
                     Outcome::Delivered(_) => return FollowUpResult::Replied,
                     Outcome::Interrupted(_) => return FollowUpResult::Unfinished,
                     Outcome::DeadLettered(failure) | Outcome::Failed { sink: failure, .. } => failure,
                 }
             }
-            (Some(event), _) => match self.session.producers.send_reply(&self.plan, &event).await {
+            (Some(event), _) => match self.session.producers.send_reply(&self.plan, &event, trace.as_ref()).await {
                 Ok(()) => return FollowUpResult::Replied,
                 Err(cause) => Failure::other(&format!("Kafka did not take the sink's reply: {cause}")),
             },
@@ -132,7 +130,11 @@ impl FollowUp {
             let letter = dead_letter::from_record(std::mem::take(&mut self.record), &self.topic, cause);
             return self.write(&letter, Some(&failure)).await;
         }
-        let as_event = || request(&self.plan, &self.topic, &self.record);
+        let as_event = || {
+            let mut event = request(&self.plan, &self.topic, &self.record);
+            self.record.trace().inspect(|trace| trace.inject(&mut event.headers));
+            event
+        };
         let on_retry = |other: &Failure| self.on_retry(&[&failure, other]);
         match self.senders.dead_letters.dead_letter(failure.clone(), as_event, &on_retry).await {
             Outcome::Delivered(_) | Outcome::DeadLettered(_) => FollowUpResult::DeadLettered,

@@ -79,6 +79,7 @@ struct Dispatcher {
 
 /// Loads this pod's Consumers, and keeps a member running for each.
 pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
+    delivery::trace::start("consumergroup-dispatcher");
     let scope = Scope::default().labelled(format!("{DISPATCHER_LABEL}={}", process.pod_name()));
     let consumers = Store::start(process.cluster(), CONSUMER, scope);
     let network = flags.network.for_tenants();

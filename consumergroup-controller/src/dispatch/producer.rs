@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use delivery::OrderKey;
+use delivery::{OrderKey, trace::TraceContext};
 use kafka::{
     BoundedDrop, Connection, Context,
     control::TIMEOUT,
@@ -55,12 +55,20 @@ pub(super) struct Producers {
 }
 
 impl Producers {
-    pub(super) async fn send_reply(&self, plan: &Plan, event: &Event) -> Result<(), String> {
+    pub(super) async fn send_reply(
+        &self,
+        plan: &Plan,
+        event: &Event,
+        trace: Option<&TraceContext>,
+    ) -> Result<(), String> {
         let add =
             |all: OwnedHeaders, (key, value): (String, &str)| all.insert(Header { key: &key, value: Some(value) });
         let mut record = FutureRecord::to(&plan.reply_topic).payload(&event.data[..]);
         record.key = event.get("partitionkey");
-        record.headers = Some(event.kafka_headers().fold(OwnedHeaders::new(), add));
+        let parent = trace.map(TraceContext::traceparent);
+        let trace = [("traceparent", parent.as_deref()), ("tracestate", trace.and_then(TraceContext::tracestate))];
+        let trace = trace.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+        record.headers = Some(event.kafka_headers().chain(trace).fold(OwnedHeaders::new(), add));
         // A full queue makes room within `message.timeout.ms`.
         let sent = self.replies.get(&plan.connection, FOR_REPLIES)?.send(record, Timeout::Never).await;
         sent.map(drop).map_err(|(error, _)| error.to_string())

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use delivery::{InvalidEvent, Message};
+use delivery::{InvalidEvent, Message, trace::TraceContext};
 use jiff::{Timestamp, fmt::temporal::DateTimePrinter};
 
 use super::{Event, attributes::Attributes, json::JsonWriter, key};
@@ -35,6 +35,13 @@ impl Record {
     pub(crate) fn header(&self, name: &str) -> Option<Cow<'_, str>> {
         let found = self.headers.iter().rfind(|(found, _)| found.eq_ignore_ascii_case(name));
         found.map(|(_, value)| String::from_utf8_lossy(value))
+    }
+
+    /// The trace context in its headers, or else in the extensions of its event.
+    pub(crate) fn trace(&self) -> Option<TraceContext> {
+        let binary = || TraceContext::parse(&self.header("ce_traceparent")?, self.header("ce_tracestate").as_deref());
+        let structured = || self.header("content-type").and_then(|_| TraceContext::from_json(&self.value));
+        TraceContext::extract(|name| self.header(name)).or_else(binary).or_else(structured)
     }
 
     /// The CloudEvent that it holds, if it holds a valid one.
@@ -187,6 +194,23 @@ mod tests {
             expected
         );
         assert_eq!(attributes(&structured(r#","n":5,"gone":null"#)), expected);
+    }
+
+    #[test]
+    fn a_trace_context_is_found_in_headers_and_then_in_extensions() {
+        let [a, b] = ["a", "b"].map(|digit| format!("00-{}-{}-01", digit.repeat(32), digit.repeat(16)));
+        let structured = json!({"specversion": "1.0", "traceparent": b}).to_string();
+        for (headers, value, expected) in [
+            (vec![("Traceparent", &*a), ("ce_traceparent", &b)], "", Some(&a)),
+            (vec![("traceparent", "x"), ("ce_traceparent", &b)], "", Some(&b)),
+            (vec![("traceparent", &a)], &structured, Some(&a)),
+            (vec![STRUCTURED], &structured, Some(&b)),
+            (vec![("ce_traceparent", "x")], "{}", None),
+        ] {
+            let headers = headers.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+            let record = Record { headers, value: value.to_owned().into(), ..Record::default() };
+            assert_eq!(record.trace().map(|context| context.traceparent()).as_ref(), expected);
+        }
     }
 
     #[test]

@@ -67,7 +67,7 @@ impl DeadLetter {
     }
 }
 
-fn owner(trigger: &TriggerId) -> String {
+pub(super) fn owner(trigger: &TriggerId) -> String {
     format!("NATSTrigger/{trigger}")
 }
 

@@ -2,13 +2,16 @@
 
 use std::{borrow::Cow, cell::Cell, sync::Arc, time::Duration};
 
-use delivery::{Event, Failure, Filter, GivenUp, InvalidEvent, Job, OrderBy, OrderKey, Outcome, Response};
+use delivery::{
+    Event, Failure, Filter, GivenUp, InvalidEvent, Job, OrderBy, OrderKey, Outcome, Response,
+    trace::{Span, TraceContext},
+};
 use futures::{FutureExt, future::BoxFuture};
 use tokio::time::Instant;
 
 use super::{
     TargetId, buffer,
-    dead_letters::DeadLetter,
+    dead_letters::{self, DeadLetter},
     mapping::{self, EventIdentity},
     metadata::MessageMetadata,
     reply,
@@ -212,6 +215,21 @@ impl Job for MessageJob {
 
     fn write_json(&self, context: &JobContext, json: &mut Vec<u8>) -> Result<(), InvalidEvent> {
         mapping::event(&self.received.message, &self.received.identity, &context.stats.source)?.write_json(json)
+    }
+
+    fn trace(&self) -> Option<TraceContext> {
+        mapping::trace(&self.received.message)
+    }
+
+    fn describe(&self, context: &JobContext, span: &mut Span, is_batch: bool) {
+        // The message's own subject is left out, as it often holds a key.
+        let stored = MessageMetadata::of(&self.received.message);
+        let destination = stored.as_ref().map(|it| it.stream).or(context.config.topic.as_deref());
+        span.set_messaging("nats", "process", destination);
+        span.set_text("weir.object", &dead_letters::owner(&context.stats.id));
+        if let Some(sequence) = self.received.sequence.filter(|_| !is_batch) {
+            span.set_number("weir.nats.sequence", sequence);
+        }
     }
 
     fn on_attempt(&mut self, context: &JobContext, _attempts: u32) {

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use delivery::{Event, InvalidEvent, Message as Request};
+use delivery::{Event, InvalidEvent, Message as Request, trace::TraceContext};
 use http::{
     HeaderName, HeaderValue,
     header::{CONTENT_TYPE, IntoHeaderName},
@@ -51,7 +51,7 @@ pub(super) fn function_call(message: &Message, identity: &EventIdentity) -> Requ
     let payload = message.payload.trim_ascii();
     let json = (payload.starts_with(b"{") || payload == b"null") && is_json(&message.payload);
     let content_type = HeaderValue::from_static(if json { JSON } else { "application/x-www-form-urlencoded" });
-    let mut request = request(message);
+    let mut request = Request::new(message.payload.clone());
     request.headers.insert(CONTENT_TYPE, content_type.clone());
     request.headers.insert("event-type", content_type);
     request.headers.insert("event-namespace", HeaderValue::from_static("natstriggers.kubeless.io"));
@@ -62,7 +62,7 @@ pub(super) fn function_call(message: &Message, identity: &EventIdentity) -> Requ
 
 /// A message that is already a CloudEvent stays as it is; any other becomes the data of a new one.
 pub(super) fn cloud_event(message: &Message, identity: &EventIdentity, source: &HeaderValue) -> Request {
-    let mut event = request(message);
+    let mut event = Request::new(message.payload.clone());
     match form(message) {
         Form::Structured(content_type) => event.set_content_type(content_type),
         Form::Binary => {
@@ -204,12 +204,11 @@ fn is_json(payload: &[u8]) -> bool {
     serde_json::from_slice::<IgnoredAny>(payload).is_ok()
 }
 
-fn request(message: &Message) -> Request {
-    let mut request = Request::new(message.payload.clone());
-    if let Some(traceparent) = header(message, "traceparent") {
-        request.set_trace(traceparent, header(message, "tracestate"));
-    }
-    request
+/// The trace context in a message's headers, or else in the extensions of its event.
+pub(super) fn trace(message: &Message) -> Option<TraceContext> {
+    let binary = || TraceContext::parse(header(message, "ce-traceparent")?, header(message, "ce-tracestate"));
+    let structured = || TraceContext::from_json(&message.payload);
+    TraceContext::extract(|name| header(message, name)).or_else(binary).or_else(structured)
 }
 
 fn set_static_type(request: &mut Request, content_type: &'static str) {
@@ -261,6 +260,21 @@ mod tests {
         Message::new(b"orders.new", None, format!("NATS/1.0\r\n{lines}\r\n").as_bytes(), payload.as_ref())
     }
 
+    #[test]
+    fn a_trace_context_is_found_in_headers_and_then_in_extensions() {
+        let other = TRACE.replace("4bf9", "0000");
+        let structured = |parent| format!(r#"{{"specversion":"1.0","traceparent":"{parent}"}}"#);
+        for (headers, payload, is_found) in [
+            (&[("Traceparent", TRACE), ("ce-traceparent", &other)][..], structured(&*other), true),
+            (&[("traceparent", "x"), ("ce-traceparent", TRACE)], String::new(), true),
+            (&[], structured(TRACE), true),
+            (&[("traceparent", "x")], structured("x"), false),
+        ] {
+            let found = trace(&message(headers, payload)).map(|context| context.traceparent());
+            assert_eq!(found.as_deref(), is_found.then_some(TRACE));
+        }
+    }
+
     fn identity(message: &Message) -> EventIdentity {
         EventIdentity::new(MessageMetadata::of(message).as_ref())
     }
@@ -292,10 +306,10 @@ mod tests {
     }
 
     #[test]
-    fn a_function_gets_upstreams_headers_and_the_trace() {
-        let message = message(&[("Traceparent", TRACE), ("Authorization", "x")], "");
+    fn a_function_gets_upstreams_headers() {
+        let message = message(&[("Authorization", "x")], "");
         let call = function_call(&message);
-        assert_eq!(names(&call), "content-type event-id event-namespace event-time event-type traceparent");
+        assert_eq!(names(&call), "content-type event-id event-namespace event-time event-type");
         assert_eq!(call.headers["event-id"].len(), 15);
         assert_ne!(call.headers["event-id"], function_call(&message).headers["event-id"]);
     }

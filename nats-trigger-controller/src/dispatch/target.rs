@@ -105,8 +105,12 @@ impl Target {
     async fn send_dead_letter(&self, letter: &DeadLetter) -> Outcome {
         let (sink, subject) = (letter.failure.clone(), self.dead_letter_subject.lock().clone());
         let Some(subject) = subject else {
-            let event =
-                || mapping::cloud_event(&letter.received.message, &letter.received.identity, &self.stats.source);
+            let event = || {
+                let message = &letter.received.message;
+                let mut event = mapping::cloud_event(message, &letter.received.identity, &self.stats.source);
+                mapping::trace(message).inspect(|trace| trace.inject(&mut event.headers));
+                event
+            };
             return self.sender.dead_letter(sink, event, &|_| self.stats.metrics.retried.add(1)).await;
         };
         match subject.publish(letter, &self.stats.id, &self.id).await {

@@ -10,12 +10,16 @@ use std::{
 };
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use http::StatusCode;
+use smallvec::SmallVec;
 use tokio::time::{Sleep, sleep_until};
 
 use crate::{
     Arrival, Event, Failure, InvalidEvent, KeyBacklog, Message, OrderKey, Response, Route, Settings, batch,
+    call_spans::{self, CallSpans},
     message::BATCH,
     scheduler::{Answer, Attempt, Call, Decision, EventId, Fault, Scheduler},
+    trace::{Span, TraceContext},
 };
 
 /// An outage is reported when it has lasted this long, so that a short one costs no status write.
@@ -44,6 +48,14 @@ pub trait Job: Sized {
     /// Adds headers to the request of a batch.
     fn prepare_batch(_context: &Self::Context, _batch: &mut Message) {}
 
+    /// The trace context that it came with.
+    fn trace(&self) -> Option<TraceContext> {
+        None
+    }
+
+    /// Says where it is from, on the span of its attempt or of the batch that it is the first of.
+    fn describe(&self, _context: &Self::Context, _span: &mut Span, _is_batch: bool) {}
+
     /// An attempt begins. `attempts` have come before it.
     fn on_attempt(&mut self, _context: &Self::Context, _attempts: u32) {}
 
@@ -51,6 +63,7 @@ pub trait Job: Sized {
     fn on_failure(&mut self, _context: &Self::Context, _failure: &Failure) {}
 
     /// The sink has accepted it outside a batch. A follow-up keeps the job's key and its place among the calls.
+    /// If the attempt has a span, the response's headers have a trace context.
     fn on_accepted(&mut self, _: &Self::Context, _: Response) -> Option<BoxFuture<'static, Self::FollowUp>> {
         None
     }
@@ -89,6 +102,8 @@ pub struct Queued<J> {
     pub started: Option<Instant>,
     pub attempts: u32,
     pub last_failure: Option<Box<Failure>>,
+    /// The span of its first attempt, if that began a trace. Later attempts stay in it.
+    pub(crate) first_span: Option<Box<TraceContext>>,
 }
 
 /// Delivers jobs to one sink: in key order, with retries, in batches, and through outages.
@@ -116,6 +131,7 @@ struct Request {
     call: Call,
     is_batch: bool,
     route: Arc<Route>,
+    spans: Option<Box<CallSpans>>,
 }
 
 /// A future with a tag that can be read while it runs.
@@ -159,7 +175,7 @@ impl<J: Job> Dispatcher<J> {
     }
 
     pub fn push(&mut self, arrival: Arrival, job: J) {
-        self.scheduler.push(arrival, Queued { job, started: None, attempts: 0, last_failure: None });
+        self.scheduler.push(arrival, Queued { job, started: None, attempts: 0, last_failure: None, first_span: None });
     }
 
     /// Starts one call, if one may start. A caller that pauses does not call it.
@@ -175,7 +191,7 @@ impl<J: Job> Dispatcher<J> {
                 self.set_timer();
                 return false;
             };
-            let Some((message, is_batch)) = self.message(&call) else {
+            let Some((mut message, ends)) = self.message(&call) else {
                 // Halving finds the event that JSON cannot hold, which then goes by itself.
                 self.scheduler.complete(
                     &call,
@@ -184,6 +200,7 @@ impl<J: Job> Dispatcher<J> {
                 );
                 continue;
             };
+            let (is_batch, spans) = (!ends.is_empty(), self.trace(&call, &mut message, &ends));
             for id in &call.events {
                 let queued = self.scheduler.get_mut(*id);
                 queued.job.on_attempt(&self.context, queued.attempts);
@@ -193,33 +210,54 @@ impl<J: Job> Dispatcher<J> {
             let (route, keep) =
                 (self.route.clone(), if is_batch { batch::ANSWER_LIMIT } else { self.route.response_limit });
             let post = async move { route.sink.post(message, route.policy.timeout, keep).await };
-            self.calls.push(Tagged(Some(Request { call, is_batch, route: self.route.clone() }), post.boxed()));
+            self.calls.push(Tagged(Some(Request { call, is_batch, route: self.route.clone(), spans }), post.boxed()));
             return true;
         }
     }
 
-    /// The request of a call, and whether it is a batch.
-    fn message(&self, call: &Call) -> Option<(Message, bool)> {
+    /// The request of a call and, if it is a batch, where in its body each event ends.
+    fn message(&self, call: &Call) -> Option<(Message, Vec<usize>)> {
         if self.scheduler.settings().batch_size.is_some()
             && let Ok(batch) = self.batch(call)
         {
-            return Some((batch, true));
+            return Some(batch);
         }
         let [only] = call.events[..] else { return None };
-        Some((self.scheduler.get(only).job.request(&self.context), false))
+        Some((self.scheduler.get(only).job.request(&self.context), Vec::new()))
     }
 
-    fn batch(&self, call: &Call) -> Result<Message, InvalidEvent> {
+    fn batch(&self, call: &Call) -> Result<(Message, Vec<usize>), InvalidEvent> {
         let mut json = Vec::with_capacity(self.scheduler.bytes(call) * 3 / 2);
+        let mut ends = Vec::with_capacity(call.events.len());
         for id in &call.events {
             json.push(if json.is_empty() { b'[' } else { b',' });
             self.scheduler.get(*id).job.write_json(&self.context, &mut json)?;
+            ends.push(json.len());
         }
         json.push(b']');
         let mut batch = Message::new(json.into());
         batch.set_content_type(BATCH);
         J::prepare_batch(&self.context, &mut batch);
-        Ok(batch)
+        Ok((batch, ends))
+    }
+
+    /// Starts the spans of a call, and puts the trace contexts into its request.
+    fn trace(&mut self, call: &Call, request: &mut Message, ends: &[usize]) -> Option<Box<CallSpans>> {
+        let (mut spans, sink) = (CallSpans::default(), &self.route.sink);
+        let contexts = call.events.iter().enumerate();
+        let contexts = contexts.map(|(at, id)| spans.start_event(at, self.scheduler.get_mut(*id), &self.context, sink));
+        let contexts = SmallVec::<[_; 1]>::from_iter(contexts);
+        if !ends.is_empty() {
+            call_spans::add_contexts(request, ends, &contexts);
+        }
+        match &contexts[..] {
+            [only] => only.iter().for_each(|context| context.inject(&mut request.headers)),
+            all => spans.start_batch(all.len(), request, |span| {
+                self.scheduler.get(call.events[0]).job.describe(&self.context, span, true);
+                span.set_request(sink, 0);
+            }),
+        }
+        spans.into_recorded()
     }
 
     fn set_timer(&mut self) {
@@ -241,7 +279,7 @@ impl<J: Job> Dispatcher<J> {
     pub fn poll_progress(&mut self, cx: &mut Context) -> Poll<()> {
         for _ in 0..ANSWERS_AT_ONCE {
             let Poll::Ready(Some((Some(request), result))) = self.calls.poll_next_unpin(cx) else { break };
-            self.complete(&request, result);
+            self.complete(request, result);
             self.has_news = true;
         }
         while let Poll::Ready(Some((Some((id, is_reply)), result))) = self.follow_ups.poll_next_unpin(cx) {
@@ -257,14 +295,38 @@ impl<J: Job> Dispatcher<J> {
         if std::mem::take(&mut self.has_news) { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    fn complete(&mut self, request: &Request, result: Result<Response, Failure>) {
-        let (answer, response) = match result {
-            Ok(response) if request.is_batch => (self.batch_answer(request, &response), None),
+    fn complete(&mut self, mut request: Request, result: Result<Response, Failure>) {
+        let status = result.as_ref().ok().map(|response| response.status);
+        let (answer, mut response) = match result {
+            Ok(response) if request.is_batch => (self.batch_answer(&request, &response), None),
             Ok(response) => (Answer::Accepted, Some(response)),
             Err(failure) => (self.fail_all(&request.call, &failure), None),
         };
+        if let Some(spans) = request.spans.take() {
+            if let (Some(response), Some(context)) = (&mut response, spans.context()) {
+                context.inject(&mut response.headers);
+            }
+            spans.end(|index| self.outcome(&request.call, &answer, status, index));
+        }
         self.scheduler.complete(&request.call, answer, now());
         self.take_decisions(response);
+    }
+
+    /// What became of the event of `call` at `index`, or else of the whole call, once its failures are noted.
+    fn outcome(
+        &self,
+        call: &Call,
+        answer: &Answer,
+        status: Option<StatusCode>,
+        index: Option<usize>,
+    ) -> Result<StatusCode, &Failure> {
+        let has_failed = match answer {
+            Answer::Accepted => false,
+            Answer::Partial(attempts) => index.is_some_and(|index| attempts[index].is_some()),
+            Answer::Failed(_) => true,
+        };
+        let failure = self.scheduler.get(call.events[index.unwrap_or(0)]).last_failure.as_deref();
+        failure.filter(|_| has_failed).map_or(Ok(status.unwrap_or_default()), Err)
     }
 
     fn batch_answer(&mut self, Request { call, route, .. }: &Request, response: &Response) -> Answer {

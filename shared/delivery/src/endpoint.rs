@@ -225,6 +225,13 @@ impl Endpoint {
         self
     }
 
+    /// Its host and port.
+    pub(crate) fn server(&self) -> Option<(&str, u16)> {
+        let origin = self.address.as_ref()?.pool.origin();
+        let usual_port = if origin.scheme_str() == Some("https") { 443 } else { 80 };
+        Some((origin.host()?, origin.port_u16().unwrap_or(usual_port)))
+    }
+
     pub(crate) fn unreadable_answer(&self, problem: &'static str) -> Failure {
         Failure { endpoint: self.name.clone(), cause: Cause::UnreadableAnswer(problem) }
     }

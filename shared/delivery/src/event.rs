@@ -14,7 +14,8 @@ use serde_json::value::RawValue;
 
 use crate::{
     Message,
-    message::{BATCH, STRUCTURED, escaped_attributes, has_media_type, header, is_traceparent, media_type},
+    message::{BATCH, STRUCTURED, escaped_attributes, has_media_type, header, media_type},
+    trace::TraceContext,
 };
 
 const NOT_UTF8: &str = "is not UTF-8: send it in UTF-8, or send the event in structured mode";
@@ -195,11 +196,7 @@ impl Event {
 
     /// Keeps the W3C trace context of the request that brought the event, unless the event has its own.
     pub fn keep_trace(&mut self, headers: &HeaderMap) {
-        if self.get("traceparent").is_none() && header(headers, "traceparent").is_some_and(is_traceparent) {
-            for name in ["traceparent", "tracestate"] {
-                header(headers, name).into_iter().for_each(|value| self.set(name, value));
-            }
-        }
+        TraceContext::from_headers(headers).inspect(|context| context.add_to_event(self));
     }
 
     /// The event in HTTP's binary mode.

@@ -8,6 +8,7 @@
 
 mod batch;
 mod budget;
+mod call_spans;
 pub mod dead_letter;
 mod dispatcher;
 mod dns;
@@ -25,6 +26,7 @@ mod response;
 mod scheduler;
 mod sender;
 mod spec;
+pub mod trace;
 
 pub use budget::{MemoryBudget, Reservation};
 pub use dispatcher::{Dispatcher, Exit, GivenUp, Job, Queued};

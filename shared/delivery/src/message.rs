@@ -90,18 +90,6 @@ impl Message {
         }
     }
 
-    /// Passes a W3C trace context on. A malformed `traceparent` is left out, and its `tracestate` with it.
-    pub fn set_trace(&mut self, traceparent: &str, tracestate: Option<&str>) {
-        if !is_traceparent(traceparent) {
-            return;
-        }
-        for (name, value) in [("traceparent", Some(traceparent)), ("tracestate", tracestate)] {
-            if let Some(Ok(value)) = value.map(HeaderValue::from_str) {
-                self.headers.insert(name, value);
-            }
-        }
-    }
-
     /// Adds extensions where a receiver looks for them: in the body of a structured event, else in the headers.
     pub(crate) fn extend(&mut self, extensions: &[(String, String)]) {
         match self.extended_body(extensions) {
@@ -171,20 +159,6 @@ pub(crate) fn has_media_type(content_type: Option<&str>, expected: &str) -> bool
     content_type.is_some_and(|content_type| media_type(content_type).eq_ignore_ascii_case(expected))
 }
 
-pub(crate) fn is_traceparent(text: &str) -> bool {
-    let hex = |part: &str, len| part.len() == len && part.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
-    let id = |part: &str, len| hex(part, len) && part.bytes().any(|b| b != b'0');
-    let mut parts = text.split('-');
-    let (Some(version), Some(trace), Some(span), Some(flags)) =
-        (parts.next(), parts.next(), parts.next(), parts.next())
-    else {
-        return false;
-    };
-    // Later versions may add fields.
-    let ends_well = version != "00" || parts.next().is_none();
-    hex(version, 2) && version != "ff" && id(trace, 32) && id(span, 16) && hex(flags, 2) && ends_well
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -213,23 +187,6 @@ mod tests {
         let mut message = Message::default();
         (0..40_000).for_each(|n| message.set_attribute(&format!("a{n}"), ""));
         assert_eq!(message.headers.len(), MAX_HEADERS);
-    }
-
-    #[test]
-    fn only_a_well_formed_trace_context_passes() {
-        for (traceparent, passes) in [
-            ("00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01", true),
-            ("01-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01-more", true),
-            ("00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01-more", false),
-            ("ff-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01", false),
-            ("00-00000000000000000000000000000000-00f067aa0ba902b7-01", false),
-            ("00-4BF92F3577B34DA6A3CE929D0E0E4736-00f067aa0ba902b7-01", false),
-            ("", false),
-        ] {
-            let mut message = Message::default();
-            message.set_trace(traceparent, Some("a=b"));
-            assert_eq!(message.headers.len(), if passes { 2 } else { 0 }, "{traceparent}");
-        }
     }
 
     #[test]

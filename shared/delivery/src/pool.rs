@@ -80,6 +80,10 @@ impl Pool {
         Self { origin, tls, resolver: Resolver::new(network), max_age, idle: Mutex::default() }
     }
 
+    pub(crate) fn origin(&self) -> &Uri {
+        &self.origin
+    }
+
     /// Sends the request at most once. It is unsent if there is no connection by `deadline`. Drop the response body
     /// before the connection is released.
     pub(crate) async fn send(

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Endpoint, Event, Failure, Message, Policy, Response, policy::jittered};
+use crate::{Endpoint, Event, Failure, Message, Policy, Response, call_spans, policy::jittered};
 
 /// Where a message goes, and under which rules.
 #[derive(Clone, PartialEq)]
@@ -120,7 +120,11 @@ impl RetryingSender {
         loop {
             let route = self.route();
             let (endpoint, keep) = target(&route);
-            let failure = match endpoint.post(message.clone(), route.policy.timeout, keep).await {
+            let mut request = message.clone();
+            let span = call_spans::start_follow_up(&mut request, endpoint, retries);
+            let result = endpoint.post(request, route.policy.timeout, keep).await;
+            span.into_iter().for_each(|span| span.end_attempt(result.as_ref().map(|response| response.status)));
+            let failure = match result {
                 Ok(response) => return Ok(response),
                 Err(failure) => failure,
             };

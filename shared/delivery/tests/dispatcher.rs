@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{Router, response::IntoResponse};
 use bytes::Bytes;
-use delivery::{Arrival, Client, Dispatcher, Event, Exit, GivenUp, Job, Message, OrderKey, Policy, Route, Settings};
+use delivery::{
+    Arrival, Client, Dispatcher, Event, Exit, GivenUp, Job, Message, OrderKey, Policy, Route, Settings,
+    trace::TraceContext,
+};
 use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
@@ -41,6 +44,11 @@ impl Job for Numbered {
         event
     }
 
+    /// Only an id that is a `traceparent` has one.
+    fn trace(&self) -> Option<TraceContext> {
+        TraceContext::parse(&self.id, None)
+    }
+
     fn on_given_up(&mut self, (): &(), why: GivenUp) -> BoxFuture<'static, String> {
         async move { why.failure.to_string() }.boxed()
     }
@@ -60,6 +68,12 @@ async fn sink<R: IntoResponse>(answer: impl Fn(&str) -> R + Clone + Send + Sync 
     let handler = async move |headers: HeaderMap, body: Bytes| {
         let events = Event::all_from_http(&headers, &body, false).unwrap();
         assert!(events.iter().all(|event| event.data == "payload"));
+        for event in &events {
+            let expected = event.get("id").filter(|id| id.starts_with("00-"));
+            let header = headers.get("traceparent").map(|value| value.to_str().unwrap());
+            assert_eq!(header, expected.filter(|_| events.len() == 1));
+            assert_eq!(event.get("traceparent"), expected.filter(|_| !headers.contains_key("ce-id")));
+        }
         let ids = Vec::from_iter(events.iter().filter_map(|event| event.get("id"))).join(" ");
         log.lock().push(ids.clone());
         if ids == HANGS {
@@ -101,6 +115,18 @@ async fn run(dispatcher: &mut Dispatcher<Numbered>, done: fn(&Dispatcher<Numbere
 
 fn ids(exits: &[(Numbered, Exit)], exit: Exit) -> String {
     Vec::from_iter(exits.iter().filter(|(_, it)| *it == exit).map(|(job, _)| &*job.id)).join(" ")
+}
+
+/// The sink checks where each context is.
+#[tokio::test]
+async fn a_trace_context_travels_in_a_header_or_in_its_event_of_a_batch() {
+    let [a, b] = ["a", "b"].map(|digit| format!("00-{}-{}-01", digit.repeat(32), digit.repeat(16)));
+    let sent = format!("{a} none {b} {a}");
+    for (batch_size, calls) in [(None, 4), (Some(3), 2)] {
+        let (route, requests) = sink(|_| StatusCode::OK).await;
+        let exits = run(&mut dispatcher(route, batch_size, &sent), Dispatcher::is_empty).await;
+        assert_eq!((&ids(&exits, Exit::Accepted), requests.lock().len()), (&sent, calls));
+    }
 }
 
 #[tokio::test]

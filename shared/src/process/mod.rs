@@ -25,7 +25,7 @@ use self::{
 };
 pub use self::{
     handle::{Controller, Process},
-    program::{Program, Standalone, standalone},
+    program::{Program, Standalone, at_exit, standalone},
 };
 use crate::{
     Cluster, Key,

@@ -4,6 +4,7 @@ use std::{fs::File, io::Write, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use clap::{Args, FromArgMatches};
+use parking_lot::Mutex;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     sync::mpsc,
@@ -18,6 +19,14 @@ use super::{
 
 /// The kubelet copies this file into the status of a container that has ended.
 const TERMINATION_LOG: &str = "/dev/termination-log";
+
+type ExitHook = Box<dyn FnOnce() + Send>;
+static EXIT_HOOKS: Mutex<Vec<ExitHook>> = Mutex::new(Vec::new());
+
+/// Has `hook` run once the program has drained and its runtime has ended. It may block, briefly.
+pub fn at_exit(hook: impl FnOnce() + Send + 'static) {
+    EXIT_HOOKS.lock().push(Box::new(hook));
+}
 
 /// Describes a program to [`standalone`].
 pub struct Standalone {
@@ -138,6 +147,7 @@ pub(super) fn block_on(
     let result = runtime.block_on(main_future);
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
+    EXIT_HOOKS.lock().drain(..).for_each(|hook| hook());
     result
 }
 
