@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 
 	cloudevents "github.com/cloudevents/sdk-go/v2"
 	"github.com/cloudevents/sdk-go/v2/binding/spec"
@@ -91,8 +92,38 @@ func echo(writer http.ResponseWriter, request *http.Request) error {
 		return errors.New("refused")
 	}
 	writer.Header().Set("content-type", request.Header.Get("content-type"))
+	if bytes.Contains(bundle, []byte(`"test.traced `)) {
+		return reportTrace(writer, request, bundle)
+	}
 	_, err = writer.Write(bundle)
 	return err
+}
+
+var failedOnce sync.Map
+
+// reportTrace fails each event once. Then it answers with a new one, whose data is the trace context that it got.
+func reportTrace(writer http.ResponseWriter, request *http.Request, bundle []byte) error {
+	var inputs struct {
+		Event struct {
+			Traceparent string
+			Data        struct{ Name string }
+		}
+	}
+	if err := json.Unmarshal(bundle, &inputs); err != nil {
+		return err
+	}
+	name := inputs.Event.Data.Name
+	if _, again := failedOnce.LoadOrStore(name, true); !again {
+		writer.WriteHeader(http.StatusServiceUnavailable)
+		return nil
+	}
+	seen := map[string]string{
+		"header":    request.Header.Get("traceparent"),
+		"state":     request.Header.Get("tracestate"),
+		"extension": inputs.Event.Traceparent,
+	}
+	event := map[string]any{"specversion": "1.0", "id": name, "source": "/echo", "type": "test.traced", "data": seen}
+	return json.NewEncoder(writer).Encode(map[string]any{"event": event})
 }
 
 type handler func(http.ResponseWriter, *http.Request) error

@@ -14,13 +14,13 @@ use crate::workspace;
 
 const MAVEN: Tool = Tool { name: "maven", version: "3.9.16", source: Source::Conda };
 const GO: Tool = Tool { name: "go-nocgo", version: "1.26.3", source: Source::Conda };
-const OLDEST_GO_MINOR: u32 = 25;
+const OLDEST_GO_MINOR: u32 = 26;
 
 /// The tool that must be fetched before this one, unless the machine has its like.
 pub(super) fn installer_of(tool: &Tool) -> Option<Tool> {
     match tool.source {
         Source::Conda => None,
-        Source::Go(..) | Source::GoModules(_) => recent_go().is_none().then_some(GO),
+        Source::Go(..) | Source::GoProgram(_) | Source::GoModules(_) => recent_go().is_none().then_some(GO),
         Source::MavenArchive(_) | Source::MavenJars(_) => find("mvn").is_none().then_some(MAVEN),
         Source::Pip(_) => Some(PYTHON),
     }
@@ -31,6 +31,7 @@ pub(super) fn install(tool: &Tool) -> Result<()> {
     match source {
         Source::Conda => conda_install(&format!("{name}={version}"), &prefix),
         Source::Go(module, arguments) => go_install(&format!("{module}@v{version}"), arguments, &prefix),
+        Source::GoProgram(module) => go_build(&workspace::path(module), &tool.path(name)),
         Source::GoModules(module) => run(go(&workspace::path(module), &prefix).args(["mod", "download"])),
         Source::MavenArchive(artifact) => maven_unpack(&format!("{artifact}:{version}:tar.gz:bin"), &prefix),
         Source::MavenJars(artifacts) => maven_collect(artifacts, &prefix),
@@ -91,6 +92,14 @@ fn go_install(module: &str, arguments: &[&str], prefix: &Path) -> Result<()> {
         .arg("install")
         .args(io::stderr().is_terminal().then_some("-v"))
         .args(arguments))
+}
+
+/// Leaves optimisation out, which shortens the build.
+fn go_build(module: &Path, program: &Path) -> Result<()> {
+    let scratch = tempfile::tempdir_in(cache())?;
+    run(go(module, scratch.path())
+        .args(["build", "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w", "-o"])
+        .arg(program))
 }
 
 /// The machine's Maven has its settings, such as a mirror, so it is preferred.

@@ -27,6 +27,8 @@ enum Source {
     Conda,
     /// A Go module, built from source with these arguments to `go install`.
     Go(&'static str, &'static [&'static str]),
+    /// The program of the Go module in this directory of the repository.
+    GoProgram(&'static str),
     /// What the Go module in this directory of the repository requires.
     GoModules(&'static str),
     /// A `bin` archive on Maven Central, by group and artifact.
@@ -120,6 +122,9 @@ pub const CLOUDEVENTS_PYTHON: Tool = Tool {
 pub const CLOUDEVENTS_GO: Tool =
     Tool { name: "cloudevents-go", version: "2.16.2", source: Source::GoModules(SDK_MODULE) };
 const SDK_MODULE: &str = "e2e/sdks/go";
+/// The OpenTelemetry Collector's receiver, at the version in the module's `go.mod`.
+pub const OTLP_RECEIVER: Tool =
+    Tool { name: "otlp-receiver", version: "0.165.0", source: Source::GoProgram("e2e/collector") };
 
 /// What every cluster needs.
 pub const CLUSTER: &[Tool] = &[BUBBLEWRAP, ETCD, KUBERNETES, KUBECTL, HELM];
@@ -128,7 +133,7 @@ pub const BROKERS: &[Tool] = &[NATS, JAVA, KAFKA, PULSAR, PYTHON, PULSAR_PYTHON]
 /// What the tests of alerts and dashboards need.
 pub const MONITORING: &[Tool] = &[PROMETHEUS, PROMTOOL];
 /// What the suite `sdks` needs.
-pub const SDKS: &[Tool] = &[CLOUDEVENTS_PYTHON, CLOUDEVENTS_GO];
+pub const SDKS: &[Tool] = &[CLOUDEVENTS_PYTHON, CLOUDEVENTS_GO, OTLP_RECEIVER];
 
 impl Tool {
     pub fn version(&self) -> &'static str {

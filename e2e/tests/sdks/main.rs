@@ -1,12 +1,14 @@
-//! An event reads the same in the CloudEvents SDKs for Go and Python as it was sent, over every path.
+//! An event reads the same in the CloudEvents SDKs for Go and Python as it was sent, over every path, and its trace
+//! follows it.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod peer;
+mod traces;
 
 use std::time::Duration;
 
-use e2e::{Cluster, Json, Kafka, Listener, Namespace, Nats, Value, json, manifest::object};
+use e2e::{Cluster, Json, Kafka, Listener, Namespace, Nats, Release, Value, json, manifest::object};
 use kafka::rdkafka::{
     message::{Header, OwnedHeaders},
     producer::{FutureProducer, FutureRecord},
@@ -41,13 +43,14 @@ const SAMPLES: [Sample; 7] = [
 struct Sent(Event, &'static str, &'static [&'static str]);
 
 #[tokio::test]
-async fn events_read_as_they_were_sent() {
+async fn events_read_as_they_were_sent_and_keep_their_traces() {
     let cluster = Cluster::shared().await;
     let ns = cluster.namespace().await.within(PATIENCE);
     let (kafka, nats, go, python) =
         tokio::join!(Kafka::start(&ns), ns.nats("nats", ""), Peer::go(&ns), Peer::python(&ns));
     let peers = [go, python];
-    let inbound = connect(&ns, &kafka, &nats, &peers).await;
+    let releases = install(&cluster, &kafka, &nats).await;
+    let inbound = connect(&ns, &kafka, &peers).await;
 
     let sent = [
         from_sdks(&peers, &inbound).await,
@@ -62,19 +65,26 @@ async fn events_read_as_they_were_sent() {
         }
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
+    traces::follow(&ns, &kafka, &nats, &releases).await;
+}
+
+/// The releases of the stream, NATS and Kafka charts, with their values.
+async fn install(cluster: &Cluster, kafka: &Kafka, nats: &Nats) -> Vec<(Release, Value)> {
+    let mut releases = Vec::new();
+    for (chart, values) in [
+        ("streamprocessor-controller", json!({"kafka": {"brokers": [kafka.server(Listener::Plain)]}})),
+        ("nats-trigger-controller", json!({"nats": {"url": nats.url()}})),
+        ("consumergroup-controller", json!({})),
+    ] {
+        releases.push((cluster.shared_release(chart, values.clone()).await, values));
+    }
+    releases
 }
 
 /// Leads the topic and the subject to each peer and to an Inbound, and the Inbound through a processor to each peer,
 /// with its dead letters. Returns the Inbound's URL.
-async fn connect(ns: &Namespace, kafka: &Kafka, nats: &Nats, peers: &[Peer]) -> String {
+async fn connect(ns: &Namespace, kafka: &Kafka, peers: &[Peer]) -> String {
     let server = kafka.server(Listener::Plain);
-    for (chart, values) in [
-        ("streamprocessor-controller", json!({"kafka": {"brokers": [server]}})),
-        ("nats-trigger-controller", json!({"nats": {"url": nats.url()}})),
-        ("consumergroup-controller", json!({})),
-    ] {
-        ns.cluster().shared_release(chart, values).await;
-    }
     kafka.create_topic(TOPIC, 1).await;
     let source = |name: &str, topic: &str, sink: &Value| {
         let spec = json!({"bootstrapServers": [server], "topics": [topic], "sink": sink});

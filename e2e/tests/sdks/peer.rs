@@ -7,7 +7,7 @@ use e2e::{Json, Namespace, Value, json, manifest::object, merged, tools, workspa
 use http::Request;
 
 /// With `UNIX_DOMAIN_SOCKET` it is a stream function that answers with what it gets, unless that has the type
-/// `test.refused`.
+/// `test.refused` or mentions `test.traced`.
 pub(crate) const GO_IMAGE: &str = "weir.invalid/sdk-go";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +27,16 @@ pub(crate) struct Peer {
     /// Of the pod and its Service.
     pub(crate) name: &'static str,
     ns: Namespace,
+}
+
+/// Runs a pod that listens on port 8080, behind a Service on port 80.
+pub(crate) async fn serve(ns: &Namespace, name: &str, container: Value, volumes: Value) {
+    let container = merged(container, json!({"name": "main", "readinessProbe": {"tcpSocket": {"port": 8080}}}));
+    let pod = object("v1", "Pod", name, json!({"containers": [container], "volumes": volumes}));
+    ns.apply_json(&merged(pod, json!({"metadata": {"labels": {"sdk": name}}}))).await;
+    let service = json!({"selector": {"sdk": name}, "ports": [{"port": 80, "targetPort": 8080}]});
+    ns.apply_json(&object("v1", "Service", name, service)).await;
+    ns.wait_ready("pod", name).await;
 }
 
 impl Peer {
@@ -51,12 +61,7 @@ impl Peer {
     }
 
     async fn start(self, container: Value, volumes: Value) -> Self {
-        let container = merged(container, json!({"name": "main", "readinessProbe": {"tcpSocket": {"port": 8080}}}));
-        let pod = object("v1", "Pod", self.name, json!({"containers": [container], "volumes": volumes}));
-        self.ns.apply_json(&merged(pod, json!({"metadata": {"labels": {"sdk": self.name}}}))).await;
-        let service = json!({"selector": {"sdk": self.name}, "ports": [{"port": 80, "targetPort": 8080}]});
-        self.ns.apply_json(&object("v1", "Service", self.name, service)).await;
-        self.ns.wait_ready("pod", self.name).await;
+        serve(&self.ns, self.name, container, volumes).await;
         self
     }
 

@@ -65,6 +65,7 @@ fn from_table(image: &str) -> Result<Image, String> {
     let repository = image.split([':', '@']).next().unwrap_or_default();
     let (name, program) = match (repository, repository.strip_prefix("weir.invalid/")) {
         (_, Some(name)) if programs::NAMES.contains(&name) => (name, workspace::program("e2e")),
+        (_, Some(name @ "otlp-receiver")) => (name, tools::OTLP_RECEIVER.path(name)),
         (_, Some(name)) if !name.contains('/') => (name, workspace::program(name)),
         ("nats", _) => ("nats-server", tools::NATS.path("nats-server")),
         ("prom/prometheus", _) => ("prometheus", tools::PROMETHEUS.path("prometheus")),
