@@ -27,6 +27,7 @@ mod scheduler;
 mod sender;
 mod spec;
 pub mod trace;
+mod wrap;
 
 pub use budget::{MemoryBudget, Reservation};
 pub use dispatcher::{Dispatcher, Exit, GivenUp, Job, Queued};
@@ -43,3 +44,4 @@ pub use response::Response;
 pub use scheduler::{Arrival, KeyBacklog, MAX_BATCH_SIZE, Settings};
 pub use sender::{Outcome, RetryingSender, Route};
 pub use spec::DeliverySpec;
+pub use wrap::{Attributes, Envelope};
