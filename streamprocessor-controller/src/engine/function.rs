@@ -101,13 +101,18 @@ impl Function {
         (id, outcome)
     }
 
-    async fn exchange(&self, Call { body, is_batch, timeout, .. }: Call, now: Instant) -> Result<Outcome, Outcome> {
+    async fn exchange(
+        &self,
+        Call { body, is_batch, timeout, trace, .. }: Call,
+        now: Instant,
+    ) -> Result<Outcome, Outcome> {
         let mut request = Request::new(Full::from(body));
         *request.method_mut() = Method::POST;
         request.headers_mut().insert(HOST, HeaderValue::from_static("localhost"));
         request
             .headers_mut()
             .insert(CONTENT_TYPE, HeaderValue::from_static(if is_batch { BATCH_TYPE } else { BUNDLE_TYPE }));
+        trace.inspect(|context| context.inject(request.headers_mut()));
 
         let timeout = Duration::from_millis(timeout);
         let mut deadline = Deadline { sleep: pin!(sleep(timeout)), timeout };
@@ -204,7 +209,11 @@ impl Deadline<'_> {
 }
 
 fn classify(Parts { status: code, headers, .. }: &Parts, is_batch: bool, body: Body) -> Outcome {
-    let poison = |reason: Reason, detail: String| Poison { answer: excerpt(&body.bytes), ..reason.because(detail) };
+    let poison = |reason: Reason, detail: String| Poison {
+        answer: excerpt(&body.bytes),
+        status: Some(*code).filter(|code| !code.is_success()),
+        ..reason.because(detail)
+    };
     let status = || format!("the function answered {code}");
     match code.as_u16() {
         ..200 | 300..400 | 408 | 429 | 500.. => Outcome::Failed(poison(Reason::Failed, status())),

@@ -58,6 +58,7 @@ pub const ENGINE: Standalone = Standalone {
 pub async fn start(program: Program, flags: Flags) -> anyhow::Result<()> {
     let settings = Settings::new(flags)?;
     metrics::register();
+    delivery::trace::start(ENGINE.name);
     let health = Health::new(program.clone(), settings.token_file.clone());
     let (routes, state_requests) = state_api::routes(settings.token_file.clone());
     program.add_routes(routes);

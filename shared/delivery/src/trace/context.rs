@@ -97,6 +97,11 @@ impl TraceContext {
         Self::parse(&text(specversion.and(traceparent)?)?, tracestate.and_then(text).as_deref())
     }
 
+    /// A fast test of whether any event in `json` may have one.
+    pub fn may_be_in(json: &[u8]) -> bool {
+        PARENT_MEMBER.find(json).is_some()
+    }
+
     pub fn is_sampled(&self) -> bool {
         self.flags & 1 == 1
     }

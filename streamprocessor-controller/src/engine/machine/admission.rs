@@ -12,6 +12,7 @@ use super::{
     incoming::Incoming,
     key_queue::KeyQueueId,
     poison::{Poison, Reason},
+    trace,
 };
 
 /// The lower limit of the backlog: enough to keep every call busy, and little to store at a barrier.
@@ -104,6 +105,7 @@ impl Machine<'_, '_> {
         if !internal.fits(&key, sent.len()) {
             return Err(Reason::TooLarge.because(format!("the event is larger than topic {} takes", internal.name)));
         }
+        let sent = trace::added(sent, trace::of_record(record).as_ref(), |bytes| internal.fits(&key, bytes));
         // A wrapped record has its offset as its id, so it is never a duplicate.
         let is_checked = self.rules.windows[input].is_some() && !is_wrapped && record.is_checked(&binding.stream);
         let time = record.time.max(Identity::WITHDRAWN + 1);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use delivery::trace::TraceContext;
 use jiff::Timestamp;
 use serde_json::value::RawValue;
 
@@ -10,7 +11,7 @@ use super::{
     config::{Blob, Key, Layout, Millis, Rules, TargetTopic, excerpt},
     event::{self, Event},
     poison::{Poison, Reason},
-    timers,
+    timers, trace,
 };
 use crate::{engine::report::MAX_UNBOUND, wiring::Binding};
 
@@ -48,6 +49,9 @@ pub(super) struct Answer {
     pub(super) records: Vec<Record>,
     /// The key whose state changes, and its new state, if it has one.
     pub(super) state: Option<(Key, Option<Blob>)>,
+    /// That state with the call's trace context, for the state's Stream. Later calls get it without, as a function
+    /// that changes and returns it would keep the old trace going.
+    pub(super) traced_state: Option<Blob>,
     /// The timers that it sets or cancels, by name.
     pub(super) timers: Vec<(String, Option<When>)>,
     /// How many members nothing is bound to, and the names of the first.
@@ -55,7 +59,13 @@ pub(super) struct Answer {
 }
 
 impl Answer {
-    pub(super) fn read(body: &[u8], join_key: &Key, rules: &Rules, layout: &Layout) -> Result<Self, Poison> {
+    pub(super) fn read(
+        body: &[u8],
+        join_key: &Key,
+        context: Option<&TraceContext>,
+        rules: &Rules,
+        layout: &Layout,
+    ) -> Result<Self, Poison> {
         let (mut answer, bindings) = (Self::default(), &rules.bindings);
         if body.trim_ascii().is_empty() {
             return Ok(answer);
@@ -82,6 +92,7 @@ impl Answer {
             if let Some(member) = bundle.get(binding.parameter()).filter(|member| !event::is_null(member)) {
                 let (event, key) = read_member(member, binding, target, join_key)?;
                 let output = event::with_version(&event, member.get().as_bytes());
+                let output = trace::added(output, context, |bytes| target.fits(&key, bytes));
                 answer.records.push(Record::new(target, key, Some(output)));
             }
         }
@@ -97,6 +108,8 @@ impl Answer {
                 let state = event.as_state();
                 check_size(binding, layout.internal(), &key, state.len())?;
                 check_size(binding, target, &key, state.len())?;
+                let fits = |bytes| target.fits(&key, bytes);
+                answer.traced_state = context.map(|_| trace::added(state.clone(), context, fits));
                 answer.state = Some((key, Some(state)));
             }
         }

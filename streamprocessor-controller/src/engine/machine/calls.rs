@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use anyhow::Result;
+use delivery::trace::TraceContext;
 
 use super::{
     Machine,
@@ -10,6 +11,7 @@ use super::{
     format,
     key_queue::{KeyQueue, KeyQueueId, Phase},
     label,
+    trace::Traces,
     work::{Member, Work},
 };
 
@@ -29,6 +31,7 @@ pub(crate) struct Call {
     pub(crate) body: Vec<u8>,
     pub(crate) is_batch: bool,
     pub(crate) timeout: Millis,
+    pub(crate) trace: Option<TraceContext>,
 }
 
 pub(super) struct Running {
@@ -36,6 +39,7 @@ pub(super) struct Running {
     /// The number of calls in all its parts.
     pub(super) calls: usize,
     pub(super) since: Millis,
+    pub(super) traces: Traces,
     bytes: usize,
     is_retry: bool,
     is_slow: bool,
@@ -101,11 +105,13 @@ impl Machine<'_, '_> {
             self.calls.next_id += calls as u64;
             self.calls.bytes += body.len();
             let (since, bytes) = (now, body.len());
-            let running = Running { parts, calls, since, bytes, is_retry, is_slow: false, is_hanging: false };
+            let traces = self.trace(&parts, &body)?;
+            let trace = traces.of_request();
+            let running = Running { parts, calls, since, traces, bytes, is_retry, is_slow: false, is_hanging: false };
             self.calls.running.insert(id, running);
             // A batch is given up early, so that one hanging key does not hold the others for a whole timeout.
             let timeout = if is_batch { self.latency.patience(calls) } else { self.rules.call_timeout };
-            return Ok(Some(Call { id, body, is_batch, timeout }));
+            return Ok(Some(Call { id, body, is_batch, timeout, trace }));
         }
         Ok(None)
     }

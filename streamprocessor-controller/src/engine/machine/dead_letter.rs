@@ -76,7 +76,7 @@ impl<'a> DeadLetterRecord<'a> {
         Self { stream, key, value, headers, origin, is_checked: record.is_checked(stream), group: None }
     }
 
-    fn causes(&self, layout: &Layout, Poison { reason, detail, answer }: &Poison) -> Vec<Header> {
+    fn causes(&self, layout: &Layout, Poison { reason, detail, answer, .. }: &Poison) -> Vec<Header> {
         let all = [
             (header::STREAM, self.stream),
             ("weir-reason", reason.name()),
@@ -109,7 +109,7 @@ impl<'a> DeadLetterRecord<'a> {
 impl Batch {
     /// Writes a dead letter, in parts if its topic does not take it whole, and counts it.
     pub(super) fn push_dead_letter(&mut self, layout: &Layout, letter: DeadLetterRecord, poison: &Poison) {
-        let (Poison { reason, detail, answer }, stream, target) = (poison, letter.stream, &layout.dead_letters);
+        let (Poison { reason, detail, answer, .. }, stream, target) = (poison, letter.stream, &layout.dead_letters);
         self.stats.discarded.entry(*reason).or_insert_with(|| (0, format!("in {stream}, {detail}"))).0 += 1;
         self.stats.dead_letter = Some(DeadLetter {
             time: Timestamp::UNIX_EPOCH,

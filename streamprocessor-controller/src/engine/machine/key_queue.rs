@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use delivery::trace::TraceContext;
+
 use super::{
     config::{Blob, Key, Millis, Task},
     format::Timer,
@@ -75,6 +77,8 @@ pub(super) struct KeyQueue {
     /// The number of failures in which the function was reached.
     pub(super) attempts: u16,
     pub(super) failure: Option<Box<Failure>>,
+    /// The span of its next call's first attempt. If that began a trace, later attempts stay in it.
+    pub(super) first_span: Option<Box<TraceContext>>,
 }
 
 /// The first failure in which the function was reached.
@@ -111,6 +115,7 @@ impl KeyQueue {
     /// Forgets the failures of a call that is over.
     pub(super) fn recover(&mut self) {
         (self.stalled, self.failures, self.attempts, self.failure) = (false, 0, 0, None);
+        self.first_span = None;
     }
 
     /// Whether an event of `input` would find a partner.

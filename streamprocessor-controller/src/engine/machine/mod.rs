@@ -29,6 +29,7 @@ mod state;
 #[cfg(test)]
 pub(super) mod tests;
 mod timers;
+mod trace;
 mod window;
 mod work;
 

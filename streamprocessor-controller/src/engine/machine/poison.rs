@@ -32,7 +32,7 @@ impl Reason {
     }
 
     pub(crate) fn because(self, detail: impl Into<String>) -> Poison {
-        Poison { reason: self, detail: detail.into(), answer: String::new() }
+        Poison { reason: self, detail: detail.into(), answer: String::new(), status: None }
     }
 }
 
@@ -43,4 +43,6 @@ pub(crate) struct Poison {
     pub(crate) detail: String,
     /// The start of what the function said. It is not logged.
     pub(crate) answer: String,
+    /// The status with which the function failed the call.
+    pub(crate) status: Option<http::StatusCode>,
 }

@@ -15,6 +15,7 @@ use super::{
     format::Forwarded,
     key_queue::{Failure, KeyQueue, KeyQueueId, Phase},
     poison::{Poison, Reason},
+    trace::{Ending, Traces},
     work::{self, Work},
 };
 use crate::engine::report::{MAX_UNBOUND, StuckKey};
@@ -30,15 +31,18 @@ impl Machine<'_, '_> {
             self.latency.on_answer(running.calls, now.saturating_sub(running.since));
         }
         if running.calls > 1 {
-            return match body.ok().and_then(|body| answers_by_id(body, call, running.calls)) {
-                Some(answers) => self.finish_batch(running.parts, &answers, now),
-                None => self.halve(running.parts),
+            let Some(answers) = body.as_ref().ok().and_then(|body| answers_by_id(body, call, running.calls)) else {
+                running.traces.end(body.err().map_or(Ending::BAD_ANSWER, |poison| Ending::of(Some(&poison))));
+                return self.halve(running.parts);
             };
+            return self.finish_batch(running.parts, &answers, running.traces, now);
         }
         let (id, work) = running.parts.remove(0);
         let answer = body.and_then(|body| {
-            Answer::read(body, &id.key, self.rules, self.layout).map_err(|it| Poison { answer: excerpt(body), ..it })
+            let answer = Answer::read(body, &id.key, running.traces.of_call(0), self.rules, self.layout);
+            answer.map_err(|it| Poison { answer: excerpt(body), ..it })
         });
+        running.traces.end(Ending::of(answer.as_ref().err()));
         let mut key_queue = self.check_out(&id)?;
         match answer {
             Ok(answer) => self.apply(&id, &mut key_queue, work, [answer], now)?,
@@ -50,6 +54,7 @@ impl Machine<'_, '_> {
     /// Completes a request that reached the function and failed. A call is given up after its last attempt.
     pub(crate) fn fail(&mut self, call: CallId, cause: Poison, now: Millis) -> Result<()> {
         let mut running = self.end_call(call)?;
+        running.traces.end(Ending::of(Some(&cause)));
         if running.calls > 1 {
             return self.halve(running.parts);
         }
@@ -71,6 +76,7 @@ impl Machine<'_, '_> {
     /// Completes a request that had no answer in time. Halving a batch would cost that time at each step, so its keys
     /// go alone at once.
     pub(crate) fn time_out(&mut self, call: CallId, cause: Poison, now: Millis) -> Result<()> {
+        self.end_spans(call, "timeout");
         if self.calls.running.get(&call).is_none_or(|running| running.calls == 1) {
             return self.fail(call, cause, now);
         }
@@ -82,12 +88,17 @@ impl Machine<'_, '_> {
 
     /// Schedules the calls of a request that did not reach the function to be repeated after a backoff.
     pub(crate) fn retry(&mut self, call: CallId, now: Millis) -> Result<()> {
+        self.end_spans(call, "unreachable");
         for (id, _) in self.end_call(call)?.parts {
             let mut key_queue = self.check_out(&id)?;
             key_queue.fail(now);
             self.check_in(id, key_queue)?;
         }
         Ok(())
+    }
+
+    fn end_spans(&mut self, call: CallId, error: &'static str) {
+        self.calls.running.entry(call).and_modify(|running| running.traces.end(Ending::Error(error)));
     }
 
     fn end_call(&mut self, call: CallId) -> Result<Running> {
@@ -99,20 +110,23 @@ impl Machine<'_, '_> {
         &mut self,
         parts: Vec<(KeyQueueId, Work)>,
         bodies: &[Option<&RawValue>],
+        mut traces: Traces,
         now: Millis,
     ) -> Result<()> {
         let (mut rest, mut answers) = (bodies, Vec::new());
         for (id, work) in parts {
+            let first = bodies.len() - rest.len();
             let own = rest.split_off(..work.calls()).context("a batch has lost a call")?;
-            let read = |body: &Option<&RawValue>| {
-                Answer::read((*body)?.get().as_bytes(), &id.key, self.rules, self.layout).ok()
+            let read = |(index, body): (usize, &Option<&RawValue>)| {
+                Answer::read((*body)?.get().as_bytes(), &id.key, traces.of_call(index), self.rules, self.layout).ok()
             };
             answers.clear();
-            answers.extend(own.iter().map_while(read));
+            answers.extend((first..).zip(own).map_while(read));
             // The function has carried each state on to the next call, which is wrong for the state of another key.
             let is_foreign = |answer: &Answer| answer.state.as_ref().is_some_and(|(key, _)| *key != id.key);
             if answers.len() < own.len() || answers.iter().rev().skip(1).any(is_foreign) {
                 self.storage.batch.stats.halved += 1;
+                traces.end_calls(first..first + own.len(), Ending::BAD_ANSWER);
                 self.send_alone(id, work.calls() / 2)?;
                 continue;
             }
@@ -120,6 +134,7 @@ impl Machine<'_, '_> {
             self.apply(&id, &mut key_queue, work, answers.drain(..), now)?;
             self.check_in(id, key_queue)?;
         }
+        traces.end(Ending::Answered);
         Ok(())
     }
 
@@ -152,7 +167,7 @@ impl Machine<'_, '_> {
     ) -> Result<()> {
         self.storage.batch.stats.processed += self.consume(id, key_queue, work)?;
         let mut own_state = None;
-        for Answer { records, state, timers, unbound } in answers {
+        for Answer { records, state, traced_state, timers, unbound } in answers {
             let (count, names) = &mut self.storage.batch.stats.unbound;
             *count += unbound.0;
             names.extend(unbound.1.into_iter().take(MAX_UNBOUND.saturating_sub(names.len())));
@@ -164,7 +179,7 @@ impl Machine<'_, '_> {
                 // The call did not see the other state, so it counts as the earlier of the two.
                 Some((key, _)) if key == id.key && key_queue.state_overwritten => {}
                 Some((key, state)) if key == id.key => {
-                    self.publish_state(&key, state.clone());
+                    self.publish_state(&key, traced_state.or_else(|| state.clone()));
                     own_state = Some(state);
                 }
                 Some((key, Some(state))) if self.layout.owner(&key) != id.task => {

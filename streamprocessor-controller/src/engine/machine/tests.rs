@@ -7,6 +7,7 @@ mod duplicates;
 mod repair;
 mod simulation;
 mod timers;
+mod traces;
 
 use redb::backends::InMemoryBackend;
 use serde_json::{Value, json};
