@@ -15,7 +15,6 @@ use serde_json::value::RawValue;
 use crate::{
     Message,
     message::{BATCH, STRUCTURED, escaped_attributes, has_media_type, header, media_type},
-    trace::TraceContext,
 };
 
 const NOT_UTF8: &str = "is not UTF-8: send it in UTF-8, or send the event in structured mode";
@@ -194,11 +193,6 @@ impl Event {
         }
     }
 
-    /// Keeps the W3C trace context of the request that brought the event, unless the event has its own.
-    pub fn keep_trace(&mut self, headers: &HeaderMap) {
-        TraceContext::from_headers(headers).inspect(|context| context.add_to_event(self));
-    }
-
     /// The event in HTTP's binary mode.
     pub fn to_message(&self) -> Message {
         let mut message = Message::new(self.data.clone());
@@ -375,17 +369,6 @@ mod tests {
             let events = Event::all_from_http(&headers, &Bytes::new(), percent_encoded);
             let expected = expected.ok_or(InvalidEvent::Attribute("subject".into(), NOT_UTF8));
             assert_eq!(events.map(|all| all[0].get("subject").unwrap().to_owned()), expected.map(str::to_owned));
-        }
-    }
-
-    #[test]
-    fn an_events_own_trace_context_comes_before_the_requests() {
-        let parent = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
-        for (own, sent, expected) in [(None, parent, Some(parent)), (Some("x"), parent, Some("x")), (None, "x", None)] {
-            let mut event = Event::default();
-            own.into_iter().for_each(|own| event.set("traceparent", own));
-            event.keep_trace(&headers(&[("traceparent", sent)]));
-            assert_eq!(event.get("traceparent"), expected);
         }
     }
 

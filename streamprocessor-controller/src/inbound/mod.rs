@@ -7,6 +7,7 @@ mod metrics;
 mod plain;
 mod request;
 mod server;
+mod trace;
 mod writer;
 
 use std::{net::IpAddr, path::PathBuf, sync::Arc};
@@ -85,6 +86,7 @@ pub(crate) fn parse_key(text: &str) -> Result<OrderBy, String> {
 pub async fn start(program: Program, flags: Flags) -> anyhow::Result<()> {
     let converter = Converter::new(flags.key, flags.source, flags.percent_encoded)
         .map_err(|problem| anyhow!("--key: {problem}"))?;
+    delivery::trace::start(PROGRAM.name);
     let writer = Writer::start(&program, flags.stream, flags.kafka_brokers, flags.kafka_secret_dir)?;
     let listener = TcpListener::bind((flags.listen_address, flags.port)).await;
     let listener = listener.with_context(|| format!("cannot listen on port {}", flags.port))?;

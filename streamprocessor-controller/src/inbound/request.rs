@@ -20,6 +20,7 @@ use super::{
     Rejection,
     budget::BodyBudget,
     encoding, metrics, parse_key, plain,
+    trace::Spans,
     writer::{Record, WriteError, Writer},
 };
 
@@ -47,7 +48,8 @@ pub(super) fn routes(handler: Arc<Handler>) -> Router {
 
 async fn handle(State(handler): State<Arc<Handler>>, headers: HeaderMap, body: Body) -> Response {
     let _timer = metrics::DURATION.start_timer();
-    let response = match handler.ingest(&headers, body).await {
+    let mut spans = Spans::new(handler.writer.topic());
+    let response = match handler.ingest(&headers, body, &mut spans).await {
         Ok(()) => StatusCode::ACCEPTED.into_response(),
         Err((code @ StatusCode::SERVICE_UNAVAILABLE, cause)) => {
             (code, [(RETRY_AFTER, "1")], cause + "\n").into_response()
@@ -57,6 +59,7 @@ async fn handle(State(handler): State<Arc<Handler>>, headers: HeaderMap, body: B
         }
         Err((code, cause)) => (code, cause + "\n").into_response(),
     };
+    spans.end(response.status());
     metrics::REQUESTS.with_label_values(&[response.status().as_str()]).inc();
     response
 }
@@ -66,12 +69,12 @@ impl Handler {
         Self { writer, converter, budget: BodyBudget::new() }
     }
 
-    async fn ingest(&self, headers: &HeaderMap, body: Body) -> Result<(), Rejection> {
+    async fn ingest(&self, headers: &HeaderMap, body: Body, spans: &mut Spans<'_>) -> Result<(), Rejection> {
         let (mut body, mut reservation) = self.budget.read(body).await?;
         if encoding::is_gzip(headers)? {
             body = encoding::gunzip(body, &mut reservation).await?;
         }
-        let records = self.converter.records(headers, &body)?;
+        let records = self.converter.records(headers, &body, spans)?;
         drop(body);
         self.writer.write(records).await.map_err(|error| match error {
             WriteError::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "the event is larger than the topic allows".into()),
@@ -112,16 +115,12 @@ impl Converter {
     }
 
     /// Converts a request into records. It is all or nothing, so that a rejected batch leaves nothing in the Stream.
-    fn records(&self, headers: &HeaderMap, body: &Bytes) -> Result<Vec<Record>, Rejection> {
-        let events = self.events(headers, body).map_err(bad)?;
-        // Only a single event gets the trace headers: a batch has no one trace, and copying them into each event would
-        // multiply their size.
+    fn records(&self, headers: &HeaderMap, body: &Bytes, spans: &mut Spans) -> Result<Vec<Record>, Rejection> {
+        let mut events = self.events(headers, body).map_err(bad)?;
+        spans.start(headers, &mut events);
         let is_single = events.len() == 1;
-        let record = |(index, mut event): (usize, Event)| {
+        let record = |(index, event): (usize, Event)| {
             let which = || if is_single { "the event".to_owned() } else { format!("event {index} of the batch") };
-            if is_single {
-                event.keep_trace(headers);
-            }
             let key = self.key_of(&event).map_err(|lacked| bad(format!("{} lacks {lacked}, its key", which())))?;
             let value = event.to_json().map_err(|problem| bad(format!("{}: {problem}", which())))?;
             if key.len() + value.len() > MAX_RECORD_BYTES {
@@ -150,7 +149,10 @@ mod tests {
     fn convert(key: &str, headers: &[(&str, &str)], body: &str) -> Result<(String, Value), String> {
         let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
         let converter = Converter::new(key.into(), "/in".into(), false)?;
-        let record = converter.records(&headers, &body.to_owned().into()).map_err(|(_, cause)| cause)?.remove(0);
+        let record = converter
+            .records(&headers, &body.to_owned().into(), &mut Spans::default())
+            .map_err(|(_, cause)| cause)?
+            .remove(0);
         Ok((record.key, serde_json::from_slice(&record.value).unwrap()))
     }
 

@@ -84,6 +84,10 @@ impl Client {
 }
 
 impl Writer {
+    pub(super) fn topic(&self) -> &str {
+        &self.topic
+    }
+
     /// Starts the producer, and a thread that keeps `program` ready while the topic can be reached.
     pub(super) fn start(
         program: &Program,
