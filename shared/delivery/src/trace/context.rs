@@ -125,7 +125,9 @@ impl TraceContext {
 
     /// Sets the two headers, in place of earlier values.
     pub fn inject(&self, headers: &mut HeaderMap) {
-        headers.extend(HeaderValue::try_from(self.traceparent()).map(|parent| (PARENT_HEADER, parent)));
+        if let Ok(parent) = HeaderValue::try_from(self.traceparent()) {
+            headers.insert(PARENT_HEADER, parent);
+        }
         match self.tracestate().and_then(|state| HeaderValue::from_str(state).ok()) {
             Some(state) => headers.insert(STATE_HEADER, state),
             None => headers.remove(STATE_HEADER),
