@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use delivery::trace::TraceContext;
+use smallvec::SmallVec;
 
 use super::{
     config::{Blob, Key, Millis, Task},
@@ -55,7 +56,7 @@ pub(super) enum Phase {
 #[derive(Default)]
 pub(super) struct KeyQueue {
     /// One for each input.
-    pub(super) inputs: Vec<InputQueue>,
+    pub(super) inputs: SmallVec<[InputQueue; 1]>,
     /// Its timers that have fallen due, in order.
     pub(super) timers: VecDeque<DueTimer>,
     /// Whether further due timers were left in the store.
