@@ -37,7 +37,7 @@ impl Record {
     /// The trace context in its headers, or else in the extensions of its event.
     pub(crate) fn trace(&self) -> Option<TraceContext> {
         let binary = || TraceContext::parse(&self.header("ce_traceparent")?, self.header("ce_tracestate").as_deref());
-        let structured = || self.header("content-type").and_then(|_| TraceContext::from_json(&self.value));
+        let structured = || self.header("content-type").and_then(|_| TraceContext::from_payload(&self.value));
         TraceContext::extract(|name| self.header(name)).or_else(binary).or_else(structured)
     }
 

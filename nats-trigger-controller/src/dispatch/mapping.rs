@@ -207,7 +207,7 @@ fn is_json(payload: &[u8]) -> bool {
 /// The trace context in a message's headers, or else in the extensions of its event.
 pub(super) fn trace(message: &Message) -> Option<TraceContext> {
     let binary = || TraceContext::parse(header(message, "ce-traceparent")?, header(message, "ce-tracestate"));
-    let structured = || TraceContext::from_json(&message.payload);
+    let structured = || TraceContext::from_payload(&message.payload);
     TraceContext::extract(|name| header(message, name)).or_else(binary).or_else(structured)
 }
 

@@ -57,6 +57,10 @@ impl<'a> Members<'a> {
         }
         json.trim_ascii_start().starts_with(b"{").then(|| serde_json::from_slice(json).ok())?
     }
+
+    fn context(&self) -> Option<TraceContext> {
+        TraceContext::parse(&text(self.traceparent?)?, self.tracestate.and_then(text).as_deref())
+    }
 }
 
 fn text(member: &RawValue) -> Option<Cow<'_, str>> {
@@ -91,10 +95,14 @@ impl TraceContext {
         Self::extract(|name| event.get(name))
     }
 
-    /// That of a CloudEvent in the JSON format. Other text has none.
+    /// That of an event in the JSON format.
     pub fn from_json(json: &[u8]) -> Option<Self> {
-        let Members { specversion, traceparent, tracestate } = Members::of(json, &PARENT_MEMBER)?;
-        Self::parse(&text(specversion.and(traceparent)?)?, tracestate.and_then(text).as_deref())
+        Members::of(json, &PARENT_MEMBER)?.context()
+    }
+
+    /// That of a message's payload, if it is such an event. Other data may well have a member of the same name.
+    pub fn from_payload(payload: &[u8]) -> Option<Self> {
+        Members::of(payload, &PARENT_MEMBER).filter(|members| members.specversion.is_some())?.context()
     }
 
     /// A fast test of whether any event in `json` may have one.
@@ -237,7 +245,7 @@ mod tests {
             (json!({"specversion": "1.0", "traceparent": 5}), false),
             (json!(["1.0", VALID, "traceparent"]), false),
         ] {
-            assert_eq!(TraceContext::from_json(json.to_string().as_bytes()).is_some(), found, "{json}");
+            assert_eq!(TraceContext::from_payload(json.to_string().as_bytes()).is_some(), found, "{json}");
         }
     }
 
