@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use delivery::trace::TraceContext;
 use smallvec::SmallVec;
 
 use super::{
@@ -79,6 +80,8 @@ pub(super) struct KeyQueue {
     /// The number of failures in which the function was reached.
     pub(super) attempts: u16,
     pub(super) failure: Option<Box<Failure>>,
+    /// The span of its next call's first attempt. If that began a trace, later attempts stay in it.
+    pub(super) first_span: Option<Box<TraceContext>>,
 }
 
 /// The first failure in which the function was reached.
@@ -115,6 +118,7 @@ impl KeyQueue {
     /// Forgets the failures of a call that is over.
     pub(super) fn recover(&mut self) {
         (self.stalled, self.failures, self.attempts, self.failure) = (false, 0, 0, None);
+        self.first_span = None;
         self.fails_slowly = false;
     }
 
