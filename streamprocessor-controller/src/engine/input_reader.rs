@@ -47,6 +47,8 @@ pub(super) struct InputReader<'a> {
     pub(super) gaps: Vec<Gap>,
     /// The records that the machine could not take yet. Their partitions are paused.
     buffered: BTreeMap<Partition, VecDeque<(OwnedRecord, Fingerprint)>>,
+    /// The partitions whose buffered records a seek has dropped. The client's position is past those until they come again.
+    rewound: BTreeSet<Partition>,
     /// The value of [`Group::topic_id_changes`] when the positions' topic ids were last checked.
     checked_ids: Option<usize>,
 }
@@ -56,7 +58,15 @@ impl<'a> InputReader<'a> {
     /// once.
     pub(super) fn new(group: &'a Group, positions: BTreeMap<Partition, Position>) -> Self {
         let moved = positions.keys().copied().collect();
-        Self { group, positions, moved, gaps: Vec::new(), buffered: BTreeMap::new(), checked_ids: None }
+        Self {
+            group,
+            positions,
+            moved,
+            gaps: Vec::new(),
+            buffered: BTreeMap::new(),
+            rewound: BTreeSet::new(),
+            checked_ids: None,
+        }
     }
 
     pub(super) fn record_loss(&mut self, partition @ (source, index): Partition, (cause, range): Loss) {
@@ -104,7 +114,10 @@ impl<'a> InputReader<'a> {
                 return Err(Fault::Transient("got partitions before giving up the last ones".into()));
             }
             _ if self.has_outdated_topic() => Err(Read::Interrupted(Interruption::OffsetInvalid)),
-            Polled::Record(partition, record) => Ok((partition, record)),
+            Polled::Record(partition, record) => {
+                self.rewound.remove(&partition);
+                Ok((partition, record))
+            }
             Polled::Nothing => Err(Read::All),
         })
     }
@@ -119,10 +132,12 @@ impl<'a> InputReader<'a> {
                 .any(|((source, _), it)| it.is_for_other_topic(self.group.topic_id(*source).as_deref()))
     }
 
-    /// Advances the positions past transaction markers, which would look like a gap once retention has removed them.
-    pub(super) fn skip_markers(&mut self) {
+    /// Advances the positions past transaction markers, which would look like a gap once retention has removed them, and
+    /// like a backlog until then.
+    pub(super) fn skip_markers(&mut self, machine: &mut Machine) {
         for (partition, offset) in self.group.positions() {
-            let is_read = partition.0 != Source::Repartition && !self.buffered.contains_key(&partition);
+            let is_read = self.has_offered_all(partition)
+                && (partition.0 != Source::Repartition || machine.skip_markers(partition.1, offset));
             if let Some(position) = self.positions.get_mut(&partition).filter(|it| is_read && it.offset < offset) {
                 position.offset = offset;
                 self.moved.insert(partition);
@@ -130,11 +145,16 @@ impl<'a> InputReader<'a> {
         }
     }
 
+    /// Whether the machine has every record below the client's position.
+    fn has_offered_all(&self, partition: Partition) -> bool {
+        !self.buffered.contains_key(&partition) && !self.rewound.contains(&partition)
+    }
+
     /// Whether every record of `partition` below `end` has been given to the machine.
     pub(super) fn has_read(&self, partition: Partition, end: i64) -> bool {
         let has_fetched = || self.group.positions().iter().any(|(it, offset)| *it == partition && *offset >= end);
         self.positions.get(&partition).is_none_or(|position| position.read_offset() >= end)
-            || (!self.buffered.contains_key(&partition) && has_fetched())
+            || (self.has_offered_all(partition) && has_fetched())
     }
 
     /// The new partitions that have a record, and wait for the older ones.
@@ -202,6 +222,9 @@ impl<'a> InputReader<'a> {
 
     fn seek(&mut self, task: Task, offset: i64) -> Result<(), Fault> {
         let partition = (Source::Repartition, task);
+        if self.buffered.get(&partition).and_then(VecDeque::back).is_some_and(|(_, last)| last.offset >= offset) {
+            self.rewound.insert(partition);
+        }
         self.resume(partition)?;
         self.group.seek(partition, offset)
     }

@@ -56,7 +56,7 @@ impl<'a> Watermarks<'a> {
             }
         }
         if self.for_timers.0.is_some() || self.has_followers() {
-            reader.skip_markers();
+            reader.skip_markers(machine);
         }
         if let (Some(round), began) = &mut self.for_timers
             && round.is_complete(machine, reader).await

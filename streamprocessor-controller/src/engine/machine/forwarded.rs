@@ -60,6 +60,16 @@ impl Machine<'_, '_> {
         Ok(moved)
     }
 
+    /// Notes that a task's repartition partition has no record up to `offset`, unless it has deferred events. Returns
+    /// whether it did.
+    pub(crate) fn skip_markers(&mut self, task: Task, offset: i64) -> bool {
+        let Some(it) = self.repartition_offsets.get_mut(&task) else { return true };
+        if it.behind.is_empty() {
+            it.read_offset = it.read_offset.max(offset);
+        }
+        it.behind.is_empty()
+    }
+
     /// Clamps a task's repartition offsets to the readable range `log`. Call it before the first record.
     pub(crate) fn clamp_offsets(&mut self, task: Task, log: &Range<i64>) {
         self.repartition_offsets

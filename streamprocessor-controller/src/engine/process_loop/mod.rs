@@ -285,7 +285,7 @@ impl<'a, 's> ProcessLoop<'a, 's> {
             self.health.set(Component::Function, cause);
             self.health.reporter.report.stuck = self.machine.stuck(now);
             self.health.publish();
-            self.input_reader.skip_markers();
+            self.input_reader.skip_markers(&mut self.machine);
             self.read_commands();
             self.look_for_unwritten_changes()?;
         }
