@@ -50,8 +50,13 @@ workloadImagePullSecrets: []
 
 # Of an Inbound's address. Empty takes it from resolv.conf.
 clusterDomain: ""
+
+rbac:
+  # Lets the controller keep ScaledObjects, for spec.autoscaling.
+  keda: false
 ---
 properties:
+  rbac: {properties: {keda: {type: boolean}}}
   kafka:
     properties:
       brokers: {type: array, minItems: 1, items: {type: string, pattern: '^[^,$\s]+$'}}

@@ -54,6 +54,10 @@ workloadImagePullSecrets: []
 # Of an Inbound's address. Empty takes it from resolv.conf.
 clusterDomain: ""
 
+rbac:
+  # Lets the controller keep ScaledObjects, for spec.autoscaling.
+  keda: false
+
 crds:
   install: true
 

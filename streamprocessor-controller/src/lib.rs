@@ -20,6 +20,8 @@ use std::sync::Arc;
 use shared::{
     Kind, Process,
     api::destination::cluster_domain,
+    autoscaling::{Autoscaler, SignalFlags},
+    backlog::Backlogs,
     cache::{Scope, Store},
     children::Children,
 };
@@ -28,8 +30,8 @@ use self::{
     api::{INBOUND, PROCESSOR, STREAM},
     broker::{KafkaFlags, Topics},
     reconcile::{
-        EnginePods, InboundReconciler, MigrationNotes, ProcessorReconciler, Reports, StateTokens, StreamReconciler,
-        Workloads, claims,
+        EnginePods, InboundReconciler, MigrationNotes, ProcessorReconciler, Reports, Scaling, StateTokens,
+        StreamReconciler, Workloads, claims,
     },
     resources::{ENGINE, SERVER},
     settings::Settings,
@@ -49,6 +51,8 @@ pub struct Flags {
     settings: Settings,
     #[command(flatten)]
     kafka: KafkaFlags,
+    #[command(flatten)]
+    signal: SignalFlags,
     /// The cluster's DNS domain [default: from resolv.conf, else cluster.local]
     #[arg(long, env = "CLUSTER_DOMAIN")]
     cluster_domain: Option<String>,
@@ -82,6 +86,8 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         migration_notes: MigrationNotes::new(cluster),
     };
     let pods = EnginePods::load(cluster).await;
+    let (backlogs, signal) = (Backlogs::start(&process), flags.signal.address(CONTROLLER.name, process.namespace()));
+    let autoscaler = Autoscaler::new(&process, all(), signal, &backlogs);
     let processor_reconciler = ProcessorReconciler {
         process: process.clone(),
         settings: settings.clone(),
@@ -92,6 +98,7 @@ pub async fn start(process: Process, flags: Flags) -> anyhow::Result<()> {
         reports: cluster.preview().is_none().then(|| Reports::start(&process, &pods)),
         pods,
         state_tokens: StateTokens::new(cluster),
+        scaling: Scaling { backlogs, readers: Default::default(), autoscaler },
         migration_notes: MigrationNotes::new(cluster),
     };
     let inbound_reconciler = InboundReconciler {

@@ -212,6 +212,40 @@ spec:
                 description: As in a pod.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              autoscaling:
+                description: Has KEDA set the replicas by the backlog, up to the number of tasks.
+                properties:
+                  cooldownSeconds:
+                    description: >-
+                      How long a replica must have been needless before it is removed. Defaults to
+                      300.
+                    format: uint32
+                    maximum: 3600
+                    minimum: 0
+                    type: integer
+                  max:
+                    description: The most replicas.
+                    format: uint32
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                  min:
+                    description: The fewest replicas. Defaults to 0.
+                    format: uint32
+                    maximum: 10000
+                    minimum: 0
+                    type: integer
+                  targetSeconds:
+                    description: >-
+                      Replicas are added until they would finish the backlog in this time. Defaults
+                      to 30.
+                    format: uint32
+                    maximum: 3600
+                    minimum: 1
+                    type: integer
+                required:
+                - max
+                type: object
               container:
                 description: "The function: a container that serves HTTP on the socket in UNIX_DOMAIN_SOCKET."
                 properties:

@@ -24,6 +24,7 @@
 - {name: WEIR_KAFKA_SECRET, value: {{ quote .Values.kafka.secretName }}}
 - {name: WEIR_WORKLOAD_SECRET, value: {{ quote .Values.kafka.workloadSecretName }}}
 - {name: WEIR_DELETION_TIMEOUT_SECONDS, value: {{ quote .Values.kafka.deletionTimeoutSeconds }}}
+- {name: WEIR_SIGNAL_URL, value: {{ include "weir.signalUrl" . | quote }}}
 - {name: WEIR_PARTITIONS, value: {{ quote .Values.topics.partitions }}}
 {{- with .Values.topics.replicationFactor }}
 - {name: WEIR_REPLICATION_FACTOR, value: {{ quote . }}}

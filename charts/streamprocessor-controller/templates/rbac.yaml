@@ -12,12 +12,18 @@
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
 # The token that admits to a processor's state. The controller cannot read it back.
 - {apiGroups: [""], resources: [secrets], verbs: [create]}
+{{- if .Values.rbac.keda }}
+- {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [get, list, watch, create, patch, delete]}
+{{- end }}
 {{- end }}
 
 {{ include "weir.clusterRole" (dict "root" . "rules" (include "streamprocessor.clusterRules" .)) }}
 {{ include "weir.finalizerRole" (dict "root" . "kinds" (dict "streaming.knative.dev" (list "streams" "streamprocessors"))) }}
 {{ include "weir.loginRole" (dict "root" . "secret" .Values.kafka.secretName) }}
 {{ include "weir.userRoles" (dict "root" . "group" "streaming.knative.dev" "resources" (list "streams" "streamprocessors" "streamprocessors/scale" "inbounds" "inbounds/scale")) }}
+{{- if .Values.rbac.keda }}
+{{ include "weir.kedaPolicy" (dict "root" . "kinds" (list "StreamProcessor")) }}
+{{- end }}
 ---
 # Lets every controller that resolves sinks resolve an Inbound.
 apiVersion: rbac.authorization.k8s.io/v1

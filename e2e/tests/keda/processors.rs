@@ -20,10 +20,13 @@ const PROCESSOR: &str = "streamprocessor";
 
 /// Passes an event on after a while. It fails for the type `bad`, and for `later` it sets a timer instead.
 const FUNCTION: &str = r#"
-import json, os, time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import json, os, signal, time
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingUnixStreamServer
 
 class Function(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
     def do_POST(self):
         bundle = json.loads(self.rfile.read(int(self.headers["content-length"])))
         event = bundle.get("in") or {**bundle["@timer"], "id": "fired"}
@@ -39,7 +42,10 @@ class Function(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
-ThreadingHTTPServer(("127.0.0.1", int(os.environ.get("PORT", 8080))), Function).serve_forever()
+signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+server = ThreadingUnixStreamServer(os.environ["UNIX_DOMAIN_SOCKET"], Function)
+os.chmod(server.server_address, 0o666)
+server.serve_forever()
 "#;
 
 struct Site {

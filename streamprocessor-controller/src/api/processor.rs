@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use shared::{
     Failure,
     api::crd::{any_object, any_objects},
+    autoscaling::Autoscaling,
 };
 
 use super::{DeletionPolicy, MAX_PARTITIONS, Scale, duration_at, validate_secret_name, validate_stream_name};
@@ -51,6 +52,8 @@ pub(crate) struct ProcessorSpec {
     pub(crate) dead_letter_stream: Option<String>,
     /// How many pods to run.
     pub(crate) replicas: Option<u16>,
+    /// Has KEDA set the replicas by the backlog, up to the number of tasks.
+    pub(crate) autoscaling: Option<Autoscaling>,
     /// Into how many parts the keys are divided, and so the most replicas that can have work. It can only grow, to a
     /// multiple. By default it follows the input with the most partitions.
     #[schemars(range(min = 1, max = MAX_PARTITIONS))]
@@ -286,6 +289,9 @@ impl ProcessorSpec {
         }
         if self.tasks.is_some_and(|tasks| !(1..=MAX_PARTITIONS).contains(&tasks)) {
             return Err(Failure::invalid("spec.tasks", format!("must be from 1 to {MAX_PARTITIONS}")));
+        }
+        if let Some((field, rule)) = self.autoscaling.as_ref().and_then(Autoscaling::problem) {
+            return Err(Failure::invalid(&format!("spec.autoscaling.{field}"), rule));
         }
         if self.engine.concurrency.is_some_and(|calls| !(1..=MAX_CONCURRENCY).contains(&calls)) {
             return Err(Failure::invalid("spec.engine.concurrency", format!("must be from 1 to {MAX_CONCURRENCY}")));

@@ -14,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kafka::{AuthSource, Connector};
+use kafka::{AuthSource, Connection, Connector};
 use parking_lot::Mutex;
 use shared::{
     Failure, Key, Kind, Object, Pass, Process,
@@ -105,6 +105,13 @@ impl Topics {
             unreported_gaps: UnreportedGaps::default(),
             finalizer_timeout: WaitTimeout::new(Duration::from_secs(flags.deletion_timeout_seconds.into())),
         })
+    }
+
+    /// The admin's servers and login.
+    pub(crate) async fn connection(&self, pass: &Pass) -> Result<Connection, Failure> {
+        let auth = self.secret.as_ref().map_or(AuthSource::None, |name| AuthSource::Secret(Key::new("", name)));
+        let connection = self.connector.resolve(pass, self.process.namespace(), self.servers.clone(), auth).await;
+        connection.map_err(|failure| failure.with_reason(CANNOT_CONNECT))
     }
 
     /// Creates or updates `topic`. Kafka has no watch, so it requeues `pass` for the next check.
@@ -264,9 +271,7 @@ impl Topics {
         reason: &'static str,
         call: impl Fn(&Admin, &str) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Failure> {
-        let auth = self.secret.as_ref().map_or(AuthSource::None, |name| AuthSource::Secret(Key::new("", name)));
-        let connection = self.connector.resolve(pass, self.process.namespace(), self.servers.clone(), auth).await;
-        let connection = connection.map_err(|failure| failure.with_reason(CANNOT_CONNECT))?;
+        let connection = self.connection(pass).await?;
         let _permit = self.calls.acquire().await;
         let (cluster, client_cache, name) =
             (self.process.cluster().clone(), self.client_cache.clone(), topic.to_owned());

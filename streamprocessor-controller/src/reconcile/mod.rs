@@ -1,5 +1,6 @@
 //! The reconcilers of the three kinds.
 
+mod backlog;
 pub(crate) mod claims;
 mod engine_pods;
 mod inbound;
@@ -9,6 +10,7 @@ mod pods;
 mod processor;
 mod replay;
 mod reports;
+mod scaling;
 mod state_token;
 mod stream;
 mod workloads;
@@ -17,7 +19,7 @@ use shared::{Failure, Key, Object, Pass, cache::Store};
 
 pub(crate) use self::{
     engine_pods::EnginePods, inbound::InboundReconciler, migration::MigrationNotes, processor::ProcessorReconciler,
-    reports::Reports, state_token::StateTokens, stream::StreamReconciler, workloads::Workloads,
+    reports::Reports, scaling::Scaling, state_token::StateTokens, stream::StreamReconciler, workloads::Workloads,
 };
 use crate::{api::StreamStatus, status};
 

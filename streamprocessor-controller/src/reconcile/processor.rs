@@ -10,7 +10,7 @@ use shared::{
     reconcile::{Outcome, Reconciler},
 };
 
-use super::{EnginePods, MigrationNotes, Reports, StateTokens, Workloads, migration, ready_streams};
+use super::{EnginePods, MigrationNotes, Reports, Scaling, StateTokens, Workloads, migration, ready_streams};
 use crate::{
     api::{PROCESSOR, ProcessorSpec, ProcessorStatus, StreamStatus, annotations::Requests},
     broker::{Cleanup, Topics},
@@ -36,6 +36,7 @@ pub(crate) struct ProcessorReconciler {
     /// `None` in a preview, which connects to no pod.
     pub(crate) reports: Option<Arc<Reports>>,
     pub(crate) state_tokens: StateTokens,
+    pub(crate) scaling: Scaling,
     pub(crate) migration_notes: MigrationNotes,
 }
 
@@ -121,11 +122,17 @@ impl Reconciler for ProcessorReconciler {
         if requests.is_paused() {
             requests::show_pause(&mut conditions, Self::CONDITIONS);
         }
+        fields.scale = deployment.scale;
+        if let Some(Prepared { inputs, .. }) = &prepared {
+            self.watch_backlog(pass, processor, inputs, &requests, &fields).await;
+        }
+        conditions
+            .extend(Box::pin(self.autoscale(pass, processor, &spec, fields.partitions, &previous.conditions)).await);
         // Only status remembers these, so its write must not be deferred.
         let has_news = (&fields.replay, &fields.replays, &fields.redrives)
             != (&previous.fields.replay, &previous.fields.replays, &previous.fields.redrives);
         let changes = prepared.into_iter().flat_map(|prepared| prepared.changes).chain(deployment.change);
-        let outcome = Outcome::new(ProcessorStatus { scale: deployment.scale, ..fields }, conditions);
+        let outcome = Outcome::new(fields, conditions);
         Ok(Outcome {
             provisional: is_pending && !has_news,
             ..outcome.with_changes("StreamProcessorReconciled", changes)

@@ -20,3 +20,8 @@ fn table_of_processors() {
 fn table_of_inbounds() {
     table().run("src/tests/inbounds.yaml");
 }
+
+#[test]
+fn table_of_autoscaling() {
+    table().run("src/tests/autoscaling.yaml");
+}

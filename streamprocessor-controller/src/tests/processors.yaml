@@ -1,4 +1,4 @@
-advisory: [AnnotationsHonoured, Redriven, Replayed]
+advisory: [Autoscaled, AnnotationsHonoured, Redriven, Replayed]
 templates:
   stream: {apiVersion: streaming.knative.dev/v1alpha1, kind: Stream}
   processor:
@@ -354,3 +354,11 @@ rows:
       - do: [delete Pod old]
         writes:
           - status StreamProcessor p: {partitions: 20, conditions: {Ready: True}}
+
+  - name: without KEDA, status says that autoscaling has no effect
+    given: [apply stream in, apply processor p]
+    steps:
+      - do:
+          - patch StreamProcessor p: {spec: {autoscaling: {max: 3}}}
+        writes:
+          - status StreamProcessor p: {conditions: {Autoscaled: False/KedaNotInstalled}}
