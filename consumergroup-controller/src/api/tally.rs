@@ -12,7 +12,7 @@ pub(crate) struct Tally {
     pub(crate) frontier: i64,
     /// The records before it that are not finished.
     pub(crate) unfinished: u64,
-    /// Those of them that fail, or wait behind one that does.
+    /// Those of them that fail, or wait behind another record of their key. No further replica could send these.
     pub(crate) stuck: u64,
 }
 

@@ -1,7 +1,7 @@
 //! Checkpoints in commit metadata: they identify the log that an offset belongs to, and decide where to resume when
 //! that log has changed. It does no I/O.
 //!
-//! A commit's metadata is the text of [`super::progress`] with a [`crate::api::Tally`], if any, then ` id=<topic id>`,
+//! A commit's metadata is the text of [`super::progress`] and a [`crate::api::Tally`], if any, then ` id=<topic id>`,
 //! ` time=<ms>` and ` last=<offset>@<ms>`.
 
 use std::ops::Range;

@@ -16,7 +16,11 @@ fn time(millis: u64) -> Option<Timestamp> {
     Timestamp::from_millisecond(millis.try_into().ok()?).ok()
 }
 
-pub(super) fn count(partitions: &[Partition], repartition_topic: &str, now: Timestamp) -> Backlog {
+pub(super) fn count(partitions: &mut [Partition], repartition_topic: &str, now: Timestamp) -> Backlog {
+    // Only transactions write to it, so its last offset is a marker, which an engine's offset need not pass.
+    for task in partitions.iter_mut().filter(|it| it.topic == repartition_topic && it.lag() > 0) {
+        task.end -= 1;
+    }
     let is_task = |partition: &&Partition| partition.topic == repartition_topic;
     let tasks = Vec::from_iter(partitions.iter().filter(is_task).map(|it| Progress::parse(&it.metadata)));
     let stored = || tasks.iter().flatten().map(|progress| &progress.unfinished);
@@ -74,8 +78,8 @@ mod tests {
             let input =
                 Partition { topic: "in".into(), end: 100, committed: Some(100 - unread), ..Partition::default() };
             let metadata = progress.map(|progress| progress.text()).unwrap_or_default();
-            let own = Partition { topic: "own".into(), committed: Some(0), metadata, ..Partition::default() };
-            let backlog = count(&[input, own], "own", now);
+            let own = Partition { topic: "own".into(), end: 8, committed: Some(7), metadata, ..Partition::default() };
+            let backlog = count(&mut [input, own], "own", now);
             assert_eq!((backlog.events, backlog.parts[0].scalable, backlog.needs_replica), expected, "{case}");
         }
     }

@@ -275,14 +275,19 @@ impl Backlog {
         }
         let records = entries.iter().chain(&partition.abandoned).map(|(offset, key)| (key.ok_or(*offset), 1));
         let counts = records.chain(partition.passed_over.iter().map(|(key, count)| (Ok(*key), *count)));
-        let mut tally = Tally { frontier, ..Tally::default() };
+        let (mut unfinished, mut firsts) = (0, HashSet::new());
         for (key, count) in counts {
-            tally.unfinished += count;
-            tally.stuck += if failing.contains(&key) { count } else { 0 };
+            unfinished += count;
+            firsts.insert(key);
         }
         // Each key that was passed over is among the abandoned too.
-        let twice = if partition.draining { partition.passed_over.len() as u64 } else { 0 };
-        Some(Tally { unfinished: tally.unfinished.saturating_sub(twice), ..tally })
+        let unfinished =
+            unfinished.saturating_sub(if partition.draining { partition.passed_over.len() as u64 } else { 0 });
+        Some(Tally {
+            frontier,
+            unfinished,
+            stuck: unfinished.saturating_sub(firsts.difference(failing).count() as u64),
+        })
     }
 
     /// The records that have had an attempt.

@@ -270,8 +270,9 @@ impl Session<'_> {
             entries.extend(passed_over);
             let start = self.continuity.start(&id);
             let (offset, mut progress) = self.backlog.position(&id, entries, fetched.get(&id).copied(), start)?;
-            // While nothing beyond the offset is finished, the offset tells all.
-            let tally = tally.filter(|_| !progress.is_empty());
+            // Otherwise the offset tells all.
+            let is_by_key = self.plan.order_by.is_some();
+            let tally = tally.filter(|tally| !progress.is_empty() || (is_by_key && tally.stuck > 0));
             progress.extend(tally.map(|tally| tally.to_string()));
             Some((id, Position { offset, progress, checkpoint: self.continuity.checkpoint(&id) }))
         });
