@@ -519,6 +519,9 @@ spec:
                 properties:
                   id:
                     type: string
+                  mayDiscardState:
+                    description: Whether it may discard state that it does not rebuild.
+                    type: boolean
                   to:
                     description: Where it begins.
                     type: string
