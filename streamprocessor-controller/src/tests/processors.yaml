@@ -183,7 +183,7 @@ rows:
           - status StreamProcessor p: {conditions: {Ready: False/InvalidSpec/spec.stateTtl*}}
           - event InvalidSpec StreamProcessor p
 
-  - name: skips and redrives reach each pod, and restart none
+  - name: a skip reaches each pod and restarts none, and a redrive waits for those of the present template
     given:
       - apply stream in
       - apply processor p: {spec: {replicas: 1}}
@@ -214,7 +214,7 @@ rows:
       - do:
           - patch StreamProcessor p: {metadata: {annotations: {weir.dev/skip: null, weir.dev/redrive-rate: "5"}}}
         writes:
-          - update Pod a: {metadata: {annotations: {weir.dev/commands: '{"redrive":{*"id":"1"*"rate":5.0}}'}}}
+          - update Pod a: {metadata: {annotations: {weir.dev/commands: '{}'}}}
           - status StreamProcessor p: {conditions: {Ready: True, Redriven: Unknown/Redriving}}
       - do:
           - patch StreamProcessor p: {status: {redrives: ["1"]}}
