@@ -19,6 +19,8 @@ async fn a_stuck_record_is_found_set_aside_and_redriven() {
     );
 
     assert!(ns.weir(&["skip", "ledger", EDITOR]).await.contains("no longer stuck at totals:0="));
+    pipeline.refused(&["skip", "ledger", "wrong:0=17"], "does not read wrong").await;
+    assert!(ns.get("kafkasource", "ledger").await["metadata"]["annotations"]["weir.dev/skip"].is_null());
     let letters = pipeline.json(&["dead-letters", "ledger", EDITOR]).await;
     let [letter] = &letters[..] else { panic!("{letters:?}") };
     assert_eq!((letter["key"].text(), header(letter, "weir-dead-letter-topic")), ("orders.stuck", "totals"));
@@ -41,7 +43,10 @@ async fn a_source_is_paused_and_replayed() {
     assert!(ns.list("consumers", "").await.is_empty());
     pipeline.ledger.take();
     pipeline.refused(&["replay", "ledger", "--to=yesterday"], "--to must be").await;
+    pipeline.refused(&["replay", "ledger", "--to=wrong:0=1"], "does not read wrong").await;
+    ns.weir(&["skip", "ledger", "totals:0=1000000"]).await;
     ns.weir(&["replay", "ledger", "--to=earliest"]).await;
+    assert!(ns.get("kafkasource", "ledger").await["metadata"]["annotations"]["weir.dev/skip"].is_null());
     assert_eq!(ns.weir(&["resume", "ledger"]).await, "kafkasource/ledger: resumed\n");
     pipeline.ledger.wait_for(has_sum(4001)).await;
 }
@@ -79,12 +84,23 @@ async fn a_processor_is_redriven_paused_and_replayed() {
     assert_eq!(Vec::from_iter(letters.iter().map(|letter| header(letter, "weir-reason"))), ["rejected"]);
     ns.weir(&["redrive", "totals", EDITOR]).await;
 
-    pipeline.refused(&["replay", "totals", "--to=latest"], "discard").await;
-    ns.kubectl(&["annotate", "streamprocessor/totals", "weir.dev/replay-id-", "weir.dev/replay-to-"]).await;
+    // The refused request stays on the object until the last replay replaces it.
+    pipeline.refused(&["replay", "totals", "--to=latest"], "or replay with --discard-state").await;
     ns.weir(&["pause", "totals", EDITOR]).await;
     assert!(ns.pods("stream-processor=totals").await.is_empty());
     pipeline.refused(&["state", "get", "totals", "ann"], "has no running engine").await;
     ns.weir(&["resume", "totals", EDITOR]).await;
     ns.weir(&["replay", "totals", "--to=latest", "--discard-state", EDITOR]).await;
     pipeline.order("afterwards", 5002).await;
+}
+
+#[tokio::test]
+async fn a_bare_name_is_not_written_while_a_kind_cannot_be_read() {
+    let pipeline = pipeline().await;
+    let ns = &pipeline.ns;
+    ns.kubectl(&["create", "role", "processors", "--verb=get,patch", "--resource=streamprocessors"]).await;
+    ns.kubectl(&["create", "rolebinding", "processors", "--role=processors", "--user=narrow"]).await;
+    let resume = ["resume", "streamprocessor/totals", "--as=narrow", "--wait=false"];
+    ns.eventually("the role", async || ns.try_weir(&resume).await).await;
+    pipeline.refused(&["resume", "totals", "--as=narrow"], "write it as KIND/NAME").await;
 }

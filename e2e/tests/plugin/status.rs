@@ -89,3 +89,13 @@ async fn kubectl_completes_the_plugins_objects() {
     assert_eq!(String::from_utf8_lossy(&output.stdout), "kafkasource/ledger\n:4\n");
     assert!(pipeline.ns.weir(&["completion", "bash"]).await.contains("dead-letters"));
 }
+
+#[tokio::test]
+async fn a_missing_file_in_kubeconfig_is_passed_over() {
+    let pipeline = pipeline().await;
+    let mut command = pipeline.ns.weir_command(&["status", "--interval=0"]);
+    let own = command.as_std().get_envs().find(|(name, _)| *name == "KUBECONFIG").and_then(|(_, path)| path).unwrap();
+    let list = format!("{0}.absent:{0}", own.display());
+    let output = command.env("KUBECONFIG", list).output().await.unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("KafkaSource/ledger"), "{output:?}");
+}

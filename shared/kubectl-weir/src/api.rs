@@ -5,15 +5,12 @@ use std::{collections::BTreeMap, env, time::Duration};
 use anyhow::Context;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{Method, Request, Uri, header::CONTENT_TYPE};
-use kube::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::Client;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use shared::tenancy::SecretData;
 
-use crate::{cli::ClusterFlags, json::Json};
+use crate::{cli::ClusterFlags, json::Json, kubeconfig};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -64,16 +61,7 @@ impl Resource {
 
 impl Api {
     pub(crate) async fn connect(flags: &ClusterFlags) -> anyhow::Result<Self> {
-        let (context, cluster, user) = (flags.context.clone(), flags.cluster.clone(), flags.user.clone());
-        let options = KubeConfigOptions { context, cluster, user };
-        let file = flags.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        let is_chosen = flags.kubeconfig.is_some() || flags.context.is_some();
-        let mut config = match (file, &flags.server) {
-            (Ok(file), _) => Config::from_custom_kubeconfig(file, &options).await?,
-            (Err(error), _) if is_chosen => return Err(error.into()),
-            (Err(_), Some(server)) => Config::new(server.clone()),
-            (Err(error), None) => Config::incluster().map_err(|_| error)?,
-        };
+        let mut config = kubeconfig::load(flags).await?;
         config.cluster_url = flags.server.clone().unwrap_or(config.cluster_url);
         // As kubectl does, and so that a local cluster works on a machine behind a proxy.
         let is_local = matches!(config.cluster_url.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
@@ -125,7 +113,7 @@ impl Api {
         }
     }
 
-    async fn is_installed(&self, resource: Resource) -> bool {
+    pub(crate) async fn is_installed(&self, resource: Resource) -> bool {
         match self.request(Method::GET, resource.root(), None, resource.plural).await {
             Ok(group) => !group["resources"].named(resource.plural).is_null(),
             Err(error) => !matches!(error, Error::NotFound(_)),

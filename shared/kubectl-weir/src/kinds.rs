@@ -95,6 +95,16 @@ impl Kind {
         [self.name(), self.resource().plural].iter().chain(short).any(|name| name.eq_ignore_ascii_case(word))
     }
 
+    /// Whether a failed read leaves open that the user has such an object.
+    async fn may_be_hidden_by(self, api: &Api, error: &Error) -> bool {
+        match error {
+            Error::NotFound(_) => false,
+            // The charts open ConsumerGroups to no user's role.
+            Error::Forbidden(_) => self != ConsumerGroup && api.is_installed(self.resource()).await,
+            Error::Other(_) => true,
+        }
+    }
+
     /// Whether `object` is only a part of another, which stands for it.
     pub(crate) fn is_child(self, object: &Value) -> bool {
         match self {
@@ -125,16 +135,29 @@ impl Object {
 
     /// Finds `kind/name`, or a name that only one object of these `kinds` has.
     pub(crate) async fn find(api: &Api, kinds: &[Kind], reference: &str) -> Result<Self> {
+        Self::search(api, kinds, reference, false).await
+    }
+
+    /// As [`Self::find`], but a bare name fails if a kind cannot be read, as the user may mean an object of that kind.
+    pub(crate) async fn find_to_write(api: &Api, kinds: &[Kind], reference: &str) -> Result<Self> {
+        Self::search(api, kinds, reference, true).await
+    }
+
+    async fn search(api: &Api, kinds: &[Kind], reference: &str, is_strict: bool) -> Result<Self> {
         let choice = Vec::from_iter(kinds.iter().map(|kind| kind.name().to_lowercase())).join(", ");
         let (kinds, name) = match reference.split_once('/') {
             Some((word, name)) => (Vec::from_iter(kinds.iter().copied().filter(|kind| kind.is_called(word))), name),
             None => (kinds.to_vec(), reference),
         };
         let (mut found, mut errors) = (Vec::new(), Vec::new());
-        for object in join_all(kinds.iter().map(|kind| Self::get(api, *kind, name))).await {
+        let objects = join_all(kinds.iter().map(|kind| Self::get(api, *kind, name))).await;
+        for (kind, object) in kinds.iter().zip(objects) {
             match object {
                 Ok(object) => found.push(object),
                 Err(Error::NotFound(_)) if kinds.len() > 1 => {}
+                Err(error) if is_strict && kinds.len() > 1 && kind.may_be_hidden_by(api, &error).await => {
+                    bail!("cannot tell whether {name} is a {}, so write it as KIND/NAME: {error}", kind.name())
+                }
                 Err(error) => errors.push(error.to_string()),
             }
         }
@@ -166,6 +189,11 @@ impl Object {
 
     pub(crate) fn status(&self) -> &Value {
         &self.json["status"]
+    }
+
+    /// The topics of a KafkaSource or a ConsumerGroup. One item may list several.
+    pub(crate) fn topics(&self) -> impl Iterator<Item = &str> {
+        self.spec()["topics"].items().iter().flat_map(|item| item.text().split(',')).map(str::trim)
     }
 
     /// The topic or subject that keeps its dead letters.

@@ -11,6 +11,7 @@ mod events;
 mod forward;
 mod json;
 mod kinds;
+mod kubeconfig;
 mod output;
 mod repair;
 mod state;

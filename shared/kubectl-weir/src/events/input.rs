@@ -34,7 +34,7 @@ pub(super) async fn inputs(api: &Api, object: &Object, chosen: Option<&str>) -> 
         Kind::Inbound => vec![spec["streamName"].text()],
         _ => spec["input"].items().iter().map(|input| input["name"].text()).collect(),
     };
-    let mut all = Vec::from_iter(spec["topics"].items().iter().map(|topic| plain(topic.text())));
+    let mut all = Vec::from_iter(object.topics().map(plain));
     for name in streams {
         let stream = Object::get(api, Kind::Stream, name).await?;
         let is_claimed = stream.json.condition("Ready")["reason"] == "TopicClaimed";

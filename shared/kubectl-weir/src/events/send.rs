@@ -78,7 +78,7 @@ pub(crate) async fn send(api: &Api, args: Args) -> Result<()> {
     let data = args.read()?;
     let (value, id) =
         if args.raw { (data, None) } else { event(&data, &args.attribute).map(|(it, id)| (it, Some(id)))? };
-    let object = Object::find(api, Kind::WITH_INPUT, &args.object).await?;
+    let object = Object::find_to_write(api, Kind::WITH_INPUT, &args.object).await?;
     ensure!(
         args.key.is_none() || object.kind != Kind::Trigger,
         "a NATS message has no key: choose its subject with --topic"

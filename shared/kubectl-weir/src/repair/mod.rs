@@ -110,7 +110,10 @@ pub(crate) async fn replay(api: &Api, ReplayArgs { common, to, discard_state }: 
     ensure!(!object.is_core_nats(), "{object} reads core NATS, which keeps nothing to replay");
     ensure!(!discard_state || object.kind == Kind::Processor, "only a StreamProcessor has state to discard");
     let (id, to) = (new_id(), replay_target(object.kind, &to, Timestamp::now())?);
-    let patch = annotations(json!({REPLAY_ID: id, REPLAY_TO: to, REPLAY_STATE: discard_state.then_some("discard")}));
+    check_topics(&object, &to, None)?;
+    // An earlier skip would set its event aside again.
+    let state = discard_state.then_some("discard");
+    let patch = annotations(json!({REPLAY_ID: id, REPLAY_TO: to, REPLAY_STATE: state, SKIP: null}));
     let goal = Goal::Request { condition: REPLAYED, id, annotations: [REPLAY_ID, REPLAY_TO, REPLAY_STATE] };
     common.request(api, &object, &patch, &goal).await
 }
@@ -137,6 +140,7 @@ pub(crate) async fn skip(api: &Api, SkipArgs { common, position, force }: SkipAr
     let position = position.as_deref().or(stuck);
     let position = position.with_context(|| format!("the status of {object} names no stuck event"))?;
     ensure!(is_position(object.kind, position), "{position} is no position of a {}", object.kind.name());
+    check_topics(&object, position, object.dead_letter_topic())?;
     let is_kept = object.kind == Kind::Processor
         || object.dead_letter_topic().is_some()
         || !object.spec()["delivery"]["deadLetterSink"].is_null();
@@ -179,16 +183,33 @@ fn replay_target(kind: Kind, text: &str, now: Timestamp) -> Result<String> {
     }
 }
 
+/// Fails if `positions` name a topic that a KafkaSource or a ConsumerGroup does not read, and that is not `also`. The
+/// controller would refuse the whole object.
+fn check_topics(object: &Object, positions: &str, also: Option<&str>) -> Result<()> {
+    if matches!(object.kind, Kind::KafkaSource | Kind::ConsumerGroup) {
+        let topics = Vec::from_iter(object.topics());
+        for (topic, ..) in kafka::replay::positions(positions).unwrap_or_default() {
+            let is_read = topics.contains(&topic.as_str()) || also == Some(topic.as_str());
+            ensure!(is_read, "{object} does not read {topic}, only these: {}", topics.join(", "));
+        }
+    }
+    Ok(())
+}
+
+fn entries(list: &str) -> impl Iterator<Item = &str> {
+    list.split([',', '\n']).map(str::trim).filter(|entry| !entry.is_empty())
+}
+
 /// Adds `position` to a list, whose oldest entries make room.
 fn with_position(list: &str, position: &str) -> String {
-    let mut all = Vec::from_iter(list.split([',', '\n']).map(str::trim).filter(|it| !it.is_empty() && *it != position));
+    let mut all = Vec::from_iter(entries(list).filter(|it| *it != position));
     all.push(position);
     all[all.len().saturating_sub(MAX_SKIPPED)..].join(",")
 }
 
 impl Common {
     async fn find(&self, api: &Api) -> Result<Object> {
-        Object::find(api, Kind::CONSUMERS, &self.object).await
+        Object::find_to_write(api, Kind::CONSUMERS, &self.object).await
     }
 
     /// Writes `patch`, and follows the object to `goal`.
@@ -239,23 +260,32 @@ impl Common {
     }
 }
 
-/// Removes a finished request's annotations, or a copy of the object would run it again.
-async fn clear(api: &Api, mut object: Object, goal: &Goal) {
-    let Goal::Request { id, annotations: names, .. } = goal else { return };
-    for _ in 0..5 {
-        if object.json.annotation(names[0]) != id {
-            return;
+/// The annotations' new values that take a finished request off `object`, if it is still there.
+fn removal(object: &Object, goal: &Goal) -> Option<Value> {
+    match goal {
+        Goal::Paused | Goal::Resumed => None,
+        Goal::Skipped { position, .. } => {
+            let (own, others): (Vec<_>, Vec<_>) =
+                entries(object.json.annotation(SKIP)).partition(|it| *it == position.as_str());
+            (!own.is_empty()).then(|| json!({SKIP: (!others.is_empty()).then(|| others.join(","))}))
         }
+        Goal::Request { id, annotations: names, .. } => (object.json.annotation(names[0]) == id)
+            .then(|| Value::Object(names.iter().map(|name| ((*name).to_owned(), Value::Null)).collect())),
+    }
+}
+
+/// Removes a finished request, or a copy of the object would run it again, and a replay would repeat a skip.
+async fn clear(api: &Api, mut object: Object, goal: &Goal) {
+    for _ in 0..5 {
+        let Some(mut patch) = removal(&object, goal).map(annotations) else { return };
         // The version keeps a request that somebody has made since.
-        let mut patch =
-            annotations(Value::Object(names.iter().map(|name| ((*name).to_owned(), Value::Null)).collect()));
         patch["metadata"]["resourceVersion"] = object.json["metadata"]["resourceVersion"].clone();
         if api.patch(object.kind.resource(), object.json.name(), &patch).await.is_ok() {
             return;
         }
         object = Object::get(api, object.kind, object.json.name()).await.unwrap_or(object);
     }
-    output::note(&format!("note: could not remove the annotation {} of {object}", names[0]));
+    output::note(&format!("note: could not remove the {} from the annotations of {object}", goal.name()));
 }
 
 #[cfg(test)]
@@ -276,6 +306,32 @@ mod tests {
             (Kind::Trigger, "2026-01-01T00:00:00Z", Some("2026-01-01T00:00:00Z")),
         ] {
             assert_eq!(replay_target(kind, text, now).ok().as_deref(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_position_names_a_topic_that_is_read() {
+        let source = Object { kind: Kind::KafkaSource, json: json!({"spec": {"topics": ["a, b", "c"]}}) };
+        for (positions, also, is_valid) in [
+            ("b:0=1,c:1=2", None, true),
+            ("a:0=1,wrong:0=1", None, false),
+            ("dead:0=1", Some("dead"), true),
+            ("wrong:0=1", Some("dead"), false),
+            ("earliest", None, true),
+            ("2026-01-31T12:00:00Z", None, true),
+        ] {
+            assert_eq!(check_topics(&source, positions, also).is_ok(), is_valid, "{positions}");
+        }
+    }
+
+    #[test]
+    fn a_finished_skip_removes_only_its_position() {
+        let goal = Goal::Skipped { position: "7".into(), was_named: true };
+        for (list, expected) in
+            [("7", Some(json!({SKIP: null}))), ("6, 7,70", Some(json!({SKIP: "6,70"}))), ("70", None), ("", None)]
+        {
+            let trigger = Object { kind: Kind::Trigger, json: annotations(json!({SKIP: list})) };
+            assert_eq!(removal(&trigger, &goal), expected, "{list}");
         }
     }
 

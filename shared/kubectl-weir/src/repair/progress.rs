@@ -3,6 +3,7 @@
 use delivery::dead_letter::SKIP;
 use serde_json::Value;
 
+use super::REPLAY_STATE;
 use crate::{
     json::Json,
     kinds::{Kind, Object},
@@ -10,6 +11,8 @@ use crate::{
 
 pub(super) const REPLAYED: &str = "Replayed";
 pub(super) const REDRIVEN: &str = "Redriven";
+/// A processor gives this reason with the id of the request, which it may have accepted before.
+const REPLAY_REFUSED: &str = "ReplayRefused";
 /// The reasons for which an object that reads and delivers is not ready.
 const SINK_FAULTS: [&str; 4] = ["Stalled", "KeyStuck", "SinkUnavailable", "TargetRefusing"];
 
@@ -117,6 +120,13 @@ impl Goal {
                 let is_ours = condition["message"].text().contains(id);
                 match condition["status"].text() {
                     "True" if is_ours => Progress::Done(condition["message"].text().into()),
+                    "False" if condition["reason"] == REPLAY_REFUSED => match describe(condition) {
+                        _ if !is_ours => waiting(ready),
+                        cause if cause.contains(REPLAY_STATE) => {
+                            Progress::Failed(format!("{cause}, or replay with --discard-state"))
+                        }
+                        cause => Progress::Failed(cause),
+                    },
                     "False" if is_ours || !is_stale(type_) => Progress::Failed(describe(condition)),
                     "Unknown" if is_ours => waiting(condition),
                     _ => waiting(ready),
@@ -177,6 +187,9 @@ mod tests {
             (replay("new"), &[refused], "Waiting"),
             (replay("new"), &["Replayed/False/ReplayFailed/another cause"], "Failed"),
             (replay("new"), &["Replayed/True//request new is done"], "Done"),
+            (replay("new"), &["Replayed/Unknown/Replaying/request new waits"], "Waiting"),
+            (replay("new"), &["Ready/True", "Replayed/False/ReplayRefused/request new would discard"], "Failed"),
+            (replay("new"), &["Ready/True", "Replayed/False/ReplayRefused/request old would discard"], "Waiting"),
             (replay("replaced"), &[], "Failed"),
         ] {
             let found = format!("{:?}", goal.progress(Some(&before), &source(conditions)));
