@@ -75,7 +75,7 @@ async fn nats_judges_the_triggers_own_login() {
     let certificate = Certificate::new(&[&nats.host()]).unwrap();
     nats.write_file("crt", &certificate.cert);
     nats.write_file("key", &certificate.key);
-    let user = "{user: u, password: p, permissions: {publish: own.open, subscribe: [own.open, _INBOX.>]}}";
+    let user = "{user: u, password: p, permissions: {publish: own.open, subscribe: own.open}}";
     nats.start(&format!("tls {{ cert_file: /data/crt, key_file: /data/key }}\nauthorization {{ users: [{user}] }}"))
         .await;
     ns.apply_json(&secret("own", json!({"username": "u", "password": "p", "ca.crt": certificate.ca}))).await;

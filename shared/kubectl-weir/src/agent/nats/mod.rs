@@ -31,8 +31,9 @@ pub(super) async fn work(
 ) -> Result<String> {
     let (addresses, options) = login::settings(servers, secret)?;
     let (report, mut faults) = mpsc::channel(1);
+    let needs_inbox = !matches!(storage, Storage::None);
     let options = options.subscription_capacity(BUFFERED_MESSAGES).event_callback(move |event| {
-        let _ = fault(&event).map(|fault| report.try_send(fault));
+        let _ = fault(&event, needs_inbox).map(|fault| report.try_send(fault));
         async {}
     });
     let client = options.connect(&addresses).await.map_err(|error| match error.kind() {
@@ -54,13 +55,14 @@ pub(super) async fn work(
     }
 }
 
-/// What ends a task, rather than leaving a hole in it.
-fn fault(event: &Event) -> Option<String> {
+/// What ends a task, rather than leaving a hole in it. Only JetStream's answers need an inbox.
+fn fault(event: &Event, needs_inbox: bool) -> Option<String> {
     match event {
         Event::ServerError(error) => {
             let text = error.to_string();
-            // That is only the request of `round_trip`.
-            (!text.to_lowercase().contains("publish to \"_inbox.")).then(|| format!("NATS refuses: {text}"))
+            let refuses = |action: &str| text.to_lowercase().contains(&format!("{action} to \"_inbox."));
+            let is_about_round_trip = refuses("publish") || (refuses("subscription") && !needs_inbox);
+            (!is_about_round_trip).then(|| format!("NATS refuses: {text}"))
         }
         Event::SlowConsumer(_) => Some("messages come faster than they are printed, and some were missed".into()),
         Event::Disconnected => Some("the connection to NATS has ended".into()),
@@ -69,6 +71,7 @@ fn fault(event: &Event) -> Option<String> {
 }
 
 /// Waits until the server has dealt with all that was sent, and any refusal has reached the client's callback.
+/// A login without the right to an inbox gets no answer, and waits for the timeout.
 async fn round_trip(client: &Client) {
     let _ = timeout(ROUND_TRIP_TIMEOUT, client.request(client.new_inbox(), "".into())).await;
     tokio::time::sleep(Duration::from_millis(100)).await;
@@ -121,4 +124,25 @@ async fn write(client: &Client, storage: &Storage, Write { topic, content_type, 
         async_nats::jetstream::new(client.clone()).publish_with_headers(topic.clone(), headers, value.0.into()).await?;
     let stored = sent.await.context("JetStream has not confirmed the message")?;
     Ok(format!("{topic}, sequence {} of stream {}", stored.sequence, stored.stream))
+}
+
+#[cfg(test)]
+mod tests {
+    use async_nats::ServerError;
+
+    use super::*;
+
+    #[test]
+    fn only_a_stream_needs_the_right_to_an_inbox() {
+        for (refused, needs_inbox, is_fault) in [
+            (r#"Publish to "_INBOX.a""#, true, false),
+            (r#"Subscription to "_INBOX.a.*""#, false, false),
+            (r#"Subscription to "_INBOX.a.*""#, true, true),
+            (r#"Subscription to "orders""#, false, true),
+            (r#"Publish to "orders""#, false, true),
+        ] {
+            let event = Event::ServerError(ServerError::Other(format!("Permissions Violation for {refused}")));
+            assert_eq!(fault(&event, needs_inbox).is_some(), is_fault, "{refused}");
+        }
+    }
 }
