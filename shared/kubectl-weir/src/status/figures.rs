@@ -121,6 +121,13 @@ pub(super) fn add(graph: &mut Graph, earlier: &Sample, now: &Sample) {
             |source| Reading { earlier, now, source, subject: (hop.namespace.clone(), hop.name.clone()), kind };
         let own = Reading { earlier, now, source: &hop.id, subject: Subject::default(), kind };
         hop.figures = of(object, &own, &shared(controller(kind).unwrap_or_default()), &shared(DISPATCHER));
+        let has_no_engine = kind == Kind::Processor && object.status()["readyReplicas"].as_u64().unwrap_or(0) == 0;
+        if has_no_engine && hop.figures.dead_letters_since_start == Some(None) {
+            graph.notes.insert(format!(
+                "{object} has no engine to count its dead letters: see `kubectl weir dead-letters -n {} {object}`",
+                hop.namespace
+            ));
+        }
     }
 }
 
@@ -235,6 +242,18 @@ mod tests {
         let now = [page("a", 110), page("b", 3), page("new", 900), ("consumergroup-controller", "c", backlog)];
         assert_eq!(columns(source(), &[page("a", 100), page("b", 500)], &now), ["6.5/s", "395 (2m)", ""]);
         assert_eq!(columns(source(), &[], &[]), ["?", "?", ""]);
+    }
+
+    #[test]
+    fn a_stopped_processor_says_where_its_dead_letters_are() {
+        for (status, notes) in [(json!({"replicas": 0}), 1), (json!({"readyReplicas": 1}), 0)] {
+            let mut graph = Graph::new(vec![object(Kind::Processor, "p", json!({}), status)], &[]);
+            add(&mut graph, &Sample::default(), &Sample::default());
+            assert_eq!(
+                graph.notes.iter().filter(|it| it.contains("dead-letters -n ns streamprocessor/p")).count(),
+                notes
+            );
+        }
     }
 
     #[test]
