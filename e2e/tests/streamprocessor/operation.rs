@@ -64,16 +64,16 @@ async fn credentials_stay_apart_a_restart_writes_nothing_and_an_outage_is_report
     let mut writes = audit.writes_in(&user, f.ns.name());
     writes.retain(|write| write.resource != "events");
     assert_eq!(writes, [], "{}", controller.logs());
-    // A client that replaces a broken one may overlap with it for a moment.
-    let has_one_client = async || {
+    // One is for topics and one for backlogs. A client that replaces a broken one may overlap with it for a moment.
+    let has_two_clients = async || {
         let threads = fs::read_dir(format!("/proc/{}/task", controller.pid())).unwrap().flatten();
         let names = threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
         match names.filter(|name| name == "rdk:main\n").count() {
-            1 => Ok(()),
+            2 => Ok(()),
             other => Err(other),
         }
     };
-    f.ns.eventually("one Kafka client", has_one_client).await;
+    f.ns.eventually("two Kafka clients", has_two_clients).await;
 
     f.kafka.kill().await;
     f.ns.wait_not_ready("stream", "a", "CannotConnectToKafka", "cannot reach").await;
