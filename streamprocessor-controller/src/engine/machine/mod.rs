@@ -20,7 +20,6 @@ mod identity;
 mod incoming;
 mod key_queue;
 mod latency;
-mod members;
 mod migration;
 mod poison;
 mod redrive;
