@@ -17,14 +17,14 @@ use opentelemetry_proto::{
 use opentelemetry_sdk::{
     Resource,
     error::OTelSdkResult,
-    trace::{SdkTracer, SdkTracerProvider, SpanData, SpanExporter},
+    trace::{Config, SdkTracer, SdkTracerProvider, SpanData, SpanExporter},
 };
 use prometheus::IntCounter;
 use prost::Message as _;
 use shared::process::metrics;
 use tokio::runtime::{Builder, Runtime};
 
-use super::settings::Settings;
+use super::{sampler::LinkBased, settings::Settings};
 use crate::{Client, Endpoint, Failure, Message, SinkLogin};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -63,7 +63,13 @@ pub fn start(program: &'static str) {
         Ok(None) => return,
         Err(problem) => return tracing::error!("no spans are exported: {problem}"),
     };
-    let provider = SdkTracerProvider::builder().with_resource(resource(program)).with_batch_exporter(exporter).build();
+    // The default configuration has the sampler that the environment names.
+    let sampler = LinkBased(Config::default().sampler);
+    let provider = SdkTracerProvider::builder()
+        .with_sampler(sampler)
+        .with_resource(resource(program))
+        .with_batch_exporter(exporter)
+        .build();
     _ = TRACER.set(provider.tracer_with_scope(InstrumentationScope::builder("weir").with_version(VERSION).build()));
     shared::process::at_exit(move || _ = provider.shutdown_with_timeout(FLUSH_TIMEOUT));
     tracing::info!("exporting spans");

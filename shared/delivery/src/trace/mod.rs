@@ -3,6 +3,7 @@
 
 mod context;
 mod export;
+mod sampler;
 mod settings;
 mod span;
 

@@ -3,7 +3,9 @@
 use http::StatusCode;
 use opentelemetry::{
     Context, KeyValue,
-    trace::{Span as _, SpanBuilder, SpanContext, SpanId, SpanKind, Status, TraceContextExt, TraceFlags, TraceId},
+    trace::{
+        Link, Span as _, SpanBuilder, SpanContext, SpanId, SpanKind, Status, TraceContextExt, TraceFlags, TraceId,
+    },
 };
 
 use super::{TraceContext, export};
@@ -24,9 +26,13 @@ pub struct Span {
 impl Span {
     /// Starts a span, or without a `parent` a trace. `None` unless this process exports spans.
     pub fn start(kind: SpanKind, parent: Option<&TraceContext>) -> Option<Self> {
+        Self::start_with(SpanBuilder::from_name("").with_kind(kind), parent)
+    }
+
+    fn start_with(builder: SpanBuilder, parent: Option<&TraceContext>) -> Option<Self> {
         let tracer = export::tracer()?;
         let remote = parent.map_or_else(Context::new, |it| Context::new().with_remote_span_context(span_context(it)));
-        let span = SpanBuilder::from_name("").with_kind(kind).start_with_context(tracer, &remote);
+        let span = builder.start_with_context(tracer, &remote);
         let own = Some(span.span_context()).filter(|own| own.is_valid())?;
         let context = match parent {
             // Nothing may become the child of a span that no backend will see.
@@ -43,11 +49,15 @@ impl Span {
     }
 
     /// Starts the span of a call that has `count` events, and links it with the recorded spans of its `members`, both
-    /// ways. It has a trace of its own, as a span has only one parent.
+    /// ways. It has a trace of its own, as a span has only one parent, and is sampled whenever a member is.
     pub fn start_batch<'a>(count: usize, members: impl Iterator<Item = &'a mut Self>) -> Option<Self> {
-        let mut members = members.filter(|member| member.is_recording()).peekable();
-        members.peek()?;
-        let mut batch = Self::start(SpanKind::Consumer, None).filter(Self::is_recording)?;
+        let mut members = members.filter(|member| member.is_recording());
+        let first = members.next()?;
+        // The sampler sees only the links that a span starts with.
+        let link = Link::with_context(span_context(&first.context.without_state()));
+        let builder = SpanBuilder::from_name("").with_kind(SpanKind::Consumer).with_links(vec![link]);
+        let mut batch = Self::start_with(builder, None).filter(Self::is_recording)?;
+        first.link(&batch.context);
         batch.set_number("messaging.batch.message_count", count);
         for member in members {
             batch.link(&member.context);
