@@ -23,9 +23,9 @@ alerts:
     for: 5m
     summary: The sink of {{ $labels.kind }} {{ $labels.exported_namespace }}/{{ $labels.name }} fails for every record.
   - alert: WeirKafkaFallingBehind
-    expr: max by (exported_namespace, kind, name) (weir_backlog_scalable_seconds{$controller}) > 300
+    expr: max by (exported_namespace, kind, name) (weir_backlog_scalable_seconds{$controller} > 300 or weir_backlog_delay_seconds{$controller} > 300)
     for: 15m
-    summary: "{{ $labels.kind }} {{ $labels.exported_namespace }}/{{ $labels.name }} is more than five minutes of work behind."
+    summary: "{{ $labels.kind }} {{ $labels.exported_namespace }}/{{ $labels.name }} is more than five minutes behind."
   - alert: WeirKafkaReplicasUnplaced
     expr: max by (pool) (weir_scheduler_vreplicas{$controller, state="unplaced"} and on (pod) weir_leader{$controller} == 1) > 0
     for: 10m

@@ -36,9 +36,9 @@ alerts:
     for: 5m
     summary: A target of trigger {{ $labels.exported_namespace }}/{{ $labels.trigger }} fails for every message.
   - alert: WeirNatsFallingBehind
-    expr: max by (exported_namespace, name) (weir_backlog_scalable_seconds{$controller}) > 300
+    expr: max by (exported_namespace, name) (weir_backlog_scalable_seconds{$controller} > 300 or weir_backlog_delay_seconds{$controller} > 300)
     for: 15m
-    summary: Trigger {{ $labels.exported_namespace }}/{{ $labels.name }} is more than five minutes of work behind.
+    summary: Trigger {{ $labels.exported_namespace }}/{{ $labels.name }} is more than five minutes behind.
 
 rows:
   - title: Messages

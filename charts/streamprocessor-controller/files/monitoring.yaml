@@ -17,9 +17,9 @@ alerts:
     for: 10m
     summary: The function of StreamProcessor {{ $labels.exported_namespace }}/{{ $labels.name }} fails or hangs for some keys.
   - alert: WeirStreamFallingBehind
-    expr: max by (exported_namespace, name) (weir_backlog_scalable_seconds{$controller}) > 300
+    expr: max by (exported_namespace, name) (weir_backlog_scalable_seconds{$controller} > 300 or weir_backlog_delay_seconds{$controller} > 300)
     for: 15m
-    summary: StreamProcessor {{ $labels.exported_namespace }}/{{ $labels.name }} is more than five minutes of work behind.
+    summary: StreamProcessor {{ $labels.exported_namespace }}/{{ $labels.name }} is more than five minutes behind.
   - alert: WeirStreamEngineResetting
     expr: sum by (exported_namespace, name) (increase(weir_stream_resets_total{$served, job="weir-engine"}[15m])) > 5
     summary: The engines of StreamProcessor {{ $labels.exported_namespace }}/{{ $labels.name }} keep starting over.

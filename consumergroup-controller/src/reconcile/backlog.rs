@@ -13,6 +13,7 @@ use shared::{
     children::owner,
 };
 
+use super::offsets::new_topics;
 use crate::api::{
     GROUP, Group, GroupStatus, InitialOffset, Offsets, Report, SOURCE, SavedOffsets, State, Tally, stored,
 };
@@ -32,6 +33,10 @@ pub(crate) fn subject(group: &Object) -> Subject {
 }
 
 impl GroupBacklogs {
+    pub(super) fn register(&self, group: &Object) {
+        self.backlogs.register(subject(group), (&self.groups, group));
+    }
+
     /// `has_request` says that a redrive is under way.
     pub(super) fn watch(
         &self,
@@ -54,25 +59,29 @@ impl GroupBacklogs {
         topics.dedup();
         let saved = stored::<SavedOffsets>(&status.common.annotations, SavedOffsets::ANNOTATION);
         let saved = Arc::new(saved.filter(|saved| saved.group == id).unwrap_or_default().offsets);
-        let starts_at_end = matches!(spec.initial_offset(), InitialOffset::Latest);
+        let from_end = match spec.initial_offset() {
+            InitialOffset::Latest => new_topics(group, &status.common.annotations),
+            InitialOffset::Earliest => Vec::new(),
+        };
         self.backlogs.watch(subject(group.object), (&self.groups, group.object), workers, move |previous| {
             let (readers, connection, saved) = (readers.clone(), connection.clone(), saved.clone());
+            let from_end = from_end.clone();
             let (group, count) =
-                ((id.clone(), topics.clone()), move |it: &mut [Partition]| count(it, &saved, starts_at_end));
+                ((id.clone(), topics.clone()), move |it: &mut [Partition]| count(it, &saved, &from_end));
             async move { readers.measure(connection?, group, previous, count).await }
         });
     }
 }
 
-/// `saved` stands in for offsets that Kafka has expired.
-fn count(partitions: &mut [Partition], saved: &Offsets, starts_at_end: bool) -> Backlog {
+/// `saved` stands in for offsets that Kafka has expired. `from_end` are the topics whose ends the controller is about
+/// to commit. Any other without an offset is read from its start, as is one that was created after the group.
+fn count(partitions: &mut [Partition], saved: &Offsets, from_end: &[String]) -> Backlog {
     for topic in partitions.chunk_by_mut(|a, b| a.topic == b.topic) {
         for partition in topic.iter_mut() {
             partition.committed =
                 partition.committed.or_else(|| saved.get(&partition.topic)?.get(&partition.id).copied());
         }
-        // The controller is about to commit these ends.
-        if starts_at_end && topic.iter().all(|partition| partition.committed.is_none()) {
+        if from_end.contains(&topic[0].topic) && topic.iter().all(|partition| partition.committed.is_none()) {
             topic.iter_mut().for_each(|partition| partition.committed = Some(partition.end));
         }
     }
@@ -102,12 +111,13 @@ mod tests {
             ("a stuck key", Some(20), tally(90), None, true, (17, 12)),
             ("a tally from before a truncation", Some(20), tally(500), None, true, (80, 80)),
             ("expired", None, String::new(), Some(60), true, (40, 40)),
-            ("new", None, String::new(), None, false, (90, 90)),
+            ("new, or created after the group", None, String::new(), None, false, (90, 90)),
             ("new, from the end", None, String::new(), None, true, (0, 0)),
         ] {
             let saved = Offsets::from_iter(saved.map(|offset| ("t".to_owned(), [(0, offset)].into())));
             let partition = Partition { topic: "t".into(), id: 0, start: 10, end: 100, committed, metadata };
-            let backlog = count(&mut [partition], &saved, starts_at_end);
+            let from_end = [if starts_at_end { "t" } else { "other" }.to_owned()];
+            let backlog = count(&mut [partition], &saved, &from_end);
             assert_eq!((backlog.events, backlog.parts[0].scalable), expected, "{case}");
         }
     }

@@ -56,6 +56,7 @@ impl Reconciler for GroupReconciler {
         object: &Arc<Object>,
         spec: GroupSpec,
     ) -> Result<Outcome<GroupStatus>, Failure> {
+        self.backlogs.register(object);
         let group = &Group::new(object, spec)?;
         if let Some(note) = self.is_plan.then(|| preview::held(group)).flatten() {
             pass.note(note);

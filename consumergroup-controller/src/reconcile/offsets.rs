@@ -56,6 +56,14 @@ pub(super) struct Progress {
     pub(super) gaps: Vec<Gap>,
 }
 
+/// The topics whose initial offsets are not set yet. `annotations` are those of the group's status.
+pub(super) fn new_topics(group: &Group<'_>, annotations: &Strings) -> Vec<String> {
+    let spec = group.consumer();
+    let before = stored::<Initialized>(annotations, INITIALIZED).filter(|it| it.group == spec.configs.group_id());
+    let initialized = before.unwrap_or_default().topics;
+    spec.topics.iter().filter(|topic| !initialized.contains(topic)).cloned().collect()
+}
+
 impl OffsetReconciler<'_> {
     /// Takes the next step, and records it in `annotations`, which are those of the group's status.
     pub(super) fn run(&self, annotations: &mut Strings) -> Progress {
@@ -73,7 +81,7 @@ impl OffsetReconciler<'_> {
             pending.is_some()
                 || !self.is_idle
                 || saved.group != self.group.consumer().configs.group_id()
-                || !self.new_topics(annotations).is_empty()
+                || !new_topics(self.group, annotations).is_empty()
         };
         if let Some(saved) = stored(annotations, SavedOffsets::ANNOTATION).filter(is_needed) {
             return Progress { replayed, ..self.restore(saved, annotations) };
@@ -141,17 +149,9 @@ impl OffsetReconciler<'_> {
         }
     }
 
-    /// The topics whose initial offsets are not set yet.
-    fn new_topics(&self, annotations: &Strings) -> Vec<String> {
-        let spec = self.group.consumer();
-        let before = stored::<Initialized>(annotations, INITIALIZED).filter(|it| it.group == spec.configs.group_id());
-        let initialized = before.unwrap_or_default().topics;
-        spec.topics.iter().filter(|topic| !initialized.contains(topic)).cloned().collect()
-    }
-
     fn initialize(&self, annotations: &mut Strings) -> Progress {
         let spec = self.group.consumer();
-        let (group, new) = (spec.configs.group_id().to_owned(), self.new_topics(annotations));
+        let (group, new) = (spec.configs.group_id().to_owned(), new_topics(self.group, annotations));
         let initialized = Vec::from_iter(spec.topics.iter().filter(|topic| !new.contains(topic)).cloned());
         let result = if new.is_empty() || spec.initial_offset() == InitialOffset::Earliest {
             Some(Ok(TaskOutput::default()))

@@ -131,10 +131,16 @@ WeirKafkaSinkUnavailable:
   labels: *source
   summary: The sink of KafkaSource shop/s fails for every record.
 WeirKafkaFallingBehind:
-  fires: {'weir_backlog_scalable_seconds{exported_namespace="shop", kind="KafkaSource", name="s"}': 400x30}
-  quiet: {'weir_backlog_scalable_seconds{exported_namespace="shop", kind="KafkaSource", name="s"}': 400x20 200x10}
+  # Neither series lasts long enough by itself.
+  fires:
+    'weir_backlog_scalable_seconds{exported_namespace="shop", kind="KafkaSource", name="s"}': 400x20 0x10
+    'weir_backlog_delay_seconds{exported_namespace="shop", kind="KafkaSource", name="s"}': 0x18 400x12
+  quiet:
+    'weir_backlog_scalable_seconds{exported_namespace="shop", kind="KafkaSource", name="s"}': 400x20 200x10
+    'weir_backlog_delay_seconds{exported_namespace="shop", kind="KafkaSource", name="s"}': 200x30
+    'weir_backlog_seconds{exported_namespace="shop", kind="KafkaSource", name="s"}': 900x30
   labels: *source
-  summary: KafkaSource shop/s is more than five minutes of work behind.
+  summary: KafkaSource shop/s is more than five minutes behind.
 WeirKafkaReplicasUnplaced:
   fires: {'weir_scheduler_vreplicas{pool="source", state="unplaced"}': 2x30, weir_leader: 1x30}
   # A former leader keeps its last value.
@@ -172,10 +178,15 @@ WeirStreamKeysStalled:
   labels: &object {exported_namespace: ns, name: s}
   summary: The function of StreamProcessor ns/s fails or hangs for some keys.
 WeirStreamFallingBehind:
-  fires: {'weir_backlog_scalable_seconds{exported_namespace="ns", kind="StreamProcessor", name="s"}': 400x30}
-  quiet: {'weir_backlog_scalable_seconds{exported_namespace="ns", kind="StreamProcessor", name="s"}': 200x30}
+  fires:
+    'weir_backlog_scalable_seconds{exported_namespace="ns", kind="StreamProcessor", name="s"}': 400x20 0x10
+    'weir_backlog_delay_seconds{exported_namespace="ns", kind="StreamProcessor", name="s"}': 0x18 400x12
+  quiet:
+    'weir_backlog_scalable_seconds{exported_namespace="ns", kind="StreamProcessor", name="s"}': 400x20 200x10
+    'weir_backlog_delay_seconds{exported_namespace="ns", kind="StreamProcessor", name="s"}': 200x30
+    'weir_backlog_seconds{exported_namespace="ns", kind="StreamProcessor", name="s"}': 900x30
   labels: *object
-  summary: StreamProcessor ns/s is more than five minutes of work behind.
+  summary: StreamProcessor ns/s is more than five minutes behind.
 WeirStreamEngineResetting:
   job: weir-engine
   fires: {'weir_stream_resets_total{exported_namespace="ns", name="s"}': 0+1x30}
@@ -191,10 +202,15 @@ WeirInboundRefusing:
   labels: *object
   summary: Inbound ns/s cannot take events.
 WeirNatsFallingBehind:
-  fires: {'weir_backlog_scalable_seconds{exported_namespace="shop", kind="NATSTrigger", name="t"}': 400x30}
-  quiet: {'weir_backlog_scalable_seconds{exported_namespace="shop", kind="NATSTrigger", name="t"}': 0x20 400x10}
+  fires:
+    'weir_backlog_scalable_seconds{exported_namespace="shop", kind="NATSTrigger", name="t"}': 400x20 0x10
+    'weir_backlog_delay_seconds{exported_namespace="shop", kind="NATSTrigger", name="t"}': 0x18 400x12
+  quiet:
+    'weir_backlog_scalable_seconds{exported_namespace="shop", kind="NATSTrigger", name="t"}': 400x20 200x10
+    'weir_backlog_delay_seconds{exported_namespace="shop", kind="NATSTrigger", name="t"}': 200x30
+    'weir_backlog_seconds{exported_namespace="shop", kind="NATSTrigger", name="t"}': 900x30
   labels: {exported_namespace: shop, name: t}
-  summary: Trigger shop/t is more than five minutes of work behind.
+  summary: Trigger shop/t is more than five minutes behind.
 WeirPulsarFallingBehind:
   fires: {'weir_backlog_seconds{exported_namespace="shop", kind="Function", name="s"}': 0+60x30}
   quiet: {'weir_backlog_seconds{exported_namespace="shop", kind="Function", name="s"}': 0+10x30}

@@ -31,6 +31,7 @@ async fn the_backlog_is_what_is_unfinished_also_while_paused() {
     it.apply("a", source("true")).await;
     wait_backlog(&it, "events", |events| events == 100.0).await;
     wait_backlog(&it, "seconds", |seconds| (3450.0..4000.0).contains(&seconds)).await;
+    wait_backlog(&it, "delay_seconds", |seconds| seconds == 0.0).await;
     wait_backlog(&it, "retention_ratio", |ratio| (0.23..0.28).contains(&ratio)).await;
     let (controller, path) = (&it.release.pods().await[0], format!("/scale/{}/KafkaSource/a", it.ns.name()));
     let signal = async || controller.get("metrics", &path).await.parse::<Value>().unwrap();
@@ -39,6 +40,7 @@ async fn the_backlog_is_what_is_unfinished_also_while_paused() {
     // The offset stays at 0, behind the stuck key's first record.
     it.apply("a", source("false")).await;
     wait_backlog(&it, "events", |events| events == 10.0).await;
+    wait_backlog(&it, "delay_seconds", |seconds| seconds > 3000.0).await;
     wait_backlog(&it, "scalable_events", |events| events == 0.0).await;
     assert_eq!(signal().await, json!({"events": 10, "scalableEvents": 1, "replicas": 1}));
 

@@ -28,5 +28,6 @@ async fn the_backlog_has_unread_and_stored_events_also_at_zero_replicas() {
     wait_signal(json!({"events": 30, "scalableEvents": 0, "replicas": 0})).await;
     let labels = [("namespace", it.ns.name()), ("kind", "StreamProcessor"), ("name", "p")];
     it.ns.wait_metric(controller, "weir_backlog_seconds", &labels, |seconds| (1.0..600.0).contains(&seconds)).await;
+    it.ns.wait_metric(controller, "weir_backlog_delay_seconds", &labels, |seconds| seconds == 0.0).await;
     it.ns.remove(PROCESSOR, "p").await;
 }

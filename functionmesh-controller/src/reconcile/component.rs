@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use shared::{
     Failure, Object, Pass,
     api::conditions::Status,
+    backlog::Subject,
     cache::Store,
     reconcile::{Outcome, Reconciler},
 };
@@ -52,6 +53,27 @@ impl Reconciler for ComponentReconciler {
         object: &Arc<Object>,
         spec: Spec,
     ) -> Result<Outcome<ComponentStatus>, Failure> {
+        // Only on a failure, as a component that cannot be measured otherwise has no series.
+        self.roll_out(pass, object, spec).await.inspect_err(|_| {
+            if self.component_type != ComponentType::Source {
+                let subject = Subject::new(self.store.kind(), &object.key);
+                self.context.scaling.backlogs.register(subject, (&self.store, object));
+            }
+        })
+    }
+
+    async fn finalize(&self, pass: &Pass, object: &Arc<Object>) -> Result<(), Failure> {
+        cleanup::run(&self.context, pass, self.component_type, object).await
+    }
+}
+
+impl ComponentReconciler {
+    async fn roll_out(
+        &self,
+        pass: &Pass,
+        object: &Arc<Object>,
+        spec: Spec,
+    ) -> Result<Outcome<ComponentStatus>, Failure> {
         let (component_type, context) = (self.component_type, &*self.context);
         let has_replicas = spec.replicas.is_some();
         let spec = spec.defaulted(component_type, &object.key.name);
@@ -67,9 +89,5 @@ impl Reconciler for ComponentReconciler {
         let mut outcome = Rollout::new(context, pass, &component, &backend_configs).run().await?;
         Box::pin(context.scaling.reconcile(pass, &self.store, &component, &mut outcome.status)).await;
         Ok(outcome)
-    }
-
-    async fn finalize(&self, pass: &Pass, object: &Arc<Object>) -> Result<(), Failure> {
-        cleanup::run(&self.context, pass, self.component_type, object).await
     }
 }

@@ -8,7 +8,7 @@ use shared::{
 
 use super::{
     ProblemKind, Report,
-    info::{ConsumerInfo, StreamInfo, StreamLimits},
+    info::{ConsumerInfo, Cursor, StreamInfo, StreamLimits},
     jetstream::{Api, CONSUMER_NOT_FOUND, REFUSED},
 };
 
@@ -20,13 +20,17 @@ pub(crate) async fn measure(report: &Report, stream: &str, previous: Option<Back
     let is_down = stats.problem(ProblemKind::Outage).is_some() || stats.refusal().is_some();
     let has_stuck_key = stats.problem(ProblemKind::StuckKey).is_some();
     let (mut backlog, mut behind) = (Backlog::default(), Vec::new());
+    let mut earlier = previous.iter().flat_map(|it| it.counters.as_chunks().0).copied();
     for name in &names {
         let missing = || Failure::retry(CONSUMER_NOT_FOUND, format!("consumer {name} does not exist"));
         let durable = api.consumer(name).await?.ok_or_else(missing)?;
         let events = durable.backlog + durable.in_flight;
         // The messages behind a stuck key have been delivered to us, and stay unacknowledged.
-        let scalable = if has_stuck_key { durable.backlog } else { events };
-        let finished = (durable.delivered.deliveries as i64) - (durable.in_flight as i64);
+        let scalable =
+            if has_stuck_key { durable.backlog } else { events - durable.redelivered.min(durable.in_flight) };
+        let counters @ [first_deliveries, ..] = count_first_deliveries(earlier.next(), durable.delivered);
+        backlog.counters.extend(counters);
+        let finished = (first_deliveries as i64) - (durable.in_flight as i64);
         backlog.parts.push(Part { finished, scalable: if is_down && names.len() == 1 { 0 } else { scalable } });
         backlog.events = backlog.events.saturating_add(events);
         behind.extend((events > 0).then_some(durable));
@@ -41,6 +45,17 @@ pub(crate) async fn measure(report: &Report, stream: &str, previous: Option<Back
     let (info, limits) = api.stream_with_limits().await?;
     backlog.retention_ratio = retention_ratio(&info, &limits, first, backlog.oldest);
     Ok(backlog)
+}
+
+/// The first deliveries since measuring began, followed by the cursor up to which they are counted.
+///
+/// NATS has no such count. The consumer sequence also rises with a redelivery, and the stream sequence with a message
+/// that the filter leaves out, so the lesser rise is taken.
+fn count_first_deliveries(earlier: Option<[u64; 3]>, now: Cursor) -> [u64; 3] {
+    let count = earlier.map_or(0, |[count, sequence, deliveries]| {
+        count.saturating_add(now.sequence.saturating_sub(sequence).min(now.deliveries.saturating_sub(deliveries)))
+    });
+    [count, now.sequence, now.deliveries]
 }
 
 /// No earlier sequence is unfinished.
@@ -85,6 +100,20 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_redelivery_is_no_progress() {
+        for (case, sequence, deliveries, expected) in [
+            ("new messages", 110, 60, 17),
+            ("redeliveries", 100, 90, 7),
+            ("both", 110, 90, 17),
+            ("other subjects", 900, 50, 7),
+            ("a new durable", 3, 3, 7),
+        ] {
+            let counters = count_first_deliveries(Some([7, 100, 50]), Cursor { sequence, deliveries });
+            assert_eq!(counters, [expected, sequence, deliveries], "{case}");
+        }
+    }
 
     #[test]
     fn the_nearest_limit_gives_the_ratio() {

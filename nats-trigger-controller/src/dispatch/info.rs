@@ -109,6 +109,8 @@ pub(super) struct ConsumerInfo {
     pub ack_floor: Cursor,
     /// Delivered, and not acknowledged.
     pub in_flight: u64,
+    /// Those of them that were delivered more than once.
+    pub redelivered: u64,
     /// Not yet delivered.
     pub backlog: u64,
     pub waiting_pulls: u64,
@@ -125,6 +127,7 @@ impl ConsumerInfo {
             delivered: cursor(&info["delivered"]),
             ack_floor: cursor(&info["ack_floor"]),
             in_flight: number(&info["num_ack_pending"]),
+            redelivered: number(&info["num_redelivered"]),
             backlog: number(&info["num_pending"]),
             waiting_pulls: number(&info["num_waiting"]),
             has_leader: has_leader(&info),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use shared::{
     Failure, Object, Process,
     backlog::{Backlog, Backlogs, Subject, Workers},
@@ -24,6 +25,16 @@ pub(crate) struct TriggerBacklogs {
 impl TriggerBacklogs {
     pub(crate) fn start(process: &Process, triggers: &Store, subscriptions: &Arc<Subscriptions>) -> Self {
         Self { backlogs: Backlogs::start(process), triggers: triggers.clone(), subscriptions: subscriptions.clone() }
+    }
+
+    /// For a trigger that is not resolved, and whose spec may be invalid.
+    pub(super) fn register(&self, trigger: &Object) {
+        let subject = Subject::new(&TRIGGER, &trigger.key);
+        if trigger.parse::<Value>("spec").is_ok_and(|spec| spec["jetStream"].is_null()) {
+            self.backlogs.forget(&subject);
+        } else {
+            self.backlogs.register(subject, (&self.triggers, trigger));
+        }
     }
 
     pub(super) fn watch(&self, trigger: &Object, resolved: &Resolved) {

@@ -55,6 +55,7 @@ impl Reconciler for TriggerReconciler {
             Ok(None) => Outcome { provisional: true, ..Outcome::default() },
             Err(failure) => status::halted(&failure),
         };
+        self.backlogs.register(object);
         outcome.status.keep_records(&stored.fields);
         Ok(outcome)
     }

@@ -21,10 +21,11 @@ use crate::autoscaling::DEFAULT_TARGET_SECONDS;
 pub(super) const SIGNAL_PATH: &str = "/scale";
 
 /// In the order of [`values`].
-const GAUGES: [(&str, &str); 6] = [
+const GAUGES: [(&str, &str); 7] = [
     ("weir_backlog_known", "1, or 0 while the broker cannot be asked."),
     ("weir_backlog_events", "Unfinished events."),
     ("weir_backlog_seconds", "The age of the oldest unfinished event."),
+    ("weir_backlog_delay_seconds", "That age without events that wait for a partner, and 0 during a pause."),
     ("weir_backlog_scalable_events", "Unfinished events that more replicas can help with."),
     ("weir_backlog_scalable_seconds", "How long those take at the present rate."),
     ("weir_backlog_retention_ratio", "The share of the broker's retention that the oldest has used."),
@@ -69,12 +70,16 @@ impl Collector for Gauges {
 }
 
 fn values(entry: &Entry, now: Instant) -> [Option<f64>; GAUGES.len()] {
-    let Some(backlog) = entry.known(now) else { return [Some(0.0), None, None, None, None, None] };
+    let Some(backlog) = entry.known(now) else { return [Some(0.0), None, None, None, None, None, None] };
     let (estimate, zero) = (entry.estimator.estimate(backlog, entry.workers), (backlog.events == 0).then_some(0.0));
+    let seconds = |time| age(time).as_secs() as f64;
     [
         Some(1.0),
         Some(backlog.events as f64),
-        zero.or(backlog.oldest.map(|oldest| age(oldest).as_secs() as f64)),
+        zero.or(backlog.oldest.into_iter().chain(backlog.oldest_unmatched).min().map(seconds)),
+        zero.or(entry.workers.is_paused.then_some(0.0))
+            .or(backlog.oldest.map(seconds))
+            .or(backlog.oldest_unmatched.map(|_| 0.0)),
         Some(estimate.scalable as f64),
         estimate.scalable_seconds().map(f64::round),
         zero.or(backlog.retention_ratio.map(|ratio| ratio.clamp(0.0, 1.0))),

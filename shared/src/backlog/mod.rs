@@ -33,8 +33,10 @@ static SERVED: OnceLock<Backlogs> = OnceLock::new();
 pub struct Backlog {
     /// The unfinished events.
     pub events: u64,
-    /// The time of the oldest, if there is one and the broker tells it.
+    /// The time of the oldest, if there is one and the broker tells it. It leaves out `oldest_unmatched`.
     pub oldest: Option<Timestamp>,
+    /// The time of the oldest that may only wait for its partner in a join.
+    pub oldest_unmatched: Option<Timestamp>,
     /// The share of the broker's retention that the oldest has used, if there is a limit.
     pub retention_ratio: Option<f64>,
     /// The partitions, durables or topics, always in the same order.
@@ -43,6 +45,8 @@ pub struct Backlog {
     pub needs_replica: bool,
     /// How many replicas can work at once, if that is limited.
     pub max_replicas: Option<u32>,
+    /// What only the probe reads, to compare its next measurement with this one.
+    pub counters: Vec<u64>,
 }
 
 /// A part of a [`Backlog`] that can be stuck while the others flow.
@@ -114,7 +118,8 @@ struct Inner {
 struct Entry {
     /// The reconciled object. The entry ends with it.
     owner: (Store, Key, String),
-    probe: Probe,
+    /// `None` until a pass has found out how to ask the broker.
+    probe: Option<Probe>,
     workers: Workers,
     /// Shared by the entries of a namespace.
     slots: Arc<Semaphore>,
@@ -160,14 +165,25 @@ impl Backlogs {
         workers: Workers,
         probe: impl Fn(Option<Backlog>) -> F + Send + Sync + 'static,
     ) {
+        self.set(subject, (store, owner), workers, Some(Arc::new(move |previous| probe(previous).boxed())));
+    }
+
+    /// Reports the backlog of `subject` as unknown, unless it is watched. So an object whose passes end before
+    /// [`Self::watch`] has a series.
+    pub fn register(&self, subject: Subject, owner: (&Store, &Object)) {
+        self.set(subject, owner, Workers::default(), None);
+    }
+
+    fn set(&self, subject: Subject, (store, owner): (&Store, &Object), workers: Workers, probe: Option<Probe>) {
         if !self.is_live() {
             return;
         }
-        let probe: Probe = Arc::new(move |previous| probe(previous).boxed());
         let mut entries = self.0.entries.lock();
         if let Some(entry) = entries.get_mut(&subject).filter(|entry| entry.owner.2 == owner.uid) {
-            entry.is_urgent |= entry.workers != workers;
-            (entry.probe, entry.workers) = (probe, workers);
+            if probe.is_some() {
+                entry.is_urgent |= entry.workers != workers || entry.probe.is_none();
+                (entry.probe, entry.workers) = (probe, workers);
+            }
             return;
         }
         let neighbours = [entries.range(..&subject).next_back(), entries.range(&subject..).next()];

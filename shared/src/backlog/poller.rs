@@ -62,7 +62,10 @@ fn start_due(backlogs: &Backlogs, slots: &Arc<Semaphore>) {
         let (own_slots, slots) = (entry.slots.clone(), slots.clone());
         tokio::spawn(Box::pin(async move {
             let _slots = (own_slots.acquire().await, slots.acquire().await);
-            let result = timeout(PROBE_TIMEOUT, crate::queue::isolated(probe(previous))).await;
+            let result = match probe {
+                Some(probe) => timeout(PROBE_TIMEOUT, crate::queue::isolated(probe(previous))).await,
+                None => Ok(Err(Failure::retry("NotReady", "the backlog is measured once the object is ready"))),
+            };
             let result = result.unwrap_or_else(|_| Err(Failure::retry("BrokerTimeout", "the broker did not answer")));
             let mut entries = backlogs.0.entries.lock();
             let entry = entries.get_mut(&subject).filter(|entry| entry.owner.2 == uid);

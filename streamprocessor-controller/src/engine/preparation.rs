@@ -25,7 +25,7 @@ use super::{
     position::Position,
     replay,
 };
-use crate::wiring::{Progress, Replay, Unfinished};
+use crate::wiring::{Expiry, Progress, Replay, Unfinished};
 
 /// The value of [`Progress::prepared`] while a plan is carried out.
 pub(super) const PREPARING: u64 = 0;
@@ -318,6 +318,7 @@ impl Run<'_> {
             replayed: self.stored.replays.last().cloned().unwrap_or_default(),
             // An engine has to run, if only to say what is unfinished.
             unfinished: Unfinished { due: Some(0), ..Unfinished::default() },
+            expiry: Expiry::default(),
         }
     }
 

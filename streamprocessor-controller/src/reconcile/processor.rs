@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use shared::{
     Failure, Object, Pass, Process,
     api::conditions::{Condition, ConditionStatus, Status},
+    backlog::Subject,
     cache::Store,
     reconcile::{Outcome, Reconciler},
 };
@@ -71,6 +72,7 @@ impl Reconciler for ProcessorReconciler {
         processor: &Arc<Object>,
         spec: ProcessorSpec,
     ) -> Result<Outcome<ProcessorStatus>, Failure> {
+        self.scaling.backlogs.register(Subject::new(&PROCESSOR, &processor.key), (&self.processors, processor));
         let requests = Requests::of(processor);
         let logins = [spec.kafka_secret_name.as_deref().unwrap_or_default(), &self.settings.workload_secret];
         if let Err(invalid) = spec.validate().and_then(|()| spec.validate_isolation(&logins)) {
@@ -124,7 +126,7 @@ impl Reconciler for ProcessorReconciler {
         }
         fields.scale = deployment.scale;
         if let Some(Prepared { inputs, .. }) = &prepared {
-            self.watch_backlog(pass, processor, inputs, &requests, &fields).await;
+            self.watch_backlog(pass, processor, &spec, inputs, &requests, &fields).await;
         }
         conditions
             .extend(Box::pin(self.autoscale(pass, processor, &spec, fields.partitions, &previous.conditions)).await);

@@ -12,7 +12,7 @@ use shared::{
 use super::{ProcessorReconciler, backlog};
 use crate::{
     api::{PROCESSOR, ProcessorSpec, ProcessorStatus, StreamStatus, annotations::Requests},
-    wiring::repartition_topic,
+    wiring::{Expiry, positive_duration, repartition_topic},
 };
 
 pub(crate) struct Scaling {
@@ -27,6 +27,7 @@ impl ProcessorReconciler {
         &self,
         pass: &Pass,
         processor: &Object,
+        spec: &ProcessorSpec,
         inputs: &[StreamStatus],
         requests: &Requests,
         status: &ProcessorStatus,
@@ -45,11 +46,14 @@ impl ProcessorReconciler {
         topics.sort();
         topics.dedup();
         let (readers, connection) = (self.scaling.readers.clone(), self.topics.connection(pass).await);
+        let millis = |text: &Option<String>| Some(positive_duration(text.as_ref()?).ok()?.as_millis() as u64);
+        let expiry = Expiry { timeout: millis(&spec.timeout), state_ttl: millis(&spec.state_ttl) };
         let subject = Subject::new(&PROCESSOR, &processor.key);
         self.scaling.backlogs.watch(subject, (&self.processors, processor), workers, move |previous| {
             let (readers, connection, own) = (readers.clone(), connection.clone(), repartition_topic(&group));
             let group = (group.clone(), topics.clone());
-            let count = move |partitions: &mut [Partition]| backlog::count(partitions, &own, Timestamp::now());
+            let before = previous.clone();
+            let count = move |it: &mut [Partition]| backlog::count(it, &own, expiry, before.as_ref(), Timestamp::now());
             async move { readers.measure(connection?, group, previous, count).await }
         });
     }

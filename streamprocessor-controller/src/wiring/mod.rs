@@ -12,7 +12,7 @@ use md5::{Digest, Md5};
 pub use self::{
     bindings::{Binding, Bindings, MAX_BINDINGS},
     commands::{Commands, RedriveCommand, Replay},
-    progress::{Progress, Unfinished},
+    progress::{Expiry, Progress, Unfinished},
 };
 
 /// The engine's environment. The first seven are upstream's.

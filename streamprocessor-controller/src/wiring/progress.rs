@@ -19,6 +19,20 @@ pub struct Progress {
     pub replayed: String,
     #[serde(flatten)]
     pub unfinished: Unfinished,
+    #[serde(flatten)]
+    pub expiry: Expiry,
+}
+
+/// The settings from which [`Unfinished::due`] was computed, in milliseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Expiry {
+    /// How long an event waits for its partners.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<u64>,
+    /// How long a state lasts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state_ttl: Option<u64>,
 }
 
 /// What a task has read and not finished. Times are in Unix milliseconds.
@@ -60,6 +74,8 @@ mod tests {
         assert_eq!(Progress::parse("weir:1:3:7"), Some(Progress { tasks: 3, end: 7, ..Progress::default() }));
         let stored = r#"weir:2:{"tasks":3,"end":7,"prepared":9,"replayed":"a","waiting":4,"runnable":1,"stalled":2,"oldest":5,"due":null}"#;
         assert_eq!(Progress::parse(stored).unwrap().text(), stored);
+        let expiring = stored.replace('}', r#","timeout":6,"stateTtl":8}"#);
+        assert_eq!(Progress::parse(&expiring).unwrap().text(), expiring);
         assert_eq!(Progress::parse("other"), None);
     }
 }

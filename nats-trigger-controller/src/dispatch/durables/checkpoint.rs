@@ -365,6 +365,7 @@ mod tests {
                 delivered: self.delivered,
                 ack_floor: Cursor { sequence: self.refused.first().map_or(0, |first| first - 1), deliveries: 0 },
                 in_flight: self.refused.len() as u64,
+                redelivered: 0,
                 backlog,
                 waiting_pulls: u64::from(backlog == 0),
                 has_leader: true,

@@ -22,7 +22,7 @@ use crate::{
         report::RedriveProgress,
         state_api::StateAnswer,
     },
-    wiring::Progress,
+    wiring::{Expiry, Progress},
 };
 
 /// The longest that a batch stays open. With no call in flight it is committed sooner.
@@ -142,6 +142,7 @@ impl ProcessLoop<'_, '_> {
                 prepared: Some(prepared),
                 replayed: self.layout.replayed.clone(),
                 unfinished: self.unfinished.0.get(task).cloned().unwrap_or_default(),
+                expiry: Expiry { timeout: self.settings.rules.join_timeout, state_ttl: self.settings.rules.state_ttl },
             };
             (*task, (*offset, progress))
         });

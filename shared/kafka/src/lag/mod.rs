@@ -3,6 +3,9 @@
 //! It reads no record, so it needs only Describe on the group and the topics, and DescribeConfigs for their retention.
 //! All groups of one [`Connection`] share a client.
 
+mod cache;
+mod retention;
+
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
@@ -13,7 +16,6 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use rdkafka::{
     Offset, TopicPartitionList,
-    admin::{AdminClient, AdminOptions, ConfigResource, ResourceSpecifier},
     consumer::Consumer,
     error::{KafkaError, RDKafkaErrorCode as Code},
 };
@@ -22,21 +24,29 @@ use shared::{
     backlog::{Backlog, age},
 };
 
+use self::{
+    cache::Cache,
+    retention::{Retention, Retentions},
+};
 use crate::{
-    Connection, Context, control,
+    Connection, control,
     group_offsets::{Client, Commits, OffsetRequest, REQUEST_LIFETIME},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// The most clients that are kept. Each has a few threads, and a connection to each broker.
 const MAX_CLIENTS: usize = 16;
+/// How long a client must have been unused to give up its place. Groups are measured in turns, so the one that was
+/// used least recently is the one that is needed next.
+const UNUSED_AFTER: Duration = Duration::from_secs(300);
+/// How often an idle group is measured if that takes a new client.
+const IDLE_PERIOD: Duration = Duration::from_secs(120);
 /// How long a client is kept: less than [`REQUEST_LIFETIME`]. librdkafka also never frees the metadata of a topic that it has looked up.
 const CLIENT_LIFETIME: Duration = Duration::from_secs(REQUEST_LIFETIME.as_secs() / 2);
 /// How long a failure to connect also stands for the connection's other groups.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(5);
-/// The age from which a backlog is compared with its topics' retention, and how long that setting is cached.
+/// The age from which a backlog is compared with its topics' retention.
 const RETENTION_FROM: Duration = Duration::from_secs(30);
-const RETENTION_LIFETIME: Duration = Duration::from_secs(300);
 /// The oldest age that is told apart, in seconds: about 34 years.
 const MAX_AGE: i64 = 1 << 30;
 
@@ -71,21 +81,23 @@ impl Partition {
 
 /// The clients with which a controller measures lag.
 #[derive(Clone, Default)]
-pub struct LagReaders(Arc<Mutex<Vec<Arc<Reader>>>>);
+pub struct LagReaders(Arc<Inner>);
+
+#[derive(Default)]
+struct Inner {
+    /// The clients that are kept, and when each was last used.
+    readers: Mutex<Vec<(Arc<Reader>, Instant)>>,
+    /// The groups without a kept client that were found idle, with their topics.
+    idle: Cache<(String, Vec<String>, Connection), ()>,
+    retentions: Retentions,
+}
 
 struct Reader {
     connection: Connection,
     /// The requests that a coordinator has yet to answer, by group. A group gets no second one meanwhile.
     unanswered: Mutex<HashMap<String, OffsetRequest>>,
     failure: Mutex<Option<(Instant, Failure)>>,
-    retentions: Mutex<HashMap<String, (Instant, Retention)>>,
     client: Client,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Retention {
-    time: Option<Duration>,
-    limits_size: bool,
 }
 
 fn unreachable(cause: String) -> Failure {
@@ -101,7 +113,8 @@ impl LagReaders {
     /// Measures a group's backlog in those `topics` that exist.
     ///
     /// `count` turns the partitions into a backlog, and may correct where the group goes on in each. The time and the
-    /// retention of the oldest record from there are then added.
+    /// retention of the oldest record from there are then added. An idle group for which no client is kept may get
+    /// `previous` again.
     pub async fn measure(
         &self,
         connection: Connection,
@@ -111,7 +124,14 @@ impl LagReaders {
     ) -> Result<Backlog, Failure> {
         let readers = self.clone();
         let measured = tokio::task::spawn_blocking(move || {
-            let reader = readers.reader(connection)?;
+            let kept = readers.kept_reader(&connection)?;
+            let idle_key = kept.is_none().then(|| (group.clone(), topics.clone(), connection.clone()));
+            if let (Some(key), Some(previous)) = (&idle_key, &previous)
+                && readers.0.idle.get(key).is_some()
+            {
+                return Ok(previous.clone());
+            }
+            let reader = kept.map_or_else(|| Reader::new(connection).map(Arc::new), Ok)?;
             let mut partitions = reader.partitions(&group, &topics).inspect_err(|failure| {
                 // The client may have cached a coordinator that is no longer one. Closing it is safe while it is idle.
                 if failure.reason == "KafkaRefused" && reader.unanswered.lock().is_empty() {
@@ -119,50 +139,56 @@ impl LagReaders {
                 }
             })?;
             let mut backlog = count(&mut partitions);
+            if let Some(key) = idle_key.filter(|_| !backlog.needs_replica && previous.as_ref() == Some(&backlog)) {
+                readers.0.idle.insert(key, (), IDLE_PERIOD);
+            }
             partitions.retain(|partition| partition.lag() > 0);
             if !partitions.is_empty() {
-                let known = previous.filter(|it| backlog.has_oldest_of(it) && backlog.oldest.is_none());
+                let has_stored = backlog.oldest.or(backlog.oldest_unmatched).is_some();
+                let known = previous.filter(|it| backlog.has_oldest_of(it) && !has_stored);
                 let oldest = known.and_then(|it| it.oldest).map_or_else(|| reader.oldest(&partitions), Ok)?;
                 backlog.oldest = Some(backlog.oldest.map_or(oldest, |stored| stored.min(oldest)));
-                backlog.retention_ratio = reader.retention_ratio(&partitions, age(oldest))?;
+                backlog.retention_ratio = reader.retention_ratio(&readers.0.retentions, &partitions, age(oldest))?;
             }
             Ok(backlog)
         });
         measured.await.unwrap_or_else(|_| Err(Failure::retry(Failure::INTERNAL, "the Kafka client failed")))
     }
 
-    /// It blocks, as dropping a client does.
-    fn reader(&self, connection: Connection) -> Result<Arc<Reader>, Failure> {
-        let mut readers = self.0.lock();
-        // The one used last goes to the end.
-        let (reader, is_new) = match readers.iter().position(|reader| reader.connection == connection) {
-            Some(index) => (readers.remove(index), false),
-            None => (Arc::new(Reader::new(connection)?), true),
-        };
-        readers.push(reader.clone());
-        let _evicted = (readers.len() > MAX_CLIENTS).then(|| readers.remove(0));
-        drop(readers);
-        if is_new {
-            let (readers, reader) = (self.clone(), Arc::downgrade(&reader));
-            tokio::spawn(async move {
-                tokio::time::sleep(CLIENT_LIFETIME).await;
-                tokio::task::spawn_blocking(move || reader.upgrade().map(|reader| readers.remove(&reader)));
-            });
+    /// The connection's client, unless others have all the places. It blocks, as dropping a client does.
+    fn kept_reader(&self, connection: &Connection) -> Result<Option<Arc<Reader>>, Failure> {
+        // Declared first, so that they are closed outside the lock.
+        let mut unused = Vec::new();
+        let mut readers = self.0.readers.lock();
+        if let Some((reader, used)) = readers.iter_mut().find(|(reader, _)| reader.connection == *connection) {
+            *used = Instant::now();
+            return Ok(Some(reader.clone()));
         }
-        Ok(reader)
+        unused.extend(readers.extract_if(.., |(_, used)| used.elapsed() > UNUSED_AFTER));
+        if readers.len() >= MAX_CLIENTS {
+            return Ok(None);
+        }
+        let reader = Arc::new(Reader::new(connection.clone())?);
+        readers.push((reader.clone(), Instant::now()));
+        let (all, expiring) = (self.clone(), Arc::downgrade(&reader));
+        tokio::spawn(async move {
+            tokio::time::sleep(CLIENT_LIFETIME).await;
+            tokio::task::spawn_blocking(move || expiring.upgrade().map(|reader| all.remove(&reader)));
+        });
+        Ok(Some(reader))
     }
 
     /// The caller's handle closes the client, outside the lock.
     fn remove(&self, reader: &Arc<Reader>) {
-        self.0.lock().retain(|other| !Arc::ptr_eq(other, reader));
+        self.0.readers.lock().retain(|(other, _)| !Arc::ptr_eq(other, reader));
     }
 }
 
 impl Reader {
     fn new(connection: Connection) -> Result<Self, Failure> {
         let client = Arc::new(control::client(&connection, &[]).map_err(unreachable)?);
-        let (unanswered, failure, retentions) = Default::default();
-        Ok(Self { connection, unanswered, failure, retentions, client })
+        let (unanswered, failure) = Default::default();
+        Ok(Self { connection, unanswered, failure, client })
     }
 
     fn partitions(&self, group: &str, topics: &[String]) -> Result<Vec<Partition>, Failure> {
@@ -251,13 +277,18 @@ impl Reader {
         Ok(Timestamp::from_second(now - seconds).unwrap_or_default())
     }
 
-    fn retention_ratio(&self, partitions: &[Partition], oldest: Duration) -> Result<Option<f64>, Failure> {
+    fn retention_ratio(
+        &self,
+        retentions: &Retentions,
+        partitions: &[Partition],
+        oldest: Duration,
+    ) -> Result<Option<f64>, Failure> {
         if oldest < RETENTION_FROM {
             return Ok(Some(0.0));
         }
         let (topics, mut ratios) = (Vec::from_iter(partitions.chunk_by(|a, b| a.topic == b.topic)), Vec::new());
         for partitions in &topics {
-            let Retention { time, limits_size } = self.retention(&partitions[0].topic);
+            let Retention { time, limits_size } = retentions.get(&self.connection, &partitions[0].topic);
             if let Some(time) = time {
                 let oldest = if topics.len() == 1 { oldest } else { age(self.oldest(partitions)?) };
                 ratios.push(oldest.div_duration_f64(time));
@@ -269,35 +300,8 @@ impl Reader {
         Ok(ratios.into_iter().reduce(f64::max))
     }
 
-    /// No limit, if the login may not read the topic's settings.
-    fn retention(&self, topic: &str) -> Retention {
-        self.retentions.lock().retain(|_, (at, _)| at.elapsed() < RETENTION_LIFETIME);
-        if let Some((_, retention)) = self.retentions.lock().get(topic) {
-            return *retention;
-        }
-        let settings = control::client::<AdminClient<Context>>(&self.connection, &[]).ok().and_then(|admin| {
-            let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
-            let resources = [ResourceSpecifier::Topic(topic)];
-            let describing = admin.describe_configs(&resources, &options);
-            tokio::runtime::Handle::current().block_on(describing).ok()?.pop()?.ok()
-        });
-        let retention = settings.as_ref().map(Retention::of).unwrap_or_default();
-        self.retentions.lock().insert(topic.to_owned(), (Instant::now(), retention));
-        retention
-    }
-
     fn failure(&self, error: &KafkaError) -> Failure {
         unreachable(control::explain(&self.client, error))
-    }
-}
-
-impl Retention {
-    fn of(settings: &ConfigResource) -> Self {
-        let text = |name| settings.get(name)?.value.as_deref();
-        let deletes = text("cleanup.policy").is_some_and(|policy| policy.contains("delete"));
-        let limit = |name| text(name)?.parse::<u64>().ok().filter(|_| deletes);
-        let time = limit("retention.ms").map(|millis| Duration::from_millis(millis.max(1)));
-        Self { time, limits_size: limit("retention.bytes").is_some() }
     }
 }
 
