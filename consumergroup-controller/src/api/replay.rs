@@ -1,11 +1,10 @@
 //! The record of the last replay or redrive, in the status of a group and of its source.
 
+use delivery::REMEMBERED_IDS;
 pub(crate) use kafka::replay::Offsets;
 use serde::{Deserialize, Serialize};
 
 use super::Strings;
-
-const REMEMBERED_IDS: usize = 32;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -3,7 +3,7 @@
 //! A bad one is reported and stops no delivery, as a stopped trigger on core NATS misses messages.
 
 use delivery::{
-    REPLAY_ID, REPLAY_TO,
+    REMEMBERED_IDS, REPLAY_ID, REPLAY_TO,
     dead_letter::{MAX_SKIPPED, REDRIVE_FILTER, REDRIVE_ID, REDRIVE_RATE, Redrive, SKIP},
 };
 use shared::{Failure, Object};
@@ -11,8 +11,6 @@ use shared::{Failure, Object};
 use super::{Source, Start, Trigger};
 
 const MAX_ID_BYTES: usize = 63;
-/// How many ids of finished replays, and of finished redrives, status keeps.
-const REMEMBERED_IDS: usize = 32;
 
 /// A request to read the stream again.
 #[derive(Clone, Debug, PartialEq)]

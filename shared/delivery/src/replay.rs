@@ -2,3 +2,5 @@
 
 pub const REPLAY_ID: &str = "weir.dev/replay-id";
 pub const REPLAY_TO: &str = "weir.dev/replay-to";
+/// How many ids of past replays, and of past redrives, an object keeps so that none runs again.
+pub const REMEMBERED_IDS: usize = 32;

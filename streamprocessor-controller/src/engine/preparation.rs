@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+use delivery::REMEMBERED_IDS;
 use kafka::rdkafka::{Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
@@ -29,7 +30,6 @@ use crate::wiring::{Expiry, Progress, Replay, Unfinished};
 
 /// The value of [`Progress::prepared`] while a plan is carried out.
 pub(super) const PREPARING: u64 = 0;
-const REMEMBERED_IDS: usize = 32;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a replica waits before it looks at the topics again, as its view of them may be outdated.
 const WAIT: Duration = Duration::from_secs(3);

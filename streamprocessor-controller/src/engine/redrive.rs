@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::Result;
-use delivery::Filter;
+use delivery::{Filter, REMEMBERED_IDS};
 use kafka::{
     BoundedDrop, Context,
     rdkafka::{
@@ -32,7 +32,6 @@ use super::{
 };
 use crate::wiring::RedriveCommand;
 
-const REMEMBERED_IDS: usize = 32;
 const RECORDS_PER_TICK: usize = 1000;
 const RETRY_DELAY: Millis = 5000;
 /// The most calls whose letters are partly read. Other writers' records can come between those of one call.

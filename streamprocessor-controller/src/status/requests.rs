@@ -1,6 +1,6 @@
 //! How far the requests in a StreamProcessor's annotations have come. Only a pause shows in `Ready`.
 
-use delivery::REPLAY_ID;
+use delivery::{REMEMBERED_IDS, REPLAY_ID};
 use shared::{
     Failure, Object,
     api::conditions::{Condition, ConditionStatus, READY, Status},
@@ -19,8 +19,6 @@ use crate::{
 /// These name a condition, and the Event at the end of its request.
 pub(crate) const REPLAYED: &str = "Replayed";
 const REDRIVEN: &str = "Redriven";
-/// How many ids of finished replays, and of finished redrives, status keeps.
-const REMEMBERED_IDS: usize = 32;
 
 /// What becomes of the replay that valid annotations ask for.
 pub(crate) enum Admission {
