@@ -10,6 +10,7 @@ use super::{
     batch::Record,
     config::{Blob, Key, Layout, Millis, Rules, TargetTopic, excerpt},
     event::{self, Event},
+    members::Members,
     poison::{Poison, Reason},
     timers, trace,
 };
@@ -66,13 +67,23 @@ impl Answer {
         rules: &Rules,
         layout: &Layout,
     ) -> Result<Self, Poison> {
-        let (mut answer, bindings) = (Self::default(), &rules.bindings);
         if body.trim_ascii().is_empty() {
-            return Ok(answer);
+            return Ok(Self::default());
         }
-        let bundle = event::members(body).map_err(|it| Reason::BadAnswer.because(format!("the answer is {it}")))?;
+        let bundle = Members::parse(body).map_err(|it| Reason::BadAnswer.because(format!("the answer is {it}")))?;
+        Self::of(&bundle, join_key, context, rules, layout)
+    }
+
+    pub(super) fn of(
+        bundle: &Members,
+        join_key: &Key,
+        context: Option<&TraceContext>,
+        rules: &Rules,
+        layout: &Layout,
+    ) -> Result<Self, Poison> {
+        let (mut answer, bindings) = (Self::default(), &rules.bindings);
         // Reject a bare event: its attributes would look like unbound members, and it would be lost silently.
-        if ["id", "source", "type"].iter().all(|name| bundle.get(*name).is_some_and(|value| event::is_string(value))) {
+        if ["id", "source", "type"].iter().all(|name| bundle.get(name).is_some_and(event::is_string)) {
             return Err(Reason::BadAnswer.because("the answer is one event, not a bundle"));
         }
         // A function may well return the bundle that it got, with its results added.

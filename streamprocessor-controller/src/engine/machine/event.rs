@@ -1,45 +1,19 @@
 //! CloudEvents as JSON text. Only the top level is read, so `data` stays as it is.
 
-use std::{
-    borrow::{Borrow, Cow},
-    collections::BTreeMap,
-};
+use std::borrow::Cow;
 
-use serde::Deserialize;
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
     config::{Blob, Key},
+    members::{Members, Text},
     poison::{Poison, Reason},
 };
 use crate::wiring::Binding;
 
 /// The longest key. It is bounded because every store entry for a key contains it.
 pub(super) const MAX_KEY_BYTES: usize = 4096;
-
-/// A JSON string, copied only if it has escapes.
-#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-#[serde(transparent)]
-pub(super) struct Text<'a>(#[serde(borrow)] pub(super) Cow<'a, str>);
-
-impl Borrow<str> for Text<'_> {
-    fn borrow(&self) -> &str {
-        &self.0
-    }
-}
-
-pub(super) type Members<'a> = BTreeMap<Text<'a>, &'a RawValue>;
-
-/// Parses the top level of a JSON object. The error reads on from "it is", and replaces the parser's, which could quote
-/// a value.
-pub(super) fn members(json: &[u8]) -> Result<Members<'_>, String> {
-    let json = str::from_utf8(json).map_err(|_| "not JSON, which is UTF-8")?;
-    serde_json::from_str(json).map_err(|error| match error.is_data() {
-        true => "not a JSON object".to_owned(),
-        false => format!("not JSON at line {}, column {}", error.line(), error.column()),
-    })
-}
 
 pub(super) fn is_null(value: &RawValue) -> bool {
     value.get() == "null"
@@ -67,7 +41,7 @@ fn is_transport(name: &str) -> bool {
 
 /// Adds `specversion` if it is missing. Functions may omit it, but a conforming reader requires it.
 pub(super) fn with_version(event: &Event, json: &[u8]) -> Blob {
-    match json.trim_ascii_start().strip_prefix(b"{").filter(|_| !event.members.contains_key("specversion")) {
+    match json.trim_ascii_start().strip_prefix(b"{").filter(|_| !event.members.has("specversion")) {
         Some(members) => [br#"{"specversion":"1.0","#, members].concat().into(),
         None => json.into(),
     }
@@ -81,7 +55,7 @@ pub(super) struct Event<'a> {
 impl<'a> Event<'a> {
     /// Parses an event. The error reads on from "it is".
     pub(super) fn parse(json: &'a [u8]) -> Result<Self, String> {
-        let members = members(json)?;
+        let members = Members::parse(json)?;
         let has = |name: &str| members.get(name).is_some_and(|value| is_string(value) && value.get() != r#""""#);
         match ["id", "source", "type"].into_iter().find(|name| !has(name)) {
             Some(name) => Err(format!("not a CloudEvent: {name} must be a string that is not empty")),
@@ -99,7 +73,7 @@ impl<'a> Event<'a> {
                 return Ok(Some(Blob::from(key.ok_or_else(missing)?.as_bytes())));
             }
             // An Inbound writes names in lower case, as CloudEvents asks, however a binding spells them.
-            let value = self.members.get(name).or_else(|| self.members.get(&*name.to_ascii_lowercase()));
+            let value = self.members.get(name).or_else(|| self.members.get(&name.to_ascii_lowercase()));
             let text = value.filter(|value| !is_null(value)).and_then(|value| match is_string(value) {
                 true => serde_json::from_str::<Text>(value.get()).ok().map(|text| text.0),
                 false => Some(value.get().into()),
@@ -131,7 +105,7 @@ impl<'a> Event<'a> {
     /// The event as it is stored and given to the next call.
     pub(super) fn as_state(&self) -> Blob {
         let event = self.for_function();
-        if self.members.contains_key("specversion") { event } else { with_version(self, &event) }
+        if self.members.has("specversion") { event } else { with_version(self, &event) }
     }
 
     /// The digest for deduplication. It covers source, id and content, and the key, as one event may be sent for

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::{
     config::Millis,
-    event,
+    members::Members,
     poison::{Poison, Reason},
 };
 
@@ -80,7 +80,7 @@ impl<'a> Incoming<'a> {
     pub(super) fn is_plain(&self) -> bool {
         let has_attributes =
             self.headers.iter().any(|(name, _)| name.get(..3).is_some_and(|it| it.eq_ignore_ascii_case("ce_")));
-        let is_data = |json| event::members(json).is_ok_and(|members| !members.contains_key("specversion"));
+        let is_data = |json| Members::parse(json).is_ok_and(|members| !members.has("specversion"));
         !has_attributes && !self.names_a_format() && self.unmarked_value().is_some_and(is_data)
     }
 

@@ -20,6 +20,7 @@ mod identity;
 mod incoming;
 mod key_queue;
 mod latency;
+mod members;
 mod migration;
 mod poison;
 mod redrive;

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use serde_json::value::RawValue;
 
 use super::{
     Machine,
@@ -14,6 +13,7 @@ use super::{
     dead_letter::DeadLetterRecord,
     format::Forwarded,
     key_queue::{Failure, KeyQueue, KeyQueueId, Phase},
+    members::Members,
     poison::{Poison, Reason},
     trace::{Ending, Traces},
     work::{self, Work},
@@ -111,7 +111,7 @@ impl Machine<'_, '_> {
     fn finish_batch(
         &mut self,
         parts: Vec<(KeyQueueId, Work)>,
-        bodies: &[Option<&RawValue>],
+        bodies: &[Option<Members>],
         mut traces: Traces,
         now: Millis,
     ) -> Result<()> {
@@ -119,8 +119,8 @@ impl Machine<'_, '_> {
         for (id, work) in parts {
             let first = bodies.len() - rest.len();
             let own = rest.split_off(..work.calls()).context("a batch has lost a call")?;
-            let read = |(index, body): (usize, &Option<&RawValue>)| {
-                Answer::read((*body)?.get().as_bytes(), &id.key, traces.of_call(index), self.rules, self.layout).ok()
+            let read = |(index, body): (usize, &Option<Members>)| {
+                Answer::of(body.as_ref()?, &id.key, traces.of_call(index), self.rules, self.layout).ok()
             };
             answers.clear();
             answers.extend((first..).zip(own).map_while(read));
@@ -255,10 +255,11 @@ impl Machine<'_, '_> {
 }
 
 /// The answers to a batch in the order of its calls, or `None` if the body is not for that batch.
-fn answers_by_id(body: &[u8], first: CallId, calls: usize) -> Option<Vec<Option<&RawValue>>> {
-    let (by_id, mut answers) = (serde_json::from_slice::<BTreeMap<CallId, _>>(body).ok()?, vec![None; calls]);
+fn answers_by_id(body: &[u8], first: CallId, calls: usize) -> Option<Vec<Option<Members<'_>>>> {
+    let by_id: BTreeMap<CallId, Option<Members>> = serde_json::from_str(str::from_utf8(body).ok()?).ok()?;
+    let mut answers = Vec::from_iter((0..calls).map(|_| None));
     for (id, answer) in by_id {
-        *answers.get_mut(usize::try_from(id.checked_sub(first)?).ok()?)? = Some(answer);
+        *answers.get_mut(usize::try_from(id.checked_sub(first)?).ok()?)? = answer;
     }
     Some(answers)
 }
