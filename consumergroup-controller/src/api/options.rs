@@ -2,7 +2,10 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use delivery::dead_letter::{REDRIVE_FILTER, REDRIVE_ID, REDRIVE_RATE, SKIP};
+use delivery::{
+    PAUSED,
+    dead_letter::{REDRIVE_FILTER, REDRIVE_ID, REDRIVE_RATE, SKIP},
+};
 pub(crate) use delivery::{REPLAY_ID, REPLAY_TO};
 pub(crate) use kafka::replay::ReplayTarget;
 pub(super) use kafka::replay::positions;
@@ -18,7 +21,6 @@ pub(crate) const DELETION_POLICY: &str = "weir.dev/deletion-policy";
 pub(crate) const UNDELIVERABLE: &str = "weir.dev/undeliverable";
 const STALLED_AFTER: &str = "weir.dev/stalled-after";
 const CLIENT_PROPERTIES: &str = "weir.dev/client-properties";
-const PAUSED: &str = "weir.dev/paused";
 
 /// The options that a group copies to its Consumers unchanged. It divides the two limits among them instead.
 pub(crate) const MEMBER_OPTIONS: [&str; 11] = [

@@ -1,6 +1,6 @@
 //! Dead letters that are kept in a broker: the original message, with its origin and cause in further headers.
 
-use crate::{Failure, Filter};
+use crate::{Failure, Filter, check_request_id};
 
 /// What the names of those headers begin with.
 pub const HEADER_PREFIX: &str = "weir-dead-letter-";
@@ -22,7 +22,6 @@ pub const SKIP: &str = "weir.dev/skip";
 pub const MAX_SKIPPED: usize = 100;
 
 const DEFAULT_REDRIVE_RATE: f64 = 100.0;
-const MAX_ID_BYTES: usize = 63;
 
 /// The headers that every broker's dead letters have. No value has a control character.
 pub fn headers(owner: &str, failure: &Failure, attempts: u32) -> Vec<(&'static str, String)> {
@@ -48,9 +47,7 @@ impl Redrive {
         let filter = get(REDRIVE_FILTER).map(Filter::cesql).transpose().map_err(|fault| (REDRIVE_FILTER, fault))?;
         let rate = get(REDRIVE_RATE).map(parse_rate).transpose().map_err(|fault| (REDRIVE_RATE, fault))?;
         let Some(id) = get(REDRIVE_ID) else { return Ok(None) };
-        if id.len() > MAX_ID_BYTES || !id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte)) {
-            return Err((REDRIVE_ID, format!("must be up to {MAX_ID_BYTES} letters, digits and -_.:")));
-        }
+        check_request_id(id).map_err(|fault| (REDRIVE_ID, fault))?;
         Ok(Some(Self {
             id: id.to_owned(),
             filter: filter.unwrap_or_default(),

@@ -39,7 +39,7 @@ pub use login::SinkLogin;
 pub use message::Message;
 pub use order::{OrderBy, OrderKey, shown_key};
 pub use policy::{BackoffPolicy, Policy, parse_duration};
-pub use replay::{REMEMBERED_IDS, REPLAY_ID, REPLAY_TO};
+pub use replay::{MAX_ID_BYTES, PAUSED, REMEMBERED_IDS, REPLAY_ID, REPLAY_STATE, REPLAY_TO, check_request_id};
 pub use response::Response;
 pub use scheduler::{Arrival, KeyBacklog, MAX_BATCH_SIZE, Settings};
 pub use sender::{Outcome, RetryingSender, Route};

@@ -3,22 +3,19 @@
 use std::collections::BTreeSet;
 
 use delivery::{
-    REPLAY_ID, REPLAY_TO,
+    MAX_ID_BYTES, REPLAY_ID, REPLAY_TO, check_request_id,
     dead_letter::{MAX_SKIPPED, REDRIVE_FILTER, REDRIVE_ID, REDRIVE_RATE, Redrive, SKIP},
 };
+pub(crate) use delivery::{PAUSED, REPLAY_STATE};
 use kafka::replay::ReplayTarget;
 use md5::{Digest, Md5};
 use shared::{Failure, Object};
 
 use crate::wiring::{RedriveCommand, Replay};
 
-pub(crate) const PAUSED: &str = "weir.dev/paused";
-/// With the value `discard`, it permits a replay that cannot rebuild the state.
-pub(crate) const REPLAY_STATE: &str = "weir.dev/replay-state";
 pub(crate) const OF_PROCESSOR: [&str; 8] =
     [PAUSED, SKIP, REDRIVE_ID, REDRIVE_FILTER, REDRIVE_RATE, REPLAY_TO, REPLAY_ID, REPLAY_STATE];
 
-const MAX_ID_BYTES: usize = 63;
 const CALL_DIGITS: usize = 16;
 
 /// What a processor's annotations ask for. Each request is valid or not by itself.
@@ -79,13 +76,9 @@ fn replay(processor: &Object) -> Result<Option<ReplayRequest>, Failure> {
         return id.map_or(Ok(None), |_| Err(invalid(REPLAY_ID, &format!("needs {REPLAY_TO}"))));
     };
     let to = ReplayTarget::parse(to).map_err(|fault| invalid(REPLAY_TO, &fault))?;
-    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte);
     let has_id = id.is_some();
     let id = match (id, to.to_string()) {
-        (Some(id), _) if id.len() <= MAX_ID_BYTES && id.bytes().all(is_legal) => id.to_owned(),
-        (Some(_), _) => {
-            return Err(invalid(REPLAY_ID, &format!("must be up to {MAX_ID_BYTES} letters, digits and -_.:")));
-        }
+        (Some(id), _) => check_request_id(id).map(|()| id.to_owned()).map_err(|fault| invalid(REPLAY_ID, &fault))?,
         // Without an id, each target runs once.
         (None, target) if target.len() <= MAX_ID_BYTES => target,
         (None, target) => format!("{:x}", Md5::digest(target)),

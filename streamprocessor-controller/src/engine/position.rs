@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use kafka::{
     damage::Defect,
-    rdkafka::{Message, message::BorrowedMessage},
+    rdkafka::{Message, Offset, TopicPartitionList, error::KafkaResult, message::BorrowedMessage},
 };
 use serde::{Deserialize, Serialize};
 use shared::api::gap::{Cause, Gap};
@@ -96,6 +96,14 @@ impl Position {
 
     pub(super) fn text(&self) -> String {
         serde_json::to_string(self).unwrap_or_default()
+    }
+
+    /// Adds it to the `offsets` of a commit as that of an input's partition, and returns its text.
+    pub(super) fn add_to(&self, offsets: &mut TopicPartitionList, topic: &str, index: i32) -> KafkaResult<String> {
+        let (mut entry, text) = (offsets.add_partition(topic, index), self.text());
+        entry.set_offset(Offset::Offset(self.offset))?;
+        entry.set_metadata(&text);
+        Ok(text)
     }
 
     /// Parses the position that was committed with `offset`. There is none if the offset was set by hand, or by an

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use delivery::REMEMBERED_IDS;
-use kafka::rdkafka::{Offset, TopicPartitionList};
+use kafka::rdkafka::TopicPartitionList;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use xxhash_rust::xxh3::xxh3_64;
@@ -297,15 +297,14 @@ impl Run<'_> {
         let (mut batch, mut offsets, mut tasks) = (Batch::default(), TopicPartitionList::new(), BTreeMap::new());
         for (partition @ (source, index), position) in moved {
             let (task, key) = group.position_key(partition, layout);
-            let (offset, text) = (position.offset, Position { tasks: layout.tasks, ..position }.text());
-            batch.change(task, key, Some(text.as_bytes().into()));
-            if source == Source::Repartition {
-                tasks.insert(task, (offset, progress.clone()));
+            let position = Position { tasks: layout.tasks, ..position };
+            let text = if source == Source::Repartition {
+                tasks.insert(task, (position.offset, progress.clone()));
+                position.text()
             } else {
-                let mut entry = offsets.add_partition(group.topic(source), index);
-                entry.set_offset(Offset::Offset(offset)).cannot("commit")?;
-                entry.set_metadata(&text);
-            }
+                position.add_to(&mut offsets, group.topic(source), index).cannot("commit")?
+            };
+            batch.change(task, key, Some(text.as_bytes().into()));
         }
         self.write(batch, offsets, tasks).await
     }

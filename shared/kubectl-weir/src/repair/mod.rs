@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use delivery::{
-    REPLAY_ID, REPLAY_TO,
+    PAUSED, REPLAY_ID, REPLAY_STATE, REPLAY_TO,
     dead_letter::{MAX_SKIPPED, REDRIVE_FILTER, REDRIVE_ID, REDRIVE_RATE, Redrive, SKIP},
 };
 use jiff::Timestamp;
@@ -24,8 +24,6 @@ use crate::{
     output,
 };
 
-const PAUSED: &str = "weir.dev/paused";
-const REPLAY_STATE: &str = "weir.dev/replay-state";
 const POLL: Duration = Duration::from_millis(500);
 /// A failure that status showed before the request counts as the request's own if it stays so long.
 const STALE_FOR: Duration = Duration::from_secs(15);

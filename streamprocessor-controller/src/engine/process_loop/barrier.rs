@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::anyhow;
 use futures::{TryFutureExt, future::OptionFuture};
 use jiff::Timestamp;
-use kafka::rdkafka::{Offset, TopicPartitionList};
+use kafka::rdkafka::TopicPartitionList;
 use shared::api::gap::Gap;
 
 use super::ProcessLoop;
@@ -107,12 +107,7 @@ impl ProcessLoop<'_, '_> {
         let (group, mut offsets, mut forwarded) = (&self.clients.group, TopicPartitionList::new(), BTreeMap::new());
         for (&partition @ (source, index), position) in &self.input_reader.positions {
             let text = match source {
-                Source::Input(_) => {
-                    let (mut entry, text) = (offsets.add_partition(group.topic(source), index), position.text());
-                    entry.set_offset(Offset::Offset(position.offset)).cannot("commit")?;
-                    entry.set_metadata(&text);
-                    text
-                }
+                Source::Input(_) => position.add_to(&mut offsets, group.topic(source), index).cannot("commit")?,
                 Source::Repartition => {
                     let offset = self.machine.forwarded_offset(index).unwrap_or(position.offset);
                     forwarded.insert(index, offset);
