@@ -5,6 +5,7 @@
 
 #![warn(missing_docs)]
 
+mod admin_request;
 mod auth;
 mod bounded_drop;
 mod connection;

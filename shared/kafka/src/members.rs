@@ -4,10 +4,7 @@
 
 #![expect(unsafe_code, reason = "rdkafka has no binding for DescribeConsumerGroups")]
 
-use std::{
-    ffi::{CStr, CString, c_char},
-    ptr,
-};
+use std::{ffi::CString, ptr};
 
 use rdkafka::{
     bindings::{self as sys, rd_kafka_event_t},
@@ -15,7 +12,11 @@ use rdkafka::{
     types::RDKafkaRespErr,
 };
 
-use crate::{Connection, Context, control};
+use crate::{
+    Connection, Context,
+    admin_request::{request, text},
+    control,
+};
 
 /// The `client.id` of each member of `group`. It blocks.
 ///
@@ -23,38 +24,22 @@ use crate::{Connection, Context, control};
 pub fn client_ids(connection: &Connection, properties: &[(&str, &str)], group: &str) -> Result<Vec<String>, String> {
     let name = CString::new(group).map_err(|error| error.to_string())?;
     let consumer = control::client::<BaseConsumer<Context>>(connection, properties)?;
-    let (client, mut names) = (consumer.client().native_ptr(), [name.as_ptr()]);
-    // SAFETY: `client` and `name` outlive the block. The event is read before it is destroyed, and the queue is
-    // reference-counted, so a late answer to it is dropped.
+    // SAFETY: librdkafka copies the name, and `read` copies what it keeps.
     unsafe {
-        let queue = sys::rd_kafka_queue_new(client);
-        sys::rd_kafka_DescribeConsumerGroups(client, names.as_mut_ptr(), 1, ptr::null(), queue);
-        // The request itself times out first, with the client's socket timeout.
-        let event = sys::rd_kafka_queue_poll(queue, 2 * control::TIMEOUT.as_millis() as i32);
-        let ids = if event.is_null() { Err("Kafka has not answered".to_owned()) } else { read(event) };
-        if !event.is_null() {
-            sys::rd_kafka_event_destroy(event);
-        }
-        sys::rd_kafka_queue_destroy(queue);
-        ids
+        let send = |client, queue| {
+            sys::rd_kafka_DescribeConsumerGroups(client, [name.as_ptr()].as_mut_ptr(), 1, ptr::null(), queue);
+        };
+        request(consumer.client(), send, |event| read(event)).map_err(|error| error.text)?
     }
 }
 
 /// # Safety
 ///
-/// `event` must be the live result of a request for one group.
+/// `event` must be the live, successful result of a request for one group.
 unsafe fn read(event: *mut rd_kafka_event_t) -> Result<Vec<String>, String> {
     // SAFETY: every pointer is checked, or comes with a count, and belongs to `event`.
     unsafe {
-        let text = |it: *const c_char| match it.is_null() {
-            true => String::new(),
-            false => CStr::from_ptr(it).to_string_lossy().into_owned(),
-        };
-        let result = sys::rd_kafka_event_DescribeConsumerGroups_result(event);
-        if result.is_null() || sys::rd_kafka_event_error(event) != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
-            return Err(text(sys::rd_kafka_event_error_string(event)));
-        }
-        let mut count = 0;
+        let (result, mut count) = (sys::rd_kafka_event_DescribeConsumerGroups_result(event), 0);
         let groups = sys::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
         if count == 0 {
             return Ok(Vec::new());

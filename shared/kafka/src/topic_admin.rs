@@ -7,15 +7,12 @@ use std::{collections::BTreeMap, ffi::CString, ptr, time::Duration};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use rdkafka::{
     admin::AdminClient,
-    bindings::{self as sys, rd_kafka_event_t, rd_kafka_queue_t, rd_kafka_t},
+    bindings as sys,
     consumer::{BaseConsumer, Consumer},
-    error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
+    error::{KafkaResult, RDKafkaErrorCode as Code},
 };
 
-use crate::{
-    Context,
-    control::{self, TIMEOUT},
-};
+use crate::{Context, admin_request::request, control};
 
 /// More lines than a client logs about one topic's metadata.
 const MAX_LOGGED: usize = 20_000;
@@ -33,7 +30,7 @@ pub fn id(admin: &AdminClient<Context>, topic: &str) -> KafkaResult<Result<Optio
             sys::rd_kafka_DescribeTopics(client, topics, ptr::null(), queue);
             sys::rd_kafka_TopicCollection_destroy(topics);
         };
-        request(admin, send, |event| {
+        request(admin.inner(), send, |event| {
             let (result, mut count) = (sys::rd_kafka_event_DescribeTopics_result(event), 0);
             let topics = sys::rd_kafka_DescribeTopics_result_topics(result, &mut count);
             if count == 0 {
@@ -85,38 +82,12 @@ pub fn configure(
             sys::rd_kafka_AlterConfigs(client, &mut resource, 1, ptr::null(), queue);
             sys::rd_kafka_ConfigResource_destroy(resource);
         };
-        request(admin, send, |event| {
+        request(admin.inner(), send, |event| {
             let (result, mut count) = (sys::rd_kafka_event_AlterConfigs_result(event), 0);
             let resources = sys::rd_kafka_AlterConfigs_result_resources(result, &mut count);
             let code = (count > 0).then(|| Code::from(sys::rd_kafka_ConfigResource_error(*resources)));
             code.filter(|code| *code != Code::NoError)
         })
-    }
-}
-
-/// Sends one request, and reads its result unless the request as a whole has failed.
-///
-/// # Safety
-///
-/// `send` must start one admin request on the queue, and `read` must keep nothing of the event.
-unsafe fn request<T>(
-    admin: &AdminClient<Context>,
-    send: impl FnOnce(*mut rd_kafka_t, *mut rd_kafka_queue_t),
-    read: impl FnOnce(*mut rd_kafka_event_t) -> T,
-) -> KafkaResult<T> {
-    let client = admin.inner().native_ptr();
-    // SAFETY: `client` outlives the block. The queue is reference-counted, so a late answer to it is dropped.
-    unsafe {
-        let queue = sys::rd_kafka_queue_new(client);
-        send(client, queue);
-        // The request itself times out first, with the client's socket timeout.
-        let event = sys::rd_kafka_queue_poll(queue, 2 * TIMEOUT.as_millis() as i32);
-        let code = if event.is_null() { Code::OperationTimedOut } else { sys::rd_kafka_event_error(event).into() };
-        let result = if code == Code::NoError { Ok(read(event)) } else { Err(KafkaError::AdminOp(code)) };
-        if !event.is_null() {
-            sys::rd_kafka_event_destroy(event);
-        }
-        sys::rd_kafka_queue_destroy(queue);
-        result
+        .map_err(Into::into)
     }
 }
