@@ -128,7 +128,32 @@ async fn a_mesh_is_planned_down_to_its_pods() {
     plan.expect(1, &["spec.replicas: 1 -> 2", "pods restart: 0."]);
     assert_eq!(planned(&plan, "- delete", "StatefulSet", ": pods stop"), ["shout-python-function".to_owned()].into());
     assert_eq!(names(&ns, "statefulset").await.len(), 2);
+    an_autoscalers_defaults_are_no_change(&release, &ns, &reader).await;
     reader.assert_only_read();
+}
+
+/// The defaults are the server's own: the function first spells them out, and then leaves them to the server again.
+async fn an_autoscalers_defaults_are_no_change(release: &Release, ns: &Namespace, reader: &Reader) {
+    const KIND: &str = "horizontalpodautoscaler";
+    const AUTOSCALER: &str = "shout-java-function";
+    let set = async |max: u8, metrics: &Value, behavior: &Value| {
+        let fields =
+            [("maxReplicas", &json!(max)), ("pod/autoScalingMetrics", metrics), ("pod/autoScalingBehavior", behavior)];
+        let add = |(path, value)| json!({"op": "add", "path": format!("/spec/functions/0/{path}"), "value": value});
+        ns.patch("functionmesh", "shout", json!(fields.map(add))).await;
+    };
+    let (no_metrics, behavior) = (json!([]), json!({"scaleDown": {"stabilizationWindowSeconds": 60}}));
+    set(3, &no_metrics, &behavior).await;
+    release.upgrade(json!({"replicas": 1})).await;
+    let filled = ns.wait_for(KIND, AUTOSCALER, |it| it["spec"]["maxReplicas"] == 3).await["spec"].take();
+    set(4, &filled["metrics"], &filled["behavior"]).await;
+    ns.wait_for(KIND, AUTOSCALER, |it| it["spec"]["maxReplicas"] == 4).await;
+
+    stop(release).await;
+    set(5, &no_metrics, &behavior).await;
+    let plan = reader.plan(MESHES).await;
+    plan.expect(1, &["spec.maxReplicas: 4 -> 5"]);
+    assert!(!plan.out.contains("spec.metrics") && !plan.out.contains("spec.behavior"), "{}", plan.out);
 }
 
 #[tokio::test]

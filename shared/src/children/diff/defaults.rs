@@ -31,6 +31,14 @@ pub(super) fn is_default(path: &Path<'_>, value: &Value, image: &str) -> bool {
         ("spec", "sessionAffinity") => json!("None"),
         ("spec", "internalTrafficPolicy") => json!("Cluster"),
         ("spec", "volumeMode") => json!("Filesystem"),
+        ("spec", "metrics") => {
+            let target = json!({"type": "Utilization", "averageUtilization": 80});
+            json!([{"type": "Resource", "resource": {"name": "cpu", "target": target}}])
+        }
+        ("behavior", "scaleUp" | "scaleDown") => scaling_rules(name),
+        ("scaleUp" | "scaleDown", "selectPolicy" | "policies" | "stabilizationWindowSeconds") => {
+            scaling_rules(parent)[name].take()
+        }
         ("", "apiVersion") | ("fieldRef", "apiVersion") => json!("v1"),
         ("", "kind") => json!("PersistentVolumeClaim"),
         ("", "status") => json!({"phase": "Pending"}),
@@ -49,6 +57,17 @@ pub(super) fn is_default(path: &Path<'_>, value: &Value, image: &str) -> bool {
         _ => return value.is_null(),
     };
     *value == default
+}
+
+/// An autoscaler's rules for one `direction`, once it has a `behavior`.
+fn scaling_rules(direction: &str) -> Value {
+    let policy = |unit, value| json!({"type": unit, "value": value, "periodSeconds": 15});
+    match direction {
+        "scaleUp" => json!({
+            "selectPolicy": "Max", "policies": [policy("Pods", 4), policy("Percent", 100)], "stabilizationWindowSeconds": 0,
+        }),
+        _ => json!({"selectPolicy": "Max", "policies": [policy("Percent", 100)]}),
+    }
 }
 
 fn pull_policy(image: &str) -> &'static str {
