@@ -21,9 +21,7 @@ pub(super) async fn beside_kafka_streams(site: &Site, round: usize, report: &mut
     let (load, function) = (Load { round, keys: KEYS }, json!({"image": RUST}));
     let batched = Flow::engine(site, "batched", total_spec("batched", function.clone()), load).await;
     let idle = mib(batched.process.usage().rss_bytes);
-    // Its rounds are shorter, so its memory does not compare.
-    let shorter = Load { round: round / 4, ..load };
-    let plain = Flow::engine(site, "plain", total_spec("plain", unbatched(function)), shorter).await;
+    let plain = Flow::engine(site, "plain", total_spec("plain", unbatched(function)), load).await;
     let (mut flows, mut labels) = (vec![batched, plain], vec!["Weir without batches".to_owned()]);
     for (threads, commit_ms) in PEER_SETTINGS {
         flows.push(peers::kafka_streams(site, threads, commit_ms, load).await);
@@ -39,10 +37,10 @@ pub(super) async fn beside_kafka_streams(site: &Site, round: usize, report: &mut
     for (other, label) in others.iter_mut().zip(&labels) {
         report.beside(RATE, label, other.rates.clone());
         report.beside(CPU, label, other.cpu.clone());
+        report.beside(MEMORY, label, peak(other));
         LATENCIES.iter().zip(other.latency(site).await).for_each(|(name, value)| report.beside(name, label, value));
     }
     let (plain, peers) = others.split_first().expect("the flow without batches is next");
-    peers.iter().zip(&labels[1..]).for_each(|(peer, label)| report.beside(MEMORY, label, peak(peer)));
 
     let median = |flow: &Flow| Spread::from(flow.rates.clone()).median;
     let fastest = peers.iter().max_by(|a, b| median(a).total_cmp(&median(b))).expect("there are peers");
