@@ -101,18 +101,28 @@ securityContext: {{- mergeOverwrite $restricted .Values.podSecurityContext | toY
 {{- end }}
 
 {{/*
-The values for the image of a further program, as YAML. Takes `root`, and that program's `own`. The rest is as for the
-controller, but for a digest in the tag, which fits one image only.
+The tag of an image for which the values name none. Takes `root` and `program`. A released chart has the digests in its
+annotations, because `--reuse-values` would keep those of an older chart's values.
+*/}}
+{{- define "weir.defaultTag" -}}
+{{- $annotations := .root.Chart.Annotations | default dict | toJson | fromJson -}}
+{{ .root.Chart.AppVersion }}{{ with get $annotations (print "weir.dev/digest." .program) }}@{{ . }}{{ end }}
+{{- end }}
+
+{{/*
+The values for the image of a further program, as YAML. Takes `root`, `program`, and that program's `own`. The rest is
+as for the controller, but for a digest in the tag, which fits one image only.
 */}}
 {{- define "weir.furtherImage" -}}
 {{- $image := deepCopy .root.Values.image -}}
-{{- $_ := set $image "tag" ($image.tag | default "" | splitList "@" | first) -}}
+{{- $_ := set $image "tag" ($image.tag | default "" | splitList "@" | first | default (include "weir.defaultTag" .)) -}}
 {{ mergeOverwrite $image (.own | default dict) | toYaml }}
 {{- end }}
 
 {{/* Image and security of a container. */}}
 {{- define "weir.containerSettings" -}}
-image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $default := include "weir.defaultTag" (dict "root" . "program" (include "weir.chart" .)) -}}
+image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default $default) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 securityContext:
   allowPrivilegeEscalation: false

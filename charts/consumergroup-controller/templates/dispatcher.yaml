@@ -28,7 +28,7 @@ validations:
 {{- range $key, $value := .Values.dispatcher }}
 {{- $_ := set $values $key $value }}
 {{- end }}
-{{- $_ := set $values "image" (include "weir.furtherImage" (dict "root" . "own" .Values.dispatcher.image) | fromYaml) }}
+{{- $_ := set $values "image" (include "weir.furtherImage" (dict "root" . "program" "consumergroup-dispatcher" "own" .Values.dispatcher.image) | fromYaml) }}
 {{- $root := set (include "weir.worker" (dict "root" . "name" "consumergroup-dispatcher") | fromYaml) "Values" $values }}
 ---
 apiVersion: v1

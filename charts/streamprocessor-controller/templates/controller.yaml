@@ -1,10 +1,10 @@
-{{/* The admin's part of the engine's or the Inbound's container, as a variable's value. Takes `root` and `own`. */}}
+{{/* The admin's part of the engine's or the Inbound's container, as a variable's value. Takes `root`, `program` and `own`. */}}
 {{- define "streamprocessor.container" -}}
 {{- $values := .root.Values }}
-{{- $image := include "weir.furtherImage" (dict "root" .root "own" .own.image) | fromYaml }}
+{{- $image := include "weir.furtherImage" (dict "root" .root "program" .program "own" .own.image) | fromYaml }}
 {{- $logs := list (dict "name" "WEIR_LOG_LEVEL" "value" $values.log.level) (dict "name" "WEIR_LOG_FORMAT" "value" $values.log.format) }}
 {{- $container := pick .own "resources" "securityContext" }}
-{{- $_ := set $container "image" (printf "%s:%v" $image.repository ($image.tag | default .root.Chart.AppVersion)) }}
+{{- $_ := set $container "image" (printf "%s:%v" $image.repository $image.tag) }}
 {{- $_ := set $container "imagePullPolicy" $image.pullPolicy }}
 {{- $_ := set $container "env" (concat (.own.extraEnv | default list) $logs) }}
 {{- /* A $(VARIABLE) in it is for that container's pod to expand, not the controller's. */}}
@@ -36,8 +36,8 @@
 - {name: WEIR_ALLOWED_TOPICS, value: {{ include "weir.allowedByNamespace" .Values.topics.allowed | quote }}}
 - {name: WEIR_ADOPTED_TOPICS, value: {{ include "weir.allowedByNamespace" .Values.topics.adopted | quote }}}
 - {name: WEIR_PREFIX_TOPICS_BY_NAMESPACE, value: {{ quote .Values.topics.prefixByNamespace }}}
-- {name: WEIR_ENGINE_CONTAINER, value: {{ include "streamprocessor.container" (dict "root" . "own" $engine) }}}
-- {name: WEIR_INBOUND_CONTAINER, value: {{ include "streamprocessor.container" (dict "root" . "own" .Values.inbound) }}}
+- {name: WEIR_ENGINE_CONTAINER, value: {{ include "streamprocessor.container" (dict "root" . "program" "streamprocessor-engine" "own" $engine) }}}
+- {name: WEIR_INBOUND_CONTAINER, value: {{ include "streamprocessor.container" (dict "root" . "program" "streamprocessor-inbound" "own" .Values.inbound) }}}
 - {name: WEIR_ENGINE_POD, value: {{ pick $engine "podLabels" "podAnnotations" | toJson | replace "$" "$$" | quote }}}
 - {name: WEIR_INBOUND_POD, value: {{ pick .Values.inbound "podLabels" "podAnnotations" | toJson | replace "$" "$$" | quote }}}
 {{- with .Values.workloadImagePullSecrets }}

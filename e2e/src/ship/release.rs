@@ -100,8 +100,11 @@ impl Destination {
     fn push_chart(&self, chart: &str, archive: &Path, digests: &Digests, drafts: &Registry) -> Result<String> {
         let files = tempfile::tempdir()?;
         extract(archive, files.path())?;
-        let values = files.path().join(chart).join("values.yaml");
-        fs::write(&values, self.pin(&fs::read_to_string(&values)?, digests)?)?;
+        let [values, metadata] = ["values.yaml", "Chart.yaml"].map(|name| files.path().join(chart).join(name));
+        let defaults = fs::read_to_string(&values)?;
+        let (relocated, images) = self.relocate(&defaults)?;
+        fs::write(&values, relocated)?;
+        fs::write(&metadata, pin(&fs::read_to_string(&metadata)?, &images, digests)?)?;
         pack(files.path(), archive)?;
         // Helm writes this time into the manifest.
         File::open(archive)?.set_modified(SystemTime::UNIX_EPOCH)?;
@@ -112,27 +115,36 @@ impl Destination {
         run(drafts.crane("digest").arg(draft))
     }
 
-    /// Gives each default image of a `values.yaml` its repository here, and its digest in the tag. It edits lines,
-    /// which keeps the comments.
-    fn pin(&self, values: &str, digests: &Digests) -> Result<String> {
+    /// Gives each default image of a `values.yaml` its repository here, and returns the images' names too. It edits
+    /// lines, which keeps the comments.
+    fn relocate<'a>(&self, values: &'a str) -> Result<(String, Vec<&'a str>)> {
         let default = format!("repository: {NO_REGISTRY}/");
-        let (mut lines, mut pinned) = (values.lines().peekable(), String::new());
-        while let Some(line) = lines.next() {
-            let indent = &line[..line.len() - line.trim_start().len()];
-            if let Some(name) = line.trim().strip_prefix(&default) {
-                let digest = digests.get(name).with_context(|| format!("there is no image {name}"))?;
-                lines.next_if(|next| next.strip_prefix(indent).is_some_and(|it| it.starts_with("tag:")));
-                pinned += &format!("{indent}repository: \"{}/{name}\"\n{indent}tag: {VERSION}@{digest}\n", self.0);
-            } else {
-                pinned += &format!("{line}\n");
+        let (mut relocated, mut names) = (String::new(), Vec::new());
+        for line in values.lines() {
+            match line.split_once(&default).filter(|(indent, _)| indent.trim().is_empty()) {
+                Some((indent, name)) => {
+                    relocated += &format!("{indent}repository: \"{}/{name}\"\n", self.0);
+                    names.push(name);
+                }
+                None => relocated += &format!("{line}\n"),
             }
         }
-        // Parsing refuses a second `tag`, and leaves out the comments.
-        if serde_saphyr::from_str::<Value>(&pinned)?.to_string().contains(&format!("\"{NO_REGISTRY}/")) {
+        // Parsing leaves out the comments.
+        if serde_saphyr::from_str::<Value>(&relocated)?.to_string().contains(&format!("\"{NO_REGISTRY}/")) {
             bail!("its values name an image of {NO_REGISTRY} other than in a line `{default}<name>`");
         }
-        Ok(pinned)
+        Ok((relocated, names))
     }
+}
+
+/// A `Chart.yaml` with the digests of `images` as the annotations that the template `weir.defaultTag` reads.
+fn pin(chart: &str, images: &[&str], digests: &Digests) -> Result<String> {
+    let mut chart: Value = serde_saphyr::from_str(chart)?;
+    for &name in images {
+        let digest = digests.get(name).with_context(|| format!("there is no image {name}"))?;
+        chart["annotations"][format!("weir.dev/digest.{name}")] = digest.as_str().into();
+    }
+    Ok(serde_saphyr::to_string(&chart)?)
 }
 
 /// With the user's own logins.
@@ -170,20 +182,22 @@ mod tests {
     }
 
     #[test]
-    fn each_image_is_pinned_or_the_chart_is_refused() {
+    fn each_image_is_relocated_or_the_chart_is_refused() {
+        let destination = Destination("r.example/t".into());
+        let values = "# repository: weir.invalid/c\nimage:\n  repository: weir.invalid/a\n  tag: \"\"\n\
+            engine:\n  image:\n    repository: weir.invalid/b\n";
+        let expected = "# repository: weir.invalid/c\nimage:\n  repository: \"r.example/t/a\"\n  tag: \"\"\n\
+            engine:\n  image:\n    repository: \"r.example/t/b\"\n";
+        assert_eq!(destination.relocate(values).unwrap(), (expected.to_owned(), vec!["a", "b"]));
+        assert!(destination.relocate("image: {repository: weir.invalid/a}").is_err());
+    }
+
+    #[test]
+    fn a_chart_gets_the_digests_of_its_own_images() {
         let digests = Digests::from([("a".into(), "sha256:1".into()), ("b".into(), "sha256:2".into())]);
-        let pin = |values: &str| Destination("r.example/t".into()).pin(values, &digests);
-        let values = "# weir.invalid/a\nimage:\n  repository: weir.invalid/a\n  tag: \"\"\n  # Why.\n  pullPolicy: Never\n\
-            engine:\n  image:\n    repository: weir.invalid/b\n  tag: own\n";
-        let expected = format!(
-            "# weir.invalid/a\nimage:\n  repository: \"r.example/t/a\"\n  tag: {VERSION}@sha256:1\n  # Why.\n  pullPolicy: Never\n\
-            engine:\n  image:\n    repository: \"r.example/t/b\"\n    tag: {VERSION}@sha256:2\n  tag: own\n"
-        );
-        assert_eq!(pin(values).unwrap(), expected);
-        for refused in
-            ["repository: weir.invalid/c", "image: {repository: weir.invalid/a}", "tag: ''\nrepository: weir.invalid/a"]
-        {
-            assert!(pin(refused).is_err(), "{refused}");
-        }
+        let pinned = pin("{name: x, annotations: {k: v}}", &["a"], &digests).unwrap();
+        let expected = serde_json::json!({"name": "x", "annotations": {"k": "v", "weir.dev/digest.a": "sha256:1"}});
+        assert_eq!(serde_saphyr::from_str::<Value>(&pinned).unwrap(), expected);
+        assert!(pin("name: x", &["c"], &digests).is_err());
     }
 }

@@ -87,6 +87,12 @@ async fn a_release_installs_from_its_registry_and_each_program_works_from_its_im
     built.extend(["engine", "inbound"].map(|it| format!("{NO_REGISTRY}/streamprocessor-{it}:{VERSION}")));
     assert_eq!(examples::pods_are_restricted(&cluster).await, built);
     assert_eq!(registry.release(&registry.name(), Some(out.path())).unwrap(), released);
+
+    let chart = controllers::CONTAINER_SOURCE.chart;
+    fs::copy(out.path().join("heartbeat.tar"), out.path().join(format!("{chart}.tar"))).unwrap();
+    let rebuilt = registry.release(&registry.name(), Some(out.path())).unwrap().remove(chart).unwrap();
+    assert_ne!(rebuilt, released[chart]);
+    assert_eq!(registry.upgrade_dry_run(&cluster, chart), [rebuilt]);
 }
 
 /// No object names an authority, so the brokers are trusted only through the images' bundle.

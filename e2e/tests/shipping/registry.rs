@@ -62,10 +62,19 @@ impl UsersRegistry {
     pub(crate) fn install(&self, cluster: &Cluster, chart: &str, values: &Value) -> Vec<String> {
         let file = self.home.path().join(format!("{chart}.json"));
         fs::write(&file, values.to_string()).unwrap();
+        self.deploy(cluster, chart, &["install", "--values", file.to_str().unwrap()])
+    }
+
+    /// The images that an installed chart would name after an upgrade that keeps its values.
+    pub(crate) fn upgrade_dry_run(&self, cluster: &Cluster, chart: &str) -> Vec<String> {
+        self.deploy(cluster, chart, &["upgrade", "--reuse-values", "--dry-run=server"])
+    }
+
+    fn deploy(&self, cluster: &Cluster, chart: &str, command: &[&str]) -> Vec<String> {
         let mut helm = self.command(HELM.path("helm"));
-        helm.args(["install", chart, &format!("oci://{}/charts/{chart}", self.name()), "--plain-http"]);
+        helm.args(command).args([chart, &format!("oci://{}/charts/{chart}", self.name()), "--plain-http"]);
         helm.args(["--namespace", Cluster::SYSTEM_NAMESPACE, "--disable-openapi-validation", "--output=json"]);
-        let printed = output(helm.arg("--values").arg(file).env("KUBECONFIG", cluster.kubeconfig()));
+        let printed = output(helm.env("KUBECONFIG", cluster.kubeconfig()));
         let release: Value = serde_json::from_str(&printed[printed.find('{').unwrap()..]).unwrap();
         let manifest = release["manifest"].text();
         assert!(!manifest.contains("weir.invalid/"), "{chart} names an image that no registry has");
