@@ -92,6 +92,15 @@ impl Release {
         self.namespace.user(pod["serviceAccountName"].as_str().unwrap_or("default"))
     }
 
+    /// Upgrades to no replicas and otherwise default values, and waits until the pods are gone.
+    pub async fn stop(&self) {
+        let pods = self.pods().await;
+        self.upgrade(serde_json::json!({"replicas": 0})).await;
+        for pod in pods {
+            self.namespace.wait_gone("pod", pod.name()).await;
+        }
+    }
+
     /// Deletes the release's pods, and waits until they are gone and new ones run.
     pub async fn restart(&self) {
         let pods = self.pods().await;

@@ -18,6 +18,7 @@ pub(crate) const PROCESSOR: &str = "streamprocessor";
 
 pub(crate) struct Site {
     pub(crate) hosted: HostedKafka,
+    pub(crate) sources: Release,
     pub(crate) streams: Release,
     admin: AdminClient<DefaultClientContext>,
 }
@@ -28,7 +29,7 @@ impl Site {
         let cluster = Cluster::start().await;
         let home = cluster.namespace().await;
         let sources = cluster.shared_release("consumergroup-controller", json!({}));
-        let (hosted, _) = tokio::join!(HostedKafka::start(&home), sources);
+        let (hosted, sources) = tokio::join!(HostedKafka::start(&home), sources);
         let system = cluster.namespace_named(Cluster::SYSTEM_NAMESPACE).await;
         system.apply_json(&secret("login", hosted.issuer.register("controller", "s3cret"))).await;
         let brokers = [hosted.kafka.server(Listener::Sasl)];
@@ -37,7 +38,7 @@ impl Site {
             "topics": {"partitions": 1, "checkSeconds": 2, "allowed": ["*=*"], "adopted": ["*=adopted-*"]},
         });
         let streams = cluster.shared_release("streamprocessor-controller", values).await;
-        Self { admin: hosted.kafka.client(&[]), hosted, streams }
+        Self { admin: hosted.kafka.client(&[]), hosted, sources, streams }
     }
 
     pub(crate) async fn namespace(&self, name: &str) -> Namespace {

@@ -164,6 +164,25 @@ pub(crate) async fn sources_take_the_secrets_of_strimzi_and_name_what_is_wrong(s
     assert_eq!(sink.wait_count(4).await.len(), 4);
 }
 
+/// Only the controller knows which hosts a namespace may call, so it must see a changed Secret first.
+pub(crate) async fn a_dispatcher_leaves_a_new_token_endpoint_to_the_controller(site: &Site) {
+    let (ns, issuer) = (site.namespace("moved").await, &site.hosted.issuer);
+    let (_sink, endpoint) = tokio::join!(ns.sink("sink"), ns.sink("endpoint"));
+    let login = issuer.register("moving", "hunter2");
+    ns.apply_json(&secret("login", login.clone())).await;
+    ns.apply_json(&site.source("moved", "news", Listener::Sasl, by_token("login"))).await;
+    ns.wait_ready(SOURCE, "moved").await;
+
+    site.sources.stop().await;
+    let moved = json!({"sasl.oauthbearer.token.endpoint.url": endpoint.url()});
+    ns.apply_json(&secret("login", merged(login, moved))).await;
+    let before = issuer.issued("moving");
+    ns.wait_until("two more tokens from the old endpoint", async || issuer.issued("moving") >= before + 2).await;
+    assert_eq!(endpoint.count(), 0);
+    site.sources.upgrade(json!({"replicas": 1})).await;
+    endpoint.wait_count(1).await;
+}
+
 pub(crate) async fn the_pipeline_moves_to_the_secrets_of_strimzi(site: &Site, shop: &Shop) {
     let kafka = &site.hosted.kafka;
     apply_strimzi_secrets(site.streams.namespace(), kafka).await;

@@ -8,7 +8,7 @@ mod marks;
 
 use fixture::Site;
 
-/// One test, as its parts share a broker and both charts, and the last changes how the controller logs in.
+/// One test, as its parts share a broker and both charts, and the later ones restart the controllers.
 #[tokio::test]
 async fn pipelines_work_on_a_hosted_cluster() {
     let site = Site::start().await;
@@ -18,6 +18,11 @@ async fn pipelines_work_on_a_hosted_cluster() {
         marks::a_stream_owns_a_topic_that_keeps_no_mark(&site),
         marks::a_processor_owns_topics_that_lose_their_marks(&site),
         marks::a_later_topic_of_the_same_name_is_not_deleted(&site),
+        marks::a_processor_that_is_not_ready_keeps_its_settings(&site),
+    );
+    tokio::join!(
+        marks::a_new_leader_knows_the_owner_of_a_topic_whose_marker_is_refused(&site),
+        logins::a_dispatcher_leaves_a_new_token_endpoint_to_the_controller(&site),
     );
     logins::the_pipeline_moves_to_the_secrets_of_strimzi(&site, &shop).await;
 }

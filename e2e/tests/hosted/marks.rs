@@ -3,6 +3,7 @@
 use e2e::{Json, Listener, Namespace, Value, json};
 use futures::future::join_all;
 use kafka::mark::{SETTING, marker_topic};
+use shared::Key;
 
 use crate::fixture::*;
 
@@ -66,7 +67,7 @@ pub(crate) async fn a_processor_owns_topics_that_lose_their_marks(site: &Site) {
     let ns = site.namespace("idle").await;
     site.hosted.kafka.create_topic("adopted-refused", 1).await;
     assert_eq!(ready(&ns, "Stream", "adopted-refused", json!({})).await["status"]["owned"], true);
-    let spec = json!({"replicas": 0, "input": [{"name": "adopted-refused"}], "container": {"image": "none"}, "deletionPolicy": "Delete"});
+    let spec = idle_processor("adopted-refused");
     let ids = ready(&ns, "StreamProcessor", "p", spec).await["status"]["topicIds"].take();
     let topics = Vec::from_iter(
         ids.as_object().unwrap().iter().map(|(name, id)| [name.clone(), marker_topic(name, Some(id.text()))]),
@@ -99,4 +100,65 @@ pub(crate) async fn a_later_topic_of_the_same_name_is_not_deleted(site: &Site) {
     ns.remove("stream", topic).await;
     ns.wait_event("TopicKept", topic).await;
     assert!(site.settings(topic).await.is_some());
+}
+
+/// Has the brokers `bar` or `allow` the marker topics of an object.
+async fn set_markers(site: &Site, ns: &Namespace, verb: &str, kind: &str, name: &str) {
+    let mark = kafka::mark::of(kind, &Key::new(ns.name(), name));
+    site.hosted.kafka.create_topic(&format!("{verb}-{mark}"), 1).await;
+}
+
+fn idle_processor(input: &str) -> Value {
+    json!({"replicas": 0, "input": [{"name": input}], "container": {"image": "none"}, "deletionPolicy": "Delete"})
+}
+
+pub(crate) async fn a_processor_that_is_not_ready_keeps_its_settings(site: &Site) {
+    let ns = site.namespace("mended").await;
+    ready(&ns, "Stream", "mended", json!({})).await;
+    let ids = ready(&ns, "StreamProcessor", "p", idle_processor("mended")).await["status"]["topicIds"].take();
+    let is_mended = async || {
+        for topic in ids.as_object().unwrap().keys() {
+            let mut wanted = site.settings(topic).await;
+            wanted.as_mut().unwrap().remove(SETTING);
+            site.reset(topic).await;
+            ns.wait_until(&format!("the settings of {topic}"), async || site.settings(topic).await == wanted).await;
+        }
+    };
+    set_markers(site, &ns, "bar", "StreamProcessor", "p").await;
+    is_mended().await;
+    says(&ns, PROCESSOR, "p", "cannot be made").await;
+
+    ns.remove("stream", "mended").await;
+    ns.wait_not_ready(PROCESSOR, "p", "StreamNotFound", "mended").await;
+    is_mended().await;
+
+    ns.patch(PROCESSOR, "p", json!({"spec": {"timeout": "soon"}})).await;
+    ns.wait_not_ready(PROCESSOR, "p", "InvalidSpec", "timeout").await;
+    is_mended().await;
+}
+
+pub(crate) async fn a_new_leader_knows_the_owner_of_a_topic_whose_marker_is_refused(site: &Site) {
+    let ns = site.namespace("quota").await;
+    ready(&ns, "Stream", "quota", json!({})).await;
+    let kinds = [("Stream", json!({"deletionPolicy": "Delete"})), ("StreamProcessor", idle_processor("quota"))];
+    for (kind, spec) in &kinds {
+        for name in ["refused-kept", "refused-gone"] {
+            set_markers(site, &ns, "bar", kind, name).await;
+            ns.apply_json(&streaming(kind, name, spec.clone())).await;
+            says(&ns, &kind.to_lowercase(), name, "cannot be made").await;
+        }
+    }
+    site.streams.restart().await;
+
+    let changelog = format!("stream-processor-{}_refused-gone__changelog", ns.name());
+    for ((kind, _), topic) in kinds.iter().zip(["refused-gone", &changelog]) {
+        assert!(site.settings(topic).await.is_some(), "{topic}");
+        ns.remove(&kind.to_lowercase(), "refused-gone").await;
+        wait_topic(site, &ns, topic, false).await;
+        set_markers(site, &ns, "allow", kind, "refused-kept").await;
+    }
+    let (stream, processor) =
+        tokio::join!(ns.wait_ready("stream", "refused-kept"), ns.wait_ready(PROCESSOR, "refused-kept"));
+    assert_eq!(stream["status"]["owned"], true);
+    assert!(stream.condition("NoGaps").is_null() && processor.condition("NoGaps").is_null(), "{stream} {processor}");
 }

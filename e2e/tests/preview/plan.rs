@@ -19,14 +19,6 @@ async fn stopped(controller: &str) -> (Release, Namespace, Reader) {
     (release, ns, reader)
 }
 
-async fn stop(release: &Release) {
-    let pods = release.pods().await;
-    release.upgrade(json!({"replicas": 0})).await;
-    for pod in pods {
-        release.namespace().wait_gone("pod", pod.name()).await;
-    }
-}
-
 /// The names of the objects of a kind that the plan marks with `sign`, such as `+ create`, and ends with `fate`.
 fn planned(plan: &Ran, sign: &str, kind: &str, fate: &str) -> BTreeSet<String> {
     let rests = plan.out.lines().filter_map(|line| line.strip_prefix(&format!("  {sign} {kind} "))?.strip_suffix(fate));
@@ -86,7 +78,7 @@ async fn pods_restart_exactly_where_the_plan_says() {
     assert_eq!(planned(&plan, "+ create", "Deployment", ": pods start"), names(&ns, "deployment").await);
     assert_eq!(planned(&plan, "+ create", "SinkBinding", ""), names(&ns, "sinkbinding").await);
 
-    stop(&release).await;
+    release.stop().await;
     let mut expected = BTreeSet::new();
     for (name, edit, restarts) in &edits {
         left_by_knative(&ns, &source(&format!("old-{name}"), &rich)).await;
@@ -118,7 +110,7 @@ async fn a_mesh_is_planned_down_to_its_pods() {
     reader.wait_no_change(&ns, MESHES).await;
     assert_eq!(planned(&plan, "+ create", "StatefulSet", ": pods start"), names(&ns, "statefulset").await);
 
-    stop(&release).await;
+    release.stop().await;
     let edit = json!([
         {"op": "remove", "path": "/spec/functions/1"},
         {"op": "add", "path": "/spec/functions/0/replicas", "value": 2},
@@ -149,7 +141,7 @@ async fn an_autoscalers_defaults_are_no_change(release: &Release, ns: &Namespace
     set(4, &filled["metrics"], &filled["behavior"]).await;
     ns.wait_for(KIND, AUTOSCALER, |it| it["spec"]["maxReplicas"] == 4).await;
 
-    stop(release).await;
+    release.stop().await;
     set(5, &no_metrics, &behavior).await;
     let plan = reader.plan(MESHES).await;
     plan.expect(1, &["spec.maxReplicas: 4 -> 5"]);

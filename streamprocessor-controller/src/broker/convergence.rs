@@ -37,8 +37,8 @@ impl Topics {
     ) -> Result<EnsuredTopic, Failure> {
         let (name, mut claim) = (&topic.name, claim.clone());
         let mut found = self.call(pass, name, CREATE_FAILED, Admin::find).await?;
-        let awaited = found.as_ref().map(|found| (topic.mark.clone(), found.id.clone()));
-        claim.awaits_marker = awaited.is_some() && self.awaiting_marker.lock().get(name) == awaited.as_ref();
+        let (pending, mark) = (&self.pending_markers, &topic.mark);
+        claim.awaits_marker = found.as_ref().is_some_and(|found| pending.resume(name, mark, &owner.uid, found));
         let recorded = claim.recorded.clone();
         let replaced = |found: &Option<TopicDescription>| recorded.as_ref()?.sign_of_replacement(found.as_ref()?);
         let (mut sign, mut changes) = (replaced(&found).filter(|_| !claim.awaits_marker), Vec::new());
@@ -66,6 +66,9 @@ impl Topics {
             };
             self.note_cap(&step, &applied);
             let made = matches!(applied, Applied::Created(_));
+            if made {
+                pending.accepted(name, mark, &owner.uid);
+            }
             if made && recorded.is_some() {
                 self.unreported_gaps.record(owner, &format!("topic {name}"));
             }
@@ -79,13 +82,10 @@ impl Topics {
                 }
                 changes.push(change);
             }
-            if let Some(found) = found.as_ref().filter(|found| (made || adopts) && !found.has_mark(&topic.mark)) {
-                claim.awaits_marker = true;
-                self.awaiting_marker.lock().insert(name.clone(), (topic.mark.clone(), found.id.clone()));
-            }
+            claim.awaits_marker |= (made || adopts) && found.as_ref().is_some_and(|it| pending.seen(name, mark, it));
             sign = sign.or_else(|| replaced(&found).filter(|_| matches!(applied, Applied::Preempted)));
         }
-        self.awaiting_marker.lock().remove(name);
+        pending.forget(name, mark);
         if let Some(sign) = sign {
             self.unreported_gaps.record(owner, &format!("topic {name} ({sign})"));
         }

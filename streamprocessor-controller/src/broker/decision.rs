@@ -89,6 +89,8 @@ pub(crate) struct TopicClaim {
     pub(crate) must_exist: bool,
     /// The topic as recorded in the object's status, if the object has had it.
     pub(crate) recorded: Option<RecordedTopic>,
+    /// The id that a processor's status has for it. That comes before [`Self::recorded`], which needs all its topics.
+    pub(crate) owned_id: Option<String>,
     /// The topic has just been created or adopted for the object, and has not kept the mark.
     pub(crate) awaits_marker: bool,
     /// This pass has tried to put back the settings that went with the mark.
@@ -98,7 +100,8 @@ pub(crate) struct TopicClaim {
 impl TopicClaim {
     /// Whether `found` is the very topic that the object owned, and has only lost its mark.
     pub(super) fn has_lost_mark(&self, found: &TopicDescription) -> bool {
-        found.mark().is_none() && self.recorded.as_ref().is_some_and(|it| it.owned && it.is_known_as(found))
+        let is_recorded = self.recorded.as_ref().is_some_and(|it| it.owned && it.is_known_as(found));
+        found.mark().is_none() && (is_recorded || (found.id.is_some() && found.id == self.owned_id))
     }
 }
 

@@ -7,6 +7,7 @@ mod convergence;
 mod decision;
 mod gaps;
 mod health;
+mod pending_markers;
 mod preview;
 mod refusal;
 
@@ -30,6 +31,7 @@ use self::{
     admin::{Admin, Error},
     client_cache::AdminClientCache,
     gaps::UnreportedGaps,
+    pending_markers::PendingMarkers,
 };
 pub(crate) use self::{
     decision::{CLAIMED, ClaimOrder, OTHER_TOPIC, Pin, RecordedTopic, TopicClaim, TopicDescription},
@@ -87,9 +89,7 @@ pub(crate) struct Topics {
     /// A cache of topics recently found in their desired state, so that a reconcile triggered by a pod or another
     /// object does not call Kafka.
     recent: Mutex<HashMap<String, (Instant, TopicDescription)>>,
-    /// Topics that were created or adopted and still need their marker topic, each with its mark and id. Until then
-    /// nothing else knows their owner.
-    awaiting_marker: Mutex<HashMap<String, (String, Option<String>)>>,
+    pending_markers: PendingMarkers,
     /// When the brokers last refused a `max.message.bytes`, and what they took in its place.
     size_cap: Mutex<Option<(Instant, Option<u32>)>>,
     unreported_gaps: UnreportedGaps,
@@ -108,7 +108,7 @@ impl Topics {
             calls: Semaphore::new(CONCURRENT_CALLS),
             check_every: Duration::from_secs(flags.topic_check_seconds.into()),
             recent: Mutex::default(),
-            awaiting_marker: Mutex::default(),
+            pending_markers: PendingMarkers::default(),
             size_cap: Mutex::default(),
             unreported_gaps: UnreportedGaps::default(),
             finalizer_timeout: WaitTimeout::new(Duration::from_secs(flags.deletion_timeout_seconds.into())),
@@ -150,6 +150,27 @@ impl Topics {
         }
         pass.requeue_after(self.check_every);
         Ok(ensured)
+    }
+
+    /// `topic`, if [`Self::ensure`] has created or adopted it and has then failed before its marker topic. Status must
+    /// record it, as nothing else would tell the next leader whose it is.
+    pub(crate) fn without_marker(&self, topic: &Topic) -> Option<RecordedTopic> {
+        self.pending_markers.recorded(&topic.name, &topic.mark)
+    }
+
+    /// Puts back what `topics` have lost, each whatever becomes of the others. It reports no failure, as it is for an
+    /// object that is not ready anyway. Returns the changes.
+    pub(crate) async fn repair(&self, pass: &Pass, owner: &Object, topics: &[(Topic, TopicClaim)]) -> Vec<String> {
+        let mut changes = Vec::new();
+        for (topic, claim) in topics {
+            pass.requeue_after(self.check_every);
+            match self.ensure(pass, owner, topic, claim).await {
+                Ok(ensured) => changes.extend(ensured.change),
+                Err(failure) if failure.reason == CANNOT_CONNECT => break,
+                Err(_) => {}
+            }
+        }
+        changes
     }
 
     /// The topic `name`, if it exists and the login may see it. A preview knows of none.
@@ -232,6 +253,7 @@ impl Topics {
                 self.call(pass, name, DELETE_FAILED, move |admin, _| admin.delete_group(&group)).await?;
             }
             self.call(pass, name, DELETE_FAILED, Admin::delete).await?;
+            self.pending_markers.forget(name, &mark(kind, owner));
             delete_marker(found.id).await?;
         }
         Ok(())

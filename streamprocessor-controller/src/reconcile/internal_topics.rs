@@ -6,7 +6,7 @@ use shared::{
     reconcile::guard,
 };
 
-use super::{ProcessorReconciler, claims};
+use super::{ProcessorReconciler, claims, processor::RECONCILED};
 use crate::{
     api::{PROCESSOR, ProcessorSpec, ProcessorStatus, StreamStatus},
     broker::{ClaimOrder, EnsuredTopic, RecordedTopic, TopicClaim},
@@ -48,9 +48,11 @@ impl ProcessorReconciler {
                 ..self.topic_claim(pass, processor, &group, &topic.name)
             };
             let topic = Topic { partitions, ..topic.clone() };
-            let EnsuredTopic { found, change } = self.topics.ensure(pass, processor, &topic, &claim).await?;
+            let ensured = self.topics.ensure(pass, processor, &topic, &claim).await;
+            let id = ensured.as_ref().map_or_else(|_| self.topics.without_marker(&topic)?.id, |it| it.found.id.clone());
+            ids.extend(id.map(|id| (topic.name, id)));
+            let EnsuredTopic { found, change } = ensured?;
             changes.extend(change);
-            ids.extend(found.id.clone().map(|id| (topic.name, id)));
             Ok::<_, Failure>(found)
         };
         let (had, widest) = (status.partitions, topic::most_partitions(inputs));
@@ -101,6 +103,22 @@ impl ProcessorReconciler {
         Ok(InternalTopics { group, conditions, changes })
     }
 
+    /// Keeps up the settings of the topics that the processor has, while [`Self::ensure_topics`] cannot. Without them
+    /// Kafka's retention would erase its state and dead letters. It creates, adopts and grows none.
+    pub(super) async fn repair_topics(&self, pass: &Pass, processor: &Object) {
+        let Some(group) = names::recorded_group(processor) else { return };
+        let dead_letters = Status::<ProcessorStatus>::of(processor).fields.dead_letter_topic;
+        let mut topics = Vec::from(topic::of_processor(processor, &group, Count::Initially(1), &[], &self.settings));
+        topics.pop_if(|it| Some(&it.name) != dead_letters.as_ref());
+        let claimed = |topic: Topic| {
+            let TopicClaim { order, owned_id, .. } = self.topic_claim(pass, processor, &group, &topic.name);
+            (topic, TopicClaim { order, owned_id, must_exist: true, ..TopicClaim::default() })
+        };
+        for change in self.topics.repair(pass, processor, &Vec::from_iter(topics.into_iter().map(claimed))).await {
+            self.process.events().normal(&PROCESSOR, processor, RECONCILED, &change);
+        }
+    }
+
     /// The processor's consumer group. A new one includes the namespace. One that has run under its bare name keeps
     /// that, and so its state.
     async fn group(&self, pass: &Pass, processor: &Object) -> Result<String, Failure> {
@@ -129,9 +147,10 @@ impl ProcessorReconciler {
 
     pub(super) fn topic_claim(&self, pass: &Pass, processor: &Object, group: &str, topic: &str) -> TopicClaim {
         let ProcessorStatus { partitions, mut topic_ids, .. } = Status::of(processor).fields;
-        let recorded = |partitions| RecordedTopic { id: topic_ids.remove(topic), partitions, owned: true };
+        let id = topic_ids.remove(topic);
         TopicClaim {
-            recorded: partitions.map(recorded),
+            recorded: partitions.map(|partitions| RecordedTopic { id: id.clone(), partitions, owned: true }),
+            owned_id: id,
             order: claims::claim_order(
                 processor,
                 &claims::competing_processors(pass, &self.processors, processor, group),

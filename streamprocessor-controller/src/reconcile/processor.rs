@@ -14,7 +14,7 @@ use shared::{
 use super::{EnginePods, MigrationNotes, Reports, Scaling, StateTokens, Workloads, migration, ready_streams, replay};
 use crate::{
     api::{PROCESSOR, ProcessorSpec, ProcessorStatus, StreamStatus, annotations::Requests},
-    broker::{Cleanup, Topics},
+    broker::{CANNOT_CONNECT, Cleanup, Topics},
     engine::report::KEYS_FLOWING,
     resources::{
         names,
@@ -25,6 +25,9 @@ use crate::{
     status::{self, AVAILABLE, CONFIGURATION_READY, Engines, STREAMS_READY, requests},
     wiring::dead_letter_topic,
 };
+
+/// The reason of an Event about a change.
+pub(super) const RECONCILED: &str = "StreamProcessorReconciled";
 
 pub(crate) struct ProcessorReconciler {
     pub(crate) process: Process,
@@ -77,6 +80,7 @@ impl Reconciler for ProcessorReconciler {
         let logins = [spec.kafka_secret_name.as_deref().unwrap_or_default(), &self.settings.workload_secret];
         if let Err(invalid) = spec.validate().and_then(|()| spec.validate_isolation(&logins)) {
             self.engines.pause(pass, processor, requests.is_paused(), spec.replicas).await?;
+            Box::pin(self.repair_topics(pass, processor)).await;
             return Err(invalid);
         }
         let previous = Status::<ProcessorStatus>::of(processor);
@@ -103,6 +107,9 @@ impl Reconciler for ProcessorReconciler {
                 Some(processor::deployment(processor, &spec, names, replicas, fields.replay.as_ref(), &self.settings));
         } else {
             self.engines.pause(pass, processor, requests.is_paused(), spec.replicas).await?;
+            if conditions.iter().all(|condition| condition.reason != CANNOT_CONNECT) {
+                Box::pin(self.repair_topics(pass, processor)).await;
+            }
         }
         let deployment = self.engines.run(pass, processor, wanted).await;
         let sent =
@@ -131,14 +138,12 @@ impl Reconciler for ProcessorReconciler {
         conditions
             .extend(Box::pin(self.autoscale(pass, processor, &spec, fields.partitions, &previous.conditions)).await);
         // Only status remembers these, so its write must not be deferred.
-        let has_news = (&fields.replay, &fields.replays, &fields.redrives)
-            != (&previous.fields.replay, &previous.fields.replays, &previous.fields.redrives);
+        let before = &previous.fields;
+        let has_news = (&fields.replay, &fields.replays, &fields.redrives, &fields.topic_ids)
+            != (&before.replay, &before.replays, &before.redrives, &before.topic_ids);
         let changes = prepared.into_iter().flat_map(|prepared| prepared.changes).chain(deployment.change);
         let outcome = Outcome::new(fields, conditions);
-        Ok(Outcome {
-            provisional: is_pending && !has_news,
-            ..outcome.with_changes("StreamProcessorReconciled", changes)
-        })
+        Ok(Outcome { provisional: is_pending && !has_news, ..outcome.with_changes(RECONCILED, changes) })
     }
 
     async fn finalize(&self, pass: &Pass, processor: &Arc<Object>) -> Result<(), Failure> {

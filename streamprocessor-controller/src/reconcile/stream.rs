@@ -74,7 +74,7 @@ impl StreamReconciler {
         pass: &Pass,
         stream: &Object,
         spec: &StreamSpec,
-        previous: StreamStatus,
+        mut previous: StreamStatus,
     ) -> Result<Outcome<StreamStatus>, Failure> {
         let holds_state = claims::holds_state(pass, &self.processors, stream);
         let name = match self.topic_name(pass, stream, spec).await {
@@ -96,7 +96,13 @@ impl StreamReconciler {
 
         let EnsuredTopic { found, change: done } = match self.topics.ensure(pass, stream, &topic, &claim).await {
             Ok(ensured) => ensured,
-            Err(failure) => return Ok(failed(&failure, &topic, previous)),
+            Err(failure) => {
+                if let Some(RecordedTopic { id, partitions, owned }) = self.topics.without_marker(&topic) {
+                    (previous.topic, previous.topic_id) = (Some(topic.name.clone()), id);
+                    (previous.partitions, previous.owned) = (Some(partitions), Some(owned));
+                }
+                return Ok(failed(&failure, &topic, previous));
+            }
         };
         let owned = found.has_mark(&topic.mark);
         let mut conditions =

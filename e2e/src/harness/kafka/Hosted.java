@@ -1,5 +1,6 @@
 import java.io.IOException;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import javax.security.auth.callback.Callback;
 import javax.security.auth.callback.UnsupportedCallbackException;
@@ -13,14 +14,25 @@ import org.apache.kafka.server.policy.CreateTopicPolicy;
 public final class Hosted {
     private Hosted() {}
 
-    /** Confluent Cloud's limits on settings. A topic with "refused" in its name cannot have the owner's mark. */
+    /**
+     * Confluent Cloud's limits on settings. A topic with "refused" in its name cannot have the owner's mark. From the
+     * creation of a topic "bar-MARK" to that of "allow-MARK", no marker topic can have that mark.
+     */
     public static final class Policy implements CreateTopicPolicy, AlterConfigPolicy {
         private static final Map<String, String> CLEANUP = new ConcurrentHashMap<>();
+        private static final Set<String> BARRED = ConcurrentHashMap.newKeySet();
 
         public Policy() {}
 
         @Override
         public void validate(CreateTopicPolicy.RequestMetadata request) {
+            if (request.topic().startsWith("bar-")) {
+                BARRED.add(request.topic().substring("bar-".length()));
+            } else if (request.topic().startsWith("allow-")) {
+                BARRED.remove(request.topic().substring("allow-".length()));
+            } else if (BARRED.contains(String.valueOf(request.configs().get("retention.bytes")))) {
+                throw new PolicyViolationException("the quota is used up");
+            }
             check(request.topic(), request.configs(), false);
         }
 
