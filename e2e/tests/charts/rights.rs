@@ -98,3 +98,22 @@ async fn no_public_registry_can_answer_for_a_default_image() {
         assert!(!images.is_empty() && images.iter().all(is_ours), "{images:?}");
     }
 }
+
+#[tokio::test]
+async fn knatives_source_observer_gathers_a_role_for_each_kind_of_source() {
+    let is_labelled = |object: &&Value| object["metadata"]["labels"]["duck.knative.dev/source"] == "true";
+    let mut observed = BTreeSet::new();
+    for chart in workspace::charts() {
+        let objects = Chart::named(&chart).template("x", "ns", json!({})).await;
+        let sources = of_kind(&objects, "CustomResourceDefinition").filter(is_labelled).map(|it| it.name().to_owned());
+        let mut readable = BTreeSet::new();
+        for rule in of_kind(&objects, "ClusterRole").filter(is_labelled).flat_map(|role| role["rules"].items()) {
+            assert_eq!(rule["verbs"], json!(["get", "list", "watch"]));
+            let group = rule["apiGroups"][0].text();
+            readable.extend(rule["resources"].items().iter().map(|plural| format!("{}.{group}", plural.text())));
+        }
+        assert_eq!(readable, BTreeSet::from_iter(sources), "{chart}");
+        observed.extend(readable);
+    }
+    assert_eq!(observed.len(), 3, "{observed:?}");
+}

@@ -39,6 +39,16 @@ async fn a_minimal_source_delivers_what_comes_after_it_without_writing_to_the_ap
 }
 
 #[tokio::test]
+async fn a_service_is_called_on_its_only_port() {
+    let it = Fixture::shared(1).await;
+    it.ns.patch("service", "sink", json!({"spec": {"ports": [{"name": "http", "port": 8080}]}})).await;
+    let source = it.ready("a", json!({"spec": {"sink": {"ref": {"address": "http"}}}})).await;
+    assert_eq!(source["status"]["sinkUri"], format!("{}:8080", it.sink.url()));
+    it.produce(0..3).await;
+    it.receive_exactly(0..3).await;
+}
+
+#[tokio::test]
 async fn scaling_on_one_pod_and_removing_fields_reach_the_member() {
     let it = Fixture::shared(1).await;
     let other = format!("{}-other", it.topic);
