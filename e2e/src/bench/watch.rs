@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use futures::{StreamExt, TryStreamExt};
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, ListParams, WatchEvent, WatchParams};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::Namespace;
 
@@ -24,7 +24,9 @@ pub(super) async fn all_hold(
         let mut done = HashSet::new();
         while done.len() < count {
             match events.try_next().await.unwrap() {
-                Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
+                Some(WatchEvent::Added(mut object) | WatchEvent::Modified(mut object)) => {
+                    // kube keeps the metadata apart, and a status is judged by the generation.
+                    object.data["metadata"] = json!({"generation": object.metadata.generation});
                     version = object.metadata.resource_version.unwrap();
                     done.extend(object.metadata.name.filter(|_| holds(&object.data)));
                 }

@@ -19,12 +19,8 @@ use crate::{
 const UNRELATED: usize = 10_000;
 const SETTLE: Duration = Duration::from_secs(10);
 /// The controllers that see every object of a kind in the namespace go by. The rest they watch by label or name.
-const UNFILTERED: [(&str, &str); 4] = [
-    ("containersource", "deployments"),
-    ("nats-trigger", "secrets"),
-    ("consumergroup", "secrets"),
-    ("streamprocessor", "pods"),
-];
+const UNFILTERED: [(&str, &str); 3] =
+    [("containersource", "deployments"), ("consumergroup", "secrets"), ("streamprocessor", "pods")];
 
 pub(in crate::bench) async fn run(cluster: &Cluster, report: &mut Report, args: &Args) {
     let (site, count) = (Site::start(cluster).await, args.size(UNRELATED));
