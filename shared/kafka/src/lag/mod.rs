@@ -4,11 +4,12 @@
 //! All groups of one [`Connection`] share a client.
 
 mod cache;
+mod known_topics;
 mod retention;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Arc,
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
@@ -26,6 +27,7 @@ use shared::{
 
 use self::{
     cache::Cache,
+    known_topics::KnownTopics,
     retention::{Retention, Retentions},
 };
 use crate::{
@@ -41,8 +43,10 @@ const MAX_CLIENTS: usize = 16;
 const UNUSED_AFTER: Duration = Duration::from_secs(300);
 /// How often an idle group is measured if that takes a new client.
 const IDLE_PERIOD: Duration = Duration::from_secs(120);
-/// How long a client is kept: less than [`REQUEST_LIFETIME`]. librdkafka also never frees the metadata of a topic that it has looked up.
+/// How long a client is kept at most: less than [`REQUEST_LIFETIME`].
 const CLIENT_LIFETIME: Duration = Duration::from_secs(REQUEST_LIFETIME.as_secs() / 2);
+/// How often a client is checked for its age and its [`KnownTopics`].
+const CLIENT_CHECK_PERIOD: Duration = Duration::from_secs(60);
 /// How long a failure to connect also stands for the connection's other groups.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(5);
 /// The age from which a backlog is compared with its topics' retention.
@@ -97,6 +101,7 @@ struct Reader {
     /// The requests that a coordinator has yet to answer, by group. A group gets no second one meanwhile.
     unanswered: Mutex<HashMap<String, OffsetRequest>>,
     failure: Mutex<Option<(Instant, Failure)>>,
+    topics: Mutex<KnownTopics>,
     client: Client,
 }
 
@@ -170,12 +175,25 @@ impl LagReaders {
         }
         let reader = Arc::new(Reader::new(connection.clone())?);
         readers.push((reader.clone(), Instant::now()));
-        let (all, expiring) = (self.clone(), Arc::downgrade(&reader));
-        tokio::spawn(async move {
-            tokio::time::sleep(CLIENT_LIFETIME).await;
-            tokio::task::spawn_blocking(move || expiring.upgrade().map(|reader| all.remove(&reader)));
-        });
+        tokio::spawn(self.clone().expire(Arc::downgrade(&reader)));
         Ok(Some(reader))
+    }
+
+    /// Gives up a client once it is old, or holds many topics in vain.
+    async fn expire(self, reader: Weak<Reader>) {
+        let created = Instant::now();
+        while reader.strong_count() > 0 {
+            tokio::time::sleep(CLIENT_CHECK_PERIOD).await;
+            let (all, reader) = (self.clone(), reader.clone());
+            tokio::task::spawn_blocking(move || {
+                let Some(reader) = reader.upgrade() else { return };
+                // Closing a client with an unanswered request may leave its threads behind.
+                let is_wasteful = reader.topics.lock().has_too_many_unused() && reader.unanswered.lock().is_empty();
+                if is_wasteful || created.elapsed() >= CLIENT_LIFETIME {
+                    all.remove(&reader);
+                }
+            });
+        }
     }
 
     /// The caller's handle closes the client, outside the lock.
@@ -187,8 +205,8 @@ impl LagReaders {
 impl Reader {
     fn new(connection: Connection) -> Result<Self, Failure> {
         let client = Arc::new(control::client(&connection, &[]).map_err(unreachable)?);
-        let (unanswered, failure) = Default::default();
-        Ok(Self { connection, unanswered, failure, client })
+        let (unanswered, failure, topics) = Default::default();
+        Ok(Self { connection, unanswered, failure, topics, client })
     }
 
     fn partitions(&self, group: &str, topics: &[String]) -> Result<Vec<Partition>, Failure> {
@@ -219,6 +237,7 @@ impl Reader {
         if let Some((_, failure)) = self.failure.lock().as_ref().filter(|(at, _)| at.elapsed() < FAILURE_LIFETIME) {
             return Err(failure.clone());
         }
+        self.topics.lock().note(topic);
         let metadata = control::metadata(&self.client, topic).map_err(unreachable);
         let metadata =
             metadata.inspect_err(|failure| *self.failure.lock() = Some((Instant::now(), failure.clone())))?;
