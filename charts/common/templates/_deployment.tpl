@@ -115,8 +115,9 @@ as for the controller, but for a digest in the tag, which fits one image only.
 */}}
 {{- define "weir.furtherImage" -}}
 {{- $image := deepCopy .root.Values.image -}}
-{{- $_ := set $image "tag" ($image.tag | default "" | splitList "@" | first | default (include "weir.defaultTag" .)) -}}
-{{ mergeOverwrite $image (.own | default dict) | toYaml }}
+{{- $_ := set $image "tag" ($image.tag | default "" | splitList "@" | first) -}}
+{{- $image = mergeOverwrite $image (.own | default dict) -}}
+{{ set $image "tag" ($image.tag | default (include "weir.defaultTag" .)) | toYaml }}
 {{- end }}
 
 {{/* Image and security of a container. */}}

@@ -97,3 +97,15 @@ async fn a_digest_in_the_tag_reaches_only_the_controllers_image() {
         assert!(plain.contains(&image) && pinned == plain.replace(&image, &format!("{image}{digest}")), "{name}");
     }
 }
+
+#[tokio::test]
+async fn an_empty_tag_of_a_further_image_is_the_default() {
+    let empty = json!({"image": {"tag": ""}});
+    for (name, own) in [
+        (e2e::controllers::CONSUMER_GROUP.chart, json!({"dispatcher": empty})),
+        (e2e::controllers::STREAM_PROCESSOR.chart, json!({"engine": empty, "inbound": empty})),
+    ] {
+        let chart = Chart::named(name);
+        assert_eq!(chart.template("x", "ns", merged(values(), own)).await, chart.template("x", "ns", values()).await);
+    }
+}
