@@ -19,6 +19,7 @@ async fn pipelines_work_on_a_hosted_cluster() {
         marks::a_processor_owns_topics_that_lose_their_marks(&site),
         marks::a_later_topic_of_the_same_name_is_not_deleted(&site),
         marks::a_processor_that_is_not_ready_keeps_its_settings(&site),
+        marks::a_replaced_topic_is_a_loss_even_if_its_marker_is_refused(&site),
     );
     tokio::join!(
         marks::a_new_leader_knows_the_owner_of_a_topic_whose_marker_is_refused(&site),

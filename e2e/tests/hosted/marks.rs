@@ -162,3 +162,17 @@ pub(crate) async fn a_new_leader_knows_the_owner_of_a_topic_whose_marker_is_refu
     assert_eq!(stream["status"]["owned"], true);
     assert!(stream.condition("NoGaps").is_null() && processor.condition("NoGaps").is_null(), "{stream} {processor}");
 }
+
+pub(crate) async fn a_replaced_topic_is_a_loss_even_if_its_marker_is_refused(site: &Site) {
+    let (ns, kafka, topic) = (site.namespace("lost").await, &site.hosted.kafka, "adopted-refused-lost");
+    ready(&ns, "Stream", topic, json!({})).await;
+    ns.apply_json(&streaming("Stream", topic, json!({"retention": "soon"}))).await;
+    ns.wait_not_ready("stream", topic, "InvalidSpec", "retention").await;
+    kafka.delete_topic(topic).await;
+    wait_topic(site, &ns, topic, false).await;
+    kafka.create_topic(topic, 1).await;
+    set_markers(site, &ns, "bar", "Stream", topic).await;
+    ns.apply_json(&streaming("Stream", topic, json!({}))).await;
+    says(&ns, "stream", topic, "cannot be made").await;
+    assert_eq!(ns.get("stream", topic).await.condition("NoGaps")["status"], "False");
+}

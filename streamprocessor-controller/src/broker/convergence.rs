@@ -82,7 +82,12 @@ impl Topics {
                 }
                 changes.push(change);
             }
-            claim.awaits_marker |= (made || adopts) && found.as_ref().is_some_and(|it| pending.seen(name, mark, it));
+            claim.awaits_marker |=
+                (made || adopts) && found.as_ref().is_some_and(|it| pending.seen(name, mark, &owner.uid, it));
+            // Status takes the new id even if the marker is refused, and a later pass would then see no sign.
+            if let Some(sign) = sign.take_if(|_| claim.awaits_marker) {
+                self.unreported_gaps.record(owner, &format!("topic {name} ({sign})"));
+            }
             sign = sign.or_else(|| replaced(&found).filter(|_| matches!(applied, Applied::Preempted)));
         }
         pending.forget(name, mark);

@@ -154,8 +154,8 @@ impl Topics {
 
     /// `topic`, if [`Self::ensure`] has created or adopted it and has then failed before its marker topic. Status must
     /// record it, as nothing else would tell the next leader whose it is.
-    pub(crate) fn without_marker(&self, topic: &Topic) -> Option<RecordedTopic> {
-        self.pending_markers.recorded(&topic.name, &topic.mark)
+    pub(crate) fn without_marker(&self, owner: &Object, topic: &Topic) -> Option<RecordedTopic> {
+        self.pending_markers.recorded(&topic.name, &topic.mark, &owner.uid)
     }
 
     /// Puts back what `topics` have lost, each whatever becomes of the others. It reports no failure, as it is for an

@@ -49,7 +49,9 @@ impl ProcessorReconciler {
             };
             let topic = Topic { partitions, ..topic.clone() };
             let ensured = self.topics.ensure(pass, processor, &topic, &claim).await;
-            let id = ensured.as_ref().map_or_else(|_| self.topics.without_marker(&topic)?.id, |it| it.found.id.clone());
+            let id = ensured
+                .as_ref()
+                .map_or_else(|_| self.topics.without_marker(processor, &topic)?.id, |it| it.found.id.clone());
             ids.extend(id.map(|id| (topic.name, id)));
             let EnsuredTopic { found, change } = ensured?;
             changes.extend(change);

@@ -97,7 +97,7 @@ impl StreamReconciler {
         let EnsuredTopic { found, change: done } = match self.topics.ensure(pass, stream, &topic, &claim).await {
             Ok(ensured) => ensured,
             Err(failure) => {
-                if let Some(RecordedTopic { id, partitions, owned }) = self.topics.without_marker(&topic) {
+                if let Some(RecordedTopic { id, partitions, owned }) = self.topics.without_marker(stream, &topic) {
                     (previous.topic, previous.topic_id) = (Some(topic.name.clone()), id);
                     (previous.partitions, previous.owned) = (Some(partitions), Some(owned));
                 }
