@@ -40,6 +40,9 @@ unsafe fn read(event: *mut rd_kafka_event_t) -> Result<Vec<String>, String> {
     // SAFETY: every pointer is checked, or comes with a count, and belongs to `event`.
     unsafe {
         let (result, mut count) = (sys::rd_kafka_event_DescribeConsumerGroups_result(event), 0);
+        if result.is_null() {
+            return Err(text(sys::rd_kafka_event_error_string(event)));
+        }
         let groups = sys::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
         if count == 0 {
             return Ok(Vec::new());
