@@ -7,7 +7,7 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::{CStr, CString, c_int},
+    ffi::{CString, c_int},
     ptr::NonNull,
     slice,
     sync::Arc,
@@ -21,7 +21,7 @@ use rdkafka::{
     error::RDKafkaErrorCode as Code,
 };
 
-use crate::{BoundedDrop, Context};
+use crate::{BoundedDrop, Context, admin_request::text};
 
 /// librdkafka's own timeout, which must never run out: it would keep the request, and use freed memory if the
 /// coordinator then came back. So a client must be dropped before its first request is this old.
@@ -115,7 +115,7 @@ unsafe fn read(event: *mut rd_kafka_event_t) -> Result<Commits, Code> {
                 false => slice::from_raw_parts(partition.metadata.cast::<u8>(), partition.metadata_size),
             };
             if partition.offset >= 0 {
-                let topic = CStr::from_ptr(partition.topic).to_string_lossy().into_owned();
+                let topic = text(partition.topic);
                 commits
                     .insert((topic, partition.partition), (partition.offset, String::from_utf8_lossy(metadata).into()));
             }

@@ -28,7 +28,7 @@ pub(crate) fn start<T: AnyClient>(client: &T) -> Result<(), String> {
         if error.is_null() {
             return Ok(());
         }
-        let problem = CStr::from_ptr(sys::rd_kafka_error_string(error)).to_string_lossy().into_owned();
+        let problem = crate::admin_request::text(sys::rd_kafka_error_string(error));
         sys::rd_kafka_error_destroy(error);
         Err(problem)
     }

@@ -42,6 +42,7 @@ impl Topics {
         let recorded = claim.recorded.clone();
         let replaced = |found: &Option<TopicDescription>| recorded.as_ref()?.sign_of_replacement(found.as_ref()?);
         let (mut sign, mut changes) = (replaced(&found).filter(|_| !claim.awaits_marker), Vec::new());
+        let report_replaced = |sign| self.unreported_gaps.record(owner, &format!("topic {name} ({sign})"));
         let mut steps = 0..MAX_STEPS;
         while let Some(step) = decision::next_step(&self.within_cap(topic), found.as_ref(), &claim)? {
             let (reason, change) = match &step {
@@ -86,13 +87,13 @@ impl Topics {
                 (made || adopts) && found.as_ref().is_some_and(|it| pending.seen(name, mark, &owner.uid, it));
             // Status takes the new id even if the marker is refused, and a later pass would then see no sign.
             if let Some(sign) = sign.take_if(|_| claim.awaits_marker) {
-                self.unreported_gaps.record(owner, &format!("topic {name} ({sign})"));
+                report_replaced(sign);
             }
             sign = sign.or_else(|| replaced(&found).filter(|_| matches!(applied, Applied::Preempted)));
         }
         pending.forget(name, mark);
         if let Some(sign) = sign {
-            self.unreported_gaps.record(owner, &format!("topic {name} ({sign})"));
+            report_replaced(sign);
         }
         changes.dedup();
         Ok(EnsuredTopic { found: found.unwrap_or_default(), change: (!changes.is_empty()).then(|| changes.join(", ")) })

@@ -162,8 +162,8 @@ impl Topics {
     /// object that is not ready anyway. Returns the changes.
     pub(crate) async fn repair(&self, pass: &Pass, owner: &Object, topics: &[(Topic, TopicClaim)]) -> Vec<String> {
         let mut changes = Vec::new();
+        pass.requeue_after(self.check_every);
         for (topic, claim) in topics {
-            pass.requeue_after(self.check_every);
             match self.ensure(pass, owner, topic, claim).await {
                 Ok(ensured) => changes.extend(ensured.change),
                 Err(failure) if failure.reason == CANNOT_CONNECT => break,
